@@ -1,0 +1,4 @@
+"""PaddlePaddle's programming model on a compiler written in Python."""
+
+# Packages read this to learn what Paddle can do. piragua's own version is its distribution's.
+__version__ = "3.3.1"

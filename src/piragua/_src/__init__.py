@@ -1,0 +1,1 @@
+"""The implementation. Nothing in here is public."""
