@@ -1,0 +1,40 @@
+# Sourced by the scripts beside it. $PYTHON picks the interpreter to test with.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+root=$PWD
+python=${PYTHON:-python3}
+shared=$root/../shared
+
+# The checks are about what gets installed, so nothing may be imported from elsewhere.
+unset PYTHONPATH PIRAGUA_AS_PADDLE
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+step() {
+    printf '\n== %s\n' "$*"
+}
+
+# make_venv FOLDER REQUIREMENT...
+make_venv() {
+    local folder=$1
+    shift
+    if command -v uv >/dev/null; then
+        "$python" -m venv --clear --without-pip "$folder"
+        # Tests start many Pythons, which are slow without bytecode.
+        uv pip install --quiet --compile-bytecode --python "$folder/bin/python" "$@"
+    else
+        "$python" -m venv --clear "$folder"
+        "$folder/bin/python" -m pip install --quiet "$@"
+    fi
+}
+
+# check_install REQUIREMENT: it works with its declared dependencies alone, outside the checkout.
+check_install() {
+    make_venv "$scratch/user" "$1"
+    (
+        cd "$scratch"
+        user/bin/piragua --version
+        user/bin/piragua run "$root/.ci/check_install.py"
+    )
+}
