@@ -1,6 +1,20 @@
 """PaddlePaddle's programming model on a compiler written in Python."""
 
 from piragua._src.alias import install_as_paddle as install_as_paddle
+from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
+from piragua._src.core.places import CPUPlace as CPUPlace
+from piragua._src.dispatch import Tensor as Tensor
+from piragua._src.ops.arithmetic import *
+from piragua._src.ops.basic import *
+from piragua._src.ops.comparison import *
+from piragua._src.ops.exponential import *
+from piragua._src.ops.logic import *
+from piragua._src.ops.matmul import *
+from piragua._src.ops.reduction import *
+from piragua._src.ops.slicing import *
+from piragua._src.ops.trigonometry import *
 
 # Packages read this to learn what Paddle can do. piragua's own version is its distribution's.
 __version__ = "3.3.1"
+
+__getattr__, __dir__ = _lazy_submodules(__name__)

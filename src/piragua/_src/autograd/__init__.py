@@ -1,0 +1,1 @@
+"""Gradients: one walk over the tape, for eager tensors and for Programs."""

@@ -1,0 +1,116 @@
+"""The backward walk. It knows no particular op, and no mode."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from piragua._src.core.meta import Meta, may_match
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tape import Edge, Leaf, Node, edge_of
+from piragua._src.ops.basic import cast, full, sum_to
+
+
+def gradients(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    seeds: Sequence[Tensor | None] | None = None,
+    create_graph: bool = False,
+    retain_graph: bool = False,
+) -> list[Tensor | None]:
+    """Return the gradient of the seeded outputs for each input, or None where none arrives."""
+    targets = [_edge(tensor) for tensor in inputs]
+    found = propagate(outputs, seeds, set(filter(None, targets)), create_graph, retain_graph)
+    return [found.get(target) if target else None for target in targets]
+
+
+def propagate(
+    outputs: Sequence[Tensor],
+    seeds: Sequence[Tensor | None] | None,
+    targets: Collection[Edge] | None,
+    create_graph: bool = False,
+    retain_graph: bool = False,
+) -> dict[Edge, Tensor]:
+    """Return the gradients that reach `targets`, or every leaf if that is None."""
+    pending: dict[Edge, Tensor] = {}
+    found: dict[Edge, Tensor] = {}
+
+    def send(edge: Edge, grad: Tensor) -> None:
+        grad = _fitted(grad, edge[0].result_metas[edge[1]])
+        pending[edge] = pending[edge] + grad if edge in pending else grad
+
+    with using(grad_enabled=create_graph):
+        for output, seed in zip(outputs, seeds or [None] * len(outputs), strict=True):
+            if seed is not None and not may_match(seed.meta.shape, output.meta.shape):
+                shapes = f"{list(seed.meta.shape)}, but its tensor {list(output.meta.shape)}"
+                raise ValueError(f"a gradient has the shape {shapes}")
+            if edge := _edge(output):
+                send(edge, _filled(output.meta, 1) if seed is None else seed)
+        order = _reachable([node for node, _ in pending])
+        useful = _leading_to(targets, order)
+        while order:
+            node = order.pop()
+            grads = [_hooked(node, n, pending) for n in range(len(node.result_metas))]
+            for index, grad in enumerate(grads):
+                is_target = isinstance(node, Leaf) if targets is None else (node, index) in targets
+                if is_target and grad is not None:
+                    found[node, index] = grad
+            wanted = [edge is not None and edge[0] in useful for edge in node.edges]
+            if not any(wanted) or all(grad is None for grad in grads):
+                continue
+            complete = [
+                _filled(meta, 0) if grad is None else grad
+                for grad, meta in zip(grads, node.result_metas, strict=True)
+            ]
+            pulled = node.pull(complete, wanted)
+            for edge, is_wanted, grad in zip(node.edges, wanted, pulled, strict=True):
+                if edge and is_wanted and grad is not None:
+                    send(edge, grad)
+            if not (retain_graph or create_graph):
+                node.release()
+    return found
+
+
+def _edge(tensor: Tensor) -> Edge | None:
+    return edge_of(state.tracer.lift(tensor) if state.tracer else tensor)
+
+
+def _reachable(roots: Sequence[Node]) -> list[Node]:
+    """Return the nodes that `roots` depend on, oldest first."""
+    seen, stack = set(roots), list(roots)
+    while stack:
+        for edge in stack.pop().edges:
+            if edge and edge[0] not in seen:
+                seen.add(edge[0])
+                stack.append(edge[0])
+    return sorted(seen, key=lambda node: node.serial)
+
+
+def _leading_to(targets: Collection[Edge] | None, order: Sequence[Node]) -> set[Node]:
+    if targets is None:
+        return set(order)
+    useful = {node for node, _ in targets}
+    for node in order:
+        if any(edge and edge[0] in useful for edge in node.edges):
+            useful.add(node)
+    return useful
+
+
+def _hooked(node: Node, index: int, pending: dict[Edge, Tensor]) -> Tensor | None:
+    grad = pending.pop((node, index), None)
+    if grad is not None and node.hooks:
+        for hook in list(node.hooks.get(index, {}).values()):
+            changed = hook(grad)
+            grad = grad if changed is None else changed
+    return grad
+
+
+def _filled(meta: Meta, value: int) -> Tensor:
+    return full(meta.shape, value, meta.dtype)
+
+
+def _fitted(grad: Tensor, meta: Meta) -> Tensor:
+    """Undo broadcasting and promotion, so that no rule has to."""
+    if grad.meta.shape != meta.shape:
+        grad = sum_to(grad, meta.shape)
+    return grad if grad.dtype is meta.dtype else cast(grad, meta.dtype)

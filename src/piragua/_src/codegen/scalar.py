@@ -1,0 +1,67 @@
+"""What a scalar functor may use besides Python's operators.
+
+A functor runs on whole arrays in eager mode, and on the loop language's values in a fused kernel.
+It must not branch on a value; it may branch on `x.dtype.kind` and on its attributes. Each `where`
+needs one branch that is not a Python number: `full_like` makes one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Scalar: TypeAlias = Any
+Mask: TypeAlias = Any  # a bool operand, which takes no part in type promotion
+
+
+class Traced:
+    """A value in generated code."""
+
+    __slots__ = ()
+
+    def primitive(self, name: str, *args: Scalar) -> Scalar:
+        """Emit a function of this module, or raise NotImplementedError."""
+        raise NotImplementedError(name)
+
+
+def _primitive(name: str, on_arrays: Callable[..., Any] | None = None) -> Callable[..., Scalar]:
+    function = on_arrays or getattr(np, name)
+
+    def call(*args: Scalar) -> Scalar:
+        for arg in args:
+            if isinstance(arg, Traced):
+                return arg.primitive(name, *args)
+        return function(*args)
+
+    return call
+
+
+def special(name: str) -> Callable[..., Scalar]:
+    """Return a function of `scipy.special`, which is imported when it is first called."""
+
+    def on_arrays(*args: Scalar) -> Scalar:
+        import scipy.special
+
+        return getattr(scipy.special, name)(*args)
+
+    return _primitive(name, on_arrays)
+
+
+where, full_like = _primitive("where"), _primitive("full_like")
+maximum, minimum = _primitive("maximum"), _primitive("minimum")  # NaN wins
+sign, signbit, copysign = _primitive("sign"), _primitive("signbit"), _primitive("copysign")
+isnan, isinf, isfinite = _primitive("isnan"), _primitive("isinf"), _primitive("isfinite")
+floor, ceil = _primitive("floor"), _primitive("ceil")
+trunc, rint = _primitive("trunc"), _primitive("rint")
+sqrt, power, hypot = _primitive("sqrt"), _primitive("power"), _primitive("hypot")
+fmod, nextafter = _primitive("fmod"), _primitive("nextafter")
+exp, expm1 = _primitive("exp"), _primitive("expm1")
+log, log1p = _primitive("log"), _primitive("log1p")
+log2, log10 = _primitive("log2"), _primitive("log10")
+sin, cos, tan = _primitive("sin"), _primitive("cos"), _primitive("tan")
+asin, acos, atan = _primitive("asin"), _primitive("acos"), _primitive("atan")
+sinh, cosh, tanh = _primitive("sinh"), _primitive("cosh"), _primitive("tanh")
+asinh, acosh, atanh = _primitive("asinh"), _primitive("acosh"), _primitive("atanh")
+conj, erf = _primitive("conj"), special("erf")

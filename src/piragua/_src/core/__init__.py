@@ -1,0 +1,1 @@
+"""Dtypes, places, sizes, tensor descriptions and errors: what every other layer speaks."""

@@ -1,0 +1,28 @@
+"""Makes `package.submodule` work without an import statement, and without loading it up front."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def lazy_submodules(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """Return a package's `__getattr__` and `__dir__`."""
+    module = sys.modules[package]
+
+    @functools.cache
+    def submodules() -> set[str]:
+        import pkgutil
+
+        found = pkgutil.iter_modules(module.__path__)
+        return {info.name for info in found if not info.name.startswith("__")}
+
+    def get(name: str) -> Any:
+        if name.startswith("__") or name not in submodules():
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return importlib.import_module(f"{package}.{name}")
+
+    return get, lambda: sorted({*vars(module), *submodules()})

@@ -1,0 +1,23 @@
+"""Op definitions, tensor handles, and the one place that asks "eager or static?"."""
+
+from piragua._src.dispatch.attributes import Axes, Axis, Ints, Number, Sizes
+from piragua._src.dispatch.keywords import public
+from piragua._src.dispatch.opdef import OpDef, op
+from piragua._src.dispatch.state import OPS
+from piragua._src.dispatch.tensor import Array, Symbolic, Tensor, wrap
+
+__all__ = [
+    "OPS",
+    "Array",
+    "Axes",
+    "Axis",
+    "Ints",
+    "Number",
+    "OpDef",
+    "Sizes",
+    "Symbolic",
+    "Tensor",
+    "op",
+    "public",
+    "wrap",
+]

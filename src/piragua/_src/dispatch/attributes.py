@@ -1,0 +1,133 @@
+"""Turns what callers pass into attributes: immutable, normalised and checked.
+
+The annotation of a meta rule's parameter picks its converter, so an op never does this itself.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from piragua._src.core import dtypes
+from piragua._src.core.errors import ArgumentError
+from piragua._src.core.meta import normalize_axis
+from piragua._src.core.sizes import Dim, Size, is_known
+from piragua._src.dispatch.tensor import Symbolic, Tensor
+
+Axis: TypeAlias = int  # an axis of the first operand, counted from the front
+Axes: TypeAlias = "tuple[int, ...]"  # distinct such axes, sorted; None or [] means all
+Ints: TypeAlias = "tuple[int, ...]"
+Sizes: TypeAlias = "tuple[Size, ...]"  # may be given as tensors, and be unknown until run
+Number: TypeAlias = Any  # a bool, int, float, complex or Dim, of the type that it was given in
+
+_MOST_SIZES = 1 << 16
+
+
+def as_sizes(value: Any) -> Sizes:
+    """Return an integer, an integer tensor, or a sequence of them as a flat tuple of sizes."""
+    if isinstance(value, (list, tuple)):
+        if all(type(item) is int for item in value):
+            return tuple(value)
+        return tuple(size for item in value for size in as_sizes(item))
+    if isinstance(value, Tensor):
+        if value.dtype.kind not in "iu":
+            raise ArgumentError(f"must hold integers, not {value.dtype.label}")
+        count = value.meta.numel
+        if isinstance(count, Dim) or count > _MOST_SIZES:
+            raise ValueError(f"must have a known number of entries, at most {_MOST_SIZES}")
+        if isinstance(value, Symbolic):
+            return value._value.elements()
+        value = value._array
+    if isinstance(value, (np.ndarray, range)):
+        return as_sizes(np.ravel(value).tolist())
+    if isinstance(value, Dim):
+        return (value,)
+    try:
+        return (operator.index(value),)
+    except TypeError:
+        raise ArgumentError(f"must be made of integers, not {type(value).__name__}") from None
+
+
+def as_size(value: Any) -> Size:
+    """Return an integer, or a tensor that holds one, as a size."""
+    if type(value) is int:
+        return value
+    found = as_sizes(value)
+    if len(found) != 1:
+        raise ArgumentError(f"must be one integer, not {len(found)}")
+    return found[0]
+
+
+def as_ints(value: Any) -> Ints:
+    """Return what `as_sizes` does, and refuse a size that is not known yet."""
+    found = as_sizes(value)
+    if not is_known(found):
+        raise ValueError("must be known while the Program is built")
+    return found  # type: ignore[return-value]
+
+
+def as_int(value: Any) -> int:
+    """Return what `as_size` does, and refuse a size that is not known yet."""
+    return value if type(value) is int else as_ints(as_size(value))[0]
+
+
+def as_axes(value: Any, rank: int) -> Axes:
+    """Return distinct axes, sorted and counted from the front. None and [] mean all of them."""
+    given = () if value is None else as_ints(value)
+    axes = sorted({normalize_axis(axis, rank) for axis in given})
+    if len(axes) < len(given):
+        raise ValueError(f"names an axis twice: {list(given)}")
+    return tuple(axes if axes and rank else range(rank))
+
+
+def as_number(value: Any) -> Number:
+    """Return a number, or a tensor that holds one, as a Python number."""
+    if isinstance(value, Symbolic):
+        if value.dtype.kind not in "iu":
+            raise ArgumentError("must be a number, not a tensor of a Program")
+        return as_size(value)
+    value = value._array if isinstance(value, Tensor) else value
+    if isinstance(value, (np.ndarray, np.generic)) and value.size == 1:
+        return value.item()
+    if not isinstance(value, (int, float, complex, Dim)):
+        raise ArgumentError(f"must be a number, not {type(value).__name__}")
+    return value
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
+
+
+def _as_text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ArgumentError(f"must be a string, not {type(value).__name__}")
+    return value
+
+
+Converter = Callable[[Any, int], Any]  # takes the value and the rank of the first operand
+
+_CONVERTERS: dict[str, Converter] = {
+    "Axis": lambda value, rank: normalize_axis(as_int(value), rank),
+    "Axes": as_axes,
+    "Ints": lambda value, _: as_ints(value),
+    "Size": lambda value, _: as_size(value),
+    "Sizes": lambda value, _: as_sizes(value),
+    "Number": lambda value, _: as_number(value),
+    "DType": lambda value, _: dtypes.as_dtype(value),
+    "int": lambda value, _: as_int(value),
+    "float": lambda value, _: value if type(value) is float else float(as_number(value)),
+    "bool": lambda value, _: bool(value),
+    "str": lambda value, _: _as_text(value),
+}
+
+
+def converter_for(annotation: str) -> Converter:
+    """Return the converter for an annotation. Without one, lists just become tuples."""
+    required = annotation.removesuffix(" | None")
+    convert = _CONVERTERS.get(required, lambda value, _: _frozen(value))
+    if required == annotation:
+        return convert
+    return lambda value, rank: None if value is None else convert(value, rank)

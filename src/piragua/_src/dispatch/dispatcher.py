@@ -1,0 +1,106 @@
+"""Runs or records one call of an op."""
+
+from __future__ import annotations
+
+import contextvars
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from piragua._src.core import sizes
+from piragua._src.core.meta import Layout, Meta
+from piragua._src.dispatch import kernels
+from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tape import OpNode
+from piragua._src.dispatch.tensor import Tensor, wrap
+from piragua._src.ir.program import Literal, flatten_operands, map_operands
+
+if TYPE_CHECKING:
+    from piragua._src.dispatch.opdef import OpDef
+
+_MEMO_LIMIT = 1024  # for each op; a stream of new shapes must not grow memory
+_meta_of = operator.attrgetter("meta")
+_array_of = operator.attrgetter("_array")
+
+# Paddle overflows and divides by zero in silence. NumPy keeps its error state in a context
+# variable, and entering a copy of this context costs a tenth of what `np.errstate` does.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
+class Prepared(NamedTuple):
+    """What the Metas and attributes of a call decide."""
+
+    metas: Sequence[Meta]
+    packer: Callable[[Any], Any]  # gives results the form that the op returns: one, tuple or list
+    kernel: Callable[..., Any] | None
+    is_exact: bool  # False if the data decide some size
+
+
+def apply(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Any:
+    """Return the results of `op` on checked operands and converted attributes."""
+    tracer = state.tracer
+    if tracer is not None:
+        operands = map_operands(tracer.lift, operands)
+    tensors = operands if op.is_plain else flatten_operands(operands)
+    taped = state.grad_enabled and not all([tensor.stop_gradient for tensor in tensors])
+    metas = tuple(map(_meta_of, operands)) if op.is_plain else map_operands(_meta_of, operands)
+    if tracer is None:
+        prepared = op.memo.get((metas, attrs)) or _prepare(op, metas, attrs)
+    else:
+        prepared = Prepared(*op.result_metas(metas, attrs), None, False)
+    if op.decompose and ((taped and not op.rules) or not (tracer or prepared.kernel)):
+        return op.decompose(*operands, *attrs)
+    if tracer is None:
+        results = _run(op, prepared, operands, attrs)
+    else:
+        results = tracer.append(op, operands, attrs, prepared.metas)
+    if taped and op.rules:
+        OpNode(op, operands, attrs, results, prepared.packer)
+    return prepared.packer(results)
+
+
+def _prepare(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> Prepared:
+    results, packer = op.result_metas(metas, attrs)
+    kernel = kernels.choose(op.kernels, "cpu", [*flatten_operands(metas), *results][0])
+    named = {f"{name}_meta": meta for name, meta in zip(op.operand_names, metas, strict=True)}
+    function = kernel.bound({**named, "out_meta": packer(results)}) if kernel else None
+    exact = all(sizes.is_known(meta.shape) and meta.layout is Layout.DENSE for meta in results)
+    prepared = Prepared(results, packer, function, exact)
+    if len(op.memo) >= _MEMO_LIMIT:
+        op.memo.clear()
+    if not any(isinstance(attr, Literal) for attr in attrs):  # the memo must not keep data alive
+        op.memo[metas, attrs] = prepared
+    return prepared
+
+
+def _run(
+    op: OpDef[Any], prepared: Prepared, operands: tuple[Any, ...], attrs: tuple[Any, ...]
+) -> list[Tensor]:
+    if prepared.kernel is None:
+        raise NotImplementedError(f"{op.label} can only be part of a Program")
+    arrays = map(_array_of, operands) if op.is_plain else map_operands(_array_of, operands)
+    answer = _QUIET.copy().run(prepared.kernel, *arrays, *attrs)
+    results = []
+    answers = (answer,) if prepared.packer is only else answer
+    for array, meta in zip(answers, prepared.metas, strict=True):
+        if meta.layout is Layout.DENSE:
+            if type(array) is not np.ndarray or array.dtype is not meta.dtype.numpy:
+                array = _QUIET.copy().run(np.asarray, array, meta.dtype.numpy)
+            if not prepared.is_exact:
+                meta = meta._replace(shape=array.shape)
+            elif array.shape != meta.shape:  # native kernels trust a tensor's Meta
+                raise RuntimeError(
+                    f"{op.label}: the kernel gave shape {list(array.shape)}, not {list(meta.shape)}"
+                )
+        results.append(wrap(array, meta))
+    if op.is_view:
+        for result in results:
+            if np.may_share_memory(result._array, operands[0]._array):
+                result._version = operands[0]._counter()
+    return results
+
+
+only: Callable[[Any], Any] = operator.itemgetter(0)

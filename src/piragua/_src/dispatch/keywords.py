@@ -1,0 +1,108 @@
+"""The calling conventions that all public functions share: `name`, `out` and keyword aliases."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from piragua._src.dispatch.mutation import overwrite
+
+Result = TypeVar("Result")
+_Parameter = inspect.Parameter
+
+# Paddle 3.3 also takes PyTorch's keywords. Each means the first of these that the function has.
+ALIASES = {
+    "input": ("x",),
+    "tensor": ("x",),
+    "tensors": ("x", "inputs"),
+    "other": ("y",),
+    "exponent": ("y",),
+    "mat2": ("y",),
+    "dim": ("axis",),
+    "dims": ("perm", "axis", "axes", "repeat_times"),
+    "size": ("shape",),
+    "keepdims": ("keepdim",),
+    "start_dim": ("start_axis",),
+    "end_dim": ("stop_axis",),
+    "dim1": ("axis1",),
+    "dim2": ("axis2",),
+    "indices": ("index",),
+    "index": ("indices",),
+    "split_size_or_sections": ("num_or_sections",),
+}
+
+
+class Keywords:
+    """Adds the shared conventions to one function's own parameters."""
+
+    def __init__(self, function: Callable[..., Any], aliases: dict[str, str]) -> None:
+        self._function = function
+        self._aliases = aliases
+        code = inspect.unwrap(function).__code__
+        self.own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        variadic = code.co_flags & inspect.CO_VARARGS
+        # One more positional argument than the function has is `name`.
+        self.name_position = -1 if variadic or "name" in self.own else code.co_argcount
+
+    def signature(self) -> inspect.Signature:
+        """Return the signature that callers see."""
+        signature = inspect.signature(self._function)
+        parameters = list(signature.parameters.values())
+        name_kind = _Parameter.POSITIONAL_OR_KEYWORD if self.name_position >= 0 else None
+        for name, kind in (("name", name_kind), ("out", None)):
+            if name not in signature.parameters:
+                parameters.append(_Parameter(name, kind or _Parameter.KEYWORD_ONLY, default=None))
+        return signature.replace(parameters=sorted(parameters, key=lambda p: p.kind))
+
+    def call(self, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call `body`, which knows only the function's own parameters."""
+        if args and len(args) == self.name_position + 1 and isinstance(args[-1], str | None):
+            args = args[:-1]
+        out = None
+        for key in [key for key in kwargs if key not in self.own]:
+            if key == "name":
+                del kwargs[key]
+            elif key == "out":
+                out = kwargs.pop(key)
+            elif meant := self._meaning(key):
+                if meant in kwargs:
+                    raise ValueError(f"{self._function.__name__}: got both {meant} and {key}")
+                kwargs[meant] = kwargs.pop(key)
+        result = body(*args, **kwargs)
+        if out is None:
+            return result
+        if not isinstance(result, (tuple, list)):
+            return overwrite(out, result)
+        for target, value in zip(out, result, strict=True):
+            overwrite(target, value)
+        return result
+
+    def _meaning(self, alias: str) -> str | None:
+        shared = (name for name in ALIASES.get(alias, ()) if name in self.own)
+        return self._aliases.get(alias) or next(shared, None)
+
+
+def public_with(**aliases: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Return `public` for a function with aliases of its own, each given as alias="parameter"."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        keywords = Keywords(function, aliases)
+        named_length = keywords.name_position + 1
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Result:
+            if kwargs or len(args) == named_length:
+                return keywords.call(function, args, kwargs)
+            return function(*args)
+
+        call.__signature__ = keywords.signature()  # type: ignore[attr-defined]
+        return call
+
+    return decorate
+
+
+def public(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Give a function made of ops `name`, `out` and the keyword aliases, unless it has its own."""
+    return public_with()(function)

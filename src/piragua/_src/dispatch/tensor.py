@@ -1,0 +1,98 @@
+"""Tensor handles. Their methods are attached in `piragua._src.tensor`, for both kinds at once."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from piragua._src.core.dtypes import DType, as_dtype
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch.operators import Operators
+from piragua._src.dispatch.state import OPS
+from piragua._src.ir.program import Value
+
+if TYPE_CHECKING:
+    from piragua._src.dispatch.tape import Edge
+
+Array: TypeAlias = "np.ndarray[Any, Any]"
+
+
+class Tensor(Operators):
+    """An n-dimensional array that can take part in gradients."""
+
+    # Packages set attributes on tensors, so there is a `__dict__`, and a new handle need only
+    # store what differs from these defaults.
+    meta: Meta
+    stop_gradient: bool = True
+    _array: Array
+    _edge: Edge | None = None  # its place on the tape
+    _version: list[int] | None = None  # counts writes; shared with views; made when first needed
+    _name: str | None = None
+    _grad: Tensor | None = None
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self.meta.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.meta.shape)
+
+    def _counter(self) -> list[int]:
+        if self._version is None:
+            self._version = [0]
+        return self._version
+
+    def _alias(self) -> Tensor:
+        """Return a new handle on the same data, off the tape."""
+        alias = wrap(self._array, self.meta)
+        alias._version = self._counter()
+        return alias
+
+
+class Symbolic(Tensor):
+    """A tensor in a Program that is being built. It has a Meta, but no data."""
+
+    _value: Value
+
+    @property
+    def stop_gradient(self) -> bool:
+        """Whether gradients stop here."""
+        return self._value.stop_gradient
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        if stop and not self._value.stop_gradient and self._edge is not None:
+            # The cut must be an operation, or a copy of the Program would not have it.
+            self._value = OPS["pd_op.detach"](self)._value
+            self._edge = None
+        self._value.stop_gradient = bool(stop)
+
+    @property
+    def _array(self) -> NoReturn:  # type: ignore[override]
+        raise TypeError("a tensor in a Program has no value until the Program runs")
+
+    def _alias(self) -> Tensor:
+        return symbolic(self._value)
+
+
+_new = object.__new__
+
+
+def wrap(array: Array, meta: Meta | None = None) -> Tensor:
+    """Return a tensor over `array`, without copying it."""
+    tensor = _new(Tensor)
+    tensor._array = array
+    tensor.meta = Meta(array.shape, as_dtype(array.dtype)) if meta is None else meta
+    return tensor
+
+
+def symbolic(value: Value) -> Symbolic:
+    """Return a handle on `value`, off the tape."""
+    tensor = _new(Symbolic)
+    tensor._value = value
+    tensor.meta = value.meta
+    return tensor

@@ -1,0 +1,170 @@
+"""Records op calls as the operations of a Program."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Layout, Meta
+from piragua._src.core.names import unique_name
+from piragua._src.dispatch import structure
+from piragua._src.dispatch.opdef import OpDef
+from piragua._src.dispatch.state import OPS, state, using
+from piragua._src.dispatch.tape import edge_of
+from piragua._src.dispatch.tensor import Symbolic, Tensor, symbolic
+from piragua._src.ir.program import Block, Operation, Program, Value, flatten_operands, map_operands
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MOST_TRACKED = 32  # elements of an integer tensor; enough for any shape
+
+
+class Tracer:
+    """Appends operations to `block` while it is the thread's tracer."""
+
+    def __init__(self, program: Program | None = None) -> None:
+        self.program = program or Program()
+        self.block = self.program.block
+        self.location: str | None = None  # if set, used in place of the user's line
+        self._lifted: dict[Tensor, Symbolic] = {}
+        self._names: dict[Tensor, str] = {}
+
+    def active(self) -> contextlib.AbstractContextManager[None]:
+        """Return a context in which this tracer records the thread's op calls."""
+        return using(tracer=self)
+
+    @contextlib.contextmanager
+    def nested(self, arg_metas: Iterable[Meta] = ()) -> Iterator[Block]:
+        """Record into a new block, which the caller then gives to `append`."""
+        outer = self.block
+        self.block = Block(arg_metas, outer)
+        try:
+            yield self.block
+        finally:
+            self.block = outer
+
+    def lift(self, tensor: Tensor) -> Symbolic:
+        """Return `tensor` as a tensor of the Program. An eager one becomes a parameter."""
+        if isinstance(tensor, Symbolic):
+            if not self.block.sees(tensor._value):
+                raise ValueError("a tensor is used outside the Program or the block that made it")
+            return tensor
+        if tensor not in self._lifted:
+            attrs = {
+                "parameter_name": self.parameter_name(tensor),
+                "shape": tensor.meta.shape,
+                "dtype": tensor.dtype,
+            }
+            value = self.program.block.append(structure.parameter, (), attrs, [tensor.meta]).result
+            value.stop_gradient = tensor.stop_gradient
+            self._lifted[tensor] = symbolic(value)
+        return self._lifted[tensor]
+
+    def parameter_name(self, tensor: Tensor) -> str:
+        """Return the name of an eager tensor in `Program.parameters`, entering it if need be."""
+        if tensor not in self._names:
+            name = tensor._name = tensor._name or unique_name("generated_tensor")
+            while self.program.parameters.setdefault(name, tensor) is not tensor:
+                name = unique_name(tensor._name)
+            self._names[tensor] = name
+        return self._names[tensor]
+
+    def overwrite(self, target: Tensor, value: Tensor) -> None:
+        """Make later uses of `target` mean `value`. An eager target is written by each run."""
+        handle, value = self.lift(target), self.lift(value)
+        if handle is not target:
+            structure.set_parameter(value, self.parameter_name(target))
+        stays_trainable = value.stop_gradient and not handle.stop_gradient
+        if stays_trainable:  # as an eager leaf does when it is written to under `no_grad`
+            value = OPS["pd_op.assign"](value)
+            value.stop_gradient = False
+        else:
+            handle._edge = edge_of(value)
+        handle._value, handle.meta = value._value, value.meta
+
+    def append(
+        self,
+        op: OpDef[Any],
+        operands: tuple[Any, ...],
+        attrs: tuple[Any, ...],
+        result_metas: Sequence[Meta],
+        blocks: Sequence[Block] = (),
+    ) -> list[Tensor]:
+        """Add an operation on lifted operands, and return handles on its results."""
+        values = map_operands(lambda tensor: tensor._value, operands)
+        named = dict(zip(op.attribute_names, attrs, strict=True))
+        if not all(self.block.sees(symbol.origin) for symbol in sizes.symbols_in(attrs)):
+            raise ValueError(f"{op.label}: a size is used outside the block that it belongs to")
+        operation = self.block.append(op, values, named, result_metas, blocks)
+        operation.location = self.location if self.location is not None else _user_line()
+        operation.differentiable = state.grad_enabled
+        _track_content(operation)
+        return [symbolic(result) for result in operation.results]
+
+
+def trace(
+    function: Callable[..., Sequence[Tensor]],
+    inputs: dict[str, Meta],
+    output_names: Sequence[str] | None = None,
+) -> Program:
+    """Return the Program of a function from tensors to a list of tensors. Sizes below 0 vary."""
+    tracer = Tracer()
+    with tracer.active():
+        outputs = function(*(declare_input(name, meta) for name, meta in inputs.items()))
+        for number, output in enumerate(outputs):
+            structure.fetch(
+                output, output_names[number] if output_names else f"fetch_name_{number}"
+            )
+    tracer.program.block.sweep()
+    return tracer.program
+
+
+def declare_input(name: str, meta: Meta) -> Tensor:
+    """Add an input to the Program that is being built. Each unknown size is a new one."""
+    shape = [-1 if isinstance(length, sizes.Dim) else length for length in meta.shape]
+    return structure.data(name, shape, meta.dtype, len(meta.lod))
+
+
+def _user_line() -> str:
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}" if frame else ""
+
+
+def _could_be_sizes(value: Value) -> bool:
+    meta = value.meta
+    is_index = meta.dtype in (dtypes.int32, dtypes.int64) and meta.layout is Layout.DENSE
+    return is_index and isinstance(meta.numel, int) and meta.numel <= _MOST_TRACKED
+
+
+def _track_content(operation: Operation) -> None:
+    """Work out the elements of a small integer result, by running the op on arrays of sizes."""
+    kernel = operation.definition.size_kernel
+    operands = flatten_operands(operation.operands)
+    if kernel is None or not all(map(_could_be_sizes, [*operation.results, *operands])):
+        return
+    if operands and all(value.content is None for value in operands):
+        return
+
+    def as_array(value: Value) -> Any:
+        return np.array(value.elements(), object).reshape(value.meta.shape)
+
+    metas = [result.meta for result in operation.results]
+    function = kernel.bound({"out_meta": metas[0] if len(metas) == 1 else metas})
+    try:
+        answer = function(*map_operands(as_array, operation.operands), *operation.attrs.values())
+    except (TypeError, ValueError, IndexError, ArithmeticError):
+        return  # it depends on a comparison of unknowns, or fails in a way that the run will report
+    arrays = answer if isinstance(answer, (list, tuple)) else [answer]
+    for result, array in zip(operation.results, arrays, strict=True):
+        content = tuple(np.asarray(array, object).ravel().tolist())
+        limit = 1 << (8 * result.meta.dtype.itemsize - 1)
+        if all(isinstance(size, sizes.Dim) or -limit <= size < limit for size in content):
+            result.content = content

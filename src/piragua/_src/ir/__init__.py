@@ -1,0 +1,1 @@
+"""Programs: SSA values, operations and nested blocks, in the shape of Paddle's PIR."""

@@ -1,0 +1,254 @@
+"""The ops that all others lean on: making, converting and reshaping a tensor."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.errors import ArgumentError
+from piragua._src.core.meta import Meta, may_broadcast_to, normalize_axis
+from piragua._src.core.sizes import Shape
+from piragua._src.dispatch import Array, Ints, Number, Sizes, Tensor, op, structure, wrap
+from piragua._src.dispatch.state import state
+from piragua._src.ir.program import Literal
+
+__all__ = ["cast", "expand", "reshape", "transpose"]
+
+
+def meta_of(x: Any, what: str = "x") -> Meta:
+    """Return `x.meta`. A function made of ops calls this to refuse what is not a tensor."""
+    if not isinstance(x, Tensor):
+        raise ArgumentError(f"{what} must be a Tensor, not {type(x).__name__}")
+    return x.meta
+
+
+def from_array(array: Array) -> Tensor:
+    """Return a tensor that takes over `array`: a constant, if a Program is being built."""
+    return structure.constant(Literal(array)) if state.tracer else wrap(array)
+
+
+def check_lengths(shape: Shape) -> None:
+    """Refuse a shape with a negative size."""
+    if not all(sizes.may_be_at_most(0, length) for length in shape):
+        raise ValueError(f"the shape {list(shape)} has a negative size")
+
+
+def number_as(value: Number, dtype: DType) -> Array:
+    """Return a 0-d array. A value that the dtype cannot hold wraps around, as in Paddle."""
+    with contextlib.suppress(OverflowError, TypeError, ValueError):
+        return np.array(value, dtype.numpy)
+    return np.array(value if dtype.kind == "c" else np.real(value)).astype(dtype.numpy)
+
+
+@op()
+def full(shape: Sizes, value: Number, dtype: DType) -> Meta:
+    """Return a tensor whose every element is `value`."""
+    check_lengths(shape)
+    return Meta(shape, dtype)
+
+
+@full.reference
+def _(shape: Ints, value: Number, dtype: DType) -> Array:
+    return np.full(shape, number_as(value, dtype)) if shape else number_as(value, dtype)
+
+
+@full.on_sizes
+def _(shape: Ints, value: Number, dtype: DType) -> Array:
+    return np.full(shape, value if isinstance(value, sizes.Dim) else int(value), object)
+
+
+def filled_like(x: Tensor, value: Number) -> Tensor:
+    """Return a tensor of the shape and dtype of `x` whose every element is `value`."""
+    return full(x.meta.shape, value, x.dtype)
+
+
+@op()
+def full_int_array(value: Sizes, dtype: DType = dtypes.int64) -> Meta:
+    """Return sizes as a vector."""
+    return Meta((len(value),), dtype)
+
+
+@full_int_array.reference
+def _(value: Ints, dtype: DType) -> Array:
+    return np.array(value, np.int64).astype(dtype.numpy)
+
+
+@full_int_array.on_sizes
+def _(value: Sizes, dtype: DType) -> Array:
+    return np.array(value, object)
+
+
+@op()
+def assign(x: Meta) -> Meta:
+    """Return a copy of `x`."""
+    return x
+
+
+@assign.reference
+@assign.on_sizes
+def _(x: Array) -> Array:
+    return x.copy()
+
+
+@assign.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    return grad
+
+
+@op(is_view=True)
+def detach(x: Meta) -> Meta:
+    """Return a tensor that shares the data of `x`, and through which no gradient passes."""
+    return x
+
+
+@detach.reference
+@detach.on_sizes
+def _(x: Array) -> Array:
+    return x
+
+
+@op()
+def cast(x: Meta, dtype: DType) -> Meta:
+    """Return a copy of `x` converted to `dtype`. A complex number gives its real part."""
+    return x.with_dtype(dtype)
+
+
+@cast.reference
+def _(x: Array, dtype: DType) -> Array:
+    return (x.real if dtype.kind not in "cb" else x).astype(dtype.numpy)
+
+
+@cast.on_sizes
+def _(x: Array, dtype: DType) -> Array:
+    return x
+
+
+@cast.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    return grad
+
+
+def as_type(x: Tensor, dtype: DType) -> Tensor:
+    """Return `x` itself if it has `dtype`, else a converted copy."""
+    return x if meta_of(x).dtype is dtype else cast(x, dtype)
+
+
+def _may_be_placeholder(length: sizes.Size) -> bool:
+    """Tell whether `length` is read from a tensor's data, and so may turn out to be -1 or 0."""
+    return any(not symbol.is_length for symbol in sizes.symbols_in(length))
+
+
+@op(is_view=True)
+def reshape(x: Meta, shape: Sizes) -> Meta:
+    """Return the elements of `x` in another shape. One size may be -1, and 0 keeps a size."""
+    lengths = list(shape)
+    if x.numel != 0 or -1 in shape:  # in an empty tensor, 0 can only be meant as a length
+        if 0 in shape[x.rank :]:
+            raise ValueError(f"{list(shape)} has a 0 beyond the axes of {list(x.shape)}")
+        lengths = [x.shape[axis] if length == 0 else length for axis, length in enumerate(shape)]
+    if any(map(_may_be_placeholder, shape)):
+        open_ended = (length == -1 or _may_be_placeholder(length) for length in shape)
+        return x.with_shape(
+            sizes.unknown() if is_open else length
+            for is_open, length in zip(open_ended, lengths, strict=True)
+        )
+    if lengths.count(-1) > 1:
+        raise ValueError(f"the shape {list(shape)} has more than one -1")
+    if -1 in lengths:
+        others = sizes.product(length for length in lengths if length != -1)
+        if others != 0:
+            lengths[lengths.index(-1)] = x.numel // others
+        else:  # an empty batch still has a plain number of elements in each row
+            kept = (sizes.product(n for n in s if n not in (0, -1)) for s in (x.shape, lengths))
+            lengths[lengths.index(-1)] = next(kept) // next(kept)
+    check_lengths(tuple(lengths))
+    if not sizes.may_equal(sizes.product(lengths), x.numel):
+        raise ValueError(f"cannot make the shape {list(shape)} from {list(x.shape)}")
+    return x.with_shape(lengths)
+
+
+@reshape.reference
+@reshape.on_sizes
+def _(x: Array, shape: Ints, *, out_meta: Meta) -> Array:
+    return x.reshape(out_meta.shape)
+
+
+@reshape.vjp("x")
+def _(grad: Tensor, x_meta: Meta) -> Tensor:
+    return reshape(grad, x_meta.shape)
+
+
+@op(is_view=True)
+def transpose(x: Meta, perm: Ints) -> Meta:
+    """Return `x` with its axes in the order `perm`."""
+    if sorted(normalize_axis(axis, x.rank) for axis in perm) != list(range(x.rank)):
+        raise ValueError(f"perm {list(perm)} is not an order of {x.rank} axes")
+    return x.with_shape(x.shape[axis] for axis in perm)
+
+
+@transpose.reference
+def _(x: Array, perm: Ints) -> Array:
+    return x.transpose(perm)
+
+
+def inverse_permutation(perm: Ints) -> Ints:
+    """Return the order that undoes `perm`."""
+    return tuple(sorted(range(len(perm)), key=lambda position: perm[position] % len(perm)))
+
+
+@transpose.vjp("x")
+def _(grad: Tensor, perm: Ints) -> Tensor:
+    return transpose(grad, inverse_permutation(perm))
+
+
+@op()
+def expand(x: Meta, shape: Sizes) -> Meta:
+    """Return a copy of `x` broadcast to `shape`, in which -1 keeps a size."""
+    new_axes = len(shape) - x.rank
+    lengths = list(shape)
+    fits = new_axes >= 0
+    for axis, length in enumerate(x.shape if fits else (), new_axes):
+        if shape[axis] == -1 or (isinstance(length, int) and length != 1):
+            lengths[axis] = length
+            fits &= shape[axis] == -1 or sizes.may_equal(length, shape[axis])
+        elif _may_be_placeholder(shape[axis]):
+            lengths[axis] = sizes.unknown()
+    if not fits:
+        raise ValueError(f"the shape {list(x.shape)} does not broadcast to {list(shape)}")
+    check_lengths(tuple(lengths))
+    return x.with_shape(lengths)
+
+
+@expand.reference
+@expand.on_sizes
+def _(x: Array, shape: Ints, *, out_meta: Meta) -> Array:
+    return np.broadcast_to(x, out_meta.shape).copy()  # type: ignore[arg-type]
+
+
+@expand.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    return grad
+
+
+@op(is_view=True)
+def sum_to(x: Meta, shape: Sizes) -> Meta:
+    """Return `x` summed over the axes along which a tensor of `shape` would be broadcast to it."""
+    if not may_broadcast_to(shape, x.shape):
+        raise ValueError(f"the shape {list(shape)} does not broadcast to {list(x.shape)}")
+    return x.with_shape(shape)
+
+
+@sum_to.reference
+def _(x: Array, shape: Ints, *, x_meta: Meta) -> Array:
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis in range(x.ndim) if padded[axis] != x.shape[axis])
+    return (x.sum(axes, dtypes.widened(x_meta.dtype).numpy) if axes else x).reshape(shape)
+
+
+@sum_to.vjp("x")
+def _(grad: Tensor, x_meta: Meta) -> Tensor:
+    return expand(grad, x_meta.shape)

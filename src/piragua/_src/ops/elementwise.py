@@ -1,0 +1,186 @@
+"""The elementwise family: a whole op from one scalar functor.
+
+The family owns promotion, broadcasting, LoD and the reference kernel. The compiler traces the same
+functor into whichever loop the op is fused with.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from piragua._src.codegen import scalar
+from piragua._src.codegen.scalar import Scalar
+from piragua._src.core import dtypes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.errors import ArgumentError, DTypeError, reworded
+from piragua._src.core.meta import Meta, broadcast_shapes
+from piragua._src.core.sizes import Dim
+from piragua._src.core.trees import tree_map
+from piragua._src.dispatch import Array, OpDef, Tensor
+from piragua._src.dispatch.opdef import Function
+from piragua._src.dispatch.tape import Rule
+from piragua._src.ops.basic import as_type, from_array, full
+
+
+class Elementwise(OpDef[Tensor]):
+    """An op whose functor takes operands annotated `Scalar` or `Mask`, and then attributes.
+
+    `integers_as` is the dtype that integer operands are converted to first. `result` gives the
+    result's dtype from the operands'. `ufunc` names a NumPy shortcut for the functor. `on_sizes`
+    says that the op can work on Dims. Gradient rules are written as for real numbers: a complex
+    op is taken to be holomorphic unless it says otherwise.
+    """
+
+    operand_annotations = ("Scalar", "Mask")
+
+    def __init__(
+        self,
+        functor: Callable[..., Scalar],
+        *,
+        integers_as: DType | None = None,
+        result: Callable[[DType], DType] | None = None,
+        ufunc: str | None = None,
+        on_sizes: bool = False,
+        is_holomorphic: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(functor, **options)
+        self.functor = functor
+        self.meta_rule = self._meta_rule
+        self.reference(self._reference)
+        if on_sizes:
+            self.on_sizes(functor)
+        self._integers_as, self._result, self._is_holomorphic = integers_as, result, is_holomorphic
+        self._on_arrays = getattr(np, ufunc) if ufunc else functor
+        self._promoted = [n for n, kind in enumerate(self._operand_kinds) if kind == "Scalar"]
+
+    def checked_operands(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return tensors of one dtype. Beside a tensor, numbers and arrays are operands too."""
+        dtype = None
+        for operand in operands:
+            if not isinstance(operand, Tensor) or dtype not in (None, operand.meta.dtype):
+                break
+            dtype = operand.meta.dtype
+        else:
+            if self._integers_as is None or operands[0].meta.dtype.kind in "fc":
+                return operands
+        try:
+            return self._promote(operands)
+        except (TypeError, ValueError) as error:
+            raise reworded(error, f"{self.label}: ") from None
+
+    def _promote(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not any(isinstance(operand, Tensor) for operand in operands):
+            found = type(operands[0]).__name__
+            raise ArgumentError(f"{self.operand_names[0]} must be a Tensor, not {found}")
+        given = list(map(_tensor_or_number, self.operand_names, operands))
+        dtype = common_dtype([given[position] for position in self._promoted])
+        self.check_dtype(self.operand_names[self._promoted[0]], dtype)
+        if self._integers_as and dtype.kind not in "fc":
+            dtype = self._integers_as
+        for position, x in enumerate(given):
+            if position in self._promoted:
+                given[position] = as_type(x, dtype) if isinstance(x, Tensor) else full((), x, dtype)
+            elif not isinstance(x, Tensor):
+                given[position] = full((), x, dtypes.bool_)
+        return tuple(given)
+
+    def _meta_rule(self, *args: Any) -> Meta:
+        metas: tuple[Meta, ...] = args[: len(self.operand_names)]
+        dtype = metas[self._promoted[0]].dtype
+        for name, kind, meta in zip(self.operand_names, self._operand_kinds, metas, strict=True):
+            wanted = dtype if kind == "Scalar" else dtypes.bool_
+            if meta.dtype is not wanted:
+                raise DTypeError(f"{name} is {meta.dtype.label}, but must be {wanted.label}")
+        shape = broadcast_shapes(*(meta.shape for meta in metas))
+        lod = next((meta.lod for meta in metas if meta.lod and meta.rank == len(shape)), ())
+        return Meta(shape, self._result(dtype) if self._result else dtype, lod=lod)
+
+    def _reference(self, *args: Any) -> Array:
+        narrow = args[self._promoted[0]].dtype
+        if narrow.kind == "V" or (narrow.kind == "f" and narrow.itemsize < 4):
+            args = tuple(
+                arg.astype(np.float32) if position in self._promoted else arg
+                for position, arg in enumerate(args)
+            )
+        result = self._on_arrays(*args)
+        return result.copy() if result is args[0] else result
+
+    def vjp(self, *operands: str) -> Callable[[Function], Function]:
+        """Declare a gradient rule, as `OpDef.vjp` does."""
+        declare = super().vjp(*operands)
+        if not (self._is_holomorphic and self.accepts & dtypes.COMPLEX):
+            return declare
+
+        def declare_with_conjugates(function: Function) -> Function:
+            declare(function)
+            parameters = self.rules[operands[0]].parameters
+            wrapped = functools.partial(_conjugated, function, parameters.index("grad"))
+            self.rules |= dict.fromkeys(operands, Rule(wrapped, operands, parameters))
+            return function
+
+        return declare_with_conjugates
+
+
+def _conjugated(rule: Callable[..., Any], position: int, *args: Any) -> Any:
+    """A complex gradient is `grad * conj(slope)`, which is `conj(conj(grad) * slope)`."""
+    if args[position].meta.dtype.kind != "c":
+        return rule(*args)
+    answer = rule(*args[:position], conj(args[position]), *args[position + 1 :])
+    return tree_map(lambda grad: grad if grad is None else conj(grad), answer)
+
+
+def _tensor_or_number(name: str, operand: Any) -> Any:
+    if isinstance(operand, np.generic):
+        return operand.item()
+    if isinstance(operand, (Tensor, int, float, complex, Dim)):
+        return operand
+    if isinstance(operand, np.ndarray):
+        return from_array(operand.copy())
+    if isinstance(operand, (list, tuple)):
+        array = np.array(operand)
+        return from_array(
+            array.astype(dtypes.default_float().numpy) if array.dtype == float else array
+        )
+    raise ArgumentError(f"{name} must be a Tensor or a number, not {type(operand).__name__}")
+
+
+def common_dtype(operands: Collection[Any]) -> DType:
+    """Return the dtype in which tensors and Python numbers are combined."""
+    tensors = [x.meta for x in operands if isinstance(x, Tensor)]
+    dtype, is_0d = (tensors[0].dtype, not tensors[0].shape) if tensors else (dtypes.bool_, True)
+    for meta in tensors[1:]:
+        dtype = dtypes.promote(dtype, meta.dtype, is_0d, not meta.shape)
+        is_0d = is_0d and not meta.shape
+    numbers = (x for x in operands if not isinstance(x, Tensor))
+    return functools.reduce(dtypes.promote_with_number, numbers, dtype)
+
+
+def elementwise(**options: Any) -> Callable[[Callable[..., Scalar]], Elementwise]:
+    """Make an op from a scalar functor. The options are those of `Elementwise` and `OpDef`."""
+    return functools.partial(Elementwise, **options)
+
+
+def always_bool(dtype: DType) -> DType:
+    """The `result` of a test."""
+    return dtypes.bool_
+
+
+@elementwise(accepts=dtypes.NUMBERS, is_holomorphic=False)
+def conj(x: Scalar) -> Scalar:
+    """Return the complex conjugate of `x`."""
+    return scalar.conj(x) if x.dtype.kind == "c" else x
+
+
+@conj.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    return conj(grad)
+
+
+def conj_if_complex(x: Tensor) -> Tensor:
+    """Return the conjugate of `x`, without a copy where it is real."""
+    return conj(x) if x.dtype.kind == "c" else x

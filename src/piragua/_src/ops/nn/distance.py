@@ -1,0 +1,33 @@
+"""How alike two tensors are."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from piragua._src.core import dtypes
+from piragua._src.core.errors import DTypeError
+from piragua._src.core.meta import broadcast_shapes
+from piragua._src.dispatch import Tensor, public
+from piragua._src.ops.basic import as_type, expand, meta_of
+from piragua._src.ops.comparison import maximum
+from piragua._src.ops.elementwise import common_dtype
+from piragua._src.ops.exponential import sqrt
+from piragua._src.ops.reduction import reduce_sum
+
+__all__ = ["cosine_similarity"]
+
+
+@public
+def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
+    """Return the cosine of the angle between `x1` and `x2` along `axis`, after broadcasting."""
+    shape = broadcast_shapes(meta_of(x1, "x1").shape, meta_of(x2, "x2").shape)
+    dtype = common_dtype([x1, x2])
+    if dtype not in dtypes.FLOATS:
+        raise DTypeError(f"cosine_similarity: x1 is {dtype.label}, but must be a float type")
+    wide = dtypes.widened(dtype)
+    a, b = (as_type(x if x.meta.shape == shape else expand(x, shape), wide) for x in (x1, x2))
+    # Each norm has its own root, as their product overflows first. The floor keeps the gradient
+    # of a zero vector finite.
+    floor = float(np.finfo(wide.numpy).tiny)
+    norm_a, norm_b = (sqrt(maximum(reduce_sum(x * x, axis), floor)) for x in (a, b))
+    return as_type(reduce_sum(a * b, axis) / maximum(norm_a * norm_b, eps), dtype)

@@ -1,0 +1,152 @@
+"""The reduction family: ops that fold some axes with a scalar functor."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from piragua._src.codegen import scalar
+from piragua._src.codegen.scalar import Scalar
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.core.sizes import Shape
+from piragua._src.dispatch import Array, Axes, OpDef, Tensor, public
+from piragua._src.ops.basic import as_type, expand, meta_of, reshape
+from piragua._src.ops.comparison import where
+
+__all__ = ["amax", "amin", "mean", "sum"]
+
+
+class Reduction(OpDef[Tensor]):
+    """An op of `(x, axis, keepdim)`. Generated code folds with `combine`, from `start`.
+
+    With `averages`, the fold is then divided by the number of elements that went into it.
+    """
+
+    def __init__(
+        self,
+        meta_rule: Callable[..., Meta],
+        *,
+        combine: Callable[[Scalar, Scalar], Scalar],
+        start: float,
+        averages: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(meta_rule, **options)
+        self.combine, self.start, self.averages = combine, start, averages
+
+
+def reduction(**options: Any) -> Callable[[Callable[..., Meta]], Reduction]:
+    """Make a reduction from its meta rule. The options are those of `Reduction` and `OpDef`."""
+    return functools.partial(Reduction, **options)
+
+
+def reduced_shape(shape: Shape, axis: Axes, keepdim: bool) -> Shape:
+    """Return `shape` without the axes in `axis`, or with a 1 for each."""
+    return tuple(
+        1 if n in axis else size for n, size in enumerate(shape) if keepdim or n not in axis
+    )
+
+
+def reduced(x: Meta, axis: Axes, keepdim: bool) -> Meta:
+    """Return the Meta of a reduction that keeps the dtype."""
+    return Meta(reduced_shape(x.shape, axis, keepdim), x.dtype)
+
+
+def aligned(result: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
+    """Return a reduction's result, or its gradient, shaped to broadcast against the operand."""
+    return reshape(result, reduced_shape(x_meta.shape, axis, keepdim=True))
+
+
+def _add(a: Scalar, b: Scalar) -> Scalar:
+    return a + b
+
+
+@reduction(name="pd_op.sum", accepts=dtypes.NUMBERS, combine=_add, start=0)
+def reduce_sum(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
+    """Return the sum over `axis`, in the dtype of `x`."""
+    return reduced(x, axis, keepdim)
+
+
+@reduce_sum.reference
+def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
+    return x.sum(axis, dtypes.widened(x_meta.dtype).numpy, keepdims=keepdim)
+
+
+@reduce_sum.vjp("x")
+def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
+    return expand(aligned(grad, x_meta, axis), x_meta.shape)
+
+
+@public
+def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
+    """Return the sum over `axis`, or over all axes. Bools and integers are summed as int64."""
+    if isinstance(dtype, bool):  # PyTorch's order: sum(input, dim, keepdim)
+        dtype, keepdim = None, dtype
+    own = meta_of(x).dtype if meta_of(x).dtype.kind in "fc" else dtypes.int64
+    return reduce_sum(as_type(x, own if dtype is None else dtypes.as_dtype(dtype)), axis, keepdim)
+
+
+@reduction(name="pd_op.mean", accepts=dtypes.INEXACT, combine=_add, start=0, averages=True)
+def reduce_mean(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
+    """Return the mean over `axis`. That of no elements is NaN."""
+    return reduced(x, axis, keepdim)
+
+
+@reduce_mean.reference
+def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
+    total = x.sum(axis, dtypes.widened(x_meta.dtype).numpy, keepdims=keepdim)
+    return total / math.prod(x.shape[n] for n in axis)
+
+
+@reduce_mean.vjp("x")
+def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
+    count: Any = sizes.product(x_meta.shape[n] for n in axis)
+    share = as_type(aligned(grad, x_meta, axis), dtypes.widened(grad.dtype)) / count
+    return expand(share, x_meta.shape)
+
+
+@public
+def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """Return the mean over `axis`, or over all axes. That of integers is cut to an integer."""
+    result = meta_of(x).dtype if dtype is None else dtypes.as_dtype(dtype)
+    inexact = result if result.kind in "fc" else dtypes.float64
+    return as_type(reduce_mean(as_type(x, inexact), axis, keepdim), result)
+
+
+def reduced_extreme(x: Meta, axis: Axes, keepdim: bool) -> Meta:
+    """Return the Meta of a reduction that has no value for an empty axis."""
+    if not all(sizes.may_be_at_most(1, x.shape[n]) for n in axis):
+        raise ValueError(f"cannot reduce an empty axis of the shape {list(x.shape)}")
+    return reduced(x, axis, keepdim)
+
+
+@reduction(accepts=dtypes.REALS | dtypes.BOOL, combine=scalar.maximum, start=-math.inf)
+def amax(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
+    """Return the largest value over `axis`. Equal largest values share the gradient."""
+    return reduced_extreme(x, axis, keepdim)
+
+
+@amax.reference
+def _(x: Array, axis: Axes, keepdim: bool) -> Array:
+    return x.max(axis, keepdims=keepdim)
+
+
+@reduction(accepts=dtypes.REALS | dtypes.BOOL, combine=scalar.minimum, start=math.inf)
+def amin(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
+    """Return the smallest value over `axis`. Equal smallest values share the gradient."""
+    return reduced_extreme(x, axis, keepdim)
+
+
+@amin.reference
+def _(x: Array, axis: Axes, keepdim: bool) -> Array:
+    return x.min(axis, keepdims=keepdim)
+
+
+@amax.vjp("x")
+@amin.vjp("x")
+def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
+    chosen = x == aligned(out, x.meta, axis)
+    return where(chosen, aligned(grad, x.meta, axis) / sum(chosen, axis, grad.dtype, True), 0)

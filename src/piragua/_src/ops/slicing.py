@@ -1,0 +1,136 @@
+"""Reading and writing evenly spaced parts of a tensor, and joining tensors along an axis."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import sizes
+from piragua._src.core.errors import DTypeError
+from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_axis
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Array, Axis, Ints, Sizes, Tensor, op
+from piragua._src.ops.basic import full
+
+__all__ = ["concat", "strided_slice"]
+
+# Paddle writes an open bound as a 32-bit or 64-bit limit.
+_OPEN = 2**31 - 1
+
+
+def _position(bound: Size, length: Size, lowest: Size, highest: Size) -> Size:
+    if isinstance(bound, int) and isinstance(length, sizes.Dim) and abs(bound) >= _OPEN:
+        return highest if bound > 0 else lowest
+    is_negative = sizes.minimum(sizes.maximum(-bound, 0), 1)
+    return sizes.minimum(sizes.maximum(bound + is_negative * length, lowest), highest)
+
+
+def resolve_slice(length: Size, start: Size, end: Size, stride: int) -> tuple[Size, Size]:
+    """Return the first index and the number of indices of a slice, by Python's rules."""
+    lowest, highest = (0, length) if stride > 0 else (-1, length - 1)
+    first, stop = (_position(bound, length, lowest, highest) for bound in (start, end))
+    span = stop - first if stride > 0 else first - stop
+    return first, sizes.maximum(sizes.ceil_divide(span, abs(stride)), 0)
+
+
+def _sliced(x: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
+    if not len(axes) == len(starts) == len(ends) == len(strides):
+        raise ValueError("axes, starts, ends and strides must have the same length")
+    if 0 in strides:
+        raise ValueError("a stride cannot be 0")
+    if len({normalize_axis(axis, x.rank) for axis in axes}) < len(axes) or len(axes) > x.rank:
+        raise ValueError(f"axes {list(axes)} are not distinct axes of {list(x.shape)}")
+    shape = list(x.shape)
+    for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True):
+        shape[axis] = resolve_slice(x.shape[axis], start, end, stride)[1]
+    return x.with_shape(shape)
+
+
+def _index(rank: int, axes: Ints, *bounds: Ints) -> Any:
+    index = [slice(None)] * rank
+    for axis, *triple in zip(axes, *bounds, strict=True):
+        index[axis] = slice(*triple)
+    return (*index, ...)
+
+
+@op(is_view=True)
+def strided_slice(x: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
+    """Return `x[start:end:stride]` along each of `axes`."""
+    return _sliced(x, axes, starts, ends, strides)
+
+
+@strided_slice.reference
+@strided_slice.on_sizes
+def _(x: Array, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Array:
+    return x[_index(x.ndim, axes, starts, ends, strides)]
+
+
+@strided_slice.vjp("x")
+def _(grad: Tensor, x_meta: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor:
+    return set_slice(full(x_meta.shape, 0, grad.dtype), grad, axes, starts, ends, strides)
+
+
+def slice_axis(x: Tensor, axis: int, start: Size, end: Size) -> Tensor:
+    """Return `x[start:end]` along one axis."""
+    return strided_slice(x, (axis,), (start,), (end,), (1,))
+
+
+@op()
+def set_slice(x: Meta, value: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
+    """Return a copy of `x` in which a slice is `value`, broadcast to the slice's shape."""
+    part = _sliced(x, axes, starts, ends, strides).shape
+    if value.dtype is not x.dtype:
+        raise DTypeError(f"value is {value.dtype.label}, but x is {x.dtype.label}")
+    if not may_broadcast_to(value.shape, part):
+        raise ValueError(f"cannot write the shape {list(value.shape)} to a slice of {list(part)}")
+    return x
+
+
+@set_slice.reference
+def _(x: Array, value: Array, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Array:
+    result = x.copy()
+    result[_index(x.ndim, axes, starts, ends, strides)] = value
+    return result
+
+
+@set_slice.vjp("x")
+def _(grad: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor:
+    return set_slice(grad, full((), 0, grad.dtype), axes, starts, ends, strides)
+
+
+@set_slice.vjp("value")
+def _(grad: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor:
+    return strided_slice(grad, axes, starts, ends, strides)
+
+
+@op()
+def concat(x: Sequence[Meta], axis: Axis = 0) -> Meta:
+    """Return the tensors of `x` joined along `axis`."""
+    if not x or any(part.rank == 0 for part in x):
+        raise ValueError("x must hold at least one tensor, and none that is 0-d")
+    shape = list(x[0].shape)
+    for part in x[1:]:
+        if part.dtype is not x[0].dtype:
+            raise DTypeError(f"cannot join {x[0].dtype.label} and {part.dtype.label}")
+        others = (*part.shape[:axis], shape[axis], *part.shape[axis + 1 :])
+        if part.rank != len(shape) or not may_match(tuple(shape), others):
+            shapes = f"{list(x[0].shape)} and {list(part.shape)}"
+            raise ValueError(f"shapes {shapes} differ on an axis other than {axis}")
+        shape = list(map(sizes.better_known, shape, others))
+        shape[axis] += part.shape[axis]
+    return x[0].with_shape(shape)
+
+
+@concat.reference
+@concat.on_sizes
+def _(x: Sequence[Array], axis: Axis) -> Array:
+    return np.concatenate(x, axis)
+
+
+@concat.vjp("x")
+def _(grad: Tensor, x_meta: Sequence[Meta], axis: Axis) -> list[Tensor]:
+    edges = itertools.accumulate((part.shape[axis] for part in x_meta), initial=0)
+    return [slice_axis(grad, axis, start, end) for start, end in itertools.pairwise(edges)]

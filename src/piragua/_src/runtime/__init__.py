@@ -1,0 +1,1 @@
+"""Running Programs: op by op, or as native plans."""

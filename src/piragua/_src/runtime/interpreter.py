@@ -1,0 +1,129 @@
+"""Replays a Program through the dispatcher.
+
+On eager tensors that runs it on reference kernels, on the tape if need be. Under a tracer it copies
+the Program into another, with all Metas inferred afresh.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from piragua._src.core import sizes
+from piragua._src.core.errors import DTypeError, reworded
+from piragua._src.core.meta import Meta, may_match
+from piragua._src.dispatch import Tensor, structure
+from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import trace
+from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
+from piragua._src.ops.basic import assign
+
+
+class Interpreter:
+    """Runs one Program, any number of times. Each tensor is dropped after its last use."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._inputs = program.inputs()
+        self._last_uses: dict[Operation, list[Value]] = {}
+        self._find_last_uses(program.block)
+
+    def _find_last_uses(self, block: Block) -> None:
+        last = {result: op for op in block.ops for result in op.results}
+        for op in block.ops:
+            self._last_uses[op] = []
+            last |= {value: op for value in (*op.inputs(), *op.captures()) if value in last}
+            for inner in op.blocks:
+                self._find_last_uses(inner)
+        for value, op in last.items():
+            self._last_uses[op].append(value)
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        """Return the Program's outputs for inputs in the order of `Program.inputs`."""
+        if len(inputs) != len(self._inputs):
+            raise ValueError(f"the program takes {len(self._inputs)} inputs, not {len(inputs)}")
+        run = _Run(self.program.parameters, self._last_uses)
+        for (name, value), tensor in zip(self._inputs.items(), inputs, strict=True):
+            check_input(name, value.meta, tensor.meta)
+            run.tensors[value] = tensor
+        run.block(self.program.block)
+        # A new value may be another parameter's old one, so all are copied before any is written.
+        with using(grad_enabled=False):
+            for name, tensor in {name: assign(new) for name, new in run.updates.items()}.items():
+                overwrite(self.program.parameters[name], tensor)
+        return run.outputs
+
+
+def check_input(name: str, declared: Meta, given: Meta) -> None:
+    """Refuse a tensor that is not what the Program declares for this input."""
+    if given.dtype is not declared.dtype:
+        raise DTypeError(f"input {name!r} must be {declared.dtype.label}, not {given.dtype.label}")
+    if not may_match(declared.shape, given.shape):
+        shapes = f"{list(declared.shape)}, not {list(given.shape)}"
+        raise ValueError(f"input {name!r} must have the shape {shapes}")
+
+
+def copy_program(program: Program, inputs: Mapping[str, Meta] | None = None) -> Program:
+    """Return a copy that shares the parameters. `inputs` may say more about sizes."""
+    metas = {name: value.meta for name, value in program.inputs().items()} | dict(inputs or {})
+    return trace(Interpreter(program), metas, [name for name, _ in program.outputs()])
+
+
+class _Run:
+    def __init__(self, parameters: dict[str, Any], last_uses: dict[Operation, list[Value]]) -> None:
+        self.parameters = parameters
+        self.last_uses = last_uses
+        self.tensors: dict[Value, Tensor] = {}
+        self.outputs: list[Tensor] = []
+        self.updates: dict[str, Tensor] = {}
+
+    def block(self, block: Block, *args: Tensor) -> Sequence[Tensor]:
+        """Run a block, and return what it yields."""
+        tensors = self.tensors
+        tensors.update(zip(block.args, args, strict=True))
+        for op in block.ops:
+            operands = map_operands(tensors.__getitem__, op.operands)
+            if op.definition is structure.yield_:
+                return operands[0]
+            if op.definition is not structure.data:
+                tensors.update(zip(op.results, self.operation(op, operands), strict=True))
+            for value in self.last_uses[op]:
+                del tensors[value]
+        return ()
+
+    def operation(self, op: Operation, operands: tuple[Any, ...]) -> Sequence[Tensor]:
+        match op.definition:
+            case structure.parameter:
+                return [self.parameters[op.attrs["parameter_name"]]]
+            case structure.set_parameter:
+                self.updates[op.attrs["parameter_name"]] = operands[0]
+                return ()
+            case structure.fetch:
+                self.outputs.append(operands[0])
+                return ()
+        blocks = [functools.partial(self.block, block) for block in op.blocks]
+        tracer, grad_enabled = state.tracer, state.grad_enabled
+        outer_location = tracer.location if tracer else None
+        try:
+            state.grad_enabled = grad_enabled and op.differentiable
+            if tracer:
+                tracer.location = op.location
+            attrs = tuple(op.attrs.values())
+            if op.symbols:
+                attrs = sizes.Evaluator(self.size)(attrs)
+            return op.definition.replay(operands, attrs, blocks)
+        except (TypeError, ValueError, IndexError, ArithmeticError, MemoryError) as error:
+            if blocks or not op.location:
+                raise
+            raise reworded(error, after=f"\n  in the op from {op.location}") from None
+        finally:
+            state.grad_enabled = grad_enabled
+            if tracer:
+                tracer.location = outer_location
+
+    def size(self, symbol: sizes.Symbol) -> sizes.Size:
+        tensor = self.tensors[symbol.origin]
+        return (tensor.meta.shape if symbol.is_length else as_sizes(tensor))[symbol.index]

@@ -1,0 +1,3 @@
+"""The functions that layers are made of."""
+
+from piragua._src.ops.nn.distance import *
