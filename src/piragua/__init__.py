@@ -1,6 +1,8 @@
 """PaddlePaddle's programming model on a compiler written in Python."""
 
 from piragua._src.alias import install_as_paddle as install_as_paddle
+from piragua._src.autograd.functional import grad as grad
+from piragua._src.autograd.modes import *
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.core.places import CPUPlace as CPUPlace
 from piragua._src.dispatch import Tensor as Tensor
@@ -13,6 +15,10 @@ from piragua._src.ops.matmul import *
 from piragua._src.ops.reduction import *
 from piragua._src.ops.slicing import *
 from piragua._src.ops.trigonometry import *
+from piragua._src.tensor import derive_from as _derive_from
+from piragua._src.tensor.dtype_names import *
+
+_derive_from(globals())  # Tensor's methods, and in-place forms such as `add_`
 
 # Packages read this to learn what Paddle can do. piragua's own version is its distribution's.
 __version__ = "3.3.1"

@@ -17,10 +17,12 @@ def gradients(
     seeds: Sequence[Tensor | None] | None = None,
     create_graph: bool = False,
     retain_graph: bool = False,
+    blocked: Sequence[Tensor] = (),
 ) -> list[Tensor | None]:
     """Return the gradient of the seeded outputs for each input, or None where none arrives."""
     targets = [_edge(tensor) for tensor in inputs]
-    found = propagate(outputs, seeds, set(filter(None, targets)), create_graph, retain_graph)
+    stops = set(filter(None, map(_edge, blocked)))
+    found = propagate(outputs, seeds, set(filter(None, targets)), create_graph, retain_graph, stops)
     return [found.get(target) if target else None for target in targets]
 
 
@@ -30,8 +32,12 @@ def propagate(
     targets: Collection[Edge] | None,
     create_graph: bool = False,
     retain_graph: bool = False,
+    stops: Collection[Edge] = (),
 ) -> dict[Edge, Tensor]:
-    """Return the gradients that reach `targets`, or every leaf if that is None."""
+    """Return the gradients that reach `targets`, or every leaf if that is None.
+
+    Nothing is sent to `stops`.
+    """
     pending: dict[Edge, Tensor] = {}
     found: dict[Edge, Tensor] = {}
 
@@ -55,7 +61,7 @@ def propagate(
                 is_target = isinstance(node, Leaf) if targets is None else (node, index) in targets
                 if is_target and grad is not None:
                     found[node, index] = grad
-            wanted = [edge is not None and edge[0] in useful for edge in node.edges]
+            wanted = [bool(edge and edge[0] in useful and edge not in stops) for edge in node.edges]
             if not any(wanted) or all(grad is None for grad in grads):
                 continue
             complete = [

@@ -6,23 +6,29 @@ import numpy as np
 
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tape import Leaf, edge_of
 from piragua._src.dispatch.tensor import Tensor
 
 
-def overwrite(target: Tensor, value: Tensor) -> Tensor:
-    """Make `target` hold `value` and take its place on the tape, and return `target`."""
+def overwrite(target: Tensor, value: Tensor, rebind: bool = False) -> Tensor:
+    """Make `target` hold `value` and take its place on the tape, and return `target`.
+
+    With `rebind` it takes over the memory of `value`, even if its own would fit.
+    """
     if not isinstance(target, Tensor):
         raise ArgumentError(f"can only write to a Tensor, not to a {type(target).__name__}")
     if state.tracer is not None:
         state.tracer.overwrite(target, value)
         return target
     same_form = (target.meta.shape, target.dtype) == (value.meta.shape, value.dtype)
-    if same_form and target._array.flags.writeable:
+    if same_form and not rebind and target._array.flags.writeable:
         np.copyto(target._array, value._array)
         target._counter()[0] += 1
     else:  # the old memory stays as it is, for the views that share it
         target._array, target._version = value._array, value._counter()
+        if target._edge and isinstance(target._edge[0], Leaf):
+            target._edge[0].result_metas = (value.meta,)
     target.meta = value.meta
     if not value.stop_gradient:
-        target._edge, target.stop_gradient = value._edge, False
+        target._edge, target.stop_gradient = edge_of(value), False
     return target

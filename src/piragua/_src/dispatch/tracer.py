@@ -32,6 +32,7 @@ class Tracer:
         self.program = program or Program()
         self.block = self.program.block
         self.location: str | None = None  # if set, used in place of the user's line
+        self.sizes_as_tensors = False  # whether `shape` gives unknown sizes as tensors, or as -1
         self._lifted: dict[Tensor, Symbolic] = {}
         self._names: dict[Tensor, str] = {}
 

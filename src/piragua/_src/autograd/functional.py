@@ -1,0 +1,43 @@
+"""Gradients as return values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from piragua._src.autograd.engine import gradients
+from piragua._src.autograd.leaves import as_seeds, as_tensors
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.state import using
+from piragua._src.ops.basic import assign
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+    no_grad_vars: Tensor | Sequence[Tensor] | None = None,
+) -> list[Tensor | None]:
+    """Return the gradient of `outputs`, weighted by `grad_outputs`, for each of `inputs`.
+
+    With `create_graph` the results can be differentiated in turn. No gradient passes through
+    `no_grad_vars`. An input that none reaches is an error, or None with `allow_unused`.
+    """
+    if not only_inputs:
+        raise ValueError("grad: only_inputs=False is not supported; use backward")
+    results, sources = as_tensors(outputs, "grad: outputs"), as_tensors(inputs, "grad: inputs")
+    if not (results and sources):
+        raise ValueError("grad: outputs and inputs cannot be empty")
+    seeds = as_seeds(grad_outputs, len(results), "grad: grad_outputs")
+    blocked = [] if no_grad_vars is None else no_grad_vars
+    blocked = as_tensors(list(blocked) if isinstance(blocked, set) else blocked, "no_grad_vars")
+    found = gradients(results, sources, seeds, create_graph, bool(retain_graph), blocked)
+    for position, gradient in enumerate(found):
+        if gradient is None and not allow_unused:
+            reason = "stops gradients" if sources[position].stop_gradient else "is not used"
+            raise ValueError(f"grad: input {position} {reason}; pass allow_unused=True for None")
+    with using(grad_enabled=create_graph):  # copies, since one tensor may be several gradients
+        return [None if gradient is None else assign(gradient) for gradient in found]

@@ -1,0 +1,88 @@
+"""The rule that makes `f_` from `f`: compute the pure result, then write it to the operand."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from piragua._src.autograd.leaves import is_leaf
+from piragua._src.core.meta import may_match
+from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import state
+from piragua._src.ops.basic import assign, meta_of
+from piragua._src.tensor import names
+
+
+def check_writable(x: Tensor, user: str) -> None:
+    """Refuse to write to a leaf whose gradient is being recorded."""
+    meta_of(x, f"{user}: x")
+    if state.grad_enabled and not x.stop_gradient and is_leaf(x) and state.tracer is None:
+        raise ValueError(
+            f"{user}: a leaf Tensor that doesn't stop gradient can't use inplace strategy; "
+            "write to it under no_grad, or to a clone"
+        )
+
+
+def spared(argument: Any, target: Tensor) -> Any:
+    """Return `argument`, or a copy if the tape could keep memory that `target` will lose."""
+    if not isinstance(argument, Tensor) or isinstance(argument, Symbolic):
+        return argument
+    return assign(argument) if target._counter() is argument._version else argument
+
+
+def is_recording(*arguments: Any) -> bool:
+    """Tell whether an op on these arguments would go on the tape."""
+    tensors = (argument for argument in arguments if isinstance(argument, Tensor))
+    return state.grad_enabled and not all(tensor.stop_gradient for tensor in tensors)
+
+
+def write(target: Tensor, value: Tensor, rebind: bool = False) -> Tensor:
+    """Make `target` hold `value`. While recording, what it held before gets no more gradient."""
+    leaves_tape = is_recording(target) and value.stop_gradient and not is_leaf(target)
+    overwrite(target, value, rebind)
+    if leaves_tape:
+        target.stop_gradient, target._edge = True, None
+    return target
+
+
+def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., Tensor]:
+    """Return the form of `function` that writes its result to its first operand."""
+    pure = name or function.__name__
+    label, reshapes = f"{pure}_", pure in names.RESHAPING
+    position = 1 if pure == "where" else 0
+    signature = inspect.signature(function)
+    keywords = (list(signature.parameters)[position], "input")
+
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        named = (kwargs[keyword] for keyword in keywords if keyword in kwargs)
+        target: Any = args[position] if len(args) > position else next(named, None)
+        check_writable(target, label)
+        if not reshapes and is_recording(*args, *kwargs.values()):
+            args = tuple(spared(argument, target) for argument in args)
+            kwargs = {key: spared(argument, target) for key, argument in kwargs.items()}
+        result = function(*args, **kwargs)
+        if not reshapes and not may_match(result.meta.shape, target.meta.shape):
+            shapes = f"{list(result.meta.shape)}, differs from that of x, {list(target.meta.shape)}"
+            raise ValueError(f"{label}: the shape of the broadcast result, {shapes}")
+        return write(target, result, rebind=reshapes)
+
+    functools.update_wrapper(call, function, ("__module__",), ())
+    call.__name__ = call.__qualname__ = label
+    call.__doc__ = f"Do what `{pure}` does, in place, and return the tensor that was changed."
+    kept = [parameter for parameter in signature.parameters.values() if parameter.name != "out"]
+    call.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
+    return call
+
+
+def attach_in_place_forms(namespace: Mapping[str, Any]) -> dict[str, Callable[..., Tensor]]:
+    """Make in-place methods from `namespace`, and return those that are functions too."""
+    functions = {}
+    for name in names.IN_PLACE & namespace.keys():
+        form = in_place(namespace[name], name)
+        setattr(Tensor, form.__name__, form)
+        if name not in names.IN_PLACE_AS_METHOD_ONLY:
+            functions[form.__name__] = form
+    return functions

@@ -1,0 +1,124 @@
+"""What a tensor says about itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.names import unique_name
+from piragua._src.core.places import CPUPlace, Place
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.attributes import as_ints
+from piragua._src.dispatch.state import state
+from piragua._src.ops.basic import full, transpose
+from piragua._src.tensor.attach import extends_tensor
+
+
+class Size(list[Any]):
+    """The shape of a tensor: a list, which also equals the tuple of the same lengths."""
+
+    __slots__ = ()
+
+    def __init__(self, *lengths: Any) -> None:
+        super().__init__(as_ints(lengths))
+
+    def numel(self) -> int:
+        """Return the number of elements in a tensor of this shape."""
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return _size_of(found) if isinstance(index, slice) else found
+
+    def __add__(self, other: Any) -> Any:
+        return _size_of([*self, *other]) if isinstance(other, (list, tuple)) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return _size_of([*other, *self]) if isinstance(other, (list, tuple)) else NotImplemented
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(list(other) if isinstance(other, tuple) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __repr__(self) -> str:
+        return f"paddle.Size({list(self)})"
+
+
+def _size_of(lengths: Iterable[Any]) -> Size:
+    size = list.__new__(Size)
+    size.extend(lengths)
+    return size
+
+
+def shown_size(size: sizes.Size) -> Any:
+    """Return a size as users get it: an unknown one is -1, or a 0-d tensor under `to_static`."""
+    if not isinstance(size, sizes.Dim):
+        return size
+    if state.tracer is not None and state.tracer.sizes_as_tensors:
+        return full((), size, dtypes.int64)
+    return -1
+
+
+@extends_tensor
+class _Properties(Tensor):
+    @property
+    def shape(self) -> Size:
+        """The length of each axis."""
+        return _size_of(map(shown_size, self.meta.shape))
+
+    @property
+    def size(self) -> Any:
+        """The number of elements."""
+        return shown_size(self.meta.numel)
+
+    @property
+    def itemsize(self) -> int:
+        """The number of bytes in one element."""
+        return self.dtype.itemsize
+
+    def element_size(self) -> int:
+        """Return the number of bytes in one element."""
+        return self.dtype.itemsize
+
+    def dim(self) -> int:
+        """Return the number of axes."""
+        return self.ndim
+
+    ndimension = dim
+
+    @property
+    def name(self) -> str:
+        """The tensor's name. It gets an automatic one when first asked."""
+        if self._name is None:
+            self._name = unique_name("generated_tensor")
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def place(self) -> Place:
+        """Where the data lives."""
+        return CPUPlace()
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes in reverse order."""
+        return transpose(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise ValueError(f"mT: the tensor must have at least 2 axes, not {self.ndim}")
+        return transpose(self, (*range(self.ndim - 2), -1, -2))
+
+    def __len__(self) -> int:
+        if not self.meta.shape:
+            raise TypeError("a 0-d tensor has no len()")
+        return range(self.meta.shape[0]).stop
