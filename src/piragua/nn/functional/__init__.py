@@ -1,3 +1,6 @@
 """The functions that layers are made of."""
 
+from piragua._src.ops.nn.conv import *
 from piragua._src.ops.nn.distance import *
+from piragua._src.ops.nn.normalization import *
+from piragua._src.ops.nn.softmax import *

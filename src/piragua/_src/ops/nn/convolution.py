@@ -1,0 +1,413 @@
+"""Convolution, its transpose and its weight gradient: each one's gradients are the other two."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.errors import DTypeError
+from piragua._src.core.meta import Meta, may_match
+from piragua._src.core.sizes import Shape
+from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
+from piragua._src.ops.nn import spatial
+from piragua._src.ops.nn.spatial import check_option, join_shape, split_shape
+from piragua._src.ops.slicing import slice_axis
+
+_PATCH_ELEMENTS = 1 << 20  # how much of the unfolded input a reference kernel holds at once
+
+
+def _extents(
+    rank: int, x: Meta, weight: Meta, strides: Ints, paddings: Sizes, dilations: Ints, groups: int
+) -> Shape:
+    """Check what all convolutions require, and return the size of the dilated kernel."""
+    if weight.dtype is not x.dtype:
+        raise DTypeError(f"x is {x.dtype.label}, but weight is {weight.dtype.label}")
+    if weight.rank != rank + 2:
+        raise ValueError(f"weight must have {rank + 2} axes, but its shape is {list(weight.shape)}")
+    check_option("the shape of weight", weight.shape, rank + 2)
+    check_option("strides", strides, rank)
+    check_option("paddings", paddings, 2 * rank, lowest=0)
+    check_option("dilations", dilations, rank)
+    check_option("groups", (groups,), 1)
+    if not sizes.may_equal(weight.shape[0] % groups, 0):
+        raise ValueError(f"{groups} groups do not divide axis 0 of weight {list(weight.shape)}")
+    return tuple(d * (k - 1) + 1 for k, d in zip(weight.shape[2:], dilations, strict=True))
+
+
+def _convolved(
+    rank: int,
+    x: Meta,
+    weight: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+) -> Meta:
+    batch, channels, lengths = split_shape(x, rank, channels_last)
+    extents = _extents(rank, x, weight, strides, paddings, dilations, groups)
+    if not sizes.may_equal(channels, weight.shape[1] * groups):
+        wanted = f"weight {list(weight.shape)} in {groups} groups takes {weight.shape[1] * groups}"
+        raise ValueError(f"x {list(x.shape)} has {channels} channels, but {wanted}")
+    counts = []
+    for axis, stride in enumerate(strides):
+        padded = lengths[axis] + paddings[2 * axis] + paddings[2 * axis + 1]
+        if not sizes.may_be_at_most(extents[axis], padded):
+            given = f"{list(lengths)} with paddings {list(paddings)}"
+            raise ValueError(f"a kernel that spans {list(extents)} does not fit into {given}")
+        counts.append((padded - extents[axis]) // stride + 1)
+    return x.with_shape(join_shape(batch, weight.shape[0], counts, channels_last))
+
+
+@op(name="pd_op.conv2d", accepts=dtypes.FLOATS)
+def convolution2d(
+    x: Meta,
+    weight: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+) -> Meta:
+    """Return `x` correlated with `weight` [out, in / groups, *kernel].
+
+    `paddings` holds (before, after) for each spatial axis.
+    """
+    return _convolved(2, x, weight, strides, paddings, dilations, groups, channels_last)
+
+
+@op(name="pd_op.conv3d", accepts=dtypes.FLOATS)
+def convolution3d(
+    x: Meta,
+    weight: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+) -> Meta:
+    """Return what `convolution2d` does, for three spatial axes."""
+    return _convolved(3, x, weight, strides, paddings, dilations, groups, channels_last)
+
+
+def _spread(
+    rank: int,
+    x: Meta,
+    weight: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    output_padding: Sizes,
+) -> Meta:
+    batch, channels, lengths = split_shape(x, rank, channels_last)
+    extents = _extents(rank, x, weight, strides, paddings, dilations, groups)
+    check_option("the size of x", lengths, rank)
+    check_option("output_padding", output_padding, rank, lowest=0)
+    if not sizes.may_equal(channels, weight.shape[0]):
+        wanted = f"weight {list(weight.shape)} takes {weight.shape[0]}"
+        raise ValueError(f"x {list(x.shape)} has {channels} channels, but {wanted}")
+    counts = []
+    for axis, (stride, extra) in enumerate(zip(strides, output_padding, strict=True)):
+        limit = max(stride, dilations[axis]) if isinstance(extra, int) else stride
+        if not sizes.may_be_at_most(extra, limit - 1):
+            raise ValueError(f"output_padding must be below {limit}, but is {extra}")
+        cropped = paddings[2 * axis] + paddings[2 * axis + 1]
+        counts.append((lengths[axis] - 1) * stride + extents[axis] - cropped + extra)
+    check_option("the size of the result", tuple(counts), rank)
+    return x.with_shape(join_shape(batch, weight.shape[1] * groups, counts, channels_last))
+
+
+@op(name="pd_op.conv2d_transpose", accepts=dtypes.FLOATS)
+def convolution2d_transpose(
+    x: Meta,
+    weight: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    output_padding: Sizes,
+) -> Meta:
+    """Return the sum of `weight` [in, out / groups, *kernel] placed at each element of `x`.
+
+    `paddings` are cut from the result, and `output_padding` lengthens it at the end.
+    """
+    options = (strides, paddings, dilations, groups, channels_last, output_padding)
+    return _spread(2, x, weight, *options)
+
+
+@op(name="pd_op.conv3d_transpose", accepts=dtypes.FLOATS)
+def convolution3d_transpose(
+    x: Meta,
+    weight: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    output_padding: Sizes,
+) -> Meta:
+    """Return what `convolution2d_transpose` does, for three spatial axes."""
+    options = (strides, paddings, dilations, groups, channels_last, output_padding)
+    return _spread(3, x, weight, *options)
+
+
+@op(name="pd_op.conv_weight_grad", accepts=dtypes.FLOATS)
+def convolution_weight_grad(
+    x: Meta,
+    y: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    shape: Sizes,
+) -> Meta:
+    """Return the gradient of a weight of `shape`, given that of the convolution of `x` as `y`."""
+    weight = Meta(shape, y.dtype)
+    options = (strides, paddings, dilations, groups, channels_last)
+    expected = _convolved(3 if x.rank > 4 else 2, x, weight, *options).shape
+    if not may_match(y.shape, expected):
+        raise ValueError(f"y must have the shape {list(expected)}, not {list(y.shape)}")
+    return weight
+
+
+CONVOLUTIONS = {2: convolution2d, 3: convolution3d}
+TRANSPOSES = {2: convolution2d_transpose, 3: convolution3d_transpose}
+
+
+# The reference kernels unfold a part of the input at a time, and multiply it by the weights.
+
+
+def _channels_outermost(x: Array, channels_last: bool) -> Array:
+    """Return a view [channels, batch, *spatial]."""
+    return np.moveaxis(x, -1 if channels_last else 1, 0)
+
+
+def _padded(x: Array, paddings: Ints) -> Array:
+    if not any(paddings):
+        return x
+    bounds = list(zip(paddings[::2], x.shape[2:], paddings[1::2], strict=True))
+    result = np.zeros((*x.shape[:2], *map(sum, bounds)), x.dtype, like=x)
+    result[(..., *(slice(before, before + length) for before, length, _ in bounds))] = x
+    return result
+
+
+def _patches(x: Array, kernel: Ints, counts: Ints, strides: Ints, dilations: Ints) -> Array:
+    """Return a view [channels, *kernel, batch, *counts] of [channels, batch, *spatial]."""
+    taps, steps = (
+        [step * factor for step, factor in zip(x.strides[2:], factors, strict=True)]
+        for factors in (dilations, strides)
+    )
+    shape = (x.shape[0], *kernel, x.shape[1], *counts)
+    return np.lib.stride_tricks.as_strided(x, shape, (x.strides[0], *taps, x.strides[1], *steps))
+
+
+def _parts(patches: Array) -> Iterator[Any]:
+    """Yield indices that cut the batch, and if need be the rows, of `patches` or of a result."""
+    rank = patches.ndim // 2 - 1
+    batch, rows = patches.shape[rank + 1 : rank + 3]
+    row_step = max(_PATCH_ELEMENTS * batch * rows // max(patches.size, 1), 1)
+    batch_step = max(row_step // rows, 1)
+    for first in range(0, batch, batch_step):
+        for row in range(0, rows, row_step):
+            rest = [slice(None)] * (rank - 1)
+            yield (..., slice(first, first + batch_step), slice(row, row + row_step), *rest)
+
+
+def _matrices(x: Array, groups: int, rows: int) -> Array:
+    """Return `x` as a matrix for each group. Together they have `rows` rows."""
+    return np.ascontiguousarray(spatial.widened_array(x)).reshape(groups, rows // groups, -1)
+
+
+@convolution2d.reference
+@convolution3d.reference
+def _(
+    x: Array,
+    weight: Array,
+    strides: Ints,
+    paddings: Ints,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    *,
+    out_meta: Any,
+) -> Array:
+    result = np.empty(out_meta.shape, x.dtype, like=x)
+    target = _channels_outermost(result, channels_last)
+    source = _padded(_channels_outermost(x, channels_last), paddings)
+    patches = _patches(source, weight.shape[2:], target.shape[2:], strides, dilations)
+    filters = _matrices(weight, groups, len(weight))
+    for part in _parts(patches):
+        product = filters @ _matrices(patches[part], groups, groups * filters.shape[2])
+        target[part] = product.reshape(target[part].shape)
+    return result
+
+
+@convolution2d_transpose.reference
+@convolution3d_transpose.reference
+def _(
+    x: Array,
+    weight: Array,
+    strides: Ints,
+    paddings: Ints,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    output_padding: Ints,
+    *,
+    out_meta: Any,
+) -> Array:
+    source = _channels_outermost(x, channels_last)
+    filters = _matrices(weight, groups, len(weight)).mT
+    result = np.zeros(out_meta.shape, filters.dtype, like=x)
+    target = _channels_outermost(result, channels_last)
+    whole = _padded(target, paddings)
+    patches = _patches(whole, weight.shape[2:], source.shape[2:], strides, dilations)
+    for part in _parts(patches):
+        places = patches[part]
+        product = (filters @ _matrices(source[part], groups, len(source))).reshape(places.shape)
+        for tap in np.ndindex(weight.shape[2:]):  # the places of one tap never overlap
+            places[(slice(None), *tap)] += product[(slice(None), *tap)]
+    if whole is not target:
+        bounds = zip(paddings[::2], target.shape[2:], strict=True)
+        target[...] = whole[(..., *(slice(before, before + length) for before, length in bounds))]
+    return result
+
+
+@convolution_weight_grad.reference
+def _(
+    x: Array,
+    y: Array,
+    strides: Ints,
+    paddings: Ints,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    shape: Ints,
+    *,
+    out_meta: Meta,
+) -> Array:
+    source = _padded(_channels_outermost(x, channels_last), paddings)
+    y = _channels_outermost(y, channels_last)
+    patches = _patches(source, shape[2:], y.shape[2:], strides, dilations)
+    result = np.zeros(shape, dtypes.widened(out_meta.dtype).numpy, like=x)
+    for part in _parts(patches):
+        columns = _matrices(patches[part], groups, groups * math.prod(shape[1:]))
+        result += (_matrices(y[part], groups, len(y)) @ columns.mT).reshape(shape)
+    return result
+
+
+# Gradients.
+
+
+def _input_grad(grad: Tensor, weight: Tensor, x: Meta, *options: Any) -> Tensor:
+    """Return the transposed convolution of `grad` that has the shape of `x`."""
+    strides, paddings, dilations, _, channels_last = options
+    unread = []
+    for axis, length in enumerate(spatial.spatial_shape(x, channels_last)):
+        extent = dilations[axis] * (weight.meta.shape[2 + axis] - 1) + 1
+        unread.append((length + sum(paddings[2 * axis : 2 * axis + 2]) - extent) % strides[axis])
+    return TRANSPOSES[len(strides)](grad, weight, *options, unread)
+
+
+@convolution2d.vjp("x")
+@convolution3d.vjp("x")
+def _(
+    grad: Tensor,
+    weight: Tensor,
+    x_meta: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+) -> Tensor:
+    return _input_grad(grad, weight, x_meta, strides, paddings, dilations, groups, channels_last)
+
+
+@convolution2d.vjp("weight")
+@convolution3d.vjp("weight")
+def _(
+    grad: Tensor,
+    x: Tensor,
+    weight_meta: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+) -> Tensor:
+    options = (strides, paddings, dilations, groups, channels_last)
+    return convolution_weight_grad(x, grad, *options, weight_meta.shape)
+
+
+def _without_excess(
+    grad: Tensor, strides: Ints, paddings: Sizes, channels_last: bool, output_padding: Sizes
+) -> tuple[Tensor, Sizes]:
+    """Remove whole strides of output padding, which would give a convolution extra windows."""
+    kept = list(paddings)
+    for number, extra in enumerate(output_padding):
+        if isinstance(extra, int) and extra >= strides[number]:
+            axis, after = number + (1 if channels_last else 2), paddings[2 * number + 1]
+            grad = slice_axis(
+                grad, axis, 0, grad.meta.shape[axis] - sizes.maximum(extra - after, 0)
+            )
+            kept[2 * number + 1] = sizes.maximum(after - extra, 0)
+    return grad, tuple(kept)
+
+
+@convolution2d_transpose.vjp("x")
+@convolution3d_transpose.vjp("x")
+def _(
+    grad: Tensor,
+    weight: Tensor,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    output_padding: Sizes,
+) -> Tensor:
+    grad, paddings = _without_excess(grad, strides, paddings, channels_last, output_padding)
+    options = (strides, paddings, dilations, groups, channels_last)
+    return CONVOLUTIONS[len(strides)](grad, weight, *options)
+
+
+@convolution2d_transpose.vjp("weight")
+@convolution3d_transpose.vjp("weight")
+def _(
+    grad: Tensor,
+    x: Tensor,
+    weight_meta: Meta,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    output_padding: Sizes,
+) -> Tensor:
+    grad, paddings = _without_excess(grad, strides, paddings, channels_last, output_padding)
+    options = (strides, paddings, dilations, groups, channels_last)
+    return convolution_weight_grad(grad, x, *options, weight_meta.shape)
+
+
+@convolution_weight_grad.vjp("x", "y")
+def _(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+) -> tuple[Tensor, Tensor]:
+    options = (strides, paddings, dilations, groups, channels_last)
+    return _input_grad(y, grad, x.meta, *options), CONVOLUTIONS[len(strides)](x, grad, *options)

@@ -1,0 +1,185 @@
+"""Normalising by statistics of a batch, a layer, a group of channels or a neighbourhood."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.errors import DTypeError
+from piragua._src.core.meta import Meta, may_match
+from piragua._src.dispatch import Array, Axes, Tensor, op, public
+from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import using
+from piragua._src.ops.basic import as_type, detach, meta_of, reshape
+from piragua._src.ops.exponential import sqrt
+from piragua._src.ops.nn import spatial
+from piragua._src.ops.reduction import reduce_mean, reduce_sum
+
+__all__ = ["batch_norm", "layer_norm"]
+
+
+def _widened(x: Tensor) -> Tensor:
+    if meta_of(x).dtype not in dtypes.FLOATS:
+        raise DTypeError(f"x is {x.dtype.label}, but only floats can be normalised")
+    return as_type(x, dtypes.widened(x.dtype))
+
+
+def _moments(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the mean over `axes`, `x` less that mean, and the biased variance."""
+    mean = reduce_mean(x, axes, True)
+    centred = x - mean
+    return mean, centred, reduce_mean(centred * centred, axes, True)
+
+
+def _standardized(x: Tensor, first_axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
+    """Return `x` with mean 0 and variance 1 from `first_axis` on, and what it was divided by."""
+    _, centred, variance = _moments(_widened(x), tuple(range(first_axis, x.ndim)))
+    deviation = sqrt(variance + epsilon)
+    return centred / deviation, deviation
+
+
+@op(name="pd_op.layer_norm", accepts=dtypes.FLOATS)
+def layer_norm_op(
+    x: Meta, scale: Meta | None, bias: Meta | None, epsilon: float, begin_norm_axis: int
+) -> Meta:
+    """Return `x` standardised over the axes from `begin_norm_axis`, times `scale`, plus `bias`.
+
+    Those two are flat. They have the dtype of `x`, or the one in which `x` is computed.
+    """
+    if not 0 <= begin_norm_axis < x.rank:
+        raise ValueError(f"begin_norm_axis {begin_norm_axis} is not an axis of {list(x.shape)}")
+    count = sizes.product(x.shape[begin_norm_axis:])
+    for name, meta in (("scale", scale), ("bias", bias)):
+        if meta and meta.dtype not in (x.dtype, dtypes.widened(x.dtype)):
+            raise DTypeError(f"x is {x.dtype.label}, but {name} is {meta.dtype.label}")
+        if meta and not may_match(meta.shape, (count,)):
+            raise ValueError(f"{name} must have the shape [{count}], not {list(meta.shape)}")
+    return x
+
+
+@layer_norm_op.reference
+def _(x: Array, scale: Any, bias: Any, epsilon: float, begin_norm_axis: int) -> Array:
+    count = math.prod(x.shape[begin_norm_axis:])
+    rows = spatial.widened_array(x).reshape(math.prod(x.shape[:begin_norm_axis]), count)
+    rows = rows - rows.sum(1, keepdims=True) / count
+    rows /= np.sqrt((rows * rows).sum(1, keepdims=True) / count + epsilon)
+    if scale is not None:
+        rows *= scale
+    if bias is not None:
+        rows += bias
+    return rows.reshape(x.shape)
+
+
+@layer_norm_op.decomposition
+def _(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, begin_norm_axis: int
+) -> Tensor:
+    result, shape = _standardized(x, begin_norm_axis, epsilon)[0], x.meta.shape[begin_norm_axis:]
+    if scale is not None:
+        result = result * reshape(scale, shape)
+    return as_type(result if bias is None else result + reshape(bias, shape), x.dtype)
+
+
+def _summed_over_rows(x: Tensor, begin_norm_axis: int) -> Tensor:
+    shape = x.meta.shape
+    rows, columns = sizes.product(shape[:begin_norm_axis]), sizes.product(shape[begin_norm_axis:])
+    return reduce_sum(reshape(_widened(x), (rows, columns)), 0)
+
+
+@layer_norm_op.vjp("x")
+def _(
+    grad: Tensor, x: Tensor, scale: Tensor | None, epsilon: float, begin_norm_axis: int
+) -> Tensor:
+    unit, deviation = _standardized(x, begin_norm_axis, epsilon)
+    axes, grad = tuple(range(begin_norm_axis, x.ndim)), _widened(grad)
+    if scale is not None:
+        grad = grad * reshape(scale, x.meta.shape[begin_norm_axis:])
+    explained = reduce_mean(grad, axes, True) + unit * reduce_mean(grad * unit, axes, True)
+    return (grad - explained) / deviation
+
+
+@layer_norm_op.vjp("scale")
+def _(grad: Tensor, x: Tensor, epsilon: float, begin_norm_axis: int) -> Tensor:
+    unit = layer_norm_op(_widened(x), None, None, epsilon, begin_norm_axis)
+    return _summed_over_rows(grad * unit, begin_norm_axis)
+
+
+@layer_norm_op.vjp("bias")
+def _(grad: Tensor, begin_norm_axis: int) -> Tensor:
+    return _summed_over_rows(grad, begin_norm_axis)
+
+
+def _first_normalized_axis(x: Tensor, normalized_shape: Any) -> int:
+    shape = as_sizes(normalized_shape)
+    if not shape or not may_match(meta_of(x).shape[-len(shape) :], shape):
+        found = list(meta_of(x).shape)
+        raise ValueError(f"the shape {found} does not end in normalized_shape {list(shape)}")
+    return x.ndim - len(shape)
+
+
+def _flat(x: Tensor | None, name: str) -> Tensor | None:
+    return x if x is None or meta_of(x, name).rank == 1 else reshape(x, (x.meta.numel,))
+
+
+@public
+def layer_norm(
+    x: Tensor,
+    normalized_shape: Any,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Return `x` standardised over its last axes, times `weight`, plus `bias`."""
+    axis = _first_normalized_axis(x, normalized_shape)
+    return layer_norm_op(x, _flat(weight, "weight"), _flat(bias, "bias"), epsilon, axis)
+
+
+@public
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+) -> Tensor:
+    """Return each channel of `x` standardised, times `weight`, plus `bias`.
+
+    Training uses the mean and the biased variance of the batch, and moves the running statistics
+    towards them by `1 - momentum`. `use_global_stats`, if given, overrules `training`.
+    """
+    channels_last, wide = spatial.is_channels_last(data_format), _widened(x)
+    if x.ndim < 2:
+        raise ValueError(f"batch_norm: x needs a batch and channels, not {list(x.meta.shape)}")
+
+    def per_channel(values: Tensor, name: str) -> Tensor:
+        return as_type(spatial.per_channel(values, x, channels_last, name), wide.dtype)
+
+    mean = per_channel(detach(running_mean), "running_mean")
+    variance = per_channel(detach(running_var), "running_var")
+    is_frozen = not training if use_global_stats is None else use_global_stats
+    if not is_frozen:
+        channel = x.ndim - 1 if channels_last else 1
+        mean, wide, variance = _moments(wide, tuple(n for n in range(x.ndim) if n != channel))
+        if x.meta.numel != 0:
+            _move_towards(running_mean, mean, momentum)
+            _move_towards(running_var, variance, momentum)
+    gain = (1 if weight is None else per_channel(weight, "weight")) / sqrt(variance + epsilon)
+    shift = None if bias is None else per_channel(bias, "bias")
+    if is_frozen:  # one product and one sum, which fold into a convolution before them
+        shift = -mean * gain if shift is None else shift - mean * gain
+    return as_type(wide * gain if shift is None else wide * gain + shift, x.dtype)
+
+
+def _move_towards(running: Tensor, seen: Tensor, momentum: float) -> None:
+    with using(grad_enabled=False):
+        moved = running * momentum + reshape(seen, running.meta.shape) * (1 - momentum)
+        overwrite(running, as_type(moved, running.dtype))

@@ -1,0 +1,174 @@
+"""The primitives of pooling."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.core.sizes import Shape, Size
+from piragua._src.dispatch import Array, Ints, Sizes, op
+from piragua._src.ops.nn import spatial, taps
+from piragua._src.ops.nn.spatial import check_option, join_shape, spatial_shape, split_shape
+
+
+def _with_size(rank: int, x: Meta, size: Sizes, channels_last: bool) -> Meta:
+    batch, channels, lengths = split_shape(x, rank, channels_last)
+    check_option("the size of x", lengths, rank)
+    check_option("the size of the result", size, rank)
+    return x.with_shape(join_shape(batch, channels, size, channels_last))
+
+
+def _check_type(pooling_type: str) -> None:
+    if pooling_type not in ("max", "avg"):
+        raise ValueError(f'pooling_type must be "max" or "avg", not {pooling_type!r:.40}')
+
+
+def _check_windows(rank: int, kernel_size: Ints, strides: Ints, paddings: Sizes) -> None:
+    check_option("kernel_size", kernel_size, rank)
+    check_option("strides", strides, rank)
+    check_option("paddings", paddings, 2 * rank, lowest=0)
+
+
+def window_counts(
+    lengths: Shape, kernel_size: Ints, strides: Ints, paddings: Sizes, ceil_mode: bool
+) -> Shape:
+    """Return how many windows each axis has."""
+    _check_windows(len(lengths), kernel_size, strides, paddings)
+    counts: list[Size] = []
+    for axis, (length, stride) in enumerate(zip(lengths, strides, strict=True)):
+        margin = paddings[2 * axis] + paddings[2 * axis + 1] - kernel_size[axis]
+        margin += stride - 1 if ceil_mode else 0
+        # Paddle rounds towards zero, so an input less than a stride too short has one window.
+        if not sizes.may_be_at_most(1 - stride, length + margin):
+            given = f"{list(lengths)} with paddings {list(paddings)}"
+            raise ValueError(f"a window of {list(kernel_size)} does not fit into {given}")
+        always_fits = stride == 1 or sizes.is_non_negative(margin + 1)
+        span = length + margin if always_fits else sizes.maximum(length + margin, 0)
+        counts.append(span // stride + 1)
+    return tuple(counts)
+
+
+def _pooled(rank: int, x: Meta, pooling_type: str, channels_last: bool, *windows: Any) -> Meta:
+    _check_type(pooling_type)
+    counts = window_counts(split_shape(x, rank, channels_last)[2], *windows)
+    return _with_size(rank, x, counts, channels_last)
+
+
+@op(accepts=dtypes.FLOATS)
+def pool2d(
+    x: Meta,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Sizes,
+    pooling_type: str,
+    ceil_mode: bool,
+    exclusive: bool,
+    channels_last: bool,
+) -> Meta:
+    """Return the "max" or "avg" of each window. `paddings` holds (before, after) for each axis.
+
+    A window may reach past the padding, and gives -inf or 0 if it holds no element. An `exclusive`
+    average counts only elements. The other kind also counts padding, but as in Paddle no more of
+    it after the data than there is before.
+    """
+    return _pooled(2, x, pooling_type, channels_last, kernel_size, strides, paddings, ceil_mode)
+
+
+@op(accepts=dtypes.FLOATS)
+def pool3d(
+    x: Meta,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Sizes,
+    pooling_type: str,
+    ceil_mode: bool,
+    exclusive: bool,
+    channels_last: bool,
+) -> Meta:
+    """Return what `pool2d` does, for three spatial axes."""
+    return _pooled(3, x, pooling_type, channels_last, kernel_size, strides, paddings, ceil_mode)
+
+
+@op(accepts=dtypes.FLOATS)
+def adaptive_pool2d(x: Meta, output_size: Sizes, pooling_type: str, channels_last: bool) -> Meta:
+    """Return the "max" or "avg" of equal parts of each axis, widened to whole elements."""
+    _check_type(pooling_type)
+    return _with_size(2, x, output_size, channels_last)
+
+
+@op(accepts=dtypes.FLOATS)
+def adaptive_pool3d(x: Meta, output_size: Sizes, pooling_type: str, channels_last: bool) -> Meta:
+    """Return what `adaptive_pool2d` does, for three spatial axes."""
+    _check_type(pooling_type)
+    return _with_size(3, x, output_size, channels_last)
+
+
+POOLS = {2: pool2d, 3: pool3d}
+ADAPTIVE_POOLS = {2: adaptive_pool2d, 3: adaptive_pool3d}
+
+
+def _window_taps(
+    lengths: Ints,
+    counts: Ints,
+    kernel_size: Ints = (),
+    strides: Ints = (),
+    paddings: Ints = (),
+    exclusive: bool = True,
+) -> list[taps.Taps]:
+    """Return the taps that average each window. Without a `kernel_size` windows are adaptive."""
+    found = []
+    for axis, (length, count) in enumerate(zip(lengths, counts, strict=True)):
+        number = np.arange(count)
+        if kernel_size:
+            starts = number * strides[axis] - paddings[2 * axis]
+            ends = np.minimum(starts + kernel_size[axis], length + paddings[2 * axis])
+        else:
+            starts, ends = number * length // count, sizes.ceil_divide((number + 1) * length, count)
+        inner_starts, inner_ends = np.maximum(starts, 0), np.minimum(ends, length)
+        index = taps.window_index(inner_starts, inner_ends)
+        divisor = np.maximum(inner_ends - inner_starts if exclusive else ends - starts, 1)
+        found.append(taps.Taps(index, np.broadcast_to(1 / divisor, index.shape)))
+    return found
+
+
+def _pool(x: Array, windows: Sequence[taps.Taps], pooling_type: str, channels_last: bool) -> Array:
+    if pooling_type == "avg":
+        return taps.weighted_sums(x, windows, channels_last)
+    x = spatial.widened_array(x)
+    for axis, (index, _) in enumerate(windows, 1 if channels_last else 2):
+        parts = (values.max(axis) for _, values in taps.gathered(x, index, axis, -np.inf))
+        x = functools.reduce(np.maximum, parts)
+    return x
+
+
+@pool2d.reference
+@pool3d.reference
+def _(
+    x: Array,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Ints,
+    pooling_type: str,
+    ceil_mode: bool,
+    exclusive: bool,
+    channels_last: bool,
+    *,
+    x_meta: Meta,
+    out_meta: Meta,
+) -> Array:
+    shapes: Any = (spatial_shape(meta, channels_last) for meta in (x_meta, out_meta))
+    lengths, counts = shapes
+    windows = _window_taps(lengths, counts, kernel_size, strides, paddings, exclusive)
+    return _pool(x, windows, pooling_type, channels_last)
+
+
+@adaptive_pool2d.reference
+@adaptive_pool3d.reference
+def _(x: Array, output_size: Ints, pooling_type: str, channels_last: bool) -> Array:
+    lengths = spatial.array_channels_first(x, channels_last).shape[2:]
+    return _pool(x, _window_taps(lengths, output_size), pooling_type, channels_last)

@@ -1,0 +1,200 @@
+"""Resizing images by interpolation."""
+
+from __future__ import annotations
+
+import fractions
+import math
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
+from piragua._src.ops.nn import spatial, taps
+
+
+def _resized(
+    x: Meta, size: Sizes, mode: str, align_mode: int, scales: Any, channels_last: bool
+) -> Meta:
+    if not 3 <= x.rank <= 5:
+        raise ValueError(f"x must have 3 to 5 axes, but its shape is {list(x.shape)}")
+    rank = x.rank - 2
+    batch, channels, lengths = spatial.split_shape(x, rank, channels_last)
+    spatial.check_option("the size of x", lengths, rank)
+    spatial.check_option("size", size, rank)
+    if mode not in ("nearest", "linear", "cubic"):
+        raise ValueError(f'mode must be "nearest", "linear" or "cubic", not {mode!r:.40}')
+    if align_mode not in (0, 1):
+        raise ValueError(f"align_mode must be 0 or 1, not {align_mode}")
+    if scales is not None and (len(scales) != rank or not all(2**-31 < s < 2**31 for s in scales)):
+        raise ValueError(f"scales must be {rank} positive numbers, not {list(scales)}")
+    return x.with_shape(spatial.join_shape(batch, channels, size, channels_last))
+
+
+@op(accepts=dtypes.REALS)
+def resize(
+    x: Meta,
+    size: Sizes,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    scales: tuple[float, ...] | None,
+    channels_last: bool,
+) -> Meta:
+    """Return `x` resampled to `size` at `source_positions`, or copied if it has that size."""
+    return _resized(x, size, mode, align_mode, scales, channels_last)
+
+
+@op(accepts=dtypes.FLOATS)
+def resize_grad(
+    x: Meta,
+    size: Sizes,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    scales: tuple[float, ...] | None,
+    channels_last: bool,
+) -> Meta:
+    """Return the gradient of an input of `size`, given that of its `resize` as `x`."""
+    return _resized(x, size, mode, align_mode, scales, channels_last)
+
+
+def source_positions(
+    length: int,
+    count: int,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    scale: float | None,
+    rank: int,
+    real: Any = np.float32,
+) -> Array:
+    """Return where each of `count` outputs lies on an axis of `length`, rounded as Paddle rounds.
+
+    "nearest" reads the element at the floor of this. Reads beyond the ends are clamped.
+    """
+    if count == 1 and (align_corners or rank == 2):  # Paddle's 2-D kernels skip the division
+        step = real(0)
+    elif align_corners:
+        step = real(length - 1) / real(count - 1)
+    else:
+        step = real(1 / scale) if scale else real(length) / real(count)
+    index, half = np.arange(count).astype(real), real(0.5)
+    if mode == "nearest":
+        return step * index + half if align_corners else step * index
+    if align_corners or (mode == "linear" and align_mode == 1):
+        return step * index
+    return step * (index + half) - half
+
+
+def cubic_weight(distance: Array, slope: float = -0.75) -> Array:
+    """Return Keys' cubic kernel at distances from 0 to 2."""
+    near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+    return np.where(distance <= 1, near, slope * (((distance - 5) * distance + 8) * distance - 4))
+
+
+def _axis_taps(positions: Array, length: int, mode: str) -> taps.Taps:
+    if mode == "linear":
+        positions = np.clip(positions, 0, length - 1)
+    offsets = np.array({"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode])
+    index = np.floor(positions) + offsets[:, None]
+    distance = np.abs(index - positions)
+    if mode == "nearest":
+        weight = np.ones_like(distance)
+    else:
+        weight = 1 - distance if mode == "linear" else cubic_weight(distance)
+    return taps.Taps(np.clip(index, 0, length - 1).astype(np.int64), weight)
+
+
+def _resize_taps(
+    x: Array, lengths: Ints, counts: Ints, mode: str, corners: bool, align_mode: int, scales: Any
+) -> list[taps.Taps]:
+    real = np.float64 if x.dtype == np.float64 and mode != "nearest" else np.float32
+    rank, found = len(lengths), []
+    for length, count, scale in zip(lengths, counts, scales or [None] * rank, strict=True):
+        positions = source_positions(length, count, mode, corners, align_mode, scale, rank, real)
+        found.append(_axis_taps(positions, length, mode))
+    return found
+
+
+@resize.reference
+def _(
+    x: Array,
+    size: Ints,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    scales: Any,
+    channels_last: bool,
+) -> Array:
+    lengths = spatial.array_channels_first(x, channels_last).shape[2:]
+    if lengths == size:
+        return x.copy()
+    found = _resize_taps(x, lengths, size, mode, align_corners, align_mode, scales)
+    if mode != "nearest":
+        if x.dtype.kind not in "iu":
+            return taps.weighted_sums(x, found, channels_last)
+        limits = np.iinfo(x.dtype)
+        return taps.weighted_sums(x.astype(float), found, channels_last).clip(
+            limits.min, limits.max
+        )
+    for axis, (index, _) in reversed(list(enumerate(found, 1 if channels_last else 2))):
+        x = np.take(x, index[0], axis)
+    return x
+
+
+@resize_grad.reference
+def _(
+    x: Array,
+    size: Ints,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    scales: Any,
+    channels_last: bool,
+) -> Array:
+    counts = spatial.array_channels_first(x, channels_last).shape[2:]
+    if counts == size:
+        return x.copy()
+    found = _resize_taps(x, size, counts, mode, align_corners, align_mode, scales)
+    return taps.weighted_sums(x, list(map(taps.Taps.transposed, found, size)), channels_last)
+
+
+@resize.vjp("x")
+def _(
+    grad: Tensor,
+    x_meta: Meta,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    scales: Any,
+    channels_last: bool,
+) -> Tensor:
+    size = spatial.spatial_shape(x_meta, channels_last)
+    return resize_grad(grad, size, mode, align_corners, align_mode, scales, channels_last)
+
+
+@resize_grad.vjp("x")
+def _(
+    grad: Tensor,
+    x_meta: Meta,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    scales: Any,
+    channels_last: bool,
+) -> Tensor:
+    size = spatial.spatial_shape(x_meta, channels_last)
+    return resize(grad, size, mode, align_corners, align_mode, scales, channels_last)
+
+
+def scaled_size(length: Size, scale: float) -> Size:
+    """Return `length * scale`, rounded down. For an unknown length that is a formula."""
+    if not 2**-31 < scale < 2**31:
+        raise ValueError(f"a scale factor must be positive, and below 2**31, not {scale}")
+    if not isinstance(length, sizes.Dim):
+        return math.floor(length * scale)
+    ratio = fractions.Fraction(scale).limit_denominator(1 << 16)
+    return length * ratio.numerator // ratio.denominator
