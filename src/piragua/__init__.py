@@ -9,10 +9,16 @@ from piragua._src.dispatch import Tensor as Tensor
 from piragua._src.ops.arithmetic import *
 from piragua._src.ops.basic import *
 from piragua._src.ops.comparison import *
+from piragua._src.ops.creation import *
 from piragua._src.ops.exponential import *
+from piragua._src.ops.generator import *
+from piragua._src.ops.joining import *
 from piragua._src.ops.logic import *
 from piragua._src.ops.matmul import *
+from piragua._src.ops.random import *
+from piragua._src.ops.rearranging import *
 from piragua._src.ops.reduction import *
+from piragua._src.ops.shapes import *
 from piragua._src.ops.slicing import *
 from piragua._src.ops.trigonometry import *
 from piragua._src.tensor import derive_from as _derive_from

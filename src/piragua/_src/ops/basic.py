@@ -16,7 +16,7 @@ from piragua._src.dispatch import Array, Ints, Number, Sizes, Tensor, op, struct
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Literal
 
-__all__ = ["cast", "expand", "reshape", "transpose"]
+__all__ = ["cast"]
 
 
 def meta_of(x: Any, what: str = "x") -> Meta:
@@ -29,6 +29,24 @@ def meta_of(x: Any, what: str = "x") -> Meta:
 def from_array(array: Array) -> Tensor:
     """Return a tensor that takes over `array`: a constant, if a Program is being built."""
     return structure.constant(Literal(array)) if state.tracer else wrap(array)
+
+
+def from_data(data: Any, dtype: DType | None = None) -> Tensor:
+    """Return a copy of an array, a number or nested lists. Only an array keeps its float dtype."""
+    array = np.asarray(data)
+    if array.dtype.kind in "OSUMm":
+        raise ArgumentError(f"cannot make a tensor of {data!r:.60}: it must hold numbers")
+    if array.dtype == np.uint16:
+        array = array.view(dtypes.bfloat16.numpy)
+    if dtype is None:
+        dtype = dtypes.as_dtype(array.dtype)
+        if array.dtype.kind in "fc" and not isinstance(data, np.ndarray):
+            default = dtypes.default_float()
+            dtype = dtypes.complex_of(default) if dtype.kind == "c" else default
+    if array.dtype == dtype.numpy:
+        return from_array(array.copy())
+    with np.errstate(all="ignore"):
+        return from_array((array if dtype.kind in "cb" else array.real).astype(dtype.numpy, "C"))
 
 
 def check_lengths(shape: Shape) -> None:

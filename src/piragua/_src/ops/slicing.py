@@ -18,11 +18,11 @@ from piragua._src.ops.basic import full
 __all__ = ["concat", "strided_slice"]
 
 # Paddle writes an open bound as a 32-bit or 64-bit limit.
-_OPEN = 2**31 - 1
+OPEN = 2**31 - 1
 
 
 def _position(bound: Size, length: Size, lowest: Size, highest: Size) -> Size:
-    if isinstance(bound, int) and isinstance(length, sizes.Dim) and abs(bound) >= _OPEN:
+    if isinstance(bound, int) and isinstance(length, sizes.Dim) and abs(bound) >= OPEN:
         return highest if bound > 0 else lowest
     is_negative = sizes.minimum(sizes.maximum(-bound, 0), 1)
     return sizes.minimum(sizes.maximum(bound + is_negative * length, lowest), highest)

@@ -2,5 +2,7 @@
 
 from piragua._src.ops.nn.conv import *
 from piragua._src.ops.nn.distance import *
+from piragua._src.ops.nn.dropout import *
 from piragua._src.ops.nn.normalization import *
+from piragua._src.ops.nn.padding import *
 from piragua._src.ops.nn.softmax import *

@@ -1,0 +1,346 @@
+"""Making tensors: from data, from one value, and from evenly spaced values."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType, float64, int64
+from piragua._src.core.errors import ArgumentError
+from piragua._src.core.meta import Meta
+from piragua._src.core.places import Place
+from piragua._src.core.sizes import Dim, Size
+from piragua._src.dispatch import Array, Symbolic, Tensor, op, public
+from piragua._src.dispatch.attributes import as_number, as_size
+from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.ops import basic
+from piragua._src.ops.basic import as_type, cast, from_data, meta_of, reshape
+from piragua._src.ops.comparison import where
+from piragua._src.ops.joining import stack
+from piragua._src.ops.shapes import Function, spread_sizes, tensor_list
+
+__all__ = [
+    "arange",
+    "as_tensor",
+    "asarray",
+    "assign",
+    "clone",
+    "empty",
+    "empty_like",
+    "eye",
+    "from_numpy",
+    "full",
+    "full_like",
+    "linspace",
+    "logspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "range",
+    "to_tensor",
+    "zeros",
+    "zeros_like",
+]
+
+
+def check_device(device: Any) -> None:
+    """Refuse a device other than the CPU. None means the current one."""
+    is_place = isinstance(device, Place)
+    if not (device.is_cpu_place() if is_place else str(device).lower() in ("none", "cpu", "cpu:0")):
+        raise ValueError(f"the device {device!r:.60} is not available; only 'cpu' is")
+
+
+def factory(**aliases: str) -> Callable[[Function], Function]:
+    """Return `public_with(**aliases)`, which also adds `device`, `requires_grad`, `pin_memory`."""
+
+    def decorate(function: Function) -> Function:
+        body = public_with(**aliases)(function)
+
+        @functools.wraps(function)
+        def create(
+            *args: Any,
+            device: Any = None,
+            requires_grad: bool = False,
+            pin_memory: bool = False,  # a hint for copies to a GPU
+            **kwargs: Any,
+        ) -> Tensor:
+            check_device(device)
+            result = body(*args, **kwargs)
+            if requires_grad:
+                result.stop_gradient = False
+            return result
+
+        signature = inspect.signature(body)
+        added = inspect.signature(create, follow_wrapped=False).parameters.values()
+        parameters = [*signature.parameters.values(), *list(added)[1:-1]]
+        create.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        return create
+
+    return decorate
+
+
+def dtype_or(dtype: Any, default: DType | None = None) -> DType:
+    """Return the DType for a `dtype` argument. None means `default`, or else the default float."""
+    return (default or dtypes.default_float()) if dtype is None else dtypes.as_dtype(dtype)
+
+
+def _holds_tensors(data: Any) -> bool:
+    if not isinstance(data, (list, tuple)):
+        return isinstance(data, (Tensor, Dim))
+    return not set(map(type, data)) <= {int, float, bool} and any(map(_holds_tensors, data))
+
+
+def _gathered(data: Any, dtype: DType | None) -> Tensor:
+    """Return numbers, arrays, sizes and tensors, in lists of any depth, as one tensor."""
+    if isinstance(data, Tensor):
+        return as_type(data, dtype or data.dtype)
+    if isinstance(data, Dim):
+        return basic.full((), data, dtype or int64)
+    if not _holds_tensors(data):
+        return from_data(data, dtype)
+    parts = [_gathered(item, dtype) for item in data]
+    common = functools.reduce(dtypes.join, (part.dtype for part in parts))
+    return stack([as_type(part, common) for part in parts])
+
+
+def to_tensor(
+    data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True
+) -> Tensor:
+    """Return a new tensor that holds a copy of `data`.
+
+    Python floats get the default dtype; arrays and tensors keep theirs. uint16 means bfloat16.
+    """
+    check_device(place)
+    result = _gathered(data, None if dtype is None else dtypes.as_dtype(dtype))
+    if not result.stop_gradient:
+        result = basic.assign(basic.detach(result))
+    elif result is data:
+        result = basic.assign(result)
+    if not stop_gradient:
+        result.stop_gradient = False
+    return result
+
+
+def as_tensor(
+    data: Any,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Return `to_tensor` of `data`, with PyTorch's keywords."""
+    return to_tensor(data, dtype, device, not requires_grad)
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return `obj` as a tensor. `copy` demands or forbids a copy; None copies only if it must."""
+    if isinstance(obj, Tensor) and not copy and dtype_or(dtype, obj.dtype) is obj.dtype:
+        check_device(device)
+        if requires_grad:
+            obj.stop_gradient = False
+        return obj
+    if copy is False:
+        raise ValueError("asarray: copy=False needs a Tensor that already has the dtype")
+    return to_tensor(obj, dtype, device, not requires_grad)
+
+
+def from_numpy(ndarray: Array) -> Tensor:
+    """Return a tensor that shares the memory of a NumPy array."""
+    if not isinstance(ndarray, np.ndarray):
+        raise ArgumentError(f"from_numpy: needs a NumPy array, not a {type(ndarray).__name__}")
+    if not (ndarray.dtype.isnative and ndarray.flags.aligned):
+        raise ValueError("from_numpy: cannot share a byte-swapped or unaligned array")
+    return basic.from_array(np.asarray(ndarray).view(dtypes.as_dtype(ndarray.dtype).numpy))
+
+
+@public
+def assign(x: Any, output: Tensor | None = None) -> Tensor:
+    """Return a copy of a tensor, array, list or number, written to `output` if that is given."""
+    result = basic.assign(x) if isinstance(x, Tensor) else _gathered(x, None)
+    return result if output is None else overwrite(output, result)
+
+
+@public
+def clone(x: Tensor) -> Tensor:
+    """Return a copy of `x`, through which gradients pass."""
+    return basic.assign(x)
+
+
+@factory()
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    """Return a tensor whose every element is `fill_value`: a number, or a tensor that holds one."""
+    if isinstance(fill_value, Tensor):
+        value = reshape(basic.detach(fill_value), ())
+        return basic.expand(as_type(value, dtype_or(dtype)), shape)
+    value = float(fill_value) if isinstance(fill_value, str) else as_number(fill_value)
+    own = {bool: dtypes.bool_, complex: dtypes.complex128}.get(type(value))
+    return basic.full(shape, value, dtype_or(dtype, own))
+
+
+@spread_sizes(0)
+@factory()
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    """Return a tensor of zeros."""
+    return basic.full(shape, 0, dtype_or(dtype))
+
+
+@spread_sizes(0)
+@factory()
+def ones(shape: Any, dtype: Any = None) -> Tensor:
+    """Return a tensor of ones."""
+    return basic.full(shape, 1, dtype_or(dtype))
+
+
+@spread_sizes(0)
+@factory()
+def empty(shape: Any, dtype: Any = None) -> Tensor:
+    """Return a tensor whose elements are not specified."""
+    return zeros(shape, dtype)
+
+
+@factory()
+def full_like(x: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
+    """Return a tensor of the shape of `x`, and by default its dtype, filled with `fill_value`."""
+    return full(meta_of(x).shape, fill_value, dtype_or(dtype, x.dtype))
+
+
+@factory()
+def zeros_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """Return zeros of the shape of `x`, and by default its dtype."""
+    return basic.full(meta_of(x).shape, 0, dtype_or(dtype, x.dtype))
+
+
+@factory()
+def ones_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """Return ones of the shape of `x`, and by default its dtype."""
+    return basic.full(meta_of(x).shape, 1, dtype_or(dtype, x.dtype))
+
+
+@factory()
+def empty_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """Return a tensor like `x` whose elements are not specified."""
+    return zeros_like(x, dtype)
+
+
+@op()
+def iota(length: Size, dtype: DType = int64) -> Meta:
+    """Return the vector 0, 1, ..., `length` - 1."""
+    basic.check_lengths((length,))
+    return Meta((length,), dtype)
+
+
+@iota.reference
+def _(length: int, dtype: DType) -> Array:
+    return np.arange(length).astype(dtype.numpy, copy=False)
+
+
+def _bound(value: Any) -> Any:
+    """Return a bound of a range as a number or a size, or else as a 0-d float64 tensor."""
+    if isinstance(value, Symbolic) and value.dtype.kind not in "iu":
+        return cast(reshape(basic.detach(value), ()), float64)
+    return as_number(value)
+
+
+def _step_count(start: Any, end: Any, step: Any, inclusive: bool) -> Size:
+    if isinstance(step, (int, float)) and step == 0:
+        raise ValueError("step cannot be 0")
+    if all(isinstance(bound, (int, Dim)) for bound in (start, end, step)):
+        return sizes.maximum(
+            (end - start) // step + 1 if inclusive else -((start - end) // step), 0
+        )
+    if all(isinstance(bound, (int, float)) for bound in (start, end, step)):
+        steps = (end - start) / step
+        if not math.isfinite(steps):
+            raise ValueError(f"there is no range from {start} to {end} in steps of {step}")
+        return max(math.floor(steps) + 1 if inclusive else math.ceil(steps), 0)
+    ratio = (_gathered(end, float64) - start) / step
+    whole = cast(ratio, int64)
+    rounded_up = ratio >= whole if inclusive else ratio > whole
+    return sizes.maximum(as_size(whole + cast(rounded_up, int64)), 0)
+
+
+def _stepped(start: Any, end: Any, step: Any, dtype: DType, inclusive: bool) -> Tensor:
+    start, end, step = map(_bound, (0, start, step) if end is None else (start, end, step))
+    count = _step_count(start, end, step, inclusive)
+    is_whole = all(isinstance(bound, (int, Dim)) for bound in (start, step))
+    if is_whole and (start, step) == (0, 1):
+        return iota(count, dtype)
+    return as_type(iota(count, int64 if is_whole else float64) * step + start, dtype)
+
+
+@factory()
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """Return the values from `start` up to but not including `end`. A lone bound is the end."""
+    kinds = (
+        bound.dtype.kind if isinstance(bound, Tensor) else np.asarray(bound).dtype.kind
+        for bound in (start, end, step)
+    )
+    own = dtypes.default_float() if "f" in kinds else int64
+    return _stepped(start, end, step, dtype_or(dtype, own), inclusive=False)
+
+
+@factory()
+def range(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """Return the values from `start` up to and including `end`, as floats by default."""
+    return _stepped(start, end, step, dtype_or(dtype), inclusive=True)
+
+
+@factory(end="stop", steps="num")
+def linspace(start: Any, stop: Any, num: Any, dtype: Any = None) -> Tensor:
+    """Return `num` evenly spaced values from `start` to `stop`, both included."""
+    count = as_size(num)
+    first, last = (reshape(to_tensor(bound, float64), ()) for bound in (start, stop))
+    gaps: Any = sizes.maximum(count - 1, 1)
+    index = iota(count, float64)
+    values = where(index == gaps, last, first + index * ((last - first) / gaps))
+    return as_type(values, dtype_or(dtype))
+
+
+@public
+def logspace(start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: Any = None) -> Tensor:
+    """Return `base` to the power of each value of `linspace(start, stop, num)`."""
+    powers = reshape(to_tensor(base, float64), ()) ** linspace(start, stop, num, float64)
+    return as_type(powers, dtype_or(dtype))
+
+
+@factory(n="num_rows", m="num_columns")
+def eye(num_rows: Any, num_columns: Any = None, dtype: Any = None) -> Tensor:
+    """Return a matrix with ones on its diagonal and zeros elsewhere."""
+    rows = as_size(num_rows)
+    columns = rows if num_columns is None else as_size(num_columns)
+    return cast(iota(columns) == reshape(iota(rows), (rows, 1)), dtype_or(dtype))
+
+
+@public
+def meshgrid(*args: Any, indexing: str | None = "ij") -> list[Tensor]:
+    """Return each vector spread over the grid of them all. "xy" swaps the first two axes."""
+    if indexing not in ("ij", "xy", None):
+        raise ValueError(f"meshgrid: indexing must be 'ij' or 'xy', not {indexing!r}")
+    vectors = tensor_list(args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)
+    if any(vector.ndim > 1 for vector in vectors):
+        raise ValueError("meshgrid: each input must be a vector or 0-d")
+    axes = list(builtins.range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    grid = [vectors[axis].meta.numel for axis in axes]
+    return [
+        basic.expand(
+            reshape(x, [length if n == axis else 1 for n, length in enumerate(grid)]), grid
+        )
+        for x, axis in zip(vectors, axes, strict=True)
+    ]

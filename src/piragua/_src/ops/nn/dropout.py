@@ -1,0 +1,129 @@
+"""Dropout. Outside training it draws nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from piragua._src.core import dtypes
+from piragua._src.core.errors import DTypeError
+from piragua._src.dispatch import Symbolic, Tensor, public
+from piragua._src.dispatch.attributes import as_axes, as_number
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.ops.basic import as_type, detach, meta_of, reshape
+from piragua._src.ops.comparison import where
+from piragua._src.ops.random import rand
+
+__all__ = [
+    "alpha_dropout",
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "feature_alpha_dropout",
+]
+
+_MODES = ("upscale_in_train", "downscale_in_infer")
+_SELU_FLOOR = -1.0507009873554805 * 1.6732632423543772  # what SELU tends to on the left
+
+
+def _probability(p: Any) -> Any:
+    if isinstance(p, Symbolic):
+        return reshape(as_type(detach(p), dtypes.float32), ())
+    p = float(as_number(p))
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout: p must be between 0 and 1, not {p}")
+    return p
+
+
+def _kept(x: Tensor, p: Any, axis: Any) -> Tensor:
+    """Return a mask that varies only along `axis`, or along all axes for None."""
+    if x.dtype not in dtypes.FLOATS:
+        raise DTypeError(f"dropout: x is {x.dtype.label}, but must be a float")
+    axes = as_axes(axis, x.ndim)
+    return rand([n if i in axes else 1 for i, n in enumerate(x.meta.shape)], dtypes.float32) >= p
+
+
+@public
+def dropout(
+    x: Tensor,
+    p: Any = 0.5,
+    axis: Any = None,
+    training: bool = True,
+    inplace: bool = False,
+    mode: str = "upscale_in_train",
+) -> Tensor:
+    """Return `x` with each element, or each index of `axis`, zeroed with probability `p`.
+
+    "upscale_in_train" divides the rest by `1 - p`. "downscale_in_infer" leaves them, and
+    multiplies by `1 - p` outside training.
+    """
+    if isinstance(axis, bool):  # PyTorch's order: dropout(input, p, training)
+        axis, training = None, axis
+    if mode not in _MODES:
+        raise ValueError(f"dropout: mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    dtype, p, upscales = meta_of(x).dtype, _probability(p), mode == "upscale_in_train"
+    if (upscales and not training) or (isinstance(p, float) and p == 0):
+        return x
+    if training:
+        # With p = 1 nothing is kept, and a division by zero would put NaN in the gradient.
+        survivors = x / (1 - p + (p == 1)) if upscales else x
+        result = where(_kept(x, p, axis), as_type(survivors, dtype), 0)
+    else:
+        result = as_type(x * (1 - p), dtype)
+    return overwrite(x, result) if inplace else result
+
+
+def _channel_axes(x: Tensor, data_format: str, formats: tuple[str, str]) -> tuple[int, int]:
+    if data_format not in formats:
+        raise ValueError(f"dropout: data_format must be in {formats}, not {data_format!r}")
+    if meta_of(x).rank != len(data_format):
+        raise ValueError(f"dropout: x must have {len(data_format)} axes, not {x.ndim}")
+    return 0, data_format.index("C")
+
+
+@public
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Return `dropout` of whole channels of `[N, C, L]` or `[C, L]`."""
+    if meta_of(input, "input").rank not in (2, 3):
+        raise ValueError(f"dropout1d: input must have 2 or 3 axes, not {input.ndim}")
+    return dropout(input, p, range(input.ndim - 1), training, inplace)
+
+
+@public
+def dropout2d(
+    x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW"
+) -> Tensor:
+    """Return `dropout` of whole channels of images."""
+    return dropout(x, p, _channel_axes(x, data_format, ("NCHW", "NHWC")), training)
+
+
+@public
+def dropout3d(
+    x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCDHW"
+) -> Tensor:
+    """Return `dropout` of whole channels of volumes."""
+    return dropout(x, p, _channel_axes(x, data_format, ("NCDHW", "NDHWC")), training)
+
+
+def _alpha_dropout(x: Tensor, p: Any, training: bool, axis: Any) -> Tensor:
+    p = _probability(p)
+    if not training:
+        return x
+    scale = 0 if p == 1 else ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
+    return (where(_kept(x, p, axis), x, _SELU_FLOOR) - _SELU_FLOOR * p) * scale
+
+
+@public
+def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """Return the dropout for SELU networks, which keeps a mean of 0 and a variance of 1."""
+    return _alpha_dropout(x, p, training, range(meta_of(x).rank))
+
+
+@public
+def feature_alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """Return `alpha_dropout` of whole channels, which are on axis 1."""
+    if meta_of(x).rank < 2:
+        raise ValueError(f"feature_alpha_dropout: x must have at least 2 axes, not {x.ndim}")
+    return _alpha_dropout(x, p, training, (0, 1))

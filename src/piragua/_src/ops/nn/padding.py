@@ -1,0 +1,103 @@
+"""Padding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from piragua._src.core import sizes
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.ops.basic import assign, expand, meta_of
+from piragua._src.ops.creation import full
+from piragua._src.ops.joining import exact_slice
+from piragua._src.ops.rearranging import flip
+from piragua._src.ops.shapes import tile, with_length
+from piragua._src.ops.slicing import concat
+
+__all__ = ["pad", "zeropad2d"]
+
+_MODES = ("constant", "reflect", "replicate", "circular")
+_FORMATS = {3: ("NCL", "NLC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
+
+
+def _border(x: Tensor, axis: int, width: Size, is_before: bool, mode: str, value: Any) -> Tensor:
+    length, shape = x.meta.shape[axis], with_length(x, axis, width)
+    if mode == "constant":
+        return full(shape, value, x.dtype)
+    needed = {"reflect": width + 1, "replicate": 1, "circular": 1}[mode]
+    if not sizes.may_be_at_most(needed, length):
+        raise ValueError(f"pad: cannot {mode}-pad a length of {length} by {width}")
+    if mode == "replicate":
+        return expand(exact_slice(x, axis, 0 if is_before else length - 1, 1), shape)
+    if mode == "reflect":
+        return flip(exact_slice(x, axis, 1 if is_before else length - 1 - width, width), axis)
+    if isinstance(width, int) and isinstance(length, int) and width > length:
+        x = tile(x, (sizes.ceil_divide(width, length), *(1,) * (x.ndim - axis - 1)))
+    return exact_slice(x, axis, x.meta.shape[axis] - width if is_before else 0, width)
+
+
+def pad_axis(
+    x: Tensor, axis: int, before: Size, after: Size, mode: str = "constant", value: Any = 0
+) -> Tensor:
+    """Return `x` padded along one axis, counted from the front. A negative width crops."""
+    length = x.meta.shape[axis]
+    if not sizes.may_be_at_most(0, length + before + after):
+        raise ValueError(f"pad: cannot pad a length of {length} by {before} and {after}")
+    left, right = sizes.maximum(before, 0), sizes.maximum(after, 0)
+    parts = [x]
+    if left != 0:
+        parts.insert(0, _border(x, axis, left, True, mode, value))
+    if right != 0:
+        parts.append(_border(x, axis, right, False, mode, value))
+    padded = concat(parts, axis)
+    if (left, right) == (before, after):
+        return padded
+    return exact_slice(padded, axis, left - before, length + before + after)
+
+
+def _padded_axes(rank: int, count: int, data_format: str | None, from_left: bool) -> range:
+    """Return the axis that each of `count` pairs of widths is for."""
+    if count > rank:
+        raise ValueError(f"pad: got widths for {count} axes, but x has {rank}")
+    if count == rank and from_left:
+        return range(rank)
+    is_channels_last = False
+    if count == rank - 2 and rank in _FORMATS and data_format is not None:
+        if data_format.upper() not in _FORMATS[rank]:
+            raise ValueError(f"pad: data_format must be in {_FORMATS[rank]}, not {data_format!r}")
+        is_channels_last = data_format.upper().endswith("C")
+    return range(rank - is_channels_last)[::-1][:count]
+
+
+@public
+def pad(
+    x: Tensor,
+    pad: Any,
+    mode: str = "constant",
+    value: Any = 0.0,
+    data_format: str | None = None,
+    pad_from_left_axis: bool = True,
+) -> Tensor:
+    """Return `x` with borders. `pad` holds a width before and a width after for each axis.
+
+    Widths for all axes start at the first one, unless `pad_from_left_axis` is False. Those for
+    the spatial axes of `data_format` start at the last of them, and any others at the last axis.
+    """
+    if mode not in _MODES:
+        raise ValueError(f"pad: mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    widths = as_sizes(pad)
+    if len(widths) % 2:
+        raise ValueError(f"pad: needs two widths for each axis, not {list(widths)}")
+    axes = _padded_axes(meta_of(x).rank, len(widths) // 2, data_format, pad_from_left_axis)
+    result = x
+    for axis, before, after in zip(axes, widths[::2], widths[1::2], strict=True):
+        if (before, after) != (0, 0):
+            result = pad_axis(result, axis, before, after, mode, 0 if value is None else value)
+    return assign(x) if result is x else result
+
+
+@public
+def zeropad2d(x: Tensor, padding: Any, data_format: str = "NCHW") -> Tensor:
+    """Return images with borders of zeros: left, right, top and bottom."""
+    return pad(x, padding, data_format=data_format)

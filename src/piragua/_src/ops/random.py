@@ -1,0 +1,335 @@
+"""Random tensors. Each sampler is a pure op of a key, so a draw can be replayed."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import FLOATS, DType, int64
+from piragua._src.core.errors import ArgumentError, DTypeError
+from piragua._src.core.meta import Meta, broadcast_shapes
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Array, Ints, Sizes, Symbolic, Tensor, op, public
+from piragua._src.ops.basic import (
+    as_type,
+    check_lengths,
+    detach,
+    expand,
+    filled_like,
+    from_array,
+    full,
+    meta_of,
+    reshape,
+)
+from piragua._src.ops.creation import dtype_or, factory, to_tensor
+from piragua._src.ops.exponential import exp
+from piragua._src.ops.generator import KEY, Generator, random_key
+from piragua._src.ops.shapes import spread_sizes
+
+__all__ = [
+    "bernoulli",
+    "binomial",
+    "log_normal",
+    "multinomial",
+    "normal",
+    "poisson",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
+    "standard_gamma",
+    "standard_normal",
+    "uniform",
+]
+
+
+def _drawn(key: Meta, shape: Sizes, dtype: DType, allowed: frozenset[DType] = dtypes.ALL) -> Meta:
+    if (key.shape, key.dtype) != (KEY.shape, KEY.dtype):
+        raise ValueError("key must be two int64 values")
+    if dtype not in allowed:
+        raise DTypeError(f"cannot draw {dtype.label} values")
+    check_lengths(shape)
+    return Meta(shape, dtype)
+
+
+def _stream(key: Array) -> np.random.Generator:
+    return np.random.default_rng(key.astype(np.uint64))
+
+
+def key_for(seed: int) -> Tensor:
+    """Return the key of an op's own `seed`, or a fresh one from the global generator for 0."""
+    return from_array(Generator().manual_seed(seed).get_state().key()) if seed else random_key()
+
+
+@op(name="pd_op.uniform")
+def draw_uniform(key: Meta, shape: Sizes, dtype: DType, min: float, max: float) -> Meta:
+    """Return values that are uniform from `min` up to but not including `max`."""
+    return _drawn(key, shape, dtype, FLOATS)
+
+
+@draw_uniform.reference
+def _(key: Array, shape: Ints, dtype: DType, min: float, max: float) -> Array:
+    values = _stream(key).random(shape, dtypes.widened(dtype).numpy)
+    values = (values * (max - min) + min).astype(dtype.numpy, copy=False)
+    low, high = np.array([min, max], dtype.numpy)
+    return np.where(values == high, low, values)  # rounding can reach the open end
+
+
+@op(name="pd_op.gaussian")
+def draw_normal(key: Meta, shape: Sizes, dtype: DType, mean: float, std: float) -> Meta:
+    """Return normal values. The two parts of a complex one share the variance."""
+    return _drawn(key, shape, dtype, dtypes.INEXACT)
+
+
+@draw_normal.reference
+def _(key: Array, shape: Ints, dtype: DType, mean: float, std: float) -> Array:
+    real = dtypes.widened(dtypes.real_of(dtype)).numpy
+    if dtype.kind != "c":
+        return _stream(key).standard_normal(shape, real) * std + mean
+    parts = _stream(key).standard_normal((2, *shape), real) * (std * math.sqrt(0.5)) + mean
+    return parts[0] + 1j * parts[1]
+
+
+@op(name="pd_op.randint")
+def draw_integers(key: Meta, shape: Sizes, dtype: DType, low: Size, high: Size) -> Meta:
+    """Return integers that are uniform from `low` up to but not including `high`."""
+    if not sizes.may_be_at_most(low + 1, high):
+        raise ValueError(f"low must be less than high, but they are {low} and {high}")
+    return _drawn(key, shape, dtype, dtypes.INTEGERS)
+
+
+@draw_integers.reference
+def _(key: Array, shape: Ints, dtype: DType, low: int, high: int) -> Array:
+    return _stream(key).integers(low, high, shape, dtype.numpy)
+
+
+@op(name="pd_op.randperm")
+def draw_order(key: Meta, n: Size, dtype: DType) -> Meta:
+    """Return the integers below `n` in a random order."""
+    return _drawn(key, (n,), dtype, dtypes.REALS)
+
+
+@draw_order.reference
+def _(key: Array, n: int, dtype: DType) -> Array:
+    return _stream(key).permutation(n)
+
+
+@op(name="pd_op.poisson", accepts=FLOATS)
+def draw_poisson(x: Meta, key: Meta) -> Meta:
+    """Return a Poisson count for each rate in `x`."""
+    return _drawn(key, x.shape, x.dtype)
+
+
+@draw_poisson.reference
+def _(x: Array, key: Array) -> Array:
+    if not (x >= 0).all():
+        raise ValueError("poisson: a rate is negative or NaN")
+    return _stream(key).poisson(x.astype(float))
+
+
+@draw_poisson.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    return filled_like(grad, 0)
+
+
+@op(name="pd_op.standard_gamma", accepts=FLOATS)
+def draw_gamma(x: Meta, key: Meta) -> Meta:
+    """Return a gamma value of scale 1 for each concentration in `x`."""
+    return _drawn(key, x.shape, x.dtype)
+
+
+@draw_gamma.reference
+def _(x: Array, key: Array) -> Array:
+    if (x < 0).any():
+        raise ValueError("standard_gamma: a concentration is negative")
+    return _stream(key).standard_gamma(x.astype(float))
+
+
+@op(name="pd_op.binomial", accepts=dtypes.REALS)
+def draw_binomial(count: Meta, prob: Meta, key: Meta) -> Meta:
+    """Return the number of successes in `count` trials of probability `prob`."""
+    return _drawn(key, broadcast_shapes(count.shape, prob.shape), int64)
+
+
+@draw_binomial.reference
+def _(count: Array, prob: Array, key: Array) -> Array:
+    if not ((count >= 0).all() and ((prob >= 0) & (prob <= 1)).all()):
+        raise ValueError("binomial: count cannot be negative, and prob must be between 0 and 1")
+    return _stream(key).binomial(count.astype(np.int64), prob.astype(float))
+
+
+@op(name="pd_op.multinomial", accepts=FLOATS)
+def draw_categories(x: Meta, key: Meta, num_samples: Size, replacement: bool) -> Meta:
+    """Return indices into the last axis of `x`, drawn in proportion to its weights."""
+    if x.rank not in (1, 2):
+        raise ValueError(f"x must have 1 or 2 axes, not {x.rank}")
+    if not sizes.may_be_at_most(1, num_samples):
+        raise ValueError(f"num_samples must be positive, not {num_samples}")
+    return _drawn(key, (*x.shape[:-1], num_samples), int64)
+
+
+@draw_categories.reference
+def _(x: Array, key: Array, num_samples: int, replacement: bool) -> Array:
+    weights, needed = x.astype(float), 1 if replacement else num_samples
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("multinomial: a weight is negative, infinite or NaN")
+    if ((weights > 0).sum(-1) < needed).any():
+        raise ValueError(f"multinomial: each row needs at least {needed} positive weights")
+    if not replacement:  # an exponential race: the first to finish are a draw without replacement
+        times = np.log(_stream(key).standard_exponential(x.shape)) - np.log(weights)
+        return times.argsort(-1)[..., :num_samples].copy()
+    rows = np.atleast_2d(weights)
+    totals = (rows / rows.max(-1, keepdims=True, initial=0)).cumsum(-1)
+    points = _stream(key).random((len(rows), num_samples)) * totals[:, -1:]
+    # Complex numbers sort by their real part first, so one search serves every row.
+    row = np.arange(len(rows))[:, None]
+    found = np.searchsorted((row + 1j * totals).ravel(), row + 1j * points, "right")
+    return (found - row * x.shape[-1]).reshape(*x.shape[:-1], num_samples)
+
+
+@op(name="pd_op.bernoulli", accepts=FLOATS)
+def draw_bernoulli(x: Meta, key: Meta) -> Meta:
+    """Return 1 with each probability in `x`, and otherwise 0."""
+    return _drawn(key, x.shape, x.dtype)
+
+
+@draw_bernoulli.reference
+def _(x: Array, key: Array) -> Array:
+    if not ((x >= 0) & (x <= 1)).all():
+        raise ValueError("bernoulli: a probability is not between 0 and 1")
+    return _stream(key).random(x.shape) < x.astype(float)
+
+
+@factory()
+def uniform(
+    shape: Any, dtype: Any = None, min: Any = -1.0, max: Any = 1.0, seed: int = 0
+) -> Tensor:
+    """Return values that are uniform in `[min, max)`. A `seed` other than 0 fixes them."""
+    dtype = dtype_or(dtype)
+    if not (isinstance(min, Symbolic) or isinstance(max, Symbolic)):
+        return draw_uniform(key_for(seed), shape, dtype, min, max)
+    unit = draw_uniform(key_for(seed), shape, dtype, 0.0, 1.0)
+    low, high = (reshape(to_tensor(bound, dtype), ()) for bound in (min, max))
+    return unit * (high - low) + low
+
+
+@spread_sizes(0)
+@factory()
+def rand(shape: Any, dtype: Any = None) -> Tensor:
+    """Return values that are uniform in `[0, 1)`."""
+    return draw_uniform(random_key(), shape, dtype_or(dtype), 0.0, 1.0)
+
+
+@factory()
+def rand_like(input: Tensor, *, dtype: Any = None) -> Tensor:
+    """Return `rand` in the shape of `input`, and by default its dtype."""
+    return rand(meta_of(input, "input").shape, dtype_or(dtype, input.dtype))
+
+
+@spread_sizes(0)
+@factory()
+def randn(shape: Any, dtype: Any = None) -> Tensor:
+    """Return normal values of mean 0 and variance 1."""
+    return draw_normal(random_key(), shape, dtype_or(dtype), 0.0, 1.0)
+
+
+standard_normal = randn
+
+
+@factory()
+def randn_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """Return `randn` in the shape of `x`, and by default its dtype."""
+    return randn(meta_of(x).shape, dtype_or(dtype, x.dtype))
+
+
+def gaussian(
+    shape: Any, mean: Any = 0.0, std: Any = 1.0, seed: int = 0, dtype: Any = None
+) -> Tensor:
+    """Return normal values of a given dtype. A `seed` other than 0 fixes them."""
+    if isinstance(mean, complex):
+        own = dtypes.complex_of(dtypes.default_float())
+        return draw_normal(key_for(seed), shape, dtype_or(dtype, own), 0.0, std) + mean
+    return draw_normal(key_for(seed), shape, dtype_or(dtype), mean, std)
+
+
+@public
+def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None) -> Tensor:
+    """Return normal values. If `mean` or `std` is a tensor, they give the shape."""
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
+    if not tensors:
+        if shape is None:
+            raise ArgumentError("normal: needs a shape, unless mean or std is a Tensor")
+        return gaussian(shape, mean, std)
+    if len(tensors) == 2 and mean.meta.numel == std.meta.numel:
+        std = reshape(std, mean.meta.shape)  # Paddle pairs them by position, whatever the shapes
+    shape = broadcast_shapes(*(x.meta.shape for x in (mean, std) if isinstance(x, Tensor)))
+    dtype = tensors[0].dtype
+    noise = randn(shape, dtypes.complex_of(dtype) if isinstance(mean, complex) else dtype)
+    return detach(as_type(noise * std + mean, noise.dtype))
+
+
+@public
+def log_normal(mean: Any = 1.0, std: Any = 2.0, shape: Any = None) -> Tensor:
+    """Return values whose logarithms are `normal(mean, std, shape)`."""
+    return exp(normal(mean, std, shape))
+
+
+@factory()
+def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None) -> Tensor:
+    """Return integers that are uniform in `[low, high)`. A lone bound is `high`."""
+    if isinstance(high, (list, tuple)):  # PyTorch's order: randint(high, size)
+        high, shape = None, high
+    low, high = (0, low) if high is None else (low, high)
+    return draw_integers(random_key(), shape, dtype_or(dtype, int64), low, high)
+
+
+@factory()
+def randint_like(x: Tensor, low: Any = 0, high: Any = None, dtype: Any = None) -> Tensor:
+    """Return `randint` in the shape of `x`, and by default its dtype."""
+    return as_type(randint(low, high, meta_of(x).shape), dtype_or(dtype, x.dtype))
+
+
+@factory()
+def randperm(n: Any, dtype: Any = "int64") -> Tensor:
+    """Return the integers from 0 to `n` - 1 in a random order."""
+    return draw_order(random_key(), n, dtype_or(dtype, int64))
+
+
+@public
+def bernoulli(x: Tensor, p: Any = None) -> Tensor:
+    """Return 1 with each probability in `x`, or with `p` if that is given, and otherwise 0."""
+    if isinstance(p, Tensor):
+        x = expand(as_type(p, meta_of(x).dtype), x.meta.shape)
+    elif p is not None:
+        x = full(meta_of(x).shape, p, x.dtype)
+    return draw_bernoulli(x, random_key())
+
+
+@public
+def binomial(count: Tensor, prob: Tensor) -> Tensor:
+    """Return the number of successes in `count` trials of probability `prob`, as int64."""
+    return draw_binomial(count, prob, random_key())
+
+
+@public
+def poisson(x: Tensor) -> Tensor:
+    """Return a Poisson count for each rate in `x`."""
+    return draw_poisson(x, random_key())
+
+
+@public
+def standard_gamma(x: Tensor) -> Tensor:
+    """Return a gamma value of scale 1 for each concentration in `x`."""
+    return draw_gamma(x, random_key())
+
+
+@public
+def multinomial(x: Tensor, num_samples: Any = 1, replacement: bool = False) -> Tensor:
+    """Return `num_samples` indices for each row of weights, drawn in proportion to them."""
+    return draw_categories(x, random_key(), num_samples, replacement)
