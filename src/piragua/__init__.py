@@ -9,6 +9,7 @@ from piragua._src.dispatch import Tensor as Tensor
 from piragua._src.ops.arithmetic import *
 from piragua._src.ops.basic import *
 from piragua._src.ops.comparison import *
+from piragua._src.ops.complex import *
 from piragua._src.ops.creation import *
 from piragua._src.ops.exponential import *
 from piragua._src.ops.generator import *
@@ -18,8 +19,10 @@ from piragua._src.ops.matmul import *
 from piragua._src.ops.random import *
 from piragua._src.ops.rearranging import *
 from piragua._src.ops.reduction import *
+from piragua._src.ops.rounding import *
 from piragua._src.ops.shapes import *
 from piragua._src.ops.slicing import *
+from piragua._src.ops.special import *
 from piragua._src.ops.trigonometry import *
 from piragua._src.tensor import derive_from as _derive_from
 from piragua._src.tensor.dtype_names import *

@@ -2,18 +2,67 @@
 
 from __future__ import annotations
 
-from piragua._src.codegen.scalar import Scalar
-from piragua._src.core.dtypes import BOOL, NUMBERS, float32
-from piragua._src.dispatch import Tensor
-from piragua._src.ops.elementwise import elementwise
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
 
-__all__ = ["add", "divide", "multiply", "neg", "subtract"]
+from piragua._src.codegen.scalar import Scalar
+from piragua._src.core import dtypes
+from piragua._src.core.dtypes import BOOL, NUMBERS, float32
+from piragua._src.core.errors import ArgumentError, DTypeError
+from piragua._src.core.meta import may_match
+from piragua._src.core.sizes import may_equal
+from piragua._src.dispatch import OPS, Tensor, public
+from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.ops.basic import as_type, assign, meta_of
+from piragua._src.ops.comparison import where
+from piragua._src.ops.elementwise import common_dtype, elementwise, single_value
+from piragua._src.ops.rounding import floor_divide, trunc_divide
+
+__all__ = [
+    "add",
+    "add_n",
+    "deg2rad",
+    "div",
+    "divide",
+    "increment",
+    "lerp",
+    "mul",
+    "multiply",
+    "neg",
+    "negative",
+    "positive",
+    "rad2deg",
+    "reciprocal",
+    "scale",
+    "square",
+    "sub",
+    "subtract",
+    "true_divide",
+]
 
 
 @elementwise(accepts=NUMBERS | BOOL, ufunc="add", on_sizes=True)
 def add(x: Scalar, y: Scalar) -> Scalar:
     """Return `x + y`."""
     return x + y
+
+
+@add.by_keyword
+def _(x: Tensor, y: Tensor, *, alpha: Any = 1) -> Tensor:
+    return add(x, _times(y, alpha))
+
+
+def _times(y: Tensor, alpha: Any) -> Tensor:
+    return y if isinstance(alpha, (int, float)) and alpha == 1 else y * _whole_as_int(alpha)
+
+
+def _whole_as_int(number: Any) -> Any:
+    """A factor such as 2.0 must not turn integers into floats."""
+    is_whole = isinstance(number, float) and number.is_integer() and 0 < abs(number) < 2**53
+    return int(number) if is_whole else number
 
 
 @add.vjp("x", "y")
@@ -25,6 +74,11 @@ def _(grad: Tensor) -> tuple[Tensor, Tensor]:
 def subtract(x: Scalar, y: Scalar) -> Scalar:
     """Return `x - y`."""
     return x - y
+
+
+@subtract.by_keyword
+def _(x: Tensor, y: Tensor, *, alpha: Any = 1) -> Tensor:
+    return subtract(x, _times(y, alpha))
 
 
 @subtract.vjp("x")
@@ -59,6 +113,16 @@ def divide(x: Scalar, y: Scalar) -> Scalar:
     return x / y
 
 
+@divide.by_keyword
+def _(x: Tensor, y: Tensor, *, rounding_mode: str | None = None) -> Tensor:
+    modes = {None: divide, "trunc": trunc_divide, "floor": floor_divide}
+    if rounding_mode not in modes:
+        raise ValueError(
+            f"divide: rounding_mode is {rounding_mode!r}, but must be None, 'trunc' or 'floor'"
+        )
+    return modes[rounding_mode](x, y)
+
+
 @divide.vjp("x")
 def _(grad: Tensor, y: Tensor) -> Tensor:
     return grad / y
@@ -78,3 +142,125 @@ def neg(x: Scalar) -> Scalar:
 @neg.vjp("x")
 def _(grad: Tensor) -> Tensor:
     return -grad
+
+
+@elementwise(accepts=NUMBERS, on_sizes=True)
+def square(x: Scalar) -> Scalar:
+    """Return `x * x`."""
+    return x * x
+
+
+@square.vjp("x")
+def _(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * (x + x)
+
+
+@elementwise(accepts=NUMBERS, integers_as=float32)
+def reciprocal(x: Scalar) -> Scalar:
+    """Return `1 / x`."""
+    return 1 / x
+
+
+@reciprocal.vjp("x")
+def _(grad: Tensor, out: Tensor) -> Tensor:
+    return -grad * out * out
+
+
+sub, mul, div, negative = subtract, multiply, divide, neg
+
+
+@public
+def true_divide(input: Tensor, other: Tensor) -> Tensor:
+    """Return `input / other`."""
+    return divide(input, other)
+
+
+@public
+def positive(x: Tensor) -> Tensor:
+    """Return `x` itself."""
+    if meta_of(x).dtype is dtypes.bool_:
+        raise DTypeError("positive: x is bool, but must hold numbers")
+    return x
+
+
+@public
+def scale(
+    x: Tensor,
+    scale: Any = 1.0,
+    bias: Any = 0.0,
+    bias_after_scale: bool = True,
+    act: str | None = None,
+) -> Tensor:
+    """Return `x * scale + bias`, or `(x + bias) * scale`, and then apply the activation `act`.
+
+    The result has the dtype of `x`, so on integers `scale` and `bias` lose their fractions.
+    """
+    dtype = meta_of(x).dtype
+    steps = [
+        (multiply, _coefficient(scale, "scale", x), 1),
+        (add, _coefficient(bias, "bias", x), 0),
+    ]
+    result = x
+    for step, value, neutral in steps if bias_after_scale else reversed(steps):
+        if isinstance(value, Tensor) or value != neutral:
+            result = step(as_type(result, dtypes.widened(dtype)), value)
+    result = assign(x) if result is x else as_type(result, dtype)
+    if act is None:
+        return result
+    if f"pd_op.{act}" not in OPS:
+        raise ValueError(f"scale: there is no activation named {act!r}")
+    return OPS[f"pd_op.{act}"](result)
+
+
+def _coefficient(value: Any, what: str, x: Tensor) -> Any:
+    """Return a number or a 0-d tensor that does not change the dtype of `x`."""
+    value = single_value(value, f"scale: {what}")
+    if isinstance(value, Tensor):
+        return as_type(value, dtypes.widened(x.dtype))
+    return int(value) if x.dtype.kind in "iu" and isinstance(value, float) else value
+
+
+@public
+def increment(x: Tensor, value: float = 1.0) -> Tensor:
+    """Add `value` to the one element of `x`, in place, and return `x`."""
+    if not may_equal(meta_of(x).numel, 1):
+        raise ValueError(f"increment: x must have one element, not the shape {list(x.meta.shape)}")
+    return overwrite(x, scale(x, 1, value))
+
+
+@public
+def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
+    """Return the sum of tensors of one shape."""
+    terms = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
+    if not terms:
+        raise ArgumentError("add_n: inputs is empty")
+    shapes = [meta_of(term, "add_n: each input").shape for term in terms]
+    for shape in shapes:
+        if not may_match(shape, shapes[0]):
+            raise ValueError(f"add_n: the shapes {list(shapes[0])} and {list(shape)} differ")
+    if len(terms) == 1:
+        return assign(terms[0])
+    dtype = common_dtype(terms)
+    return as_type(functools.reduce(add, (as_type(x, dtypes.widened(dtype)) for x in terms)), dtype)
+
+
+@public_with(end="y")
+def lerp(x: Tensor, y: Tensor, weight: Tensor | float) -> Tensor:
+    """Return the point that lies the fraction `weight` of the way from `x` to `y`."""
+    step = subtract(y, x)
+    # Measuring from the nearer end makes the weights 0 and 1 exact.
+    if isinstance(weight, Tensor):
+        return where(weight < 0.5, x + weight * step, y - (1 - weight) * step)
+    return x + weight * step if weight < 0.5 else y - (1 - weight) * step
+
+
+@public
+def deg2rad(x: Tensor) -> Tensor:
+    """Return angles in radians, given in degrees."""
+    return multiply(x, math.pi / 180)
+
+
+@public
+def rad2deg(x: Tensor) -> Tensor:
+    """Return angles in degrees, given in radians."""
+    return multiply(x, 180 / math.pi)

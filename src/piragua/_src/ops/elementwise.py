@@ -18,12 +18,14 @@ from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError, reworded
 from piragua._src.core.meta import Meta, broadcast_shapes
-from piragua._src.core.sizes import Dim
+from piragua._src.core.sizes import Dim, may_equal
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Array, OpDef, Tensor
+from piragua._src.dispatch.attributes import as_number
+from piragua._src.dispatch.keywords import Keywords
 from piragua._src.dispatch.opdef import Function
 from piragua._src.dispatch.tape import Rule
-from piragua._src.ops.basic import as_type, from_array, full
+from piragua._src.ops.basic import as_type, filled_like, from_array, full, reshape
 
 
 class Elementwise(OpDef[Tensor]):
@@ -56,7 +58,23 @@ class Elementwise(OpDef[Tensor]):
             self.on_sizes(functor)
         self._integers_as, self._result, self._is_holomorphic = integers_as, result, is_holomorphic
         self._on_arrays = getattr(np, ufunc) if ufunc else functor
+        self._check: Callable[..., Any] | None = None
         self._promoted = [n for n, kind in enumerate(self._operand_kinds) if kind == "Scalar"]
+
+    def check(self, function: Function) -> Function:
+        """Declare a function that takes the attributes, and raises if they make no sense."""
+        self._check = function
+        return function
+
+    def by_keyword(self, function: Function) -> Function:
+        """Declare the public form of the op, where that has options which the functor has not.
+
+        It serves every call but one that gives just the functor's arguments, by position.
+        """
+        function.__name__ = self.__name__  # for error messages
+        self._keywords = Keywords(function, {})
+        self._call_by_name = function  # type: ignore[method-assign]
+        return function
 
     def checked_operands(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return tensors of one dtype. Beside a tensor, numbers and arrays are operands too."""
@@ -91,6 +109,8 @@ class Elementwise(OpDef[Tensor]):
 
     def _meta_rule(self, *args: Any) -> Meta:
         metas: tuple[Meta, ...] = args[: len(self.operand_names)]
+        if self._check:
+            self._check(*args[len(metas) :])
         dtype = metas[self._promoted[0]].dtype
         for name, kind, meta in zip(self.operand_names, self._operand_kinds, metas, strict=True):
             wanted = dtype if kind == "Scalar" else dtypes.bool_
@@ -158,6 +178,23 @@ def common_dtype(operands: Collection[Any]) -> DType:
         is_0d = is_0d and not meta.shape
     numbers = (x for x in operands if not isinstance(x, Tensor))
     return functools.reduce(dtypes.promote_with_number, numbers, dtype)
+
+
+def single_value(value: Any, what: str) -> Any:
+    """Return a number as a Python number, and a tensor of one element as a 0-d tensor."""
+    if not isinstance(value, Tensor):
+        try:
+            return as_number(value)
+        except ArgumentError as error:
+            raise reworded(error, f"{what} ") from None
+    if not may_equal(value.meta.numel, 1):
+        raise ValueError(f"{what} must have one element, not the shape {list(value.meta.shape)}")
+    return reshape(value, ()) if value.ndim else value
+
+
+def no_slope(grad: Tensor) -> Tensor:
+    """The gradient rule of a step function."""
+    return filled_like(grad, 0)
 
 
 def elementwise(**options: Any) -> Callable[[Callable[..., Scalar]], Elementwise]:

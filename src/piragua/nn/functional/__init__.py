@@ -1,5 +1,6 @@
 """The functions that layers are made of."""
 
+from piragua._src.ops.nn.activation import *
 from piragua._src.ops.nn.conv import *
 from piragua._src.ops.nn.distance import *
 from piragua._src.ops.nn.dropout import *

@@ -1,0 +1,183 @@
+"""Error, gamma and Bessel functions."""
+
+from __future__ import annotations
+
+import math
+
+from piragua._src.codegen import scalar
+from piragua._src.codegen.scalar import Scalar
+from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch.attributes import as_int
+from piragua._src.ops.arithmetic import add_n, subtract
+from piragua._src.ops.comparison import where
+from piragua._src.ops.complex import sign
+from piragua._src.ops.exponential import exp, log, real_valued
+
+__all__ = [
+    "digamma",
+    "erf",
+    "erfinv",
+    "gammainc",
+    "gammaincc",
+    "gammaln",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "lgamma",
+    "multigammaln",
+    "polygamma",
+]
+
+
+@real_valued
+def erf(x: Scalar) -> Scalar:
+    """Return the error function of `x`."""
+    return scalar.erf(x)
+
+
+@erf.vjp("x")
+def _(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * (2 / math.sqrt(math.pi)) * exp(-x * x)
+
+
+@real_valued
+def erfinv(x: Scalar) -> Scalar:
+    """Return the number whose error function is `x`."""
+    return scalar.special("erfinv")(x)
+
+
+@erfinv.vjp("x")
+def _(grad: Tensor, out: Tensor) -> Tensor:
+    return grad * (math.sqrt(math.pi) / 2) * exp(out * out)
+
+
+@real_valued
+def lgamma(x: Scalar) -> Scalar:
+    """Return the logarithm of the magnitude of the gamma function of `x`."""
+    return scalar.where(scalar.isinf(x), math.inf, scalar.special("gammaln")(x))
+
+
+@lgamma.vjp("x")
+def _(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * digamma(x)
+
+
+gammaln = lgamma
+
+
+@real_valued
+def digamma(x: Scalar) -> Scalar:
+    """Return the derivative of `lgamma` at `x`."""
+    return scalar.special("digamma")(x)
+
+
+@digamma.vjp("x")
+def _(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * polygamma(x, 1)
+
+
+@real_valued
+def polygamma(x: Scalar, n: int) -> Scalar:
+    """Return the derivative of order `n` of `digamma` at `x`."""
+    return scalar.special("polygamma")(n, x)
+
+
+@polygamma.vjp("x")
+def _(grad: Tensor, x: Tensor, n: int) -> Tensor:
+    return grad * polygamma(x, n + 1)
+
+
+@polygamma.check
+def _(n: int) -> None:
+    if n < 0:
+        raise ValueError(f"n is {n}, but must not be negative")
+
+
+@public
+def multigammaln(x: Tensor, p: int) -> Tensor:
+    """Return the logarithm of the gamma function of `x` in `p` dimensions."""
+    p = as_int(p)
+    if p < 1:
+        raise ValueError(f"multigammaln: p is {p}, but must be at least 1")
+    return add_n([lgamma(subtract(x, step / 2)) for step in range(p)]) + p * (p - 1) / 4 * math.log(
+        math.pi
+    )
+
+
+@real_valued
+def gammainc(x: Scalar, y: Scalar) -> Scalar:
+    """Return the share of the gamma function's integral at `x` that lies below `y`."""
+    return scalar.special("gammainc")(x, y)
+
+
+@gammainc.vjp("y")
+def _gamma_density(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    logarithm = log(where((x == 1) & (y == 0), 1, y))
+    return grad * exp((x - 1) * logarithm - y - lgamma(x))
+
+
+@real_valued
+def gammaincc(x: Scalar, y: Scalar) -> Scalar:
+    """Return the share of the gamma function's integral at `x` that lies above `y`."""
+    return scalar.special("gammaincc")(x, y)
+
+
+@gammaincc.vjp("y")
+def _(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return _gamma_density(-grad, x, y)
+
+
+@gammainc.vjp("x")
+@gammaincc.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    raise NotImplementedError("the incomplete gamma functions have a gradient for y, but not for x")
+
+
+@real_valued
+def i0(x: Scalar) -> Scalar:
+    """Return the modified Bessel function of the first kind and order 0."""
+    return scalar.where(scalar.isinf(x), math.inf, scalar.special("i0")(x))
+
+
+@i0.vjp("x")
+def _(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * i1(x)
+
+
+@real_valued
+def i0e(x: Scalar) -> Scalar:
+    """Return `exp(-abs(x)) * i0(x)`, without overflow."""
+    return scalar.special("i0e")(x)
+
+
+@i0e.vjp("x")
+def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    return grad * (i1e(x) - sign(x) * out)
+
+
+@real_valued
+def i1(x: Scalar) -> Scalar:
+    """Return the modified Bessel function of the first kind and order 1."""
+    return scalar.where(scalar.isinf(x), x, scalar.special("i1")(x))
+
+
+@i1.vjp("x")
+def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    return grad * (i0(x) - _over(out, x))
+
+
+@real_valued
+def i1e(x: Scalar) -> Scalar:
+    """Return `exp(-abs(x)) * i1(x)`, without overflow."""
+    return scalar.special("i1e")(x)
+
+
+@i1e.vjp("x")
+def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    return grad * (i0e(x) - sign(x) * out - _over(out, x))
+
+
+def _over(first_order: Tensor, x: Tensor) -> Tensor:
+    """Return a Bessel function of order 1 divided by `x`, which tends to a half at zero."""
+    return where(x == 0, 0.5, first_order / where(x == 0, 1, x))
