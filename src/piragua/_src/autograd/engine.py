@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from piragua._src.core.meta import Meta, may_match
+from piragua._src.core.meta import Layout, Meta, may_match
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Edge, Leaf, Node, edge_of
-from piragua._src.ops.basic import cast, full, sum_to
+from piragua._src.ops.arrays import accumulated, is_array, zeros_for
+from piragua._src.ops.basic import cast, filled_like, sum_to
 
 
 def gradients(
@@ -43,15 +44,17 @@ def propagate(
 
     def send(edge: Edge, grad: Tensor) -> None:
         grad = _fitted(grad, edge[0].result_metas[edge[1]])
-        pending[edge] = pending[edge] + grad if edge in pending else grad
+        pending[edge] = accumulated(pending[edge], grad) if edge in pending else grad
 
     with using(grad_enabled=create_graph):
         for output, seed in zip(outputs, seeds or [None] * len(outputs), strict=True):
-            if seed is not None and not may_match(seed.meta.shape, output.meta.shape):
+            if not (
+                seed is None or is_array(seed) or may_match(seed.meta.shape, output.meta.shape)
+            ):
                 shapes = f"{list(seed.meta.shape)}, but its tensor {list(output.meta.shape)}"
                 raise ValueError(f"a gradient has the shape {shapes}")
             if edge := _edge(output):
-                send(edge, _filled(output.meta, 1) if seed is None else seed)
+                send(edge, filled_like(output, 1) if seed is None else seed)
         order = _reachable([node for node, _ in pending])
         useful = _leading_to(targets, order)
         while order:
@@ -65,7 +68,7 @@ def propagate(
             if not any(wanted) or all(grad is None for grad in grads):
                 continue
             complete = [
-                _filled(meta, 0) if grad is None else grad
+                zeros_for(meta) if grad is None else grad
                 for grad, meta in zip(grads, node.result_metas, strict=True)
             ]
             pulled = node.pull(complete, wanted)
@@ -111,12 +114,10 @@ def _hooked(node: Node, index: int, pending: dict[Edge, Tensor]) -> Tensor | Non
     return grad
 
 
-def _filled(meta: Meta, value: int) -> Tensor:
-    return full(meta.shape, value, meta.dtype)
-
-
 def _fitted(grad: Tensor, meta: Meta) -> Tensor:
     """Undo broadcasting and promotion, so that no rule has to."""
+    if meta.layout is Layout.ARRAY:
+        return grad
     if grad.meta.shape != meta.shape:
         grad = sum_to(grad, meta.shape)
     return grad if grad.dtype is meta.dtype else cast(grad, meta.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 import types
@@ -11,18 +12,35 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, names, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.names import unique_name
 from piragua._src.dispatch import structure
 from piragua._src.dispatch.opdef import OpDef
 from piragua._src.dispatch.state import OPS, state, using
-from piragua._src.dispatch.tape import edge_of
+from piragua._src.dispatch.tape import Edge, edge_of
 from piragua._src.dispatch.tensor import Symbolic, Tensor, symbolic
 from piragua._src.ir.program import Block, Operation, Program, Value, flatten_operands, map_operands
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_TRACKED = 32  # elements of an integer tensor; enough for any shape
+
+
+class Scope:
+    """What the tracing of one nested block learns about the tensors around it."""
+
+    def __init__(self, block: Block, outer: Scope | None, notes: dict[int, Any]) -> None:
+        self.block = block
+        self.outer = outer
+        self.captured: dict[Value, Symbolic] = {}  # the outer values it reads that have gradients
+        self.before: dict[Tensor, Symbolic] = {}  # each tensor it writes to, as it first was
+        self.written: dict[Tensor, Symbolic] = {}  # the outer ones of those, as it leaves them
+        self._notes = notes
+        self._positions = itertools.count()
+
+    def next_notes(self) -> dict[Any, Any]:
+        """Return what the next loop or branch here noted when this block was last traced."""
+        return self._notes.setdefault(next(self._positions), {})
 
 
 class Tracer:
@@ -33,6 +51,7 @@ class Tracer:
         self.block = self.program.block
         self.location: str | None = None  # if set, used in place of the user's line
         self.sizes_as_tensors = False  # whether `shape` gives unknown sizes as tensors, or as -1
+        self.scope: Scope | None = None  # None in the Program's own block
         self._lifted: dict[Tensor, Symbolic] = {}
         self._names: dict[Tensor, str] = {}
 
@@ -40,21 +59,54 @@ class Tracer:
         """Return a context in which this tracer records the thread's op calls."""
         return using(tracer=self)
 
+    def new_scope(self, arg_metas: Iterable[Meta], notes: dict[int, Any]) -> Scope:
+        """Return the scope of a new block, which the caller fills and then gives to `append`."""
+        return Scope(Block(arg_metas, self.block), self.scope, notes)
+
     @contextlib.contextmanager
-    def nested(self, arg_metas: Iterable[Meta] = ()) -> Iterator[Block]:
-        """Record into a new block, which the caller then gives to `append`."""
+    def inside(self, scope: Scope) -> Iterator[Block]:
+        """Record into a nested block. Its writes to outer tensors end up in `scope.written`."""
         outer = self.block
-        self.block = Block(arg_metas, outer)
+        self.block, self.scope = scope.block, scope
         try:
-            yield self.block
+            yield scope.block
         finally:
-            self.block = outer
+            self.block, self.scope = outer, scope.outer
+            for target, before in scope.before.items():
+                if before._value.block is not scope.block:
+                    handle = self._lifted.get(target, target)
+                    scope.written[target] = snapshot(handle)
+                    _rebind(handle, before._value, before._edge)
+            scope.before.clear()
+
+    def nested(self, arg_metas: Iterable[Meta] = ()) -> contextlib.AbstractContextManager[Block]:
+        """Record into a new block that writes to no outer tensor."""
+        return self.inside(self.new_scope(arg_metas, {}))
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Return a function that undoes all that is recorded from now on, except writes."""
+        lengths = {block: len(block.ops) for block in (self.block, self.program.block)}
+        tables: list[dict[Any, Any]] = [self._lifted, self._names, self.program.parameters]
+        counts, numbering = [len(table) for table in tables], names.generator.counts.copy()
+
+        def roll_back() -> None:
+            for block, length in lengths.items():
+                unlink(block.ops[length:])
+                del block.ops[length:]
+            for table, count in zip(tables, counts, strict=True):
+                while len(table) > count:
+                    table.popitem()
+            names.generator.counts = numbering.copy()
+
+        return roll_back
 
     def lift(self, tensor: Tensor) -> Symbolic:
         """Return `tensor` as a tensor of the Program. An eager one becomes a parameter."""
         if isinstance(tensor, Symbolic):
             if not self.block.sees(tensor._value):
                 raise ValueError("a tensor is used outside the Program or the block that made it")
+            if self.scope and tensor._value.block is not self.block and edge_of(tensor):
+                self.scope.captured.setdefault(tensor._value, snapshot(tensor))
             return tensor
         if tensor not in self._lifted:
             attrs = {
@@ -65,7 +117,7 @@ class Tracer:
             value = self.program.block.append(structure.parameter, (), attrs, [tensor.meta]).result
             value.stop_gradient = tensor.stop_gradient
             self._lifted[tensor] = symbolic(value)
-        return self._lifted[tensor]
+        return self.lift(self._lifted[tensor])
 
     def parameter_name(self, tensor: Tensor) -> str:
         """Return the name of an eager tensor in `Program.parameters`, entering it if need be."""
@@ -79,15 +131,15 @@ class Tracer:
     def overwrite(self, target: Tensor, value: Tensor) -> None:
         """Make later uses of `target` mean `value`. An eager target is written by each run."""
         handle, value = self.lift(target), self.lift(value)
-        if handle is not target:
+        if self.scope:  # the operation that owns the block carries the write out of it
+            self.scope.before.setdefault(target, snapshot(handle))
+        elif handle is not target:
             structure.set_parameter(value, self.parameter_name(target))
         stays_trainable = value.stop_gradient and not handle.stop_gradient
         if stays_trainable:  # as an eager leaf does when it is written to under `no_grad`
             value = OPS["pd_op.assign"](value)
             value.stop_gradient = False
-        else:
-            handle._edge = edge_of(value)
-        handle._value, handle.meta = value._value, value.meta
+        _rebind(handle, value._value, handle._edge if stays_trainable else edge_of(value))
 
     def append(
         self,
@@ -107,6 +159,26 @@ class Tracer:
         operation.differentiable = state.grad_enabled
         _track_content(operation)
         return [symbolic(result) for result in operation.results]
+
+
+def snapshot(tensor: Any) -> Symbolic:
+    """Return a new handle on what a lifted tensor is now, at its place on the tape."""
+    handle = symbolic(tensor._value)
+    handle._edge = edge_of(tensor)
+    return handle
+
+
+def _rebind(handle: Any, value: Value, edge: Edge | None) -> None:
+    handle._value, handle.meta, handle._edge = value, value.meta, edge
+
+
+def unlink(operations: Iterable[Operation]) -> None:
+    """Forget that operations use their inputs. Unlike `erase`, it leaves the producers alone."""
+    for operation in operations:
+        for value in operation.inputs():
+            value.users.pop(operation, None)
+        for block in operation.blocks:
+            unlink(block.ops)
 
 
 def trace(

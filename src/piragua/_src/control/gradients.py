@@ -1,0 +1,262 @@
+"""The gradients of loops and branches. Each is another loop or branch, which repeats the block.
+
+So a Program that is never differentiated pays nothing, and higher orders need nothing more.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from piragua._src.autograd.engine import gradients
+from piragua._src.core import dtypes, sizes
+from piragua._src.dispatch import OPS, Symbolic, Tensor, structure
+from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tape import Node, edge_of
+from piragua._src.dispatch.tensor import symbolic
+from piragua._src.ir.program import Block, Operation, Value, map_operands
+from piragua._src.ops import arrays
+from piragua._src.ops.basic import assign, detach, full
+
+
+class _RegionNode(Node):
+    """An operation with blocks. Its edges are those of its inputs, and then of its captures."""
+
+    __slots__ = ("keys", "operation", "tensors")
+
+    def __init__(self, operation: Operation, tensors: Sequence[Any]) -> None:
+        super().__init__([*map(edge_of, tensors)], [result.meta for result in operation.results])
+        self.operation = operation
+        self.tensors: Sequence[Symbolic] = tensors
+        self.keys: Value | None = None  # an array of the random keys that it draws
+
+    def first_cursor(self) -> list[Tensor]:
+        """Return the place of the first random key, or nothing if the operation draws none."""
+        block = self.operation.block
+        if block is None or not _draws(self.operation):
+            return []
+        if self.keys is None:
+            position = block.ops.index(self.operation)
+            block.ops, later = block.ops[:position], block.ops[position:]
+            attrs = {"dtype": dtypes.int64, "shape": None}
+            meta = arrays.create_array.meta_rule(**attrs)
+            empty = block.append(arrays.create_array, (), attrs, [meta]).result
+            block.ops += later
+            self.keys = _log_keys(self.operation, empty)
+        return [full((), 0, dtypes.int64)]
+
+    def repeat(
+        self, block: Block, known: Mapping[Value, Tensor], args: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Trace `block` again. With random keys, a cursor ends both `args` and the answer."""
+        if self.keys is None:
+            return _Repeat(known).block(block, *args)
+        cursor = assign(args[-1])
+        return [*_Repeat(known, symbolic(self.keys), cursor).block(block, *args[:-1]), cursor]
+
+    def pull_through(
+        self,
+        block: Block,
+        args: Sequence[Tensor],
+        seeds: Mapping[int, Tensor],
+        variables: Iterable[int],
+        captured: Sequence[Symbolic],
+    ) -> list[Tensor]:
+        """Return the gradients of some arguments and captures, given those of some yields."""
+        create_graph, args = state.grad_enabled, list(args)
+
+        def watched(tensor: Tensor) -> Tensor:
+            with using(grad_enabled=create_graph):
+                tensor = assign(tensor) if create_graph else detach(tensor)
+            tensor.stop_gradient = False
+            return tensor
+
+        inputs = []
+        for index in variables:
+            args[index] = watched(args[index])
+            inputs.append(args[index])
+        own = {tensor._value: watched(tensor) for tensor in captured}
+        inputs += own.values()
+        with using(grad_enabled=True):
+            outputs = self.repeat(block, self.captured() | own, args)
+        found = gradients([outputs[n] for n in seeds], inputs, [*seeds.values()], create_graph)
+        pairs = zip(inputs, found, strict=True)
+        return [arrays.zeros_for(x.meta) if grad is None else grad for x, grad in pairs]
+
+    def captured(self) -> dict[Value, Tensor]:
+        """Return the outer tensors that are on the tape."""
+        return {tensor._value: tensor for tensor in self.tensors}
+
+
+class BranchNode(_RegionNode):
+    """A `pd_op.if`. What only the other branch uses has a zero gradient."""
+
+    __slots__ = ()
+
+    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+        """Differentiate the branch that was taken."""
+        cursor = self.first_cursor()
+        seeds = {index: grad for index, grad in enumerate(grads) if _matters(grad)}
+        captured = [x for x, is_wanted in zip(self.tensors, wanted, strict=True) if is_wanted]
+        branches = [
+            functools.partial(self.pull_through, block, cursor, seeds, (), captured)
+            for block in self.operation.blocks
+        ]
+        condition = symbolic(self.operation.operands[0])
+        found = iter(self.operation.definition.replay((condition,), (), branches))
+        return [next(found) if is_wanted else None for is_wanted in wanted]
+
+
+class LoopNode(_RegionNode):
+    """A `pd_op.while`."""
+
+    __slots__ = ()
+
+    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+        """Run the loop again, keeping what each trip starts with, and go back over the trips."""
+        count, (body,) = len(grads), self.operation.blocks
+        trips, histories, is_array = self._histories()
+        live = _feeding(body, [index for index, grad in enumerate(grads) if _matters(grad)])
+        outer = [index for index in range(count, len(wanted)) if wanted[index]]
+        captured = [self.tensors[index] for index in outer]
+
+        def step_back(trip: Tensor, *carried: Tensor) -> list[Tensor]:
+            trip = trip - 1
+            args = [
+                (arrays.array_read_array if nested else arrays.array_read)(history, trip)
+                for history, nested in zip(histories, is_array, strict=True)
+            ]
+            seeds = {index + 1: grad for index, grad in zip(live, carried, strict=False)}
+            found = self.pull_through(body, args, seeds, live, captured)
+            totals = map(arrays.accumulated, carried[len(live) :], found[len(live) :])
+            return [trip > 0, trip, *found[: len(live)], *totals]
+
+        start = [*(grads[index] for index in live), *(arrays.zeros_for(x.meta) for x in captured)]
+        _, *found = self._loop(trips > 0, [trips, *start], step_back)
+        by_edge = dict(zip([*live, *outer], found, strict=True))
+        return [by_edge.get(index) for index in range(len(wanted))]
+
+    def _histories(self) -> tuple[Tensor, list[Tensor], list[bool]]:
+        """Return the number of trips, an array for each variable, and which are arrays."""
+        cursor, (body,) = self.first_cursor(), self.operation.blocks
+        condition, inputs = self.operation.operands
+        count = len(self.result_metas)
+        start = [*self.tensors[:count], *map(symbolic, inputs[count:]), *cursor]
+
+        def step(trip: Tensor, *carried: Tensor) -> list[Tensor]:
+            args, histories = carried[: len(start)], carried[len(start) :]
+            again, *finals = self.repeat(body, self.captured(), args)
+            longer = [arrays.array_write(*pair, trip) for pair in zip(histories, args, strict=True)]
+            return [again, trip + 1, *finals, *longer]
+
+        empty = [arrays.create_array(tensor.dtype) for tensor in start]
+        first = full((), 0, dtypes.int64)
+        trips, *ends = self._loop(symbolic(condition), [first, *start, *empty], step)
+        return trips, ends[len(start) :], [*map(arrays.is_array, start)]
+
+    def _loop(self, condition: Tensor, inputs: list[Tensor], step: Any) -> Sequence[Tensor]:
+        return self.operation.definition.replay((condition, inputs), (), [step])
+
+
+def _matters(grad: Any) -> bool:
+    """Tell whether a gradient is more than the zeros that stand in for a missing one."""
+    maker = grad._value.producer if isinstance(grad, Symbolic) else None
+    if maker and maker.definition in (full, arrays.create_array):
+        return maker.attrs.get("value", 0) != 0
+    return grad.dtype.kind in "fc"
+
+
+def _feeding(body: Block, seeded: Sequence[int]) -> list[int]:
+    """Return the loop variables that the seeded ones depend on, after any number of trips.
+
+    Sending zeros back through the others would cost time, and turn an infinite slope into NaN.
+    """
+    yielded = body.ops[-1].operands[0][1:]
+    reached, stack = set[Value](), [body.args[index] for index in seeded]
+    while stack:
+        value = stack.pop()
+        if value.block is body and value.meta.dtype.kind in "fc" and value not in reached:
+            reached.add(value)
+            maker = value.producer
+            if maker is None:
+                stack.append(yielded[body.args.index(value)])
+            elif maker.differentiable:
+                stack += (*maker.inputs(), *maker.captures())
+    return [index for index, arg in enumerate(body.args) if arg in reached]
+
+
+def _draws(operation: Operation) -> bool:
+    inner = (op for block in operation.blocks for op in block.ops)
+    return "random" in operation.definition.effects or any(map(_draws, inner))
+
+
+def _log_keys(operation: Operation, log: Value) -> Value:
+    """Make an operation with blocks append each key that it draws to `log`, and give the array."""
+    assert operation.block is not None
+    for block in operation.blocks:
+        current = log
+        if operation.definition is OPS["pd_op.while"]:
+            _add_operand(operation, log)
+            current = Value(log.meta, block)
+            block.args.append(current)
+        operations, block.ops = block.ops, []
+        for op in operations:
+            block.ops.append(op)
+            if op.definition is structure.yield_:
+                _add_operand(op, current)
+            elif op.blocks and _draws(op):
+                current = _log_keys(op, current)
+            elif _draws(op):
+                length = _append(block, arrays.array_length, [current])
+                current = _append(
+                    block, arrays.array_write, [current, op.result], *length.elements()
+                )
+    operation.results += (Value(current.meta, operation.block, operation),)
+    return operation.results[-1]
+
+
+def _append(block: Block, op: Any, operands: Sequence[Value], *attrs: Any) -> Value:
+    metas, _ = op.result_metas([value.meta for value in operands], attrs)
+    named = dict(zip(op.attribute_names, attrs, strict=True))
+    return block.append(op, operands, named, metas).result
+
+
+def _add_operand(operation: Operation, value: Value) -> None:
+    operation.operands = (*operation.operands[:-1], (*operation.operands[-1], value))
+    value.users[operation] = None
+
+
+class _Repeat:
+    """Traces a block again, without its effects: it prints nothing and draws no new key."""
+
+    def __init__(
+        self, known: Mapping[Value, Tensor], keys: Tensor | None = None, cursor: Any = None
+    ) -> None:
+        self.tensors, self.keys, self.cursor = dict(known), keys, cursor
+
+    def tensor(self, value: Value) -> Tensor:
+        return self.tensors[value] if value in self.tensors else symbolic(value)
+
+    def size(self, symbol: sizes.Symbol) -> sizes.Size:
+        tensor = self.tensor(symbol.origin)
+        return (tensor.meta.shape if symbol.is_length else as_sizes(tensor))[symbol.index]
+
+    def block(self, block: Block, *args: Tensor) -> list[Tensor]:
+        self.tensors.update(zip(block.args, args, strict=True))
+        for op in block.ops[:-1]:
+            if op.results:
+                self.tensors.update(zip(op.results, self.operation(op), strict=True))
+        return [*map(self.tensor, block.ops[-1].operands[0])]
+
+    def operation(self, op: Operation) -> Sequence[Tensor]:
+        if "random" in op.definition.effects:
+            key = arrays.array_read(self.keys, self.cursor)
+            overwrite(self.cursor, self.cursor + 1)
+            return [key]
+        attrs = sizes.Evaluator(self.size)(tuple(op.attrs.values()))
+        blocks = [functools.partial(self.block, block) for block in op.blocks]
+        with using(grad_enabled=state.grad_enabled and op.differentiable):
+            return op.definition.replay(map_operands(self.tensor, op.operands), attrs, blocks)

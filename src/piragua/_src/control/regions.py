@@ -1,0 +1,300 @@
+"""`pd_op.while` and `pd_op.if`, over flat lists of values (see `values`)."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from piragua._src.control import values
+from piragua._src.control.gradients import BranchNode, LoopNode
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
+from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tape import Node
+from piragua._src.dispatch.tensor import symbolic
+from piragua._src.dispatch.tracer import Scope, Tracer, snapshot, unlink
+from piragua._src.ir.program import Value
+
+Step = Callable[..., Sequence[Any]]
+_CONDITION = "the condition"
+_MOST_TRACES = 64  # each but the last learns something new; most bodies need one or two
+
+
+class Region(OpDef[Any]):
+    """An op whose blocks decide its results."""
+
+    def __init__(self, signature: Callable[..., Any], run: Callable[..., Any]) -> None:
+        super().__init__(signature, name=f"pd_op.{signature.__name__.strip('_')}")
+        self._run = run
+
+    def infer(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> None:
+        """Leave the results to the blocks."""
+
+    def replay(
+        self, operands: tuple[Any, ...], attrs: tuple[Any, ...], blocks: Sequence[Any]
+    ) -> Sequence[Tensor]:
+        """Run it, or add it to the Program that is being built."""
+        return self._run(*operands, *blocks)
+
+
+def _is_true(condition: Any) -> bool:
+    if isinstance(condition, bool):
+        return condition
+    return bool(values.as_condition(condition, _CONDITION)._array.item())
+
+
+def loop(condition: Any, inputs: Sequence[Any], step: Step) -> list[Any]:
+    """Return the variables once the condition is false. `step` gives it, and then them, anew."""
+    if state.tracer is not None:
+        return _Loop(state.tracer, inputs, step).trace(condition)
+    variables = list(inputs)
+    while _is_true(condition):
+        condition, *variables = step(*variables)
+    return variables
+
+
+def branch(condition: Any, if_true: Step, if_false: Step) -> list[Any]:
+    """Return the list of values that one of two functions gives."""
+    tracer = state.tracer
+    if tracer is None or isinstance(condition, bool):
+        return list(if_true() if _is_true(condition) else if_false())
+    condition = tracer.lift(values.as_condition(condition, _CONDITION))
+    notes = _next_notes(tracer)
+    scopes = [tracer.new_scope((), notes.setdefault(side, {})) for side in (True, False)]
+    with _undone_on_error(tracer, scopes):
+        given = []
+        for scope, function in zip(scopes, (if_true, if_false), strict=True):
+            with tracer.inside(scope):
+                given.append([_frozen(tracer, value) for value in function()])
+        if len(given[0]) != len(given[1]):
+            raise ValueError(f"the branches give {len(given[0])} and {len(given[1])} values")
+        count, targets = len(given[0]), list(scopes[0].written | scopes[1].written)
+        for scope, side in zip(scopes, given, strict=True):
+            side += [scope.written.get(target, target) for target in targets]
+        joined = {
+            index: _joined(tracer, scopes, pair, f"result {index} of the branches")
+            for index, pair in enumerate(zip(*given, strict=True))
+            if _needs_tensor(*pair, f"result {index} of the branches")
+        }
+    for number, scope in enumerate(scopes):
+        with tracer.inside(scope):
+            structure.yield_([pair[number] for pair, _ in joined.values()])
+    metas = [values.declared(meta) for _, meta in joined.values()]
+    results = tracer.append(if_, (condition,), (), metas, [scope.block for scope in scopes])
+    _tape(BranchNode, tracer, scopes, [], results, [pair for pair, _ in joined.values()])
+    outputs = [*(dict(enumerate(given[0])) | dict(zip(joined, results, strict=True))).values()]
+    for target, result in zip(targets, outputs[count:], strict=True):
+        tracer.overwrite(target, result)
+    return outputs[:count]
+
+
+def _frozen(tracer: Tracer, value: Any) -> Any:
+    """Return a value that stays as it is when the block ends and its writes are taken back."""
+    return snapshot(tracer.lift(value)) if isinstance(value, Tensor) else value
+
+
+def _needs_tensor(a: Any, b: Any, subject: str) -> bool:
+    if (a is None and b is None) or not all(x is None or values.is_data(x) for x in (a, b)):
+        values.check_same(a, b, subject)
+        return False
+    return not (type(a) is type(b) and isinstance(a, (int, float)) and a == b)
+
+
+def _joined(
+    tracer: Tracer, scopes: Sequence[Scope], given: Sequence[Any], subject: str
+) -> tuple[list[Tensor], Meta]:
+    """Return what the two branches yield for one result, and a Meta that covers both."""
+    pair = list(given)
+    first = max((0, 1), key=lambda side: (isinstance(pair[side], Tensor), pair[side] is not None))
+    with tracer.inside(scopes[first]):
+        pair[first] = values.as_tensor(pair[first])
+    for side in (1 - first, first):
+        other = values.seen_from(tracer.block, pair[1 - side].meta)
+        with tracer.inside(scopes[side]):
+            pair[side] = tracer.lift(values.promoted(values.fitted(pair[side], other), other))
+    meta = values.covering(pair[0].meta, pair[1].meta, subject)
+    return pair, values.seen_from(tracer.block, meta)
+
+
+class _Loop:
+    """Traces a body until what it gives is no more than what it was assumed to take."""
+
+    def __init__(self, tracer: Tracer, inputs: Sequence[Any], step: Step) -> None:
+        self.tracer, self.step, self.count = tracer, step, len(inputs)
+        # The inputs, and then the outer tensors that the body writes to.
+        self.sources = list(inputs)
+        # For each one that is a tensor in the Program: what the trips so far have made of it.
+        self.seen: dict[int, Meta] = {}
+        # When an enclosing body is traced again, this loop starts from what it found the last
+        # time. Otherwise the time for nested loops would be exponential in their depth.
+        self.notes = _next_notes(tracer)
+        for target in self.notes.get("targets", ()):
+            if isinstance(target, Symbolic) and tracer.block.sees(target._value):
+                self.sources.append(target)
+        self.guesses = self.notes.get("seen", {})
+
+    def trace(self, condition: Any) -> list[Any]:
+        tracer = self.tracer
+        condition = snapshot(tracer.lift(values.as_condition(condition, _CONDITION)))
+        for _ in range(_MOST_TRACES):
+            roll_back, scopes = tracer.checkpoint(), list[Scope]()
+            with _undone_on_error(tracer, scopes):
+                results = self.attempt(condition, scopes)
+            if results is not None:
+                return results
+            unlink(scopes[0].block.ops)
+            roll_back()
+        raise ValueError("the loop's body does something else each time that it is traced")
+
+    def start(self) -> tuple[dict[int, Tensor], dict[int, Meta]]:
+        """Return the first value of each variable that is a tensor, and a Meta for all trips."""
+        tracer, initial, metas = self.tracer, {}, {}
+        for index, source in enumerate(self.sources):
+            seen = self.seen.get(index)
+            if seen is None and index in self.guesses and index < self.count:
+                guess = values.seen_from(tracer.block, self.guesses[index])
+                with contextlib.suppress(TypeError, ValueError):
+                    seen = values.covering(values.fitted(source, guess).meta, guess, "")
+            if seen is None and not values.is_data(source):
+                continue
+            tensor = values.as_tensor(source) if seen is None else values.fitted(source, seen)
+            initial[index] = snapshot(tracer.lift(tensor))
+            metas[index] = values.covering(tensor.meta, seen or tensor.meta, _variable(index))
+        return initial, metas
+
+    def attempt(self, condition: Tensor, scopes: list[Scope]) -> list[Any] | None:
+        """Add the loop and return its results, or learn more about its variables."""
+        tracer = self.tracer
+        known = len(tracer.program.block.ops)
+        initial, metas = self.start()
+        scope = tracer.new_scope(map(values.declared, metas.values()), self.notes.setdefault(0, {}))
+        scopes.append(scope)
+        args = dict(zip(metas, map(symbolic, scope.block.args), strict=True))
+        if state.grad_enabled:  # any of them may come to depend on something with a gradient
+            Node((), [arg.meta for arg in args.values()]).attach(list(args.values()))
+        with tracer.inside(scope):
+            for index in range(self.count, len(self.sources)):
+                tracer.overwrite(self.sources[index], args[index])
+            again, *given = self.step(*[args.get(n, self.sources[n]) for n in range(self.count)])
+            if len(given) != self.count:
+                raise ValueError(f"the loop has {self.count} variables, but gets {len(given)} back")
+            in_place = [n for n in args if n < self.count and given[n] is args[n]]
+            in_place = [n for n in in_place if args[n] in scope.before]
+            again = _frozen(tracer, values.as_condition(again, _CONDITION))
+            finals = self.finals([*given, *self.sources[self.count :]], metas)
+        is_settled = self.learn(finals, metas)
+        late = self.late_targets(scope, known)
+        if not is_settled or late is None:
+            return None
+        for target in late:
+            index, first = len(self.sources), snapshot(tracer.lift(target))
+            self.sources.append(target)
+            scope.block.args.append(Value(first.meta, scope.block))
+            first._value.replace_with(scope.block.args[-1])
+            initial[index], finals[index], metas[index] = first, scope.written[target], first.meta
+        with tracer.inside(scope):
+            structure.yield_([again, *finals.values()])
+        inputs = tuple(initial.values())
+        result_metas = [values.declared(meta) for meta in metas.values()]
+        results = tracer.append(while_, (condition, inputs), (), result_metas, [scope.block])
+        _tape(
+            LoopNode, tracer, scopes, inputs, results, [*zip(inputs, finals.values(), strict=True)]
+        )
+        self.notes |= {"targets": self.sources[self.count :], "seen": metas}
+        outputs = dict(enumerate(self.sources)) | dict(zip(metas, results, strict=True))
+        for index in (*in_place, *range(self.count, len(self.sources))):
+            if isinstance(self.sources[index], Tensor):
+                tracer.overwrite(self.sources[index], outputs[index])
+        return [outputs[index] for index in range(self.count)]
+
+    def finals(self, given: Sequence[Any], metas: Mapping[int, Meta]) -> dict[int, Tensor]:
+        """Return, as tensors, the values with which a trip ends."""
+        finals = {}
+        for index, (source, value) in enumerate(zip(self.sources, given, strict=True)):
+            if index in metas and (value is None or values.is_data(value)):
+                finals[index] = values.fitted(value, metas[index])
+            elif source is None and values.is_data(value):
+                finals[index] = values.as_tensor(value)
+            else:
+                values.check_same(source, value, _variable(index))
+        return {index: _frozen(self.tracer, tensor) for index, tensor in finals.items()}
+
+    def learn(self, finals: Mapping[int, Tensor], assumed: Mapping[int, Meta]) -> bool:
+        """Widen `seen` by what a trip gives, and tell whether `assumed` was wide enough."""
+        for index, final in finals.items():
+            meta = values.seen_from(self.tracer.block, final.meta)
+            before = assumed.get(index, meta)
+            # A number takes the dtype of what is added to it, and one element takes its axes.
+            is_number = not isinstance(self.sources[index], Tensor)
+            adapts = (is_number and before.dtype is not meta.dtype) or before.rank < meta.rank
+            if not (adapts and before.layout is meta.layout):
+                meta = values.covering(before, meta, _variable(index))
+            self.seen[index] = meta
+        return all(self.seen[index] == assumed.get(index) for index in finals)
+
+    def late_targets(self, scope: Scope, known: int) -> list[Tensor] | None:
+        """Return the newly written tensors if they can be carried with no new trace, else None.
+
+        They can if the body was the first to use them. It may have made them too, as a layer does
+        its statistics, and then another trace would only find others.
+        """
+        carried = set(self.sources[self.count :])
+        parameters = {
+            self.tracer.program.parameters.get(op.attrs.get("parameter_name", ""))
+            for op in self.tracer.program.block.ops[known:]
+        }
+        new = {target: final for target, final in scope.written.items() if target not in carried}
+        late = {t: None for t, final in new.items() if t in parameters and final.meta == t.meta}
+        self.sources += [target for target in new if target not in late]
+        return list(late) if len(late) == len(new) else None
+
+
+def _variable(index: int) -> str:
+    return f"loop variable {index}"
+
+
+def _next_notes(tracer: Tracer) -> dict[Any, Any]:
+    return tracer.scope.next_notes() if tracer.scope else {}
+
+
+@contextlib.contextmanager
+def _undone_on_error(tracer: Tracer, scopes: Sequence[Scope]) -> Iterator[None]:
+    roll_back = tracer.checkpoint()
+    try:
+        yield
+    except BaseException:
+        unlink(op for scope in scopes for op in scope.block.ops)
+        roll_back()
+        raise
+
+
+def _tape(
+    node_type: type[LoopNode | BranchNode],
+    tracer: Tracer,
+    scopes: Sequence[Scope],
+    inputs: Sequence[Tensor],
+    results: Sequence[Tensor],
+    sources: Sequence[Sequence[Tensor]],
+) -> None:
+    """Tape the operation that was just added. `sources` lists what each result may be."""
+    operation = tracer.block.ops[-1]
+    handles = {value: x for scope in scopes for value, x in scope.captured.items()}
+    captured = [tracer.lift(handles[value]) for value in operation.captures() if value in handles]
+    tensors = [*map(tracer.lift, inputs), *captured]
+    if state.grad_enabled and not all(tensor.stop_gradient for tensor in tensors):
+        node = node_type(operation, tensors)
+        for index, (result, options) in enumerate(zip(results, sources, strict=True)):
+            if result.dtype.kind in "fc" and not all(x.stop_gradient for x in options):
+                result.stop_gradient, result._edge = False, (node, index)
+
+
+@functools.partial(Region, run=loop)
+def while_(cond: Meta, inputs: Sequence[Meta]) -> None:
+    """A loop. Its block takes the variables, and yields the next condition and then them."""
+
+
+@functools.partial(Region, run=branch)
+def if_(cond: Meta) -> None:
+    """A choice between two blocks, of which the first is for true."""
