@@ -1,4 +1,4 @@
-"""Each function runs eagerly, which is plain Python on the tape, and must give the same as a Program."""
+"""Each function must give the same as a Program as it does eagerly, where it is plain Python."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def repeat(n, body, *start):
 
 
 def carried_and_captured(x, k, n):
-    return repeat(n, lambda i, v: [piragua.sin(v * k)], x)[0]
+    return repeat(n, lambda i, v: [piragua.tanh(v * k)], x)[0]
 
 
 def swapping(x, k, n):
@@ -48,7 +48,7 @@ def number_becomes_tensor(x, k, n):
 
 def nested(x, k, n):
     def inner(j, u):
-        return [cond(piragua.sum(u) > 0, lambda: u * k - 1, lambda: piragua.sin(u) + x)]
+        return [cond(piragua.sum(u) > 0, lambda: u * k - 1, lambda: piragua.tanh(u) + x)]
 
     return repeat(n, lambda i, v: repeat(i, inner, v), x)[0]
 
@@ -64,7 +64,7 @@ def written_in_place(x, k, n):
     total, count = assign(x), full((), 0, dtypes.int64)
 
     def body(i):
-        cond(i % 2 == 0, lambda: [overwrite(total, piragua.sin(total) + k), None][1])
+        cond(i != 1, lambda: [overwrite(total, piragua.tanh(total) + k), None][1])
         overwrite(count, count + 1)
         return []
 
@@ -85,7 +85,7 @@ def recurrence(x, k, n):
 
     def body(i):
         before, last = control.array_read(seen, -2), control.array_read(seen, -1)
-        control.array_append(seen, piragua.sin(before * last))
+        control.array_append(seen, piragua.tanh(before * last))
         return []
 
     repeat(n, body)
@@ -129,11 +129,11 @@ def with_gradients(function, order):
     def run(x, k, n):
         x.stop_gradient = k.stop_gradient = False
         results = [function(x, k, n)]
-        loss = piragua.sum(piragua.sin(results[0]))
+        loss = piragua.sum(piragua.tanh(results[0]))
         for remaining in reversed(range(order)):
             found = gradients([loss], [x, k], create_graph=remaining > 0)
             results += [x * 0 if grad is None else grad for grad in found]
-            loss = piragua.sum(results[-1] * results[-1] + piragua.sin(results[-2]))
+            loss = piragua.sum(results[-1] * results[-1] + piragua.tanh(results[-2]))
         return results
 
     return run

@@ -119,8 +119,11 @@ class LoopNode(_RegionNode):
         """Run the loop again, keeping what each trip starts with, and go back over the trips."""
         count, (body,) = len(grads), self.operation.blocks
         trips, histories, is_array = self._histories()
-        live = _feeding(body, [index for index, grad in enumerate(grads) if _matters(grad)])
-        outer = [index for index in range(count, len(wanted)) if wanted[index]]
+        needed = _feeding(body, [index for index, grad in enumerate(grads) if _matters(grad)])
+        live = [index for index, arg in enumerate(body.args) if arg in needed]
+        outer = [
+            n for n in range(count, len(wanted)) if wanted[n] and self.tensors[n]._value in needed
+        ]
         captured = [self.tensors[index] for index in outer]
 
         def step_back(trip: Tensor, *carried: Tensor) -> list[Tensor]:
@@ -169,8 +172,8 @@ def _matters(grad: Any) -> bool:
     return grad.dtype.kind in "fc"
 
 
-def _feeding(body: Block, seeded: Sequence[int]) -> list[int]:
-    """Return the loop variables that the seeded ones depend on, after any number of trips.
+def _feeding(body: Block, seeded: Sequence[int]) -> set[Value]:
+    """Return the values that the seeded loop variables depend on, after any number of trips.
 
     Sending zeros back through the others would cost time, and turn an infinite slope into NaN.
     """
@@ -178,14 +181,16 @@ def _feeding(body: Block, seeded: Sequence[int]) -> list[int]:
     reached, stack = set[Value](), [body.args[index] for index in seeded]
     while stack:
         value = stack.pop()
-        if value.block is body and value.meta.dtype.kind in "fc" and value not in reached:
+        if value.meta.dtype.kind in "fc" and value not in reached:
             reached.add(value)
             maker = value.producer
+            if value.block is not body:
+                continue
             if maker is None:
                 stack.append(yielded[body.args.index(value)])
             elif maker.differentiable:
                 stack += (*maker.inputs(), *maker.captures())
-    return [index for index, arg in enumerate(body.args) if arg in reached]
+    return reached
 
 
 def _draws(operation: Operation) -> bool:

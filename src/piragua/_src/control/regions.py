@@ -15,7 +15,7 @@ from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Node
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Scope, Tracer, snapshot, unlink
-from piragua._src.ir.program import Value
+from piragua._src.ir.program import UNWRITTEN, Value
 
 Step = Callable[..., Sequence[Any]]
 _CONDITION = "the condition"
@@ -229,6 +229,7 @@ class _Loop:
             # A number takes the dtype of what is added to it, and one element takes its axes.
             is_number = not isinstance(self.sources[index], Tensor)
             adapts = (is_number and before.dtype is not meta.dtype) or before.rank < meta.rank
+            adapts &= before.shape != UNWRITTEN
             if not (adapts and before.layout is meta.layout):
                 meta = values.covering(before, meta, _variable(index))
             self.seen[index] = meta

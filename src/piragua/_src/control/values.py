@@ -14,7 +14,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import Tensor
-from piragua._src.ir.program import Block
+from piragua._src.ir.program import UNWRITTEN, VARIES, Block
 from piragua._src.ops import arrays
 from piragua._src.ops.basic import as_type, expand, from_array, full
 
@@ -49,13 +49,13 @@ def as_condition(value: Any, subject: str) -> Tensor:
 
 def seen_from(block: Block, meta: Meta) -> Meta:
     """Return `meta` with `VARIES` for each length that cannot be worked out in `block`."""
-    if meta.shape == arrays.UNWRITTEN:
+    if meta.shape == UNWRITTEN:
         return meta
 
     def is_visible(length: sizes.Size) -> bool:
         return all(block.sees(symbol.origin) for symbol in sizes.symbols_in(length))
 
-    return meta._replace(shape=tuple(n if is_visible(n) else arrays.VARIES for n in meta.shape))
+    return meta._replace(shape=tuple(n if is_visible(n) else VARIES for n in meta.shape))
 
 
 def declared(meta: Meta) -> Meta:
@@ -72,7 +72,7 @@ def covering(a: Meta, b: Meta, subject: str) -> Meta:
 
 def fitted(value: Any, other: Meta) -> Tensor:
     """Return a value as a tensor, made more like `other` where that keeps its meaning."""
-    shape = tuple(1 if length == arrays.VARIES else length for length in other.shape)
+    shape = tuple(1 if length == VARIES else length for length in other.shape)
     if value is None:
         if other.layout is Layout.ARRAY:
             return arrays.create_array(other.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Layout, Meta
-from piragua._src.ir.program import Block, Literal, Program, Value, map_operands
+from piragua._src.ir.program import UNWRITTEN, VARIES, Block, Literal, Program, Value, map_operands
 from piragua._src.ir.verifier import verify
 
 _TOKEN = re.compile(
@@ -99,6 +99,8 @@ class _Parser:
             self.fail(str(error))
         if inferred is not None and [*map(_printed, inferred)] == [*map(_printed, metas)]:
             metas = inferred  # the same types, with the formulas that the text leaves out
+        if blocks:
+            metas = [_with_elements(meta, blocks, n - len(metas)) for n, meta in enumerate(metas)]
         if len(names) != len(metas):
             self.fail(f"{name} has {len(names)} results and {len(metas)} types")
         op = block.append(definition, operands, attrs, metas, blocks)
@@ -197,5 +199,17 @@ def _printed(meta: Meta) -> tuple[Any, ...]:
     return repr(meta.shape) if meta.layout is Layout.DENSE else None, meta.dtype, meta.layout
 
 
+def _with_elements(meta: Meta, blocks: list[Block], position: int) -> Meta:
+    """The text does not describe an array's elements, so a result takes them from the yields."""
+    if meta.layout is Layout.ARRAY:
+        ends = [block.ops[-1] for block in blocks if block.ops]
+        for values in (op.operands[0] for op in ends if op.definition.name == "cf.yield"):
+            if len(values) >= -position and (meta := values[position].meta).shape != UNWRITTEN:
+                return _unsized(meta)
+    return meta
+
+
 def _unsized(meta: Meta) -> Meta:
+    if meta.layout is Layout.ARRAY:
+        return meta if meta.shape == UNWRITTEN else meta._replace(shape=(VARIES,) * meta.rank)
     return meta._replace(shape=tuple(sizes.unknown() for _ in meta.shape))

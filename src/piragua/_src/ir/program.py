@@ -11,8 +11,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from piragua._src.core import sizes
-from piragua._src.core.meta import Meta
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Layout, Meta
 
 
 class Literal:
@@ -203,6 +203,12 @@ class Block:
             if op.block is not None and op.is_dead():
                 op.erase()
         self.ops = [op for op in self.ops if op.block is not None]
+
+
+VARIES = sizes.unknown()  # a length that is not the same for all the tensors that a Meta describes
+UNWRITTEN = (sizes.unknown(),)  # the shape of an array that has never had an element
+# They belong to a block of no Program, so that no value claims them and no attribute can use them.
+Block([Meta((VARIES, *UNWRITTEN), dtypes.bool_, Layout.ARRAY)])
 
 
 class Program:

@@ -15,16 +15,11 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError, RangeError
 from piragua._src.core.meta import Layout, Meta, normalize_axis
-from piragua._src.core.sizes import Shape, Size
+from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
 from piragua._src.dispatch.attributes import as_size
-from piragua._src.ir.program import Block
+from piragua._src.ir.program import UNWRITTEN, VARIES
 from piragua._src.ops.basic import full
-
-VARIES = sizes.unknown()  # a length that is not the same for all the tensors that a Meta describes
-UNWRITTEN: Shape = (sizes.unknown(),)  # the shape of an array that has never had an element
-# They belong to a block of no Program, so that no value claims them and no attribute can use them.
-Block([Meta((VARIES, *UNWRITTEN), dtypes.bool_, Layout.ARRAY)])
 
 
 class Elements:
