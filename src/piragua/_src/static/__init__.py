@@ -1,0 +1,1 @@
+"""Static mode: Programs that users build op by op, inspect and run."""
