@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +15,14 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Axes, OpDef, Tensor, public
-from piragua._src.ops.basic import as_type, expand, meta_of, reshape
+from piragua._src.dispatch.attributes import as_axes
+from piragua._src.ops.basic import as_type, detach, expand, inverse_permutation, meta_of, reshape, transpose
 from piragua._src.ops.comparison import where
+from piragua._src.ops.elementwise import conj_if_complex
+from piragua._src.ops.exponential import exp, log
+from piragua._src.ops.scans import as_inexact, product_of_others
 
-__all__ = ["amax", "amin", "mean", "sum"]
+__all__ = ["all", "amax", "amin", "any", "logsumexp", "max", "mean", "min", "prod", "sum"]
 
 
 class Reduction(OpDef[Tensor]):
@@ -118,7 +124,7 @@ def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = Non
 
 def reduced_extreme(x: Meta, axis: Axes, keepdim: bool) -> Meta:
     """Return the Meta of a reduction that has no value for an empty axis."""
-    if not all(sizes.may_be_at_most(1, x.shape[n]) for n in axis):
+    if not builtins.all(sizes.may_be_at_most(1, x.shape[n]) for n in axis):
         raise ValueError(f"cannot reduce an empty axis of the shape {list(x.shape)}")
     return reduced(x, axis, keepdim)
 
@@ -150,3 +156,106 @@ def _(x: Array, axis: Axes, keepdim: bool) -> Array:
 def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     chosen = x == aligned(out, x.meta, axis)
     return where(chosen, aligned(grad, x.meta, axis) / sum(chosen, axis, grad.dtype, True), 0)
+
+
+@public
+def max(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+    """Return the largest value over `axis`, or over all axes, as `amax` does."""
+    return amax(x, axis, keepdim)
+
+
+@public
+def min(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+    """Return the smallest value over `axis`, or over all axes, as `amin` does."""
+    return amin(x, axis, keepdim)
+
+
+def _moved_last(rank: int, axis: Axes) -> Axes:
+    return (*(n for n in range(rank) if n not in axis), *axis)
+
+
+def as_rows(x: Tensor, axis: Axes) -> Tensor:
+    """Return `x` with the axes in `axis` merged into one, which comes last."""
+    shape = x.meta.shape
+    merged = sizes.product(shape[n] for n in axis)
+    moved = transpose(x, _moved_last(x.ndim, axis))
+    return reshape(moved, (*reduced_shape(shape, axis, False), merged))
+
+
+@reduction(name="pd_op.prod", accepts=dtypes.NUMBERS, combine=operator.mul, start=1)
+def reduce_prod(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
+    """Return the product over `axis`, in the dtype of `x`."""
+    return reduced(x, axis, keepdim)
+
+
+@reduce_prod.reference
+def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
+    return x.prod(axis, dtypes.widened(x_meta.dtype).numpy, keepdims=keepdim)
+
+
+@reduce_prod.on_sizes
+def _(x: Array, axis: Axes, keepdim: bool) -> Array:
+    return x.prod(axis, keepdims=keepdim)
+
+
+@reduce_prod.vjp("x")
+def _(grad: Tensor, x: Tensor, axis: Axes) -> Tensor:
+    order = _moved_last(x.ndim, axis)
+    others = reshape(product_of_others(as_rows(x, axis)), [x.meta.shape[n] for n in order])
+    slope = transpose(others, inverse_permutation(order))
+    return aligned(grad, x.meta, axis) * conj_if_complex(slope)
+
+
+@public
+def prod(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    """Return the product over `axis`, or over all axes."""
+    own = dtypes.int64 if meta_of(x).dtype is dtypes.bool_ else x.dtype
+    return reduce_prod(as_type(x, own if dtype is None else dtypes.as_dtype(dtype)), axis, keepdim)
+
+
+@reduction(name="pd_op.all", accepts=dtypes.BOOL, combine=operator.and_, start=True)
+def reduce_all(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
+    """Tell whether every bool over `axis` is true."""
+    return reduced(x, axis, keepdim)
+
+
+@reduce_all.reference
+def _(x: Array, axis: Axes, keepdim: bool) -> Array:
+    return x.all(axis, keepdims=keepdim)
+
+
+@reduction(name="pd_op.any", accepts=dtypes.BOOL, combine=operator.or_, start=False)
+def reduce_any(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
+    """Tell whether some bool over `axis` is true."""
+    return reduced(x, axis, keepdim)
+
+
+@reduce_any.reference
+def _(x: Array, axis: Axes, keepdim: bool) -> Array:
+    return x.any(axis, keepdims=keepdim)
+
+
+@public
+def all(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+    """Tell whether every element over `axis`, or over all axes, is other than zero."""
+    return reduce_all(as_type(x, dtypes.bool_), axis, keepdim)
+
+
+@public
+def any(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+    """Tell whether some element over `axis`, or over all axes, is other than zero."""
+    return reduce_any(as_type(x, dtypes.bool_), axis, keepdim)
+
+
+@public
+def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+    """Return `log(sum(exp(x)))` over `axis`, without overflow."""
+    x = as_inexact(x)
+    axes = as_axes(axis, x.ndim)
+    if 0 in x.meta.shape:
+        return log(reduce_sum(x, axes, keepdim))
+    wide = as_type(x, dtypes.widened(x.dtype))
+    peak = amax(detach(wide), axes, True)
+    peak = where((peak > -math.inf) & (peak < math.inf), peak, 0)
+    result = log(reduce_sum(exp(wide - peak), axes, True)) + peak
+    return as_type(reshape(result, reduced_shape(x.meta.shape, axes, keepdim)), x.dtype)
