@@ -12,6 +12,7 @@ from piragua._src.ops.comparison import *
 from piragua._src.ops.complex import *
 from piragua._src.ops.creation import *
 from piragua._src.ops.exponential import *
+from piragua._src.ops.gather import *
 from piragua._src.ops.generator import *
 from piragua._src.ops.joining import *
 from piragua._src.ops.logic import *
@@ -20,9 +21,12 @@ from piragua._src.ops.random import *
 from piragua._src.ops.rearranging import *
 from piragua._src.ops.reduction import *
 from piragua._src.ops.rounding import *
+from piragua._src.ops.scans import *
+from piragua._src.ops.search import *
 from piragua._src.ops.shapes import *
 from piragua._src.ops.slicing import *
 from piragua._src.ops.special import *
+from piragua._src.ops.statistics import *
 from piragua._src.ops.trigonometry import *
 from piragua._src.tensor import derive_from as _derive_from
 from piragua._src.tensor.dtype_names import *

@@ -305,7 +305,9 @@ def columns(index: Tensor) -> list[Tensor]:
     """Return the entries of the last axis of `index`, as one tensor for each."""
     shape = meta_of(index, "index").shape
     if not shape or not isinstance(shape[-1], int):
-        raise ValueError(f"index needs a last axis of known length, but has the shape {list(shape)}")
+        raise ValueError(
+            f"index needs a last axis of known length, but has the shape {list(shape)}"
+        )
     return [reshape(slice_axis(index, -1, n, n + 1), shape[:-1]) for n in range(shape[-1])]
 
 

@@ -106,7 +106,9 @@ def _stacked(items: Any) -> Tensor:
     array = np.array(items)
     if array.dtype.kind in "OUS":
         raise ArgumentError(f"{items!r:.60} is not made of numbers")
-    return from_array(array.astype(np.int64) if array.dtype.kind in "iu" or not array.size else array)
+    return from_array(
+        array.astype(np.int64) if array.dtype.kind in "iu" or not array.size else array
+    )
 
 
 def _entry(item: Any) -> Any:
@@ -124,7 +126,9 @@ def _entry(item: Any) -> Any:
     if tensor.dtype is dtypes.bool_:
         return tensor
     if tensor.dtype.kind != "i":
-        raise ArgumentError(f"an index must hold signed integers or bools, not {tensor.dtype.label}")
+        raise ArgumentError(
+            f"an index must hold signed integers or bools, not {tensor.dtype.label}"
+        )
     if tensor.ndim == 0 and state.tracer is None:
         return as_int(tensor)  # so that the result is a view
     return tensor if tensor.dtype is dtypes.int32 else as_type(tensor, dtypes.int64)
@@ -182,7 +186,9 @@ def _steps(shape: Shape, entries: list[Any]) -> list[_Step]:
             indices[place] = full((int(entry),), 0, dtypes.int64)
         elif isinstance(entry, int) and isinstance(length := shape[axis], int):
             if not -length <= entry < length:
-                raise RangeError(f"index {entry} is out of range for axis {axis} of length {length}")
+                raise RangeError(
+                    f"index {entry} is out of range for axis {axis} of length {length}"
+                )
             slices.append((axis, entry % length, entry % length + 1, 1))
             sources = []
         elif isinstance(entry, int):

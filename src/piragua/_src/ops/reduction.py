@@ -9,20 +9,33 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Axes, OpDef, Tensor, public
 from piragua._src.dispatch.attributes import as_axes
-from piragua._src.ops.basic import as_type, detach, expand, inverse_permutation, meta_of, reshape, transpose
+from piragua._src.ops.basic import (
+    as_type,
+    detach,
+    expand,
+    inverse_permutation,
+    meta_of,
+    reshape,
+    transpose,
+)
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import exp, log
 from piragua._src.ops.scans import as_inexact, product_of_others
 
 __all__ = ["all", "amax", "amin", "any", "logsumexp", "max", "mean", "min", "prod", "sum"]
+
+_LONGEST_PLAIN_SUM = 128  # as NumPy's own block
 
 
 class Reduction(OpDef[Tensor]):
@@ -66,6 +79,21 @@ def aligned(result: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
     return reshape(result, reduced_shape(x_meta.shape, axis, keepdim=True))
 
 
+def _folded(fold: np.ufunc, x: Array, axis: Axes, keepdim: bool, dtype: Any = None) -> Array:
+    kept: Array = np.asarray(fold.reduce(x, axis, dtype, keepdims=True), like=x)
+    return kept if keepdim else kept.squeeze(axis)
+
+
+def _total(x: Array, axis: Axes, keepdim: bool, dtype: DType) -> Array:
+    """NumPy adds in pairs only along memory. A long sum across it is taken in double precision."""
+    wide = dtypes.widened(dtype)
+    is_along_memory = x.flags.c_contiguous and axis == tuple(range(x.ndim))[x.ndim - len(axis) :]
+    is_long = math.prod(x.shape[n] for n in axis) > _LONGEST_PLAIN_SUM
+    if is_long and wide.kind in "fc" and not (is_along_memory and wide is dtype):
+        wide = dtypes.join(wide, dtypes.float64)
+    return _folded(np.add, x, axis, keepdim, wide.numpy)
+
+
 def _add(a: Scalar, b: Scalar) -> Scalar:
     return a + b
 
@@ -78,7 +106,7 @@ def reduce_sum(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_sum.reference
 def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
-    return x.sum(axis, dtypes.widened(x_meta.dtype).numpy, keepdims=keepdim)
+    return _total(x, axis, keepdim, x_meta.dtype)
 
 
 @reduce_sum.vjp("x")
@@ -103,7 +131,7 @@ def reduce_mean(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_mean.reference
 def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
-    total = x.sum(axis, dtypes.widened(x_meta.dtype).numpy, keepdims=keepdim)
+    total = _total(x, axis, keepdim, x_meta.dtype)
     return total / math.prod(x.shape[n] for n in axis)
 
 
@@ -137,7 +165,7 @@ def amax(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @amax.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return x.max(axis, keepdims=keepdim)
+    return _folded(np.maximum, x, axis, keepdim)
 
 
 @reduction(accepts=dtypes.REALS | dtypes.BOOL, combine=scalar.minimum, start=math.inf)
@@ -148,7 +176,7 @@ def amin(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @amin.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return x.min(axis, keepdims=keepdim)
+    return _folded(np.minimum, x, axis, keepdim)
 
 
 @amax.vjp("x")
@@ -190,12 +218,12 @@ def reduce_prod(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_prod.reference
 def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
-    return x.prod(axis, dtypes.widened(x_meta.dtype).numpy, keepdims=keepdim)
+    return _folded(np.multiply, x, axis, keepdim, dtypes.widened(x_meta.dtype).numpy)
 
 
 @reduce_prod.on_sizes
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return x.prod(axis, keepdims=keepdim)
+    return _folded(np.multiply, x, axis, keepdim)
 
 
 @reduce_prod.vjp("x")
@@ -221,7 +249,7 @@ def reduce_all(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_all.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return x.all(axis, keepdims=keepdim)
+    return _folded(np.logical_and, x, axis, keepdim)
 
 
 @reduction(name="pd_op.any", accepts=dtypes.BOOL, combine=operator.or_, start=False)
@@ -232,7 +260,7 @@ def reduce_any(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_any.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return x.any(axis, keepdims=keepdim)
+    return _folded(np.logical_or, x, axis, keepdim)
 
 
 @public

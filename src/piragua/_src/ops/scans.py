@@ -156,13 +156,17 @@ def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axis) -> Tensor:
 def cumsum(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
     """Return the running sum along `axis`, or of the flattened `x`. Integers sum as int64."""
     own = meta_of(x).dtype if meta_of(x).dtype.kind in "fc" else dtypes.int64
-    return along_axis(running_sum, as_type(x, own if dtype is None else dtypes.as_dtype(dtype)), axis)
+    return along_axis(
+        running_sum, as_type(x, own if dtype is None else dtypes.as_dtype(dtype)), axis
+    )
 
 
 @public_with(axis="dim")
 def cumprod(x: Tensor, dim: Any = None, dtype: Any = None) -> Tensor:
     """Return the running product along `dim`, or of the flattened `x`."""
-    return along_axis(running_product, x if dtype is None else as_type(x, dtypes.as_dtype(dtype)), dim)
+    return along_axis(
+        running_product, x if dtype is None else as_type(x, dtypes.as_dtype(dtype)), dim
+    )
 
 
 @public

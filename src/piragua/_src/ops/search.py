@@ -102,7 +102,8 @@ def place_of_max(x: Meta, axis: Axis, keepdim: bool, dtype: DType) -> Meta:
 
 @place_of_max.reference
 def _(x: Array, axis: Axis, keepdim: bool, dtype: DType) -> Array:
-    return _without_nan(x, -np.inf).argmax(axis, keepdims=keepdim)
+    found: Array = _without_nan(x, -np.inf).argmax(axis, keepdims=True)
+    return found if keepdim else found.squeeze(axis)
 
 
 @op(name="pd_op.argmin", accepts=ORDERED)
@@ -113,7 +114,8 @@ def place_of_min(x: Meta, axis: Axis, keepdim: bool, dtype: DType) -> Meta:
 
 @place_of_min.reference
 def _(x: Array, axis: Axis, keepdim: bool, dtype: DType) -> Array:
-    return _without_nan(x, np.inf).argmin(axis, keepdims=keepdim)
+    found: Array = _without_nan(x, np.inf).argmin(axis, keepdims=True)
+    return found if keepdim else found.squeeze(axis)
 
 
 def _place(find: OpDef[Tensor], x: Tensor, axis: Any, keepdim: bool, dtype: Any) -> Tensor:

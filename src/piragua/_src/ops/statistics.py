@@ -17,7 +17,9 @@ from piragua._src.ops.scans import as_inexact
 __all__ = ["std", "var"]
 
 
-def _variance(x: Tensor, axis: Any, keepdim: bool, unbiased: bool | None, correction: float) -> Tensor:
+def _variance(
+    x: Tensor, axis: Any, keepdim: bool, unbiased: bool | None, correction: float
+) -> Tensor:
     if unbiased is not None and correction != 1:
         raise ValueError("give either unbiased or correction, not both")
     axes = as_axes(axis, x.ndim)

@@ -70,7 +70,9 @@ def embedding(
         vectors = fixed + (vectors - fixed) / as_type(reshape(uses, column), vectors.dtype)
     if padding_idx is None:
         return vectors
-    if not (sizes.may_be_at_most(-rows, padding_idx) and sizes.may_be_at_most(padding_idx + 1, rows)):
+    if not (
+        sizes.may_be_at_most(-rows, padding_idx) and sizes.may_be_at_most(padding_idx + 1, rows)
+    ):
         raise RangeError(f"embedding: padding_idx {padding_idx} is out of range for {rows} rows")
     padding = rows + padding_idx if padding_idx < 0 else padding_idx
     return where(reshape(x == padding, column), 0, vectors)
