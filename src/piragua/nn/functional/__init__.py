@@ -5,6 +5,9 @@ from piragua._src.ops.nn.conv import *
 from piragua._src.ops.nn.distance import *
 from piragua._src.ops.nn.dropout import *
 from piragua._src.ops.nn.embedding import *
+from piragua._src.ops.nn.interpolation import *
+from piragua._src.ops.nn.linear import *
 from piragua._src.ops.nn.normalization import *
 from piragua._src.ops.nn.padding import *
+from piragua._src.ops.nn.pool import *
 from piragua._src.ops.nn.softmax import *

@@ -1,4 +1,4 @@
-"""The primitives of pooling."""
+"""The primitives of pooling, and their gradients."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core import dtypes, sizes
-from piragua._src.core.meta import Meta
+from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Shape, Size
-from piragua._src.dispatch import Array, Ints, Sizes, op
-from piragua._src.ops.nn import spatial, taps
+from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
+from piragua._src.ops.basic import reshape
+from piragua._src.ops.creation import iota
+from piragua._src.ops.nn import peaks, spatial, taps
 from piragua._src.ops.nn.spatial import check_option, join_shape, spatial_shape, split_shape
+from piragua._src.ops.slicing import slice_axis
 
 
 def _with_size(rank: int, x: Meta, size: Sizes, channels_last: bool) -> Meta:
@@ -112,6 +115,21 @@ POOLS = {2: pool2d, 3: pool3d}
 ADAPTIVE_POOLS = {2: adaptive_pool2d, 3: adaptive_pool3d}
 
 
+def window_bounds(
+    number: Any, axis: int, lengths: Shape, counts: Shape, windows: Sequence[Sizes]
+) -> tuple[Any, Any]:
+    """Return where the windows in `number`, an array or a tensor, start and end on one axis.
+
+    `windows` holds the kernel size, the strides and the paddings, which are empty if it adapts.
+    """
+    kernel_size, strides, paddings = windows
+    if kernel_size:
+        starts = number * strides[axis] - paddings[2 * axis]
+        return starts, starts + kernel_size[axis]
+    length, count = lengths[axis], counts[axis]
+    return number * length // count, (number * length + (length + count - 1)) // count
+
+
 def _window_taps(
     lengths: Ints,
     counts: Ints,
@@ -123,12 +141,9 @@ def _window_taps(
     """Return the taps that average each window. Without a `kernel_size` windows are adaptive."""
     found = []
     for axis, (length, count) in enumerate(zip(lengths, counts, strict=True)):
-        number = np.arange(count)
-        if kernel_size:
-            starts = number * strides[axis] - paddings[2 * axis]
-            ends = np.minimum(starts + kernel_size[axis], length + paddings[2 * axis])
-        else:
-            starts, ends = number * length // count, sizes.ceil_divide((number + 1) * length, count)
+        windows = (kernel_size, strides, paddings)
+        starts, ends = window_bounds(np.arange(count), axis, lengths, counts, windows)
+        ends = np.minimum(ends, length + (paddings[2 * axis] if paddings else 0))
         inner_starts, inner_ends = np.maximum(starts, 0), np.minimum(ends, length)
         index = taps.window_index(inner_starts, inner_ends)
         divisor = np.maximum(inner_ends - inner_starts if exclusive else ends - starts, 1)
@@ -172,3 +187,153 @@ def _(
 def _(x: Array, output_size: Ints, pooling_type: str, channels_last: bool) -> Array:
     lengths = spatial.array_channels_first(x, channels_last).shape[2:]
     return _pool(x, _window_taps(lengths, output_size), pooling_type, channels_last)
+
+
+# Gradients. An empty `kernel_size` stands for the windows of an adaptive pool.
+
+
+def pooled(
+    x: Tensor,
+    counts: Sizes,
+    pooling_type: str,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Sizes,
+    ceil_mode: bool,
+    exclusive: bool,
+    channels_last: bool,
+) -> Tensor:
+    """Return `x` pooled by whichever primitive has these windows."""
+    if not kernel_size:
+        return ADAPTIVE_POOLS[len(counts)](x, counts, pooling_type, channels_last)
+    options = (pooling_type, ceil_mode, exclusive, channels_last)
+    return POOLS[len(counts)](x, kernel_size, strides, paddings, *options)
+
+
+def _check_pair(x: Meta, y: Meta, channels_last: bool, kernel_size: Ints, *windows: Any) -> None:
+    """Refuse a `y` that pooling `x` could not have given."""
+    rank = 3 if x.rank > 4 else 2
+    counts = split_shape(y, rank, channels_last)[2]
+    if kernel_size:
+        counts = window_counts(split_shape(x, rank, channels_last)[2], kernel_size, *windows)
+    expected = _with_size(rank, x, counts, channels_last)
+    if y.dtype is not x.dtype or not may_match(y.shape, expected.shape):
+        found = f"{y.dtype.label} {list(y.shape)}"
+        raise ValueError(f"y must be {x.dtype.label} {list(expected.shape)}, not {found}")
+
+
+@op(accepts=dtypes.FLOATS)
+def avg_pool_grad(
+    y: Meta,
+    shape: Sizes,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Sizes,
+    ceil_mode: bool,
+    exclusive: bool,
+    channels_last: bool,
+) -> Meta:
+    """Return the gradient of an input of `shape`, given that of its averages as `y`."""
+    x = Meta(shape, y.dtype)
+    _check_pair(x, y, channels_last, kernel_size, strides, paddings, ceil_mode)
+    return x
+
+
+@avg_pool_grad.reference
+def _(
+    y: Array,
+    shape: Ints,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Ints,
+    ceil_mode: bool,
+    exclusive: bool,
+    channels_last: bool,
+) -> Array:
+    lengths, counts = (s[1:-1] if channels_last else s[2:] for s in (shape, y.shape))
+    windows = _window_taps(lengths, counts, kernel_size, strides, paddings, exclusive)
+    return taps.weighted_sums(y, list(map(taps.Taps.transposed, windows, lengths)), channels_last)
+
+
+@avg_pool_grad.vjp("y")
+def _(
+    grad: Tensor,
+    y_meta: Meta,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Sizes,
+    ceil_mode: bool,
+    exclusive: bool,
+    channels_last: bool,
+) -> Tensor:
+    options = (kernel_size, strides, paddings, ceil_mode, exclusive, channels_last)
+    return pooled(grad, spatial_shape(y_meta, channels_last), "avg", *options)
+
+
+@op(accepts=dtypes.FLOATS)
+def max_pool_grad(
+    x: Meta,
+    y: Meta,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Sizes,
+    ceil_mode: bool,
+    channels_last: bool,
+) -> Meta:
+    """Return the gradient of `x`, given that of its maxima as `y`. The first of equals gets it."""
+    _check_pair(x, y, channels_last, kernel_size, strides, paddings, ceil_mode)
+    return x
+
+
+@max_pool_grad.decomposition
+def _(
+    x: Tensor,
+    y: Tensor,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Sizes,
+    ceil_mode: bool,
+    channels_last: bool,
+) -> Tensor:
+    x, y = (spatial.to_channels_first(tensor, channels_last) for tensor in (x, y))
+    places = peak_places(x, y.meta.shape[2:], (kernel_size, strides, paddings))
+    # A window with no element has the place -1, which is this one element more.
+    size = sizes.product(x.meta.shape[2:])
+    spread = slice_axis(peaks.placed(y, places, size + 1, "add"), 2, 0, size)
+    return spatial.from_channels_first(reshape(spread, x.meta.shape), channels_last)
+
+
+def peak_places(x: Tensor, counts: Shape, windows: Sequence[Sizes]) -> Tensor:
+    """Return where in its channel of `x`, counted flat, each window has its maximum."""
+    bounds = [
+        window_bounds(iota(count), axis, x.meta.shape[2:], counts, windows)
+        for axis, count in enumerate(counts)
+    ]
+    return peaks.window_argmax(x, *zip(*bounds, strict=True))
+
+
+@pool2d.vjp("x")
+@pool3d.vjp("x")
+def _(
+    grad: Tensor,
+    x: Tensor,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Sizes,
+    pooling_type: str,
+    ceil_mode: bool,
+    exclusive: bool,
+    channels_last: bool,
+) -> Tensor:
+    windows = (kernel_size, strides, paddings, ceil_mode)
+    if pooling_type == "max":
+        return max_pool_grad(x, grad, *windows, channels_last)
+    return avg_pool_grad(grad, x.meta.shape, *windows, exclusive, channels_last)
+
+
+@adaptive_pool2d.vjp("x")
+@adaptive_pool3d.vjp("x")
+def _(grad: Tensor, x: Tensor, pooling_type: str, channels_last: bool) -> Tensor:
+    if pooling_type == "max":
+        return max_pool_grad(x, grad, (), (), (), False, channels_last)
+    return avg_pool_grad(grad, x.meta.shape, (), (), (), False, True, channels_last)

@@ -1,0 +1,32 @@
+"""Products with a weight."""
+
+from __future__ import annotations
+
+from piragua._src.core.meta import may_match
+from piragua._src.dispatch import Tensor, public
+from piragua._src.ops.basic import meta_of, reshape
+from piragua._src.ops.matmul import matmul
+
+__all__ = ["bilinear", "linear"]
+
+
+@public
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `x @ weight + bias`, with `weight` [in, out]."""
+    product = matmul(x, weight, False, False)
+    return product if bias is None else product + bias
+
+
+@public
+def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `x1[n] @ weight[k] @ x2[n] + bias[0, k]` for each row `n` and output `k`."""
+    a, b, w = meta_of(x1, "x1").shape, meta_of(x2, "x2").shape, meta_of(weight, "weight").shape
+    if len(a) != 2 or len(w) != 3 or not may_match((a[1], *b), (w[1], a[0], w[2])):
+        found = f"{list(a)}, {list(b)} and {list(w)}"
+        raise ValueError(f"bilinear: needs the shapes [n, a], [n, b] and [k, a, b], not {found}")
+    if bias is not None and not may_match(meta_of(bias, "bias").shape, (1, w[0])):
+        raise ValueError(f"bilinear: bias must be [1, {w[0]}], not {list(bias.meta.shape)}")
+    halves = matmul(x2, reshape(weight, (w[0] * w[1], w[2])), False, True)
+    product = matmul(reshape(halves, (a[0], w[0], w[1])), reshape(x1, (*a, 1)))
+    product = reshape(product, (a[0], w[0]))
+    return product if bias is None else product + bias
