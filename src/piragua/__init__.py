@@ -6,6 +6,8 @@ from piragua._src.autograd.modes import *
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.core.places import CPUPlace as CPUPlace
 from piragua._src.dispatch import Tensor as Tensor
+from piragua._src.nn.initializers import LazyGuard as LazyGuard
+from piragua._src.nn.parameter import *
 from piragua._src.ops.arithmetic import *
 from piragua._src.ops.basic import *
 from piragua._src.ops.comparison import *

@@ -1,5 +1,8 @@
 """Layers."""
 
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
+from piragua._src.nn.containers import *
+from piragua._src.nn.layer import Layer as Layer
+from piragua._src.nn.parameter import Parameter as Parameter
 
 __getattr__, __dir__ = _lazy_submodules(__name__)

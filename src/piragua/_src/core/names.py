@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+from collections.abc import Iterator
 
 
 class NameGenerator:
@@ -19,8 +21,49 @@ class NameGenerator:
 
 
 generator = NameGenerator()
+_parameter_names: set[str] = set()
 
 
 def unique_name(stem: str) -> str:
     """Return `stem_N`, with a number that this stem has not had yet."""
     return generator(stem)
+
+
+def claim_parameter_name(name: str) -> None:
+    """Note that a parameter is called `name`. Optimizer files could not tell two such apart."""
+    if name in _parameter_names:
+        raise ValueError(
+            f"the parameter name {name!r} is taken: choose another, "
+            "or make the layer inside utils.unique_name.guard()"
+        )
+    _parameter_names.add(name)
+
+
+def switch(
+    new_generator: NameGenerator | None = None, new_para_name_checker: set[str] | None = None
+) -> tuple[NameGenerator, set[str]]:
+    """Start the numbering again, or go on from what an earlier call returned."""
+    global generator, _parameter_names
+    before = generator, _parameter_names
+    generator = new_generator or NameGenerator()
+    _parameter_names = set() if new_para_name_checker is None else new_para_name_checker
+    return before
+
+
+@contextlib.contextmanager
+def guard(new_generator: NameGenerator | str | bytes | None = None) -> Iterator[None]:
+    """Number names from zero for the length of a block. A string becomes their prefix."""
+    if isinstance(new_generator, bytes):
+        new_generator = new_generator.decode()
+    if isinstance(new_generator, str):
+        new_generator = NameGenerator(new_generator)
+    before = switch(new_generator)
+    try:
+        yield
+    finally:
+        switch(*before)
+
+
+def generate(key: str) -> str:
+    """Return `key_N`, with a number that this key has not had yet."""
+    return generator(key)

@@ -14,6 +14,7 @@ OPS: dict[str, Any] = {}
 class _State(threading.local):
     tracer: Any = None  # the Tracer that records calls, or None to run them at once
     grad_enabled: bool = True
+    convert: Any = None  # under `to_static`, rewrites the `forward` that a Layer is about to call
 
 
 state = _State()

@@ -1,0 +1,1 @@
+"""`Layer`, its parameters and their initializers; the layers themselves are in `layers`."""

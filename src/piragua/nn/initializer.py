@@ -1,0 +1,3 @@
+"""The ways to give a parameter its first value."""
+
+from piragua._src.nn.initializers import *
