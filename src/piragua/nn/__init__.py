@@ -4,5 +4,6 @@ from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.nn.containers import *
 from piragua._src.nn.layer import Layer as Layer
 from piragua._src.nn.parameter import Parameter as Parameter
+from piragua._src.optimizer.clip import *
 
 __getattr__, __dir__ = _lazy_submodules(__name__)

@@ -19,6 +19,10 @@ class RangeError(IndexError, ValueError):
     """An axis or an index lies outside the tensor."""
 
 
+class SettingError(TypeError, ValueError, AssertionError):
+    """An optimizer or a schedule was given a setting, or a saved state, that it cannot use."""
+
+
 def reworded(error: Exception, before: str = "", after: str = "") -> Exception:
     """Return an error that is caught as `error` is, with more words around its message."""
     ours = (ArgumentError, DTypeError, RangeError)

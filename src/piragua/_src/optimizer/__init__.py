@@ -1,0 +1,1 @@
+"""Optimizers, their learning rates, and what they do to gradients first."""

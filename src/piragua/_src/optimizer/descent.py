@@ -1,0 +1,182 @@
+"""Gradient descent and its older refinements. The arithmetic is in `rules`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from piragua._src.core import dtypes
+from piragua._src.dispatch import Tensor
+from piragua._src.optimizer import rules
+from piragua._src.optimizer.base import Clip, Decay, Group, Optimizer, Parameters, Rate, Slot
+from piragua._src.optimizer.scheduler import require
+
+__all__ = ["ASGD", "SGD", "Adadelta", "Adagrad", "Momentum", "RMSProp", "Rprop"]
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent."""
+
+    _rule = staticmethod(rules.sgd)
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._configure(multi_precision)
+
+
+class Momentum(Optimizer):
+    """Descent along a decaying sum of gradients, each multiplied by `rescale_grad` first."""
+
+    _rule = staticmethod(rules.momentum)
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        momentum: float = 0.9,
+        parameters: Parameters = None,
+        use_nesterov: bool = False,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        multi_precision: bool = False,
+        rescale_grad: float = 1.0,
+        use_multi_tensor: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._configure(multi_precision, momentum=momentum, use_nesterov=use_nesterov)
+        self._rescale_grad = rescale_grad
+
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+        return [Slot("velocity")]
+
+    def _decayed(self, grad: Tensor, value: Tensor, param: Tensor, group: Group) -> Tensor:
+        factor = group.get("rescale_grad", self._rescale_grad)
+        return super()._decayed(grad if factor == 1 else grad * factor, value, param, group)
+
+
+class Adagrad(Optimizer):
+    """Descent that slows each element by the norm of all its gradients so far."""
+
+    _rule = staticmethod(rules.adagrad)
+
+    def __init__(
+        self,
+        learning_rate: Rate,
+        epsilon: float = 1e-06,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+        initial_accumulator_value: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._configure(epsilon=epsilon)
+        self.initial_accumulator_value = initial_accumulator_value
+
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+        start = group.get("initial_accumulator_value", self.initial_accumulator_value)
+        return [Slot("moment", start)]
+
+
+class Adadelta(Optimizer):
+    """Descent scaled by the size of recent steps over the size of recent gradients."""
+
+    _rule = staticmethod(rules.adadelta)
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        epsilon: float = 1e-06,
+        rho: float = 0.95,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._configure(epsilon=epsilon, rho=rho)
+
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+        return [Slot("_avg_squared_grad"), Slot("_avg_squared_update")]
+
+
+class RMSProp(Optimizer):
+    """Descent divided by the root mean square of recent gradients, or by their deviation."""
+
+    _rule = staticmethod(rules.rmsprop)
+
+    def __init__(
+        self,
+        learning_rate: Rate,
+        rho: float = 0.95,
+        epsilon: float = 1e-06,
+        momentum: float = 0.0,
+        centered: bool = False,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._configure(rho=rho, epsilon=epsilon, momentum=momentum, centered=centered)
+
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+        return [Slot("momentum"), Slot("mean_square"), Slot("mean_grad")]
+
+
+class ASGD(Optimizer):
+    """Descent along the mean of the last `batch_num` gradients."""
+
+    _rule = staticmethod(rules.asgd)
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        batch_num: int = 1,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        require(isinstance(batch_num, int) and batch_num > 0, "batch_num", batch_num, "1 or more")
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._configure(multi_precision)
+        self._n = batch_num
+
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+        history = Slot("y", shape=(self._n, *param.meta.shape))
+        return [Slot("d"), history, Slot("m", 0, (1,), dtypes.int64)]
+
+
+class Rprop(Optimizer):
+    """Descent by the sign of the gradient, for full batches. `learning_rate` is the first step."""
+
+    _rule = staticmethod(rules.rprop)
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        learning_rate_range: tuple[float, float] = (1e-05, 50),
+        parameters: Parameters = None,
+        etas: tuple[float, float] = (0.5, 1.2),
+        grad_clip: Clip = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        low, high = learning_rate_range
+        is_within = 0 < low <= learning_rate <= high
+        require(is_within, "learning_rate", learning_rate, f"positive and from {low} to {high}")
+        require(0 < etas[0] < 1 < etas[1], "etas", etas, "one between 0 and 1, then one above 1")
+        super().__init__(learning_rate, parameters, None, grad_clip, name)
+        self._configure(multi_precision, etas=tuple(etas), learning_rate_range=(low, high))
+
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+        return [Slot("prevs"), Slot("learning_rates", self.get_lr())]

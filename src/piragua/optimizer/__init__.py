@@ -1,0 +1,6 @@
+"""Optimizers."""
+
+from piragua._src.optimizer.adam import *
+from piragua._src.optimizer.base import Optimizer as Optimizer
+from piragua._src.optimizer.descent import *
+from piragua.optimizer import lr as lr

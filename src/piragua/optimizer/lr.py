@@ -1,0 +1,3 @@
+"""Learning-rate schedules."""
+
+from piragua._src.optimizer.schedules import *
