@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from piragua._src.core.meta import Layout, Meta, may_match
 from piragua._src.dispatch import Tensor
@@ -67,8 +68,8 @@ def propagate(
             wanted = [bool(edge and edge[0] in useful and edge not in stops) for edge in node.edges]
             if not any(wanted) or all(grad is None for grad in grads):
                 continue
-            complete = [
-                zeros_for(meta) if grad is None else grad
+            complete: list[Any] = [
+                zeros_for(meta) if grad is None and not node.takes_none else grad
                 for grad, meta in zip(grads, node.result_metas, strict=True)
             ]
             pulled = node.pull(complete, wanted)

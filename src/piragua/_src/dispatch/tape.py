@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from piragua._src.core.meta import Meta
+from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import Symbolic, Tensor
 from piragua._src.ir.program import flatten_operands, map_operands
 
@@ -35,6 +36,7 @@ class Node:
     """One step of a computation. A later node has a larger serial."""
 
     __slots__ = ("edges", "hooks", "result_metas", "serial")
+    takes_none = False  # whether `pull` wants None, not zeros, for a result without a gradient
 
     def __init__(self, edges: Sequence[Edge | None], result_metas: Sequence[Meta]) -> None:
         self.serial = next(_serials)
@@ -80,20 +82,28 @@ def edge_of(tensor: Tensor) -> Edge | None:
 class Saved:
     """A tensor as it was when an op used it. Reading it fails if it has been written to since."""
 
-    __slots__ = ("alias", "edge", "version")
+    __slots__ = ("alias", "counter", "edge", "unpack", "version")
 
     def __init__(self, tensor: Tensor) -> None:
-        self.alias = tensor._alias()
+        self.alias: Any = tensor._alias()
         self.edge = edge_of(tensor)
-        self.version = self.alias._counter()[0]
+        self.counter = self.alias._counter()
+        self.version, self.unpack = self.counter[0], None
+        if state.saved_hooks and not isinstance(tensor, Symbolic):
+            pack, self.unpack = state.saved_hooks
+            with using(saved_hooks=None, grad_enabled=False):
+                self.alias = pack(self.alias)
 
     def read(self, user: str, edge: Edge | None = None) -> Tensor:
         """Return the tensor, at its own place on the tape or at `edge`."""
-        if self.alias._counter()[0] != self.version:
+        if self.counter[0] != self.version:
             raise RuntimeError(
                 f"the gradient of {user} needs a tensor that has since been changed in place"
             )
-        tensor, edge = self.alias._alias(), edge or self.edge
+        held = self.unpack(self.alias) if self.unpack else self.alias
+        if not isinstance(held, Tensor):
+            raise TypeError(f"unpack_hook must return a Tensor, not {type(held).__name__}")
+        tensor, edge = held._alias(), edge or self.edge
         if edge is not None and tensor.meta.dtype.kind in "fc":
             tensor.stop_gradient, tensor._edge = False, edge
         return tensor

@@ -1,0 +1,12 @@
+"""Gradients."""
+
+from piragua._src.autograd.functional import grad as grad
+from piragua._src.autograd.hooks import saved_tensors_hooks as saved_tensors_hooks
+from piragua._src.autograd.jacobian import hessian as hessian
+from piragua._src.autograd.jacobian import jacobian as jacobian
+from piragua._src.autograd.leaves import backward as backward
+from piragua._src.autograd.modes import *
+from piragua.autograd.py_layer import PyLayer as PyLayer
+from piragua.autograd.py_layer import PyLayerContext as PyLayerContext
+
+Function = PyLayer
