@@ -30,6 +30,9 @@ from piragua._src.ops.slicing import *
 from piragua._src.ops.special import *
 from piragua._src.ops.statistics import *
 from piragua._src.ops.trigonometry import *
+from piragua._src.static.program import disable_static as disable_static
+from piragua._src.static.program import enable_static as enable_static
+from piragua._src.static.program import in_dynamic_mode as in_dynamic_mode
 from piragua._src.tensor import derive_from as _derive_from
 from piragua._src.tensor.dtype_names import *
 

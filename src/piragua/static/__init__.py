@@ -1,6 +1,22 @@
 """Build Programs op by op, and run them."""
 
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
+from piragua._src.dispatch import Symbolic as _Symbolic
+from piragua._src.static.backward import append_backward as append_backward
+from piragua._src.static.backward import gradients as gradients
+from piragua._src.static.executor import BuildStrategy as BuildStrategy
+from piragua._src.static.executor import CompiledProgram as CompiledProgram
+from piragua._src.static.executor import Executor as Executor
+from piragua._src.static.program import Program as Program
+from piragua._src.static.program import data as data
+from piragua._src.static.program import default_main_program as default_main_program
+from piragua._src.static.program import default_startup_program as default_startup_program
+from piragua._src.static.program import program_guard as program_guard
+from piragua._src.static.scopes import Scope as Scope
+from piragua._src.static.scopes import global_scope as global_scope
+from piragua._src.static.scopes import scope_guard as scope_guard
 from piragua._src.static.spec import InputSpec as InputSpec
+
+Variable = _Symbolic
 
 __getattr__, __dir__ = _lazy_submodules(__name__)

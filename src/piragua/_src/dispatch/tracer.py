@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import itertools
 import os
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +24,7 @@ from piragua._src.dispatch.tape import Edge, edge_of
 from piragua._src.dispatch.tensor import Symbolic, Tensor, symbolic
 from piragua._src.ir.program import Block, Operation, Program, Value, flatten_operands, map_operands
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_TRACKED = 32  # elements of an integer tensor; enough for any shape
 
@@ -45,6 +48,8 @@ class Scope:
 
 class Tracer:
     """Appends operations to `block` while it is the thread's tracer."""
+
+    is_static_mode = False  # True if it records a whole script, and not one function
 
     def __init__(self, program: Program | None = None) -> None:
         self.program = program or Program()
@@ -141,6 +146,9 @@ class Tracer:
             value.stop_gradient = False
         _rebind(handle, value._value, handle._edge if stays_trainable else edge_of(value))
 
+    def note_test_form(self, result: Tensor, call: functools.partial[Tensor]) -> None:
+        """Learn the call that gives `result` outside training. Only static mode needs it."""
+
     def append(
         self,
         op: OpDef[Any],
@@ -202,6 +210,23 @@ def declare_input(name: str, meta: Meta) -> Tensor:
     """Add an input to the Program that is being built. Each unknown size is a new one."""
     shape = [-1 if isinstance(length, sizes.Dim) else length for length in meta.shape]
     return structure.data(name, shape, meta.dtype, len(meta.lod))
+
+
+def has_test_form(**settings: Any) -> Callable[[Function], Function]:
+    """Mark a function that a Program cloned for testing calls with other settings."""
+
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            if state.tracer is not None and state.tracer.is_static_mode:
+                given = inspect.signature(function).bind(*args, **kwargs).arguments
+                state.tracer.note_test_form(result, functools.partial(function, **given | settings))
+            return result
+
+        return call
+
+    return decorate
 
 
 def _user_line() -> str:

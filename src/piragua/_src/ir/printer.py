@@ -21,6 +21,14 @@ def print_program(program: Program, longest_literal: int | None = None) -> str:
     return "\n".join(["{", *lines, "}", ""])
 
 
+def print_operation(op: Operation) -> str:
+    """Return the text of one operation. The values that it reads are numbered first."""
+    printer = _Printer(None)
+    outside = dict.fromkeys((*op.inputs(), *op.captures()))
+    printer.names.update(zip(outside, printer.result_names, strict=False))
+    return "\n".join(printer.operation(op, ""))
+
+
 def print_type(meta: Meta) -> str:
     """Return a type such as `tensor<-1x3xf32>`."""
     if meta.layout is Layout.ARRAY:

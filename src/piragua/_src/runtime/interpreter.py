@@ -45,7 +45,7 @@ class Interpreter:
         """Return the Program's outputs for inputs in the order of `Program.inputs`."""
         if len(inputs) != len(self._inputs):
             raise ValueError(f"the program takes {len(self._inputs)} inputs, not {len(inputs)}")
-        run = _Run(self.program.parameters, self._last_uses)
+        run = Run(self.program.parameters, self._last_uses)
         for (name, value), tensor in zip(self._inputs.items(), inputs, strict=True):
             check_input(name, value.meta, tensor.meta)
             run.tensors[value] = tensor
@@ -72,7 +72,9 @@ def copy_program(program: Program, inputs: Mapping[str, Meta] | None = None) -> 
     return trace(Interpreter(program), metas, [name for name, _ in program.outputs()])
 
 
-class _Run:
+class Run:
+    """One pass over a Program: the tensor that each value has so far."""
+
     def __init__(self, parameters: dict[str, Any], last_uses: dict[Operation, list[Value]]) -> None:
         self.parameters = parameters
         self.last_uses = last_uses
@@ -95,6 +97,7 @@ class _Run:
         return ()
 
     def operation(self, op: Operation, operands: tuple[Any, ...]) -> Sequence[Tensor]:
+        """Return the results of one operation."""
         match op.definition:
             case structure.parameter:
                 return [self.parameters[op.attrs["parameter_name"]]]
@@ -125,5 +128,6 @@ class _Run:
                 tracer.location = outer_location
 
     def size(self, symbol: sizes.Symbol) -> sizes.Size:
+        """Return what an unknown is in this run."""
         tensor = self.tensors[symbol.origin]
         return (tensor.meta.shape if symbol.is_length else as_sizes(tensor))[symbol.index]

@@ -1,0 +1,111 @@
+"""LoD: the offsets that divide a tensor's rows into sequences, and those into longer ones.
+
+Two primitives move offsets between a Meta and integer tensors. Sequence ops are indexing on those.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Array, OpDef, Symbolic, Tensor, op
+from piragua._src.ops.basic import meta_of
+
+
+def check_lod(meta: Meta) -> None:
+    """Refuse offsets that do not account for every row, or every sequence of the next level."""
+    count = meta.shape[0] if meta.shape else None
+    for offsets in reversed(meta.lod):
+        rises = offsets and all(a <= b for a, b in itertools.pairwise(offsets))
+        if not (offsets and rises and offsets[0] == 0 and offsets[-1] == count):
+            raise ValueError(f"the LoD {list(offsets or ())!s:.80} must rise from 0 to {count}")
+        count = len(offsets) - 1
+
+
+def sequence_count(x: Meta, level: int = -1) -> Size:
+    """Return the number of sequences at a level."""
+    offsets = x.lod[level] if -len(x.lod) <= level < len(x.lod) else None
+    return sizes.unknown() if offsets is None else len(offsets) - 1
+
+
+@op()
+def lod_offsets(x: Meta, level: int = -1, count: Size | None = None) -> Meta:
+    """Return where each sequence of a level starts, and then where the last ends.
+
+    If `count` is given, there must be that many sequences.
+    """
+    found = sequence_count(x, level)
+    if count is not None and not sizes.may_equal(found, count):
+        raise ValueError(f"expected {count} sequences, not {found}")
+    length = found + 1 if isinstance(found, int) else found
+    return Meta((length if count is None else count + 1,), dtypes.int64)
+
+
+@lod_offsets.reference
+def _(x: Array, level: int, count: int | None, *, x_meta: Meta) -> Array:
+    # Not in the meta rule, since an input may be fed sequences without having declared them.
+    if not -len(x_meta.lod) <= level < len(x_meta.lod):
+        lack = f"no level {level} in its LoD" if x_meta.lod else "no LoD"
+        raise ValueError(f"a sequence op was given a tensor with {lack}")
+    return np.array(x_meta.lod[level], np.int64)
+
+
+class _SetsLod(OpDef[Tensor]):
+    """An op whose LoD its operands' data decide, which no meta rule can see."""
+
+    def __call__(self, x: Tensor, levels: Sequence[Tensor]) -> Tensor:
+        """Run the op, or add it to the Program that is being built."""
+        return self.replay(self.checked_operands((x, levels)), (), ())[0]
+
+    def replay(
+        self, operands: tuple[Any, ...], attrs: tuple[Any, ...], blocks: Sequence[Any]
+    ) -> Sequence[Tensor]:
+        """Return the result, with its offsets if they are known."""
+        (result,) = super().replay(operands, attrs, blocks)
+        if not isinstance(result, Symbolic):
+            lod = tuple(tuple(level._array.ravel().tolist()) for level in operands[1])
+            result.meta = result.meta._replace(lod=lod)
+            check_lod(result.meta)
+        return [result]
+
+
+@_SetsLod
+def with_lod(x: Meta, levels: Sequence[Meta]) -> Meta:
+    """Return a copy of `x` with the offsets in `levels`, outermost first."""
+    if any(level.dtype.kind not in "iu" for level in levels):
+        raise TypeError("offsets must be integers")
+    return x._replace(lod=(None,) * len(levels))
+
+
+@with_lod.reference
+def _(x: Array, levels: Sequence[Array]) -> Array:
+    return x.copy()
+
+
+@with_lod.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    return grad
+
+
+def levels_of(x: Tensor) -> list[Tensor]:
+    """Return the offsets of every level of `x`, which is taken to have at least one."""
+    return [lod_offsets(x, level) for level in range(-max(len(meta_of(x).lod), 1), 0)]
+
+
+@op()
+def provided(x: Meta, condition: Meta, message: str) -> Meta:
+    """Return `x` if all of `condition` holds, and otherwise raise ValueError with `message`."""
+    return x
+
+
+@provided.reference
+def _(x: Array, condition: Array, message: str) -> Array:
+    if not condition.all():
+        raise ValueError(message)
+    return x.copy()

@@ -1,0 +1,70 @@
+"""Adding the operations of a gradient to a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from piragua._src.autograd import engine
+from piragua._src.autograd.leaves import as_seeds, as_tensors
+from piragua._src.core.errors import ArgumentError
+from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch.state import state, using
+from piragua._src.static.inspection import owner_of
+from piragua._src.static.program import Program
+
+
+def _program_of(tensor: Any, user: str) -> Program | None:
+    if not isinstance(tensor, Symbolic):
+        raise ArgumentError(f"{user}: expected a tensor of a Program, not {type(tensor).__name__}")
+    return owner_of(tensor._value.block)
+
+
+def _tensors(program: Program | None, items: Iterable[Any] | None, what: str) -> list[Tensor]:
+    if not isinstance(items, list | tuple | set | None):
+        raise ArgumentError(f"{what} must be a list or a set, not {type(items).__name__}")
+    found = [program.find(x) if program and isinstance(x, str) else x for x in items or ()]
+    return as_tensors(found, what)
+
+
+def gradients(
+    targets: Any, inputs: Any, target_gradients: Any = None, no_grad_set: Any = None
+) -> list[Tensor | None]:
+    """Return the gradient of `targets` for each of `inputs`, or None where none arrives."""
+    outputs = as_tensors(targets, "gradients: targets")
+    if not outputs:
+        raise ValueError("gradients: targets is empty")
+    program = _program_of(outputs[0], "gradients")
+    seeds = as_seeds(target_gradients, len(outputs), "gradients: target_gradients")
+    blocked = _tensors(program, no_grad_set, "gradients: no_grad_set")
+    sources = as_tensors(inputs, "gradients: inputs")
+    with using(tracer=program.builder if program else state.tracer):
+        return engine.gradients(outputs, sources, seeds, create_graph=True, blocked=blocked)
+
+
+def append_backward(
+    loss: Tensor,
+    parameter_list: Any = None,
+    no_grad_set: Any = None,
+    callbacks: Any = None,
+    checkpoints: Any = None,
+    distop_context: Any = None,
+) -> list[tuple[Tensor, Tensor]]:
+    """Return each parameter that `loss` depends on, with its gradient.
+
+    A gradient can also be fetched as its parameter's name followed by `@GRAD`.
+    """
+    if callbacks or distop_context:
+        raise NotImplementedError("append_backward: callbacks and distop_context are not supported")
+    program = _program_of(loss, "append_backward")
+    if program is None:
+        raise ValueError("append_backward: loss is not part of a static Program")
+    parameters: list[Any] = _tensors(program, parameter_list, "append_backward: parameter_list")
+    parameters = parameters or program.all_parameters()
+    blocked = _tensors(program, no_grad_set, "append_backward: no_grad_set")
+    with program.builder.active():
+        found: list[Any] = engine.gradients([loss], parameters, blocked=blocked)
+    pairs = [(x, grad) for x, grad in zip(parameters, found, strict=True) if grad is not None]
+    for parameter, grad in pairs:
+        grad.name = f"{parameter.name}@GRAD"
+    return pairs

@@ -1,0 +1,149 @@
+"""The tracer of static mode, and the copying of what it has recorded."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from piragua._src.dispatch import Symbolic, Tensor, structure
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tensor import symbolic
+from piragua._src.dispatch.tracer import Tracer, snapshot
+from piragua._src.ir import program as ir
+from piragua._src.ir.program import Operation, Value, map_operands
+from piragua._src.runtime.interpreter import Run
+
+
+class RootBlock(ir.Block):
+    """The outermost block of a `static.Program`. Through it a value finds its Program."""
+
+    owner: Any
+
+
+class Builder(Tracer):
+    """A tracer that remembers its tensors, and treats parameters of one name as one."""
+
+    is_static_mode = True
+
+    def __init__(self, owner: Any, on_parameter: Callable[[str, Tensor], None]) -> None:
+        program = ir.Program()
+        program.block = RootBlock()
+        program.block.owner = owner
+        super().__init__(program)
+        self.test_forms: dict[Value, functools.partial[Tensor]] = {}
+        self._handles: dict[Value, Any] = {}
+        self._on_parameter = on_parameter
+
+    def handle(self, value: Value) -> Symbolic:
+        """Return a tensor for `value`: the user's own, unless that has been written to since."""
+        known = self._handles.get(value)
+        return known if known is not None and known._value is value else symbolic(value)
+
+    def latest(self, tensor: Tensor) -> Value | None:
+        """Return what an eager tensor holds when the Program ends, if the Program uses it."""
+        handle = self._lifted.get(self._namesake(tensor))
+        return None if handle is None else handle._value
+
+    def _namesake(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Symbolic) or tensor in self._lifted:
+            return tensor
+        first = self.program.parameters.get(tensor._name or "", tensor)
+        return first if first.meta == tensor.meta else tensor
+
+    def lift(self, tensor: Tensor) -> Symbolic:
+        """Return `tensor` as a tensor of the Program."""
+        tensor = self._namesake(tensor)
+        if not isinstance(tensor, Symbolic) and tensor not in self._lifted:
+            self._on_parameter(self.parameter_name(tensor), tensor)
+        return super().lift(tensor)
+
+    def overwrite(self, target: Tensor, value: Tensor) -> None:
+        """Make later uses of `target` mean `value`."""
+        super().overwrite(self._namesake(target), value)
+
+    def append(self, *args: Any, **kwargs: Any) -> list[Tensor]:
+        """Add an operation, and return handles on its results."""
+        results = super().append(*args, **kwargs)
+        self._handles.update(zip(self.block.ops[-1].results, results, strict=True))
+        return results
+
+    def note_test_form(self, result: Tensor, call: functools.partial[Tensor]) -> None:
+        """Learn the call that gives `result` outside training."""
+        if isinstance(result, Symbolic) and all(result is not x for x in call.keywords.values()):
+            self.test_forms[result._value] = _with_tensors(call, snapshot)
+
+
+def _with_tensors(
+    call: functools.partial[Tensor], convert: Callable[[Symbolic], Tensor]
+) -> functools.partial[Tensor]:
+    tensors = {name: x for name, x in call.keywords.items() if isinstance(x, Symbolic)}
+    return functools.partial(call, **{name: convert(x) for name, x in tensors.items()})
+
+
+def needed_for(
+    block: ir.Block, roots: Iterable[Operation | None], given: Collection[Value] = ()
+) -> set[Operation]:
+    """Return `roots` and the operations of `block` that they depend on, except through `given`."""
+    needed = set(filter(None, roots))
+    for op in reversed(block.ops):
+        if op in needed:
+            used = (value for value in (*op.inputs(), *op.captures()) if value not in given)
+            needed.update(filter(None, (value.producer for value in used)))
+    return needed
+
+
+def effects_of(op: Operation) -> set[str]:
+    """Return what an operation and its blocks do, besides giving results and drawing keys."""
+    inner = (each for block in op.blocks for each in block.walk())
+    return {effect for each in (op, *inner) for effect in each.definition.effects} - {"random"}
+
+
+def without_training(block: ir.Block) -> set[Operation]:
+    """Return the operations that are left without the updates that are made under `no_grad`."""
+    writes = (op for op in block.ops if op.definition is structure.set_parameter)
+    training = needed_for(block, (op for op in writes if not op.differentiable))
+    return needed_for(block, (op for op in block.ops if op.differentiable or op not in training))
+
+
+class Copy(Run):
+    """Records operations of one Program in the one that is being built."""
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Tensor],
+        test_forms: Mapping[Value, functools.partial[Tensor]],
+        for_test: bool = False,
+    ) -> None:
+        super().__init__(dict(parameters), collections.defaultdict(list))
+        self.test_forms, self.for_test = test_forms, for_test
+        self.new_test_forms: dict[Value, functools.partial[Tensor]] = {}
+
+    def run(self, block: ir.Block, kept: Collection[Operation], tracer: Tracer) -> None:
+        """Copy the operations in `kept`, except those whose results are in `tensors` already."""
+        with tracer.active():
+            for op in block.ops:
+                if op in kept and not (op.results and self.tensors.keys() >= set(op.results)):
+                    operands = map_operands(self.tensors.__getitem__, op.operands)
+                    # Snapshots, since a parameter's handle will stand for its new value.
+                    results = [snapshot(tracer.lift(x)) for x in self.operation(op, operands)]
+                    self.tensors.update(zip(op.results, results, strict=True))
+            with using(grad_enabled=False):
+                for name, value in self.updates.items():
+                    overwrite(self.parameters[name], value)
+
+    def operation(self, op: Operation, operands: tuple[Any, ...]) -> Sequence[Tensor]:
+        """Return the results of the copy of `op`."""
+        call = self.test_forms.get(op.results[0]) if op.results else None
+        if call is not None:
+            call = _with_tensors(call, lambda x: self.tensors[x._value])
+            if self.for_test:
+                return [call()]
+        results: Sequence[Any] = super().operation(op, operands)
+        if call is not None:
+            self.new_test_forms[results[0]._value] = call
+        if op.definition is structure.data:
+            results[0].stop_gradient = op.result.stop_gradient
+        return results

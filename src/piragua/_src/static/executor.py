@@ -1,0 +1,196 @@
+"""Runs Programs: picks the operations that a run needs, compiles them, feeds and fetches."""
+
+from __future__ import annotations
+
+import enum
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piragua._src import compiler
+from piragua._src.core.errors import ArgumentError
+from piragua._src.core.meta import Layout, Meta
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import Symbolic, Tensor, structure, wrap
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tracer import Tracer, declare_input
+from piragua._src.ir import program as ir
+from piragua._src.ops.basic import from_data
+from piragua._src.ops.creation import check_device
+from piragua._src.ops.lod import check_lod
+from piragua._src.runtime.interpreter import Interpreter
+from piragua._src.static.builder import Copy, effects_of, needed_for
+from piragua._src.static.inspection import Operation
+from piragua._src.static.program import Program, default_main_program
+from piragua._src.static.scopes import DenseTensor, Scope, global_scope
+from piragua._src.tensor.conversion import to_numpy
+
+_MOST_PLANS = 16  # for one Program
+
+
+class BuildStrategy:
+    """Hints for Paddle's compiler. Any attribute can be set, and none changes a result."""
+
+    ReduceStrategy = enum.Enum("ReduceStrategy", ["Reduce", "AllReduce"])
+
+
+class CompiledProgram:
+    """A Program to give to an Executor, which compiles every Program anyway."""
+
+    def __init__(self, program_or_graph: Program, build_strategy: Any = None) -> None:
+        if not isinstance(program_or_graph, Program):
+            found = type(program_or_graph).__name__
+            raise ArgumentError(f"CompiledProgram: expected a Program, not {found}")
+        self._program = program_or_graph
+
+
+def extract(
+    program: Program,
+    fetches: Sequence[Tensor | str],
+    feeds: Sequence[Tensor | str] = (),
+    *,
+    scope: Scope | None = None,
+    effects: bool = False,
+    lod_levels: Mapping[str, int] | None = None,
+) -> ir.Program:
+    """Return the part of `program` that gives `fetches`, on the parameters in `scope`.
+
+    Its inputs are `feeds`, which may be any tensors of the Program, and then the other inputs that
+    it needs. With `effects` it also updates parameters and prints, as the whole Program does.
+    """
+    block, tracer = program.ir.block, Tracer()
+    outputs = [*map(program.value_of, fetches)]
+    given = {program.value_of(x): x if isinstance(x, str) else x.name for x in feeds}  # type: ignore[attr-defined]
+    roots = [value.producer for value in outputs if value not in given]
+    roots += [op for op in block.ops if effects and effects_of(op)]
+    kept = needed_for(block, roots, given)
+    for op in block.ops:
+        if op.definition is structure.data and op in kept:
+            given[op.result] = op.attrs["name"]
+    copy, inputs = Copy(program.bound(scope), {}), dict[str, Tensor]()
+    for name, tensor in copy.parameters.items():
+        tensor._name = tensor._name or name
+    with tracer.active(), using(grad_enabled=False):
+        for value, name in given.items():
+            if name not in inputs:
+                levels = (lod_levels or {}).get(name) or len(value.meta.lod)
+                inputs[name] = declare_input(name, value.meta._replace(lod=(None,) * levels))
+            copy.tensors[value] = inputs[name]
+        copy.run(block, kept, tracer)
+        for number, value in enumerate(outputs):
+            structure.fetch(copy.tensors[value], f"fetch_name_{number}")
+    tracer.program.block.sweep()
+    return tracer.program
+
+
+class _Plan(NamedTuple):
+    inputs: dict[str, Meta]
+    function: Callable[..., list[Tensor]]
+    parameters: dict[str, Tensor]  # kept alive, since the plan's key holds their ids
+
+
+class Executor:
+    """Runs Programs on a device."""
+
+    def __init__(self, place: Any = None) -> None:
+        check_device(place)
+        self.place = place
+
+    def close(self) -> None:
+        """Do nothing: an Executor holds no resources."""
+
+    def run(
+        self,
+        program: Program | CompiledProgram | None = None,
+        feed: Any = None,
+        fetch_list: Any = None,
+        feed_var_name: str = "feed",
+        fetch_var_name: str = "fetch",
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+        use_prune: bool = False,
+    ) -> list[Any]:
+        """Run `program` on `feed`, and return the values of the tensors or names in `fetch_list`.
+
+        With `use_prune`, parameters are updated only if `fetch_list` also holds an operation.
+        """
+        program = program._program if isinstance(program, CompiledProgram) else program
+        program = default_main_program() if program is None else program
+        if not isinstance(program, Program):
+            raise ArgumentError(f"run: program must be a Program, not {type(program).__name__}")
+        feed = feed[0] if isinstance(feed, (list, tuple)) and len(feed) == 1 else feed
+        if not isinstance(feed, Mapping | None):
+            raise ArgumentError(f"run: feed must be a dict, not {type(feed).__name__}")
+        wanted = [] if fetch_list is None else leaves(fetch_list)
+        fetches = [item for item in wanted if not isinstance(item, Operation)]
+        effects = not use_prune or len(fetches) < len(wanted)
+        scope, feed = scope or global_scope(), feed or {}
+        with using(tracer=None, grad_enabled=False):
+            _start(program, scope)
+            plan = _plan(program, fetches, feed, scope, effects)
+            if missing := [name for name in plan.inputs if name not in feed]:
+                raise ValueError(f"run: feed lacks the inputs {missing}")
+            inputs = [_fed(name, feed[name], meta) for name, meta in plan.inputs.items()]
+            if feed.keys() & plan.parameters.keys():
+                program.set_state_dict(feed, scope)
+            return [_fetched(output, return_numpy) for output in plan.function(*inputs)]
+
+
+def _start(program: Program, scope: Scope) -> None:
+    for name, (tensor, first_value) in program.initial.items():
+        DenseTensor(scope.enter(name, tensor)).set(first_value)
+
+
+def _plan(
+    program: Program, fetches: list[Any], feed: Mapping[str, Any], scope: Scope, effects: bool
+) -> _Plan:
+    tensors = {name: x.tensor if isinstance(x, DenseTensor) else x for name, x in feed.items()}
+    levels = {name: len(x.meta.lod) if isinstance(x, Tensor) else 0 for name, x in tensors.items()}
+    parameters, ops = program.bound(scope), program.ir.block.ops
+    key = (
+        (len(ops), *ops[-1:], effects),  # a Program only ever grows
+        (*map(program.value_of, fetches),),
+        frozenset(levels.items()),
+        (*map(id, parameters.values()),),
+    )
+    if key not in program.plans:
+        if unknown := sorted(feed.keys() - program.ir.inputs().keys() - parameters.keys()):
+            warnings.warn(f"the Program has no inputs called {unknown}", stacklevel=3)
+        part = extract(program, fetches, scope=scope, effects=effects, lod_levels=levels)
+        # Native code carries no LoD from one op to the next.
+        has_lod = any(value.meta.lod for op in part.block.walk() for value in op.results)
+        function = Interpreter(part) if has_lod else compiler.CompiledProgram(part)
+        if len(program.plans) >= _MOST_PLANS:
+            del program.plans[next(iter(program.plans))]
+        inputs = {name: value.meta for name, value in part.inputs().items()}
+        program.plans[key] = _Plan(inputs, function, parameters)
+    return program.plans[key]
+
+
+def _fed(name: str, given: Any, declared: Meta) -> Tensor:
+    given = given.tensor if isinstance(given, DenseTensor) else given
+    try:
+        if isinstance(given, Symbolic):
+            raise ArgumentError("a tensor of a Program has no value")
+        if isinstance(given, Tensor):
+            check_lod(given.meta)
+            return given
+        # As in Paddle, Python numbers take the input's dtype, and an array must already have it.
+        is_array = isinstance(given, np.ndarray)
+        tensor = from_data(given, None if is_array else declared.dtype)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"input {name!r}: {error}") from None
+    is_lone_number = not is_array and tensor.ndim == 0 and declared.rank == 1
+    return wrap(tensor._array.reshape(1)) if is_lone_number else tensor
+
+
+def _fetched(output: Tensor, return_numpy: bool) -> Any:
+    if output.meta.layout is Layout.ARRAY:
+        elements: Any = output._array
+        return [_fetched(wrap(element), return_numpy) for element in elements.to_list()]
+    if return_numpy:
+        return to_numpy(output)
+    return DenseTensor(wrap(output._array.copy(), output.meta))

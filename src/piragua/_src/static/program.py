@@ -1,0 +1,283 @@
+"""`Program` as users see it, and the switch between eager and static mode."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes
+from piragua._src.core.errors import ArgumentError
+from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, structure, wrap
+from piragua._src.dispatch.state import state, using
+from piragua._src.ir import parser
+from piragua._src.ir import program as ir
+from piragua._src.ir.printer import print_program
+from piragua._src.ops.creation import check_device
+from piragua._src.static.builder import Builder, Copy, without_training
+from piragua._src.static.inspection import Block
+from piragua._src.static.scopes import DenseTensor, Scope, global_scope
+from piragua._src.static.spec import declared_shape
+
+
+class Program:
+    """Operations that are recorded in static mode, for an `Executor` to run."""
+
+    def __init__(self) -> None:
+        self.builder = Builder(self, self._declare)
+        self.ir = self.builder.program
+        self.named: dict[str, Symbolic] = {}
+        self.scoped: set[str] = set()  # the parameters whose values a scope holds
+        self.initial: dict[str, tuple[Tensor, Array]] = {}  # what it sets, as a startup program
+        self.plans: dict[Any, Any] = {}  # what Executors have compiled from it
+        self.random_seed = 0
+        self._copies: dict[ir.Value, Symbolic] = {}  # by the values that it was cloned from
+        self._unset: set[str] = set()  # the parameters for which it has no value of its own
+        self._is_copying = False
+
+    def _declare(self, name: str, tensor: Tensor) -> None:
+        is_state = not tensor.stop_gradient or getattr(tensor, "persistable", False)
+        if is_state and not self._is_copying:
+            self.scoped.add(name)
+            initial = _defaults.startup.initial
+            if name not in initial or initial[name][0] is not tensor:
+                initial[name] = (tensor, tensor._array.copy())
+
+    @classmethod
+    def from_ir(cls, source: ir.Program) -> tuple[Program, list[Tensor]]:
+        """Return a Program that does what `source` does, on its parameters, and the outputs."""
+        program, copy = cls(), Copy(source.parameters, {})
+        program._fill(copy, source.block, set(source.block.ops))
+        outputs: list[Any] = copy.outputs
+        program.named.update(zip([name for name, _ in source.outputs()], outputs, strict=True))
+        return program, outputs
+
+    def _fill(self, copy: Copy, block: ir.Block, kept: set[ir.Operation]) -> None:
+        self._is_copying = True
+        with using(grad_enabled=True):
+            copy.run(block, kept, self.builder)
+        self._is_copying = False
+
+    def clone(self, for_test: bool = False) -> Program:
+        """Return a copy that shares the parameters. Tensors of this one can be fetched from it.
+
+        With `for_test` it updates no parameter, drops nothing out, and uses running statistics.
+        """
+        clone, block = Program(), self.ir.block
+        copy = Copy(self.ir.parameters, self.builder.test_forms, for_test)
+        clone._fill(copy, block, without_training(block) if for_test else set(block.ops))
+        made: dict[ir.Value, Any] = copy.tensors
+        earlier = {old: made[x._value] for old, x in self._copies.items() if x._value in made}
+        clone._copies = earlier | made
+        clone.named = {name: made[x._value] for name, x in self.named.items() if x._value in made}
+        clone.builder.test_forms = copy.new_test_forms
+        clone.scoped, clone.initial = set(self.scoped), dict(self.initial)
+        clone._unset = self._unset
+        return clone
+
+    def find(self, name: str) -> Tensor:
+        """Return the input, parameter or result called `name`."""
+        if name in self.named:
+            return self.named[name]
+        if name in self.ir.parameters:
+            return self.ir.parameters[name]
+        if name in (inputs := self.ir.inputs()):
+            return self.builder.handle(inputs[name])
+        # A tensor may have been asked for its name only after this clone was made.
+        for source in {getattr(value.block, "owner", None) for value in self._copies} - {None}:
+            if name in source.named:  # type: ignore[union-attr]
+                return source.named[name]  # type: ignore[union-attr]
+        raise ValueError(f"the Program has nothing called {name!r}")
+
+    def value_of(self, tensor: Tensor | str) -> ir.Value:
+        """Return the value that a tensor, or its name, stands for when this Program ends."""
+        tensor = self.find(tensor) if isinstance(tensor, str) else tensor
+        if not isinstance(tensor, Tensor):
+            raise ArgumentError(f"expected a tensor or its name, not {type(tensor).__name__}")
+        if isinstance(tensor, Symbolic):
+            value: ir.Value | None = self._copies.get(tensor._value, tensor)._value
+        else:
+            value = self.builder.latest(tensor)
+        if value is None or value.block is not self.ir.block:
+            raise ValueError("the tensor is not in this Program, or is inside a loop or a branch")
+        return value
+
+    def bound(self, scope: Scope | None = None) -> dict[str, Tensor]:
+        """Return, by name, the tensors that hold its parameters' values in `scope`."""
+        scope, found = scope or global_scope(), dict(self.ir.parameters)
+        for name, tensor in self.ir.parameters.items():
+            if name not in scope.tensors:
+                if name in self._unset:
+                    raise ValueError(f"the scope has no value for the parameter {name!r}")
+                scope.enter(name, tensor)
+            if name in self.scoped:
+                held = found[name] = scope.tensors[name]
+                if held.meta[:2] != tensor.meta[:2]:
+                    forms = [f"{x.dtype.label} {list(x.meta.shape)}" for x in (held, tensor)]
+                    raise ValueError(
+                        f"the scope holds {name!r} as {forms[0]}, but the Program needs "
+                        f"{forms[1]}; run its startup program first"
+                    )
+        return found
+
+    def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
+        """Return the values of its parameters ("param"), of its other state ("opt"), or both."""
+        if mode not in ("all", "param", "opt"):
+            raise ValueError(f"state_dict: mode must be all, param or opt, not {mode!r}")
+        return {
+            name: tensor
+            for name, tensor in self.bound(scope).items()
+            if mode == "all" or _is_parameter(self.ir.parameters[name]) == (mode == "param")
+        }
+
+    def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
+        """Give new values to the parameters that `state_dict` names. It may hold others too."""
+        pairs = [
+            (name, tensor, np.asarray(state_dict[name]))
+            for name, tensor in self.bound(scope).items()
+            if name in state_dict
+        ]
+        for name, tensor, array in pairs:  # all are checked before any is changed
+            if (array.shape, dtypes.as_dtype(array.dtype)) != tensor.meta[:2]:
+                raise ValueError(
+                    f"{name!r} must be {tensor.dtype.label} {list(tensor.meta.shape)}, "
+                    f"not {array.dtype} {list(array.shape)}"
+                )
+        for _, tensor, array in pairs:
+            DenseTensor(tensor).set(array)
+
+    def global_block(self) -> Block:
+        """Return the outermost block."""
+        return Block(self.ir.block)
+
+    def current_block(self) -> Block:
+        """Return the block that operations are being added to."""
+        return Block(self.builder.block)
+
+    @property
+    def blocks(self) -> list[Block]:
+        """Every block, each before those inside it."""
+        nested = (block for op in self.ir.block.walk() for block in op.blocks)
+        return [*map(Block, (self.ir.block, *nested))]
+
+    def block(self, index: int) -> Block:
+        """Return one of `blocks`."""
+        return self.blocks[index]
+
+    @property
+    def num_blocks(self) -> int:
+        """The number of blocks."""
+        return len(self.blocks)
+
+    def num_ops(self) -> int:
+        """Return the number of operations in the outermost block."""
+        return len(self.ir.block.ops)
+
+    def all_parameters(self) -> list[Tensor]:
+        """Return the parameters that it uses, without an optimizer's state."""
+        return [*filter(_is_parameter, self.ir.parameters.values())]
+
+    def get_parameter_value_by_name(self, name: str) -> Tensor:
+        """Return the parameter called `name`."""
+        return self.find(name)
+
+    def list_vars(self) -> list[Tensor]:
+        """Return the result of every operation in the outermost block."""
+        ops = (op for op in self.ir.block.ops if op.definition is not structure.parameter)
+        results = (self.builder.handle(value) for op in ops for value in op.results)
+        return [*self.ir.parameters.values(), *results]
+
+    def __str__(self) -> str:
+        return print_program(self.ir)
+
+    __repr__ = __str__
+
+    def __deepcopy__(self, memo: Any) -> Program:
+        return self.clone()
+
+
+def _is_parameter(tensor: Tensor) -> bool:
+    return hasattr(tensor, "trainable") or not tensor.stop_gradient
+
+
+def parse_program(text: str) -> Program:
+    """Return the Program that `text` shows. It takes its parameters' values from the scope."""
+    source = parser.parse_program(text, OPS)
+    for op in source.block.ops:
+        if op.definition is structure.parameter:
+            name, meta = op.attrs["parameter_name"], op.result.meta
+            nothing = np.broadcast_to(np.zeros((), meta.dtype.numpy), op.attrs["shape"])
+            tensor = source.parameters[name] = wrap(nothing, meta)
+            tensor._name, tensor.stop_gradient = name, op.result.stop_gradient
+    program = Program.from_ir(source)[0]
+    program.scoped, program._unset = set(source.parameters), set(source.parameters)
+    return program
+
+
+class _Defaults:
+    main, startup = Program(), Program()
+
+
+_defaults = _Defaults()
+
+
+def default_main_program() -> Program:
+    """Return the Program that static mode is adding to."""
+    return _defaults.main
+
+
+def default_startup_program() -> Program:
+    """Return the Program that gives new parameters their first values."""
+    return _defaults.startup
+
+
+def in_dynamic_mode() -> bool:
+    """Tell whether ops run at once, and are not added to a Program."""
+    return state.tracer is None
+
+
+def enable_static() -> None:
+    """From now on, add this thread's ops to the default main program."""
+    if state.tracer is None or state.tracer.is_static_mode:
+        state.tracer = _defaults.main.builder
+
+
+def disable_static(place: Any = None) -> None:
+    """From now on, run ops at once."""
+    check_device(place)
+    if state.tracer is not None and state.tracer.is_static_mode:
+        state.tracer = None
+
+
+@contextlib.contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Change the default main program, and the startup program if one is given, for a block."""
+
+    def switch(main: Program, startup: Program) -> None:
+        _defaults.main, _defaults.startup = main, startup
+        if state.tracer is not None:
+            enable_static()
+
+    before = _defaults.main, _defaults.startup
+    programs = main_program, startup_program or before[1]
+    for program in programs:
+        if not isinstance(program, Program):
+            raise ArgumentError(f"program_guard: expected a Program, not {type(program).__name__}")
+    switch(*programs)
+    try:
+        yield
+    finally:
+        switch(*before)
+
+
+def data(name: str, shape: Sequence[Any], dtype: Any = None, lod_level: int = 0) -> Tensor:
+    """Return an input of the Program. A length of None or -1 may differ from run to run."""
+    tracer = state.tracer
+    if tracer is None:
+        raise RuntimeError("static.data needs static mode: call enable_static() first")
+    if tracer.block is not tracer.program.block:
+        raise ValueError("static.data cannot be called inside a loop or a branch")
+    dtype = dtypes.default_float() if dtype is None else dtype
+    return structure.data(name, declared_shape(shape), dtype, lod_level)
