@@ -1,0 +1,79 @@
+"""Opening files so that errors name them, and replacing them so that nothing is lost."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes"  # a path, or the content itself
+
+# What people get in place of a model, by how it begins.
+_IMPOSTORS = {
+    rb"\Z": "it is empty",
+    rb"version https://git-lfs": "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "it is a web page; the download failed",
+    rb"(?s)PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar[\0 ]": "it is an archive; extract it first",
+}
+
+
+def label_of(source: Source) -> str:
+    """Return what to call `source` in a message."""
+    return "the buffer" if isinstance(source, bytes) else os.fspath(source)
+
+
+def opened(source: Source) -> BinaryIO:
+    """Return a stream over `source`."""
+    return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")
+
+
+@contextlib.contextmanager
+def blamed_on(source: Source, stream: BinaryIO) -> Iterator[None]:
+    """Rewind the stream of `source`. A ValueError in the block is told as a fault of that file."""
+    stream.seek(0)
+    head = stream.read(512)
+    stream.seek(0)
+    try:
+        yield
+    except ValueError as error:
+        known = (cause for pattern, cause in _IMPOSTORS.items() if re.match(pattern, head))
+        raise ValueError(f"cannot load {label_of(source)}: {next(known, error)}") from None
+
+
+@contextlib.contextmanager
+def reading(source: Source) -> Iterator[BinaryIO]:
+    """Open `source`. A ValueError in the block is told as a fault of that file."""
+    with opened(source) as stream, blamed_on(source, stream):
+        yield stream
+
+
+@contextlib.contextmanager
+def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
+    """Give a stream for each path. No path changes until all have been written in full."""
+    targets = [path.resolve() for path in paths]  # a link stays a link
+    drafts = [target.with_name(f".{os.urandom(8).hex()}.tmp") for target in targets]
+    try:
+        with contextlib.ExitStack() as stack:
+            for target in targets:
+                target.parent.mkdir(parents=True, exist_ok=True)
+            streams: list[BinaryIO] = [stack.enter_context(draft.open("xb")) for draft in drafts]
+            yield streams
+            for stream in streams:
+                stream.flush()
+                os.fsync(stream.fileno())
+        for draft, target in zip(drafts, targets, strict=True):
+            if target.is_dir():
+                raise IsADirectoryError(f"cannot save to {target}: it is a folder")
+            if target.exists():
+                shutil.copymode(target, draft)
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.replace(target)
+    finally:
+        for draft in drafts:
+            with contextlib.suppress(OSError):
+                draft.unlink()

@@ -1,0 +1,81 @@
+"""Finds a model's files, tells their format from their content, and joins program and weights."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from piragua._src.core.meta import Meta
+from piragua._src.formats.files import Source, label_of, reading
+from piragua._src.formats.legacy_reader import read_program_desc
+from piragua._src.formats.model import Gaps, Model
+from piragua._src.formats.pir_reader import read_pir
+from piragua._src.formats.weights import Weights
+from piragua._src.ir.program import Program
+
+
+def load_program(
+    program: Source, weights: Source | None = None, inputs: Mapping[str, Meta] | None = None
+) -> Program:
+    """Return the Program of a saved model. `inputs` replaces what it declares for some inputs.
+
+    `program` is a file, its content, a folder, or the path that the files' names start with.
+    `weights` is a file, its content, or a folder with a file for each; None looks beside the
+    program. Weights are in `Program.parameters`, by name, and trainable if the file says so.
+    """
+    return load_model(program, weights).program(inputs)
+
+
+def load_model(program: Source, weights: Source | None = None) -> Model:
+    """Return the Model of what `load_program` takes."""
+    if not isinstance(program, bytes):
+        program = _find_program(Path(program))
+    gaps = Gaps()
+    with reading(program) as stream:
+        data = stream.read()
+        name = label_of(program) if isinstance(program, bytes) else program.name
+        model = (read_pir if _is_json(data) else read_program_desc)(data, name, gaps)
+    gaps.report(f"cannot load {label_of(program)}")
+    if model.wanted:
+        if weights is None and isinstance(program, bytes):
+            raise ValueError(f"the program needs {len(model.wanted)} weights, and none were given")
+        if weights is None and isinstance(program, Path):
+            weights = _find_weights(program, min(model.wanted))
+        model.weights = Weights(weights or b"", model.wanted)
+    return model
+
+
+def _is_json(data: bytes) -> bool:
+    # A ProgramDesc starts with a newline, and its next byte may well be a brace, but not its third.
+    head = data[:4096].decode(json.detect_encoding(data), "replace")
+    return re.match(r'\s*\{\s*["}]', head) is not None
+
+
+def _find_program(path: Path) -> Path:
+    if path.is_file():
+        return path
+    for named in (Path(f"{path}.json"), Path(f"{path}.pdmodel"), path / "__model__"):
+        if named.is_file():
+            return named
+    if not path.is_dir():
+        raise FileNotFoundError(f"there is no model at {path}")
+    files = sorted(path.iterdir())
+    stems = {file.stem for file in files if file.suffix.lower() in (".pdmodel", ".pdiparams")}
+    found = [file for file in files if file.suffix.lower() in (".json", ".pdmodel")]
+    found = [file for file in found if file.stem in (stems or ("model", "inference"))]
+    if not found:
+        raise FileNotFoundError(f"there is no __model__, .pdmodel or .json program in {path}")
+    if len({file.stem for file in found}) > 1:
+        raise ValueError(f"{path} holds several models; name one of {[f.name for f in found]}")
+    return found[0]
+
+
+def _find_weights(program: Path, first_name: str) -> Path:
+    expected = program.with_suffix(".pdiparams")
+    beside = {file.name.lower(): file for file in program.parent.iterdir()}
+    for file in (expected, beside.get(expected.name.lower()), beside.get("__params__")):
+        if file is not None and file.is_file():
+            return file
+    return program.parent if first_name.lower().partition("/")[0] in beside else expected

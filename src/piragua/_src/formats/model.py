@@ -1,0 +1,139 @@
+"""What both kinds of program file are read into: steps that call our ops on named variables.
+
+A Model keeps nothing of the file but what decides results. Tracing it gives a Program, and it can
+be traced again for inputs of other shapes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from piragua._src.core.errors import reworded
+from piragua._src.core.meta import Meta
+from piragua._src.core.trees import leaves, tree_map
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import trace
+from piragua._src.formats.weights import Wanted, Weights
+from piragua._src.ir.program import Program
+
+MOST_NESTING = 32  # of blocks
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Variable:
+    """A place that holds a tensor. It may be assigned more than once."""
+
+    name: str
+
+
+Scope: TypeAlias = "dict[Variable, Any]"
+
+
+class Step(NamedTuple):
+    """One call. A Variable among its arguments stands for its value at that time."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    keywords: Mapping[str, Any]
+    results: Sequence[Variable | list[Variable] | None]
+    location: str
+
+    def run(self, scope: Scope) -> None:
+        """Make the call, and assign its results. One that it does not give stays unset."""
+        args, keywords = tree_map(lambda x: value_in(scope, x), (self.args, self.keywords))
+        answer = self.function(*args, **keywords)
+        values = answer if isinstance(answer, tuple) else (answer,)
+        for target, value in zip(self.results, values, strict=False):
+            if not isinstance(target, list):
+                scope.update({target: value} if target else {})
+            elif len(target) == len(value):
+                scope.update(zip(target, value, strict=True))
+            else:
+                raise ValueError(f"the op gives {len(value)} results, not {len(target)}")
+
+    def assigned(self) -> Iterator[Variable]:
+        """Yield the variables that it writes."""
+        return filter(None, leaves(self.results))
+
+
+def value_in(scope: Scope, argument: Any) -> Any:
+    """Return the value of a Variable. Anything else stands for itself."""
+    if not isinstance(argument, Variable):
+        return argument
+    if scope.get(argument) is None:
+        raise ValueError(f"{argument.name!r} is read, but no op gives it a value")
+    return scope[argument]
+
+
+def run_steps(steps: Sequence[Any], scope: Scope) -> None:
+    """Trace steps in order. An error says which op of the file it came from."""
+    for step in steps:
+        state.tracer.location = step.location
+        try:
+            step.run(scope)
+        except Exception as error:  # a damaged file can hand any op anything
+            if "\n  in the op from " in str(error):
+                raise
+            raise reworded(error, after=f"\n  in the op from {step.location}") from None
+
+
+class Gaps:
+    """What a model needs and we lack, gathered so that one error can tell it all."""
+
+    def __init__(self) -> None:
+        self.ops: set[str] = set()
+        self.options: set[str] = set()
+
+    def report(self, opening: str) -> None:
+        """Raise the error, if there is anything to report."""
+        parts = [
+            f"{what}: {', '.join(sorted(names))}"
+            for what, names in (("ops", self.ops), ("attributes and inputs", self.options))
+            if names
+        ]
+        if parts:
+            listed = "; or these ".join(parts)
+            raise NotImplementedError(f"{opening}: no support for these {listed}")
+
+
+@dataclasses.dataclass
+class Model:
+    """A program file, read. Sizes that it leaves open are -1 in its Metas."""
+
+    inputs: dict[str, tuple[Variable, Meta]] = dataclasses.field(default_factory=dict)
+    outputs: list[tuple[str, Variable]] = dataclasses.field(default_factory=list)
+    steps: list[Any] = dataclasses.field(default_factory=list)
+    wanted: dict[str, Wanted] = dataclasses.field(default_factory=dict)  # weights, by name
+    weights: Weights | None = None
+
+    def input_metas(self) -> dict[str, Meta]:
+        """Return what the file declares for each input, in order."""
+        return {name: meta for name, (_, meta) in self.inputs.items()}
+
+    def program(self, inputs: Mapping[str, Meta] | None = None) -> Program:
+        """Return a Program with weights of its own. `inputs` replaces what the file declares."""
+        if strangers := set(inputs or ()) - set(self.inputs):
+            raise ValueError(f"the inputs are {list(self.inputs)}, not {sorted(strangers)}")
+
+        weights = self.weights.read() if self.weights else {}
+
+        def run(*tensors: Tensor) -> list[Tensor]:
+            scope: Scope = {Variable(name): weight for name, weight in weights.items()}
+            scope.update(zip([place for place, _ in self.inputs.values()], tensors, strict=True))
+            run_steps(self.steps, scope)
+            return [value_in(scope, variable) for _, variable in self.outputs]
+
+        # The Program must be differentiable even if it is loaded under `no_grad`. Untrainable
+        # handles keep it off the tape, where ops would be replaced by their decompositions.
+        trainable = [weight for weight in weights.values() if not weight.stop_gradient]
+        for weight in trainable:
+            weight.stop_gradient = True
+        with using(grad_enabled=True):
+            names = [name for name, _ in self.outputs]
+            program = trace(run, self.input_metas() | dict(inputs or {}), names)
+        for weight in trainable:
+            weight.stop_gradient = False
+        return program

@@ -1,0 +1,140 @@
+"""Reads PIR JSON, the program format of Paddle 3.
+
+Versions differ only in the widths of attributes and in added attributes, so one reader serves all.
+"""
+
+from __future__ import annotations
+
+import json
+import keyword
+import math
+import operator
+from typing import Any
+
+from piragua._src.core import dtypes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.meta import Meta
+from piragua._src.formats.forms import report_unread
+from piragua._src.formats.model import Gaps, Model, Step, Variable
+from piragua._src.formats.table import FORMS
+from piragua._src.formats.weights import Wanted
+from piragua._src.ops.basic import full
+
+TYPE_TAGS = {dtype: f"0.t_{dtype.short}" for dtype in dtypes.BY_LABEL.values()} | {
+    dtypes.bool_: "0.t_bool",
+    dtypes.uint8: "0.t_ui8",
+}
+_DTYPES = {tag: dtype for dtype, tag in TYPE_TAGS.items()}
+_NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
+
+
+def read_pir(data: bytes, file_name: str, gaps: Gaps) -> Model:
+    """Return the Model, still without weights, and add what it needs and we lack to `gaps`."""
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        raise ValueError("it is cut short or damaged, and cannot be read as JSON") from None
+    if "base_code" not in document or "program" not in document:
+        raise ValueError("it is JSON, but not a Paddle program")
+    try:
+        return _Reader(file_name, gaps).model(document["program"])
+    except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"it is damaged: {error!r:.80}") from None
+
+
+class _Reader:
+    def __init__(self, file_name: str, gaps: Gaps) -> None:
+        self.file_name, self.gaps = file_name, gaps
+        self.result = Model()
+        self.fetches: list[tuple[int, str, Variable]] = []
+        # The result of an in-place op is its operand under another number.
+        self.aliases: dict[int, Variable] = {}
+
+    def model(self, program: Any) -> Model:
+        self.result.steps = self.steps(program["regions"][0]["blocks"][0])
+        self.result.outputs = [end[1:] for end in sorted(self.fetches, key=operator.itemgetter(0))]
+        if not self.fetches:
+            raise ValueError("it has no outputs; it was not saved for inference")
+        return self.result
+
+    def variable(self, number: int) -> Any:
+        return self.aliases.get(number) or (Variable(f"%{number}") if number else None)
+
+    def steps(self, block: Any) -> list[Any]:
+        return [step for op in block["ops"] if (step := self.step(op)) is not None]
+
+    def parameter(self, op: Any) -> Step | None:
+        variable, meta, name = self.variable(op["O"]["%"]), _meta(op["O"]["TT"]), str(op["A"][3])
+        is_saved, stop_gradient, trainable = op.get("OA", (1, 1, 0))
+        if not is_saved:  # scratch space, such as the dropout state of an RNN
+            return Step(full, [(0,), 0, meta.dtype], {}, [variable], self.file_name)
+        self.result.wanted[name] = Wanted(meta, bool(trainable and not stop_gradient))
+        self.aliases[op["O"]["%"]] = Variable(name)
+        return None
+
+    def step(self, op: Any) -> Any:
+        if op["#"] == "p":
+            return self.parameter(op)
+        operands = [self.variable(operand["%"]) for operand in op["I"]]
+        results = [self.variable(result["%"]) for result in op["O"]]
+        attrs = {_as_parameter(attr["N"]): _attribute(attr["AT"]) for attr in op["A"]}
+        name = op["#"].removeprefix("1.")
+        location = f"{self.file_name}, {results[0].name if results else 'an op'} ({name})"
+        match name:
+            case "data" | "feed":
+                self.result.inputs[str(attrs["name"])] = results[0], _meta(op["O"][0]["TT"])
+                return None
+            case "fetch":
+                self.fetches.append((int(attrs["col"]), str(attrs["name"]), operands[0]))
+                return None
+            case "0.combine":
+                return Step(list, [operands], {}, results, location)
+            case "0.split":
+                return Step(list, operands, {}, [results], location)
+            case "0.slice":
+                return Step(operator.getitem, [*operands, attrs["index"]], {}, results, location)
+        form = FORMS.get(name)
+        if form is None and (form := FORMS.get(name.removesuffix("_"))):
+            self.aliases[op["O"][0]["%"]] = results[0] = operands[0]
+        if form is None:
+            self.gaps.ops.add(name)
+            return None
+        report_unread(name, attrs, form.attributes, self.gaps)
+        self.gaps.options.update(
+            f"{name}.operand{number}"
+            for number, operand in enumerate(operands)
+            if operand and number >= len(form.operands)
+        )
+        given = {key: x for key, x in zip(form.operands, operands, strict=False) if x}
+        return form.step(attrs | given, results, location)
+
+
+def _as_parameter(name: str) -> str:
+    return f"{name}_" if keyword.iskeyword(name) else name
+
+
+def _meta(described: Any) -> Meta:
+    element, dims = described["D"][:2]
+    return Meta(tuple(max(operator.index(length), -1) for length in dims), _dtype(element))
+
+
+def _dtype(element: Any) -> DType:
+    if element["#"] not in _DTYPES:
+        raise ValueError(f"the data type {element['#']!s:.40} is not supported")
+    return _DTYPES[element["#"]]
+
+
+def _attribute(stored: Any) -> Any:
+    if "VD" in stored:
+        return _NOT_FINITE[stored["VD"]]
+    data = stored.get("D")
+    match stored["#"]:
+        case "0.a_array":
+            return [_attribute(item) for item in data]
+        case "1.a_dtype":
+            return None if data == "Undefined" else dtypes.as_dtype(data)
+        case "1.a_scalar":
+            return complex(*data[1:]) if len(data) > 2 else data[1]
+        case "0.a_c64" | "0.a_c128":
+            return complex(*data)
+    return data

@@ -1,0 +1,22 @@
+"""The op table: what each op of a file means, and how each of our primitives is saved.
+
+There is a module for each family, written in the vocabulary of `forms`:
+
+- `same` declares a PIR op that is one of our functions as it stands. If that is a primitive, this
+  also says how to save it.
+- `@reads` declares a PIR op by a function whose signature is the op's.
+- `legacy` maps a ProgramDesc op onto a PIR op, or onto a function where it has no PIR twin.
+- `@writes` says how to save a primitive: as a PIR op, or as other ops.
+"""
+
+from piragua._src.formats.forms import FORMS, ROWS, WRITERS
+from piragua._src.formats.table import (  # noqa: F401
+    creation,
+    elementwise,
+    layers,
+    reduction,
+    shapes,
+    windows,
+)
+
+__all__ = ["FORMS", "ROWS", "WRITERS"]

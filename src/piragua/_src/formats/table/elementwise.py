@@ -1,0 +1,299 @@
+"""Arithmetic, comparisons and activations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from piragua._src.dispatch import OPS, Tensor
+from piragua._src.formats.forms import (
+    F32,
+    F64,
+    FORMS,
+    I32,
+    Bool,
+    Text,
+    attr,
+    first_present,
+    legacy,
+    number_in,
+    reads,
+    same,
+    slot,
+    slots,
+    writes,
+    written,
+    written_before,
+)
+from piragua._src.ops import (
+    arithmetic,
+    comparison,
+    complex,
+    exponential,
+    logic,
+    rounding,
+    special,
+    trigonometry,
+)
+from piragua._src.ops.basic import as_type, reshape
+from piragua._src.ops.comparison import where
+from piragua._src.ops.nn import activation
+
+# These have one name in both formats and here.
+for _name in (
+    *("abs", "sign", "square", "reciprocal", "sqrt", "rsqrt", "floor", "ceil", "trunc"),
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "erf", "erfinv", "lgamma", "digamma"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
+    *("atanh", "i0", "i0e", "i1", "i1e", "real", "imag", "conj", "angle", "as_real", "as_complex"),
+    *("sigmoid", "relu", "silu", "softsign", "bitwise_not"),
+):
+    same(_name, OPS[f"pd_op.{_name}"], "x")
+    legacy(_name)
+
+for _name in ("isnan", "isinf", "isfinite"):
+    same(_name, OPS[f"pd_op.{_name}"], "x")
+    legacy(f"{_name}_v2", _name)
+
+same("logical_not", logic.logical_not, "x")
+same("logsigmoid", activation.log_sigmoid, "x")
+same("tanh_shrink", activation.tanhshrink, "x")
+same("relu6", activation.relu6, "x")
+same("hardswish", activation.hardswish, "x")
+same("swish", activation.swish, "x")
+same("hardsigmoid", activation.hardsigmoid, "x", slope=F32, offset=F32)
+same("hardtanh", activation.hardtanh, "x", t_min=F32, t_max=F32)
+same("hardshrink", activation.hardshrink, "x", threshold=F32)
+same("softshrink", activation.softshrink, "x", threshold=F32)
+same("leaky_relu", activation.leaky_relu, "x", negative_slope=F64)
+same("thresholded_relu", activation.thresholded_relu, "x", threshold=F32, value=F32)
+same("elu", activation.elu, "x", alpha=F32)
+same("celu", activation.celu, "x", alpha=F32)
+same("selu", activation.selu, "x", scale=F32, alpha=F32)
+same("gelu", activation.gelu, "x", approximate=Bool)
+same("softplus", activation.softplus, "x", beta=F64, threshold=F64)
+same("maxout", activation.maxout, "x", groups=I32, axis=I32)
+same("swiglu", activation.swiglu, "x", "y")
+same("stanh", trigonometry.stanh, "x", scale_a=F32, scale_b=F32)
+same("round", rounding.round, "x", decimals=I32)
+same("polygamma", special.polygamma, "x", n=I32)
+same("add_n", arithmetic.add_n, "inputs")
+same("lerp", arithmetic.lerp, "x", "y", "weight")
+same("where", where, "condition", "x", "y")
+same("bitwise_left_shift", logic.bitwise_left_shift, "x", "y", is_arithmetic=Bool)
+same("bitwise_right_shift", logic.bitwise_right_shift, "x", "y", is_arithmetic=Bool)
+
+for _name in (
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "maximum", "minimum"),
+    *("fmax", "fmin", "heaviside", "atan2", "copysign", "nextafter", "complex", "gammaincc"),
+    *("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor"),
+):
+    same(_name, OPS[f"pd_op.{_name}"], "x", "y")
+same("elementwise_pow", exponential.pow, "x", "y")
+same("logical_and", logic.logical_and, "x", "y")
+same("logical_or", logic.logical_or, "x", "y")
+same("logical_xor", logic.logical_xor, "x", "y")
+
+
+@reads("divide")
+def _divide(x: Tensor, y: Tensor) -> Tensor:
+    # Paddle converts integers before this op if a true quotient is meant.
+    is_integral = x.dtype.kind in "iu" and y.dtype.kind in "iu"
+    return rounding.trunc_divide(x, y) if is_integral else arithmetic.divide(x, y)
+
+
+@reads("scale")
+def _scale(x: Tensor, scale: Any = 1, *, bias: F32 = 0, bias_after_scale: Bool = True) -> Any:
+    return arithmetic.scale(x, number_in(scale), bias, bias_after_scale)
+
+
+@reads("increment")
+def _increment(x: Tensor, *, value: F32 = 1) -> Any:
+    return arithmetic.scale(x, 1, value)
+
+
+@reads("pow")
+def _pow(x: Tensor, *, y: F64 = 1) -> Tensor:
+    return exponential.pow(x, int(y) if x.dtype.kind in "iu" else y)
+
+
+@reads("clip")
+def _clip(x: Tensor, min: Any, max: Any) -> Any:
+    bounds = [number_in(bound) for bound in (min, max)]
+    if x.dtype.kind in "iu":  # the file holds an integer's bounds as floats
+        bounds = [int(np.clip(b, -(2**63), 2**63)) if isinstance(b, float) else b for b in bounds]
+    return comparison.clip(x, *[reshape(b, ()) if isinstance(b, Tensor) else b for b in bounds])
+
+
+@reads("mish")
+def _mish(x: Tensor, *, lambda_: F32 = 20) -> Tensor:
+    if lambda_ >= 20:  # from there on, the threshold of the softplus changes nothing
+        return activation.mish(x)
+    threshold = lambda_ if lambda_ > 0 else math.inf
+    return x * trigonometry.tanh(activation.softplus(x, 1, threshold))
+
+
+@reads("logit")
+def _logit(x: Tensor, *, eps: F64 = 0) -> Tensor:
+    return exponential.logit(x, eps or None)
+
+
+@reads("prelu")
+def _prelu(x: Tensor, alpha: Tensor, *, data_format: Text = "NCHW", mode: Text = "all") -> Any:
+    if mode == "element":
+        return where(x > 0, x, x * reshape(alpha, x.meta.shape[1:]))
+    return activation.prelu(x, reshape(alpha, (-1,)), "NCHW" if data_format[1] == "C" else "NHWC")
+
+
+# Saving the primitives that Paddle states in another way, or lacks.
+
+
+@writes(arithmetic.neg)
+def _(x: Tensor) -> Any:
+    return x * -1
+
+
+@writes(activation.mish)
+def _(x: Tensor) -> Any:
+    return written("mish", x)
+
+
+@writes(exponential.logit)
+def _(x: Tensor, eps: float | None) -> Any:
+    return written("logit", x, eps=eps or 0)
+
+
+@writes(comparison.clip_between)
+def _(x: Tensor, min: Any, max: Any) -> Any:
+    if min is not None and max is not None:
+        return written("clip", x, min, max)
+    x = x if min is None else where(x < min, min, x)
+    return x if max is None else where(x > max, max, x)
+
+
+@writes(exponential.logaddexp)
+def _(x: Tensor, y: Tensor) -> Any:
+    gap = where(x == y, 0, complex.abs(x - y))  # equal infinities have no difference
+    return comparison.maximum(x, y) + exponential.log1p(exponential.exp(-gap))
+
+
+@writes(exponential.hypot)
+def _(x: Tensor, y: Tensor) -> Any:
+    return complex.abs(complex.complex(x, y))
+
+
+@writes(trigonometry.sinc)
+def _(x: Tensor) -> Any:
+    angle = where(x == 0, 1, x) * math.pi
+    return where(x == 0, 1, trigonometry.sin(angle) / angle)
+
+
+@writes(special.gammainc)
+def _(x: Tensor, y: Tensor) -> Any:
+    return 1 - special.gammaincc(x, y)
+
+
+@writes(rounding.trunc_divide)
+def _(x: Tensor, y: Tensor) -> Any:
+    return written("divide", x, y) if x.dtype.kind in "iu" else rounding.trunc(x / y)
+
+
+@writes(rounding.signbit)
+def _(x: Tensor) -> Any:
+    return x < 0 if x.dtype.kind != "f" else rounding.copysign(1, x) < 0
+
+
+@writes(rounding.times_power_of_two)
+def _(x: Tensor, y: Tensor) -> Any:
+    half = rounding.floor(y / 2)  # the whole power may overflow where the product does not
+    return x * exponential.pow(2, half) * exponential.pow(2, y - half)
+
+
+# ProgramDesc.
+
+
+def _aligned_at_axis(name: str) -> Callable[..., Tensor]:
+    """Return the legacy form of a binary op: the operand of lower rank starts at `axis`."""
+
+    def apply(x: Tensor, y: Tensor, *, axis: I32 = -1) -> Tensor:
+        rank = max(x.ndim, y.ndim)
+
+        def aligned(operand: Tensor) -> Tensor:
+            if axis == -1 or operand.ndim in (0, rank):
+                return operand
+            return reshape(operand, (operand.meta.shape + (1,) * rank)[: rank - axis])
+
+        return FORMS[name].function(aligned(x), aligned(y))
+
+    return apply
+
+
+for _old, _name in {
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "mod": "remainder"},
+    **{"floordiv": "floor_divide", "pow": "elementwise_pow", "heaviside": "heaviside"},
+    **{"max": "maximum", "min": "minimum", "fmax": "fmax", "fmin": "fmin"},
+}.items():
+    legacy(f"elementwise_{_old}", _aligned_at_axis(_name))
+for _name in (
+    *("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"),
+    *("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
+):
+    legacy(_name, _aligned_at_axis(_name))
+
+
+def _hard_swish(x: Tensor, *, threshold: F32 = 6, scale: F32 = 6, offset: F32 = 3) -> Any:
+    if (threshold, scale, offset) == (6, 6, 3):
+        return activation.hardswish(x)
+    return x * activation.hardtanh(x + offset, 0, threshold) / scale
+
+
+def _relu6(x: Tensor, *, threshold: F32 = 6) -> Tensor:
+    return activation.relu6(x) if threshold == 6 else activation.hardtanh(x, 0, threshold)
+
+
+def _swish(x: Tensor, *, beta: F32 = 1) -> Tensor:
+    return activation.silu(x) if beta == 1 else x * exponential.sigmoid(x * beta)
+
+
+def _soft_relu(x: Tensor, *, threshold: F32 = 40) -> Tensor:
+    return activation.softplus(activation.hardtanh(x, -threshold, threshold))
+
+
+def _round(x: Tensor, *, decimals: I32 = 0, is_old: Bool) -> Tensor:
+    nearest = rounding.round(x, decimals)
+    if not is_old or decimals or x.dtype.kind != "f":
+        return nearest
+    return where(complex.abs(x - nearest) == 0.5, x + complex.sign(x) / 2, nearest)
+
+
+def _legacy_pow(x: Tensor, factor: Any = 1) -> Tensor:
+    factor = number_in(factor)
+    if isinstance(factor, Tensor):
+        return exponential.pow(x, as_type(reshape(factor, ()), x.dtype))
+    return _pow(x, y=factor)
+
+
+for _name in (
+    *("logical_not", "logsigmoid", "tanh_shrink", "thresholded_relu", "elu", "celu", "selu"),
+    *("gelu", "softplus", "maxout", "stanh", "logit", "lerp", "where", "clip", "prelu", "complex"),
+):
+    legacy(_name)
+legacy("scale", scale=first_present(slot("ScaleTensor"), attr("scale")))
+legacy("increment", value=attr("step"))
+legacy("pow", _legacy_pow, factor=first_present(slot("FactorTensor"), attr("factor")))
+legacy("sum", "add_n", inputs=slots("X"))
+legacy("atan2", x=slot("X1"), y=slot("X2"))
+legacy("round", _round, is_old=written_before(3, 1))  # ties went away from zero
+legacy("hard_swish", _hard_swish)
+legacy("relu6", _relu6)
+legacy("swish", _swish)
+legacy("soft_relu", _soft_relu)
+legacy("hard_sigmoid", "hardsigmoid")
+legacy("hard_shrink", "hardshrink")
+legacy("brelu", "hardtanh")
+legacy("softshrink", threshold=attr("lambda"))
+legacy("leaky_relu", negative_slope=attr("alpha"))
+legacy("mish", lambda_=attr("threshold"))

@@ -1,0 +1,147 @@
+"""Matrix products, softmax, norms and dropout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from piragua._src.dispatch import Tensor
+from piragua._src.formats.forms import (
+    F32,
+    I32,
+    Bool,
+    Text,
+    attr,
+    first_present,
+    fixed,
+    legacy,
+    number_in,
+    reads,
+    same,
+    slot,
+    writes,
+    written,
+)
+from piragua._src.formats.table.shapes import as_matrix
+from piragua._src.formats.table.windows import layout_of
+from piragua._src.ops.basic import as_type, assign, reshape
+from piragua._src.ops.matmul import matmul
+from piragua._src.ops.nn import normalization, softmax
+from piragua._src.ops.nn.dropout import dropout
+
+same("matmul", matmul, "x", "y", transpose_x=Bool, transpose_y=Bool)
+same("softmax", softmax.softmax_op, "x", axis=I32)
+same("log_softmax", softmax.log_softmax_op, "x", axis=I32)
+
+
+@reads("bmm", "mv")
+def _product(x: Tensor, y: Tensor) -> Tensor:
+    return matmul(x, y)
+
+
+@reads("addmm")
+def _addmm(input: Tensor, x: Tensor, y: Tensor, *, beta: F32 = 1, alpha: F32 = 1) -> Tensor:
+    return input * beta + matmul(x, y) * alpha
+
+
+@reads("legacy_matmul")
+def _scaled_matmul(
+    x: Tensor, y: Tensor, *, transpose_x: Bool = False, transpose_y: Bool = False, alpha: F32 = 1
+) -> Tensor:
+    product = matmul(x, y, transpose_x, transpose_y)
+    return product if alpha == 1 else product * alpha
+
+
+@reads("matmul_with_flatten")
+def _mul(x: Tensor, y: Tensor, *, x_num_col_dims: I32 = 1, y_num_col_dims: I32 = 1) -> Tensor:
+    product = matmul(as_matrix(x, axis=x_num_col_dims), as_matrix(y, axis=y_num_col_dims))
+    return reshape(product, x.meta.shape[:x_num_col_dims] + y.meta.shape[y_num_col_dims:])
+
+
+@reads("layer_norm", results=3)
+def _layer_norm(
+    x: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    *,
+    epsilon: F32 = 1e-5,
+    begin_norm_axis: I32 = 1,
+) -> Tensor:
+    flat = [v if v is None or v.ndim == 1 else reshape(v, (-1,)) for v in (scale, bias)]
+    return normalization.layer_norm_op(x, *flat, epsilon, begin_norm_axis)
+
+
+@writes(normalization.layer_norm_op)
+def _(x: Tensor, scale: Any, bias: Any, epsilon: float, begin_norm_axis: int) -> Any:
+    return written("layer_norm", x, scale, bias, epsilon=epsilon, begin_norm_axis=begin_norm_axis)
+
+
+@reads("batch_norm", "batch_norm_", "sync_batch_norm_", results=6)
+def _batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    *,
+    is_test: Bool = True,
+    momentum: F32 = 0.9,
+    epsilon: F32 = 1e-5,
+    data_format: Text = "NCHW",
+    use_global_stats: Bool = False,
+    trainable_statistics: Bool = False,
+) -> Any:
+    training = not (use_global_stats or (is_test and not trainable_statistics))
+    # A loaded model never changes its own weights, so training moves copies of the statistics.
+    statistics = (assign(mean), assign(variance)) if training else (mean, variance)
+    layout = layout_of(data_format, 2)
+    y = normalization.batch_norm(x, *statistics, scale, bias, training, momentum, epsilon, layout)
+    return y, mean, variance
+
+
+@reads("dropout", results=2)
+def _dropout(
+    x: Tensor,
+    seed_tensor: Tensor | None,
+    p: Any = 0.5,
+    *,
+    is_test: Bool = True,
+    mode: Text = "downgrade_in_infer",
+    seed: I32 = 0,
+    fix_seed: Bool = False,
+) -> Any:
+    mode = mode if mode == "upscale_in_train" else "downscale_in_infer"
+    if is_test:
+        return x if mode == "upscale_in_train" else x * (1 - _like(x, number_in(p)))
+    return dropout(x, number_in(p), mode=mode)
+
+
+def _like(x: Tensor, factor: Any) -> Any:
+    return as_type(reshape(factor, ()), x.dtype) if isinstance(factor, Tensor) else factor
+
+
+LAYOUT = first_present(attr("data_layout"), attr("data_format"))
+
+legacy("matmul_v2", "matmul", transpose_x=attr("trans_x"), transpose_y=attr("trans_y"))
+legacy(
+    "matmul",
+    "legacy_matmul",
+    transpose_x=attr("transpose_X"),
+    transpose_y=attr("transpose_Y"),
+    ignore=["head_number"],
+)
+legacy("mul", "matmul_with_flatten")
+legacy("bmm")
+legacy("mv", y=slot("Vec"))
+legacy("addmm", beta=attr("Beta"), alpha=attr("Alpha"))
+legacy("softmax", axis=first_present(attr("axis"), fixed(-1)), ignore=["data_format"])
+legacy("log_softmax", axis=first_present(attr("axis"), fixed(-1)))
+legacy("layer_norm", outputs=["Y"])
+for _name in ("batch_norm", "sync_batch_norm"):
+    legacy(_name, "batch_norm", data_format=LAYOUT, outputs=["Y"], ignore=["MomentumTensor"])
+legacy(
+    "dropout",
+    seed_tensor=slot("Seed"),
+    seed=attr("seed"),
+    p=attr("dropout_prob"),
+    mode=attr("dropout_implementation"),
+)

@@ -1,0 +1,375 @@
+"""Ops that reshape, slice, join, cut and pad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from piragua._src.core import sizes
+from piragua._src.core.meta import normalize_axis
+from piragua._src.dispatch import Ints, Sizes, Tensor
+from piragua._src.dispatch.attributes import as_int, as_sizes
+from piragua._src.formats.forms import (
+    F64,
+    I32,
+    Bool,
+    F64s,
+    I32s,
+    I64s,
+    Text,
+    attr,
+    first_filled,
+    first_present,
+    legacy,
+    number_in,
+    reads,
+    same,
+    slot,
+    slots,
+    writes,
+    written,
+    written_before,
+)
+from piragua._src.formats.table.creation import LITERAL, literal
+from piragua._src.ops import basic, joining, rearranging, shapes, slicing
+from piragua._src.ops.comparison import where
+from piragua._src.ops.nn import padding
+from piragua._src.ops.reduction import reduce_sum
+
+# Reshaping.
+
+same("transpose", basic.transpose, "x", perm=I32s)
+same("reshape", basic.reshape, "x", "shape")
+same("expand", basic.expand, "x", "shape")
+same("squeeze", shapes.squeeze, "x", "axis")
+same("unsqueeze", shapes.unsqueeze, "x", "axis")
+same("tile", shapes.tile, "x", "repeat_times")
+same("flatten", shapes.flatten, "x", start_axis=I32, stop_axis=I32)
+same("flip", rearranging.flip, "x", axis=I32s)
+same("broadcast_tensors", shapes.broadcast_tensors, "input")
+same("reduce_as", shapes.reduce_as, "x", "target")
+
+
+@reads("expand_as")
+def _expand_as(x: Tensor, y: Tensor | None, *, target_shape: I64s = ()) -> Tensor:
+    return basic.expand(x, target_shape if y is None else y.meta.shape)
+
+
+@reads("roll")
+def _roll(x: Tensor, shifts: Any, *, axis: I64s = ()) -> Any:
+    return rearranging.roll(x, as_sizes(shifts), axis or None)
+
+
+def as_matrix(x: Tensor, *, axis: I32 = 1) -> Tensor:
+    """Return `x` with the axes before `axis` merged, and the others too."""
+    shape = x.meta.shape
+    return basic.reshape(x, (sizes.product(shape[:axis]), sizes.product(shape[axis:])))
+
+
+@writes(basic.reshape)
+def _(x: Tensor, shape: Sizes) -> Any:
+    unknown = [length for length in shape if isinstance(length, sizes.Dim)]
+    if len(unknown) == 1 and not {0, -1} & set(shape):  # this keeps the shape a constant
+        shape = tuple(-1 if length == unknown[0] else length for length in shape)
+    return written("reshape", x, shape)
+
+
+@writes(basic.expand)
+def _(x: Tensor, shape: Sizes) -> Any:
+    return written("expand", x, shape) if shape else x
+
+
+@writes(basic.sum_to)
+def _(x: Tensor, shape: Sizes) -> Any:
+    pairs = list(zip((1,) * (x.ndim - len(shape)) + shape, x.meta.shape, strict=True))
+    if any(wanted not in (1, length) for wanted, length in pairs):
+        return written("reduce_as", x, basic.full(shape, 0, x.dtype))
+    axes = [axis for axis, (wanted, length) in enumerate(pairs) if wanted != length]
+    return basic.reshape(reduce_sum(x, axes) if axes else x, shape)
+
+
+for _suffix in ("", "2"):
+    legacy(
+        f"reshape{_suffix}",
+        "reshape",
+        shape=first_present(slots("ShapeTensor"), slot("Shape"), attr("shape")),
+    )
+    legacy(f"transpose{_suffix}", "transpose", perm=attr("axis"), ignore=["data_format"])
+    legacy(f"squeeze{_suffix}", "squeeze", axis=attr("axes"))
+    legacy(
+        f"unsqueeze{_suffix}",
+        "unsqueeze",
+        axis=first_filled(attr("axes"), slots("AxesTensorList"), slot("AxesTensor")),
+    )
+    legacy(f"flatten{_suffix}", as_matrix)
+legacy("flatten_contiguous_range", "flatten")
+legacy(
+    "expand_v2",
+    "expand",
+    shape=first_present(slot("Shape"), slots("expand_shapes_tensor"), attr("shape")),
+)
+legacy("expand_as_v2", "expand_as", y=first_present(slot("Y"), slot("target_tensor")))
+for _name, _slot, _attr in (("tile", "Repeat", "repeat"), ("expand", "Expand", "expand")):
+    legacy(
+        _name,
+        "tile",
+        repeat_times=first_present(
+            slot(f"{_slot}Times"), slots(f"{_attr}_times_tensor"), attr(f"{_attr}_times")
+        ),
+    )
+legacy("flip", axis=first_present(attr("axis"), attr("dims")))
+legacy("reverse", "flip")
+legacy("roll", shifts=first_present(slot("ShiftsTensor"), attr("shifts")))
+legacy("broadcast_tensors", input=slots("X"), outputs=["Out[]"])
+
+# Slicing.
+
+
+def _without(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return shapes.squeeze(x, axes) if axes else x
+
+
+@reads("slice")
+def _slice(
+    input: Tensor,
+    starts: Any,
+    ends: Any,
+    *,
+    axes: I64s,
+    infer_flags: I64s = (),
+    decrease_axis: I64s = (),
+) -> Tensor:
+    starts, ends = as_sizes(starts), list(as_sizes(ends))
+    for position, axis in enumerate(axes):
+        if axis in decrease_axis:  # `x[i]` is stored as `x[i : i + 1]`, even if i is -1
+            ends[position] = _end_of_one(starts[position], input.meta.shape[axis])
+    return _without(rearranging.slice(input, axes, starts, ends), decrease_axis)
+
+
+def _end_of_one(start: sizes.Size, length: sizes.Size) -> sizes.Size:
+    if isinstance(start, int):
+        return start + 1 or slicing.OPEN
+    return start + 1 + sizes.minimum(sizes.maximum(-start, 0), 1) * length
+
+
+@reads("strided_slice")
+def _strided_slice(x: Tensor, starts: Any, ends: Any, strides: Any, *, axes: I32s) -> Tensor:
+    return slicing.strided_slice(x, axes, starts, ends, strides)
+
+
+@reads("set_value_with_tensor")
+def _set_value_with_tensor(
+    x: Tensor,
+    values: Tensor,
+    starts: Any,
+    ends: Any,
+    steps: Any,
+    *,
+    axes: I64s,
+    decrease_axes: I64s = (),
+    none_axes: I64s = (),
+) -> Tensor:
+    ends = list(as_sizes(ends))
+    for position, (axis, start) in enumerate(zip(axes, as_sizes(starts), strict=True)):
+        if axis in decrease_axes:
+            ends[position] = _end_of_one(start, x.meta.shape[axis])
+    # The value is shaped for `x[index]`, in which integers drop axes and None adds some.
+    places: list[int | None] = list(range(x.ndim))
+    for axis in none_axes:
+        places.insert(axis, None)
+    kept = [axis for axis in places if axis not in decrease_axes]
+    lengths = dict(zip(reversed(kept), reversed(values.meta.shape), strict=False))
+    shaped = basic.reshape(values, [lengths.get(axis, 1) for axis in range(x.ndim)])
+    return slicing.set_slice(x, basic.as_type(shaped, x.dtype), axes, starts, ends, steps)
+
+
+@reads("set_value")
+def _set_value(
+    x: Tensor,
+    starts: Any,
+    ends: Any,
+    steps: Any,
+    *,
+    axes: I64s,
+    decrease_axes: I64s = (),
+    none_axes: I64s = (),
+    shape: I64s,
+    values: F64s,
+) -> Tensor:
+    value = literal(values, shape, x.dtype)
+    return _set_value_with_tensor(
+        x, value, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes
+    )
+
+
+@writes(slicing.strided_slice)
+def _(x: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Any:
+    if not axes:
+        return x
+    axes = tuple(normalize_axis(axis, x.ndim) for axis in axes)
+    if set(strides) == {1}:
+        flags = [1 if sizes.is_known((*starts, *ends)) else -1] * len(axes)
+        return written("slice", x, starts, ends, axes=axes, infer_flags=flags)
+    return written("strided_slice", x, starts, ends, strides, axes=axes)
+
+
+@writes(slicing.set_slice)
+def _(x: Tensor, value: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Any:
+    if not axes:
+        return where(basic.full(x.meta.shape, True, "bool"), value, x)
+    axes = tuple(normalize_axis(axis, x.ndim) for axis in axes)
+    return written("set_value_with_tensor", x, value, starts, ends, strides, axes=axes)
+
+
+def _ends_of_today(ends: Any, strides: Any, is_old: bool) -> Sizes:
+    """Before 3.0, a backward slice that ends at -1 ran through index 0."""
+    pairs = zip(as_sizes(ends), as_sizes(strides), strict=True)
+    return tuple(
+        -slicing.OPEN - 1 if is_old and end == -1 and as_int(step) < 0 else end
+        for end, step in pairs
+    )
+
+
+def _legacy_strided_slice(
+    input: Tensor,
+    starts: Any,
+    ends: Any,
+    strides: Any,
+    *,
+    axes: I32s,
+    decrease_axis: I32s = (),
+    is_old: Bool,
+) -> Tensor:
+    ends = list(_ends_of_today(ends, strides, is_old))
+    for position, (axis, start) in enumerate(zip(axes, as_sizes(starts), strict=True)):
+        if axis in decrease_axis:
+            ends[position] = _end_of_one(start, input.meta.shape[axis])
+    return _without(slicing.strided_slice(input, axes, starts, ends, strides), decrease_axis)
+
+
+def _legacy_set_value(
+    input: Tensor,
+    value_tensor: Tensor | None,
+    starts: Any,
+    ends: Any,
+    steps: Any,
+    *,
+    axes: I64s,
+    decrease_axes: I64s = (),
+    none_axes: I64s = (),
+    shape: I64s = (),
+    values: F64s = (),
+    is_old: Bool,
+) -> Tensor:
+    value = literal(values, shape, input.dtype) if value_tensor is None else value_tensor
+    steps = (1,) * len(axes) if steps is None else steps
+    bounds = starts, _ends_of_today(ends, steps, is_old), steps
+    return _set_value_with_tensor(
+        input, value, *bounds, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes
+    )
+
+
+def _bounds(*names: str) -> dict[str, Any]:
+    return {
+        name: first_present(
+            slot(f"{name.title()}Tensor"), slots(f"{name.title()}TensorList"), attr(name)
+        )
+        for name in names
+    }
+
+
+legacy("slice", **_bounds("starts", "ends"))
+legacy(
+    "strided_slice",
+    _legacy_strided_slice,
+    is_old=written_before(3, 0),
+    **_bounds("starts", "ends", "strides"),
+)
+legacy(
+    "set_value",
+    _legacy_set_value,
+    values=LITERAL,
+    is_old=written_before(3, 0),
+    ignore=["dtype"],
+    **_bounds("starts", "ends", "steps"),
+)
+
+# Joining and cutting.
+
+same("concat", slicing.concat, "x", "axis")
+same("unbind", joining.unbind, "x", axis=I32)
+
+
+@reads("stack")
+def _stack(x: list[Tensor], *, axis: I32 = 0) -> Any:
+    return joining.stack(x, axis)
+
+
+@reads("unstack")
+def _unstack(x: Tensor, *, axis: I32 = 0, num: I32 = 0) -> Any:
+    return joining.unstack(x, axis, num or None)
+
+
+@reads("split")
+def _split(x: Tensor, sections: Any, axis: Any) -> Any:
+    return joining.split(x, list(as_sizes(sections)), axis)
+
+
+@reads("split_with_num")
+def _split_with_num(x: Tensor, axis: Any, *, num: I32) -> Any:
+    return joining.split(x, num, axis)
+
+
+def _legacy_split(x: Tensor, sections: Any, axis: Any = 0, *, num: I32 = 0) -> Any:
+    return _split_with_num(x, axis, num=num) if num else _split(x, sections, axis)
+
+
+AXIS = first_present(slot("AxisTensor"), attr("axis"))
+legacy("concat", x=slots("X"), axis=AXIS)
+legacy("stack", x=slots("X"), outputs=["Y"])
+legacy("unstack", outputs=["Y[]"])
+legacy("unbind", outputs=["Out[]"])
+legacy(
+    "split",
+    _legacy_split,
+    sections=first_present(slots("SectionsTensorList"), attr("sections")),
+    axis=AXIS,
+    outputs=["Out[]"],
+)
+
+# Padding.
+
+
+@reads("pad")
+def _pad(x: Tensor, pad_value: Any = 0, *, paddings: I32s) -> Any:
+    return padding.pad(x, paddings, "constant", number_in(pad_value))
+
+
+@reads("pad3d")
+def _pad3d(
+    x: Tensor,
+    paddings: Any,
+    *,
+    mode: Text = "constant",
+    pad_value: F64 = 0,
+    data_format: Text = "NCDHW",
+) -> Any:
+    return padding.pad(x, paddings, mode, pad_value, data_format)
+
+
+def _pad2d(
+    x: Tensor,
+    paddings: Any,
+    *,
+    mode: Text = "constant",
+    pad_value: F64 = 0,
+    data_format: Text = "NCHW",
+) -> Any:
+    top, bottom, left, right = as_sizes(paddings)
+    mode = "replicate" if mode == "edge" else mode
+    return padding.pad(x, (left, right, top, bottom), mode, pad_value, data_format)
+
+
+legacy("pad")
+legacy("pad2d", _pad2d)
+legacy("pad3d", pad_value=attr("value"))

@@ -1,0 +1,329 @@
+"""Convolution, pooling and resizing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.dispatch import Ints, Sizes, Tensor
+from piragua._src.dispatch.attributes import as_ints, as_sizes
+from piragua._src.formats.forms import (
+    I32,
+    Bool,
+    F64s,
+    I32s,
+    I64s,
+    Text,
+    attr,
+    first_present,
+    legacy,
+    numbers_in,
+    reads,
+    slot,
+    slots,
+    writes,
+    written,
+)
+from piragua._src.ops.basic import full_int_array
+from piragua._src.ops.nn import convolution, pooling, spatial
+from piragua._src.ops.nn.conv import convolve
+from piragua._src.ops.nn.resize import resize, scaled_size
+
+
+def _is_last(data_format: str) -> bool:
+    return data_format.upper().endswith("C")  # files also say "AnyLayout", or "NCHW" for any rank
+
+
+def layout_of(data_format: str, rank: int) -> str:
+    """Return the proper name, for `rank` spatial axes, of a layout as a file gives it."""
+    axes = {1: "L", 2: "HW"}.get(rank, "DHW")
+    return f"N{axes}C" if _is_last(data_format) else f"NC{axes}"
+
+
+def _padding(algorithm: str, paddings: Sequence[int]) -> Any:
+    return paddings if algorithm == "EXPLICIT" else algorithm
+
+
+def _placement(
+    x: Tensor, kernel: Sizes, strides: Ints, paddings: Sizes, channels_last: bool
+) -> dict[str, Any]:
+    """Return the attributes that say where the windows lie."""
+    attrs = {"strides": strides, "data_format": layout_of("C" * channels_last, len(strides))}
+    if sizes.is_known(paddings):
+        is_even = paddings[::2] == paddings[1::2]
+        return attrs | {"paddings": paddings[::2] if is_even else paddings}
+    lengths = spatial.spatial_shape(x.meta, channels_last)
+    if paddings != spatial.resolve_padding("SAME", lengths, kernel, strides, channels_last):
+        raise NotImplementedError("with padding that depends on an unknown size")
+    return attrs | {"paddings": (0,) * len(strides), "padding_algorithm": "SAME"}
+
+
+# Convolution.
+
+
+@reads("conv2d", "depthwise_conv2d", "conv3d")
+def _conv(
+    input: Tensor,
+    filter: Tensor,
+    *,
+    strides: I32s = (1,),
+    paddings: I32s = (0,),
+    padding_algorithm: Text = "EXPLICIT",
+    dilations: I32s = (1,),
+    groups: I32 = 1,
+    data_format: Text = "NCHW",
+) -> Tensor:
+    rank, padding = filter.ndim - 2, _padding(padding_algorithm, paddings)
+    layout = layout_of(data_format, rank)
+    return convolve(rank, input, filter, None, strides, padding, dilations, groups, layout)
+
+
+@reads("conv2d_transpose", "depthwise_conv2d_transpose")
+def _conv_transpose(
+    x: Tensor,
+    filter: Tensor,
+    output_size: Any = (),
+    *,
+    strides: I32s = (1,),
+    paddings: I32s = (0,),
+    output_padding: I32s = (),
+    padding_algorithm: Text = "EXPLICIT",
+    groups: I32 = 1,
+    dilations: I32s = (1,),
+    data_format: Text = "NCHW",
+) -> Tensor:
+    rank, size = filter.ndim - 2, as_sizes(output_size) or None
+    options = strides, _padding(padding_algorithm, paddings), dilations, groups
+    extra = 0 if size else output_padding or 0
+    return convolve(rank, x, filter, None, *options, layout_of(data_format, rank), extra, size)
+
+
+@reads("conv3d_transpose")
+def _conv3d_transpose(
+    x: Tensor,
+    filter: Tensor,
+    *,
+    strides: I32s = (1,),
+    paddings: I32s = (0,),
+    output_padding: I32s = (),
+    output_size: I32s = (),
+    padding_algorithm: Text = "EXPLICIT",
+    groups: I32 = 1,
+    dilations: I32s = (1,),
+    data_format: Text = "NCHW",
+) -> Tensor:
+    size = output_size or None
+    options = strides, _padding(padding_algorithm, paddings), dilations, groups
+    extra = 0 if size else output_padding or 0
+    return convolve(3, x, filter, None, *options, layout_of(data_format, 3), extra, size)
+
+
+@writes(
+    convolution.convolution2d,
+    convolution.convolution3d,
+    convolution.convolution2d_transpose,
+    convolution.convolution3d_transpose,
+)
+def _(
+    x: Tensor,
+    weight: Tensor,
+    strides: Ints,
+    paddings: Sizes,
+    dilations: Ints,
+    groups: int,
+    channels_last: bool,
+    output_padding: Sizes | None = None,
+) -> Any:
+    name = f"conv{len(strides)}d"
+    attrs = _placement(x, weight.meta.shape[2:], strides, paddings, channels_last)
+    attrs |= {"dilations": dilations, "groups": groups}
+    if output_padding is None:
+        return written(name, x, weight, **attrs)
+    operands = (x, weight, ()) if len(strides) == 2 else (x, weight)
+    return written(f"{name}_transpose", *operands, output_padding=output_padding, **attrs)
+
+
+for _name in ("conv2d", "depthwise_conv2d", "conv3d"):
+    legacy(_name, outputs=["Output"])
+    legacy(f"{_name}_transpose", x=slot("Input"), outputs=["Output"])
+
+# Pooling.
+
+_POOLS = {2: pooling.pool2d, 3: pooling.pool3d}
+_ADAPTIVE_POOLS = {2: pooling.adaptive_pool2d, 3: pooling.adaptive_pool3d}
+
+
+@reads("pool2d")
+def _pool(
+    x: Tensor,
+    kernel_size: Any,
+    *,
+    strides: I64s = (1,),
+    paddings: I64s = (0,),
+    ceil_mode: Bool = False,
+    exclusive: Bool = True,
+    data_format: Text = "NCHW",
+    pooling_type: Text,
+    global_pooling: Bool = False,
+    adaptive: Bool = False,
+    padding_algorithm: Text = "EXPLICIT",
+) -> Tensor:
+    rank, last = 3 if x.ndim == 5 else 2, _is_last(data_format)
+    if global_pooling or adaptive:
+        size = (1,) * rank if global_pooling else kernel_size
+        return _ADAPTIVE_POOLS[rank](x, size, pooling_type, last)
+    kernel, strides = as_ints(kernel_size), spatial.per_axis("strides", strides, rank)
+    lengths, padding = spatial.spatial_shape(x.meta, last), _padding(padding_algorithm, paddings)
+    widths = spatial.resolve_padding(padding, lengths, kernel, strides, last)
+    return _POOLS[rank](x, kernel, strides, widths, pooling_type, ceil_mode, exclusive, last)
+
+
+@reads("pool3d")
+def _pool3d(
+    x: Tensor,
+    *,
+    kernel_size: I64s,
+    strides: I64s = (1,),
+    paddings: I64s = (0,),
+    ceil_mode: Bool = False,
+    exclusive: Bool = True,
+    data_format: Text = "NCDHW",
+    pooling_type: Text,
+    global_pooling: Bool = False,
+    adaptive: Bool = False,
+    padding_algorithm: Text = "EXPLICIT",
+) -> Tensor:
+    return _pool(
+        x,
+        kernel_size,
+        strides=strides,
+        paddings=paddings,
+        ceil_mode=ceil_mode,
+        exclusive=exclusive,
+        data_format=data_format,
+        pooling_type=pooling_type,
+        global_pooling=global_pooling,
+        adaptive=adaptive,
+        padding_algorithm=padding_algorithm,
+    )
+
+
+def _written_pool(x: Tensor, kernel: Sizes, **attrs: Any) -> Any:
+    if len(kernel) == 2:
+        return written("pool2d", x, kernel, **attrs)
+    return written("pool3d", x, kernel_size=kernel, **attrs)
+
+
+@writes(*_POOLS.values())
+def _(
+    x: Tensor,
+    kernel: Ints,
+    strides: Ints,
+    paddings: Sizes,
+    pooling_type: str,
+    ceil_mode: bool,
+    exclusive: bool,
+    channels_last: bool,
+) -> Any:
+    attrs = _placement(x, kernel, strides, paddings, channels_last)
+    attrs |= {"pooling_type": pooling_type, "ceil_mode": ceil_mode, "exclusive": exclusive}
+    return _written_pool(x, kernel, **attrs)
+
+
+@writes(*_ADAPTIVE_POOLS.values())
+def _(x: Tensor, size: Sizes, pooling_type: str, channels_last: bool) -> Any:
+    attrs = _placement(x, size, (1,) * len(size), (0, 0) * len(size), channels_last)
+    return _written_pool(x, size, pooling_type=pooling_type, adaptive=True, **attrs)
+
+
+legacy("pool2d", kernel_size=attr("ksize"))
+legacy("pool3d", kernel_size=attr("ksize"))
+
+# Resizing.
+
+_METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+
+
+def _as_written(scale: float) -> float:
+    """Return the decimal that a float32 stands for, so that 10 times 0.7 is 7, as in Paddle."""
+    narrow = np.float32(scale)
+    return float(str(narrow)) if float(narrow) == scale else scale
+
+
+@reads(*[f"{method}_interp" for method in _METHODS])
+def _interpolate(
+    x: Tensor,
+    out_size: Tensor | None,
+    size_tensor: Any,
+    scale_tensor: Tensor | None,
+    *,
+    data_format: Text = "NCHW",
+    out_d: I32 = -1,
+    out_h: I32 = -1,
+    out_w: I32 = -1,
+    scale: F64s = (),
+    interp_method: Text,
+    align_corners: Bool = True,
+    align_mode: I32 = 1,
+) -> Tensor:
+    last = _is_last(data_format)
+    lengths = spatial.spatial_shape(x.meta, last)
+    scales, size = None, as_sizes((out_d, out_h, out_w)[-len(lengths) :])
+    factors = np.ravel(scale).tolist() if scale_tensor is None else numbers_in(scale_tensor)
+    if size_tensor is not None or out_size is not None:
+        size = as_sizes(out_size if size_tensor is None else size_tensor)
+    elif factors and min(factors) > 0:
+        scales = tuple(map(_as_written, factors * len(lengths)))[: len(lengths)]
+        size = tuple(map(scaled_size, lengths, scales))
+    mode = interp_method.removeprefix("bi").removeprefix("tri")
+    return resize(x, size, mode, align_corners, align_mode, scales, last)
+
+
+@functools.wraps(_interpolate)
+def _first_interpolate(x: Tensor, out_size: Any, size: Any, factor: Any, **attrs: Any) -> Tensor:
+    """In the ops without `_v2`, a scale decides the size alone, and not the positions."""
+    (scale, *_) = [attrs["scale"] or 0] if factor is None else numbers_in(factor)
+    if size is None and out_size is None and scale > 0:
+        lengths = spatial.spatial_shape(x.meta, _is_last(attrs["data_format"]))
+        size = [scaled_size(length, _as_written(scale)) for length in lengths]
+    return _interpolate(x, out_size, size, None, **attrs)
+
+
+@writes(resize)
+def _(
+    x: Tensor,
+    size: Sizes,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    scales: tuple[float, ...] | None,
+    channels_last: bool,
+) -> Any:
+    method = mode if mode == "nearest" else ("", "bi", "tri")[len(size) - 1] + mode
+    if method in ("cubic", "tricubic") or (mode == "nearest" and len(size) == 1):
+        raise NotImplementedError(f"in the mode {mode} over {len(size)} axes")
+    attrs = {"interp_method": method, "align_corners": align_corners, "align_mode": align_mode}
+    attrs["data_format"], out_size = "NHWC" if channels_last else "NCHW", None
+    if scales:
+        attrs["scale"] = scales
+    elif sizes.is_known(size):
+        attrs |= dict(zip(("out_w", "out_h", "out_d"), reversed(size), strict=False))
+    else:
+        out_size = full_int_array(size, dtypes.int32)
+    return written(f"{method}_interp", x, out_size, **attrs)
+
+
+for _method in _METHODS:
+    for _suffix, _meaning in (("", _first_interpolate), ("_v2", _interpolate)):
+        legacy(
+            f"{_method}_interp{_suffix}",
+            _meaning,
+            size_tensor=slots("SizeTensor"),
+            scale_tensor=slot("Scale"),
+            scale=attr("scale"),
+            data_format=first_present(attr("data_layout"), attr("data_format")),
+        )

@@ -1,0 +1,168 @@
+"""`Predictor`: a loaded model, with a handle for each input and output."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from piragua._src.compiler import CompiledProgram
+from piragua._src.core.errors import ArgumentError, DTypeError
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch.state import using
+from piragua._src.formats import load_model
+from piragua._src.inference.config import Config
+from piragua._src.inference.handle import Handle
+from piragua._src.ir.program import Program
+from piragua._src.runtime.interpreter import Interpreter
+
+Signature = tuple[Meta, ...]  # of the inputs, with -1 for a size that varies
+
+
+class _OpByOp(Interpreter):
+    """Stands in for a CompiledProgram when optimisation is off."""
+
+    def clone(self) -> _OpByOp:
+        return self
+
+    def shrink(self) -> None:
+        pass
+
+
+class _Engine:
+    """What the clones of a predictor share: the model, ready to run for each kind of input.
+
+    Compiled code packs its weights, so no other copy is kept. Inputs that the file does not
+    declare need a Program of their own, and for that the weights are read again.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.model = load_model(*config._sources())
+        self._config = Config(config)
+        self._lock = threading.Lock()
+        program = self.model.program()
+        self.declared = self.model.input_metas()
+        self.outputs = [(name, Meta((), value.meta.dtype)) for name, value in program.outputs()]
+        self._runners = {tuple(self.declared.values()): self._ready(program)}
+
+    def _ready(self, program: Program) -> CompiledProgram | _OpByOp:
+        if not self._config.ir_optim():
+            return _OpByOp(program)
+        return CompiledProgram(program, freeze_parameters=True, threads=self._config._threads)
+
+    def runner(self, signature: Signature) -> CompiledProgram | _OpByOp:
+        """Return one that no other thread uses."""
+        with self._lock:
+            if signature not in self._runners:
+                program = self.model.program(dict(zip(self.declared, signature, strict=True)))
+                self._runners[signature] = self._ready(program)
+            return self._runners[signature].clone()
+
+
+def _widened(name: str, declared: Meta, given: Meta) -> Meta:
+    """Return what the file declares, with as few changes as let it cover what is given."""
+    if given.dtype is not declared.dtype and {given.dtype.kind, declared.dtype.kind} != {"i"}:
+        raise DTypeError(f"input {name!r} must be {declared.dtype.label}, not {given.dtype.label}")
+    expected = declared.shape if declared.rank == given.rank else (-1,) * given.rank
+    shape = tuple(a if a == b else -1 for a, b in zip(expected, given.shape, strict=True))
+    return Meta(shape, given.dtype, lod=(None,) * len(given.lod))
+
+
+class Predictor:
+    """Runs a model. Use one in each thread; `clone` makes more without copying the weights."""
+
+    def __init__(self, config: Config) -> None:
+        if not isinstance(config, Config):
+            raise ArgumentError(f"a predictor needs a Config, not {type(config).__name__}")
+        self._start(_Engine(config))
+
+    def _start(self, engine: _Engine) -> None:
+        self._engine = engine
+        self._runners: dict[Signature, CompiledProgram | _OpByOp] = {}
+        self._inputs = {name: Handle(name, meta) for name, meta in engine.declared.items()}
+        self._outputs = {name: Handle(name, meta) for name, meta in engine.outputs}
+
+    def get_input_names(self) -> list[str]:
+        """Return the names of the inputs, in order."""
+        return list(self._inputs)
+
+    def get_output_names(self) -> list[str]:
+        """Return the names of the outputs, in order."""
+        return [name for name, _ in self._engine.outputs]
+
+    def get_input_handle(self, name: str) -> Handle:
+        """Return the handle of an input."""
+        return _handle(self._inputs, name, "input")
+
+    def get_output_handle(self, name: str) -> Handle:
+        """Return the handle of an output, which each run fills."""
+        return _handle(self._outputs, name, "output")
+
+    def run(self, inputs: Sequence[Tensor] | None = None) -> list[Tensor] | None:
+        """Run on what the input handles hold. Given a list of Tensors, return such a list."""
+        if inputs is not None:
+            if len(inputs) != len(self._inputs):
+                raise ValueError(f"the model takes {len(self._inputs)} inputs, not {len(inputs)}")
+            for handle, tensor in zip(self._inputs.values(), inputs, strict=True):
+                handle.share_external_data(tensor)
+        tensors = [handle._get() for handle in self._inputs.values()]
+        declared = self._engine.declared
+        signature = tuple(map(_widened, declared, declared.values(), [x.meta for x in tensors]))
+        if signature not in self._runners:
+            self._runners[signature] = self._engine.runner(signature)
+        with using(tracer=None, grad_enabled=False):
+            outputs = self._runners[signature](*tensors)
+        for (name, _), output in zip(self._engine.outputs, outputs, strict=True):
+            self._outputs[name]._set(output)
+        return None if inputs is None else [wrap(x._array.copy(), x.meta) for x in outputs]
+
+    def clone(self, stream: Any = None) -> Predictor:
+        """Return a predictor with handles of its own, which shares the code and the weights."""
+        twin = object.__new__(type(self))
+        twin._start(self._engine)
+        return twin
+
+    def try_shrink_memory(self) -> int:
+        """Give back the memory of intermediate results. Code, weights and outputs stay."""
+        for runner in self._runners.values():
+            runner.shrink()
+        return 0
+
+    def clear_intermediate_tensor(self) -> None:
+        """Give back the memory of intermediate results."""
+        self.try_shrink_memory()
+
+
+def _handle(handles: Mapping[str, Handle], name: str, kind: str) -> Handle:
+    if name not in handles:
+        raise ValueError(f"the model has no {kind} {name!r}; its {kind}s are {list(handles)}")
+    return handles[name]
+
+
+def create_predictor(config: Config) -> Predictor:
+    """Load the model that `config` names."""
+    return Predictor(config)
+
+
+class PredictorPool:
+    """A predictor and its clones, `size` in all."""
+
+    def __init__(self, config: Config, size: int) -> None:
+        if size < 1:
+            raise ValueError(f"a pool needs at least one predictor, not {size}")
+        first = Predictor(config)
+        self._predictors = [first, *(first.clone() for _ in range(size - 1))]
+
+    def retrieve(self, index: int) -> Predictor:
+        """Return the predictor at `index`."""
+        if not 0 <= index < len(self._predictors):
+            raise ValueError(
+                f"the pool has {len(self._predictors)} predictors, and none at {index}"
+            )
+        return self._predictors[index]
+
+
+def get_version() -> str:
+    """Return the version of Paddle whose models and interface are served."""
+    return "version: 3.3.1\n"
