@@ -1,5 +1,6 @@
 """PaddlePaddle's programming model on a compiler written in Python."""
 
+from piragua import linalg as linalg
 from piragua._src.alias import install_as_paddle as install_as_paddle
 from piragua._src.autograd.functional import grad as grad
 from piragua._src.autograd.modes import *
@@ -13,15 +14,23 @@ from piragua._src.ops.basic import *
 from piragua._src.ops.comparison import *
 from piragua._src.ops.complex import *
 from piragua._src.ops.creation import *
+from piragua._src.ops.diagonals import *
 from piragua._src.ops.exponential import *
 from piragua._src.ops.gather import *
 from piragua._src.ops.generator import *
 from piragua._src.ops.joining import *
+from piragua._src.ops.linalg.einsum import *
+from piragua._src.ops.linalg.factoring import cholesky as cholesky
+from piragua._src.ops.linalg.matrix_norms import *
+from piragua._src.ops.linalg.products import *
+from piragua._src.ops.linalg.spectra import eigvalsh as eigvalsh
+from piragua._src.ops.linalg.vector_norms import *
 from piragua._src.ops.logic import *
 from piragua._src.ops.matmul import *
 from piragua._src.ops.random import *
 from piragua._src.ops.rearranging import *
 from piragua._src.ops.reduction import *
+from piragua._src.ops.repeating import *
 from piragua._src.ops.rounding import *
 from piragua._src.ops.scans import *
 from piragua._src.ops.search import *
@@ -30,6 +39,7 @@ from piragua._src.ops.slicing import *
 from piragua._src.ops.special import *
 from piragua._src.ops.statistics import *
 from piragua._src.ops.trigonometry import *
+from piragua._src.ops.views import *
 from piragua._src.static.program import disable_static as disable_static
 from piragua._src.static.program import enable_static as enable_static
 from piragua._src.static.program import in_dynamic_mode as in_dynamic_mode
@@ -37,6 +47,7 @@ from piragua._src.tensor import derive_from as _derive_from
 from piragua._src.tensor.dtype_names import *
 
 _derive_from(globals())  # Tensor's methods, and in-place forms such as `add_`
+_derive_from(vars(linalg))
 
 # Packages read this to learn what Paddle can do. piragua's own version is its distribution's.
 __version__ = "3.3.1"

@@ -185,8 +185,8 @@ def clone(x: Tensor) -> Tensor:
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     """Return a tensor whose every element is `fill_value`: a number, or a tensor that holds one."""
     if isinstance(fill_value, Tensor):
-        value = reshape(basic.detach(fill_value), ())
-        return basic.expand(as_type(value, dtype_or(dtype)), shape)
+        element = reshape(basic.detach(fill_value), ())
+        return basic.expand(as_type(element, dtype_or(dtype)), shape)
     value = float(fill_value) if isinstance(fill_value, str) else as_number(fill_value)
     own = {bool: dtypes.bool_, complex: dtypes.complex128}.get(type(value))
     return basic.full(shape, value, dtype_or(dtype, own))

@@ -23,6 +23,7 @@ __all__ = [
     "cat",
     "chunk",
     "column_stack",
+    "concatenate",
     "dsplit",
     "dstack",
     "hsplit",
@@ -37,7 +38,7 @@ __all__ = [
     "vstack",
 ]
 
-cat = concat
+cat = concatenate = concat
 
 
 @public
@@ -173,14 +174,14 @@ def chunk(x: Tensor, chunks: int, axis: Any = 0) -> list[Tensor]:
     indices_or_sections="num_or_indices", indices="num_or_indices", sections="num_or_indices"
 )
 def tensor_split(x: Tensor, num_or_indices: Any, axis: Any = 0) -> list[Tensor]:
-    """Return parts of `x`: so many nearly equal ones, or the ones between some indices."""
+    """Return copies of parts of `x`: so many nearly equal ones, or those between indices."""
     axis = axis_of(x, axis)
     length = x.meta.shape[axis]
     if not _is_count(num_or_indices):
-        return _parts(x, axis, (0, *as_sizes(num_or_indices), length))
+        return list(map(assign, _parts(x, axis, (0, *as_sizes(num_or_indices), length))))
     count = _part_count(num_or_indices)
     edges = (n * (length // count) + sizes.minimum(n, length % count) for n in range(count + 1))
-    return _parts(x, axis, edges)
+    return list(map(assign, _parts(x, axis, edges)))
 
 
 @public

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Tensor, op
-from piragua._src.ops.basic import reshape
+from piragua._src.dispatch import Array, OpDef, Tensor
+from piragua._src.ops.basic import as_type, reshape
 from piragua._src.ops.elementwise import conj_if_complex
 
 __all__ = ["matmul"]
@@ -22,7 +25,16 @@ def matrix_shapes(x: Shape, y: Shape, transpose_x: bool, transpose_y: bool) -> t
     return left, right
 
 
-@op(accepts=dtypes.NUMBERS)
+class _Product(OpDef[Tensor]):
+    def checked_operands(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return the operands. A real one beside a complex one is promoted, and no other is."""
+        x, y = super().checked_operands(operands)
+        if x.dtype is y.dtype or "c" not in (x.dtype.kind, y.dtype.kind):
+            return x, y
+        return tuple(as_type(operand, dtypes.join(x.dtype, y.dtype)) for operand in (x, y))
+
+
+@functools.partial(_Product, accepts=dtypes.NUMBERS)
 def matmul(x: Meta, y: Meta, transpose_x: bool = False, transpose_y: bool = False) -> Meta:
     """Return the matrix product over the last two axes. The other axes broadcast."""
     if x.dtype is not y.dtype:

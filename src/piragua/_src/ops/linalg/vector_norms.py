@@ -1,0 +1,144 @@
+"""Norms of vectors, and distances between them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import Array, Axes, Tensor, op, public
+from piragua._src.dispatch.keywords import public_with
+from piragua._src.ops.basic import as_type, cast, filled_like, meta_of
+from piragua._src.ops.comparison import where
+from piragua._src.ops.complex import abs, sign
+from piragua._src.ops.diagonals import triu_indices
+from piragua._src.ops.exponential import sqrt
+from piragua._src.ops.gather import gather_slices
+from piragua._src.ops.joining import unbind
+from piragua._src.ops.matmul import matmul
+from piragua._src.ops.reduction import aligned, amax, amin, reduce_sum, reduced
+from piragua._src.ops.shapes import axis_of, unsqueeze
+
+__all__ = ["cdist", "dist", "pdist", "renorm"]
+
+# The number of rows above which `cdist` uses a matrix product, for each `compute_mode`.
+_ROWS_FOR_MATMUL = {
+    "use_mm_for_euclid_dist_if_necessary": 25,
+    "use_mm_for_euclid_dist": -1,
+    "donot_use_mm_for_euclid_dist": math.inf,
+}
+
+
+@op(accepts=dtypes.FLOATS)
+def p_norm(x: Meta, porder: float, axis: Axes = (), keepdim: bool = False) -> Meta:
+    """Return the norm of order `porder` over `axis`. Its gradient at 0 is 0."""
+    return reduced(x, axis, keepdim)
+
+
+@p_norm.reference
+def _(x: Array, porder: float, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
+    x = x.astype(dtypes.widened(x_meta.dtype).numpy, copy=False)
+
+    def extreme(keepdims: bool) -> Array:
+        if porder > 0:
+            return np.abs(x).max(axis, keepdims=keepdims, initial=0)
+        return np.abs(x).min(axis, keepdims=keepdims, initial=np.inf)
+
+    if math.isinf(porder):
+        return extreme(keepdim)
+    if porder == 0:
+        return (x != 0).sum(axis, keepdims=keepdim)
+    total = (x * x if porder == 2 else np.abs(x) ** porder).sum(axis, keepdims=keepdim)
+    limits = np.finfo(x.dtype)
+    if ((total > limits.tiny / limits.eps) & (total < np.inf)).all():
+        return total ** (1 / porder)
+    unit = extreme(keepdims=True)  # the powers may have left the dtype's range
+    unit = np.where((unit > 0) & (unit < np.inf), unit, 1)
+    total = (np.abs(x / unit) ** porder).sum(axis, keepdims=keepdim)
+    return total ** (1 / porder) * unit.reshape(total.shape)
+
+
+@p_norm.decomposition
+def _(x: Tensor, porder: float, axis: Axes, keepdim: bool) -> Tensor:
+    if math.isinf(porder):
+        return (amax if porder > 0 else amin)(abs(x), axis, keepdim)
+    wide = as_type(x if porder else x != 0, dtypes.widened(x.dtype))
+    if porder == 2:
+        return as_type(sqrt(reduce_sum(wide * wide, axis, keepdim)), x.dtype)
+    if porder in (0, 1):
+        return as_type(reduce_sum(abs(wide), axis, keepdim), x.dtype)
+    return as_type(reduce_sum(abs(wide) ** porder, axis, keepdim) ** (1 / porder), x.dtype)
+
+
+@p_norm.vjp("x")
+def _(grad: Tensor, x: Tensor, out: Tensor, porder: float, axis: Axes) -> Tensor:
+    grad, out = aligned(grad, x.meta, axis), aligned(out, x.meta, axis)
+    if porder == 0:
+        return filled_like(x, 0)
+    if porder == 1:
+        return grad * sign(x)
+    if math.isinf(porder):  # as in Paddle, each of several extremes gets the whole gradient
+        return where(abs(x) == out, grad * sign(x), 0)
+    share = x / where(out == 0, 1, out)
+    if porder == 2:
+        return grad * share
+    return where(out == 0, 0, grad) * sign(x) * abs(where(x == 0, 1, share)) ** (porder - 1)
+
+
+@public_with(ord="p")
+def vector_norm(
+    x: Tensor, p: float = 2.0, axis: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    """Return the norm of order `p` over `axis`, or over all axes. Order 0 counts non-zeros."""
+    x = x if dtype is None else as_type(x, dtypes.as_dtype(dtype))
+    return p_norm(abs(x) if meta_of(x).dtype.kind == "c" else x, p, axis, keepdim)
+
+
+@public
+def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
+    """Return the norm of order `p` of all of `x - y`."""
+    return vector_norm(x - y, p)
+
+
+@public_with(x1="x", x2="y")
+def cdist(
+    x: Tensor, y: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
+) -> Tensor:
+    """Return the distance of order `p` from each row of `x` to each row of `y`."""
+    if compute_mode not in _ROWS_FOR_MATMUL:
+        raise ValueError(f"cdist: compute_mode must be one of {', '.join(_ROWS_FOR_MATMUL)}")
+    left, right = meta_of(x).shape, meta_of(y, "y").shape
+    if min(len(left), len(right)) < 2 or not sizes.may_equal(left[-1], right[-1]):
+        raise ValueError(f"cdist: {list(left)} and {list(right)} are not rows of one length")
+    if p < 0:
+        raise ValueError(f"cdist: p cannot be negative, but is {p}")
+    rows = max(n if isinstance(n, int) else 1 << 31 for n in (left[-2], right[-2]))
+    if p != 2 or rows <= _ROWS_FOR_MATMUL[compute_mode] or x.dtype not in dtypes.FLOATS:
+        return vector_norm(unsqueeze(x, -2) - unsqueeze(y, -3), p, -1)
+    a, b = cast(x, dtypes.float64), cast(y, dtypes.float64)  # the terms below nearly cancel
+    squares = reduce_sum(a * a, -1, True) + unsqueeze(reduce_sum(b * b, -1), -2)
+    squares = squares - 2 * matmul(a, b, False, True)
+    touch = squares <= 0
+    return as_type(where(touch, 0, sqrt(where(touch, 1, squares))), x.dtype)
+
+
+@public
+def pdist(x: Tensor, p: float = 2.0) -> Tensor:
+    """Return the distance of order `p` from each row of a matrix to each later row."""
+    if meta_of(x).rank != 2:
+        raise ValueError(f"pdist: x must have 2 axes, not {x.ndim}")
+    first, second = unbind(triu_indices(x.meta.shape[0], None, 1))
+    return vector_norm(gather_slices(x, first) - gather_slices(x, second), p, -1)
+
+
+@public_with(maxnorm="max_norm")
+def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
+    """Return `x` with each slice along `axis` scaled down to a norm of at most `max_norm`."""
+    axis = axis_of(x, axis)
+    others = [n for n in range(x.ndim) if n != axis]
+    norms = vector_norm(x, p, others, True) if others else vector_norm(unsqueeze(x, 1), p, 1)
+    is_long = norms > max_norm
+    return x * where(is_long, max_norm / where(is_long, norms, 1), 1)
