@@ -24,6 +24,7 @@ class Kernel:
     backend: str | None = None
     layout: Layout | None = None
     dtypes: Collection[DType] | None = None
+    is_from_user: bool = False  # it then wins over ours, and the compiler must not replace it
 
     @functools.cached_property
     def _wanted(self) -> list[str]:

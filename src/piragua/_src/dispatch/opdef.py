@@ -81,6 +81,7 @@ class OpDef(Generic[Result]):
     def register(self, kernel: Kernel) -> None:
         """Add a kernel, which is preferred to the earlier ones where it applies."""
         self.kernels.append(kernel)
+        self.kernels.sort(key=lambda known: known.is_from_user)  # ours may be registered late
         self.memo.clear()
 
     def on_sizes(self, function: Function) -> Function:

@@ -1,0 +1,1 @@
+"""Ops and kernels that users add."""

@@ -1,0 +1,3 @@
+"""What the function of an elementwise op may call."""
+
+from piragua._src.extend.scalar import *
