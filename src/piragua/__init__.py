@@ -11,6 +11,7 @@ from piragua._src.nn.initializers import LazyGuard as LazyGuard
 from piragua._src.nn.parameter import *
 from piragua._src.ops.arithmetic import *
 from piragua._src.ops.basic import *
+from piragua._src.ops.closeness import *
 from piragua._src.ops.comparison import *
 from piragua._src.ops.complex import *
 from piragua._src.ops.creation import *

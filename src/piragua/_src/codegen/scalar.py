@@ -38,6 +38,13 @@ def _primitive(name: str, on_arrays: Callable[..., Any] | None = None) -> Callab
     return call
 
 
+def array_only(x: Scalar) -> Any:
+    """Return `x`, which is then an array, or tell the compiler that it cannot fuse this functor."""
+    if isinstance(x, Traced):
+        raise NotImplementedError("the functor needs an array")
+    return x
+
+
 def special(name: str) -> Callable[..., Scalar]:
     """Return a function of `scipy.special`, which is imported when it is first called."""
 

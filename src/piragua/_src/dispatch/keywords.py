@@ -11,6 +11,7 @@ from piragua._src.dispatch.mutation import overwrite
 
 Result = TypeVar("Result")
 _Parameter = inspect.Parameter
+_NAME = str | bool | None  # code from PyTorch passes `inplace` where Paddle has `name`
 
 # Paddle 3.3 also takes PyTorch's keywords. Each means the first of these that the function has.
 ALIASES = {
@@ -58,7 +59,7 @@ class Keywords:
 
     def call(self, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call `body`, which knows only the function's own parameters."""
-        if args and len(args) == self.name_position + 1 and isinstance(args[-1], str | None):
+        if args and len(args) == self.name_position + 1 and isinstance(args[-1], _NAME):
             args = args[:-1]
         out = None
         for key in [key for key in kwargs if key not in self.own]:

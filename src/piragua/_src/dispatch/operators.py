@@ -59,5 +59,8 @@ class Operators:
     __ne__ = _binary("not_equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
 
+    def __pos__(self: Any) -> Tensor:
+        return self
+
 
 _KNOWN = (Operators, float, int, complex, np.ndarray, np.generic, Dim, list, tuple)

@@ -18,7 +18,7 @@ from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.ops.basic import as_type, assign, meta_of
 from piragua._src.ops.comparison import where
-from piragua._src.ops.elementwise import common_dtype, elementwise, single_value
+from piragua._src.ops.elementwise import Elementwise, common_dtype, elementwise, single_value
 from piragua._src.ops.rounding import floor_divide, trunc_divide
 
 __all__ = [
@@ -91,7 +91,22 @@ def _(grad: Tensor) -> Tensor:
     return -grad
 
 
-@elementwise(accepts=NUMBERS | BOOL, ufunc="multiply", on_sizes=True)
+class _Scaling(Elementwise):
+    """A Python number keeps its digits and range beside a half: 65536 is infinite in float16."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Run the op, in float32 if a half meets a number."""
+        if len(args) == 2 and type(args[0]) is not type(args[1]) and not kwargs:
+            x, y = args
+            tensor, number = (x, y) if isinstance(x, Tensor) else (y, x)
+            is_half = isinstance(tensor, Tensor) and tensor.meta.dtype in dtypes.HALVES
+            if is_half and isinstance(number, (int, float)):
+                wide = as_type(tensor, float32)
+                return as_type(self(wide, y) if tensor is x else self(x, wide), tensor.dtype)
+        return super().__call__(*args, **kwargs)
+
+
+@functools.partial(_Scaling, accepts=NUMBERS | BOOL, ufunc="multiply", on_sizes=True)
 def multiply(x: Scalar, y: Scalar) -> Scalar:
     """Return `x * y`."""
     return x * y
@@ -107,7 +122,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * x
 
 
-@elementwise(accepts=NUMBERS | BOOL, integers_as=float32, ufunc="divide")
+@functools.partial(_Scaling, accepts=NUMBERS | BOOL, integers_as=float32, ufunc="divide")
 def divide(x: Scalar, y: Scalar) -> Scalar:
     """Return `x / y`."""
     return x / y
@@ -209,7 +224,8 @@ def scale(
         return result
     if f"pd_op.{act}" not in OPS:
         raise ValueError(f"scale: there is no activation named {act!r}")
-    return OPS[f"pd_op.{act}"](result)
+    activation = OPS[f"pd_op.{act}"]
+    return activation(result, -1) if "axis" in activation.attribute_names else activation(result)
 
 
 def _coefficient(value: Any, what: str, x: Tensor) -> Any:
@@ -231,7 +247,7 @@ def increment(x: Tensor, value: float = 1.0) -> Tensor:
 @public
 def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
     """Return the sum of tensors of one shape."""
-    terms = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
+    terms: list[Any] = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
     if not terms:
         raise ArgumentError("add_n: inputs is empty")
     shapes = [meta_of(term, "add_n: each input").shape for term in terms]

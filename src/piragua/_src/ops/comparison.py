@@ -135,9 +135,9 @@ def _routed(first: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
     return where(first, grad, 0), where(first, 0, grad)
 
 
-def _shared(first: Tensor, tie: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
-    half = grad / 2
-    return where(tie, half, where(first, grad, 0)), where(tie, half, where(first, 0, grad))
+def _won(winner: Tensor, loser: Tensor, grad: Tensor) -> Tensor:
+    """Return the gradient where `winner` is the larger, and half of it at a tie."""
+    return where(winner > loser, grad, where(winner == loser, grad / 2, 0))
 
 
 @elementwise(accepts=REALS | BOOL)
@@ -151,7 +151,7 @@ _larger_sizes = maximum.on_sizes(np.frompyfunc(sizes.maximum, 2, 1))
 
 @maximum.vjp("x", "y")
 def _(grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    return _shared(x > y, x == y, grad)
+    return _won(x, y, grad), _won(y, x, grad)
 
 
 @elementwise(accepts=REALS | BOOL)
@@ -165,7 +165,7 @@ _smaller_sizes = minimum.on_sizes(np.frompyfunc(sizes.minimum, 2, 1))
 
 @minimum.vjp("x", "y")
 def _(grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    return _shared(x < y, x == y, grad)
+    return _won(y, x, grad), _won(x, y, grad)
 
 
 @elementwise(accepts=REALS, ufunc="fmax")
@@ -256,13 +256,11 @@ def nan_to_num(
     x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Return `x` with NaNs and infinities replaced, the latter by default by the dtype's limits."""
-    if meta_of(x).dtype.kind == "c":
-        raise DTypeError(f"nan_to_num: x is {x.dtype.label}, but must be real")
+    if meta_of(x).dtype not in REALS | BOOL:
+        raise DTypeError(f"nan_to_num: x is {x.dtype.label}, but must be real, and not float8")
     if x.dtype.kind != "f":
         return assign(x)
-    import ml_dtypes
-
-    largest = float(ml_dtypes.finfo(x.dtype.numpy).max)
+    largest = float(np.nextafter(*np.array([math.inf, 0], x.dtype.numpy)))
     result = where(x == math.inf, largest if posinf is None else posinf, x)
     result = where(x == -math.inf, -largest if neginf is None else neginf, result)
     return where(isnan(x), nan, result)

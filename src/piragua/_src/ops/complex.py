@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from piragua._src.codegen import scalar
-from piragua._src.codegen.scalar import Scalar
+from piragua._src.codegen.scalar import Scalar, array_only
 from piragua._src.core.dtypes import COMPLEX, NUMBERS, bool_, complex_of, float32, float64, real_of
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import may_equal
@@ -65,7 +65,7 @@ def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
 @_part
 def real(x: Scalar) -> Scalar:
     """Return the real part of `x`."""
-    return x.real.copy() if x.dtype.kind == "c" else x
+    return array_only(x).real.copy() if x.dtype.kind == "c" else x
 
 
 @real.vjp("x")
@@ -76,7 +76,7 @@ def _(grad: Tensor) -> Tensor:
 @_part
 def imag(x: Scalar) -> Scalar:
     """Return the imaginary part of `x`."""
-    return x.imag.copy() if x.dtype.kind == "c" else scalar.full_like(x, 0)
+    return array_only(x).imag.copy() if x.dtype.kind == "c" else scalar.full_like(x, 0)
 
 
 @imag.vjp("x")
@@ -88,7 +88,7 @@ def _(grad: Tensor, x_meta: Meta) -> Tensor:
 def angle(x: Scalar) -> Scalar:
     """Return the angle, in radians, between `x` and the positive real axis."""
     if x.dtype.kind == "c":
-        return np.angle(x)
+        return np.angle(array_only(x))
     return scalar.where(x < 0, math.pi, scalar.where(x >= 0, 0, x))
 
 
@@ -108,10 +108,8 @@ def isreal(x: Tensor) -> Tensor:
 @elementwise(accepts={float32, float64}, result=complex_of)
 def complex(real: Scalar, imag: Scalar) -> Scalar:
     """Return the complex numbers that have these parts."""
-    if isinstance(real, scalar.Traced):
-        raise NotImplementedError("complex")
     # `real + 1j * imag` would turn an infinite part into NaN.
-    return _paired(np.stack(np.broadcast_arrays(real, imag), -1))
+    return _paired(np.stack(np.broadcast_arrays(array_only(real), array_only(imag)), -1))
 
 
 @complex.vjp("real", "imag")

@@ -100,6 +100,8 @@ class Elementwise(OpDef[Tensor]):
         self.check_dtype(self.operand_names[self._promoted[0]], dtype)
         if self._integers_as and dtype.kind not in "fc":
             dtype = self._integers_as
+        if self._result is always_bool and not all(_fits(x, dtype) for x in given):
+            dtype = dtypes.int64  # wrapped into uint8, 300 would be below 200
         for position, x in enumerate(given):
             if position in self._promoted:
                 given[position] = as_type(x, dtype) if isinstance(x, Tensor) else full((), x, dtype)
@@ -128,7 +130,7 @@ class Elementwise(OpDef[Tensor]):
                 for position, arg in enumerate(args)
             )
         result = self._on_arrays(*args)
-        return result.copy() if result is args[0] else result
+        return result.copy() if any(result is arg for arg in args) else result
 
     def vjp(self, *operands: str) -> Callable[[Function], Function]:
         """Declare a gradient rule, as `OpDef.vjp` does."""
@@ -167,6 +169,13 @@ def _tensor_or_number(name: str, operand: Any) -> Any:
             array.astype(dtypes.default_float().numpy) if array.dtype == float else array
         )
     raise ArgumentError(f"{name} must be a Tensor or a number, not {type(operand).__name__}")
+
+
+def _fits(operand: Any, dtype: DType) -> bool:
+    if dtype.kind not in "iu" or not isinstance(operand, int):
+        return True
+    limits = np.iinfo(dtype.numpy)
+    return bool(limits.min <= operand <= limits.max)
 
 
 def common_dtype(operands: Collection[Any]) -> DType:

@@ -8,7 +8,7 @@ import operator
 import numpy as np
 
 from piragua._src.codegen import scalar
-from piragua._src.codegen.scalar import Scalar
+from piragua._src.codegen.scalar import Scalar, array_only
 from piragua._src.core.dtypes import BOOL, FLOATS, INTEGERS, NUMBERS, REALS, float32, float64
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, op, public
@@ -75,7 +75,7 @@ def _round_integers(x: Scalar, zeros: int) -> Scalar:
     unit = 10 ** min(zeros, 19)
     if unit >= 1 << (8 * x.dtype.itemsize - (x.dtype.kind == "i")):
         return x * 0
-    count, rest = _on_arrays(x) // unit, x % unit
+    count, rest = array_only(x) // unit, x % unit
     return (count + ((rest > unit // 2) | ((rest == unit // 2) & (count & 1 == 1)))) * unit
 
 
@@ -85,16 +85,9 @@ def frac(x: Tensor) -> Tensor:
     return x - trunc(x)
 
 
-def _on_arrays(x: Scalar) -> Array:
-    """Return `x`, or tell the compiler that it cannot fuse this functor."""
-    if isinstance(x, scalar.Traced):
-        raise NotImplementedError("integer division")
-    return x
-
-
 def _divisor(y: Scalar) -> Array:
     """Return integers that are safe to divide by. Generated code could not raise the error."""
-    if not _on_arrays(y).all():
+    if not array_only(y).all():
         raise ValueError("an integer is divided by zero")
     return y
 
@@ -107,7 +100,7 @@ def _signs_differ(rest: Scalar, y: Scalar) -> Scalar:
 def floor_divide(x: Scalar, y: Scalar) -> Scalar:
     """Return `x / y`, rounded down."""
     if x.dtype.kind != "f":
-        return np.floor_divide(x, _divisor(y))
+        return np.floor_divide(array_only(x), _divisor(y))
     # The rounded quotient of 1 and 0.1 is 10, but 0.1 goes into 1 only nine times.
     rest, quotient = scalar.fmod(x, y), x / y
     whole = scalar.rint((x - rest) / y)
@@ -120,7 +113,7 @@ def trunc_divide(x: Scalar, y: Scalar) -> Scalar:
     """Return `x / y`, rounded towards zero."""
     if x.dtype.kind == "f":
         return scalar.trunc(x / y)
-    y = _divisor(y)
+    x, y = array_only(x), _divisor(y)
     return (x - np.fmod(x, y)) // y
 
 
@@ -128,7 +121,7 @@ def trunc_divide(x: Scalar, y: Scalar) -> Scalar:
 def remainder(x: Scalar, y: Scalar) -> Scalar:
     """Return what is left of `x` after `floor_divide`. It has the sign of `y`."""
     if x.dtype.kind != "f":
-        return np.remainder(x, _divisor(y))
+        return np.remainder(array_only(x), _divisor(y))
     rest = scalar.fmod(x, y)
     return scalar.copysign(scalar.where(_signs_differ(rest, y), rest + y, rest), y)
 
@@ -155,13 +148,13 @@ for _steps in (floor, ceil, trunc, round, floor_divide, trunc_divide):
 @elementwise(accepts=INTEGERS)
 def gcd(x: Scalar, y: Scalar) -> Scalar:
     """Return the greatest common divisor of `x` and `y`."""
-    return np.gcd(_on_arrays(x), _on_arrays(y))
+    return np.gcd(array_only(x), array_only(y))
 
 
 @elementwise(accepts=INTEGERS)
 def lcm(x: Scalar, y: Scalar) -> Scalar:
     """Return the least common multiple of `x` and `y`."""
-    return np.lcm(_on_arrays(x), _on_arrays(y))
+    return np.lcm(array_only(x), array_only(y))
 
 
 @elementwise(accepts=REALS, result=always_bool)

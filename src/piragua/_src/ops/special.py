@@ -100,15 +100,20 @@ def multigammaln(x: Tensor, p: int) -> Tensor:
     p = as_int(p)
     if p < 1:
         raise ValueError(f"multigammaln: p is {p}, but must be at least 1")
-    return add_n([lgamma(subtract(x, step / 2)) for step in range(p)]) + p * (p - 1) / 4 * math.log(
-        math.pi
-    )
+    constant = p * (p - 1) / 4 * math.log(math.pi)
+    return add_n([lgamma(subtract(x, step / 2)) for step in range(p)]) + constant
+
+
+def _incomplete_gamma(name: str, x: Scalar, y: Scalar) -> Scalar:
+    if scalar.array_only(x < 0).any() or (y < 0).any():
+        raise ValueError(f"{name}: x and y must not be negative")
+    return scalar.special(name)(x, y)
 
 
 @real_valued
 def gammainc(x: Scalar, y: Scalar) -> Scalar:
     """Return the share of the gamma function's integral at `x` that lies below `y`."""
-    return scalar.special("gammainc")(x, y)
+    return _incomplete_gamma("gammainc", x, y)
 
 
 @gammainc.vjp("y")
@@ -120,7 +125,7 @@ def _gamma_density(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
 @real_valued
 def gammaincc(x: Scalar, y: Scalar) -> Scalar:
     """Return the share of the gamma function's integral at `x` that lies above `y`."""
-    return scalar.special("gammaincc")(x, y)
+    return _incomplete_gamma("gammaincc", x, y)
 
 
 @gammaincc.vjp("y")

@@ -6,7 +6,7 @@ import math
 
 from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
-from piragua._src.core.dtypes import FLOATS, REALS, float32, float64, int32, int64
+from piragua._src.core.dtypes import FLOATS, float64, int32, int64
 from piragua._src.dispatch import Tensor
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import elementwise
@@ -182,7 +182,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / ((1 - x) * (1 + x))
 
 
-@elementwise(accepts=REALS, integers_as=float32)
+@analytic
 def stanh(x: Scalar, scale_a: float = 0.67, scale_b: float = 1.7159) -> Scalar:
     """Return `scale_b * tanh(scale_a * x)`."""
     return scale_b * scalar.tanh(scale_a * x)

@@ -7,7 +7,9 @@ from piragua._src.ops.nn.dropout import *
 from piragua._src.ops.nn.embedding import *
 from piragua._src.ops.nn.interpolation import *
 from piragua._src.ops.nn.linear import *
+from piragua._src.ops.nn.noisy_activation import *
 from piragua._src.ops.nn.normalization import *
 from piragua._src.ops.nn.padding import *
 from piragua._src.ops.nn.pool import *
 from piragua._src.ops.nn.softmax import *
+from piragua._src.tensor.activations import *

@@ -332,13 +332,21 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / divisor / divisor
 
 
-@_activation
+_shrink = elementwise(accepts=FLOATS, aliases={"lambd": "threshold"})
+
+
+@_shrink
 def hardshrink(x: Scalar, threshold: float = 0.5) -> Scalar:
-    """Return 0 where `x` is within `threshold` of zero, and `x` elsewhere."""
-    return scalar.where(abs(x) <= threshold, 0, x)
+    """Return 0 where `x` is nearer to zero than `threshold`, and `x` elsewhere."""
+    return scalar.where(abs(x) < threshold, 0, x)
 
 
-@_activation
+@hardshrink.vjp("x")
+def _(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
+    return where(abs(x) >= threshold, grad, 0)
+
+
+@_shrink
 def softshrink(x: Scalar, threshold: float = 0.5) -> Scalar:
     """Return `x` moved towards zero by `threshold`, but not past it."""
     return x - scalar.minimum(scalar.maximum(x, -threshold), threshold)
@@ -350,7 +358,6 @@ def _(threshold: float) -> None:
         raise ValueError(f"threshold is {threshold}, but must not be negative")
 
 
-@hardshrink.vjp("x")
 @softshrink.vjp("x")
 def _(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
     return where(abs(x) > threshold, grad, 0)
