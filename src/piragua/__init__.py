@@ -19,6 +19,7 @@ from piragua._src.ops.diagonals import *
 from piragua._src.ops.exponential import *
 from piragua._src.ops.gather import *
 from piragua._src.ops.generator import *
+from piragua._src.ops.histograms import *
 from piragua._src.ops.joining import *
 from piragua._src.ops.linalg.einsum import *
 from piragua._src.ops.linalg.factoring import cholesky as cholesky
@@ -28,15 +29,18 @@ from piragua._src.ops.linalg.spectra import eigvalsh as eigvalsh
 from piragua._src.ops.linalg.vector_norms import *
 from piragua._src.ops.logic import *
 from piragua._src.ops.matmul import *
+from piragua._src.ops.quantiles import *
 from piragua._src.ops.random import *
 from piragua._src.ops.rearranging import *
 from piragua._src.ops.reduction import *
 from piragua._src.ops.repeating import *
 from piragua._src.ops.rounding import *
 from piragua._src.ops.scans import *
+from piragua._src.ops.scatter import *
 from piragua._src.ops.search import *
 from piragua._src.ops.shapes import *
 from piragua._src.ops.slicing import *
+from piragua._src.ops.sorting import *
 from piragua._src.ops.special import *
 from piragua._src.ops.statistics import *
 from piragua._src.ops.trigonometry import *

@@ -32,6 +32,7 @@ __all__ = [
     "multiplex",
     "take",
     "take_along_axis",
+    "take_along_dim",
 ]
 
 _UFUNCS = {"add": np.add, "multiply": np.multiply, "amax": np.maximum, "amin": np.minimum}
@@ -334,6 +335,9 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = T
         axis = normalize_axis(as_int(axis), meta_of(arr, "arr").rank)
         arr = cropped(arr, meta_of(indices, "indices").shape, axis)
     return take_along(arr, indices, axis)
+
+
+take_along_dim = take_along_axis
 
 
 def _gather_elements(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:

@@ -163,7 +163,8 @@ def _bounds(entry: slice) -> tuple[Size, Size, int]:
     return start, end, stride
 
 
-def _fitted_mask(mask: Tensor, lengths: Shape) -> Tensor:
+def fitted_mask(mask: Tensor, lengths: Shape) -> Tensor:
+    """Return a mask that has the `lengths` of the axes that it indexes, or refuse it."""
     if not may_match(mask.meta.shape, lengths):
         shapes = f"{list(mask.meta.shape)} cannot index axes of {list(lengths)}"
         raise RangeError(f"a mask of the shape {shapes}")
@@ -196,7 +197,7 @@ def _steps(shape: Shape, entries: list[Any]) -> list[_Step]:
         elif entry is None:
             pass
         elif entry.dtype is dtypes.bool_:
-            mask = _fitted_mask(entry, shape[axis : axis + taken])
+            mask = fitted_mask(entry, shape[axis : axis + taken])
             indices.update(enumerate(nonzero(mask, True), place))
         elif entry.ndim:
             indices[place] = entry
@@ -266,7 +267,7 @@ def with_item(x: Tensor, index: Any, value: Any) -> Tensor:
     if is_masked and value.ndim == 0 and all(map(_is_whole, entries[1:])):
         # No size depends on the data this way, so the compiler can fuse it.
         lengths = x.meta.shape[: entries[0].ndim]
-        padded = reshape(_fitted_mask(entries[0], lengths), (*lengths, *[1] * len(entries[1:])))
+        padded = reshape(fitted_mask(entries[0], lengths), (*lengths, *[1] * len(entries[1:])))
         return where(padded, value, x)
     steps = _steps(x.meta.shape, entries)
     result = _written(x, steps, value)

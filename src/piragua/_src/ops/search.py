@@ -11,6 +11,7 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes, may_match
 from piragua._src.dispatch import Array, Axis, OpDef, Tensor, op, public
+from piragua._src.ops import comparison
 from piragua._src.ops.basic import as_type, expand, meta_of, reshape
 from piragua._src.ops.gather import check_index_dtype, columns, select, take_along
 from piragua._src.ops.reduction import reduced_extreme
@@ -27,6 +28,7 @@ __all__ = [
     "masked_select",
     "nonzero",
     "searchsorted",
+    "where",
 ]
 
 ORDERED = dtypes.REALS | dtypes.BOOL
@@ -66,6 +68,16 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
 def argwhere(input: Tensor) -> Tensor:
     """Return a row of coordinates for each element that is not zero."""
     return nonzero_rows(input)
+
+
+@public
+def where(condition: Tensor, x: Any = None, y: Any = None) -> Any:
+    """Return `x` where `condition` holds and `y` elsewhere. Alone, it gives where it holds."""
+    if x is None and y is None:
+        return nonzero(condition, True)
+    if x is None or y is None:
+        raise ValueError("where: give both x and y, or neither")
+    return comparison.where(condition, x, y)
 
 
 def broadcast_with_mask(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

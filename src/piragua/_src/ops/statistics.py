@@ -5,16 +5,32 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import Tensor, public
-from piragua._src.dispatch.attributes import as_axes
-from piragua._src.ops.basic import as_type, full
-from piragua._src.ops.comparison import maximum
+from piragua._src.dispatch.attributes import as_axes, as_int
+from piragua._src.ops.basic import as_type, full, meta_of, reshape
+from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import sqrt
-from piragua._src.ops.reduction import reduce_mean, reduce_sum
-from piragua._src.ops.scans import as_inexact
+from piragua._src.ops.indexing import as_value
+from piragua._src.ops.reduction import (
+    reduce_mean,
+    reduce_sum,
+    sum,
+)
+from piragua._src.ops.scans import as_inexact, check_has_axes, running_sum
+from piragua._src.ops.slicing import concat, slice_axis
 
-__all__ = ["std", "var"]
+__all__ = [
+    "count_nonzero",
+    "cumulative_trapezoid",
+    "diff",
+    "nanmean",
+    "nansum",
+    "std",
+    "trapezoid",
+    "var",
+]
 
 
 def _variance(
@@ -57,3 +73,85 @@ def std(
     """Return the standard deviation over `axis`: the square root of `var`."""
     x = as_inexact(x)
     return as_type(sqrt(_variance(x, axis, keepdim, unbiased, correction)), dtypes.real_of(x.dtype))
+
+
+def _without_nan(x: Tensor) -> Tensor:
+    return where(x == x, x, 0) if meta_of(x).dtype.kind in "fc" else x
+
+
+@public
+def nansum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
+    """Return the sum over `axis` of the elements that are not NaN."""
+    return sum(_without_nan(x), axis, dtype, keepdim)
+
+
+@public
+def nanmean(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+    """Return the mean over `axis` of the elements that are not NaN."""
+    x = as_inexact(x)
+    wide = dtypes.widened(x.dtype)
+    count = as_type(sum(x == x, axis, None, keepdim), wide)
+    return as_type(nansum(x, axis, wide, keepdim) / count, x.dtype)
+
+
+@public
+def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+    """Return how many elements over `axis` are not zero."""
+    return sum(as_type(x, dtypes.bool_), axis, None, keepdim)
+
+
+def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    check_has_axes(meta_of(x))
+    return slice_axis(x, axis, 0, -1), slice_axis(
+        x, axis, 1, x.meta.shape[normalize_axis(axis, x.ndim)]
+    )
+
+
+@public
+def diff(
+    x: Tensor,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """Return the differences of neighbours along `axis`, taken `n` times. Bools give `!=`."""
+    if n < 1:
+        raise ValueError(f"diff: n must be at least 1, not {n}")
+    if prepend is not None or append is not None:
+        x = concat([part for part in (prepend, x, append) if part is not None], axis)
+    for _ in range(n):
+        earlier, later = _neighbours(x, axis)
+        x = later != earlier if x.dtype is dtypes.bool_ else later - earlier
+        if x.meta.shape[axis] == 0:
+            break
+    return x
+
+
+def _trapezoids(y: Tensor, x: Tensor | None, dx: Any, axis: int) -> Tensor:
+    if x is not None and dx is not None:
+        raise ValueError("give either x or dx, not both")
+    y = as_inexact(y)
+    axis = normalize_axis(as_int(axis), y.ndim)
+    if x is None:
+        widths = as_value(1 if dx is None else dx, y.dtype)
+    elif meta_of(x).rank == 1:
+        widths = reshape(diff(as_inexact(x)), (-1, *[1] * (y.ndim - axis - 1)))
+    else:
+        widths = diff(as_inexact(x), 1, axis - y.ndim)
+    earlier, later = _neighbours(y, axis)
+    return (earlier + later) * widths * 0.5
+
+
+@public
+def trapezoid(y: Tensor, x: Tensor | None = None, dx: Any = None, axis: int = -1) -> Tensor:
+    """Integrate `y` along `axis`, sampled at `x` or `dx` apart, by the trapezoidal rule."""
+    return reduce_sum(_trapezoids(y, x, dx, axis), axis)
+
+
+@public
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, dx: Any = None, axis: int = -1
+) -> Tensor:
+    """Return what `trapezoid` gives up to each sample after the first."""
+    return running_sum(_trapezoids(y, x, dx, axis), axis)

@@ -1,12 +1,15 @@
 """The functions that layers are made of."""
 
 from piragua._src.ops.nn.activation import *
+from piragua._src.ops.nn.alignment import *
+from piragua._src.ops.nn.classification import *
 from piragua._src.ops.nn.conv import *
 from piragua._src.ops.nn.distance import *
 from piragua._src.ops.nn.dropout import *
 from piragua._src.ops.nn.embedding import *
 from piragua._src.ops.nn.interpolation import *
 from piragua._src.ops.nn.linear import *
+from piragua._src.ops.nn.losses import *
 from piragua._src.ops.nn.noisy_activation import *
 from piragua._src.ops.nn.normalization import *
 from piragua._src.ops.nn.padding import *

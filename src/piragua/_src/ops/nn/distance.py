@@ -8,13 +8,15 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import broadcast_shapes
 from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, expand, meta_of
 from piragua._src.ops.comparison import maximum
 from piragua._src.ops.elementwise import common_dtype
 from piragua._src.ops.exponential import sqrt
+from piragua._src.ops.linalg.vector_norms import p_norm
 from piragua._src.ops.reduction import reduce_sum
 
-__all__ = ["cosine_similarity"]
+__all__ = ["cosine_similarity", "pairwise_distance"]
 
 
 @public
@@ -31,3 +33,11 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     floor = float(np.finfo(wide.numpy).tiny)
     norm_a, norm_b = (sqrt(maximum(reduce_sum(x * x, axis), floor)) for x in (a, b))
     return as_type(reduce_sum(a * b, axis) / maximum(norm_a * norm_b, eps), dtype)
+
+
+@public_with(x1="x", x2="y", eps="epsilon")
+def pairwise_distance(
+    x: Tensor, y: Tensor, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """Return the norm of order `p` of `x - y + epsilon` along the last axis."""
+    return p_norm(x - y + epsilon, p, -1, keepdim)

@@ -17,7 +17,8 @@ from piragua._src.dispatch.state import using
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import check_index_dtype, gather_slices, scatter_at
-from piragua._src.ops.reduction import amax, reduce_sum
+from piragua._src.ops.linalg.vector_norms import p_norm
+from piragua._src.ops.reduction import amax
 
 __all__ = ["embedding", "one_hot"]
 
@@ -33,10 +34,7 @@ def _look_up(weight: Tensor, ids: Tensor) -> Tensor:
 def _limit_norms(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:
     with using(grad_enabled=False):
         vectors = _look_up(weight, ids)
-        if norm_type == np.inf:
-            norms = amax(abs(vectors), -1, True)
-        else:
-            norms = reduce_sum(abs(vectors) ** norm_type, -1, True) ** (1 / norm_type)
+        norms = p_norm(vectors, norm_type, -1, True)
         limited = where(norms > max_norm, vectors * (max_norm / (norms + 1e-7)), vectors)
         overwrite(weight, scatter_at(weight, [ids], limited))
 
