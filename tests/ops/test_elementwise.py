@@ -110,6 +110,11 @@ def test_a_factor_may_exceed_float16():
     ]
 
 
+def test_a_number_keeps_the_sign_of_its_zero():
+    x = to_tensor([1.0])
+    assert [(x / zero).item() for zero in (0.0, -0.0, 0)] == [np.inf, -np.inf, np.inf]
+
+
 def test_small_values_keep_their_digits():
     x = to_tensor([1e-20], "float32")
     for function in (piragua.expm1, piragua.log1p, lambda x: -F.elu(-x), lambda x: -F.celu(-x)):

@@ -7,6 +7,7 @@ functor into whichever loop the op is fused with.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -24,8 +25,11 @@ from piragua._src.dispatch import Array, OpDef, Tensor
 from piragua._src.dispatch.attributes import as_number
 from piragua._src.dispatch.keywords import Keywords
 from piragua._src.dispatch.opdef import Function
+from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Rule
 from piragua._src.ops.basic import as_type, filled_like, from_array, full, reshape
+
+_REAL_NUMBERS = (int, float)
 
 
 class Elementwise(OpDef[Tensor]):
@@ -86,6 +90,12 @@ class Elementwise(OpDef[Tensor]):
         else:
             if self._integers_as is None or operands[0].meta.dtype.kind in "fc":
                 return operands
+        if len(operands) == 2 and state.tracer is None:  # `x * 0.5` is too common for the long way
+            x, y = operands
+            if type(y) in _REAL_NUMBERS and isinstance(x, Tensor) and x.meta.dtype.kind == "f":
+                return x, _constant(y, x.meta.dtype, math.copysign(1, y))
+            if type(x) in _REAL_NUMBERS and isinstance(y, Tensor) and y.meta.dtype.kind == "f":
+                return _constant(x, y.meta.dtype, math.copysign(1, x)), y
         try:
             return self._promote(operands)
         except (TypeError, ValueError) as error:
@@ -169,6 +179,12 @@ def _tensor_or_number(name: str, operand: Any) -> Any:
             array.astype(dtypes.default_float().numpy) if array.dtype == float else array
         )
     raise ArgumentError(f"{name} must be a Tensor or a number, not {type(operand).__name__}")
+
+
+@functools.lru_cache(maxsize=256)
+def _constant(number: float, dtype: DType, sign: float) -> Tensor:
+    """Return a 0-d tensor that calls share. `sign` keeps 0.0 and -0.0 apart in the cache."""
+    return full((), number, dtype)
 
 
 def _fits(operand: Any, dtype: DType) -> bool:

@@ -72,7 +72,8 @@ def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., T
     functools.update_wrapper(call, function, ("__module__",), ())
     call.__name__ = call.__qualname__ = label
     call.__doc__ = f"Do what `{pure}` does, in place, and return the tensor that was changed."
-    kept = [parameter for parameter in signature.parameters.values() if parameter.name != "out"]
+    has_out = pure.endswith("_shift")  # the only in-place forms that Paddle gives an `out`
+    kept = [p for p in signature.parameters.values() if has_out or p.name != "out"]
     call.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
     return call
 
