@@ -4,8 +4,11 @@ from piragua import linalg as linalg
 from piragua._src.alias import install_as_paddle as install_as_paddle
 from piragua._src.autograd.functional import grad as grad
 from piragua._src.autograd.modes import *
+from piragua._src.core.flags import *
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.core.places import CPUPlace as CPUPlace
+from piragua._src.core.places import CUDAPinnedPlace as CUDAPinnedPlace
+from piragua._src.core.places import CUDAPlace as CUDAPlace
 from piragua._src.dispatch import Tensor as Tensor
 from piragua._src.nn.initializers import LazyGuard as LazyGuard
 from piragua._src.nn.parameter import *
@@ -49,7 +52,16 @@ from piragua._src.static.program import disable_static as disable_static
 from piragua._src.static.program import enable_static as enable_static
 from piragua._src.static.program import in_dynamic_mode as in_dynamic_mode
 from piragua._src.tensor import derive_from as _derive_from
+from piragua._src.tensor.constants import *
+from piragua._src.tensor.conversion import tolist as tolist
+from piragua._src.tensor.devices import *
+from piragua._src.tensor.dlpack import *
 from piragua._src.tensor.dtype_names import *
+from piragua._src.tensor.limits import *
+from piragua._src.tensor.making import *
+from piragua._src.tensor.printing import set_printoptions as set_printoptions
+from piragua._src.tensor.properties import Size as Size
+from piragua._src.tensor.random_fills import *
 
 _derive_from(globals())  # Tensor's methods, and in-place forms such as `add_`
 _derive_from(vars(linalg))

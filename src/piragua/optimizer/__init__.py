@@ -3,4 +3,5 @@
 from piragua._src.optimizer.adam import *
 from piragua._src.optimizer.base import Optimizer as Optimizer
 from piragua._src.optimizer.descent import *
+from piragua._src.optimizer.lbfgs import LBFGS as LBFGS
 from piragua.optimizer import lr as lr

@@ -20,12 +20,16 @@ def grad(
     only_inputs: bool = True,
     allow_unused: bool = False,
     no_grad_vars: Tensor | Sequence[Tensor] | None = None,
+    *,
+    dump_backward_graph_path: None = None,
 ) -> list[Tensor | None]:
     """Return the gradient of `outputs`, weighted by `grad_outputs`, for each of `inputs`.
 
     With `create_graph` the results can be differentiated in turn. No gradient passes through
     `no_grad_vars`. An input that none reaches is an error, or None with `allow_unused`.
     """
+    if dump_backward_graph_path is not None:
+        raise NotImplementedError("grad: dump_backward_graph_path is not supported")
     if not only_inputs:
         raise ValueError("grad: only_inputs=False is not supported; use backward")
     results, sources = as_tensors(outputs, "grad: outputs"), as_tensors(inputs, "grad: inputs")

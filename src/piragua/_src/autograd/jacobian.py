@@ -56,7 +56,7 @@ class Jacobian:
             return matrix if not matrix.ndim and index == whole else matrix[index]
         rows = range(as_int(self._ys.meta.shape[axis]))
         if len(parts) > axis and all(type(part) in (int, slice) for part in parts):
-            chosen = rows[parts[axis]]
+            chosen: Any = rows[parts[axis]]
             rows, kept = (range(chosen, chosen + 1), 0) if type(chosen) is int else (chosen, whole)
             parts = (*parts[:axis], kept, *parts[axis + 1 :])
         matrix = self._stacked(rows)

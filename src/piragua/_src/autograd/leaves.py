@@ -35,8 +35,12 @@ def backward(
     tensors: Tensor | Sequence[Tensor],
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool = False,
+    *,
+    dump_backward_graph_path: None = None,
 ) -> None:
     """Add the gradient of `tensors`, weighted by `grad_tensors`, to each leaf's `grad`."""
+    if dump_backward_graph_path is not None:
+        raise NotImplementedError("backward: dump_backward_graph_path is not supported")
     if state.tracer is not None:
         raise RuntimeError("backward cannot be part of a Program: use grad or append_backward")
     outputs = as_tensors(tensors, "backward: tensors")

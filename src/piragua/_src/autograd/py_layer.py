@@ -95,7 +95,7 @@ class _Backward:
         if len(answers) != len(self.inputs):
             counts = f"{len(answers)} gradients, but forward took {len(self.inputs)} tensors"
             raise ValueError(f"{label} returned {counts}")
-        found = []
+        found: list[Any] = []
         for metas, group in zip(self.inputs, answers, strict=True):
             flat = [None] * len(metas) if group is None else leaves(group)
             if len(flat) != len(metas):

@@ -33,3 +33,17 @@ class CPUPlace(Place):
 
     def __init__(self) -> None:
         super().__init__("cpu")
+
+
+class CUDAPlace(Place):
+    """A GPU. There is none to be had, so this serves `isinstance` and refuses to be made."""
+
+    def __init__(self, index: int = 0) -> None:
+        raise ValueError(f"the device 'gpu:{index}' is not available; only 'cpu' is")
+
+
+class CUDAPinnedPlace(Place):
+    """Host memory that is locked for copies to a GPU. As with `CUDAPlace`, there is none."""
+
+    def __init__(self) -> None:
+        raise RuntimeError("pinned memory is not available, since no GPU is")

@@ -48,6 +48,15 @@ class Node:
         """Return a gradient for each wanted edge, given one for each result."""
         raise NotImplementedError
 
+    def name(self) -> str:
+        """Return a name for this kind of step, as `Tensor.grad_fn` shows it."""
+        return f"{type(self).__name__.strip('_')}GradNode"
+
+    @property
+    def next_functions(self) -> list[Node]:
+        """The steps that this one sends gradients to."""
+        return [edge[0] for edge in self.edges if edge]
+
     def release(self) -> None:
         """Drop what was kept for `pull`."""
 
@@ -141,6 +150,10 @@ class OpNode(Node):
         }
         if any(edges):
             self.attach(results)
+
+    def name(self) -> str:
+        """Return a name such as `MultiplyGradNode`."""
+        return f"{self.op.label.title().replace('_', '')}GradNode"
 
     def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
         """Run each rule that some wanted edge needs, once."""

@@ -13,18 +13,23 @@ from piragua._src.dispatch.state import OPS
 from piragua._src.ir.program import Value
 
 if TYPE_CHECKING:
+    from piragua._src.dispatch.members import Members
     from piragua._src.dispatch.tape import Edge
+else:
+    Members = object  # a generated stub, which shows type checkers what is attached at run time
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 
 
-class Tensor(Operators):
+class Tensor(Operators, Members):
     """An n-dimensional array that can take part in gradients."""
 
     # Packages set attributes on tensors, so there is a `__dict__`, and a new handle need only
     # store what differs from these defaults.
     meta: Meta
     stop_gradient: bool = True
+    persistable: bool = False
+    is_distributed: bool = False
     _array: Array
     _edge: Edge | None = None  # its place on the tape
     _version: list[int] | None = None  # counts writes; shared with views; made when first needed

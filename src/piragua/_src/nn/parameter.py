@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -19,8 +18,6 @@ from piragua._src.ops.basic import check_lengths, meta_of
 
 __all__ = ["ParamAttr", "create_parameter"]
 
-_OF_THE_HANDLE = ("_array", "_edge", "_grad", "_version")
-
 
 class Parameter(Tensor):
     """A tensor that a Layer owns and an optimizer updates. It holds data in every mode.
@@ -33,7 +30,6 @@ class Parameter(Tensor):
     regularizer: Any = None
     need_clip = True
     do_model_average: bool | None = None
-    is_distributed = False
     _init_func: Callable[..., Any] | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Parameter:
@@ -82,15 +78,6 @@ class Parameter(Tensor):
         with using(tracer=None, grad_enabled=False):
             self._init_func(self, None)
         self._init_func = None
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
-        twin = memo[id(self)] = object.__new__(type(self))
-        for name, value in vars(self).items():
-            if name not in _OF_THE_HANDLE:
-                vars(twin)[name] = copy.deepcopy(value, memo)
-        twin._array = self._array.copy()
-        twin._name = f"{self._name}{names.unique_name('_deepcopy')}"
-        return twin
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -16,7 +16,7 @@ from piragua._src.core.errors import SettingError
 from piragua._src.core.meta import Meta
 from piragua._src.core.names import unique_name
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Tensor
+from piragua._src.dispatch import Array, Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, reshape
@@ -91,7 +91,7 @@ class Optimizer:
         self._unclaimed: list[str] = []  # keys of a loaded state that fit no parameter
         self._live_rate: Tensor | None = None
         if any(isinstance(item, dict) for item in self._parameter_list or ()):
-            for group in self._parameter_list:
+            for group in self._parameter_list or ():
                 self._add_param_group(group)
         else:
             self._param_groups = as_tensors(self._parameter_list or [], "parameters")
@@ -195,13 +195,18 @@ class Optimizer:
         if state.tracer is not None:
             known = known or list(state.tracer.program.parameters.values())
         by_name = {param.name: param for param in known}
+        for name in (*(parameters := list(parameters or ())), *(no_grad_set or ())):
+            require(not isinstance(name, str) or name in by_name, "a name", name, "a parameter's")
         chosen = [by_name[p] if isinstance(p, str) else p for p in parameters or known]
-        skipped = {by_name.get(p) if isinstance(p, str) else p for p in no_grad_set or ()}
+        skipped = {by_name[p] if isinstance(p, str) else p for p in no_grad_set or ()}
         chosen = [param for param in chosen if not (param.stop_gradient or param in skipped)]
         if state.tracer is None:
             return _with_grads(chosen)
-        found = gradients([loss], chosen, blocked=[x for x in skipped if x is not None])
-        return [(p, grad) for p, grad in zip(chosen, found, strict=True) if grad is not None]
+        found = gradients([loss], chosen, blocked=list(skipped))
+        pairs = [(p, grad) for p, grad in zip(chosen, found, strict=True) if grad is not None]
+        for param, grad in pairs:
+            grad.name = f"{param.name}@GRAD"
+        return pairs
 
     def apply_gradients(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[Any]:
         """Clip the gradients, add weight decay and update. Return the ops added to a Program."""
@@ -225,8 +230,11 @@ class Optimizer:
         no_grad_set: Collection[Tensor | str] | None = None,
     ) -> tuple[list[Any], Pairs]:
         """Do `backward` and then `apply_gradients`, and return what both return."""
-        pairs = self.backward(loss, startup_program, parameters, no_grad_set)
-        return self.apply_gradients(pairs), pairs
+        # The loss decides the Program, which need not be the default one any more.
+        program = getattr(loss._value.block, "owner", None) if isinstance(loss, Symbolic) else None
+        with using(tracer=program.builder if program else state.tracer):
+            pairs = self.backward(loss, startup_program, parameters, no_grad_set)
+            return self.apply_gradients(pairs), pairs
 
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
         held, *accumulators = self._state_of(param, group)
@@ -274,7 +282,7 @@ class Optimizer:
             if self._has_master(param):
                 if param.name not in self._master_weights:
                     master = self._master_weights[param.name] = cast(param, dtypes.float32)
-                    master.name = f"{param.name}_fp32_master_0"
+                    master.name, master.persistable = f"{param.name}_fp32_master_0", True
                 found = [self._master_weights[param.name]]
             for slot in self._slots(param, group):
                 owners = self._accumulators[slot.name]
@@ -292,7 +300,7 @@ class Optimizer:
             )
         shape = param.meta.shape if slot.shape is None else slot.shape
         accumulator = full(shape, slot.start, slot.dtype or dtypes.widened(param.dtype))
-        accumulator.name = key
+        accumulator.name, accumulator.persistable = key, True
         return accumulator
 
     def get_opti_var_name_list(self) -> list[str]:

@@ -62,7 +62,7 @@ def extract(
     """
     block, tracer = program.ir.block, Tracer()
     outputs = [*map(program.value_of, fetches)]
-    given = {program.value_of(x): x if isinstance(x, str) else x.name for x in feeds}  # type: ignore[attr-defined]
+    given = {program.value_of(x): x if isinstance(x, str) else x.name for x in feeds}
     roots = [value.producer for value in outputs if value not in given]
     roots += [op for op in block.ops if effects and effects_of(op)]
     kept = needed_for(block, roots, given)

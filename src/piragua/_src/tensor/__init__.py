@@ -4,11 +4,34 @@ from __future__ import annotations
 
 from typing import Any
 
-from piragua._src.tensor import conversion, gradients, items, properties, writing
+from piragua._src.tensor import (
+    conversion,
+    dlpack,
+    gradients,
+    items,
+    making,
+    placement,
+    printing,
+    properties,
+    random_fills,
+    writing,
+)
 from piragua._src.tensor.attach import attach_functions
 from piragua._src.tensor.in_place import attach_in_place_forms
 
-__all__ = ["conversion", "derive_from", "gradients", "items", "properties", "writing"]
+__all__ = [
+    "conversion",
+    "derive_from",
+    "dlpack",
+    "gradients",
+    "items",
+    "making",
+    "placement",
+    "printing",
+    "properties",
+    "random_fills",
+    "writing",
+]
 
 
 def derive_from(namespace: dict[str, Any]) -> None:

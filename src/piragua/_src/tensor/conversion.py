@@ -9,7 +9,7 @@ import numpy as np
 from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import Array, Tensor
-from piragua._src.ops.basic import as_type
+from piragua._src.ops.basic import as_type, meta_of
 from piragua._src.tensor.attach import extends_tensor
 
 # The dtypes that NumPy lacks leave as their bits, as in Paddle.
@@ -27,6 +27,12 @@ def values_of(x: Tensor) -> Array:
     return x._array.astype(np.float32) if x.dtype in _BITS else x._array
 
 
+def tolist(x: Tensor) -> Any:
+    """Return the elements as nested lists of Python numbers."""
+    meta_of(x, "tolist: x")
+    return values_of(x).tolist()
+
+
 def _only_element(x: Tensor, user: str) -> Any:
     array = values_of(x)
     if array.size != 1:
@@ -36,7 +42,7 @@ def _only_element(x: Tensor, user: str) -> Any:
 
 @extends_tensor
 class _Conversions(Tensor):
-    numpy = to_numpy
+    numpy, tolist = to_numpy, tolist
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if dtype is None and copy is not False:
@@ -46,10 +52,6 @@ class _Conversions(Tensor):
     def item(self, *position: int) -> Any:
         """Return one element as a Python number: the only one, or that at a flat or full index."""
         return values_of(self).item(*position) if position else _only_element(self, "item()")
-
-    def tolist(self) -> Any:
-        """Return the elements as nested lists of Python numbers."""
-        return values_of(self).tolist()
 
     def __bool__(self) -> bool:
         return bool(_only_element(self, "bool()"))

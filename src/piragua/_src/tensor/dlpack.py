@@ -10,10 +10,12 @@ import numpy as np
 
 from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError
-from piragua._src.core.places import as_place
 from piragua._src.dispatch import Array, Tensor
 from piragua._src.ops.basic import from_array, meta_of
+from piragua._src.ops.creation import check_device
 from piragua._src.tensor.attach import extends_tensor
+
+__all__ = ["from_dlpack", "to_dlpack"]
 
 _CPU = (1, 0)
 _UNSIGNED, _BFLOAT = 1, 4  # DLPack's type codes
@@ -66,7 +68,7 @@ def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) ->
         raise ArgumentError(
             f"from_dlpack: needs a capsule or an object with __dlpack__, not {found}"
         )
-    as_place(device)
+    check_device(device)
     source: Any = _Source(dlpack)
     array = np.from_dlpack(source)
     if source.is_unversioned:

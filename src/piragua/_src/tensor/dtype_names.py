@@ -27,7 +27,7 @@ int64 = long = dtypes.int64
 float8_e4m3fn = dtypes.float8_e4m3fn
 float8_e5m2 = dtypes.float8_e5m2
 float16 = half = dtypes.float16
-bfloat16 = dtypes.bfloat16
+bfloat16 = uint16 = dtypes.bfloat16
 float32 = float = dtypes.float32
 float64 = double = dtypes.float64
 complex64 = cfloat = dtypes.complex64
@@ -59,4 +59,5 @@ __all__ = [
     "set_default_dtype",
     "short",
     "uint8",
+    "uint16",
 ]

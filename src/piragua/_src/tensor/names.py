@@ -51,15 +51,15 @@ IN_PLACE = _names(
     masked_scatter mod mul multigammaln multiply nan_to_num neg not_equal polygamma pow
     put_along_axis reciprocal remainder renorm reshape round rsqrt scale scatter scatter_add
     sigmoid sin sinc sinh sqrt square squeeze sub subtract t tan tanh transpose tril triu trunc
-    unsqueeze where
+    unsqueeze where fill_diagonal_tensor
     """
 )
 
 # For these it is not a function of the top-level namespace as well.
 IN_PLACE_AS_METHOD_ONLY = _names(
     """
-    acosh add asin asinh atanh ceil clamp clip cosh erfinv exp floor lerp log1p logical_xor mul
-    not_equal put_along_axis reciprocal round rsqrt scale sigmoid sqrt
+    add ceil clamp clip erfinv exp fill_diagonal_tensor floor lerp mul put_along_axis reciprocal
+    round rsqrt scale sigmoid sqrt
     """
 )
 

@@ -38,6 +38,11 @@ class Size(list[Any]):
     def __radd__(self, other: Any) -> Any:
         return _size_of([*other, *self]) if isinstance(other, (list, tuple)) else NotImplemented
 
+    def __mul__(self, count: Any) -> Any:
+        return _size_of(list(self) * count)
+
+    __rmul__ = __mul__
+
     def __eq__(self, other: object) -> bool:
         return super().__eq__(list(other) if isinstance(other, tuple) else other)
 

@@ -1,0 +1,7 @@
+"""Numbers that NumPy users expect beside the functions."""
+
+from math import e, inf, nan, pi
+
+__all__ = ["e", "inf", "nan", "newaxis", "pi"]
+
+newaxis = None

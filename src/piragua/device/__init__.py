@@ -1,0 +1,30 @@
+"""Devices. Calling this module makes a `Device`, as in `paddle.device("cpu")`."""
+
+import sys as _sys
+import types as _types
+
+from piragua._src.ops.generator import seed as _seed
+from piragua._src.tensor.devices import *
+from piragua._src.tensor.devices import Device as Device
+from piragua._src.tensor.devices import device_count as device_count
+from piragua._src.tensor.devices import device_guard as device_guard
+from piragua._src.tensor.devices import empty_cache as empty_cache
+from piragua._src.tensor.devices import get_all_device_type as get_all_device_type
+from piragua._src.tensor.devices import get_available_device as get_available_device
+from piragua._src.tensor.devices import is_available as is_available
+from piragua._src.tensor.devices import is_bf16_supported as is_bf16_supported
+from piragua._src.tensor.devices import synchronize as synchronize
+from piragua._src.tensor.making import *
+from piragua.device import cuda as cuda
+
+device = device_guard
+manual_seed = _seed
+get_all_custom_device_type = get_all_device_type
+get_available_custom_device = get_available_device
+
+
+class _Callable(_types.ModuleType):
+    __call__ = staticmethod(Device)
+
+
+_sys.modules[__name__].__class__ = _Callable

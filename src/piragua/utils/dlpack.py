@@ -1,0 +1,3 @@
+"""Sharing memory with other libraries."""
+
+from piragua._src.tensor.dlpack import *
