@@ -1,0 +1,25 @@
+"""piragua gives what Paddle gave."""
+
+import pytest
+
+import piragua
+from tests.recorded.recording import MODULES, recorded, scenarios_of
+
+SCENARIOS = {(m, name): case for m in MODULES for name, case in scenarios_of(m).items()}
+
+
+def leaves_by_path(tree, path=""):
+    if not (isinstance(tree, (dict, list)) and tree):
+        return {path: repr(tree) if isinstance(tree, (dict, list)) else tree}
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {k: v for key, item in items for k, v in leaves_by_path(item, f"{path}/{key}").items()}
+
+
+@pytest.mark.parametrize(("module", "name"), SCENARIOS)
+def test_scenario(module, name):
+    case, expected = SCENARIOS[module, name], leaves_by_path(recorded(module)[name])
+    tolerance = {"rel": case.rtol, "abs": case.atol, "nan_ok": True}
+    close = {
+        k: pytest.approx(x, **tolerance) if type(x) is float else x for k, x in expected.items()
+    }
+    assert leaves_by_path(case.run(piragua)) == close
