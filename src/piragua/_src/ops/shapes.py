@@ -175,26 +175,36 @@ def unflatten(x: Tensor, axis: int, shape: Any) -> Tensor:
     return basic.reshape(x, with_length(x, axis, *as_sizes(shape)))
 
 
-@public
-def transpose(x: Tensor, perm: Any = None, dim1: Any = None, *, dim0: Any = None) -> Tensor:
-    """Return `x` with its axes in the order `perm`, or with the axes `dim0` and `dim1` swapped."""
-    if dim1 is None or isinstance(dim1, str):  # in that place, a string is `name`
-        return basic.transpose(x, perm)
+def swap_axes(x: Tensor, dim0: Any, dim1: Any) -> Tensor:
+    """Return `x` with two axes swapped."""
     order = list(range(meta_of(x).rank))
-    pair = as_ints((perm if dim0 is None else dim0, dim1))
-    first, second = (normalize_axis(axis, len(order)) for axis in pair)
+    first, second = (normalize_axis(as_int(axis), len(order)) for axis in (dim0, dim1))
     if order:
         order[first], order[second] = second, first
     return basic.transpose(x, order)
 
 
-@public_with(axis0="dim0", axis1="dim1")
-def swapaxes(x: Tensor, perm: Any = None, dim1: Any = None, *, dim0: Any = None) -> Tensor:
-    """Return `x` with two axes swapped. It takes what `transpose` takes."""
-    return transpose(x, perm, dim1, dim0=dim0)
+def _or_two_axes(function: Function) -> Function:
+    """Let `function` also be called as PyTorch's is, with two axes in the place of `perm`."""
+    swap = public_with(axis0="dim0", axis1="dim1")(swap_axes)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        is_pair = len(args) > 2 and isinstance(args[2], _SIZE_TYPES)
+        chosen = swap if is_pair or "dim1" in kwargs or "axis1" in kwargs else function
+        return chosen(*args, **kwargs)
+
+    return call
 
 
-swapdims = swapaxes
+@_or_two_axes
+@public
+def transpose(x: Tensor, perm: Any) -> Tensor:
+    """Return `x` with its axes in the order `perm`. `transpose(x, dim0, dim1)` swaps two."""
+    return basic.transpose(x, perm)
+
+
+swapaxes = swapdims = transpose
 
 
 @spread_sizes(1)
@@ -217,7 +227,7 @@ def matrix_transpose(x: Tensor) -> Tensor:
     """Return `x` with its last two axes swapped."""
     if meta_of(x).rank < 2:
         raise ValueError(f"matrix_transpose: x must have at least 2 axes, not {x.ndim}")
-    return transpose(x, -2, -1)
+    return swap_axes(x, -2, -1)
 
 
 @public

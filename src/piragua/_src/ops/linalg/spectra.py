@@ -253,7 +253,7 @@ def lstsq(x: Tensor, y: Tensor, rcond: float | None = None, driver: str | None =
     _, rows, columns = split_matrices(meta_of(x))
     if not sizes.may_equal(rows, split_matrices(meta_of(y, "y"))[1]):
         raise ValueError(f"lstsq: x has {rows} rows, but y has {y.meta.shape[-2]}")
-    values = svdvals(detach(x))
+    values = svdvals(x)
     limit = _rounding(x) if rcond is None or rcond < 0 else _tolerance(rcond, x)
     answer = pseudo_inverse(x, limit) @ y
     rank = as_type(_count_above(values, 0, limit), dtypes.int32)
