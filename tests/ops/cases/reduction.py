@@ -1,7 +1,8 @@
 import numpy as np
+import scipy.special
 
-from piragua._src.ops import reduction
-from tests.ops.harness import Call, OpCase, Raises, booleans, integers, normal, ones
+from piragua._src.ops import reduction, statistics
+from tests.ops.harness import Call, OpCase, Raises, booleans, complexes, integers, normal, ones
 
 
 def over_axes(function, reference, *more_samples, errors=()):
@@ -22,9 +23,25 @@ def over_axes(function, reference, *more_samples, errors=()):
 
 
 EMPTY_AXIS = [Raises(ValueError, "empty axis", ones((2, 0)), 1)]
+ZEROS = np.array([[2.0, 0.0, 5.0], [0.0, 3.0, 0.0]])
+NANS = np.array([[1.0, np.nan, 4.0], [np.nan, 2.0, np.inf]])
+SPREADS = [Call(normal(3, 7)), Call(normal(4, 3, 2), (0, 2)), Call(complexes(5)), Call(integers(6))]
 CASES = [
     over_axes(reduction.sum, np.sum, Call(booleans(9)), Call(normal(2, 0), 1)),
     over_axes(reduction.mean, np.mean),
     over_axes(reduction.amax, np.max, Call(integers(2, 3), 0), errors=EMPTY_AXIS),
     over_axes(reduction.amin, np.min, Call(np.array([1, np.nan, 0])), errors=EMPTY_AXIS),
+    over_axes(reduction.prod, np.prod, Call(ZEROS, 1), Call(complexes(3)), Call(normal(2, 0), 1)),
+    over_axes(reduction.all, np.all, Call(ZEROS, 0), Call(booleans(0))),
+    over_axes(reduction.any, np.any, Call(ZEROS, 0), Call(booleans(0))),
+    over_axes(
+        reduction.logsumexp,
+        scipy.special.logsumexp,
+        Call(np.array([[1000, 1000], [-np.inf, -np.inf], [np.inf, 0]]), 1),
+    ),
+    over_axes(statistics.nansum, np.nansum, Call(NANS, 1)),
+    over_axes(statistics.nanmean, np.nanmean, Call(NANS, 0)),
+    over_axes(statistics.count_nonzero, np.count_nonzero, Call(ZEROS, 1)),
+    OpCase(statistics.var, lambda x, axis=None: np.var(x, axis, ddof=1), SPREADS),
+    OpCase(statistics.std, lambda x, axis=None: np.std(x, axis, ddof=1), SPREADS),
 ]
