@@ -7,6 +7,7 @@ play no part in where the axes of index tensors go.
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from typing import Any, NamedTuple, Protocol
 
@@ -16,7 +17,7 @@ from piragua._src.core import dtypes, trees
 from piragua._src.core.errors import ArgumentError, RangeError
 from piragua._src.core.meta import may_broadcast_to, may_match
 from piragua._src.core.sizes import Dim, Shape, Size
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, wrap
 from piragua._src.dispatch.attributes import as_int, as_size
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state
@@ -36,6 +37,7 @@ from piragua._src.ops.search import nonzero
 from piragua._src.ops.slicing import concat, set_slice, strided_slice
 
 _END = 2**63 - 1
+_BASIC = frozenset({int, type(None)})
 
 
 class _Step(Protocol):
@@ -222,8 +224,27 @@ def _selection(indices: dict[int, Tensor], rank: int) -> list[_Step]:
     return [_Transpose(perm), _Select(list(indices.values()), 0)]
 
 
+def _is_basic(item: Any) -> bool:
+    if type(item) is slice:
+        return _BASIC.issuperset(map(type, (item.start, item.stop, item.step)))
+    return item is ... or type(item) in _BASIC
+
+
+def _is_plain(*tensors: Tensor) -> bool:
+    """Tell whether nothing records what is done to these tensors, so arrays can do it directly."""
+    is_taped = state.grad_enabled and not all([x.stop_gradient for x in tensors])
+    return state.tracer is None and not is_taped
+
+
 def getitem(x: Tensor, index: Any) -> Tensor:
     """Return `x[index]`. It is a view of `x` unless the index holds tensors, lists or bools."""
+    items = index if type(index) is tuple else (index,)
+    if _is_plain(x) and not x.meta.lod and all(map(_is_basic, items)):
+        # Loops over rows and elements are common, and this is ten times as fast as the steps.
+        with contextlib.suppress(IndexError, ValueError):  # the steps word the error
+            view = wrap(x._array[items if ... in items else (*items, ...)])
+            view._version = x._counter()
+            return view
     for step in _steps(x.meta.shape, _entries(index, x.ndim)):
         x = step.read(x)
     return x
@@ -281,8 +302,7 @@ def _is_whole(entry: Any) -> bool:
 def setitem(x: Tensor, index: Any, value: Any) -> None:
     """Do `x[index] = value`. Outside Programs and the tape, only those elements are touched."""
     value = as_value(value, x.dtype)
-    is_taped = state.grad_enabled and not (x.stop_gradient and value.stop_gradient)
-    if state.tracer is not None or is_taped or not x._array.flags.writeable:
+    if not _is_plain(x, value) or not x._array.flags.writeable:
         overwrite(x, with_item(x, index, value))
         return
     *views, last = _steps(x.meta.shape, _entries(index, x.ndim))

@@ -19,6 +19,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Axes, OpDef, Tensor, public
 from piragua._src.dispatch.attributes import as_axes
+from piragua._src.dispatch.mutation import overwrite
 from piragua._src.ops.basic import (
     as_type,
     detach,
@@ -235,10 +236,14 @@ def _(grad: Tensor, x: Tensor, axis: Axes) -> Tensor:
 
 
 @public
-def prod(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+def prod(
+    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None, out: Tensor | None = None
+) -> Tensor:
     """Return the product over `axis`, or over all axes."""
     own = dtypes.int64 if meta_of(x).dtype is dtypes.bool_ else x.dtype
-    return reduce_prod(as_type(x, own if dtype is None else dtypes.as_dtype(dtype)), axis, keepdim)
+    x = as_type(x, own if dtype is None else dtypes.as_dtype(dtype))
+    result = reduce_prod(x, axis, keepdim)
+    return result if out is None else overwrite(out, result)
 
 
 @reduction(name="pd_op.all", accepts=dtypes.BOOL, combine=operator.and_, start=True)

@@ -62,7 +62,10 @@ def running_sum(x: Meta, axis: Axis) -> Meta:
 
 @running_sum.reference
 def _(x: Array, axis: Axis, *, x_meta: Meta) -> Array:
-    return x.cumsum(axis, dtypes.widened(x_meta.dtype).numpy)
+    dtype = x_meta.dtype  # in single precision, a long running sum soon stops growing
+    return x.cumsum(
+        axis, (dtypes.join(dtype, dtypes.float64) if dtype.kind in "fc" else dtype).numpy
+    )
 
 
 @running_sum.vjp("x")
