@@ -8,6 +8,8 @@ _BOOKKEEPING = (
     *("op_role", "op_role_var", "op_namescope", "op_device", "op_callstack", "op_dist_attr"),
     *("struct_name", "name", "origin_id", "chunk_id", "stop_gradient", "persistable"),
     *("skip_eager_deletion_vars", "grad_inplace", "inplace", "infer_flags", "is_test"),
+    "@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@",
+    "@ENABLE_CACHE_RUNTIME_CONTEXT@",
 )
 _CHOICE_OF_KERNEL = (
     *("use_cudnn", "use_gpudnn", "use_mkldnn", "use_onednn", "mkldnn_data_type"),

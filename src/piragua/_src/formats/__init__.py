@@ -2,6 +2,7 @@
 
 from piragua._src.formats.loading import load_model, load_program
 from piragua._src.formats.model import Model
-from piragua._src.formats.pir_writer import save_program, serialize_program
+from piragua._src.formats.pir_writer import serialize_program
+from piragua._src.formats.saving import save_program
 
 __all__ = ["Model", "load_model", "load_program", "save_program", "serialize_program"]

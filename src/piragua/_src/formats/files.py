@@ -7,7 +7,7 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -53,8 +53,13 @@ def reading(source: Source) -> Iterator[BinaryIO]:
 
 
 @contextlib.contextmanager
-def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
-    """Give a stream for each path. No path changes until all have been written in full."""
+def replacing(
+    *paths: Path, through: Callable[[Path], Path] | None = None
+) -> Iterator[list[BinaryIO]]:
+    """Give a stream for each path. No path changes until all have been written in full.
+
+    With `through`, the finished files all first take the names that it gives for their paths.
+    """
     targets = [path.resolve() for path in paths]  # a link stays a link
     drafts = [target.with_name(f".{os.urandom(8).hex()}.tmp") for target in targets]
     try:
@@ -71,8 +76,11 @@ def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
                 raise IsADirectoryError(f"cannot save to {target}: it is a folder")
             if target.exists():
                 shutil.copymode(target, draft)
-        for draft, target in zip(drafts, targets, strict=True):
-            draft.replace(target)
+        finished = drafts
+        if through:
+            finished = list(map(Path.replace, drafts, map(through, targets)))
+        for file, target in zip(finished, targets, strict=True):
+            file.replace(target)
     finally:
         for draft in drafts:
             with contextlib.suppress(OSError):

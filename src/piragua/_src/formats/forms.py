@@ -12,6 +12,7 @@ import numpy as np
 
 from piragua._src.core.dtypes import DType
 from piragua._src.core.extras import is_extra
+from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
 from piragua._src.formats.model import Gaps, Step
 from piragua._src.ir.program import Operation
@@ -106,7 +107,7 @@ def reads(*names: str, results: int = 1) -> Callable[[Function], Function]:
     return declare
 
 
-def same(name: str, function: Callable[..., Any], *operands: str, **attributes: Any) -> None:
+def same(name: str, function: Callable[..., Any], /, *operands: str, **attributes: Any) -> None:
     """Declare a PIR op that is `function`, given the operands and then the attributes in order.
 
     If the function is a primitive with just those parameters, this also writes it.
@@ -155,16 +156,22 @@ WRITERS: dict[OpDef[Any], Callable[..., Any]] = {}
 
 
 class Written(NamedTuple):
-    """An op for the file. Its leading results are those of the primitive that it stands for."""
+    """An op for the file. Its leading results are the primitive's, unless `then` is used."""
 
     form: Form
     operands: tuple[Any, ...]
     attrs: dict[str, Any]
+    metas: Sequence[Meta] = ()
+    finish: Callable[..., Any] | None = None
+
+    def then(self, finish: Callable[..., Any], *metas: Meta) -> Written:
+        """Say that the op's leading results have `metas`, and that `finish` makes ours of them."""
+        return self._replace(metas=metas, finish=finish)
 
 
 def written(name: str, /, *operands: Any, **attrs: Any) -> Written:
     """Return the PIR op `name`. An operand may be a tensor, a list, sizes, a number or None."""
-    form = FORMS[name]
+    form = FORMS.get(name) or dataclasses.replace(FORMS[name.removesuffix("_")], name=name)
     operands += (None,) * (len(form.operands) - len(operands))
     return Written(form, operands, {key: (form.defaults | attrs)[key] for key in form.attributes})
 
@@ -211,6 +218,11 @@ def slot(name: str) -> Origin:
 def slots(name: str) -> Origin:
     """The list of tensors in an input slot."""
     return Origin(lambda op: op.inputs.get(name), (name,))
+
+
+def output(name: str) -> Origin:
+    """What an output slot holds before the op, which changes it in place."""
+    return Origin(lambda op: op.outputs.get(name, [None])[0])
 
 
 def attr(name: str) -> Origin:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
+from piragua._src.core.dtypes import float32
 from piragua._src.core.meta import Meta
 from piragua._src.formats import schema
+from piragua._src.formats.flow import Branch, Copy, Loop, Select, written_outside
 from piragua._src.formats.forms import LegacyOp, Row, report_unread
-from piragua._src.formats.model import Gaps, Model, Step, Variable
+from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
 from piragua._src.formats.records import dtype_of_code
 from piragua._src.formats.table import ROWS
 from piragua._src.formats.weights import Wanted
+from piragua._src.ops.arrays import create_array
 
-_DENSE_TENSOR = 7  # a kind of variable
+_DENSE_TENSOR, _TENSOR_ARRAY = 7, 13  # kinds of variable
 
 
 def read_program_desc(data: bytes, file_name: str, gaps: Gaps) -> Model:
     """Return the Model, still without weights, and add what it needs and we lack to `gaps`."""
-    if not data.startswith(b"\x0a"):
-        raise ValueError("it is not a Paddle program: neither PIR JSON nor a ProgramDesc")
     return _Reader(schema.parse("ProgramDesc", data), file_name, gaps).model()
 
 
@@ -26,9 +28,10 @@ class _Reader:
     def __init__(self, program: Any, file_name: str, gaps: Gaps) -> None:
         self.program, self.file_name, self.gaps = program, file_name, gaps
         self.columns: dict[str, list[tuple[int, Variable]]] = {"feed": [], "fetch": []}
+        self.visited: set[int] = set()
 
     def model(self) -> Model:
-        model = Model(steps=self.steps(self.program.blocks[0]))
+        model = Model(steps=self.steps(0, 0))
         declared = {var.name: var for block in self.program.blocks[::-1] for var in block.vars}
         feeds, fetches = (sorted(ends, key=lambda end: end[0]) for ends in self.columns.values())
         if not fetches:
@@ -46,24 +49,63 @@ class _Reader:
                 model.wanted[name] = Wanted(_meta(var.type.dense_tensor), trainable)
         return model
 
-    def steps(self, block: Any) -> list[Any]:
-        steps = []
-        for number, described in enumerate(block.ops):
+    def steps(self, number: int, depth: int) -> list[Any]:
+        block = self.program.blocks[number]
+        steps: list[Any] = [
+            Step(create_array, [float32], {}, [Variable(var.name)], self.file_name)
+            for var in block.vars
+            if var.type.type == _TENSOR_ARRAY
+        ]
+        for position, described in enumerate(block.ops):
             kind = str(described.type)
             attrs = {str(attr.name): _attribute(attr) for attr in described.attrs}
             inputs, outputs = _slots(described.inputs), _slots(described.outputs)
             op = LegacyOp(inputs, outputs, attrs, self.program.version.version)
-            location = f"{self.file_name}, block {block.idx}, op {number} ({kind})"
-            if kind in self.columns:
-                variables = outputs.get("Out") if kind == "feed" else inputs.get("X")
-                if not variables or not isinstance(attrs.get("col"), int):
-                    raise ValueError(f"it is damaged: a {kind} op is incomplete")
-                self.columns[kind].append((attrs["col"], variables[0]))
-            elif kind in ROWS:
-                steps.append(self.step(ROWS[kind], kind, op, location))
-            else:
-                self.gaps.ops.add(kind)
+            location = f"{self.file_name}, block {number}, op {position} ({kind})"
+            try:
+                steps += self.steps_of(kind, op, location, depth)
+            except (LookupError, TypeError):
+                raise ValueError(
+                    f"it is damaged: op {position} ({kind:.40}) is incomplete"
+                ) from None
         return steps
+
+    def steps_of(self, kind: str, op: LegacyOp, location: str, depth: int) -> list[Any]:
+        match kind:
+            case "feed" | "fetch":
+                variables = op.outputs["Out"] if kind == "feed" else op.inputs["X"]
+                self.columns[kind].append((operator.index(op.attrs["col"]), variables[0]))
+                return []
+            case "assign" | "print":
+                sources = op.inputs["X" if kind == "assign" else "In"]
+                return [Copy(op.outputs.get("Out", sources), sources, location)]
+            case "select_input":
+                return [
+                    Select(op.outputs["Out"][0], op.inputs["X"], op.inputs["Mask"][0], location)
+                ]
+            case "while":
+                body, carried = self.nested(op.attrs["sub_block"], depth + 1)
+                return [Loop(op.inputs["Condition"][0], body, carried, location)]
+            case "conditional_block" | "conditional_block_infer":
+                body, carried = self.nested(op.attrs["sub_block"], depth + 1)
+                if not op.attrs.get("is_scalar_condition"):
+                    self.gaps.options.add(f"{kind} without is_scalar_condition")
+                return [Branch(op.inputs["Cond"][0], body, [], carried, location)]
+        if kind in ROWS:
+            return [self.step(ROWS[kind], kind, op, location)]
+        self.gaps.ops.add(kind)
+        return []
+
+    def nested(self, number: int, depth: int) -> tuple[list[Any], list[Variable]]:
+        """Return the steps of a sub-block, and the outer variables that they write."""
+        if number in self.visited or not 0 < number < len(self.program.blocks):
+            raise ValueError(f"it is damaged: block {number} is missing or used twice")
+        if depth > MOST_NESTING:
+            raise ValueError(f"its blocks are nested more than {MOST_NESTING} deep")
+        self.visited.add(number)
+        steps = self.steps(number, depth)
+        own = {Variable(var.name) for var in self.program.blocks[number].vars}
+        return steps, written_outside(steps, own.__contains__)
 
     def step(self, row: Row, kind: str, op: LegacyOp, location: str) -> Step:
         report_unread(kind, op.attrs, row.known, self.gaps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from piragua._src.formats.files import Source, label_of, reading
 from piragua._src.formats.legacy_reader import read_program_desc
 from piragua._src.formats.model import Gaps, Model
 from piragua._src.formats.pir_reader import read_pir
+from piragua._src.formats.saving import current_program
 from piragua._src.formats.weights import Weights
 from piragua._src.ir.program import Program
 
@@ -30,33 +32,52 @@ def load_program(
 
 def load_model(program: Source, weights: Source | None = None) -> Model:
     """Return the Model of what `load_program` takes."""
-    if not isinstance(program, bytes):
-        program = _find_program(Path(program))
-    gaps = Gaps()
-    with reading(program) as stream:
-        data = stream.read()
-        name = label_of(program) if isinstance(program, bytes) else program.name
-        model = (read_pir if _is_json(data) else read_program_desc)(data, name, gaps)
-    gaps.report(f"cannot load {label_of(program)}")
+    if isinstance(program, bytes):
+        return _with_weights(_read_program(program, label_of(program)), weights)
+    path = _find_program(Path(program))
+    file = current_program(path)
+    before = file.stat()
+    model = _read_program(file, path.name)
     if model.wanted:
-        if weights is None and isinstance(program, bytes):
+        _with_weights(model, weights or _find_weights(path, min(model.wanted)))
+    if not os.path.samestat(before, current_program(path).stat()):
+        raise ValueError(f"cannot load {path}: it was replaced while it was being read")
+    return model
+
+
+def _read_program(source: Source, name: str) -> Model:
+    gaps = Gaps()
+    with reading(source) as stream:
+        head = stream.read(4096)
+        if not (_is_json(head) or head.startswith(b"\x0a")):
+            found = "weights" if head.startswith((bytes(4), b"\x80")) else "something else"
+            raise ValueError(f"it holds {found}, not a program (.json, .pdmodel or __model__)")
+        stream.seek(0)
+        model = (read_pir if _is_json(head) else read_program_desc)(stream.read(), name, gaps)
+    gaps.report(f"cannot load {label_of(source)}")
+    return model
+
+
+def _with_weights(model: Model, weights: Source | None) -> Model:
+    if model.wanted:
+        if weights is None:
             raise ValueError(f"the program needs {len(model.wanted)} weights, and none were given")
-        if weights is None and isinstance(program, Path):
-            weights = _find_weights(program, min(model.wanted))
-        model.weights = Weights(weights or b"", model.wanted)
+        model.weights = Weights(weights, model.wanted)
     return model
 
 
 def _is_json(data: bytes) -> bool:
     # A ProgramDesc starts with a newline, and its next byte may well be a brace, but not its third.
-    head = data[:4096].decode(json.detect_encoding(data), "replace")
+    head = data.decode(json.detect_encoding(data), "replace")
     return re.match(r'\s*\{\s*["}]', head) is not None
 
 
 def _find_program(path: Path) -> Path:
     if path.is_file():
         return path
-    for named in (Path(f"{path}.json"), Path(f"{path}.pdmodel"), path / "__model__"):
+    # A script from before Paddle 3 saves a model, and then names it with the older suffix.
+    prefix = os.fspath(path).removesuffix(".pdmodel")
+    for named in (Path(f"{prefix}.json"), Path(f"{prefix}.pdmodel"), path / "__model__"):
         if named.is_file():
             return named
     if not path.is_dir():
@@ -75,7 +96,11 @@ def _find_program(path: Path) -> Path:
 def _find_weights(program: Path, first_name: str) -> Path:
     expected = program.with_suffix(".pdiparams")
     beside = {file.name.lower(): file for file in program.parent.iterdir()}
-    for file in (expected, beside.get(expected.name.lower()), beside.get("__params__")):
+    for file in (
+        expected,
+        beside.get(expected.name.lower()),
+        *map(beside.get, ("__params__", "params")),
+    ):
         if file is not None and file.is_file():
             return file
     return program.parent if first_name.lower().partition("/")[0] in beside else expected

@@ -7,7 +7,7 @@ be traced again for inputs of other shapes.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from piragua._src.core.errors import reworded
@@ -29,7 +29,7 @@ class Variable:
     name: str
 
 
-Scope: TypeAlias = "dict[Variable, Any]"
+Scope: TypeAlias = "MutableMapping[Variable, Any]"
 
 
 class Step(NamedTuple):
@@ -77,7 +77,9 @@ def run_steps(steps: Sequence[Any], scope: Scope) -> None:
         except Exception as error:  # a damaged file can hand any op anything
             if "\n  in the op from " in str(error):
                 raise
-            raise reworded(error, after=f"\n  in the op from {step.location}") from None
+            known = isinstance(error, (TypeError, ValueError, IndexError, NotImplementedError))
+            cause = error if known else ValueError(f"the op is damaged: {error!r:.80}")
+            raise reworded(cause, after=f"\n  in the op from {step.location}") from None
 
 
 class Gaps:

@@ -1,6 +1,7 @@
 """Reads PIR JSON, the program format of Paddle 3.
 
-Versions differ only in the widths of attributes and in added attributes, so one reader serves all.
+Versions differ in the widths of attributes and in added attributes, so one reader serves all. An op
+that meant something else in version N is in the table as `name@N`.
 """
 
 from __future__ import annotations
@@ -14,8 +15,9 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
+from piragua._src.formats.flow import Branch, Copy, Loop, written_outside
 from piragua._src.formats.forms import report_unread
-from piragua._src.formats.model import Gaps, Model, Step, Variable
+from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
 from piragua._src.formats.table import FORMS
 from piragua._src.formats.weights import Wanted
 from piragua._src.ops.basic import full
@@ -25,6 +27,7 @@ TYPE_TAGS = {dtype: f"0.t_{dtype.short}" for dtype in dtypes.BY_LABEL.values()} 
     dtypes.uint8: "0.t_ui8",
 }
 _DTYPES = {tag: dtype for dtype, tag in TYPE_TAGS.items()}
+_CHANGED_OPERAND = {"assign_out_": 1, "assign_value_": 0, "array_pop": 0}
 _NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
 
 
@@ -37,21 +40,23 @@ def read_pir(data: bytes, file_name: str, gaps: Gaps) -> Model:
     if "base_code" not in document or "program" not in document:
         raise ValueError("it is JSON, but not a Paddle program")
     try:
-        return _Reader(file_name, gaps).model(document["program"])
+        return _Reader(file_name, document["base_code"]["version"], gaps).model(document["program"])
     except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"it is damaged: {error!r:.80}") from None
 
 
 class _Reader:
-    def __init__(self, file_name: str, gaps: Gaps) -> None:
-        self.file_name, self.gaps = file_name, gaps
+    def __init__(self, file_name: str, version: int, gaps: Gaps) -> None:
+        self.file_name, self.version, self.gaps = file_name, version, gaps
         self.result = Model()
         self.fetches: list[tuple[int, str, Variable]] = []
         # The result of an in-place op is its operand under another number.
         self.aliases: dict[int, Variable] = {}
+        self.depth = 0  # of the block that is being read
+        self.depths: dict[Variable, int] = {}  # of the block that each variable belongs to
 
     def model(self, program: Any) -> Model:
-        self.result.steps = self.steps(program["regions"][0]["blocks"][0])
+        self.result.steps = self.steps(program["regions"][0]["blocks"][0]["ops"])
         self.result.outputs = [end[1:] for end in sorted(self.fetches, key=operator.itemgetter(0))]
         if not self.fetches:
             raise ValueError("it has no outputs; it was not saved for inference")
@@ -60,8 +65,37 @@ class _Reader:
     def variable(self, number: int) -> Any:
         return self.aliases.get(number) or (Variable(f"%{number}") if number else None)
 
-    def steps(self, block: Any) -> list[Any]:
-        return [step for op in block["ops"] if (step := self.step(op)) is not None]
+    def steps(self, ops: Any) -> list[Any]:
+        return [each for op in ops if (step := self.step(op)) for each in _as_list(step)]
+
+    def nested(self, region: Any, targets: list[Variable], location: str) -> Any:
+        """Return the steps of a region, which end by assigning `targets`, and its outer writes."""
+        *ops, last = region["blocks"][0]["ops"] or [{"#": "2.yield", "I": []}]
+        if self.depth >= MOST_NESTING:
+            raise ValueError(f"its blocks are nested more than {MOST_NESTING} deep")
+        self.depth += 1
+        steps = self.steps(ops)
+        self.depth -= 1
+        sources = [self.variable(operand["%"]) for operand in last["I"]]
+        if last["#"] != "2.yield" or len(sources) != len(targets):
+            raise ValueError(f"it is damaged: a block does not yield {len(targets)} values")
+        steps.append(Copy(targets, sources, location))
+        return steps, written_outside(steps, lambda x: self.depths.get(x, 0) > self.depth)
+
+    def loop(self, op: Any, operands: list[Any], results: list[Any], location: str) -> Any:
+        (region,) = op["regions"]
+        args = [self.variable(arg["#"]) for arg in region["blocks"][0]["args"]]
+        state = [Variable(f"the condition of {location}"), *args]
+        self.depths |= dict.fromkeys(state, self.depth)
+        body, carried = self.nested(region, state, location)
+        loop = Loop(state[0], body, carried, location)
+        return [Copy(state, operands, location), loop, Copy(results, args, location)]
+
+    def branch(self, op: Any, condition: Variable, results: list[Any], location: str) -> Branch:
+        (if_true, some), (if_false, more) = (
+            self.nested(r, results, location) for r in op["regions"]
+        )
+        return Branch(condition, if_true, if_false, [*dict.fromkeys(some + more)], location)
 
     def parameter(self, op: Any) -> Step | None:
         variable, meta, name = self.variable(op["O"]["%"]), _meta(op["O"]["TT"]), str(op["A"][3])
@@ -77,10 +111,17 @@ class _Reader:
             return self.parameter(op)
         operands = [self.variable(operand["%"]) for operand in op["I"]]
         results = [self.variable(result["%"]) for result in op["O"]]
+        self.depths |= dict.fromkeys(results, self.depth)
         attrs = {_as_parameter(attr["N"]): _attribute(attr["AT"]) for attr in op["A"]}
         name = op["#"].removeprefix("1.")
         location = f"{self.file_name}, {results[0].name if results else 'an op'} ({name})"
         match name:
+            case "while":
+                return self.loop(op, operands, results, location)
+            case "if":
+                return self.branch(op, operands[0], results, location)
+            case "0.shadow_output" | "print":
+                return Copy(results, operands[: len(results)], location)
             case "data" | "feed":
                 self.result.inputs[str(attrs["name"])] = results[0], _meta(op["O"][0]["TT"])
                 return None
@@ -93,9 +134,11 @@ class _Reader:
                 return Step(list, operands, {}, [results], location)
             case "0.slice":
                 return Step(operator.getitem, [*operands, attrs["index"]], {}, results, location)
-        form = FORMS.get(name)
+        form = FORMS.get(f"{name}@{self.version}") or FORMS.get(name)
         if form is None and (form := FORMS.get(name.removesuffix("_"))):
             self.aliases[op["O"][0]["%"]] = results[0] = operands[0]
+        elif name in _CHANGED_OPERAND:
+            self.aliases[op["O"][0]["%"]] = results[0] = operands[_CHANGED_OPERAND[name]]
         if form is None:
             self.gaps.ops.add(name)
             return None
@@ -107,6 +150,10 @@ class _Reader:
         )
         given = {key: x for key, x in zip(form.operands, operands, strict=False) if x}
         return form.step(attrs | given, results, location)
+
+
+def _as_list(step: Any) -> list[Any]:
+    return step if isinstance(step, list) else [step]
 
 
 def _as_parameter(name: str) -> str:
@@ -132,7 +179,7 @@ def _attribute(stored: Any) -> Any:
         case "0.a_array":
             return [_attribute(item) for item in data]
         case "1.a_dtype":
-            return None if data == "Undefined" else dtypes.as_dtype(data)
+            return None if data.startswith("Undefined") else dtypes.as_dtype(data)
         case "1.a_scalar":
             return complex(*data[1:]) if len(data) > 2 else data[1]
         case "0.a_c64" | "0.a_c128":

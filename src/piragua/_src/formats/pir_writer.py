@@ -9,23 +9,19 @@ import itertools
 import json
 import math
 import operator
-import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Layout, Meta
-from piragua._src.dispatch import OpDef, Tensor, structure
+from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer, declare_input
-from piragua._src.formats.files import replacing
 from piragua._src.formats.forms import Form, Kind, Written, written
 from piragua._src.formats.model import Gaps
 from piragua._src.formats.pir_reader import TYPE_TAGS
 from piragua._src.formats.table import WRITERS
-from piragua._src.formats.weights import write_weights
 from piragua._src.ir.program import Block, Operation, Program, Value, flatten_operands, map_operands
 from piragua._src.ops.basic import as_type, full, full_int_array, reshape
 from piragua._src.ops.comparison import maximum, minimum, where
@@ -33,17 +29,6 @@ from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.runtime.interpreter import Interpreter
 
 _VERSION = 4
-
-
-def save_program(program: Program, prefix: str | os.PathLike[str]) -> None:
-    """Write `prefix.json` and `prefix.pdiparams`. If that fails, earlier files stay whole."""
-    text, weights = serialize_program(program)
-    paths = [Path(f"{os.fspath(prefix)}.{suffix}") for suffix in ("pdiparams", "json")]
-    with replacing(*paths if weights else paths[1:]) as streams:
-        write_weights(streams[0], weights)
-        streams[-1].write(text)
-    if not weights:  # Paddle writes no such file, and an older one would belong to another model
-        paths[0].unlink(missing_ok=True)
 
 
 def serialize_program(program: Program) -> tuple[bytes, dict[str, Tensor]]:
@@ -72,7 +57,7 @@ class _FileOp(NamedTuple):
     effects: frozenset[str] = frozenset()
 
 
-_SIZE_ARITHMETIC = {
+_SIZE_ARITHMETIC: dict[str, Any] = {
     "add": operator.add,
     "mul": operator.mul,
     "floordiv": operator.floordiv,
@@ -96,10 +81,21 @@ class _Lowering(Tracer):
         self.program.parameters.update(source.parameters)
 
     def overwrite(self, target: Tensor, value: Tensor) -> None:
+        if isinstance(target, Symbolic):
+            return super().overwrite(target, value)
         raise NotImplementedError(
             f"cannot save a program that changes {self.parameter_name(target)} when it runs; "
             "if it comes from a layer, call eval() first"
         )
+
+    def checkpoint(self) -> Callable[[], None]:
+        roll_back = super().checkpoint()
+
+        def forget() -> None:
+            roll_back()
+            self._evaluators.clear()
+
+        return forget
 
     def append(
         self,
@@ -122,7 +118,9 @@ class _Lowering(Tracer):
         if not isinstance(answer, Written):
             return [self.lift(x) for x in ([answer] if isinstance(answer, Tensor) else answer)]
         if not sizes.symbols_in(tuple(answer.attrs.values())):
-            return self._record(answer, result_metas, blocks, bool(op.rules or op.decompose))
+            metas = answer.metas or result_metas
+            results = self._record(answer, metas, blocks, bool(op.rules or op.decompose))
+            return [answer.finish(*results)] if answer.finish else results
         self.gaps.options.add(f"{op.label} with an attribute that depends on an unknown size")
         return super().append(op, operands, attrs, result_metas, blocks)
 
@@ -211,11 +209,15 @@ class _Speller:
     def _operation(self, op: Operation, ops: list[Any]) -> Any:
         if op.definition is structure.parameter:
             return self._parameter(op)
-        spread = op.blocks or op.definition is structure.yield_
+        spread = op.definition is structure.yield_
         operands = [
             self._operand(x, ops)
             for x in (flatten_operands(op.operands) if spread else op.operands)
         ]
+        if op.definition.name in _CHANGES_ARRAY and not _is_last_use(op, op.operands[0]):
+            copy = self._result(op.operands[0].meta)
+            ops.append(_op("1.assign_array", operands[:1], [copy], [], [True]))
+            operands[0] = copy["%"]
         results = [self._result(value.meta, value) for value in op.results]
         stops = [value.stop_gradient for value in op.results]
         attrs, kinds = dict(op.attrs), _INTERFACE_KINDS
@@ -238,6 +240,13 @@ class _Speller:
         if op.definition is structure.fetch:
             spelled["OA"].append(_flags("persistable", [True]))
         return spelled | ({"regions": list(map(self.region, op.blocks))} if op.blocks else {})
+
+
+_CHANGES_ARRAY = ("pd_op.array_write_", "pd_op.array_pop")  # in place, where ours are pure
+
+
+def _is_last_use(op: Operation, value: Value) -> bool:
+    return value.block is op.block and next(reversed(value.users)) is op
 
 
 _INTERFACE_KINDS: dict[str, Any] = {
@@ -271,7 +280,7 @@ def _attribute(kind: Kind, value: Any) -> Any:
         return {"#": "0.a_array", "D": [_attribute(Kind(kind.tag), item) for item in value]}
     match kind.tag:
         case "1.a_dtype":
-            value = "Undefined" if value is None else value.label
+            value = "Undefined(ALL_DTYPE)" if value is None else value.label
         case "1.a_place":
             value = [0, 0, ""]
         case "0.a_bool":

@@ -60,7 +60,7 @@ class _Reader:
         if self._stream.readinto(data) != size:  # type: ignore[attr-defined]
             raise ValueError("it changed while it was being read")
         self.left -= size
-        if dtype == bool:
+        if dtype.kind == "b":
             np.minimum(data, 1, out=data)  # generated code takes a bool to be 0 or 1
         return data.view(dtype).reshape(shape)
 

@@ -44,7 +44,7 @@ class Weights:
         names = sorted(self._wanted)
         if self._stream is not None:
             return self._read(self._stream, self._source, names)
-        weights = {}
+        weights: dict[str, Tensor] = {}
         for name in names:
             if Path(name).anchor or ".." in Path(name).parts:
                 raise ValueError(f"the weight {name!r} names a file outside the model's folder")

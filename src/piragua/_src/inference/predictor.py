@@ -47,7 +47,9 @@ class _Engine:
         self._runners = {tuple(self.declared.values()): self._ready(program)}
 
     def _ready(self, program: Program) -> CompiledProgram | _OpByOp:
-        if not self._config.ir_optim():
+        # Native code carries no LoD from one op to the next.
+        has_lod = any(value.meta.lod for op in program.block.walk() for value in op.results)
+        if has_lod or not self._config.ir_optim():
             return _OpByOp(program)
         return CompiledProgram(program, freeze_parameters=True, threads=self._config._threads)
 

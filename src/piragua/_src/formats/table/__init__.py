@@ -11,11 +11,16 @@ There is a module for each family, written in the vocabulary of `forms`:
 
 from piragua._src.formats.forms import FORMS, ROWS, WRITERS
 from piragua._src.formats.table import (  # noqa: F401
+    control,
     creation,
     elementwise,
+    indexing,
     layers,
+    linalg,
+    random,
     reduction,
     shapes,
+    sorting,
     windows,
 )
 

@@ -142,6 +142,16 @@ def _shape(input: Tensor) -> Tensor:
     return basic.full_int_array(input.meta.shape, dtypes.int32)
 
 
+@reads("assign")
+def _assign(x: Tensor) -> Tensor:
+    return x  # no step changes a tensor, so a copy is not needed
+
+
+@reads("assign_out_")
+def _assign_over(x: Tensor, output: Tensor) -> Tensor:
+    return x
+
+
 @reads("memcpy", "memcpy_d2h", "memcpy_h2d")
 def _memcpy(x: Tensor, *, dst_place_type: I32 = 0) -> Tensor:
     return x
@@ -149,15 +159,19 @@ def _memcpy(x: Tensor, *, dst_place_type: I32 = 0) -> Tensor:
 
 same("shape64", shapes.shape, "input")
 same("numel", shapes.numel, "x")
-same("assign", basic.assign, "x")
 same("cast", basic.cast, "x", dtype=Type)
 same("share_data_", basic.detach, "x")
 same("meshgrid", creation.meshgrid, "inputs")
 
 
+@writes(basic.assign)
+def _(x: Tensor) -> Any:
+    return x
+
+
 @writes(basic.detach)
 def _(x: Tensor) -> Any:
-    return x if x.stop_gradient else written("share_data_", basic.assign(x))
+    return x if x.stop_gradient else written("share_data_", x)
 
 
 @writes(basic.full)
@@ -207,27 +221,26 @@ def _fill_constant(shape: Any, value: Any = 0, *, dtype: Type = dtypes.float32) 
     return filled(() if shape is None else shape, value, dtype)
 
 
-_SHAPE = first_filled(slot("ShapeTensor"), slots("ShapeTensorList"), attr("shape"))
+SHAPE = first_filled(slot("ShapeTensor"), slots("ShapeTensorList"), attr("shape"))
 _LISTS = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
 LITERAL = first_filled(*map(attr, (*_LISTS, "fp16_values")))
 
 legacy(
     "fill_constant",
     _fill_constant,
-    shape=_SHAPE,
+    shape=SHAPE,
     value=first_filled(slot("ValueTensor"), attr("str_value"), attr("value")),
 )
 legacy("fill_constant_batch_size_like", "full_batch_size_like", ignore=["str_value"])
 legacy("fill_any_like", "full_like")
 legacy("fill_zeros_like", "empty_like")
-legacy("empty", shape=_SHAPE)
+legacy("empty", shape=SHAPE)
 legacy("assign_value", values=LITERAL)
 legacy("range", "arange")
 legacy("linspace", number=slot("Num"))
 legacy("eye")
 legacy("shape")
 legacy("size", "numel", x=slot("Input"))
-legacy("assign")
 legacy("memcpy")
 legacy("share_data", "assign")
 legacy("cast", dtype=attr("out_dtype"), ignore=["in_dtype"])

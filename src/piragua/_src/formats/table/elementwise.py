@@ -20,6 +20,7 @@ from piragua._src.formats.forms import (
     first_present,
     legacy,
     number_in,
+    numbers_in,
     reads,
     same,
     slot,
@@ -30,9 +31,12 @@ from piragua._src.formats.forms import (
 )
 from piragua._src.ops import (
     arithmetic,
+    checks,
+    closeness,
     comparison,
     complex,
     exponential,
+    lod,
     logic,
     rounding,
     special,
@@ -40,7 +44,10 @@ from piragua._src.ops import (
 )
 from piragua._src.ops.basic import as_type, reshape
 from piragua._src.ops.comparison import where
-from piragua._src.ops.nn import activation
+from piragua._src.ops.linalg import covariance
+from piragua._src.ops.nn import activation, alignment, losses
+
+same("gammaln", special.lgamma, "x")
 
 # These have one name in both formats and here.
 for _name in (
@@ -79,6 +86,8 @@ same("swiglu", activation.swiglu, "x", "y")
 same("stanh", trigonometry.stanh, "x", scale_a=F32, scale_b=F32)
 same("round", rounding.round, "x", decimals=I32)
 same("polygamma", special.polygamma, "x", n=I32)
+same("equal_all", closeness.equal_all, "x", "y")
+same("bce_loss", losses.bce_loss, "input", "label")
 same("add_n", arithmetic.add_n, "inputs")
 same("lerp", arithmetic.lerp, "x", "y", "weight")
 same("where", where, "condition", "x", "y")
@@ -116,7 +125,7 @@ def _increment(x: Tensor, *, value: F32 = 1) -> Any:
 
 
 @reads("pow")
-def _pow(x: Tensor, *, y: F64 = 1) -> Tensor:
+def _pow(x: Tensor, *, y: F32 = 1) -> Tensor:
     return exponential.pow(x, int(y) if x.dtype.kind in "iu" else y)
 
 
@@ -148,7 +157,38 @@ def _prelu(x: Tensor, alpha: Tensor, *, data_format: Text = "NCHW", mode: Text =
     return activation.prelu(x, reshape(alpha, (-1,)), "NCHW" if data_format[1] == "C" else "NHWC")
 
 
+@reads("isclose")
+def _isclose(x: Tensor, y: Tensor, rtol: Any, atol: Any, *, equal_nan: Bool = False) -> Any:
+    return closeness.isclose(x, y, *numbers_in(rtol), *numbers_in(atol), equal_nan)
+
+
+@reads("allclose")
+def _allclose(x: Tensor, y: Tensor, rtol: Any, atol: Any, *, equal_nan: Bool = False) -> Any:
+    return closeness.allclose(x, y, *numbers_in(rtol), *numbers_in(atol), equal_nan)
+
+
+# These two changed with Paddle 3.1, which writes version 2 of the format.
+
+
+@reads("round@1")
+def _old_round(x: Tensor, *, decimals: I32 = 0) -> Tensor:
+    nearest = rounding.round(x, decimals)
+    if decimals or x.dtype.kind != "f":
+        return nearest
+    return where(complex.abs(x - nearest) == 0.5, x + complex.sign(x) / 2, nearest)
+
+
+@reads("hardshrink@1")
+def _old_hardshrink(x: Tensor, *, threshold: F32 = 0.5) -> Tensor:
+    return where(complex.abs(x) <= threshold, 0, x)
+
+
 # Saving the primitives that Paddle states in another way, or lacks.
+
+
+@writes(checks.within, lod.provided, alignment.with_scaled_gradient, covariance.checked_weights)
+def _(x: Tensor, *conditions: Any) -> Any:
+    return x  # these only check it, or only change its gradient
 
 
 @writes(arithmetic.neg)
@@ -209,7 +249,8 @@ def _(x: Tensor) -> Any:
 @writes(rounding.times_power_of_two)
 def _(x: Tensor, y: Tensor) -> Any:
     half = rounding.floor(y / 2)  # the whole power may overflow where the product does not
-    return x * exponential.pow(2, half) * exponential.pow(2, y - half)
+    scaled = x * exponential.pow(2, half) * exponential.pow(2, y - half)
+    return where((x == 0) | comparison.isinf(x), x, scaled)
 
 
 # ProgramDesc.
@@ -263,10 +304,13 @@ def _soft_relu(x: Tensor, *, threshold: F32 = 40) -> Tensor:
 
 
 def _round(x: Tensor, *, decimals: I32 = 0, is_old: Bool) -> Tensor:
-    nearest = rounding.round(x, decimals)
-    if not is_old or decimals or x.dtype.kind != "f":
-        return nearest
-    return where(complex.abs(x - nearest) == 0.5, x + complex.sign(x) / 2, nearest)
+    return _old_round(x, decimals=decimals) if is_old else rounding.round(x, decimals)
+
+
+def _hard_shrink(x: Tensor, *, threshold: F32 = 0.5, is_old: Bool) -> Tensor:
+    return (
+        _old_hardshrink(x, threshold=threshold) if is_old else activation.hardshrink(x, threshold)
+    )
 
 
 def _legacy_pow(x: Tensor, factor: Any = 1) -> Tensor:
@@ -278,7 +322,19 @@ def _legacy_pow(x: Tensor, factor: Any = 1) -> Tensor:
 
 for _name in (
     *("logical_not", "logsigmoid", "tanh_shrink", "thresholded_relu", "elu", "celu", "selu"),
-    *("gelu", "softplus", "maxout", "stanh", "logit", "lerp", "where", "clip", "prelu", "complex"),
+    *(
+        "gelu",
+        "softplus",
+        "maxout",
+        "stanh",
+        "logit",
+        "lerp",
+        "where",
+        "clip",
+        "prelu",
+        "complex",
+        "equal_all",
+    ),
 ):
     legacy(_name)
 legacy("scale", scale=first_present(slot("ScaleTensor"), attr("scale")))
@@ -286,13 +342,13 @@ legacy("increment", value=attr("step"))
 legacy("pow", _legacy_pow, factor=first_present(slot("FactorTensor"), attr("factor")))
 legacy("sum", "add_n", inputs=slots("X"))
 legacy("atan2", x=slot("X1"), y=slot("X2"))
-legacy("round", _round, is_old=written_before(3, 1))  # ties went away from zero
+legacy("round", _round, is_old=written_before(3, 1))
 legacy("hard_swish", _hard_swish)
 legacy("relu6", _relu6)
 legacy("swish", _swish)
 legacy("soft_relu", _soft_relu)
 legacy("hard_sigmoid", "hardsigmoid")
-legacy("hard_shrink", "hardshrink")
+legacy("hard_shrink", _hard_shrink, is_old=written_before(3, 1))
 legacy("brelu", "hardtanh")
 legacy("softshrink", threshold=attr("lambda"))
 legacy("leaky_relu", negative_slope=attr("alpha"))

@@ -33,14 +33,11 @@ same("softmax", softmax.softmax_op, "x", axis=I32)
 same("log_softmax", softmax.log_softmax_op, "x", axis=I32)
 
 
-@reads("bmm", "mv")
-def _product(x: Tensor, y: Tensor) -> Tensor:
-    return matmul(x, y)
-
-
-@reads("addmm")
-def _addmm(input: Tensor, x: Tensor, y: Tensor, *, beta: F32 = 1, alpha: F32 = 1) -> Tensor:
-    return input * beta + matmul(x, y) * alpha
+@reads("linear_v2")
+def _linear(
+    input: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: Bool = False
+) -> Tensor:
+    return matmul(input, weight, False, transpose_weight) + bias
 
 
 @reads("legacy_matmul")
@@ -130,9 +127,6 @@ legacy(
     ignore=["head_number"],
 )
 legacy("mul", "matmul_with_flatten")
-legacy("bmm")
-legacy("mv", y=slot("Vec"))
-legacy("addmm", beta=attr("Beta"), alpha=attr("Alpha"))
 legacy("softmax", axis=first_present(attr("axis"), fixed(-1)), ignore=["data_format"])
 legacy("log_softmax", axis=first_present(attr("axis"), fixed(-1)))
 legacy("layer_norm", outputs=["Y"])

@@ -7,7 +7,10 @@ from typing import Any
 
 from piragua._src.dispatch import Axes, Tensor
 from piragua._src.formats.forms import (
+    F32,
+    I32,
     Bool,
+    I32s,
     I64s,
     MaybeType,
     attr,
@@ -20,11 +23,17 @@ from piragua._src.formats.forms import (
     writes,
     written,
 )
+from piragua._src.formats.table.shapes import as_matrix
 from piragua._src.ops import reduction
 from piragua._src.ops.basic import as_type
+from piragua._src.ops.exponential import sqrt
 
 same("amax", reduction.amax, "x", axis=I64s, keepdim=Bool)
 same("amin", reduction.amin, "x", axis=I64s, keepdim=Bool)
+same("max", reduction.max, "x", "axis", keepdim=Bool)
+same("min", reduction.min, "x", "axis", keepdim=Bool)
+same("all", reduction.reduce_all, "x", axis=I64s, keepdim=Bool)
+same("any", reduction.reduce_any, "x", axis=I64s, keepdim=Bool)
 same("mean_all", reduction.mean, "x")
 
 
@@ -36,6 +45,45 @@ def _sum(x: Tensor, axis: Any, *, dtype: MaybeType = None, keepdim: Bool = False
 @reads("mean")
 def _mean(x: Tensor, axis: Any, *, keepdim: Bool = False) -> Any:
     return reduction.mean(x, axis, keepdim)
+
+
+@reads("prod")
+def _prod(x: Tensor, axis: Any, *, keepdim: Bool = False, reduce_all: Bool = False) -> Any:
+    return reduction.reduce_prod(x, None if reduce_all else axis, keepdim)
+
+
+@reads("logsumexp")
+def _logsumexp(
+    x: Tensor, *, axis: I32s = (), keepdim: Bool = False, reduce_all: Bool = False
+) -> Any:
+    return reduction.logsumexp(x, None if reduce_all else axis, keepdim)
+
+
+@reads("norm", results=2)
+def _normalised(x: Tensor, *, axis: I32, epsilon: F32 = 1e-10, is_test: Bool = True) -> Any:
+    length = sqrt(reduction.reduce_sum(x * x, axis, True) + epsilon)
+    return x / length, length
+
+
+def _cos_sim(x: Tensor, y: Tensor) -> Tensor:
+    x, y = as_matrix(x), as_matrix(y)
+    product, *squares = (reduction.reduce_sum(z, 1, True) for z in (x * y, x * x, y * y))
+    return product / (sqrt(squares[0]) * sqrt(squares[1]))
+
+
+@writes(reduction.reduce_prod)
+def _(x: Tensor, axis: Axes, keepdim: bool) -> Any:
+    return written("prod", x, axis, keepdim=keepdim, reduce_all=len(axis) == x.ndim)
+
+
+@writes(reduction.amax)
+def _(x: Tensor, axis: Axes, keepdim: bool) -> Any:
+    return written("max", x, axis, keepdim=keepdim)
+
+
+@writes(reduction.amin)
+def _(x: Tensor, axis: Axes, keepdim: bool) -> Any:
+    return written("min", x, axis, keepdim=keepdim)
 
 
 @writes(reduction.reduce_sum)
@@ -63,12 +111,18 @@ def _over_dim(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return apply
 
 
-for _name, _function in {
+_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "sum": reduction.sum,
     "mean": reduction.mean,
     "amax": reduction.amax,
     "amin": reduction.amin,
-}.items():
+    "max": reduction.max,
+    "min": reduction.min,
+    "prod": reduction.prod,
+    "all": reduction.all,
+    "any": reduction.any,
+}
+for _name, _function in _REDUCTIONS.items():
     legacy(
         f"reduce_{_name}",
         _over_dim(_function),
@@ -76,3 +130,6 @@ for _name, _function in {
         ignore=["in_dtype"],
     )
 legacy("mean", "mean_all")
+legacy("logsumexp")
+legacy("norm", outputs=["Out", "Norm"])
+legacy("cos_sim", _cos_sim)

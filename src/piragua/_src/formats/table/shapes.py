@@ -36,6 +36,8 @@ from piragua._src.ops.comparison import where
 from piragua._src.ops.nn import padding
 from piragua._src.ops.reduction import reduce_sum
 
+_MOST_PARTS = 1 << 16
+
 # Reshaping.
 
 same("transpose", basic.transpose, "x", perm=I32s)
@@ -297,7 +299,11 @@ legacy(
 # Joining and cutting.
 
 same("concat", slicing.concat, "x", "axis")
-same("unbind", joining.unbind, "x", axis=I32)
+
+
+def _check_parts(count: sizes.Size) -> None:
+    if isinstance(count, int) and count > _MOST_PARTS:
+        raise ValueError(f"a tensor can be cut into at most {_MOST_PARTS} parts, not {count}")
 
 
 @reads("stack")
@@ -305,8 +311,14 @@ def _stack(x: list[Tensor], *, axis: I32 = 0) -> Any:
     return joining.stack(x, axis)
 
 
+@reads("unbind")
+def _unbind(x: Tensor, *, axis: I32 = 0) -> Any:
+    return _unstack(x, axis=axis)
+
+
 @reads("unstack")
 def _unstack(x: Tensor, *, axis: I32 = 0, num: I32 = 0) -> Any:
+    _check_parts(num or x.meta.shape[axis])
     return joining.unstack(x, axis, num or None)
 
 
@@ -317,6 +329,7 @@ def _split(x: Tensor, sections: Any, axis: Any) -> Any:
 
 @reads("split_with_num")
 def _split_with_num(x: Tensor, axis: Any, *, num: I32) -> Any:
+    _check_parts(num)
     return joining.split(x, num, axis)
 
 

@@ -1,0 +1,116 @@
+"""The steps of a Model that are not plain calls: copies, loops and branches over its variables."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from piragua._src.control import branch, loop
+from piragua._src.dispatch import Tensor
+from piragua._src.formats.forms import number_in
+from piragua._src.formats.model import Scope, Variable, run_steps, value_in
+from piragua._src.ops.basic import reshape
+
+_UNDEFINED = 1.77113e27  # what Paddle's `to_static` puts in a variable that has no value yet
+
+
+def _held(scope: Scope, variable: Variable) -> Any:
+    """Return the value of a variable, or None if it has none."""
+    number = number_in(value := scope.get(variable))
+    is_undefined = isinstance(number, float) and math.isclose(number, _UNDEFINED, rel_tol=1e-6)
+    return None if is_undefined else value
+
+
+class Copy(NamedTuple):
+    """Assigns several variables at once. One that is unset may be copied."""
+
+    targets: Sequence[Variable]
+    sources: Sequence[Variable]
+    location: str
+
+    def run(self, scope: Scope) -> None:
+        """Make the assignments."""
+        scope.update(zip(self.targets, [scope.get(x) for x in self.sources], strict=True))
+
+    def assigned(self) -> Iterable[Variable]:
+        """Return the variables that it writes."""
+        return self.targets
+
+
+def written_outside(steps: Iterable[Any], is_local: Any) -> list[Variable]:
+    """Return the variables that `steps` write and that are not their block's own."""
+    return [*{x: None for step in steps for x in step.assigned() if not is_local(x)}]
+
+
+class Loop(NamedTuple):
+    """Runs `body` while `condition`, which the body assigns, is true."""
+
+    condition: Variable
+    body: Sequence[Any]
+    carried: Sequence[Variable]  # what the body writes that outlives a trip
+    location: str
+
+    def run(self, scope: Scope) -> None:
+        """Trace the loop."""
+
+        def trip(*values: Any) -> list[Any]:
+            inner = collections.ChainMap(dict(zip(self.carried, values, strict=True)), scope)
+            run_steps(self.body, inner)
+            return [value_in(inner, self.condition), *map(inner.get, self.carried)]
+
+        first = [_held(scope, variable) for variable in self.carried]
+        last = loop(value_in(scope, self.condition), first, trip)
+        scope.update(zip(self.carried, last, strict=True))
+
+    def assigned(self) -> Iterable[Variable]:
+        """Return the variables that it writes."""
+        return self.carried
+
+
+class Branch(NamedTuple):
+    """Runs one of two lists of steps."""
+
+    condition: Variable
+    if_true: Sequence[Any]
+    if_false: Sequence[Any]
+    carried: Sequence[Variable]  # what either writes that outlives it
+    location: str
+
+    def run(self, scope: Scope) -> None:
+        """Trace the branch."""
+
+        def side(steps: Sequence[Any]) -> list[Any]:
+            inner = collections.ChainMap({}, scope)
+            run_steps(steps, inner)
+            return [_held(inner, variable) for variable in self.carried]
+
+        condition = value_in(scope, self.condition)
+        last = branch(condition, lambda: side(self.if_true), lambda: side(self.if_false))
+        scope.update(zip(self.carried, last, strict=True))
+
+    def assigned(self) -> Iterable[Variable]:
+        """Return the variables that it writes."""
+        return self.carried
+
+
+class Select(NamedTuple):
+    """Assigns the variable that an integer chooses. The others may be unset."""
+
+    target: Variable
+    choices: Sequence[Variable]
+    selector: Variable
+    location: str
+
+    def run(self, scope: Scope) -> None:
+        """Trace the choice."""
+        index: Tensor = reshape(value_in(scope, self.selector), ())
+        chosen, *others = [_held(scope, variable) for variable in self.choices]
+        for number, other in enumerate(others, 1):
+            (chosen,) = branch(index == number, lambda x=other: [x], lambda x=chosen: [x])
+        scope[self.target] = chosen
+
+    def assigned(self) -> Iterable[Variable]:
+        """Return the variables that it writes."""
+        return [self.target]

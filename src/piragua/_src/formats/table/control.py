@@ -1,0 +1,117 @@
+"""Tensor arrays, and the saving of loops and branches. The readers import those themselves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from piragua._src.control import if_, while_
+from piragua._src.core import dtypes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.meta import Meta
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Sizes, Tensor
+from piragua._src.dispatch.attributes import as_size
+from piragua._src.formats.forms import (
+    I32,
+    Bool,
+    Form,
+    MaybeType,
+    Written,
+    legacy,
+    output,
+    reads,
+    slot,
+    writes,
+    written,
+)
+from piragua._src.ops import arrays
+from piragua._src.ops.basic import reshape
+
+
+@writes(while_)
+def _(cond: Tensor, inputs: tuple[Tensor, ...]) -> Any:
+    return Written(Form("while", while_, (), {}, results=0), (cond, *inputs), {})
+
+
+@writes(if_)
+def _(cond: Tensor) -> Any:
+    return Written(Form("if", if_, (), {}, results=0), (cond,), {})
+
+
+@reads("create_array")
+def _create_array(*, dtype: MaybeType = None) -> Tensor:
+    return arrays.create_array(dtype or dtypes.float32)
+
+
+@reads("array_length")
+def _array_length(x: Tensor) -> Tensor:
+    return reshape(arrays.array_length(x), (1,))
+
+
+@reads("array_read")
+def _array_read(array: Tensor, i: Any) -> Tensor:
+    return arrays.array_read(array, i)
+
+
+@reads("array_write")
+def _array_write(array: Tensor, x: Tensor, i: Any) -> Tensor:
+    return arrays.array_write(array, x, i)
+
+
+@reads("array_pop", results=2)
+def _array_pop(input: Tensor, *, index: I32 = -1) -> tuple[Tensor, Tensor]:
+    return arrays.array_splice(input, index, -1), arrays.array_read(input, index)
+
+
+@reads("array_to_tensor", results=2)
+def _array_to_tensor(x: Tensor, *, axis: I32 = 0, use_stack: Bool = False) -> Any:
+    return arrays.array_to_tensor(x, axis, use_stack)
+
+
+@reads("assign_array")
+def _assign_array(x: Tensor) -> Tensor:
+    return x
+
+
+def _from_front(array: Tensor, i: Size) -> Size:
+    return i + as_size(arrays.array_length(array)) if isinstance(i, int) and i < 0 else i
+
+
+@writes(arrays.create_array)
+def _(dtype: DType, shape: Sizes | None) -> Any:
+    return written("create_array", dtype=dtype)
+
+
+@writes(arrays.array_length)
+def _(array: Tensor) -> Any:
+    return written("array_length", array).then(lambda x: reshape(x, ()), Meta((1,), dtypes.int64))
+
+
+@writes(arrays.array_read)
+def _(array: Tensor, i: Size, shape: Sizes | None) -> Any:
+    if shape is not None:
+        raise NotImplementedError("in the gradient of a loop")
+    return written("array_read", array, _from_front(array, i))
+
+
+@writes(arrays.array_write)
+def _(array: Tensor, x: Tensor, i: Size) -> Any:
+    return written("array_write_", array, x, _from_front(array, i))
+
+
+@writes(arrays.array_splice)
+def _(array: Tensor, i: Size, growth: int) -> Any:
+    if growth != -1:
+        raise NotImplementedError("other than as a pop")
+    return written("array_pop", array, index=i)
+
+
+@writes(arrays.array_to_tensor)
+def _(array: Tensor, axis: int, use_stack: bool) -> Any:
+    return written("array_to_tensor", array, axis=axis, use_stack=use_stack)
+
+
+legacy("write_to_array", "array_write", array=output("Out"))
+legacy("read_from_array", "array_read", array=slot("X"), ignore=["X_W"])
+legacy("lod_array_length", "array_length")
+legacy("tensor_array_to_tensor", "array_to_tensor", outputs=["Out", "OutIndex"])

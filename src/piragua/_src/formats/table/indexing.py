@@ -1,0 +1,318 @@
+"""Ops that read or write by index, search, and scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.meta import broadcast_shapes
+from piragua._src.core.sizes import Shape, Size
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.attributes import as_int, as_size
+from piragua._src.formats.forms import (
+    I32,
+    I64,
+    Bool,
+    MaybeType,
+    Text,
+    Type,
+    attr,
+    first_present,
+    legacy,
+    number_in,
+    reads,
+    same,
+    slot,
+    slots,
+    writes,
+    written,
+)
+from piragua._src.ops import gather, scans, scatter, search
+from piragua._src.ops.basic import as_type, expand, full, reshape
+from piragua._src.ops.comparison import where
+from piragua._src.ops.nn import alignment, embedding
+from piragua._src.ops.rearranging import flip
+from piragua._src.ops.reduction import reduce_any
+
+# Reading by index.
+
+same("gather_nd", gather.gather_nd, "x", "index")
+same("index_sample", gather.index_sample, "x", "index")
+same("multiplex", gather.multiplex, "inputs", "index")
+same("masked_select", search.masked_select, "x", "mask")
+same("take_along_axis", gather.take_along, "arr", "indices", axis=I32)
+same("one_hot", embedding.indicator_rows, "x", "num_classes")
+
+
+@reads("gather")
+def _gather(x: Tensor, index: Tensor, axis: Any = 0) -> Tensor:
+    return gather.gather_slices(x, gather.without_column(index), axis)
+
+
+@reads("index_select")
+def _index_select(x: Tensor, index: Tensor, *, axis: I32 = 0) -> Tensor:
+    return _gather(x, index, axis)
+
+
+@reads("embedding")
+def _embedding(x: Tensor, weight: Tensor, *, padding_idx: I64 = -1, sparse: Bool = False) -> Any:
+    return embedding.embedding(x, weight, None if padding_idx == -1 else padding_idx)
+
+
+same("index_put", scatter.index_put, "x", "indices", "value", accumulate=Bool)
+same("scatter", scatter.scatter, "x", "index", "updates", overwrite=Bool)
+same("scatter_nd_add", scatter.scatter_nd_add, "x", "index", "updates")
+same("masked_fill", scatter.masked_fill, "x", "mask", "value")
+same("gather_tree", alignment.gather_tree, "ids", "parents")
+
+
+@reads("sequence_mask")
+def _sequence_mask(x: Tensor, max_len: Any = -1, *, out_dtype: Type = dtypes.int64) -> Any:
+    longest = as_size(max_len)
+    is_open = isinstance(longest, int) and longest < 0
+    return alignment.sequence_mask(x, None if is_open else longest, out_dtype)
+
+
+@reads("index_add")
+def _index_add(x: Tensor, index: Tensor, add_value: Tensor, *, axis: I32 = 0) -> Tensor:
+    return gather.scatter_at(x, [index], add_value, axis, "add")
+
+
+@reads("put_along_axis")
+def _put_along_axis(
+    arr: Tensor,
+    indices: Tensor,
+    values: Tensor,
+    *,
+    axis: I32,
+    reduce: Text = "assign",
+    include_self: Bool = True,
+) -> Tensor:
+    return scatter.put_along_axis(arr, indices, values, axis, reduce, include_self, False)
+
+
+@writes(gather.gather_slices)
+def _(x: Tensor, index: Tensor, axis: int) -> Any:
+    if index.ndim == 1:
+        return written("gather", x, index, axis)
+    picked = gather.gather_slices(x, reshape(index, (index.meta.numel,)), axis)
+    return reshape(picked, gather.selected_shape(x.meta.shape, [index.meta.shape], axis))
+
+
+@writes(gather.take_along)
+def _(x: Tensor, index: Tensor, axis: int) -> Any:
+    shape = broadcast_shapes(_with(x.meta.shape, axis, 1), index.meta.shape)
+    whole = _expanded(x, _with(shape, axis, x.meta.shape[axis]))
+    return written("take_along_axis", whole, _expanded(index, shape), axis=axis)
+
+
+def _with(shape: Shape, axis: int, length: Size) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _expanded(x: Tensor, shape: Shape) -> Tensor:
+    return x if x.meta.shape == shape else expand(x, shape)
+
+
+def _on_one_axis(x: Tensor, indices: Sequence[Tensor], axis: int) -> tuple[Tensor, Tensor]:
+    """Return `x` with the indexed axes merged, and the index into that axis."""
+    shape, flat = x.meta.shape, full((), 0, dtypes.int64)
+    lengths = shape[axis : axis + len(indices)]
+    for index, length in zip(indices, lengths, strict=True):
+        index = as_type(index, dtypes.int64)
+        flat = flat * length + where(index < 0, index + length, index)
+    return reshape(x, (*shape[:axis], sizes.product(lengths), *shape[axis + len(indices) :])), flat
+
+
+@writes(gather.gather_at)
+def _(x: Tensor, indices: Sequence[Tensor], axis: int) -> Any:
+    return gather.gather_slices(*_on_one_axis(x, indices, axis), axis)
+
+
+@writes(gather.scatter_at, gather.fold_at)
+def _(x: Tensor, indices: Sequence[Tensor], value: Tensor, axis: int, reduce: str) -> Any:
+    merged, index = _on_one_axis(x, indices, axis)
+    value = _expanded(value, gather.selected_shape(merged.meta.shape, [index.meta.shape], axis))
+    shape = _with(merged.meta.shape, axis, index.meta.numel)
+    index = _expanded(reshape(index, _with((1,) * merged.ndim, axis, shape[axis])), shape)
+    dtype = dtypes.uint8 if x.dtype.kind == "b" else x.dtype  # Paddle's op takes no bools
+    operands = as_type(merged, dtype), index, as_type(reshape(value, shape), dtype)
+    put = written("put_along_axis", *operands, axis=axis, reduce=reduce)
+    return put.then(lambda y: as_type(reshape(y, x.meta.shape), x.dtype), operands[0].meta)
+
+
+def _without_unit_axis(ids: Tensor) -> Tensor:
+    return reshape(ids, ids.meta.shape[:-1])
+
+
+def _lookup_table(ids: Tensor, w: Tensor, *, padding_idx: I64 = -1) -> Tensor:
+    return _embedding(_without_unit_axis(ids), w, padding_idx=padding_idx)
+
+
+def _one_hot(
+    x: Tensor, depth: Any, *, dtype: Type = dtypes.float32, allow_out_of_range: Bool = False
+) -> Tensor:
+    if allow_out_of_range:
+        return as_type(
+            reshape(x, (*x.meta.shape, 1)) == as_type(gather.positions(as_int(depth)), x.dtype),
+            dtype,
+        )
+    return as_type(embedding.indicator_rows(x, depth), dtype)
+
+
+def _first_one_hot(
+    x: Tensor, depth: Any, *, dtype: Type = dtypes.float32, allow_out_of_range: Bool = False
+) -> Tensor:
+    return _one_hot(
+        _without_unit_axis(x), depth, dtype=dtype, allow_out_of_range=allow_out_of_range
+    )
+
+
+_DEPTH = first_present(slot("depth_tensor"), attr("depth"))
+legacy("gather", ignore=["overwrite"])
+legacy("gather_nd")
+legacy("index_sample")
+legacy("index_select", axis=attr("dim"))
+legacy("multiplex", inputs=slots("X"), index=slot("Ids"))
+legacy("masked_select", outputs=["Y"])
+legacy(
+    "take_along_axis",
+    arr=slot("Input"),
+    indices=slot("Index"),
+    axis=attr("Axis"),
+    outputs=["Result"],
+)
+legacy(
+    "put_along_axis",
+    arr=slot("Input"),
+    indices=slot("Index"),
+    values=slot("Value"),
+    axis=attr("Axis"),
+    reduce=attr("Reduce"),
+    include_self=attr("Include_self"),
+    outputs=["Result"],
+)
+legacy("scatter", index=slot("Ids"))
+legacy("scatter_nd_add")
+legacy("gather_tree")
+legacy("sequence_mask", max_len=first_present(slot("MaxLenTensor"), attr("maxlen")), outputs=["Y"])
+legacy("index_add")
+legacy("index_put", x=slot("x"), indices=slots("indices"), value=slot("value"), outputs=["out"])
+legacy("lookup_table_v2", "embedding", x=slot("Ids"), weight=slot("W"))
+legacy("lookup_table", _lookup_table)
+legacy("one_hot_v2", _one_hot, depth=_DEPTH)
+legacy("one_hot", _first_one_hot, depth=_DEPTH)
+
+# Searching.
+
+same("nonzero", search.nonzero_rows, "condition")
+
+
+def _place_of(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def apply(
+        x: Tensor,
+        axis: Any,
+        *,
+        keepdims: Bool = False,
+        flatten: Bool = False,
+        dtype: MaybeType = None,
+    ) -> Tensor:
+        return function(x, None if flatten else axis, keepdims, dtype or dtypes.int64)
+
+    return apply
+
+
+def _written_place(name: str) -> Callable[..., Any]:
+    return lambda x, axis, keepdim, dtype: written(name, x, axis, keepdims=keepdim, dtype=dtype)
+
+
+reads("argmax")(_place_of(search.argmax))
+reads("argmin")(_place_of(search.argmin))
+writes(search.place_of_max)(_written_place("argmax"))
+writes(search.place_of_min)(_written_place("argmin"))
+
+
+@reads("searchsorted")
+def _searchsorted(
+    sorted_sequence: Tensor, values: Tensor, *, out_int32: Bool = False, right: Bool = False
+) -> Any:
+    return search.searchsorted(sorted_sequence, values, out_int32, right)
+
+
+@writes(search.insertion_points)
+def _(sorted_sequence: Tensor, values: Tensor, right: bool) -> Any:
+    return written("searchsorted", sorted_sequence, values, right=right)
+
+
+@writes(search.is_among)
+def _(x: Tensor, test_x: Tensor) -> Any:
+    return reduce_any(reshape(x, (*x.meta.shape, 1)) == reshape(test_x, (test_x.meta.numel,)), -1)
+
+
+legacy("where_index", "nonzero")
+legacy("arg_max", "argmax")
+legacy("arg_min", "argmin")
+legacy("searchsorted")
+
+# Scans.
+
+same("cummax", search.cummax, "x", axis=I32, dtype=Type)
+same("cummin", search.cummin, "x", axis=I32, dtype=Type)
+
+
+def _scanned(scan: Any, start: float, x: Tensor, axis: Any, exclusive: bool, reverse: bool) -> Any:
+    axis, shape = as_int(number_in(axis)), x.meta.shape
+    x = reshape(x, shape or (1,))
+    result = scan(flip(x, axis) if reverse else x, axis)
+    result = scans.delayed(result, axis % x.ndim, start) if exclusive else result
+    return reshape(flip(result, axis) if reverse else result, shape)
+
+
+@reads("cumsum")
+def _cumsum(
+    x: Tensor,
+    axis: Any = -1,
+    *,
+    flatten: Bool = False,
+    exclusive: Bool = False,
+    reverse: Bool = False,
+) -> Any:
+    x, axis = (reshape(x, (x.meta.numel,)), 0) if flatten else (x, axis)
+    return _scanned(scans.running_sum, 0, x, axis, exclusive, reverse)
+
+
+@reads("logcumsumexp")
+def _logcumsumexp(
+    x: Tensor,
+    *,
+    axis: I32 = -1,
+    flatten: Bool = False,
+    exclusive: Bool = False,
+    reverse: Bool = False,
+) -> Any:
+    x, axis = (reshape(x, (x.meta.numel,)), 0) if flatten else (x, axis)
+    return _scanned(scans.running_logsumexp, float("-inf"), x, axis, exclusive, reverse)
+
+
+@reads("cumprod")
+def _cumprod(x: Tensor, *, dim: I32, exclusive: Bool = False, reverse: Bool = False) -> Any:
+    return _scanned(scans.running_product, 1, x, dim, exclusive, reverse)
+
+
+writes(scans.running_sum)(lambda x, axis: written("cumsum", x, axis))
+writes(scans.running_product)(lambda x, axis: written("cumprod", x, dim=axis))
+writes(scans.running_logsumexp)(lambda x, axis: written("logcumsumexp", x, axis=axis))
+
+
+@writes(search.running_place)
+def _(x: Tensor, axis: int, largest: bool) -> Any:
+    index: DType = dtypes.int64
+    both = written("cummax" if largest else "cummin", x, axis=axis, dtype=index)
+    return both.then(lambda values, places: places, x.meta, x.meta.with_dtype(index))
+
+
+legacy("cumsum")
+legacy("cumprod")
+legacy("logcumsumexp")

@@ -1,0 +1,161 @@
+"""Diagonals, products and decompositions of matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from piragua._src.core import dtypes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Axes, Sizes, Tensor
+from piragua._src.formats.forms import (
+    F32,
+    I32,
+    I64,
+    Bool,
+    Text,
+    attr,
+    legacy,
+    reads,
+    same,
+    slot,
+    slots,
+    writes,
+    written,
+)
+from piragua._src.ops import diagonals, gather, reduction, search, views
+from piragua._src.ops.basic import as_type, expand, full, reshape, transpose
+from piragua._src.ops.linalg import factoring, products, solving, spectra, vector_norms
+from piragua._src.ops.linalg.einsum import einsum
+
+same("tril", diagonals.tril, "x", diagonal=I32)
+same("triu", diagonals.triu, "x", diagonal=I32)
+same("diag", diagonals.diag, "x", offset=I32, padding_value=F32)
+same("diag_embed", diagonals.diag_embed, "input", offset=I32, dim1=I32, dim2=I32)
+same("diagonal", diagonals.diagonal, "x", offset=I32, axis1=I32, axis2=I32)
+same("trace", diagonals.trace, "x", offset=I32, axis1=I32, axis2=I32)
+same("fill_diagonal_tensor", diagonals.set_diagonal, "x", "y", offset=I64, dim1=I32, dim2=I32)
+same("bmm", products.bmm, "x", "y")
+same("mv", products.mv, "x", "vec")
+same("dot", products.dot, "x", "y")
+same("kron", products.kron, "x", "y")
+same("cross", products.cross, "x", "y", axis=I32)
+same("addmm", products.addmm, "input", "x", "y", beta=F32, alpha=F32)
+same("baddbmm", products.baddbmm, "input", "x", "y", beta=F32, alpha=F32)
+same("dist", vector_norms.dist, "x", "y", p=F32)
+same("inverse", solving.inverse, "x")
+same("det", solving.det, "x")
+same("slogdet", solving.slogdet, "x")
+same("solve", solving.solve, "x", "y")
+same("matrix_power", solving.matrix_power, "x", n=I32)
+same(
+    "triangular_solve",
+    solving.triangular_solve,
+    "x",
+    "y",
+    upper=Bool,
+    transpose=Bool,
+    unitriangular=Bool,
+)
+same("cholesky", factoring.cholesky, "x", upper=Bool)
+same("qr", factoring.factor_qr, "x", mode=Text)
+same("eig", spectra.eig, "x")
+same("eigh", spectra.eigh, "x", UPLO=Text)
+same("svd", spectra.svd, "x", full_matrices=Bool)
+same("svdvals", spectra.svdvals, "x")
+
+
+@reads("einsum", results=3)
+def _einsum(x: list[Tensor], *, equation: Text) -> Any:
+    return einsum(equation, *x)
+
+
+@reads("p_norm")
+def _p_norm(
+    x: Tensor,
+    *,
+    porder: F32 = 2,
+    axis: I32 = -1,
+    epsilon: F32 = 1e-12,
+    keepdim: Bool = False,
+    asvector: Bool = False,
+) -> Any:
+    return vector_norms.vector_norm(x, porder, None if asvector else axis, keepdim)
+
+
+@reads("frobenius_norm")
+def _frobenius_norm(
+    x: Tensor, axis: Any, *, keep_dim: Bool = False, reduce_all: Bool = False
+) -> Any:
+    return vector_norms.p_norm(x, 2.0, None if reduce_all else axis, keep_dim)
+
+
+@writes(vector_norms.p_norm)
+def _(x: Tensor, porder: float, axis: Axes, keepdim: bool) -> Any:
+    if len(axis) == 1:
+        return written("p_norm", x, porder=porder, axis=axis[0], keepdim=keepdim)
+    norms = vector_norms.p_norm(reduction.as_rows(x, axis), porder, -1, False)
+    return reshape(norms, reduction.reduced_shape(x.meta.shape, axis, keepdim))
+
+
+@writes(solving.solve_columns)
+def _(x: Tensor, y: Tensor) -> Any:
+    # Paddle would take a matrix `y` for a batch of vectors if it had one axis fewer than `x`.
+    return written("solve", x, reshape(y, (1,) * (x.ndim - y.ndim) + y.meta.shape))
+
+
+@writes(spectra.eigvalsh)
+def _(x: Tensor, triangle: str) -> Any:
+    return spectra.eigh(x, triangle)[0]
+
+
+@writes(diagonals.set_diagonal)
+def _(x: Tensor, value: Tensor, offset: int, axis1: int, axis2: int) -> Any:
+    value = expand(value, diagonals.diagonal.meta_rule(x.meta, offset, axis1, axis2).shape)
+    return written("fill_diagonal_tensor", x, value, offset=offset, dim1=axis1, dim2=axis2)
+
+
+@writes(diagonals.triangle_indices)
+def _(row: Size, col: Size, offset: int, is_upper: bool, dtype: DType) -> Any:
+    keep = diagonals.triu if is_upper else diagonals.tril
+    places = search.nonzero_rows(keep(full((row, col), 1, dtypes.int32), offset))
+    return as_type(transpose(places, (1, 0)), dtype)
+
+
+@writes(views.strided_view)
+def _(x: Tensor, shape: Sizes, stride: Sizes, first: Size) -> Any:
+    index = full((), first, dtypes.int64)
+    for axis, (length, step) in enumerate(zip(shape, stride, strict=True)):
+        index = index + gather.positions(length, len(shape) - 1 - axis) * step
+    return gather.gather_slices(reshape(x, (x.meta.numel,)), index)
+
+
+@writes(views.unfold)
+def _(x: Tensor, axis: int, size: Size, step: int) -> Any:
+    count = (x.meta.shape[axis] - size) // step + 1
+    windows = gather.gather_slices(
+        x, gather.positions(count, 1) * step + gather.positions(size), axis
+    )
+    return transpose(windows, [*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1])
+
+
+def _triangle(x: Tensor, *, diagonal: I32 = 0, lower: Bool) -> Any:
+    return (diagonals.tril if lower else diagonals.triu)(x, diagonal)
+
+
+for _name in ("diag_embed", "bmm", "mv", "dot", "kron", "dist", "p_norm", "solve", "cholesky"):
+    legacy(_name)
+legacy("matrix_power")
+legacy("triangular_solve")
+legacy("tril_triu", _triangle)
+legacy("diag_v2", "diag")
+legacy("diagonal", x=slot("Input"))
+legacy("trace", x=slot("Input"))
+legacy("cross", axis=attr("dim"))
+legacy("addmm", beta=attr("Beta"), alpha=attr("Alpha"))
+legacy("einsum", x=slots("Operands"))
+legacy("frobenius_norm", axis=attr("dim"), ignore=["in_dtype", "out_dtype"])
+legacy("inverse", x=slot("Input"), outputs=["Output"])
+legacy("determinant", "det", x=slot("Input"))
+legacy("svd", outputs=["U", "S", "VH"])
+legacy("eigh", outputs=["Eigenvalues", "Eigenvectors"])

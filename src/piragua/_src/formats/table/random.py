@@ -1,0 +1,98 @@
+"""Ops that draw random numbers. Paddle's take no key, and use its own generator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from piragua._src.core import dtypes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Sizes, Tensor
+from piragua._src.formats.forms import (
+    F32,
+    I32,
+    Bool,
+    Place,
+    Type,
+    legacy,
+    number_in,
+    reads,
+    same,
+    writes,
+    written,
+)
+from piragua._src.formats.table.creation import SHAPE
+from piragua._src.ops import generator, random
+from piragua._src.ops.basic import full
+
+same("bernoulli", random.bernoulli, "x")
+same("poisson", random.poisson, "x")
+same("standard_gamma", random.standard_gamma, "x")
+same("binomial", random.binomial, "count", "prob")
+same("multinomial", random.multinomial, "x", "num_samples", replacement=Bool)
+
+
+@reads("uniform")
+def _uniform(
+    shape: Any, min: Any = -1, max: Any = 1, *, dtype: Type, seed: I32 = 0, place: Place = None
+) -> Any:
+    return random.uniform(shape, dtype, number_in(min), number_in(max), seed)
+
+
+@reads("gaussian")
+def _gaussian(
+    shape: Any, *, mean: F32 = 0, std: F32 = 1, seed: I32 = 0, dtype: Type, place: Place = None
+) -> Any:
+    return random.gaussian(shape, mean, std, seed, dtype)
+
+
+@reads("randint")
+def _randint(shape: Any, *, low: I32, high: I32, dtype: Type, place: Place = None) -> Any:
+    return random.randint(low, high, shape, dtype)
+
+
+@reads("randperm")
+def _randperm(*, n: I32, dtype: Type = dtypes.int64, place: Place = None) -> Any:
+    return random.randperm(n, dtype)
+
+
+@writes(generator.random_key)
+def _() -> Any:
+    return full(generator.KEY.shape, 0, generator.KEY.dtype)  # nothing will read it
+
+
+@writes(random.draw_uniform)
+def _(key: Tensor, shape: Sizes, dtype: DType, min: float, max: float) -> Any:
+    return written("uniform", shape, min, max, dtype=dtype)
+
+
+@writes(random.draw_normal)
+def _(key: Tensor, shape: Sizes, dtype: DType, mean: float, std: float) -> Any:
+    return written("gaussian", shape, mean=mean, std=std, dtype=dtype)
+
+
+@writes(random.draw_integers)
+def _(key: Tensor, shape: Sizes, dtype: DType, low: Size, high: Size) -> Any:
+    if not all(isinstance(bound, int) and abs(bound) < 2**31 for bound in (low, high)):
+        raise NotImplementedError("with a bound that is unknown or beyond 32 bits")
+    return written("randint", shape, low=low, high=high, dtype=dtype)
+
+
+writes(random.draw_order)(lambda key, n, dtype: written("randperm", n=n, dtype=dtype))
+writes(random.draw_bernoulli)(lambda x, key: written("bernoulli", x))
+writes(random.draw_poisson)(lambda x, key: written("poisson", x))
+writes(random.draw_gamma)(lambda x, key: written("standard_gamma", x))
+writes(random.draw_binomial)(lambda count, prob, key: written("binomial", count, prob))
+
+
+@writes(random.draw_categories)
+def _(x: Tensor, key: Tensor, num_samples: Size, replacement: bool) -> Any:
+    return written("multinomial", x, num_samples, replacement=replacement)
+
+
+legacy("uniform_random", "uniform", shape=SHAPE, ignore=["diag_num", "diag_step", "diag_val"])
+legacy("gaussian_random", "gaussian", shape=SHAPE)
+legacy("randint", shape=SHAPE, ignore=["seed"])
+legacy("randperm", ignore=["seed"])
+legacy("bernoulli")
+legacy("multinomial")

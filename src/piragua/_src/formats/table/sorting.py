@@ -1,0 +1,114 @@
+"""Ops that sort, count and repeat."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from piragua._src.core import dtypes
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Tensor
+from piragua._src.formats.forms import (
+    I32,
+    I64,
+    Bool,
+    I32s,
+    Type,
+    attr,
+    first_present,
+    legacy,
+    reads,
+    same,
+    slot,
+    writes,
+    written,
+)
+from piragua._src.ops import gather, histograms, repeating, sorting
+from piragua._src.ops.basic import expand, reshape
+
+same("kthvalue", sorting.kthvalue, "x", k=I64, axis=I32, keepdim=Bool)
+same("mode", sorting.mode, "x", axis=I32, keepdim=Bool)
+same("bincount", histograms.bincount, "x", "weights", "minlength")
+
+
+@reads("topk", results=2)
+def _topk(x: Tensor, k: Any, *, axis: I32 = -1, largest: Bool = True, sorted: Bool = True) -> Any:
+    return sorting.topk(x, k, axis, largest)
+
+
+@reads("argsort", results=2)
+def _argsort(x: Tensor, *, axis: I32 = -1, descending: Bool = False, stable: Bool = True) -> Any:
+    order = sorting.argsort(x, axis, descending)
+    return gather.take_along(x, order, axis) if x.ndim else x, order
+
+
+@reads("unique", results=4)
+def _unique(
+    x: Tensor,
+    *,
+    return_index: Bool = False,
+    return_inverse: Bool = False,
+    return_counts: Bool = False,
+    axis: I32s = (),
+    dtype: Type = dtypes.int64,
+    is_sorted: Bool = True,
+) -> Any:
+    if not is_sorted:
+        raise NotImplementedError("no support for unique in the order of first appearance")
+    return tuple(sorting.unique(x, True, True, True, axis[0] if axis else None, dtype))
+
+
+@reads("unique_consecutive", results=3)
+def _unique_consecutive(
+    x: Tensor,
+    *,
+    return_inverse: Bool = False,
+    return_counts: Bool = False,
+    axis: I32s = (),
+    dtype: Type = dtypes.int64,
+) -> Any:
+    return tuple(sorting.unique_consecutive(x, True, True, axis[0] if axis else None, dtype))
+
+
+@reads("repeat_interleave")
+def _repeat(x: Tensor, *, repeats: I32, axis: I32 = 0, output_size: I64 = -1) -> Any:
+    return repeating.repeat_interleave(x, repeats, axis)
+
+
+@reads("repeat_interleave_with_tensor_index")
+def _repeat_each(x: Tensor, repeats: Any, *, axis: I32 = 0, output_size: I64 = -1) -> Any:
+    return repeating.repeat_interleave(x, repeats, axis)
+
+
+@writes(sorting.sorted_order)
+def _(x: Tensor, axis: int, descending: bool) -> Any:
+    both = written("argsort", x, axis=axis, descending=descending)
+    return both.then(lambda values, order: order, x.meta, x.meta.with_dtype(dtypes.int64))
+
+
+@writes(sorting.leading_order)
+def _(x: Tensor, k: Size, axis: int, descending: bool) -> Any:
+    meta = sorting.leading_order.meta_rule(x.meta, k, axis, descending)
+    both = written("topk", x, k, axis=axis, largest=descending)
+    return both.then(lambda values, order: order, meta.with_dtype(x.dtype), meta)
+
+
+@writes(repeating.repeated_indices)
+def _(repeats: Tensor, length: Size) -> Any:
+    counts = expand(reshape(repeats, (repeats.meta.numel,)), (length,))
+    return written("repeat_interleave_with_tensor_index", gather.positions(length), counts)
+
+
+legacy("top_k", "topk", outputs=["Out", "Indices"])
+legacy("top_k_v2", "topk", outputs=["Out", "Indices"])
+legacy("argsort", outputs=["Out", "Indices"])
+legacy("kthvalue", outputs=["Out", "Indices"])
+legacy("mode", outputs=["Out", "Indices"])
+legacy("unique", outputs=["Out", "Indices", "Index", "Counts"])
+legacy("unique_consecutive", outputs=["Out", "Index", "Counts"])
+legacy("bincount")
+legacy(
+    "repeat_interleave",
+    "repeat_interleave_with_tensor_index",
+    repeats=first_present(slot("RepeatsTensor"), attr("Repeats")),
+    axis=attr("dim"),
+)

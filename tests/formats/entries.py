@@ -1,0 +1,26 @@
+"""Saves the samples of each op's test entry as models."""
+
+from piragua._src.formats import save_program
+from tests.ops.harness import program_of, tensors_of
+
+
+def saved_samples(case, folder):
+    """Yield a prefix, inputs and eager results for each sample, with known and unknown sizes.
+
+    Random samples are left out: a file holds no generator.
+    """
+    for number, call in enumerate(case.samples):
+
+        def function(*tensors, call=call):
+            return call(case.function, tensors)
+
+        for unknown_sizes in sorted({False, not case.fixed_sizes}):
+            program = program_of(function, call.arrays, unknown_sizes)
+            if program.outputs() and not any(map(is_random, program.block.walk())):
+                prefix = folder / f"sample{number}{'_open' * unknown_sizes}"
+                save_program(program, prefix)
+                yield prefix, call.arrays, function(*tensors_of(call.arrays))
+
+
+def is_random(op):
+    return op.definition.__module__.endswith((".random", ".generator"))
