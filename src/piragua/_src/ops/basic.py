@@ -32,7 +32,7 @@ def from_array(array: Array) -> Tensor:
 
 
 def from_data(data: Any, dtype: DType | None = None) -> Tensor:
-    """Return a copy of an array, a number or nested lists. Only an array keeps its float dtype."""
+    """Return a copy of an array, a number or lists. Floats in lists get the default dtype."""
     array = np.asarray(data)
     if array.dtype.kind in "OSUMm":
         raise ArgumentError(f"cannot make a tensor of {data!r:.60}: it must hold numbers")
@@ -40,7 +40,7 @@ def from_data(data: Any, dtype: DType | None = None) -> Tensor:
         array = array.view(dtypes.bfloat16.numpy)
     if dtype is None:
         dtype = dtypes.as_dtype(array.dtype)
-        if array.dtype.kind in "fc" and not isinstance(data, np.ndarray):
+        if array.dtype.kind in "fc" and not isinstance(data, (np.ndarray, np.generic)):
             default = dtypes.default_float()
             dtype = dtypes.complex_of(default) if dtype.kind == "c" else default
     if array.dtype == dtype.numpy:

@@ -171,6 +171,8 @@ def from_numpy(ndarray: Array) -> Tensor:
 @public
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """Return a copy of a tensor, array, list or number, written to `output` if that is given."""
+    if isinstance(x, (int, float, list, tuple)) and not _holds_tensors(x):
+        x = np.atleast_1d(x)  # as in Paddle, a number becomes a vector, and floats are float64
     result = basic.assign(x) if isinstance(x, Tensor) else _gathered(x, None)
     return result if output is None else overwrite(output, result)
 
@@ -249,34 +251,43 @@ def _(length: int, dtype: DType) -> Array:
     return np.arange(length).astype(dtype.numpy, copy=False)
 
 
-def _bound(value: Any) -> Any:
+def _bound(value: Any, dtype: DType) -> Any:
     """Return a bound of a range as a number or a size, or else as a 0-d float64 tensor."""
+    is_whole = dtype.kind in "iu"  # a range of integers drops the fractions of its bounds first
     if isinstance(value, Symbolic) and value.dtype.kind not in "iu":
-        return cast(reshape(basic.detach(value), ()), float64)
-    return as_number(value)
+        value = reshape(basic.detach(value), ())
+        return as_size(cast(value, int64)) if is_whole else cast(value, float64)
+    value = as_number(value)
+    return int(value) if is_whole and isinstance(value, float) and math.isfinite(value) else value
 
 
-def _step_count(start: Any, end: Any, step: Any, inclusive: bool) -> Size:
+def _step_count(start: Any, end: Any, step: Any, dtype: DType, inclusive: bool) -> Size:
     if isinstance(step, (int, float)) and step == 0:
         raise ValueError("step cannot be 0")
     if all(isinstance(bound, (int, Dim)) for bound in (start, end, step)):
         return sizes.maximum(
             (end - start) // step + 1 if inclusive else -((start - end) // step), 0
         )
+    # Paddle counts in the result's precision, and the shapes of saved models depend on that.
+    precision = float64 if dtype is float64 else dtypes.float32
     if all(isinstance(bound, (int, float)) for bound in (start, end, step)):
-        steps = (end - start) / step
+        with np.errstate(all="ignore"):
+            first, last, gap = np.array([start, end, step], precision.numpy)
+            steps = (last - first) / gap
         if not math.isfinite(steps):
             raise ValueError(f"there is no range from {start} to {end} in steps of {step}")
         return max(math.floor(steps) + 1 if inclusive else math.ceil(steps), 0)
-    ratio = (_gathered(end, float64) - start) / step
+    first, last, gap = (_gathered(bound, precision) for bound in (start, end, step))
+    ratio = (last - first) / gap
     whole = cast(ratio, int64)
     rounded_up = ratio >= whole if inclusive else ratio > whole
     return sizes.maximum(as_size(whole + cast(rounded_up, int64)), 0)
 
 
 def _stepped(start: Any, end: Any, step: Any, dtype: DType, inclusive: bool) -> Tensor:
-    start, end, step = map(_bound, (0, start, step) if end is None else (start, end, step))
-    count = _step_count(start, end, step, inclusive)
+    given = (0, start, step) if end is None else (start, end, step)
+    start, end, step = (_bound(bound, dtype) for bound in given)
+    count = _step_count(start, end, step, dtype, inclusive)
     is_whole = all(isinstance(bound, (int, Dim)) for bound in (start, step))
     if is_whole and (start, step) == (0, 1):
         return iota(count, dtype)
@@ -303,7 +314,7 @@ def range(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> 
 @factory(end="stop", steps="num")
 def linspace(start: Any, stop: Any, num: Any, dtype: Any = None) -> Tensor:
     """Return `num` evenly spaced values from `start` to `stop`, both included."""
-    count = as_size(num)
+    count = as_size(int(num) if isinstance(num, float) else num)
     first, last = (reshape(to_tensor(bound, float64), ()) for bound in (start, stop))
     gaps: Any = sizes.maximum(count - 1, 1)
     index = iota(count, float64)

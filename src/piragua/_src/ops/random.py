@@ -13,10 +13,10 @@ from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Ints, Sizes, Symbolic, Tensor, op, public
+from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.ops.basic import (
     as_type,
     check_lengths,
-    detach,
     expand,
     filled_like,
     from_array,
@@ -24,6 +24,7 @@ from piragua._src.ops.basic import (
     meta_of,
     reshape,
 )
+from piragua._src.ops.complex import as_complex
 from piragua._src.ops.creation import dtype_or, factory, to_tensor
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.generator import KEY, Generator, random_key
@@ -212,6 +213,8 @@ def uniform(
 ) -> Tensor:
     """Return values that are uniform in `[min, max)`. A `seed` other than 0 fixes them."""
     dtype = dtype_or(dtype)
+    if dtype.kind == "c":
+        return as_complex(uniform((*as_sizes(shape), 2), dtypes.real_of(dtype), min, max, seed))
     if not (isinstance(min, Symbolic) or isinstance(max, Symbolic)):
         return draw_uniform(key_for(seed), shape, dtype, min, max)
     unit = draw_uniform(key_for(seed), shape, dtype, 0.0, 1.0)
@@ -271,7 +274,7 @@ def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None) -> Tensor:
     shape = broadcast_shapes(*(x.meta.shape for x in (mean, std) if isinstance(x, Tensor)))
     dtype = tensors[0].dtype
     noise = randn(shape, dtypes.complex_of(dtype) if isinstance(mean, complex) else dtype)
-    return detach(as_type(noise * std + mean, noise.dtype))
+    return as_type(noise * std + mean, noise.dtype)
 
 
 @public

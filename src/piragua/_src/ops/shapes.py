@@ -80,8 +80,8 @@ def numel(x: Tensor) -> Tensor:
 
 @public
 def rank(input: Tensor) -> Tensor:
-    """Return the number of axes as a 0-d int64 tensor."""
-    return basic.full((), meta_of(input, "input").rank, dtypes.int64)
+    """Return the number of axes as a 0-d int32 tensor."""
+    return basic.full((), meta_of(input, "input").rank, dtypes.int32)
 
 
 @public

@@ -6,6 +6,7 @@ from typing import Any
 
 from piragua._src.tensor import (
     conversion,
+    diagonals,
     dlpack,
     gradients,
     items,
@@ -22,6 +23,7 @@ from piragua._src.tensor.in_place import attach_in_place_forms
 __all__ = [
     "conversion",
     "derive_from",
+    "diagonals",
     "dlpack",
     "gradients",
     "items",

@@ -35,7 +35,7 @@ METHODS = _names(
     strided_slice sub subtract sum svd_lowrank swapaxes swapdims t take take_along_axis
     take_along_dim tan tanh tensor_split tensordot tile topk trace transpose trapezoid tril triu
     true_divide trunc unbind unflatten unique unique_consecutive unsqueeze unstack vander var
-    view view_as view_as_complex view_as_real vsplit where
+    unfold view view_as view_as_complex view_as_real vsplit where
     """
 )
 

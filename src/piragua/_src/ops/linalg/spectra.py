@@ -104,8 +104,13 @@ def eig(x: Meta) -> tuple[Meta, Meta]:
 
 
 @eig.reference
-def _(x: Array) -> tuple[Array, Array]:
-    return np.linalg.eig(_finite(x))
+def _(x: Array, *, out_meta: Any) -> tuple[Array, Array]:
+    import scipy.linalg  # NumPy would work in float64, and so pick other signs than Paddle
+
+    values, vectors = (np.empty(meta.shape, meta.dtype.numpy) for meta in out_meta)
+    for at in np.ndindex(x.shape[:-2]) if x.size else ():
+        values[at], vectors[at] = scipy.linalg.eig(_finite(x[at]), check_finite=False)
+    return values, vectors
 
 
 @eig.vjp("x")
