@@ -11,8 +11,10 @@ from piragua._src.tensor.devices import device_guard as device_guard
 from piragua._src.tensor.devices import empty_cache as empty_cache
 from piragua._src.tensor.devices import get_all_device_type as get_all_device_type
 from piragua._src.tensor.devices import get_available_device as get_available_device
+from piragua._src.tensor.devices import get_rng_state as get_rng_state
 from piragua._src.tensor.devices import is_available as is_available
 from piragua._src.tensor.devices import is_bf16_supported as is_bf16_supported
+from piragua._src.tensor.devices import set_rng_state as set_rng_state
 from piragua._src.tensor.devices import synchronize as synchronize
 from piragua._src.tensor.making import *
 from piragua.device import cuda as cuda

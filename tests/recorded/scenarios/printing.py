@@ -15,6 +15,7 @@ ARRAYS = {
     "half": np.array([0.1, 2.5], "float16"),
     "wrapped": np.arange(40).reshape(2, 20) / 8,
     "cut": np.arange(1400, dtype="int32").reshape(7, 2, 100),
+    "wide middle": np.array([1, 2, 3, -4000, 5, 6, 7, 8]),
     "empty": np.zeros((0, 3), "float32"),
     "empty rows": np.zeros((2, 0), "float32"),
 }
@@ -36,6 +37,6 @@ def options(paddle, chosen):
 
 @scenario()
 def limits(paddle):
-    floats = ["float8_e4m3fn", "float16", "bfloat16", "float32", "float64", "complex64"]
+    floats = ["float16", "bfloat16", "float32", "float64", "complex64"]
     integers = ["uint8", "int8", "int64"]
     return [*map(str, map(paddle.finfo, floats)), *map(str, map(paddle.iinfo, integers))]

@@ -35,6 +35,7 @@ class Tensor(Operators, Members):
     _version: list[int] | None = None  # counts writes; shared with views; made when first needed
     _name: str | None = None
     _grad: Tensor | None = None
+    _has_sparse_grad = False  # whether rows with a gradient of zero count as having none
 
     @property
     def dtype(self) -> DType:

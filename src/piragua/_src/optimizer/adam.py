@@ -57,8 +57,7 @@ class Adam(Optimizer):
 
     def _settings(self, param: Tensor, group: Group) -> dict[str, Any]:
         settings = super()._settings(param, group)
-        settings["lazy_mode"] &= getattr(param, "_has_sparse_grad", False)
-        return settings
+        return settings | {"lazy_mode": settings["lazy_mode"] and param._has_sparse_grad}
 
 
 class AdamW(Adam):

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from piragua._src.core.places import CPUPlace, Place
 from piragua._src.dispatch import Tensor
+from piragua._src.ops import generator
 from piragua._src.ops.creation import check_device
+from piragua._src.ops.generator import GeneratorState
 
 __all__ = [
+    "get_cuda_rng_state",
     "get_cudnn_version",
     "get_default_device",
     "get_device",
@@ -22,6 +25,7 @@ __all__ = [
     "is_compiled_with_ipu",
     "is_compiled_with_rocm",
     "is_compiled_with_xpu",
+    "set_cuda_rng_state",
     "set_default_device",
     "set_device",
 ]
@@ -73,6 +77,27 @@ def device_guard(device: Any) -> Iterator[None]:
     """Make `device` the current one for the length of a block."""
     check_device(device)
     yield
+
+
+def get_rng_state(device: Any = None) -> GeneratorState:
+    """Return the state of one device's generator."""
+    return generator.get_rng_state(device)[0]
+
+
+def set_rng_state(new_state: GeneratorState, device: Any = None) -> None:
+    """Restore what `get_rng_state` returned."""
+    generator.set_rng_state([new_state], device)
+
+
+def get_cuda_rng_state() -> list[GeneratorState]:
+    """Return the state of each GPU's generator."""
+    return []
+
+
+def set_cuda_rng_state(state_list: Sequence[GeneratorState]) -> None:
+    """Restore what `get_cuda_rng_state` returned."""
+    if state_list:
+        raise ValueError(f"set_cuda_rng_state: got {len(state_list)} states, but there is no GPU")
 
 
 def synchronize(device: Any = None) -> None:

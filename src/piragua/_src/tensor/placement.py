@@ -148,5 +148,8 @@ class _Placement(Tensor):
         """Return the number of axes along which only some elements are stored."""
         return 0
 
+    def _is_shared_buffer_with(self, other: Tensor) -> bool:
+        return self._counter() is other._counter()
+
     def _is_initialized(self) -> bool:
         return True

@@ -47,20 +47,35 @@ def _word(number: Any) -> str:
     return f"{number:.0f}." if is_whole and not _options["sci_mode"] else format(number, style)
 
 
-def _elements(array: Array) -> str:
+def _ends(array: Array) -> Array:
+    """Return `array` with only `edgeitems` at each end of each axis."""
     edge = _options["edgeitems"]
-    is_cut = [array.size > _options["threshold"] and length > 2 * edge for length in array.shape]
-    for axis in np.flatnonzero(is_cut):
-        array = array.take(range(-edge, edge), axis)
-        array = np.roll(array, edge, axis)
-    numbers = array.ravel().tolist()
-    words = list(map(_word, numbers))
-    is_negative = [(number.real, number.imag) < (0, 0) for number in numbers]
-    width, sign_space = max(map(len, words), default=0), " " * any(is_negative)
-    cells = (
-        (word if negative or len(word) == width else sign_space + word).ljust(width)
-        for word, negative in zip(words, is_negative, strict=True)
-    )
+    for axis, length in enumerate(array.shape):
+        if length > 2 * edge:
+            array = array.take(np.r_[:edge, -edge:0], axis)
+    return array
+
+
+def _is_negative(number: Any) -> bool:
+    return (number.real, number.imag) < (0, 0)
+
+
+def _elements(array: Array) -> str:
+    edge, is_long = _options["edgeitems"], array.size > _options["threshold"]
+    is_cut = [is_long and length > 2 * edge for length in array.shape]
+    ends = _ends(array)
+    array, sample = ends if is_long else array, ends.ravel().tolist()
+    # As in Paddle, the ends alone decide the width, even where every element is shown.
+    width = max(map(len, map(_word, sample)), default=0)
+    sign_space = " " * any(map(_is_negative, sample))
+
+    def cell(number: Any) -> str:
+        word = _word(number)
+        return (word if _is_negative(number) or len(word) >= width else sign_space + word).ljust(
+            width
+        )
+
+    cells = map(cell, array.ravel().tolist())
 
     def block(axis: int) -> str:
         if axis == array.ndim:

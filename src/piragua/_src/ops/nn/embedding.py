@@ -52,12 +52,15 @@ def embedding(
     """Return the row of `weight` for each id in `x`, and zeros for `padding_idx`.
 
     With `max_norm`, the rows that are used are first scaled down to that norm, in place. With
-    `scale_grad_by_freq`, a row's gradient is the mean over its uses. `sparse` is only a hint.
+    `scale_grad_by_freq`, a row's gradient is the mean over its uses. With `sparse`, an
+    optimizer in `lazy_mode` leaves the rows that get no gradient alone.
     """
     check_index_dtype(meta_of(x).dtype, "embedding: x")
     if meta_of(weight, "weight").rank != 2:
         raise ValueError(f"embedding: weight must be a matrix, not {list(weight.meta.shape)}")
     rows, column = weight.meta.shape[0], (*x.meta.shape, 1)
+    if sparse:
+        weight._has_sparse_grad = True
     if max_norm:
         _limit_norms(weight, x, max_norm, norm_type)
     vectors = _look_up(weight, x)
