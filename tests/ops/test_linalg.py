@@ -102,6 +102,7 @@ def test_either_operand_alone_may_want_a_gradient(product):
         (lambda x: linalg.solve(x, x), [[1, 1], [1, 1]], "singular"),
         (linalg.cholesky, [[1, 2], [2, 1]], "positive definite"),
         (linalg.svd, [[np.inf, 1], [1, 1]], "infinity or NaN"),
+        (linalg.eigvalsh, [[np.nan, 1], [1, 1]], "infinity or NaN"),
         (linalg.eig, [[np.nan, 1], [1, 1]], "infinity or NaN"),
         (lambda x: linalg.lu_unpack(x, pg.to_tensor([1, 3])), [[1, 0], [0, 1]], "pivot"),
         (lambda x: linalg.cov(x, fweights=x[0]), [[0.5, 1], [0, 1]], "whole"),
@@ -126,3 +127,15 @@ def test_low_rank_factors_rebuild_a_matrix_of_that_rank(shape):
     for factor, expected in ((linalg.svd_lowrank, x), (linalg.pca_lowrank, x - x.mean(-2, True))):
         u, values, v = factor(x, 3)
         assert_close((u * values.unsqueeze(-2)) @ v.mT, expected)
+
+
+def test_an_array_can_be_either_factor():
+    x, swap = pg.to_tensor([[1.0, 2], [3, 4]]), np.array([[0, 1], [1, 0]], "float32")
+    assert (x @ swap).tolist() == [[2, 1], [4, 3]]
+    assert (swap @ x).tolist() == [[3, 4], [1, 2]]
+
+
+def test_equal_column_sums_share_the_gradient_of_a_matrix_norm():
+    assert_close(
+        gradient(lambda x: linalg.matrix_norm(x, 1), np.ones((2, 2))), np.full((2, 2), 0.5)
+    )

@@ -94,8 +94,6 @@ def test_filling_a_diagonal():
     assert pg.ones([2, 2]).fill_diagonal_tensor_(pg.arange(2.0)).tolist() == [[0, 1], [1, 1]]
 
 
-def test_data_that_cannot_be_counts_or_indices_are_refused():
+def test_negative_counts_are_refused():
     with pytest.raises(ValueError, match="negative"):
         pg.repeat_interleave(pg.ones([2]), pg.to_tensor([1, -1]))
-    with pytest.raises(ValueError, match="between 0 and 19"):
-        pg.shard_index(pg.to_tensor([[20]]), 20, 2, 0)

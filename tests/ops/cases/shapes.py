@@ -1,7 +1,7 @@
 import numpy as np
 
 import piragua as pg
-from tests.ops.harness import Call, OpCase, Raises, integers, normal, ones, singles
+from tests.ops.harness import Call, OpCase, Raises, normal, ones, singles
 
 
 def flattened(x, start=0, stop=-1):
@@ -167,12 +167,6 @@ CASES = [
         [Call(normal(3, 4), 5), Call(normal(3, 4), [-1, 9], [0, 1]), Call(normal(0, 2), 1, 0)],
     ),
     OpCase(pg.rot90, np.rot90, [Call(normal(2, 3, 4), k, (2, 0)) for k in range(-1, 3)]),
-    OpCase(
-        pg.shard_index,
-        lambda x, *_: np.where((x >= 7) & (x < 14), x - 7, -1),
-        [Call(integers(9, 1, low=0, high=20), 20, 3, 1)],
-        errors=[Raises(ValueError, "no shard 3", ones(2, "int64"), 20, 3, 3)],
-    ),
     OpCase(
         pg.nn.functional.pad,
         padded,

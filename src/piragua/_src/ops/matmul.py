@@ -12,7 +12,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, OpDef, Tensor
-from piragua._src.ops.basic import as_type, reshape
+from piragua._src.ops.basic import as_type, from_data, reshape
 from piragua._src.ops.elementwise import conj_if_complex
 
 __all__ = ["matmul"]
@@ -27,8 +27,9 @@ def matrix_shapes(x: Shape, y: Shape, transpose_x: bool, transpose_y: bool) -> t
 
 class _Product(OpDef[Tensor]):
     def checked_operands(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Return the operands. A real one beside a complex one is promoted, and no other is."""
-        x, y = super().checked_operands(operands)
+        """Return tensors. A real one beside a complex one is promoted, and no other is."""
+        given = (from_data(x) if isinstance(x, np.ndarray) else x for x in operands)
+        x, y = super().checked_operands(tuple(given))
         if x.dtype is y.dtype or "c" not in (x.dtype.kind, y.dtype.kind):
             return x, y
         return tuple(as_type(operand, dtypes.join(x.dtype, y.dtype)) for operand in (x, y))

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import sizes
 from piragua._src.core.errors import RangeError
-from piragua._src.core.meta import Meta, may_match
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.core.meta import may_match
+from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_axes, as_int, as_ints, as_size, as_sizes
 from piragua._src.ops.basic import as_type, assign, meta_of, reshape
 from piragua._src.ops.joining import exact_slice
@@ -24,7 +22,6 @@ __all__ = [
     "roll",
     "rot90",
     "select_scatter",
-    "shard_index",
     "slice",
     "slice_scatter",
 ]
@@ -125,21 +122,3 @@ def rot90(x: Tensor, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     turns = as_int(k) % 4
     flipped = flip(x, [[], plane[1], plane, plane[0]][turns])
     return transpose(flipped, *plane) if turns % 2 else flipped
-
-
-@op(accepts={dtypes.int32, dtypes.int64})
-def shard_index(
-    input: Meta, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
-) -> Meta:
-    """Return indices counted from the start of one shard, and `ignore_value` for other shards'."""
-    if index_num <= 0 or not 0 <= shard_id < nshards:
-        raise ValueError(f"there is no shard {shard_id} among {nshards} of {index_num} indices")
-    return input
-
-
-@shard_index.reference
-def _(input: Array, index_num: int, nshards: int, shard_id: int, ignore_value: int) -> Array:
-    if ((input < 0) | (input >= index_num)).any():
-        raise RangeError(f"shard_index: an index is not between 0 and {index_num - 1}")
-    shard, place = np.divmod(input.astype(np.int64), sizes.ceil_divide(index_num, nshards))
-    return np.where(shard == shard_id, place, ignore_value)

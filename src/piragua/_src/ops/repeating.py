@@ -92,6 +92,8 @@ def index_combinations(length: Size, r: int, with_replacement: bool) -> Meta:
 
 @index_combinations.reference
 def _(length: int, r: int, with_replacement: bool, *, out_meta: Meta) -> Array:
+    if not out_meta.numel:
+        return np.empty((0, r), np.int64)
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     flat = itertools.chain.from_iterable(choose(range(length), r))
     return np.fromiter(flat, np.int64, int(out_meta.numel)).reshape(-1, r)

@@ -15,7 +15,7 @@ from piragua._src.ops.linalg.matrices import split_matrices
 from piragua._src.ops.linalg.solving import inverse
 from piragua._src.ops.linalg.spectra import svdvals
 from piragua._src.ops.linalg.vector_norms import p_norm, vector_norm
-from piragua._src.ops.reduction import aligned
+from piragua._src.ops.reduction import aligned, amax, amin
 from piragua._src.ops.shapes import axis_of, moveaxis
 
 __all__ = ["inverse", "norm"]
@@ -42,7 +42,7 @@ def matrix_norm(x: Tensor, p: Any = "fro", axis: Any = (-2, -1), keepdim: bool =
             f"matrix_norm: p must be fro, nuc, 1, 2, inf or their negatives, not {p!r}"
         )
     sums = vector_norm(x, 1, axes[math.isinf(p)], True)
-    return p_norm(sums, p * math.inf, axes, keepdim)
+    return (amax if p > 0 else amin)(sums, axes, keepdim)
 
 
 @public_with(ord="p", A="x")

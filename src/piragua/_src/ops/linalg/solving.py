@@ -69,6 +69,8 @@ def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
     `y` holds vectors if it has one axis, or the shape of `x` without its last axis.
     """
     if not left:
+        if meta_of(y, "y").rank < 2:
+            raise ValueError("solve: with left=False, y must hold matrices")
         return matrix_transpose(solve_columns(matrix_transpose(x), matrix_transpose(y)))
     if meta_of(y, "y").rank == 1 or may_match(y.meta.shape, meta_of(x).shape[:-1]):
         return squeeze(solve_columns(x, unsqueeze(y, -1)), -1)

@@ -37,10 +37,14 @@ Results = tuple[Tensor, ...]
 
 
 def _finite(x: Array) -> Array:
-    """LAPACK may never converge on other values, or print its own complaint."""
+    """Refuse other values, on which LAPACK may not converge, or give finite nonsense."""
     if not np.isfinite(x).all():
         raise ValueError("cannot decompose a matrix that holds an infinity or NaN")
     return x
+
+
+def _half(x: Array, UPLO: str) -> Array:
+    return _finite(np.tril(x) if UPLO == "L" else np.triu(x))
 
 
 def _quotient(x: Tensor, y: Tensor) -> Tensor:
@@ -66,7 +70,7 @@ def eigh(x: Meta, UPLO: str = "L") -> tuple[Meta, Meta]:
 
 @eigh.reference
 def _(x: Array, UPLO: Any) -> tuple[Array, Array]:
-    return np.linalg.eigh(x, UPLO)
+    return np.linalg.eigh(_half(x, UPLO), UPLO)
 
 
 @eigh.vjp("x")
@@ -87,7 +91,7 @@ def eigvalsh(x: Meta, UPLO: str = "L") -> Meta:
 
 @eigvalsh.reference
 def _(x: Array, UPLO: Any) -> Array:
-    return np.linalg.eigvalsh(x, UPLO)
+    return np.linalg.eigvalsh(_half(x, UPLO), UPLO)
 
 
 @eigvalsh.vjp("x")
