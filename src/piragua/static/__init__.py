@@ -2,8 +2,11 @@
 
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.dispatch import Symbolic as _Symbolic
+from piragua._src.nn.parameter import create_parameter as create_parameter
 from piragua._src.static.backward import append_backward as append_backward
 from piragua._src.static.backward import gradients as gradients
+from piragua._src.static.callbacks import Print as Print
+from piragua._src.static.callbacks import py_func as py_func
 from piragua._src.static.executor import BuildStrategy as BuildStrategy
 from piragua._src.static.executor import CompiledProgram as CompiledProgram
 from piragua._src.static.executor import Executor as Executor
@@ -21,6 +24,13 @@ from piragua._src.static.scopes import Scope as Scope
 from piragua._src.static.scopes import global_scope as global_scope
 from piragua._src.static.scopes import scope_guard as scope_guard
 from piragua._src.static.spec import InputSpec as InputSpec
+from piragua._src.static.training import ExponentialMovingAverage as ExponentialMovingAverage
+from piragua._src.static.training import accuracy as accuracy
+from piragua._src.static.training import auc as auc
+from piragua._src.static.training import cpu_places as cpu_places
+from piragua._src.static.training import create_global_var as create_global_var
+from piragua._src.static.training import device_guard as device_guard
+from piragua._src.static.training import name_scope as name_scope
 
 Variable = _Symbolic
 

@@ -218,10 +218,12 @@ def has_test_form(**settings: Any) -> Callable[[Function], Function]:
     def decorate(function: Any) -> Any:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if state.tracer is None or not state.tracer.is_static_mode:
+                return function(*args, **kwargs)
+            given = inspect.signature(function).bind(*args, **kwargs).arguments
+            given |= {name: snapshot(x) for name, x in given.items() if isinstance(x, Symbolic)}
             result = function(*args, **kwargs)
-            if state.tracer is not None and state.tracer.is_static_mode:
-                given = inspect.signature(function).bind(*args, **kwargs).arguments
-                state.tracer.note_test_form(result, functools.partial(function, **given | settings))
+            state.tracer.note_test_form(result, functools.partial(function, **given | settings))
             return result
 
         return call

@@ -64,7 +64,9 @@ def append_backward(
     blocked = _tensors(program, no_grad_set, "append_backward: no_grad_set")
     with program.builder.active():
         found: list[Any] = engine.gradients([loss], parameters, blocked=blocked)
-    pairs = [(x, grad) for x, grad in zip(parameters, found, strict=True) if grad is not None]
+    pairs: list[Any] = [
+        (x, grad) for x, grad in zip(parameters, found, strict=True) if grad is not None
+    ]
     for parameter, grad in pairs:
         grad.name = f"{parameter.name}@GRAD"
     return pairs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from piragua._src.dispatch import Symbolic, Tensor, structure
 from piragua._src.dispatch.mutation import overwrite
@@ -15,6 +15,8 @@ from piragua._src.dispatch.tracer import Tracer, snapshot
 from piragua._src.ir import program as ir
 from piragua._src.ir.program import Operation, Value, map_operands
 from piragua._src.runtime.interpreter import Run
+
+TestForms: TypeAlias = "Mapping[Value, functools.partial[Tensor]]"
 
 
 class RootBlock(ir.Block):
@@ -28,7 +30,7 @@ class Builder(Tracer):
 
     is_static_mode = True
 
-    def __init__(self, owner: Any, on_parameter: Callable[[str, Tensor], None]) -> None:
+    def __init__(self, owner: Any, on_parameter: Callable[[str, Tensor, bool], None]) -> None:
         program = ir.Program()
         program.block = RootBlock()
         program.block.owner = owner
@@ -44,8 +46,7 @@ class Builder(Tracer):
 
     def latest(self, tensor: Tensor) -> Value | None:
         """Return what an eager tensor holds when the Program ends, if the Program uses it."""
-        handle = self._lifted.get(self._namesake(tensor))
-        return None if handle is None else handle._value
+        return self.lift(tensor)._value if self._namesake(tensor) in self._names else None
 
     def _namesake(self, tensor: Tensor) -> Tensor:
         if isinstance(tensor, Symbolic) or tensor in self._lifted:
@@ -55,14 +56,20 @@ class Builder(Tracer):
 
     def lift(self, tensor: Tensor) -> Symbolic:
         """Return `tensor` as a tensor of the Program."""
-        tensor = self._namesake(tensor)
-        if not isinstance(tensor, Symbolic) and tensor not in self._lifted:
-            self._on_parameter(self.parameter_name(tensor), tensor)
-        return super().lift(tensor)
+        return super().lift(self._namesake(tensor))
+
+    def parameter_name(self, tensor: Tensor) -> str:
+        """Return the name of an eager tensor in `Program.parameters`, entering it if need be."""
+        name = super().parameter_name(tensor)
+        self._on_parameter(name, tensor, False)
+        return name
 
     def overwrite(self, target: Tensor, value: Tensor) -> None:
         """Make later uses of `target` mean `value`."""
-        super().overwrite(self._namesake(target), value)
+        target = self._namesake(target)
+        if not isinstance(target, Symbolic):
+            self._on_parameter(self.parameter_name(target), target, True)
+        super().overwrite(target, value)
 
     def append(self, *args: Any, **kwargs: Any) -> list[Tensor]:
         """Add an operation, and return handles on its results."""
@@ -72,15 +79,13 @@ class Builder(Tracer):
 
     def note_test_form(self, result: Tensor, call: functools.partial[Tensor]) -> None:
         """Learn the call that gives `result` outside training."""
-        if isinstance(result, Symbolic) and all(result is not x for x in call.keywords.values()):
-            self.test_forms[result._value] = _with_tensors(call, snapshot)
+        given = [x._value for x in _tensors_in(call).values()]
+        if isinstance(result, Symbolic) and result._value not in given:
+            self.test_forms[result._value] = call
 
 
-def _with_tensors(
-    call: functools.partial[Tensor], convert: Callable[[Symbolic], Tensor]
-) -> functools.partial[Tensor]:
-    tensors = {name: x for name, x in call.keywords.items() if isinstance(x, Symbolic)}
-    return functools.partial(call, **{name: convert(x) for name, x in tensors.items()})
+def _tensors_in(call: functools.partial[Tensor]) -> dict[str, Symbolic]:
+    return {name: x for name, x in call.keywords.items() if isinstance(x, Symbolic)}
 
 
 def needed_for(
@@ -101,21 +106,27 @@ def effects_of(op: Operation) -> set[str]:
     return {effect for each in (op, *inner) for effect in each.definition.effects} - {"random"}
 
 
-def without_training(block: ir.Block) -> set[Operation]:
-    """Return the operations that are left without the updates that are made under `no_grad`."""
+def without_training(block: ir.Block, test_forms: TestForms) -> set[Operation]:
+    """Return the operations that serve more than test forms and updates made under `no_grad`."""
     writes = (op for op in block.ops if op.definition is structure.set_parameter)
-    training = needed_for(block, (op for op in writes if not op.differentiable))
-    return needed_for(block, (op for op in block.ops if op.differentiable or op not in training))
+    updating = needed_for(block, (op for op in writes if not op.differentiable))
+    replaced = {value.producer: call for value, call in test_forms.items()}
+    inner = needed_for(block, replaced.keys() & set(block.ops)) - replaced.keys()
+    kept = {op for op in block.ops if op.differentiable or op not in updating} - inner
+    for op in reversed(block.ops):
+        if op in kept:
+            used = [*op.inputs(), *op.captures()]
+            if op in replaced:
+                used = [x._value for x in _tensors_in(replaced[op]).values()]
+            kept.update(filter(None, (value.producer for value in used)))
+    return kept
 
 
 class Copy(Run):
     """Records operations of one Program in the one that is being built."""
 
     def __init__(
-        self,
-        parameters: Mapping[str, Tensor],
-        test_forms: Mapping[Value, functools.partial[Tensor]],
-        for_test: bool = False,
+        self, parameters: Mapping[str, Tensor], test_forms: TestForms, for_test: bool = False
     ) -> None:
         super().__init__(dict(parameters), collections.defaultdict(list))
         self.test_forms, self.for_test = test_forms, for_test
@@ -138,7 +149,8 @@ class Copy(Run):
         """Return the results of the copy of `op`."""
         call = self.test_forms.get(op.results[0]) if op.results else None
         if call is not None:
-            call = _with_tensors(call, lambda x: self.tensors[x._value])
+            copies = {name: self.tensors[x._value] for name, x in _tensors_in(call).items()}
+            call = functools.partial(call, **copies)
             if self.for_test:
                 return [call()]
         results: Sequence[Any] = super().operation(op, operands)

@@ -125,7 +125,7 @@ class Executor:
         if not isinstance(feed, Mapping | None):
             raise ArgumentError(f"run: feed must be a dict, not {type(feed).__name__}")
         wanted = [] if fetch_list is None else leaves(fetch_list)
-        fetches = [item for item in wanted if not isinstance(item, Operation)]
+        fetches = [item for item in wanted if not isinstance(item, Operation | ir.Operation)]
         effects = not use_prune or len(fetches) < len(wanted)
         scope, feed = scope or global_scope(), feed or {}
         with using(tracer=None, grad_enabled=False):
@@ -149,10 +149,11 @@ def _plan(
 ) -> _Plan:
     tensors = {name: x.tensor if isinstance(x, DenseTensor) else x for name, x in feed.items()}
     levels = {name: len(x.meta.lod) if isinstance(x, Tensor) else 0 for name, x in tensors.items()}
+    values = (*map(program.value_of, fetches),)
     parameters, ops = program.bound(scope), program.ir.block.ops
     key = (
         (len(ops), *ops[-1:], effects),  # a Program only ever grows
-        (*map(program.value_of, fetches),),
+        values,
         frozenset(levels.items()),
         (*map(id, parameters.values()),),
     )

@@ -47,7 +47,7 @@ class Block:
     @property
     def parent_block(self) -> Block | None:
         """The block around it."""
-        return self._block.outer and Block(self._block.outer)
+        return Block(self._block.outer) if self._block.outer else None
 
     @property
     def parent_op(self) -> Operation | None:
@@ -179,7 +179,7 @@ class Operation:
 
     def get_parent_block(self) -> Block | None:
         """Return the block that it is in."""
-        return self._op.block and Block(self._op.block)
+        return Block(self._op.block) if self._op.block else None
 
     @property
     def callstack(self) -> list[str]:
@@ -271,7 +271,7 @@ class _Members(Symbolic):
 
     def get_defining_op(self) -> Operation | None:
         """Return the operation that gives it, or None for the argument of a block."""
-        return self._value.producer and Operation(self._value.producer)
+        return Operation(self._value.producer) if self._value.producer else None
 
     def all_used_ops(self) -> list[Operation]:
         """Return the operations that take it."""

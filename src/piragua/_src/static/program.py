@@ -37,8 +37,8 @@ class Program:
         self._unset: set[str] = set()  # the parameters for which it has no value of its own
         self._is_copying = False
 
-    def _declare(self, name: str, tensor: Tensor) -> None:
-        is_state = not tensor.stop_gradient or getattr(tensor, "persistable", False)
+    def _declare(self, name: str, tensor: Tensor, is_written: bool) -> None:
+        is_state = is_written or not tensor.stop_gradient or getattr(tensor, "persistable", False)
         if is_state and not self._is_copying:
             self.scoped.add(name)
             initial = _defaults.startup.initial
@@ -67,7 +67,8 @@ class Program:
         """
         clone, block = Program(), self.ir.block
         copy = Copy(self.ir.parameters, self.builder.test_forms, for_test)
-        clone._fill(copy, block, without_training(block) if for_test else set(block.ops))
+        kept = without_training(block, copy.test_forms) if for_test else set(block.ops)
+        clone._fill(copy, block, kept)
         made: dict[ir.Value, Any] = copy.tensors
         earlier = {old: made[x._value] for old, x in self._copies.items() if x._value in made}
         clone._copies = earlier | made

@@ -1,0 +1,1 @@
+"""Names from `paddle.base` that old scripts call. Nothing else in the package uses them."""

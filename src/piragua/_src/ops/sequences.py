@@ -1,0 +1,331 @@
+"""Ops on sequences: runs of rows that a tensor's LoD marks out. Any sequence may be empty."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Tensor, op, public
+from piragua._src.dispatch.attributes import as_size
+from piragua._src.ops.basic import as_type, detach, from_data, full, meta_of, reshape
+from piragua._src.ops.comparison import maximum, where
+from piragua._src.ops.creation import iota
+from piragua._src.ops.exponential import exp, sqrt
+from piragua._src.ops.gather import fold_at, gather_at, gather_slices, scatter_at
+from piragua._src.ops.joining import concat, stack
+from piragua._src.ops.lod import levels_of, lod_offsets, provided, sequence_count, with_lod
+from piragua._src.ops.matmul import matmul
+from piragua._src.ops.reduction import reduce_max, reduce_sum
+from piragua._src.ops.scans import running_sum
+from piragua._src.ops.search import insertion_points, isin, nonzero_rows
+from piragua._src.ops.shapes import unsqueeze
+from piragua._src.ops.slicing import slice_axis
+
+_POOLS = ("SUM", "AVERAGE", "SQRT", "MAX", "MIN", "FIRST", "LAST")
+
+
+def _rows(x: Tensor) -> Size:
+    if not meta_of(x).shape:
+        raise ValueError("a tensor with no axes has no sequences")
+    return x.meta.shape[0]
+
+
+def _flat(x: Tensor) -> Tensor:
+    return as_type(reshape(x, (meta_of(x).numel,)), dtypes.int64)
+
+
+def _per_row(values: Tensor, x: Tensor) -> Tensor:
+    """Return `values` with trailing axes, to broadcast over the rows of `x`."""
+    return reshape(values, values.meta.shape + (1,) * (x.ndim - 1))
+
+
+class _Spans:
+    """Consecutive sequences, and where each of their rows lies."""
+
+    def __init__(self, offsets: Tensor, rows: Size | None = None) -> None:
+        self.offsets, self.count = offsets, _rows(offsets) - 1
+        self.starts = slice_axis(offsets, 0, 0, -1)
+        self.ends = slice_axis(offsets, 0, 1, self.count + 1)
+        self.lengths = self.ends - self.starts
+        self.rows = iota(as_size(reduce_max(offsets, None)) if rows is None else rows)
+        self.owners = insertion_points(self.ends, self.rows, True)  # each row's sequence
+        self.steps = self.rows - self.spread(self.starts)  # each row's place in its sequence
+
+    @classmethod
+    def of(cls, x: Tensor, count: Size | None = None) -> _Spans:
+        return cls(lod_offsets(x, -1, count), _rows(x))
+
+    @classmethod
+    def with_lengths(cls, lengths: Tensor) -> _Spans:
+        lengths = provided(lengths, lengths >= 0, "a sequence cannot have a negative length")
+        return cls(running_sum(concat([full((1,), 0, dtypes.int64), lengths]), 0))
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Return, for each row, its sequence's entry of `values`."""
+        return gather_slices(values, self.owners)
+
+    def total(self, x: Tensor) -> Tensor:
+        zeros = full((self.count, *x.meta.shape[1:]), 0, x.dtype)
+        return scatter_at(zeros, [self.owners], x, 0, "add")
+
+    def largest(self, x: Tensor) -> Tensor:
+        lowest = full((self.count, *x.meta.shape[1:]), -np.inf, x.dtype)
+        return fold_at(lowest, [self.owners], x, 0, "amax")
+
+    def cut_from(self, x: Tensor, starts: Tensor) -> Tensor:
+        """Return sequences of these lengths, which begin at the rows `starts` of `x`."""
+        return with_lod(gather_slices(x, self.spread(starts) + self.steps), [self.offsets])
+
+    def windows(self, x: Tensor, first: int, length: Size, padding: Any) -> Tensor:
+        """Return for each row `length` rows of its sequence, from `first` rows after it on."""
+        places = unsqueeze(self.rows, 1) + (iota(length) + first)
+        starts, ends = (unsqueeze(self.spread(x), 1) for x in (self.starts, self.ends))
+        return _rows_or(x, places, (places >= starts) & (places < ends), padding)
+
+
+def _rows_or(x: Tensor, places: Tensor, is_wanted: Tensor, padding: Any) -> Tensor:
+    """Return the rows of `x` at `places`, and `padding` where none is wanted."""
+    extra = full((1, *x.meta.shape[1:]), 0, x.dtype) + padding
+    beyond = full((), _rows(x), dtypes.int64)
+    return gather_slices(concat([x, as_type(extra, x.dtype)]), where(is_wanted, places, beyond))
+
+
+@op(name="pd_op.sequence_softmax", accepts=dtypes.FLOATS)
+def sequence_softmax_op(x: Meta) -> Meta:
+    """Return the softmax of each sequence of single numbers."""
+    if not x.shape or not sizes.may_equal(sizes.product(x.shape[1:]), 1):
+        raise ValueError(f"x must have one element in each row, not the shape {list(x.shape)}")
+    return x
+
+
+@sequence_softmax_op.decomposition
+def _(x: Tensor) -> Tensor:
+    spans, wide = _Spans.of(x), as_type(x, dtypes.widened(x.dtype))
+    weights = exp(wide - spans.spread(spans.largest(detach(wide))))
+    return as_type(weights / spans.spread(spans.total(weights)), x.dtype)
+
+
+@public
+def sequence_softmax(input: Tensor, use_cudnn: bool = False) -> Tensor:
+    """Return the softmax of each sequence of single numbers."""
+    return sequence_softmax_op(input)
+
+
+@op(name="pd_op.sequence_pool", accepts=dtypes.FLOATS)
+def sequence_pool_op(x: Meta, pooltype: str, pad_value: float) -> Meta:
+    """Return one row for each sequence: `pad_value` for an empty one."""
+    if pooltype not in _POOLS:
+        raise ValueError(f"pool_type must be one of {', '.join(_POOLS)}, not {pooltype!r}")
+    if not x.shape:
+        raise ValueError("a tensor with no axes has no sequences")
+    return Meta((sequence_count(x), *x.shape[1:]), x.dtype, lod=x.lod[:-1])
+
+
+@sequence_pool_op.decomposition
+def _(x: Tensor, pooltype: str, pad_value: float) -> Tensor:
+    spans = _Spans.of(x)
+    has_rows = spans.lengths > 0
+    if pooltype in ("FIRST", "LAST"):
+        places = spans.starts if pooltype == "FIRST" else spans.ends - 1
+        return with_lod(_rows_or(x, places, has_rows, pad_value), levels_of(x)[:-1])
+    if pooltype in ("MAX", "MIN"):
+        pooled = _first_largest(spans, x) if pooltype == "MAX" else -_first_largest(spans, -x)
+    else:
+        pooled = spans.total(as_type(x, dtypes.widened(x.dtype)))
+        lengths = _per_row(as_type(maximum(spans.lengths, 1), pooled.dtype), x)
+        if pooltype != "SUM":
+            pooled = pooled / (lengths if pooltype == "AVERAGE" else sqrt(lengths))
+    pooled = where(_per_row(has_rows, x), as_type(pooled, x.dtype), full((), pad_value, x.dtype))
+    return with_lod(pooled, levels_of(x)[:-1])
+
+
+def _first_largest(spans: _Spans, x: Tensor) -> Tensor:
+    """Return each sequence's maximum. As in Paddle, the first of equals gets all the gradient."""
+    is_top = (x == spans.spread(spans.largest(detach(x)))) | (x != x)
+    earliness = _per_row(as_type(-spans.rows, dtypes.float64), x)
+    earliest = spans.largest(where(is_top, earliness, full((), -np.inf, dtypes.float64)))
+    return spans.total(where(earliness == spans.spread(earliest), x, full((), 0, x.dtype)))
+
+
+def sequence_pool(
+    input: Tensor, pool_type: str, is_test: bool = False, pad_value: float = 0.0
+) -> Tensor:
+    """Return one row for each sequence: its sum, average, sqrt, max, min, first or last.
+
+    "sqrt" is the sum over the root of the length. An empty sequence gives `pad_value`.
+    """
+    return sequence_pool_op(input, str(pool_type).upper(), pad_value)
+
+
+def sequence_first_step(input: Tensor) -> Tensor:
+    """Return the first row of each sequence."""
+    return sequence_pool(input, "first")
+
+
+def sequence_last_step(input: Tensor) -> Tensor:
+    """Return the last row of each sequence."""
+    return sequence_pool(input, "last")
+
+
+@op()
+def sequence_expand(x: Meta, y: Meta, ref_level: int = -1) -> Meta:
+    """Return each sequence of `x`, or row if it has none, as often as that of `y` is long."""
+    if len(x.lod) > 1 or not x.shape:
+        raise ValueError("x must have rows, and at most one level of sequences")
+    return Meta((sizes.unknown(), *x.shape[1:]), x.dtype, lod=(None,) * len(x.lod))
+
+
+@sequence_expand.decomposition
+def _(x: Tensor, y: Tensor, ref_level: int) -> Tensor:
+    if not x.meta.lod:
+        return with_lod(_Spans(lod_offsets(y, ref_level, _rows(x))).spread(x), [])
+    own = _Spans.of(x)
+    copies = _Spans(lod_offsets(y, ref_level, own.count))
+    return _Spans.with_lengths(copies.spread(own.lengths)).cut_from(x, copies.spread(own.starts))
+
+
+@public
+def sequence_expand_as(x: Tensor, y: Tensor) -> Tensor:
+    """Return each row of `x` repeated to make a sequence as long as that of `y`."""
+    spans = _Spans.of(y, _rows(x))
+    return with_lod(spans.spread(x), [spans.offsets])
+
+
+@public
+def sequence_concat(input: Sequence[Tensor]) -> Tensor:
+    """Return sequences that each join the corresponding ones of all the inputs."""
+    rows = concat(input)
+    count = _rows(lod_offsets(input[0])) - 1
+    parts = [_Spans.of(x, count) for x in input]
+    bases = [sum(map(_rows, input[:number])) for number in range(len(input))]
+    starts = [part.starts + base for part, base in zip(parts, bases, strict=True)]
+    pieces = _Spans.with_lengths(_flat(stack([part.lengths for part in parts], 1)))
+    offsets = reduce_sum(stack([part.offsets for part in parts]), 0)
+    return with_lod(pieces.cut_from(rows, _flat(stack(starts, 1))), [offsets])
+
+
+@public
+def sequence_slice(input: Tensor, offset: Tensor, length: Tensor) -> Tensor:
+    """Return `length` rows of each sequence, from its row `offset` on."""
+    offset, length = _flat(offset), _flat(length)
+    spans = _Spans.of(input, _rows(offset))
+    fits = (offset >= 0) & (offset + reshape(length, offset.meta.shape) <= spans.lengths)
+    starts = provided(spans.starts + offset, fits, "sequence_slice: a slice leaves its sequence")
+    return _Spans.with_lengths(length).cut_from(input, starts)
+
+
+@public
+def sequence_pad(x: Tensor, pad_value: Tensor, maxlen: Any = None) -> tuple[Tensor, Tensor]:
+    """Return the sequences padded to `maxlen` or to the longest, and their lengths."""
+    spans = _Spans.of(x)
+    lengths, width = spans.lengths, maxlen
+    if width is None or width == -1:
+        width = as_size(reduce_max(concat([full((1,), 0, dtypes.int64), lengths]), None))
+    else:
+        lengths = provided(lengths, lengths <= width, "sequence_pad: a sequence exceeds maxlen")
+    if meta_of(pad_value, "pad_value").numel == 1:
+        pad_value = reshape(pad_value, ())
+    steps = iota(width)
+    places = unsqueeze(spans.starts, 1) + steps
+    padded = _rows_or(x, places, steps < unsqueeze(lengths, 1), detach(pad_value))
+    return with_lod(padded, []), lengths
+
+
+@public
+def sequence_unpad(x: Tensor, length: Tensor) -> Tensor:
+    """Return sequences made of the first `length` steps of each row of a padded batch."""
+    if meta_of(x).rank < 2:
+        raise ValueError(f"sequence_unpad: x needs a batch and steps, not {list(x.meta.shape)}")
+    length = reshape(_flat(length), x.meta.shape[:1])
+    message = "sequence_unpad: a length exceeds the steps of x"
+    spans = _Spans.with_lengths(provided(length, length <= x.meta.shape[1], message))
+    rows = gather_at(x, [spans.owners, spans.steps])
+    return with_lod(rows if x.ndim > 2 else unsqueeze(rows, 1), [spans.offsets])
+
+
+def sequence_reshape(input: Tensor, new_dim: int) -> Tensor:
+    """Return the elements of each sequence in rows of `new_dim`."""
+    if meta_of(input).rank != 2 or new_dim < 1:
+        raise ValueError("sequence_reshape: input must have 2 axes, and new_dim be positive")
+    ends = lod_offsets(input) * input.meta.shape[1]
+    message = f"sequence_reshape: a sequence does not divide into rows of {new_dim}"
+    offsets = provided(ends // new_dim, ends % new_dim == 0, message)
+    return with_lod(reshape(input, (-1, new_dim)), [offsets])
+
+
+@public
+def sequence_scatter(input: Tensor, index: Tensor, updates: Tensor) -> Tensor:
+    """Return `input` with each sequence of `updates` added to one row, at the columns `index`."""
+    owners = _Spans.of(index, _rows(input)).owners
+    values = reshape(updates, (_rows(index), *input.meta.shape[2:]))
+    return scatter_at(input, [owners, _flat(index)], values, 0, "add")
+
+
+@public
+def sequence_enumerate(input: Tensor, win_size: int, pad_value: int = 0) -> Tensor:
+    """Return for each id the `win_size` ids that start with it, padded at its sequence's end."""
+    windows = _Spans.of(input).windows(reshape(input, (_rows(input),)), 0, win_size, pad_value)
+    return with_lod(windows, levels_of(input))
+
+
+@public
+def sequence_reverse(x: Tensor) -> Tensor:
+    """Return each sequence with its rows in reverse order."""
+    spans = _Spans.of(x)
+    return with_lod(gather_slices(x, spans.spread(spans.ends) - 1 - spans.steps), levels_of(x))
+
+
+@public
+def sequence_erase(input: Tensor, tokens: Sequence[int]) -> Tensor:
+    """Return sequences of ids without those in `tokens`."""
+    stays = ~isin(_flat(input), from_data(np.array(tokens, np.int64)))
+    kept = _flat(nonzero_rows(stays))
+    *outer, offsets = levels_of(input)
+    return with_lod(gather_slices(input, kept), [*outer, insertion_points(kept, offsets, False)])
+
+
+def sequence_conv(x: Tensor, filter: Tensor, context_length: int, context_start: int) -> Tensor:
+    """Return, for each row, a window of its sequence, flattened and multiplied by `filter`."""
+    if meta_of(x).rank != 2:
+        raise ValueError(f"sequence_conv: x must have 2 axes, not the shape {list(x.meta.shape)}")
+    windows = _Spans.of(x).windows(x, context_start, context_length, 0)
+    flat = reshape(windows, (_rows(x), context_length * x.meta.shape[1]))
+    return with_lod(matmul(flat, filter), levels_of(x))
+
+
+def row_conv(x: Tensor, filter: Tensor) -> Tensor:
+    """Return each row plus those after it, weighted by the rows of `filter`.
+
+    `x` holds sequences, or has the axes batch, step and feature.
+    """
+    if meta_of(x).rank not in (2, 3):
+        raise ValueError(f"row_conv: x must have 2 or 3 axes, not the shape {list(x.meta.shape)}")
+    if x.ndim == 3:
+        batch, steps, features = x.meta.shape
+        rows = with_lod(reshape(x, (batch * steps, features)), [iota(batch + 1) * steps])
+        return with_lod(reshape(row_conv(rows, filter), x.meta.shape), [])
+    windows = _Spans.of(x).windows(x, 0, _rows(filter), 0)
+    return with_lod(reduce_sum(windows * filter, 1), levels_of(x))
+
+
+def _offsets(given: Any) -> Tensor:
+    return given if isinstance(given, Tensor) else from_data(np.array(given, np.int64))
+
+
+def lod_reset(x: Tensor, y: Tensor | None = None, target_lod: Any = None) -> Tensor:
+    """Return `x` with the LoD of `y`, or with the offsets that `y` or `target_lod` holds."""
+    if y is None and target_lod is None:
+        raise ValueError("lod_reset: give y or target_lod")
+    if y is not None and meta_of(y, "y").lod:
+        return with_lod(x, levels_of(y))
+    return with_lod(x, [_offsets(target_lod if y is None else y)])
+
+
+def lod_append(x: Tensor, level: Any) -> Tensor:
+    """Return `x` with one more level of sequences, given as offsets, inside those that it has."""
+    return with_lod(x, [*(levels_of(x) if meta_of(x).lod else ()), _offsets(level)])
