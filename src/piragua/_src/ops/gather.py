@@ -62,7 +62,9 @@ def selected_shape(shape: Shape, indices: Sequence[Shape], axis: int) -> Shape:
 def _selected(x: Meta, indices: Sequence[Meta], axis: int) -> Meta:
     for index in indices:
         check_index_dtype(index.dtype)
-    return Meta(selected_shape(x.shape, [index.shape for index in indices], axis), x.dtype)
+    # The result's rows are those of a lone index on the first axis, as in a lookup of sequences.
+    lod = x.lod if axis else indices[0].lod if len(indices) == 1 else ()
+    return Meta(selected_shape(x.shape, [index.shape for index in indices], axis), x.dtype, lod=lod)
 
 
 def _from_axis(axis: int, *indices: Any) -> tuple[Any, ...]:

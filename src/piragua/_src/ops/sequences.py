@@ -20,7 +20,7 @@ from piragua._src.ops.gather import fold_at, gather_at, gather_slices, scatter_a
 from piragua._src.ops.joining import concat, stack
 from piragua._src.ops.lod import levels_of, lod_offsets, provided, sequence_count, with_lod
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.reduction import reduce_max, reduce_sum
+from piragua._src.ops.reduction import amax, reduce_sum
 from piragua._src.ops.scans import running_sum
 from piragua._src.ops.search import insertion_points, isin, nonzero_rows
 from piragua._src.ops.shapes import unsqueeze
@@ -52,7 +52,7 @@ class _Spans:
         self.starts = slice_axis(offsets, 0, 0, -1)
         self.ends = slice_axis(offsets, 0, 1, self.count + 1)
         self.lengths = self.ends - self.starts
-        self.rows = iota(as_size(reduce_max(offsets, None)) if rows is None else rows)
+        self.rows = iota(as_size(amax(offsets, None)) if rows is None else rows)
         self.owners = insertion_points(self.ends, self.rows, True)  # each row's sequence
         self.steps = self.rows - self.spread(self.starts)  # each row's place in its sequence
 
@@ -225,7 +225,7 @@ def sequence_pad(x: Tensor, pad_value: Tensor, maxlen: Any = None) -> tuple[Tens
     spans = _Spans.of(x)
     lengths, width = spans.lengths, maxlen
     if width is None or width == -1:
-        width = as_size(reduce_max(concat([full((1,), 0, dtypes.int64), lengths]), None))
+        width = as_size(amax(concat([full((1,), 0, dtypes.int64), lengths]), None))
     else:
         lengths = provided(lengths, lengths <= width, "sequence_pad: a sequence exceeds maxlen")
     if meta_of(pad_value, "pad_value").numel == 1:

@@ -137,7 +137,8 @@ class Copy(Run):
         with tracer.active():
             for op in block.ops:
                 if op in kept and not (op.results and self.tensors.keys() >= set(op.results)):
-                    operands = map_operands(self.tensors.__getitem__, op.operands)
+                    # An operation that gives way to a test form may lack its operands.
+                    operands = map_operands(self.tensors.get, op.operands)
                     # Snapshots, since a parameter's handle will stand for its new value.
                     results = [snapshot(tracer.lift(x)) for x in self.operation(op, operands)]
                     self.tensors.update(zip(op.results, results, strict=True))

@@ -12,10 +12,10 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import may_match
 from piragua._src.core.sizes import product
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_int, as_ints, as_number, as_sizes
 from piragua._src.dispatch.mutation import overwrite
-from piragua._src.dispatch.state import using
+from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import (
     assign,
     check_lengths,
@@ -36,6 +36,10 @@ from piragua._src.tensor.in_place import check_writable, write
 class _Writing(Tensor):
     def set_value(self, value: Any) -> None:
         """Copy in an array or a tensor of the same shape and dtype. No gradient is recorded."""
+        is_static = state.tracer is not None and state.tracer.is_static_mode
+        if is_static and not any(isinstance(x, Symbolic) for x in (self, value)):
+            with using(tracer=None):  # once and now, as in Paddle, and not at each run
+                return self.set_value(value)
         if isinstance(value, (np.ndarray, np.generic)):
             dtype = dtypes.as_dtype(value.dtype)
             value = from_array(np.array(value, value.dtype.newbyteorder("=")).view(dtype.numpy))

@@ -9,6 +9,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.dispatch import Symbolic, Tensor, public
 from piragua._src.dispatch.attributes import as_axes, as_number
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.tracer import has_test_form
 from piragua._src.ops.basic import as_type, detach, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.random import rand
@@ -44,6 +45,7 @@ def _kept(x: Tensor, p: Any, axis: Any) -> Tensor:
 
 
 @public
+@has_test_form(training=False, inplace=False)
 def dropout(
     x: Tensor,
     p: Any = 0.5,
@@ -107,6 +109,7 @@ def dropout3d(
     return dropout(x, p, _channel_axes(x, data_format, ("NCDHW", "NDHWC")), training)
 
 
+@has_test_form(training=False)
 def _alpha_dropout(x: Tensor, p: Any, training: bool, axis: Any) -> Tensor:
     p = _probability(p)
     if not training:

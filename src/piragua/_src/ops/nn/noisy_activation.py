@@ -5,6 +5,7 @@ from __future__ import annotations
 from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
 from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch.tracer import has_test_form
 from piragua._src.ops.basic import as_type, detach, meta_of
 from piragua._src.ops.comparison import clip, where
 from piragua._src.ops.exponential import log
@@ -24,6 +25,7 @@ def _widened(x: Tensor, user: str) -> Tensor:
 
 
 @public
+@has_test_form(training=False)
 def rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = True) -> Tensor:
     """Return `leaky_relu` with a slope from `lower` to `upper` drawn for each element.
 

@@ -14,6 +14,7 @@ from piragua._src.dispatch import Array, Axes, Tensor, op, public
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tracer import has_test_form
 from piragua._src.ops.basic import as_type, detach, meta_of, reshape
 from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.nn import spatial
@@ -139,6 +140,7 @@ def layer_norm(
 
 
 @public
+@has_test_form(use_global_stats=True)
 def batch_norm(
     x: Tensor,
     running_mean: Tensor,
