@@ -179,3 +179,7 @@ def test_a_moving_average_is_applied_and_restored(main, run):
     with average.apply(static.Executor()):
         assert_allclose(weight.numpy(), [(0.25 * 1 + 0.5 * 2) / 0.75])
     assert weight.item() == 2
+
+
+def test_labels_may_lack_their_last_axis(run):
+    assert run(static.data("y", [None, 1]) + 0, y=Y[:, 0])[0].shape == (8, 1)

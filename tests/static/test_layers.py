@@ -88,3 +88,11 @@ def test_print(run, capsys):
         run(x=[7, 8, 9])
     text = capsys.readouterr().out
     assert text.count("Variable: x\n  - message: look") == text.count("data: [7 8]") == 2
+
+
+def test_a_normalised_weight_starts_as_its_direction(main, run):
+    attr = static.WeightNormParamAttr(1, "w", Constant(2.0))
+    y = nn.fc(static.data("x", [None, 4]), 3, weight_attr=attr, bias_attr=False)
+    assert_allclose(main.state_dict()["w_g"].numpy(), [[4, 4, 4]])
+    main.set_state_dict({"w_g": np.float32([[4, 2, 0]])})
+    assert_allclose(run(y, x=[[1, 1, 1, 1]])[0], [[8, 4, 0]])

@@ -10,6 +10,7 @@ from piragua._src.static.callbacks import py_func as py_func
 from piragua._src.static.executor import BuildStrategy as BuildStrategy
 from piragua._src.static.executor import CompiledProgram as CompiledProgram
 from piragua._src.static.executor import Executor as Executor
+from piragua._src.static.layers import WeightNormParamAttr as WeightNormParamAttr
 from piragua._src.static.program import Program as Program
 from piragua._src.static.program import data as data
 from piragua._src.static.program import default_main_program as default_main_program

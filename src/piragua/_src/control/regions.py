@@ -76,7 +76,7 @@ def branch(condition: Any, if_true: Step, if_false: Step) -> list[Any]:
         joined = {
             index: _joined(tracer, scopes, pair, f"result {index} of the branches")
             for index, pair in enumerate(zip(*given, strict=True))
-            if _needs_tensor(*pair, f"result {index} of the branches")
+            if _needs_tensor(pair[0], pair[1], f"result {index} of the branches")
         }
     for number, scope in enumerate(scopes):
         with tracer.inside(scope):
@@ -150,7 +150,7 @@ class _Loop:
 
     def start(self) -> tuple[dict[int, Tensor], dict[int, Meta]]:
         """Return the first value of each variable that is a tensor, and a Meta for all trips."""
-        tracer, initial, metas = self.tracer, {}, {}
+        tracer, initial, metas = self.tracer, dict[int, Tensor](), {}
         for index, source in enumerate(self.sources):
             seen = self.seen.get(index)
             if seen is None and index in self.guesses and index < self.count:

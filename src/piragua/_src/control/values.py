@@ -78,7 +78,8 @@ def fitted(value: Any, other: Meta) -> Tensor:
             return arrays.create_array(other.dtype)
         return full(shape, 0, other.dtype)
     if isinstance(value, _NUMBERS):
-        value = full((), value, dtypes.promote_with_number(other.dtype, value))
+        number = 0 if isinstance(value, sizes.Dim) else value
+        value = full((), value, dtypes.promote_with_number(other.dtype, number))
     tensor = as_tensor(value)
     if Layout.ARRAY in (tensor.meta.layout, other.layout):
         return tensor

@@ -17,14 +17,14 @@ from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.creation import iota
 from piragua._src.ops.exponential import exp, sqrt
 from piragua._src.ops.gather import fold_at, gather_at, gather_slices, scatter_at
-from piragua._src.ops.joining import concat, stack
+from piragua._src.ops.joining import stack
 from piragua._src.ops.lod import levels_of, lod_offsets, provided, sequence_count, with_lod
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.reduction import amax, reduce_sum
 from piragua._src.ops.scans import running_sum
 from piragua._src.ops.search import insertion_points, isin, nonzero_rows
 from piragua._src.ops.shapes import unsqueeze
-from piragua._src.ops.slicing import slice_axis
+from piragua._src.ops.slicing import concat, slice_axis
 
 _POOLS = ("SUM", "AVERAGE", "SQRT", "MAX", "MIN", "FIRST", "LAST")
 

@@ -88,15 +88,21 @@ def _tensors_in(call: functools.partial[Tensor]) -> dict[str, Symbolic]:
     return {name: x for name, x in call.keywords.items() if isinstance(x, Symbolic)}
 
 
+def _reads(op: Operation) -> list[Value]:
+    return [*op.inputs(), *op.captures()]
+
+
 def needed_for(
-    block: ir.Block, roots: Iterable[Operation | None], given: Collection[Value] = ()
+    block: ir.Block,
+    roots: Iterable[Operation | None],
+    given: Collection[Value] = (),
+    reads: Callable[[Operation], list[Value]] = _reads,
 ) -> set[Operation]:
     """Return `roots` and the operations of `block` that they depend on, except through `given`."""
     needed = set(filter(None, roots))
     for op in reversed(block.ops):
         if op in needed:
-            used = (value for value in (*op.inputs(), *op.captures()) if value not in given)
-            needed.update(filter(None, (value.producer for value in used)))
+            needed.update(x.producer for x in reads(op) if x.producer and x not in given)
     return needed
 
 
@@ -107,19 +113,21 @@ def effects_of(op: Operation) -> set[str]:
 
 
 def without_training(block: ir.Block, test_forms: TestForms) -> set[Operation]:
-    """Return the operations that serve more than test forms and updates made under `no_grad`."""
+    """Return the operations that are left without training forms and updates under `no_grad`."""
+    calls = {value.producer: call for value, call in test_forms.items() if value.block is block}
+    arguments = {op: [x._value for x in _tensors_in(call).values()] for op, call in calls.items()}
+
+    def needed(roots: Iterable[Operation | None]) -> set[Operation]:
+        return needed_for(block, roots, reads=lambda op: arguments.get(op) or _reads(op))
+
+    dropped = needed_for(block, calls) - needed(calls)
     writes = (op for op in block.ops if op.definition is structure.set_parameter)
     updating = needed_for(block, (op for op in writes if not op.differentiable))
-    replaced = {value.producer: call for value, call in test_forms.items()}
-    inner = needed_for(block, replaced.keys() & set(block.ops)) - replaced.keys()
-    kept = {op for op in block.ops if op.differentiable or op not in updating} - inner
-    for op in reversed(block.ops):
-        if op in kept:
-            used = [*op.inputs(), *op.captures()]
-            if op in replaced:
-                used = [x._value for x in _tensors_in(replaced[op]).values()]
-            kept.update(filter(None, (value.producer for value in used)))
-    return kept
+    for op in block.ops:
+        follows = op not in calls and any(value.producer in dropped for value in _reads(op))
+        if not op.differentiable and (follows or op in updating):
+            dropped.add(op)
+    return needed(set(block.ops) - dropped)
 
 
 class Copy(Run):

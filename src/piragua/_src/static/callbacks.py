@@ -159,7 +159,7 @@ def Print(
     fields = [name for name, flag in zip(names, flags, strict=True) if flag]
 
     def printout(suffix: str, is_off: bool) -> _Printout:
-        heading = [f"Variable: {input.name}{suffix}"] if print_tensor_name else []  # type: ignore[attr-defined]
+        heading = [f"Variable: {input.name}{suffix}"] if print_tensor_name else []
         heading += [f"  - message: {message}"] if message else []
         return _Printout(heading, fields, summarize, 0 if is_off else first_n or -1)
 

@@ -17,7 +17,7 @@ from piragua._src.dispatch import Symbolic, Tensor, structure, wrap
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import Tracer, declare_input
 from piragua._src.ir import program as ir
-from piragua._src.ops.basic import from_data
+from piragua._src.ops.basic import from_data, reshape
 from piragua._src.ops.creation import check_device
 from piragua._src.ops.lod import check_lod
 from piragua._src.runtime.interpreter import Interpreter
@@ -178,14 +178,20 @@ def _fed(name: str, given: Any, declared: Meta) -> Tensor:
             raise ArgumentError("a tensor of a Program has no value")
         if isinstance(given, Tensor):
             check_lod(given.meta)
-            return given
+            return _with_rank(given, declared.rank)
         # As in Paddle, Python numbers take the input's dtype, and an array must already have it.
-        is_array = isinstance(given, np.ndarray)
-        tensor = from_data(given, None if is_array else declared.dtype)
+        tensor = from_data(given, None if isinstance(given, np.ndarray) else declared.dtype)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"input {name!r}: {error}") from None
-    is_lone_number = not is_array and tensor.ndim == 0 and declared.rank == 1
-    return wrap(tensor._array.reshape(1)) if is_lone_number else tensor
+    return _with_rank(tensor, declared.rank)
+
+
+def _with_rank(tensor: Tensor, rank: int) -> Tensor:
+    """Add or drop trailing axes of length 1. Scripts often feed `[n]` labels for `[n, 1]`."""
+    shape = tensor.meta.shape
+    if len(shape) == rank or any(length != 1 for length in shape[rank:]):
+        return tensor
+    return reshape(tensor, (*shape, *[1] * rank)[:rank])
 
 
 def _fetched(output: Tensor, return_numpy: bool) -> Any:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import normalize_axis
 from piragua._src.core.names import unique_name
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_ints
-from piragua._src.nn.initializers import Constant, Normal
+from piragua._src.dispatch.state import using
+from piragua._src.nn.initializers import Assign, Constant, Normal
 from piragua._src.nn.parameter import ParamAttr, make_parameter
 from piragua._src.ops import exponential, sequences, trigonometry
 from piragua._src.ops.basic import as_type, detach, from_data, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import gather_slices
-from piragua._src.ops.joining import concat
+from piragua._src.ops.slicing import concat
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import activation, conv, linear, normalization, softmax, spatial
 from piragua._src.ops.nn import embedding as lookup
@@ -25,6 +28,44 @@ from piragua._src.ops.random import draw_uniform, key_for
 from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.search import insertion_points
 from piragua._src.ops.shapes import moveaxis, unsqueeze
+
+
+class WeightNormParamAttr:
+    """Makes a weight of `static.nn` the product of a direction and a length, trained apart.
+
+    There is a length for each index of the axis `dim`, or only one. The rest is as in `ParamAttr`.
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        name: str | None = None,
+        initializer: Any = None,
+        learning_rate: float = 1.0,
+        regularizer: Any = None,
+        trainable: bool = True,
+        do_model_average: bool = False,
+        need_clip: bool = True,
+    ) -> None:
+        self.dim = dim
+        self._attr = ParamAttr(
+            name, initializer, learning_rate, regularizer, trainable, do_model_average, need_clip
+        )
+
+    def _weight(self, maker: _Maker, shape: Any, default: Any) -> Tensor:
+        name = self._attr.name or unique_name(f"{maker.owner}.w")
+        direction = maker.weight(shape, dataclasses.replace(self._attr, name=f"{name}_v"), default)
+        kept = None if self.dim is None else normalize_axis(self.dim, len(shape))
+        axes = [axis for axis in range(len(shape)) if axis != kept]
+
+        def norm() -> Tensor:
+            squares = direction * direction
+            return exponential.sqrt(reduce_sum(squares, axes, True) if axes else squares)
+
+        with using(tracer=None, grad_enabled=False):
+            first = norm()
+        attr = dataclasses.replace(self._attr, name=f"{name}_g", initializer=Assign(first._array))
+        return direction * (maker.weight(first.meta.shape, attr) / norm())
 
 
 class _Maker:
@@ -36,6 +77,8 @@ class _Maker:
     def weight(self, shape: Any, attr: Any, default: Any = None, is_bias: bool = False) -> Any:
         if not sizes.is_known(shape):
             raise ValueError(f"{self.owner}: a parameter cannot have the shape {list(shape)}")
+        if isinstance(attr, WeightNormParamAttr):
+            return attr._weight(self, shape, default)
         return make_parameter(self.owner, shape, attr, self.dtype, is_bias, default)
 
     def bias(self, shape: Any, attr: Any) -> Any:
@@ -400,6 +443,6 @@ def nce(
     # As in Paddle, the odds set the sigmoid of the logit, not its exponential, against the noise.
     expected = gather_slices(from_data(chances * count, input.dtype), classes)
     log_odds = activation.log_sigmoid(logits) - exponential.log(expected)
-    signs = from_data(np.repeat([1.0, -1.0], [truths, count]), input.dtype)
+    signs = from_data(np.repeat([1.0, -1.0], as_ints([truths, count])), input.dtype)
     loss = -reduce_sum(activation.log_sigmoid(log_odds * signs), 1, True) / (count + 1)
     return loss if sample_weight is None else loss * reshape(sample_weight, (rows, 1))
