@@ -4,7 +4,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import piragua
 from piragua import static
-from piragua._src import control
 from piragua.nn import functional as F
 
 X = np.random.default_rng(0).normal(size=(8, 3)).astype("float32")
@@ -165,7 +164,7 @@ def test_gradients_of_gradients(run):
 
 def test_an_array_is_fetched_as_a_list(run):
     x = static.data("x", [None, 3])
-    array = control.create_array("float32", [x])
+    array = piragua.tensor.create_array("float32", [x])
     array.append(x[:1])
     assert [part.shape for part in run(array, x=X)[0]] == [(8, 3), (1, 3)]
 
@@ -183,3 +182,7 @@ def test_a_moving_average_is_applied_and_restored(main, run):
 
 def test_labels_may_lack_their_last_axis(run):
     assert run(static.data("y", [None, 1]) + 0, y=Y[:, 0])[0].shape == (8, 1)
+
+
+def test_the_tensor_module_is_also_a_function():
+    assert piragua.tensor.add(piragua.tensor([1], "int32"), 2).tolist() == [3]

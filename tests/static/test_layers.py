@@ -29,8 +29,6 @@ def standardized(x, axes):
         (lambda x: nn.conv3d_transpose(x[:, None], 1, None, 1, param_attr=ONE), X[:, None]),
         (nn.batch_norm, standardized(X, (0, 2, 3))),
         (lambda x: nn.layer_norm(x, begin_norm_axis=2, bias_attr=ONE), standardized(X, (2, 3)) + 1),
-        (nn.instance_norm, standardized(X, (2, 3))),
-        (lambda x: nn.group_norm(x, 1), standardized(X, (1, 2, 3))),
         *(
             (lambda x, mode=mode: nn.prelu(x, mode), np.where(X > 0, X, X / 4))
             for mode in ("all", "channel", "element")

@@ -20,7 +20,6 @@ from piragua._src.ops import exponential, sequences, trigonometry
 from piragua._src.ops.basic import as_type, detach, from_data, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import gather_slices
-from piragua._src.ops.slicing import concat
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import activation, conv, linear, normalization, softmax, spatial
 from piragua._src.ops.nn import embedding as lookup
@@ -28,6 +27,7 @@ from piragua._src.ops.random import draw_uniform, key_for
 from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.search import insertion_points
 from piragua._src.ops.shapes import moveaxis, unsqueeze
+from piragua._src.ops.slicing import concat
 
 
 class WeightNormParamAttr:
@@ -287,36 +287,6 @@ def layer_norm(
     attrs = (param_attr if scale else False, bias_attr if shift else False)
     weight, bias = maker.affine(sizes.product(shape), *attrs) if scale or shift else (None, None)
     return _activated(normalization.layer_norm(input, shape, weight, bias, epsilon), act)
-
-
-def group_norm(
-    input: Tensor,
-    groups: int,
-    epsilon: float = 1e-5,
-    param_attr: Any = None,
-    bias_attr: Any = None,
-    act: str | None = None,
-    data_layout: str = "NCHW",
-    name: str | None = None,
-) -> Tensor:
-    """Return each group of channels standardised, and each channel scaled and shifted."""
-    count, maker = _channels(input, data_layout), _Maker("group_norm", name, input.dtype)
-    weight, bias = maker.affine(count, param_attr, bias_attr)
-    result = normalization.group_norm(input, groups, epsilon, weight, bias, data_layout)
-    return _activated(result, act)
-
-
-def instance_norm(
-    input: Tensor,
-    epsilon: float = 1e-5,
-    param_attr: Any = None,
-    bias_attr: Any = None,
-    name: str | None = None,
-) -> Tensor:
-    """Return each channel of each sample standardised, scaled and shifted."""
-    count, maker = _channels(input, "NCHW"), _Maker("instance_norm", name, input.dtype)
-    weight, bias = maker.affine(count, param_attr, bias_attr)
-    return normalization.instance_norm(input, weight=weight, bias=bias, eps=epsilon)
 
 
 def spectral_norm(

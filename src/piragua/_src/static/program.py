@@ -17,7 +17,7 @@ from piragua._src.ir import program as ir
 from piragua._src.ir.printer import print_program
 from piragua._src.ops.creation import check_device
 from piragua._src.static.builder import Builder, Copy, without_training
-from piragua._src.static.inspection import Block
+from piragua._src.static.inspection import Block, owner_of
 from piragua._src.static.scopes import DenseTensor, Scope, global_scope
 from piragua._src.static.spec import declared_shape
 
@@ -87,9 +87,9 @@ class Program:
         if name in (inputs := self.ir.inputs()):
             return self.builder.handle(inputs[name])
         # A tensor may have been asked for its name only after this clone was made.
-        for source in {getattr(value.block, "owner", None) for value in self._copies} - {None}:
-            if name in source.named:  # type: ignore[union-attr]
-                return source.named[name]  # type: ignore[union-attr]
+        for source in {owner_of(value.block) for value in self._copies}:
+            if name in source.named:
+                return source.named[name]
         raise ValueError(f"the Program has nothing called {name!r}")
 
     def value_of(self, tensor: Tensor | str) -> ir.Value:
