@@ -2,6 +2,7 @@ import numpy as np
 import scipy.linalg
 
 from piragua import linalg
+from piragua._src.ops.linalg.solving import cofactors
 from tests.ops.harness import Call, OpCase, Raises, complexes, normal, ones, uniform
 
 
@@ -40,6 +41,14 @@ def without_phases(function):
 
     wrapped.__name__ = function.__name__
     return wrapped
+
+
+def signed_minors(x):
+    places = np.ndindex(x.shape)
+    minors = [
+        (-1) ** (i + j) * np.linalg.det(np.delete(np.delete(x, i, 0), j, 1)) for i, j in places
+    ]
+    return np.reshape(minors, x.shape)
 
 
 def svd_product(x):
@@ -108,6 +117,7 @@ CASES = [
         gradients=1,
         name="singular_det",
     ),
+    case(cofactors, signed_minors, [Call(regular()), Call(RANK_TWO)], gradients=0),
     case(linalg.slogdet, lambda x: np.stack(np.linalg.slogdet(x)), SQUARES),
     case(linalg.matrix_power, np.linalg.matrix_power, [Call(regular(2), n) for n in (0, 1, 5, -2)]),
     case(linalg.matrix_exp, scipy.linalg.expm, SQUARES[:2]),
