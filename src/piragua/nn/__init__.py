@@ -3,6 +3,13 @@
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.nn.containers import *
 from piragua._src.nn.layer import Layer as Layer
+from piragua._src.nn.layers.activation import *
+from piragua._src.nn.layers.common import *
+from piragua._src.nn.layers.conv import *
+from piragua._src.nn.layers.norm import *
+from piragua._src.nn.layers.padding import *
+from piragua._src.nn.layers.pooling import *
+from piragua._src.nn.layers.vision import *
 from piragua._src.nn.parameter import Parameter as Parameter
 from piragua._src.optimizer.clip import *
 

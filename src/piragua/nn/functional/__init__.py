@@ -13,6 +13,9 @@ from piragua._src.ops.nn.losses import *
 from piragua._src.ops.nn.noisy_activation import *
 from piragua._src.ops.nn.normalization import *
 from piragua._src.ops.nn.padding import *
+from piragua._src.ops.nn.patches import *
 from piragua._src.ops.nn.pool import *
+from piragua._src.ops.nn.pool_places import *
+from piragua._src.ops.nn.rearranging import *
 from piragua._src.ops.nn.softmax import *
 from piragua._src.tensor.activations import *

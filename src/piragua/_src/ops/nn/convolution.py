@@ -190,12 +190,18 @@ def _channels_outermost(x: Array, channels_last: bool) -> Array:
     return np.moveaxis(x, -1 if channels_last else 1, 0)
 
 
+def _inside(paddings: Ints, x: Array) -> Any:
+    """Return the index of `x` in its padded copy."""
+    bounds = zip(paddings[::2], x.shape[2:], strict=True)
+    return (..., *(slice(before, before + length) for before, length in bounds))
+
+
 def _padded(x: Array, paddings: Ints) -> Array:
     if not any(paddings):
         return x
-    bounds = list(zip(paddings[::2], x.shape[2:], paddings[1::2], strict=True))
+    bounds = zip(paddings[::2], x.shape[2:], paddings[1::2], strict=True)
     result = np.zeros((*x.shape[:2], *map(sum, bounds)), x.dtype, like=x)
-    result[(..., *(slice(before, before + length) for before, length, _ in bounds))] = x
+    result[_inside(paddings, x)] = x
     return result
 
 
@@ -276,8 +282,7 @@ def _(
         for tap in np.ndindex(weight.shape[2:]):  # the places of one tap never overlap
             places[(slice(None), *tap)] += product[(slice(None), *tap)]
     if whole is not target:
-        bounds = zip(paddings[::2], target.shape[2:], strict=True)
-        target[...] = whole[(..., *(slice(before, before + length) for before, length in bounds))]
+        target[...] = whole[_inside(paddings, target)]
     return result
 
 

@@ -9,18 +9,32 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import DTypeError
-from piragua._src.core.meta import Meta, may_match
+from piragua._src.core.meta import Meta, may_match, normalize_axis
 from piragua._src.dispatch import Array, Axes, Tensor, op, public
-from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.dispatch.attributes import as_int, as_sizes
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import has_test_form
-from piragua._src.ops.basic import as_type, detach, meta_of, reshape
+from piragua._src.ops.basic import as_type, detach, meta_of, reshape, transpose
+from piragua._src.ops.comparison import maximum
 from piragua._src.ops.exponential import sqrt
+from piragua._src.ops.linalg.vector_norms import p_norm
+from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import spatial
+from piragua._src.ops.nn.padding import pad_axis
+from piragua._src.ops.nn.pooling import pool2d
 from piragua._src.ops.reduction import reduce_mean, reduce_sum
 
-__all__ = ["batch_norm", "layer_norm"]
+__all__ = [
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "local_response_norm",
+    "normalize",
+    "rms_norm",
+]
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -126,7 +140,7 @@ def _flat(x: Tensor | None, name: str) -> Tensor | None:
     return x if x is None or meta_of(x, name).rank == 1 else reshape(x, (x.meta.numel,))
 
 
-@public
+@public_with(eps="epsilon")
 def layer_norm(
     x: Tensor,
     normalized_shape: Any,
@@ -185,3 +199,137 @@ def _move_towards(running: Tensor, seen: Tensor, momentum: float) -> None:
     with using(grad_enabled=False):
         moved = running * momentum + reshape(seen, running.meta.shape) * (1 - momentum)
         overwrite(running, as_type(moved, running.dtype))
+
+
+def _channel_count(x: Tensor, channels_last: bool) -> sizes.Size:
+    if meta_of(x).rank < 2:
+        raise ValueError(f"x needs a batch and channels, but its shape is {list(x.meta.shape)}")
+    return x.meta.shape[-1 if channels_last else 1]
+
+
+def _scaled_channels(
+    unit: Tensor, x: Tensor, weight: Any, bias: Any, channels_last: bool
+) -> Tensor:
+    if weight is not None:
+        unit = unit * spatial.per_channel(weight, x, channels_last, "weight")
+    if bias is not None:
+        unit = unit + spatial.per_channel(bias, x, channels_last, "bias")
+    return as_type(unit, x.dtype)
+
+
+def _standardized_groups(x: Tensor, groups: Any, epsilon: float, channels_last: bool) -> Tensor:
+    """Return `x`, widened, with mean 0 and variance 1 in each sample's groups of channels."""
+    x = spatial.to_channels_first(_widened(x), channels_last)
+    rows = reshape(x, (x.meta.shape[0], groups, sizes.product(x.meta.shape[1:]) // groups))
+    unit = reshape(layer_norm_op(rows, None, None, epsilon, 2), x.meta.shape)
+    return spatial.from_channels_first(unit, channels_last)
+
+
+@public_with(eps="epsilon")
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    epsilon: Any = 1e-5,
+    weight: Any = None,
+    bias: Any = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Return each sample's groups of channels standardised, times `weight`, plus `bias`."""
+    if epsilon is None or isinstance(epsilon, Tensor):  # PyTorch's order: weight, bias, eps
+        rest = [value for value in (weight, bias) if isinstance(value, Tensor)]
+        epsilon, weight, bias = (
+            bias if isinstance(bias, float) else 1e-5,
+            epsilon,
+            next(iter(rest), None),
+        )
+    channels_last, groups = spatial.is_channels_last(data_format), as_int(num_groups)
+    channels = _channel_count(x, channels_last)
+    if groups < 1 or not sizes.may_equal(channels % groups, 0):
+        raise ValueError(f"group_norm: {groups} groups do not divide {channels} channels")
+    unit = _standardized_groups(x, groups, epsilon, channels_last)
+    return _scaled_channels(unit, x, weight, bias, channels_last)
+
+
+@public
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Return each channel of each sample standardised, times `weight`, plus `bias`.
+
+    As in Paddle, the running statistics and their options are obsolete and have no effect.
+    """
+    channels_last = spatial.is_channels_last(data_format)
+    unit = _standardized_groups(x, _channel_count(x, channels_last), eps, channels_last)
+    return _scaled_channels(unit, x, weight, bias, channels_last)
+
+
+@public
+def rms_norm(
+    input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Return `input` divided by the root mean square over its last axes, times `weight`."""
+    first, wide = _first_normalized_axis(input, normalized_shape), _widened(input)
+    result = wide / sqrt(reduce_mean(wide * wide, tuple(range(first, input.ndim)), True) + eps)
+    if weight is not None:
+        result = result * reshape(weight, input.meta.shape[first:])
+    return as_type(result, input.dtype)
+
+
+@public
+def local_response_norm(
+    x: Tensor,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Return `x / (k + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
+    channels_last, wide, size = spatial.is_channels_last(data_format), _widened(x), as_int(size)
+    if x.ndim < 3 or size < 1:
+        found = f"{list(x.meta.shape)} and {size}"
+        raise ValueError(
+            f"local_response_norm: needs 3 axes or more and a positive size, not {found}"
+        )
+    shape, axis = x.meta.shape, x.ndim - 1 if channels_last else 1
+    columns = (sizes.product(shape[:axis]), 1, shape[axis], sizes.product(shape[axis + 1 :]))
+    squares = pad_axis(reshape(wide * wide, columns), 2, size // 2, (size - 1) // 2)
+    means = pool2d(squares, (size, 1), (1, 1), (0, 0, 0, 0), "avg", False, True, False)
+    return as_type(wide / (reshape(means, shape) * alpha + k) ** beta, x.dtype)
+
+
+@public_with(eps="epsilon")
+def normalize(
+    x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, out: Tensor | None = None
+) -> Tensor:
+    """Return `x` divided by its norm of order `p` along `axis`, or by `epsilon` if that is more."""
+    wide = _widened(x)
+    result = as_type(wide / maximum(p_norm(wide, p, axis, True), epsilon), x.dtype)
+    return result if out is None else overwrite(out, result)
+
+
+def spectral_norm(
+    weight: Tensor, u: Tensor, v: Tensor, dim: int, power_iters: int, eps: float
+) -> Tensor:
+    """Return `weight` divided by its largest singular value, estimated starting from `u`, `v`.
+
+    The weight counts as a matrix with a row for each index of `dim`.
+    """
+    dim = normalize_axis(dim, meta_of(weight, "weight").rank)
+    rows = transpose(weight, (dim, *(n for n in range(weight.ndim) if n != dim)))
+    matrix = reshape(rows, (rows.meta.shape[0], -1))
+    u, v, fixed = detach(u), detach(v), detach(matrix)
+    for _ in range(power_iters):
+        v = matmul(u, fixed)
+        v = v / (p_norm(v, 2) + eps)
+        u = matmul(fixed, v)
+        u = u / (p_norm(u, 2) + eps)
+    return weight / matmul(u, matmul(matrix, v))

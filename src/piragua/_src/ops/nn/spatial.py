@@ -16,6 +16,7 @@ from piragua._src.ops.basic import meta_of, reshape, transpose
 
 _LARGEST = 2**31 - 1  # so that no product of two options overflows in generated code
 _AXIS_LETTERS = {0: [""], 1: ["L", "W"], 2: ["HW"], 3: ["DHW"]}
+CHANNELS_FIRST = {1: "NCL", 2: "NCHW", 3: "NCDHW"}  # for each number of spatial axes
 
 
 def is_channels_last(data_format: Any, rank: int | None = None) -> bool:

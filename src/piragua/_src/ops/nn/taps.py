@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,20 +12,20 @@ from piragua._src.ops.nn.spatial import widened_array
 
 
 class Taps(NamedTuple):
-    """Along one axis, output `n` is the sum over `t` of `weight[t, n] * x[index[t, n]]`.
+    """Along one axis, output `n` is the sum over `t` of `weight[t, n] * x[reads[t, n]]`.
 
     An index of -1 reads nothing.
     """
 
-    index: Array
+    reads: Array
     weight: Array
 
     def transposed(self, length: int) -> Taps:
         """Return the taps that send a gradient back to an input of `length`."""
-        tap, output = np.nonzero(self.index >= 0)
-        order = np.argsort(self.index[tap, output], kind="stable")
+        tap, output = np.nonzero(self.reads >= 0)
+        order = np.argsort(self.reads[tap, output], kind="stable")
         tap, output = tap[order], output[order]
-        source = self.index[tap, output]
+        source = self.reads[tap, output]
         slot = np.arange(len(source)) - np.searchsorted(source, source)
         shape = (int(slot.max(initial=0)) + 1, length)
         index, weight = np.full(shape, -1), np.zeros(shape)
@@ -34,7 +34,7 @@ class Taps(NamedTuple):
 
 
 def window_index(starts: Array, ends: Array) -> Array:
-    """Return the `Taps.index` that reads from each start up to its end."""
+    """Return the `Taps.reads` that go from each start up to its end."""
     index = starts + np.arange((ends - starts).max(initial=1))[:, None]
     return np.where(index < ends, index, -1)
 
@@ -53,7 +53,8 @@ def gathered(x: Array, index: Array, axis: int, filler: float) -> Iterator[tuple
     for first in range(0, len(index), step):
         rows = slice(first, first + step)
         values = np.take(x, index[rows], axis)
-        values[(*(slice(None),) * axis, index[rows] < 0)] = filler
+        unread: Any = (*(slice(None),) * axis, index[rows] < 0)
+        values[unread] = filler
         yield rows, values
 
 
