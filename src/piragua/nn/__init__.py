@@ -6,6 +6,7 @@ from piragua._src.nn.layer import Layer as Layer
 from piragua._src.nn.layers.activation import *
 from piragua._src.nn.layers.common import *
 from piragua._src.nn.layers.conv import *
+from piragua._src.nn.layers.loss import *
 from piragua._src.nn.layers.norm import *
 from piragua._src.nn.layers.padding import *
 from piragua._src.nn.layers.pooling import *

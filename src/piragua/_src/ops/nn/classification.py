@@ -301,7 +301,7 @@ def hsigmoid_loss(
     The tree is complete, unless `path_table` gives each sample's nodes, padded with -1, and
     `path_code` its turns. As in Paddle, each step of padding adds the constant log 2.
     """
-    if num_classes < 2:
+    if num_classes < 2 and path_table is None:
         raise ValueError(f"hsigmoid_loss: num_classes must be at least 2, not {num_classes}")
     if (path_table is None) != (path_code is None):
         raise ValueError("hsigmoid_loss: give both path_table and path_code, or neither")

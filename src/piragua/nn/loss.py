@@ -1,0 +1,3 @@
+"""Losses as layers."""
+
+from piragua._src.nn.layers.loss import *
