@@ -186,3 +186,14 @@ def test_labels_may_lack_their_last_axis(run):
 
 def test_the_tensor_module_is_also_a_function():
     assert piragua.tensor.add(piragua.tensor([1], "int32"), 2).tolist() == [3]
+
+
+def test_a_clone_for_testing_reaches_into_loops(main, run):
+    def body(i, v):
+        return i + 1, F.dropout(static.nn.batch_norm(v, epsilon=3.0))
+
+    variables = [piragua.zeros([], "int64"), static.data("x", [None, 3])]
+    _, y = static.nn.while_loop(lambda i, _: i < 2, body, variables)
+    clone = main.clone(for_test=True)
+    for _ in range(2):
+        assert_allclose(run(y, program=clone, x=X)[0], X / 4, 1e-6)

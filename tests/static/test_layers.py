@@ -27,6 +27,8 @@ def standardized(x, axes):
             X.sum(1, keepdims=True).repeat(2, 2).repeat(2, 3),
         ),
         (lambda x: nn.conv3d_transpose(x[:, None], 1, None, 1, param_attr=ONE), X[:, None]),
+        (nn.instance_norm, standardized(X, (2, 3))),
+        (lambda x: nn.group_norm(x, 1), standardized(X, (1, 2, 3))),
         (nn.batch_norm, standardized(X, (0, 2, 3))),
         (lambda x: nn.layer_norm(x, begin_norm_axis=2, bias_attr=ONE), standardized(X, (2, 3)) + 1),
         *(

@@ -96,3 +96,22 @@ def test_bad_sequences_are_refused(run):
 def test_a_list_of_sequences():
     tensor = marked([[1, 2], [3]], [2, 1])
     assert (tensor.shape(), tensor.lod()) == ([3, 1], [[0, 2, 3]])
+
+
+def test_each_element_of_an_array_keeps_its_sequences(main):
+    x, y = (static.data(name, [None, 2], lod_level=1) for name in "xy")
+    array = piragua.tensor.create_array("float32", [x, y])
+    last, both = fetch(array.pop(0), array, x=marked(ROWS, [2, 4]), y=marked(ROWS, [6]))
+    assert (last.lod(), both[0].lod()) == ([[0, 2, 6]], [[0, 6]])
+
+
+def test_sequences_in_a_loop_have_gradients(run):
+    x = static.data("x", [None, 2], lod_level=1)
+    x.stop_gradient = False
+
+    def body(i, v):
+        return i + 1, v + static.nn.sequence_expand_as(static.nn.sequence_pool(v, "sum"), v)
+
+    _, y = static.nn.while_loop(lambda i, _: i < 2, body, [piragua.zeros([], "int64"), x])
+    (found,) = run(*static.gradients(y, x), x=marked(ROWS, [2, 0, 4]))
+    assert_array_equal(found[:, 0], [9, 9, 25, 25, 25, 25])

@@ -32,6 +32,8 @@ from piragua._src.static.layers import conv3d as conv3d
 from piragua._src.static.layers import conv3d_transpose as conv3d_transpose
 from piragua._src.static.layers import embedding as embedding
 from piragua._src.static.layers import fc as fc
+from piragua._src.static.layers import group_norm as group_norm
+from piragua._src.static.layers import instance_norm as instance_norm
 from piragua._src.static.layers import layer_norm as layer_norm
 from piragua._src.static.layers import nce as nce
 from piragua._src.static.layers import prelu as prelu

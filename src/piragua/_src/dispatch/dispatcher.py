@@ -30,6 +30,19 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
 
+class Sequences(np.ndarray[Any, Any]):
+    """A kernel's result with a LoD that the data decide, and that no meta rule can know."""
+
+    lod: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, array: np.ndarray[Any, Any], lod: tuple[Any, ...]) -> Sequences:
+        """Return a view of `array` that carries `lod`."""
+        view = array.view(cls)
+        view.lod = lod
+        return view
+
+
 class Prepared(NamedTuple):
     """What the Metas and attributes of a call decide."""
 
@@ -88,6 +101,8 @@ def _run(
     for array, meta in zip(answers, prepared.metas, strict=True):
         if meta.layout is Layout.DENSE:
             if type(array) is not np.ndarray or array.dtype is not meta.dtype.numpy:
+                if type(array) is Sequences:
+                    meta = meta._replace(lod=array.lod)
                 array = _QUIET.copy().run(np.asarray, array, meta.dtype.numpy)
             if not prepared.is_exact:
                 meta = meta._replace(shape=array.shape)

@@ -18,6 +18,7 @@ from piragua._src.core.meta import Layout, Meta, normalize_axis
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.dispatcher import Sequences
 from piragua._src.ir.program import UNWRITTEN, VARIES
 from piragua._src.ops.basic import full
 
@@ -164,11 +165,14 @@ def _(array: Elements) -> int:
 @op()
 def array_write(array: Meta, x: Meta, i: Size) -> Meta:
     """Return `array` with `x` at `i`, grown as needed."""
-    return covering(_checked(array), Meta(x.shape, x.dtype, Layout.ARRAY), "an array")
+    element = Meta(x.shape, x.dtype, Layout.ARRAY, (None,) * len(x.lod))
+    return covering(_checked(array), element, "an array")
 
 
 @array_write.reference
-def _(array: Elements, x: Any, i: int) -> Elements:
+def _(array: Elements, x: Any, i: int, *, x_meta: Meta) -> Elements:
+    if x_meta.lod and x_meta.layout is Layout.DENSE:
+        x = Sequences.of(x, x_meta.lod)
     position = array.position(i)
     return array.changed({position: x}, max(array.length, position + 1))
 

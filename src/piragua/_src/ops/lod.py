@@ -1,20 +1,20 @@
 """LoD: the offsets that divide a tensor's rows into sequences, and those into longer ones.
 
-Two primitives move offsets between a Meta and integer tensors. Sequence ops are indexing on those.
+Primitives move offsets between a Meta and integer tensors. Sequence ops are indexing on those.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, OpDef, Symbolic, Tensor, op
+from piragua._src.dispatch import Array, Tensor, op
+from piragua._src.dispatch.dispatcher import Sequences
 from piragua._src.ops.basic import meta_of
 
 
@@ -56,26 +56,7 @@ def _(x: Array, level: int, count: int | None, *, x_meta: Meta) -> Array:
     return np.array(x_meta.lod[level], np.int64)
 
 
-class _SetsLod(OpDef[Tensor]):
-    """An op whose LoD its operands' data decide, which no meta rule can see."""
-
-    def __call__(self, x: Tensor, levels: Sequence[Tensor]) -> Tensor:
-        """Run the op, or add it to the Program that is being built."""
-        return self.replay(self.checked_operands((x, levels)), (), ())[0]
-
-    def replay(
-        self, operands: tuple[Any, ...], attrs: tuple[Any, ...], blocks: Sequence[Any]
-    ) -> Sequence[Tensor]:
-        """Return the result, with its offsets if they are known."""
-        (result,) = super().replay(operands, attrs, blocks)
-        if not isinstance(result, Symbolic):
-            lod = tuple(tuple(level._array.ravel().tolist()) for level in operands[1])
-            result.meta = result.meta._replace(lod=lod)
-            check_lod(result.meta)
-        return [result]
-
-
-@_SetsLod
+@op()
 def with_lod(x: Meta, levels: Sequence[Meta]) -> Meta:
     """Return a copy of `x` with the offsets in `levels`, outermost first."""
     if any(level.dtype.kind not in "iu" for level in levels):
@@ -84,11 +65,30 @@ def with_lod(x: Meta, levels: Sequence[Meta]) -> Meta:
 
 
 @with_lod.reference
-def _(x: Array, levels: Sequence[Array]) -> Array:
-    return x.copy()
+def _(x: Array, levels: Sequence[Array], *, x_meta: Meta) -> Array:
+    lod = tuple(tuple(level.ravel().tolist()) for level in levels)
+    check_lod(x_meta._replace(lod=lod))
+    return Sequences.of(x.copy(), lod)
 
 
 @with_lod.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    return grad
+
+
+@op()
+def like_rows_of(x: Meta, y: Meta) -> Meta:
+    """Return a copy of `x` with the LoD of `y`, however many levels that has, if any."""
+    return x._replace(lod=y.lod)
+
+
+@like_rows_of.reference
+def _(x: Array, y: Array, *, out_meta: Meta) -> Array:
+    check_lod(out_meta)
+    return x.copy()
+
+
+@like_rows_of.vjp("x")
 def _(grad: Tensor) -> Tensor:
     return grad
 

@@ -13,12 +13,19 @@ from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, op, public
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.ops.basic import as_type, detach, from_data, full, meta_of, reshape
-from piragua._src.ops.comparison import maximum, where
+from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import iota
 from piragua._src.ops.exponential import exp, sqrt
 from piragua._src.ops.gather import fold_at, gather_at, gather_slices, scatter_at
 from piragua._src.ops.joining import stack
-from piragua._src.ops.lod import levels_of, lod_offsets, provided, sequence_count, with_lod
+from piragua._src.ops.lod import (
+    levels_of,
+    like_rows_of,
+    lod_offsets,
+    provided,
+    sequence_count,
+    with_lod,
+)
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.reduction import amax, reduce_sum
 from piragua._src.ops.scans import running_sum
@@ -110,6 +117,12 @@ def _(x: Tensor) -> Tensor:
     return as_type(weights / spans.spread(spans.total(weights)), x.dtype)
 
 
+@sequence_softmax_op.vjp("x")
+def _(grad: Tensor, out: Tensor) -> Tensor:
+    spans = _Spans.of(out)
+    return out * (grad - spans.spread(spans.total(grad * out)))
+
+
 @public
 def sequence_softmax(input: Tensor, use_cudnn: bool = False) -> Tensor:
     """Return the softmax of each sequence of single numbers."""
@@ -128,28 +141,35 @@ def sequence_pool_op(x: Meta, pooltype: str, pad_value: float) -> Meta:
 
 @sequence_pool_op.decomposition
 def _(x: Tensor, pooltype: str, pad_value: float) -> Tensor:
-    spans = _Spans.of(x)
-    has_rows = spans.lengths > 0
-    if pooltype in ("FIRST", "LAST"):
-        places = spans.starts if pooltype == "FIRST" else spans.ends - 1
-        return with_lod(_rows_or(x, places, has_rows, pad_value), levels_of(x)[:-1])
-    if pooltype in ("MAX", "MIN"):
-        pooled = _first_largest(spans, x) if pooltype == "MAX" else -_first_largest(spans, -x)
-    else:
-        pooled = spans.total(as_type(x, dtypes.widened(x.dtype)))
-        lengths = _per_row(as_type(maximum(spans.lengths, 1), pooled.dtype), x)
-        if pooltype != "SUM":
-            pooled = pooled / (lengths if pooltype == "AVERAGE" else sqrt(lengths))
-    pooled = where(_per_row(has_rows, x), as_type(pooled, x.dtype), full((), pad_value, x.dtype))
+    spans, wide = _Spans.of(x), as_type(x, dtypes.widened(x.dtype))
+    pooled = as_type(spans.total(_shares(wide, spans, x, pooltype)), x.dtype)
+    pooled = where(_per_row(spans.lengths > 0, x), pooled, full((), pad_value, x.dtype))
     return with_lod(pooled, levels_of(x)[:-1])
 
 
-def _first_largest(spans: _Spans, x: Tensor) -> Tensor:
-    """Return each sequence's maximum. As in Paddle, the first of equals gets all the gradient."""
-    is_top = (x == spans.spread(spans.largest(detach(x)))) | (x != x)
-    earliness = _per_row(as_type(-spans.rows, dtypes.float64), x)
-    earliest = spans.largest(where(is_top, earliness, full((), -np.inf, dtypes.float64)))
-    return spans.total(where(earliness == spans.spread(earliest), x, full((), 0, x.dtype)))
+@sequence_pool_op.vjp("x")
+def _(grad: Tensor, x: Tensor, pooltype: str) -> Tensor:
+    spans = _Spans.of(x)
+    return _shares(spans.spread(as_type(grad, dtypes.widened(x.dtype))), spans, x, pooltype)
+
+
+def _shares(values: Tensor, spans: _Spans, x: Tensor, pooltype: str) -> Tensor:
+    """Return `values` times the weight that each element of `x` has in its sequence's result."""
+    if pooltype == "SUM":
+        return values
+    lengths = _per_row(spans.spread(spans.lengths), x)
+    if pooltype in ("AVERAGE", "SQRT"):
+        lengths = as_type(lengths, values.dtype)
+        return values / (lengths if pooltype == "AVERAGE" else sqrt(lengths))
+    steps = _per_row(spans.steps, x)
+    if pooltype in ("FIRST", "LAST"):
+        return where(steps == (0 if pooltype == "FIRST" else lengths - 1), values, 0)
+    # As in Paddle, the first of equal extremes gets all the gradient.
+    scores = detach(x if pooltype == "MAX" else -x)
+    is_top = (scores == spans.spread(spans.largest(scores))) | (scores != scores)
+    earliness = -as_type(steps, dtypes.float64)
+    earliest = spans.largest(where(is_top, earliness, -np.inf))
+    return where(earliness == spans.spread(earliest), values, 0)
 
 
 def sequence_pool(
@@ -187,6 +207,12 @@ def _(x: Tensor, y: Tensor, ref_level: int) -> Tensor:
     own = _Spans.of(x)
     copies = _Spans(lod_offsets(y, ref_level, own.count))
     return _Spans.with_lengths(copies.spread(own.lengths)).cut_from(x, copies.spread(own.starts))
+
+
+@sequence_expand.vjp("x")
+def _(grad: Tensor, x: Tensor, y: Tensor, ref_level: int) -> Tensor:
+    sources = sequence_expand(like_rows_of(iota(_rows(x)), x), y, ref_level)
+    return scatter_at(full(x.meta.shape, 0, grad.dtype), [sources], grad, 0, "add")
 
 
 @public
@@ -270,14 +296,14 @@ def sequence_scatter(input: Tensor, index: Tensor, updates: Tensor) -> Tensor:
 def sequence_enumerate(input: Tensor, win_size: int, pad_value: int = 0) -> Tensor:
     """Return for each id the `win_size` ids that start with it, padded at its sequence's end."""
     windows = _Spans.of(input).windows(reshape(input, (_rows(input),)), 0, win_size, pad_value)
-    return with_lod(windows, levels_of(input))
+    return like_rows_of(windows, input)
 
 
 @public
 def sequence_reverse(x: Tensor) -> Tensor:
     """Return each sequence with its rows in reverse order."""
     spans = _Spans.of(x)
-    return with_lod(gather_slices(x, spans.spread(spans.ends) - 1 - spans.steps), levels_of(x))
+    return like_rows_of(gather_slices(x, spans.spread(spans.ends) - 1 - spans.steps), x)
 
 
 @public
@@ -295,7 +321,7 @@ def sequence_conv(x: Tensor, filter: Tensor, context_length: int, context_start:
         raise ValueError(f"sequence_conv: x must have 2 axes, not the shape {list(x.meta.shape)}")
     windows = _Spans.of(x).windows(x, context_start, context_length, 0)
     flat = reshape(windows, (_rows(x), context_length * x.meta.shape[1]))
-    return with_lod(matmul(flat, filter), levels_of(x))
+    return like_rows_of(matmul(flat, filter), x)
 
 
 def row_conv(x: Tensor, filter: Tensor) -> Tensor:
@@ -310,7 +336,7 @@ def row_conv(x: Tensor, filter: Tensor) -> Tensor:
         rows = with_lod(reshape(x, (batch * steps, features)), [iota(batch + 1) * steps])
         return with_lod(reshape(row_conv(rows, filter), x.meta.shape), [])
     windows = _Spans.of(x).windows(x, 0, _rows(filter), 0)
-    return with_lod(reduce_sum(windows * filter, 1), levels_of(x))
+    return like_rows_of(reduce_sum(windows * filter, 1), x)
 
 
 def _offsets(given: Any) -> Tensor:
@@ -322,7 +348,7 @@ def lod_reset(x: Tensor, y: Tensor | None = None, target_lod: Any = None) -> Ten
     if y is None and target_lod is None:
         raise ValueError("lod_reset: give y or target_lod")
     if y is not None and meta_of(y, "y").lod:
-        return with_lod(x, levels_of(y))
+        return like_rows_of(x, y)
     return with_lod(x, [_offsets(target_lod if y is None else y)])
 
 

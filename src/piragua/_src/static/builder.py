@@ -121,12 +121,16 @@ def without_training(block: ir.Block, test_forms: TestForms) -> set[Operation]:
         return needed_for(block, roots, reads=lambda op: arguments.get(op) or _reads(op))
 
     dropped = needed_for(block, calls) - needed(calls)
-    writes = (op for op in block.ops if op.definition is structure.set_parameter)
+    writes = [op for op in block.ops if op.definition is structure.set_parameter]
     updating = needed_for(block, (op for op in writes if not op.differentiable))
     for op in block.ops:
         follows = op not in calls and any(value.producer in dropped for value in _reads(op))
         if not op.differentiable and (follows or op in updating):
             dropped.add(op)
+    # A loop or a branch hands out the running statistics that a training form in it has moved.
+    given = (x for call in test_forms.values() for x in call.keywords.values())
+    frozen = {x._name for x in given if isinstance(x, Tensor) and not isinstance(x, Symbolic)}
+    dropped.update(op for op in writes if op.attrs["parameter_name"] in frozen)
     return needed(set(block.ops) - dropped)
 
 

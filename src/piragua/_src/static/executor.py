@@ -197,7 +197,10 @@ def _with_rank(tensor: Tensor, rank: int) -> Tensor:
 def _fetched(output: Tensor, return_numpy: bool) -> Any:
     if output.meta.layout is Layout.ARRAY:
         elements: Any = output._array
-        return [_fetched(wrap(element), return_numpy) for element in elements.to_list()]
+        parts = [(wrap(np.asarray(x)), getattr(x, "lod", ())) for x in elements.to_list()]
+        return [
+            _fetched(wrap(x._array, x.meta._replace(lod=lod)), return_numpy) for x, lod in parts
+        ]
     if return_numpy:
         return to_numpy(output)
     return DenseTensor(wrap(output._array.copy(), output.meta))

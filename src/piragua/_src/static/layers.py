@@ -289,6 +289,36 @@ def layer_norm(
     return _activated(normalization.layer_norm(input, shape, weight, bias, epsilon), act)
 
 
+def group_norm(
+    input: Tensor,
+    groups: int,
+    epsilon: float = 1e-5,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    act: str | None = None,
+    data_layout: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Return each group of channels standardised, and each channel scaled and shifted."""
+    count, maker = _channels(input, data_layout), _Maker("group_norm", name, input.dtype)
+    weight, bias = maker.affine(count, param_attr, bias_attr)
+    result = normalization.group_norm(input, groups, epsilon, weight, bias, data_layout)
+    return _activated(result, act)
+
+
+def instance_norm(
+    input: Tensor,
+    epsilon: float = 1e-5,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return each channel of each sample standardised, scaled and shifted."""
+    count, maker = _channels(input, "NCHW"), _Maker("instance_norm", name, input.dtype)
+    weight, bias = maker.affine(count, param_attr, bias_attr)
+    return normalization.instance_norm(input, weight=weight, bias=bias, eps=epsilon)
+
+
 def spectral_norm(
     weight: Tensor, dim: int = 0, power_iters: int = 1, eps: float = 1e-12, name: str | None = None
 ) -> Tensor:
