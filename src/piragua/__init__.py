@@ -9,6 +9,7 @@ from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.core.places import CPUPlace as CPUPlace
 from piragua._src.core.places import CUDAPinnedPlace as CUDAPinnedPlace
 from piragua._src.core.places import CUDAPlace as CUDAPlace
+from piragua._src.core.readers import batch as batch
 from piragua._src.dispatch import Tensor as Tensor
 from piragua._src.nn.initializers import LazyGuard as LazyGuard
 from piragua._src.nn.parameter import *
@@ -57,6 +58,7 @@ from piragua._src.tensor.conversion import tolist as tolist
 from piragua._src.tensor.devices import *
 from piragua._src.tensor.dlpack import *
 from piragua._src.tensor.dtype_names import *
+from piragua._src.tensor.extras import softmax as softmax
 from piragua._src.tensor.limits import *
 from piragua._src.tensor.making import *
 from piragua._src.tensor.printing import set_printoptions as set_printoptions

@@ -150,6 +150,11 @@ def _call(function: str, *args: Size) -> Dim:
     return Dim({(_calls.setdefault((function, args), _Call(function, args)),): 1})
 
 
+def _age(size: Size) -> list[tuple[list[int], int]]:
+    """A key that orders sizes the same way in every process, which addresses would not."""
+    return sorted(([atom.serial for atom in atoms], n) for atoms, n in _terms(size).items())
+
+
 def _lone_atom(size: Size) -> Symbol | _Call | None:
     match list(_terms(size).items()):
         case [((atom,), 1)]:
@@ -243,14 +248,14 @@ def maximum(a: Size, b: Size) -> Size:
     """Return the larger size."""
     if is_non_negative(a - b):
         return a
-    return b if is_non_negative(b - a) else _call("max", *sorted((a, b), key=hash))
+    return b if is_non_negative(b - a) else _call("max", *sorted((a, b), key=_age))
 
 
 def minimum(a: Size, b: Size) -> Size:
     """Return the smaller size."""
     if is_non_negative(a - b):
         return b
-    return a if is_non_negative(b - a) else _call("min", *sorted((a, b), key=hash))
+    return a if is_non_negative(b - a) else _call("min", *sorted((a, b), key=_age))
 
 
 def ceil_divide(a: Any, b: Any) -> Any:
@@ -278,7 +283,7 @@ def broadcast(a: Size, b: Size) -> Size | None:
         atom = _lone_atom(size)
         nested = isinstance(atom, _Call) and atom.function == "broadcast"
         parts.update(atom.args if isinstance(atom, _Call) and nested else [size])
-    return _call("broadcast", *sorted(parts, key=hash))
+    return _call("broadcast", *sorted(parts, key=_age))
 
 
 class _Open(threading.local):

@@ -10,10 +10,13 @@ from piragua._src.dispatch.tape import Leaf, edge_of
 from piragua._src.dispatch.tensor import Tensor
 
 
-def overwrite(target: Tensor, value: Tensor, rebind: bool = False) -> Tensor:
+def overwrite(
+    target: Tensor, value: Tensor, rebind: bool = False, is_update: bool = False
+) -> Tensor:
     """Make `target` hold `value` and take its place on the tape, and return `target`.
 
-    With `rebind` it takes over the memory of `value`, even if its own would fit.
+    With `rebind` it takes over the memory of `value`, even if its own would fit. After an update,
+    such as an optimizer's, an older graph can be walked: as in Paddle, it sees the new values.
     """
     if not isinstance(target, Tensor):
         raise ArgumentError(f"can only write to a Tensor, not to a {type(target).__name__}")
@@ -23,7 +26,9 @@ def overwrite(target: Tensor, value: Tensor, rebind: bool = False) -> Tensor:
     same_form = (target.meta.shape, target.dtype) == (value.meta.shape, value.dtype)
     if same_form and not rebind and target._array.flags.writeable:
         np.copyto(target._array, value._array)
-        target._counter()[0] += 1
+        counter = target._counter()
+        counter[0] += 1
+        counter[1] += is_update
     else:  # the old memory stays as it is, for the views that share it
         target._array, target._version = value._array, value._counter()
         if target._edge and isinstance(target._edge[0], Leaf):

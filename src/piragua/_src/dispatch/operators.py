@@ -40,7 +40,6 @@ class Operators:
     __array_ufunc__ = None  # makes `array + tensor` come to `__radd__`
 
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("bitwise_not")
-    __pos__ = _unary("assign")
     __add__, __radd__ = _binary("add"), _reflected("add")
     __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
     __mul__, __rmul__ = _binary("multiply"), _reflected("multiply")

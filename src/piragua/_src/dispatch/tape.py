@@ -97,15 +97,18 @@ class Saved:
         self.alias: Any = tensor._alias()
         self.edge = edge_of(tensor)
         self.counter = self.alias._counter()
-        self.version, self.unpack = self.counter[0], None
+        self.version, self.unpack = self._writes(), None
         if state.saved_hooks and not isinstance(tensor, Symbolic):
             pack, self.unpack = state.saved_hooks
             with using(saved_hooks=None, grad_enabled=False):
                 self.alias = pack(self.alias)
 
+    def _writes(self) -> int:
+        return self.counter[0] - self.counter[1]
+
     def read(self, user: str, edge: Edge | None = None) -> Tensor:
         """Return the tensor, at its own place on the tape or at `edge`."""
-        if self.counter[0] != self.version:
+        if self._writes() != self.version:
             raise RuntimeError(
                 f"the gradient of {user} needs a tensor that has since been changed in place"
             )

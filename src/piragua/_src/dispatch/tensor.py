@@ -32,7 +32,8 @@ class Tensor(Operators, Members):
     is_distributed: bool = False
     _array: Array
     _edge: Edge | None = None  # its place on the tape
-    _version: list[int] | None = None  # counts writes; shared with views; made when first needed
+    # Counts all writes, then the updates among them (see `overwrite`). Views share it.
+    _version: list[int] | None = None
     _name: str | None = None
     _grad: Tensor | None = None
     _has_sparse_grad = False  # whether rows with a gradient of zero count as having none
@@ -49,7 +50,7 @@ class Tensor(Operators, Members):
 
     def _counter(self) -> list[int]:
         if self._version is None:
-            self._version = [0]
+            self._version = [0, 0]
         return self._version
 
     def _alias(self) -> Tensor:

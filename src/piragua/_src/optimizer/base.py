@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -75,6 +75,8 @@ class Optimizer:
     ) -> None:
         if not isinstance(learning_rate, LRScheduler):
             learning_rate = require_rate("learning_rate", learning_rate)
+        if hasattr(self, "_append_optimize_op") or not hasattr(self, "_rule"):
+            self._rule = _unsupported_rule  # such a subclass works only if it has its own `step`
         if parameters is None and state.tracer is None:
             raise AttributeError("an optimizer needs parameters, except in static mode")
         require(not isinstance(parameters, (Tensor, dict)), "parameters", parameters, "a list")
@@ -250,9 +252,9 @@ class Optimizer:
         results = self._rule(value, grad, rate, *map(widened, accumulators), **settings)
         for target, result in zip((held, *accumulators), results, strict=True):
             if result is not target:
-                overwrite(target, as_type(result, target.dtype))
+                overwrite(target, as_type(result, target.dtype), is_update=True)
         if held is not param:
-            overwrite(param, cast(results[0], param.dtype))
+            overwrite(param, cast(results[0], param.dtype), is_update=True)
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Set the gradients to zero or, without `set_to_zero`, drop them."""
@@ -358,6 +360,12 @@ class Optimizer:
         self._unclaimed = [key for key, x in saved.items() if isinstance(x, (Tensor, np.ndarray))]
 
     load_state_dict = set_state_dict
+
+
+def _unsupported_rule(*_: Any, **__: Any) -> NoReturn:
+    raise NotImplementedError(
+        "a subclass of Optimizer must define step; _append_optimize_op is not supported"
+    )
 
 
 def _with_grads(params: Iterable[Tensor]) -> Pairs:

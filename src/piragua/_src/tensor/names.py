@@ -16,7 +16,7 @@ METHODS = _names(
     cosh count_nonzero cov cross cummax cummin cumprod cumsum cumulative_trapezoid deg2rad diag
     diag_embed diagflat diagonal diagonal_scatter diff digamma dist div divide dot dsplit eig
     eigvals eigvalsh eq equal equal_all erf erfinv exp expand expand_as expm1
-    fill_diagonal_tensor flatten flip floor floor_divide floor_mod fmax fmin frac frexp gammainc
+    flatten flip floor floor_divide floor_mod fmax fmin frac frexp gammainc
     gammaincc gammaln gather gather_nd gcd ge greater greater_equal greater_than gt heaviside
     histogram histogram_bin_edges histogramdd householder_product hsplit hypot i0 i0e i1 i1e
     imag increment index_add index_fill index_put index_sample index_select inner inverse
@@ -34,8 +34,8 @@ METHODS = _names(
     slice_scatter slogdet softmax solve sort split sqrt square squeeze stack stanh std stft
     strided_slice sub subtract sum svd_lowrank swapaxes swapdims t take take_along_axis
     take_along_dim tan tanh tensor_split tensordot tile topk trace transpose trapezoid tril triu
-    true_divide trunc unbind unflatten unique unique_consecutive unsqueeze unstack vander var
-    unfold view view_as view_as_complex view_as_real vsplit where
+    true_divide trunc unbind unflatten unfold unique unique_consecutive unsqueeze unstack vander
+    var view view_as view_as_complex view_as_real vsplit where
     """
 )
 
@@ -51,15 +51,15 @@ IN_PLACE = _names(
     masked_scatter mod mul multigammaln multiply nan_to_num neg not_equal polygamma pow
     put_along_axis reciprocal remainder renorm reshape round rsqrt scale scatter scatter_add
     sigmoid sin sinc sinh sqrt square squeeze sub subtract t tan tanh transpose tril triu trunc
-    unsqueeze where fill_diagonal_tensor
+    unsqueeze where
     """
 )
 
 # For these it is not a function of the top-level namespace as well.
 IN_PLACE_AS_METHOD_ONLY = _names(
     """
-    add ceil clamp clip erfinv exp fill_diagonal_tensor floor lerp mul put_along_axis reciprocal
-    round rsqrt scale sigmoid sqrt
+    add ceil clamp clip erfinv exp floor lerp mul put_along_axis reciprocal round
+    rsqrt scale sigmoid sqrt
     """
 )
 

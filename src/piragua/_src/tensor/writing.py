@@ -51,7 +51,7 @@ class _Writing(Tensor):
             raise ValueError(f"set_value: value has the shape {shapes}")
         _check_like(self, value, "set_value: value")
         with using(grad_enabled=False):
-            overwrite(self, detach(value))
+            overwrite(self, detach(value), is_update=True)
 
     def fill_(self, value: Any) -> Tensor:
         """Set every element to `value`, and return the tensor."""
