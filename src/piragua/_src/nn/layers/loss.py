@@ -130,7 +130,7 @@ class PoissonNLLLoss(_Loss, calls=losses.poisson_nll_loss):
     """The negative log-likelihood of counts."""
 
     log_input: bool = True
-    full: bool = False
+    full: bool = False  # type: ignore[assignment]  # it hides `Layer.full`, as in Paddle
     epsilon: float = 1e-8
     reduction: str = "mean"
     name: str | None = None
@@ -139,7 +139,7 @@ class PoissonNLLLoss(_Loss, calls=losses.poisson_nll_loss):
 class GaussianNLLLoss(_Loss, calls=losses.gaussian_nll_loss):
     """The negative log-likelihood under a normal distribution."""
 
-    full: bool = False
+    full: bool = False  # type: ignore[assignment]  # it hides `Layer.full`, as in Paddle
     epsilon: float = 1e-6
     reduction: str = "mean"
     name: str | None = None
