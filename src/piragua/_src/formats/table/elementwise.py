@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.core.meta import broadcast_shapes
 from piragua._src.dispatch import OPS, Tensor
 from piragua._src.formats.forms import (
     F32,
@@ -42,7 +43,7 @@ from piragua._src.ops import (
     special,
     trigonometry,
 )
-from piragua._src.ops.basic import as_type, reshape
+from piragua._src.ops.basic import as_type, expand, filled_like, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.linalg import covariance
 from piragua._src.ops.nn import activation, alignment, losses
@@ -189,6 +190,29 @@ def _old_hardshrink(x: Tensor, *, threshold: F32 = 0.5) -> Tensor:
 @writes(checks.within, lod.provided, alignment.with_scaled_gradient, covariance.checked_weights)
 def _(x: Tensor, *conditions: Any) -> Any:
     return x  # these only check it, or only change its gradient
+
+
+def _alike(*operands: Tensor) -> list[Tensor]:
+    """Return the operands in one shape, for an op of Paddle's that does not broadcast."""
+    shape = broadcast_shapes(*(x.meta.shape for x in operands))
+    return [x if x.meta.shape == shape else expand(x, shape) for x in operands]
+
+
+writes(where)(lambda *operands: written("where", *_alike(*operands)))
+writes(special.gammaincc)(lambda *operands: written("gammaincc", *_alike(*operands)))
+writes(losses.bce_loss)(lambda *operands: written("bce_loss", *_alike(*operands)))
+writes(complex.real)(lambda x: written("real", x) if x.dtype.kind == "c" else x)
+writes(complex.imag)(lambda x: written("imag", x) if x.dtype.kind == "c" else filled_like(x, 0))
+# Paddle's kernels for these two pass integers through floats.
+writes(comparison.fmax)(lambda x, y: written("fmax" if x.dtype.kind == "f" else "maximum", x, y))
+writes(comparison.fmin)(lambda x, y: written("fmin" if x.dtype.kind == "f" else "minimum", x, y))
+
+
+@writes(rounding.round)
+def _(x: Tensor, decimals: int) -> Any:
+    if x.dtype.kind in "iu" and decimals < 0:
+        raise NotImplementedError("of integers to tens or more")
+    return x if x.dtype.kind in "iu" else written("round", x, decimals=decimals)
 
 
 @writes(arithmetic.neg)

@@ -7,8 +7,11 @@ from typing import Any
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import (
     F32,
+    F64,
     I32,
     Bool,
+    I32s,
+    I64s,
     Text,
     attr,
     first_present,
@@ -25,8 +28,9 @@ from piragua._src.formats.table.shapes import as_matrix
 from piragua._src.formats.table.windows import layout_of
 from piragua._src.ops.basic import as_type, assign, reshape
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.nn import normalization, softmax
+from piragua._src.ops.nn import normalization, patches, rearranging, softmax
 from piragua._src.ops.nn.dropout import dropout
+from piragua._src.ops.nn.spatial import per_channel
 
 same("matmul", matmul, "x", "y", transpose_x=Bool, transpose_y=Bool)
 same("softmax", softmax.softmax_op, "x", axis=I32)
@@ -95,6 +99,57 @@ def _batch_norm(
     return y, mean, variance
 
 
+@reads("group_norm", results=3)
+def _group_norm(
+    x: Tensor,
+    scale: Any,
+    bias: Any,
+    *,
+    epsilon: F64 = 1e-5,
+    groups: I32,
+    data_format: Text = "NCHW",
+) -> Any:
+    layout = layout_of(data_format, x.ndim - 2)
+    return normalization.group_norm(x, groups, epsilon, scale, bias, layout)
+
+
+@reads("instance_norm", results=3)
+def _instance_norm(x: Tensor, scale: Any, bias: Any, *, epsilon: F32 = 1e-5) -> Any:
+    return normalization.instance_norm(x, weight=scale, bias=bias, eps=epsilon)
+
+
+@reads("rms_norm", results=2)
+def _rms_norm(x: Tensor, scale: Any, *, normalized_shape: I64s, epsilon: F64 = 1e-5) -> Any:
+    return normalization.rms_norm(x, list(normalized_shape), scale, epsilon)
+
+
+@reads("lrn", results=2)
+def _lrn(
+    x: Tensor,
+    *,
+    n: I32 = 5,
+    k: F32 = 2,
+    alpha: F32 = 1e-4,
+    beta: F32 = 0.75,
+    data_format: Text = "NCHW",
+) -> Any:
+    # This op scales the sum of the squares, and the function their mean.
+    return normalization.local_response_norm(x, n, alpha * n, beta, k, layout_of(data_format, 2))
+
+
+@reads("affine_channel")
+def _affine_channel(x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: Text = "NCHW") -> Any:
+    is_last = data_layout == "NHWC"
+    return x * per_channel(scale, x, is_last, "scale") + per_channel(bias, x, is_last, "bias")
+
+
+same("pixel_shuffle", rearranging.pixel_shuffle, "x", upscale_factor=I32, data_format=Text)
+same("pixel_unshuffle", rearranging.pixel_unshuffle, "x", downscale_factor=I32, data_format=Text)
+same("channel_shuffle", rearranging.channel_shuffle, "x", groups=I32, data_format=Text)
+same("shuffle_channel", rearranging.channel_shuffle, "x", group=I32)
+same("unfold", patches.unfold, "x", kernel_sizes=I32s, strides=I32s, paddings=I32s, dilations=I32s)
+
+
 @reads("dropout", results=2)
 def _dropout(
     x: Tensor,
@@ -130,6 +185,13 @@ legacy("mul", "matmul_with_flatten")
 legacy("softmax", axis=first_present(attr("axis"), fixed(-1)), ignore=["data_format"])
 legacy("log_softmax", axis=first_present(attr("axis"), fixed(-1)))
 legacy("layer_norm", outputs=["Y"])
+legacy("group_norm", data_format=LAYOUT, outputs=["Y"])
+legacy("instance_norm", outputs=["Y"])
+legacy("unfold", outputs=["Y"])
+for _name in ("lrn", "affine_channel", "shuffle_channel", "channel_shuffle"):
+    legacy(_name)
+legacy("pixel_shuffle")
+legacy("pixel_unshuffle")
 for _name in ("batch_norm", "sync_batch_norm"):
     legacy(_name, "batch_norm", data_format=LAYOUT, outputs=["Y"], ignore=["MomentumTensor"])
 legacy(

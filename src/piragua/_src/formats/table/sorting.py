@@ -23,7 +23,7 @@ from piragua._src.formats.forms import (
     written,
 )
 from piragua._src.ops import gather, histograms, repeating, sorting
-from piragua._src.ops.basic import expand, reshape
+from piragua._src.ops.basic import as_type, expand, reshape
 
 same("kthvalue", sorting.kthvalue, "x", k=I64, axis=I32, keepdim=Bool)
 same("mode", sorting.mode, "x", axis=I32, keepdim=Bool)
@@ -81,6 +81,7 @@ def _repeat_each(x: Tensor, repeats: Any, *, axis: I32 = 0, output_size: I64 = -
 
 @writes(sorting.sorted_order)
 def _(x: Tensor, axis: int, descending: bool) -> Any:
+    x = as_type(x, dtypes.int32) if x.dtype.kind == "b" else x
     both = written("argsort", x, axis=axis, descending=descending)
     return both.then(lambda values, order: order, x.meta, x.meta.with_dtype(dtypes.int64))
 

@@ -29,7 +29,7 @@ from piragua._src.formats.forms import (
     written,
 )
 from piragua._src.ops.basic import full_int_array
-from piragua._src.ops.nn import convolution, pooling, spatial
+from piragua._src.ops.nn import convolution, pool, pooling, spatial
 from piragua._src.ops.nn.conv import convolve
 from piragua._src.ops.nn.resize import resize, scaled_size
 
@@ -240,6 +240,26 @@ def _(x: Tensor, size: Sizes, pooling_type: str, channels_last: bool) -> Any:
     return _written_pool(x, size, pooling_type=pooling_type, adaptive=True, **attrs)
 
 
+@reads("max_pool2d_with_index", "max_pool3d_with_index", results=2)
+def _pool_with_index(
+    x: Tensor,
+    *,
+    kernel_size: I32s,
+    strides: I32s = (1,),
+    paddings: I32s = (0,),
+    global_pooling: Bool = False,
+    adaptive: Bool = False,
+    ceil_mode: Bool = False,
+) -> Any:
+    if global_pooling or adaptive:
+        function = pool.adaptive_max_pool3d if x.ndim == 5 else pool.adaptive_max_pool2d
+        return function(x, 1 if global_pooling else kernel_size, True)
+    function = pool.max_pool3d if x.ndim == 5 else pool.max_pool2d
+    return function(x, kernel_size, strides, paddings, True, ceil_mode)
+
+
+for _name in ("max_pool2d_with_index", "max_pool3d_with_index"):
+    legacy(_name, kernel_size=attr("ksize"), outputs=["Out", "Mask"])
 legacy("pool2d", kernel_size=attr("ksize"))
 legacy("pool3d", kernel_size=attr("ksize"))
 
