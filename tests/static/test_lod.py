@@ -115,3 +115,11 @@ def test_sequences_in_a_loop_have_gradients(run):
     _, y = static.nn.while_loop(lambda i, _: i < 2, body, [piragua.zeros([], "int64"), x])
     (found,) = run(*static.gradients(y, x), x=marked(ROWS, [2, 0, 4]))
     assert_array_equal(found[:, 0], [9, 9, 25, 25, 25, 25])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_softmax_shifts_each_sequence_by_its_own_maximum(run, dtype):
+    x = static.data("x", [None], dtype, lod_level=1)
+    both = [static.nn.sequence_softmax(x, use_cudnn) for use_cudnn in (False, True)]
+    fed = marked(np.array([6e4, 6e4, -6e4, 0, -np.inf], dtype), [2, 0, 1, 2])
+    assert_array_equal(run(*both, x=fed), np.array([[0.5, 0.5, 1, 1, 0]] * 2, dtype), strict=True)
