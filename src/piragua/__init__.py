@@ -33,6 +33,12 @@ from piragua._src.ops.linalg.spectra import eigvalsh as eigvalsh
 from piragua._src.ops.linalg.vector_norms import *
 from piragua._src.ops.logic import *
 from piragua._src.ops.matmul import *
+from piragua._src.ops.nn.conv import conv1d as conv1d
+from piragua._src.ops.nn.conv import conv2d as conv2d
+from piragua._src.ops.nn.conv import conv3d as conv3d
+from piragua._src.ops.nn.normalization import group_norm as group_norm
+from piragua._src.ops.nn.normalization import layer_norm as layer_norm
+from piragua._src.ops.nn.pool import adaptive_avg_pool1d as adaptive_avg_pool1d
 from piragua._src.ops.quantiles import *
 from piragua._src.ops.random import *
 from piragua._src.ops.rearranging import *

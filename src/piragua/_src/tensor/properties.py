@@ -21,8 +21,8 @@ class Size(list[Any]):
 
     __slots__ = ()
 
-    def __init__(self, *lengths: Any) -> None:
-        super().__init__(as_ints(lengths))
+    def __init__(self, iterable: Any = (), *more: Any) -> None:
+        super().__init__(as_ints((iterable, *more)))
 
     def numel(self) -> int:
         """Return the number of elements in a tensor of this shape."""
