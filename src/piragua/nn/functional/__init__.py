@@ -17,5 +17,6 @@ from piragua._src.ops.nn.patches import *
 from piragua._src.ops.nn.pool import *
 from piragua._src.ops.nn.pool_places import *
 from piragua._src.ops.nn.rearranging import *
+from piragua._src.ops.nn.sampling import *
 from piragua._src.ops.nn.softmax import *
 from piragua._src.tensor.activations import *

@@ -15,6 +15,7 @@ from piragua._src.ops.joining import unbind
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.pool import adaptive_pool
 from piragua._src.ops.nn.resize import resize, scaled_size
+from piragua._src.ops.nn.sampling import resampled
 
 __all__ = ["interpolate", "upsample"]
 
@@ -117,7 +118,7 @@ def interpolate(
         return adaptive_pool(rank, x, counts, "avg", channels_last)
     options = (kernel, align_corners, align_mode, scales, channels_last)
     if antialias or any(isinstance(scale, Tensor) for scale in scales or ()):
-        raise NotImplementedError("interpolate: antialias, or a scale_factor of a Program")
+        return resampled(x, counts, *options, antialias)
     return resize(x, counts, *options)
 
 

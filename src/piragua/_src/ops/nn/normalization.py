@@ -16,8 +16,8 @@ from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import has_test_form
-from piragua._src.ops.basic import as_type, detach, meta_of, reshape, transpose
-from piragua._src.ops.comparison import maximum
+from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, transpose
+from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.linalg.vector_norms import p_norm
 from piragua._src.ops.matmul import matmul
@@ -181,24 +181,25 @@ def batch_norm(
 
     mean = per_channel(detach(running_mean), "running_mean")
     variance = per_channel(detach(running_var), "running_var")
-    is_frozen = not training if use_global_stats is None else use_global_stats
-    if not is_frozen:
-        channel = x.ndim - 1 if channels_last else 1
-        mean, wide, variance = _moments(wide, tuple(n for n in range(x.ndim) if n != channel))
-        if x.meta.numel != 0:
-            _move_towards(running_mean, mean, momentum)
-            _move_towards(running_var, variance, momentum)
-    gain = (1 if weight is None else per_channel(weight, "weight")) / sqrt(variance + epsilon)
+    scale = 1 if weight is None else per_channel(weight, "weight")
     shift = None if bias is None else per_channel(bias, "bias")
-    if is_frozen:  # one product and one sum, which fold into a convolution before them
+    if not training if use_global_stats is None else use_global_stats:
+        gain = scale / sqrt(variance + epsilon)
         shift = -mean * gain if shift is None else shift - mean * gain
-    return as_type(wide * gain if shift is None else wide * gain + shift, x.dtype)
-
-
-def _move_towards(running: Tensor, seen: Tensor, momentum: float) -> None:
+        return as_type(wide * gain + shift, x.dtype)  # this form folds into a convolution
+    axes = tuple(n for n in range(x.ndim) if n != (x.ndim - 1 if channels_last else 1))
+    mean, centred, variance = _moments(wide, axes)
+    result = centred * (scale / sqrt(variance + epsilon))
+    result = as_type(result if shift is None else result + shift, x.dtype)
+    # As in Paddle, a channel of one element passes unchanged, and leaves the statistics alone.
+    lengths = [x.meta.shape[n] for n in axes]
+    has_spread = full((), sizes.product(lengths), dtypes.int64) > 1
     with using(grad_enabled=False):
-        moved = running * momentum + reshape(seen, running.meta.shape) * (1 - momentum)
-        overwrite(running, as_type(moved, running.dtype))
+        for running, seen in ((running_mean, mean), (running_var, variance)):
+            moved = running * momentum + reshape(seen, running.meta.shape) * (1 - momentum)
+            overwrite(running, where(has_spread, as_type(moved, running.dtype), running))
+    is_large = any(isinstance(length, int) and length > 1 for length in lengths)
+    return result if is_large else where(has_spread, result, x)
 
 
 def _channel_count(x: Tensor, channels_last: bool) -> sizes.Size:

@@ -89,10 +89,15 @@ def source_positions(
     return step * (index + half) - half
 
 
-def cubic_weight(distance: Array, slope: float = -0.75) -> Array:
-    """Return Keys' cubic kernel at distances from 0 to 2."""
+def cubic_pieces(distance: Any, slope: float = -0.75) -> tuple[Any, Any]:
+    """Return Keys' cubic kernel, of an array or a tensor, for distances up to 1 and up to 2."""
     near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
-    return np.where(distance <= 1, near, slope * (((distance - 5) * distance + 8) * distance - 4))
+    return near, slope * (((distance - 5) * distance + 8) * distance - 4)
+
+
+def cubic_weight(distance: Array) -> Array:
+    """Return Keys' cubic kernel at distances from 0 to 2."""
+    return np.where(distance <= 1, *cubic_pieces(distance))
 
 
 def _axis_taps(positions: Array, length: int, mode: str) -> taps.Taps:

@@ -1,0 +1,202 @@
+"""Reading images at positions that tensors hold."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from typing import Any
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.errors import DTypeError
+from piragua._src.core.meta import may_match
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Sizes, Tensor, public
+from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.ops.basic import as_type, cast, detach, expand, full, meta_of, reshape
+from piragua._src.ops.comparison import maximum, where
+from piragua._src.ops.creation import iota
+from piragua._src.ops.gather import gather_slices, take_along
+from piragua._src.ops.joining import stack, unbind
+from piragua._src.ops.matmul import matmul
+from piragua._src.ops.nn import spatial
+from piragua._src.ops.nn.resize import cubic_pieces
+from piragua._src.ops.reduction import reduce_sum
+from piragua._src.ops.rounding import floor, round
+
+__all__ = ["affine_grid", "grid_sample"]
+
+_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+
+
+def _computed_in(x: Tensor, what: str) -> DType:
+    if meta_of(x, what).dtype not in dtypes.FLOATS:
+        raise DTypeError(f"{what} is {x.dtype.label}, but must be a float type")
+    return dtypes.widened(x.dtype)
+
+
+def _clamped(position: Tensor, length: Size) -> Tensor:
+    """Return positions within an axis. As in Paddle, those at its very ends get no gradient."""
+    return where(position <= 0, 0, where(position >= length - 1, length - 1, position))
+
+
+@public
+def affine_grid(theta: Tensor, out_shape: Any, align_corners: bool = True) -> Tensor:
+    """Return the grid for `grid_sample` that applies the matrices `theta` to each position.
+
+    `out_shape` is that of the images or volumes to be made, with the channels first.
+    """
+    dtype, shape = _computed_in(theta, "affine_grid: theta"), as_sizes(out_shape)
+    lengths, rank = shape[2:], len(shape) - 2
+    if (
+        rank not in (2, 3)
+        or theta.ndim != 3
+        or not may_match(theta.meta.shape[1:], (rank, rank + 1))
+    ):
+        found = f"{list(theta.meta.shape)} and {list(shape)}"
+        raise ValueError(
+            f"affine_grid: needs [n, 2, 3] and 4 sizes, or [n, 3, 4] and 5, not {found}"
+        )
+    columns = [full(lengths, 1, dtype)]
+    for axis, length in enumerate(lengths):
+        steps = iota(length, dtype) * 2
+        line = steps / sizes.maximum(length - 1, 1) if align_corners else (steps + 1) / length
+        columns.insert(0, expand(reshape(line - 1, (length, *[1] * (rank - axis - 1))), lengths))
+    points = reshape(stack(columns, -1), (sizes.product(lengths), rank + 1))
+    moved = matmul(points, as_type(theta, dtype), False, True)
+    return as_type(reshape(moved, (theta.meta.shape[0], *lengths, rank)), theta.dtype)
+
+
+def _position(coordinate: Tensor, length: Size, padding_mode: str, align_corners: bool) -> Tensor:
+    """Return where on an axis a coordinate lies, for which the axis spans -1 to 1."""
+    span = length - 1 if align_corners else length
+    position = (coordinate + 1) * span * 0.5
+    if padding_mode == "reflection":
+        folded = abs(position) % sizes.maximum(2 * span, 1)
+        position = where(folded > span, 2 * span - folded, folded)
+    position = position if align_corners else position - 0.5
+    return position if padding_mode == "zeros" else _clamped(position, length)
+
+
+def _neighbours(position: Tensor, length: Size, mode: str) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """Return the index, the weight and whether it is inside, for each element that is read."""
+    if mode == "nearest":
+        cells = [(round(detach(position)), full((), 1, position.dtype))]
+    else:
+        lower = floor(detach(position))
+        cells = [(lower, 1 - (position - lower)), (lower + 1, position - lower)]
+    found = []
+    for cell, weight in cells:
+        inside = (cell >= 0) & (cell < length)
+        found.append((cast(where(inside, cell, 0), dtypes.int64), where(inside, weight, 0), inside))
+    return found
+
+
+@public
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+) -> Tensor:
+    """Return images or volumes read at the points of `grid`, whose last axis holds x, y and z.
+
+    Each of those runs from -1 to 1. `padding_mode` says what lies beyond.
+    """
+    if mode not in ("bilinear", "nearest"):
+        raise ValueError(f'grid_sample: mode must be "bilinear" or "nearest", not {mode!r:.40}')
+    if padding_mode not in (modes := ("zeros", "border", "reflection")):
+        raise ValueError(f"grid_sample: padding_mode must be in {modes}, not {padding_mode!r:.40}")
+    dtype, rank = _computed_in(x, "grid_sample: x"), 3 if x.ndim > 4 else 2
+    batch, channels, lengths = spatial.split_shape(x.meta, rank, False)
+    spatial.check_option("grid_sample: the size of x", lengths, rank)
+    _computed_in(grid, "grid_sample: grid")
+    counts = grid.meta.shape[1:-1]
+    if grid.ndim != x.ndim or not may_match(grid.meta.shape, (batch, *counts, rank)):
+        found = f"{list(grid.meta.shape)} does not suit x {list(x.meta.shape)}"
+        raise ValueError(
+            f"grid_sample: grid {found}: it needs the same batch and {rank} coordinates"
+        )
+    points = reshape(as_type(grid, dtype), (batch, 1, sizes.product(counts), rank))
+    axes = [
+        _neighbours(_position(coordinate, length, padding_mode, align_corners), length, mode)
+        for coordinate, length in zip(unbind(points, 3)[::-1], lengths, strict=True)
+    ]
+    flat = reshape(as_type(x, dtype), (batch, channels, sizes.product(lengths)))
+    terms = []
+    for (place, weight, inside), *others in itertools.product(*axes):
+        for (index, factor, is_in), length in zip(others, lengths[1:], strict=True):
+            place, weight, inside = place * length + index, weight * factor, inside & is_in
+        terms.append(where(inside, take_along(flat, place, 2), 0) * weight)
+    total = functools.reduce(operator.add, terms)
+    return as_type(reshape(total, (batch, channels, *counts)), x.dtype)
+
+
+def _kernel_weights(distance: Tensor, mode: str, slope: float) -> Tensor:
+    """Return the tent, or Keys' cubic with the given slope at 1, at distances of 0 and more."""
+    if mode == "linear":
+        return maximum(1 - distance, 0)
+    near, far = cubic_pieces(distance, slope)
+    return where(distance <= 1, near, where(distance < 2, far, 0))
+
+
+def _smoothing_taps(
+    length: Size, count: Size, step: Tensor, mode: str, align_corners: bool
+) -> tuple[Tensor, Tensor]:
+    """Return indices and weights [count, taps] of a kernel that widens as the image shrinks."""
+    centre, spread = (reshape(iota(count, step.dtype), (count, 1)) + 0.5) * step, maximum(step, 1)
+    most = _TAPS[mode] * sizes.ceil_divide(length, sizes.maximum(count - align_corners, 1)) + 1
+    index = floor(centre - spread * (_TAPS[mode] / 2) + 0.5) + iota(most, step.dtype)
+    weight = _kernel_weights(abs(index + 0.5 - centre) / spread, mode, -0.5)
+    weight = where((index >= 0) & (index < length), weight, 0)
+    total = reduce_sum(weight, 1, True)
+    return index, weight / where(total == 0, 1, total)
+
+
+def _plain_taps(count: Size, step: Tensor, mode: str, is_centred: bool) -> tuple[Tensor, Tensor]:
+    """Return the indices and weights [count, taps] that `resize` uses."""
+    number = reshape(iota(count, step.dtype), (count, 1))
+    position = (number + 0.5) * step - 0.5 if is_centred else number * step
+    index = floor(position) + (iota(_TAPS[mode], step.dtype) - (_TAPS[mode] - 1) // 2)
+    if mode == "nearest":
+        return index, full(index.meta.shape, 1, step.dtype)
+    return index, _kernel_weights(abs(index - position), mode, -0.75)
+
+
+def resampled(
+    x: Tensor,
+    size: Sizes,
+    mode: str,
+    align_corners: bool,
+    align_mode: int,
+    scales: Any,
+    channels_last: bool,
+    antialias: bool,
+) -> Tensor:
+    """Do what `resize` does, and what it cannot: smooth, and take tensors as `scales`."""
+    dtype = _computed_in(x, "interpolate: x")
+    result = as_type(x, dtype)
+    for number, count in reversed(list(enumerate(size))):
+        axis = number + (1 if channels_last else 2)
+        length, scale = x.meta.shape[axis], scales and scales[number]
+        if align_corners:
+            step = (
+                full((), length - 1, dtype)
+                / sizes.maximum(count - 1, 1)
+                * sizes.minimum(count - 1, 1)
+            )
+        elif scale is None:
+            step = full((), length, dtype) / count
+        else:
+            step = as_type(full((), 1, dtypes.float64) / scale, dtype)
+        if antialias:
+            index, weight = _smoothing_taps(length, count, step, mode, align_corners)
+        else:
+            is_centred = not align_corners and (mode, align_mode) != ("linear", 1)
+            index, weight = _plain_taps(count, step, mode, is_centred and mode != "nearest")
+        read = gather_slices(result, cast(_clamped(index, length), dtypes.int64), axis)
+        weight = reshape(weight, (*weight.meta.shape, *[1] * (x.ndim - axis - 1)))
+        result = reduce_sum(read * weight, axis + 1)
+    return as_type(result, x.dtype)
