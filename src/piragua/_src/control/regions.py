@@ -55,8 +55,11 @@ def loop(condition: Any, inputs: Sequence[Any], step: Step) -> list[Any]:
     return variables
 
 
-def branch(condition: Any, if_true: Step, if_false: Step) -> list[Any]:
-    """Return the list of values that one of two functions gives."""
+def branch(condition: Any, if_true: Step, if_false: Step, align: Step | None = None) -> list[Any]:
+    """Return the list of values that one of two functions gives.
+
+    `align` is called once both have been traced, and gives the two lists in their place.
+    """
     tracer = state.tracer
     if tracer is None or isinstance(condition, bool):
         return list(if_true() if _is_true(condition) else if_false())
@@ -68,6 +71,7 @@ def branch(condition: Any, if_true: Step, if_false: Step) -> list[Any]:
         for scope, function in zip(scopes, (if_true, if_false), strict=True):
             with tracer.inside(scope):
                 given.append([_frozen(tracer, value) for value in function()])
+        given = list(align()) if align else given
         if len(given[0]) != len(given[1]):
             raise ValueError(f"the branches give {len(given[0])} and {len(given[1])} values")
         count, targets = len(given[0]), list(scopes[0].written | scopes[1].written)

@@ -1,0 +1,225 @@
+"""`jit.save` and `jit.load`."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import inspect
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core.errors import ArgumentError
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import trace
+from piragua._src.formats import load_program, save_program
+from piragua._src.ir.program import Program
+from piragua._src.jit.function import StaticFunction, static_methods
+from piragua._src.jit.running import Runner
+from piragua._src.jit.tracing import Trace, explained
+from piragua._src.nn.layer import Layer
+from piragua._src.nn.parameter import Parameter
+from piragua._src.ops.basic import from_data, meta_of
+from piragua._src.runtime.interpreter import Interpreter, check_input
+from piragua._src.static import program as static
+from piragua._src.static.spec import InputSpec
+
+
+class TranslatedLayer(Layer):
+    """A saved model as a Layer. It has a method for each Program, and it can be trained."""
+
+    def __init__(self, programs: Mapping[str, Program], persistable_vars: Mapping[str, Tensor]):
+        super().__init__()
+        self._programs = dict(programs)
+        self._runners: dict[str, Runner] = {}
+        for tensor in persistable_vars.values():
+            if isinstance(tensor, Parameter):
+                self.add_parameter(f"param_{len(self._parameters)}", tensor)
+            else:
+                self.register_buffer(f"buffer_{len(self._buffers)}", tensor)
+        for program in programs.values():
+            program.parameters = {name: persistable_vars[name] for name in program.parameters}
+        self.eval()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_programs", ()):
+            return lambda *inputs, **named: self._run(name, inputs, named)
+        return super().__getattr__(name)
+
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        """Return the model's output, or a list if it has several."""
+        return self._run("forward", inputs, named)
+
+    def program(self, method_name: str = "forward") -> static.Program:
+        """Return the Program of a method."""
+        return static.Program.from_ir(self._program(method_name))[0]
+
+    def _program(self, method_name: str) -> Program:
+        if method_name not in self._programs:
+            raise ValueError(f"the model has no {method_name!r}, only {list(self._programs)}")
+        return self._programs[method_name]
+
+    def _input_spec(self, method_name: str = "forward") -> list[InputSpec]:
+        inputs = self._program(method_name).inputs().items()
+        return [InputSpec(value.meta.shape, value.meta.dtype, name) for name, value in inputs]
+
+    def _run(self, method_name: str, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        program = self._program(method_name)
+        declared = program.inputs()
+        names = list(declared)
+        given = [tensor for item in inputs for tensor in _flattened(item)]
+        if len(given) > len(names) or set(names[len(given) :]) != set(named):
+            raise ValueError(
+                f"the model takes the inputs {names}, but got {len(given) + len(named)}"
+            )
+        given += [named[name] for name in names[len(given) :]]
+        tensors = [from_data(x) if isinstance(x, np.ndarray) else x for x in given]
+        for name, tensor in zip(names, tensors, strict=True):
+            check_input(name, declared[name].meta, meta_of(tensor, name))
+        if state.tracer is not None:
+            outputs = Interpreter(program)(*tensors)
+        else:
+            if method_name not in self._runners:
+                self._runners[method_name] = Runner(program)
+            outputs = self._runners[method_name](*tensors)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _flattened(item: Any) -> list[Any]:
+    if isinstance(item, (list, tuple, dict)):
+        parts = item.values() if isinstance(item, dict) else item
+        return [leaf for part in parts for leaf in _flattened(part)]
+    return [item]
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+) -> TranslatedLayer:
+    """Return the model whose files start with `path`, or are in that folder, as a Layer."""
+    path = Path(path)
+    others = sorted(path.parent.glob(f"{glob.escape(path.name)}.*.json"))
+    methods = {file.stem.removeprefix(f"{path.name}."): file for file in others}
+    methods = {
+        name: file for name, file in methods.items() if name.isidentifier() and _is_program(file)
+    }
+    with using(tracer=None, grad_enabled=True):
+        programs = {name: load_program(file) for name, file in methods.items()}
+        if not programs or Path(f"{path}.json").exists():
+            weights = path / params_filename if params_filename and path.is_dir() else None
+            source = path / model_filename if model_filename and path.is_dir() else path
+            programs = {"forward": load_program(source, weights), **programs}
+    tensors = {name: x for program in programs.values() for name, x in program.parameters.items()}
+    parameters = {
+        name: Parameter(x, not x.stop_gradient, name=name) for name, x in sorted(tensors.items())
+    }
+    return TranslatedLayer(programs, parameters)
+
+
+def _is_program(file: Path) -> bool:
+    """Tell a saved method from another file of such a name, as `model.config.json`."""
+    with file.open("rb") as stream:
+        return b'"base_code"' in stream.read(256)
+
+
+@contextlib.contextmanager
+def _evaluating(layer: Any) -> Iterator[None]:
+    layers = layer.sublayers(include_self=True) if isinstance(layer, Layer) else []
+    modes = [sublayer.training for sublayer in layers]
+    for sublayer in layers:
+        sublayer.training = False
+    try:
+        yield
+    finally:
+        for sublayer, mode in zip(layers, modes, strict=True):
+            sublayer.training = mode
+
+
+def _exported(function: StaticFunction, input_spec: Any, layer: Layer | None) -> Program:
+    """Return the Program of a function or, with the hooks around it, of a layer's `forward`."""
+    call = function.call_for(input_spec)
+    target = function.dygraph_function if layer is None else layer
+    try:
+        with using(grad_enabled=True), _evaluating(getattr(target, "__self__", target)):
+            program = Trace(target, call, is_export=True).ir
+    except Exception as error:
+        raise explained(error, function._name) from None
+    if not program.outputs():
+        raise ValueError(f"jit.save: {function._name} returns no tensor")
+    return program
+
+
+def _pruned(program: Program, output_spec: Any, input_names: Sequence[str] | None) -> Program:
+    count, inputs = len(program.outputs()), program.inputs()
+    chosen = range(count)
+    if output_spec is not None and not (len(output_spec) == count and _are_tensors(output_spec)):
+        if not all(isinstance(number, int) and -count <= number < count for number in output_spec):
+            raise ValueError(f"jit.save: output_spec must list positions among {count} outputs")
+        chosen = output_spec
+
+    def run(*tensors: Tensor) -> list[Tensor]:
+        outputs = Interpreter(program)(*tensors)
+        return [outputs[number] for number in chosen]
+
+    pruned = trace(run, {name: value.meta for name, value in inputs.items()})
+    if strangers := set(input_names or ()) - set(inputs):
+        raise ValueError(f"jit.save: the inputs are {list(inputs)}, not {sorted(strangers)}")
+    for name, value in pruned.inputs().items():
+        if input_names is not None and name not in input_names:
+            if value.users:
+                raise ValueError(f"jit.save: the outputs need the input {name!r}")
+            pruned.block.ops.remove(value.producer)  # type: ignore[arg-type]
+    return pruned
+
+
+def _are_tensors(items: Sequence[Any]) -> bool:
+    return all(isinstance(item, Tensor) for item in items)
+
+
+def save(
+    layer: Any,
+    path: str | os.PathLike[str],
+    input_spec: Any = None,
+    *,
+    output_spec: Any = None,
+    input_names_after_prune: Sequence[str] | None = None,
+    skip_forward: bool = False,
+    with_hook: bool = False,
+    clip_extra: bool = True,
+    skip_prune_program: bool = False,
+    combine_params: bool = False,
+    separate_parameters: bool = False,
+) -> None:
+    """Write a Layer or a function, in evaluation mode, to `path.json` and `path.pdiparams`.
+
+    Each other `to_static` method of a Layer goes to `path.NAME.json`. Hooks are always included.
+    """
+    if combine_params or separate_parameters:
+        option = "combine_params" if combine_params else "separate_parameters"
+        raise NotImplementedError(f"jit.save: {option} is not supported")
+    if not (isinstance(layer, (Layer, StaticFunction)) or inspect.isroutine(layer)):
+        raise ArgumentError(f"jit.save: expected a Layer or a function, not {type(layer).__name__}")
+    prefix = os.fspath(path)
+    if not os.path.basename(prefix):
+        raise ValueError(f"jit.save: the path must end in a name for the files, not {prefix!r}")
+    if isinstance(layer, TranslatedLayer) and input_spec is None:
+        programs = dict(layer._programs)
+    else:
+        owner = layer if isinstance(layer, Layer) else None
+        main = layer if owner is None else owner.forward
+        main = main if isinstance(main, StaticFunction) else StaticFunction(main)
+        programs = {} if skip_forward else {"forward": _exported(main, input_spec, owner)}
+        for name, method in static_methods(owner).items() if owner is not None else ():
+            if name != "forward":
+                programs[name] = _exported(method, None, None)
+    if "forward" in programs and not (output_spec is None and input_names_after_prune is None):
+        programs["forward"] = _pruned(programs["forward"], output_spec, input_names_after_prune)
+    Path(prefix).parent.mkdir(parents=True, exist_ok=True)
+    for name, program in programs.items():
+        save_program(program, prefix if name == "forward" else f"{prefix}.{name}")

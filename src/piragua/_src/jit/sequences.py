@@ -1,0 +1,164 @@
+"""Sequences whose length is not known until the Program runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+from piragua._src import control
+from piragua._src.control.values import as_tensor, is_data
+from piragua._src.core import dtypes, sizes
+from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch.attributes import as_size
+from piragua._src.tensor.properties import shown_size
+
+
+class Rows:
+    """A sequence given by its length and a function from a position to an item."""
+
+    def __init__(self, length: sizes.Size, item: Callable[[Any], Any]) -> None:
+        self.length, self.item = length, item
+
+    def __iter__(self) -> Any:
+        if isinstance(self.length, sizes.Dim):
+            raise TypeError("only a for statement can go over a sequence of unknown length")
+        return map(self.item, range(self.length))
+
+
+class Grown:
+    """The one item of a list whose real items are in a tensor array.
+
+    The list itself stays, so every name for it sees the change. Rewritten code asks `grown` before
+    it uses a list.
+    """
+
+    _holds_tensors = True
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self.array = control.create_array(dtypes.default_float())
+        self.extend(items)
+
+    def append(self, item: Any) -> None:
+        """Add a tensor or a number at the end."""
+        if not is_data(item):
+            found = type(item).__name__
+            raise TypeError(f"a list whose length depends on a tensor cannot hold a {found}")
+        control.array_append(self.array, as_tensor(item))
+
+    def extend(self, items: Iterable[Any]) -> None:
+        """Add tensors or numbers at the end."""
+        for item in items:
+            self.append(item)
+
+    def pop(self, index: Any = -1) -> Tensor:
+        """Remove an item, and return it."""
+        return control.array_pop(self.array, index)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        if isinstance(index, slice):
+            raise TypeError("a list whose length depends on a tensor cannot be sliced")
+        return control.array_read(self.array, index)
+
+    def __setitem__(self, index: Any, item: Any) -> None:
+        control.array_write(as_tensor(item), index, self.array)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("only a for statement can go over a list whose length depends on a tensor")
+
+
+def grow(items: list[Any]) -> None:
+    """Move the items of a list to a tensor array."""
+    items[:] = [Grown(items)]
+
+
+def is_grown(items: Any) -> bool:
+    """Tell whether a list, or a tuple of its items, stands for a tensor array."""
+    return isinstance(items, (list, tuple)) and len(items) > 0 and isinstance(items[0], Grown)
+
+
+def grown(value: Any) -> Grown | None:
+    """Return the array of a list that has one, after moving in what `+=` has put behind it."""
+    if not (isinstance(value, list) and is_grown(value)):
+        return None
+    value[0].extend(value[1:])
+    del value[1:]
+    return value[0]
+
+
+def rows_of(value: Any) -> Rows | None:
+    """Return `value` as Rows, if a tensor can pick its items."""
+    if array := grown(value):
+        return Rows(as_size(control.array_length(array.array)), array.__getitem__)
+    if isinstance(value, Tensor) and value.ndim:
+        return Rows(value.meta.shape[0], value.__getitem__)
+    if isinstance(value, range):
+        return Rows(len(value), lambda position: value.start + position * value.step)
+    return value if isinstance(value, Rows) else None
+
+
+def _open_rows(value: Any) -> Rows | None:
+    rows = None if isinstance(value, range) else rows_of(value)
+    return rows if rows and isinstance(rows.length, sizes.Dim) else None
+
+
+class Indexed:
+    """A list or a tuple that a tensor can index."""
+
+    def __init__(self, items: Any) -> None:
+        self.items = items
+
+    def __getitem__(self, index: Any) -> Any:
+        return (Grown(self.items) if isinstance(index, Symbolic) else self.items)[index]
+
+    def __setitem__(self, index: Any, item: Any) -> None:
+        if isinstance(index, Symbolic):
+            grow(self.items)
+        (grown(self.items) or self.items)[index] = item
+
+    def __delitem__(self, index: Any) -> None:
+        del self.items[index]
+
+
+def len_(value: Any) -> Any:
+    """`len`, which is a tensor where it is not known."""
+    rows = _open_rows(value)
+    return shown_size(rows.length) if rows else len(value)
+
+
+def range_(*bounds: Any) -> Any:
+    """`range`, whose bounds may be tensors."""
+    if not any(isinstance(bound, Tensor) for bound in bounds):
+        return range(*bounds)
+    given: list[Any] = [as_size(b + 0 if isinstance(b, Tensor) else b) for b in bounds]
+    if sizes.is_known(given):
+        return range(*given)
+    start, stop, step = (0, *given, 1) if len(given) == 1 else (*given, 1)[:3]
+    if step == 0:
+        raise ValueError("range() arg 3 must not be zero")
+    length = sizes.maximum(-((start - stop) // step), 0)
+    return Rows(length, lambda position: shown_size(start) + position * shown_size(step))
+
+
+def enumerate_(iterable: Any, start: Any = 0) -> Any:
+    """`enumerate`, for a sequence of any length."""
+    if rows := _open_rows(iterable):
+        return Rows(rows.length, lambda position: (position + start, rows.item(position)))
+    return enumerate(iterable, start)
+
+
+def reversed_(sequence: Any) -> Any:
+    """`reversed`, for a sequence of any length."""
+    if rows := _open_rows(sequence):
+        return Rows(rows.length, lambda position: rows.item(shown_size(rows.length - 1) - position))
+    return reversed(sequence)
+
+
+def zip_(*iterables: Any, strict: bool = False) -> Any:
+    """`zip`, for sequences of any length."""
+    if strict or not any(map(_open_rows, iterables)):
+        return zip(*iterables, strict=strict)
+    columns = [rows_of(x) or Rows(len(x), Indexed(x).__getitem__) for x in iterables]
+    length = columns[0].length
+    for column in columns[1:]:
+        length = sizes.minimum(length, column.length)
+    return Rows(length, lambda position: tuple(column.item(position) for column in columns))

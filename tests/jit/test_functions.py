@@ -1,0 +1,188 @@
+"""When a function is traced again, what it may change, and when it runs eagerly."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+
+import piragua as paddle
+from piragua import nn
+from piragua.jit import to_static
+from piragua.static import InputSpec
+
+
+class Gate(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.weight = self.create_parameter([3])
+        self.register_buffer("seen", paddle.zeros([3]))
+        self.scale = 2.0
+
+    def forward(self, x):
+        if self.training:
+            self.seen.set_value(self.seen + x.detach())
+        if x.sum() > 0:
+            x = x * self.weight
+        return x * self.scale + self.weight * self.weight
+
+
+class Recurrent(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.weight = self.create_parameter([3])
+        self.state = None
+
+    @to_static(full_graph=True)
+    def forward(self, x):
+        self.state = x if self.state is None else self.state * self.weight + x
+        return self.state * 2
+
+
+def close(a, b):
+    np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=1e-5, atol=1e-6)
+
+
+def test_sublayers_buffers_modes_and_attributes():
+    eager = nn.Sequential(Gate(), Gate())
+    static = to_static(copy.deepcopy(eager), full_graph=True)
+    changes = [
+        lambda net: None,
+        lambda net: net[0].weight.set_value(np.float32([1, 2, 3])),
+        lambda net: net[1].eval(),
+        lambda net: net.train(),
+        lambda net: setattr(net[0], "scale", 0.5),
+        lambda net: setattr(net[0].weight, "stop_gradient", True),
+        lambda net: net[1].register_forward_post_hook(lambda layer, x, y: y + 1),
+    ]
+    for step, change in enumerate(changes):
+        x, results = paddle.to_tensor([1.0, -2.0, step]), []
+        for net in (eager, static):
+            change(net)
+            y = net(x)
+            y.sum().backward()
+            results.append([y, *net.buffers(), *(p.grad for p in net.parameters())])
+        for a, b in zip(*results, strict=True):
+            close(a, b)
+    assert static.forward.get_traced_count() == 5
+
+
+def test_signatures():
+    def affine(x, scale=2, shifts=()):
+        return x * scale + sum(shifts)
+
+    static, x = to_static(affine, full_graph=True), paddle.ones([2])
+    assert static(x, 3).tolist() == static(x=x, scale=3).tolist() == [3, 3]
+    assert static(np.ones(2, "float32"), 3).tolist() == [3, 3]
+    assert static.get_traced_count() == 1
+    assert static(x, 4, [x, 1]).tolist() == [6, 6]
+    assert static(paddle.ones([1], "int64"), 3).dtype == paddle.int64
+    with pytest.raises(ValueError, match=r"'x' has the shape \[-1, 2\], not \[2\]"):
+        to_static(affine, [InputSpec([None, 2])])(x)
+
+
+def test_a_rebound_attribute_carries_values_and_gradients_between_calls():
+    static = Recurrent()
+    eager = copy.deepcopy(static)
+    eager.forward.rollback()
+    for net in (static, eager):
+        sum(net(paddle.full([3], step + 1.0)).sum() for step in range(5)).backward()
+    close(static.weight.grad, eager.weight.grad)
+    assert static.forward.get_traced_count() <= 4
+
+
+def test_each_call_keeps_its_own_values_and_random_numbers():
+    static = to_static(lambda w: nn.functional.dropout(w * w * w, 0.5), full_graph=True)
+    w = paddle.full([64], 2.0, requires_grad=True)
+    first, second = static(w), static(w)
+    assert not first.equal_all(second)
+    (grad,) = paddle.grad(first, w, create_graph=True)
+    close(grad, first * 1.5)
+    close(paddle.grad(grad, w)[0], first * 1.5)
+    close(paddle.grad(second, w)[0], second * 1.5)
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        paddle.grad(second, w)
+
+
+def test_an_input_changed_before_backward_is_noticed():
+    x, w = paddle.ones([2]), paddle.ones([2], requires_grad=True)
+    y = to_static(lambda a, b: a * b, full_graph=True)(x, w)
+    x.zero_()
+    with pytest.raises(RuntimeError, match="changed in place"):
+        y.sum().backward()
+
+
+def test_writes_to_an_argument_reach_the_caller():
+    x = paddle.ones([2])
+    y = to_static(lambda x: x.add_(x) + 1, full_graph=True)(x)
+    assert (x.tolist(), y.tolist()) == ([2, 2], [3, 3])
+
+
+def test_python_side_effects_repeat_unless_the_whole_graph_is_asked_for():
+    for full_graph, expected in ((False, 3), (True, 1)):
+        calls = []
+        static = to_static(lambda x, calls_=None: calls.append(1) or x, full_graph=full_graph)  # noqa: B023
+        for _ in range(3):
+            static(paddle.ones([1]))
+        assert len(calls) == expected
+
+
+def through_numpy(x):
+    return x * float(np.median(x.numpy()))
+
+
+def jittered(x):
+    return x + random.choice([0])
+
+
+@pytest.mark.parametrize("function", [through_numpy, jittered])
+def test_falls_back_with_one_warning(function):
+    static = to_static(function)
+    with pytest.warns(UserWarning, match="runs eagerly") as caught:
+        for values in ([1.0, 2.0], [4.0, 6.0], [3.0]):
+            close(static(paddle.to_tensor(values)), function(paddle.to_tensor(values)))
+    assert len(caught) == 1
+
+
+def test_the_whole_graph_is_an_error_that_shows_the_line():
+    with pytest.raises(TypeError, match=r"test_functions.py, line \d+: return x \* float"):
+        to_static(through_numpy, full_graph=True)(paddle.ones([2]))
+
+
+def test_a_value_read_while_tracing_is_not_kept_once_it_changes():
+    count = paddle.to_tensor(2)
+    static = to_static(lambda x: x.tile([int(count)]), full_graph=True)
+    assert static(paddle.ones([1])).shape == [2]
+    count.fill_(3)
+    assert static(paddle.ones([1])).shape == [3]
+
+
+def test_functions_without_source():
+    names = {}
+    exec("def plain(x): return x * 2\ndef branching(x): return x if x > 0 else -x", names)
+    x = paddle.to_tensor([-3.0])
+    assert to_static(names["plain"], full_graph=True)(x).item() == -6
+    assert to_static(paddle.abs, full_graph=True)(x).item() == 3
+    with pytest.warns(UserWarning, match="runs eagerly"):
+        assert to_static(names["branching"])(x).item() == 3
+
+
+def test_switches(capsys):
+    @paddle.jit.not_to_static
+    def kept(x):
+        return x if x > 0 else -x
+
+    static = to_static(lambda x: kept(x), full_graph=True)
+    paddle.jit.set_verbosity(1)
+    paddle.jit.set_code_level()
+    try:
+        with pytest.raises(TypeError, match="no value"):
+            static(paddle.ones([1]))
+        paddle.jit.enable_to_static(False)
+        assert static(-paddle.ones([1])).item() == 1
+    finally:
+        paddle.jit.enable_to_static(True)
+        paddle.jit.set_verbosity(0)
+        paddle.jit.set_code_level(0)
+    log = capsys.readouterr().err
+    assert "tracing" in log and static.code in log
