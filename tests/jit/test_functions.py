@@ -186,3 +186,22 @@ def test_switches(capsys):
         paddle.jit.set_code_level(0)
     log = capsys.readouterr().err
     assert "tracing" in log and static.code in log
+
+
+def write_to_a_view(x):
+    y = x * 1
+    y[0].add_(x[1])
+    return y
+
+
+def write_under_a_view(x):
+    y = x * 1
+    row = y[0]
+    y[0] = 5
+    return row * 2
+
+
+@pytest.mark.parametrize("function", [write_to_a_view, write_under_a_view])
+def test_writes_through_shared_memory_run_eagerly(function):
+    with pytest.warns(UserWarning, match="shares memory"):
+        close(to_static(function)(paddle.eye(2)), function(paddle.eye(2)))

@@ -10,7 +10,7 @@ from typing import Any
 from piragua._src.core.errors import reworded
 from piragua._src.dispatch import Symbolic, Tensor, structure
 from piragua._src.dispatch.mutation import overwrite
-from piragua._src.dispatch.tracer import Tracer, declare_input
+from piragua._src.dispatch.tracer import declare_input
 from piragua._src.jit import effects
 from piragua._src.jit.calls import Converter
 from piragua._src.jit.libraries import is_library
@@ -19,6 +19,7 @@ from piragua._src.jit.sequences import grown, is_grown
 from piragua._src.jit.signatures import Call
 from piragua._src.jit.snapshots import Slot, Snapshot
 from piragua._src.jit.templates import Undecided, filled, found_in, hollowed, replaced
+from piragua._src.jit.views import ViewTracer
 from piragua._src.ops import arrays
 from piragua._src.ops.basic import assign
 from piragua._src.static.program import Program
@@ -72,7 +73,7 @@ class Trace:
         self.inputs = [*call.specs(), *(_spec_of(slot) for slot in fed)]
         self.before = Snapshot(function, *call.constants())
         converter = Converter(is_strict, is_export, self.before)
-        tracer = Tracer()
+        tracer = ViewTracer(is_lenient=is_strict)
         self.ir = tracer.program
         with tracer.active(), converter.active():
             handles = [*map(_declared, self.inputs, _distinct_names(self.inputs))]
@@ -81,9 +82,11 @@ class Trace:
                 result, changes = self._call(converter, call, handles)
             finally:
                 self.before.restore()
+            tracer.check_current([*self.ir.parameters.values(), *(() if is_strict else handles)])
             self.written = [n for n, x in enumerate(handles) if x._value is not first_values[n]]
             assigned = self._assignments({} if is_export else changes, is_strict)
             self._give((result, assigned, [handles[n] for n in self.written]), handles, is_export)
+            tracer.check_current(self.outputs)
         tracer.program.block.sweep()
         parameters = tracer.program.parameters
         self._conditions = self._conditions_on([*parameters.values()], converter.read)
