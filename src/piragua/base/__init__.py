@@ -6,6 +6,7 @@ from piragua._src.compat.lod_tensors import (
 )
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.core.places import CPUPlace as CPUPlace
+from piragua._src.core.places import CUDAPlace as CUDAPlace
 from piragua._src.nn.parameter import ParamAttr as ParamAttr
 from piragua._src.static.executor import CompiledProgram as CompiledProgram
 from piragua._src.static.executor import Executor as Executor
@@ -17,6 +18,7 @@ from piragua._src.static.scopes import DenseTensor as DenseTensor
 from piragua._src.static.scopes import Scope as Scope
 from piragua._src.static.scopes import global_scope as global_scope
 from piragua._src.static.scopes import scope_guard as scope_guard
+from piragua._src.tensor.devices import is_compiled_with_cuda as is_compiled_with_cuda
 
 LoDTensor = Tensor = DenseTensor
 
