@@ -77,4 +77,8 @@ _derive_from(vars(linalg))
 # Packages read this to learn what Paddle can do. piragua's own version is its distribution's.
 __version__ = "3.3.1"
 
-__getattr__, __dir__ = _lazy_submodules(__name__)
+__getattr__, __dir__ = _lazy_submodules(
+    __name__,
+    load="_src.static.checkpoints",
+    save="_src.static.checkpoints",
+)

@@ -3,10 +3,13 @@
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.dispatch import Symbolic as _Symbolic
 from piragua._src.nn.parameter import create_parameter as create_parameter
+from piragua._src.static import checkpoints as _checkpoints
 from piragua._src.static.backward import append_backward as append_backward
 from piragua._src.static.backward import gradients as gradients
 from piragua._src.static.callbacks import Print as Print
 from piragua._src.static.callbacks import py_func as py_func
+from piragua._src.static.checkpoints import load_program_state as load_program_state
+from piragua._src.static.checkpoints import set_program_state as set_program_state
 from piragua._src.static.executor import BuildStrategy as BuildStrategy
 from piragua._src.static.executor import CompiledProgram as CompiledProgram
 from piragua._src.static.executor import Executor as Executor
@@ -34,5 +37,6 @@ from piragua._src.static.training import device_guard as device_guard
 from piragua._src.static.training import name_scope as name_scope
 
 Variable = _Symbolic
+save, load = _checkpoints.save_program_state, _checkpoints.load_into_program
 
 __getattr__, __dir__ = _lazy_submodules(__name__)

@@ -9,8 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 
-def lazy_submodules(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """Return a package's `__getattr__` and `__dir__`."""
+def lazy_submodules(
+    package: str, **homes: str
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """Return a package's `__getattr__` and `__dir__`.
+
+    `homes` gives more names that load on first use, each with the submodule that has it.
+    """
     module = sys.modules[package]
 
     @functools.cache
@@ -21,8 +26,11 @@ def lazy_submodules(package: str) -> tuple[Callable[[str], Any], Callable[[], li
         return {info.name for info in found if not info.name.startswith("__")}
 
     def get(name: str) -> Any:
+        if name in homes:
+            home = importlib.import_module(f"{package}.{homes[name]}")
+            return vars(module).setdefault(name, getattr(home, name))
         if name.startswith("__") or name not in submodules():
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return importlib.import_module(f"{package}.{name}")
 
-    return get, lambda: sorted({*vars(module), *submodules()})
+    return get, lambda: sorted({*vars(module), *submodules(), *homes})

@@ -43,7 +43,7 @@ def dtype_of_code(code: int) -> DType:
     return _DTYPES[code]
 
 
-class _Reader:
+class Reader:
     """Reads from a stream, and allocates only what the stream can fill."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -53,6 +53,7 @@ class _Reader:
         stream.seek(start)
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> np.ndarray:
+        """Return the next bytes as an array."""
         size = math.prod(shape) * dtype.itemsize
         if size > self.left:
             raise ValueError(f"it is cut short: a tensor lacks {size - self.left} bytes")
@@ -65,12 +66,14 @@ class _Reader:
         return data.view(dtype).reshape(shape)
 
     def number(self, code: str, most: int) -> int:
+        """Return the next number, whose NumPy dtype is `code`."""
         value = int(self.array((), np.dtype(code)))
         if value > most:
             raise ValueError("it does not hold tensor records, as a .pdiparams file does")
         return value
 
     def record(self) -> Tensor:
+        """Return the next tensor record."""
         self.number("<u4", most=0)  # the version
         lod = tuple(
             tuple(self.array((self.number("<u8", self.left) // 8,), np.dtype("<u8")).tolist())
@@ -87,7 +90,7 @@ class _Reader:
 
 def read_records(stream: BinaryIO) -> Iterator[Tensor]:
     """Yield the tensors in the rest of `stream`. Each is read straight into its own array."""
-    reader = _Reader(stream)
+    reader = Reader(stream)
     while reader.left:
         yield reader.record()
 

@@ -1,0 +1,205 @@
+"""The files of `save`: pickles in Paddle's two layouts, tensor records, and safetensors."""
+
+from __future__ import annotations
+
+import collections
+import json
+import math
+import pickle
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from piragua._src.core import dtypes
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import Array, Tensor, wrap
+from piragua._src.formats.pickles import MOST_DEPTH, read_pickle
+from piragua._src.formats.records import Reader
+from piragua._src.ops.generator import GeneratorState
+
+NAME_TABLE = "StructuredToParameterName@@"
+_SPLIT_TABLE = "UnpackBigParamInfor@@"
+_LARGEST_PIECE = 2**30 - 1  # bytes; protocols 2 and 3 cannot hold 4 GiB in one object
+_SAFETENSORS_DTYPES = {dtype.short.upper(): dtype for dtype in dtypes.REALS} | {
+    "BOOL": dtypes.bool_,
+    "C64": dtypes.complex64,
+    "F8_E4M3": dtypes.float8_e4m3fn,
+    "F8_E5M2": dtypes.float8_e5m2,
+}
+
+
+def stored_array(tensor: Tensor) -> Array:
+    """Return the data as a pickle holds them: the dtypes that NumPy lacks as their bits."""
+    array = np.asarray(tensor._array, order="C")
+    if hasattr(np, tensor.dtype.label):
+        return array
+    return array.view(np.uint16 if tensor.dtype is dtypes.bfloat16 else np.int8)
+
+
+def is_state_dict(obj: Any) -> bool:
+    """Tell whether `obj` is a dict of tensors, and of dicts that hold none."""
+    return isinstance(obj, dict) and all(
+        isinstance(value, Tensor)
+        or (isinstance(value, dict) and not any(isinstance(x, Tensor) for x in leaves(value)))
+        for value in obj.values()
+    )
+
+
+class _Pickler(pickle.Pickler):
+    refused: tuple[type, ...] = ()
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Tensor):
+            return tuple, ((obj.name, stored_array(obj)),)
+        if isinstance(obj, GeneratorState):  # Paddle could not import the class
+            return tuple, (tuple(obj),)
+        if isinstance(obj, self.refused):
+            raise ValueError(f"a {type(obj).__name__} cannot be saved: save its state_dict()")
+        return NotImplemented
+
+
+def write_pickle(
+    stream: BinaryIO, obj: Any, protocol: int, refused: tuple[type, ...] = (), named: bool = True
+) -> None:
+    """Write `obj` in the layout that Paddle picks. A static Program's state is not `named`."""
+    if type(protocol) is not int or not 2 <= protocol <= 4:
+        raise ValueError(f"protocol must be 2, 3 or 4, not {protocol!r}")
+    if is_state_dict(obj):
+        tensors = {key: value for key, value in obj.items() if isinstance(value, Tensor)}
+        obj = {**obj, **{key: stored_array(tensor) for key, tensor in tensors.items()}}
+        if named:
+            obj[NAME_TABLE] = {key: tensor.name for key, tensor in tensors.items()}
+        if protocol < 4:
+            _split_large(obj, tensors)
+    pickler = _Pickler(stream, protocol)
+    pickler.refused = refused
+    pickler.dump(obj)
+
+
+def _split_large(state: dict[Any, Any], keys: Iterable[Any]) -> None:
+    for key in keys:
+        array, most = state[key], _LARGEST_PIECE // state[key].itemsize
+        if array.size > most:
+            flat, starts = state.pop(key).ravel(), range(0, array.size, most)
+            pieces = {f"{key}@@.{n}": flat[start : start + most] for n, start in enumerate(starts)}
+            state.update(pieces)
+            entry = {"OriginShape": array.shape, "slices": list(pieces)}
+            state.setdefault(_SPLIT_TABLE, {})[key] = entry
+
+
+def _join_large(state: dict[Any, Any]) -> None:
+    table = state.pop(_SPLIT_TABLE, {})
+    uses = collections.Counter(id(value) for value in state.values())
+    for key, entry in table.items():
+        pieces = [state.pop(name) for name in entry["slices"]]
+        if any(type(piece) is not np.ndarray or uses[id(piece)] > 1 for piece in pieces):
+            raise ValueError("it is damaged: a split array has a wrong or repeated piece")
+        state[key] = np.concatenate(pieces, casting="no").reshape(entry["OriginShape"])
+
+
+def _replaced(tree: Any, replace: Callable[[Any], Any]) -> Any:
+    """Put `replace(x)` for each array and named array. Shared and circular parts stay so."""
+    done: dict[int, tuple[Any, Any]] = {}
+
+    def visit(part: Any, depth: int) -> Any:
+        if not isinstance(part, (dict, list, tuple, np.ndarray)):
+            return part
+        if id(part) in done:
+            return done[id(part)][1]
+        if depth > MOST_DEPTH:
+            raise ValueError(f"it nests more than {MOST_DEPTH} deep")
+        done[id(part)] = part, part
+        if isinstance(part, np.ndarray) or _is_named_array(part):
+            done[id(part)] = part, replace(part)
+        elif isinstance(part, tuple):
+            items = [visit(item, depth + 1) for item in part]
+            done[id(part)] = part, tuple.__new__(type(part), items)
+        else:
+            for key in list(part) if isinstance(part, dict) else range(len(part)):
+                part[key] = visit(part[key], depth + 1)
+        return done[id(part)][1]
+
+    return visit(tree, 0)
+
+
+def _is_named_array(x: Any) -> bool:
+    return type(x) is tuple and len(x) == 2 and (type(x[0]), type(x[1])) == (str, np.ndarray)
+
+
+def _as_tensor(array: Any, name: str | None = None) -> Any:
+    """Return a tensor over `array`, or `array` itself if no tensor can have its dtype."""
+    if type(array) is not np.ndarray or array.dtype.name not in (*dtypes.BY_LABEL, "uint16"):
+        return array
+    native = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    if native.dtype.kind == "b":
+        native = native.view(np.uint8) != 0  # generated code takes a bool to be 0 or 1
+    tensor = wrap(np.asarray(native).view(dtypes.as_dtype(native.dtype).numpy))
+    tensor._name = name if isinstance(name, str) else None
+    return tensor
+
+
+def _with_tensors(obj: Any, as_arrays: bool, keep_name_table: bool) -> Any:
+    make = (lambda array, name=None: array) if as_arrays else _as_tensor
+    if isinstance(obj, dict):
+        _join_large(obj)
+        if NAME_TABLE in obj:
+            for key, name in (obj[NAME_TABLE] if keep_name_table else obj.pop(NAME_TABLE)).items():
+                if key in obj:  # people delete entries by hand, and leave the table
+                    obj[key] = make(obj[key], name)
+            return obj
+    found: collections.Counter[type] = collections.Counter()
+    obj = _replaced(obj, lambda x: found.update([type(x)]) or x)
+    if found[tuple]:  # then the bare arrays were arrays when they were saved
+        return _replaced(obj, lambda x: make(x[1], x[0]) if type(x) is tuple else x)
+    return _replaced(obj, make)
+
+
+def read_checkpoint(
+    stream: BinaryIO, as_arrays: bool, keep_name_table: bool, allow: Iterable[Any]
+) -> Any:
+    """Return the next object of `stream`, in whichever format it is."""
+    start, head = stream.tell(), stream.read(10)
+    stream.seek(start)
+    if head[4:9] == bytes(4) + b"{" and any(head[:4]):
+        tensors = _read_safetensors(stream)
+        return {key: stored_array(x) for key, x in tensors.items()} if as_arrays else tensors
+    if head.startswith(bytes(4)):
+        tensor = Reader(stream).record()
+        return stored_array(tensor) if as_arrays else tensor
+    if not head.startswith((pickle.PROTO, b"(d", b"}q", b"ccollect")):
+        raise ValueError("it is not a checkpoint: neither a pickle, a tensor nor safetensors")
+    obj = read_pickle(stream, allow)
+    try:
+        return _with_tensors(obj, as_arrays, keep_name_table)
+    except (AttributeError, LookupError, TypeError, OverflowError):
+        raise ValueError("it is damaged: its tables do not fit its arrays") from None
+
+
+def _read_safetensors(stream: BinaryIO) -> dict[str, Tensor]:
+    # The library reads only named files without a second copy, and lacks some dtypes for NumPy.
+    reader, tensors, position = Reader(stream), {}, 0
+    text = reader.array((reader.number("<u8", 2**32),), np.dtype("u1")).tobytes()
+    try:
+        header = json.loads(text)
+        header.pop("__metadata__", None)
+        for key, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+            shape, dtype = tuple(entry["shape"]), _SAFETENSORS_DTYPES[entry["dtype"]]
+            is_shape = len(shape) <= 32 and all(type(n) is int and n >= 0 for n in shape)
+            end = position + math.prod(shape) * dtype.itemsize if is_shape else None
+            if end is None or entry["data_offsets"] != [position, end]:
+                raise ValueError(f"it is damaged: {key!r:.80} does not fit its offsets")
+            tensors[key], position = wrap(reader.array(shape, dtype.numpy)), end
+    except (AttributeError, LookupError, TypeError, RecursionError) as error:
+        raise ValueError(f"its header is damaged or unsupported at {error!s:.80}") from None
+    return tensors
+
+
+def write_safetensors(stream: BinaryIO, state: Mapping[str, Tensor]) -> None:
+    """Write a dict of tensors as a safetensors file."""
+    import safetensors.numpy
+
+    if not (isinstance(state, dict) and all(isinstance(x, Tensor) for x in state.values())):
+        raise ValueError("safetensors can hold only a dict of tensors")
+    arrays = {key: np.asarray(tensor._array, order="C") for key, tensor in state.items()}
+    stream.write(safetensors.numpy.save(arrays))

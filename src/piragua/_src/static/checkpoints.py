@@ -1,0 +1,210 @@
+"""`save` and `load` of any object, and of the state of a static Program."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+from piragua._src import formats
+from piragua._src.core.errors import ArgumentError, SettingError
+from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.formats import checkpoints
+from piragua._src.formats.files import reading, replacing
+from piragua._src.formats.records import read_records, write_record
+from piragua._src.nn.layer import Layer
+from piragua._src.static.executor import extract
+from piragua._src.static.program import Program
+from piragua._src.static.scopes import DenseTensor
+
+FilePath: TypeAlias = "str | os.PathLike[str]"
+
+
+def _file_path(path: Any) -> Path:
+    if not isinstance(path, (str, os.PathLike)):
+        raise ArgumentError(f"path must be a path or a binary stream, not {type(path).__name__}")
+    if not os.path.basename(path):
+        raise ValueError(f"path must end in a file name, which {path!r} does not")
+    return Path(path)
+
+
+@contextlib.contextmanager
+def _writing(path: Any) -> Iterator[BinaryIO]:
+    if hasattr(path, "write"):
+        yield path
+    else:
+        with replacing(_file_path(path)) as (stream,):
+            yield stream
+
+
+def _serialized(program: Program) -> bytes:
+    """Return the part of `program` that computes its last result, as it is used for inference."""
+    program = program.clone(for_test=True)
+    results = [x for x in program.list_vars() if isinstance(x, Symbolic)]
+    return formats.serialize_program(extract(program, results[-1:]))[0]
+
+
+def save(
+    obj: Any,
+    path: FilePath | BinaryIO,
+    protocol: int = 4,
+    *,
+    use_binary_format: bool = False,
+    safetensors: bool = False,
+    pickle_protocol: int | None = None,
+) -> None:
+    """Write a state dict, a tensor, or containers of them. If that fails, an earlier file stays.
+
+    `use_binary_format` writes one tensor as a record. `pickle_protocol` is `protocol`'s old name.
+    """
+    obj = obj.tensor if isinstance(obj, DenseTensor) else obj
+    with _writing(path) as stream:
+        if use_binary_format:
+            if not isinstance(obj, Tensor):
+                raise NotImplementedError("use_binary_format can hold only one tensor")
+            write_record(stream, obj)
+        elif safetensors:
+            checkpoints.write_safetensors(stream, obj)
+        elif isinstance(obj, Program):
+            stream.write(_serialized(obj))
+        else:
+            checkpoints.write_pickle(stream, obj, pickle_protocol or protocol, (Layer, Program))
+
+
+def load(
+    path: FilePath | BinaryIO,
+    *,
+    return_numpy: bool = False,
+    keep_name_table: bool = False,
+    safetensors: bool = False,  # a hint: the content tells the format
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+    allow: Iterable[Any] = (),
+) -> Any:
+    """Return what `save` wrote, or the weights of an exported model. No code in the file runs.
+
+    Objects other than plain data are refused, unless `allow` holds their classes or dotted names.
+    """
+    options = return_numpy, keep_name_table, [allow] if isinstance(allow, (str, type)) else allow
+    if hasattr(path, "read"):
+        return checkpoints.read_checkpoint(path, *options)  # type: ignore[arg-type]
+    if not isinstance(path, (str, os.PathLike)):
+        raise ArgumentError(f"path must be a path or a binary stream, not {type(path).__name__}")
+    if not os.path.isfile(path):
+        weights = _weights_of_model(Path(path), model_filename, params_filename)
+        return _as_arrays(weights) if return_numpy else weights
+    with reading(path) as stream:
+        head = stream.read(16)
+        stream.seek(0)
+        if not re.match(rb'\{\s*"base_code|\x0a[^<]', head) or head[4:9] == bytes(4) + b"{":
+            loaded = checkpoints.read_checkpoint(stream, *options)
+            if head.startswith(bytes(4)) and stream.read(1):
+                raise ValueError("it holds tensors without names; load the model without a suffix")
+            return loaded
+    return Program.from_ir(formats.load_program(path))[0]
+
+
+def _as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    return {name: checkpoints.stored_array(tensor) for name, tensor in tensors.items()}
+
+
+def _weights_of_model(path: Path, model: str | None, params: str | None) -> dict[str, Tensor]:
+    try:
+        program = formats.load_program(path / (model or ""), path / params if params else None)
+    except FileNotFoundError as error:
+        if not path.is_dir():
+            raise MissingFileError(f"cannot load {path}: {error}") from None
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        return {file.relative_to(path).as_posix(): _records(file, 1)[0] for file in files}
+    info = Path(f"{path}.pdiparams.info")
+    notes = load(info) if info.is_file() else {}
+    return {
+        notes.get(name, {}).get("structured_name") or name: tensor
+        for name, tensor in program.parameters.items()
+    }
+
+
+class MissingFileError(FileNotFoundError, ValueError):
+    """There is no such file. Paddle raises a ValueError for that."""
+
+
+def _records(file: Path, count: int) -> list[Tensor]:
+    with reading(file) as stream:
+        tensors = list(read_records(stream))
+        if len(tensors) != count:
+            raise ValueError(f"it holds {len(tensors)} tensors, not {count}")
+    return tensors
+
+
+def _require_program(program: Any) -> None:
+    if not isinstance(program, Program):
+        raise ArgumentError(f"program must be a Program, not {type(program).__name__}")
+
+
+def save_program_state(
+    program: Program, model_path: FilePath, protocol: int = 4, *, pickle_protocol: int | None = None
+) -> None:
+    """Write the parameters to `model_path.pdparams`, and the optimizer's state to `.pdopt`."""
+    _require_program(program)
+    prefix = _file_path(model_path)
+    with replacing(Path(f"{prefix}.pdparams"), Path(f"{prefix}.pdopt")) as streams:
+        for stream, mode in zip(streams, ("param", "opt"), strict=True):
+            state = program.state_dict(mode)
+            checkpoints.write_pickle(stream, state, pickle_protocol or protocol, named=False)
+
+
+def load_program_state(
+    model_path: FilePath, var_list: Sequence[Tensor] | None = None
+) -> dict[str, Any]:
+    """Return, as arrays by name, what `static.save` wrote.
+
+    A folder with a file for each variable works too, as does one file of `var_list`'s records.
+    """
+    prefix = re.sub(r"(?i)\.(pdparams|pdopt|pdmodel|json)$", "", os.fspath(model_path))
+    if os.path.isfile(f"{prefix}.pdparams"):
+        state: dict[str, Any] = {}
+        for file in filter(os.path.isfile, (f"{prefix}.pdparams", f"{prefix}.pdopt")):
+            part = load(file, return_numpy=True, keep_name_table=True)
+            if not isinstance(part, dict):
+                raise ValueError(f"cannot load {file}: it does not hold a state dict")
+            names = part.pop(checkpoints.NAME_TABLE, {})  # an eager state dict has other keys
+            state |= {names.get(key, key): value for key, value in part.items()}
+        return state
+    if not os.path.isfile(model_path):
+        return load(model_path, return_numpy=True)
+    if var_list is None:
+        raise ValueError(f"{model_path} holds tensors without names: var_list must give them")
+    names = sorted(variable.name for variable in var_list)
+    return _as_arrays(dict(zip(names, _records(Path(model_path), len(names)), strict=True)))
+
+
+def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
+    """Give `program` the values that `load_program_state` returned, and warn of unused ones."""
+    _require_program(program)
+    program.set_state_dict(state_dict)
+    if unused := [name for name in state_dict if name not in program.ir.parameters]:
+        warnings.warn(f"the Program has nothing called {', '.join(unused)}", stacklevel=2)
+
+
+def load_into_program(
+    program: Program,
+    model_path: FilePath,
+    executor: Any = None,
+    var_list: Sequence[Tensor] | None = None,
+) -> None:
+    """Give `program`, or only `var_list`, the saved values. If one is missing, none changes."""
+    _require_program(program)
+    state = load_program_state(model_path, var_list)
+    if var_list is None:
+        held = program.ir.parameters.items()
+        # The others are constants, and the learning rate, which the optimizer holds.
+        wanted = [name for name, tensor in held if tensor.persistable or not tensor.stop_gradient]
+    else:
+        wanted = [variable.name for variable in var_list]
+    if lacking := [name for name in wanted if name not in state]:
+        raise SettingError(f"{model_path} lacks {lacking[0]}, which the Program needs")
+    program.set_state_dict({name: state[name] for name in wanted})
