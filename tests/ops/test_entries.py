@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from piragua._src.autograd.engine import gradients
+from piragua._src.codegen import language
+from piragua._src.compiler import CompiledProgram
 from piragua._src.core import dtypes
 from piragua._src.core.meta import may_match
 from piragua._src.dispatch import OPS, wrap
@@ -69,6 +71,25 @@ def test_programs_match_eager(case):
             results = Interpreter(parsed)(*tensors_of(call.arrays))
             for result, wanted in zip(results, expected, strict=True):
                 assert_close(result, wanted)
+
+
+@each_case
+def test_compiled_matches_eager(case, request):
+    """Each program costs new kernels, so most samples wait for `--thorough`."""
+    chosen = [variant for variant in variants(case) if is_native(variant[1])]
+    if not request.config.getoption("thorough"):
+        chosen = [variant for variant in chosen if variant[0] is chosen[0][0]][-1:]
+    for call, arrays, tolerance in chosen:
+        expected = call(case.function, tensors_of(arrays))
+        for unknown_sizes in {not case.fixed_sizes, not (case.fixed_sizes or len(chosen) > 1)}:
+            program = CompiledProgram(program_of(flat(case, call), arrays, unknown_sizes))
+            for result, wanted in zip(program(*tensors_of(arrays)), expected, strict=True):
+                assert result.meta == wanted.meta
+                assert_close(result, wanted, tolerance)
+
+
+def is_native(arrays):
+    return all(dtypes.as_dtype(array.dtype) in language.DTYPES for array in arrays)
 
 
 def pulled_back(function):

@@ -1,4 +1,4 @@
-"""Turns a Program into native code."""
+"""From a Program to native plans: simplify, cut into segments, fuse, and choose kernels."""
 
 from piragua._src.compiler.compiled import CompiledProgram
 

@@ -274,6 +274,8 @@ def broadcast(a: Size, b: Size) -> Size | None:
         return a
     if a == 1:
         return b
+    if _open.conditions is not None:
+        return better_known(a, b) if may_equal(a, b) else None
     if not isinstance(a, Dim):
         return a if isinstance(b, Dim) else None
     if not isinstance(b, Dim):
@@ -295,7 +297,10 @@ _open = _Open()
 
 @contextlib.contextmanager
 def collecting_conditions() -> Iterator[list[Size]]:
-    """Collect what `may_equal` and `may_be_at_most` leave open, as sizes that must be >= 0."""
+    """Collect what `may_equal` and `may_be_at_most` leave open, as sizes that must be >= 0.
+
+    Meanwhile no unknown size broadcasts: that it equals the other size is one more condition.
+    """
     outer, _open.conditions = _open.conditions, []
     try:
         yield _open.conditions
@@ -316,6 +321,12 @@ def may_be_at_most(a: Size, b: Size) -> bool:
 def may_equal(a: Size, b: Size) -> bool:
     """Tell whether `a == b` can hold. Use it for a requirement, never to choose a result."""
     return a == b or (may_be_at_most(a, b) and may_be_at_most(b, a))
+
+
+def require_equal(a: Size, b: Size) -> None:
+    """Refuse two sizes that cannot be equal."""
+    if not may_equal(a, b):
+        raise ValueError(f"the sizes {a} and {b} differ")
 
 
 def better_known(a: Size, b: Size) -> Size:

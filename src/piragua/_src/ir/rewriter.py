@@ -38,7 +38,10 @@ def pattern(*roots: Any) -> Callable[[Rewrite], Pattern]:
 
 
 def apply_patterns(
-    program: Program, patterns: Iterable[Pattern], builder_at: Callable[[Operation], Builder]
+    program: Program,
+    patterns: Iterable[Pattern],
+    builder_at: Callable[[Operation], Builder],
+    may_rewrite: Callable[[Operation], bool] = lambda op: True,
 ) -> None:
     """Rewrite `program` in place until no pattern matches. Earlier patterns go first."""
     ordered = list(patterns)
@@ -47,7 +50,7 @@ def apply_patterns(
     def patterns_for(op: Operation) -> list[Pattern]:
         if op.definition not in by_root:
             by_root[op.definition] = [p for p in ordered if op.definition in p.roots or not p.roots]
-        return by_root[op.definition]
+        return by_root[op.definition] if may_rewrite(op) else []
 
     def visit(block: Block) -> bool:
         changed = False

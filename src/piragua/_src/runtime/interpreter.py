@@ -28,18 +28,7 @@ class Interpreter:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._inputs = program.inputs()
-        self._last_uses: dict[Operation, list[Value]] = {}
-        self._find_last_uses(program.block)
-
-    def _find_last_uses(self, block: Block) -> None:
-        last = {result: op for op in block.ops for result in op.results}
-        for op in block.ops:
-            self._last_uses[op] = []
-            last |= {value: op for value in (*op.inputs(), *op.captures()) if value in last}
-            for inner in op.blocks:
-                self._find_last_uses(inner)
-        for value, op in last.items():
-            self._last_uses[op].append(value)
+        self._last_uses = find_last_uses(program.block)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         """Return the Program's outputs for inputs in the order of `Program.inputs`."""
@@ -55,6 +44,20 @@ class Interpreter:
             for name, tensor in {name: assign(new) for name, new in run.updates.items()}.items():
                 overwrite(self.program.parameters[name], tensor)
         return run.outputs
+
+
+def find_last_uses(block: Block) -> dict[Operation, list[Value]]:
+    """Return the values that are not needed after each operation."""
+    found: dict[Operation, list[Value]] = {}
+    last = {result: op for op in block.ops for result in op.results}
+    for op in block.ops:
+        found[op] = []
+        last |= {value: op for value in (*op.inputs(), *op.captures()) if value in last}
+        for inner in op.blocks:
+            found |= find_last_uses(inner)
+    for value, op in last.items():
+        found[op].append(value)
+    return found
 
 
 def check_input(name: str, declared: Meta, given: Meta) -> None:

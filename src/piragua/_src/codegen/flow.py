@@ -1,0 +1,146 @@
+"""Loops, branches and calls of the loop language.
+
+The body of a Python `for` over one of these runs once for each copy of it in the generated code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    as_expr,
+    assign,
+    call,
+    current,
+    maximum,
+    minimum,
+    statement,
+)
+from piragua._src.codegen.memory import Lanes, Variable, is_exactly
+from piragua._src.core.dtypes import bool_, int64
+from piragua._src.core.sizes import ceil_divide
+
+
+def _branch(condition: Any, if_true: str, if_false: str, following: str) -> None:
+    statement(f"br {as_expr(condition, bool_)}, label %{if_true}, label %{if_false}")
+    statement(f"{following}:")
+
+
+def _fall_into(label: str) -> None:
+    statement(f"br label %{label}")
+    statement(f"{label}:")
+
+
+@contextlib.contextmanager
+def when(condition: Any) -> Iterator[None]:
+    """Run the body only if `condition` holds."""
+    body, end = current().fresh(), current().fresh()
+    _branch(condition, body, end, body)
+    yield
+    _fall_into(end)
+
+
+def branches(condition: Any) -> Iterator[bool]:
+    """Yield True for the code that runs if `condition` holds, and False for that which does not."""
+    if not isinstance(condition, Expr):
+        yield bool(condition)
+        return
+    then, otherwise, end = (current().fresh() for _ in range(3))
+    _branch(condition, then, otherwise, then)
+    yield True
+    _branch(True, end, end, otherwise)
+    yield False
+    _fall_into(end)
+
+
+@contextlib.contextmanager
+def while_(condition: Callable[[], Any]) -> Iterator[None]:
+    """Repeat the body as long as `condition()` holds."""
+    test, body, end = (current().fresh() for _ in range(3))
+    _fall_into(test)
+    _branch(condition(), body, end, body)
+    yield
+    _branch(True, test, test, end)
+
+
+def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+    """Count as `range` does, upwards."""
+    if all(isinstance(n, int) for n in (start, stop, step)) and stop - start <= step:
+        yield from range(start, stop, step)
+        return
+    index = Variable(start)
+    body, end = current().fresh(), current().fresh()
+    _branch(start < stop, body, end, body)
+    value = index.value
+    yield value
+    index.value = following = value + step
+    _branch(following < stop, body, end, end)
+
+
+def spans(start: Index, stop: Index, period: Index) -> Iterator[tuple[Index, Index, Index]]:
+    """Cut a range at multiples of `period`. Yield each period's number and its part of the range.
+
+    This is how a flat range of work becomes nested loops, without a division for each step.
+    """
+    if is_exactly(period, 1):
+        yield from ((number, 0, 1) for number in loop(start, stop))
+        return
+    for number in loop(start // period, ceil_divide(stop, period)):
+        base = number * period
+        yield number, maximum(start - base, 0), minimum(stop - base, period)
+
+
+def vectors(count: Index, width: int, tail: Index | None = None) -> Iterator[tuple[Index, Lanes]]:
+    """Yield the offset and the lanes of each vector in `count` elements.
+
+    A known `tail` promises that the last vector is either whole or has that many lanes.
+    """
+    whole = count - count % width
+    for offset in loop(0, whole, width):
+        yield offset, Lanes.full(width)
+    rest = tail if isinstance(tail, int) and isinstance(count, Expr) else count - whole
+    if not is_exactly(rest, 0):
+        with when(whole < count):
+            yield whole, Lanes(width, rest)
+
+
+def unravel(flat: Index, shape: Sequence[Index]) -> list[Index]:
+    """Return the index on each axis of the element that is number `flat` in C order."""
+    index = []
+    for length in reversed(shape[1:]):
+        index.append(flat % length)
+        flat = flat // length
+    return [flat, *reversed(index)] if shape else []
+
+
+def leave(result: Index = 0) -> None:
+    """Return from the generated function."""
+    statement(f"ret {as_expr(result, int64)}")
+    statement(f"{current().fresh()}:")
+
+
+def call_address(address: Index, *args: Index) -> Expr:
+    """Call native code that takes integers or pointers."""
+    function = assign(f"inttoptr {as_expr(address, int64)} to ptr")
+    listed = ", ".join(str(as_expr(arg, int64)) for arg in args)
+    return Expr(assign(f"call i64 {function}({listed})"), int64)
+
+
+def pause() -> None:
+    """Tell the processor that this loop is waiting for another thread."""
+    if current().target.name == "neon":
+        call("llvm.aarch64.hint", "void", "i32 1")
+    else:
+        call("llvm.x86.sse2.pause", "void")
+
+
+def checked(operation: str, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Return the "add" or "mul" of two int64, and whether it overflowed."""
+    pair = "{ i64, i1 }"
+    both = call(f"llvm.s{operation}.with.overflow.i64", pair, a, b)
+    result, overflowed = (assign(f"extractvalue {pair} {both}, {n}") for n in range(2))
+    return Expr(result, int64), Expr(overflowed, bool_)

@@ -1,0 +1,194 @@
+"""Pointers and variables of the loop language."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from piragua._src.codegen import language
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    as_expr,
+    assign,
+    call,
+    constant,
+    statement,
+    type_name,
+)
+from piragua._src.core.dtypes import DType, bool_, int32, int64, uint8
+
+
+class Lanes(NamedTuple):
+    """The part of a vector that is in use. Memory behind the other lanes is never touched."""
+
+    width: int
+    count: Index
+
+    @classmethod
+    def full(cls, width: int) -> Lanes:
+        """Return a whole vector."""
+        return cls(width, width)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the count is known as the code is generated."""
+        return isinstance(self.count, int)
+
+    def mask(self) -> Expr:
+        """Return true for each lane in use."""
+        return _counting(self.width) < as_expr(self.count, int32)
+
+
+SCALAR = Lanes.full(1)
+
+
+def _counting(width: int) -> Expr:
+    return Expr(f"<{', '.join(f'i32 {n}' for n in range(width))}>", int32, width)
+
+
+def is_exactly(size: Index, number: int) -> bool:
+    """Tell whether `size` is known to be `number` as the code is generated."""
+    return isinstance(size, int) and size == number
+
+
+class Pointer:
+    """The address of an element. Adding to it counts elements."""
+
+    __slots__ = ("dtype", "name")
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name, self.dtype = name, dtype
+
+    @classmethod
+    def at(cls, address: Index, dtype: DType) -> Pointer:
+        """Return the pointer that an integer stands for."""
+        return cls(assign(f"inttoptr {as_expr(address, int64)} to ptr"), dtype)
+
+    @property
+    def address(self) -> Expr:
+        """This pointer as an integer."""
+        return Expr(assign(f"ptrtoint {self} to i64"), int64)
+
+    @property
+    def _stored(self) -> DType:
+        return uint8 if self.dtype is bool_ else self.dtype
+
+    def __str__(self) -> str:
+        return f"ptr {self.name}"
+
+    def __add__(self, offset: Index) -> Pointer:
+        if is_exactly(offset, 0):
+            return self
+        return Pointer(self._offset_by(as_expr(offset, int64)), self.dtype)
+
+    def _offset_by(self, offset: Expr) -> str:
+        return assign(f"getelementptr {type_name(self._stored)}, {self}, {offset}")
+
+    def __getitem__(self, offset: Index) -> Expr:
+        return (self + offset).load()
+
+    def __setitem__(self, offset: Index, value: Any) -> None:
+        (self + offset).store(value)
+
+    def load(self, lanes: Lanes = SCALAR, stride: Index = 1) -> Expr:
+        """Return the elements that lie `stride` apart. Unused lanes are zero."""
+        zero = constant(0, self._stored, lanes.width)
+        alignment = self.dtype.itemsize
+        if not is_exactly(stride, 1) and lanes.is_known:  # no slower than a gather instruction
+            return language.vector([self[n * stride] for n in range(lanes.count)], lanes.width)
+        if _is_plain(lanes):
+            part = constant(0, self._stored, lanes.count)
+            value = part.like(f"load {part.type}, {self}, align {alignment}")
+            if lanes.count == 1:
+                value = language.vector([value], lanes.width)
+            elif lanes.count < lanes.width:
+                value = value.shuffled([min(n, lanes.count) for n in range(lanes.width)])
+        else:
+            name, places = self._masked("load", "gather", zero, stride)
+            value = Expr(call(name, zero.type, places, lanes.mask(), zero), zero.dtype, zero.lanes)
+        return value.astype(self.dtype)
+
+    def store(self, value: Any, lanes: Lanes = SCALAR, stride: Index = 1) -> None:
+        """Write the lanes in use, `stride` apart."""
+        value = as_expr(value, self.dtype, lanes.width).astype(self._stored)
+        if not is_exactly(stride, 1) and lanes.is_known:
+            for number in range(lanes.count):
+                self[number * stride] = value.lane(number)
+        elif _is_plain(lanes):
+            if lanes.count < lanes.width:
+                value = value.lane(0) if lanes.count == 1 else value.shuffled(range(lanes.count))
+            statement(f"store {value}, {self}, align {self.dtype.itemsize}")
+        else:
+            name, places = self._masked("store", "scatter", value, stride)
+            call(name, "void", value, places, lanes.mask())
+
+    def _masked(self, dense: str, spread: str, like: Expr, stride: Index) -> tuple[str, object]:
+        """Return the intrinsic for a masked access, and its pointer or pointers."""
+        if is_exactly(stride, 1):
+            return f"llvm.masked.{dense}.{like.suffix}.p0", self
+        places = self._offset_by(_counting(like.lanes).astype(int64) * stride)
+        return f"llvm.masked.{spread}.{like.suffix}.v{like.lanes}p0", _Pointers(places, like)
+
+    def prefetch(self, level: int) -> None:
+        """Ask for this line in the cache of `level`. Any address is allowed."""
+        call("llvm.prefetch.p0", "void", self, "i32 0", f"i32 {4 - level}", "i32 1")
+
+    def atomic(self, operation: str, value: Index) -> Expr:
+        """Apply "add" or "xchg" in one step that all threads see in order. Return the old value."""
+        text = f"atomicrmw {operation} {self}, {as_expr(value, self.dtype)} seq_cst"
+        return Expr(assign(text), self.dtype)
+
+    def acquire(self) -> Expr:
+        """Load an int64, and see all that its writer wrote before it."""
+        return Expr(assign(f"load atomic i64, {self} acquire, align 8"), int64)
+
+    def release(self, value: Index) -> None:
+        """Store an int64, after all earlier writes."""
+        statement(f"store atomic {as_expr(value, int64)}, {self} release, align 8")
+
+
+class _Pointers(Expr):
+    def __init__(self, name: str, like: Expr) -> None:
+        super().__init__(name, like.dtype, like.lanes)
+
+    @property
+    def type(self) -> str:
+        return f"<{self.lanes} x ptr>"
+
+
+def _is_plain(lanes: Lanes) -> bool:
+    """Tell whether an ordinary load of some width covers just these lanes."""
+    return lanes.is_known and lanes.count.bit_count() == 1
+
+
+def either(condition: Any, a: Pointer, b: Pointer) -> Pointer:
+    """Return `a` if `condition` holds, and else `b`."""
+    return Pointer(assign(f"select {as_expr(condition, bool_)}, {a}, {b}"), a.dtype)
+
+
+def on_stack(dtype: DType, count: int) -> Pointer:
+    """Return room for a few elements, aligned for vectors."""
+    function = language.current()
+    name = f"%{function.fresh()}"
+    function.entry.append(f"{name} = alloca i8, i64 {count * dtype.itemsize}, align 64")
+    return Pointer(name, dtype)
+
+
+class Variable:
+    """A value that loops and branches can change. It lives in a register."""
+
+    def __init__(self, initial: Any) -> None:
+        self._like = initial if isinstance(initial, Expr) else constant(initial, int64)
+        function = language.current()
+        self._slot = f"%{function.fresh()}"
+        function.entry.append(f"{self._slot} = alloca {self._like.type}")
+        self.value = self._like
+
+    @property
+    def value(self) -> Expr:
+        """What it holds here."""
+        return self._like.like(f"load {self._like.type}, ptr {self._slot}")
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        statement(f"store {as_expr(new, self._like.dtype, self._like.lanes)}, ptr {self._slot}")

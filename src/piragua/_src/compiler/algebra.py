@@ -1,0 +1,218 @@
+"""Patterns that remove work, or bring it into the forms that fuse."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from piragua._src.compiler.constants import is_constant, is_ours, tensor_of
+from piragua._src.compiler.forms import peak, squeezed
+from piragua._src.core import dtypes
+from piragua._src.dispatch import Tensor
+from piragua._src.ir.program import Operation, Value
+from piragua._src.ir.rewriter import Builder, pattern
+from piragua._src.ops.arithmetic import add, divide, multiply, neg, reciprocal, subtract
+from piragua._src.ops.basic import assign, cast, detach, expand, reshape, sum_to, transpose
+from piragua._src.ops.elementwise import Elementwise
+from piragua._src.ops.exponential import exp, log
+from piragua._src.ops.matmul import matmul
+from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
+from piragua._src.ops.nn.normalization import layer_norm_op
+from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
+from piragua._src.ops.reduction import Reduction, reduce_sum
+
+_NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
+
+
+@pattern(assign, detach, cast, reshape, expand, sum_to)
+def drop_copy(op: Operation, build: Builder) -> Value | None:
+    """Values never change, so a plain copy is the value itself."""
+    return op.operands[0] if op.operands[0].meta == op.result.meta else None
+
+
+@pattern(transpose)
+def merge_transposes(op: Operation, build: Builder) -> Value | None:
+    """Two permutations in a row are one permutation, or none."""
+    (x,), perm = op.operands, op.attrs["perm"]
+    if perm == tuple(range(len(perm))):
+        return x
+    if x.producer is None or x.producer.definition is not transpose or x.meta.lod:
+        return None
+    (source,), inner = x.producer.operands, x.producer.attrs["perm"]
+    return None if source.meta.lod else build(transpose, source, [inner[axis] for axis in perm])
+
+
+@pattern(softmax_op, log_softmax_op)
+def expand_softmax(op: Operation, build: Builder) -> Value | None:
+    """As reductions and elementwise ops, it fuses with what is before and after it."""
+    (x,), axis = op.operands, op.attrs["axis"]
+    if x.meta.dtype not in _NATIVE_FLOATS or not x.meta.rank:
+        return None
+
+    def expanded(x: Tensor) -> Tensor:
+        shifted = x - peak(x, axis, True)
+        total = reduce_sum(powers := exp(shifted), axis, True)
+        return powers * (1 / total) if op.definition is softmax_op else shifted - log(total)
+
+    return build(expanded, x)
+
+
+@pattern(layer_norm_op)
+def expand_layer_norm(op: Operation, build: Builder) -> Value | None:
+    """As `expand_softmax`."""
+    if op.result.meta.dtype not in _NATIVE_FLOATS:
+        return None
+    return build(op.definition.decompose, *op.operands, *op.attrs.values())
+
+
+@pattern()
+def keep_reduced_axes(op: Operation, build: Builder) -> Value | None:
+    """A reduction that keeps its axes can be in one kernel with what uses it."""
+    if not isinstance(op.definition, Reduction) or op.attrs["keepdim"]:
+        return None
+    (x,), axis = op.operands, op.attrs["axis"]
+    if not axis:
+        return None
+    return build(squeezed, build(op.definition, x, axis, True), axis)
+
+
+@pattern(sum_to)
+def keep_summed_axes(op: Operation, build: Builder) -> Value | None:
+    """As `keep_reduced_axes`."""
+    (x,), shape = op.operands, op.attrs["shape"]
+    extra = x.meta.rank - len(shape)
+    if not extra or op.result.meta.lod:
+        return None
+    return build(squeezed, build(sum_to, x, (1,) * extra + shape), tuple(range(extra)))
+
+
+@pattern()
+def delay_squeeze(op: Operation, build: Builder) -> Value | None:
+    """Elementwise ops on the results of reductions go before the axes are dropped."""
+    if not isinstance(op.definition, Elementwise):
+        return None
+    sources = [x.producer for x in op.operands if not (is_constant(x) and x.meta.rank == 0)]
+    if not sources or any(x is None or x.definition is not squeezed for x in sources):
+        return None
+    if len({(x.attrs["axes"], x.result.meta.rank) for x in sources}) > 1:
+        return None
+    operands = [x.producer.operands[0] if x.producer in sources else x for x in op.operands]
+    return build(
+        squeezed, build(op.definition, *operands, *op.attrs.values()), sources[0].attrs["axes"]
+    )
+
+
+@pattern()
+def drop_expand(op: Operation, build: Builder) -> Value | None:
+    """An elementwise op broadcasts by itself, if another operand has the whole shape."""
+    if not isinstance(op.definition, Elementwise):
+        return None
+    shape, operands = op.result.meta.shape, list(op.operands)
+    for position, x in enumerate(operands):
+        is_expanded = x.producer is not None and x.producer.definition is expand
+        others = operands[:position] + operands[position + 1 :]
+        if is_expanded and x.meta.shape == shape and any(y.meta.shape == shape for y in others):
+            source = x.producer.operands[0]
+            pairs = zip(reversed(source.meta.shape), reversed(shape), strict=False)
+            if all(length in (1, wanted) for length, wanted in pairs):
+                operands[position] = source
+                return build(op.definition, *operands, *op.attrs.values())
+    return None
+
+
+# Constant factors and terms after a product move into its weights and into one bias. That is how
+# batch norm disappears. Products are rounded in their own way anyhow, so nothing exact is lost.
+
+
+def _sole_producer(value: Value) -> Operation | None:
+    op = value.producer
+    return op if op is not None and len(value.users) == 1 and is_ours(op) else None
+
+
+def _is_product(value: Value) -> bool:
+    op = _sole_producer(value)
+    products = (matmul, *CONVOLUTIONS.values(), *TRANSPOSES.values())
+    return op is not None and op.definition in products and is_constant(op.operands[1])
+
+
+def _with_constant(op: Operation) -> tuple[Value, Value] | None:
+    """Return the other operand and the finite constant, if that one adds nothing to the shape."""
+    for x, c in (op.operands, op.operands[::-1])[: 2 if op.definition in (add, multiply) else 1]:
+        fits = x.meta == op.result.meta and x.meta.dtype in _NATIVE_FLOATS and is_constant(c)
+        if fits and sum(length != 1 for length in c.meta.shape) <= 1:
+            return (x, c) if np.isfinite(tensor_of(c)._array).all() else None
+    return None
+
+
+def _biased_product(value: Value) -> tuple[Value, Value] | None:
+    op = _sole_producer(value)
+    pair = _with_constant(op) if op is not None and op.definition is add else None
+    return pair if pair and _is_product(pair[0]) else None
+
+
+def _weight_factors(product: Operation, factors: Value) -> tuple[int, ...] | None:
+    """Return the shape in which `factors` scale the weight, if they vary only by channel."""
+    weight, rank = product.operands[1].meta, product.result.meta.rank
+    count = factors.meta.numel
+    assert isinstance(count, int)
+    if product.definition is matmul:
+        channel, axis = rank - 1, weight.rank - (2 if product.attrs["transpose_y"] else 1)
+    else:
+        channel = rank - 1 if product.attrs["channels_last"] else 1
+        axis = 0 if product.definition in CONVOLUTIONS.values() else 1
+    shape = (1,) * (rank - factors.meta.rank) + factors.meta.shape
+    if count != 1 and not (weight.rank > 1 and count == shape[channel] == weight.shape[axis]):
+        return None
+    return tuple(count if n == axis else 1 for n in range(weight.rank))
+
+
+@pattern(subtract, divide)
+def invert_constant(op: Operation, build: Builder) -> Value | None:
+    """After a product, `- c` is `+ (-c)` and `/ c` is `* (1 / c)`."""
+    pair = _with_constant(op)
+    if pair is None or not (_is_product(pair[0]) or _biased_product(pair[0])):
+        return None
+    x, c = pair
+    if op.definition is subtract:
+        return build(add, x, build(neg, c))
+    is_tiny = np.abs(tensor_of(c)._array) < 1e-30
+    return None if is_tiny.any() else build(multiply, x, build(reciprocal, c))
+
+
+@pattern(multiply)
+def scale_weights(op: Operation, build: Builder) -> Value | None:
+    """`(x @ w + b) * c` is `x @ (w * c) + b * c`."""
+    if (pair := _with_constant(op)) is None:
+        return None
+    x, bias = _biased_product(pair[0]) or (pair[0], None)
+    product, c = x.producer, pair[1]
+    shape = _weight_factors(product, c) if product and _is_product(x) else None
+    if product is None or shape is None:
+        return None
+    weight = build(multiply, product.operands[1], build(reshape, c, shape))
+    scaled = build(product.definition, product.operands[0], weight, *product.attrs.values())
+    return scaled if bias is None else build(add, scaled, build(multiply, bias, c))
+
+
+@pattern(add)
+def merge_biases(op: Operation, build: Builder) -> Value | None:
+    """`x @ w + b + c` has one bias."""
+    pair = _with_constant(op)
+    inner = _biased_product(pair[0]) if pair else None
+    if pair is None or inner is None:
+        return None
+    return build(add, inner[0], build(add, inner[1], pair[1]))
+
+
+PATTERNS = [
+    drop_copy,
+    merge_transposes,
+    expand_softmax,
+    expand_layer_norm,
+    keep_reduced_axes,
+    keep_summed_axes,
+    delay_squeeze,
+    drop_expand,
+    invert_constant,
+    scale_weights,
+    merge_biases,
+]

@@ -1,0 +1,83 @@
+"""The rewrites that a Program goes through before kernels are chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from piragua._src.compiler import algebra, constants
+from piragua._src.core.trees import tree_map
+from piragua._src.dispatch import Symbolic, structure
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tensor import symbolic
+from piragua._src.dispatch.tracer import Tracer
+from piragua._src.ir.program import Block, Literal, Operation, Program, Value, map_operands
+from piragua._src.ir.rewriter import Builder, Pattern, apply_patterns, pattern
+from piragua._src.ops.basic import full
+
+
+def simplify(program: Program, freeze_parameters: bool) -> None:
+    """Rewrite `program` in place."""
+    frozen = [_freezing(program)] if freeze_parameters else []
+    rewrite(program, [*frozen, *constants.PATTERNS, *algebra.PATTERNS])
+    _merge_duplicates(program.block)
+    program.block.sweep()
+    used = {op.attrs.get("parameter_name") for op in program.block.walk()}
+    program.parameters = {name: x for name, x in program.parameters.items() if name in used}
+
+
+def rewrite(program: Program, patterns: list[Pattern]) -> None:
+    """Apply patterns to every operation but those that a user's kernel computes."""
+    tracer = Tracer(program)
+
+    def builder_at(op: Operation) -> Builder:
+        def build(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            assert op.block is not None
+            tracer.block, tracer.location = op.block, op.location
+            args = tree_map(lambda x: symbolic(x) if isinstance(x, Value) else x, args)
+            with using(tracer=tracer, grad_enabled=False):
+                result = function(*args, **kwargs)
+            return tree_map(lambda x: x._value if isinstance(x, Symbolic) else x, result)
+
+        return build
+
+    apply_patterns(program, patterns, builder_at, constants.is_ours)
+
+
+def _freezing(program: Program) -> Pattern:
+    written = {
+        op.attrs["parameter_name"]
+        for op in program.block.walk()
+        if op.definition is structure.set_parameter
+    }
+
+    @pattern(structure.parameter)
+    def freeze_parameter(op: Operation, build: Builder) -> Value | None:
+        name = op.attrs["parameter_name"]
+        if name in written or program.parameters[name].meta.lod:
+            return None
+        return build(structure.constant, Literal(program.parameters[name]._array))
+
+    return freeze_parameter
+
+
+def _merge_duplicates(block: Block) -> None:
+    """Compute once what a block computes twice. Fills stay, since they cost nothing when fused."""
+    seen: dict[Hashable, Operation] = {}
+
+    def attributes(op: Operation) -> Hashable:
+        values = tuple(op.attrs.values())
+        return op.definition, values, repr(values)  # as keys, 0.0 and -0.0 are equal
+
+    def identity(value: Value) -> Hashable:
+        op = value.producer
+        return attributes(op) if op is not None and op.definition is full else value
+
+    for op in block.ops:
+        for inner in op.blocks:
+            _merge_duplicates(inner)
+        if op.results and op.operands and not op.blocks and not op.has_effects():
+            first = seen.setdefault((attributes(op), map_operands(identity, op.operands)), op)
+            if first is not op and not any(result.symbols for result in op.results):
+                for old, new in zip(op.results, first.results, strict=True):
+                    old.replace_with(new)

@@ -1,0 +1,199 @@
+"""Cuts a Program into native segments, with the interpreter between them.
+
+A segment becomes one operation. Its plan assumes that no tensor is empty and that unknown sizes do
+not broadcast. If an input breaks that, it tries a plan that knows which sizes are 1, and then it
+interprets its operations: that gives the rare right answer, or else the usual error.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.codegen import pool
+from piragua._src.codegen.target import Target
+from piragua._src.compiler import lowering
+from piragua._src.compiler.constants import is_constant
+from piragua._src.core import sizes
+from piragua._src.core.meta import Layout, Meta
+from piragua._src.dispatch import Tensor, structure, wrap
+from piragua._src.dispatch.tracer import trace
+from piragua._src.ir.program import Block, Operation, Program, Value
+from piragua._src.kernels.schedule import Schedule
+from piragua._src.runtime.interpreter import Run, find_last_uses
+from piragua._src.runtime.plan import Plan
+
+_log = logging.getLogger("piragua.compile")
+_MOST_PLANS = 16  # for one segment
+
+
+class Segment:
+    """The definition of an operation that stands for `ops`."""
+
+    name = "piragua.segment"
+    effects = frozenset[str]()
+
+    def __init__(self, ops: list[Operation], target: Target, threads: int | None) -> None:
+        inside = set(ops)
+        read = {x: None for op in ops for x in op.inputs() if x.producer not in inside}
+        self.inputs = [x for x in read if not is_constant(x)]
+        self.outputs = [x for op in ops for x in op.results if not inside.issuperset(x.users)]
+        self.times: list[float] | None = None  # set it to a list to time the launches
+        self.plans: dict[tuple[Any, ...], Plan | None] = {}
+        self._block = Block()
+        end = Operation(structure.yield_, [tuple(self.outputs)], {}, self._block)
+        self._block.ops = [*(x.producer for x in read if x.producer and is_constant(x)), *ops, end]
+        self._target, self._threads = target, threads
+        self._shapes = tuple(
+            tuple(n if isinstance(n, int) else -1 for n in x.meta.shape) for x in self.inputs
+        )
+        self._accepted: list[Meta] | None = None
+        self._lock = threading.Lock()
+
+    def replay(self, operands: tuple[Tensor, ...], attrs: Any, blocks: Any) -> Sequence[Tensor]:
+        """Return the outputs."""
+        metas = [x.meta for x in operands]
+        if metas == self._accepted or all(map(_is_as_declared, metas, self.inputs)):
+            self._accepted = metas
+            arrays = [np.require(x._array, requirements=["C", "A"]) for x in operands]
+            results = self._run(self._shapes, arrays)
+            if results is None:
+                ones = tuple(
+                    tuple(
+                        1 if n == 1 else known for n, known in zip(meta.shape, shape, strict=True)
+                    )
+                    for meta, shape in zip(metas, self._shapes, strict=True)
+                )
+                results = self._run(ones, arrays) if ones != self._shapes else None
+            if results is not None:
+                return [
+                    wrap(array, Meta(array.shape, x.meta.dtype))
+                    for array, x in zip(results, self.outputs, strict=True)
+                ]
+        _log.debug("interpreting a segment on %s", metas)
+        return self._interpret(*operands)
+
+    def _interpret(self, *inputs: Tensor) -> Sequence[Tensor]:
+        run = Run({}, find_last_uses(self._block))
+        run.tensors.update(zip(self.inputs, inputs, strict=True))
+        return run.block(self._block)
+
+    def _run(self, shapes: tuple[Any, ...], arrays: list[Any]) -> list[Any] | None:
+        if shapes not in self.plans and all(array.size for array in arrays):
+            with self._lock:
+                if shapes not in self.plans and len(self.plans) < _MOST_PLANS:
+                    self.plans[shapes] = self._plan(shapes)
+        plan = self.plans.get(shapes)
+        return None if plan is None else plan(arrays, self._threads, self.times)
+
+    def _plan(self, shapes: tuple[Any, ...]) -> Plan | None:
+        pairs = zip(shapes, self.inputs, strict=True)
+        metas = {str(n): Meta(shape, x.meta.dtype) for n, (shape, x) in enumerate(pairs)}
+        schedule = Schedule(
+            self._target, min(self._threads or pool.shared().cores, pool.shared().cores)
+        )
+        try:
+            with sizes.collecting_conditions() as conditions:
+                program = trace(self._interpret, metas)
+                inputs, outputs = lowering.lower(program, schedule)
+            values = program.inputs().values()
+            symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
+            return Plan(schedule, inputs, outputs, symbols, conditions)
+        except (ValueError, OverflowError, NotImplementedError) as error:
+            _log.debug("no plan for a segment on %s: %r", shapes, error)
+            return None
+
+
+def _is_as_declared(meta: Meta, value: Value) -> bool:
+    """Generated code trusts this. Sequences need the interpreter, which passes their LoD on."""
+    declared = value.meta
+    if meta.lod or meta[1:3] != declared[1:3] or meta.rank != declared.rank:
+        return False
+    return all(
+        isinstance(b, sizes.Dim) or a == b for a, b in zip(meta.shape, declared.shape, strict=True)
+    )
+
+
+class _Held:
+    """The definition of a constant that is not copied for each run."""
+
+    name = "piragua.held"
+    effects = frozenset[str]()
+
+    def __init__(self, op: Operation) -> None:
+        self._tensor = wrap(op.attrs["value"].array.view())
+        self._tensor._array.flags.writeable = False
+
+    def replay(self, operands: Any, attrs: Any, blocks: Any) -> Sequence[Tensor]:
+        return [self._tensor]
+
+
+def is_constant_data(tensor: Tensor) -> bool:
+    """Tell whether a result may be the Program's own memory, which a caller must not get."""
+    return tensor.meta.layout is Layout.DENSE and not tensor._array.flags.writeable
+
+
+def outline(program: Program, target: Target | None, threads: int | None) -> list[Segment]:
+    """Replace what generated code can do by segments, and return those.
+
+    Afterwards `program` is only fit to be interpreted: its values no longer know their users.
+    """
+    made: list[Segment] = []
+
+    def standing_for(definition: Any, inputs: Any, outputs: Any, block: Block) -> Operation:
+        op = Operation(definition, inputs, {}, block)
+        op.results = tuple(outputs)
+        return op
+
+    def visit(block: Block) -> None:
+        ordered: list[Operation] = []
+        for is_native, ops in _stages(block.ops):
+            if is_native and target and any(map(lowering.computes, ops)):
+                made.append(segment := Segment(ops, target, threads))
+                ops = [standing_for(segment, segment.inputs, segment.outputs, block)]
+            ordered += ops
+        block.ops = ordered
+        for inner in (inner for op in ordered for inner in op.blocks):
+            visit(inner)
+        needed = {x for op in block.walk() for x in op.inputs()}
+        block.ops = [
+            standing_for(_Held(op), (), op.results, block)
+            if op.definition is structure.constant
+            else op
+            for op in ordered
+            if not (len(op.results) == 1 and is_constant(op.result) and op.result not in needed)
+        ]
+
+    visit(program.block)
+    return made
+
+
+def _stages(ops: list[Operation]) -> list[tuple[bool, list[Operation]]]:
+    """Return the operations in runs that are native or not, reordered to make few runs."""
+    stages: list[tuple[bool, list[Operation]]] = []
+    before: list[Operation] = []
+    native: dict[Operation, None] = {}
+    after: dict[Operation, None] = {}
+    is_ordered = False  # whether `after` has an operation whose turn matters
+    for op in ops:
+        producers = [x.producer for x in (*op.inputs(), *op.captures())]
+        is_leaf = len(op.results) == 1 and is_constant(op.result)
+        if not is_leaf and lowering.supports(op):
+            # A size that is read from data must be there when a plan starts.
+            reads_size = any(symbol.origin.producer in native for symbol in op.symbols)
+            if reads_size or any(producer in after for producer in producers):
+                stages += [(False, before), (True, list(native))]
+                before, native, after, is_ordered = list(after), {}, {}, False
+            native[op] = None
+            continue
+        has_turn = op.has_effects() or not op.results
+        waits = any(producer in native or producer in after for producer in producers)
+        if waits or (has_turn and is_ordered) or op.definition is structure.yield_:
+            after[op], is_ordered = None, is_ordered or has_turn
+        else:
+            before.append(op)
+    return [*stages, (False, before), (True, list(native)), (False, list(after))]

@@ -1,0 +1,1 @@
+"""Kernels for CPUs. Images are channels-last, and vectors run along the last axis."""

@@ -1,0 +1,246 @@
+"""Kernels that are only a formula: elementwise chains, copies and reductions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection
+
+from piragua._src.codegen import language
+from piragua._src.codegen.flow import loop, spans, unravel, vectors
+from piragua._src.codegen.language import Expr, Index, constant, minimum, where
+from piragua._src.codegen.memory import SCALAR, Lanes, Variable, is_exactly
+from piragua._src.core import sizes
+from piragua._src.core.dtypes import float32
+from piragua._src.core.sizes import Shape, ceil_divide
+from piragua._src.kernels.formula import Apply, Fold, Formula, Load, Store
+from piragua._src.kernels.schedule import Schedule, Work
+from piragua._src.kernels.views import View
+
+_PIECE = 2048  # columns in a unit of work
+# Sums are made in blocks of this many terms, which keeps their digits. Blocks do not depend on the
+# number of threads, and so results do not.
+_BLOCK = 256
+_CHAINS = 4  # folds in flight, to hide an instruction's latency
+
+
+def _width() -> int:
+    return language.current().target.lanes(float32)
+
+
+def elementwise(schedule: Schedule, formula: Formula) -> None:
+    """Compute a formula without folds. Its axes are in the order of memory."""
+    formula = formula.as_rows(0)
+    rows, columns = sizes.product(formula.shape[:-1]), formula.shape[-1]
+    cycles = formula.cycles(schedule.target.lanes(float32))
+    units = rows * ceil_divide(columns, _PIECE)
+    schedule.launch(_elementwise, formula, units=units, cycles=cycles)
+
+
+def _elementwise(work: Work, formula: Formula) -> None:
+    columns, width = formula.shape[-1], _width()
+    pieces = ceil_divide(columns, _PIECE)
+    if is_exactly(pieces, 1):
+        for _, row in formula.rows(work.start, work.stop):
+            for column, lanes in vectors(columns, width):
+                row.store(column, lanes)
+        return
+    for number, first, last in spans(work.start, work.stop, pieces):
+        row, left = formula.row(number), first * _PIECE
+        count = minimum(last * _PIECE, columns) - left
+        for column, lanes in vectors(count, width, columns % width):
+            row.store(left + column, lanes)
+
+
+def copy(schedule: Schedule, source: View, target: View) -> None:
+    """Write `source`, broadcast, to `target`."""
+    formula, order = (
+        Formula.writing(target, Load(source.broadcast_to(target.shape))),
+        target.order(),
+    )
+    elementwise(schedule, formula.map(lambda view: view.transposed(order)))
+
+
+def dense(schedule: Schedule, view: View) -> View:
+    """Return a copy in C order."""
+    result = View.new(view.dtype, view.shape)
+    copy(schedule, view, result)
+    return result
+
+
+def with_dense_rows(schedule: Schedule, view: View) -> View:
+    """Return `view`, or a copy if vectors cannot be loaded along its last axis."""
+    return view if view.has_dense_rows() else dense(schedule, view)
+
+
+def reshaped(schedule: Schedule, view: View, shape: Shape) -> View:
+    """Return `view` in another shape, copied if need be."""
+    result = view.reshaped(shape) or dense(schedule, view).reshaped(shape)
+    assert result is not None
+    return result
+
+
+def fold_rows(schedule: Schedule, formula: Formula, first_folded: int) -> None:
+    """Compute a formula whose folds run over the axes from `first_folded` on.
+
+    Nodes may use earlier folds, so softmax and the norms are such formulas.
+    """
+    units = sizes.product(formula.shape[:first_folded])
+    folded = formula.shape[first_folded:]
+    per_fold = [store for store in formula.stores if _repeats(store.view, first_folded)]
+    formula = formula.as_rows(first_folded)
+    subrows = sizes.product(folded) // formula.shape[-1]
+    once = tuple(
+        n for n, store in enumerate(formula.stores) if store.node in {s.node for s in per_fold}
+    )
+    cycles = 2 * formula.cycles(schedule.target.lanes(float32))
+    schedule.launch(_fold_rows, formula, subrows, once, units=units, cycles=cycles)
+
+
+def _repeats(view: View, first: int) -> bool:
+    return all(
+        n == 1 or stride == 0
+        for n, stride in zip(view.shape[first:], view.strides[first:], strict=True)
+    )
+
+
+def _fold_rows(work: Work, formula: Formula, subrows: Index, once: tuple[int, ...]) -> None:
+    depths: list[int] = []  # how many passes over the row come before a node is known
+    for node in formula.nodes:
+        operands = node.operands if isinstance(node, (Apply, Fold)) else ()
+        depths.append(max((depths[n] for n in operands), default=0) + isinstance(node, Fold))
+    folds = {n: node for n, node in enumerate(formula.nodes) if isinstance(node, Fold)}
+
+    def storing(stores: Collection[Store]) -> Formula:
+        return formula._replace(stores=tuple(stores))
+
+    for unit in loop(work.start, work.stop):
+        known: dict[int, Expr] = {}
+        for depth in range(max(depths) + 1):
+            due = {n: fold for n, fold in folds.items() if depths[n] == depth + 1}
+            ready = [
+                s for n, s in enumerate(formula.stores) if depths[s.node] == depth and n not in once
+            ]
+            if due or ready:
+                known |= _pass(storing(ready), unit * subrows, subrows, due, known)
+        storing([formula.stores[n] for n in once]).row(unit * subrows, known).store(0, SCALAR)
+
+
+class _Folding:
+    """A vector of partial results."""
+
+    def __init__(self, fold: Fold, width: int) -> None:
+        self._fold, self._start = fold, constant(fold.start, fold.functor.dtype, width)
+        self.total = Variable(self._start)
+
+    def add(self, term: Expr, lanes: Lanes | None = None) -> None:
+        if lanes and not is_exactly(lanes.count, lanes.width):
+            term = where(lanes.mask(), term, self._start)
+        self.total.value = self._fold.functor(self.total.value, term)
+
+
+def _pass(
+    formula: Formula, first: Index, count: Index, folds: dict[int, Fold], known: dict[int, Expr]
+) -> dict[int, Expr]:
+    """Generate one pass over some rows, which makes the formula's stores and returns `folds`."""
+    columns, width = formula.shape[-1], _width()
+    totals = {n: _Folding(fold, width) for n, fold in folds.items()}
+    is_cheap = sum(node.functor.cost for node in formula.nodes if isinstance(node, Apply)) < 16
+    chains = _CHAINS if is_cheap and folds else 1
+    for _, row in formula.rows(first, first + count, known):
+        for left in loop(0, columns, _BLOCK * width):
+            length = minimum(columns - left, _BLOCK * width)
+            partials = [{n: _Folding(f, width) for n, f in folds.items()} for _ in range(chains)]
+
+            def step(column: Index, lanes: Lanes, partial: dict[int, _Folding]) -> None:
+                value = row.at(column, lanes)  # noqa: B023
+                for number, fold in folds.items():
+                    partial[number].add(value(fold.operands[0]), lanes)
+                row.store_from(value, column, lanes)  # noqa: B023
+
+            unrolled = length - length % (chains * width) if chains > 1 else 0
+            for column in loop(0, unrolled, chains * width):
+                for chain, partial in enumerate(partials):
+                    step(left + column + chain * width, Lanes.full(width), partial)
+            for column, lanes in vectors(length - unrolled, width, columns % width):
+                step(left + unrolled + column, lanes, partials[0])
+            for number, fold in folds.items():
+                parts = (partial[number].total.value for partial in partials)
+                totals[number].add(functools.reduce(fold.functor, parts))
+    return {n: language.across(totals[n].total.value, fold.functor) for n, fold in folds.items()}
+
+
+def fold_columns(
+    schedule: Schedule, formula: Formula, fold: Fold, axes: Collection[int]
+) -> Callable[[Formula], None]:
+    """Compute a formula and fold one node over `axes`, which leave out the last axis.
+
+    Return a function that takes the formula for the fold's result, in which `axes` have length 1.
+    """
+    rank = len(formula.shape)
+    columns_from = max(axes) + 1
+    columns = formula.as_rows(columns_from).shape[-1]
+    first_column = next(n for n in range(rank) if sizes.product(formula.shape[n:]) == columns)
+    first_column = max(first_column, columns_from)
+    outer = [axis for axis in range(first_column) if axis not in axes]
+    order = [*outer, *sorted(axes), *range(first_column, rank)]
+    terms = sizes.product(formula.shape[axis] for axis in axes)
+    blocks = ceil_divide(terms, _BLOCK)
+    shape = tuple(formula.shape[axis] for axis in (*outer, *range(first_column, rank)))
+    partials = View.new(fold.functor.dtype, (*shape[: len(outer)], blocks, *shape[len(outer) :]))
+    flat = reshaped(schedule, partials, (sizes.product(shape[: len(outer)]), blocks, columns))
+    formula = formula.map(lambda view: view.transposed(order)).as_rows(first_column)
+    lanes = schedule.target.lanes(float32)
+    units = flat.shape[0] * blocks * ceil_divide(columns, _CHAINS * lanes)
+    schedule.launch(
+        _fold_blocks, formula, fold, terms, flat, units=units, cycles=formula.cycles(lanes)
+    )
+
+    def finish(result: Formula) -> None:
+        result = result.map(lambda view: view.transposed(order)).as_rows(first_column)
+        rows = sizes.product(result.shape[:-1])
+        source = reshaped(schedule, flat.moved(1, 0), (blocks, rows, result.shape[-1]))
+        units = rows * ceil_divide(result.shape[-1], lanes)
+        cycles = result.cycles(lanes) + 4 * units * blocks
+        schedule.launch(_fold_partials, source, fold, result, units=units, cycles=cycles)
+
+    return finish
+
+
+def _fold_blocks(work: Work, formula: Formula, fold: Fold, terms: Index, partials: View) -> None:
+    width, columns = _width(), partials.shape[-1]
+    strip = _CHAINS * width
+    for number, first, last in spans(work.start, work.stop, ceil_divide(columns, strip)):
+        outer, block = unravel(number, partials.shape[:2])
+        top = outer * terms + block * _BLOCK
+        bottom = minimum(top + _BLOCK, (outer + 1) * terms)
+
+        def fold_strip(parts: list[tuple[Index, Lanes]]) -> None:
+            totals = [_Folding(fold, width) for _ in parts]
+            for _, row in formula.rows(top, bottom):  # noqa: B023
+                for total, (column, lanes) in zip(totals, parts, strict=True):
+                    value = row.at(column, lanes)
+                    total.add(value(fold.operands[0]))
+                    row.store_from(value, column, lanes)
+            for total, (column, lanes) in zip(totals, parts, strict=True):
+                (partials.at(outer, block) + column).store(total.total.value, lanes)  # noqa: B023
+
+        left, right = first * strip, minimum(last * strip, columns)
+        whole = right - right % strip
+        for column in loop(left, whole, strip):
+            fold_strip([(column + n * width, Lanes.full(width)) for n in range(_CHAINS)])
+        for column, lanes in vectors(right - whole, width, columns % width):
+            fold_strip([(whole + column, lanes)])
+
+
+def _fold_partials(work: Work, partials: View, fold: Fold, formula: Formula) -> None:
+    width, (blocks, _, columns) = _width(), partials.shape
+    for number, first, last in spans(work.start, work.stop, ceil_divide(columns, width)):
+        row, left = formula.row(number), first * width
+        for column, lanes in vectors(minimum(last * width, columns) - left, width, columns % width):
+            total = _Folding(fold, width)
+            for top in loop(0, blocks, _BLOCK):
+                part = _Folding(fold, width)
+                for block in loop(top, minimum(top + _BLOCK, blocks)):
+                    part.add((partials.at(block, number) + left + column).load(lanes))
+                total.add(part.total.value)
+            row.store(left + column, lanes, total.total.value)

@@ -1,0 +1,188 @@
+"""Kernels whose every result comes from a few whole rows of the input: pooling, resize, gather."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from piragua._src.codegen import language, scalar
+from piragua._src.codegen.flow import loop, unravel, vectors, when
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    as_expr,
+    clamp,
+    constant,
+    maximum,
+    minimum,
+    where,
+)
+from piragua._src.codegen.memory import Lanes, Variable
+from piragua._src.core import sizes
+from piragua._src.core.dtypes import float32, int64
+from piragua._src.core.sizes import Shape, ceil_divide
+from piragua._src.kernels.cpu import loops
+from piragua._src.kernels.cpu.windows import Window, lines, nested
+from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.schedule import Schedule, Work
+from piragua._src.kernels.views import View
+
+
+def _launch(
+    schedule: Schedule, generator: Any, images: View, formula: Formula, reads: Any, *args: Any
+) -> None:
+    results, formula = formula.shape[:-1], formula.as_rows()
+    width, units = schedule.target.lanes(images.dtype), sizes.product(results)
+    cycles = formula.cycles(width) + units * ceil_divide(formula.shape[-1], width) * reads
+    images = loops.with_dense_rows(schedule, images)
+    schedule.launch(generator, images, results, formula, *args, units=units, cycles=cycles)
+
+
+def _channels(images: View) -> Iterator[tuple[Index, Lanes]]:
+    return vectors(images.shape[-1], language.current().target.lanes(images.dtype))
+
+
+def pool(
+    schedule: Schedule,
+    images: View,
+    windows: tuple[Window, ...] | None,
+    kind: str,
+    formula: Formula,
+) -> None:
+    """Put the windows' "max", "exclusive" or "inclusive" average through `formula`.
+
+    Without `windows`, each result covers an equal part of the image.
+    """
+    reads = math.prod(window.size for window in windows) if windows else 8
+    _launch(schedule, _pool, images, formula, 2 * reads, windows, kind)
+
+
+def _pool(
+    work: Work,
+    images: View,
+    results: Shape,
+    formula: Formula,
+    windows: tuple[Window, ...] | None,
+    kind: str,
+) -> None:
+    def covered(axis: int, position: Index) -> tuple[tuple[Index, Index], Index]:
+        """Return the range that a result reads on an axis, and what its average divides by."""
+        length = images.shape[axis + 1]
+        if windows is None:
+            start = position * length // results[axis + 1]
+            stop = ceil_divide((position + 1) * length, results[axis + 1])
+        else:
+            start = windows[axis].start(position)
+            stop = minimum(start + windows[axis].size, length + windows[axis].before)
+        inside = maximum(start, 0), minimum(stop, length)
+        return inside, maximum(stop - start if kind == "inclusive" else inside[1] - inside[0], 1)
+
+    for (image, *line), base, first, last in lines(work.start, work.stop, results):
+        outer = [covered(axis, position) for axis, position in enumerate(line)]
+        for number, row in formula.rows(base + first, base + last):
+            ranges, counts = zip(*outer, covered(len(line), number - base), strict=True)
+            share = 1 / as_expr(math.prod(counts), images.dtype)
+            for channel, lanes in _channels(images):
+                total = Variable(
+                    constant(-math.inf if kind == "max" else 0, images.dtype, lanes.width)
+                )
+                for index in nested(ranges):
+                    value = (images.at(image, *index) + channel).load(lanes)
+                    total.value = (
+                        maximum(total.value, value) if kind == "max" else total.value + value
+                    )
+                row.store(channel, lanes, total.value if kind == "max" else total.value * share)
+
+
+def resize(
+    schedule: Schedule,
+    images: View,
+    mode: str,
+    alignment: str,
+    scales: tuple[float, ...] | None,
+    formula: Formula,
+) -> None:
+    """Put float32 `images`, resampled by "nearest" or "linear", through `formula`.
+
+    Input and result agree at their "corners", their "starts", or the "edges" of their pixels.
+    """
+    reads = 2 if mode == "nearest" else 2 ** (images.rank - 1)
+    _launch(schedule, _resize, images, formula, reads, mode, alignment, scales)
+
+
+def _resize(
+    work: Work,
+    images: View,
+    results: Shape,
+    formula: Formula,
+    mode: str,
+    alignment: str,
+    scales: tuple[float, ...] | None,
+) -> None:
+    lengths, counts = images.shape[1:-1], results[1:]
+    is_copy = math.prod(as_expr(a, int64) == b for a, b in zip(lengths, counts, strict=True)) != 0
+    steps = []
+    for axis, (length, count) in enumerate(zip(lengths, counts, strict=True)):
+        if alignment == "corners":
+            step = as_expr(length - 1, float32) / as_expr(count - 1, float32)
+        else:
+            step = (
+                constant(1 / scales[axis], float32)
+                if scales
+                else as_expr(length, float32) / as_expr(count, float32)
+            )
+        if alignment == "corners" or len(lengths) == 2:
+            step = where(count == 1, constant(0, float32), step)
+        steps.append(where(is_copy, constant(1, float32), step))
+
+    def source(axis: int, index: Index) -> tuple[Index, Index, Expr]:
+        """Return the two elements around a result, and how far it is towards the second."""
+        at, last = as_expr(index, float32), lengths[axis] - 1
+        if alignment == "edges":
+            at = steps[axis] * (at + 0.5) - 0.5
+        else:
+            at = steps[axis] * at + (0.5 if (mode, alignment) == ("nearest", "corners") else 0)
+        at = clamp(at, 0, as_expr(last, float32))
+        lower = clamp(at.astype(int64), 0, last)
+        return lower, minimum(lower + 1, last), at - lower.astype(float32)
+
+    def sample(view: View, sources: list[Any], channel: Index, lanes: Lanes) -> Expr:
+        if not sources:
+            return (view.base + channel).load(lanes)
+        (lower, upper, weight), *rest = sources
+        near = sample(view.part(lower), rest, channel, lanes)
+        if mode == "nearest":
+            return near
+        mixed = near * (1 - weight) + sample(view.part(upper), rest, channel, lanes) * weight
+        return scalar.where(is_copy, near, mixed)
+
+    for (image, *line), base, first, last in lines(work.start, work.stop, results):
+        outer = [source(axis, index) for axis, index in enumerate(line)]
+        for number, row in formula.rows(base + first, base + last):
+            sources = [*outer, source(len(line), number - base)]
+            for channel, lanes in _channels(images):
+                row.store(channel, lanes, sample(images.part(image), sources, channel, lanes))
+
+
+def gather(schedule: Schedule, table: View, axis: int, index: View, formula: Formula) -> None:
+    """Put the parts of `table` at `index` on `axis`, which is not the last, through `formula`."""
+    _launch(schedule, _gather, table, formula, 2, axis, index, schedule.fault)
+
+
+def _gather(
+    work: Work, table: View, results: Shape, formula: Formula, axis: int, index: View, fault: View
+) -> None:
+    length = table.shape[axis]
+    for number in loop(work.start, work.stop):
+        position = unravel(number, results)
+        chosen = index.at(*position[axis : axis + index.rank]).load().astype(int64)
+        chosen = where(chosen < 0, chosen + length, chosen)
+        with when((chosen < 0) | (chosen >= length)):
+            fault.base.release(1)
+        source = table.at(
+            *position[:axis], clamp(chosen, 0, length - 1), *position[axis + index.rank :]
+        )
+        row = formula.row(number)
+        for column, lanes in _channels(table):
+            row.store(column, lanes, (source + column).load(lanes))

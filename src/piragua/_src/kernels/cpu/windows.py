@@ -1,0 +1,52 @@
+"""Sliding windows over channels-last images, of any number of spatial axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from piragua._src.codegen.flow import loop, spans, unravel
+from piragua._src.codegen.language import Index, maximum, minimum
+from piragua._src.core.sizes import ceil_divide
+
+
+class Window(NamedTuple):
+    """Along one axis, tap `t` of result `i` reads `i * stride - before + t * dilation`.
+
+    Whatever that puts outside the image is padding, so `before` may also be negative.
+    """
+
+    size: Any
+    stride: int
+    before: Any
+    dilation: int = 1
+
+    def start(self, position: Index) -> Index:
+        """Return where the first tap of a result lies."""
+        return position * self.stride - self.before
+
+    def taps_inside(self, position: Index, length: Index) -> tuple[Index, Index]:
+        """Return the range of the taps that lie in the image."""
+        start = self.start(position)
+        first = ceil_divide(maximum(-start, 0), self.dilation)
+        return first, minimum(ceil_divide(maximum(length - start, 0), self.dilation), self.size)
+
+
+def lines(
+    first: Index, last: Index, shape: Sequence[Index]
+) -> Iterator[tuple[list[Index], Index, Index, Index]]:
+    """Generate a loop over the lines that a range of pixels touches. `shape` is (batch, *spatial).
+
+    Yield a line's index, the number of its pixel 0, and the range of its pixels.
+    """
+    for line, start, stop in spans(first, last, shape[-1]):
+        yield unravel(line, shape[:-1]), line * shape[-1], start, stop
+
+
+def nested(ranges: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, ...]]:
+    """Generate a loop for each range, one within the other."""
+    if not ranges:
+        yield ()
+        return
+    for outer in loop(*ranges[0]):
+        yield from ((outer, *inner) for inner in nested(ranges[1:]))

@@ -1,0 +1,211 @@
+"""Fused elementwise ops, as data. Every kernel ends in a formula, and some are nothing else."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from piragua._src.codegen import flow, language, machine
+from piragua._src.codegen.language import Expr, Index, as_expr
+from piragua._src.codegen.memory import SCALAR, Lanes, is_exactly
+from piragua._src.codegen.target import TARGETS
+from piragua._src.core import sizes
+from piragua._src.core.dtypes import DType
+from piragua._src.kernels.views import View, coalesced
+
+
+class Functor:
+    """A scalar function on given dtypes and attributes. Its repr is a digest of its code."""
+
+    def __init__(self, function: Callable[..., Any], attrs: tuple[Any, ...], result: DType) -> None:
+        self._function, self._attrs, self.dtype = function, attrs, result
+        self._digest = ""
+        self.cost = 0  # instructions
+
+    def __call__(self, *operands: Expr) -> Expr:
+        """Write it for scalars or for vectors."""
+        lanes = max(operand.lanes for operand in operands)
+        operands = tuple(as_expr(operand, operand.dtype, lanes) for operand in operands)
+        return as_expr(self._function(*operands, *self._attrs), self.dtype, lanes)
+
+    def __repr__(self) -> str:
+        return self._digest
+
+
+def functor(
+    function: Callable[..., Any], operands: Sequence[DType], attrs: Sequence[Any], result: DType
+) -> Functor | None:
+    """Return a Functor, or None if `function` does something that generated code cannot."""
+    if not all(attr is None or isinstance(attr, (int, float, str, DType)) for attr in attrs):
+        return None
+    return _functor(function, tuple(operands), tuple(attrs), repr(attrs), result)
+
+
+@functools.lru_cache(maxsize=4096)
+def _functor(
+    function: Any, operands: tuple[DType, ...], attrs: tuple[Any, ...], exact: str, result: DType
+) -> Functor | None:  # `exact` tells 0.0 from -0.0 and 1 from 1.0, which are equal as keys
+    traced = Functor(function, attrs, result)
+
+    def body() -> None:
+        language.statement(str(traced(*(Expr(f"%x{n}", d, 2) for n, d in enumerate(operands)))))
+
+    try:
+        text = machine.source(body, 0, TARGETS["sse2"])
+    except (NotImplementedError, TypeError, AttributeError):  # a user's may call NumPy directly
+        return None
+    traced._digest, traced.cost = hashlib.sha256(text.encode()).hexdigest()[:24], text.count(" = ")
+    return traced
+
+
+class Load(NamedTuple):
+    """An operand in memory."""
+
+    view: View
+
+
+class Fill(NamedTuple):
+    """A number, or a size."""
+
+    value: Any
+    dtype: DType
+
+
+class Given(NamedTuple):
+    """What the kernel computed before the formula."""
+
+
+class Apply(NamedTuple):
+    """A functor on earlier nodes."""
+
+    functor: Functor
+    operands: tuple[int, ...]
+
+
+class Fold(NamedTuple):
+    """A reduction of an earlier node. Its kernel knows over which axes."""
+
+    functor: Functor
+    operands: tuple[int]
+    start: Any
+
+
+class Store(NamedTuple):
+    """A result. One that follows a Fold may repeat itself, as a broadcast view does."""
+
+    view: View
+    node: int
+
+
+Node: TypeAlias = "Load | Fill | Given | Apply | Fold"
+
+
+class Formula(NamedTuple):
+    """Nodes that are computed at each index of `shape`, which every view in them has too."""
+
+    shape: tuple[Any, ...]
+    nodes: tuple[Node, ...]
+    stores: tuple[Store, ...]
+
+    @classmethod
+    def writing(cls, target: View, source: Node | None = None) -> Formula:
+        """Return the formula that only stores one node, by default the given value."""
+        return cls(target.shape, (Given() if source is None else source,), (Store(target, 0),))
+
+    def views(self) -> list[View]:
+        """Return what it loads, and then what it stores."""
+        return [x.view for x in (*self.nodes, *self.stores) if isinstance(x, (Load, Store))]
+
+    def _with_views(self, change: Callable[[list[View]], list[View]]) -> Formula:
+        space, *views = change([View(0, self.shape, (0,) * len(self.shape)), *self.views()])
+        new = iter(views)
+        nodes = tuple(Load(next(new)) if isinstance(x, Load) else x for x in self.nodes)
+        return Formula(space.shape, nodes, tuple(Store(next(new), x.node) for x in self.stores))
+
+    def map(self, change: Callable[[View], View]) -> Formula:
+        """Return it over another index space, such as a transposed or a sliced one."""
+        return self._with_views(lambda views: list(map(change, views)))
+
+    def as_rows(self, columns_from: int = -1) -> Formula:
+        """Return it with as few axes as can be. Columns are cut from the axes `columns_from` on."""
+
+        def merge(views: list[View]) -> list[View]:
+            merged = coalesced(views, columns_from % max(len(self.shape), 1))
+            return [view._replace(shape=merged[0].shape) for view in merged]
+
+        return self._with_views(merge)
+
+    def cycles(self, lanes: int) -> Any:
+        """Return a rough cost."""
+        steps = sum(x.functor.cost if isinstance(x, (Apply, Fold)) else 2 for x in self.nodes)
+        vectors = sizes.product(self.shape[:-1]) * sizes.ceil_divide(self.shape[-1], lanes)
+        return vectors * (4 + steps // 2)
+
+    def row(self, number: Index, folds: Mapping[int, Expr] | None = None) -> Row:
+        """Generate the way to one row. Rows are numbered through all axes but the last."""
+        return Row(self, flow.unravel(number, self.shape[:-1]), folds or {})
+
+    def rows(
+        self, first: Index, last: Index, folds: Mapping[int, Expr] | None = None
+    ) -> Iterator[tuple[Index, Row]]:
+        """Generate a loop over a range of rows. Yield each one's number too."""
+        if len(self.shape) == 2:
+            yield from ((number, self.row(number, folds)) for number in flow.loop(first, last))
+            return
+        for outer, start, stop in flow.spans(first, last, self.shape[-2]):
+            index = flow.unravel(outer, self.shape[:-2])
+            for inner in flow.loop(start, stop):
+                yield outer * self.shape[-2] + inner, Row(self, [*index, inner], folds or {})
+
+
+class Row:
+    """A formula at one row, in a generator. What is the same in all columns is computed once."""
+
+    def __init__(self, formula: Formula, index: list[Index], folds: Mapping[int, Expr]) -> None:
+        self._formula = formula
+        self._targets = [store.view.at(*index) for store in formula.stores]
+        self._sources = {
+            n: x.view.at(*index) for n, x in enumerate(formula.nodes) if type(x) is Load
+        }
+        self._uniform = dict(folds)
+        for number, node in enumerate(formula.nodes):
+            if isinstance(node, Fill):
+                self._uniform[number] = as_expr(node.value, node.dtype)
+            elif isinstance(node, Load) and is_exactly(node.view.strides[-1], 0):
+                self._uniform[number] = self._sources[number].load()
+            elif isinstance(node, Apply) and all(n in self._uniform for n in node.operands):
+                self._uniform[number] = node.functor(*map(self._uniform.__getitem__, node.operands))
+
+    def at(self, column: Index, lanes: Lanes, given: Expr | None = None) -> Callable[[int], Expr]:
+        """Return a function that generates a node's value at some columns, each node once."""
+
+        @functools.cache
+        def value(number: int) -> Expr:
+            node = self._formula.nodes[number]
+            if number in self._uniform:
+                return self._uniform[number]
+            if isinstance(node, Load):
+                stride = node.view.strides[-1]
+                return (self._sources[number] + column * stride).load(lanes, stride)
+            if isinstance(node, Apply):
+                return node.functor(*map(value, node.operands))
+            assert isinstance(node, Given) and given is not None
+            return given
+
+        return value
+
+    def store(self, column: Index, lanes: Lanes, given: Expr | None = None) -> None:
+        """Generate the results at some columns."""
+        self.store_from(self.at(column, lanes, given), column, lanes)
+
+    def store_from(self, value: Callable[[int], Expr], column: Index, lanes: Lanes) -> None:
+        """Generate what `store` does, from values that `at` gave."""
+        results = [value(store.node) for store in self._formula.stores]
+        for store, target, result in zip(self._formula.stores, self._targets, results, strict=True):
+            stride = store.view.strides[-1]
+            if is_exactly(stride, 0):
+                target.store(result.lane(0), SCALAR)
+            else:
+                (target + column * stride).store(result, lanes, stride)

@@ -1,0 +1,110 @@
+"""Calls of generated kernels, before their code or their sizes exist.
+
+A generator takes any tuples of numbers, Views and formulas. Each Dim and each Address in them is
+passed at run time, and the rest is what the kernel is specialised on. So equal layers share code,
+and a new size compiles nothing.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from piragua._src.codegen import machine
+from piragua._src.codegen.language import Expr
+from piragua._src.codegen.memory import Pointer
+from piragua._src.codegen.pool import SCRATCH_BYTES
+from piragua._src.codegen.target import Target
+from piragua._src.core.dtypes import DType, int64, uint8
+from piragua._src.core.sizes import Dim, Size, ceil_divide
+from piragua._src.kernels.views import Address, View
+
+
+class Work:
+    """What one call of a kernel is to do: the units from `start` to `stop`."""
+
+    def __init__(self, start: Expr, stop: Expr, scratch: Expr) -> None:
+        self.start, self.stop = start, stop
+        self._scratch, self._used = Pointer.at(scratch, uint8), 0
+
+    def scratch(self, dtype: DType, count: int) -> Pointer:
+        """Return aligned memory that belongs to this thread."""
+        start = self._scratch + self._used
+        self._used += ceil_divide(count * dtype.itemsize, 64) * 64
+        if self._used > SCRATCH_BYTES:
+            raise NotImplementedError("a kernel needs too much scratch memory")
+        return Pointer(start.name, dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Slot:
+    """Stands for an argument that is passed at run time: a pointer, if it has a dtype."""
+
+    number: int
+    dtype: DType | None
+
+
+def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if not isinstance(tree, tuple):
+        return function(tree)
+    items = [_map_leaves(function, item) for item in tree]
+    return tuple(items) if type(tree) is tuple else type(tree)(*items)
+
+
+class Launch(NamedTuple):
+    """One call of a kernel. `cycles` is a rough cost, which decides how many threads join in."""
+
+    generator: Callable[..., None]
+    specialisation: tuple[Any, ...]
+    arguments: tuple[Dim | Address, ...]
+    units: Size
+    cycles: Size
+
+    @property
+    def name(self) -> str:
+        """What kind of kernel it is."""
+        return self.generator.__name__.lstrip("_")
+
+    def load(self, target: Target) -> int:
+        """Return the address of the kernel's code."""
+        description = f"{self.generator.__module__}.{self.name}{self.specialisation}"
+        return machine.load(description, self._body, 4, target)
+
+    def source(self, target: Target) -> str:
+        """Return the kernel's LLVM IR."""
+        return machine.source(self._body, 4, target)
+
+    def _body(self, address: Expr, start: Expr, stop: Expr, scratch: Expr) -> None:
+        table = Pointer.at(address, int64)
+
+        @functools.cache
+        def passed(slot: _Slot) -> Expr | Pointer:
+            return Pointer.at(table[slot.number], slot.dtype) if slot.dtype else table[slot.number]
+
+        args = _map_leaves(lambda x: passed(x) if isinstance(x, _Slot) else x, self.specialisation)
+        self.generator(Work(start, stop, scratch), *args)
+
+
+class Schedule:
+    """The launches of a plan, in order. `threads` only guides how work is cut."""
+
+    def __init__(self, target: Target, threads: int) -> None:
+        self.target, self.threads = target, threads
+        self.launches: list[Launch] = []
+        # A kernel that meets a bad index skips it and sets this. The interpreter then says why.
+        self.fault = View.new(int64, ())
+
+    def launch(self, generator: Callable[..., None], *args: Any, units: Size, cycles: Size) -> None:
+        """Add a call of the kernel that `generator(work, *args)` writes."""
+        slots: dict[Dim | Address, _Slot] = {}
+
+        def set_aside(leaf: Any) -> Any:
+            if not isinstance(leaf, (Dim, Address)):
+                return leaf
+            dtype = leaf.dtype if isinstance(leaf, Address) else None
+            return slots.setdefault(leaf, _Slot(len(slots), dtype))
+
+        specialisation = _map_leaves(set_aside, args)
+        self.launches.append(Launch(generator, specialisation, tuple(slots), units, cycles))

@@ -1,0 +1,191 @@
+"""Where a tensor's elements lie. Reshaping, transposing, slicing and broadcasting move no data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piragua._src.core import sizes
+from piragua._src.core.dtypes import DType, as_dtype
+from piragua._src.core.sizes import Shape, Size
+
+_TYPICAL_LENGTH = 256
+
+
+def estimate(size: Size) -> int:
+    """Return a size for typical unknowns. It may guide a choice, but never decide what is right."""
+    return sizes.Evaluator(lambda symbol: _TYPICAL_LENGTH)(size)
+
+
+@dataclasses.dataclass(eq=False)
+class Storage:
+    """A block of memory: a constant's `array`, an input, an output, or a part of the arena."""
+
+    dtype: DType
+    count: Size
+    array: np.ndarray[Any, Any] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Address:
+    """An element of a Storage. A generator gets a `Pointer` in its place."""
+
+    storage: Storage
+    offset: Size = 0
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self.storage.dtype
+
+    def __add__(self, offset: Size) -> Address:
+        return Address(self.storage, self.offset + offset)
+
+
+class View(NamedTuple):
+    """Elements at `base + sum(index * strides)`.
+
+    While a plan is made, `base` is an Address and sizes may be Dims. In a generator, `base` is a
+    Pointer and sizes may be Exprs.
+    """
+
+    base: Any
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+
+    @classmethod
+    def new(cls, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
+        """Return fresh memory. `order` lists the axes from the outermost to the innermost."""
+        strides: list[Size] = [0] * len(shape)
+        count: Size = 1
+        for axis in reversed(range(len(shape)) if order is None else order):
+            strides[axis], count = count, count * shape[axis]
+        return cls(Address(Storage(dtype, count)), tuple(shape), tuple(strides))
+
+    @classmethod
+    def of_array(cls, array: np.ndarray[Any, Any]) -> View:
+        """Return a constant."""
+        view = cls.new(as_dtype(array.dtype), array.shape)
+        view.base.storage.array = np.require(array, requirements=["C", "A"]).reshape(-1)
+        return view
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self.base.dtype
+
+    @property
+    def rank(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def array(self) -> np.ndarray[Any, Any] | None:
+        """Return the elements, if they are constant."""
+        data, size = self.base.storage.array, self.dtype.itemsize
+        if data is None or not sizes.is_known((self.base.offset, *self.shape, *self.strides)):
+            return None
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, data.dtype, data, self.base.offset * size, strides)
+
+    def at(self, *index: Any) -> Any:
+        """Return the address of an element. Axes that are left out start at 0."""
+        return self.base + sum(i * stride for i, stride in zip(index, self.strides, strict=False))
+
+    def part(self, *index: Any) -> View:
+        """Return what lies at an index on the leading axes."""
+        return View(self.at(*index), self.shape[len(index) :], self.strides[len(index) :])
+
+    def order(self) -> tuple[int, ...]:
+        """Return the axes from the outermost in memory to the innermost."""
+        steps = [abs(estimate(stride)) for stride in self.strides]
+        return tuple(sorted(range(self.rank), key=lambda n: (-steps[n], self.shape[n] == 1)))
+
+    def is_dense(self) -> bool:
+        """Tell whether it is certainly in C order, without gaps."""
+        (merged,) = coalesced([self])
+        return merged.shape[0] == 1 and merged.has_dense_rows()
+
+    def has_dense_rows(self) -> bool:
+        """Tell whether neighbours on the last axis are neighbours in memory."""
+        return self.shape[-1] == 1 or self.strides[-1] == 1
+
+    def transposed(self, order: Sequence[int]) -> View:
+        """Return the axes in another order."""
+        shape, strides = (tuple(values[axis] for axis in order) for values in self[1:])
+        return View(self.base, shape, strides)
+
+    def moved(self, axis: int, position: int) -> View:
+        """Return it with one axis in another place."""
+        order = [other for other in range(self.rank) if other != axis % self.rank]
+        order.insert(position % self.rank, axis)
+        return self.transposed(order)
+
+    def sliced(self, axis: int, first: Size, count: Size, step: int = 1) -> View:
+        """Return `count` indices of an axis."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step
+        return View(self.base + first * self.strides[axis], tuple(shape), tuple(strides))
+
+    def split(self, axis: int, outer: Size, inner: Size) -> View:
+        """Return it with one axis as two."""
+        shape, strides, axis = list(self.shape), list(self.strides), axis % self.rank
+        shape[axis : axis + 1] = outer, inner
+        strides.insert(axis, strides[axis] * inner)
+        return View(self.base, tuple(shape), tuple(strides))
+
+    def broadcast_to(self, shape: Shape) -> View:
+        """Return it repeated along its axes of length 1. The other lengths must be equal."""
+        new = len(shape) - self.rank
+        lengths, strides = list(shape), [0] * len(shape)
+        for axis, (length, stride) in enumerate(zip(self.shape, self.strides, strict=True), new):
+            if length != 1:
+                sizes.require_equal(length, shape[axis])
+                lengths[axis], strides[axis] = length, stride
+        return View(self.base, tuple(lengths), tuple(strides))
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """Return as many elements in another shape, or None if that needs a copy."""
+        (merged,) = coalesced([self])
+        runs = [run for run in zip(merged.shape, merged.strides, strict=True) if run[0] != 1]
+        length, stride = runs.pop() if runs else (1, 1)
+        covered: Size = 1
+        strides = []
+        for wanted in reversed(shape):
+            strides.append(stride * covered)
+            covered *= wanted
+            if runs and covered == length:
+                (length, stride), covered = runs.pop(), 1
+        return None if runs else View(self.base, tuple(shape), tuple(reversed(strides)))
+
+
+def coalesced(views: Sequence[View], columns_from: int = 0) -> list[View]:
+    """Merge the neighbouring axes that all of `views` step through as one. Two or more remain.
+
+    The last axis of the results is made of axes from `columns_from` on, and of no others.
+    """
+    rank = views[0].rank
+
+    def runs(axes: range) -> list[list[int]]:
+        found: list[list[int]] = []
+        for axis in (axis for axis in axes if views[0].shape[axis] != 1):
+            if found and all(
+                v.strides[found[-1][-1]] == v.strides[axis] * v.shape[axis] for v in views
+            ):
+                found[-1].append(axis)
+            else:
+                found.append([axis])
+        return found
+
+    columns = (runs(range(columns_from, rank)) or [[]])[-1]
+    merged = [*(runs(range(columns[0] if columns else rank)) or [[]]), columns]
+    return [
+        View(
+            view.base,
+            tuple(sizes.product(view.shape[axis] for axis in run) for run in merged),
+            tuple(view.strides[run[-1]] if run else 0 for run in merged),
+        )
+        for view in views
+    ]
