@@ -79,6 +79,7 @@ __version__ = "3.3.1"
 
 __getattr__, __dir__ = _lazy_submodules(
     __name__,
+    batch="_src.data.samplers",
     load="_src.static.checkpoints",
     save="_src.static.checkpoints",
 )

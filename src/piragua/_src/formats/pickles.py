@@ -125,7 +125,7 @@ class _Unpickler(pickle._Unpickler):
 
     def _spend(self, value: Any, kinds: tuple[type, ...], depth: int = 0) -> None:
         """Pay for the length of `value`, and of all that containers of `kinds` hold below it."""
-        if isinstance(value, Sized) and getattr(value, "ndim", 1) and not isinstance(value, type):
+        if isinstance(value, Sized) and getattr(value, "shape", None) != () and not isinstance(value, type):
             self._budget -= len(value)
         _require(self._budget > 0, "it unpacks to far more than its size")
         if isinstance(value, kinds):
@@ -140,7 +140,7 @@ class _Unpickler(pickle._Unpickler):
             is_instance = id(type(target)) in self._named and id(target) not in self._named
             _require(is_instance, "it changes an object that is not its own")
             self._spend(state, _CONTAINERS[:1])
-            pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+            self.load_build()  # type: ignore[attr-defined]
             return
         _require(self._blank.pop(id(target), None) is target, "an array is set twice")
         self.stack.pop()
@@ -155,7 +155,7 @@ class _Unpickler(pickle._Unpickler):
         length = math.prod(shape) * (1 if dtype.hasobject else dtype.itemsize)
         _require(len(data) == length, "an array's data do not fit its shape")
         self._spend(data, ())
-        target.__setstate__((1, tuple(shape), dtype, bool(is_fortran), data))
+        target.__setstate__((1, tuple(shape), dtype, bool(is_fortran), data))  # type: ignore[arg-type]
         if length > 1024:
             self._forget(length)
 

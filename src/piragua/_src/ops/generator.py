@@ -77,12 +77,21 @@ def random_key() -> Meta:
     return KEY
 
 
+def _next_key(generator: Generator) -> Array:
+    with _drawing:
+        state = generator._state
+        generator._state = GeneratorState(state.seed, state.offset + 1)
+    return state.key()
+
+
 @random_key.reference
 def _() -> Array:
-    with _drawing:
-        state = _default._state
-        _default._state = GeneratorState(state.seed, state.offset + 1)
-    return state.key()
+    return _next_key(_default)
+
+
+def next_stream(generator: Generator | None = None) -> np.random.Generator:
+    """Return NumPy's generator for the next key, for draws that are no part of any Program."""
+    return np.random.default_rng(_next_key(generator or _default).astype(np.uint64))
 
 
 def seed(seed: int) -> Generator:

@@ -1,0 +1,207 @@
+"""Processes that make batches.
+
+Each has a pipe of its own and answers requests in order, so there is no lock for a dead process to
+hold, and the order of batches does not depend on timing.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import multiprocessing
+import os
+import pickle
+import queue
+import random
+import signal
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piragua._src.data.batches import Recipe, Signal
+from piragua._src.dispatch.state import state
+from piragua._src.ops.generator import seed
+
+_POLL_SECONDS = 0.5  # between looks at whether the other process still lives
+_GRACE_SECONDS = 1.0  # for a worker to finish its batch before it is killed
+
+
+class WorkerInfo(NamedTuple):
+    """What a worker knows of itself. `seed` is the same in all the workers of a loader."""
+
+    id: int
+    num_workers: int
+    dataset: Any
+    seed: int
+
+
+_info: WorkerInfo | None = None
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """Return the description of this worker, or None in the main process."""
+    return _info
+
+
+class _Failure(NamedTuple):
+    error: BaseException
+    trace: str
+
+
+def _failure(error: BaseException) -> _Failure:
+    summary = f"{type(error).__name__}: {error}"
+    try:
+        sendable = pickle.loads(pickle.dumps(error))
+    except Exception:
+        sendable = None
+    is_usable = isinstance(sendable, Exception) and not isinstance(sendable, StopIteration)
+    return _Failure(sendable if is_usable else RuntimeError(summary), traceback.format_exc())
+
+
+# The worker's side. Threads serve the pipe, so that neither process waits for the other to read.
+
+
+def _receive(pipe: Any, requests: queue.SimpleQueue[Any], quitting: threading.Event) -> None:
+    parent, parent_id = multiprocessing.parent_process(), os.getppid()
+    try:
+        while parent and parent.is_alive() and os.getppid() == parent_id:
+            if pipe.poll(_POLL_SECONDS):
+                if (request := pipe.recv()) is Signal.QUIT:
+                    quitting.set()
+                requests.put(request)
+    except (EOFError, OSError):
+        pass
+    except Exception:  # a request that cannot be unpickled
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _send(pipe: Any, replies: queue.SimpleQueue[bytes]) -> None:
+    with contextlib.suppress(OSError):
+        while True:
+            pipe.send_bytes(replies.get())
+
+
+def _work(pipe: Any, recipe: Recipe, info: WorkerInfo, start: Callable[[int], None] | None) -> None:
+    global _info
+    _info = info
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process decides what Ctrl-C means
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    vars(state).clear()  # a fork inherits static mode and the like
+    seeds = np.random.SeedSequence([info.seed, info.id]).generate_state(6)
+    np.random.seed(seeds[:4])
+    random.seed(int(seeds[4]))
+    seed(int(seeds[5]))
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    quitting = threading.Event()
+    threading.Thread(target=_receive, args=(pipe, inbox, quitting), daemon=True).start()
+    threading.Thread(target=_send, args=(pipe, outbox), daemon=True).start()
+    try:
+        if start:
+            start(info.id)
+        while not quitting.is_set():
+            make = recipe.maker()
+            while not isinstance(request := inbox.get(), Signal) and not quitting.is_set():
+                outbox.put(pickle.dumps(make(request), pickle.HIGHEST_PROTOCOL))
+    except BaseException as error:
+        outbox.put(pickle.dumps(_failure(error)))
+        quitting.wait()
+
+
+# The main process's side.
+
+
+class _Worker:
+    def __init__(self, recipe: Recipe, info: WorkerInfo, start: Any) -> None:
+        self.label = f"DataLoader worker {info.id}"
+        self.pipe, far_end = multiprocessing.Pipe()
+        with far_end:
+            arguments = far_end, recipe, info, start
+            self.process = multiprocessing.Process(target=_work, args=arguments, daemon=True)
+            self.process.start()
+
+    def ask(self, request: Any) -> None:
+        with contextlib.suppress(OSError):  # `answer` reports a death, after what came before it
+            self.pipe.send(request)
+
+    def answer(self, timeout: float) -> Any:
+        deadline = time.monotonic() + (timeout or float("inf"))
+        while not self.pipe.poll(min(_POLL_SECONDS, timeout or _POLL_SECONDS)):
+            if not self.process.is_alive():
+                raise self._death()
+            if time.monotonic() >= deadline:
+                raise RuntimeError(f"{self.label} gave no batch within {timeout} seconds")
+        try:
+            data = self.pipe.recv_bytes()
+        except (EOFError, OSError):
+            raise self._death() from None
+        reply = pickle.loads(data)
+        if isinstance(reply, _Failure):
+            raise reply.error from RuntimeError(f"in {self.label}:\n{reply.trace}")
+        return reply
+
+    def _death(self) -> RuntimeError:
+        self.process.join(_GRACE_SECONDS)
+        code = self.process.exitcode or 0
+        how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+        hint = "; it may have run out of memory" if code == -9 else ""
+        return RuntimeError(f"{self.label} died with {how}{hint}")
+
+
+def _stop(workers: Sequence[_Worker], owner: int) -> None:
+    if os.getpid() != owner:  # a fork is collecting its copy
+        return
+    try:
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for worker in workers:
+            worker.ask(Signal.QUIT)
+        for worker in workers:
+            worker.process.join(max(deadline - time.monotonic(), 0))
+    finally:
+        for worker in workers:
+            worker.process.kill()
+        for worker in workers:
+            worker.process.join()
+            worker.pipe.close()
+
+
+class Pool:
+    """Workers that serve one epoch at a time. They end on `close`, or when it is dropped."""
+
+    def __init__(self, recipe: Recipe, count: int, start: Callable[[int], None] | None) -> None:
+        self._workers: list[_Worker] = []
+        self.close = weakref.finalize(self, _stop, self._workers, os.getpid())
+        base_seed = int(np.random.randint(0, 2**63 - 1, dtype=np.int64))
+        try:
+            for number in range(count):
+                info = WorkerInfo(number, count, recipe.dataset, base_seed)
+                self._workers.append(_Worker(recipe, info, start))
+        except BaseException:
+            self.close()
+            raise
+
+    def batches(self, requests: Iterator[Any], ahead: int, timeout: float) -> Iterator[Any]:
+        """Yield the batches in the order of `requests`, which the workers take in turn."""
+        asked: collections.deque[_Worker] = collections.deque()
+
+        def ask(worker: _Worker) -> None:
+            for request in itertools.islice(requests, 1):
+                worker.ask(request)
+                asked.append(worker)
+
+        for worker in self._workers * ahead:
+            ask(worker)
+        while asked:
+            worker = asked.popleft()
+            if (batch := worker.answer(timeout)) is not Signal.END:
+                ask(worker)
+                yield batch
+        for worker in self._workers:
+            worker.ask(Signal.END)
