@@ -12,6 +12,8 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
+from piragua._src.dispatch.attributes import as_size
+from piragua._src.ops.basic import cast, full
 from piragua._src.ops.nn import spatial, taps
 
 
@@ -196,10 +198,13 @@ def _(
 
 
 def scaled_size(length: Size, scale: float) -> Size:
-    """Return `length * scale`, rounded down. For an unknown length that is a formula."""
+    """Return `length * scale`, rounded down. That is a formula wherever one is exact."""
     if not 2**-31 < scale < 2**31:
         raise ValueError(f"a scale factor must be positive, and below 2**31, not {scale}")
     if not isinstance(length, sizes.Dim):
         return math.floor(length * scale)
     ratio = fractions.Fraction(scale).limit_denominator(1 << 16)
-    return length * ratio.numerator // ratio.denominator
+    if ratio and -(2**-52) <= 1 - fractions.Fraction(scale) / ratio <= 2**-54:
+        return length * ratio.numerator // ratio.denominator
+    # The rounded product may fall short of a whole number, as 90 * 0.7 does, so it must be run.
+    return as_size(cast(full((), length, dtypes.float64) * scale, dtypes.int64))

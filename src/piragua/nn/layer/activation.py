@@ -1,0 +1,3 @@
+"""Activation layers."""
+
+from piragua._src.nn.layers.activation import *

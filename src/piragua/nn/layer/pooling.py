@@ -1,0 +1,3 @@
+"""Pooling layers."""
+
+from piragua._src.nn.layers.pooling import *

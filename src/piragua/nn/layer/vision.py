@@ -1,0 +1,3 @@
+"""Layers that rearrange images."""
+
+from piragua._src.nn.layers.vision import *
