@@ -15,6 +15,7 @@ from piragua._src.dispatch.tape import Node, Saved, edge_of
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer, declare_input, snapshot
 from piragua._src.ir.program import Operation, Program, Value
+from piragua._src.ops import arrays
 from piragua._src.ops.basic import assign, full
 from piragua._src.ops.generator import get_rng_state, set_rng_state
 from piragua._src.runtime.interpreter import Interpreter, copy_program
@@ -42,6 +43,12 @@ def _excerpt(
 
 def _is_array(value: Value) -> bool:
     return value.meta.layout is Layout.ARRAY
+
+
+def _as_python(output: Tensor) -> Any:
+    if not arrays.is_array(output):
+        return output
+    return [arrays.array_read(output, n) for n in range(int(arrays.array_length(output)))]
 
 
 def _written(program: Program) -> set[str]:
@@ -141,10 +148,10 @@ class Runner:
         self._splits: dict[tuple[bool, ...], _Split | None] = {}
         self._inference: CompiledProgram | None = None
 
-    def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        """Return the outputs. Under a tracer, the Program becomes part of the one being built."""
-        if state.tracer is not None or self._gives_arrays:
-            return self.interpreter(*inputs)
+    def __call__(self, *inputs: Tensor) -> list[Any]:
+        """Return the outputs. A tensor array comes as a list."""
+        if self._gives_arrays:
+            return [*map(_as_python, self.interpreter(*inputs))]
         sources = [*inputs, *self.program.parameters.values()]
         needs_grad = tuple([edge_of(x) is not None for x in sources]) if state.grad_enabled else ()
         if not any(needs_grad):

@@ -20,7 +20,6 @@ from piragua._src.jit.signatures import Call
 from piragua._src.jit.snapshots import Slot, Snapshot
 from piragua._src.jit.templates import Undecided, filled, found_in, hollowed, replaced
 from piragua._src.jit.views import ViewTracer
-from piragua._src.ops import arrays
 from piragua._src.ops.basic import assign
 from piragua._src.static.program import Program
 from piragua._src.static.spec import InputSpec
@@ -162,7 +161,7 @@ class Trace:
         """Run the Program, repeat the call's assignments, and return its result."""
         # The gradient may need the old value of an input that is written to.
         inputs = [assign(x) if n in self.written else x for n, x in enumerate(tensors)]
-        pool = [*tensors, *map(_as_python, self._runner(*inputs))]
+        pool = [*tensors, *self._runner(*inputs)]
         values = (pool[place] for place in self._places)
         result, assigned, written = filled(self._template, values, self.before.objects)
         for slot, value in zip(self.assigned, assigned, strict=True):
@@ -200,12 +199,6 @@ def _with_arrays(value: Any) -> Any:
     items = list(value.values() if isinstance(value, dict) else value)
     new = {id(item): _with_arrays(item) for item in items}
     return replaced(value, lambda item: new.get(id(item), item), new)
-
-
-def _as_python(output: Tensor) -> Any:
-    if not arrays.is_array(output):
-        return output
-    return [arrays.array_read(output, n) for n in range(int(arrays.array_length(output)))]
 
 
 def _spec_of(slot: Slot) -> InputSpec:
