@@ -271,7 +271,8 @@ def _type(meta: Meta) -> Any:
     dims = [length if isinstance(length, int) else -1 for length in meta.shape]
     described = [{"#": TYPE_TAGS[meta.dtype]}, dims, "NCHW"]
     if meta.layout is Layout.ARRAY:
-        return {"#": "1.t_dense_tensor_array", "D": described}
+        # Paddle refuses a loop unless an array has one type before, in and after it.
+        return {"#": "1.t_dense_tensor_array", "D": [described[0], [], "NCHW"]}
     return {"#": "0.t_dtensor", "D": [*described, [], 0]}
 
 

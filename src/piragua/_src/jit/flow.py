@@ -171,11 +171,12 @@ class _Region:
 
     def __init__(self, roots: Sequence[Any], private: Collection[str]) -> None:
         self.roots, self.private = roots, private
-        self.growing: list[list[Any]] = []  # lists whose length turned out to depend on a tensor
+        # Lists whose length turned out to depend on a tensor, each with what it came to hold.
+        self.growing: list[tuple[list[Any], Any]] = []
 
     def start(self) -> Snapshot:
         while self.growing:
-            grow(self.growing.pop())
+            grow(*self.growing.pop())
         before = Snapshot(*self.roots)
         if any([is_grown(items) and len(items) > 1 and grown(items) for items in before.lists]):
             return Snapshot(*self.roots)
@@ -246,7 +247,7 @@ class _Branch(_Region):
             if isinstance(slot.holder, list) and (
                 _is_resized(present[0], present[-1]) or is_grown(present[0]) > is_grown(old)
             ):
-                self.growing.append(slot.holder)
+                self.growing.append((slot.holder, present))
                 continue
             if self.skips_loop and pair[1] is None:
                 pair[1] = MISSING
@@ -315,7 +316,7 @@ class _Loop(_Region):
         is_settled = True
         for slot, (old, new) in changes.items():
             if isinstance(slot.holder, list) and _is_resized(old, new):
-                self.growing.append(slot.holder)
+                self.growing.append((slot.holder, new))
                 self.templates.pop(slot, None)
                 continue
             assumed = self.templates.get(slot, old)

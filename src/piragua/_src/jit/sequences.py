@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from piragua._src import control
 from piragua._src.control.values import as_tensor, is_data
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.jit.templates import found_in
 from piragua._src.tensor.properties import shown_size
 
 
@@ -34,8 +35,11 @@ class Grown:
 
     _holds_tensors = True
 
-    def __init__(self, items: Iterable[Any]) -> None:
-        self.array = control.create_array(dtypes.default_float())
+    def __init__(self, items: Sequence[Any], later: Sequence[Any] = ()) -> None:
+        # A file declares an array's dtype where it is made, so look at what it is going to hold.
+        known = found_in([*items, *later], (Tensor, int, float))
+        first = known[0] if known else 0.0
+        self.array = control.create_array(as_tensor(first).dtype)
         self.extend(items)
 
     def append(self, item: Any) -> None:
@@ -66,9 +70,9 @@ class Grown:
         raise TypeError("only a for statement can go over a list whose length depends on a tensor")
 
 
-def grow(items: list[Any]) -> None:
-    """Move the items of a list to a tensor array."""
-    items[:] = [Grown(items)]
+def grow(items: list[Any], later: Sequence[Any] = ()) -> None:
+    """Move the items of a list to a tensor array. `later` are items of the kind that it gets."""
+    items[:] = [Grown(items, later)]
 
 
 def is_grown(items: Any) -> bool:
