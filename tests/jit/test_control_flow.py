@@ -233,6 +233,26 @@ def tensor_picks_from_a_list(x):
     return [x, x * x, -x][(x > 0).sum() % 3]
 
 
+@listed
+def shapes_compared(x):
+    y = x * x
+    assert y.shape == x.shape, f"{y.shape} and {len(x)} differ"
+    if x.shape != [3] and len(x) not in {1, 2}:
+        y = y + 1
+    return y
+
+
+@listed
+def regions_after_a_variable_of_two_kinds(x):
+    scratch = x
+    if x[0] > 0:
+        scratch = None
+    if x[-1] > 0:
+        scratch = x * 2
+        x = scratch + 1
+    return x
+
+
 def outcome(function, values):
     x = paddle.to_tensor(values, "float64", stop_gradient=False)
     results = leaves(function(x))

@@ -205,3 +205,11 @@ def write_under_a_view(x):
 def test_writes_through_shared_memory_run_eagerly(function):
     with pytest.warns(UserWarning, match="shares memory"):
         close(to_static(function)(paddle.eye(2)), function(paddle.eye(2)))
+
+
+def test_a_global_that_only_shares_an_attributes_name_is_not_watched(monkeypatch):
+    static = to_static(Gate())
+    for step in range(3):
+        monkeypatch.setitem(globals(), "scale", step)
+        static(paddle.ones([3]))
+    assert static.forward.get_traced_count() == 1

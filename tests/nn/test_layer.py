@@ -109,3 +109,11 @@ def test_containers():
     assert nn.ParameterList([weight])[-1] is nn.ParameterDict({"w": weight})["w"] is weight
     with pytest.raises(IndexError, match="out of range"):
         layers[2]
+
+
+def test_a_layer_loaded_from_another_has_its_own_gradients():
+    source, layer = nn.Linear(2, 2), nn.Linear(2, 2, bias_attr=paddle.ParamAttr(trainable=False))
+    layer.set_state_dict(source.state_dict())
+    layer(paddle.ones([1, 2])).sum().backward()
+    assert source.weight.grad is None and layer.weight.grad is not None
+    assert not layer.bias.trainable

@@ -38,6 +38,8 @@ def test_weight_norm(dim, lengths):
     layer.weight_v.set_value(layer.weight_v * 5)
     layer.weight_g.set_value(layer.weight_g * 2)
     np.testing.assert_allclose(layer(x).numpy(), 2 * expected, atol=1e-5)
+    layer(x).sum().backward()
+    assert all(parameter.grad is not None for parameter in layer.parameters())
     assert list(utils.remove_weight_norm(layer).state_dict()) == ["bias", "weight"]
     np.testing.assert_allclose(layer(x).numpy(), 2 * expected, atol=1e-5)
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from piragua._src import control
 from piragua._src.core import dtypes, sizes
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.jit import effects
 from piragua._src.jit.sequences import Rows, grow, grown, is_grown, len_, rows_of
@@ -79,6 +80,35 @@ def choose(condition: Any, if_true: Block, if_false: Block) -> Any:
     return defined(outcome["the expression"])
 
 
+def _disjunction(conditions: Iterable[Any]) -> Any:
+    return functools.reduce(operator.or_, map(truth, conditions), False)
+
+
+def _are_open_shapes(a: Any, b: Any) -> bool:
+    are_lists = isinstance(a, (list, tuple)) and isinstance(b, (list, tuple))
+    return are_lists and any(isinstance(size, Symbolic) for size in (*a, *b))
+
+
+def equal(a: Any, b: Any) -> Any:
+    """`a == b`, which may be shapes with unknown sizes."""
+    if not _are_open_shapes(a, b):
+        return a == b
+    return len(a) == len(b) and not_(_disjunction(map(not_equal, a, b)))
+
+
+def not_equal(a: Any, b: Any) -> Any:
+    """`a != b`, which may be shapes with unknown sizes."""
+    return not_(equal(a, b)) if _are_open_shapes(a, b) else a != b
+
+
+def is_in(item: Any, container: Any) -> Any:
+    """`item in container`, for a size or a loop's counter among numbers too."""
+    is_number = isinstance(item, Symbolic) and item.ndim == 0 and item.dtype.kind in "iu"
+    if is_number and isinstance(container, (list, tuple, set, frozenset, dict, range)):
+        return _disjunction(item == other for other in container)
+    return defined(item) in container
+
+
 def defined(value: Any) -> Any:
     """Return `value`, unless what it is depends on a tensor."""
     return value.refuse() if isinstance(value, Undecided) else value
@@ -119,7 +149,7 @@ def for_(
 
     def loop_from(rows: Rows, first: int) -> bool:
         """Trace the rest as one loop. One of known length may be unrolled if that fails."""
-        known: Any = () if isinstance(rows.length, sizes.Dim) else (TypeError, ValueError)
+        known: Any = () if isinstance(rows.length, sizes.Dim) else Exception
         with contextlib.suppress(known):
             _counted_loop(rows, first, body, stopped, private)
             return True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 import functools
 import inspect
 import types
@@ -47,7 +46,7 @@ class StaticFunction:
         self.dygraph_function = function
         self.input_spec, self.full_graph = checked_spec(input_spec), full_graph
         self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._signature = inspect.signature(function)
         self._traces: dict[Hashable, list[Trace] | None] = {}  # None for calls that run eagerly
         self._fed: dict[Slot, None] = {}
         self._latest: tuple[Sequence[Any], dict[str, Any]] | None = None
@@ -63,9 +62,8 @@ class StaticFunction:
             methods.bound[self] = StaticFunction(method, self.input_spec, self.full_graph)
         return methods.bound[self]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> StaticFunction:
-        function = copy.deepcopy(self.dygraph_function, memo)
-        return StaticFunction(function, self.input_spec, self.full_graph)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StaticFunction, (self.dygraph_function, self.input_spec, self.full_graph)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Return what the function would."""
@@ -120,8 +118,8 @@ class StaticFunction:
             raise ValueError("the Python values that it can reach are different in each call")
         fed = [slot for slot in self._fed if isinstance(slot.get(), Tensor)]
         logs.note_traced(self._name, call.specs())
-        self._latest_trace = Trace(self.dygraph_function, call, fed, self.full_graph)
         self._latest = call.with_tensors(call.specs())
+        self._latest_trace = Trace(self.dygraph_function, call, fed, self.full_graph)
         variants[:] = [*variants, self._latest_trace][-_MOST_VARIANTS:]
         return self._latest_trace
 
@@ -130,10 +128,9 @@ class StaticFunction:
         args = checked_spec(input_spec) or self.input_spec
         if args is not None:
             return Call(self._signature, args, {})
-        try:
-            return Call(self._signature, *(self._latest or ((), {})))
-        except TypeError:
-            raise ValueError(f"{self._name} has no input_spec, and has not been called") from None
+        if self._latest is None and self._signature.parameters:
+            raise ValueError(f"{self._name} has no input_spec, and has not been called")
+        return Call(self._signature, *(self._latest or ((), {})))
 
     def get_concrete_program(self, *args: Any, **kwargs: Any) -> tuple[Trace, Trace]:
         """Trace a call with tensors or InputSpecs. The second result takes a list of tensors."""

@@ -70,6 +70,20 @@ def _assigns(node: ast.AST) -> bool:
     return any(isinstance(part, ast.NamedExpr) for part in own_nodes([node]))
 
 
+def _comparison(node: ast.Compare) -> ast.expr:
+    match node.ops:
+        case [ast.Eq()]:
+            return _helper("equal", node.left, *node.comparators)
+        case [ast.NotEq()]:
+            return _helper("not_equal", node.left, *node.comparators)
+        case [ast.In()]:
+            return _helper("is_in", node.left, *node.comparators)
+        case [ast.NotIn()]:
+            return _helper("not_", _helper("is_in", node.left, *node.comparators))
+    node.left = _helper("defined", node.left)
+    return node
+
+
 def _can_be_rewritten(function: ast.FunctionDef | ast.Lambda) -> bool:
     body = function.body if isinstance(function.body, list) else [function.body]
     return not any(
@@ -246,9 +260,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> Any:
         if len(node.ops) == 1 or _assigns(node):
             self.generic_visit(node)
-            if isinstance(node.ops[0], (ast.Is, ast.IsNot)):
-                node.left = _helper("defined", node.left)
-            return node
+            return ast.copy_location(_comparison(node), node)
         # `a < b < c` is `a < b and b < c`, with `b` worked out once.
         left, middle = (f"{HELPERS}_operand_{next(self.numbers)}" for _ in range(2))
         first = ast.Compare(load(left), node.ops[:1], [load(middle)])

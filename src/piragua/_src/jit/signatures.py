@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
+import types
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -16,7 +18,7 @@ from piragua._src.ops.basic import from_data
 from piragua._src.static.spec import InputSpec
 
 _INPUTS = (Tensor, np.ndarray, InputSpec)
-_PLAIN = (int, str, bytes, type(None), type(...), range, np.generic)
+_PLAIN = (int, str, bytes, type(None), type(...), range, frozenset, np.generic, types.MethodType)
 
 
 def checked_spec(input_spec: Any) -> list[Any] | None:
@@ -40,8 +42,10 @@ class Call:
         kwargs: dict[str, Any],
         input_spec: Sequence[Any] | None = None,
     ) -> None:
-        bound = signature.bind(*args, **kwargs)  # so that passing by name changes nothing
-        self.args, self.kwargs = bound.args, bound.kwargs
+        self.args, self.kwargs = args, kwargs
+        with contextlib.suppress(TypeError):  # a decorator may take others; the call will tell
+            bound = signature.bind(*args, **kwargs)  # so that passing by name changes nothing
+            self.args, self.kwargs = bound.args, bound.kwargs
         self.tensors: list[Any] = []
         self._described: list[tuple[Any, ...]] = []
         names = itertools.chain(_positional_names(signature), itertools.repeat("input"))

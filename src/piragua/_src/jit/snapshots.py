@@ -7,6 +7,7 @@ does besides returning, and whether a Program that was traced earlier still stan
 from __future__ import annotations
 
 import dataclasses
+import dis
 import functools
 import operator
 import types
@@ -15,7 +16,7 @@ from typing import Any
 
 from piragua._src.dispatch import Tensor
 from piragua._src.jit.libraries import is_user_function
-from piragua._src.jit.templates import MISSING, is_record
+from piragua._src.jit.templates import MISSING, Undecided, is_record
 from piragua._src.nn.layer import Layer
 
 _MOST_ITEMS = 4096  # a longer list or dict is a data set or a vocabulary, and is not watched
@@ -68,7 +69,8 @@ def slot_of(holder: Any, key: Any = "an item of a list") -> Slot:
 @functools.lru_cache(maxsize=4096)
 def _global_names(code: types.CodeType) -> frozenset[str]:
     inner = (item for item in code.co_consts if isinstance(item, types.CodeType))
-    return frozenset(code.co_names).union(*map(_global_names, inner))
+    own = (step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL"))
+    return frozenset(own).union(*map(_global_names, inner))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -90,7 +92,7 @@ class Snapshot:
         self._reach([*self._globals_of(function)])
 
     def _globals_of(self, function: types.FunctionType) -> Iterator[Any]:
-        names = _global_names(function.__code__) & function.__globals__.keys()
+        names = _global_names(function.__code__)
         return (self._noted(slot_of(function.__globals__, name)) for name in sorted(names))
 
     def _noted(self, slot: Slot) -> Any:
@@ -121,7 +123,7 @@ class Snapshot:
             return [*(self._noted(slot_of(*pair)) for pair in cells), *self._globals_of(value)]
         if isinstance(value, Layer) or is_record(value):
             return [vars(value)]
-        if callable(value):  # a decorator of a library's, or `to_static`
+        if callable(value) and not isinstance(value, Undecided):  # a library's decorator, perhaps
             return [getattr(value, "__dict__", {}).get("__wrapped__")]
         return value if isinstance(value, tuple) else ()
 

@@ -73,7 +73,10 @@ def _rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
 
 
 def replaced(value: Any, function: Callable[[Any], Any], opaque: Container[int] = ()) -> Any:
-    """Apply `function` to each leaf. What has no changed leaf, or an id in `opaque`, is kept."""
+    """Apply `function` to each leaf. An object whose id is in `opaque` counts as a leaf.
+
+    Lists and dicts are always new. Another object is kept if nothing in it changes.
+    """
     entered: set[int] = set()
 
     def visit(item: Any) -> Any:
@@ -83,7 +86,8 @@ def replaced(value: Any, function: Callable[[Any], Any], opaque: Container[int] 
         entered.add(id(item))
         new = {key: visit(part) for key, part in parts.items()}
         entered.remove(id(item))
-        return item if all(new[key] is part for key, part in parts.items()) else _rebuilt(item, new)
+        is_same = all(new[key] is part for key, part in parts.items())
+        return item if is_same and type(item) not in (list, dict) else _rebuilt(item, new)
 
     return visit(value)
 

@@ -13,8 +13,8 @@ from piragua._src.ir.program import flatten_operands
 class ViewTracer(Tracer):
     """Refuses the use of a tensor after a write to a view of it.
 
-    Unless it `is_lenient`, it also refuses a view after any write to the memory that it shares. That
-    is often another part of the memory, so it is allowed where running eagerly is not a choice.
+    Unless it `is_lenient`, it also refuses a view after any write to the memory that it shares.
+    That is often another part of the memory, so it is allowed where running eagerly is not a choice.
     """
 
     def __init__(self, is_lenient: bool) -> None:

@@ -21,7 +21,7 @@ from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.nn.hooks import HookRemoveHelper, Hooks, call_with_hooks
 from piragua._src.nn.parameter import Parameter, make_parameter
-from piragua._src.ops.basic import as_type, from_data
+from piragua._src.ops.basic import as_type, detach, from_data
 from piragua._src.ops.creation import check_device
 
 Self = TypeVar("Self", bound="Layer")
@@ -455,7 +455,7 @@ class Layer:
                     used.add(key)
                     copies.append((target, state_dict[key]))
             for target, value in copies:
-                overwrite(target, value if isinstance(value, Tensor) else from_data(value))
+                overwrite(target, detach(value) if isinstance(value, Tensor) else from_data(value))
         return missing, [key for key in state_dict if key not in used]
 
     set_dict = load_dict = set_state_dict

@@ -18,7 +18,7 @@ from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.common import Linear
 from piragua._src.nn.layers.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from piragua._src.ops import reduction
-from piragua._src.ops.basic import as_type, assign, from_data, meta_of, reshape, transpose
+from piragua._src.ops.basic import as_type, assign, detach, from_data, meta_of, reshape, transpose
 from piragua._src.ops.comparison import clip
 from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.joining import stack
@@ -122,7 +122,7 @@ def _parameter_named(layer: Layer, name: str, user: str) -> Tensor:
 def _add_copy(layer: Layer, name: str, value: Tensor) -> None:
     with using(tracer=None, grad_enabled=False):
         copy = layer.create_parameter(value.meta.shape, None, value.dtype, False, Constant())
-        layer.add_parameter(name, overwrite(copy, value))
+        layer.add_parameter(name, overwrite(copy, detach(value)))
 
 
 class _WeightNorm(_Computed):
