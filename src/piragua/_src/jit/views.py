@@ -14,7 +14,7 @@ class ViewTracer(Tracer):
     """Refuses the use of a tensor after a write to a view of it.
 
     Unless it `is_lenient`, it also refuses a view after any write to the memory that it shares.
-    That is often another part of the memory, so it is allowed where running eagerly is not a choice.
+    That is often another part of it, so it is allowed where running eagerly is not a choice.
     """
 
     def __init__(self, is_lenient: bool) -> None:
