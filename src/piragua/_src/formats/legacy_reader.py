@@ -33,6 +33,8 @@ class _Reader:
     def model(self) -> Model:
         model = Model(steps=self.steps(0, 0))
         declared = {var.name: var for block in self.program.blocks[::-1] for var in block.vars}
+        if not all(isinstance(name, str) for name in declared):
+            raise ValueError("it is damaged: the name of a variable is not UTF-8")
         feeds, fetches = (sorted(ends, key=lambda end: end[0]) for ends in self.columns.values())
         if not fetches:
             raise ValueError("it has no outputs; it is cut short, or not saved for inference")

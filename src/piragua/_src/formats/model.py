@@ -126,7 +126,10 @@ class Model:
             scope: Scope = {Variable(name): weight for name, weight in weights.items()}
             scope.update(zip([place for place, _ in self.inputs.values()], tensors, strict=True))
             run_steps(self.steps, scope)
-            return [value_in(scope, variable) for _, variable in self.outputs]
+            for name, variable in self.outputs:
+                if not isinstance(scope.get(variable), Tensor):
+                    raise ValueError(f"cannot load the model: no op gives its output {name!r}")
+            return [scope[variable] for _, variable in self.outputs]
 
         # The Program must be differentiable even if it is loaded under `no_grad`. Untrainable
         # handles keep it off the tape, where ops would be replaced by their decompositions.

@@ -22,7 +22,15 @@ from piragua._src.formats.forms import Form, Kind, Written, written
 from piragua._src.formats.model import Gaps
 from piragua._src.formats.pir_reader import TYPE_TAGS
 from piragua._src.formats.table import WRITERS
-from piragua._src.ir.program import Block, Operation, Program, Value, flatten_operands, map_operands
+from piragua._src.ir.program import (
+    UNWRITTEN,
+    Block,
+    Operation,
+    Program,
+    Value,
+    flatten_operands,
+    map_operands,
+)
 from piragua._src.ops.basic import as_type, full, full_int_array, reshape
 from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.slicing import concat, slice_axis
@@ -206,6 +214,16 @@ class _Speller:
         flags = [1, frozen, 1 - frozen]  # persistable, stop_gradient, trainable
         return {"#": "p", "A": [0, 1, 1, name], "O": result, "OA": flags, "DA": [], "QA": []}
 
+    def _own_copy(self, fetch: Operation, ops: list[Any]) -> Any:
+        """Return the id to fetch. Paddle merges equal ops, and then loses one of two outputs."""
+        (value,) = fetch.operands
+        if value.meta.layout is Layout.ARRAY:
+            return self._numbers[value]
+        copy = self._result(value.meta)
+        mark = {"N": "name", "AT": _attribute(Kind("0.a_str"), fetch.attrs["name"])}
+        ops.append(_op("1.assign", [self._numbers[value]], [copy], [mark], [value.stop_gradient]))
+        return copy["%"]
+
     def _operation(self, op: Operation, ops: list[Any]) -> Any:
         if op.definition is structure.parameter:
             return self._parameter(op)
@@ -218,7 +236,7 @@ class _Speller:
             copy = self._result(op.operands[0].meta)
             ops.append(_op("1.assign_array", operands[:1], [copy], [], [True]))
             operands[0] = copy["%"]
-        results = [self._result(value.meta, value) for value in op.results]
+        results = [self._result(_settled(value), value) for value in op.results]
         stops = [value.stop_gradient for value in op.results]
         attrs, kinds = dict(op.attrs), _INTERFACE_KINDS
         match op.definition:
@@ -228,8 +246,11 @@ class _Speller:
                 attrs = {key: attrs[key] for key in ("name", "shape", "dtype")} | {"place": None}
             case structure.fetch:
                 attrs["col"] = next(self._columns)
+                operands = [self._own_copy(op, ops)]
                 results, stops = [self._result(op.operands[0].meta)], [True]
             case _FileOp(form=form):
+                if form.name == "create_array":
+                    attrs["dtype"] = _settled(op.result).dtype
                 kinds = form.attributes
                 for _ in range(form.results - len(results)):
                     results.append(self._result(Meta((-1,), op.results[0].meta.dtype)))
@@ -243,6 +264,14 @@ class _Speller:
 
 
 _CHANGES_ARRAY = ("pd_op.array_write_", "pd_op.array_pop")  # in place, where ours are pure
+
+
+def _settled(value: Value) -> Meta:
+    """Return the Meta of a value. An empty array takes that of the loop that fills it."""
+    for user in value.users if value.meta.shape == UNWRITTEN else ():
+        if user.definition.name == "pd_op.while" and value in user.operands:
+            return _settled(user.results[user.operands.index(value) - 1])
+    return value.meta
 
 
 def _is_last_use(op: Operation, value: Value) -> bool:

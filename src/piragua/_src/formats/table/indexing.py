@@ -103,6 +103,8 @@ def _(x: Tensor, index: Tensor, axis: int) -> Any:
 
 @writes(gather.take_along)
 def _(x: Tensor, index: Tensor, axis: int) -> Any:
+    if x.dtype.kind == "b":  # Paddle's op takes no bools
+        return as_type(gather.take_along(as_type(x, dtypes.int32), index, axis), x.dtype)
     shape = broadcast_shapes(_with(x.meta.shape, axis, 1), index.meta.shape)
     whole = _expanded(x, _with(shape, axis, x.meta.shape[axis]))
     return written("take_along_axis", whole, _expanded(index, shape), axis=axis)
