@@ -14,6 +14,7 @@ from tests.ops.harness import all_cases, assert_close
 # Entries on which Paddle's own kernel answers otherwise, and how.
 PADDLES_OWN = {
     "losses.cross_entropy": "log_softmax stops at -64",
+    "quantized.dequantize_linear": "it quantizes",
     "search.topk": "equal elements come in any order",
 }
 

@@ -12,7 +12,7 @@ import numpy as np
 from piragua._src.core import sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import kernels
-from piragua._src.dispatch.state import state
+from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import OpNode
 from piragua._src.dispatch.tensor import Tensor, wrap
 from piragua._src.ir.program import Literal, flatten_operands, map_operands
@@ -64,9 +64,14 @@ def apply(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> 
         prepared = op.memo.get((metas, attrs)) or _prepare(op, metas, attrs)
     else:
         prepared = Prepared(*op.result_metas(metas, attrs), None, False)
-    if op.decompose and ((taped and not op.rules) or not (tracer or prepared.kernel)):
+    lacks_kernel = not (tracer or prepared.kernel)
+    if op.decompose and (not op.rules if taped else lacks_kernel):
         return op.decompose(*operands, *attrs)
-    if tracer is None:
+    if op.decompose and lacks_kernel:  # its own rules give the gradient, as in a Program
+        with using(grad_enabled=False):
+            answer = op.decompose(*operands, *attrs)
+        results = [y._alias() for y in ([answer] if isinstance(answer, Tensor) else answer)]
+    elif tracer is None:
         results = _run(op, prepared, operands, attrs)
     else:
         results = tracer.append(op, operands, attrs, prepared.metas)

@@ -6,55 +6,40 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import F32, I32, Bool, I32s, legacy, reads, slots
-from piragua._src.ops import complex
-from piragua._src.ops.basic import as_type, detach, reshape
-from piragua._src.ops.comparison import clip, where
-from piragua._src.ops.reduction import amax
-from piragua._src.ops.rounding import round
+from piragua._src.formats.forms import F32, I32, Bool, I32s, legacy, reads, slots, writes, written
+from piragua._src.ops.basic import as_type, full, reshape
+from piragua._src.ops.comparison import where
+from piragua._src.ops.gather import gather_slices
+from piragua._src.ops.quantized import (
+    along,
+    dequantize_linear,
+    fake_quantize,
+    largest_size,
+    quantize_linear,
+    top_of_grid,
+)
 
 
-def _top(bits: int) -> int:
-    if not 1 < bits <= 32:
-        raise ValueError(f"cannot quantize to {bits} bits")
-    return 2 ** (bits - 1) - 1
-
-
-def _along(scale: Tensor, x: Tensor, axis: int) -> Tensor:
-    """Return one scale, or one for each index of `axis`, shaped to broadcast against `x`."""
-    return reshape(scale, () if axis < 0 else (-1,) + (1,) * (x.ndim - 1 - axis))
-
-
-def _steps(x: Tensor, scale: Tensor, top: int, round_type: int) -> Tensor:
-    """Return the grid point of each value. Type 0 rounds ties to even, and type 1 away from 0."""
-    inverse = 1 / where(scale <= 1e-30, scale + 1e-6, scale)
-    if round_type == 0:
-        return clip(round(top * inverse * x), -top - 1, top)
-    exact = top * inverse * clip(x, -scale, scale)
-    nearest = round(exact)
-    return where(complex.abs(exact - nearest) == 0.5, exact + complex.sign(exact) / 2, nearest)
-
-
-def _quantized(x: Tensor, scale: Tensor, bits: int, round_type: int, restores: bool) -> Any:
-    steps = _steps(x, scale, _top(bits), round_type)
-    # The gradient passes straight through, which is what lets such a model be fine-tuned.
-    y = detach(steps * scale / _top(bits)) + (x - detach(x)) if restores else steps
-    return y, reshape(scale, (-1,))
+def _quantized(
+    x: Tensor, scale: Tensor, bits: int, round_type: int, restores: bool, axis: int = -1
+) -> Any:
+    function = fake_quantize if restores else quantize_linear
+    return function(x, scale, axis, top_of_grid(bits), round_type), scale
 
 
 def _by_largest(restores: bool) -> Callable[..., Any]:
     def apply(x: Tensor, *, bit_length: I32 = 8, round_type: I32 = 1) -> Any:
-        return _quantized(x, amax(complex.abs(x), None), bit_length, round_type, restores)
+        return _quantized(x, largest_size(x), bit_length, round_type, restores)
 
     return apply
 
 
 def _by_channel(restores: bool) -> Callable[..., Any]:
     def apply(x: Tensor, *, bit_length: I32 = 8, round_type: I32 = 1, quant_axis: I32 = 0) -> Any:
-        others, size = [axis for axis in range(x.ndim) if axis != quant_axis], complex.abs(x)
-        scale = amax(size, others, True) if others else size
-        return _quantized(x, scale, bit_length, round_type, restores)
+        scale = largest_size(x, quant_axis)
+        return _quantized(x, scale, bit_length, round_type, restores, quant_axis)
 
     return apply
 
@@ -72,9 +57,9 @@ def _by_average(restores: bool) -> Callable[..., Any]:
         round_type: I32 = 1,
     ) -> Any:
         if not is_test:
-            total = moving_rate * in_accum + amax(complex.abs(x), None)
+            total = moving_rate * in_accum + largest_size(x)
             in_scale = total / (moving_rate * in_state + 1)
-        return _quantized(x, reshape(in_scale, ()), bit_length, round_type, restores)
+        return _quantized(x, in_scale, bit_length, round_type, restores)
 
     return apply
 
@@ -102,11 +87,13 @@ def _by_range(
 ) -> Any:
     if not is_test:
         raise NotImplementedError("no support for fake_quantize_range_abs_max in training")
-    return _quantized(x, reshape(in_scale, ()), bit_length, round_type, False)
+    return _quantized(x, in_scale, bit_length, round_type, False)
 
 
-@reads("fake_dequantize_max_abs")
+@reads("fake_dequantize_max_abs", "dequantize_abs_max")
 def _dequantize(x: Tensor, scale: Tensor, *, max_range: F32) -> Tensor:
+    if max_range >= 1 and max_range == int(max_range):
+        return dequantize_linear(x, scale, -1, int(max_range))
     return as_type(x, scale.dtype) * reshape(scale, ()) / max_range
 
 
@@ -121,8 +108,8 @@ def _dequantize_channels(
 ) -> Tensor:
     first, *second = scales
     axis = x_num_col_dims if second or x_num_col_dims > 1 else quant_axis
-    scale = _along(first, x, axis) * (reshape(second[0], ()) if second else 1)
-    return as_type(x, scale.dtype) * scale / math.prod(map(_top, quant_bits[: len(scales)]))
+    scale = along(first, x, axis) * (reshape(second[0], ()) if second else 1)
+    return as_type(x, scale.dtype) * scale / math.prod(map(top_of_grid, quant_bits[: len(scales)]))
 
 
 def _linear(is_inverse: bool) -> Callable[..., Any]:
@@ -141,19 +128,57 @@ def _linear(is_inverse: bool) -> Callable[..., Any]:
         is_test: Bool = True,
         only_observer: Bool = False,
     ) -> Tensor:
-        top, scale = qmax or _top(bit_length), _along(scale, x, quant_axis)
+        top = qmax or top_of_grid(bit_length)
         if not (is_test or is_inverse):
             raise NotImplementedError("no support for quantize_linear in training")
         if only_observer:
             return x
+        axis = -1 if scale.meta.numel == 1 else quant_axis
         if is_inverse:
-            return as_type(x, scale.dtype) * scale / top
-        return _steps(x, scale, top, round_type)
+            return dequantize_linear(x, scale, axis, top)
+        return quantize_linear(x, scale, axis, top, round_type)
 
     return apply
 
 
-def _observe(x: Tensor, in_accum: Any, in_state: Any, *, moving_rate: F32 = 0.9) -> Tensor:
+def _written_linear(name: str, x: Tensor, scale: Tensor, axis: int, top: int, ties: int) -> Any:
+    if x.dtype is not dtypes.float32 or scale.dtype is not dtypes.float32:
+        return None  # Paddle has no kernel
+    scale = scale if scale.ndim == 1 else reshape(scale, (-1,))
+    zeros = full(scale.meta.shape, 0, scale.dtype)
+    grid = {"bit_length": top.bit_length() + 1, "qmin": -top - 1, "qmax": top, "round_type": ties}
+    return written(name, x, scale, zeros, quant_axis=axis, **grid)
+
+
+@writes(quantize_linear)
+def _(*args: Any) -> Any:
+    return _written_linear("quantize_linear", *args) or quantize_linear.decompose(*args)  # type: ignore[misc]
+
+
+@writes(dequantize_linear)
+def _(x: Tensor, scale: Tensor, *attrs: Any) -> Any:
+    args = (x if x.dtype in dtypes.FLOATS else as_type(x, scale.dtype)), scale, *attrs
+    return _written_linear("dequantize_linear", *args, 0) or dequantize_linear.decompose(*args)  # type: ignore[misc]
+
+
+@writes(fake_quantize)
+def _(x: Tensor, scale: Tensor, quant_axis: int, qmax: int, round_type: int) -> Any:
+    # This avoids `dequantize_linear`, which Paddle 3.3.1 computes wrongly.
+    steps = quantize_linear(x, scale, quant_axis, qmax, round_type)
+    return dequantize_linear.decompose(steps, scale, quant_axis, qmax)  # type: ignore[misc]
+
+
+@reads("dequantize_log")
+def _dequantize_log(x: Tensor, dict: Tensor) -> Tensor:
+    codes = as_type(x, dtypes.int64)
+    values = gather_slices(reshape(dict, (-1,)), codes % 128)
+    return where(codes < 0, -values, values)
+
+
+@reads("moving_average_abs_max_scale", results=4)
+def _observe(
+    x: Tensor, in_accum: Any, in_state: Any, *, moving_rate: F32 = 0.9, is_test: Bool = True
+) -> Tensor:
     return x
 
 
@@ -161,7 +186,9 @@ reads("quantize_linear", results=4)(_linear(False))
 reads("dequantize_linear", results=4)(_linear(True))
 legacy("quantize_linear", outputs=["Y"], ignore=["moving_rate"])
 legacy("dequantize_linear", outputs=["Y"], ignore=["moving_rate"])
-legacy("fake_quantize_range_abs_max", outputs=["Out", "OutScale"])
+legacy("fake_quantize_range_abs_max", ignore=["InScales"], outputs=["Out", "OutScale"])
 legacy("fake_dequantize_max_abs")
 legacy("fake_channel_wise_dequantize_max_abs", scales=slots("Scales"))
-legacy("moving_average_abs_max_scale", _observe)
+legacy("moving_average_abs_max_scale")
+legacy("dequantize_abs_max")
+legacy("dequantize_log")

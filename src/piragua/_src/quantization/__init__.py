@@ -1,0 +1,1 @@
+"""Quantization-aware training and calibration after training."""

@@ -1,0 +1,22 @@
+"""Real Paddle runs the quantized models that we save."""
+
+import piragua as paddle
+from piragua.quantization import QAT, QuantConfig
+from piragua.quantization.quanters import FakeQuanterWithAbsMaxObserver
+from tests.oracle.test_saved_models import faults_in_paddle
+from tests.recorded.scenarios.quantization import small_net
+
+
+def test_paddle_runs_a_model_trained_with_quanters(tmp_path):
+    (net, batches), fake = small_net(paddle), FakeQuanterWithAbsMaxObserver()
+    method = QAT(QuantConfig(fake, fake))
+    net, samples = method.quantize(net), []
+    net(batches[0])
+    for name, model in (("fake", net.eval()), ("converted", method.convert(net))):
+        spec = paddle.static.InputSpec([None, 1, 3, 3], name="x")
+        paddle.jit.save(model, str(tmp_path / name), [spec])
+        samples.append((tmp_path / name, {"x": batches[1].numpy()}, [model(batches[1]).numpy()]))
+    faults = faults_in_paddle(samples)
+    # Paddle 3.3.1 loads and runs the second, but its `dequantize_linear` quantizes.
+    assert list(faults) == [tmp_path / "converted"]
+    assert "Not equal to tolerance" in faults[tmp_path / "converted"]
