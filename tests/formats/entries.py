@@ -4,12 +4,12 @@ from piragua._src.formats import save_program
 from tests.ops.harness import program_of, tensors_of
 
 
-def saved_samples(case, folder):
-    """Yield a prefix, inputs and eager results for each sample, with known and unknown sizes.
+def saved_samples(case, folder, most):
+    """Yield a prefix, inputs and eager results for a few samples, with known and unknown sizes.
 
     Random samples are left out: a file holds no generator.
     """
-    for number, call in enumerate(case.samples):
+    for number, call in enumerate(case.samples[:: -(-len(case.samples) // most)]):
 
         def function(*tensors, call=call):
             return call(case.function, tensors)

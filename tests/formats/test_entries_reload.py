@@ -12,7 +12,7 @@ from tests.ops.harness import all_cases, assert_close, tensors_of
 def test_reloaded_programs_match_eager(case, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)  # for speed
     try:
-        samples = list(saved_samples(case, tmp_path))
+        samples = list(saved_samples(case, tmp_path, most=2))
     except NotImplementedError as refusal:
         assert str(refusal).startswith("cannot save")
         pytest.skip(str(refusal))

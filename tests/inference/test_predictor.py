@@ -127,12 +127,20 @@ def test_a_static_program_is_saved_for_testing_and_loads_again(tmp_path):
             static.save_inference_model(tmp_path / "m", [x], [y], executor)
             with pytest.raises(ValueError, match=r"also depend on \['label'\]"):
                 static.save_inference_model(tmp_path / "m", [x], [loss], executor)
+            text = static.serialize_program([x], [y])
+            weights = static.serialize_persistables([x], [y], executor)
+        with static.scope_guard(static.Scope()):
+            restored = static.deserialize_program(text)
+            with pytest.raises(ValueError, match="no value for the parameter"):
+                executor.run(restored, {"x": X}, ["fetch_name_0"])
+            static.deserialize_persistables(restored, weights, executor)
+            (again,) = executor.run(restored, {"x": X}, ["fetch_name_0"])
         program, names, outputs = static.load_inference_model(tmp_path / "m", executor)
         (found,) = executor.run(program, {names[0]: X}, outputs)
     finally:
         piragua.disable_static()
     expected = X @ layer.weight.numpy() + layer.bias.numpy()
-    assert_allclose(found, expected, 1e-5)
+    assert_allclose([found, again], [expected] * 2, 1e-5)
     assert_allclose(
         predict(inference.create_predictor(inference.Config(tmp_path)), X), expected, 1e-5
     )

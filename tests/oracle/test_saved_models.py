@@ -48,7 +48,7 @@ def test_paddle_runs_the_entries_of_all_ops(tmp_path):
     samples = []
     for name, case in all_cases():
         try:
-            saved = [] if name in PADDLES_OWN else list(saved_samples(case, tmp_path / name))
+            saved = [] if name in PADDLES_OWN else list(saved_samples(case, tmp_path / name, 3))
         except NotImplementedError:
             continue
         ordinary = [
@@ -56,7 +56,7 @@ def test_paddle_runs_the_entries_of_all_ops(tmp_path):
             for prefix, inputs, results in saved
             if all(map(is_ordinary, [*inputs, *(y._array for y in results)]))
         ]
-        samples += ordinary[1:2] + ordinary[2:][-2:-1] or ordinary
+        samples += ordinary[1::3] or ordinary
     assert len(samples) > 500
     assert faults_in_paddle(samples) == {}
 

@@ -19,11 +19,15 @@ from piragua._src.static.program import data as data
 from piragua._src.static.program import default_main_program as default_main_program
 from piragua._src.static.program import default_startup_program as default_startup_program
 from piragua._src.static.program import program_guard as program_guard
+from piragua._src.static.saving import deserialize_persistables as deserialize_persistables
+from piragua._src.static.saving import deserialize_program as deserialize_program
 from piragua._src.static.saving import load_from_file as load_from_file
 from piragua._src.static.saving import load_inference_model as load_inference_model
 from piragua._src.static.saving import normalize_program as normalize_program
 from piragua._src.static.saving import save_inference_model as save_inference_model
 from piragua._src.static.saving import save_to_file as save_to_file
+from piragua._src.static.saving import serialize_persistables as serialize_persistables
+from piragua._src.static.saving import serialize_program as serialize_program
 from piragua._src.static.scopes import Scope as Scope
 from piragua._src.static.scopes import global_scope as global_scope
 from piragua._src.static.scopes import scope_guard as scope_guard

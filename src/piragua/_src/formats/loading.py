@@ -33,11 +33,11 @@ def load_program(
 def load_model(program: Source, weights: Source | None = None) -> Model:
     """Return the Model of what `load_program` takes."""
     if isinstance(program, bytes):
-        return _with_weights(_read_program(program, label_of(program)), weights)
+        return _with_weights(read_program(program, label_of(program)), weights)
     path = _find_program(Path(program))
     file = current_program(path)
     before = file.stat()
-    model = _read_program(file, path.name)
+    model = read_program(file, path.name)
     if model.wanted:
         _with_weights(model, weights or _find_weights(path, min(model.wanted)))
     if not os.path.samestat(before, current_program(path).stat()):
@@ -45,7 +45,8 @@ def load_model(program: Source, weights: Source | None = None) -> Model:
     return model
 
 
-def _read_program(source: Source, name: str) -> Model:
+def read_program(source: Source, name: str) -> Model:
+    """Return the Model of a program, without weights. `name` is what its errors call the file."""
     gaps = Gaps()
     with reading(source) as stream:
         head = stream.read(4096)

@@ -16,7 +16,7 @@ from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
-from piragua._src.formats.weights import Wanted, Weights
+from piragua._src.formats.weights import Wanted, Weights, stand_ins
 from piragua._src.ir.program import Program
 
 MOST_NESTING = 32  # of blocks
@@ -116,14 +116,19 @@ class Model:
         return {name: meta for name, (_, meta) in self.inputs.items()}
 
     def program(self, inputs: Mapping[str, Meta] | None = None) -> Program:
-        """Return a Program with weights of its own. `inputs` replaces what the file declares."""
+        """Return a Program with weights of its own. `inputs` replaces what the file declares.
+
+        If the Model has no weights yet, zeros that take no memory stand in for them.
+        """
         if strangers := set(inputs or ()) - set(self.inputs):
             raise ValueError(f"the inputs are {list(self.inputs)}, not {sorted(strangers)}")
 
-        weights = self.weights.read() if self.weights else {}
+        weights = self.weights.read() if self.weights else stand_ins(self.wanted)
 
         def run(*tensors: Tensor) -> list[Tensor]:
-            scope: Scope = {Variable(name): weight for name, weight in weights.items()}
+            # An op may read sizes from an eager tensor, which it must not do from a stand-in.
+            known = weights.values() if self.weights else map(state.tracer.lift, weights.values())
+            scope: Scope = dict(zip(map(Variable, weights), known, strict=True))
             scope.update(zip([place for place, _ in self.inputs.values()], tensors, strict=True))
             run_steps(self.steps, scope)
             for name, variable in self.outputs:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Layout, Meta
+from piragua._src.core.trees import leaves
 from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tensor import symbolic
@@ -128,7 +129,7 @@ class _Lowering(Tracer):
         if not sizes.symbols_in(tuple(answer.attrs.values())):
             metas = answer.metas or result_metas
             results = self._record(answer, metas, blocks, bool(op.rules or op.decompose))
-            return [answer.finish(*results)] if answer.finish else results
+            return leaves(answer.finish(*results)) if answer.finish else results
         self.gaps.options.add(f"{op.label} with an attribute that depends on an unknown size")
         return super().append(op, operands, attrs, result_metas, blocks)
 

@@ -10,8 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch.attributes import as_ints
 from piragua._src.formats.files import Source, blamed_on, label_of, opened
 from piragua._src.formats.records import read_records, write_record
 
@@ -74,6 +77,17 @@ class Weights:
             stamp = status.st_size, status.st_mtime_ns
             if self._stamps.setdefault(label, stamp) != stamp:
                 raise ValueError("it has changed since the model was loaded")
+
+
+def stand_ins(wanted: Mapping[str, Wanted]) -> dict[str, Tensor]:
+    """Return read-only zeros in place of weights that will be given later."""
+    weights = {}
+    for name, (meta, is_trainable) in wanted.items():
+        tensor = weights[name] = wrap(
+            np.broadcast_to(np.zeros((), meta.dtype.numpy), as_ints(meta.shape))
+        )
+        tensor._name, tensor.stop_gradient = name, not is_trainable
+    return weights
 
 
 def _check_fits(name: str, given: Meta, declared: Meta) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +12,12 @@ from piragua._src import formats
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.formats.files import replacing
+from piragua._src.formats.loading import read_program
+from piragua._src.formats.weights import Wanted, Weights, write_weights
 from piragua._src.ir import program as ir
 from piragua._src.static.executor import extract
 from piragua._src.static.program import Program, default_main_program
+from piragua._src.static.scopes import global_scope
 
 Tensors = Tensor | Sequence[Tensor]
 
@@ -90,6 +94,49 @@ def load_inference_model(
         )
     program, outputs = Program.from_ir(source)
     return [program, list(source.inputs()), outputs]
+
+
+def serialize_program(
+    feed_vars: Tensors,
+    fetch_vars: Tensors,
+    *,
+    program: Program | None = None,
+    legacy_format: bool = False,
+) -> bytes:
+    """Return what `save_inference_model` would write to the program file."""
+    return formats.serialize_program(_for_inference(program, feed_vars, fetch_vars))[0]
+
+
+def serialize_persistables(
+    feed_vars: Tensors, fetch_vars: Tensors, executor: Any, *, program: Program | None = None
+) -> bytes:
+    """Return what `save_inference_model` would write to the weights file."""
+    stream = io.BytesIO()
+    write_weights(
+        stream, formats.serialize_program(_for_inference(program, feed_vars, fetch_vars))[1]
+    )
+    return stream.getvalue()
+
+
+def deserialize_program(data: bytes) -> Program:
+    """Return the Program in a program file's content. `deserialize_persistables` completes it."""
+    if not isinstance(data, bytes):
+        raise ArgumentError(f"data must be bytes, not {type(data).__name__}")
+    source = read_program(data, "the buffer").program()
+    program = Program.from_ir(source)[0]
+    program.ir.parameters.update(source.parameters)  # the weights hold even the unused ones
+    program.scoped, program._unset = set(source.parameters), set(source.parameters)
+    return program
+
+
+def deserialize_persistables(program: Program, data: bytes, executor: Any) -> None:
+    """Put the weights of `program`, from a weights file's content, into the global scope."""
+    if not (isinstance(program, Program) and isinstance(data, bytes)):
+        raise ArgumentError("deserialize_persistables takes a Program and bytes")
+    wanted = {
+        name: Wanted(x.meta, not x.stop_gradient) for name, x in program.ir.parameters.items()
+    }
+    global_scope().tensors.update(Weights(data, wanted).read())
 
 
 def save_to_file(path: str | os.PathLike[str], content: bytes) -> None:

@@ -25,8 +25,12 @@ from piragua._src.formats.forms import (
 )
 from piragua._src.ops import diagonals, gather, reduction, search, views
 from piragua._src.ops.basic import as_type, expand, full, reshape, transpose
+from piragua._src.ops.comparison import where
 from piragua._src.ops.linalg import factoring, products, solving, spectra, vector_norms
 from piragua._src.ops.linalg.einsum import einsum
+from piragua._src.ops.linalg.matrices import adjoint
+from piragua._src.ops.shapes import unsqueeze
+from piragua._src.ops.slicing import slice_axis
 
 same("tril", diagonals.tril, "x", diagonal=I32)
 same("triu", diagonals.triu, "x", diagonal=I32)
@@ -102,6 +106,14 @@ def _(x: Tensor, porder: float, axis: Axes, keepdim: bool) -> Any:
 def _(x: Tensor, y: Tensor) -> Any:
     # Paddle would take a matrix `y` for a batch of vectors if it had one axis fewer than `x`.
     return written("solve", x, reshape(y, (1,) * (x.ndim - y.ndim) + y.meta.shape))
+
+
+@writes(spectra.pseudo_inverse)
+def _(x: Tensor, rcond: Tensor) -> Any:
+    u, values, vh = spectra.svd(x, False)
+    counts = values > unsqueeze(rcond, -1) * slice_axis(values, -1, 0, 1)
+    slopes = as_type(where(counts, 1 / values, 0), x.dtype)
+    return adjoint((u * unsqueeze(slopes, -2)) @ vh)
 
 
 @writes(spectra.eigvalsh)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.core import dtypes
-from piragua._src.core.sizes import Size
+from piragua._src.core.sizes import Size, unknown
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import (
     I32,
@@ -24,6 +24,8 @@ from piragua._src.formats.forms import (
 )
 from piragua._src.ops import gather, histograms, repeating, sorting
 from piragua._src.ops.basic import as_type, expand, reshape
+from piragua._src.ops.scans import running_sum
+from piragua._src.ops.shapes import with_length
 
 same("kthvalue", sorting.kthvalue, "x", k=I64, axis=I32, keepdim=Bool)
 same("mode", sorting.mode, "x", axis=I32, keepdim=Bool)
@@ -91,6 +93,20 @@ def _(x: Tensor, k: Size, axis: int, descending: bool) -> Any:
     meta = sorting.leading_order.meta_rule(x.meta, k, axis, descending)
     both = written("topk", x, k, axis=axis, largest=descending)
     return both.then(lambda values, order: order, meta.with_dtype(x.dtype), meta)
+
+
+@writes(sorting.equal_slices)
+def _(x: Tensor, axis: int, consecutive: bool) -> Any:
+    flags = {"return_inverse": True, "return_counts": True, "axis": [axis] * (x.ndim > 1)}
+    values = x.meta.with_shape(with_length(x, axis, unknown()))
+    _, inverse, counts = sorting.equal_slices.meta_rule(x.meta, axis, consecutive)
+    if consecutive:
+        runs = written("unique_consecutive", x, **flags)
+        return runs.then(lambda _, i, n: (running_sum(n, 0) - n, i, n), values, inverse, counts)
+    groups = written("unique", x, return_index=True, **flags)
+    return groups.then(
+        lambda _, *rest: rest, values, counts._replace(shape=(unknown(),)), inverse, counts
+    )
 
 
 @writes(repeating.repeated_indices)
