@@ -2,14 +2,19 @@
 
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.nn.containers import *
+from piragua._src.nn.decoding import *
 from piragua._src.nn.layer import Layer as Layer
 from piragua._src.nn.layers.activation import *
+from piragua._src.nn.layers.attention import *
+from piragua._src.nn.layers.cells import *
 from piragua._src.nn.layers.common import *
 from piragua._src.nn.layers.conv import *
 from piragua._src.nn.layers.loss import *
 from piragua._src.nn.layers.norm import *
 from piragua._src.nn.layers.padding import *
 from piragua._src.nn.layers.pooling import *
+from piragua._src.nn.layers.recurrent import *
+from piragua._src.nn.layers.transformer import *
 from piragua._src.nn.layers.vision import *
 from piragua._src.nn.parameter import Parameter as Parameter
 from piragua._src.optimizer.clip import *

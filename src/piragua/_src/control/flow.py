@@ -44,7 +44,7 @@ def while_loop(
 
     def traced_step(*flat: Any) -> list[Any]:
         given = advance(with_leaves(variables, flat))
-        flat_given = _leaves_like(variables, given, "while_loop: loop_vars and what body returns")
+        flat_given = leaves_like(variables, given, "while_loop: loop_vars and what body returns")
         return [cond(*given), *flat_given]
 
     if state.tracer is None:  # an eager tensor array is a list, so the structure may change
@@ -68,7 +68,7 @@ def cond(
         trees.append(function())
         if (trees[0] is None) != (trees[-1] is None):
             raise ValueError("cond: one branch returns None and the other does not")
-        return _leaves_like(trees[0], trees[-1], "cond: the results of true_fn and false_fn")
+        return leaves_like(trees[0], trees[-1], "cond: the results of true_fn and false_fn")
 
     if isinstance(pred, Tensor) and pred.dtype.kind != "b":
         pred = pred != 0
@@ -127,7 +127,7 @@ def _check_callable(user: str, **functions: Any) -> None:
             raise ArgumentError(f"{user}: {name} must be callable, not {type(function).__name__}")
 
 
-def _leaves_like(model: Any, tree: Any, subject: str) -> list[Any]:
+def leaves_like(model: Any, tree: Any, subject: str) -> list[Any]:
     """Return the leaves of `tree` in the order that those of `model` have."""
     if isinstance(model, dict) and isinstance(tree, dict) and model.keys() == tree.keys():
         pairs = [(item, tree[key]) for key, item in model.items()]
@@ -137,4 +137,4 @@ def _leaves_like(model: Any, tree: Any, subject: str) -> list[Any]:
         raise ArgumentError(f"{subject} are not nested alike")
     else:
         return [tree]
-    return [leaf for pair in pairs for leaf in _leaves_like(*pair, subject)]
+    return [leaf for pair in pairs for leaf in leaves_like(*pair, subject)]

@@ -1,7 +1,9 @@
 """The functions that layers are made of."""
 
+from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.ops.nn.activation import *
 from piragua._src.ops.nn.alignment import *
+from piragua._src.ops.nn.attention import *
 from piragua._src.ops.nn.classification import *
 from piragua._src.ops.nn.conv import *
 from piragua._src.ops.nn.distance import *
@@ -20,3 +22,5 @@ from piragua._src.ops.nn.rearranging import *
 from piragua._src.ops.nn.sampling import *
 from piragua._src.ops.nn.softmax import *
 from piragua._src.tensor.activations import *
+
+__getattr__, __dir__ = _lazy_submodules(__name__)

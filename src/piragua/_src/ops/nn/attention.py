@@ -1,0 +1,228 @@
+"""Attention, composed of products, a bias and a softmax."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.errors import SettingError
+from piragua._src.dispatch import Tensor, public
+from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape
+from piragua._src.ops.checks import within
+from piragua._src.ops.comparison import minimum, where
+from piragua._src.ops.gather import gather_at, gather_slices, grid, positions, scatter_at
+from piragua._src.ops.matmul import matmul
+from piragua._src.ops.nn.dropout import dropout as drop
+from piragua._src.ops.nn.softmax import softmax
+from piragua._src.ops.reduction import logsumexp
+from piragua._src.ops.search import searchsorted
+from piragua._src.ops.shapes import squeeze, swap_axes, unsqueeze
+from piragua._src.ops.slicing import slice_axis
+from piragua._src.ops.trigonometry import tanh
+
+__all__ = ["flash_attention_v3_varlen", "scaled_dot_product_attention", "sparse_attention"]
+
+_FAR = 1e9  # finite, so that a query that may see nothing gets no NaN
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None = None,
+    scale: float | None = None,
+    dropout: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """Return the mixed values and their weights. The axes are batch, head, position and feature."""
+    scores = _scores(query, key, scale)
+    weights = softmax(scores if bias is None else scores + bias)
+    weights = drop(weights, dropout) if dropout else weights
+    return matmul(weights, value), weights
+
+
+def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
+    width: Any = query.meta.shape[-1]
+    width = max(width, 1) if isinstance(width, int) else full((), width, query.dtype)
+    return matmul(query * (width**-0.5 if scale is None else scale), key, False, True)
+
+
+def as_bias(mask: Tensor | None, dtype: DType) -> Any:
+    """Return a mask as what to add to the scores. Of bools and integers, 0 hides a key."""
+    if mask is None:
+        return None
+    if meta_of(mask, "the mask").dtype.kind != "f":
+        far = 2.0**15 if dtype is dtypes.float16 else _FAR
+        return (as_type(mask, dtype) - 1) * far
+    return as_type(mask, dtype)
+
+
+def _heads_first(query: Tensor, key: Tensor, value: Tensor, may_share: bool = True) -> list[Tensor]:
+    """Return [batch, position, head, feature] as `attend` takes it, with as many heads in each."""
+    shapes = [list(meta_of(x, "query, key and value").shape) for x in (query, key, value)]
+    if any(len(shape) != 4 for shape in shapes):
+        raise ValueError(f"attention needs [batch, position, head, feature], not {shapes}")
+    heads, shared, values = counts = [shape[2] for shape in shapes]
+    repeats = heads // shared if may_share and shared != 0 else 1
+    if not (sizes.may_equal(shared, values) and sizes.may_equal(shared * repeats, heads)):
+        raise SettingError(f"query, key and value cannot have these numbers of heads: {counts}")
+
+    def repeated(x: Tensor) -> Tensor:
+        batch, _, *rest = x.meta.shape
+        copies = expand(unsqueeze(x, 2), (batch, shared, repeats, *rest))
+        return reshape(copies, (batch, heads, *rest))
+
+    query, key, value = (swap_axes(x, 1, 2) for x in (query, key, value))
+    return [query, key, value] if repeats == 1 else [query, repeated(key), repeated(value)]
+
+
+def _causal_bias(query: Tensor, key: Tensor) -> Tensor:
+    return as_bias(positions(key.meta.shape[2]) <= positions(query.meta.shape[2], 1), query.dtype)
+
+
+@public
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+    backend: str | None = None,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+) -> Tensor:
+    """Return attention over [batch, position, head, feature]. The batch may be left out.
+
+    A bool mask hides where it is false, and any other is added to the scores. With `is_causal`,
+    query `i` sees the keys up to `i`. With `enable_gqa`, neighbouring heads may share a key.
+    """
+    if meta_of(query, "query").rank == 3:
+        batched = [unsqueeze(x, 0) for x in (query, key, value)]
+        options = attn_mask, dropout_p, is_causal, training, backend, scale, enable_gqa
+        return squeeze(scaled_dot_product_attention(*batched, *options), 0)
+    query, key, value = _heads_first(query, key, value, enable_gqa)
+    bias = attn_mask
+    if bias is not None and meta_of(bias, "attn_mask").dtype is dtypes.bool_:
+        bias = where(bias, full((), 0, query.dtype), -math.inf)
+    bias = None if bias is None else as_type(bias, query.dtype)
+    if is_causal:
+        bias = _causal_bias(query, key) if bias is None else bias + _causal_bias(query, key)
+    return swap_axes(attend(query, key, value, bias, scale, dropout_p * training)[0], 1, 2)
+
+
+@public
+def flash_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout: float = 0.0,
+    causal: bool = False,
+    return_softmax: bool = False,
+    *,
+    fixed_seed_offset: Tensor | None = None,
+    rng_name: str = "",
+    training: bool = True,
+    softmax_scale: float | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """Return `scaled_dot_product_attention` and, with `return_softmax`, its weights."""
+    if dropout and training and (fixed_seed_offset is not None or rng_name):
+        raise NotImplementedError("flash_attention takes no fixed_seed_offset or rng_name")
+    query, key, value = _heads_first(query, key, value)
+    bias = _causal_bias(query, key) if causal else None
+    mixed, weights = attend(query, key, value, bias, softmax_scale, dropout * training)
+    return swap_axes(mixed, 1, 2), weights if return_softmax else None
+
+
+def _padded(x: Tensor, edges: Tensor, longest: Any, used: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return packed sequences as a batch, and their lengths as [batch, 1, 1, 1]."""
+    edges = unsqueeze(as_type(edges, dtypes.int64), 1)
+    starts = slice_axis(edges, 0, 0, -1)
+    lengths = slice_axis(edges, 0, 1, edges.meta.shape[0]) - starts
+    lengths = within(lengths, 0, longest, "the length of a sequence")
+    lengths = lengths if used is None else unsqueeze(as_type(used, dtypes.int64), 1)
+    last = full((), x.meta.shape[0] - 1, dtypes.int64)
+    return gather_slices(x, minimum(starts + positions(longest), last)), unsqueeze(lengths, [2, 3])
+
+
+@public
+def flash_attention_v3_varlen(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    seqused_q: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    qv: None = None,
+    q_descale: None = None,
+    k_descale: None = None,
+    v_descale: None = None,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    num_splits: int = 1,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """Return attention within packed sequences [token, head, feature], and its log-normalisers.
+
+    `cu_seqlens_*` hold the sequences' edges. For `causal` and `window_size` (keys before, keys
+    after), a sequence's last query stands at its last key. A query that sees nothing gives zeros.
+    """
+    if any(option is not None for option in (qv, q_descale, k_descale, v_descale)):
+        raise NotImplementedError("flash_attention_v3_varlen: qv and *_descale are not supported")
+    queries, rows = _padded(query, cu_seqlens_q, max_seqlen_q, seqused_q)
+    keys, columns = _padded(key, cu_seqlens_k, max_seqlen_k, seqused_k)
+    values, _ = _padded(value, cu_seqlens_k, max_seqlen_k, seqused_k)
+    queries, keys, values = _heads_first(queries, keys, values)
+    row, column = positions(max_seqlen_q, 1), positions(max_seqlen_k)
+    ahead, sees = column - (row + columns - rows), (row < rows) & (column < columns)
+    before, after = window_size[0], 0 if causal else window_size[1]
+    sees = sees if before < 0 else sees & (ahead >= -before)
+    sees = sees if after < 0 else sees & (ahead <= after)
+    scores = _scores(queries, keys, softmax_scale)
+    scores = (tanh(scores / softcap) * softcap if softcap else scores) + as_bias(sees, query.dtype)
+    mixed = matmul(where(sees, softmax(scores), 0), values)
+    edges, tokens = as_type(cu_seqlens_q, dtypes.int64), positions(query.meta.shape[0])
+    sequence = searchsorted(edges, tokens, right=True) - 1
+    places = [sequence, tokens - gather_slices(edges, sequence)]
+    normalisers = gather_at(swap_axes(logsumexp(scores, -1), 1, 2), places)
+    return gather_at(swap_axes(mixed, 1, 2), places), swap_axes(normalisers, 0, 1)
+
+
+@public
+def sparse_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    sparse_csr_offset: Tensor,
+    sparse_csr_columns: Tensor,
+    key_padding_mask: Tensor | None = None,
+    attn_mask: Tensor | None = None,
+) -> Tensor:
+    """Return attention over [batch, head, position, feature] for the pairs of a CSR pattern.
+
+    A zero in `key_padding_mask` [batch, key] or `attn_mask` [query, key] hides a pair too. All
+    scores are computed, so this takes the time and memory of dense attention.
+    """
+    shape = meta_of(sparse_csr_columns, "sparse_csr_columns").shape
+    if (meta_of(query, "query").rank, len(shape), sparse_csr_offset.ndim) != (4, 3, 3):
+        raise ValueError("sparse_attention: query needs 4 axes, and the offsets and columns 3")
+    count, entries = query.meta.shape[2], expand(positions(shape[2]), shape)
+    rows = searchsorted(as_type(sparse_csr_offset, dtypes.int64), entries, right=True) - 1
+    # A head with fewer pairs than another has spare entries, which go to a spare row.
+    nothing = full((*shape[:2], count + 1, key.meta.shape[2]), False, dtypes.bool_)
+    places = [*grid(shape, rows, 2), sparse_csr_columns]
+    sees = slice_axis(scatter_at(nothing, places, full((), True, dtypes.bool_)), 2, 0, count)
+    if key_padding_mask is not None:
+        sees = sees & (unsqueeze(key_padding_mask, [1, 2]) != 0)
+    if attn_mask is not None:
+        sees = sees & (attn_mask != 0)
+    weights = softmax(_scores(query, key, None) + as_bias(sees, query.dtype))
+    return matmul(where(sees, weights, 0), value)
