@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from piragua._src.core import dtypes
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import OpDef, Tensor
 from piragua._src.formats.forms import F32, I32, Bool, I32s, legacy, reads, slot, writes, written
-from piragua._src.ops import detection
-from piragua._src.ops.basic import as_type, from_data, full, reshape, transpose
-from piragua._src.ops.comparison import maximum, minimum, where
-from piragua._src.ops.exponential import exp, sigmoid
-from piragua._src.ops.gather import positions
-from piragua._src.ops.joining import stack
+from piragua._src.ops.basic import as_type
+from piragua._src.ops.detection import proposals, regions, suppression, yolo
 from piragua._src.ops.lod import lod_offsets
-from piragua._src.ops.slicing import OPEN, concat, slice_axis
+from piragua._src.ops.slicing import OPEN, slice_axis
 
 
 @reads("multiclass_nms3", results=3)
@@ -36,13 +30,16 @@ def _nms(
     if scores.ndim != 3:
         raise NotImplementedError("no support for NMS over boxes that differ from class to class")
     limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
-    return detection.multiclass_nms(bboxes, scores, *limits, normalized, nms_eta, background_label)
+    return suppression.multiclass_nms(
+        bboxes, scores, *limits, normalized, nms_eta, background_label
+    )
 
 
-@writes(detection.multiclass_nms)
-def _(bboxes: Tensor, scores: Tensor, *attrs: Any) -> Any:
-    named = zip(detection.multiclass_nms.attribute_names, attrs, strict=True)
-    return written("multiclass_nms3", bboxes, scores, **dict(named))
+def _counts(boxes: Tensor, boxes_num: Tensor | None) -> Tensor:
+    if boxes_num is not None:
+        return boxes_num
+    offsets = lod_offsets(boxes)
+    return slice_axis(offsets, 0, 1, OPEN) - slice_axis(offsets, 0, 0, -1)
 
 
 @reads("roi_align")
@@ -57,17 +54,8 @@ def _roi_align(
     sampling_ratio: I32 = -1,
     aligned: Bool = False,
 ) -> Tensor:
-    if boxes_num is None:
-        offsets = lod_offsets(boxes)
-        boxes_num = slice_axis(offsets, 0, 1, OPEN) - slice_axis(offsets, 0, 0, -1)
     options = pooled_height, pooled_width, spatial_scale, sampling_ratio, aligned
-    return detection.aligned_regions(x, boxes, boxes_num, *options)
-
-
-@writes(detection.aligned_regions)
-def _(x: Tensor, boxes: Tensor, boxes_num: Tensor, *attrs: Any) -> Any:
-    named = zip(detection.aligned_regions.attribute_names, attrs, strict=True)
-    return written("roi_align", x, boxes, as_type(boxes_num, dtypes.int32), **dict(named))
+    return regions.aligned_regions(x, boxes, _counts(boxes, boxes_num), *options)
 
 
 @reads("yolo_box", results=2)
@@ -84,32 +72,89 @@ def _yolo_box(
     iou_aware: Bool = False,
     iou_aware_factor: F32 = 0.5,
 ) -> Any:
-    (batch, channels, height, width), count = x.meta.shape, len(anchors) // 2
-    rest = slice_axis(x, 1, count * iou_aware, channels)
-    fields = transpose(reshape(rest, (batch, count, 5 + class_num, height, width)), (0, 1, 3, 4, 2))
-    confidence = sigmoid(slice_axis(fields, 4, 4, 5))
-    if iou_aware:
-        overlap = sigmoid(reshape(slice_axis(x, 1, 0, count), confidence.meta.shape))
-        confidence = confidence ** (1 - iou_aware_factor) * overlap**iou_aware_factor
-    # From here on, a last axis of 2 holds x and then y.
-    image = concat([slice_axis(img_size, 1, 1, 2), slice_axis(img_size, 1, 0, 1)], 1)
-    image = as_type(reshape(image, (batch, 1, 1, 1, 2)), x.dtype)
-    zeros = full((height, width), 0, dtypes.int64)
-    cell = as_type(stack([zeros + positions(width), zeros + positions(height, 1)], -1), x.dtype)
-    grid = stack([full((), length, x.dtype) for length in (width, height)])
-    offset = sigmoid(slice_axis(fields, 4, 0, 2)) * scale_x_y - (scale_x_y - 1) / 2
-    centre = (cell + offset) * image / grid
-    priors = from_data(np.reshape(anchors, (count, 1, 1, 2)), x.dtype)
-    half = exp(slice_axis(fields, 4, 2, 4)) * priors * image / (grid * (2 * downsample_ratio))
-    low, high = centre - half, centre + half
-    corners = [maximum(low, 0), minimum(high, image - 1)] if clip_bbox else [low, high]
-    results = concat(corners, 4), confidence * sigmoid(slice_axis(fields, 4, 5, 5 + class_num))
-    rows = (batch, count * height * width)
-    return tuple(
-        reshape(where(confidence < conf_thresh, 0, y), (*rows, y.meta.shape[-1])) for y in results
-    )
+    first = anchors, class_num, conf_thresh, downsample_ratio, clip_bbox
+    return yolo.yolo_box(x, img_size, *first, None, scale_x_y, iou_aware, iou_aware_factor)
+
+
+@reads("nms")
+def _plain_nms(x: Tensor, *, threshold: F32 = 1) -> Tensor:
+    return suppression.unsuppressed(x, threshold)
+
+
+@reads("matrix_nms", results=3)
+def _matrix_nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    *,
+    score_threshold: F32,
+    nms_top_k: I32,
+    keep_top_k: I32,
+    post_threshold: F32 = 0,
+    use_gaussian: Bool = False,
+    gaussian_sigma: F32 = 2,
+    background_label: I32 = 0,
+    normalized: Bool = True,
+) -> Any:
+    limits = score_threshold, nms_top_k, keep_top_k, post_threshold
+    options = use_gaussian, gaussian_sigma, background_label, normalized
+    return suppression.decayed_detections(bboxes, scores, *limits, *options)
+
+
+@reads("roi_pool", results=2)
+def _roi_pool(
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor | None,
+    *,
+    pooled_height: I32 = 1,
+    pooled_width: I32 = 1,
+    spatial_scale: F32 = 1,
+) -> Any:
+    options = pooled_height, pooled_width, spatial_scale
+    return regions.region_peaks(x, boxes, _counts(boxes, boxes_num), *options)
+
+
+@reads("generate_proposals", results=3)
+def _generate_proposals(
+    scores: Tensor,
+    bbox_deltas: Tensor,
+    im_shape: Tensor,
+    anchors: Tensor,
+    variances: Tensor,
+    *,
+    pre_nms_top_n: I32,
+    post_nms_top_n: I32,
+    nms_thresh: F32,
+    min_size: F32,
+    eta: F32,
+    pixel_offset: Bool = True,
+) -> Any:
+    options = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset
+    return proposals.proposed(scores, bbox_deltas, im_shape, anchors, variances, *options)
+
+
+def _write_unchanged(definition: OpDef[Any]) -> None:
+    """Write an op that has the parameters of its namesake in files, which count boxes in int32."""
+
+    @writes(definition)
+    def _(*args: Any) -> Any:
+        count = len(definition.operand_names)
+        pairs = zip(definition.operand_names, args, strict=False)
+        operands = [as_type(x, dtypes.int32) if name == "boxes_num" else x for name, x in pairs]
+        named = zip(definition.attribute_names, args[count:], strict=True)
+        return written(definition.label, *operands, **dict(named))
+
+
+_write_unchanged(suppression.multiclass_nms)
+_write_unchanged(suppression.unsuppressed)
+_write_unchanged(suppression.decayed_detections)
+_write_unchanged(regions.aligned_regions)
+_write_unchanged(regions.region_peaks)
+_write_unchanged(proposals.proposed)
 
 
 legacy("multiclass_nms3", bboxes=slot("BBoxes"), outputs=["Out", "Index", "NmsRoisNum"])
 legacy("roi_align", boxes=slot("ROIs"), boxes_num=slot("RoisNum"))
 legacy("yolo_box", outputs=["Boxes", "Scores"])
+legacy("matrix_nms", bboxes=slot("BBoxes"), outputs=["Out", "Index", "RoisNum"])
+legacy("roi_pool", boxes=slot("ROIs"), boxes_num=slot("RoisNum"), outputs=["Out", "Argmax"])

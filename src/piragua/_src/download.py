@@ -1,0 +1,140 @@
+"""Checked downloads, and archives that stay in their folder."""
+
+from __future__ import annotations
+
+import hashlib
+import http.client
+import os
+import tarfile
+import tempfile
+import urllib.parse
+import urllib.request
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from piragua._src.formats.files import replacing
+
+__all__ = ["get_path_from_url", "get_weights_path_from_url", "is_url"]
+
+_ATTEMPTS = 3
+_PATIENCE = 60  # seconds without a byte
+_CHUNK = 1 << 20
+
+
+def cache_folder(*parts: str) -> Path:
+    """Return a folder in Paddle's cache, so that what Paddle fetched is not fetched again."""
+    return Path.home().joinpath(".cache", "paddle", *parts)
+
+
+def is_url(path: str) -> bool:
+    """Tell whether `path` is an HTTP or HTTPS address."""
+    return path.startswith(("http://", "https://"))
+
+
+def one_for_each_host(trainer_endpoints: Iterable[str]) -> set[str]:
+    """Return the first `host:port` of each host: the processes that are to download."""
+    ordered = sorted(trainer_endpoints, reverse=True)
+    return set({endpoint.partition(":")[0]: endpoint for endpoint in ordered}.values())
+
+
+def _digest(source: BinaryIO, copy: BinaryIO | None = None) -> str:
+    digest = hashlib.md5(usedforsecurity=False)
+    while chunk := source.read(_CHUNK):
+        digest.update(chunk)
+        if copy:
+            copy.write(chunk)
+    return digest.hexdigest()
+
+
+def _is_sound(path: Path, md5sum: str | None) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return md5sum is None or _digest(stream) == md5sum.lower()
+
+
+def _fetch(url: str, path: Path, md5sum: str | None) -> None:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import wrap_file
+
+    with urllib.request.urlopen(url, timeout=_PATIENCE) as answer, replacing(path) as (draft,):
+        console = Console(stderr=True)
+        is_quiet = not (answer.length and console.is_terminal)
+        label = escape(path.name)
+        with wrap_file(
+            answer, answer.length or 0, description=label, console=console, disable=is_quiet
+        ) as body:
+            found = _digest(body, draft)
+        if answer.length:
+            raise OSError(f"the last {answer.length} bytes did not come")
+        if md5sum is not None and found != md5sum.lower():
+            raise OSError(f"its MD5 sum is {found}, not {md5sum}")
+
+
+def fetched(url: str, folder: Path, md5sum: str | None, reuse: bool = True) -> Path:
+    """Return the file of `url` in `folder`. Download it unless a sound copy is there."""
+    name = PurePosixPath(urllib.parse.urlsplit(url).path).name
+    if not is_url(url) or name in ("", ".."):
+        raise AssertionError(f"{url!r} is not the HTTP or HTTPS address of a file")
+    path = folder / name
+    if reuse and _is_sound(path, md5sum):
+        return path
+    for _ in range(_ATTEMPTS):
+        try:
+            _fetch(url, path, md5sum)
+        except (OSError, http.client.HTTPException) as error:
+            cause = str(error)
+        else:
+            return path
+    raise RuntimeError(f"cannot download {url} to {path}: {cause}")
+
+
+def unpack(archive: str | os.PathLike[str]) -> str:
+    """Extract a tar or zip file beside itself. Return its one top entry, or else a new folder.
+
+    Nothing lands there unless the whole archive can be read. Links and devices are left out.
+    """
+    path = Path(archive)
+    with tempfile.TemporaryDirectory(dir=path.parent) as draft:
+        if tarfile.is_tarfile(path):
+            with tarfile.open(path) as tar:
+                plain = [member for member in tar if member.isfile() or member.isdir()]
+                try:
+                    tar.extractall(draft, plain, filter="data")
+                except tarfile.FilterError as error:
+                    raise ValueError(f"cannot extract {path}: {error}") from None
+        else:
+            with zipfile.ZipFile(path) as zipped:
+                zipped.extractall(draft)
+        tops = os.listdir(draft)
+        base = path.parent if len(tops) == 1 else path.with_suffix("")
+        for entry in sorted(Path(draft).rglob("*")):
+            target = base / entry.relative_to(draft)
+            (target if entry.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
+            if entry.is_file():
+                entry.replace(target)
+    return str(base / tops[0] if len(tops) == 1 else base)
+
+
+def get_path_from_url(
+    url: str,
+    root_dir: str | os.PathLike[str],
+    md5sum: str | None = None,
+    check_exist: bool = True,
+    decompress: bool = True,
+    method: str = "get",
+) -> str:
+    """Download `url` into `root_dir`, and return the file, or what it unpacks to."""
+    if method != "get":
+        raise AssertionError(f'method must be "get", not {method!r}')
+    path = fetched(url, Path(root_dir), md5sum, check_exist)
+    is_packed = decompress and (tarfile.is_tarfile(path) or zipfile.is_zipfile(path))
+    return unpack(path) if is_packed else str(path)
+
+
+def get_weights_path_from_url(url: str, md5sum: str | None = None) -> str:
+    """Download `url` into the cache of weights, and return its path there."""
+    return get_path_from_url(url, cache_folder("hapi", "weights"), md5sum)

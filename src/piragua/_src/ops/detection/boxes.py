@@ -1,0 +1,149 @@
+"""Prior boxes, and boxes stated as offsets from them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import sizes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.meta import Meta
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Tensor, public
+from piragua._src.ops import comparison
+from piragua._src.ops.basic import as_type, expand, from_data, full, meta_of, reshape
+from piragua._src.ops.exponential import exp, log
+from piragua._src.ops.gather import positions
+from piragua._src.ops.joining import stack
+from piragua._src.ops.repeating import repeat_interleave
+from piragua._src.ops.shapes import unsqueeze
+from piragua._src.ops.slicing import concat, slice_axis
+
+__all__ = ["box_coder", "prior_box"]
+
+
+def check_shape(what: str, x: Meta, shape: Sequence[Size | None]) -> None:
+    """Refuse `x` unless it may have `shape`, in which None stands for any size."""
+    pairs = zip(x.shape, shape, strict=False)
+    if x.rank != len(shape) or not all(b is None or sizes.may_equal(a, b) for a, b in pairs):
+        wanted = ", ".join(str(size) if isinstance(size, int) else "*" for size in shape)
+        raise ValueError(f"{what} must have the shape [{wanted}], not {list(x.shape)}")
+
+
+def halves(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the first two and the last two of each box's four numbers."""
+    return slice_axis(boxes, boxes.ndim - 1, 0, 2), slice_axis(boxes, boxes.ndim - 1, 2, 4)
+
+
+def pair(x: Any, y: Any, dtype: DType) -> Tensor:
+    """Return two numbers or sizes as a tensor."""
+    return stack([full((), x, dtype), full((), y, dtype)])
+
+
+def cells(height: Size, width: Size, dtype: DType) -> Tensor:
+    """Return the column and the row of each cell of a grid, on a last axis."""
+    lines = positions(width), positions(height, 1)
+    return as_type(stack([expand(line, (height, width)) for line in lines], -1), dtype)
+
+
+def image_of_each(boxes_num: Tensor, boxes: Tensor) -> Tensor:
+    """Return the number of the image that each box belongs to, given each image's count."""
+    counts = reshape(boxes_num, (boxes_num.meta.numel,))
+    images = repeat_interleave(positions(boxes_num.meta.numel), counts, 0)
+    if not sizes.may_equal(images.meta.numel, boxes.meta.shape[0]):
+        raise ValueError(f"the images' counts do not add up to the {boxes.meta.shape[0]} boxes")
+    return reshape(images, boxes.meta.shape[:1])
+
+
+def _prior_sides(
+    min_sizes: Any, max_sizes: Any, aspect_ratios: Any, flip: bool, squares_first: bool
+) -> list[tuple[float, float]]:
+    ratios = [1.0]
+    for ratio in np.ravel(aspect_ratios).tolist():
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios += [ratio, 1 / ratio] if flip else [ratio]
+    lows, highs = np.ravel(min_sizes), np.ravel([] if max_sizes is None else max_sizes)
+    if highs.size and (highs.size != lows.size or (highs <= lows).any()):
+        raise ValueError("prior_box: max_sizes needs a larger size for each of min_sizes")
+    sides = []
+    for number, low in enumerate(lows):
+        group = [(low * math.sqrt(ratio), low / math.sqrt(ratio)) for ratio in ratios]
+        if highs.size:
+            side = math.sqrt(low * highs[number])
+            group.insert(1 if squares_first else len(group), (side, side))
+        sides += group
+    return sides
+
+
+@public
+def prior_box(
+    input: Tensor,
+    image: Tensor,
+    min_sizes: Any,
+    max_sizes: Any = None,
+    aspect_ratios: Any = (1.0,),
+    variance: Sequence[float] = (0.1, 0.1, 0.2, 0.2),
+    flip: bool = False,
+    clip: bool = False,
+    steps: Sequence[float] = (0.0, 0.0),
+    offset: float = 0.5,
+    min_max_aspect_ratios_order: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Return SSD's boxes around each cell of `input`, as shares of `image`, and their variances."""
+    for what, given in (("prior_box: input", input), ("prior_box: image", image)):
+        check_shape(what, meta_of(given, what), (None,) * 4)
+    if np.size(steps) != 2 or np.size(variance) != 4:
+        raise ValueError("prior_box: steps must have 2 entries, and variance 4")
+    (height, width), dtype = input.meta.shape[2:], input.dtype
+    whole = pair(image.meta.shape[3], image.meta.shape[2], dtype)
+    step = from_data(steps, dtype) if all(steps) else whole / pair(width, height, dtype)
+    centre = unsqueeze((cells(height, width, dtype) + offset) * step, 2)
+    sides = _prior_sides(min_sizes, max_sizes, aspect_ratios, flip, min_max_aspect_ratios_order)
+    half = from_data(np.reshape(sides, (-1, 2)) / 2, dtype)
+    boxes = concat([(centre - half) / whole, (centre + half) / whole], 3)
+    variances = expand(from_data(variance, dtype), boxes.meta.shape)
+    return comparison.clip(boxes, 0, 1) if clip else boxes, variances
+
+
+@public
+def box_coder(
+    prior_box: Tensor,
+    prior_box_var: Tensor | Sequence[float] | None,
+    target_box: Tensor,
+    code_type: str = "encode_center_size",
+    box_normalized: bool = True,
+    axis: int = 0,
+) -> Tensor:
+    """Return each target box as offsets from each prior box, or such offsets as boxes.
+
+    To decode, the priors go with the offsets' second axis, or with their first if `axis` is 1.
+    """
+    if code_type not in ("encode_center_size", "decode_center_size") or axis not in (0, 1):
+        found = f"code_type {code_type!r:.40} and axis {axis}"
+        raise ValueError(f"box_coder: needs encode_ or decode_center_size and 0 or 1, not {found}")
+    check_shape("box_coder: prior_box", meta_of(prior_box, "box_coder: prior_box"), (None, 4))
+    target, count = meta_of(target_box, "box_coder: target_box"), prior_box.meta.shape[0]
+    if isinstance(prior_box_var, Tensor):
+        check_shape("box_coder: prior_box_var", prior_box_var.meta, (count, 4))
+        variance = prior_box_var
+    else:
+        variance = from_data([1] * 4 if prior_box_var is None else prior_box_var, target.dtype)
+        check_shape("box_coder: prior_box_var", variance.meta, (4,))
+    margin, is_encoding = int(not box_normalized), code_type == "encode_center_size"
+    if axis == 1 and not is_encoding:
+        prior_box, variance = unsqueeze(prior_box, -2), unsqueeze(variance, -2)
+    low, high = halves(prior_box)
+    sides = high - low + margin
+    centre = low + sides / 2
+    if is_encoding:
+        check_shape("box_coder: target_box", target, (None, 4))
+        low, high = halves(unsqueeze(target_box, 1))
+        offsets = ((low + high) / 2 - centre) / sides, log(abs((high - low + margin) / sides))
+        return concat(offsets, 2) / variance
+    check_shape("box_coder: target_box", target, (count, None, 4) if axis else (None, count, 4))
+    shift, growth = halves(target_box * variance)
+    centre, half = centre + shift * sides, exp(growth) * sides / 2
+    return concat([centre - half, centre + half - margin], 2)

@@ -1,0 +1,286 @@
+"""Pooling the part of an image that a box covers into a grid of cells."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Array, Sizes, Tensor, op, public
+from piragua._src.ops.basic import as_type, detach, meta_of, reshape
+from piragua._src.ops.comparison import clip, maximum, minimum, where
+from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
+from piragua._src.ops.gather import gather_at, positions
+from piragua._src.ops.joining import unbind
+from piragua._src.ops.nn.padding import pad_axis
+from piragua._src.ops.nn.spatial import check_option, per_axis
+from piragua._src.ops.rounding import ceil, copysign, floor
+from piragua._src.ops.scans import cumsum
+
+__all__ = ["psroi_pool", "roi_align", "roi_pool"]
+
+
+def _pooled(x: Meta, boxes: Meta, rows: int, columns: int) -> Meta:
+    check_shape("x", x, (None,) * 4)
+    check_shape("boxes", boxes, (None, 4))
+    check_option("output_size", (rows, columns), 2)
+    return Meta((boxes.shape[0], x.shape[1], rows, columns), x.dtype)
+
+
+def _images(boxes_num: Array, images: int, boxes: int) -> Array:
+    if boxes_num.size != images or boxes_num.sum() != boxes:
+        raise ValueError(f"boxes_num must share {boxes} boxes among {images} images")
+    return np.repeat(np.arange(images), boxes_num.ravel())
+
+
+@op(name="pd_op.roi_align", accepts=dtypes.FLOATS)
+def aligned_regions(
+    x: Meta,
+    boxes: Meta,
+    boxes_num: Meta,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+) -> Meta:
+    """Return each box of the images `x` as a grid of cells, each a mean of bilinear samples."""
+    return _pooled(x, boxes, pooled_height, pooled_width)
+
+
+@op(accepts=dtypes.FLOATS)
+def spread_regions(
+    x: Meta,
+    boxes: Meta,
+    boxes_num: Meta,
+    shape: Sizes,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+) -> Meta:
+    """The transpose of `aligned_regions`: add the cells `x` into images of `shape`."""
+    return Meta(shape, x.dtype)
+
+
+_MOST_SAMPLES = 1 << 16  # in a cell, along one axis
+
+
+def _cell_weights(start: Any, extent: Any, cells: int, samples: int, length: int) -> Array:
+    """Return the share that each position of an axis has in each cell."""
+    if not abs(extent) < _MOST_SAMPLES * cells or samples > _MOST_SAMPLES:
+        raise ValueError(f"roi_align: cannot sample a box with a side of {extent}")
+    samples = samples if samples > 0 else max(math.ceil(extent / cells), 0)
+    cell = np.repeat(np.arange(cells), samples)
+    at = start + (np.arange(cells * samples) + 0.5) * (extent / cells / max(samples, 1))
+    share, at = ((at >= -1) & (at <= length)) / max(samples, 1), np.clip(at, 0, length - 1)
+    low, weights = at.astype(np.int64), np.zeros((cells, length))
+    np.add.at(weights, (cell, low), share * (1 - (at - low)))
+    np.add.at(weights, (cell, np.minimum(low + 1, length - 1)), share * (at - low))
+    return weights
+
+
+def _shares(
+    boxes: Array, boxes_num: Array, shape: Any, grid: Any, scale: float, ratio: int, aligned: bool
+) -> Iterator[tuple[Any, Array, Array]]:
+    """Yield for each box the index of its pixels, and the weights of their rows and columns."""
+    images = _images(boxes_num, shape[0], len(boxes))
+    for image, box in zip(images, boxes * scale - 0.5 * aligned, strict=True):
+        width, height = box[2:] - box[:2] if aligned else np.maximum(box[2:] - box[:2], 1)
+        down = _cell_weights(box[1], height, grid[0], ratio, shape[2])
+        across = _cell_weights(box[0], width, grid[1], ratio, shape[3])
+        rows, columns = _span(down), _span(across)
+        yield (image, slice(None), rows, columns), down[:, rows], across[:, columns]
+
+
+def _span(weights: Array) -> slice:
+    used = np.flatnonzero(weights.any(0))
+    return slice(used[0], used[-1] + 1) if used.size else slice(0)
+
+
+@aligned_regions.reference
+def _(
+    x: Array,
+    boxes: Array,
+    boxes_num: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+) -> Array:
+    grid = pooled_height, pooled_width
+    result = np.zeros((len(boxes), x.shape[1], *grid), x.dtype)
+    shares = _shares(boxes, boxes_num, x.shape, grid, spatial_scale, sampling_ratio, aligned)
+    for number, (pixels, down, across) in enumerate(shares):
+        result[number] = down @ x[pixels] @ across.T
+    return result
+
+
+@spread_regions.reference
+def _(
+    x: Array,
+    boxes: Array,
+    boxes_num: Array,
+    shape: tuple[int, ...],
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+) -> Array:
+    result = np.zeros(shape, np.promote_types(x.dtype, np.float32))
+    shares = _shares(boxes, boxes_num, shape, x.shape[2:], spatial_scale, sampling_ratio, aligned)
+    for cells, (pixels, down, across) in zip(x, shares, strict=True):
+        result[pixels] += down.T @ cells @ across
+    return result
+
+
+@aligned_regions.vjp("x")
+def _(
+    grad: Tensor,
+    x_meta: Meta,
+    boxes: Tensor,
+    boxes_num: Tensor,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    options = spatial_scale, sampling_ratio, aligned
+    return spread_regions(grad, boxes, boxes_num, x_meta.shape, *options)
+
+
+@spread_regions.vjp("x")
+def _(
+    grad: Tensor,
+    x_meta: Meta,
+    boxes: Tensor,
+    boxes_num: Tensor,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    options = spatial_scale, sampling_ratio, aligned
+    return aligned_regions(grad, boxes, boxes_num, *x_meta.shape[2:], *options)
+
+
+@public
+def roi_align(
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor,
+    output_size: Any,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = True,
+) -> Tensor:
+    """Return each box as a grid of means of bilinear samples. Only `x` gets a gradient."""
+    grid = per_axis("output_size", output_size, 2)
+    options = spatial_scale, sampling_ratio, aligned
+    return aligned_regions(x, detach(boxes), boxes_num, *grid, *options)
+
+
+@op(name="pd_op.roi_pool", accepts=dtypes.FLOATS)
+def region_peaks(
+    x: Meta,
+    boxes: Meta,
+    boxes_num: Meta,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+) -> tuple[Meta, Meta]:
+    """Return the largest value of each cell, and its flat place in the image or -1 for none."""
+    peaks = _pooled(x, boxes, pooled_height, pooled_width)
+    return peaks, peaks.with_dtype(dtypes.int64)
+
+
+def _cell_spans(first: Any, last: Any, cells: int, length: int) -> list[slice]:
+    edges = np.arange(cells + 1, dtype=first.dtype) * (np.maximum(last - first + 1, 1) / cells)
+    bounds = np.nan_to_num(first + np.stack([np.floor(edges[:-1]), np.ceil(edges[1:])], 1))
+    return [slice(start, end) for start, end in bounds.clip(0, length).astype(int).tolist()]
+
+
+@region_peaks.reference
+def _(
+    x: Array,
+    boxes: Array,
+    boxes_num: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+) -> tuple[Array, Array]:
+    channels, height, width = x.shape[1:]
+    shape = (len(boxes), channels, pooled_height, pooled_width)
+    peaks, places = np.zeros(shape, x.dtype), np.full(shape, -1)
+    scaled = boxes.astype(np.promote_types(x.dtype, np.float32)) * spatial_scale
+    corners = np.trunc(scaled + np.copysign(0.5, scaled))
+    for number, image in enumerate(_images(boxes_num, len(x), len(boxes))):
+        left, top, right, bottom = corners[number]
+        spans = _cell_spans(left, right, pooled_width, width)
+        for i, rows in enumerate(_cell_spans(top, bottom, pooled_height, height)):
+            for j, columns in enumerate(spans):
+                cell = x[image, :, rows, columns]
+                if cell.size:
+                    flat = cell.reshape(channels, -1)
+                    down, across = np.divmod(flat.argmax(1), cell.shape[2])
+                    peaks[number, :, i, j] = flat.max(1)
+                    places[number, :, i, j] = (rows.start + down) * width + columns.start + across
+    return peaks, places
+
+
+@public
+def roi_pool(
+    x: Tensor, boxes: Tensor, boxes_num: Tensor, output_size: Any, spatial_scale: float = 1.0
+) -> Tensor:
+    """Return each box as a grid of the largest values of its cells; an empty cell gives 0."""
+    grid = per_axis("output_size", output_size, 2)
+    places = region_peaks(detach(x), detach(boxes), boxes_num, *grid, spatial_scale)[1]
+    batch, channels, height, width = x.meta.shape
+    image = reshape(image_of_each(boxes_num, boxes), (boxes.meta.shape[0], 1, 1, 1))
+    index = [image, positions(channels, 2), maximum(places, 0)]
+    return where(places < 0, 0, gather_at(reshape(x, (batch, channels, height * width)), index, 0))
+
+
+def _cell_bounds(start: Tensor, end: Tensor, cells: int, length: Size) -> list[Tensor]:
+    """Return where each cell of each box starts and ends, as whole positions on one axis."""
+    start, end = (reshape(side, (side.meta.shape[0], 1)) for side in (start, end))
+    step, number = maximum(end - start, 0.1) / cells, as_type(positions(cells), start.dtype)
+    bounds = floor(number * step + start), ceil((number + 1) * step + start)
+    return [minimum(as_type(clip(bound, 0, 2**30), dtypes.int64), length) for bound in bounds]
+
+
+@public
+def psroi_pool(
+    x: Tensor, boxes: Tensor, boxes_num: Tensor, output_size: Any, spatial_scale: float = 1.0
+) -> Tensor:
+    """Return each box as a grid of means, where every cell reads channels of its own."""
+    rows, columns = per_axis("output_size", output_size, 2)
+    pooled = _pooled(
+        meta_of(x, "psroi_pool: x"), meta_of(boxes, "psroi_pool: boxes"), rows, columns
+    )
+    count, (batch, channels, height, width) = pooled.shape[0], x.meta.shape
+    if not sizes.may_equal(channels % (rows * columns), 0):
+        raise ValueError(f"psroi_pool: {rows}×{columns} cells do not divide {channels} channels")
+    check_shape("psroi_pool: boxes_num", meta_of(boxes_num, "psroi_pool: boxes_num"), (batch,))
+    corners = as_type(detach(boxes), dtypes.widened(x.dtype))
+    low, high = halves(copysign(floor(abs(corners) + 0.5), corners))
+    (x1, y1), (x2, y2) = unbind(low * spatial_scale, 1), unbind((high + 1) * spatial_scale, 1)
+    top, bottom = (reshape(at, (count, 1, rows, 1)) for at in _cell_bounds(y1, y2, rows, height))
+    left, right = (
+        reshape(at, (count, 1, 1, columns)) for at in _cell_bounds(x1, x2, columns, width)
+    )
+    # A cell's sum is a difference of running sums, which would cancel too much in float32.
+    sums = as_type(x, dtypes.float64)
+    for axis in (2, 3):
+        sums = pad_axis(cumsum(sums, axis), axis, 1, 0, "constant", 0)
+    image = reshape(image_of_each(boxes_num, boxes), (count, 1, 1, 1))
+    channel = reshape(positions(channels), (channels // (rows * columns), rows, columns))
+
+    def strip(row: Tensor) -> Tensor:
+        end, start = (gather_at(sums, [image, channel, row, at], 0) for at in (right, left))
+        return end - start
+
+    area = as_type(maximum((bottom - top) * (right - left), 1), dtypes.float64)
+    return as_type((strip(bottom) - strip(top)) / area, x.dtype)

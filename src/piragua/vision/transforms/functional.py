@@ -1,0 +1,3 @@
+"""Transforms as functions."""
+
+from piragua._src.vision.transforms.functional import *
