@@ -51,13 +51,14 @@ def _checked_states(
     if mode not in GATE_COUNTS:
         raise ValueError(f"mode must be one of {list(GATE_COUNTS)}, not {mode!r}")
     if len(shape) != 3 or not may_match(shape[2:], (features,)):
-        raise ValueError(f"{mode}: inputs need 3 axes, the last of {features}, not {list(shape)}")
+        found = f"{shape[2]} features" if len(shape) == 3 else f"{len(shape)} axes"
+        raise ValueError(f"{mode}: inputs need 3 axes, the last of {features}, not {found}")
     rows, width = cells[0].weight_hh.meta.shape
     widths = [width, rows // 4] if mode == "LSTM" else [width]
     wanted = [(len(cells), shape[1], each) for each in widths]
     if states is None:
         return [full(each, 0, x.dtype) for each in wanted]
-    found = [meta_of(state, "initial_states").shape for state in states]
-    if len(found) != len(wanted) or not all(map(may_match, found, wanted)):
-        raise ValueError(f"{mode}: the initial states must have the shapes {wanted}, not {found}")
+    given = [meta_of(state, "initial_states").shape for state in states]
+    if len(given) != len(wanted) or not all(map(may_match, given, wanted)):
+        raise ValueError(f"{mode}: the initial states must have the shapes {wanted}, not {given}")
     return [reshape(*pair) for pair in zip(states, wanted, strict=True)]
