@@ -79,7 +79,15 @@ __version__ = "3.3.1"
 
 __getattr__, __dir__ = _lazy_submodules(
     __name__,
+    Model="_src.hapi.model",
+    autocast="amp",
     batch="_src.data.samplers",
+    flops="_src.hapi.counting",
+    get_autocast_cpu_dtype="amp",
+    get_autocast_dtype="amp",
+    get_autocast_gpu_dtype="amp",
+    is_autocast_enabled="amp",
     load="_src.static.checkpoints",
     save="_src.static.checkpoints",
+    summary="_src.hapi.counting",
 )

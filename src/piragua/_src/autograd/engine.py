@@ -47,7 +47,7 @@ def propagate(
         grad = _fitted(grad, edge[0].result_metas[edge[1]])
         pending[edge] = accumulated(pending[edge], grad) if edge in pending else grad
 
-    with using(grad_enabled=create_graph):
+    with using(grad_enabled=create_graph, amp=None):
         for output, seed in zip(outputs, seeds or [None] * len(outputs), strict=True):
             if not (
                 seed is None or is_array(seed) or may_match(seed.meta.shape, output.meta.shape)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from piragua._src.autograd.engine import propagate
+from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Leaf
-from piragua._src.ops.basic import assign, filled_like, meta_of
+from piragua._src.ops.basic import as_type, assign, filled_like, meta_of
 
 
 def as_tensors(value: Any, what: str, allow_none: bool = False) -> list[Any]:
@@ -54,7 +55,9 @@ def backward(
 
 def accumulate(tensor: Tensor, grad: Tensor) -> None:
     """Add `grad` to the gradient that `tensor` holds."""
-    with using(grad_enabled=False):
+    with using(grad_enabled=False, amp=None):
+        if tensor._has_master_grad:
+            grad = as_type(grad, dtypes.widened(grad.dtype))
         if tensor._grad is None or tensor._grad.meta[:2] != grad.meta[:2]:
             tensor._grad = assign(grad)  # it may be another leaf's too, or the user's own seed
         else:

@@ -24,7 +24,7 @@ class CompiledProgram:
     def __init__(
         self, program: Program, *, freeze_parameters: bool = False, threads: int | None = None
     ) -> None:
-        with using(tracer=None, grad_enabled=False):
+        with using(tracer=None, grad_enabled=False, amp=None):
             program = copy_program(program)
             passes.simplify(program, freeze_parameters)
             self.segments = segments.outline(program, target.host(), threads)
@@ -32,7 +32,7 @@ class CompiledProgram:
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         """Return the outputs. One may share memory with an input, a parameter or another."""
-        with using(tracer=None, grad_enabled=False):
+        with using(tracer=None, grad_enabled=False, amp=None):
             outputs = self._interpreter(*inputs)
             return [assign(x) if segments.is_constant_data(x) else x for x in outputs]
 

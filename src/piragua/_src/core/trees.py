@@ -7,6 +7,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 
+def as_list(given: Any) -> list[Any]:
+    """Return the items of a list or a tuple, none for None, and anything else as the only one."""
+    return list(given) if isinstance(given, (list, tuple)) else [] if given is None else [given]
+
+
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
     """Return `tree` with `function` applied to each leaf."""
     if isinstance(tree, dict):

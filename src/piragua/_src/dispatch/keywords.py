@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import state
 
 Result = TypeVar("Result")
 _Parameter = inspect.Parameter
@@ -94,6 +95,8 @@ def public_with(**aliases: str) -> Callable[[Callable[..., Result]], Callable[..
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Result:
+            if state.amp is not None and function.__name__ in state.amp.listed:
+                return state.amp.call(call, args, kwargs)
             if kwargs or len(args) == named_length:
                 return keywords.call(function, args, kwargs)
             return function(*args)

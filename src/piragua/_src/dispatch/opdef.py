@@ -15,7 +15,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import attributes, dispatcher
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.dispatch.keywords import Keywords
-from piragua._src.dispatch.state import OPS
+from piragua._src.dispatch.state import OPS, state
 from piragua._src.dispatch.tape import Rule
 from piragua._src.dispatch.tensor import Tensor
 from piragua._src.ir.program import flatten_operands
@@ -112,6 +112,8 @@ class OpDef(Generic[Result]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
         """Run the op, or add it to the Program that is being built."""
+        if state.amp is not None:
+            return state.amp.call(self, args, kwargs)
         if kwargs or len(args) != len(self._names):
             return self._keywords.call(self._call_by_name, args, kwargs)
         count = len(self.operand_names)

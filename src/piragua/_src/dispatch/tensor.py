@@ -36,6 +36,7 @@ class Tensor(Operators, Members):
     _version: list[int] | None = None
     _name: str | None = None
     _grad: Tensor | None = None
+    _has_master_grad: bool = False  # whether a half's gradient adds up in float32
     _has_sparse_grad = False  # whether rows with a gradient of zero count as having none
 
     @property

@@ -94,7 +94,7 @@ class StaticFunction:
     def _key(self, call: Call) -> Hashable:
         fed = [slot.get() for slot in self._fed]
         metas = tuple([(x.meta, x.stop_gradient) if isinstance(x, Tensor) else None for x in fed])
-        return call.key, metas, state.grad_enabled
+        return call.key, metas, state.grad_enabled, state.amp
 
     def _trace_for(self, call: Call) -> Trace | None:
         key = self._key(call)

@@ -216,7 +216,7 @@ class Optimizer:
         start = len(ops)
         grads = {p: grad for p, grad in params_grads if grad is not None and not p.stop_gradient}
         groups = self._groups() if self._has_groups() else [{"params": list(grads)}]
-        with using(grad_enabled=False):
+        with using(grad_enabled=False, amp=None):
             for group in groups:
                 pairs = [(param, grads[param]) for param in group["params"] if param in grads]
                 clip: Any = group.get("grad_clip", self._grad_clip)

@@ -38,7 +38,8 @@ class Interpreter:
         for (name, value), tensor in zip(self._inputs.items(), inputs, strict=True):
             check_input(name, value.meta, tensor.meta)
             run.tensors[value] = tensor
-        run.block(self.program.block)
+        with using(amp=None):  # a Program's precisions were settled when it was built
+            run.block(self.program.block)
         # A new value may be another parameter's old one, so all are copied before any is written.
         with using(grad_enabled=False):
             for name, tensor in {name: assign(new) for name, new in run.updates.items()}.items():

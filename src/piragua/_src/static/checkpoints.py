@@ -75,6 +75,13 @@ def save(
             checkpoints.write_pickle(stream, obj, pickle_protocol or protocol, (Layer, Program))
 
 
+def save_together(files: Mapping[str, Any], protocol: int = 4, named: bool = True) -> None:
+    """Write an object to each path. No file changes until all have been written in full."""
+    with replacing(*map(Path, files)) as streams:
+        for stream, obj in zip(streams, files.values(), strict=True):
+            checkpoints.write_pickle(stream, obj, protocol, named=named)
+
+
 def load(
     path: FilePath | BinaryIO,
     *,
@@ -150,11 +157,9 @@ def save_program_state(
 ) -> None:
     """Write the parameters to `model_path.pdparams`, and the optimizer's state to `.pdopt`."""
     _require_program(program)
-    prefix = _file_path(model_path)
-    with replacing(Path(f"{prefix}.pdparams"), Path(f"{prefix}.pdopt")) as streams:
-        for stream, mode in zip(streams, ("param", "opt"), strict=True):
-            state = program.state_dict(mode)
-            checkpoints.write_pickle(stream, state, pickle_protocol or protocol, named=False)
+    prefix, state = _file_path(model_path), program.state_dict
+    files = {f"{prefix}.pdparams": state("param"), f"{prefix}.pdopt": state("opt")}
+    save_together(files, pickle_protocol or protocol, named=False)
 
 
 def load_program_state(

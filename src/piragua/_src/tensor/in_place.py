@@ -11,7 +11,7 @@ from piragua._src.autograd.leaves import is_leaf
 from piragua._src.core.meta import may_match
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
-from piragua._src.dispatch.state import state
+from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import assign, meta_of
 from piragua._src.tensor import names
 
@@ -57,6 +57,9 @@ def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., T
     keywords = (list(signature.parameters)[position], "input")
 
     def call(*args: Any, **kwargs: Any) -> Tensor:
+        if state.amp is not None:  # the target keeps its dtype
+            with using(amp=None):
+                return call(*args, **kwargs)
         named = (kwargs[keyword] for keyword in keywords if keyword in kwargs)
         target: Any = args[position] if len(args) > position else next(named, None)
         check_writable(target, label)

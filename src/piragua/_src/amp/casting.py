@@ -1,0 +1,213 @@
+"""`auto_cast`: the precision that each op runs in."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from piragua._src.core import dtypes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.meta import Layout
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.state import state, using
+from piragua._src.ops.basic import as_type
+from piragua._src.ops.creation import check_device
+from piragua._src.optimizer.scheduler import require
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_LOW = _names("conv1d conv2d einsum linear matmul scaled_dot_product_attention flash_attention")
+# Their gradients add up many small terms.
+_ALWAYS_WIDE = _names("embedding interpolate scatter upsample")
+# They overflow, or lose too many digits, in a half.
+_WIDE = _names(
+    """acos asin atanh binary_cross_entropy_with_logits cosh cross_entropy cumprod cumsum dist
+    erfinv exp expm1 group_norm hsigmoid_loss layer_norm log log10 log2 log_loss log_softmax
+    margin_cross_entropy mean nll_loss norm pow prod reciprocal renorm rsqrt sinh smooth_l1_loss
+    softmax softmax_with_cross_entropy softplus square sum tan tanh_shrink triplet_margin_loss"""
+)
+# They take operands of different precisions as they are.
+_UNTOUCHED = _names("assign batch_norm cast detach group_norm instance_norm layer_norm view_dtype")
+# Made of ops, they would refuse operands of different precisions before any op could join them.
+_OTHER_FUNCTIONS = _names("conv1d_transpose conv2d_transpose conv3d conv3d_transpose prelu")
+# Paddle's names for ops, as custom lists use them.
+_SPELLINGS = {
+    "matmul_v2": "matmul linear",
+    "matmul": "matmul linear",
+    "mul": "linear",
+    "linear_v2": "linear",
+    "conv2d": "conv1d conv2d",
+    "depthwise_conv2d": "conv2d",
+    "elementwise_add": "add",
+    "elementwise_sub": "subtract",
+    "elementwise_mul": "multiply",
+    "elementwise_div": "divide",
+    "elementwise_pow": "pow",
+    "reduce_sum": "sum",
+    "reduce_mean": "mean",
+    "reduce_prod": "prod",
+    "lookup_table": "embedding",
+    "lookup_table_v2": "embedding",
+    "hard_swish": "hardswish",
+    "hard_sigmoid": "hardsigmoid",
+    "flash_attn": "scaled_dot_product_attention flash_attention",
+    "softmax_with_cross_entropy": "softmax_with_cross_entropy cross_entropy",
+    "sigmoid_cross_entropy_with_logits": "binary_cross_entropy_with_logits",
+}
+
+
+def _meant(names: Collection[str] | None) -> frozenset[str]:
+    require(not isinstance(names, str), "a custom list", names, "a list or a set of names")
+    spelled = ("interpolate upsample" if "_interp" in name else name for name in names or ())
+    return _names(" ".join(_SPELLINGS.get(name, name) for name in spelled))
+
+
+def _map_tensors(function: Callable[[Tensor], Any], argument: Any) -> Any:
+    if type(argument) in (list, tuple):
+        return type(argument)(_map_tensors(function, item) for item in argument)
+    is_dense = isinstance(argument, Tensor) and argument.meta.layout is Layout.DENSE
+    return function(argument) if is_dense else argument
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """The settings of an `auto_cast` block. Equal ones trace a function to the same Program."""
+
+    level: str
+    dtype: DType
+    low: frozenset[str]
+    wide: frozenset[str]
+    promotes: bool
+
+    @functools.cached_property
+    def listed(self) -> frozenset[str]:
+        """The functions that are converted as a whole, and not op by op."""
+        return self.low | self.wide | _UNTOUCHED | _OTHER_FUNCTIONS
+
+    def _precision(self, name: str, given: set[DType]) -> DType | None:
+        if name in self.low:
+            return self.dtype
+        if name in self.wide:
+            return dtypes.float32
+        if name in _UNTOUCHED:
+            return None
+        if self.level == "OD":
+            return dtypes.float32
+        if {self.dtype, dtypes.float32} <= given:
+            return dtypes.float32 if self.promotes else self.dtype
+        return None
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call an op or a listed function, with its float operands in the precision it gets."""
+        given: set[DType] = set()
+        _map_tensors(lambda x: given.add(x.dtype), [*args, *kwargs.values()])
+        name = getattr(function, "label", function.__name__)
+        dtype = self._precision(name, given)
+
+        def converted(x: Tensor) -> Tensor:
+            is_free = x.dtype is dtypes.float32 or x.dtype in dtypes.HALVES
+            return as_type(x, dtype) if dtype and is_free else x
+
+        with using(amp=None):
+            if name == "batch_norm":  # it writes to its statistics, so they cannot be copies
+                return function(*_map_tensors(converted, args[:1]), *args[1:], **kwargs)
+            named = {k: x if k == "out" else _map_tensors(converted, x) for k, x in kwargs.items()}
+            return function(*_map_tensors(converted, args), **named)
+
+
+def half_dtype(dtype: Any) -> DType:
+    """Return the DType of `dtype`, which must be float16 or bfloat16."""
+    found = dtypes.as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)
+    require(found in dtypes.HALVES, "dtype", dtype, "float16 or bfloat16")
+    return found
+
+
+@contextlib.contextmanager
+def auto_cast(
+    enable: bool = True,
+    custom_white_list: Collection[str] | None = None,
+    custom_black_list: Collection[str] | None = None,
+    level: str = "O1",
+    dtype: Any = "float16",
+    use_promote: bool = True,
+) -> Iterator[None]:
+    """In this block, run products and convolutions in `dtype`.
+
+    At level O1, ops that need range run in float32. O2 keeps almost all in `dtype`, and OD only
+    the products. The white list adds ops to run in `dtype`, and the black list in float32.
+    """
+    level = str(level).upper()
+    require(level in ("O0", "OD", "O1", "O2"), "level", level, "O0, OD, O1 or O2")
+    policy = None
+    if enable and level != "O0":
+        both = set(custom_white_list or ()) & set(custom_black_list or ())
+        require(not both, "the names in both custom lists", both, "none")
+        white, black = _meant(custom_white_list), _meant(custom_black_list)
+        wide = (_ALWAYS_WIDE | _WIDE if level == "O1" else _ALWAYS_WIDE) - white | black
+        promotes = use_promote or level != "O2"
+        policy = Policy(level, half_dtype(dtype), (_LOW | white) - black, wide, promotes)
+    with using(amp=policy):
+        yield
+
+
+def autocast(
+    device_type: str | None,
+    dtype: Any = "float16",
+    enabled: bool = True,
+    cache_enabled: bool = True,  # a hint
+) -> contextlib.AbstractContextManager[None]:
+    """Return `auto_cast` at level O1, from PyTorch's arguments."""
+    return auto_cast(enabled, dtype=dtype)
+
+
+def amp_state() -> dict[str, Any] | None:
+    """Return the arguments that would repeat the present `auto_cast` block, if there is one."""
+    if (policy := state.amp) is None:
+        return None
+    return {
+        "enable": True,
+        "custom_white_list": policy.low,
+        "custom_black_list": policy.wide,
+        "level": policy.level,
+        "dtype": policy.dtype.label,
+        "use_promote": policy.promotes,
+    }
+
+
+class _GlobalState:
+    @property
+    def amp_dtype(self) -> str:
+        return "float32" if state.amp is None else state.amp.dtype.label
+
+
+def amp_global_state() -> _GlobalState:
+    """Return an object whose `amp_dtype` names the dtype that products run in."""
+    return _GlobalState()
+
+
+def is_autocast_enabled(device_type: Any = None) -> bool:
+    """Tell whether this thread is in an enabled `auto_cast` block."""
+    return state.amp is not None
+
+
+def get_autocast_dtype(device_type: Any = None) -> str:
+    """Return the name of the low precision. Outside `auto_cast` it is float16."""
+    return "float16" if state.amp is None else state.amp.dtype.label
+
+
+def is_bfloat16_supported(device: Any = None) -> bool:
+    """Tell whether to offer bfloat16 on `device`."""
+    check_device(device)
+    return True
+
+
+def is_float16_supported(device: Any = None) -> bool:
+    """Tell whether to offer float16 on `device`. A CPU runs it, but gains nothing from it."""
+    check_device(device)
+    return False

@@ -1,0 +1,1 @@
+"""`Model`, its callbacks, and counts of what a network holds and does."""

@@ -1,0 +1,1 @@
+"""Scores that add up over batches."""
