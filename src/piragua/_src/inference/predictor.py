@@ -51,7 +51,9 @@ class _Engine:
         has_lod = any(value.meta.lod for op in program.block.walk() for value in op.results)
         if has_lod or not self._config.ir_optim():
             return _OpByOp(program)
-        return CompiledProgram(program, freeze_parameters=True, threads=self._config._threads)
+        compiled = CompiledProgram(program, freeze_parameters=True, threads=self._config._threads)
+        program.parameters.clear()  # a Program has cycles, and would hold them until a collection
+        return compiled
 
     def runner(self, signature: Signature) -> CompiledProgram | _OpByOp:
         """Return one that no other thread uses."""
