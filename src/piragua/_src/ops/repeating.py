@@ -19,7 +19,7 @@ from piragua._src.ops.creation import iota, meshgrid
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.joining import stack
 from piragua._src.ops.rearranging import flip
-from piragua._src.ops.scans import running_product
+from piragua._src.ops.scans import running_product, running_sum
 from piragua._src.ops.shapes import axis_of, flatten, tensor_list, unsqueeze, with_length
 
 __all__ = ["cartesian_prod", "combinations", "repeat_interleave", "vander"]
@@ -114,3 +114,9 @@ def vander(x: Tensor, n: Any = None, increasing: bool = False) -> Tensor:
     length = _length(x, "vander")
     powers = running_product(where(iota(length if n is None else n) == 0, 1, unsqueeze(x, 1)), 1)
     return powers if increasing else flip(powers, 1)
+
+
+def runs(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Lay runs of `counts` items end to end. Return each item's run, and its place in that run."""
+    run = repeated_indices(counts, counts.meta.shape[0])
+    return run, iota(run.meta.shape[0]) - gather_slices(running_sum(counts, 0) - counts, run)

@@ -61,7 +61,8 @@ def _neutral(reduce: str, dtype: dtypes.DType) -> Any:
     return reduce == "amin" if dtype.kind == "b" else math.inf if reduce == "amin" else -math.inf
 
 
-def _combined(x: Tensor, at: list[Tensor], values: Tensor, reduce: str, with_x: bool) -> Tensor:
+def combined(x: Tensor, at: list[Tensor], values: Tensor, reduce: str, with_x: bool) -> Tensor:
+    """Return `x` with `values` reduced at `at`. The old values there count only `with_x`."""
     if reduce == "assign":
         return scatter_at(x, at, values)
     if not with_x:
@@ -113,7 +114,7 @@ def put_along_axis(
         values = cropped(values, shape)
     if not all(sizes.may_be_at_most(shape[n], own[n]) for n in range(len(own)) if n != axis):
         raise RangeError(f"indices of shape {list(shape)} exceed {list(own)}")
-    return _combined(arr, grid(shape, indices, axis), values, reduce, include_self)
+    return combined(arr, grid(shape, indices, axis), values, reduce, include_self)
 
 
 def _scatter_elements(
@@ -145,7 +146,7 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -
     if index.ndim and meta_of(updates, "updates").rank:
         updates = slice_axis(updates, 0, 0, index.meta.shape[0])  # Paddle allows spare rows
     _check_fit(x, [index], updates, 0, "scatter")
-    return _combined(x, [index], updates, "assign" if overwrite else "add", False)
+    return combined(x, [index], updates, "assign" if overwrite else "add", False)
 
 
 def _check_fit(x: Tensor, at: list[Tensor], updates: Tensor, axis: int, user: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from piragua._src.tensor import (
     conversion,
+    deferred,
     diagonals,
     dlpack,
     gradients,
@@ -22,6 +23,7 @@ from piragua._src.tensor.in_place import attach_in_place_forms
 
 __all__ = [
     "conversion",
+    "deferred",
     "derive_from",
     "diagonals",
     "dlpack",

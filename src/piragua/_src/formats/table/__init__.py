@@ -15,6 +15,7 @@ from piragua._src.formats.table import (  # noqa: F401
     creation,
     detection,
     elementwise,
+    graphs,
     indexing,
     layers,
     linalg,
@@ -24,6 +25,7 @@ from piragua._src.formats.table import (  # noqa: F401
     reduction,
     sequences,
     shapes,
+    signals,
     sorting,
     windows,
 )

@@ -1,0 +1,1 @@
+"""Sparse tensors, made of a dense tensor of indices and one of values."""

@@ -1,0 +1,3 @@
+"""Layers that compute features of sound."""
+
+from piragua._src.audio.features import *

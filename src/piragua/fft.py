@@ -1,0 +1,3 @@
+"""Discrete Fourier transforms."""
+
+from piragua._src.fft import *

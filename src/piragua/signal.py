@@ -1,0 +1,3 @@
+"""Short-time Fourier transforms."""
+
+from piragua._src.signal import *
