@@ -6,9 +6,24 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import OpDef, Tensor
-from piragua._src.formats.forms import F32, I32, Bool, I32s, legacy, reads, slot, writes, written
+from piragua._src.formats.forms import (
+    F32,
+    I32,
+    Bool,
+    F32s,
+    I32s,
+    Text,
+    attr,
+    legacy,
+    reads,
+    slot,
+    writes,
+    written,
+)
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.detection import proposals, regions, suppression, yolo
+from piragua._src.ops.detection.boxes import box_coder, prior_box
+from piragua._src.ops.detection.deformable import deform_conv2d
 from piragua._src.ops.lod import lod_offsets
 from piragua._src.ops.slicing import OPEN, slice_axis
 
@@ -133,6 +148,111 @@ def _generate_proposals(
     return proposals.proposed(scores, bbox_deltas, im_shape, anchors, variances, *options)
 
 
+@reads("psroi_pool")
+def _psroi_pool(
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor | None,
+    *,
+    pooled_height: I32 = 1,
+    pooled_width: I32 = 1,
+    output_channels: I32 = 1,  # follows from the shape of x
+    spatial_scale: F32 = 1,
+) -> Tensor:
+    grid = pooled_height, pooled_width
+    return regions.psroi_pool(x, boxes, _counts(boxes, boxes_num), grid, spatial_scale)
+
+
+@reads("deformable_conv")
+def _deformable_conv(
+    x: Tensor,
+    offset: Tensor,
+    filter: Tensor,
+    mask: Tensor | None,
+    *,
+    strides: I32s,
+    paddings: I32s,
+    dilations: I32s,
+    deformable_groups: I32 = 1,
+    groups: I32 = 1,
+    im2col_step: I32 = 64,  # only a hint of how many images to take at once
+) -> Tensor:
+    options = strides, paddings, dilations, deformable_groups, groups
+    return deform_conv2d(x, offset, filter, None, *options, mask)
+
+
+@reads("prior_box", results=2)
+def _prior_box(
+    input: Tensor,
+    image: Tensor,
+    *,
+    min_sizes: F32s,
+    max_sizes: F32s = (),
+    aspect_ratios: F32s = (),
+    variances: F32s,
+    flip: Bool = True,
+    clip: Bool = True,
+    step_w: F32 = 0,
+    step_h: F32 = 0,
+    offset: F32 = 0.5,
+    min_max_aspect_ratios_order: Bool = False,
+) -> Any:
+    shapes = min_sizes, max_sizes, aspect_ratios
+    options = variances, flip, clip, (step_w, step_h), offset, min_max_aspect_ratios_order
+    return prior_box(input, image, *shapes, *options)
+
+
+@reads("box_coder")
+def _box_coder(
+    prior_box: Tensor,
+    prior_box_var: Tensor | None,
+    target_box: Tensor,
+    *,
+    code_type: Text = "encode_center_size",
+    box_normalized: Bool = True,
+    axis: I32 = 0,
+    variance: F32s = (),
+) -> Tensor:
+    spread = (variance or None) if prior_box_var is None else prior_box_var
+    return box_coder(prior_box, spread, target_box, code_type, box_normalized, axis)
+
+
+@reads("distribute_fpn_proposals", results=3)
+def _distribute(
+    fpn_rois: Tensor,
+    rois_num: Tensor | None,
+    *,
+    min_level: I32,
+    max_level: I32,
+    refer_level: I32,
+    refer_scale: I32,
+    pixel_offset: Bool = True,
+) -> Any:
+    options = min_level, max_level, refer_level, refer_scale, pixel_offset
+    given = _counts(fpn_rois, rois_num)
+    levels, restore, counts = proposals.distribute_fpn_proposals(fpn_rois, *options, given)
+    return levels, counts, restore
+
+
+@reads("yolo_loss", results=3)
+def _yolo_loss(
+    x: Tensor,
+    gt_box: Tensor,
+    gt_label: Tensor,
+    gt_score: Tensor | None,
+    *,
+    anchors: I32s,
+    anchor_mask: I32s,
+    class_num: I32,
+    ignore_thresh: F32 = 0.7,
+    downsample_ratio: I32 = 32,
+    use_label_smooth: Bool = True,
+    scale_x_y: F32 = 1,
+) -> Tensor:
+    head = anchors, anchor_mask, class_num, ignore_thresh, downsample_ratio
+    return yolo.yolo_loss(x, gt_box, gt_label, *head, gt_score, use_label_smooth, None, scale_x_y)
+
+
 def _write_unchanged(definition: OpDef[Any]) -> None:
     """Write an op that has the parameters of its namesake in files, which count boxes in int32."""
 
@@ -158,3 +278,27 @@ legacy("roi_align", boxes=slot("ROIs"), boxes_num=slot("RoisNum"))
 legacy("yolo_box", outputs=["Boxes", "Scores"])
 legacy("matrix_nms", bboxes=slot("BBoxes"), outputs=["Out", "Index", "RoisNum"])
 legacy("roi_pool", boxes=slot("ROIs"), boxes_num=slot("RoisNum"), outputs=["Out", "Argmax"])
+legacy("psroi_pool", boxes=slot("ROIs"), boxes_num=slot("RoisNum"))
+legacy("nms", x=slot("Boxes"), threshold=attr("iou_threshold"), outputs=["KeepBoxesIdxs"])
+legacy("deformable_conv", x=slot("Input"), outputs=["Output"])
+legacy("deformable_conv_v1", "deformable_conv", x=slot("Input"), outputs=["Output"])
+legacy("prior_box", outputs=["Boxes", "Variances"])
+legacy("box_coder", outputs=["OutputBox"])
+legacy(
+    "distribute_fpn_proposals", outputs=["MultiFpnRois[]", "MultiLevelRoIsNum[]", "RestoreIndex"]
+)
+legacy(
+    "generate_proposals_v2",
+    "generate_proposals",
+    pre_nms_top_n=attr("pre_nms_topN"),
+    post_nms_top_n=attr("post_nms_topN"),
+    outputs=["RpnRois", "RpnRoiProbs", "RpnRoisNum"],
+)
+legacy(
+    "yolov3_loss",
+    "yolo_loss",
+    gt_box=slot("GTBox"),
+    gt_label=slot("GTLabel"),
+    gt_score=slot("GTScore"),
+    outputs=["Loss", "ObjectnessMask", "GTMatchMask"],
+)
