@@ -153,3 +153,29 @@ def test_excluded_layers_and_the_saved_dtype():
     amp.decorate(net, level="O2", save_dtype="float32", excluded_layers=net[1])
     assert [layer.weight.dtype.label for layer in net] == ["float16", "float32"]
     assert {x.dtype for x in net.state_dict().values()} == {paddle.float32}
+
+
+class Reader(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.words, self.lstm = nn.Embedding(9, 8), nn.LSTM(8, 4, direction="bidirect")
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 8, dropout=0)
+
+    def forward(self, ids):
+        states, _ = self.lstm(self.words(ids), sequence_length=paddle.to_tensor([3, 2]))
+        return self.encoder(states, paddle.ones([3, 3], "bool").tril())[..., 0].mean()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(("level", "dtype"), [("O1", "bfloat16"), ("O2", "float16")])
+def test_recurrence_and_attention(level, dtype, compiled):
+    paddle.seed(0)
+    net, ids = Reader(), paddle.arange(6).reshape([2, 3])
+    expected = float(net(ids))
+    amp.decorate(net, level=level, dtype=dtype)
+    net = paddle.jit.to_static(net, full_graph=True) if compiled else net
+    with amp.auto_cast(level=level, dtype=dtype):
+        result = net(ids)
+    result.backward()
+    assert float(result) == pytest.approx(expected, abs=0.05)
+    assert all(x.grad.dtype == x.dtype for x in net.parameters())

@@ -166,3 +166,11 @@ def test_splits_are_disjoint_and_follow_their_generator():
 
     small, large = split()
     assert (len(small), sorted(small + large)) == (4, list(range(10))) and split()[0] == small
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_buffer_that_the_dataset_reuses_is_copied(workers):
+    buffer = np.zeros(100_000, "float32")
+    dataset = Computed(lambda index: buffer.fill(index) or buffer, 4)
+    loader = DataLoader(dataset, batch_size=None, num_workers=workers)
+    assert [x.add_(x).unique().tolist() for x in list(loader)] == [[0], [2], [4], [6]]

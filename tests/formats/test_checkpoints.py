@@ -214,3 +214,14 @@ def test_a_static_program_resumes_from_its_saved_state(tmp_path):
     (tmp_path / "m.pdopt").unlink()
     with pytest.raises(ValueError, match=r"lacks .*moment"):
         static.load(program, tmp_path / "m")
+
+
+def test_a_program_and_the_weights_of_an_exported_model(tmp_path):
+    layer = paddle.nn.Linear(2, 3)
+    paddle.jit.save(layer, tmp_path / "m", [paddle.static.InputSpec([None, 2])])
+    weights = paddle.load(tmp_path / "m")
+    assert {x.ndim: x.tolist() for x in weights.values()}[2] == layer.weight.tolist()
+    with pytest.raises(ValueError, match="without names"):
+        paddle.load(tmp_path / "m.pdiparams")
+    paddle.save(paddle.load(tmp_path / "m.json"), tmp_path / "copy")
+    assert "pd_op.matmul" in str(paddle.load(tmp_path / "copy"))

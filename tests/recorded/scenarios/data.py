@@ -1,5 +1,7 @@
 """The order and the form of batches."""
 
+import random
+
 import numpy as np
 
 from tests.recorded.recording import scenario
@@ -39,6 +41,16 @@ def loading(paddle, case):
     np.random.seed(4)
     loader = paddle.io.DataLoader(samples, batch_size=case[0], shuffle=True, num_workers=case[1])
     return len(loader), [described(paddle, batch) for batch in loader]
+
+
+@scenario()
+def draws_in_workers(paddle):
+    def draw(samples):
+        return np.array([random.random(), np.random.rand()])
+
+    np.random.seed(5)
+    loader = paddle.io.DataLoader(range(4), collate_fn=draw, num_workers=2)
+    return list(loader), list(loader)
 
 
 @scenario()

@@ -12,7 +12,7 @@ import numpy as np
 from piragua._src.core.errors import ArgumentError
 from piragua._src.data.datasets import IterableDataset
 from piragua._src.data.samplers import grouped
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, wrap
 from piragua._src.ops.basic import detach, from_data
 from piragua._src.ops.joining import stack
 
@@ -47,15 +47,20 @@ def default_convert_fn(batch: Any) -> Any:
     return batch
 
 
-def as_tensors(batch: Any) -> Any:
-    """Return `batch` in plain lists and dicts, with a tensor for each array of numbers."""
+def as_tensors(batch: Any, is_own: bool) -> Any:
+    """Return `batch` in plain lists and dicts, with a tensor for each array of numbers.
+
+    The arrays of a batch that `is_own` are seen by nobody else, and need no copy.
+    """
     if isinstance(batch, Tensor):
         return batch if batch.stop_gradient else detach(batch)
     if isinstance(batch, np.ndarray):
+        if is_own and batch.dtype.kind in "if" and batch.dtype.isnative and batch.flags.carray:
+            return wrap(np.asarray(batch))
         return batch if batch.dtype.kind in "OSUMm" else from_data(batch)
     if isinstance(batch, Mapping):
-        return {key: as_tensors(value) for key, value in batch.items()}
-    return [as_tensors(item) for item in batch] if _is_list(batch) else batch
+        return {key: as_tensors(value, is_own) for key, value in batch.items()}
+    return [as_tensors(item, is_own) for item in batch] if _is_list(batch) else batch
 
 
 class Signal(enum.Enum):

@@ -132,11 +132,13 @@ class Epoch:
         return len(self._loader)
 
     def __next__(self) -> Any:
+        loader = self._loader
+        is_own = loader.num_workers > 0 or (loader.auto_collate_batch and not loader.collate_fn)
         with using(tracer=None):
-            batch = batches.as_tensors(next(self._batches))
-        if not self._loader._gives_feeds:
+            batch = batches.as_tensors(next(self._batches), is_own)
+        if not loader._gives_feeds:
             return batch
-        names, fields = [x.name for x in self._loader.feed_list or ()], leaves(batch)
+        names, fields = [x.name for x in loader.feed_list or ()], leaves(batch)
         if len(names) != len(fields):
             raise ValueError(f"feed_list has {len(names)} inputs, but a batch {len(fields)} fields")
         return [dict(zip(names, fields, strict=True))]  # one for each device

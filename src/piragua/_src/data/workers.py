@@ -10,11 +10,13 @@ import collections
 import contextlib
 import itertools
 import multiprocessing
+import multiprocessing.connection
 import os
 import pickle
 import queue
 import random
 import signal
+import socket
 import threading
 import time
 import traceback
@@ -64,15 +66,48 @@ def _failure(error: BaseException) -> _Failure:
     return _Failure(sendable if is_usable else RuntimeError(summary), traceback.format_exc())
 
 
+class _Pipe(NamedTuple):
+    """Carries objects, with their arrays beside the pickle, where reading copies them only once."""
+
+    end: socket.socket
+
+    @staticmethod
+    def packed(message: Any) -> list[bytes]:
+        buffers: list[pickle.PickleBuffer] = []
+        parts = [pickle.dumps(message, 5, buffer_callback=buffers.append)]
+        parts += [bytes(buffer.raw()) for buffer in buffers]  # a dataset may reuse its arrays
+        return [np.array([len(parts), *map(len, parts)], np.int64).tobytes(), *parts]
+
+    def send(self, parts: list[bytes]) -> None:
+        for part in parts:
+            self.end.sendall(part)
+
+    def poll(self, seconds: float) -> bool:
+        return bool(multiprocessing.connection.wait([self.end], seconds))
+
+    def _read(self, size: int) -> Any:
+        data, filled = np.empty(size, np.uint8), 0
+        while filled < size:
+            if not (count := self.end.recv_into(data[filled:].data, 0, socket.MSG_WAITALL)):
+                raise EOFError
+            filled += count
+        return data
+
+    def receive(self) -> Any:
+        sizes = self._read(8 * self._read(8).view(np.int64).item()).view(np.int64)
+        text, *buffers = map(self._read, sizes.tolist())
+        return pickle.loads(text, buffers=buffers)
+
+
 # The worker's side. Threads serve the pipe, so that neither process waits for the other to read.
 
 
-def _receive(pipe: Any, requests: queue.SimpleQueue[Any], quitting: threading.Event) -> None:
+def _receive(pipe: _Pipe, requests: queue.SimpleQueue[Any], quitting: threading.Event) -> None:
     parent, parent_id = multiprocessing.parent_process(), os.getppid()
     try:
         while parent and parent.is_alive() and os.getppid() == parent_id:
             if pipe.poll(_POLL_SECONDS):
-                if (request := pipe.recv()) is Signal.QUIT:
+                if (request := pipe.receive()) is Signal.QUIT:
                     quitting.set()
                 requests.put(request)
     except (EOFError, OSError):
@@ -82,24 +117,28 @@ def _receive(pipe: Any, requests: queue.SimpleQueue[Any], quitting: threading.Ev
     os._exit(1)
 
 
-def _send(pipe: Any, replies: queue.SimpleQueue[bytes]) -> None:
+def _send(pipe: _Pipe, replies: queue.SimpleQueue[list[bytes]]) -> None:
     with contextlib.suppress(OSError):
         while True:
-            pipe.send_bytes(replies.get())
+            pipe.send(replies.get())
 
 
-def _work(pipe: Any, recipe: Recipe, info: WorkerInfo, start: Callable[[int], None] | None) -> None:
+def _work(
+    pipe: _Pipe, recipe: Recipe, info: WorkerInfo, start: Callable[[int], None] | None
+) -> None:
     global _info
     _info = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process decides what Ctrl-C means
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    pipe.end.settimeout(None)
     vars(state).clear()  # a fork inherits static mode and the like
-    seeds = np.random.SeedSequence([info.seed, info.id]).generate_state(6)
-    np.random.seed(seeds[:4])
-    random.seed(int(seeds[4]))
-    seed(int(seeds[5]))
+    # These are Paddle's seeds, so that both frameworks augment the data alike.
+    entropy = [info.id, info.seed % 2**32, info.seed >> 32, 0]
+    np.random.seed(np.random.SeedSequence(entropy).generate_state(4))
+    random.seed(info.seed + info.id)
+    seed(info.seed + info.id)
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    outbox: queue.SimpleQueue[list[bytes]] = queue.SimpleQueue()
     quitting = threading.Event()
     threading.Thread(target=_receive, args=(pipe, inbox, quitting), daemon=True).start()
     threading.Thread(target=_send, args=(pipe, outbox), daemon=True).start()
@@ -109,9 +148,9 @@ def _work(pipe: Any, recipe: Recipe, info: WorkerInfo, start: Callable[[int], No
         while not quitting.is_set():
             make = recipe.maker()
             while not isinstance(request := inbox.get(), Signal) and not quitting.is_set():
-                outbox.put(pickle.dumps(make(request), pickle.HIGHEST_PROTOCOL))
+                outbox.put(pipe.packed(make(request)))
     except BaseException as error:
-        outbox.put(pickle.dumps(_failure(error)))
+        outbox.put(pipe.packed(_failure(error)))
         quitting.wait()
 
 
@@ -121,15 +160,17 @@ def _work(pipe: Any, recipe: Recipe, info: WorkerInfo, start: Callable[[int], No
 class _Worker:
     def __init__(self, recipe: Recipe, info: WorkerInfo, start: Any) -> None:
         self.label = f"DataLoader worker {info.id}"
-        self.pipe, far_end = multiprocessing.Pipe()
+        near_end, far_end = socket.socketpair()
+        near_end.settimeout(None)  # a script may have set a default for its downloads
+        self.pipe = _Pipe(near_end)
         with far_end:
-            arguments = far_end, recipe, info, start
+            arguments = _Pipe(far_end), recipe, info, start
             self.process = multiprocessing.Process(target=_work, args=arguments, daemon=True)
             self.process.start()
 
     def ask(self, request: Any) -> None:
         with contextlib.suppress(OSError):  # `answer` reports a death, after what came before it
-            self.pipe.send(request)
+            self.pipe.send(_Pipe.packed(request))
 
     def answer(self, timeout: float) -> Any:
         deadline = time.monotonic() + (timeout or float("inf"))
@@ -139,10 +180,9 @@ class _Worker:
             if time.monotonic() >= deadline:
                 raise RuntimeError(f"{self.label} gave no batch within {timeout} seconds")
         try:
-            data = self.pipe.recv_bytes()
+            reply = self.pipe.receive()
         except (EOFError, OSError):
             raise self._death() from None
-        reply = pickle.loads(data)
         if isinstance(reply, _Failure):
             raise reply.error from RuntimeError(f"in {self.label}:\n{reply.trace}")
         return reply
@@ -169,7 +209,7 @@ def _stop(workers: Sequence[_Worker], owner: int) -> None:
             worker.process.kill()
         for worker in workers:
             worker.process.join()
-            worker.pipe.close()
+            worker.pipe.end.close()
 
 
 class Pool:

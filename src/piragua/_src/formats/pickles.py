@@ -125,7 +125,11 @@ class _Unpickler(pickle._Unpickler):
 
     def _spend(self, value: Any, kinds: tuple[type, ...], depth: int = 0) -> None:
         """Pay for the length of `value`, and of all that containers of `kinds` hold below it."""
-        if isinstance(value, Sized) and getattr(value, "shape", None) != () and not isinstance(value, type):
+        if (
+            isinstance(value, Sized)
+            and getattr(value, "shape", None) != ()
+            and not isinstance(value, type)
+        ):
             self._budget -= len(value)
         _require(self._budget > 0, "it unpacks to far more than its size")
         if isinstance(value, kinds):
@@ -156,7 +160,7 @@ class _Unpickler(pickle._Unpickler):
         _require(len(data) == length, "an array's data do not fit its shape")
         self._spend(data, ())
         target.__setstate__((1, tuple(shape), dtype, bool(is_fortran), data))  # type: ignore[arg-type]
-        if length > 1024:
+        if length > 1024 and not dtype.hasobject:
             self._forget(length)
 
     def _forget(self, length: int) -> None:

@@ -19,7 +19,8 @@ from piragua._src.formats.records import read_records, write_record
 from piragua._src.nn.layer import Layer
 from piragua._src.static.executor import extract
 from piragua._src.static.program import Program
-from piragua._src.static.scopes import DenseTensor
+from piragua._src.static.saving import deserialize_program
+from piragua._src.static.scopes import DenseTensor, Scope
 
 FilePath: TypeAlias = "str | os.PathLike[str]"
 
@@ -42,10 +43,13 @@ def _writing(path: Any) -> Iterator[BinaryIO]:
 
 
 def _serialized(program: Program) -> bytes:
-    """Return the part of `program` that computes its last result, as it is used for inference."""
+    """Return `program` as it is used for inference. The results that no op reads are outputs."""
     program = program.clone(for_test=True)
-    results = [x for x in program.list_vars() if isinstance(x, Symbolic)]
-    return formats.serialize_program(extract(program, results[-1:]))[0]
+    read = {value for op in program.ir.block.walk() for value in op.inputs()}
+    results = [x for x in program.list_vars() if isinstance(x, Symbolic) and x._value not in read]
+    scope = Scope()  # the values are not written, so it need not have any that are real
+    scope.tensors.update(program.ir.parameters)
+    return formats.serialize_program(extract(program, results, scope=scope))[0]
 
 
 def save(
@@ -112,7 +116,7 @@ def load(
             if head.startswith(bytes(4)) and stream.read(1):
                 raise ValueError("it holds tensors without names; load the model without a suffix")
             return loaded
-    return Program.from_ir(formats.load_program(path))[0]
+    return deserialize_program(Path(path).read_bytes())
 
 
 def _as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
