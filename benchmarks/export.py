@@ -9,13 +9,14 @@ import onnx
 import paddle
 import paddle2onnx
 from engines import paddle_files
+from networks import NETWORKS
 
 
-def save_network(folder: str, name: str, *sizes: str) -> None:
+def save_network(folder: str, name: str, dtype: str, *sizes: str) -> None:
     """Save a network with seeded random weights, for inputs of these sizes and any batch."""
     paddle.seed(0)
     shape = [int(size) for size in sizes[1:]]
-    network = getattr(paddle.vision.models, name)()
+    network = (NETWORKS.get(name) or getattr(paddle.vision.models, name))()
     for layer in network.sublayers():
         if isinstance(layer, paddle.nn.BatchNorm2D):
             layer.weight.set_value(paddle.uniform(layer.weight.shape, min=0.25, max=0.75))
@@ -23,10 +24,11 @@ def save_network(folder: str, name: str, *sizes: str) -> None:
             layer._momentum = 0.0
     # One batch in training mode sets the norms' statistics. Without them activations overflow or
     # become subnormal, which makes both the timing and the check of outputs meaningless.
-    with paddle.no_grad():
-        network(paddle.randn([4, *shape]))
+    if dtype == "float32":
+        with paddle.no_grad():
+            network(paddle.randn([4, *shape]))
     network.eval()
-    paddle.jit.save(network, f"{folder}/model", [paddle.static.InputSpec([None, *shape])])
+    paddle.jit.save(network, f"{folder}/model", [paddle.static.InputSpec([None, *shape], dtype)])
 
 
 def save_onnx(folder: str) -> None:

@@ -37,7 +37,8 @@ def _time_case(
     name: str, engines: list[str], peers: Path, options: argparse.Namespace
 ) -> tuple[dict[str, float], dict[str, str]]:
     """Return the milliseconds of the engines that give Paddle's outputs, and the others' faults."""
-    case, threads = CASES[name], options.threads
+    case = CASES[name]
+    threads = case.threads or options.threads
     model = prepare(name, case.model, case.shape, peers)
     samples: dict[str, list[float]] = {engine: [] for engine in engines}
     faults = {}

@@ -28,13 +28,14 @@ class Packaged:
 
 @dataclass(frozen=True)
 class Exported:
-    """A network of `paddle.vision.models` with seeded random weights, saved by real Paddle."""
+    """A network of `networks.py` or `paddle.vision.models` with seeded random weights."""
 
     network: str
+    dtype: str = "float32"  # of the input
 
     def write(self, folder: Path, shape: tuple[int, ...], peers: Path) -> None:
         """Put the model's program and weights in `folder`."""
-        call(peers, HERE / "export.py", "network", folder, self.network, *shape)
+        call(peers, HERE / "export.py", "network", folder, self.network, self.dtype, *shape)
 
 
 def prepare(name: str, model: Packaged | Exported, shape: tuple[int, ...], peers: Path) -> Path:
