@@ -1,0 +1,126 @@
+"""Runs a function as a plan whose every buffer ends at a page that must not be touched."""
+
+import contextlib
+import ctypes
+import dataclasses
+import mmap
+import os
+
+import numpy as np
+import pytest
+
+from piragua._src.codegen import pool, target
+from piragua._src.compiler import CompiledProgram, lowering, passes
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import wrap
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tracer import trace
+from piragua._src.kernels.schedule import Schedule
+from piragua._src.kernels.views import Address
+
+each_target = pytest.mark.parametrize("isa", target.available())
+needs_guard_pages = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
+
+
+def fenced(count, dtype, at_end):
+    """Return memory that touches an unreadable page with its end, or else with its start."""
+    size, page = count * dtype.itemsize, mmap.PAGESIZE
+    inner = -(-size // page) * page
+    block = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for offset in (0, page + inner):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(block.ctypes.data + offset), page, 0) == 0
+    array = block[page + (inner - size if at_end else 0) :][:size]
+    array[:] = 0xFF  # NaN, so that reading what was never written shows
+    return array.view(dtype)
+
+
+@dataclasses.dataclass
+class Lowered:
+    """The launches of a function, for inputs in which -1 is an unknown size."""
+
+    schedule: Schedule
+    inputs: list
+    outputs: list
+    symbols: dict
+    conditions: list
+
+    @classmethod
+    def of(cls, function, shapes, machine, dtype="float32", threads=2):
+        kinds = [dtype] * len(shapes) if isinstance(dtype, str) else dtype
+        pairs = enumerate(zip(shapes, map(dtypes.as_dtype, kinds), strict=True))
+        metas = {str(number): Meta(tuple(shape), kind) for number, (shape, kind) in pairs}
+        schedule = Schedule(machine, threads)
+        with using(grad_enabled=False), sizes.collecting_conditions() as conditions:
+            program = trace(lambda *xs: as_list(function(*xs)), metas)
+            passes.simplify(program, freeze_parameters=True)
+            inputs, outputs = lowering.lower(program, schedule)
+        values = program.inputs().values()
+        symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
+        return cls(schedule, inputs, outputs, symbols, conditions)
+
+    @property
+    def kernels(self):
+        return [launch.name for launch in self.schedule.launches]
+
+    def evaluator(self, arrays):
+        return sizes.Evaluator(lambda symbol: arrays[self.symbols[symbol]].shape[symbol.index])
+
+    def run(self, arrays, generator):
+        """Run each launch in pieces that are cut at random, and return the outputs."""
+        size, at_end, memory = self.evaluator(arrays), generator.random() < 0.7, {}
+        assert all(size(condition) >= 0 for condition in self.conditions)
+
+        def held(storage):
+            if storage not in memory:
+                memory[storage] = fenced(size(storage.count), storage.dtype.numpy, at_end)
+                if storage.array is not None:
+                    memory[storage][:] = storage.array
+            return memory[storage]
+
+        def passed(x):
+            if not isinstance(x, Address):
+                return size(x)
+            return held(x.storage).ctypes.data + size(x.offset) * x.dtype.itemsize
+
+        for view, array in zip(self.inputs, arrays, strict=True):
+            held(view.base.storage)[:] = array.ravel()
+        scratch = fenced(pool.SCRATCH_BYTES, np.dtype(np.uint8), True)
+        for launch in self.schedule.launches:
+            kernel = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(launch.load(self.schedule.target))
+            table = np.array([*map(passed, launch.arguments), 0], np.int64)
+            units = size(launch.units)
+            edges = sorted({0, units, *generator.integers(0, units + 1, 3).tolist()})
+            for start, stop in reversed(list(zip(edges, edges[1:], strict=False))):  # noqa: RUF007
+                kernel(table.ctypes.data, start, stop, scratch.ctypes.data)
+        return [held(view.base.storage).reshape(size(view.shape)).copy() for view in self.outputs]
+
+
+def as_list(results):
+    return list(results) if isinstance(results, (list, tuple)) else [results]
+
+
+def on_reference_kernels(function, arrays):
+    with using(grad_enabled=False):
+        return [x._array for x in as_list(function(*map(wrap, arrays)))]
+
+
+def assert_same(results, expected, tolerance=1e-4):
+    for result, wanted in zip(results, expected, strict=True):
+        assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+        scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1))
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance * scale)
+
+
+def compiled(function, *shapes, dtype="float32", **options):
+    metas = {str(n): Meta(tuple(shape), dtypes.as_dtype(dtype)) for n, shape in enumerate(shapes)}
+    return CompiledProgram(trace(lambda *xs: as_list(function(*xs)), metas), **options)
+
+
+@contextlib.contextmanager
+def nothing_compiled():
+    from piragua._src.codegen import machine
+
+    before = len(machine._loaded)
+    yield
+    assert len(machine._loaded) == before

@@ -1,0 +1,187 @@
+"""Random functions that between them reach every generator. A size given as a letter varies."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+import piragua as p
+import piragua.nn.functional as F
+
+
+@dataclasses.dataclass
+class Scene:
+    function: Callable
+    shapes: list
+    shortest: int = 1  # of the sizes that vary
+    longest: int = 40
+    dtype: str = "float32"
+
+    @property
+    def declared(self):
+        return [[-1 if isinstance(n, str) else n for n in shape] for shape in self.shapes]
+
+    def draw(self, generator):
+        lengths = {"b": generator.integers(1, 4)}
+        for n in (n for shape in self.shapes for n in shape if isinstance(n, str)):
+            lengths.setdefault(n, generator.integers(self.shortest, self.longest + 1))
+        shapes = ([lengths.get(n, n) for n in shape] for shape in self.shapes)
+        return [generator.normal(size=shape).astype(self.dtype) for shape in shapes]
+
+
+def pick(generator, *choices):
+    return choices[generator.integers(len(choices))]
+
+
+def weights(generator, *shape):
+    return p.to_tensor(generator.normal(size=shape).astype("float32"))
+
+
+def elementwise(g):
+    columns = pick(g, "m", 3, 16, 37, 5000)
+
+    def function(x, y, z):
+        chain = F.relu(x * y + 2) - p.tanh(z.T)
+        return chain, chain > 1, chain.astype("int32")[::-1, ::2]
+
+    return Scene(function, [["n", columns], [columns], [columns, "n"]])
+
+
+def row_folds(g):
+    columns = pick(g, "m", 5, 64, 131, 9000)
+
+    def function(x, y):
+        return F.softmax(x * y), F.cosine_similarity(x, y, -1), (x - x.mean([1, 2], True)).sum()
+
+    return Scene(function, [["b", 3, columns], [3, columns]], dtype=pick(g, "float32", "float64"))
+
+
+def column_folds(g):
+    columns, axes = pick(g, "m", 7, 64, 200), pick(g, [0], [0, 1], [1], [0, 2])
+    shapes = [["b", pick(g, "n", 300), 2, columns]]
+    return Scene(lambda x: (p.mean(x * x, axes) + 1, p.amax(x, axes)), shapes)
+
+
+def linear(g):
+    depth, columns = pick(g, 1, 7, 64, 300, 2100), pick(g, 1, 2, 5, 24, 64, 100, 200)
+    w, b = weights(g, depth, columns), weights(g, columns)
+    return Scene(lambda x, y: F.relu(x @ w + b) + y, [["b", "n", depth], ["b", 1, columns]], 1, 70)
+
+
+def matmul(g):
+    flips = pick(g, False, True), pick(g, False, True)
+    depth, columns = pick(g, "k", 33), pick(g, "m", 20, 64)
+    left, right = ["n", depth][:: 1 - 2 * flips[0]], [depth, columns][:: 1 - 2 * flips[1]]
+    shapes = [["b", 2, *left], [*pick(g, [], [2], ["b", 1]), *right]]
+    dtype = pick(g, "float32", "float32", "float64")
+    return Scene(lambda x, y: p.matmul(x, y, *flips) * 2, shapes, 1, 80, dtype)
+
+
+def _convolution(g, operation, groups, inputs, outputs, size, stride, dilation=1):
+    layout, paddings = pick(g, "NCHW", "NHWC"), g.integers(0, 3, 4).tolist()
+    ends = (outputs * groups, inputs) if operation is F.conv2d else (inputs * groups, outputs)
+    w, b = weights(g, *ends, *size), weights(g, outputs * groups)
+    options = {"stride": stride, "dilation": dilation, "groups": groups, "data_format": layout}
+
+    def function(x, weight=w):
+        return F.hardswish(operation(x, weight, b, padding=paddings, **options))
+
+    channels = inputs * groups
+    shape = ["b", channels, "h", "w"] if layout == "NCHW" else ["b", "h", "w", channels]
+    shapes = [shape, *pick(g, [], [], [w.shape])]
+    return Scene(function, shapes, max(max(size) * dilation, 6), 30)
+
+
+def convolution(g):
+    size = pick(g, (1, 1), (3, 3), (3, 3), (2, 5), (7, 7))
+    counts = pick(g, 1, 1, 2, 8), pick(g, 1, 3, 4, 16, 40), pick(g, 1, 4, 8, 24, 70)
+    return _convolution(g, F.conv2d, *counts, size, pick(g, 1, 1, 2, [3, 1]), pick(g, 1, 1, 2))
+
+
+def square_convolution(g):
+    counts = pick(g, 16, 24, 70), pick(g, 16, 24, 100)
+    return _convolution(g, F.conv2d, 1, *counts, (3, 3), 1, pick(g, 1, 1, 2))
+
+
+def depthwise(g):
+    size, stride = pick(g, (3, 3), (5, 5), (1, 4)), pick(g, 1, 1, 2, [2, 1])
+    return _convolution(g, F.conv2d, pick(g, 3, 16, 44), 1, 1, size, stride, pick(g, 1, 1, 2))
+
+
+def separable(g):
+    channels, outputs, size = pick(g, 16, 40), pick(g, 24, 80), pick(g, 3, 5)
+    taps, w = weights(g, channels, 1, size, size), weights(g, outputs, channels, 1, 1)
+    stride = pick(g, 1, 2)
+
+    def function(x, gates):
+        spread = F.relu(F.conv2d(x, taps, None, stride, size // 2, groups=channels))
+        return F.conv2d(spread, w), F.conv2d(x * gates, w)
+
+    return Scene(function, [["b", channels, "h", "w"], ["b", channels, 1, 1]])
+
+
+def transposed_convolution(g):
+    stride, dilation = pick(g, (1, 1), (1, 2), (2, 1), (3, 1))
+    size = pick(g, (stride, stride), (3, 4))
+    counts = pick(g, (1, 24, 1), (1, 5, 20), (2, 3, 4), (20, 1, 1))
+    return _convolution(g, F.conv2d_transpose, *counts, size, stride, dilation)
+
+
+def volume(g):
+    w = weights(g, 9, 5, 2, 3, 3)
+    function = lambda x: F.max_pool3d(F.conv3d(x, w, stride=[1, 2, 1], padding=1), 2)  # noqa: E731
+    return Scene(function, [["b", 5, "d", "h", "w"]], 4, 9)
+
+
+def pooling(g):
+    options = pick(g, 2, 3), pick(g, 1, 2), pick(g, 0, 1)
+    ceil_mode, exclusive = pick(g, False, True), pick(g, False, True)
+
+    def function(x):
+        return (
+            F.max_pool2d(x, *options, ceil_mode=ceil_mode),
+            F.avg_pool2d(x, *options, ceil_mode=ceil_mode, exclusive=exclusive),
+            F.adaptive_avg_pool2d(x, [3, 5]),
+        )
+
+    return Scene(function, [["b", pick(g, 3, 16, 37), "h", "w"]], 3, 20)
+
+
+def resize(g):
+    mode, options = pick(g, "nearest", "bilinear"), pick(g, {"size": [7, 1]}, {"scale_factor": 1.5})
+    if mode == "bilinear":
+        options |= {"align_corners": pick(g, False, True), "align_mode": pick(g, 0, 1)}
+    shapes = [["b", pick(g, 2, 16, 21), "h", "w"]]
+    return Scene(lambda x: F.interpolate(x, mode=mode, **options) + 1, shapes, 1, 20)
+
+
+def lookup(g):
+    table = weights(g, 11, pick(g, 2, 50))
+    return Scene(lambda x: F.embedding((x.abs() * 3).clip(0, 10).astype("int64"), table), [["n", 3]])
+
+
+def joins(g):
+    def function(x, y):
+        joined = p.concat([F.relu(x), y, F.relu(x).sum(1, keepdim=True)], 1)
+        return joined.transpose([2, 1, 0]), F.pad(joined[:, 1:], [1, 2], data_format="NCL") * 2
+
+    return Scene(function, [["n", pick(g, 3, 32), "m"], ["n", 5, "m"]])
+
+
+SCENES = [
+    elementwise,
+    row_folds,
+    column_folds,
+    linear,
+    matmul,
+    convolution,
+    square_convolution,
+    depthwise,
+    separable,
+    transposed_convolution,
+    volume,
+    pooling,
+    resize,
+    lookup,
+    joins,
+]
