@@ -81,6 +81,15 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
     _branch(following < stop, body, end, end)
 
 
+def nested(ranges: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, ...]]:
+    """Generate a loop for each range, one within the other."""
+    if not ranges:
+        yield ()
+        return
+    for outer in loop(*ranges[0]):
+        yield from ((outer, *inner) for inner in nested(ranges[1:]))
+
+
 def spans(start: Index, stop: Index, period: Index) -> Iterator[tuple[Index, Index, Index]]:
     """Cut a range at multiples of `period`. Yield each period's number and its part of the range.
 

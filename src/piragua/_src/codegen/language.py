@@ -212,6 +212,8 @@ class Expr(Traced):
 
     def shuffled(self, picks: Sequence[int], other: Expr | None = None) -> Expr:
         """Return the lanes at `picks`. Those of `other` are numbered after these."""
+        if list(picks) == list(range(self.lanes)):
+            return self
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
         second = constant(0, self.dtype, self.lanes) if other is None else other
         return Expr(assign(f"shufflevector {self}, {second}, {mask}"), self.dtype, len(picks))

@@ -19,8 +19,12 @@ class Target(NamedTuple):
     cpu: str  # LLVM's name for the oldest processor that has the instructions
     vector_bytes: int
     registers: int
-    level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
+
+    @property
+    def cache_budget(self) -> int:
+        """How many bytes a kernel may expect to find again in the core's own cache."""
+        return min(self.level2_bytes, 1 << 20) // 2
 
     def lanes(self, dtype: DType) -> int:
         """Return how many elements a vector holds. Narrow types count as 32 bits."""
@@ -72,9 +76,9 @@ def plainest() -> Target:
 def _cache_sizes() -> dict[str, Any]:
     found = {}
     for folder in pathlib.Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        level, kind, size = (_first_words(folder / name) for name in ("level", "type", "size"))
-        if level in (["1"], ["2"]) and kind != ["Instruction"] and size:
-            found[f"level{level[0]}_bytes"] = int(size[0].removesuffix("K")) << 10
+        level, size = (_first_words(folder / name) for name in ("level", "size"))
+        if level == ["2"] and size:
+            found["level2_bytes"] = int(size[0].removesuffix("K")) << 10
     return found
 
 

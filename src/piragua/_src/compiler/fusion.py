@@ -83,10 +83,27 @@ class Fusion:
         return View.new(value.meta.dtype, value.meta.shape, order)
 
     def start(self, op: Operation, order: Order, head: Callable[[Formula], None]) -> Step:
-        """Open a group with a tuned kernel, which `head(formula)` launches."""
+        """Open a group with a tuned kernel. `head` launches it, given a formula in `order`."""
         group = self._groups[op.result] = _Group(op.result.meta.shape, order, head=head)
         group.steps.append(Step(op, None))
         return group.steps[0]
+
+    def take(self, value: Value, order: Order, accepts: Callable[[Any], bool]) -> Any:
+        """Hand a value's group over to its one user: return its head, and its formula in `order`.
+
+        Return None if something else needs the group, or if it is not to the user's liking.
+        """
+        group = self._groups.get(value)
+        if group is None or group.folded or group.order != order or not accepts(group.head):
+            return None
+        *others, last = group.steps
+        inside = {step.op for step in group.steps}
+        is_private = all(inside.issuperset(step.op.result.users) for step in others)
+        if last.op.result is not value or not is_private or [x for user in value.users for x in user.inputs()].count(value) > 1:
+            return None
+        formula = self._close(group, unstored=last)
+        del self._groups[value]
+        return group.head, formula.map(lambda view: view.transposed(order))
 
     def apply(self, op: Operation, functor: Functor) -> None:
         """Add an elementwise operation."""
@@ -133,9 +150,7 @@ class Fusion:
         fold = formula.nodes[-1]
         assert isinstance(fold, Fold)
         finish = loops.fold_columns(self.schedule, formula, fold, [order.index(n) for n in axes])
-        return self.start(
-            step.op, order, lambda rest: finish(rest.map(lambda v: v.transposed(order)))
-        )
+        return self.start(step.op, order, finish)
 
     def _canonical(self, size: Size) -> Size:
         while size in self._equals:
@@ -199,12 +214,11 @@ class Fusion:
     def _launch(self, group: _Group) -> None:
         order = group.order = group.order or tuple(range(len(group.shape)))
         formula = self._close(group)
-        if group.head:
-            group.head(formula)
-            return
         order = tuple(sorted(order, key=lambda axis: axis in group.folded))
         formula = formula.map(lambda view: view.transposed(order))
-        if group.folded:
+        if group.head:
+            group.head(formula)
+        elif group.folded:
             loops.fold_rows(self.schedule, formula, len(order) - len(group.folded))
         else:
             loops.elementwise(self.schedule, formula)

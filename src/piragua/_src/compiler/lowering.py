@@ -19,6 +19,7 @@ from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation, Program, Value, flatten_operands
 from piragua._src.kernels import formula as formulas
 from piragua._src.kernels.cpu import convolution, gemm, loops, sampling
+from piragua._src.kernels.cpu.sources import Computed, Source
 from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.formula import Fill, Formula, Functor
 from piragua._src.kernels.schedule import Schedule
@@ -101,7 +102,7 @@ def lower(program: Program, schedule: Schedule) -> tuple[list[View], list[View]]
         storage = view.base.storage
         is_whole = view.is_dense() and view.base.offset == 0 and storage.count == value.meta.numel
         if not is_whole or storage in taken or storage.array is not None:
-            view = loops.dense(schedule, view)
+            loops.copy(schedule, view, view := View.new(view.dtype, view.shape))
         taken.add(view.base.storage)
         outputs.append(view)
     return list(inputs.values()), outputs
@@ -244,7 +245,7 @@ def _is_float(op: Operation) -> bool:
 
 def _start(fusion: Fusion, op: Operation, order: Order, kernel: Callable[[Formula], None]) -> None:
     """Open a group whose kernel sees the result with its axes in `order`."""
-    fusion.start(op, order, lambda formula: kernel(formula.map(lambda v: v.transposed(order))))
+    fusion.start(op, order, kernel)
     if order and op.result.meta.shape[order[-1]] == 1:  # what follows would use one lane
         fusion.view(op.result)
 
@@ -281,11 +282,14 @@ def _matmul(fusion: Fusion, op: Operation) -> None:
     _start(fusion, op, tuple(range(op.result.meta.rank)), kernel)
 
 
+def _channels_last(op: Operation) -> Order:
+    rank = op.result.meta.rank
+    return tuple(range(rank)) if op.attrs["channels_last"] else (0, *range(2, rank), 1)
+
+
 def _images(fusion: Fusion, op: Operation) -> tuple[View, Order]:
     """Return the first operand as channels-last, and the order of its axes that makes it so."""
-    rank = op.result.meta.rank
-    order = tuple(range(rank)) if op.attrs["channels_last"] else (0, *range(2, rank), 1)
-    return fusion.view(op.operands[0]).transposed(order), order
+    return fusion.view(op.operands[0]).transposed(_channels_last(op)), _channels_last(op)
 
 
 def _windows(op: Operation, kernel_size: Any) -> tuple[Window, ...]:
@@ -307,14 +311,30 @@ def _has_known_weight(op: Operation) -> bool:
 
 @_rule(*CONVOLUTIONS.values(), when=_has_known_weight)
 def _convolution(fusion: Fusion, op: Operation) -> None:
-    (images, order), weight, groups = (
-        _images(fusion, op),
-        fusion.view(op.operands[1]),
-        op.attrs["groups"],
-    )
+    weight, groups, order = fusion.view(op.operands[1]), op.attrs["groups"], _channels_last(op)
     taps = weight.split(0, groups, weight.shape[0] // groups).moved(2, -1).moved(1, -1)
-    args = fusion.schedule, images, taps, _windows(op, weight.shape[2:]), groups
-    _start(fusion, op, order, functools.partial(convolution.convolution, *args))
+    windows = _windows(op, weight.shape[2:])
+    is_product = groups == 1 and convolution.is_pointwise(windows) and not any(n != 0 for n in op.attrs["paddings"])
+    kernel: Callable[[Formula], None]
+    if is_product and (source := _as_source(fusion, op, order)):
+        kernel = functools.partial(gemm.gemm, fusion.schedule, source, taps, 0)
+    else:
+        kernel = convolution.Convolution(fusion.schedule, _images(fusion, op)[0], taps, windows)
+    _start(fusion, op, order, kernel)
+
+
+def _as_source(fusion: Fusion, op: Operation, order: Order) -> Source | None:
+    """Return the first operand as rows that a product computes for itself, if it can be."""
+
+    def can_lead(head: Any) -> bool:
+        return head is None or (isinstance(head, convolution.Convolution) and head.is_depthwise)
+
+    x = op.operands[0]
+    found = fusion.take(x, order, can_lead) if isinstance(x.meta.shape[order[-1]], int) else None
+    if found is None:
+        return None
+    head, formula = found
+    return head.as_depthwise(formula) if head else Computed(formula.as_rows(), x.meta.dtype)
 
 
 def _has_phases(op: Operation) -> bool:
@@ -333,8 +353,8 @@ def _transposed_convolution(fusion: Fusion, op: Operation) -> None:
         op.attrs["groups"],
     )
     taps = weight.split(0, groups, weight.shape[0] // groups).moved(1, -1).moved(1, -1)
-    args = fusion.schedule, images, taps, _windows(op, weight.shape[2:]), groups
-    _start(fusion, op, order, functools.partial(convolution.transposed_convolution, *args))
+    args = fusion.schedule, images, taps, _windows(op, weight.shape[2:])
+    _start(fusion, op, order, functools.partial(convolution.transposed, *args))
 
 
 @_rule(*POOLS.values(), *ADAPTIVE_POOLS.values())

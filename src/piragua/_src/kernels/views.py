@@ -136,6 +136,11 @@ class View(NamedTuple):
         strides.insert(axis, strides[axis] * inner)
         return View(self.base, tuple(shape), tuple(strides))
 
+    def with_rank(self, rank: int) -> View:
+        """Return it with leading axes of length 1."""
+        new = rank - self.rank
+        return View(self.base, (1,) * new + self.shape, (0,) * new + self.strides)
+
     def broadcast_to(self, shape: Shape) -> View:
         """Return it repeated along its axes of length 1. The other lengths must be equal."""
         new = len(shape) - self.rank

@@ -1,129 +1,123 @@
-"""Convolutions and their transposes, on images [batch, *spatial, channels]."""
+"""Chooses the kernel for a convolution or its transpose, on images [batch, *spatial, channels].
+
+A weight is [groups, *kernel, in, out] here.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from piragua._src.codegen import language
-from piragua._src.codegen.flow import branches, loop, vectors
-from piragua._src.codegen.language import Index
-from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.kernels.cpu import depthwise, gemm, loops
-from piragua._src.kernels.cpu.windows import Window, lines, nested
-from piragua._src.kernels.formula import Formula
-from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import View
+from piragua._src.kernels.cpu import depthwise, gemm, loops, winograd
+from piragua._src.kernels.cpu.sources import Matrices, Patches
+from piragua._src.kernels.cpu.windows import Window
+from piragua._src.kernels.formula import Fill, Formula
+from piragua._src.kernels.schedule import Schedule
+from piragua._src.kernels.views import View, estimate
 
 
-class Patches(NamedTuple):
-    """The left operand of a convolution: a row for each result, with all that its window holds."""
+class Convolution(NamedTuple):
+    """Images correlated with a weight."""
 
-    images: View  # [groups, batch, *spatial, channels]
+    schedule: Schedule
+    images: View
+    weight: View
     windows: tuple[Window, ...]
-    results: Shape  # (batch, *spatial)
 
     @property
-    def is_computed(self) -> bool:
-        """Rows are copied out of the images."""
-        return True
+    def is_depthwise(self) -> bool:
+        """Whether it can be the source of a product."""
+        return depthwise.fits(self.schedule, self.weight)
 
-    def reader(self, work: Work, most_rows: int) -> Callable[[Index, Index, Index], View]:
-        """See `gemm.Source`."""
-        depth = math.prod(window.size for window in self.windows) * self.images.shape[-1]
-        width = language.current().target.lanes(self.images.dtype)
-        stride = (ceil_divide(depth, width) | 1) * width  # odd, so that rows use all cache sets
-        rows = work.scratch(self.images.dtype, most_rows * stride + width)
+    def as_depthwise(self, formula: Formula) -> depthwise.Depthwise:
+        """Return that source."""
+        return depthwise.Depthwise.of(*self, formula)
 
-        def read(group: Index, first: Index, count: Index) -> View:
-            for (image, *line), base, start, stop in lines(first, first + count, self.results):
-                for column in loop(start, stop):
-                    row = rows + (base + column - first) * stride
-                    self._copy(self.images.part(group, image), [*line, column], row, width)
-            return View(rows, (count, depth), (stride, 1))
+    def __call__(self, formula: Formula) -> None:
+        """Put the results through `formula`."""
+        schedule, images, weight, windows = self
+        groups, inputs, outputs = weight.shape[0], *weight.shape[-2:]
+        results = formula.shape[:-1]
+        if self.is_depthwise:
+            self.as_depthwise(formula).launch(schedule)
+            return
+        if groups == 1 and inputs < 8 and estimate(results[-1]) >= 24 and not is_pointwise(windows):
+            self._by_lines(formula)
+            return
+        images = loops.with_dense_rows(schedule, images).split(-1, groups, inputs).moved(-2, 0)
+        formula = formula.map(lambda view: view.split(-1, groups, outputs).moved(-2, 0))
+        if side := winograd.choose_side(weight, windows, results):
+            winograd.convolution(schedule, images, weight, windows, side, formula)
+            return
+        flat = None
+        if is_pointwise(windows) and images.shape[2:-1] == results[1:]:
+            flat = images.reshaped((groups, sizes.product(images.shape[1:-1]), inputs))
+        left = Matrices(flat, 1) if flat else Patches(images, windows, results)
+        gemm.gemm(schedule, left, weight, 1, formula)
 
-        return read
-
-    def _copy(self, image: View, position: list[Index], row: Pointer, width: int) -> None:
-        """Generate the copy of one window. Whole vectors are stored, and overwritten in order."""
-        channels, last = image.shape[-1], self.windows[-1]
-        starts = [window.start(at) for window, at in zip(self.windows, position, strict=True)]
-
-        def run(source: Pointer | None, target: Pointer, count: int) -> None:
-            for offset, lanes in vectors(count, width):
-                value = 0 if source is None else (source + offset).load(lanes)
-                (target + offset).store(value, Lanes.full(width))
-
-        def holds(axis: int, first: Index, last: Index) -> Index:
-            return (first >= 0) & (last < image.shape[axis])
-
-        is_one_run = last.dilation == 1 and is_exactly(image.strides[-2], channels)
-        for taps in nested([(0, window.size) for window in self.windows[:-1]]):
-            index, number, is_inside = [], 0, True
-            for axis, (tap, window) in enumerate(zip(taps, self.windows, strict=False)):
-                index.append(starts[axis] + tap * window.dilation)
-                number = (number + tap) * self.windows[axis + 1].size
-                is_inside &= holds(axis, index[-1], index[-1])
-            target = row + number * channels
-            is_whole = is_inside & holds(-2, starts[-1], starts[-1] + last.size - 1)
-            for at_once in branches(is_whole if is_one_run else False):
-                if at_once:
-                    run(image.at(*index, starts[-1]), target, last.size * channels)
-                    continue
-                for tap in loop(0, last.size):
-                    column = starts[-1] + tap * last.dilation
-                    for is_data in branches(is_inside & holds(-2, column, column)):
-                        source = image.at(*index, column) if is_data else None
-                        run(source, target + tap * channels, channels)
+    def _by_lines(self, formula: Formula) -> None:
+        """With few channels, copying windows costs more than multiplying. So read them in place."""
+        schedule, images, weight, windows = self
+        results, kernel = formula.shape[:-1], weight.shape[1:-2]
+        padded = _padded(schedule, images, windows, results[1:])
+        batch, *spatial, channel = padded.strides
+        steps = [stride * window.stride for stride, window in zip(spatial, windows, strict=True)]
+        taps = [stride * window.dilation for stride, window in zip(spatial, windows, strict=True)]
+        shape = (*results, weight.shape[-2], *kernel)
+        left = Matrices(View(padded.base, shape, (batch, *steps, channel, *taps)), len(windows))
+        right = weight.part(0).moved(-2, 0)
+        gemm.gemm(schedule, left, right.with_rank(right.rank + len(windows)), len(windows), formula)
 
 
-def convolution(
-    schedule: Schedule,
-    images: View,
-    weight: View,
-    windows: Sequence[Window],
-    groups: int,
-    formula: Formula,
+def is_pointwise(windows: Sequence[Window]) -> bool:
+    """Tell whether each result reads only its own pixel."""
+    return all(window[:3] == (1, 1, 0) for window in windows)
+
+
+def _padded(schedule: Schedule, images: View, windows: Sequence[Window], counts: Shape) -> View:
+    """Return images that start at the first window and hold all the others."""
+    margins = []
+    for axis, (window, count) in enumerate(zip(windows, counts, strict=True), 1):
+        reach = window.start(count - 1) + (window.size - 1) * window.dilation + 1
+        after = sizes.maximum(reach - images.shape[axis], 0)
+        margins.append((sizes.maximum(window.before, 0), after))
+    result = images
+    if any(margin != (0, 0) for margin in margins):
+        lengths = (n + sum(margin) for n, margin in zip(images.shape[1:], margins, strict=False))
+        shape = (images.shape[0], *lengths, images.shape[-1])
+        inner = result = View.new(images.dtype, shape, images.order())
+        for axis, (before, after) in enumerate(margins, 1):
+            for start, count in ((0, before), (before + images.shape[axis], after)):
+                border = inner.sliced(axis, start, count).transposed(images.order())
+                if count != 0:
+                    loops.elementwise(schedule, Formula.writing(border, Fill(0, images.dtype)))
+            inner = inner.sliced(axis, before, images.shape[axis])
+        loops.copy(schedule, images, inner)
+    skipped = (sizes.maximum(-window.before, 0) for window in windows)
+    return result._replace(base=result.at(0, *skipped))
+
+
+def transposed(
+    schedule: Schedule, images: View, weight: View, windows: Sequence[Window], formula: Formula
 ) -> None:
-    """Put `images` correlated with `weight` [groups, *kernel, in, out] through `formula`."""
-    inputs, outputs = weight.shape[-2:]
-    results = formula.shape[:-1]
-    if inputs == outputs == 1 and groups > 1 and len(windows) == 2 and windows[1].size <= 32:
-        taps = weight.moved(0, -1).moved(-2, 0).moved(-2, 0).part(0, 0)
-        depthwise.depthwise(
-            schedule, loops.with_dense_rows(schedule, images), taps, windows, formula
-        )
-        return
-    images = loops.with_dense_rows(schedule, images).split(-1, groups, inputs).moved(-2, 0)
-    formula = formula.map(lambda view: view.split(-1, groups, outputs).moved(-2, 0))
-    is_pointwise = all(window == Window(1, 1, 0, window.dilation) for window in windows)
-    flat = None
-    if is_pointwise and images.shape[2:-1] == results[1:]:
-        flat = images.reshaped((groups, sizes.product(images.shape[1:-1]), inputs))
-    left = gemm.Matrices(flat) if flat else Patches(images, tuple(windows), results)
-    gemm.gemm(schedule, left, weight, 1, formula)
-
-
-def transposed_convolution(
-    schedule: Schedule,
-    images: View,
-    weight: View,
-    windows: Sequence[Window],
-    groups: int,
-    formula: Formula,
-) -> None:
-    """Do what `convolution` does, with each window placed in the result rather than the input.
+    """Do what `Convolution` does, with each window placed in the result rather than the input.
 
     The results that lie a stride apart meet the same taps, so each such phase is a plain
     convolution with those taps reversed. An axis has no dilation or no stride, and no window
     that is shorter than its stride.
     """
-    images = loops.with_dense_rows(schedule, images)
+    images, last = loops.with_dense_rows(schedule, images), windows[-1]
+    is_tiling = last[:3] == (last.stride, last.stride, 0) and weight.shape[0] == 1
+    if is_tiling and formula.shape[-2] == images.shape[-2] * last.stride:
+        wide = _as_channels(schedule, formula, images.shape[-2], last.stride)
+        if wide is not None:
+            shape = (*weight.shape[:-3], 1, weight.shape[-2], wide.shape[-1])
+            weight = loops.reshaped(schedule, weight.moved(-3, -2), shape)
+            windows, formula = (*windows[:-1], Window(1, 1, 0)), wide
     for phase in itertools.product(*(range(window.stride) for window in windows)):
         taps, part, inner = weight, formula, []
         for axis, (first, window) in enumerate(zip(phase, windows, strict=True), 1):
@@ -133,9 +127,24 @@ def transposed_convolution(
             taps = taps.sliced(axis, last_tap, count, -window.stride)
             inner.append(Window(count, 1, (count - 1) * window.dilation - shift, window.dilation))
             length = ceil_divide(formula.shape[axis] - first, window.stride)
-            cut = functools.partial(
-                View.sliced, axis=axis, first=first, count=length, step=window.stride
-            )
+            cut = functools.partial(View.sliced, axis=axis, first=first, count=length, step=window.stride)
             part = part.map(cut)
         if all(sizes.may_be_at_most(1, length) for length in part.shape):
-            convolution(schedule, images, taps, inner, groups, part)
+            Convolution(schedule, images, taps, tuple(inner))(part)
+
+
+def _as_channels(schedule: Schedule, formula: Formula, count: sizes.Size, step: int) -> Formula | None:
+    """Return the formula with each `step` neighbours on a line as one pixel, if its views allow."""
+    shape = (*formula.shape[:-2], count, step * formula.shape[-1])
+
+    def merged(view: View) -> View | None:
+        if view.strides[-2] == view.strides[-1] * view.shape[-1] or view.shape[-1] == 1:
+            last = view.strides[-2 if view.shape[-1] == 1 else -1]
+            return View(view.base, shape, (*view.strides[:-2], view.strides[-2] * step, last))
+        if any(stride != 0 for stride in view.strides[:-1]):
+            return None
+        by_channel = view.part(*[0] * (view.rank - 2)).sliced(0, 0, step)
+        return loops.reshaped(schedule, by_channel, shape[-1:]).broadcast_to(shape)
+
+    views = {view: merged(view) for view in formula.views()}
+    return None if None in views.values() else formula.map(lambda v: views.get(v) or merged(v) or v)

@@ -1,93 +1,121 @@
-"""Convolution in which each channel has its own filter."""
+"""Convolution whose groups are so small that a vector holds several: depthwise, if they are 1."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from piragua._src.codegen.flow import branches, loop, vectors
-from piragua._src.codegen.language import Index, constant, fma, minimum
+from piragua._src.codegen.language import Expr, Index, constant, fma, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, Variable, either, on_stack
 from piragua._src.core import sizes
-from piragua._src.kernels.cpu import packing
+from piragua._src.core.sizes import Shape
+from piragua._src.kernels.cpu import loops, packing
+from piragua._src.kernels.cpu.sources import Reader, row_buffer
 from piragua._src.kernels.cpu.windows import Window, lines
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
 
 _PIXELS = 8  # neighbours on a line that are computed together, and share their loads
+_MOST_UNROLLED = 32  # taps on a line, times the channels in a group
 
 
-def depthwise(
-    schedule: Schedule, images: View, taps: View, windows: Sequence[Window], formula: Formula
-) -> None:
-    """Put `images` correlated with `taps` [height, width, channels] through `formula`."""
-    width = schedule.target.lanes(images.dtype)
-    filters = packing.pack(schedule, taps, 0, width)
-    results, formula = formula.shape[:-1], formula.as_rows()
-    cycles = formula.cycles(width) + sizes.product((*results, *filters.shape[:2]))
-    args = images, filters, tuple(windows), results, formula
-    schedule.launch(_depthwise, *args, units=results[0] * results[1], cycles=cycles)
+def fits(schedule: Schedule, weight: View) -> bool:
+    """Tell whether this kernel is the one for `weight` [groups, height, width, in, out]."""
+    groups, *kernel, inputs, outputs = weight.shape
+    is_small = schedule.target.lanes(weight.dtype) % inputs == 0 and kernel[-1] * inputs <= _MOST_UNROLLED
+    return groups > 1 and len(kernel) == 2 and inputs == outputs and is_small
 
 
-def _depthwise(
-    work: Work,
-    images: View,
-    filters: View,
-    windows: tuple[Window, Window],
-    results: tuple[Index, ...],
-    formula: Formula,
-) -> None:
-    channels, width = formula.shape[-1], filters.shape[-1]
-    whole, stride = Lanes.full(width), filters.shape[0] * width
-    sums = View(work.scratch(images.dtype, _PIXELS * stride), (_PIXELS, channels), (stride, 1))
-    zeros = on_stack(images.dtype, width)
-    zeros.store(0, whole)
-    across = windows[1]
-    reach = (_PIXELS - 1) * across.stride + (across.size - 1) * across.dilation
-    first, last = work.start * results[-1], work.stop * results[-1]
-    for (image, line), base, start, stop in lines(first, last, results):
-        for left in loop(start, stop, _PIXELS):
-            corner = across.start(left)
-            for is_inside in branches((corner >= 0) & (corner + reach < images.shape[2])):
-                padding = None if is_inside else zeros
-                _tile(images.part(image), filters, windows, line, corner, padding, sums)
-            top = base + left
-            for number, row in formula.rows(top, base + minimum(left + _PIXELS, stop)):
-                for channel, lanes in vectors(channels, width):
-                    row.store(channel, lanes, sums.at(number - top, channel).load(whole))
+class Depthwise(NamedTuple):
+    """A convolution and its formula. It can be launched, or be the source of a product."""
 
+    images: View
+    filters: View  # [vectors of channels, height * width * group, lanes]
+    windows: tuple[Window, ...]
+    group: int
+    results: Shape  # (batch, height, width)
+    formula: Formula
+    grain: int = _PIXELS
 
-def _tile(
-    image: View,
-    filters: View,
-    windows: tuple[Window, Window],
-    line: Index,
-    corner: Index,
-    padding: Pointer | None,
-    sums: View,
-) -> None:
-    """Generate all channels of some pixels. With `padding`, columns may lie outside the image."""
-    (down, across), width = windows, filters.shape[-1]
-    whole = Lanes.full(width)
-    uses = collections.defaultdict(list)  # for each column that is read, its (pixel, tap) pairs
-    for pixel in range(_PIXELS):
-        for tap in range(across.size):
-            uses[pixel * across.stride + tap * across.dilation].append((pixel, tap))
-    rows = down.taps_inside(line, image.shape[0])
-    for channel, lanes in vectors(sums.shape[1], width):
+    @classmethod
+    def of(
+        cls, schedule: Schedule, images: View, weight: View, windows: Sequence[Window], formula: Formula
+    ) -> Depthwise:
+        """Return it for a `weight` that `fits`."""
+        groups, height, width, group, _ = weight.shape
+        taps = loops.reshaped(schedule, weight.moved(0, -2), (height, width, group, groups * group))
+        filters = packing.pack(schedule, taps, 0, schedule.target.lanes(images.dtype))
+        images = loops.with_dense_rows(schedule, images)
+        return cls(images, filters, tuple(windows), group, formula.shape[:-1], formula.as_rows())
+
+    def launch(self, schedule: Schedule) -> None:
+        """Make the formula's stores."""
+        steps = sizes.product((*self.results, *self.filters.shape[:2]))
+        cycles = self.formula.cycles(self.filters.shape[-1]) + steps
+        schedule.launch(_depthwise, self, units=self.results[0] * self.results[1], cycles=cycles)
+
+    def reader(self, work: Work, most_rows: int) -> Reader:
+        """See `Source`. The rows are the formula's last node."""
+        rows = row_buffer(work, self.images.dtype, most_rows + _PIXELS, self.formula.shape[-1])
+
+        def read(batch: Index, first: Index, count: Index) -> View:
+            def keep(number: Index, channel: Index, value: Expr) -> None:
+                rows.at(number - first, channel).store(value, Lanes.full(value.lanes))
+
+            self.generate(first, first + count, keep)
+            return rows
+
+        return read
+
+    def generate(self, first: Index, last: Index, keep: Callable[..., None] | None = None) -> None:
+        """Generate a range of pixels. `keep` gets each one's last node, and some past the range."""
+        width, formula = self.filters.shape[-1], self.formula
+        zeros = on_stack(self.images.dtype, width)
+        zeros.store(0, Lanes.full(width))
+        for (image, line), base, start, stop in lines(first, last, self.results):
+            for left in loop(start, stop, _PIXELS):
+                rows = [formula.row(base + minimum(left + n, stop - 1)) for n in range(_PIXELS)]
+                for channel, lanes in vectors(formula.shape[-1], width):
+                    sums = self._sums(self.images.part(image), line, left, channel, lanes, zeros)
+                    values = [row.at(channel, lanes, x) for row, x in zip(rows, sums, strict=True)]
+                    ends = [value(len(formula.nodes) - 1) for value in values]
+                    # Pixels past the line's end stand at its last one, whose own store comes after.
+                    for n in reversed(range(_PIXELS)):
+                        rows[n].store_from(values[n], channel, lanes)
+                        if keep:
+                            keep(base + left + n, channel, ends[n])
+
+    def _sums(
+        self, image: View, line: Index, left: Index, channel: Index, lanes: Lanes, zeros: Pointer
+    ) -> list[Expr]:
+        (down, across), width = self.windows, lanes.width
+        uses = collections.defaultdict(list)  # for each column that is read, its (pixel, tap) pairs
+        for pixel in range(_PIXELS):
+            for tap in range(across.size):
+                uses[pixel * across.stride + tap * across.dilation].append((pixel, tap))
+        corner = across.start(left)
         totals = [Variable(constant(0, image.dtype, width)) for _ in range(_PIXELS)]
-        for row in loop(*rows):
-            weights = filters.at(channel // width, row * across.size)
-            taps = [(weights + tap * width).load(whole) for tap in range(across.size)]
-            start = image.at(down.start(line) + row * down.dilation, corner) + channel
-            for offset, pairs in sorted(uses.items()):
-                source = start + offset * image.strides[1]
-                if padding is not None:
-                    is_data = (corner + offset >= 0) & (corner + offset < image.shape[1])
-                    source = either(is_data, source, padding)
-                value = source.load(lanes)
-                for pixel, tap in pairs:
-                    totals[pixel].value = fma(value, taps[tap], totals[pixel].value)
-        for pixel, total in enumerate(totals):
-            sums.at(pixel, channel).store(total.value, whole)
+        filters = self.filters.part(channel // width).split(0, down.size, across.size * self.group)
+        for is_inside in branches((corner >= 0) & (corner + max(uses) < image.shape[1])):
+            for row in loop(*down.taps_inside(line, image.shape[0])):
+                taps = [filters.at(row, n).load(Lanes.full(width)) for n in range(filters.shape[1])]
+                start = image.at(down.start(line) + row * down.dilation, corner) + channel
+                for offset, pairs in sorted(uses.items()):
+                    source = start + offset * image.strides[1]
+                    if not is_inside:
+                        is_data = (corner + offset >= 0) & (corner + offset < image.shape[1])
+                        source = either(is_data, source, zeros)
+                    loaded = source.load(lanes)
+                    for member in range(self.group):
+                        value = loaded.shuffled([n - n % self.group + member for n in range(width)])
+                        for pixel, tap in pairs:
+                            total = totals[pixel]
+                            total.value = fma(value, taps[tap * self.group + member], total.value)
+        return [total.value for total in totals]
+
+
+def _depthwise(work: Work, convolution: Depthwise) -> None:
+    convolution.generate(work.start * convolution.results[-1], work.stop * convolution.results[-1])

@@ -61,7 +61,9 @@ def copy(schedule: Schedule, source: View, target: View) -> None:
 
 
 def dense(schedule: Schedule, view: View) -> View:
-    """Return a copy in C order."""
+    """Return a copy in C order. That of a constant is made now."""
+    if (array := view.array()) is not None and 0 not in view.strides[1:]:
+        return View.of_array(array)
     result = View.new(view.dtype, view.shape)
     copy(schedule, view, result)
     return result

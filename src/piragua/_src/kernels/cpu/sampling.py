@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from piragua._src.codegen import language, scalar
-from piragua._src.codegen.flow import loop, unravel, vectors, when
+from piragua._src.codegen.flow import loop, nested, unravel, vectors, when
 from piragua._src.codegen.language import (
     Expr,
     Index,
@@ -23,7 +23,7 @@ from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu import loops
-from piragua._src.kernels.cpu.windows import Window, lines, nested
+from piragua._src.kernels.cpu.windows import Window, lines
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from piragua._src.codegen.flow import loop, spans, unravel
+from piragua._src.codegen.flow import spans, unravel
 from piragua._src.codegen.language import Index, maximum, minimum
 from piragua._src.core.sizes import ceil_divide
 
@@ -41,12 +41,3 @@ def lines(
     """
     for line, start, stop in spans(first, last, shape[-1]):
         yield unravel(line, shape[:-1]), line * shape[-1], start, stop
-
-
-def nested(ranges: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, ...]]:
-    """Generate a loop for each range, one within the other."""
-    if not ranges:
-        yield ()
-        return
-    for outer in loop(*ranges[0]):
-        yield from ((outer, *inner) for inner in nested(ranges[1:]))

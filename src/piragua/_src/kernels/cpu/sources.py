@@ -1,0 +1,136 @@
+"""Where the left operand of a product comes from, a block of rows at a time.
+
+A source that computes its rows writes them to scratch memory, so they never leave the cache.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from piragua._src.codegen import language
+from piragua._src.codegen.flow import branches, loop, nested, unravel, vectors
+from piragua._src.codegen.language import Index
+from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
+from piragua._src.core.dtypes import DType
+from piragua._src.core.sizes import Shape
+from piragua._src.kernels.cpu.tiles import padded_row
+from piragua._src.kernels.cpu.windows import Window, lines
+from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.schedule import Work
+from piragua._src.kernels.views import View
+
+Reader = Callable[[Index, Index, Index], View]
+
+
+class Source(Protocol):
+    """A left operand. It is a tuple, like all that a generator takes."""
+
+    @property
+    def grain(self) -> int:
+        """How many rows it likes to compute together, or 0 if they are in memory already."""
+
+    def reader(self, work: Work, most_rows: int) -> Reader:
+        """Return a function from (batch, first row, row count) to a view of those rows."""
+
+
+def row_buffer(work: Work, dtype: DType, rows: int, depth: int) -> View:
+    """Return scratch rows. A whole vector may be stored anywhere in one."""
+    stride = padded_row(depth, dtype)
+    return View(work.scratch(dtype, (rows + 1) * stride), (rows, depth), (stride, 1))
+
+
+class Matrices(NamedTuple):
+    """Rows in memory: [*batch, rows, *depth]."""
+
+    view: View
+    batch_rank: int
+    grain: int = 0
+
+    def reader(self, work: Work, most_rows: int) -> Reader:
+        """See `Source`."""
+
+        def read(batch: Index, first: Index, count: Index) -> View:
+            matrix = self.view.part(*unravel(batch, self.view.shape[: self.batch_rank]))
+            return matrix.sliced(0, first, count)
+
+        return read
+
+
+class Computed(NamedTuple):
+    """Rows that are the last node of a formula."""
+
+    formula: Formula
+    dtype: DType
+    grain: int = 1
+
+    def reader(self, work: Work, most_rows: int) -> Reader:
+        """See `Source`."""
+        rows = row_buffer(work, self.dtype, most_rows, self.formula.shape[-1])
+        width = language.current().target.lanes(self.dtype)
+
+        def read(batch: Index, first: Index, count: Index) -> View:
+            for number, row in self.formula.rows(first, first + count):
+                for column, lanes in vectors(rows.shape[1], width):
+                    value = row.at(column, lanes)(len(self.formula.nodes) - 1)
+                    rows.at(number - first, column).store(value, Lanes.full(width))
+            return rows
+
+        return read
+
+
+class Patches(NamedTuple):
+    """For each result of a convolution, a row with all that its window holds."""
+
+    images: View  # [groups, batch, *spatial, channels]
+    windows: tuple[Window, ...]
+    results: Shape  # (batch, *spatial)
+    grain: int = 1
+
+    def reader(self, work: Work, most_rows: int) -> Reader:
+        """See `Source`."""
+        depth = math.prod(window.size for window in self.windows) * self.images.shape[-1]
+        rows = row_buffer(work, self.images.dtype, most_rows, depth)
+
+        def read(group: Index, first: Index, count: Index) -> View:
+            for (image, *line), base, start, stop in lines(first, first + count, self.results):
+                for column in loop(start, stop):
+                    row = rows.at(base + column - first)
+                    self._copy(self.images.part(group, image), [*line, column], row)
+            return rows
+
+        return read
+
+    def _copy(self, image: View, position: list[Index], row: Pointer) -> None:
+        """Generate the copy of one window. Whole vectors are stored, and overwritten in order."""
+        channels, last = image.shape[-1], self.windows[-1]
+        starts = [window.start(at) for window, at in zip(self.windows, position, strict=True)]
+        width = language.current().target.lanes(image.dtype)
+
+        def run(source: Pointer | None, target: Pointer, count: int) -> None:
+            for offset, lanes in vectors(count, width):
+                value = 0 if source is None else (source + offset).load(lanes)
+                (target + offset).store(value, Lanes.full(width))
+
+        def holds(axis: int, first: Index, last: Index) -> Index:
+            return (first >= 0) & (last < image.shape[axis])
+
+        is_one_run = last.dilation == 1 and is_exactly(image.strides[-2], channels)
+        for taps in nested([(0, window.size) for window in self.windows[:-1]]):
+            index, number, is_inside = [], 0, True
+            for axis, (tap, window) in enumerate(zip(taps, self.windows, strict=False)):
+                index.append(starts[axis] + tap * window.dilation)
+                number = (number + tap) * self.windows[axis + 1].size
+                is_inside &= holds(axis, index[-1], index[-1])
+            target = row + number * channels
+            is_whole = is_inside & holds(-2, starts[-1], starts[-1] + last.size - 1)
+            for at_once in branches(is_whole if is_one_run else False):
+                if at_once:
+                    run(image.at(*index, starts[-1]), target, last.size * channels)
+                    continue
+                for tap in loop(0, last.size):
+                    column = starts[-1] + tap * last.dilation
+                    for is_data in branches(is_inside & holds(-2, column, column)):
+                        source = image.at(*index, column) if is_data else None
+                        run(source, target + tap * channels, channels)

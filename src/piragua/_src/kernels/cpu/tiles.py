@@ -1,0 +1,98 @@
+"""The inner loop of every product, and the shape of the tile whose sums it keeps in registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from piragua._src.codegen.flow import branches, loop, nested, vectors
+from piragua._src.codegen.language import Index, constant, fma, minimum
+from piragua._src.codegen.memory import Lanes, Pointer, Variable, is_exactly
+from piragua._src.codegen.target import Target
+from piragua._src.core.dtypes import DType
+from piragua._src.core.sizes import Size, ceil_divide
+from piragua._src.kernels.views import View, estimate
+
+LINE = 64  # bytes in a cache line
+
+
+class Tile(NamedTuple):
+    """Rows by vectors of sums."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.vectors * self.lanes
+
+
+def choose_tile(target: Target, dtype: DType, rows: Size, columns: Size) -> Tile:
+    """Return the tile that wastes least on padding, on loads and on waiting for its own sums."""
+    lanes = target.lanes(dtype)
+    height, needed = estimate(rows), ceil_divide(estimate(columns), lanes)
+    spare = 2 if target.name == "sse2" else 1  # for the left element, and a product without FMA
+
+    def cost(tile: Tile) -> float:
+        count = ceil_divide(needed, tile.vectors) * ceil_divide(height, tile.rows)
+        return count * (max(tile.rows * tile.vectors, 9) + (tile.rows + tile.vectors) / 3)
+
+    most = {n: min((target.registers - spare - n) // n, 24 // n, 12) for n in range(1, 5)}
+    # A size that varies may be anything, so only a known one gets a lower tile.
+    least = most if not isinstance(rows, int) else dict.fromkeys(most, 1)
+    return min((Tile(m, n, lanes) for n in most for m in range(most[n], least[n] - 1, -1)), key=cost)
+
+
+def padded_row(count: int, dtype: DType) -> int:
+    """Return a stride for rows of `count` elements: an odd number of lines, to use every set."""
+    return (ceil_divide(count * dtype.itemsize, LINE) | 1) * LINE // dtype.itemsize
+
+
+def multiply(
+    a: View, b: View, sums: Pointer, tile: Tile, adds: Any = False, ahead: Pointer | None = None
+) -> None:
+    """Generate `sums = a @ b`, or `+=` if `adds` holds. `a` is [rows, *depth].
+
+    Each step also fetches the next cache line from `ahead`.
+    """
+    lanes, rows = Lanes.full(tile.lanes), range(a.shape[0])
+    columns = range(0, tile.width, tile.lanes)
+    zero = constant(0, b.dtype, tile.lanes)
+    totals = {(row, column): Variable(zero) for row in rows for column in columns}
+    *outer, inner = a.shape[1:]
+    for index in nested([(0, length) for length in outer]):
+        first: Index = sum(i * math.prod(a.shape[2 + n :]) for n, i in enumerate(index))
+        for k in range(inner) if outer and inner <= 3 else loop(0, inner):
+            right = {column: (b.at(first + k) + column).load(lanes) for column in columns}
+            left = a.at(0, *index, k)
+            for row in rows:
+                element = left[row * a.strides[0]]
+                for column in columns:
+                    total = totals[row, column]
+                    total.value = fma(element, right[column], total.value)
+            if ahead is not None:
+                (ahead + k * (LINE // ahead.dtype.itemsize)).prefetch(level=2)
+    for is_added in branches(adds):
+        for (row, column), total in totals.items():
+            place = sums + (row * tile.width + column)
+            place.store(total.value + place.load(lanes) if is_added else total.value, lanes)
+
+
+def next_panel(b: View, number: Index) -> Pointer:
+    """Return the share of the panel after `b` that tile `number` of those on `b` should fetch."""
+    per_line, depth = LINE // b.dtype.itemsize, b.shape[0]
+    return b.at(depth) + number % ceil_divide(b.shape[1], per_line) * depth * per_line
+
+
+def panel_vectors(columns: Index, panel: Index, tile: Tile) -> Iterator[tuple[Index, Lanes]]:
+    """Generate a loop over the vectors of a panel that hold some of `columns`."""
+    if is_exactly(columns % tile.width, 0):
+        count: Index = tile.width
+    elif is_exactly(columns // tile.width, 0):
+        count = columns
+    else:
+        count = minimum(columns - panel * tile.width, tile.width)
+    return vectors(count, tile.lanes, columns % tile.lanes)
