@@ -98,7 +98,8 @@ def _share(
                 call_address(state[_YIELD])
         (state + _BUSY).release(0)
         leave()
-    call_address(kernel, args, 0, units, scratch)
+    with when(units > 0):
+        call_address(kernel, args, 0, units, scratch)
 
 
 def count_run(state: Index, change: int) -> None:

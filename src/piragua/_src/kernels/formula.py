@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from piragua._src.codegen import flow, language, machine
 from piragua._src.codegen.language import Expr, Index, as_expr
-from piragua._src.codegen.memory import SCALAR, Lanes, is_exactly
+from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, is_exactly
 from piragua._src.codegen.target import TARGETS
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType
@@ -142,6 +142,11 @@ class Formula(NamedTuple):
         steps = sum(x.functor.cost if isinstance(x, (Apply, Fold)) else 2 for x in self.nodes)
         vectors = sizes.product(self.shape[:-1]) * sizes.ceil_divide(self.shape[-1], lanes)
         return vectors * (4 + steps // 2)
+
+    def frontiers(self, row: Index) -> list[Pointer]:
+        """Generate the address of a row in each view that moves on from row to row."""
+        index = flow.unravel(row, self.shape[:-1])
+        return [view.at(*index) for view in self.views() if not is_exactly(view.strides[-2], 0)]
 
     def row(self, number: Index, folds: Mapping[int, Expr] | None = None) -> Row:
         """Generate the way to one row. Rows are numbered through all axes but the last."""

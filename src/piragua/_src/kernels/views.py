@@ -17,7 +17,12 @@ _TYPICAL_LENGTH = 256
 
 def estimate(size: Size) -> int:
     """Return a size for typical unknowns. It may guide a choice, but never decide what is right."""
-    return sizes.Evaluator(lambda symbol: _TYPICAL_LENGTH)(size)
+    return sizes.Evaluator(_typical)(size)
+
+
+def _typical(symbol: sizes.Symbol) -> int:
+    is_batch = symbol.is_length and symbol.index == 0 and symbol.origin.meta.rank > 2
+    return 1 if is_batch else _TYPICAL_LENGTH
 
 
 @dataclasses.dataclass(eq=False)
@@ -100,7 +105,7 @@ class View(NamedTuple):
 
     def order(self) -> tuple[int, ...]:
         """Return the axes from the outermost in memory to the innermost."""
-        steps = [abs(estimate(stride)) for stride in self.strides]
+        steps = [abs(sizes.Evaluator(lambda _: _TYPICAL_LENGTH)(stride)) for stride in self.strides]
         return tuple(sorted(range(self.rank), key=lambda n: (-steps[n], self.shape[n] == 1)))
 
     def is_dense(self) -> bool:

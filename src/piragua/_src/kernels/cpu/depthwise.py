@@ -13,7 +13,7 @@ from piragua._src.core import sizes
 from piragua._src.core.sizes import Shape
 from piragua._src.kernels.cpu import loops, packing
 from piragua._src.kernels.cpu.sources import Reader, row_buffer
-from piragua._src.kernels.cpu.windows import Window, lines
+from piragua._src.kernels.cpu.windows import Window, frontier, lines
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
@@ -69,6 +69,10 @@ class Depthwise(NamedTuple):
             return rows
 
         return read
+
+    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+        """See `Source`."""
+        return [frontier(self.images, self.windows, self.results, row)]
 
     def generate(self, first: Index, last: Index, keep: Callable[..., None] | None = None) -> None:
         """Generate a range of pixels. `keep` gets each one's last node, and some past the range."""

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, spans, unravel, when
 from piragua._src.codegen.language import Index, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
@@ -17,7 +18,7 @@ from piragua._src.core import sizes
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.cpu import packing
 from piragua._src.kernels.cpu.sources import Matrices, Source
-from piragua._src.kernels.cpu.tiles import Tile, choose_tile, multiply, next_panel, panel_vectors
+from piragua._src.kernels.cpu.tiles import Ahead, Tile, choose_tile, multiply, next_panel, panel_vectors
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
@@ -90,10 +91,20 @@ def _gemm(
             a, b = read(batch, top, count), panels.part(*unravel(batch, panels.shape[:-3]))
             tiles = ceil_divide(count, tile.rows)
             first, last = (tiles * b.shape[0] * n // parts for n in (first_part, last_part))
+            ranges = [] if blocking.is_streamed else _next_block(left, formula, batch, rows, top + count, count)
+            ahead = Ahead(ranges, tiles * b.shape[0], language.current().target.cache_budget)
             for panel, first_tile, last_tile in spans(first, last, tiles):
                 span = first_tile * tile.rows, minimum(last_tile * tile.rows, count)
                 finish = _finisher(formula, batch * rows + top, panel, tile)
-                _panel(a, b.part(panel), span, bool(left.grain), tile, blocking, sums, finish)
+                _panel(a, b.part(panel), span, bool(left.grain), tile, blocking, sums, ahead, finish)
+
+
+def _next_block(
+    left: Source, formula: Formula, batch: Index, rows: Index, top: Index, count: Index
+) -> list[tuple[Pointer, Pointer]]:
+    """Return the memory that the block from `top` on will read or write."""
+    edges = ([*left.frontiers(batch, n), *formula.frontiers(batch * rows + n)] for n in (top, top + count))
+    return list(zip(*edges, strict=True))
 
 
 def _panel(
@@ -104,6 +115,7 @@ def _panel(
     tile: Tile,
     blocking: _Blocking,
     scratch: Pointer,
+    block_ahead: Ahead,
     finish: Callable[[Pointer, Index, Index], None],
 ) -> None:
     """Generate the products of the rows of `a` in `span` and the panel `b`."""
@@ -117,7 +129,9 @@ def _panel(
         for top in loop(*span, tile.rows):
             height = minimum(tile.rows, span[1] - top)
             sums = scratch if is_exactly(steps, 1) else scratch + top * tile.width
-            ahead = next_panel(right, top // tile.rows) if blocking.is_streamed else None
+            turn = (top - span[0]) // tile.rows, ceil_divide(span[1] - span[0], tile.rows)
+            ahead = next_panel(right, *turn) if blocking.is_streamed else None
+            block_ahead.step()
             # A short last tile moves up over the one before it. If it cannot, its rows go singly.
             is_tile = is_even or (height == tile.rows) | ((top > 0) & (3 * height > tile.rows))
             shift = 0 if is_even else (tile.rows - height) * is_tile

@@ -16,7 +16,7 @@ from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Shape
 from piragua._src.kernels.cpu.tiles import padded_row
-from piragua._src.kernels.cpu.windows import Window, lines
+from piragua._src.kernels.cpu.windows import Window, frontier, lines
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Work
 from piragua._src.kernels.views import View
@@ -33,6 +33,9 @@ class Source(Protocol):
 
     def reader(self, work: Work, most_rows: int) -> Reader:
         """Return a function from (batch, first row, row count) to a view of those rows."""
+
+    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+        """Return how far it has read in each operand when it gets to a row. This is only a hint."""
 
 
 def row_buffer(work: Work, dtype: DType, rows: int, depth: int) -> View:
@@ -57,6 +60,11 @@ class Matrices(NamedTuple):
 
         return read
 
+    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+        """See `Source`."""
+        index = unravel(batch, self.view.shape[: self.batch_rank])
+        return [self.view.at(*index, row)] if self.view.rank == len(index) + 2 else []
+
 
 class Computed(NamedTuple):
     """Rows that are the last node of a formula."""
@@ -78,6 +86,10 @@ class Computed(NamedTuple):
             return rows
 
         return read
+
+    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+        """See `Source`."""
+        return self.formula.frontiers(row)
 
 
 class Patches(NamedTuple):
@@ -101,6 +113,10 @@ class Patches(NamedTuple):
             return rows
 
         return read
+
+    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+        """See `Source`."""
+        return [frontier(self.images.part(batch), self.windows, self.results, row)]
 
     def _copy(self, image: View, position: list[Index], row: Pointer) -> None:
         """Generate the copy of one window. Whole vectors are stored, and overwritten in order."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.codegen.flow import branches, loop, nested, vectors
-from piragua._src.codegen.language import Index, constant, fma, minimum
+from piragua._src.codegen.language import Index, constant, fma, minimum, where
 from piragua._src.codegen.memory import Lanes, Pointer, Variable, is_exactly
 from piragua._src.codegen.target import Target
-from piragua._src.core.dtypes import DType
+from piragua._src.core.dtypes import DType, uint8
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.views import View, estimate
 
@@ -38,9 +38,9 @@ def choose_tile(target: Target, dtype: DType, rows: Size, columns: Size) -> Tile
 
     def cost(tile: Tile) -> float:
         count = ceil_divide(needed, tile.vectors) * ceil_divide(height, tile.rows)
-        return count * (max(tile.rows * tile.vectors, 9) + (tile.rows + tile.vectors) / 3)
+        return count * (max(tile.rows * tile.vectors, 9) + tile.rows / 5 + tile.vectors * 0.6)
 
-    most = {n: min((target.registers - spare - n) // n, 24 // n, 12) for n in range(1, 5)}
+    most = {n: min((target.registers - spare - n) // n, 25 // n, 12) for n in range(1, 6)}
     # A size that varies may be anything, so only a known one gets a lower tile.
     least = most if not isinstance(rows, int) else dict.fromkeys(most, 1)
     return min((Tile(m, n, lanes) for n in most for m in range(most[n], least[n] - 1, -1)), key=cost)
@@ -52,11 +52,11 @@ def padded_row(count: int, dtype: DType) -> int:
 
 
 def multiply(
-    a: View, b: View, sums: Pointer, tile: Tile, adds: Any = False, ahead: Pointer | None = None
+    a: View, b: View, sums: Pointer, tile: Tile, adds: Any = False, ahead: View | None = None
 ) -> None:
     """Generate `sums = a @ b`, or `+=` if `adds` holds. `a` is [rows, *depth].
 
-    Each step also fetches the next cache line from `ahead`.
+    Each step also has its element of `ahead` fetched into the cache.
     """
     lanes, rows = Lanes.full(tile.lanes), range(a.shape[0])
     columns = range(0, tile.width, tile.lanes)
@@ -74,17 +74,37 @@ def multiply(
                     total = totals[row, column]
                     total.value = fma(element, right[column], total.value)
             if ahead is not None:
-                (ahead + k * (LINE // ahead.dtype.itemsize)).prefetch(level=2)
+                ahead.at(k).prefetch(level=2)
     for is_added in branches(adds):
         for (row, column), total in totals.items():
             place = sums + (row * tile.width + column)
             place.store(total.value + place.load(lanes) if is_added else total.value, lanes)
 
 
-def next_panel(b: View, number: Index) -> Pointer:
-    """Return the share of the panel after `b` that tile `number` of those on `b` should fetch."""
-    per_line, depth = LINE // b.dtype.itemsize, b.shape[0]
-    return b.at(depth) + number % ceil_divide(b.shape[1], per_line) * depth * per_line
+def next_panel(b: View, number: Index, count: Index) -> View:
+    """Return the share of the panel after `b` that tile `number` of `count` on `b` should fetch."""
+    depth, width = b.shape
+    step = minimum(ceil_divide(width, count), LINE // b.dtype.itemsize)
+    return View(b.at(depth) + number * depth * step, (depth,), (step,))
+
+
+class Ahead:
+    """Fetches memory that will be needed next, a share for each of `steps`, while sums go on."""
+
+    def __init__(self, ranges: Sequence[tuple[Pointer, Pointer]], steps: Index, most: int) -> None:
+        self._streams = []
+        for start, stop in ranges:
+            size = stop.address - start.address
+            lines = where((size > 0) & (size <= most), ceil_divide(size, LINE * steps), 0)
+            self._streams.append((Variable(start.address), lines))
+
+    def step(self) -> None:
+        """Generate the fetch of one share."""
+        for position, lines in self._streams:
+            start = Pointer.at(position.value, uint8)
+            for offset in loop(0, lines * LINE, LINE):
+                (start + offset).prefetch(level=2)
+            position.value += lines * LINE
 
 
 def panel_vectors(columns: Index, panel: Index, tile: Tile) -> Iterator[tuple[Index, Lanes]]:

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from piragua._src.codegen.flow import spans, unravel
 from piragua._src.codegen.language import Index, maximum, minimum
+from piragua._src.codegen.memory import Pointer
 from piragua._src.core.sizes import ceil_divide
+from piragua._src.kernels.views import View
 
 
 class Window(NamedTuple):
@@ -30,6 +32,13 @@ class Window(NamedTuple):
         start = self.start(position)
         first = ceil_divide(maximum(-start, 0), self.dilation)
         return first, minimum(ceil_divide(maximum(length - start, 0), self.dilation), self.size)
+
+
+def frontier(images: View, windows: Sequence[Window], results: Sequence[Index], pixel: Index) -> Pointer:
+    """Return where the last tap of a result lies, which may be outside the images."""
+    image, *position = unravel(pixel, results)
+    ends = (w.start(n) + (w.size - 1) * w.dilation for w, n in zip(windows, position, strict=True))
+    return images.at(image, *ends)
 
 
 def lines(

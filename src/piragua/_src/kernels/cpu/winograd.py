@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, nested, spans, unravel, vectors, when
 from piragua._src.codegen.language import Expr, Index, fma, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, either
@@ -20,7 +21,7 @@ from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32
 from piragua._src.core.sizes import Shape, Size, ceil_divide
 from piragua._src.kernels.cpu import gemm, loops, packing
-from piragua._src.kernels.cpu.tiles import Tile, choose_tile, multiply, next_panel, padded_row, panel_vectors
+from piragua._src.kernels.cpu.tiles import Ahead, Tile, choose_tile, multiply, next_panel, padded_row, panel_vectors
 from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
@@ -28,7 +29,7 @@ from piragua._src.kernels.views import View, estimate
 
 # For each side of a square, its positive points. Points near 1 keep the transforms well-conditioned.
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
-_CYCLES_A_VECTOR = 10  # to stream a vector of weights from memory
+_CYCLES_A_VECTOR = 8  # to stream a vector of weights from memory
 
 
 class _Squares(NamedTuple):
@@ -185,12 +186,16 @@ def _winograd(
         for n in loop(0, count):
             image, *corner = _corner(top + n, squares, windows)
             _read(images.part(group, image), corner, windows, data.moved(1, 0).part(n), zeros, spare, tile)
+        edges = (_frontier(images.part(group), top + n * count, squares) for n in (0, 1))
+        ahead = Ahead([tuple(edges)], size * size * panels.shape[1], language.current().target.cache_budget)
         for panel in loop(*(panels.shape[1] * n // squares.parts for n in (first_part, last_part))):
             weights = panels.part(group, panel).split(0, size * size, inputs)
             for point in loop(0, size * size):
+                ahead.step()
                 for row in loop(0, count, tile.rows):
                     a, b = data.part(point).sliced(0, row, tile.rows), weights.part(point)
-                    multiply(a, b, sums.at(point, row), tile, ahead=next_panel(b, row // tile.rows))
+                    share = next_panel(b, row // tile.rows, ceil_divide(count, tile.rows))
+                    multiply(a, b, sums.at(point, row), tile, ahead=share)
             for n in loop(0, count):
                 image, *corner = _corner(top + n, squares, windows)
                 image += group * squares.counts[0]
@@ -202,6 +207,12 @@ def _corner(number: Index, squares: _Squares, windows: Sequence[Window]) -> list
     image, *index = unravel(number, squares.counts)
     pairs = zip(index, (window.dilation for window in windows), strict=True)
     return [image, *(n // step * step * squares.side + n % step for n, step in pairs)]
+
+
+def _frontier(images: View, number: Index, squares: _Squares) -> Pointer:
+    """Return a place that moves through the lines below a row of squares as that row is done."""
+    image, down, across = unravel(number, squares.counts)
+    return images.at(image, (down + 1) * squares.side + 1, across * squares.side**2)
 
 
 def _read(
