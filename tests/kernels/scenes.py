@@ -3,8 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 
-import numpy as np
-
 import piragua as p
 import piragua.nn.functional as F
 
@@ -51,7 +49,11 @@ def row_folds(g):
     columns = pick(g, "m", 5, 64, 131, 9000)
 
     def function(x, y):
-        return F.softmax(x * y), F.cosine_similarity(x, y, -1), (x - x.mean([1, 2], True)).sum()
+        return (
+            F.softmax(x * y),
+            F.cosine_similarity(x, y, -1),
+            (x - x.mean([1, 2], True)).abs().sum(),
+        )
 
     return Scene(function, [["b", 3, columns], [3, columns]], dtype=pick(g, "float32", "float64"))
 
@@ -157,7 +159,9 @@ def resize(g):
 
 def lookup(g):
     table = weights(g, 11, pick(g, 2, 50))
-    return Scene(lambda x: F.embedding((x.abs() * 3).clip(0, 10).astype("int64"), table), [["n", 3]])
+    return Scene(
+        lambda x: F.embedding((x.abs() * 3).clip(0, 10).astype("int64"), table), [["n", 3]]
+    )
 
 
 def joins(g):

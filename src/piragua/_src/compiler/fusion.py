@@ -99,7 +99,11 @@ class Fusion:
         *others, last = group.steps
         inside = {step.op for step in group.steps}
         is_private = all(inside.issuperset(step.op.result.users) for step in others)
-        if last.op.result is not value or not is_private or [x for user in value.users for x in user.inputs()].count(value) > 1:
+        if (
+            last.op.result is not value
+            or not is_private
+            or [x for user in value.users for x in user.inputs()].count(value) > 1
+        ):
             return None
         formula = self._close(group, unstored=last)
         del self._groups[value]

@@ -314,7 +314,11 @@ def _convolution(fusion: Fusion, op: Operation) -> None:
     weight, groups, order = fusion.view(op.operands[1]), op.attrs["groups"], _channels_last(op)
     taps = weight.split(0, groups, weight.shape[0] // groups).moved(2, -1).moved(1, -1)
     windows = _windows(op, weight.shape[2:])
-    is_product = groups == 1 and convolution.is_pointwise(windows) and not any(n != 0 for n in op.attrs["paddings"])
+    is_product = (
+        groups == 1
+        and convolution.is_pointwise(windows)
+        and not any(n != 0 for n in op.attrs["paddings"])
+    )
     kernel: Callable[[Formula], None]
     if is_product and (source := _as_source(fusion, op, order)):
         kernel = functools.partial(gemm.gemm, fusion.schedule, source, taps, 0)

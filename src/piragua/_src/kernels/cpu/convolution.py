@@ -127,13 +127,17 @@ def transposed(
             taps = taps.sliced(axis, last_tap, count, -window.stride)
             inner.append(Window(count, 1, (count - 1) * window.dilation - shift, window.dilation))
             length = ceil_divide(formula.shape[axis] - first, window.stride)
-            cut = functools.partial(View.sliced, axis=axis, first=first, count=length, step=window.stride)
+            cut = functools.partial(
+                View.sliced, axis=axis, first=first, count=length, step=window.stride
+            )
             part = part.map(cut)
         if all(sizes.may_be_at_most(1, length) for length in part.shape):
             Convolution(schedule, images, taps, tuple(inner))(part)
 
 
-def _as_channels(schedule: Schedule, formula: Formula, count: sizes.Size, step: int) -> Formula | None:
+def _as_channels(
+    schedule: Schedule, formula: Formula, count: sizes.Size, step: int
+) -> Formula | None:
     """Return the formula with each `step` neighbours on a line as one pixel, if its views allow."""
     shape = (*formula.shape[:-2], count, step * formula.shape[-1])
 

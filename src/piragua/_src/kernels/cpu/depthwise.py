@@ -25,7 +25,9 @@ _MOST_UNROLLED = 32  # taps on a line, times the channels in a group
 def fits(schedule: Schedule, weight: View) -> bool:
     """Tell whether this kernel is the one for `weight` [groups, height, width, in, out]."""
     groups, *kernel, inputs, outputs = weight.shape
-    is_small = schedule.target.lanes(weight.dtype) % inputs == 0 and kernel[-1] * inputs <= _MOST_UNROLLED
+    is_small = (
+        schedule.target.lanes(weight.dtype) % inputs == 0 and kernel[-1] * inputs <= _MOST_UNROLLED
+    )
     return groups > 1 and len(kernel) == 2 and inputs == outputs and is_small
 
 
@@ -42,7 +44,12 @@ class Depthwise(NamedTuple):
 
     @classmethod
     def of(
-        cls, schedule: Schedule, images: View, weight: View, windows: Sequence[Window], formula: Formula
+        cls,
+        schedule: Schedule,
+        images: View,
+        weight: View,
+        windows: Sequence[Window],
+        formula: Formula,
     ) -> Depthwise:
         """Return it for a `weight` that `fits`."""
         groups, height, width, group, _ = weight.shape

@@ -18,7 +18,14 @@ from piragua._src.core import sizes
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.cpu import packing
 from piragua._src.kernels.cpu.sources import Matrices, Source
-from piragua._src.kernels.cpu.tiles import Ahead, Tile, choose_tile, multiply, next_panel, panel_vectors
+from piragua._src.kernels.cpu.tiles import (
+    Ahead,
+    Tile,
+    choose_tile,
+    multiply,
+    next_panel,
+    panel_vectors,
+)
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
@@ -91,19 +98,28 @@ def _gemm(
             a, b = read(batch, top, count), panels.part(*unravel(batch, panels.shape[:-3]))
             tiles = ceil_divide(count, tile.rows)
             first, last = (tiles * b.shape[0] * n // parts for n in (first_part, last_part))
-            ranges = [] if blocking.is_streamed else _next_block(left, formula, batch, rows, top + count, count)
+            ranges = (
+                []
+                if blocking.is_streamed
+                else _next_block(left, formula, batch, rows, top + count, count)
+            )
             ahead = Ahead(ranges, tiles * b.shape[0], language.current().target.cache_budget)
             for panel, first_tile, last_tile in spans(first, last, tiles):
                 span = first_tile * tile.rows, minimum(last_tile * tile.rows, count)
                 finish = _finisher(formula, batch * rows + top, panel, tile)
-                _panel(a, b.part(panel), span, bool(left.grain), tile, blocking, sums, ahead, finish)
+                _panel(
+                    a, b.part(panel), span, bool(left.grain), tile, blocking, sums, ahead, finish
+                )
 
 
 def _next_block(
     left: Source, formula: Formula, batch: Index, rows: Index, top: Index, count: Index
 ) -> list[tuple[Pointer, Pointer]]:
     """Return the memory that the block from `top` on will read or write."""
-    edges = ([*left.frontiers(batch, n), *formula.frontiers(batch * rows + n)] for n in (top, top + count))
+    edges = (
+        [*left.frontiers(batch, n), *formula.frontiers(batch * rows + n)]
+        for n in (top, top + count)
+    )
     return list(zip(*edges, strict=True))
 
 

@@ -43,7 +43,9 @@ def choose_tile(target: Target, dtype: DType, rows: Size, columns: Size) -> Tile
     most = {n: min((target.registers - spare - n) // n, 25 // n, 12) for n in range(1, 6)}
     # A size that varies may be anything, so only a known one gets a lower tile.
     least = most if not isinstance(rows, int) else dict.fromkeys(most, 1)
-    return min((Tile(m, n, lanes) for n in most for m in range(most[n], least[n] - 1, -1)), key=cost)
+    return min(
+        (Tile(m, n, lanes) for n in most for m in range(most[n], least[n] - 1, -1)), key=cost
+    )
 
 
 def padded_row(count: int, dtype: DType) -> int:

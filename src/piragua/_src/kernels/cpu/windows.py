@@ -34,7 +34,9 @@ class Window(NamedTuple):
         return first, minimum(ceil_divide(maximum(length - start, 0), self.dilation), self.size)
 
 
-def frontier(images: View, windows: Sequence[Window], results: Sequence[Index], pixel: Index) -> Pointer:
+def frontier(
+    images: View, windows: Sequence[Window], results: Sequence[Index], pixel: Index
+) -> Pointer:
     """Return where the last tap of a result lies, which may be outside the images."""
     image, *position = unravel(pixel, results)
     ends = (w.start(n) + (w.size - 1) * w.dilation for w, n in zip(windows, position, strict=True))

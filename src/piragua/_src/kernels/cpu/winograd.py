@@ -21,7 +21,15 @@ from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32
 from piragua._src.core.sizes import Shape, Size, ceil_divide
 from piragua._src.kernels.cpu import gemm, loops, packing
-from piragua._src.kernels.cpu.tiles import Ahead, Tile, choose_tile, multiply, next_panel, padded_row, panel_vectors
+from piragua._src.kernels.cpu.tiles import (
+    Ahead,
+    Tile,
+    choose_tile,
+    multiply,
+    next_panel,
+    padded_row,
+    panel_vectors,
+)
 from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
@@ -68,7 +76,12 @@ def _counts(results: Shape, windows: Sequence[Window], side: int) -> Shape:
 
 
 def convolution(
-    schedule: Schedule, images: View, weight: View, windows: Sequence[Window], side: int, formula: Formula
+    schedule: Schedule,
+    images: View,
+    weight: View,
+    windows: Sequence[Window],
+    side: int,
+    formula: Formula,
 ) -> None:
     """Put `images` [groups, ...] correlated with `weight` [groups, 3, 3, in, out] through it."""
     groups, _, _, inputs, outputs = weight.shape
@@ -171,9 +184,14 @@ def _winograd(
 
     def buffer(count: int, stride: int) -> View:
         step = padded_row(most * stride, float32)
-        return View(work.scratch(float32, size * size * step), (size * size, most, count), (step, stride, 1))
+        return View(
+            work.scratch(float32, size * size * step), (size * size, most, count), (step, stride, 1)
+        )
 
-    data, sums = buffer(inputs, ceil_divide(inputs, tile.lanes) * tile.lanes), buffer(tile.width, tile.width)
+    data, sums = (
+        buffer(inputs, ceil_divide(inputs, tile.lanes) * tile.lanes),
+        buffer(tile.width, tile.width),
+    )
     spare = work.scratch(float32, size * size * (tile.lanes + tile.width))
     zeros = work.scratch(float32, data.strides[1])
     for offset, lanes in vectors(data.strides[1], tile.lanes):
@@ -181,13 +199,26 @@ def _winograd(
     total = functools.reduce(lambda a, b: a * b, squares.counts)
     for number, first_part, last_part in spans(work.start, work.stop, squares.parts):
         group, block = number // squares.blocks, number % squares.blocks
-        top, bottom = (ceil_divide(total, tile.rows) * n // squares.blocks * tile.rows for n in (block, block + 1))
+        top, bottom = (
+            ceil_divide(total, tile.rows) * n // squares.blocks * tile.rows
+            for n in (block, block + 1)
+        )
         count = minimum(bottom, total) - top
         for n in loop(0, count):
             image, *corner = _corner(top + n, squares, windows)
-            _read(images.part(group, image), corner, windows, data.moved(1, 0).part(n), zeros, spare, tile)
+            _read(
+                images.part(group, image),
+                corner,
+                windows,
+                data.moved(1, 0).part(n),
+                zeros,
+                spare,
+                tile,
+            )
         edges = (_frontier(images.part(group), top + n * count, squares) for n in (0, 1))
-        ahead = Ahead([tuple(edges)], size * size * panels.shape[1], language.current().target.cache_budget)
+        ahead = Ahead(
+            [tuple(edges)], size * size * panels.shape[1], language.current().target.cache_budget
+        )
         for panel in loop(*(panels.shape[1] * n // squares.parts for n in (first_part, last_part))):
             weights = panels.part(group, panel).split(0, size * size, inputs)
             for point in loop(0, size * size):
@@ -199,7 +230,17 @@ def _winograd(
             for n in loop(0, count):
                 image, *corner = _corner(top + n, squares, windows)
                 image += group * squares.counts[0]
-                _write(sums.moved(1, 0).part(n), image, corner, windows, squares, panel, spare, tile, formula)
+                _write(
+                    sums.moved(1, 0).part(n),
+                    image,
+                    corner,
+                    windows,
+                    squares,
+                    panel,
+                    spare,
+                    tile,
+                    formula,
+                )
 
 
 def _corner(number: Index, squares: _Squares, windows: Sequence[Window]) -> list[Index]:
@@ -216,11 +257,19 @@ def _frontier(images: View, number: Index, squares: _Squares) -> Pointer:
 
 
 def _read(
-    image: View, corner: list[Index], windows: Sequence[Window], data: View, zeros: Pointer, spare: Pointer, tile: Tile
+    image: View,
+    corner: list[Index],
+    windows: Sequence[Window],
+    data: View,
+    zeros: Pointer,
+    spare: Pointer,
+    tile: Tile,
 ) -> None:
     """Generate the transform of the input of one square."""
     size, whole = round(data.shape[0] ** 0.5), Lanes.full(tile.lanes)
-    (top, down), (left, across) = ((w.start(n), w.dilation) for w, n in zip(windows, corner, strict=True))
+    (top, down), (left, across) = (
+        (w.start(n), w.dilation) for w, n in zip(windows, corner, strict=True)
+    )
     for channel, lanes in vectors(image.shape[-1], tile.lanes):
 
         def load(i: Index, j: int, channel: Index = channel, lanes: Lanes = lanes) -> Expr:
@@ -263,4 +312,6 @@ def _write(
         with when((y < height) & (x < width)):
             row = formula.row((image * height + y) * width + x)
             for offset, lanes in panel_vectors(formula.shape[-1], panel, tile):
-                row.store(panel * tile.width + offset, lanes, (results.at(i, j) + offset).load(whole))
+                row.store(
+                    panel * tile.width + offset, lanes, (results.at(i, j) + offset).load(whole)
+                )

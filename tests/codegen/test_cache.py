@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from piragua._src.codegen import cache
+
+SCRIPT = """
+import logging, sys
+import piragua
+logging.getLogger("piragua.compile").addHandler(logging.StreamHandler(sys.stdout))
+logging.getLogger("piragua.compile").setLevel("DEBUG")
+print(piragua.jit.to_static(lambda x: x * 2 + 1)(piragua.ones([3])).tolist())
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIRAGUA_CACHE_DIR", str(tmp_path))
+    return tmp_path / "kernels"
+
+
+def kernels_compiled():
+    output = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True).stdout
+    assert output.endswith("[3.0, 3.0, 3.0]\n")
+    return output.count("compiling ")
+
+
+def test_a_second_process_compiles_only_what_is_damaged(folder):
+    assert kernels_compiled() > 1
+    assert kernels_compiled() == 0
+    entry = next(folder.iterdir())
+    entry.write_bytes(entry.read_bytes()[:-40])
+    assert kernels_compiled() == 1
+
+
+def test_an_entry_under_another_name_is_not_used(folder):
+    cache.write("a", b"code")
+    assert cache.read("a") == b"code"
+    (folder / "a.o").rename(folder / "b.o")
+    assert cache.read("b") is None
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs file modes")
+def test_a_folder_that_others_can_write_to_is_not_used(folder):
+    cache.write("a", b"code")
+    assert folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o777)
+    assert cache.read("a") is None
+
+
+@pytest.mark.parametrize("place", ["", os.devnull])
+def test_it_works_without_a_cache(place, monkeypatch):
+    monkeypatch.setenv("PIRAGUA_CACHE_DIR", place)
+    assert kernels_compiled() > 1
+
+
+def test_trimming_keeps_what_was_used_last(folder):
+    for age, key in enumerate("abc"):
+        cache.write(key, bytes(1000))
+        os.utime(folder / f"{key}.o", (1000 - age, 1000 - age))
+    cache.trim(folder, 2500)
+    assert sorted(entry.stem for entry in folder.iterdir()) == ["a", "b"]

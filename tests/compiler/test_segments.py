@@ -1,0 +1,49 @@
+import numpy as np
+
+import piragua as p
+from tests.kernels.harness import compiled
+
+
+def test_other_ops_run_between_as_few_segments_as_can_be():
+    def function(x):
+        first, second = p.cumsum(x + 1), p.cumsum(x * 2)
+        return first - second + p.cumsum(x)
+
+    program = compiled(function, [-1])
+    assert len(program.segments) == 2
+    assert program(p.to_tensor([1.0, 2.0, 3.0]))[0].tolist() == [1, 2, 3]
+
+
+def test_an_unknown_size_may_broadcast_or_be_zero():
+    program = compiled(lambda x, y: x * y + 1, [-1, -1], [-1, -1])
+    for shapes in [((2, 3), (2, 3)), ((2, 1), (1, 3)), ((0, 3), (1, 3))]:
+        x, y = (np.arange(np.prod(shape), dtype="f").reshape(shape) for shape in shapes)
+        np.testing.assert_array_equal(program(*map(p.to_tensor, (x, y)))[0].numpy(), x * y + 1)
+    assert len(program.segments[0].plans) == 2
+
+
+def test_sizes_may_come_from_data():
+    def function(x):
+        count = (x > 0).sum()
+        return p.ones([count]) * 2 + x[:count], x[x > 0] * 3
+
+    results = compiled(function, [-1])(p.to_tensor([1.0, -2.0, 3.0]))
+    assert [result.tolist() for result in results] == [[3, 0], [3, 9]]
+
+
+def test_writing_to_a_result_does_not_change_the_next():
+    weight = p.to_tensor([1.0, 2.0])
+    program = compiled(lambda x: [weight * 2, x + weight], [2], freeze_parameters=True)
+    for _ in range(2):
+        results = program(p.zeros([2]))
+        assert [result.tolist() for result in results] == [[2, 4], [1, 2]]
+        for result in results:
+            result.zero_()
+
+
+def test_a_parameter_that_is_not_frozen_is_read_by_each_run():
+    layer = p.nn.Linear(3, 2, bias_attr=False)
+    program = compiled(layer, [-1, 3])
+    program(p.ones([1, 3]))
+    layer.weight.set_value(p.full([3, 2], 2.0))
+    assert program(p.ones([1, 3]))[0].tolist() == [[6, 6]]
