@@ -4,12 +4,14 @@ from piragua import linalg as linalg
 from piragua._src.alias import install_as_paddle as install_as_paddle
 from piragua._src.autograd.functional import grad as grad
 from piragua._src.autograd.modes import *
+from piragua._src.compat.modules import serve_private_modules as _serve_private_modules
 from piragua._src.core.flags import *
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.core.places import CPUPlace as CPUPlace
 from piragua._src.core.places import CUDAPinnedPlace as CUDAPinnedPlace
 from piragua._src.core.places import CUDAPlace as CUDAPlace
 from piragua._src.core.readers import batch as batch
+from piragua._src.core.release import PADDLE_VERSION as _PADDLE_VERSION
 from piragua._src.dispatch import Tensor as Tensor
 from piragua._src.nn.initializers import LazyGuard as LazyGuard
 from piragua._src.nn.parameter import *
@@ -73,14 +75,16 @@ from piragua._src.tensor.random_fills import *
 
 _derive_from(globals())  # Tensor's methods, and in-place forms such as `add_`
 _derive_from(vars(linalg))
+_serve_private_modules()
 
 # Packages read this to learn what Paddle can do. piragua's own version is its distribution's.
-__version__ = "3.3.1"
+__version__ = _PADDLE_VERSION
 
 __getattr__, __dir__ = _lazy_submodules(
     __name__,
     Model="_src.hapi.model",
     autocast="amp",
+    DataParallel="_src.distributed",
     batch="_src.data.samplers",
     flops="_src.hapi.counting",
     get_autocast_cpu_dtype="amp",

@@ -19,4 +19,6 @@ from piragua._src.nn.layers.vision import *
 from piragua._src.nn.parameter import Parameter as Parameter
 from piragua._src.optimizer.clip import *
 
+Module, ModuleDict, ModuleList = Layer, LayerDict, LayerList  # noqa: F405
+
 __getattr__, __dir__ = _lazy_submodules(__name__)

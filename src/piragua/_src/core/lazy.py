@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +29,8 @@ def lazy_submodules(
         if name in homes:
             home = importlib.import_module(f"{package}.{homes[name]}")
             return vars(module).setdefault(name, getattr(home, name))
-        if name.startswith("__") or name not in submodules():
+        is_module_name = name.isidentifier() and not name.startswith("__")
+        if not is_module_name or importlib.util.find_spec(f"{package}.{name}") is None:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return importlib.import_module(f"{package}.{name}")
 

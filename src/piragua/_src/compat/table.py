@@ -1,0 +1,137 @@
+"""Where each private module of Paddle gets its names.
+
+A key lists modules. Its row gives, for each source under `piragua`, the names to take: `name`,
+`new=old`, or `*` for all that are public. A module with `__wrapped__` can be called, as that
+function. A module may be in several rows.
+"""
+
+_FRAMEWORK = "_src.compat.framework"
+_FLEET = "_src.compat.fleet"
+_FUSED = "_src.compat.fused"
+
+
+def _under(package: str, names: str) -> str:
+    return " ".join(f"{package}.{name}" for name in names.split())
+
+
+# Other names of whole packages.
+RENAMED = {
+    "fluid": "base",
+    "framework.base": "base.dygraph",
+    "framework.core": "base.core",
+    "core": "base.core",
+    "base.libpaddle": "base.core",
+    "distributed.fleet.fleet": "distributed.fleet",
+}
+
+MODULES: dict[str, dict[str, str]] = {
+    # The modules in which Paddle defines its public names.
+    "tensor": {"": "* __wrapped__=as_tensor"},
+    _under("tensor", "attribute creation einsum linalg logic manipulation math ops"): {"": "*"},
+    _under("tensor", "random search stat"): {"": "*"},
+    "tensor.linalg": {"linalg": "*"},
+    "tensor.einsum": {"": "__wrapped__=einsum"},
+    "tensor tensor.array": {
+        "_src.control": "array_length array_read array_write create_array tensor_array_to_tensor"
+    },
+    "nn.layer nn.loss nn.clip": {"nn": "*"},
+    _under("nn.layer", "activation common container conv distance layers loss norm"): {"nn": "*"},
+    _under("nn.layer", "pooling rnn transformer vision"): {"nn": "*"},
+    "nn.layer.conv": {"_src.nn.layers.conv": "_ConvNd"},
+    "nn.layer.norm": {"_src.nn.layers.norm": "_BatchNormBase _InstanceNormBase"},
+    "nn.layer.layers": {_FRAMEWORK: "in_declarative_mode in_to_static_mode"},
+    "nn.clip": {"_src.optimizer.clip": "ClipGradBase", _FRAMEWORK: "_squared_l2_norm"},
+    _under("nn.functional", "activation common conv extension input loss norm pooling vision"): {
+        "nn.functional": "*"
+    },
+    _under("nn.initializer", "assign constant initializer kaiming normal uniform xavier"): {
+        "nn.initializer": "*"
+    },
+    _under("optimizer", "adam adamw momentum optimizer sgd"): {"optimizer": "*"},
+    "io.reader io.dataloader": {"io": "*"},
+    _under("io.dataloader", "batch_sampler dataset sampler worker"): {"io": "*"},
+    "io.dataloader.collate": {"_src.data.batches": "default_collate_fn default_convert_fn"},
+    "io.dataloader.dataloader_iter": {"_src.data.loader": "_DataLoaderIterBase=Epoch"},
+    "jit.api": {"jit": "*"},
+    "jit.marker": {"jit": "not_to_static", _FRAMEWORK: "unified"},
+    "jit.dy2static.program_translator": {"_src.jit.function": "StaticFunction"},
+    "utils.layers_utils": {"_src.utils.nests": "*"},
+    # The framework, as it was before Paddle 2 and still is underneath.
+    "base base.framework framework": {
+        "": "CPUPlace CUDAPinnedPlace CUDAPlace ParamAttr get_flags is_compiled_with_cuda set_flags"
+    },
+    "base base.framework": {
+        "static": """Program Variable cpu_places default_main_program default_startup_program
+            device_guard name_scope program_guard"""
+    },
+    "base base.executor": {"static": "CompiledProgram Executor global_scope scope_guard"},
+    "base base.core": {
+        "_src.static.scopes": "DenseTensor LoDTensor=DenseTensor Scope Tensor=DenseTensor"
+    },
+    "base": {"_src.compat.lod_tensors": "create_lod_tensor create_random_int_lodtensor"},
+    "base base.framework framework common_ops_import": {
+        "": "in_dygraph_mode=in_dynamic_mode in_dynamic_mode",
+        _FRAMEWORK: "in_dynamic_or_pir_mode in_pir_mode use_pir_api",
+    },
+    "base.framework framework": {
+        "pir": "Block",
+        _FRAMEWORK: "_current_expected_place _current_expected_place_=_current_expected_place",
+    },
+    "base.framework framework framework.io": {"nn": "EagerParamBase=Parameter Parameter"},
+    "base.framework base.data_feeder framework common_ops_import": {
+        _FRAMEWORK: "convert_dtype",
+        "_src.core.dtypes": "convert_np_dtype_to_dtype_=as_dtype",
+    },
+    "base.core": {
+        "": "CPUPlace CUDAPinnedPlace CUDAPlace is_compiled_with_cuda is_compiled_with_xpu",
+        "_src.core.places": "Place",
+        "inference": "AnalysisConfig=Config PaddleDType=DataType",
+        "_src.inference.first_predictor": "PaddleBuf PaddleTensor create_paddle_predictor",
+        _FRAMEWORK: """DataType VarDesc default_cpu_generator size_of_dtype
+            _set_prim_all_enabled=set_decomposition set_prim_eager_enabled=set_decomposition""",
+    },
+    "base.core.eager": {"": "Tensor"},
+    "base.dygraph base.dygraph.base": {
+        "": "grad no_grad to_variable=to_tensor",
+        _FRAMEWORK: "guard in_declarative_mode in_to_static_mode",
+    },
+    "base.param_attr": {"": "ParamAttr"},
+    "base.unique_name": {"utils.unique_name": "*"},
+    "framework": {"": "get_default_dtype no_grad seed set_default_dtype"},
+    "framework framework.io": {"": "load save"},
+    "framework.random": {"": "get_cuda_rng_state get_rng_state seed set_rng_state"},
+    "framework.recall_error": {_FRAMEWORK: "LOSS_INF_ERROR LOSS_NAN_ERROR"},
+    "static.amp": {_FRAMEWORK: "fp16_guard"},
+    "dataset.common": {_FRAMEWORK: "md5file"},
+    # The ops whose arguments are those of the public function, in the same order.
+    "_C_ops": {
+        "": """abs add cast concat cos divide exp log matmul maximum minimum multiply reshape rsqrt
+            sigmoid sin sqrt square stack subtract tanh transpose where""",
+        "nn.functional": "relu silu swiglu",
+    },
+    # Fused ops, as the ops that they stand for.
+    "incubate": {_FUSED: "softmax_mask_fuse softmax_mask_fuse_upper_triangle"},
+    "incubate.jit": {_FRAMEWORK: "is_inference_mode"},
+    "incubate.nn incubate.nn.layer.fused_linear": {_FUSED: "FusedLinear"},
+    "incubate.nn.functional": {
+        "nn.functional": "swiglu",
+        _FUSED: "fused_linear fused_rms_norm_ext fused_rotary_position_embedding",
+    },
+    # Training in one process.
+    "distributed distributed.parallel distributed.collective": {"_src.distributed": "*"},
+    "distributed.communication.group": {"_src.distributed": "is_initialized"},
+    "distributed.communication.reduce": {"_src.distributed": "ReduceOp"},
+    "distributed": {_FLEET: "in_auto_parallel_align_mode"},
+    "distributed.fleet": {
+        "_src.distributed": "worker_index=get_rank worker_num=get_world_size",
+        _FLEET: "get_hybrid_communicate_group",
+    },
+    "distributed.fleet.utils": {_FLEET: "recompute"},
+    "distributed.fleet.recompute distributed.fleet.recompute.recompute": {
+        _FLEET: "__wrapped__=recompute recompute"
+    },
+    "distributed.fleet.utils.log_util": {_FLEET: "logger"},
+    # Packages import these, and use nothing of them in one process.
+    """distributed.communication.stream distributed.fleet.base.topology
+    distributed.fleet.layers.mpu.mp_ops incubate.multiprocessing""": {},
+}

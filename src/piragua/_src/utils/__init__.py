@@ -1,0 +1,1 @@
+"""Helpers that Paddle offers to the packages built on it."""

@@ -1,3 +1,0 @@
-"""Activation layers."""
-
-from piragua._src.nn.layers.activation import *

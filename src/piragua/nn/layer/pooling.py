@@ -1,3 +1,0 @@
-"""Pooling layers."""
-
-from piragua._src.nn.layers.pooling import *

@@ -1,3 +1,0 @@
-"""Layers that rearrange images."""
-
-from piragua._src.nn.layers.vision import *

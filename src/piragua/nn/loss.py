@@ -1,3 +1,0 @@
-"""Losses as layers."""
-
-from piragua._src.nn.layers.loss import *
