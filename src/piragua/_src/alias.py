@@ -11,7 +11,8 @@ import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
-_STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_STARTUP_FOLDER = os.path.join(_FOLDER, "startup")
 
 
 def install_as_paddle() -> None:
@@ -74,6 +75,27 @@ class _Finder:
             loader=_Loader(name, real.origin),
             submodule_search_locations=real.submodule_search_locations,
         )
+
+    @staticmethod
+    def find_distributions(context: object = None) -> list[object]:
+        """Answer `importlib.metadata` for Paddle by name. Installers list all, and see no change."""
+        if str(getattr(context, "name", None)).lower() != "paddlepaddle":
+            return []
+        import runpy
+        from importlib.metadata import Distribution
+        from pathlib import Path
+
+        version = runpy.run_path(os.path.join(_FOLDER, "core", "release.py"))["PADDLE_VERSION"]
+        text = f"Metadata-Version: 2.1\nName: paddlepaddle\nVersion: {version}\nSummary: piragua\n"
+
+        class StandIn(Distribution):
+            def read_text(self, filename: str) -> str | None:
+                return text if filename == "METADATA" else None
+
+            def locate_file(self, path: str | os.PathLike[str]) -> Path:
+                return Path(_FOLDER).parents[1] / path
+
+        return [StandIn()]
 
 
 class _Loader(SourceFileLoader):

@@ -17,6 +17,7 @@ from piragua._src.tensor.devices import is_bf16_supported as is_bf16_supported
 from piragua._src.tensor.devices import set_rng_state as set_rng_state
 from piragua._src.tensor.devices import synchronize as synchronize
 from piragua._src.tensor.making import *
+from piragua._src.tensor.streams import *
 from piragua.device import cuda as cuda
 
 device = device_guard

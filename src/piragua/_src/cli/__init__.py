@@ -4,9 +4,13 @@ import click
 
 from piragua._src.cli.convert import convert
 from piragua._src.cli.run import run
+from piragua._src.cli.switch import disable, enable
 
 
-@click.group(commands=[convert, run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[convert, disable, enable, run],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="piragua", message="piragua %(version)s")
 def commands() -> None:
     """Run PaddlePaddle programs and models on piragua."""

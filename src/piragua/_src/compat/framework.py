@@ -25,6 +25,8 @@ LOSS_INF_ERROR = "PaddleRecall error(104): LossInf"
 class DataType(abc.ABC):  # noqa: B024
     """The dtypes under the names of Paddle's C++ enumerations, such as `FLOAT32` and `FP32`."""
 
+    DENSE_TENSOR = LOD_TENSOR = "DENSE_TENSOR"  # the older one also has the kinds of variable
+
 
 class VarDesc:
     """Holds the older enumeration of dtypes. As in Paddle 2, its members are the dtypes."""

@@ -32,6 +32,8 @@ BY_REASON: dict[str, dict[str, str]] = {
     },
     "such GPU kernel": {
         "incubate.tensor.manipulation": "create_async_load",
+        "nn.functional.flash_attention": "flashmask_attention",
+        "nn.quant": "llm_int8_linear weight_dequantize weight_only_linear weight_quantize",
         "nn.quant.quantized_linear": "_get_arch_info",
     },
     "ops written in C++; `piragua.extend` defines ops in Python": {

@@ -40,6 +40,18 @@ MODULES: dict[str, dict[str, str]] = {
     "nn.layer.conv": {"_src.nn.layers.conv": "_ConvNd"},
     "nn.layer.norm": {"_src.nn.layers.norm": "_BatchNormBase _InstanceNormBase"},
     "nn.layer.layers": {_FRAMEWORK: "in_declarative_mode in_to_static_mode"},
+    "nn.layer.transformer": {
+        "_src.nn.layers.transformer": "_convert_param_attr_to_list=attr_for_each",
+        "_src.ops.nn.attention": "_convert_attention_mask=as_bias",
+    },
+    "nn.decode": {"_src.nn.decoding": "* Decoder"},
+    "nn.functional.flash_attention": {"_src.ops.nn.attention": "* flash_attention"},
+    "nn.quant": {"_src.quantization.layers": "Stub"},
+    "nn.quant.qat": {"_src.quantization.layers": "QuantedConv2D QuantedLinear"},
+    "nn.quant.format": {
+        "_src.quantization.converted": """ConvertibleQuantedLayer LinearDequanter LinearQuanter
+            LinearQuanterDequanter"""
+    },
     "nn.clip": {"_src.optimizer.clip": "ClipGradBase", _FRAMEWORK: "_squared_l2_norm"},
     _under("nn.functional", "activation common conv extension input loss norm pooling vision"): {
         "nn.functional": "*"
@@ -55,6 +67,11 @@ MODULES: dict[str, dict[str, str]] = {
     "jit.api": {"jit": "*"},
     "jit.marker": {"jit": "not_to_static", _FRAMEWORK: "unified"},
     "jit.dy2static.program_translator": {"_src.jit.function": "StaticFunction"},
+    "profiler.profiler profiler.utils": {"profiler": "*"},
+    "vision.models.resnet": {"_src.vision.models.resnet": "*"},
+    "utils.download": {
+        "_src.download": "* _decompress=unpack _get_unique_endpoints=one_for_each_host"
+    },
     "utils.layers_utils": {"_src.utils.nests": "*"},
     # The framework, as it was before Paddle 2 and still is underneath.
     "base base.framework framework": {

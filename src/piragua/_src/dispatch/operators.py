@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from piragua._src.core import dtypes
+from piragua._src.core.errors import DTypeError
 from piragua._src.core.sizes import Dim
 from piragua._src.dispatch.state import OPS
 
@@ -21,9 +23,21 @@ def _unary(name: str) -> Callable[[Any], Tensor]:
 
 def _binary(name: str) -> Callable[[Any, Any], Tensor]:
     key = f"pd_op.{name}"
-    return lambda self, other: (
-        OPS[key](self, other) if isinstance(other, _KNOWN) else NotImplemented
-    )
+
+    def operator(self: Any, other: Any) -> Any:
+        if not isinstance(other, _KNOWN):
+            return NotImplemented
+        given: Any = other
+        try:
+            return OPS[key](self, other)
+        except DTypeError:
+            if not isinstance(other, Operators) or self.dtype is given.dtype:
+                raise
+        # Paddle 3 refuses a float beside an integer, but much code relies on what Paddle 2 took.
+        dtype = dtypes.join(self.dtype, given.dtype)
+        return OPS[key](self.astype(dtype), given.astype(dtype))
+
+    return operator
 
 
 def _reflected(name: str) -> Callable[[Any, Any], Tensor]:

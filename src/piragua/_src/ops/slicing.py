@@ -12,8 +12,8 @@ from piragua._src.core import sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_axis
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Axis, Ints, Sizes, Tensor, op
-from piragua._src.ops.basic import full
+from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tensor, op
+from piragua._src.ops.basic import full, reshape
 
 __all__ = ["concat", "strided_slice"]
 
@@ -106,7 +106,14 @@ def _(grad: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Te
     return strided_slice(grad, axes, starts, ends, strides)
 
 
-@op()
+class _Joining(OpDef[Tensor]):
+    def checked_operands(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Take a 0-d tensor as one of length 1, which is what reductions gave before Paddle 2.5."""
+        (parts,) = super().checked_operands(operands)
+        return (tuple([part if part.meta.shape else reshape(part, (1,)) for part in parts]),)
+
+
+@_Joining
 def concat(x: Sequence[Meta], axis: Axis = 0) -> Meta:
     """Return the tensors of `x` joined along `axis`."""
     if not x or any(part.rank == 0 for part in x):

@@ -1,0 +1,1 @@
+"""Timing eager ops and marked ranges."""

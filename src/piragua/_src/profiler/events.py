@@ -1,0 +1,107 @@
+"""Collects timed ranges from every thread."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import os
+import threading
+import time
+from typing import Any, NamedTuple
+
+from piragua._src.dispatch import OpDef, dispatcher
+from piragua._src.dispatch.state import state
+from piragua._src.ir.program import flatten_operands
+
+TracerEventType = enum.Enum(
+    "TracerEventType",
+    "Operator Dataloader ProfileStep UserDefined Forward Backward Optimization PythonOp "
+    "PythonUserDefined",
+)
+
+
+class Span(NamedTuple):
+    """A range of one thread's time, in nanoseconds."""
+
+    name: str
+    kind: TracerEventType
+    start: int
+    length: int
+    thread: int
+    details: dict[str, Any]
+
+    def for_chrome(self) -> dict[str, Any]:
+        """Return it as a complete event of Chrome's trace format, which counts microseconds."""
+        where = {"pid": os.getpid(), "tid": self.thread}
+        when = {"ts": self.start / 1000, "dur": self.length / 1000}
+        what = {"ph": "X", "name": self.name, "cat": self.kind.name, "args": self.details}
+        return what | where | when
+
+
+class Recording:
+    """The spans between `start` and `stop`. One recording runs at a time."""
+
+    running: Recording | None = None
+
+    def __init__(self, record_shapes: bool = False) -> None:
+        self.spans: list[Span] = []
+        self._record_shapes = record_shapes
+
+    def start(self) -> None:
+        """Stand in for the dispatcher's entry, so that ops pay nothing at other times."""
+        if Recording.running is not None:
+            raise RuntimeError("another Profiler is recording")
+        Recording.running, self._apply = self, dispatcher.apply
+        dispatcher.apply = self._timed_apply
+
+    def stop(self) -> None:
+        """Give the dispatcher its entry back."""
+        Recording.running, dispatcher.apply = None, self._apply
+
+    def add(self, name: str, kind: TracerEventType, start: int, **details: Any) -> None:
+        """Add the span from `start` to now."""
+        length = time.perf_counter_ns() - start
+        self.spans.append(Span(name, kind, start, length, threading.get_native_id(), details))
+
+    def _timed_apply(
+        self, op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]
+    ) -> Any:
+        if state.tracer is not None:
+            return self._apply(op, operands, attrs)
+        details = {}
+        if self._record_shapes:
+            details["input_shapes"] = [list(x.meta.shape) for x in flatten_operands(operands)]
+        start = time.perf_counter_ns()
+        results = self._apply(op, operands, attrs)
+        self.add(op.label, TracerEventType.Operator, start, **details)
+        return results
+
+
+class RecordEvent(contextlib.ContextDecorator):
+    """Names a range for the running Profiler: a block, a function, or from `begin` to `end`."""
+
+    def __init__(
+        self, name: str, event_type: TracerEventType = TracerEventType.PythonUserDefined
+    ) -> None:
+        self.name, self.event_type = name, event_type
+        self._start: int | None = None
+
+    def begin(self) -> None:
+        """Start the range."""
+        self._start = time.perf_counter_ns()
+
+    def end(self) -> None:
+        """End the range."""
+        if Recording.running is not None and self._start is not None:
+            Recording.running.add(self.name, self.event_type, self._start)
+        self._start = None
+
+    def _recreate_cm(self) -> RecordEvent:  # a decorated function may call itself
+        return RecordEvent(self.name, self.event_type)
+
+    def __enter__(self) -> RecordEvent:
+        self.begin()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.end()

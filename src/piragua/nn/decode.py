@@ -1,4 +1,0 @@
-"""Decoders, and the loop that drives them."""
-
-from piragua._src.nn.decoding import *
-from piragua._src.nn.decoding import Decoder as Decoder
