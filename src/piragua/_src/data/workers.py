@@ -102,14 +102,20 @@ class _Pipe(NamedTuple):
 # The worker's side. Threads serve the pipe, so that neither process waits for the other to read.
 
 
-def _receive(pipe: _Pipe, requests: queue.SimpleQueue[Any], quitting: threading.Event) -> None:
+def _end_with_parent() -> None:
+    # The pipe cannot tell: forks hold copies of the parent's end, and of its sentinel too.
     parent, parent_id = multiprocessing.parent_process(), os.getppid()
+    while parent and parent.is_alive() and os.getppid() == parent_id:
+        parent.join(_POLL_SECONDS)
+    os._exit(1)
+
+
+def _receive(pipe: _Pipe, requests: queue.SimpleQueue[Any], quitting: threading.Event) -> None:
     try:
-        while parent and parent.is_alive() and os.getppid() == parent_id:
-            if pipe.poll(_POLL_SECONDS):
-                if (request := pipe.receive()) is Signal.QUIT:
-                    quitting.set()
-                requests.put(request)
+        while True:
+            if (request := pipe.receive()) is Signal.QUIT:
+                quitting.set()
+            requests.put(request)
     except (EOFError, OSError):
         pass
     except Exception:  # a request that cannot be unpickled
@@ -140,6 +146,7 @@ def _work(
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     outbox: queue.SimpleQueue[list[bytes]] = queue.SimpleQueue()
     quitting = threading.Event()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     threading.Thread(target=_receive, args=(pipe, inbox, quitting), daemon=True).start()
     threading.Thread(target=_send, args=(pipe, outbox), daemon=True).start()
     try:
@@ -201,6 +208,7 @@ def _stop(workers: Sequence[_Worker], owner: int) -> None:
     try:
         deadline = time.monotonic() + _GRACE_SECONDS
         for worker in workers:
+            worker.pipe.end.settimeout(_POLL_SECONDS)  # it may have stopped reading
             worker.ask(Signal.QUIT)
         for worker in workers:
             worker.process.join(max(deadline - time.monotonic(), 0))
