@@ -54,7 +54,7 @@ class Legacy:
                 continue
             is_list = isinstance(value, list)
             field = FIELDS[type(value[0] if is_list else value)][is_list]
-            stored = value.encode() if isinstance(value, str) else value
+            stored = np.char.encode(value).tolist() if field.startswith("s") else value
             op.attrs.add(name=name, type=schema.ATTRIBUTE_FIELDS.index(field), **{field: stored})
 
     def open_block(self, kind, **given):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.control import branch, loop
+from piragua._src.control.scan import scan
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import number_in
 from piragua._src.formats.model import Scope, Variable, run_steps, value_in
@@ -93,6 +94,36 @@ class Branch(NamedTuple):
     def assigned(self) -> Iterable[Variable]:
         """Return the variables that it writes."""
         return self.carried
+
+
+class Recurrence(NamedTuple):
+    """Runs `body` over time. In it, the names of `inputs` and `outputs` stand for one step."""
+
+    inputs: Sequence[Variable]
+    firsts: Sequence[Variable]
+    before: Sequence[Variable]  # the states, as a step finds them
+    after: Sequence[Variable]  # and as it leaves them
+    outputs: Sequence[Variable]
+    body: Sequence[Any]
+    is_reverse: bool
+    location: str
+
+    def run(self, scope: Scope) -> None:
+        """Trace the loop."""
+
+        def cell(now: list[Tensor], states: list[Tensor]) -> Any:
+            given = zip([*self.inputs, *self.before], now + states, strict=True)
+            inner = collections.ChainMap(dict(given), scope)
+            run_steps(self.body, inner)
+            return tuple([value_in(inner, x) for x in kind] for kind in (self.outputs, self.after))
+
+        inputs, firsts = ([value_in(scope, x) for x in kind] for kind in (self.inputs, self.firsts))
+        stacked, _ = scan(cell, inputs, firsts, None, self.is_reverse)
+        scope.update(zip(self.outputs, stacked, strict=True))
+
+    def assigned(self) -> Iterable[Variable]:
+        """Return the variables that it writes."""
+        return self.outputs
 
 
 class Select(NamedTuple):

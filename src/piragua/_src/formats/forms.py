@@ -249,6 +249,11 @@ def first_present(*origins: Origin) -> Origin:
     return Origin(find, tuple(name for origin in origins for name in origin.names))
 
 
+def together(*origins: Origin) -> Origin:
+    """A list of what each of `origins` gives."""
+    return Origin(lambda op: [origin.find(op) for origin in origins], first_present(*origins).names)
+
+
 def first_filled(*origins: Origin) -> Origin:
     """The first of `origins` that the op has, passing over an empty list or text."""
 

@@ -8,7 +8,7 @@ from typing import Any
 from piragua._src.core.dtypes import float32
 from piragua._src.core.meta import Meta
 from piragua._src.formats import schema
-from piragua._src.formats.flow import Branch, Copy, Loop, Select, written_outside
+from piragua._src.formats.flow import Branch, Copy, Loop, Recurrence, Select, written_outside
 from piragua._src.formats.forms import LegacyOp, Row, report_unread
 from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
 from piragua._src.formats.records import dtype_of_code
@@ -88,6 +88,12 @@ class _Reader:
             case "while":
                 body, carried = self.nested(op.attrs["sub_block"], depth + 1)
                 return [Loop(op.inputs["Condition"][0], body, carried, location)]
+            case "recurrent":
+                body, _ = self.nested(op.attrs["sub_block"], depth + 1)
+                given = op.inputs["inputs"], op.inputs.get("initial_states", [])
+                before, after = (list(map(Variable, op.attrs[x])) for x in ("ex_states", "states"))
+                outputs, is_reverse = op.outputs["outputs"], bool(op.attrs.get("reverse"))
+                return [Recurrence(*given, before, after, outputs, body, is_reverse, location)]
             case "conditional_block" | "conditional_block_infer":
                 body, carried = self.nested(op.attrs["sub_block"], depth + 1)
                 if not op.attrs.get("is_scalar_condition"):

@@ -51,7 +51,7 @@ def _per_row(values: Tensor, x: Tensor) -> Tensor:
     return reshape(values, values.meta.shape + (1,) * (x.ndim - 1))
 
 
-class _Spans:
+class Spans:
     """Consecutive sequences, and where each of their rows lies."""
 
     def __init__(self, offsets: Tensor, rows: Size | None = None) -> None:
@@ -64,11 +64,13 @@ class _Spans:
         self.steps = self.rows - self.spread(self.starts)  # each row's place in its sequence
 
     @classmethod
-    def of(cls, x: Tensor, count: Size | None = None) -> _Spans:
+    def of(cls, x: Tensor, count: Size | None = None) -> Spans:
+        """Return the innermost sequences of `x`, of which there must be `count` if given."""
         return cls(lod_offsets(x, -1, count), _rows(x))
 
     @classmethod
-    def with_lengths(cls, lengths: Tensor) -> _Spans:
+    def with_lengths(cls, lengths: Tensor) -> Spans:
+        """Return sequences of these lengths."""
         lengths = provided(lengths, lengths >= 0, "a sequence cannot have a negative length")
         return cls(running_sum(concat([full((1,), 0, dtypes.int64), lengths]), 0))
 
@@ -77,10 +79,12 @@ class _Spans:
         return gather_slices(values, self.owners)
 
     def total(self, x: Tensor) -> Tensor:
+        """Return the sum of each sequence of `x`."""
         zeros = full((self.count, *x.meta.shape[1:]), 0, x.dtype)
         return scatter_at(zeros, [self.owners], x, 0, "add")
 
     def largest(self, x: Tensor) -> Tensor:
+        """Return the maximum of each sequence of `x`."""
         lowest = full((self.count, *x.meta.shape[1:]), -np.inf, x.dtype)
         return fold_at(lowest, [self.owners], x, 0, "amax")
 
@@ -112,14 +116,14 @@ def sequence_softmax_op(x: Meta) -> Meta:
 
 @sequence_softmax_op.decomposition
 def _(x: Tensor) -> Tensor:
-    spans, wide = _Spans.of(x), as_type(x, dtypes.widened(x.dtype))
+    spans, wide = Spans.of(x), as_type(x, dtypes.widened(x.dtype))
     weights = exp(wide - spans.spread(spans.largest(detach(wide))))
     return as_type(weights / spans.spread(spans.total(weights)), x.dtype)
 
 
 @sequence_softmax_op.vjp("x")
 def _(grad: Tensor, out: Tensor) -> Tensor:
-    spans = _Spans.of(out)
+    spans = Spans.of(out)
     return out * (grad - spans.spread(spans.total(grad * out)))
 
 
@@ -141,7 +145,7 @@ def sequence_pool_op(x: Meta, pooltype: str, pad_value: float) -> Meta:
 
 @sequence_pool_op.decomposition
 def _(x: Tensor, pooltype: str, pad_value: float) -> Tensor:
-    spans, wide = _Spans.of(x), as_type(x, dtypes.widened(x.dtype))
+    spans, wide = Spans.of(x), as_type(x, dtypes.widened(x.dtype))
     pooled = as_type(spans.total(_shares(wide, spans, x, pooltype)), x.dtype)
     pooled = where(_per_row(spans.lengths > 0, x), pooled, full((), pad_value, x.dtype))
     return with_lod(pooled, levels_of(x)[:-1])
@@ -149,11 +153,11 @@ def _(x: Tensor, pooltype: str, pad_value: float) -> Tensor:
 
 @sequence_pool_op.vjp("x")
 def _(grad: Tensor, x: Tensor, pooltype: str) -> Tensor:
-    spans = _Spans.of(x)
+    spans = Spans.of(x)
     return _shares(spans.spread(as_type(grad, dtypes.widened(x.dtype))), spans, x, pooltype)
 
 
-def _shares(values: Tensor, spans: _Spans, x: Tensor, pooltype: str) -> Tensor:
+def _shares(values: Tensor, spans: Spans, x: Tensor, pooltype: str) -> Tensor:
     """Return `values` times the weight that each element of `x` has in its sequence's result."""
     if pooltype == "SUM":
         return values
@@ -203,10 +207,10 @@ def sequence_expand(x: Meta, y: Meta, ref_level: int = -1) -> Meta:
 @sequence_expand.decomposition
 def _(x: Tensor, y: Tensor, ref_level: int) -> Tensor:
     if not x.meta.lod:
-        return with_lod(_Spans(lod_offsets(y, ref_level, _rows(x))).spread(x), [])
-    own = _Spans.of(x)
-    copies = _Spans(lod_offsets(y, ref_level, own.count))
-    return _Spans.with_lengths(copies.spread(own.lengths)).cut_from(x, copies.spread(own.starts))
+        return with_lod(Spans(lod_offsets(y, ref_level, _rows(x))).spread(x), [])
+    own = Spans.of(x)
+    copies = Spans(lod_offsets(y, ref_level, own.count))
+    return Spans.with_lengths(copies.spread(own.lengths)).cut_from(x, copies.spread(own.starts))
 
 
 @sequence_expand.vjp("x")
@@ -218,7 +222,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor, ref_level: int) -> Tensor:
 @public
 def sequence_expand_as(x: Tensor, y: Tensor) -> Tensor:
     """Return each row of `x` repeated to make a sequence as long as that of `y`."""
-    spans = _Spans.of(y, _rows(x))
+    spans = Spans.of(y, _rows(x))
     return with_lod(spans.spread(x), [spans.offsets])
 
 
@@ -227,10 +231,10 @@ def sequence_concat(input: Sequence[Tensor]) -> Tensor:
     """Return sequences that each join the corresponding ones of all the inputs."""
     rows = concat(input)
     count = _rows(lod_offsets(input[0])) - 1
-    parts = [_Spans.of(x, count) for x in input]
+    parts = [Spans.of(x, count) for x in input]
     bases = [sum(map(_rows, input[:number])) for number in range(len(input))]
     starts = [part.starts + base for part, base in zip(parts, bases, strict=True)]
-    pieces = _Spans.with_lengths(_flat(stack([part.lengths for part in parts], 1)))
+    pieces = Spans.with_lengths(_flat(stack([part.lengths for part in parts], 1)))
     offsets = reduce_sum(stack([part.offsets for part in parts]), 0)
     return with_lod(pieces.cut_from(rows, _flat(stack(starts, 1))), [offsets])
 
@@ -239,16 +243,16 @@ def sequence_concat(input: Sequence[Tensor]) -> Tensor:
 def sequence_slice(input: Tensor, offset: Tensor, length: Tensor) -> Tensor:
     """Return `length` rows of each sequence, from its row `offset` on."""
     offset, length = _flat(offset), _flat(length)
-    spans = _Spans.of(input, _rows(offset))
+    spans = Spans.of(input, _rows(offset))
     fits = (offset >= 0) & (offset + reshape(length, offset.meta.shape) <= spans.lengths)
     starts = provided(spans.starts + offset, fits, "sequence_slice: a slice leaves its sequence")
-    return _Spans.with_lengths(length).cut_from(input, starts)
+    return Spans.with_lengths(length).cut_from(input, starts)
 
 
 @public
 def sequence_pad(x: Tensor, pad_value: Tensor, maxlen: Any = None) -> tuple[Tensor, Tensor]:
     """Return the sequences padded to `maxlen` or to the longest, and their lengths."""
-    spans = _Spans.of(x)
+    spans = Spans.of(x)
     lengths, width = spans.lengths, maxlen
     if width is None or width == -1:
         width = as_size(amax(concat([full((1,), 0, dtypes.int64), lengths]), None))
@@ -269,7 +273,7 @@ def sequence_unpad(x: Tensor, length: Tensor) -> Tensor:
         raise ValueError(f"sequence_unpad: x needs a batch and steps, not {list(x.meta.shape)}")
     length = reshape(_flat(length), x.meta.shape[:1])
     message = "sequence_unpad: a length exceeds the steps of x"
-    spans = _Spans.with_lengths(provided(length, length <= x.meta.shape[1], message))
+    spans = Spans.with_lengths(provided(length, length <= x.meta.shape[1], message))
     rows = gather_at(x, [spans.owners, spans.steps])
     return with_lod(rows if x.ndim > 2 else unsqueeze(rows, 1), [spans.offsets])
 
@@ -287,7 +291,7 @@ def sequence_reshape(input: Tensor, new_dim: int) -> Tensor:
 @public
 def sequence_scatter(input: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     """Return `input` with each sequence of `updates` added to one row, at the columns `index`."""
-    owners = _Spans.of(index, _rows(input)).owners
+    owners = Spans.of(index, _rows(input)).owners
     values = reshape(updates, (_rows(index), *input.meta.shape[2:]))
     return scatter_at(input, [owners, _flat(index)], values, 0, "add")
 
@@ -295,14 +299,14 @@ def sequence_scatter(input: Tensor, index: Tensor, updates: Tensor) -> Tensor:
 @public
 def sequence_enumerate(input: Tensor, win_size: int, pad_value: int = 0) -> Tensor:
     """Return for each id the `win_size` ids that start with it, padded at its sequence's end."""
-    windows = _Spans.of(input).windows(reshape(input, (_rows(input),)), 0, win_size, pad_value)
+    windows = Spans.of(input).windows(reshape(input, (_rows(input),)), 0, win_size, pad_value)
     return like_rows_of(windows, input)
 
 
 @public
 def sequence_reverse(x: Tensor) -> Tensor:
     """Return each sequence with its rows in reverse order."""
-    spans = _Spans.of(x)
+    spans = Spans.of(x)
     return like_rows_of(gather_slices(x, spans.spread(spans.ends) - 1 - spans.steps), x)
 
 
@@ -319,7 +323,7 @@ def sequence_conv(x: Tensor, filter: Tensor, context_length: int, context_start:
     """Return, for each row, a window of its sequence, flattened and multiplied by `filter`."""
     if meta_of(x).rank != 2:
         raise ValueError(f"sequence_conv: x must have 2 axes, not the shape {list(x.meta.shape)}")
-    windows = _Spans.of(x).windows(x, context_start, context_length, 0)
+    windows = Spans.of(x).windows(x, context_start, context_length, 0)
     flat = reshape(windows, (_rows(x), context_length * x.meta.shape[1]))
     return like_rows_of(matmul(flat, filter), x)
 
@@ -335,7 +339,7 @@ def row_conv(x: Tensor, filter: Tensor) -> Tensor:
         batch, steps, features = x.meta.shape
         rows = with_lod(reshape(x, (batch * steps, features)), [iota(batch + 1) * steps])
         return with_lod(reshape(row_conv(rows, filter), x.meta.shape), [])
-    windows = _Spans.of(x).windows(x, 0, _rows(filter), 0)
+    windows = Spans.of(x).windows(x, 0, _rows(filter), 0)
     return like_rows_of(reduce_sum(windows * filter, 1), x)
 
 

@@ -11,14 +11,21 @@ There is a module for each family, written in the vocabulary of `forms`:
 
 from piragua._src.formats.forms import FORMS, ROWS, WRITERS
 from piragua._src.formats.table import (  # noqa: F401
+    anchors,
     control,
     creation,
+    decoding,
     detection,
     elementwise,
+    features,
+    fused,
     graphs,
+    images,
     indexing,
     layers,
     linalg,
+    losses,
+    proposals,
     quantized,
     random,
     recurrent,

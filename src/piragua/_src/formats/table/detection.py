@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import OpDef, Tensor
+from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.forms import (
     F32,
     I32,
     Bool,
-    F32s,
     I32s,
-    Text,
     attr,
     legacy,
     reads,
@@ -20,12 +20,18 @@ from piragua._src.formats.forms import (
     writes,
     written,
 )
-from piragua._src.ops.basic import as_type
+from piragua._src.ops.basic import as_type, reshape
+from piragua._src.ops.beams import best_of_groups, sorted_by
+from piragua._src.ops.comparison import where
 from piragua._src.ops.detection import proposals, regions, suppression, yolo
-from piragua._src.ops.detection.boxes import box_coder, prior_box
 from piragua._src.ops.detection.deformable import deform_conv2d
+from piragua._src.ops.gather import gather_slices, positions
+from piragua._src.ops.joining import stack
 from piragua._src.ops.lod import lod_offsets
-from piragua._src.ops.slicing import OPEN, slice_axis
+from piragua._src.ops.reduction import amax, reduce_sum
+from piragua._src.ops.sequences import Spans
+from piragua._src.ops.shapes import unsqueeze
+from piragua._src.ops.slicing import OPEN, concat, slice_axis
 
 
 @reads("multiclass_nms3", results=3)
@@ -42,15 +48,43 @@ def _nms(
     nms_eta: F32 = 1,
     background_label: I32 = 0,
 ) -> Any:
-    if scores.ndim != 3:
-        raise NotImplementedError("no support for NMS over boxes that differ from class to class")
-    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
-    return suppression.multiclass_nms(
-        bboxes, scores, *limits, normalized, nms_eta, background_label
-    )
+    def suppress(boxes: Tensor, table: Tensor, most: int, background: int) -> Any:
+        limits = score_threshold, nms_top_k, most, nms_threshold
+        return suppression.multiclass_nms(boxes, table, *limits, normalized, nms_eta, background)
+
+    if scores.ndim != 2:
+        return suppress(bboxes, scores, keep_top_k, background_label)
+    spans = Spans.with_lengths(as_type(counts_of(bboxes, rois_num), dtypes.int64))
+    return _nms_by_class(suppress, bboxes, scores, spans, keep_top_k, background_label)
 
 
-def _counts(boxes: Tensor, boxes_num: Tensor | None) -> Tensor:
+def _nms_by_class(
+    suppress: Any, bboxes: Tensor, scores: Tensor, spans: Spans, most: int, background: int
+) -> Any:
+    """A region has a box and a score for every class, so each class counts as an image."""
+    count, classes = scores.meta.shape
+    steps, labels = positions(as_size(amax(spans.lengths, None))), positions(classes, 1)
+    starts, lengths = (reshape(x, (spans.count, 1, 1)) for x in (spans.starts, spans.lengths))
+    is_real = (steps < lengths) & (labels != background)
+    places = where(is_real, (starts + steps) * classes + labels, 0)
+    bboxes, scores = reshape(bboxes, (count * classes, 4)), reshape(scores, (count * classes,))
+    groups, width = spans.count * classes, steps.meta.numel
+    table = reshape(where(is_real, gather_slices(scores, places), -math.inf), (groups, 1, width))
+    _, found, _ = suppress(gather_slices(bboxes, reshape(places, (groups, width))), table, -1, -1)
+    found = as_type(reshape(found, (-1,)), dtypes.int64)
+    kept, images = positions(found.meta.numel), found // (classes * width)
+    if most >= 0:
+        kept = best_of_groups(kept, gather_slices(reshape(table, (-1,)), found), images, most)
+    chosen = gather_slices(reshape(places, (-1,)), gather_slices(found, sorted_by(kept, found)))
+    head = stack([as_type(chosen % classes, scores.dtype), gather_slices(scores, chosen)], 1)
+    is_own = gather_slices(images, kept) == positions(spans.count, 1)
+    counts = as_type(reduce_sum(as_type(is_own, dtypes.int32), 1), dtypes.int32)
+    index = as_type(unsqueeze(chosen, 1), dtypes.int32)
+    return concat([head, gather_slices(bboxes, chosen)], 1), index, counts
+
+
+def counts_of(boxes: Tensor, boxes_num: Tensor | None) -> Tensor:
+    """Return the number of boxes of each image: as given, or else as the LoD has it."""
     if boxes_num is not None:
         return boxes_num
     offsets = lod_offsets(boxes)
@@ -70,7 +104,7 @@ def _roi_align(
     aligned: Bool = False,
 ) -> Tensor:
     options = pooled_height, pooled_width, spatial_scale, sampling_ratio, aligned
-    return regions.aligned_regions(x, boxes, _counts(boxes, boxes_num), *options)
+    return regions.aligned_regions(x, boxes, counts_of(boxes, boxes_num), *options)
 
 
 @reads("yolo_box", results=2)
@@ -126,7 +160,7 @@ def _roi_pool(
     spatial_scale: F32 = 1,
 ) -> Any:
     options = pooled_height, pooled_width, spatial_scale
-    return regions.region_peaks(x, boxes, _counts(boxes, boxes_num), *options)
+    return regions.region_peaks(x, boxes, counts_of(boxes, boxes_num), *options)
 
 
 @reads("generate_proposals", results=3)
@@ -160,7 +194,7 @@ def _psroi_pool(
     spatial_scale: F32 = 1,
 ) -> Tensor:
     grid = pooled_height, pooled_width
-    return regions.psroi_pool(x, boxes, _counts(boxes, boxes_num), grid, spatial_scale)
+    return regions.psroi_pool(x, boxes, counts_of(boxes, boxes_num), grid, spatial_scale)
 
 
 @reads("deformable_conv")
@@ -179,59 +213,6 @@ def _deformable_conv(
 ) -> Tensor:
     options = strides, paddings, dilations, deformable_groups, groups
     return deform_conv2d(x, offset, filter, None, *options, mask)
-
-
-@reads("prior_box", results=2)
-def _prior_box(
-    input: Tensor,
-    image: Tensor,
-    *,
-    min_sizes: F32s,
-    max_sizes: F32s = (),
-    aspect_ratios: F32s = (),
-    variances: F32s,
-    flip: Bool = True,
-    clip: Bool = True,
-    step_w: F32 = 0,
-    step_h: F32 = 0,
-    offset: F32 = 0.5,
-    min_max_aspect_ratios_order: Bool = False,
-) -> Any:
-    shapes = min_sizes, max_sizes, aspect_ratios
-    options = variances, flip, clip, (step_w, step_h), offset, min_max_aspect_ratios_order
-    return prior_box(input, image, *shapes, *options)
-
-
-@reads("box_coder")
-def _box_coder(
-    prior_box: Tensor,
-    prior_box_var: Tensor | None,
-    target_box: Tensor,
-    *,
-    code_type: Text = "encode_center_size",
-    box_normalized: Bool = True,
-    axis: I32 = 0,
-    variance: F32s = (),
-) -> Tensor:
-    spread = (variance or None) if prior_box_var is None else prior_box_var
-    return box_coder(prior_box, spread, target_box, code_type, box_normalized, axis)
-
-
-@reads("distribute_fpn_proposals", results=3)
-def _distribute(
-    fpn_rois: Tensor,
-    rois_num: Tensor | None,
-    *,
-    min_level: I32,
-    max_level: I32,
-    refer_level: I32,
-    refer_scale: I32,
-    pixel_offset: Bool = True,
-) -> Any:
-    options = min_level, max_level, refer_level, refer_scale, pixel_offset
-    given = _counts(fpn_rois, rois_num)
-    levels, restore, counts = proposals.distribute_fpn_proposals(fpn_rois, *options, given)
-    return levels, counts, restore
 
 
 @reads("yolo_loss", results=3)
@@ -282,18 +263,6 @@ legacy("psroi_pool", boxes=slot("ROIs"), boxes_num=slot("RoisNum"))
 legacy("nms", x=slot("Boxes"), threshold=attr("iou_threshold"), outputs=["KeepBoxesIdxs"])
 legacy("deformable_conv", x=slot("Input"), outputs=["Output"])
 legacy("deformable_conv_v1", "deformable_conv", x=slot("Input"), outputs=["Output"])
-legacy("prior_box", outputs=["Boxes", "Variances"])
-legacy("box_coder", outputs=["OutputBox"])
-legacy(
-    "distribute_fpn_proposals", outputs=["MultiFpnRois[]", "MultiLevelRoIsNum[]", "RestoreIndex"]
-)
-legacy(
-    "generate_proposals_v2",
-    "generate_proposals",
-    pre_nms_top_n=attr("pre_nms_topN"),
-    post_nms_top_n=attr("post_nms_topN"),
-    outputs=["RpnRois", "RpnRoiProbs", "RpnRoisNum"],
-)
 legacy(
     "yolov3_loss",
     "yolo_loss",

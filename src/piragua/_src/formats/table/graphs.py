@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import Text, reads
+from piragua._src.formats.forms import Text, legacy, reads
 from piragua._src.geometric import messages
 
 _POOLS = {
@@ -45,3 +45,6 @@ def _send_ue_recv(
 @reads("send_uv")
 def _send_uv(x: Tensor, y: Tensor, src: Tensor, dst: Tensor, *, message_op: Text) -> Any:
     return messages.send_uv(x, y, src, dst, message_op.lower())
+
+
+legacy("segment_pool")

@@ -147,7 +147,9 @@ def _written_linear(name: str, x: Tensor, scale: Tensor, axis: int, top: int, ti
     scale = scale if scale.ndim == 1 else reshape(scale, (-1,))
     zeros = full(scale.meta.shape, 0, scale.dtype)
     grid = {"bit_length": top.bit_length() + 1, "qmin": -top - 1, "qmax": top, "round_type": ties}
-    return written(name, x, scale, zeros, quant_axis=axis, **grid)
+    # Only training uses the two sums, but Paddle cannot fold the op on a weight without them.
+    sums = [full((), 0, scale.dtype) for _ in range(2)]
+    return written(name, x, scale, zeros, *sums, quant_axis=axis, **grid)
 
 
 @writes(quantize_linear)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from piragua._src.control.recurrent import run_cells
 from piragua._src.control.scan import scan
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import F32, I32, Bool, Text, legacy, reads, slots
+from piragua._src.formats.forms import F32, I32, Bool, Text, legacy, reads, slot, slots
 from piragua._src.ops import sequences
 from piragua._src.ops.basic import as_type, full, reshape, transpose
 from piragua._src.ops.comparison import where
@@ -17,20 +17,28 @@ from piragua._src.ops.exponential import sigmoid
 from piragua._src.ops.gather import positions, take_along
 from piragua._src.ops.lod import levels_of, with_lod
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.nn.activation import relu
+from piragua._src.ops.nn.activation import gelu, relu
 from piragua._src.ops.nn.cells import Cell, gates
 from piragua._src.ops.reduction import amax
 from piragua._src.ops.search import argmax
 from piragua._src.ops.shapes import unsqueeze
-from piragua._src.ops.slicing import slice_axis
+from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.trigonometry import tanh
 
 _ACTIVATIONS: dict[str, Any] = {
     "sigmoid": sigmoid,
     "tanh": tanh,
     "relu": relu,
-    "identity": lambda x: x,
+    "gelu": gelu,
+    **dict.fromkeys(("identity", "none", ""), lambda x: x),
 }
+
+
+def activation_named(name: str) -> Any:
+    """Return the function that an attribute names."""
+    if name not in _ACTIVATIONS:
+        raise NotImplementedError(f"no support for the activation {name!r:.40} inside another op")
+    return _ACTIVATIONS[name]
 
 
 # The `rnn` op of Paddle 2 and 3, on a padded batch.
@@ -95,6 +103,49 @@ def _over_sequences(
     return tuple(_unpadded(output, lengths, x) for output in outputs)
 
 
+def _gru_step(
+    weight: Tensor, activation: str, gate_activation: str, origin_mode: bool
+) -> Callable[[Tensor, Tensor], Any]:
+    """Return the function from an input and a state to the next state, and what led to it."""
+    width = weight.meta.shape[0]
+    # Despite its shape, the weight holds one whole matrix after the other.
+    flat, edge = reshape(weight, (-1,)), 2 * width * width
+    for_gates = reshape(slice_axis(flat, 0, 0, edge), (width, 2 * width))
+    for_candidate = reshape(slice_axis(flat, 0, edge, flat.meta.numel), (width, width))
+
+    def step(x: Tensor, state: Tensor) -> Any:
+        both = slice_axis(x, 1, 0, 2 * width) + matmul(state, for_gates)
+        update, reset = gates(activation_named(gate_activation)(both), 2)
+        own = matmul(kept := reset * state, for_candidate)
+        candidate = activation_named(activation)(slice_axis(x, 1, 2 * width, 3 * width) + own)
+        start, end = (candidate, state) if origin_mode else (state, candidate)
+        return start + update * (end - start), kept, [update, reset, candidate]
+
+    return step
+
+
+def _gru_unit(
+    input: Tensor,
+    hidden_prev: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    activation: I32 = 2,
+    gate_activation: I32 = 1,
+    origin_mode: Bool = False,
+) -> Any:
+    names = ("identity", "sigmoid", "tanh", "relu")
+    step = _gru_step(weight, names[activation], names[gate_activation], origin_mode)
+    hidden, reset, opened = step(input if bias is None else input + bias, hidden_prev)
+    return hidden, reset, concat(opened, 1)
+
+
+def _lstm_unit(x: Tensor, c_prev: Tensor, *, forget_bias: F32 = 0) -> Any:
+    admit, forget, release, candidate = gates(x, 4)
+    memory = sigmoid(forget + forget_bias) * c_prev + sigmoid(admit) * tanh(candidate)
+    return memory, sigmoid(release) * tanh(memory)
+
+
 def _gru(
     input: Tensor,
     h0: Tensor | None,
@@ -106,20 +157,11 @@ def _gru(
     is_reverse: Bool = False,
     origin_mode: Bool = False,
 ) -> Any:
-    width = weight.meta.shape[0]
-    # Despite its shape, the weight holds one whole matrix after the other.
-    flat, edge = reshape(weight, (-1,)), 2 * width * width
-    for_gates = reshape(slice_axis(flat, 0, 0, edge), (width, 2 * width))
-    for_candidate = reshape(slice_axis(flat, 0, edge, flat.meta.numel), (width, width))
+    step, width = _gru_step(weight, activation, gate_activation, origin_mode), weight.meta.shape[0]
 
     def cell(x: Tensor, state: Tensor) -> Any:
-        both = slice_axis(x, 1, 0, 2 * width) + matmul(state, for_gates)
-        update, reset = gates(_ACTIVATIONS[gate_activation](both), 2)
-        own = matmul(reset * state, for_candidate)
-        candidate = _ACTIVATIONS[activation](slice_axis(x, 1, 2 * width, 3 * width) + own)
-        start, end = (candidate, state) if origin_mode else (state, candidate)
-        new = [start + update * (end - start)]
-        return new, new
+        new = step(x, state)[:1]
+        return [*new], [*new]
 
     return _over_sequences(cell, input if bias is None else input + bias, width, [h0], is_reverse)
 
@@ -137,15 +179,17 @@ def _lstm(
     cell_activation: Text = "tanh",
     candidate_activation: Text = "tanh",
 ) -> Any:
-    width, gate = weight.meta.shape[0], _ACTIVATIONS[gate_activation]
+    width, gate = weight.meta.shape[0], activation_named(gate_activation)
     peepholes: Sequence[Any] = gates(bias, 7)[4:] if use_peepholes else (0, 0, 0)
 
     def cell(x: Tensor, state: Tensor, memory: Tensor) -> Any:
         candidate, admit, forget, release = gates(x + matmul(state, weight), 4)
-        news = gate(admit + memory * peepholes[0]) * _ACTIVATIONS[candidate_activation](candidate)
+        news = gate(admit + memory * peepholes[0]) * activation_named(candidate_activation)(
+            candidate
+        )
         memory = gate(forget + memory * peepholes[1]) * memory + news
         new = [
-            gate(release + memory * peepholes[2]) * _ACTIVATIONS[cell_activation](memory),
+            gate(release + memory * peepholes[2]) * activation_named(cell_activation)(memory),
             memory,
         ]
         return new, new
@@ -154,8 +198,8 @@ def _lstm(
     return _over_sequences(cell, x, width, [h0, c0], is_reverse)
 
 
-def _best_tags(emission: Tensor, transition: Tensor, lengths: Tensor) -> Tensor:
-    """Return the Viterbi path. The first two rows of `transition` are for the start and the end."""
+def best_tags(emission: Tensor, transition: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the Viterbi path and its score. Rows 0 and 1 of `transition` are its start and end."""
     count, batch, tags = emission.meta.shape
     start, end = slice_axis(transition, 0, 0, 1), slice_axis(transition, 0, 1, 2)
     between = slice_axis(transition, 0, 2, tags + 2)
@@ -169,16 +213,17 @@ def _best_tags(emission: Tensor, transition: Tensor, lengths: Tensor) -> Tensor:
 
     inputs, zeros = [emission, positions(count) == 0], full((batch, tags), 0, emission.dtype)
     origins, totals = scan(forward, inputs, zeros, lengths)
-    return scan(backward, origins, argmax(totals + end, 1, True), lengths, True)[0]
+    totals = totals + end
+    return scan(backward, origins, argmax(totals, 1, True), lengths, True)[0], amax(totals, 1)
 
 
 @reads("crf_decoding")
 def _crf_decoding(emission: Tensor, transition: Tensor, label: Any, length: Any) -> Tensor:
     if length is None:
         steps, lengths = _padded(emission)
-        path = _unpadded(_best_tags(steps, transition, lengths), lengths, emission)
+        path = _unpadded(best_tags(steps, transition, lengths)[0], lengths, emission)
         return path if label is None else as_type(path == label, dtypes.int64)
-    tags = _best_tags(transpose(emission, (1, 0, 2)), transition, length)
+    tags, _ = best_tags(transpose(emission, (1, 0, 2)), transition, length)
     path = transpose(reshape(tags, tags.meta.shape[:2]), (1, 0))
     if label is None:
         return path
@@ -187,5 +232,7 @@ def _crf_decoding(emission: Tensor, transition: Tensor, label: Any, length: Any)
 
 
 legacy("gru", _gru, outputs=["Hidden"])
+legacy("gru_unit", _gru_unit, outputs=["Hidden", "ResetHiddenPrev", "Gate"])
+legacy("lstm_unit", _lstm_unit, c_prev=slot("C_prev"), outputs=["C", "H"])
 legacy("lstm", _lstm, outputs=["Hidden", "Cell"])
 legacy("crf_decoding", outputs=["ViterbiPath"])

@@ -1,0 +1,148 @@
+"""Choosing boxes as two-stage and older detectors do.
+
+Paddle 1 tells which image a box belongs to by LoD, and later versions by a count for each image.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from piragua._src.control import branch
+from piragua._src.core import dtypes, sizes
+from piragua._src.dispatch import Tensor
+from piragua._src.formats.forms import (
+    F32,
+    FORMS,
+    I32,
+    Bool,
+    attr,
+    legacy,
+    reads,
+    slot,
+    slots,
+)
+from piragua._src.formats.table.detection import counts_of
+from piragua._src.ops.basic import as_type, from_data, full, reshape
+from piragua._src.ops.detection import proposals
+from piragua._src.ops.detection.boxes import image_of_each
+from piragua._src.ops.gather import gather_slices, positions
+from piragua._src.ops.lod import with_lod
+from piragua._src.ops.reduction import reduce_sum
+from piragua._src.ops.scans import running_sum
+from piragua._src.ops.slicing import concat
+from piragua._src.ops.sorting import leading_order, sorted_order
+
+
+def _as_sequences(rows: Tensor, counts: Tensor) -> Tensor:
+    lengths = concat([full((1,), 0, dtypes.int64), as_type(counts, dtypes.int64)])
+    return with_lod(rows, [running_sum(lengths, 0)])
+
+
+def _early_nms(marks_none: bool) -> Callable[..., Any]:
+    def apply(
+        bboxes: Tensor,
+        scores: Tensor,
+        *,
+        score_threshold: F32,
+        nms_top_k: I32,
+        keep_top_k: I32,
+        nms_threshold: F32 = 0.3,
+        normalized: Bool = True,
+        nms_eta: F32 = 1,
+        background_label: I32 = 0,
+    ) -> Any:
+        limits = {"nms_top_k": nms_top_k, "keep_top_k": keep_top_k, "nms_eta": nms_eta}
+        limits |= {"score_threshold": score_threshold, "nms_threshold": nms_threshold}
+        options = {"normalized": normalized, "background_label": background_label}
+        suppress = FORMS["multiclass_nms3"].function
+        rows, index, counts = suppress(bboxes, scores, None, **limits, **options)
+        if not marks_none:
+            return _as_sequences(rows, counts), _as_sequences(index, counts)
+        # Where nothing is found, scripts expect a lone -1.
+        return branch(
+            reduce_sum(counts, None) > 0,
+            lambda: [_as_sequences(rows, counts)],
+            lambda: [with_lod(full((1, 1), -1, rows.dtype), [from_data([0, 1])])],
+        )[0]
+
+    return apply
+
+
+def _early_proposals(
+    scores: Tensor,
+    bbox_deltas: Tensor,
+    im_info: Tensor,
+    anchors: Tensor,
+    variances: Tensor,
+    *,
+    pre_nms_top_n: I32,
+    post_nms_top_n: I32,
+    nms_thresh: F32,
+    min_size: F32,
+    eta: F32,
+) -> Any:
+    if min_size > 1:  # it is measured on the image before resizing, which matters only then
+        raise NotImplementedError("no support for a min_size above 1 in generate_proposals")
+    operands = scores, bbox_deltas, im_info, anchors, variances
+    options = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, True
+    rows, chances, counts = proposals.proposed(*operands, *options)
+    return _as_sequences(rows, counts), _as_sequences(chances, counts), counts
+
+
+@reads("distribute_fpn_proposals", results=3)
+def _distribute(
+    fpn_rois: Tensor,
+    rois_num: Tensor | None,
+    *,
+    min_level: I32,
+    max_level: I32,
+    refer_level: I32,
+    refer_scale: I32,
+    pixel_offset: Bool = True,
+) -> Any:
+    has_lod = rois_num is None and bool(fpn_rois.meta.lod)
+    options = min_level, max_level, refer_level, refer_scale, pixel_offset
+    rois_num = counts_of(fpn_rois, None) if has_lod else rois_num
+    levels, restore, counts = proposals.distribute_fpn_proposals(fpn_rois, *options, rois_num)
+    return list(map(_as_sequences, levels, counts or ())) if has_lod else levels, counts, restore
+
+
+@reads("collect_fpn_proposals", results=2)
+def _collect(
+    multi_level_rois: list[Tensor],
+    multi_level_scores: list[Tensor],
+    multi_level_rois_num: list[Tensor] | None,
+    *,
+    post_nms_topn: I32,
+) -> Any:
+    """Return the best boxes of the whole batch, image by image."""
+    counts = multi_level_rois_num or [counts_of(x, None) for x in multi_level_scores]
+    images = concat(list(map(image_of_each, counts, multi_level_rois)))
+    scores = reshape(concat(multi_level_scores), (-1,))
+    best = leading_order(scores, sizes.minimum(post_nms_topn, scores.meta.numel), 0, True)
+    images = gather_slices(images, best)
+    rows = gather_slices(concat(multi_level_rois), gather_slices(best, sorted_order(images, 0)))
+    is_own = images == positions(counts[0].meta.numel, 1)
+    kept = as_type(reduce_sum(as_type(is_own, dtypes.int32), 1), dtypes.int32)
+    return rows if multi_level_rois_num else _as_sequences(rows, kept), kept
+
+
+_TOPS = {"pre_nms_top_n": attr("pre_nms_topN"), "post_nms_top_n": attr("post_nms_topN")}
+_PROPOSED = ["RpnRois", "RpnRoiProbs", "RpnRoisNum"]
+
+legacy("multiclass_nms", _early_nms(True), bboxes=slot("BBoxes"))
+legacy("multiclass_nms2", _early_nms(False), bboxes=slot("BBoxes"), outputs=["Out", "Index"])
+legacy("generate_proposals", _early_proposals, outputs=_PROPOSED, **_TOPS)
+legacy("generate_proposals_v2", "generate_proposals", outputs=_PROPOSED, **_TOPS)
+legacy(
+    "distribute_fpn_proposals", outputs=["MultiFpnRois[]", "MultiLevelRoIsNum[]", "RestoreIndex"]
+)
+legacy(
+    "collect_fpn_proposals",
+    multi_level_rois=slots("MultiLevelRois"),
+    multi_level_scores=slots("MultiLevelScores"),
+    multi_level_rois_num=slots("MultiLevelRoIsNum"),
+    post_nms_topn=attr("post_nms_topN"),
+    outputs=["FpnRois", "RoisNum"],
+)

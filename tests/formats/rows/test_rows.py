@@ -1,0 +1,72 @@
+"""Legacy ops give what Paddle 2.6 gave."""
+
+import json
+
+import numpy as np
+import pytest
+
+from piragua._src.core.dtypes import as_dtype
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import wrap
+from piragua._src.formats import load_program
+from piragua._src.runtime.interpreter import Interpreter
+from tests.formats.legacy import Legacy
+from tests.formats.rows.cases import CASES, Rows, normal
+from tests.formats.rows.recording import RECORDED, holds_array
+
+PADDLES = json.loads(RECORDED.read_text())
+
+
+def add(model, op):
+
+    model.op(op.kind, op.outputs, **op.attrs)
+    for slot, names in op.inputs.items():
+        model.block.ops[-1].inputs.add(parameter=slot, arguments=names)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_row(name):
+    case, model, inputs = CASES[name], Legacy(), []
+    for key, (array, lod) in case.feeds.items():
+        shape = (-1, *array.shape[1:]) if lod or not inputs else array.shape
+        model.feed(key, shape, array.dtype, len(lod))
+        inputs.append(wrap(array, Meta(array.shape, as_dtype(array.dtype), lod=lod)))
+    for key in {key for op in case.ops for key in op.outputs.get("Out", ()) if holds_array(key)}:
+        model.declare(key, kind=13)
+    for op in case.ops:
+        add(model, op)
+    results = Interpreter(load_program(*model.fetch(*case.ops[-1].compared).content()))(*inputs)
+    if case.expected:
+        expected = case.expected(*[x.array for x in case.feeds.values()])
+        expected = [x if isinstance(x, Rows) else (x, ()) for x in expected]
+    else:
+        expected = [(np.array(x, kind).reshape(dims), lod) for kind, dims, lod, x in PADDLES[name]]
+    for result, (array, lod) in zip(results, expected, strict=True):
+        np.testing.assert_allclose(result._array, array, 1e-4, 1e-5, strict=True)
+        # Where the op also gives counts, or has nothing to divide, we attach no LoD.
+        if lod and (result.meta.lod or any(x.lod for x in case.feeds.values())):
+            assert list(map(list, result.meta.lod)) == list(lod)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_recurrent_runs_its_block_on_each_step(reverse):
+    model, x, first = Legacy(), normal(4, 2, 3), normal(2, 3)
+    model.feed("x", [-1, -1, 3])
+    model.feed("first", [-1, 3])
+    top = model.open_block("recurrent", ex_states=["old"], states=["new"], reverse=reverse)
+    top.ops[-1].inputs.add(parameter="inputs", arguments=["x"])
+    top.ops[-1].inputs.add(parameter="initial_states", arguments=["first"])
+    top.ops[-1].outputs.add(parameter="outputs", arguments=["y"])
+    model.op("elementwise_add", "new", X="x", Y="old")
+    model.op("rnn_memory_helper", "y", X="new", dtype=5)
+    model.block, order = top, slice(None, None, -1 if reverse else 1)
+    (y,) = model.fetch("y").run(x, first)
+    np.testing.assert_allclose(y, first + x[order].cumsum(0)[order], atol=1e-5)
+
+
+def test_a_huge_number_of_priors_is_refused():
+    model, sizes = Legacy(), {"fixed_sizes": [1.0], "fixed_ratios": [1.0], "densities": [1 << 20]}
+    model.feed("x", [1, 1, 2, 2])
+    model.op("density_prior_box", {"Boxes": "y"}, Input="x", Image="x", variances=[1.0], **sizes)
+    with pytest.raises(ValueError, match="1 to 4096 boxes"):
+        load_program(*model.fetch("y").content())
