@@ -29,23 +29,26 @@ Divergence = Callable[[Any, Any], Tensor]
 _DIVERGENCES: dict[tuple[type, type], Divergence] = {}
 
 
-def as_parameters(*values: Any) -> list[Tensor]:
-    """Return numbers, lists, arrays and tensors as tensors of one float dtype and one shape."""
+def as_parameters(*values: Any, typed: Any = Tensor) -> list[Tensor]:
+    """Return numbers, lists, arrays and tensors as tensors of one float dtype and one shape.
+
+    The first value of a `typed` class gives the dtype. Paddle asks arrays in only some classes.
+    """
     for value in values:
         if not isinstance(value, (Tensor, int, float, list, tuple, np.ndarray, np.generic)):
             raise ArgumentError(f"a parameter must hold numbers, not {type(value).__name__}")
-    given = [dtypes.as_dtype(x.dtype) for x in values if isinstance(x, (Tensor, np.ndarray))]
+    given = [dtypes.as_dtype(x.dtype) for x in values if isinstance(x, typed)]
     dtype = next((each for each in given if each.kind == "f"), dtypes.default_float())
     tensors = [converted(value, dtype) for value in values]
     shape = broadcast_shapes(*(x.meta.shape for x in tensors))
     return [spread(x, shape) for x in tensors]
 
 
-def as_live_parameters(*values: Any) -> list[Tensor]:
+def as_live_parameters(*values: Any, typed: Any = Tensor) -> list[Tensor]:
     """Do `as_parameters`, but keep float tensors themselves, so that training moves them."""
     if all(isinstance(value, Tensor) and value.dtype.kind == "f" for value in values):
         return list(values)
-    return as_parameters(*values)
+    return as_parameters(*values, typed=typed)
 
 
 def converted(value: Any, dtype: dtypes.DType) -> Tensor:

@@ -103,7 +103,7 @@ class Normal(_LocationScale):
             self.loc = loc if isinstance(loc, Tensor) else to_tensor(loc)
             self.scale = as_parameters(self.loc.real(), scale)[1]
         else:
-            self.loc, self.scale = as_live_parameters(loc, scale)
+            self.loc, self.scale = as_live_parameters(loc, scale, typed=(Tensor, np.ndarray))
         self._describe(self.loc, self.scale)
 
     def sample(self, shape: Any = (), seed: int = 0) -> Tensor:
@@ -219,7 +219,7 @@ class Uniform(Distribution):
 
     def __init__(self, low: Any, high: Any, name: str | None = None) -> None:
         self.name = name or "Uniform"
-        self.low, self.high = as_live_parameters(low, high)
+        self.low, self.high = as_live_parameters(low, high, typed=(Tensor, np.ndarray))
         self._describe(self.low, self.high)
 
     @property
@@ -373,7 +373,8 @@ class Beta(ExponentialFamily):
         return self._dirichlet.variance[..., 0]
 
     def _draw(self, shape: Any) -> Tensor:
-        return self._dirichlet.sample(shape)[..., 0].squeeze(-1)  # Paddle drops a last axis of 1
+        draws = self._dirichlet.sample(shape)[..., 0]
+        return draws[..., 0] if draws.meta.shape[-1:] == (1,) else draws  # as in Paddle
 
     def entropy(self) -> Tensor:
         return self._dirichlet.entropy()

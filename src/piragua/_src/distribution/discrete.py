@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_size
@@ -194,7 +196,7 @@ class Categorical(Distribution):
 
     def __init__(self, logits: Any, name: str | None = None) -> None:
         self.name = name or "Categorical"
-        (self.logits,) = as_parameters(logits)
+        (self.logits,) = as_parameters(logits, typed=(Tensor, np.ndarray))
         self._describe(self.logits, event_rank=1)
         self._event_shape = ()
 

@@ -141,6 +141,7 @@ def _merged(x: Tensor, y: Tensor, function: Callable[[Tensor, Tensor], Tensor]) 
     both = [concat(pair) for pair in zip(x.coordinates(), y.coordinates(), strict=True)]
     own, other = x.values(), y.values()
     left = x.rebuilt(both, concat([own, full(other.meta.shape, 0, x.dtype)]), x.meta.shape)
+    left = left.coalesce()
     return left.with_values(function(left.values(), read_at(y, left)))
 
 
@@ -184,10 +185,9 @@ def divide(x: Tensor, y: Any) -> SparseTensor:
 
 @public
 def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> SparseTensor:
-    """Return the sum over `axis`. One sparse axis always stays, and the CSR form keeps all."""
+    """Return the sum over `axis`. At least one sparse axis stays, or two in the CSR form."""
     x = sparse_of(x)
     axes, count = as_axes(axis, x.ndim), x.sparse_dim()
-    keepdim = keepdim or x.is_sparse_csr()
     inner = [each - count + 1 for each in axes if each >= count]
     values = x.values() if inner else shapes.unsqueeze(x.values(), -1)
     values = reduction.sum(values, inner or -1, dtype, keepdim and bool(inner))
@@ -197,8 +197,9 @@ def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -
         for each, coordinate in enumerate(x.coordinates())
         if keepdim or each not in axes
     ]
-    coordinates, lengths = zip(*(kept or [(zero, 1)]), strict=True)
-    return x.rebuilt(coordinates, values, (*lengths, *values.meta.shape[1:]))
+    kept += [(zero, 1)] * ((2 if x.is_sparse_csr() else 1) - len(kept))
+    coordinates, lengths = zip(*kept, strict=True)
+    return x.rebuilt(coordinates, values, (*lengths, *values.meta.shape[1:])).coalesce()
 
 
 @public

@@ -47,7 +47,8 @@ def matmul(x: Tensor, y: Tensor) -> Tensor:
     left, step = runs(searchsorted(rows, wanted, right=True) - starts)
     right = gather_slices(starts, left) + step
     at = [*(gather_slices(each, left) for each in (*batch, row)), gather_slices(column, right)]
-    return x.rebuilt(at, gather_slices(x.values(), left) * gather_slices(y.values(), right), shape)
+    terms = gather_slices(x.values(), left) * gather_slices(y.values(), right)
+    return x.rebuilt(at, terms, shape).coalesce()
 
 
 @public

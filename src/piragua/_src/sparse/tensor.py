@@ -66,11 +66,11 @@ class SparseTensor(Tensor):
     def rebuilt(
         self, coordinates: Sequence[Tensor], values: Tensor, shape: Sequence[Size]
     ) -> SparseTensor:
-        """Return a coalesced tensor of these entries, in this one's form if that can hold it."""
+        """Return a tensor of these entries, in this one's form if that can hold it."""
         fits = dtypes.int64 if max_length(shape) >= 2**31 else self._indices.dtype
         indices = as_type(stack(coordinates), dtypes.join(fits, dtypes.int32))
-        is_csr = self._is_csr and len(shape) in (2, 3)
-        return SparseTensor(indices, values, shape, is_csr).coalesce()
+        made = SparseTensor(indices, values, shape, self._is_csr and len(shape) in (2, 3))
+        return made.coalesce() if made._is_csr else made
 
     def _require(self, is_csr: bool, what: str) -> None:
         if self._is_csr != is_csr:
