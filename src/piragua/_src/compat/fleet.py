@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 logger = logging.getLogger("piragua.fleet")
+
+
+@dataclasses.dataclass(frozen=True)
+class Replicate:
+    """Says that each process has the whole of a tensor."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """Says that the processes share out a tensor along the axis `dim`."""
+
+    dim: int
 
 
 def get_hybrid_communicate_group() -> NoReturn:

@@ -9,7 +9,6 @@ _PARALLEL = f"{_FLEET}.meta_parallel"
 
 BY_REASON: dict[str, dict[str, str]] = {
     "training across processes": {
-        "distributed": "Replicate Shard",
         "distributed.communication.group": "Group _get_global_group",
         "distributed.communication.reduce": "_get_reduce_op",
         "distributed.flex_checkpoint.dcp.sharded_weight": "build_sharded_state_dict",

@@ -138,7 +138,7 @@ MODULES: dict[str, dict[str, str]] = {
     "distributed distributed.parallel distributed.collective": {"_src.distributed": "*"},
     "distributed.communication.group": {"_src.distributed": "is_initialized"},
     "distributed.communication.reduce": {"_src.distributed": "ReduceOp"},
-    "distributed": {_FLEET: "in_auto_parallel_align_mode"},
+    "distributed": {_FLEET: "Replicate Shard in_auto_parallel_align_mode"},
     "distributed.fleet": {
         "_src.distributed": "worker_index=get_rank worker_num=get_world_size",
         _FLEET: "get_hybrid_communicate_group",

@@ -1,0 +1,3 @@
+"""Decoding of tag sequences."""
+
+from piragua._src.nn.viterbi import *
