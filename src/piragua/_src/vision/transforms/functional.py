@@ -41,12 +41,27 @@ __all__ = [
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
+def is_picture(img: Any) -> bool:
+    """Tell whether `img` is a PIL image."""
+    return isinstance(img, Image.Image)
+
+
+def is_array(img: Any) -> bool:
+    """Tell whether `img` is an array with the axes of an image."""
+    return isinstance(img, np.ndarray) and img.ndim in (2, 3)
+
+
+def is_tensor(img: Any) -> bool:
+    """Tell whether `img` is a tensor."""
+    return isinstance(img, Tensor)
+
+
 def _kind(img: Any) -> ModuleType:
-    if isinstance(img, Image.Image):
+    if is_picture(img):
         return pictures
-    if isinstance(img, np.ndarray) and img.ndim in (2, 3):
+    if is_array(img):
         return arrays
-    if isinstance(img, Tensor) and img.ndim in (3, 4):
+    if is_tensor(img) and img.ndim in (3, 4):
         return tensors
     found = f"{type(img).__name__} {getattr(img, 'shape', '')}".strip()
     wanted = "a PIL image, an array with 2 or 3 axes, or a tensor with 3 or 4"
