@@ -187,3 +187,10 @@ def test_a_transform_divides_density_by_its_jacobian(transform):
     assert (moved.batch_shape, moved.event_shape) == ((), tuple(y.shape))
     expected = stats.norm.logpdf(A).sum() - np.linalg.slogdet(jacobian)[1]
     assert_close(moved.log_prob(y), expected, 1e-6)
+
+
+def test_to_static_takes_and_returns_distributions():
+    moved = piragua.jit.to_static(lambda p, x: d.Normal(p.loc + x, p.scale), full_graph=True)
+    for loc in (A, B):
+        result = moved(d.Normal(to_tensor(loc), to_tensor(B)), to_tensor(A))
+        assert_close(result.log_prob(to_tensor(A)), stats.norm(loc + A, B).logpdf(A))

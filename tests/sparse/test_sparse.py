@@ -128,3 +128,12 @@ def test_a_tensor_without_entries():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_to_static_takes_captures_and_returns_sparse_tensors():
+    fixed = scattered(0, 4, 4)
+    captured = to_tensor(fixed).to_sparse_csr()
+    function = piragua.jit.to_static(lambda y: sparse.matmul(captured, y), full_graph=True)
+    for seed in (1, 2, 3):
+        y = scattered(seed, 4, 3)
+        assert_close(function(to_tensor(y).to_sparse_coo(2)).numpy(), fixed @ y)

@@ -60,6 +60,13 @@ MODULES: dict[str, dict[str, str]] = {
         "nn.initializer": "*"
     },
     _under("optimizer", "adam adamw momentum optimizer sgd"): {"optimizer": "*"},
+    _under(
+        "distribution",
+        """bernoulli beta binomial categorical cauchy chi2 continuous_bernoulli dirichlet
+        distribution exponential exponential_family gamma geometric gumbel independent kl laplace
+        lkj_cholesky lognormal multinomial multivariate_normal normal poisson student_t transform
+        transformed_distribution uniform""",
+    ): {"distribution": "*"},
     "io.reader io.dataloader": {"io": "*"},
     _under("io.dataloader", "batch_sampler dataset sampler worker"): {"io": "*"},
     "io.dataloader.collate": {"_src.data.batches": "default_collate_fn default_convert_fn"},

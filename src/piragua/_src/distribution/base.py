@@ -82,6 +82,7 @@ class Distribution:
     """A batch of distributions. A sample's shape is its own, then the batch's, then the event's."""
 
     dtype: dtypes.DType
+    _holds_tensors = True  # so that `to_static` can take and return one
 
     def __init__(self, batch_shape: Iterable[Size] = (), event_shape: Iterable[Size] = ()) -> None:
         self._batch_shape, self._event_shape = tuple(batch_shape), tuple(event_shape)

@@ -64,6 +64,7 @@ class Transform:
 
     _domain = _codomain = _Space()
     _is_one_to_one = True
+    _holds_tensors = True  # so that `to_static` can take and return one
 
     def __call__(self, input: Any) -> Any:
         """Transform a tensor or a distribution, or chain another transform after this one."""

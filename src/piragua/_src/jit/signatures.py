@@ -14,11 +14,16 @@ import numpy as np
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import Tensor
+from piragua._src.jit.templates import holds_tensors
 from piragua._src.ops.basic import from_data
 from piragua._src.static.spec import InputSpec
 
 _INPUTS = (Tensor, np.ndarray, InputSpec)
 _PLAIN = (int, str, bytes, type(None), type(...), range, frozenset, np.generic, types.MethodType)
+
+
+def _is_input(value: Any) -> bool:
+    return isinstance(value, _INPUTS) and not holds_tensors(value)  # a sparse tensor is a constant
 
 
 def checked_spec(input_spec: Any) -> list[Any] | None:
@@ -55,7 +60,7 @@ class Call:
         self.key: Hashable = positional, named
 
     def _key(self, value: Any, spec: Any, name: str) -> Any:
-        if isinstance(value, _INPUTS):
+        if _is_input(value):
             return self._input_key(value, spec if isinstance(spec, InputSpec) else None, name)
         if isinstance(value, dict):
             specs = spec if isinstance(spec, dict) else {}
@@ -95,13 +100,13 @@ class Call:
 
     def constants(self) -> list[Any]:
         """Return the arguments, and their items, that are not tensors."""
-        return [leaf for leaf in leaves((self.args, self.kwargs)) if not isinstance(leaf, _INPUTS)]
+        return [leaf for leaf in leaves((self.args, self.kwargs)) if not _is_input(leaf)]
 
     def with_tensors(self, tensors: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         """Return the arguments with other tensors."""
         remaining = iter(tensors)
         arguments = (self.args, self.kwargs)
-        return tree_map(lambda x: next(remaining) if isinstance(x, _INPUTS) else x, arguments)
+        return tree_map(lambda x: next(remaining) if _is_input(x) else x, arguments)
 
 
 def _positional_names(signature: inspect.Signature) -> Iterator[str]:

@@ -16,7 +16,7 @@ from typing import Any
 
 from piragua._src.dispatch import Tensor
 from piragua._src.jit.libraries import is_user_function
-from piragua._src.jit.templates import MISSING, Undecided, is_record
+from piragua._src.jit.templates import MISSING, Undecided, holds_tensors, is_record
 from piragua._src.nn.layer import Layer
 
 _MOST_ITEMS = 4096  # a longer list or dict is a data set or a vocabulary, and is not watched
@@ -121,7 +121,7 @@ class Snapshot:
         if is_user_function(value):
             cells = zip(value.__closure__ or (), value.__code__.co_freevars, strict=True)
             return [*(self._noted(slot_of(*pair)) for pair in cells), *self._globals_of(value)]
-        if isinstance(value, Layer) or is_record(value):
+        if isinstance(value, Layer) or is_record(value) or holds_tensors(value):
             return [vars(value)]
         if callable(value) and not isinstance(value, Undecided):  # a library's decorator, perhaps
             return [getattr(value, "__dict__", {}).get("__wrapped__")]
@@ -129,7 +129,7 @@ class Snapshot:
 
     def tensors(self) -> list[Tensor]:
         """Return the tensors that were reached."""
-        return [value for value in self.objects.values() if isinstance(value, Tensor)]
+        return [x for x in self.objects.values() if isinstance(x, Tensor) and not holds_tensors(x)]
 
     def changes(self) -> dict[Slot, tuple[Any, Any]]:
         """Return the old and the new value of each slot that holds something else now."""

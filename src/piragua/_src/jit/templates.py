@@ -50,12 +50,17 @@ def is_record(value: Any) -> bool:
     return isinstance(value, types.SimpleNamespace) or not is_library(type(value).__module__)
 
 
+def holds_tensors(value: Any) -> bool:
+    """Tell whether `value` is an object of ours whose attributes may be tensors."""
+    return getattr(type(value), "_holds_tensors", False)
+
+
 def _parts(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, (list, tuple)):
         return dict(enumerate(value))
     if isinstance(value, dict):
         return value
-    has_fields = is_record(value) or getattr(type(value), "_holds_tensors", False)
+    has_fields = is_record(value) or holds_tensors(value)
     return vars(value) if has_fields and not isinstance(value, Layer) else None
 
 

@@ -38,6 +38,8 @@ class SparseTensor(Tensor):
     the order of their rows. Gradients are those of the values.
     """
 
+    _holds_tensors = True  # so that `to_static` can take and return one
+
     def __init__(
         self,
         indices: Tensor,
@@ -200,6 +202,11 @@ class SparseTensor(Tensor):
     def __reduce__(self) -> tuple[Any, ...]:
         form = self.meta.shape, self._is_csr, self._is_coalesced
         return SparseTensor, (self._indices, self._values, *form)
+
+    def __copy__(self) -> SparseTensor:
+        twin = object.__new__(SparseTensor)
+        vars(twin).update(vars(self))
+        return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> SparseTensor:
         return self.with_values(copy.deepcopy(self._values, memo))
