@@ -3,6 +3,8 @@
 import importlib
 import importlib.util
 import pickle
+import subprocess
+import sys
 
 import pytest
 
@@ -79,3 +81,14 @@ def test_the_modes_are_told_apart():
     look(None)
     piragua.jit.to_static(look, [piragua.static.InputSpec([1])]).concrete_program  # noqa: B018
     assert seen[:2] == [(False, False), (True, True)]
+
+
+def test_the_paddle_name_reaches_them_and_leaves_them_without_a_folder():
+    source = """if True:
+        import piragua
+        piragua.install_as_paddle()
+        import paddle.base, paddle.fluid.framework
+        from paddle.base.framework import Variable
+        assert paddle.base is piragua.base and paddle.base.__path__ == []
+    """
+    subprocess.run([sys.executable, "-c", source], check=True)

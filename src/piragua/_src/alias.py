@@ -4,6 +4,7 @@ Child processes load this file by its path as they start (see `startup/sitecusto
 imports nothing of piragua's: a child that never asks for `paddle` must not pay for NumPy.
 """
 
+import copy
 import importlib
 import importlib.util
 import os
@@ -73,7 +74,8 @@ class _Finder:
             name,
             real.origin,
             loader=_Loader(name, real.origin),
-            submodule_search_locations=real.submodule_search_locations,
+            # A copy, because an empty list would be given the folder of `origin`.
+            submodule_search_locations=copy.copy(real.submodule_search_locations),
         )
 
     @staticmethod

@@ -4,6 +4,7 @@ Each can be imported and subclassed. Calling it raises an error that ends with t
 """
 
 _FLEET = "distributed.fleet"
+_SHARDS = "distributed.flex_checkpoint.dcp"
 _OPTIMIZERS = f"{_FLEET}.meta_optimizers.dygraph_optimizer"
 _PARALLEL = f"{_FLEET}.meta_parallel"
 
@@ -11,7 +12,19 @@ BY_REASON: dict[str, dict[str, str]] = {
     "training across processes": {
         "distributed.communication.group": "Group _get_global_group",
         "distributed.communication.reduce": "_get_reduce_op",
-        "distributed.flex_checkpoint.dcp.sharded_weight": "build_sharded_state_dict",
+        "distributed.communication.batch_isend_irecv": "_coalescing_manager",
+        "distributed.auto_parallel._utils": "_patch_grads_for_step",
+        "distributed.auto_parallel.intermediate.parallelize": "parallelize_model",
+        "distributed.auto_parallel.local_layer": "LocalLayer",
+        "distributed.auto_parallel.ring_attention": "shard_seq_load_balance",
+        f"distributed {_SHARDS}.sharded_weight": "ShardedWeight build_sharded_state_dict",
+        f"{_SHARDS}.sharded_weight": "create_sharded_weight_with_new_local shard_weight",
+        f"{_SHARDS}.load_state_dict": "_load_state_dict get_rank_to_read_files",
+        f"{_SHARDS}.metadata": "LocalTensorIndex LocalTensorMetadata Metadata",
+        f"{_SHARDS}.save_state_dict": "dedup_key_in_dict",
+        f"{_SHARDS}.utils": "flatten_state_dict merge_state_dict_metadata",
+        "optimizer.fusion_utils": "FusionStorageHelper _share_tensor_ipc_meta",
+        f"{_FLEET}.base.topology": "ParallelMode",
         "distributed.parallel": "sync_params_buffers",
         f"{_FLEET}.layers.mpu.mp_layers {_PARALLEL}": """ColumnParallelLinear ParallelCrossEntropy
             RowParallelLinear VocabParallelEmbedding""",
@@ -19,18 +32,29 @@ BY_REASON: dict[str, dict[str, str]] = {
             get_rng_state_tracker""",
         f"{_FLEET}.model": "PipelineParallel",
         f"{_FLEET}.recompute.recompute": "check_recompute_necessary switch_rng_state_tracker",
-        f"{_FLEET}.utils.hybrid_parallel_util": "fused_allreduce_gradients",
+        f"{_FLEET}.utils.hybrid_parallel_util": """fused_allreduce_gradients
+            fused_allreduce_gradients_with_group obtain_optimizer_parameters_list
+            unwrap_optimizer""",
+        f"{_FLEET}.utils.mix_precision_utils": "MixPrecisionOptimizer",
         f"{_FLEET}.utils.sequence_parallel_utils": """AllGatherOp ColumnSequenceParallelLinear
             GatherOp ReduceScatterOp RowSequenceParallelLinear ScatterOp all_gather
-            mark_as_sequence_parallel_parameter scatter""",
+            is_sequence_parallel_parameter mark_as_sequence_parallel_parameter
+            register_sequence_parallel_allreduce_hooks scatter""",
         f"{_OPTIMIZERS} {_OPTIMIZERS}.dygraph_sharding_optimizer": "DygraphShardingOptimizer",
+        f"{_OPTIMIZERS}.dygraph_sharding_optimizer": "DygraphShardingOptimizerV2",
         f"{_OPTIMIZERS} {_OPTIMIZERS}.hybrid_parallel_optimizer": "HybridParallelOptimizer",
         f"{_PARALLEL} {_PARALLEL}.parallel_layers": """LayerDesc LocalSharedLayerDesc PipelineLayer
             SharedLayerDesc""",
+        _PARALLEL: "LayerSpec NoPipelineParallel build_spec_layer",
+        f"{_PARALLEL}.zero_bubble_utils": "WeightGradStore",
         f"{_PARALLEL}.sharding.group_sharded_optimizer_stage2": "GroupShardedOptimizerStage2",
     },
     "such GPU kernel": {
-        "incubate.tensor.manipulation": "create_async_load",
+        f"{_FLEET}.utils.timer_helper": "_GPUEventTimer",
+        "incubate.nn.functional": """build_src_rank_and_local_expert_id cal_aux_loss
+            expand_modality_expert_id int_bincount moe_combine moe_gate_dispatch
+            moe_gate_dispatch_partial_nosoftmaxtopk""",
+        "incubate.tensor.manipulation": "async_offload async_offload_with_offset create_async_load",
         "nn.functional.flash_attention": "flashmask_attention",
         "nn.quant": "llm_int8_linear weight_dequantize weight_only_linear weight_quantize",
         "nn.quant.quantized_linear": "_get_arch_info",

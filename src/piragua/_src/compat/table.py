@@ -156,6 +156,6 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "distributed.fleet.utils.log_util": {_FLEET: "logger"},
     # Packages import these, and use nothing of them in one process.
-    """distributed.communication.stream distributed.fleet.base.topology
-    distributed.fleet.layers.mpu.mp_ops incubate.multiprocessing""": {},
+    "distributed.communication.stream distributed.fleet.layers.mpu.mp_ops": {},
+    "incubate.multiprocessing": {},
 }
