@@ -472,6 +472,19 @@ one("uniform_random_batch_size_like", Input=normal(3, 1), shape=[1, 2], min=2.0,
 HARD = {"X": np.float32([[0, 99]]), "hard": True}
 one("gumbel_softmax", **HARD, expected=lambda x: [np.float32([[0, 1]])])
 one("rrelu", "Out Noise?", X=normal(4), is_test=True)
+one("histogram", X=normal(9), bins=3)
+one("nanmedian", "Out MedianIndex?", X=normal(2, 4), axis=[1], keepdim=False)
+one("eigvalsh", "Eigenvalues Eigenvectors?", X=normal(3, 3), UPLO="U")
+one("nll_loss", "Out Total_weight?", X=normal(3, 4), Label=LABELS[:, 0], Weight=shares(4))
+ENDS = {
+    "Start": np.float32([0]),
+    "Stop": np.float32([2]),
+    "Num": counts(3),
+    "Base": np.float32([3]),
+}
+one("logspace", **ENDS, dtype=5)
+FRAMES = {"n_fft": 4, "hop_length": 2, "normalized": True, "onesided": True}
+case(Op("stft", X=normal(1, 8), Window=shares(4), **FRAMES), Op("as_real", X=Result("stft.Out0")))
 one("fill_any", X=normal(2), value=3.0)
 one("tril_indices", "out", rows=2, cols=3, offset=1, dtype=3)
 one("triu_indices", "out", row=2, col=3, offset=1, dtype=3)

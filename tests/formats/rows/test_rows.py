@@ -19,7 +19,10 @@ PADDLES = json.loads(RECORDED.read_text())
 
 def add(model, op):
 
-    model.op(op.kind, op.outputs, **op.attrs)
+    # The builder takes a name in capitals for a slot, which here it need not be.
+    model.op(op.kind, op.outputs, **{name.lower(): x for name, x in op.attrs.items()})
+    for stored, name in zip(model.block.ops[-1].attrs, op.attrs, strict=True):
+        stored.name = name
     for slot, names in op.inputs.items():
         model.block.ops[-1].inputs.add(parameter=slot, arguments=names)
 
@@ -35,7 +38,8 @@ def test_row(name):
         model.declare(key, kind=13)
     for op in case.ops:
         add(model, op)
-    results = Interpreter(load_program(*model.fetch(*case.ops[-1].compared).content()))(*inputs)
+    program = load_program(*model.fetch(*case.ops[-1].compared).content())
+    results = Interpreter(program)(*inputs)
     if case.expected:
         expected = case.expected(*[x.array for x in case.feeds.values()])
         expected = [x if isinstance(x, Rows) else (x, ()) for x in expected]
@@ -62,6 +66,31 @@ def test_recurrent_runs_its_block_on_each_step(reverse):
     model.block, order = top, slice(None, None, -1 if reverse else 1)
     (y,) = model.fetch("y").run(x, first)
     np.testing.assert_allclose(y, first + x[order].cumsum(0)[order], atol=1e-5)
+
+
+def test_a_dynamic_rnn_runs_as_a_loop():
+    model, x = Legacy(), normal(6, 2)
+    model.feed("x", [-1, 2], lod_level=1)
+    model.declare("sums", kind=13)
+    model.op("lod_rank_table", "table", X="x")
+    model.op("max_sequence_len", "count", RankTable="table")
+    model.op("lod_tensor_to_array", "steps", X="x", RankTable="table")
+    model.op("fill_constant", "i", shape=[1], dtype=3, value=0.0)
+    model.op("read_from_array", "first", X="steps", I="i")
+    model.op("fill_zeros_like", "memory", X="first")
+    model.op("less_than", "more", X="i", Y="count")
+    top = model.open_block("while", Condition="more")
+    model.op("read_from_array", "now", X="steps", I="i")
+    model.op("shrink_rnn_memory", "kept", X="memory", I="i", RankTable="table")
+    model.op("elementwise_add", "memory", X="kept", Y="now")
+    model.op("write_to_array", "sums", X="memory", I="i")
+    model.op("increment", "i", X="i", step=1.0)
+    model.op("less_than", "more", X="i", Y="count")
+    model.block = top
+    model.op("array_to_lod_tensor", "y", X="sums", RankTable="table")
+    (y,) = model.fetch("y").run(wrap(x, Meta(x.shape, as_dtype(x.dtype), lod=((0, 1, 4, 6),))))
+    expected = np.concatenate([part.cumsum(0) for part in np.split(x, [1, 4])])
+    np.testing.assert_allclose(y, expected, atol=1e-6)
 
 
 def test_a_huge_number_of_priors_is_refused():

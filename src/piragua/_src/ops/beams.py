@@ -96,7 +96,7 @@ def beam_paths(ids: Meta, scores: Meta, end_id: int) -> tuple[Meta, Meta]:
 @beam_paths.reference
 def _(ids: Elements, scores: Elements, end_id: int) -> tuple[Array, Array]:
     steps, totals = ids.to_list(), scores.to_list()
-    trees = [getattr(step, "lod", ()) for step in steps]
+    trees: list[Any] = [getattr(step, "lod", ()) for step in steps]
     if {len(tree) for tree in trees} != {2} or len(totals) != len(steps):
         raise ValueError("beam_paths: each step needs ids with two levels of LoD, and scores")
 

@@ -106,7 +106,7 @@ class ConvertibleQuantedLayer(Layer, metaclass=abc.ABCMeta):
     def activation_quanters(self) -> list[str]:
         """Return the attribute names of the other quanters."""
 
-    def _convert(self, remain_weight: bool = False) -> None:
+    def _fix_grids(self, remain_weight: bool = False) -> None:
         weights = {name: weight for weight, name in self.weights_to_quanters()}
         for name in [*weights, *self.activation_quanters()]:
             if not is_calibrated(quanter := getattr(self, name, None)):

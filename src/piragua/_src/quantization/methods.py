@@ -44,7 +44,7 @@ class Quantization(metaclass=abc.ABCMeta):
 
         def converted(layer: Layer) -> Layer:
             if isinstance(layer, ConvertibleQuantedLayer):
-                layer._convert(remain_weight)
+                layer._fix_grids(remain_weight)
                 return layer
             if isinstance(layer, BaseQuanter):
                 return LinearQuanterDequanter.from_quanter(layer) if is_calibrated(layer) else layer

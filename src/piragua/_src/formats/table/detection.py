@@ -204,9 +204,9 @@ def _deformable_conv(
     filter: Tensor,
     mask: Tensor | None,
     *,
-    strides: I32s,
-    paddings: I32s,
-    dilations: I32s,
+    strides: I32s = (1, 1),
+    paddings: I32s = (0, 0),
+    dilations: I32s = (1, 1),
     deformable_groups: I32 = 1,
     groups: I32 = 1,
     im2col_step: I32 = 64,  # only a hint of how many images to take at once

@@ -11,11 +11,16 @@ from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import (
     F32,
     I32,
+    I64,
     Bool,
     I32s,
+    IntArray,
     Place,
+    Text,
     Type,
+    attr,
     legacy,
+    number_in,
     numbers_in,
     reads,
     same,
@@ -24,12 +29,21 @@ from piragua._src.formats.forms import (
 )
 from piragua._src.formats.table.anchors import with_lod_of
 from piragua._src.formats.table.creation import filled
-from piragua._src.ops import closeness, diagonals, random, shapes
+from piragua._src.ops import (
+    closeness,
+    creation,
+    diagonals,
+    histograms,
+    quantiles,
+    random,
+    rounding,
+    shapes,
+)
 from piragua._src.ops.basic import as_type, reshape
 from piragua._src.ops.comparison import isinf, isnan, minimum
 from piragua._src.ops.exponential import log1p, sqrt
 from piragua._src.ops.gather import positions
-from piragua._src.ops.linalg import products, vector_norms
+from piragua._src.ops.linalg import products, spectra, vector_norms
 from piragua._src.ops.nn import linear, noisy_activation
 from piragua._src.ops.reduction import reduce_any, reduce_sum
 from piragua._src.ops.scans import running_sum
@@ -45,6 +59,7 @@ same(
     "shard_index", shard_index, "input", index_num=I32, nshards=I32, shard_id=I32, ignore_value=I32
 )
 same("gumbel_softmax", noisy_activation.gumbel_softmax, "x", temperature=F32, hard=Bool, axis=I32)
+same("trunc_divide", rounding.trunc_divide, "x", "y")
 same("is_empty", shapes.is_empty, "x")
 
 
@@ -149,6 +164,47 @@ def _triu_indices(*, row: I32, col: I32, offset: I32, dtype: Type, place: Place 
     return diagonals.triu_indices(row, col, offset, dtype)
 
 
+def _middle(function: Any) -> Any:
+    def apply(x: Tensor, *, axis: IntArray = (), keepdim: Bool = True, mode: Text = "avg") -> Any:
+        return function(x, axis[0] if len(axis) == 1 else list(axis) or None, keepdim, mode)
+
+    return apply
+
+
+reads("median", results=2)(_middle(quantiles.median))
+reads("nanmedian", results=2)(_middle(quantiles.nanmedian))
+
+
+@reads("histogram")
+def _histogram(
+    input: Tensor,
+    weight: Tensor | None,
+    *,
+    bins: I64 = 100,
+    min: F32 = 0,
+    max: F32 = 0,
+    density: Bool = False,
+) -> Tensor:
+    return histograms.histogram(input, bins, min, max, weight, density)
+
+
+@reads("logspace")
+def _logspace(
+    start: Any, stop: Any, num: Any, base: Any, *, dtype: Type, place: Place = None
+) -> Any:
+    return creation.logspace(*map(number_in, (start, stop, num, base)), dtype)
+
+
+@reads("range_v2")
+def _closed_range(start: Any, end: Any, step: Any, *, dtype: Type, place: Place = None) -> Any:
+    return creation.range(*map(number_in, (start, end, step)), dtype)
+
+
+@reads("eigvalsh", results=2)
+def _eigvalsh(x: Tensor, *, uplo: Text = "L", is_test: Bool = True) -> Tensor:
+    return spectra.eigvalsh(x, uplo)
+
+
 def _closeness(function: Any) -> Any:
     def apply(
         input: Tensor, other: Tensor, rtol: Any = 1e-5, atol: Any = 1e-8, *, equal_nan: Bool = False
@@ -189,6 +245,10 @@ legacy("isclose", _closeness(closeness.isclose))
 legacy("allclose", _closeness(closeness.allclose))
 legacy("isinf", _has_inf)
 legacy("isnan", _has_nan)
+legacy("histogram", input=slot("X"))
+legacy("nanmedian")
+legacy("logspace")
+legacy("eigvalsh", uplo=attr("UPLO"), outputs=["Eigenvalues"])
 legacy("minus", "subtract")
 legacy("grad_add", "add")
 for _name in (

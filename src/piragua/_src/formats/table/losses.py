@@ -6,7 +6,7 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import F32, I32, Bool, Text, legacy, reads, same, slot
+from piragua._src.formats.forms import F32, I32, I64, Bool, Text, legacy, reads, same, slot
 from piragua._src.ops import complex
 from piragua._src.ops.basic import as_type, full, reshape
 from piragua._src.ops.comparison import maximum, where
@@ -76,6 +76,18 @@ def _kldiv_loss(
     return losses.kl_div(x, label, reduction, log_target)
 
 
+@reads("nll_loss", results=2)
+def _nll_loss(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None,
+    *,
+    ignore_index: I64 = -100,
+    reduction: Text = "mean",
+) -> Tensor:
+    return classification.nll_loss(input, label, weight, ignore_index, reduction)
+
+
 @reads("hinge_loss")
 def _hinge_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return relu(1 - logits * (2 * labels - 1))
@@ -130,4 +142,5 @@ legacy("rank_loss", _rank_loss)
 legacy("margin_rank_loss", _margin_rank_loss)
 legacy("squared_l2_norm")
 legacy("l1_norm")
+legacy("nll_loss", input=slot("X"))
 legacy("accuracy", x=slot("Out"), outputs=["Accuracy", "Correct", "Total"])

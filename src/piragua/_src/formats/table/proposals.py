@@ -128,7 +128,10 @@ def _collect(
     return rows if multi_level_rois_num else _as_sequences(rows, kept), kept
 
 
-_TOPS = {"pre_nms_top_n": attr("pre_nms_topN"), "post_nms_top_n": attr("post_nms_topN")}
+_TOPS: dict[str, Any] = {
+    "pre_nms_top_n": attr("pre_nms_topN"),
+    "post_nms_top_n": attr("post_nms_topN"),
+}
 _PROPOSED = ["RpnRois", "RpnRoiProbs", "RpnRoisNum"]
 
 legacy("multiclass_nms", _early_nms(True), bboxes=slot("BBoxes"))

@@ -147,9 +147,7 @@ def _written_linear(name: str, x: Tensor, scale: Tensor, axis: int, top: int, ti
     scale = scale if scale.ndim == 1 else reshape(scale, (-1,))
     zeros = full(scale.meta.shape, 0, scale.dtype)
     grid = {"bit_length": top.bit_length() + 1, "qmin": -top - 1, "qmax": top, "round_type": ties}
-    # Only training uses the two sums, but Paddle cannot fold the op on a weight without them.
-    sums = [full((), 0, scale.dtype) for _ in range(2)]
-    return written(name, x, scale, zeros, *sums, quant_axis=axis, **grid)
+    return written(name, x, scale, zeros, quant_axis=axis, **grid)
 
 
 @writes(quantize_linear)
@@ -158,15 +156,15 @@ def _(*args: Any) -> Any:
 
 
 @writes(dequantize_linear)
-def _(x: Tensor, scale: Tensor, *attrs: Any) -> Any:
-    args = (x if x.dtype in dtypes.FLOATS else as_type(x, scale.dtype)), scale, *attrs
+def _(x: Tensor, scale: Tensor, quant_axis: int, qmax: int) -> Any:
+    args = (x if x.dtype in dtypes.FLOATS else as_type(x, scale.dtype)), scale, quant_axis, qmax
     return _written_linear("dequantize_linear", *args, 0) or dequantize_linear.decompose(*args)  # type: ignore[misc]
 
 
 @writes(fake_quantize)
 def _(x: Tensor, scale: Tensor, quant_axis: int, qmax: int, round_type: int) -> Any:
-    # This avoids `dequantize_linear`, which Paddle 3.3.1 computes wrongly.
-    steps = quantize_linear(x, scale, quant_axis, qmax, round_type)
+    # Paddle 3.3.1 miscomputes `dequantize_linear`, and cannot fold `quantize_linear` on a weight.
+    steps = quantize_linear.decompose(x, scale, quant_axis, qmax, round_type)  # type: ignore[misc]
     return dequantize_linear.decompose(steps, scale, quant_axis, qmax)  # type: ignore[misc]
 
 

@@ -58,5 +58,12 @@ def _(x: Tensor, axes: Ints, normalization: str, forward: bool, length: Size) ->
     )
 
 
-for _name in ("fft_c2c", "fft_r2c", "fft_c2r", "frame", "overlap_add"):
+@reads("stft")
+def _stft(
+    x: Tensor, window: Tensor, *, n_fft: I32, hop_length: I32, normalized: Bool, onesided: Bool
+) -> Tensor:
+    return signal.stft(x, n_fft, hop_length, n_fft, window, False, "reflect", normalized, onesided)
+
+
+for _name in ("stft", "fft_c2c", "fft_r2c", "fft_c2r", "frame", "overlap_add"):
     legacy(_name)
