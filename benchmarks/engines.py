@@ -1,4 +1,4 @@
-"""How each engine loads a model. Every run takes a NumPy array and returns NumPy arrays."""
+"""How each engine loads a model. A run takes its inputs in the order of their names."""
 
 import importlib
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-Run = Callable[[np.ndarray], list[np.ndarray]]
+Run = Callable[..., list[np.ndarray]]
 
 
 def paddle_files(folder: Path) -> tuple[str, str]:
@@ -20,7 +20,7 @@ def paddle_files(folder: Path) -> tuple[str, str]:
     return str(program), str(folder / "model.pdiparams")
 
 
-def _paddle(package: str, folder: Path, threads: int, *, onednn: bool) -> Run:
+def _paddle(package: str, folder: Path, threads: int, precision: str, *, onednn: bool) -> Run:
     inference = importlib.import_module(f"{package}.inference")
     config = inference.Config(*paddle_files(folder))
     config.disable_gpu()
@@ -30,54 +30,76 @@ def _paddle(package: str, folder: Path, threads: int, *, onednn: bool) -> Run:
         config.enable_mkldnn()
     else:
         config.disable_mkldnn()
+    if precision != "float32":
+        getattr(config, f"enable_mkldnn_{precision}")()
     predictor = inference.create_predictor(config)
-    [source] = map(predictor.get_input_handle, predictor.get_input_names())
+    sources = [predictor.get_input_handle(name) for name in sorted(predictor.get_input_names())]
     results = [predictor.get_output_handle(name) for name in predictor.get_output_names()]
 
-    def run(array: np.ndarray) -> list[np.ndarray]:
-        source.copy_from_cpu(array)
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        for source, array in zip(sources, arrays, strict=True):
+            source.copy_from_cpu(array)
         predictor.run()
         return [result.copy_to_cpu() for result in results]
 
     return run
 
 
-def _onnxruntime(folder: Path, threads: int) -> Run:
+def _onnxruntime(folder: Path, threads: int, precision: str) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-    [source] = session.get_inputs()
-    return lambda array: session.run(None, {source.name: array})
+    names = sorted(source.name for source in session.get_inputs())
+    return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))
 
 
-def _openvino(folder: Path, threads: int) -> Run:
+def _openvino(folder: Path, threads: int, precision: str) -> Run:
     sys.modules["openvino_telemetry"] = None  # so that nothing is reported to its maker
     import openvino
 
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the CPU has it
+        # The default is bfloat16 where the CPU has it, even for the floats of an int8 model.
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" else "f32",
         "PERFORMANCE_HINT": "LATENCY",
     }
     model = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
     request = model.create_infer_request()
-    return lambda array: list(request.infer([array]).values())
+    names = sorted(source.any_name for source in model.inputs)
+
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        return list(request.infer(dict(zip(names, arrays, strict=True))).values())
+
+    return run
 
 
 @dataclass(frozen=True)
 class Engine:
-    """A column's title, and the function from a model's folder and a thread count to a run."""
+    """A column's title, and the function from a folder, a thread count and a precision to a run."""
 
     title: str
-    load: Callable[[Path, int], Run]
+    load: Callable[[Path, int, str], Run]
+    precisions: tuple[str, ...]
+    avx2: dict[str, str] | None = None  # the variables that hold it to AVX2, if any can
 
+
+PRECISIONS = ("float32", "bfloat16", "int8")
+# From oneDNN's "CPU Dispatcher Control" and OpenVINO's "Max ISA cap". ONNX Runtime has no such
+# switch, and Paddle has none for its own kernels, which with oneDNN do little of the work.
+_ONEDNN_AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 ENGINES = {
-    "piragua": Engine("piragua", partial(_paddle, "piragua", onednn=True)),
-    "paddle": Engine("Paddle", partial(_paddle, "paddle", onednn=False)),
-    "paddle-onednn": Engine("Paddle, oneDNN", partial(_paddle, "paddle", onednn=True)),
-    "onnxruntime": Engine("ONNX Runtime", _onnxruntime),
-    "openvino": Engine("OpenVINO", _openvino),
+    "piragua": Engine(
+        "piragua", partial(_paddle, "piragua", onednn=True), PRECISIONS, {"PIRAGUA_ISA": "avx2"}
+    ),
+    "paddle": Engine("Paddle", partial(_paddle, "paddle", onednn=False), ("float32",)),
+    "paddle-onednn": Engine(
+        "Paddle, oneDNN", partial(_paddle, "paddle", onednn=True), ("float32", "int8"), _ONEDNN_AVX2
+    ),
+    "onnxruntime": Engine("ONNX Runtime", _onnxruntime, ("float32", "int8")),
+    "openvino": Engine(
+        "OpenVINO", _openvino, PRECISIONS, _ONEDNN_AVX2 | {"OV_CPU_MAX_ISA": "AVX2"}
+    ),
 }

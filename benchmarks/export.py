@@ -28,7 +28,17 @@ def save_network(folder: str, name: str, dtype: str, *sizes: str) -> None:
         with paddle.no_grad():
             network(paddle.randn([4, *shape]))
     network.eval()
+    if not paddle.get_flags("FLAGS_enable_pir_api")["FLAGS_enable_pir_api"]:
+        paddle.matmul = paddle.tensor.matmul = _legacy_matmul
     paddle.jit.save(network, f"{folder}/model", [paddle.static.InputSpec([None, *shape], dtype)])
+
+
+def _legacy_matmul(x: object, y: object, transpose_y: bool = False) -> object:
+    """Paddle 3.3 can no longer add its `matmul` to a legacy program."""
+    result = x.block.create_var(dtype=x.dtype)
+    inputs, attrs = {"X": x, "Y": y}, {"trans_y": transpose_y}
+    x.block.append_op(type="matmul_v2", inputs=inputs, outputs={"Out": result}, attrs=attrs)
+    return result
 
 
 def save_onnx(folder: str) -> None:

@@ -1,7 +1,8 @@
 """Measure piragua beside Paddle, ONNX Runtime and OpenVINO, and print Markdown tables.
 
-Run this with a Python that has piragua. The peers and the models are set up on first use, in the
-user's cache folder. The exit status is 1 if piragua fails a case or its outputs are not Paddle's.
+Run this on Linux, with a Python that has piragua[examples]. The peers and the models are set up on
+first use, in the user's cache folder. The exit status is 1 if piragua fails a case or its outputs
+are not Paddle's.
 """
 
 import argparse
@@ -9,13 +10,27 @@ import json
 import sys
 from pathlib import Path
 
+import accuracy
+import decoding
 import footprint
 import inference
+import pages
+import training
 from cases import CASES
-from engines import ENGINES
-from processes import CommandError
+from engines import ENGINES, PRECISIONS
+from processes import CommandError, peers_python
+from table import Table
 
-SUITES = {"inference": inference.measure, "footprint": footprint.measure}
+SUITES = {
+    "inference": inference.measure,
+    "accuracy": accuracy.measure,
+    "pages": pages.measure,
+    "decoding": decoding.measure,
+    "training-memory": training.measure,
+    "footprint": footprint.measure,
+}
+# The precisions and instruction sets that `inference` takes when everything is run.
+SETTINGS = [("float32", "host"), ("float32", "avx2"), ("bfloat16", "host"), ("int8", "host")]
 
 
 def _count(text: str) -> int:
@@ -27,12 +42,21 @@ def _count(text: str) -> int:
 def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all)")
+    add(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help=f"{', '.join(SUITES)} (default: all, in every setting)",
+    )
     add("--case", action="append", choices=CASES, help="only this case; may be repeated")
     add("--engine", action="append", choices=ENGINES, help="only this engine; may be repeated")
+    add("--precision", choices=PRECISIONS, help="of `inference` (default: float32)")
+    add("--isa", choices=["host", "avx2"], help="of `inference` (default: host)")
     add("--threads", type=_count, default=2, help="threads for every engine (default: 2)")
-    add("--rounds", type=_count, default=5, help="processes for each figure (default: 5)")
-    add("--repeats", type=_count, default=10, help="timed runs in each process (default: 10)")
+    add("--rounds", type=_count, default=5, help="turns for each engine (default: 5)")
+    add("--repeats", type=_count, default=10, help="most timed runs in a turn (default: 10)")
+    add("--pages", type=_count, default=50, help="pages to read (default: 50)")
+    add("--tokens", type=_count, default=32, help="tokens to decode (default: 32)")
     add("--peers", type=Path, metavar="PYTHON", help="a Python that already has the peers")
     add("--json", action="store_true", help="print JSON instead of Markdown")
     options = parser.parse_args()
@@ -42,11 +66,26 @@ def _parse_options() -> argparse.Namespace:
     return options
 
 
+def _measure(options: argparse.Namespace) -> dict[str, Table]:
+    """Return the tables, under names such as `pages` and `inference-int8`."""
+    asked = [(options.precision or "float32", options.isa or "host")]
+    settings = asked if options.suites or options.precision or options.isa else SETTINGS
+    if options.suites != ["footprint"]:
+        options.peers = options.peers or peers_python()
+    tables = {}
+    for suite in options.suites or SUITES:
+        for setting in settings if suite == "inference" else SETTINGS[:1]:
+            options.precision, options.isa = setting
+            name = "-".join([suite, *(word for word in setting if word not in SETTINGS[0])])
+            tables[name] = SUITES[suite](options)
+    return tables
+
+
 def main() -> int:
     """Run the chosen suites, and return the exit status."""
     options = _parse_options()
     try:
-        tables = {suite: SUITES[suite](options) for suite in options.suites or SUITES}
+        tables = _measure(options)
     except CommandError as error:
         sys.exit(f"error: {error}")
     if options.json:

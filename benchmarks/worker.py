@@ -1,27 +1,26 @@
-"""Times one engine on one model. Each has a process to itself, because idle thread pools spin."""
+"""The child's side of `processes.Worker`. Requests and replies are pickles on standard streams."""
 
+import os
+import pickle
 import sys
 import time
-from pathlib import Path
-
-import numpy as np
-from engines import ENGINES
-
-# The first runs of an engine compile kernels, pack weights and grow its memory pools.
-WARM_UP_RUNS = 3
 
 
-def main(engine: str, model: str, scratch: str, threads: str, repeats: str) -> None:
-    """Read `input.npy` in the scratch folder, and write `result.npz` there."""
-    run = ENGINES[engine].load(Path(model), int(threads))
-    array = np.load(Path(scratch, "input.npy"))
-    seconds = []
-    for _ in range(WARM_UP_RUNS + int(repeats)):
-        start = time.perf_counter()
-        outputs = run(array)
-        seconds.append(time.perf_counter() - start)
-    np.savez(Path(scratch, "result.npz"), *outputs, seconds=seconds[WARM_UP_RUNS:])
+def main() -> None:
+    """Answer requests until the parent ends this process."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what an engine prints goes to the log
+    function = pickle.load(sys.stdin.buffer)()
+    while True:
+        arguments, repeats, allowed = pickle.load(sys.stdin.buffer)
+        seconds: list[float] = []
+        while not seconds or (len(seconds) < repeats and sum(seconds) < allowed):
+            start = time.perf_counter()
+            result = function(*arguments)
+            seconds.append(time.perf_counter() - start)
+        pickle.dump((result, seconds), replies)
+        replies.flush()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
