@@ -63,6 +63,10 @@ CALLS = {
     "frames": lambda x: paddle.signal.overlap_add(paddle.signal.frame(x, 3, 2), 1),
     "fft": lambda x: [paddle.fft.ifft2(paddle.fft.fft(x, norm="ortho")), paddle.fft.hfft(x, 7)],
     "rfft": lambda x: [paddle.fft.irfft2(paddle.fft.rfft2(x)), paddle.fft.ihfft(x)],
+    "antialias": lambda x: [
+        F.interpolate(x, [3, 4], mode="bilinear", antialias=True),
+        F.interpolate(x, scale_factor=0.5, mode="bicubic", antialias=True),
+    ],
     "eigvalsh": lambda x: paddle.linalg.eigvalsh(x[0] @ x[0].mT),
 }
 

@@ -485,6 +485,8 @@ ENDS = {
 one("logspace", **ENDS, dtype=5)
 FRAMES = {"n_fft": 4, "hop_length": 2, "normalized": True, "onesided": True}
 case(Op("stft", X=normal(1, 8), Window=shares(4), **FRAMES), Op("as_real", X=Result("stft.Out0")))
+for kind in ("cummax", "cummin"):
+    one(kind, "out indices", x=normal(2, 4), axis=1, dtype=3)
 one("fill_any", X=normal(2), value=3.0)
 one("tril_indices", "out", rows=2, cols=3, offset=1, dtype=3)
 one("triu_indices", "out", row=2, col=3, offset=1, dtype=3)

@@ -93,6 +93,15 @@ def test_a_dynamic_rnn_runs_as_a_loop():
     np.testing.assert_allclose(y, expected, atol=1e-6)
 
 
+def test_an_assertion_is_checked_on_each_run():
+    model = Legacy()
+    model.feed("holds", [1], "bool")
+    model.op("assert", {}, Cond="holds", Data="holds", summarize=20)
+    assert model.fetch("holds").run(np.array([True]))[0]
+    with pytest.raises(ValueError, match="an assertion in the model"):
+        model.run(np.array([False]))
+
+
 def test_a_huge_number_of_priors_is_refused():
     model, sizes = Legacy(), {"fixed_sizes": [1.0], "fixed_ratios": [1.0], "densities": [1 << 20]}
     model.feed("x", [1, 1, 2, 2])

@@ -25,3 +25,16 @@ def _(x: Array, low: float, high: float, what: str) -> Array:
 @within.vjp("x")
 def _(grad: Tensor) -> Tensor:
     return grad
+
+
+@op(effects=["output"])
+def ensure(condition: Meta, message: str) -> tuple[()]:
+    """Raise ValueError with `message` unless all of `condition` holds."""
+    return ()
+
+
+@ensure.reference
+def _(condition: Array, message: str) -> tuple[()]:
+    if not condition.all():
+        raise ValueError(message)
+    return ()

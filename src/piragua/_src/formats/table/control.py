@@ -13,6 +13,7 @@ from piragua._src.dispatch import Sizes, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.forms import (
     I32,
+    I64,
     Bool,
     Form,
     MaybeType,
@@ -24,7 +25,7 @@ from piragua._src.formats.forms import (
     writes,
     written,
 )
-from piragua._src.ops import arrays
+from piragua._src.ops import arrays, checks
 from piragua._src.ops.basic import reshape
 
 
@@ -73,6 +74,16 @@ def _assign_array(x: Tensor) -> Tensor:
     return x
 
 
+@reads("assert", results=0)
+def _assert(cond: Tensor, data: Any, *, summarize: I64 = -1) -> Any:
+    return checks.ensure(cond, "an assertion in the model does not hold")
+
+
+@writes(checks.ensure)
+def _(condition: Tensor, message: str) -> Any:
+    return ()  # left out, like the other checks
+
+
 def _from_front(array: Tensor, i: Size) -> Size:
     return i + as_size(arrays.array_length(array)) if isinstance(i, int) and i < 0 else i
 
@@ -113,5 +124,6 @@ def _(array: Tensor, axis: int, use_stack: bool) -> Any:
 
 legacy("write_to_array", "array_write", array=output("Out"))
 legacy("read_from_array", "array_read", array=slot("X"), ignore=["X_W"])
+legacy("assert", outputs=[])
 legacy("lod_array_length", "array_length")
 legacy("tensor_array_to_tensor", "array_to_tensor", outputs=["Out", "OutIndex"])

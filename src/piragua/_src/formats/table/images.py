@@ -11,6 +11,7 @@ from piragua._src.formats.forms import (
     F32,
     I32,
     Bool,
+    F64s,
     I32s,
     I64s,
     Text,
@@ -19,6 +20,7 @@ from piragua._src.formats.forms import (
     first_present,
     fixed,
     legacy,
+    numbers_in,
     reads,
     same,
     slot,
@@ -31,6 +33,7 @@ from piragua._src.ops.creation import iota
 from piragua._src.ops.joining import stack
 from piragua._src.ops.lod import with_lod
 from piragua._src.ops.nn import normalization, patches, pool, pool_places, pooling, sampling
+from piragua._src.ops.nn.interpolation import interpolate
 from piragua._src.ops.nn.padding import pad
 from piragua._src.ops.nn.rearranging import temporal_shift
 from piragua._src.ops.reduction import reduce_mean
@@ -69,6 +72,30 @@ def _grid_sample(
     align_corners: Bool = True,
 ) -> Tensor:
     return sampling.grid_sample(x, grid, mode, padding_mode, align_corners)
+
+
+@reads("interp_antialias")
+def _antialiased(
+    x: Tensor,
+    out_size: Tensor | None,
+    size_tensor: Any,
+    scale_tensor: Tensor | None,
+    *,
+    data_format: Text,
+    out_d: I32,
+    out_h: I32,
+    out_w: I32,
+    scale: F64s,
+    interp_method: Text,
+    align_corners: Bool,
+    align_mode: I32,
+) -> Tensor:
+    given = out_size if size_tensor is None else size_tensor
+    factors: Any = list(scale) if scale_tensor is None else numbers_in(scale_tensor)
+    factors = (factors * 2)[:2] if factors and given is None else None
+    size = None if factors else as_sizes((out_h, out_w) if given is None else given)
+    options = interp_method, align_corners, align_mode, data_format
+    return interpolate(x, size, factors, *options, antialias=True)
 
 
 @reads("temporal_shift")

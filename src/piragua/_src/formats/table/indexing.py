@@ -318,3 +318,5 @@ def _(x: Tensor, axis: int, largest: bool) -> Any:
 legacy("cumsum")
 legacy("cumprod")
 legacy("logcumsumexp")
+for _name in ("cummax", "cummin"):
+    legacy(_name, x=slot("x"), outputs=["out", "indices"])
