@@ -76,10 +76,12 @@ def test_a_run_time_error_shows_the_line(run):
 def test_training_converges_and_startup_starts_it_again(run):
     _, loss = regression()
     ops, _ = piragua.optimizer.Adam(0.3).minimize(loss)
+    piragua.seed(0)
     start()
     losses = [run(loss, ops, x=X, y=Y)[0] for _ in range(120)]
     assert losses[-1] < 1e-3
     assert_allclose(static.global_scope().find_var("b").get_tensor(), [3], atol=0.05)
+    piragua.seed(0)
     start()
     assert [run(loss, x=X, y=Y)[0] for _ in range(3)] == losses[:3]
 
@@ -101,6 +103,7 @@ def test_scopes_train_apart(run):
     runs = []
     for scope in (static.Scope(), static.Scope(), static.global_scope()):
         with static.scope_guard(scope):
+            piragua.seed(0)
             start()
             runs.append([run(loss, x=X, y=Y)[0] for _ in range(3)])
     assert runs[0] == runs[1] == runs[2] and runs[0][2] < runs[0][0]
@@ -197,3 +200,21 @@ def test_a_clone_for_testing_reaches_into_loops(main, run):
     clone = main.clone(for_test=True)
     for _ in range(2):
         assert_allclose(run(y, program=clone, x=X)[0], X / 4, 1e-6)
+
+
+def test_each_run_of_a_startup_program_draws_from_the_current_seed(run):
+    weight = piragua.nn.Linear(3, 4).weight
+    drawn = []
+    for seed in (1, 2, 1):
+        piragua.seed(seed)
+        start()
+        drawn += run(weight * 1)
+    assert_array_equal(drawn[0], drawn[2])
+    assert (drawn[0] != drawn[1]).all()
+
+
+def test_a_startup_program_runs_the_last_initializer_of_a_parameter(run):
+    weight = piragua.nn.Linear(3, 4).weight
+    piragua.nn.initializer.Constant(7)(weight)
+    start()
+    assert_array_equal(run(weight * 1)[0], np.full((3, 4), 7))

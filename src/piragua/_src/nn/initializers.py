@@ -14,7 +14,7 @@ from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.dispatch import Array, Ints, Tensor
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.mutation import overwrite
-from piragua._src.dispatch.state import using
+from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import from_data, full, meta_of
 from piragua._src.ops.random import gaussian, uniform
 
@@ -59,6 +59,12 @@ class LazyGuard:
         self.nesting.depth -= 1
 
 
+def note_initializer(param: Any, initializer: Any) -> None:
+    """In static mode, make `initializer` the one that a startup program runs for `param`."""
+    if state.tracer is not None and state.tracer.is_static_mode:
+        param._initializer = initializer
+
+
 class Initializer:
     """Fills a tensor. A subclass defines `sample`, or writes to the tensor in `forward`."""
 
@@ -67,6 +73,7 @@ class Initializer:
         if LazyGuard.nesting.depth and hasattr(param, "set_init_func"):
             param.set_init_func(self.forward)
             return
+        note_initializer(param, self)
         with using(tracer=None, grad_enabled=False):
             self.forward(param, block)
 

@@ -13,7 +13,13 @@ from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.dispatch import Tensor, wrap
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.state import state, using
-from piragua._src.nn.initializers import Constant, Initializer, XavierUniform, global_initializers
+from piragua._src.nn.initializers import (
+    Constant,
+    Initializer,
+    XavierUniform,
+    global_initializers,
+    note_initializer,
+)
 from piragua._src.ops.basic import check_lengths, meta_of
 
 __all__ = ["ParamAttr", "create_parameter"]
@@ -163,6 +169,7 @@ def make_parameter(
         need_clip=attr.need_clip,
         do_model_average=attr.do_model_average,
     )
+    note_initializer(parameter, initializer)
     with using(tracer=None, grad_enabled=False):
         initializer(parameter, None)
     if state.tracer is not None:

@@ -141,7 +141,10 @@ class Executor:
 
 def _start(program: Program, scope: Scope) -> None:
     for name, (tensor, first_value) in program.initial.items():
-        DenseTensor(scope.enter(name, tensor)).set(first_value)
+        value = wrap(first_value.copy())
+        if initializer := getattr(tensor, "_initializer", None):
+            initializer(value, None)
+        DenseTensor(scope.enter(name, tensor)).set(value._array)
 
 
 def _plan(
