@@ -139,3 +139,31 @@ def test_equal_column_sums_share_the_gradient_of_a_matrix_norm():
     assert_close(
         gradient(lambda x: linalg.matrix_norm(x, 1), np.ones((2, 2))), np.full((2, 2), 0.5)
     )
+
+
+def with_unknown_first_size(function, *arrays):
+    """Return the result of a Program in which the first size of the first input is open."""
+    shapes = [[None, *arrays[0].shape[1:]], *(array.shape for array in arrays[1:])]
+    spec = [pg.static.InputSpec(shape, "float64") for shape in shapes]
+    return pg.jit.to_static(function, spec, full_graph=True)(*map(pg.to_tensor, arrays)).numpy()
+
+
+@pytest.mark.parametrize(("rows", "axis"), [(3, 0), (4, 1), (0, 1)])
+def test_cross_finds_its_axis_when_the_program_runs(rows, axis):
+    x = np.random.default_rng(0).normal(size=(rows, 3))
+    found = with_unknown_first_size(lambda x: pg.cross(x, x * x), x)
+    np.testing.assert_allclose(found, np.cross(x, x * x, axis=axis))
+
+
+def test_solve_takes_a_matrix_for_a_batch_of_unknown_size():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(4, 3, 3)), rng.normal(size=(3, 3))
+    found = with_unknown_first_size(lambda x, y: linalg.solve(x, y), x, y)
+    np.testing.assert_allclose(found, np.linalg.solve(x, y))
+
+
+@pytest.mark.parametrize("rows", [2, 3, 5])
+def test_only_a_matrix_that_turns_out_tall_has_residuals(rows):
+    x = np.random.default_rng(0).normal(size=(rows, 3))
+    found = with_unknown_first_size(lambda x: linalg.lstsq(x, x * x, driver="gelsd")[1], x)
+    np.testing.assert_allclose(found, np.linalg.lstsq(x, x * x)[1])

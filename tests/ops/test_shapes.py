@@ -97,3 +97,9 @@ def test_filling_a_diagonal():
 def test_negative_counts_are_refused():
     with pytest.raises(ValueError, match="negative"):
         pg.repeat_interleave(pg.ones([2]), pg.to_tensor([1, -1]))
+
+
+@pytest.mark.parametrize("name", ["hstack", "vstack", "dstack", "column_stack"])
+def test_stacking_takes_the_rows_of_a_tensor(name):
+    x = np.arange(6).reshape(2, 3)
+    assert getattr(pg, name)(pg.to_tensor(x)).tolist() == getattr(np, name)(list(x)).tolist()

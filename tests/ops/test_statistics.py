@@ -59,7 +59,7 @@ def test_a_quantile_at_an_infinite_element_is_that_element():
     ("call", "message"),
     [
         (lambda: piragua.quantile(piragua.ones([2]), 1.5), "q must lie between 0 and 1"),
-        (lambda: piragua.bincount(piragua.to_tensor([-1])), "one is -1"),
+        (lambda: piragua.bincount(piragua.to_tensor([-1])), "cannot be negative"),
         (lambda: piragua.histogram(piragua.to_tensor([np.inf])), "ends of a histogram"),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Literal
 
 __all__ = ["cast"]
+
+_LONGEST_PLAIN_SUM = 128  # as NumPy's own block
 
 
 def meta_of(x: Any, what: str = "x") -> Meta:
@@ -155,6 +158,16 @@ def as_type(x: Tensor, dtype: DType) -> Tensor:
     return x if meta_of(x).dtype is dtype else cast(x, dtype)
 
 
+def widened(x: Tensor) -> Tensor:
+    """Return `x` in the dtype that it is computed in: float32 for a narrower float."""
+    return as_type(x, dtypes.widened(meta_of(x).dtype))
+
+
+def widened_array(x: Array) -> Array:
+    """Do what `widened` does, in a reference kernel."""
+    return x.astype(dtypes.widened(dtypes.as_dtype(x.dtype)).numpy, copy=False)
+
+
 def _may_be_placeholder(length: sizes.Size) -> bool:
     """Tell whether `length` is read from a tensor's data, and so may turn out to be -1 or 0."""
     return any(not symbol.is_length for symbol in sizes.symbols_in(length))
@@ -252,6 +265,20 @@ def _(grad: Tensor) -> Tensor:
     return grad
 
 
+def array_total(x: Array, axes: Ints, keepdim: bool, dtype: DType) -> Array:
+    """Return the sum of an array of `dtype` over sorted axes, in that precision or a higher one.
+
+    NumPy adds in pairs only along memory, so a long sum across it is taken in double precision.
+    """
+    wide = dtypes.widened(dtype)
+    is_along_memory = x.flags.c_contiguous and axes == tuple(range(x.ndim))[x.ndim - len(axes) :]
+    is_long = math.prod(x.shape[n] for n in axes) > _LONGEST_PLAIN_SUM
+    if is_long and wide.kind in "fc" and not (is_along_memory and wide is dtype):
+        wide = dtypes.join(wide, dtypes.float64)
+    kept: Array = np.asarray(np.add.reduce(x, axes, wide.numpy, keepdims=True), like=x)
+    return kept if keepdim else kept.squeeze(axes)
+
+
 @op(is_view=True)
 def sum_to(x: Meta, shape: Sizes) -> Meta:
     """Return `x` summed over the axes along which a tensor of `shape` would be broadcast to it."""
@@ -264,7 +291,7 @@ def sum_to(x: Meta, shape: Sizes) -> Meta:
 def _(x: Array, shape: Ints, *, x_meta: Meta) -> Array:
     padded = (1,) * (x.ndim - len(shape)) + shape
     axes = tuple(axis for axis in range(x.ndim) if padded[axis] != x.shape[axis])
-    return (x.sum(axes, dtypes.widened(x_meta.dtype).numpy) if axes else x).reshape(shape)
+    return (array_total(x, axes, True, x_meta.dtype) if axes else x).reshape(shape)
 
 
 @sum_to.vjp("x")

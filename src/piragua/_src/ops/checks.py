@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from piragua._src.core import dtypes
-from piragua._src.core.errors import RangeError
+from piragua._src.core.errors import DTypeError, RangeError
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Number, Tensor, op
+from piragua._src.core.sizes import Dim
+from piragua._src.dispatch import Array, Tensor, op
 
 
-@op(accepts=dtypes.REALS, is_view=True)
-def within(x: Meta, low: Number, high: Number, what: str) -> Meta:
-    """Return `x`, and refuse it under the name `what` unless it lies from `low` to `high`."""
+@op(is_view=True)
+def provided(x: Meta, condition: Meta, message: str) -> Meta:
+    """Return `x` if all of `condition` holds, and otherwise raise an error with `message`."""
+    if condition.dtype is not dtypes.bool_:
+        raise DTypeError(f"condition is {condition.dtype.label}, but must be bool")
     return x
 
 
-@within.reference
-def _(x: Array, low: float, high: float, what: str) -> Array:
-    for extreme in (x.min().item(), x.max().item()) if x.size else ():
-        if not low <= extreme <= high:
-            raise RangeError(f"{what} must lie between {low} and {high}, but one is {extreme}")
+@provided.reference
+def _(x: Array, condition: Array, message: str) -> Array:
+    if not condition.all():
+        raise RangeError(message)
     return x
 
 
-@within.vjp("x")
+@provided.vjp("x")
 def _(grad: Tensor) -> Tensor:
     return grad
 
@@ -38,3 +40,10 @@ def _(condition: Array, message: str) -> tuple[()]:
     if not condition.all():
         raise ValueError(message)
     return ()
+
+
+def within(x: Tensor, low: float | Dim, high: float | Dim, what: str) -> Tensor:
+    """Return `x`, and refuse it under the name `what` unless it lies from `low` to `high`."""
+    is_known = not (isinstance(low, Dim) or isinstance(high, Dim))
+    wanted = f"between {low} and {high}" if is_known else "in the range that the shapes allow"
+    return provided(x, (x >= low) & (x <= high), f"{what} must lie {wanted}")

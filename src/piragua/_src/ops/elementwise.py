@@ -114,7 +114,7 @@ class Elementwise(OpDef[Tensor]):
             dtype = dtypes.int64  # wrapped into uint8, 300 would be below 200
         for position, x in enumerate(given):
             if position in self._promoted:
-                given[position] = as_type(x, dtype) if isinstance(x, Tensor) else full((), x, dtype)
+                given[position] = (as_type if isinstance(x, Tensor) else _number)(x, dtype)
             elif not isinstance(x, Tensor):
                 given[position] = full((), x, dtypes.bool_)
         return tuple(given)
@@ -187,11 +187,18 @@ def _constant(number: float, dtype: DType, sign: float) -> Tensor:
     return full((), number, dtype)
 
 
+def _number(number: Any, dtype: DType) -> Tensor:
+    if state.tracer is None and type(number) in _REAL_NUMBERS:
+        return _constant(number, dtype, math.copysign(1, number))
+    return full((), number, dtype)
+
+
 def _fits(operand: Any, dtype: DType) -> bool:
     if dtype.kind not in "iu" or not isinstance(operand, int):
         return True
-    limits = np.iinfo(dtype.numpy)
-    return bool(limits.min <= operand <= limits.max)
+    count = 1 << 8 * dtype.itemsize
+    lowest = 0 if dtype.kind == "u" else -count // 2
+    return lowest <= operand < lowest + count
 
 
 def common_dtype(operands: Collection[Any]) -> DType:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +12,7 @@ from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
-from piragua._src.ops.checks import within
+from piragua._src.ops.checks import provided
 from piragua._src.ops.comparison import clip, where
 from piragua._src.ops.creation import linspace
 from piragua._src.ops.gather import check_index_dtype, columns, scatter_at
@@ -23,8 +23,6 @@ from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.statistics import diff
 
 __all__ = ["bincount", "histogram", "histogram_bin_edges", "histogramdd"]
-
-_LARGEST = sys.float_info.max
 
 
 def _totals(lengths: Sequence[Size], bins: list[Tensor], weights: Tensor | None) -> Tensor:
@@ -47,7 +45,7 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Te
     if x.ndim != 1 or not sizes.may_be_at_most(0, least):
         found = f"the shape {list(x.meta.shape)} and {least}"
         raise ValueError(f"bincount needs a vector and a minlength of at least 0, not {found}")
-    x = within(as_type(x, dtypes.int64), 0, sys.maxsize, "bincount: the values")
+    x = provided(as_type(x, dtypes.int64), x >= 0, "bincount: the values cannot be negative")
     last = as_size(amax(concat([x, full((1,), least - 1, x.dtype)])))
     totals = _totals([last + 1], [x], weights)
     is_single = weights is not None and weights.dtype is dtypes.float32
@@ -61,7 +59,8 @@ def _span(x: Tensor, low: float, high: float, from_data: bool, room: float) -> l
     ends = [full((), end, dtypes.float64) for end in (low, high)]
     if from_data and x.meta.numel != 0:
         ends = [as_type(extreme(detach(x)), dtypes.float64) for extreme in (amin, amax)]
-    first, last = (within(end, -_LARGEST, _LARGEST, "the ends of a histogram") for end in ends)
+    message = "the ends of a histogram must be finite"
+    first, last = (provided(end, abs(end) < math.inf, message) for end in ends)
     return [where(first == last, first - room, first), where(first == last, last + room, last)]
 
 

@@ -58,14 +58,14 @@ def stack(x: Any, axis: int = 0) -> Tensor:
 @public
 def hstack(x: Any) -> Tensor:
     """Return the tensors of `x` joined along axis 1, or end to end if they are vectors."""
-    parts = [_with_rank(part, 1) for part in tensor_list(x)]
+    parts = [_with_rank(part, 1) for part in _to_stack(x)]
     return concat(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 @public
 def vstack(x: Any) -> Tensor:
     """Return the tensors of `x` joined along axis 0. A vector counts as a row."""
-    return concat([_with_rank(part, 2) for part in tensor_list(x)], 0)
+    return concat([_with_rank(part, 2) for part in _to_stack(x)], 0)
 
 
 row_stack = vstack
@@ -74,14 +74,19 @@ row_stack = vstack
 @public
 def dstack(x: Any) -> Tensor:
     """Return the tensors of `x`, each as `atleast_3d` gives it, joined along axis 2."""
-    return concat([_with_rank(part, 3) for part in tensor_list(x)], 2)
+    return concat([_with_rank(part, 3) for part in _to_stack(x)], 2)
 
 
 @public
 def column_stack(x: Any) -> Tensor:
     """Return the tensors of `x` joined along axis 1. A vector counts as a column."""
-    parts = tensor_list(x)
+    parts = _to_stack(x)
     return concat([p if p.ndim > 1 else reshape(p, (p.meta.numel, 1)) for p in parts], 1)
+
+
+def _to_stack(x: Any) -> list[Tensor]:
+    """Return the tensors of a list, or the rows of a tensor."""
+    return tensor_list(unbind(x) if isinstance(x, Tensor) else x)
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:

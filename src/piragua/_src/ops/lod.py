@@ -96,16 +96,3 @@ def _(grad: Tensor) -> Tensor:
 def levels_of(x: Tensor) -> list[Tensor]:
     """Return the offsets of every level of `x`, which is taken to have at least one."""
     return [lod_offsets(x, level) for level in range(-max(len(meta_of(x).lod), 1), 0)]
-
-
-@op()
-def provided(x: Meta, condition: Meta, message: str) -> Meta:
-    """Return `x` if all of `condition` holds, and otherwise raise ValueError with `message`."""
-    return x
-
-
-@provided.reference
-def _(x: Array, condition: Array, message: str) -> Array:
-    if not condition.all():
-        raise ValueError(message)
-    return x.copy()

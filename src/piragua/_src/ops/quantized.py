@@ -11,7 +11,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, op
 from piragua._src.ops import complex
-from piragua._src.ops.basic import as_type, detach, reshape
+from piragua._src.ops.basic import as_type, detach, reshape, widened
 from piragua._src.ops.comparison import clip, where
 from piragua._src.ops.reduction import amax
 from piragua._src.ops.rounding import round
@@ -64,7 +64,7 @@ def quantize_linear(x: Meta, scale: Meta, quant_axis: int, qmax: int, round_type
 
 @quantize_linear.decomposition
 def _(x: Tensor, scale: Tensor, quant_axis: int, qmax: int, round_type: int) -> Tensor:
-    exact = _steps_per_unit(scale, x, quant_axis, qmax) * as_type(x, dtypes.widened(x.dtype))
+    exact = _steps_per_unit(scale, x, quant_axis, qmax) * widened(x)
     nearest = round(exact)
     if round_type == TIES_AWAY:
         is_tie = complex.abs(exact - nearest) == 0.5

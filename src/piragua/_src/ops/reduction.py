@@ -14,13 +14,13 @@ import numpy as np
 from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core import dtypes, sizes
-from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Axes, OpDef, Tensor, public
 from piragua._src.dispatch.attributes import as_axes
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.ops.basic import (
+    array_total,
     as_type,
     detach,
     expand,
@@ -28,6 +28,7 @@ from piragua._src.ops.basic import (
     meta_of,
     reshape,
     transpose,
+    widened,
 )
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import conj_if_complex
@@ -35,8 +36,6 @@ from piragua._src.ops.exponential import exp, log
 from piragua._src.ops.scans import as_inexact, product_of_others
 
 __all__ = ["all", "amax", "amin", "any", "logsumexp", "max", "mean", "min", "prod", "sum"]
-
-_LONGEST_PLAIN_SUM = 128  # as NumPy's own block
 
 
 class Reduction(OpDef[Tensor]):
@@ -85,16 +84,6 @@ def _folded(fold: np.ufunc, x: Array, axis: Axes, keepdim: bool, dtype: Any = No
     return kept if keepdim else kept.squeeze(axis)
 
 
-def _total(x: Array, axis: Axes, keepdim: bool, dtype: DType) -> Array:
-    """NumPy adds in pairs only along memory. A long sum across it is taken in double precision."""
-    wide = dtypes.widened(dtype)
-    is_along_memory = x.flags.c_contiguous and axis == tuple(range(x.ndim))[x.ndim - len(axis) :]
-    is_long = math.prod(x.shape[n] for n in axis) > _LONGEST_PLAIN_SUM
-    if is_long and wide.kind in "fc" and not (is_along_memory and wide is dtype):
-        wide = dtypes.join(wide, dtypes.float64)
-    return _folded(np.add, x, axis, keepdim, wide.numpy)
-
-
 def _add(a: Scalar, b: Scalar) -> Scalar:
     return a + b
 
@@ -107,7 +96,7 @@ def reduce_sum(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_sum.reference
 def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
-    return _total(x, axis, keepdim, x_meta.dtype)
+    return array_total(x, axis, keepdim, x_meta.dtype)
 
 
 @reduce_sum.vjp("x")
@@ -132,7 +121,7 @@ def reduce_mean(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_mean.reference
 def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
-    total = _total(x, axis, keepdim, x_meta.dtype)
+    total = array_total(x, axis, keepdim, x_meta.dtype)
     return total / math.prod(x.shape[n] for n in axis)
 
 
@@ -287,7 +276,7 @@ def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     axes = as_axes(axis, x.ndim)
     if 0 in x.meta.shape:
         return log(reduce_sum(x, axes, keepdim))
-    wide = as_type(x, dtypes.widened(x.dtype))
+    wide = widened(x)
     peak = amax(detach(wide), axes, True)
     peak = where((peak > -math.inf) & (peak < math.inf), peak, 0)
     result = log(reduce_sum(exp(wide - peak), axes, True)) + peak

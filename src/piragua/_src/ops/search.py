@@ -12,7 +12,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes, may_match
 from piragua._src.dispatch import Array, Axis, OpDef, Tensor, op, public
 from piragua._src.ops import comparison
-from piragua._src.ops.basic import as_type, expand, meta_of, reshape
+from piragua._src.ops.basic import as_type, expand, meta_of, reshape, widened_array
 from piragua._src.ops.gather import check_index_dtype, columns, select, take_along
 from piragua._src.ops.reduction import reduced_extreme
 from piragua._src.ops.scans import along_axis, check_has_axes
@@ -32,11 +32,6 @@ __all__ = [
 ]
 
 ORDERED = dtypes.REALS | dtypes.BOOL
-
-
-def comparable(x: Array) -> Array:
-    """Return `x`, as float32 if it is of a narrower float type, which NumPy may not order."""
-    return x.astype(dtypes.widened(dtypes.as_dtype(x.dtype)).numpy, copy=False)
 
 
 def as_index_dtype(dtype: Any) -> DType:
@@ -102,7 +97,7 @@ def _place_of_extreme(x: Meta, axis: int, keepdim: bool, dtype: DType) -> Meta:
 
 
 def _without_nan(x: Array, stand_in: float) -> Array:
-    x = comparable(x)
+    x = widened_array(x)
     return np.where(np.isnan(x), stand_in, x) if x.dtype.kind == "f" and np.isnan(x).any() else x
 
 
@@ -157,7 +152,7 @@ def running_place(x: Meta, axis: Axis, largest: bool) -> Meta:
 
 @running_place.reference
 def _(x: Array, axis: Axis, largest: bool) -> Array:
-    x = comparable(x).swapaxes(axis, -1)
+    x = widened_array(x).swapaxes(axis, -1)
     extremes = (np.maximum if largest else np.minimum).accumulate(x, -1)
     places = np.where((x == extremes) | (x != x), np.arange(x.shape[-1], like=x), 0)
     return np.maximum.accumulate(places, -1).swapaxes(axis, -1)
@@ -196,7 +191,7 @@ def insertion_points(sorted_sequence: Meta, values: Meta, right: bool) -> Meta:
 
 @insertion_points.reference
 def _(sorted_sequence: Array, values: Array, right: bool) -> Array:
-    rows, values = comparable(sorted_sequence), comparable(values)
+    rows, values = widened_array(sorted_sequence), widened_array(values)
     if rows.ndim == 1:
         return np.searchsorted(rows, values, "right" if right else "left")
     length = rows.shape[-1]
@@ -251,7 +246,7 @@ def is_among(x: Meta, test_x: Meta) -> Meta:
 
 @is_among.reference
 def _(x: Array, test_x: Array) -> Array:
-    return np.isin(comparable(x), comparable(test_x))
+    return np.isin(widened_array(x), widened_array(test_x))
 
 
 @public

@@ -12,7 +12,8 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, op, public
 from piragua._src.dispatch.attributes import as_size
-from piragua._src.ops.basic import as_type, detach, from_data, full, meta_of, reshape
+from piragua._src.ops.basic import as_type, detach, from_data, full, meta_of, reshape, widened
+from piragua._src.ops.checks import provided
 from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import iota
 from piragua._src.ops.exponential import exp, sqrt
@@ -22,7 +23,6 @@ from piragua._src.ops.lod import (
     levels_of,
     like_rows_of,
     lod_offsets,
-    provided,
     sequence_count,
     with_lod,
 )
@@ -116,7 +116,7 @@ def sequence_softmax_op(x: Meta) -> Meta:
 
 @sequence_softmax_op.decomposition
 def _(x: Tensor) -> Tensor:
-    spans, wide = Spans.of(x), as_type(x, dtypes.widened(x.dtype))
+    spans, wide = Spans.of(x), widened(x)
     weights = exp(wide - spans.spread(spans.largest(detach(wide))))
     return as_type(weights / spans.spread(spans.total(weights)), x.dtype)
 
@@ -145,7 +145,7 @@ def sequence_pool_op(x: Meta, pooltype: str, pad_value: float) -> Meta:
 
 @sequence_pool_op.decomposition
 def _(x: Tensor, pooltype: str, pad_value: float) -> Tensor:
-    spans, wide = Spans.of(x), as_type(x, dtypes.widened(x.dtype))
+    spans, wide = Spans.of(x), widened(x)
     pooled = as_type(spans.total(_shares(wide, spans, x, pooltype)), x.dtype)
     pooled = where(_per_row(spans.lengths > 0, x), pooled, full((), pad_value, x.dtype))
     return with_lod(pooled, levels_of(x)[:-1])

@@ -30,6 +30,9 @@ def _position(bound: Size, length: Size, lowest: Size, highest: Size) -> Size:
 
 def resolve_slice(length: Size, start: Size, end: Size, stride: int) -> tuple[Size, Size]:
     """Return the first index and the number of indices of a slice, by Python's rules."""
+    if type(length) is type(start) is type(end) is int:  # eager loops over rows come here often
+        indices = range(length)[start:end:stride]
+        return indices.start, len(indices)
     lowest, highest = (0, length) if stride > 0 else (-1, length - 1)
     first, stop = (_position(bound, length, lowest, highest) for bound in (start, end))
     span = stop - first if stride > 0 else first - stop

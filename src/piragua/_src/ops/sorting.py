@@ -17,14 +17,13 @@ from piragua._src.core.meta import Meta, normalize_axis
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
-from piragua._src.ops.basic import as_type, meta_of, reshape
+from piragua._src.ops.basic import as_type, meta_of, reshape, widened_array
 from piragua._src.ops.gather import gather_slices, take_along
 from piragua._src.ops.reduction import as_rows, reduced_extreme, reduced_shape
 from piragua._src.ops.scans import along_axis, check_has_axes
 from piragua._src.ops.search import (
     ORDERED,
     as_index_dtype,
-    comparable,
     insertion_points,
     place_of_max,
 )
@@ -42,7 +41,7 @@ class Chosen(NamedTuple):
 
 def _keys(x: Array, descending: bool) -> Array:
     """Return integers that rise in the wanted order, so that NaN and the direction need no care."""
-    x = comparable(x)
+    x = widened_array(x)
     if x.dtype.kind == "f":
         bits = np.where(x == x, x + 0, np.nan).view(f"i{x.itemsize}")  # -0.0 + 0 is 0.0
         x = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
@@ -168,7 +167,7 @@ def equal_slices(x: Meta, axis: Axis, consecutive: bool) -> tuple[Meta, Meta, Me
 
 @equal_slices.reference
 def _(x: Array, axis: Axis, consecutive: bool) -> tuple[Array, Array, Array]:
-    x = np.moveaxis(comparable(x), axis, 0)
+    x = np.moveaxis(widened_array(x), axis, 0)
     rows = x.reshape(len(x), math.prod(x.shape[1:]))
     order = np.arange(len(x), like=x) if consecutive or not x.size else np.lexsort(rows.T[::-1])
     rows = rows[order]

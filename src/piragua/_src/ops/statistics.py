@@ -8,7 +8,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_axes, as_int
-from piragua._src.ops.basic import as_type, full, meta_of, reshape
+from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import sqrt
@@ -39,7 +39,7 @@ def _variance(
     if unbiased is not None and correction != 1:
         raise ValueError("give either unbiased or correction, not both")
     axes = as_axes(axis, x.ndim)
-    wide = as_type(x, dtypes.widened(x.dtype))
+    wide = widened(x)
     deviations = wide - reduce_mean(wide, axes, True)
     squares = as_type(deviations * conj_if_complex(deviations), dtypes.real_of(wide.dtype))
     count = full((), sizes.product(x.meta.shape[n] for n in axes), squares.dtype)

@@ -15,10 +15,10 @@ from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import as_type, cast, detach, full, meta_of, reshape
+from piragua._src.ops.checks import provided
 from piragua._src.ops.comparison import maximum, minimum
 from piragua._src.ops.creation import check_device, iota
 from piragua._src.ops.gather import scatter_at, take_along
-from piragua._src.ops.lod import provided
 from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.scans import running_sum
 from piragua._src.ops.slicing import slice_axis

@@ -37,7 +37,6 @@ from piragua._src.ops import (
     comparison,
     complex,
     exponential,
-    lod,
     logic,
     rounding,
     special,
@@ -187,7 +186,7 @@ def _old_hardshrink(x: Tensor, *, threshold: F32 = 0.5) -> Tensor:
 # Saving the primitives that Paddle states in another way, or lacks.
 
 
-@writes(checks.within, lod.provided, alignment.with_scaled_gradient, covariance.checked_weights)
+@writes(checks.provided, alignment.with_scaled_gradient, covariance.checked_weights)
 def _(x: Tensor, *conditions: Any) -> Any:
     return x  # these only check it, or only change its gradient
 

@@ -12,15 +12,17 @@ from piragua._src.core.meta import may_broadcast_to, may_match
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_int, as_ints
 from piragua._src.dispatch.keywords import public_with
-from piragua._src.ops.basic import as_type, meta_of, reshape, transpose
+from piragua._src.ops.basic import as_type, full, meta_of, reshape, transpose
+from piragua._src.ops.checks import provided
+from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.joining import unbind
 from piragua._src.ops.linalg.einsum import TYPICAL_LENGTH
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.activation import gelu, relu
 from piragua._src.ops.reduction import sum
-from piragua._src.ops.shapes import axis_of, flatten, tensor_list, unsqueeze, with_length
-from piragua._src.ops.slicing import concat
+from piragua._src.ops.shapes import axis_of, flatten, tensor_list, unsqueeze
+from piragua._src.ops.slicing import OPEN, concat, slice_axis
 
 __all__ = [
     "addmm",
@@ -150,14 +152,28 @@ def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_OF_LENGTH_3) -> Tensor
     shape = meta_of(x).shape
     if not may_match(shape, meta_of(y, "y").shape):
         raise ValueError(f"cross: shapes {list(shape)} and {list(y.meta.shape)} differ")
+    shape = tuple(map(sizes.better_known, shape, y.meta.shape))
     if axis is None or axis == _FIRST_OF_LENGTH_3:
-        axis = shape.index(3) if 3 in shape else 0
-    axis = axis_of(x, axis)
-    if not sizes.may_equal(shape[axis], 3):
+        axes = range(shape.index(3) + 1 if 3 in shape else len(shape))
+    else:
+        axes = range(axis := axis_of(x, axis), axis + 1)
+    possible = [n for n in axes if sizes.may_equal(shape[n], 3)]
+    if not possible:
         raise ValueError(f"cross: needs an axis of length 3, but the shape is {list(shape)}")
-    a, b = (unbind(reshape(v, with_length(v, axis, 3)), axis) for v in (x, y))
-    parts = [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return concat([unsqueeze(part, axis) for part in parts], axis)
+    x, y = reshape(x, shape), reshape(y, shape)
+    result = _crossed(x, y, possible[-1])
+    fits = full((), shape[possible[-1]], dtypes.int64) == 3
+    for n in reversed(possible[:-1]):  # an unknown size may turn out to be the first 3
+        is_three = full((), shape[n], dtypes.int64) == 3
+        result, fits = where(is_three, _crossed(x, y, n), result), fits | is_three
+    return provided(result, fits, "cross: needs an axis of length 3")
+
+
+def _crossed(x: Tensor, y: Tensor, axis: int) -> Tensor:
+    def turned(v: Tensor) -> Tensor:
+        return concat([slice_axis(v, axis, 1, OPEN), slice_axis(v, axis, 0, 1)], axis)
+
+    return turned(x * turned(y) - turned(x) * y)
 
 
 def _paired_axes(axes: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:

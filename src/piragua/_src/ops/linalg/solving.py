@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from piragua._src.core.meta import Meta, may_match
+from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.keywords import public_with
@@ -62,6 +63,13 @@ def _(grad: Tensor, x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
     return -(pulled @ adjoint(out)), pulled
 
 
+def _holds_vectors(y: Shape, x: Shape) -> bool:
+    """Where unknown sizes leave it open, `y` holds matrices if they are sure to fit."""
+    if len(y) == 1 or y == x[:-1]:
+        return True
+    return may_match(y, x[:-1]) and y[-2:-1] != x[-1:]
+
+
 @public_with(A="x", B="y")
 def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
     """Return `out` for which `x @ out` is `y`, or without `left`, for which `out @ x` is.
@@ -72,7 +80,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
         if meta_of(y, "y").rank < 2:
             raise ValueError("solve: with left=False, y must hold matrices")
         return matrix_transpose(solve_columns(matrix_transpose(x), matrix_transpose(y)))
-    if meta_of(y, "y").rank == 1 or may_match(y.meta.shape, meta_of(x).shape[:-1]):
+    if _holds_vectors(meta_of(y, "y").shape, meta_of(x).shape):
         return squeeze(solve_columns(x, unsqueeze(y, -1)), -1)
     return solve_columns(x, y)
 

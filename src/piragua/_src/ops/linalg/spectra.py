@@ -271,6 +271,9 @@ def lstsq(x: Tensor, y: Tensor, rcond: float | None = None, driver: str | None =
         return answer, residuals, rank, nothing
     if not sizes.is_non_negative(columns - rows):
         residuals = reduce_sum(abs(x @ answer - y) ** 2, -2)
+        if residuals.ndim == 1:  # unknown sizes may turn out not to be tall
+            is_tall = sizes.minimum(sizes.maximum(rows - columns, 0), 1)
+            residuals = cut(residuals, -1, is_tall * residuals.meta.shape[0])[0]
     if driver == "gels":
         return answer, residuals, full((0,), 0, dtypes.int64), nothing
     return answer, residuals, rank, values

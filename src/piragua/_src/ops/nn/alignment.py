@@ -11,7 +11,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Array, Tensor, op, public
 from piragua._src.dispatch.attributes import as_size
-from piragua._src.ops.basic import as_type, full, meta_of, reshape
+from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.gather import (
@@ -156,7 +156,7 @@ def ctc_loss(
     symbols = _symbols(labels, counts, blank, classes, "ctc_loss")
     symbols = gather_slices(symbols, where(states % 2 == 1, states // 2, longest), 1)
     can_skip = (states % 2 == 1) & (symbols != delayed(delayed(symbols, 1, -1), 1, -1))
-    chances = log_softmax_op(as_type(log_probs, dtypes.widened(log_probs.dtype)), 2)
+    chances = log_softmax_op(widened(log_probs), 2)
     scores = take_along(chances, getitem(symbols, None), 2)
     scores = stack([scores, scores, where(can_skip, scores, -math.inf)])
     ends = (states == 2 * counts) | (states == 2 * counts - 1)

@@ -10,7 +10,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import may_match, normalize_axis
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_int
-from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
+from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import where
 from piragua._src.ops.exponential import exp, log
@@ -50,10 +50,6 @@ def _class_axis(scores: Tensor, axis: int, user: str) -> int:
     if meta_of(scores, f"{user}: input").rank == 0:
         raise ValueError(f"{user}: the input needs an axis of classes")
     return normalize_axis(as_int(axis), scores.ndim)
-
-
-def _widened(x: Tensor) -> Tensor:
-    return as_type(x, dtypes.widened(x.dtype))
 
 
 def _along(vector: Tensor, scores: Tensor, axis: int) -> Tensor:
@@ -125,7 +121,7 @@ def cross_entropy(
         raise ValueError("cross_entropy: ignore_index cannot be used with soft labels")
     axis = _class_axis(input, axis, "cross_entropy")
     classes, has_axis = input.meta.shape[axis], meta_of(label, "label").rank == input.ndim
-    scores = log_softmax_op(_widened(input), axis) if use_softmax else _widened(input)
+    scores = log_softmax_op(widened(input), axis) if use_softmax else widened(input)
     class_weights = None if weight is None else as_type(_along(weight, input, axis), scores.dtype)
     weights = counts = None
     if label_smoothing:
@@ -171,7 +167,7 @@ def softmax_with_cross_entropy(
     """Return each sample's cross entropy, with a length of 1 on `axis`. It is always stable."""
     user = "softmax_with_cross_entropy"
     axis = _class_axis(logits, axis, user)
-    scores = log_softmax_op(_widened(logits), axis)
+    scores = log_softmax_op(widened(logits), axis)
     if soft_label:
         check_same_shape(user, logits=logits, label=label)
         loss = _surprise(scores, label, axis)
@@ -194,7 +190,7 @@ def nll_loss(
     if meta_of(input, "input").rank < 2:
         raise ValueError(f"nll_loss: input needs two axes or more, not {list(input.meta.shape)}")
     label, weights = _hard_labels(input, label, 1, ignore_index, "nll_loss")
-    loss = where(weights, -_widened(take_along(input, label, 1)), 0)
+    loss = where(weights, -widened(take_along(input, label, 1)), 0)
     if weight is not None:
         weights = where(weights, take_along(_along(weight, input, 1), label, 1), 0)
         loss = loss * as_type(weights, loss.dtype)
@@ -254,7 +250,7 @@ def margin_cross_entropy(
     _check_alone(group, "margin_cross_entropy")
     axis = _class_axis(logits, -1, "margin_cross_entropy")
     label, _ = _hard_labels(logits, label, axis, None, "margin_cross_entropy")
-    cosines = _widened(logits)
+    cosines = widened(logits)
     right = take_along(cosines, label, axis)
     if (margin1, margin2) != (1, 0):
         right = cos(margin1 * acos(right) + margin2)

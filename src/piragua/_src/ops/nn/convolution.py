@@ -13,6 +13,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
+from piragua._src.ops.basic import widened_array
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.spatial import check_option, join_shape, split_shape
 from piragua._src.ops.slicing import slice_axis
@@ -229,7 +230,7 @@ def _parts(patches: Array) -> Iterator[Any]:
 
 def _matrices(x: Array, groups: int, rows: int) -> Array:
     """Return `x` as a matrix for each group. Together they have `rows` rows."""
-    return np.ascontiguousarray(spatial.widened_array(x)).reshape(groups, rows // groups, -1)
+    return np.ascontiguousarray(widened_array(x)).reshape(groups, rows // groups, -1)
 
 
 @convolution2d.reference

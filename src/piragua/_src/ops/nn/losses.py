@@ -15,7 +15,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.meta import may_match
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.keywords import public_with
-from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
+from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import clip, maximum, minimum, where
 from piragua._src.ops.elementwise import elementwise
@@ -143,7 +143,7 @@ def bce_loss(input: Scalar, label: Scalar) -> Scalar:
 
 @bce_loss.vjp("input")
 def _(grad: Tensor, input: Tensor, label: Tensor) -> Tensor:
-    chance = as_type(input, dtypes.widened(input.dtype))
+    chance = widened(input)
     return grad * (chance - label) / maximum(chance * (1 - chance), 1e-12)  # finite at 0 and 1
 
 

@@ -6,7 +6,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.tracer import has_test_form
-from piragua._src.ops.basic import as_type, detach, meta_of
+from piragua._src.ops.basic import as_type, detach, meta_of, widened
 from piragua._src.ops.comparison import clip, where
 from piragua._src.ops.exponential import log
 from piragua._src.ops.nn.activation import leaky_relu
@@ -18,10 +18,10 @@ from piragua._src.ops.scans import cumsum
 __all__ = ["gumbel_softmax", "rrelu"]
 
 
-def _widened(x: Tensor, user: str) -> Tensor:
+def _checked(x: Tensor, user: str) -> Tensor:
     if meta_of(x, f"{user}: x").dtype not in dtypes.FLOATS:
         raise DTypeError(f"{user}: x is {x.dtype.label}, but must be a float")
-    return as_type(x, dtypes.widened(x.dtype))
+    return widened(x)
 
 
 @public
@@ -35,7 +35,7 @@ def rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool 
         raise ValueError(f"rrelu: 0 <= lower <= upper <= 1 does not hold for {lower} and {upper}")
     if not training:
         return leaky_relu(x, (lower + upper) / 2)
-    wide = _widened(x, "rrelu")
+    wide = _checked(x, "rrelu")
     slopes = uniform(x.meta.shape, wide.dtype, lower, upper)
     return as_type(where(wide < 0, wide * slopes, wide), x.dtype)
 
@@ -50,7 +50,7 @@ def gumbel_softmax(
     """
     if temperature <= 0:
         raise ValueError(f"gumbel_softmax: temperature is {temperature}, but must be positive")
-    wide = _widened(x, "gumbel_softmax")
+    wide = _checked(x, "gumbel_softmax")
     unit = clip(rand(x.meta.shape, wide.dtype), 1e-30)  # a draw of 0 would give infinite noise
     soft = softmax((wide - log(-log(unit))) / temperature, axis)
     if not hard:

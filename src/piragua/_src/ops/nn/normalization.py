@@ -16,7 +16,16 @@ from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import has_test_form
-from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, transpose
+from piragua._src.ops.basic import (
+    as_type,
+    detach,
+    full,
+    meta_of,
+    reshape,
+    transpose,
+    widened,
+    widened_array,
+)
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.linalg.vector_norms import p_norm
@@ -37,12 +46,6 @@ __all__ = [
 ]
 
 
-def _widened(x: Tensor) -> Tensor:
-    if meta_of(x).dtype not in dtypes.FLOATS:
-        raise DTypeError(f"x is {x.dtype.label}, but only floats can be normalised")
-    return as_type(x, dtypes.widened(x.dtype))
-
-
 def _moments(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor, Tensor]:
     """Return the mean over `axes`, `x` less that mean, and the biased variance."""
     mean = reduce_mean(x, axes, True)
@@ -52,7 +55,7 @@ def _moments(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor, Tensor]:
 
 def _standardized(x: Tensor, first_axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
     """Return `x` with mean 0 and variance 1 from `first_axis` on, and what it was divided by."""
-    _, centred, variance = _moments(_widened(x), tuple(range(first_axis, x.ndim)))
+    _, centred, variance = _moments(widened(x), tuple(range(first_axis, x.ndim)))
     deviation = sqrt(variance + epsilon)
     return centred / deviation, deviation
 
@@ -79,7 +82,7 @@ def layer_norm_op(
 @layer_norm_op.reference
 def _(x: Array, scale: Any, bias: Any, epsilon: float, begin_norm_axis: int) -> Array:
     count = math.prod(x.shape[begin_norm_axis:])
-    rows = spatial.widened_array(x).reshape(math.prod(x.shape[:begin_norm_axis]), count)
+    rows = widened_array(x).reshape(math.prod(x.shape[:begin_norm_axis]), count)
     rows = rows - rows.sum(1, keepdims=True) / count
     rows /= np.sqrt((rows * rows).sum(1, keepdims=True) / count + epsilon)
     if scale is not None:
@@ -102,7 +105,7 @@ def _(
 def _summed_over_rows(x: Tensor, begin_norm_axis: int) -> Tensor:
     shape = x.meta.shape
     rows, columns = sizes.product(shape[:begin_norm_axis]), sizes.product(shape[begin_norm_axis:])
-    return reduce_sum(reshape(_widened(x), (rows, columns)), 0)
+    return reduce_sum(reshape(widened(x), (rows, columns)), 0)
 
 
 @layer_norm_op.vjp("x")
@@ -110,7 +113,7 @@ def _(
     grad: Tensor, x: Tensor, scale: Tensor | None, epsilon: float, begin_norm_axis: int
 ) -> Tensor:
     unit, deviation = _standardized(x, begin_norm_axis, epsilon)
-    axes, grad = tuple(range(begin_norm_axis, x.ndim)), _widened(grad)
+    axes, grad = tuple(range(begin_norm_axis, x.ndim)), widened(grad)
     if scale is not None:
         grad = grad * reshape(scale, x.meta.shape[begin_norm_axis:])
     explained = reduce_mean(grad, axes, True) + unit * reduce_mean(grad * unit, axes, True)
@@ -119,7 +122,7 @@ def _(
 
 @layer_norm_op.vjp("scale")
 def _(grad: Tensor, x: Tensor, epsilon: float, begin_norm_axis: int) -> Tensor:
-    unit = layer_norm_op(_widened(x), None, None, epsilon, begin_norm_axis)
+    unit = layer_norm_op(widened(x), None, None, epsilon, begin_norm_axis)
     return _summed_over_rows(grad * unit, begin_norm_axis)
 
 
@@ -172,7 +175,7 @@ def batch_norm(
     Training uses the mean and the biased variance of the batch, and moves the running statistics
     towards them by `1 - momentum`. `use_global_stats`, if given, overrules `training`.
     """
-    channels_last, wide = spatial.is_channels_last(data_format), _widened(x)
+    channels_last, wide = spatial.is_channels_last(data_format), widened(x)
     if x.ndim < 2:
         raise ValueError(f"batch_norm: x needs a batch and channels, not {list(x.meta.shape)}")
 
@@ -220,7 +223,7 @@ def _scaled_channels(
 
 def _standardized_groups(x: Tensor, groups: Any, epsilon: float, channels_last: bool) -> Tensor:
     """Return `x`, widened, with mean 0 and variance 1 in each sample's groups of channels."""
-    x = spatial.to_channels_first(_widened(x), channels_last)
+    x = spatial.to_channels_first(widened(x), channels_last)
     rows = reshape(x, (x.meta.shape[0], groups, sizes.product(x.meta.shape[1:]) // groups))
     unit = reshape(layer_norm_op(rows, None, None, epsilon, 2), x.meta.shape)
     return spatial.from_channels_first(unit, channels_last)
@@ -277,7 +280,7 @@ def rms_norm(
     input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Return `input` divided by the root mean square over its last axes, times `weight`."""
-    first, wide = _first_normalized_axis(input, normalized_shape), _widened(input)
+    first, wide = _first_normalized_axis(input, normalized_shape), widened(input)
     result = wide / sqrt(reduce_mean(wide * wide, tuple(range(first, input.ndim)), True) + eps)
     if weight is not None:
         result = result * reshape(weight, input.meta.shape[first:])
@@ -294,7 +297,7 @@ def local_response_norm(
     data_format: str = "NCHW",
 ) -> Tensor:
     """Return `x / (k + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
-    channels_last, wide, size = spatial.is_channels_last(data_format), _widened(x), as_int(size)
+    channels_last, wide, size = spatial.is_channels_last(data_format), widened(x), as_int(size)
     if x.ndim < 3 or size < 1:
         found = f"{list(x.meta.shape)} and {size}"
         raise ValueError(
@@ -312,7 +315,7 @@ def normalize(
     x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
     """Return `x` divided by its norm of order `p` along `axis`, or by `epsilon` if that is more."""
-    wide = _widened(x)
+    wide = widened(x)
     result = as_type(wide / maximum(p_norm(wide, p, axis, True), epsilon), x.dtype)
     return result if out is None else overwrite(out, result)
 

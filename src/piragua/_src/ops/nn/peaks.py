@@ -11,7 +11,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Tensor, op
-from piragua._src.ops.basic import full, reshape
+from piragua._src.ops.basic import full, reshape, widened_array
 from piragua._src.ops.gather import grid, scatter_at, take_along
 from piragua._src.ops.nn import spatial, taps
 
@@ -43,7 +43,7 @@ def _first_peaks(x: Array, index: Array, axis: int) -> tuple[Array, Array]:
 
 @window_argmax.reference
 def _(x: Array, starts: Sequence[Array], ends: Sequence[Array]) -> Array:
-    lengths, x = x.shape[2:], spatial.widened_array(x)
+    lengths, x = x.shape[2:], widened_array(x)
     places = np.arange(math.prod(lengths), dtype=np.int32).reshape(1, 1, *lengths)
     for axis in reversed(range(2, x.ndim)):  # so that the first of equals is first in memory
         length = lengths[axis - 2]

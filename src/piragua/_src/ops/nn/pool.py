@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import sizes
 from piragua._src.dispatch import Ints, Sizes, Tensor, public
 from piragua._src.dispatch.attributes import as_number
 from piragua._src.dispatch.keywords import public_with
-from piragua._src.ops.basic import as_type, meta_of
+from piragua._src.ops.basic import as_type, meta_of, widened
 from piragua._src.ops.comparison import where
 from piragua._src.ops.nn import pooling, spatial
 from piragua._src.ops.nn.padding import pad_axis
@@ -123,7 +123,7 @@ def _lp_pool(
         return _pool(x, "max", windows, ceil_mode, True, channels_last)
     pooling.pool2d.check_dtype("x", x.dtype)
     lengths = spatial.spatial_shape(x.meta, channels_last)
-    powers = as_type(x, dtypes.widened(x.dtype)) ** power
+    powers = widened(x) ** power
     for n, count in enumerate(pooling.window_counts(lengths, *windows, ceil_mode)):
         after = (count - 1) * strides[n] + kernel[n] - lengths[n] - paddings[2 * n]
         axis = n + (1 if channels_last else 2)

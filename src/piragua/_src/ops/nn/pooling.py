@@ -12,7 +12,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
-from piragua._src.ops.basic import reshape
+from piragua._src.ops.basic import reshape, widened_array
 from piragua._src.ops.creation import iota
 from piragua._src.ops.nn import peaks, spatial, taps
 from piragua._src.ops.nn.spatial import check_option, join_shape, spatial_shape, split_shape
@@ -154,7 +154,7 @@ def _window_taps(
 def _pool(x: Array, windows: Sequence[taps.Taps], pooling_type: str, channels_last: bool) -> Array:
     if pooling_type == "avg":
         return taps.weighted_sums(x, windows, channels_last)
-    x = spatial.widened_array(x)
+    x = widened_array(x)
     for axis, (index, _) in enumerate(windows, 1 if channels_last else 2):
         parts = (values.max(axis) for _, values in taps.gathered(x, index, axis, -np.inf))
         x = functools.reduce(np.maximum, parts)

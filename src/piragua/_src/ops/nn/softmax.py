@@ -9,9 +9,8 @@ import numpy as np
 from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Axis, Tensor, op, public
-from piragua._src.ops.basic import as_type
+from piragua._src.ops.basic import as_type, widened_array
 from piragua._src.ops.exponential import exp
-from piragua._src.ops.nn.spatial import widened_array
 from piragua._src.ops.reduction import reduce_sum
 
 __all__ = ["log_softmax", "softmax"]

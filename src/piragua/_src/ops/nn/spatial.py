@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tensor
@@ -131,11 +131,6 @@ def per_channel(values: Tensor, x: Tensor, channels_last: bool, name: str) -> Te
         found = list(values.meta.shape)
         raise ValueError(f"{name} must have {channels} elements, but its shape is {found}")
     return reshape(values, join_shape(1, values.meta.numel, (1,) * (x.ndim - 2), channels_last))
-
-
-def widened_array(x: Array) -> Array:
-    """Return `x` in the dtype that reference kernels compute in."""
-    return x.astype(dtypes.widened(dtypes.as_dtype(x.dtype)).numpy, copy=False)
 
 
 def array_channels_first(x: Array, channels_last: bool) -> Array:

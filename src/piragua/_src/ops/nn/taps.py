@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piragua._src.dispatch import Array
-from piragua._src.ops.nn.spatial import widened_array
+from piragua._src.ops.basic import widened_array
 
 
 class Taps(NamedTuple):
