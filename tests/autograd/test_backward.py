@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import piragua as paddle
+from piragua._src.dispatch.mutation import overwrite
 
 
 def leaf(*values):
@@ -151,3 +152,17 @@ def test_a_jacobian_works_as_a_tensor():
     x = leaf(1, 2)
     jacobian = paddle.autograd.jacobian(x * x, x)
     assert (jacobian + 1).tolist() == [[3, 1], [1, 5]] and jacobian[-1, 1].item() == 4
+
+
+def test_the_gradient_of_a_long_broadcast_keeps_its_digits():
+    bias = paddle.to_tensor([0.0, 0.0], stop_gradient=False)
+    ((paddle.zeros([1_000_000, 2]) + bias) * 0.1).sum().backward()
+    np.testing.assert_allclose(bias.grad.numpy(), [1e5, 1e5], rtol=1e-6)
+
+
+def test_a_write_under_no_grad_leaves_a_leaf_a_leaf():
+    target, source = leaf(1, 2), leaf(3, 4)
+    with paddle.no_grad():
+        overwrite(target, source)
+    (target * target).sum().backward()
+    assert target.grad.tolist() == [6, 8] and source.grad is None

@@ -1,6 +1,7 @@
 """When a function is traced again, what it may change, and when it runs eagerly."""
 
 import copy
+import math
 import random
 
 import numpy as np
@@ -213,3 +214,64 @@ def test_a_global_that_only_shares_an_attributes_name_is_not_watched(monkeypatch
         monkeypatch.setitem(globals(), "scale", step)
         static(paddle.ones([3]))
     assert static.forward.get_traced_count() == 1
+
+
+def write_to_an_element_of_a_row(x):
+    y = x * 1
+    y[0][1] = 5
+    return y
+
+
+def write_to_each_row(x):
+    y = x * 1
+    for row in range(x.shape[0]):
+        y[row][1:].scale_(3)
+    return y
+
+
+def write_to_two_views_of_one_row(x):
+    y = x * 1
+    row = y[0]
+    y[0, 0] = 7
+    row[1:][0] = 8
+    return y
+
+
+@pytest.mark.parametrize("full_graph", [True, False])
+@pytest.mark.parametrize(
+    "function",
+    [
+        write_to_a_view,
+        write_to_an_element_of_a_row,
+        write_to_each_row,
+        write_to_two_views_of_one_row,
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*shares memory")
+def test_a_write_to_an_indexed_part_reaches_the_whole(function, full_graph):
+    static = to_static(function, [InputSpec([None, 3])], full_graph=full_graph)
+    x = paddle.arange(12.0).reshape([4, 3])
+    close(static(x), function(x))
+
+
+def test_a_comprehension_goes_over_an_unknown_number_of_rows():
+    def weighted(x):
+        return paddle.stack([row * row * position for position, row in enumerate(x)])
+
+    static = to_static(weighted, [InputSpec([None, 2])], full_graph=True)
+    for rows in (1, 4):
+        x = paddle.ones([rows, 2])
+        x.stop_gradient = False
+        close(static(x), weighted(x))
+        close(paddle.grad(static(x), x)[0], paddle.grad(weighted(x), x)[0])
+
+
+def test_plain_arithmetic_works_on_an_unknown_size():
+    def first_half(x):
+        count = math.ceil(len(x) / 2)
+        return sum(x[row] for row in range(count)) / math.sqrt(count)
+
+    static = to_static(first_half, [InputSpec([None, 2])], full_graph=True)
+    for rows in (1, 4, 5):
+        x = paddle.arange(2.0 * rows).reshape([rows, 2])
+        close(static(x), first_half(x))

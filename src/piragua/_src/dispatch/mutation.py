@@ -15,13 +15,14 @@ def overwrite(
 ) -> Tensor:
     """Make `target` hold `value` and take its place on the tape, and return `target`.
 
+    Under `no_grad` it keeps its own place.
     With `rebind` it takes over the memory of `value`, even if its own would fit. After an update,
     such as an optimizer's, an older graph can be walked: as in Paddle, it sees the new values.
     """
     if not isinstance(target, Tensor):
         raise ArgumentError(f"can only write to a Tensor, not to a {type(target).__name__}")
     if state.tracer is not None:
-        state.tracer.overwrite(target, value)
+        state.tracer.write(target, value)
         return target
     same_form = (target.meta.shape, target.dtype) == (value.meta.shape, value.dtype)
     if same_form and not rebind and target._array.flags.writeable:
@@ -34,6 +35,6 @@ def overwrite(
         if target._edge and isinstance(target._edge[0], Leaf):
             target._edge[0].result_metas = (value.meta,)
     target.meta = value.meta
-    if not value.stop_gradient:
+    if state.grad_enabled and not value.stop_gradient:
         target._edge, target.stop_gradient = edge_of(value), False
     return target

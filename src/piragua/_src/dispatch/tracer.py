@@ -146,6 +146,13 @@ class Tracer:
             value.stop_gradient = False
         _rebind(handle, value._value, handle._edge if stays_trainable else edge_of(value))
 
+    def write(self, target: Tensor, value: Tensor) -> None:
+        """Record an in-place write, which a subclass may pass on to tensors that share memory."""
+        self.overwrite(target, value)
+
+    def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[Any]) -> None:
+        """Learn that eager code would get `part` as a view, by these steps of an index."""
+
     def note_test_form(self, result: Tensor, call: functools.partial[Tensor]) -> None:
         """Learn the call that gives `result` outside training. Only static mode needs it."""
 

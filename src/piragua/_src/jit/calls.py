@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +18,9 @@ from piragua._src.jit.libraries import is_user_function
 from piragua._src.jit.rewriting import HELPERS, rewritten_code
 from piragua._src.jit.snapshots import Snapshot, slot_of
 from piragua._src.ops.basic import as_type, detach, reshape
+from piragua._src.ops.exponential import exp, log, sqrt
 from piragua._src.ops.joining import stack
+from piragua._src.ops.rounding import ceil, floor
 from piragua._src.ops.slicing import concat
 
 _codes: dict[tuple[str, types.CodeType], types.CodeType | None] = {}
@@ -91,6 +94,20 @@ def _quantifier(decisive: bool) -> Callable[[Any], Any]:
     return quantify
 
 
+def _mathematical(
+    function: Callable[..., Any], op: Callable[[Tensor], Tensor], gives_int: bool = False
+) -> Callable[..., Any]:
+    """Return a function of `math` that also takes the tensor that an unknown size has become."""
+
+    def call(x: Any, *rest: Any) -> Any:
+        if rest or not isinstance(x, Symbolic):
+            return function(x, *rest)
+        result = op(as_type(reshape(detach(x), ()), dtypes.float64))
+        return as_type(result, dtypes.int64 if gives_int else dtypes.default_float())
+
+    return call
+
+
 _STAND_INS: dict[int, Callable[..., Any]] = {
     id(len): sequences.len_,
     id(range): sequences.range_,
@@ -103,6 +120,11 @@ _STAND_INS: dict[int, Callable[..., Any]] = {
     id(all): _quantifier(False),
     id(max): _extreme(max, lambda a, b: a > b),
     id(min): _extreme(min, lambda a, b: a < b),
+    id(math.ceil): _mathematical(math.ceil, ceil, gives_int=True),
+    id(math.floor): _mathematical(math.floor, floor, gives_int=True),
+    id(math.sqrt): _mathematical(math.sqrt, sqrt),
+    id(math.exp): _mathematical(math.exp, exp),
+    id(math.log): _mathematical(math.log, log),
     id(concat): _joining(concat, use_stack=False),
     id(stack): _joining(stack, use_stack=True),
 }

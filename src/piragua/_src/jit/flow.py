@@ -18,7 +18,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.jit import effects
-from piragua._src.jit.sequences import Rows, grow, grown, is_grown, len_, rows_of
+from piragua._src.jit.sequences import Rows, grow, grown, is_grown, len_, open_rows, rows_of
 from piragua._src.jit.snapshots import Slot, Snapshot
 from piragua._src.jit.templates import MISSING, Undecided, at_holes, filled, found_in, widened
 from piragua._src.ops.basic import as_type, reshape
@@ -171,6 +171,19 @@ def for_(
             if_(stop, _nothing, functools.partial(body, item), private)
         if (stop := truth(stopped())) is True:
             return
+
+
+def listed(iterable: Any, listing: Callable[[Any], list[Any]]) -> list[Any]:
+    """A list comprehension, given as a function of what it goes over."""
+    if state.tracer is None or not open_rows(iterable):
+        return listing(iterable)
+    items: list[Any] = []
+    for_(iterable, functools.partial(_extend, items, listing), lambda: False, ())
+    return items
+
+
+def _extend(items: list[Any], listing: Callable[[Any], list[Any]], item: Any) -> None:
+    (grown(items) or items).extend(listing([item]))
 
 
 def _counted_loop(

@@ -17,6 +17,7 @@ from piragua._src.jit.jumps import SCOPES, load, own_nodes, without_jumps
 
 HELPERS = "_to_static"  # the free variable that holds the module
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
+_ITEMS = f"{HELPERS}items"
 _READING_THE_FRAME = {"eval", "exec", "locals"}
 
 
@@ -220,6 +221,9 @@ class _Rewriter(ast.NodeTransformer):
     # Expressions
 
     def visit_Call(self, node: ast.Call) -> Any:
+        match node:
+            case ast.Call(ast.Name("sum"), [ast.GeneratorExp(item, clauses), *rest]):
+                node.args = [ast.copy_location(ast.ListComp(item, clauses), node), *rest]
         self.generic_visit(node)
         own = [*self.function.args.posonlyargs, *self.function.args.args]
         match node.func:
@@ -230,6 +234,16 @@ class _Rewriter(ast.NodeTransformer):
             case _:
                 node.func = ast.copy_location(_helper("callee", node.func), node.func)
         return node
+
+    def visit_ListComp(self, node: ast.ListComp) -> Any:
+        is_plain = len(node.generators) == 1 and not node.generators[0].ifs and not _assigns(node)
+        self.generic_visit(node)
+        if not is_plain:
+            return node
+        clause = node.generators[0]
+        iterable, clause.iter = clause.iter, load(_ITEMS)
+        listing = ast.Lambda(_arguments(_ITEMS), node)
+        return ast.copy_location(_helper("listed", iterable, listing), node)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)

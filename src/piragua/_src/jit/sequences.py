@@ -100,7 +100,8 @@ def rows_of(value: Any) -> Rows | None:
     return value if isinstance(value, Rows) else None
 
 
-def _open_rows(value: Any) -> Rows | None:
+def open_rows(value: Any) -> Rows | None:
+    """Return `value` as Rows, if their number is not known."""
     rows = None if isinstance(value, range) else rows_of(value)
     return rows if rows and isinstance(rows.length, sizes.Dim) else None
 
@@ -125,7 +126,7 @@ class Indexed:
 
 def len_(value: Any) -> Any:
     """`len`, which is a tensor where it is not known."""
-    rows = _open_rows(value)
+    rows = open_rows(value)
     return shown_size(rows.length) if rows else len(value)
 
 
@@ -145,21 +146,21 @@ def range_(*bounds: Any) -> Any:
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     """`enumerate`, for a sequence of any length."""
-    if rows := _open_rows(iterable):
+    if rows := open_rows(iterable):
         return Rows(rows.length, lambda position: (position + start, rows.item(position)))
     return enumerate(iterable, start)
 
 
 def reversed_(sequence: Any) -> Any:
     """`reversed`, for a sequence of any length."""
-    if rows := _open_rows(sequence):
+    if rows := open_rows(sequence):
         return Rows(rows.length, lambda position: rows.item(shown_size(rows.length - 1) - position))
     return reversed(sequence)
 
 
 def zip_(*iterables: Any, strict: bool = False) -> Any:
     """`zip`, for sequences of any length."""
-    if strict or not any(map(_open_rows, iterables)):
+    if strict or not any(map(open_rows, iterables)):
         return zip(*iterables, strict=strict)
     columns = [rows_of(x) or Rows(len(x), Indexed(x).__getitem__) for x in iterables]
     length = columns[0].length

@@ -1,13 +1,23 @@
-"""Notices a write that eager code would see through shared memory, and a Program would not."""
+"""Writes that eager code would see through shared memory, which a Program does not have."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.ir.program import flatten_operands
+from piragua._src.ops.indexing import with_part
+
+
+class _Part(NamedTuple):
+    """Where a view lies in the tensor that was indexed, and the Metas that both had then."""
+
+    whole: Tensor
+    steps: list[Any]
+    metas: tuple[Meta, Meta]
 
 
 class ViewTracer(Tracer):
@@ -15,6 +25,7 @@ class ViewTracer(Tracer):
 
     Unless it `is_lenient`, it also refuses a view after any write to the memory that it shares.
     That is often another part of it, so it is allowed where running eagerly is not a choice.
+    There, too, a write to the result of an index is passed on to the tensor that was indexed.
     """
 
     def __init__(self, is_lenient: bool) -> None:
@@ -22,6 +33,7 @@ class ViewTracer(Tracer):
         self._is_lenient = is_lenient
         self._bases: dict[Tensor, Tensor] = {}
         self._views: dict[Tensor, list[Tensor]] = {}
+        self._parts: dict[Tensor, _Part] = {}
         self._stale: set[Tensor] = set()
 
     def append(self, op: Any, operands: tuple[Any, ...], *rest: Any, **named: Any) -> list[Tensor]:
@@ -29,10 +41,33 @@ class ViewTracer(Tracer):
         self.check_current(flatten_operands(operands))
         results = super().append(op, operands, *rest, **named)
         if op.is_view:
-            base = self._bases.get(operands[0], operands[0])
-            self._bases |= dict.fromkeys(results, base)
-            self._views.setdefault(base, []).extend(results)
+            self._note_views(results, operands[0])
         return results
+
+    def _note_views(self, views: Sequence[Tensor], source: Tensor) -> None:
+        base = self._bases.get(source, source)
+        self._bases |= dict.fromkeys(views, base)
+        self._views.setdefault(base, []).extend(views)
+
+    def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[Any]) -> None:
+        """Learn that eager code would get `part` as a view, by these steps of an index."""
+        self._note_views([part], self.lift(whole))
+        if outer := self._place_of(whole, whole):
+            whole, steps = outer.whole, [*outer.steps, *steps]
+        self._parts[part] = _Part(whole, list(steps), (self.lift(whole).meta, part.meta))
+
+    def _place_of(self, view: Tensor, value: Tensor) -> _Part | None:
+        """Return the place of `view`, if `value` still fits there."""
+        part = self._parts.get(view)
+        return part if part and part.metas == (self.lift(part.whole).meta, value.meta) else None
+
+    def write(self, target: Tensor, value: Tensor) -> None:
+        """Write to `target`, and to the tensor that it is a part of."""
+        if self._is_lenient and (part := self._place_of(target, value)):
+            self.overwrite(part.whole, with_part(part.whole, part.steps, value))
+            super().overwrite(target, value)
+        else:
+            self.overwrite(target, value)
 
     def overwrite(self, target: Tensor, value: Tensor) -> None:
         """Make `target` mean `value`, and note which other tensors miss that."""

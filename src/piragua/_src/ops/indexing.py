@@ -245,9 +245,16 @@ def getitem(x: Tensor, index: Any) -> Tensor:
             view = wrap(x._array[items if ... in items else (*items, ...)])
             view._version = x._counter()
             return view
-    for step in _steps(x.meta.shape, _entries(index, x.ndim)):
-        x = step.read(x)
-    return x
+    part, steps = x, _steps(x.meta.shape, _entries(index, x.ndim))
+    for step in steps:
+        part = step.read(part)
+    if state.tracer and all(map(_gives_view, steps)):
+        state.tracer.note_part(part, x, steps)
+    return part
+
+
+def _gives_view(step: _Step) -> bool:
+    return not isinstance(step, _Select) or all(index.ndim == 0 for index in step.indices)
 
 
 def as_value(value: Any, dtype: dtypes.DType) -> Tensor:
@@ -270,14 +277,15 @@ def _shape_read(step: _Select, x: Tensor) -> Shape:
     return selected_shape(x.meta.shape, [index.meta.shape for index in step.indices], step.axis)
 
 
-def _written(x: Tensor, steps: list[_Step], value: Tensor) -> Tensor:
+def with_part(x: Tensor, steps: list[_Step], value: Tensor) -> Tensor:
+    """Return `x` with `value` in place of the part that `steps` read."""
     if not steps:
         value = _fitted(value, x.meta.shape)
         return value if value.meta.shape == x.meta.shape else expand(value, x.meta.shape)
     step, *rest = steps
     if isinstance(step, _Select) and not rest:
         return step.write(x, _fitted(value, _shape_read(step, x)))
-    return step.write(x, _written(step.read(x), rest, value))
+    return step.write(x, with_part(step.read(x), rest, value))
 
 
 def with_item(x: Tensor, index: Any, value: Any) -> Tensor:
@@ -291,7 +299,7 @@ def with_item(x: Tensor, index: Any, value: Any) -> Tensor:
         padded = reshape(fitted_mask(entries[0], lengths), (*lengths, *[1] * len(entries[1:])))
         return where(padded, value, x)
     steps = _steps(x.meta.shape, entries)
-    result = _written(x, steps, value)
+    result = with_part(x, steps, value)
     return assign(result) if all(isinstance(step, _UnitAxes) for step in steps) else result
 
 
