@@ -35,6 +35,18 @@ def fenced(count, dtype, at_end):
     return array.view(dtype)
 
 
+class ThisProcess:
+    """Where kernels run, unless a test has an emulator."""
+
+    fenced = staticmethod(fenced)
+
+    def address(self, array):
+        return array.ctypes.data
+
+    def call(self, launch, machine, *arguments):
+        ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(launch.load(machine))(*arguments)
+
+
 @dataclasses.dataclass
 class Lowered:
     """The launches of a function, for inputs in which -1 is an unknown size."""
@@ -66,14 +78,15 @@ class Lowered:
     def evaluator(self, arrays):
         return sizes.Evaluator(lambda symbol: arrays[self.symbols[symbol]].shape[symbol.index])
 
-    def run(self, arrays, generator):
+    def run(self, arrays, generator, host=None):
         """Run each launch in pieces that are cut at random, and return the outputs."""
+        host = host or ThisProcess()
         size, at_end, memory = self.evaluator(arrays), generator.random() < 0.7, {}
         assert all(size(condition) >= 0 for condition in self.conditions)
 
         def held(storage):
             if storage not in memory:
-                memory[storage] = fenced(size(storage.count), storage.dtype.numpy, at_end)
+                memory[storage] = host.fenced(size(storage.count), storage.dtype.numpy, at_end)
                 if storage.array is not None:
                     memory[storage][:] = storage.array
             return memory[storage]
@@ -81,18 +94,19 @@ class Lowered:
         def passed(x):
             if not isinstance(x, Address):
                 return size(x)
-            return held(x.storage).ctypes.data + size(x.offset) * x.dtype.itemsize
+            return host.address(held(x.storage)) + size(x.offset) * x.dtype.itemsize
 
         for view, array in zip(self.inputs, arrays, strict=True):
             held(view.base.storage)[:] = array.ravel()
-        scratch = fenced(pool.SCRATCH_BYTES, np.dtype(np.uint8), True)
+        scratch = host.fenced(pool.SCRATCH_BYTES, np.dtype(np.uint8), True)
         for launch in self.schedule.launches:
-            kernel = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(launch.load(self.schedule.target))
-            table = np.array([*map(passed, launch.arguments), 0], np.int64)
+            table = host.fenced(len(launch.arguments) + 1, np.dtype(np.int64), True)
+            table[:] = [*map(passed, launch.arguments), 0]
             units = size(launch.units)
             edges = sorted({0, units, *generator.integers(0, units + 1, 3).tolist()})
             for start, stop in reversed(list(zip(edges, edges[1:], strict=False))):  # noqa: RUF007
-                kernel(table.ctypes.data, start, stop, scratch.ctypes.data)
+                arguments = host.address(table), start, stop, host.address(scratch)
+                host.call(launch, self.schedule.target, *arguments)
         return [held(view.base.storage).reshape(size(view.shape)).copy() for view in self.outputs]
 
 
