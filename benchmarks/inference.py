@@ -19,8 +19,9 @@ TOLERANCE = 1e-3
 ROUGH_TOLERANCES = {"bfloat16": 0.1, "int8": 0.25}
 
 OVER_FASTEST, OVER_ONEDNN = "Fastest peer ÷ piragua", "Paddle, oneDNN ÷ piragua"
+MEAN = "The suite, geometric mean"
 SUMMARIES = {
-    "The suite, geometric mean": (SUITE, statistics.geometric_mean),
+    MEAN: (SUITE, statistics.geometric_mean),
     "The suite, worst": (SUITE, min),
     "The others, worst": (OTHERS, min),
 }

@@ -8,6 +8,7 @@ are not Paddle's.
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import accuracy
@@ -58,7 +59,7 @@ def _parse_options() -> argparse.Namespace:
     add("--pages", type=_count, default=50, help="pages to read (default: 50)")
     add("--tokens", type=_count, default=32, help="tokens to decode (default: 32)")
     add("--peers", type=Path, metavar="PYTHON", help="a Python that already has the peers")
-    add("--json", action="store_true", help="print JSON instead of Markdown")
+    add("--json", type=Path, metavar="FILE", help="also write the tables there, for chart.py")
     options = parser.parse_args()
     for suite in options.suites:
         if suite not in SUITES:
@@ -66,32 +67,30 @@ def _parse_options() -> argparse.Namespace:
     return options
 
 
-def _measure(options: argparse.Namespace) -> dict[str, Table]:
-    """Return the tables, under names such as `pages` and `inference-int8`."""
+def _measure(options: argparse.Namespace) -> Iterator[tuple[str, Table]]:
+    """Yield the tables, under names such as `pages` and `inference-int8`."""
     asked = [(options.precision or "float32", options.isa or "host")]
     settings = asked if options.suites or options.precision or options.isa else SETTINGS
     if options.suites != ["footprint"]:
         options.peers = options.peers or peers_python()
-    tables = {}
     for suite in options.suites or SUITES:
         for setting in settings if suite == "inference" else SETTINGS[:1]:
             options.precision, options.isa = setting
             name = "-".join([suite, *(word for word in setting if word not in SETTINGS[0])])
-            tables[name] = SUITES[suite](options)
-    return tables
+            yield name, SUITES[suite](options)
 
 
 def main() -> int:
     """Run the chosen suites, and return the exit status."""
-    options = _parse_options()
+    options, tables = _parse_options(), {}
     try:
-        tables = _measure(options)
-    except CommandError as error:
+        for name, table in _measure(options):  # each at once, so that a later failure loses none
+            tables[name] = table
+            print(table.markdown(), end="\n\n", flush=True)
+            if options.json:
+                options.json.write_text(json.dumps(tables, default=vars, indent=2))
+    except (CommandError, OSError) as error:
         sys.exit(f"error: {error}")
-    if options.json:
-        print(json.dumps({suite: vars(table) for suite, table in tables.items()}, indent=2))
-    else:
-        print("\n\n".join(table.markdown() for table in tables.values()))
     return int(any("piragua" in row for table in tables.values() for row in table.faults.values()))
 
 

@@ -29,4 +29,9 @@ class Table:
         value = self.rows[row].get(column)
         if value is None:
             return self.faults.get(row, {}).get(column, "").partition(":")[0]
-        return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+        return figure(value)
+
+
+def figure(value: float) -> str:
+    """Return a number with at least three digits."""
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")

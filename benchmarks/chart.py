@@ -1,0 +1,122 @@
+"""Draw docs/performance.svg from the output of `run.py --json`. Later files override earlier."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+
+import decoding
+import inference
+import pages
+from cases import SUITE
+from processes import HERE
+from table import figure
+
+# Middle tones on no background read on light and dark pages, whatever the system's theme is.
+STYLE = """
+text { font: 12px system-ui, -apple-system, "Segoe UI", sans-serif; fill: #768390 }
+.heading { font-size: 14px; font-weight: 600 }
+.name { font-weight: 600 }
+.label { text-anchor: end }
+rect { fill: #768390; fill-opacity: 0.45 }
+.ours { fill: #159a8c; fill-opacity: 1; font-weight: 600 }
+line { stroke: #768390; stroke-dasharray: 2 3 }
+"""
+WIDTH, RIGHT = 840, 460  # of the picture, and where its second panel starts
+TOP, LINE, LONGEST = 52, 16, 260  # the first row, the distance between bars, and the longest bar
+
+# For each bar of a model: the columns whose best time it shows.
+BARS = {
+    "piragua": ["piragua"],
+    "OpenVINO": ["OpenVINO"],
+    "ONNX Runtime": ["ONNX Runtime"],
+    "Paddle": ["Paddle", "Paddle, oneDNN"],
+}
+_MEAN = inference.MEAN, inference.OVER_FASTEST
+# For each bar of the second panel: its table, row and column.
+GAINS = {
+    "These five in float32": ("inference", *_MEAN),
+    "These five at AVX2": ("inference-avx2", *_MEAN),
+    "These five in bfloat16": ("inference-bfloat16", *_MEAN),
+    "These five in int8": ("inference-int8", *_MEAN),
+    "GPT-2 decoding": ("decoding", decoding.ROW, decoding.RATIO),
+    "Whole OCR pages, against Paddle": ("pages", pages.TIME, pages.RATIO),
+    "Start to first OCR result, against Paddle": ("pages", pages.WARM, pages.RATIO),
+    "The same with an empty cache": ("pages", pages.EMPTY, pages.RATIO),
+}
+HEIGHT = TOP + len(SUITE) * (len(BARS) + 2) * LINE - LINE
+
+
+def _text(x: float, y: float, words: str, style: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" class="{style}">{escape(words)}</text>'
+
+
+def _bar(x: float, y: float, length: float, value: str, style: str) -> Iterator[str]:
+    """Draw a bar beside the baseline `y`, with its value at its end."""
+    yield f'<rect x="{x}" y="{y - 10}" width="{length:.0f}" height="12" rx="2" class="{style}"/>'
+    yield _text(x + length + 6, y, value, style)
+
+
+def _times(table: dict) -> Iterator[str]:
+    yield _text(0, 20, f"{table['title']} (shorter is faster)", "heading")
+    for number, name in enumerate(map(str, SUITE.values())):
+        y, row = TOP + number * (len(BARS) + 2) * LINE, table["rows"].get(name, {})
+        yield _text(0, y, name, "name")
+        best = {
+            label: min((row[column] for column in columns if column in row), default=0)
+            for label, columns in BARS.items()
+        }
+        for label, time in best.items():
+            y, style = y + LINE, "ours" if label == "piragua" else ""
+            yield _text(100, y, label, f"label {style}")
+            length = time and LONGEST * time / max(best.values())
+            yield from _bar(108, y, length, figure(time) if time else "no result", style)
+
+
+def _gains(tables: dict) -> Iterator[str]:
+    gains = {
+        label: gain
+        for label, (table, row, column) in GAINS.items()
+        if (gain := tables.get(table, {"rows": {}})["rows"].get(row, {}).get(column))
+    }
+    unit = (WIDTH - RIGHT - 50) / max([1, *gains.values()])
+    yield _text(RIGHT, 20, "Over the fastest peer (dashes mark 1×)", "heading")
+    for number, (label, gain) in enumerate(gains.items()):
+        y, level = TOP + number * (HEIGHT - TOP - 2 * LINE) // (len(GAINS) - 1), RIGHT + unit
+        yield _text(RIGHT, y, f"{label}: {gain:.2f}×", "name")
+        yield from _bar(RIGHT, y + LINE + 2, unit * gain, "", "ours")
+        yield f'<line x1="{level:.0f}" x2="{level:.0f}" y1="{y + 4}" y2="{y + LINE + 10}"/>'
+
+
+def draw(tables: dict) -> str:
+    """Return the chart as SVG."""
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" role="img">',
+        "<title>piragua beside OpenVINO, ONNX Runtime and Paddle</title>",
+        f"<style>{STYLE}</style>",
+        *_times(tables["inference"]),
+        *_gains(tables),
+        "</svg>\n",
+    ]
+    return "\n".join(parts)
+
+
+def main() -> None:
+    """Read the results, and write the chart."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", nargs="+", type=Path, metavar="JSON")
+    parser.add_argument("--output", type=Path, default=HERE.parent / "docs/performance.svg")
+    options, tables = parser.parse_args(), {}
+    for path in options.results:
+        try:
+            tables |= json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            parser.error(f"cannot read {path}: {error}")
+    if "inference" not in tables:
+        parser.error("the results have no float32 `inference` table")
+    options.output.write_text(draw(tables), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
