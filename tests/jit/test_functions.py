@@ -275,3 +275,30 @@ def test_plain_arithmetic_works_on_an_unknown_size():
     for rows in (1, 4, 5):
         x = paddle.arange(2.0 * rows).reshape([rows, 2])
         close(static(x), first_half(x))
+
+
+def test_a_write_under_no_grad_keeps_the_gradient_of_its_target():
+    def edited(x):
+        y = x * 2
+        with paddle.no_grad():
+            y[0] = 5
+            y[1][0] = 7
+            y.add_(x)
+        return y * y
+
+    x = paddle.to_tensor([[1.0, 2.0], [3.0, 4.0]], stop_gradient=False)
+    found = to_static(edited, full_graph=True)(x)
+    assert found.tolist() == [[36, 49], [100, 144]]
+    assert paddle.grad(found, x)[0].tolist() == [[24, 28], [40, 48]]
+
+
+def test_a_parameter_that_is_clipped_under_no_grad_still_gets_its_gradient():
+    weight = nn.Parameter(paddle.to_tensor([3.0, 1.0]))
+
+    def bounded(x):
+        with paddle.no_grad():
+            weight.clip_(0, 2)
+        return weight * weight * x
+
+    to_static(bounded, full_graph=True)(paddle.ones([2])).sum().backward()
+    assert weight.tolist() == [2, 1] and weight.grad.tolist() == [4, 2] and weight.is_leaf

@@ -57,3 +57,12 @@ def test_input_spec():
     assert spec.unbatch().shape == (2, 3)
     with pytest.raises(ValueError, match="below -1"):
         static.InputSpec([-2])
+
+
+def test_a_parsed_program_remembers_what_was_made_under_no_grad(main):
+    x = static.data("x", [2])
+    x.stop_gradient = False
+    with piragua.no_grad():
+        peak = x.max()
+    (x / peak).sum()
+    assert str(piragua.pir.parse_program(str(main))) == str(main)

@@ -11,7 +11,16 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Layout, Meta
-from piragua._src.ir.program import UNWRITTEN, VARIES, Block, Literal, Program, Value, map_operands
+from piragua._src.ir.program import (
+    UNWRITTEN,
+    VARIES,
+    Block,
+    Literal,
+    Program,
+    Value,
+    flatten_operands,
+    map_operands,
+)
 from piragua._src.ir.verifier import verify
 
 _TOKEN = re.compile(
@@ -107,6 +116,8 @@ class _Parser:
         self.values.update(zip(names, op.results, strict=True))
         for result, flag in zip(op.results, flags, strict=False):
             result.stop_gradient = flag
+        if flags and all(flags) and not all(x.stop_gradient for x in flatten_operands(operands)):
+            op.differentiable = False  # it was made under `no_grad`
 
     def plain(self, block: Block) -> tuple[Any, ...]:
         operands, attrs = self.items(self.operand, ")"), self.attributes()

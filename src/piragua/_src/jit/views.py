@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.ir.program import flatten_operands
+from piragua._src.ops.basic import detach
+from piragua._src.ops.comparison import where
 from piragua._src.ops.indexing import with_part
 
 
@@ -18,6 +21,17 @@ class _Part(NamedTuple):
     whole: Tensor
     steps: list[Any]
     metas: tuple[Meta, Meta]
+
+
+def _keeping_gradient(target: Tensor, value: Tensor) -> Tensor:
+    """A write under `no_grad` leaves a tensor its place on the tape. A Program says so in ops."""
+    if state.grad_enabled or target.stop_gradient:
+        return value
+    if target.meta != value.meta or target.dtype.kind not in "fc":
+        return value
+    with using(grad_enabled=True):
+        zeros = target - detach(target)
+        return detach(value) + where(zeros == 0, zeros, 0)  # an infinity gave NaN
 
 
 class ViewTracer(Tracer):
@@ -64,10 +78,11 @@ class ViewTracer(Tracer):
     def write(self, target: Tensor, value: Tensor) -> None:
         """Write to `target`, and to the tensor that it is a part of."""
         if self._is_lenient and (part := self._place_of(target, value)):
-            self.overwrite(part.whole, with_part(part.whole, part.steps, value))
-            super().overwrite(target, value)
+            whole = with_part(part.whole, part.steps, value)
+            self.overwrite(part.whole, _keeping_gradient(part.whole, whole))
+            super().overwrite(target, _keeping_gradient(target, value))
         else:
-            self.overwrite(target, value)
+            self.overwrite(target, _keeping_gradient(target, value))
 
     def overwrite(self, target: Tensor, value: Tensor) -> None:
         """Make `target` mean `value`, and note which other tensors miss that."""
