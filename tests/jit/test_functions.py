@@ -302,3 +302,16 @@ def test_a_parameter_that_is_clipped_under_no_grad_still_gets_its_gradient():
 
     to_static(bounded, full_graph=True)(paddle.ones([2])).sum().backward()
     assert weight.tolist() == [2, 1] and weight.grad.tolist() == [4, 2] and weight.is_leaf
+
+
+@pytest.mark.parametrize("part", [slice(1, None), slice(None, None, -1), slice(-3, 9, 2)])
+def test_a_list_of_unknown_length_can_be_sliced(part):
+    def squares(x):
+        return paddle.stack([row * row for row in x][part])
+
+    static = to_static(squares, [InputSpec([None, 2])], full_graph=True)
+    for rows in (2, 5):
+        x = paddle.arange(2.0 * rows).reshape([rows, 2])
+        x.stop_gradient = False
+        close(static(x), squares(x))
+        close(paddle.grad(static(x), x)[0], paddle.grad(squares(x), x)[0])

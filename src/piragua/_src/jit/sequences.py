@@ -11,6 +11,9 @@ from piragua._src.core import sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.jit.templates import found_in
+from piragua._src.ops.basic import full
+from piragua._src.ops.indexing import slice_bounds
+from piragua._src.ops.slicing import resolve_slice
 from piragua._src.tensor.properties import shown_size
 
 
@@ -58,10 +61,23 @@ class Grown:
         """Remove an item, and return it."""
         return control.array_pop(self.array, index)
 
-    def __getitem__(self, index: Any) -> Tensor:
+    def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            raise TypeError("a list whose length depends on a tensor cannot be sliced")
+            return [self._slice(*slice_bounds(index))]
         return control.array_read(self.array, index)
+
+    def _slice(self, start: sizes.Size, end: sizes.Size, stride: int) -> Grown:
+        if stride == 0:
+            raise ValueError("slice step cannot be zero")
+        first, count = resolve_slice(as_size(control.array_length(self.array)), start, end, stride)
+        part = Grown((), [full((), 0, self.array.dtype)])
+
+        def copy_one(position: Tensor) -> list[Tensor]:
+            part.append(self[position * stride + shown_size(first)])
+            return [position + 1]
+
+        control.while_loop(lambda position: position < shown_size(count), copy_one, [as_tensor(0)])
+        return part
 
     def __setitem__(self, index: Any, item: Any) -> None:
         control.array_write(as_tensor(item), index, self.array)

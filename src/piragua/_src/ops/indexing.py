@@ -155,7 +155,8 @@ def _entries(index: Any, rank: int) -> list[Any]:
     return entries
 
 
-def _bounds(entry: slice) -> tuple[Size, Size, int]:
+def slice_bounds(entry: slice) -> tuple[Size, Size, int]:
+    """Return the start, end and stride of a slice, with none left open."""
     try:
         stride = 1 if entry.step is None else as_int(entry.step)
         start = (0 if stride > 0 else -1) if entry.start is None else as_size(entry.start)
@@ -183,7 +184,7 @@ def _steps(shape: Shape, entries: list[Any]) -> list[_Step]:
         place, taken = len(kept) - len(late_integers), _axes_taken(entry)
         sources: list[int | None] = [*range(axis, axis + taken)] or [None]
         if isinstance(entry, slice):
-            if (bounds := _bounds(entry)) != (0, _END, 1):
+            if (bounds := slice_bounds(entry)) != (0, _END, 1):
                 slices.append((axis, *bounds))
         elif isinstance(entry, bool):
             indices[place] = full((int(entry),), 0, dtypes.int64)
@@ -304,7 +305,7 @@ def with_item(x: Tensor, index: Any, value: Any) -> Tensor:
 
 
 def _is_whole(entry: Any) -> bool:
-    return isinstance(entry, slice) and _bounds(entry) == (0, _END, 1)
+    return isinstance(entry, slice) and slice_bounds(entry) == (0, _END, 1)
 
 
 def setitem(x: Tensor, index: Any, value: Any) -> None:
