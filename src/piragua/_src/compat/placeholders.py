@@ -28,8 +28,6 @@ BY_REASON: dict[str, dict[str, str]] = {
         "distributed.parallel": "sync_params_buffers",
         f"{_FLEET}.layers.mpu.mp_layers {_PARALLEL}": """ColumnParallelLinear ParallelCrossEntropy
             RowParallelLinear VocabParallelEmbedding""",
-        f"{_FLEET}.layers.mpu.random {_PARALLEL} {_PARALLEL}.parallel_layers.random": """
-            get_rng_state_tracker""",
         f"{_FLEET}.model": "PipelineParallel",
         f"{_FLEET}.recompute.recompute": "check_recompute_necessary switch_rng_state_tracker",
         f"{_FLEET}.utils.hybrid_parallel_util": """fused_allreduce_gradients
