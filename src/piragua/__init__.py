@@ -4,7 +4,7 @@ from piragua import linalg as linalg
 from piragua._src.alias import install_as_paddle as install_as_paddle
 from piragua._src.autograd.functional import grad as grad
 from piragua._src.autograd.modes import *
-from piragua._src.compat.modules import serve_private_modules as _serve_private_modules
+from piragua._src.compat.modules import serve_private_names as _serve_private_names
 from piragua._src.core.flags import *
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.core.places import CPUPlace as CPUPlace
@@ -75,10 +75,11 @@ from piragua._src.tensor.random_fills import *
 
 _derive_from(globals())  # Tensor's methods, and in-place forms such as `add_`
 _derive_from(vars(linalg))
-_serve_private_modules()
+_serve_private_names()
 
 # Packages read this to learn what Paddle can do. piragua's own version is its distribution's.
 __version__ = _PADDLE_VERSION
+__git_commit__ = "unknown"
 
 __getattr__, __dir__ = _lazy_submodules(
     __name__,

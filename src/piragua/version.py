@@ -1,11 +1,12 @@
 """The release of Paddle that piragua stands in for, and what it was built with."""
 
+from piragua import __git_commit__
 from piragua import __version__ as full_version
 
 major, minor, patch = full_version.split(".")
 rc = "0"
 is_tagged = True
-commit = "unknown"
+commit = __git_commit__
 with_mkl = "OFF"
 # Paddle spells a missing library as the text "False".
 cuda_version = cudnn_version = cinn_version = xpu_xre_version = "False"

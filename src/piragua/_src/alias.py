@@ -80,7 +80,7 @@ class _Finder:
 
     @staticmethod
     def find_distributions(context: object = None) -> list[object]:
-        """Answer `importlib.metadata` for Paddle by name. Installers list all, and see no change."""
+        """Answer when Paddle is asked for by name. Installers list all, and see no change."""
         if str(getattr(context, "name", None)).lower() != "paddlepaddle":
             return []
         import runpy

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-# Python runs a line of a .pth file that starts with `import`. This one loads `alias.py` by its path,
-# which spares other programs the import of NumPy. It does nothing once piragua is uninstalled.
+# Python runs a line of a .pth file that starts with `import`. This one loads `alias.py` by its
+# path, which spares other programs NumPy. It does nothing once piragua is uninstalled.
 _HOOK = """\
 # Makes `import paddle` give piragua. `piragua disable` removes this file.
 import importlib.util as util; home = util.find_spec("piragua"); \

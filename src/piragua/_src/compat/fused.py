@@ -9,9 +9,10 @@ from piragua._src.dispatch import Tensor, public
 from piragua._src.nn.layer import Layer
 from piragua._src.ops.basic import as_type, reshape
 from piragua._src.ops.creation import arange
-from piragua._src.ops.joining import concat, stack
+from piragua._src.ops.joining import stack
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.softmax import softmax
+from piragua._src.ops.slicing import concat
 
 
 @public

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from piragua._src.compat import placeholders, table
+from piragua._src.compat.members import attach_private_members
 
 
 def _rows(module: str, rows: dict[str, Any]) -> list[Any]:
@@ -108,7 +109,8 @@ class _Importer:
             module.__class__ = _CallablePackage
 
 
-def serve_private_modules() -> None:
-    """Let the modules of the table be imported."""
+def serve_private_names() -> None:
+    """Let the modules of the table be imported, and tensors have Paddle's private methods."""
+    attach_private_members()
     if _Importer not in sys.meta_path:
         sys.meta_path.append(_Importer)

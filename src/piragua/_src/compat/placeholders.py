@@ -25,6 +25,7 @@ BY_REASON: dict[str, dict[str, str]] = {
         f"{_SHARDS}.utils": "flatten_state_dict merge_state_dict_metadata",
         "optimizer.fusion_utils": "FusionStorageHelper _share_tensor_ipc_meta",
         f"{_FLEET}.base.topology": "ParallelMode",
+        "distributed.fsdp.fully_shard": "fully_shard",
         "distributed.parallel": "sync_params_buffers",
         f"{_FLEET}.layers.mpu.mp_layers {_PARALLEL}": """ColumnParallelLinear ParallelCrossEntropy
             RowParallelLinear VocabParallelEmbedding""",

@@ -150,9 +150,9 @@ MODULES: dict[str, dict[str, str]] = {
         "_src.distributed": "worker_index=get_rank worker_num=get_world_size",
         _FLEET: "get_hybrid_communicate_group",
     },
-    _under("distributed.fleet", "layers.mpu.random meta_parallel meta_parallel.parallel_layers.random"): {
-        _FLEET: "get_rng_state_tracker"
-    },
+    _under(
+        "distributed.fleet", "layers.mpu.random meta_parallel meta_parallel.parallel_layers.random"
+    ): {_FLEET: "get_rng_state_tracker"},
     "distributed.fleet.utils": {_FLEET: "recompute"},
     "distributed.fleet.recompute distributed.fleet.recompute.recompute": {
         _FLEET: "__wrapped__=recompute recompute"

@@ -27,6 +27,14 @@ class Place:
         """Tell whether this is a GPU."""
         return self._kind == "gpu"
 
+    def is_cuda_pinned_place(self) -> bool:
+        """Tell whether this is host memory that is locked for copies to a GPU."""
+        return self._kind == "gpu_pinned"
+
+    def is_xpu_pinned_place(self) -> bool:
+        """Tell whether this is host memory that is locked for copies to an XPU."""
+        return self._kind == "xpu_pinned"
+
 
 class CPUPlace(Place):
     """The host's memory and cores."""

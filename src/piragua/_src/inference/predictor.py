@@ -9,6 +9,7 @@ from typing import Any
 from piragua._src.compiler import CompiledProgram
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import Meta
+from piragua._src.core.release import PADDLE_VERSION
 from piragua._src.dispatch import Tensor, wrap
 from piragua._src.dispatch.state import using
 from piragua._src.formats import load_model
@@ -169,4 +170,4 @@ class PredictorPool:
 
 def get_version() -> str:
     """Return the version of Paddle whose models and interface are served."""
-    return "version: 3.3.1\n"
+    return f"version: {PADDLE_VERSION}\n"

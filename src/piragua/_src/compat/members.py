@@ -1,0 +1,76 @@
+"""Private methods of Paddle's tensors that packages call as they load and move weights."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import using
+from piragua._src.ops.creation import check_device, clone
+from piragua._src.static.scopes import DenseTensor, ScopeVariable
+from piragua._src.tensor.attach import extends_tensor
+
+
+def _rebind(target: Tensor, source: Tensor) -> None:
+    with using(tracer=None, grad_enabled=False):
+        overwrite(target, source, rebind=True)
+
+
+def _release(x: Tensor) -> None:
+    """Free the memory. The tensor is left without elements."""
+    _rebind(x, wrap(np.zeros(0, x.dtype.numpy)))
+
+
+class Storage(DenseTensor):
+    """The memory of a tensor."""
+
+    def _share_data_with(self, other: DenseTensor) -> None:
+        _rebind(self.tensor, other.tensor)
+
+    def _clear(self) -> None:
+        _release(self.tensor)
+
+
+class _Holder(ScopeVariable):
+    def get_tensor(self) -> Storage:
+        return Storage(self._tensor)
+
+
+class _Members(Tensor):
+    _clear = _clear_data = _release
+
+    def value(self) -> ScopeVariable:
+        """Return the variable that holds this tensor."""
+        return _Holder(self)
+
+    def get_tensor(self) -> DenseTensor:
+        """Return its memory. Writing to that changes this tensor."""
+        return Storage(self)
+
+    def _share_buffer_to(self, other: Tensor) -> None:
+        _rebind(other, self)
+
+    def _copy_to(self, place: Any, blocking: bool = True) -> Tensor:
+        check_device(place)
+        return clone(self.detach())
+
+    def _to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Tensor:
+        check_device(device)
+        if dtype is not None:
+            _rebind(self, self.detach().astype(dtype))
+        return self
+
+    def _numel(self) -> int:
+        return self._array.size
+
+    def _md5sum(self) -> str:
+        return hashlib.md5(self._array.tobytes(), usedforsecurity=False).hexdigest()
+
+
+def attach_private_members() -> None:
+    """Give them to `Tensor`."""
+    extends_tensor(_Members)

@@ -1,0 +1,64 @@
+"""Calls that Paddle 2 took and Paddle 3 refuses."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import piragua
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "lt", "eq"])
+@pytest.mark.parametrize(
+    ("left", "right", "joined"),
+    [
+        ("float32", "int64", "float32"),
+        ("int64", "float32", "float32"),
+        ("int32", "int64", "int64"),
+        ("bool", "float64", "float64"),
+    ],
+)
+def test_operators_take_mixed_dtypes(name, left, right, joined):
+    a, b = np.array([3.5, 0, 1]).astype(left), np.array([2.5, 4, 1]).astype(right)
+    function = getattr(operator, name)
+    found = function(piragua.to_tensor(a), piragua.to_tensor(b))
+    np.testing.assert_allclose(found.numpy(), function(a.astype(joined), b.astype(joined)))
+    if name in ("add", "sub", "mul"):
+        assert found.dtype is getattr(piragua, joined)
+
+
+def test_a_mask_passes_the_gradient_and_a_program_takes_it_too():
+    def masked(x, mask):
+        return (x * mask).sum()
+
+    for function in (masked, piragua.jit.to_static(masked, full_graph=True)):
+        x = piragua.to_tensor([1.0, 2.0], stop_gradient=False)
+        function(x, piragua.to_tensor([True, False])).backward()
+        assert x.grad.tolist() == [1, 0]
+
+
+def test_an_operator_that_has_no_meaning_for_floats_still_refuses():
+    with pytest.raises(TypeError, match="float32"):
+        piragua.ones([2]) & piragua.ones([2], "int64")
+
+
+def test_concat_takes_the_results_of_reductions():
+    x = piragua.to_tensor([1.0, 2.0], stop_gradient=False)
+    joined = piragua.concat([x.sum(), x, x.max()])
+    joined.sum().backward()
+    assert (joined.tolist(), x.grad.tolist()) == ([3, 1, 2, 2], [2, 3])
+    with pytest.raises(ValueError, match="differ"):
+        piragua.concat([x.sum(), piragua.ones([1, 1])])
+
+
+def test_one_element_is_a_number():
+    assert (float(piragua.full([1], 2.5)), int(piragua.full([1, 1], 2.5))) == (2.5, 2)
+
+
+def test_weights_are_loaded_by_sharing_memory():
+    weight, loaded = piragua.nn.Linear(2, 1).weight, piragua.ones([2, 1], "float64")
+    weight.get_tensor()._share_data_with(loaded.value().get_tensor())
+    assert weight.data_ptr() == loaded.data_ptr() != loaded._copy_to("cpu", False).data_ptr()
+    loaded.get_tensor()._clear()
+    assert (weight.tolist(), weight.stop_gradient, loaded._numel()) == ([[1], [1]], False, 0)
+    assert weight._to(dtype="float32").dtype is weight.dtype is piragua.float32
