@@ -1,6 +1,13 @@
+import gc
+import tracemalloc
+
 import numpy as np
 
 import piragua as p
+from piragua._src.compiler import CompiledProgram
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import wrap
+from piragua._src.dispatch.tracer import trace
 from tests.kernels.harness import compiled
 
 
@@ -47,3 +54,26 @@ def test_a_parameter_that_is_not_frozen_is_read_by_each_run():
     program(p.ones([1, 3]))
     layer.weight.set_value(p.full([3, 2], 2.0))
     assert program(p.ones([1, 3]))[0].tolist() == [[6, 6]]
+
+
+def test_packed_weights_replace_the_originals_and_still_serve_the_interpreter():
+    tracemalloc.start()
+    layers = p.nn.Sequential(*(p.nn.Linear(500, 500) for _ in range(16)))
+    x, size = p.randn([2, 500]), 16 * 500 * 500 * 4
+    expected = layers(x).numpy()
+    source = trace(lambda x, y: [layers(x) + y], dict.fromkeys("xy", Meta((-1, 500), p.float32)))
+    for name, tensor in source.parameters.items():  # as a loaded model's, they have no other owner
+        source.parameters[name] = wrap(vars(tensor).pop("_array"))
+    gc.disable()
+    try:
+        tracemalloc.reset_peak()
+        before = tracemalloc.get_traced_memory()[0]
+        program = CompiledProgram(source, freeze_parameters=True, takes_parameters=True)
+        np.testing.assert_allclose(program(x, x * 0)[0].numpy(), expected, atol=1e-4)
+        assert tracemalloc.get_traced_memory()[1] - before < size * 0.7
+    finally:
+        gc.enable()
+        tracemalloc.stop()
+    (segment,) = program.segments
+    segment.plans = dict.fromkeys(segment.plans)
+    np.testing.assert_allclose(program(x, x * 0)[0].numpy(), expected, atol=1e-4)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from piragua._src.codegen import pool, target
-from piragua._src.compiler import CompiledProgram, lowering, passes
+from piragua._src.compiler import CompiledProgram, lowering, passes, precision
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
@@ -58,14 +58,14 @@ class Lowered:
     conditions: list
 
     @classmethod
-    def of(cls, function, shapes, machine, dtype="float32", threads=2):
+    def of(cls, function, shapes, machine, dtype="float32", threads=2, precisions=()):
         kinds = [dtype] * len(shapes) if isinstance(dtype, str) else dtype
         pairs = enumerate(zip(shapes, map(dtypes.as_dtype, kinds), strict=True))
         metas = {str(number): Meta(tuple(shape), kind) for number, (shape, kind) in pairs}
         schedule = Schedule(machine, threads)
         with using(grad_enabled=False), sizes.collecting_conditions() as conditions:
             program = trace(lambda *xs: as_list(function(*xs)), metas)
-            passes.simplify(program, freeze_parameters=True)
+            program = passes.simplify(program, True, precision.usable(precisions, machine))
             inputs, outputs = lowering.lower(program, schedule)
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
@@ -87,8 +87,8 @@ class Lowered:
         def held(storage):
             if storage not in memory:
                 memory[storage] = host.fenced(size(storage.count), storage.dtype.numpy, at_end)
-                if storage.array is not None:
-                    memory[storage][:] = storage.array
+                if storage.constant:
+                    memory[storage][:] = storage.constant.memory()
             return memory[storage]
 
         def passed(x):
@@ -115,7 +115,7 @@ def as_list(results):
 
 
 def on_reference_kernels(function, arrays):
-    with using(grad_enabled=False):
+    with using(grad_enabled=False, tuned=False):
         return [x._array for x in as_list(function(*map(wrap, arrays)))]
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import piragua as p
 import piragua.nn.functional as F
+from piragua._src.autograd.engine import gradients
+from piragua._src.core import trees
 
 
 @dataclasses.dataclass
@@ -172,7 +174,38 @@ def joins(g):
     return Scene(function, [["n", pick(g, 3, 32), "m"], ["n", 5, "m"]])
 
 
+def with_gradients(scene):
+    def function(*inputs):
+        with p.enable_grad():
+            for x in inputs:
+                x.stop_gradient = False
+            results = trees.leaves(scene.function(*inputs))
+            return gradients(results, inputs, [p.cos(x.detach()) for x in results])
+
+    return dataclasses.replace(scene, function=function)
+
+
+def convolution_gradients(g):
+    groups, inputs, outputs = pick(g, (1, 3, 20), (1, 24, 16), (1, 70, 5), (2, 4, 6), (20, 1, 1))
+    size, stride, dilation = pick(g, (3, 1, 1), (3, 2, 1), (1, 2, 1), (1, 1, 1), (2, 1, 2), (5, 3, 1))
+    options = {"stride": stride, "padding": pick(g, 0, 1), "dilation": dilation, "groups": groups}
+    shapes = [["b", groups * inputs, "h", "w"], [groups * outputs, inputs, size, size]]
+    return with_gradients(Scene(lambda x, w: F.conv2d(x, w / 8, **options), shapes, 6, 30))
+
+
+def pooling_gradients(g):
+    return with_gradients(pooling(g))
+
+
+def transposes(g):
+    shape, dtype = ["b", pick(g, "c", 5, 40), pick(g, "n", 16, 100)], pick(g, "float32", "float64", "int8")
+    return Scene(lambda x: x.transpose([0, 2, 1]), [shape], dtype=dtype)
+
+
 SCENES = [
+    convolution_gradients,
+    pooling_gradients,
+    transposes,
     elementwise,
     row_folds,
     column_folds,

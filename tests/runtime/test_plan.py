@@ -87,7 +87,7 @@ def test_a_bad_input_is_an_error_after_which_it_still_works():
     program = compiled(lambda x, y: F.embedding(x + y, table), [-1], [-1], dtype="int64")
     with pytest.raises(ValueError, match=r"do not broadcast\n.*test_plan.py"):
         program(p.to_tensor([1, 2]), p.to_tensor([1, 2, 3]))
-    with pytest.raises((IndexError, ValueError), match="out of range|must"):
+    with pytest.raises((IndexError, ValueError), match=r"out of range|must"):
         program(p.to_tensor([1, 2**40]), p.to_tensor([0, 0]))
     assert program(p.to_tensor([1]), p.to_tensor([2]))[0].tolist() == [[9, 10, 11]]
 

@@ -11,7 +11,7 @@ import itertools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -77,9 +77,19 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+class Operand(NamedTuple):
+    """A value whose type the language cannot compute with."""
+
+    type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
 def call(name: str, result: str, *args: object) -> str:
     """Call an LLVM intrinsic or a C function on typed arguments, and return the result's name."""
-    types = [arg.type if isinstance(arg, Expr) else str(arg).split()[0] for arg in args]
+    types = [arg.type if isinstance(arg, (Expr, Operand)) else str(arg).split()[0] for arg in args]
     current().declarations[f"declare {result} @{name}({', '.join(types)})"] = None
     text = f"call {result} @{name}({', '.join(map(str, args))})"
     if result != "void":
@@ -196,9 +206,17 @@ class Expr(Traced):
             return self._converted("sext" if is_signed else "zext", dtype)
         return self._converted("trunc" if dtype.itemsize < source.itemsize else "bitcast", dtype)
 
-    def view(self, dtype: DType) -> Expr:
+    def view(self, dtype: Any) -> Expr:
         """Return the same bits as another dtype of this size."""
-        return self._converted("bitcast", dtype)
+        return self._converted("bitcast", dtypes.as_dtype(dtype))
+
+    def reinterpreted(self, type_text: str) -> Operand:
+        """Return the same bits as a type that only an intrinsic takes."""
+        return Operand(type_text, assign(f"bitcast {self} to {type_text}"))
+
+    def repeated(self, lanes: int) -> Expr:
+        """Return a scalar in each lane of a vector."""
+        return as_expr(self, self.dtype, lanes)
 
     def _converted(self, instruction: str, dtype: DType) -> Expr:
         text = f"{instruction} {self} to {type_name(dtype, self.lanes)}"
@@ -336,6 +354,18 @@ def minimum(a: Any, b: Any) -> Any:
 def clamp(value: Any, low: Any, high: Any) -> Any:
     """Return `value`, brought between two bounds."""
     return minimum(maximum(value, low), high)
+
+
+def transposed(rows: Sequence[Expr]) -> list[Expr]:
+    """Return the columns of a square of vectors. Each round swaps blocks of one size."""
+    rows, size = list(rows), len(rows)
+    for block in (1 << n for n in range(size.bit_length() - 1)):
+        low = [n + size - block if n & block else n for n in range(size)]
+        high = [n + block for n in low]
+        for i in (i for i in range(size) if not i & block):
+            a, b = rows[i], rows[i + block]
+            rows[i], rows[i + block] = a.shuffled(low, b), a.shuffled(high, b)
+    return rows
 
 
 def across(value: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:

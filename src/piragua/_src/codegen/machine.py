@@ -87,7 +87,10 @@ def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, opt=2, reloc="pic", codemodel="small", jit=True)
+    features = ",".join(f"+{name}" for name in target.extras)
+    return family.create_target_machine(
+        target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
 
 
 @functools.cache

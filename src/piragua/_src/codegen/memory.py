@@ -127,7 +127,8 @@ class Pointer:
         if is_exactly(stride, 1):
             return f"llvm.masked.{dense}.{like.suffix}.p0", self
         places = self._offset_by(_counting(like.lanes).astype(int64) * stride)
-        return f"llvm.masked.{spread}.{like.suffix}.v{like.lanes}p0", _Pointers(places, like)
+        pointers = language.Operand(f"<{like.lanes} x ptr>", places)
+        return f"llvm.masked.{spread}.{like.suffix}.v{like.lanes}p0", pointers
 
     def prefetch(self, level: int) -> None:
         """Ask for this line in the cache of `level`. Any address is allowed."""
@@ -145,15 +146,6 @@ class Pointer:
     def release(self, value: Index) -> None:
         """Store an int64, after all earlier writes."""
         statement(f"store atomic {as_expr(value, int64)}, {self} release, align 8")
-
-
-class _Pointers(Expr):
-    def __init__(self, name: str, like: Expr) -> None:
-        super().__init__(name, like.dtype, like.lanes)
-
-    @property
-    def type(self) -> str:
-        return f"<{self.lanes} x ptr>"
 
 
 def _is_plain(lanes: Lanes) -> bool:

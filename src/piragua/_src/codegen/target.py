@@ -20,6 +20,7 @@ class Target(NamedTuple):
     vector_bytes: int
     registers: int
     level2_bytes: int = 512 << 10
+    extras: tuple[str, ...] = ()  # the dot products of narrow numbers that it has
 
     @property
     def cache_budget(self) -> int:
@@ -56,7 +57,11 @@ def available() -> dict[str, Target]:
         names = [name for name, needed in needs.items() if needed <= features]
     else:
         names = ["neon"] if triple.startswith(("aarch64", "arm64")) else []
-    return {name: TARGETS[name]._replace(triple=triple, **_cache_sizes()) for name in names}
+    found = {name: TARGETS[name]._replace(triple=triple, **_cache_sizes()) for name in names}
+    if "avx512" in found:
+        extras = tuple(sorted(features & {"avx512bf16", "avx512vnni"}))
+        found["avx512"] = found["avx512"]._replace(extras=extras)
+    return found
 
 
 def host() -> Target | None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from piragua._src.compiler.constants import is_constant, is_ours, tensor_of
-from piragua._src.compiler.forms import peak, squeezed
+from piragua._src.compiler.forms import from_code, peak, squeezed
 from piragua._src.core import dtypes
-from piragua._src.dispatch import Tensor
+from piragua._src.core.sizes import Shape
+from piragua._src.dispatch import OpDef, Tensor
 from piragua._src.ir.program import Operation, Value
-from piragua._src.ir.rewriter import Builder, pattern
+from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ops.arithmetic import add, divide, multiply, neg, reciprocal, subtract
 from piragua._src.ops.basic import assign, cast, detach, expand, reshape, sum_to, transpose
 from piragua._src.ops.elementwise import Elementwise
@@ -18,6 +21,7 @@ from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
 from piragua._src.ops.nn.normalization import layer_norm_op
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
+from piragua._src.ops.quantized import dequantize_linear, fake_quantize, quantize_linear
 from piragua._src.ops.reduction import Reduction, reduce_sum
 
 _NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
@@ -56,12 +60,16 @@ def expand_softmax(op: Operation, build: Builder) -> Value | None:
     return build(expanded, x)
 
 
-@pattern(layer_norm_op)
-def expand_layer_norm(op: Operation, build: Builder) -> Value | None:
-    """As `expand_softmax`."""
-    if op.result.meta.dtype not in _NATIVE_FLOATS:
-        return None
-    return build(op.definition.decompose, *op.operands, *op.attrs.values())
+def decomposing(*ops: OpDef[Any]) -> Pattern:
+    """Return the pattern that replaces these ops by their decompositions, which fuse."""
+
+    @pattern(*ops)
+    def decompose(op: Operation, build: Builder) -> Value | None:
+        if op.result.meta.dtype not in _NATIVE_FLOATS:
+            return None
+        return build(op.definition.decompose, *op.operands, *op.attrs.values())
+
+    return decompose
 
 
 @pattern()
@@ -129,9 +137,22 @@ def _sole_producer(value: Value) -> Operation | None:
 
 
 def _is_product(value: Value) -> bool:
+    """Tell whether it is made with a constant second operand that can take more factors."""
     op = _sole_producer(value)
-    products = (matmul, *CONVOLUTIONS.values(), *TRANSPOSES.values())
-    return op is not None and op.definition in products and is_constant(op.operands[1])
+    products = (multiply, matmul, *CONVOLUTIONS.values(), *TRANSPOSES.values())
+    if op is None or op.definition not in products or not is_constant(op.operands[1]):
+        return False
+    # Integer weights cannot, but their scale can.
+    return (
+        _is_of_integers(op.operands[0].producer)
+        if op.definition is multiply
+        else not _is_of_integers(op)
+    )
+
+
+def _is_of_integers(op: Operation | None) -> bool:
+    maker = op.operands[0].producer if op and op.definition in (matmul, CONVOLUTIONS[2]) else None
+    return maker is not None and maker.definition is from_code
 
 
 def _with_constant(op: Operation) -> tuple[Value, Value] | None:
@@ -149,9 +170,11 @@ def _biased_product(value: Value) -> tuple[Value, Value] | None:
     return pair if pair and _is_product(pair[0]) else None
 
 
-def _weight_factors(product: Operation, factors: Value) -> tuple[int, ...] | None:
+def _weight_factors(product: Operation, factors: Value) -> Shape | None:
     """Return the shape in which `factors` scale the weight, if they vary only by channel."""
     weight, rank = product.operands[1].meta, product.result.meta.rank
+    if product.definition is multiply:
+        return factors.meta.shape
     count = factors.meta.numel
     assert isinstance(count, int)
     if product.definition is matmul:
@@ -207,7 +230,7 @@ PATTERNS = [
     drop_copy,
     merge_transposes,
     expand_softmax,
-    expand_layer_norm,
+    decomposing(layer_norm_op, quantize_linear, dequantize_linear, fake_quantize),
     keep_reduced_axes,
     keep_summed_axes,
     delay_squeeze,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Collection
 
 from piragua._src.codegen import target
-from piragua._src.compiler import passes, segments
+from piragua._src.compiler import passes, precision, segments
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Program
@@ -17,17 +18,30 @@ from piragua._src.runtime.interpreter import Interpreter, copy_program
 class CompiledProgram:
     """Gives what `Interpreter` gives, on eager tensors and off the tape.
 
-    With `freeze_parameters`, their present values are folded into the code's constants. `threads`
-    is an upper limit; None means every core. Kernels are generated when they are first needed.
+    `threads` is an upper limit; None means every core. Kernels are generated when first needed.
+    With `freeze_parameters`, their present values become the code's constants. `precisions` may
+    then allow "bfloat16" and "int8". With `takes_parameters`, `program` loses its own, so that
+    weights are not held twice while they are folded and packed.
     """
 
     def __init__(
-        self, program: Program, *, freeze_parameters: bool = False, threads: int | None = None
+        self,
+        program: Program,
+        *,
+        threads: int | None = None,
+        freeze_parameters: bool = False,
+        takes_parameters: bool = False,
+        precisions: Collection[str] = (),
     ) -> None:
+        host = target.host()
         with using(tracer=None, grad_enabled=False, amp=None):
-            program = copy_program(program)
-            passes.simplify(program, freeze_parameters)
-            self.segments = segments.outline(program, target.host(), threads)
+            given, program = program, copy_program(program)
+            if takes_parameters:
+                given.parameters.clear()
+            program = passes.simplify(
+                program, freeze_parameters, precision.usable(precisions, host)
+            )
+            self.segments = segments.outline(program, host, threads)
         self._interpreter = Interpreter(program)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:

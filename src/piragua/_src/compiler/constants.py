@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from piragua._src.core import sizes
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor, structure, wrap
-from piragua._src.ir.program import Literal, Operation, Value, flatten_operands, map_operands
-from piragua._src.ir.rewriter import Builder, pattern
+from piragua._src.ir.program import Operation, Value, flatten_operands, map_operands
+from piragua._src.ir.rewriter import Builder, Pattern, pattern
+from piragua._src.kernels.constants import Constant
 from piragua._src.ops.basic import full, full_int_array, reshape
 
 _MOST_GROWTH = 1 << 16  # elements; a larger constant is better made by each run
@@ -54,7 +55,13 @@ def fold_constants(op: Operation, build: Builder) -> Sequence[Value] | None:
         results = op.definition.replay(map_operands(tensor_of, op.operands), attrs, ())
     except (TypeError, ValueError, IndexError, ArithmeticError, NotImplementedError):
         return None  # a run that gets there reports it
-    return [build(structure.constant, Literal(result._array)) for result in results]
+    return [build(structure.constant, Constant(result._array)) for result in results]
+
+
+def fold_all_but(definition: object) -> Pattern:
+    """Return `fold_constants`, for all ops but one."""
+    fold = fold_constants.rewrite
+    return pattern()(lambda op, build: None if op.definition is definition else fold(op, build))
 
 
 @pattern()

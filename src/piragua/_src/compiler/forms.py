@@ -7,9 +7,13 @@ import math
 import numpy as np
 
 from piragua._src.codegen import scalar
+from piragua._src.codegen.scalar import Scalar
 from piragua._src.core import dtypes
-from piragua._src.core.meta import Meta
+from piragua._src.core.dtypes import float32, int16, uint8
+from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Array, Axes, op
+from piragua._src.kernels.cpu.narrow import CODE_OFFSET
+from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.reduction import reduced, reduced_shape, reduction
 
 
@@ -34,3 +38,47 @@ def peak(x: Meta, axis: Axes, keepdim: bool) -> Meta:
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
     peaks = x.max(axis, keepdims=True, initial=-np.inf)
     return peaks if keepdim else peaks.squeeze(axis)
+
+
+@op(name="piragua.write_row", is_view=True)
+def write_row(rows: Meta, index: Meta, row: Meta) -> Meta:
+    """Write one row in place. Only the loop that carries `rows` can see them."""
+    if not may_match(rows.shape[1:], row.shape):
+        raise ValueError(f"a row must have the shape {list(rows.shape[1:])}, not {list(row.shape)}")
+    return rows
+
+
+@write_row.reference
+def _(rows: Array, index: Array, row: Array) -> Array:
+    rows[index.item()] = row
+    return rows
+
+
+# The narrow forms in which a product can read its left operand; see `kernels.cpu.narrow`.
+
+
+@elementwise(name="piragua.to_bfloat16", accepts={float32}, result=lambda dtype: int16)
+def to_bfloat16(x: Scalar) -> Scalar:
+    """Return the bits of the nearest bfloat16. Ties go away from zero, which is cheapest."""
+    return ((x.view(np.int32) + 0x8000) >> 16).astype(np.int16)
+
+
+@elementwise(name="piragua.from_bfloat16", accepts={int16}, result=lambda dtype: float32)
+def from_bfloat16(x: Scalar) -> Scalar:
+    """Undo `to_bfloat16`."""
+    return (x.astype(np.int32) << 16).view(np.float32)
+
+
+@elementwise(name="piragua.to_code", accepts={float32}, result=lambda dtype: uint8)
+def to_code(x: Scalar) -> Scalar:
+    """Return whole numbers from -128 to 127 as bytes without a sign."""
+    return (x + CODE_OFFSET).astype(np.uint8)
+
+
+@elementwise(name="piragua.from_code", accepts={uint8}, result=lambda dtype: float32)
+def from_code(x: Scalar) -> Scalar:
+    """Undo `to_code`."""
+    return x.astype(np.float32) - CODE_OFFSET
+
+
+DECODERS = (from_bfloat16, from_code)

@@ -2,28 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-from piragua._src.compiler import algebra, constants
+from piragua._src.compiler import algebra, constants, counted, precision
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Symbolic, structure
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer
-from piragua._src.ir.program import Block, Literal, Operation, Program, Value, map_operands
+from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
 from piragua._src.ir.rewriter import Builder, Pattern, apply_patterns, pattern
+from piragua._src.kernels.constants import Constant
 from piragua._src.ops.basic import full
+from piragua._src.ops.quantized import dequantize_linear, fake_quantize
+from piragua._src.runtime.interpreter import copy_program
 
 
-def simplify(program: Program, freeze_parameters: bool) -> None:
-    """Rewrite `program` in place."""
-    frozen = [_freezing(program)] if freeze_parameters else []
-    rewrite(program, [*frozen, *constants.PATTERNS, *algebra.PATTERNS])
+def simplify(
+    program: Program, freeze_parameters: bool, precisions: Collection[str] = ()
+) -> Program:
+    """Return what `program`, which is used up, comes to."""
+    if freeze_parameters:
+        rewrite(program, [_freezing(program)])
+    if "int8" in precisions:  # before the weights are dequantized for good
+        early = [
+            constants.fold_all_but(dequantize_linear),
+            algebra.drop_copy,
+            algebra.decomposing(fake_quantize),
+        ]
+        rewrite(program, [*early, precision.multiply_integers])
+    rewrite(program, [*constants.PATTERNS, *algebra.PATTERNS])
+    if "bfloat16" in precisions:
+        rewrite(program, [precision.round_to_bfloat16])
     _merge_duplicates(program.block)
     program.block.sweep()
     used = {op.attrs.get("parameter_name") for op in program.block.walk()}
     program.parameters = {name: x for name, x in program.parameters.items() if name in used}
+    if counted.densify_logs(program.block):
+        program.block.sweep()
+        return simplify(copy_program(program), freeze_parameters=False)
+    return program
 
 
 def rewrite(program: Program, patterns: list[Pattern]) -> None:
@@ -56,7 +75,7 @@ def _freezing(program: Program) -> Pattern:
         name = op.attrs["parameter_name"]
         if name in written or program.parameters[name].meta.lod:
             return None
-        return build(structure.constant, Literal(program.parameters[name]._array))
+        return build(structure.constant, Constant(program.parameters.pop(name)._array))
 
     return freeze_parameter
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ from piragua._src.dispatch import Tensor, structure, wrap
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Block, Operation, Program, Value
 from piragua._src.kernels.schedule import Schedule
+from piragua._src.ops.basic import reshape
 from piragua._src.runtime.interpreter import Run, find_last_uses
 from piragua._src.runtime.plan import Plan
 
@@ -38,11 +40,16 @@ class Segment:
     effects = frozenset[str]()
 
     def __init__(self, ops: list[Operation], target: Target, threads: int | None) -> None:
-        inside = set(ops)
-        read = {x: None for op in ops for x in op.inputs() if x.producer not in inside}
+        inside = {inner for op in ops for inner in _with_nested(op)}
+        read = {
+            x: None
+            for op in ops
+            for x in (*op.inputs(), *op.captures())
+            if x.producer not in inside
+        }
         self.inputs = [x for x in read if not is_constant(x)]
         self.outputs = [x for op in ops for x in op.results if not inside.issuperset(x.users)]
-        self.times: list[float] | None = None  # set it to a list to time the launches
+        self.times: Counter[Any] | None = None  # set it to time each launch; see `Plan`
         self.plans: dict[tuple[Any, ...], Plan | None] = {}
         self._block = Block()
         end = Operation(structure.yield_, [tuple(self.outputs)], {}, self._block)
@@ -82,6 +89,20 @@ class Segment:
         run.tensors.update(zip(self.inputs, inputs, strict=True))
         return run.block(self._block)
 
+    def _with_equal_sizes(self, *inputs: Tensor) -> Sequence[Tensor]:
+        """Interpret it on new inputs, whose unknowns are equal where the old ones were."""
+        first: dict[sizes.Size, sizes.Size] = {}
+        shapes = [
+            tuple(map(first.setdefault, old.meta.shape, x.meta.shape))
+            for old, x in zip(self.inputs, inputs, strict=True)
+        ]
+        return self._interpret(
+            *(
+                x if x.meta.shape == shape else reshape(x, shape)
+                for x, shape in zip(inputs, shapes, strict=True)
+            )
+        )
+
     def _run(self, shapes: tuple[Any, ...], arrays: list[Any]) -> list[Any] | None:
         if shapes not in self.plans and all(array.size for array in arrays):
             with self._lock:
@@ -98,7 +119,7 @@ class Segment:
         )
         try:
             with sizes.collecting_conditions() as conditions:
-                program = trace(self._interpret, metas)
+                program = trace(self._with_equal_sizes, metas)
                 inputs, outputs = lowering.lower(program, schedule)
             values = program.inputs().values()
             symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
@@ -106,6 +127,10 @@ class Segment:
         except (ValueError, OverflowError, NotImplementedError) as error:
             _log.debug("no plan for a segment on %s: %r", shapes, error)
             return None
+
+
+def _with_nested(op: Operation) -> list[Operation]:
+    return [op, *(inner for block in op.blocks for inner in block.walk())]
 
 
 def _is_as_declared(meta: Meta, value: Value) -> bool:
@@ -184,7 +209,11 @@ def _stages(ops: list[Operation]) -> list[tuple[bool, list[Operation]]]:
         is_leaf = len(op.results) == 1 and is_constant(op.result)
         if not is_leaf and lowering.supports(op):
             # A size that is read from data must be there when a plan starts.
-            reads_size = any(symbol.origin.producer in native for symbol in op.symbols)
+            reads_size = any(
+                symbol.origin.producer in native
+                for inner in _with_nested(op)
+                for symbol in inner.symbols
+            )
             if reads_size or any(producer in after for producer in producers):
                 stages += [(False, before), (True, list(native))]
                 before, native, after, is_ordered = list(after), {}, {}, False

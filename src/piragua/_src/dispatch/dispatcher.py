@@ -50,6 +50,7 @@ class Prepared(NamedTuple):
     packer: Callable[[Any], Any]  # gives results the form that the op returns: one, tuple or list
     kernel: Callable[..., Any] | None
     is_exact: bool  # False if the data decide some size
+    tuned: Prepared | None = None  # the same call on a generated kernel
 
 
 def apply(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Any:
@@ -62,6 +63,8 @@ def apply(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> 
     metas = tuple(map(_meta_of, operands)) if op.is_plain else map_operands(_meta_of, operands)
     if tracer is None:
         prepared = op.memo.get((metas, attrs)) or _prepare(op, metas, attrs)
+        if prepared.tuned and state.tuned:
+            prepared = prepared.tuned
     else:
         prepared = Prepared(*op.result_metas(metas, attrs), None, False)
     lacks_kernel = not (tracer or prepared.kernel)
@@ -87,6 +90,11 @@ def _prepare(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> 
     function = kernel.bound({**named, "out_meta": packer(results)}) if kernel else None
     exact = all(sizes.is_known(meta.shape) and meta.layout is Layout.DENSE for meta in results)
     prepared = Prepared(results, packer, function, exact)
+    if state.tuned and op.name in kernels.TUNERS and not (kernel and kernel.is_from_user):
+        tuned = kernels.TUNERS[op.name](op, metas, attrs, results[0])
+        prepared = prepared._replace(tuned=tuned and prepared._replace(kernel=tuned))
+    elif op.name in kernels.TUNERS and not state.tuned:
+        return prepared  # it would hide the generated kernel from later calls
     if len(op.memo) >= _MEMO_LIMIT:
         op.memo.clear()
     if not any(isinstance(attr, Literal) for attr in attrs):  # the memo must not keep data alive

@@ -39,6 +39,11 @@ class Kernel:
         return functools.partial(self.function, **wanted) if wanted else self.function
 
 
+# By an op's name: a function from (op, Metas, attributes, result's Meta) to a generated kernel for
+# that call, or None. Such a kernel is preferred to ours while `state.tuned` holds.
+TUNERS: dict[str, Callable[..., Callable[..., Any] | None]] = {}
+
+
 def choose(kernels: Sequence[Kernel], backend: str, meta: Meta) -> Kernel | None:
     """Return the most recently registered kernel for an operand that `meta` describes."""
     for kernel in reversed(kernels):

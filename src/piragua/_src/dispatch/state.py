@@ -14,6 +14,7 @@ OPS: dict[str, Any] = {}
 class _State(threading.local):
     tracer: Any = None  # the Tracer that records calls, or None to run them at once
     grad_enabled: bool = True
+    tuned: bool = True  # whether eager ops may use generated kernels, or only reference ones
     convert: Any = None  # under `to_static`, rewrites the `forward` that a Layer is about to call
     amp: Any = None  # under `auto_cast`, makes each call, on operands that it may convert
     saved_hooks: Any = None  # the functions that pack and unpack what the tape saves

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 from piragua._src.formats.files import Source
@@ -61,6 +62,16 @@ def _allows(hint: str) -> Any:
         self._hints[hint] = True
 
     return allow
+
+
+def _lowers(precision: str, effect: str) -> Any:
+    def enable(self: Config, ops: Collection[str] = ()) -> None:
+        if ops:
+            raise NotImplementedError(f"{precision} cannot be limited to some ops; give no list")
+        self._hints[precision] = True
+
+    enable.__doc__ = f"{effect}, if the processor is fast at that."
+    return enable
 
 
 class Config:
@@ -195,11 +206,17 @@ class Config:
     enable_mkldnn = enable_onednn = _switch("onednn")
     disable_mkldnn = disable_onednn = _switch("onednn", False)
     mkldnn_enabled = onednn_enabled = _is_on("onednn")
-    enable_mkldnn_int8 = enable_onednn_int8 = _allows("int8")
+    enable_mkldnn_int8 = enable_onednn_int8 = _lowers("int8", "Multiply the integers of a quantized model")
     mkldnn_int8_enabled = onednn_int8_enabled = _is_on("int8")
-    enable_mkldnn_bfloat16 = enable_onednn_bfloat16 = _allows("bfloat16")
+    enable_mkldnn_bfloat16 = enable_onednn_bfloat16 = _lowers("bfloat16", "Round the operands of products with weights")
+
+    def set_bfloat16_op(self, ops: Collection[str]) -> None:
+        """Accept only an empty list: bfloat16 cannot be limited to some ops."""
+        if ops:
+            raise NotImplementedError("set_bfloat16_op: bfloat16 cannot be limited to some ops")
+
     set_mkldnn_cache_capacity = set_onednn_cache_capacity = _allows("cache")
-    set_mkldnn_op = set_onednn_op = set_bfloat16_op = _allows("ops")
+    set_mkldnn_op = set_onednn_op = _allows("ops")
     disable_mkldnn_fc_passes = disable_onednn_fc_passes = _allows("passes")
     set_optimization_level = set_optim_cache_dir = switch_ir_debug = _allows("passes")
     enable_memory_optim = _switch("memory")

@@ -24,6 +24,10 @@ Signature = tuple[Meta, ...]  # of the inputs, with -1 for a size that varies
 class _OpByOp(Interpreter):
     """Stands in for a CompiledProgram when optimisation is off."""
 
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        with using(tuned=False):
+            return super().__call__(*inputs)
+
     def clone(self) -> _OpByOp:
         return self
 
@@ -52,9 +56,13 @@ class _Engine:
         has_lod = any(value.meta.lod for op in program.block.walk() for value in op.results)
         if has_lod or not self._config.ir_optim():
             return _OpByOp(program)
-        compiled = CompiledProgram(program, freeze_parameters=True, threads=self._config._threads)
-        program.parameters.clear()  # a Program has cycles, and would hold them until a collection
-        return compiled
+        return CompiledProgram(
+            program,
+            threads=self._config._threads,
+            freeze_parameters=True,
+            takes_parameters=True,
+            precisions=[name for name in ("bfloat16", "int8") if self._config._hints.get(name)],
+        )
 
     def runner(self, signature: Signature) -> CompiledProgram | _OpByOp:
         """Return one that no other thread uses."""

@@ -141,6 +141,8 @@ class Operation:
             if op.block is None:
                 continue
             op.block = None
+            if op.definition.name == "builtin.constant":
+                op.attrs = {}  # its data must not wait for the garbage collector
             doomed += (inner for block in op.blocks for inner in block.ops)
             for value in op.inputs():
                 value.users.pop(op, None)

@@ -60,6 +60,13 @@ def _functor(
     return traced
 
 
+def binary(function: Callable[[Any, Any], Any], dtype: DType) -> Functor:
+    """Return a Functor of two operands that keeps their dtype."""
+    found = functor(function, (dtype, dtype), (), dtype)
+    assert found is not None
+    return found
+
+
 class Load(NamedTuple):
     """An operand in memory."""
 
@@ -136,6 +143,10 @@ class Formula(NamedTuple):
             return [view._replace(shape=merged[0].shape) for view in merged]
 
         return self._with_views(merge)
+
+    def given(self, node: Node) -> Formula:
+        """Return it with `node` in place of what a kernel would give."""
+        return self._replace(nodes=tuple(node if isinstance(x, Given) else x for x in self.nodes))
 
     def cycles(self, lanes: int) -> Any:
         """Return a rough cost."""

@@ -7,9 +7,10 @@ and a new size compiles nothing.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from piragua._src.codegen import machine
@@ -87,12 +88,21 @@ class Launch(NamedTuple):
         self.generator(Work(start, stop, scratch), *args)
 
 
+@dataclasses.dataclass
+class Jump:
+    """Goes on at another step: always, or if the bool at its one argument is false."""
+
+    arguments: tuple[Address, ...]
+    target: int = 0
+    name = "jump"
+
+
 class Schedule:
     """The launches of a plan, in order. `threads` only guides how work is cut."""
 
     def __init__(self, target: Target, threads: int) -> None:
         self.target, self.threads = target, threads
-        self.launches: list[Launch] = []
+        self.launches: list[Launch | Jump] = []
         # A kernel that meets a bad index skips it and sets this. The interpreter then says why.
         self.fault = View.new(int64, ())
 
@@ -108,3 +118,21 @@ class Schedule:
 
         specialisation = _map_leaves(set_aside, args)
         self.launches.append(Launch(generator, specialisation, tuple(slots), units, cycles))
+
+    @contextlib.contextmanager
+    def repeating(self, condition: View) -> Iterator[None]:
+        """Repeat the launches that are added meanwhile, as long as `condition` holds."""
+        start = len(self.launches)
+        self.launches.append(leave := Jump((condition.base,)))
+        yield
+        self.launches.append(Jump((), start))
+        leave.target = len(self.launches)
+
+    def branches(self, condition: View) -> Iterator[bool]:
+        """Yield True for the launches that run if `condition` holds, then False for the others."""
+        self.launches.append(otherwise := Jump((condition.base,)))
+        yield True
+        self.launches.append(end := Jump(()))
+        otherwise.target = len(self.launches)
+        yield False
+        end.target = len(self.launches)

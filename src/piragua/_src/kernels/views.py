@@ -11,6 +11,7 @@ import numpy as np
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, as_dtype
 from piragua._src.core.sizes import Shape, Size
+from piragua._src.kernels.constants import Constant
 
 _TYPICAL_LENGTH = 256
 
@@ -27,11 +28,11 @@ def _typical(symbol: sizes.Symbol) -> int:
 
 @dataclasses.dataclass(eq=False)
 class Storage:
-    """A block of memory: a constant's `array`, an input, an output, or a part of the arena."""
+    """A block of memory: a constant, an input, an output, or a part of the arena."""
 
     dtype: DType
     count: Size
-    array: np.ndarray[Any, Any] | None = None
+    constant: Constant | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,10 +72,17 @@ class View(NamedTuple):
         return cls(Address(Storage(dtype, count)), tuple(shape), tuple(strides))
 
     @classmethod
+    def of_constant(cls, constant: Constant) -> View:
+        """Return data that is known now."""
+        view = cls.new(as_dtype(constant.dtype), constant.shape, constant.order)
+        view.base.storage.constant = constant
+        return view
+
+    @classmethod
     def of_array(cls, array: np.ndarray[Any, Any]) -> View:
-        """Return a constant."""
+        """Return a constant in C order."""
         view = cls.new(as_dtype(array.dtype), array.shape)
-        view.base.storage.array = np.require(array, requirements=["C", "A"]).reshape(-1)
+        view.base.storage.constant = Constant(array.reshape(-1))
         return view
 
     @property
@@ -87,11 +95,14 @@ class View(NamedTuple):
         """The number of axes."""
         return len(self.shape)
 
-    def array(self) -> np.ndarray[Any, Any] | None:
-        """Return the elements, if they are constant."""
-        data, size = self.base.storage.array, self.dtype.itemsize
-        if data is None or not sizes.is_known((self.base.offset, *self.shape, *self.strides)):
-            return None
+    def is_constant(self) -> bool:
+        """Tell whether its elements are known now."""
+        numbers = (self.base.offset, *self.shape, *self.strides)
+        return self.base.storage.constant is not None and sizes.is_known(numbers)
+
+    def array(self) -> np.ndarray[Any, Any]:
+        """Return the elements of a constant."""
+        data, size = self.base.storage.constant.memory(), self.dtype.itemsize
         strides = [stride * size for stride in self.strides]
         return np.ndarray(self.shape, data.dtype, data, self.base.offset * size, strides)
 
@@ -140,6 +151,10 @@ class View(NamedTuple):
         shape[axis : axis + 1] = outer, inner
         strides.insert(axis, strides[axis] * inner)
         return View(self.base, tuple(shape), tuple(strides))
+
+    def unsqueezed(self, axis: int) -> View:
+        """Return it with a new axis of length 1, which is `axis` in the result."""
+        return self.with_rank(self.rank + 1).moved(0, axis)
 
     def with_rank(self, rank: int) -> View:
         """Return it with leading axes of length 1."""

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Collection, Sequence
 
 from piragua._src.codegen import pool
-from piragua._src.kernels.schedule import Launch
+from piragua._src.kernels.schedule import Jump, Launch
 from piragua._src.kernels.views import Address, Storage, estimate
 
 
 def assign_places(
-    launches: Sequence[Launch], elsewhere: Collection[Storage]
+    launches: Sequence[Launch | Jump], elsewhere: Collection[Storage]
 ) -> list[list[Storage]]:
     """Return groups of storages that are never in use together, and so can share one place.
 
@@ -22,13 +22,21 @@ def assign_places(
         for launch in launches
     ]
     last_use = {storage: step for step, storages in enumerate(used) for storage in storages}
+    first_use = {x: step for step, storages in reversed(list(enumerate(used))) for x in storages}
+    for end, jump in enumerate(launches):
+        if isinstance(jump, Jump) and jump.target < end:  # a loop needs older values on each trip
+            older = [
+                x for inner in used[jump.target : end] for x in inner if first_use[x] < jump.target
+            ]
+            used[end] = dict.fromkeys(older)
+            last_use |= {x: max(last_use[x], end) for x in older}
     places: list[list[Storage]] = []
     capacities: list[int] = []
     place_of: dict[Storage, int] = {}
     free: list[int] = []  # the one that was freed last, and is likeliest to be cached, comes first
     for step, storages in enumerate(used):
         for storage in storages:
-            if storage in place_of or storage in elsewhere or storage.array is not None:
+            if storage in place_of or storage in elsewhere or storage.constant:
                 continue
             wanted = estimate(storage.count) * storage.dtype.itemsize
             # Growing a place costs memory now. Wasting one may cost it later.

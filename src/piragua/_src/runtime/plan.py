@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,10 +13,12 @@ import numpy as np
 from piragua._src.codegen import pool
 from piragua._src.core.sizes import Dim, Size, Symbol
 from piragua._src.dispatch import Array
-from piragua._src.kernels.schedule import Launch, Schedule
+from piragua._src.kernels.schedule import Jump, Launch, Schedule
 from piragua._src.kernels.views import Address, Storage, View
 from piragua._src.runtime import arena, tables
 from piragua._src.runtime.tables import Register, SizeTable
+
+_CYCLES_BETWEEN_SIGNALS = 200_000_000  # then Python gets a turn, so that Ctrl-C works
 
 
 class _Registers:
@@ -56,6 +59,9 @@ class Plan:
         self._constants: list[Array] = []  # the tables hold only their addresses
         rows = [self._row(table, launch, schedule, places) for launch in schedule.launches]
         self._starts = np.cumsum([0, *map(len, rows)]).tolist()
+        for row, launch in zip(rows, schedule.launches, strict=True):
+            if isinstance(launch, Jump):
+                row[1] = self._starts[launch.target]
         self._launches = np.array([number for row in rows for number in row], np.int64)
         self._sizes = table.rows()
         self._unknowns = [(symbols[symbol], symbol) for symbol in table.symbols]
@@ -68,7 +74,7 @@ class Plan:
     def _lay_out(
         self,
         table: SizeTable,
-        launches: list[Launch],
+        launches: list[Launch | Jump],
         places: dict[Storage, tuple[Register, Register]],
     ) -> Register:
         """Give each intermediate result its offset in the arena, and return the arena's size."""
@@ -85,7 +91,7 @@ class Plan:
     def _row(
         self,
         table: SizeTable,
-        launch: Launch,
+        launch: Launch | Jump,
         schedule: Schedule,
         places: dict[Storage, tuple[Register, Register]],
     ) -> list[int]:
@@ -94,23 +100,25 @@ class Plan:
                 return table.holding(0), table.holding(argument)
             storage = argument.storage
             if storage not in places:
-                assert storage.array is not None
-                self._constants.append(storage.array)
-                places[storage] = table.new(storage.array.ctypes.data), table.holding(0)
+                assert storage.constant is not None
+                self._constants.append(memory := storage.constant.memory())
+                places[storage] = table.new(memory.ctypes.data), table.holding(0)
             base, offset = places[storage]
             return base, table.compute("add", offset, argument.offset * storage.dtype.itemsize)
 
-        units, cycles = table.holding(launch.units), table.holding(launch.cycles)
         arguments = list(map(parts, launch.arguments))
+        if isinstance(launch, Jump):
+            return tables.launch_row(0, 0, 0, arguments)
+        units, cycles = table.holding(launch.units), table.holding(launch.cycles)
         return tables.launch_row(launch.load(schedule.target), units, cycles, arguments)
 
     def __call__(
-        self, inputs: Sequence[Array], threads: int | None, times: list[float] | None = None
+        self, inputs: Sequence[Array], threads: int | None, times: Counter[Any] | None = None
     ) -> list[Array] | None:
         """Return the outputs, or None if the plan does not hold for these inputs.
 
         The caller has checked their dtypes and known sizes, and they are dense and aligned.
-        `times` gets the seconds that each launch took.
+        The seconds of each step are added to `times[plan, step]`.
         """
         try:
             registers = self._idle.pop()
@@ -152,15 +160,13 @@ class Plan:
         values[self._bases[0] : self._bases[-1] + 1] = [*addresses, address + 8 * self._fault]
         values[self._arena] = scratch = arena.reserve(int(values[self._arena_size]))
         values[self._fault] = 0
-        table, rest = (
-            self._launches.ctypes.data,
-            (address, address + 8 * self._arguments, threads, scratch),
-        )
-        if times is None:
-            tables.execute(table, len(self.launches), *rest)
-        else:
-            for start in self._starts[:-1]:
-                before = time.perf_counter()
-                tables.execute(table + 8 * start, 1, *rest)
-                times.append(time.perf_counter() - before)
+        table, position, stop = self._launches.ctypes.data, 0, self._starts[-1]
+        rest = address, address + 8 * self._arguments, threads, scratch
+        while position < stop and not values[self._fault]:
+            if times is None:
+                position = tables.execute(table, position, stop, _CYCLES_BETWEEN_SIGNALS, *rest)
+            else:
+                step, before = self._starts.index(position), time.perf_counter()
+                position = tables.execute(table, position, stop, 0, *rest)
+                times[self, step] += time.perf_counter() - before
         return None if values[self._fault] else outputs

@@ -2,7 +2,7 @@
 
 A plan is data rather than a generated driver, so making one compiles nothing. Its numbers live in
 registers. The first table computes all sizes from those of the inputs, and refuses any that
-overflow or break a condition. The second lists the launches.
+overflow or break a condition. The second lists the launches, and the jumps of loops.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from piragua._src.codegen.flow import leave, loop, when
 from piragua._src.codegen.language import Expr, maximum, minimum, where
 from piragua._src.codegen.memory import Pointer, Variable
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import int64
+from piragua._src.core.dtypes import bool_, int64
 from piragua._src.core.sizes import Size, Symbol
 
 
@@ -53,25 +53,44 @@ def _measure(table_address: Expr, count: Expr, registers_address: Expr) -> int:
 
 def _execute(
     table_address: Expr,
-    count: Expr,
+    start: Expr,
+    stop: Expr,
+    budget: Expr,
     registers_address: Expr,
     arguments_address: Expr,
     state: Expr,
     share: Expr,
     threads: Expr,
     scratch: Expr,
-) -> None:
+) -> Expr:
     table, registers = Pointer.at(table_address, int64), Pointer.at(registers_address, int64)
-    arguments, position = Pointer.at(arguments_address, int64), Variable(0)
+    arguments, position, left = (
+        Pointer.at(arguments_address, int64),
+        Variable(start),
+        Variable(budget),
+    )
     pool.count_run(state, 1)
-    for _ in loop(0, count):
+    with flow.while_(lambda: (position.value < stop) & (left.value >= 0)):
         row = table + position.value
-        kernel, units, cycles, length = row[0], registers[row[1]], registers[row[2]], row[3]
+        kernel, length = row[0], row[3]
         for number in loop(0, length):  # each is a base and an offset, or zero and a size
             arguments[number] = registers[row[4 + 2 * number]] + registers[row[5 + 2 * number]]
-        flow.call_address(share, state, kernel, arguments_address, units, cycles, threads, scratch)
         position.value += 4 + 2 * length
+        left.value -= 100
+        for is_launch in flow.branches(kernel != 0):
+            if is_launch:
+                units, cycles = registers[row[1]], registers[row[2]]
+                flow.call_address(
+                    share, state, kernel, arguments_address, units, cycles, threads, scratch
+                )
+                left.value -= cycles
+            else:
+                with when(length == 0):
+                    position.value = row[1]
+                with when(length == 1), when(~Pointer.at(arguments[0], bool_).load()):
+                    position.value = row[1]
     pool.count_run(state, -1)
+    return position.value
 
 
 @functools.cache
@@ -87,12 +106,22 @@ def measure(table: int, count: int, registers: int) -> bool:
 
 
 def execute(
-    table: int, count: int, registers: int, arguments: int, threads: int | None, scratch: int
-) -> None:
-    """Run `count` rows of a launch table. `arguments` is room for the longest list of them."""
+    table: int,
+    start: int,
+    stop: int,
+    budget: int,
+    registers: int,
+    arguments: int,
+    threads: int | None,
+    scratch: int,
+) -> int:
+    """Run a launch table from one position, and return where it stopped.
+
+    That is `stop`, or where it had spent `budget` cycles. `arguments` is room for a row's.
+    """
     shared = pool.shared()
     args = shared.address, shared.share, shared.threads(threads), scratch
-    _native(_execute)(table, count, registers, arguments, *args)
+    return _native(_execute)(table, start, stop, budget, registers, arguments, *args)
 
 
 class Register(int):
@@ -141,7 +170,7 @@ class SizeTable:
 
 
 def launch_row(
-    kernel: int, units: Register, cycles: Register, arguments: Sequence[tuple[Register, Register]]
+    kernel: int, units: int, cycles: int, arguments: Sequence[tuple[Register, Register]]
 ) -> list[int]:
-    """Return a row of the launch table."""
+    """Return a row of the launch table. A jump has the kernel 0, and its target for `units`."""
     return [kernel, units, cycles, len(arguments), *(part for pair in arguments for part in pair)]

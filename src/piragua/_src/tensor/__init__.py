@@ -16,6 +16,7 @@ from piragua._src.tensor import (
     printing,
     properties,
     random_fills,
+    tuned,
     writing,
 )
 from piragua._src.tensor.attach import attach_functions
@@ -34,6 +35,7 @@ __all__ = [
     "printing",
     "properties",
     "random_fills",
+    "tuned",
     "writing",
 ]
 

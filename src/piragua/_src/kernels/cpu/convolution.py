@@ -5,10 +5,10 @@ A weight is [groups, *kernel, in, out] here.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Shape, ceil_divide
@@ -20,7 +20,8 @@ from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View, estimate
 
 
-class Convolution(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Convolution:
     """Images correlated with a weight."""
 
     schedule: Schedule
@@ -35,22 +36,24 @@ class Convolution(NamedTuple):
 
     def as_depthwise(self, formula: Formula) -> depthwise.Depthwise:
         """Return that source."""
-        return depthwise.Depthwise.of(*self, formula)
+        return depthwise.Depthwise.of(self.schedule, self.images, self.weight, self.windows, formula)
 
     def __call__(self, formula: Formula) -> None:
         """Put the results through `formula`."""
-        schedule, images, weight, windows = self
+        schedule, images, weight, windows = self.schedule, self.images, self.weight, self.windows
         groups, inputs, outputs = weight.shape[0], *weight.shape[-2:]
         results = formula.shape[:-1]
+        is_narrow = images.dtype is not weight.dtype
         if self.is_depthwise:
             self.as_depthwise(formula).launch(schedule)
             return
-        if groups == 1 and inputs < 8 and estimate(results[-1]) >= 24 and not is_pointwise(windows):
+        is_thin = groups == 1 and inputs < 8 and not is_pointwise(windows) and not is_narrow
+        if is_thin and estimate(results[-1]) >= 24:
             self._by_lines(formula)
             return
         images = loops.with_dense_rows(schedule, images).split(-1, groups, inputs).moved(-2, 0)
         formula = formula.map(lambda view: view.split(-1, groups, outputs).moved(-2, 0))
-        if side := winograd.choose_side(weight, windows, results):
+        if side := not is_narrow and winograd.choose_side(weight, windows, results):
             winograd.convolution(schedule, images, weight, windows, side, formula)
             return
         flat = None
@@ -61,14 +64,10 @@ class Convolution(NamedTuple):
 
     def _by_lines(self, formula: Formula) -> None:
         """With few channels, copying windows costs more than multiplying. So read them in place."""
-        schedule, images, weight, windows = self
-        results, kernel = formula.shape[:-1], weight.shape[1:-2]
-        padded = _padded(schedule, images, windows, results[1:])
-        batch, *spatial, channel = padded.strides
-        steps = [stride * window.stride for stride, window in zip(spatial, windows, strict=True)]
-        taps = [stride * window.dilation for stride, window in zip(spatial, windows, strict=True)]
-        shape = (*results, weight.shape[-2], *kernel)
-        left = Matrices(View(padded.base, shape, (batch, *steps, channel, *taps)), len(windows))
+        schedule, images, weight, windows = self.schedule, self.images, self.weight, self.windows
+        results = formula.shape[:-1]
+        patches = windowed(padded(schedule, images, windows, results[1:]), windows, results)
+        left = Matrices(patches, len(windows))
         right = weight.part(0).moved(-2, 0)
         gemm.gemm(schedule, left, right.with_rank(right.rank + len(windows)), len(windows), formula)
 
@@ -78,21 +77,36 @@ def is_pointwise(windows: Sequence[Window]) -> bool:
     return all(window[:3] == (1, 1, 0) for window in windows)
 
 
-def _padded(schedule: Schedule, images: View, windows: Sequence[Window], counts: Shape) -> View:
+def windowed(images: View, windows: Sequence[Window], results: Shape) -> View:
+    """Return images that are `padded` as [*results, channels, *kernel]."""
+    batch, *spatial, channel = images.strides
+    steps = [stride * window.stride for stride, window in zip(spatial, windows, strict=True)]
+    taps = [stride * window.dilation for stride, window in zip(spatial, windows, strict=True)]
+    shape = (*results, images.shape[-1], *(window.size for window in windows))
+    return View(images.base, shape, (batch, *steps, channel, *taps))
+
+
+def padded(
+    schedule: Schedule,
+    images: View,
+    windows: Sequence[Window],
+    counts: Shape,
+    dense_rows: bool = False,
+) -> View:
     """Return images that start at the first window and hold all the others."""
     margins = []
     for axis, (window, count) in enumerate(zip(windows, counts, strict=True), 1):
         reach = window.start(count - 1) + (window.size - 1) * window.dilation + 1
         after = sizes.maximum(reach - images.shape[axis], 0)
         margins.append((sizes.maximum(window.before, 0), after))
-    result = images
-    if any(margin != (0, 0) for margin in margins):
+    result, order = images, range(images.rank) if dense_rows else images.order()
+    if any(margin != (0, 0) for margin in margins) or (dense_rows and not images.has_dense_rows()):
         lengths = (n + sum(margin) for n, margin in zip(images.shape[1:], margins, strict=False))
         shape = (images.shape[0], *lengths, images.shape[-1])
-        inner = result = View.new(images.dtype, shape, images.order())
+        inner = result = View.new(images.dtype, shape, order)
         for axis, (before, after) in enumerate(margins, 1):
             for start, count in ((0, before), (before + images.shape[axis], after)):
-                border = inner.sliced(axis, start, count).transposed(images.order())
+                border = inner.sliced(axis, start, count).transposed(order)
                 if count != 0:
                     loops.elementwise(schedule, Formula.writing(border, Fill(0, images.dtype)))
             inner = inner.sliced(axis, before, images.shape[axis])
@@ -107,8 +121,7 @@ def transposed(
     """Do what `Convolution` does, with each window placed in the result rather than the input.
 
     The results that lie a stride apart meet the same taps, so each such phase is a plain
-    convolution with those taps reversed. An axis has no dilation or no stride, and no window
-    that is shorter than its stride.
+    convolution with those taps reversed. An axis has no dilation or no stride.
     """
     images, last = loops.with_dense_rows(schedule, images), windows[-1]
     is_tiling = last[:3] == (last.stride, last.stride, 0) and weight.shape[0] == 1
@@ -131,7 +144,11 @@ def transposed(
                 View.sliced, axis=axis, first=first, count=length, step=window.stride
             )
             part = part.map(cut)
-        if all(sizes.may_be_at_most(1, length) for length in part.shape):
+        if not all(sizes.may_be_at_most(1, length) for length in part.shape):
+            continue
+        if any(window.size == 0 for window in inner):  # windows are shorter than their stride
+            loops.elementwise(schedule, part.given(Fill(0, images.dtype)))
+        else:
             Convolution(schedule, images, taps, tuple(inner))(part)
 
 

@@ -10,11 +10,12 @@ from piragua._src.codegen.flow import branches, loop, vectors
 from piragua._src.codegen.language import Expr, Index, constant, fma, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, Variable, either, on_stack
 from piragua._src.core import sizes
+from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Shape
 from piragua._src.kernels.cpu import loops, packing
 from piragua._src.kernels.cpu.sources import Reader, row_buffer
 from piragua._src.kernels.cpu.windows import Window, frontier, lines
-from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.formula import Apply, Formula
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
 
@@ -58,6 +59,12 @@ class Depthwise(NamedTuple):
         images = loops.with_dense_rows(schedule, images)
         return cls(images, filters, tuple(windows), group, formula.shape[:-1], formula.as_rows())
 
+    @property
+    def dtype(self) -> DType:
+        """See `Source`."""
+        last = self.formula.nodes[-1]
+        return last.functor.dtype if isinstance(last, Apply) else self.images.dtype
+
     def launch(self, schedule: Schedule) -> None:
         """Make the formula's stores."""
         steps = sizes.product((*self.results, *self.filters.shape[:2]))
@@ -66,7 +73,7 @@ class Depthwise(NamedTuple):
 
     def reader(self, work: Work, most_rows: int) -> Reader:
         """See `Source`. The rows are the formula's last node."""
-        rows = row_buffer(work, self.images.dtype, most_rows + _PIXELS, self.formula.shape[-1])
+        rows = row_buffer(work, self.dtype, most_rows + _PIXELS, self.formula.shape[-1])
 
         def read(batch: Index, first: Index, count: Index) -> View:
             def keep(number: Index, channel: Index, value: Expr) -> None:

@@ -7,171 +7,211 @@ columns into panels as wide as a tile. A finished tile goes through the formula 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import branches, loop, spans, unravel, when
+from piragua._src.codegen.flow import branches, loop, spans, when
 from piragua._src.codegen.language import Index, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core import sizes
+from piragua._src.core.dtypes import DType, float32
 from piragua._src.core.sizes import Size, ceil_divide
-from piragua._src.kernels.cpu import packing
+from piragua._src.kernels.cpu import narrow, packing, tiles
+from piragua._src.kernels.cpu.packing import Packed, Unpacked
 from piragua._src.kernels.cpu.sources import Matrices, Source
-from piragua._src.kernels.cpu.tiles import (
-    Ahead,
-    Tile,
-    choose_tile,
-    multiply,
-    next_panel,
-    panel_vectors,
-)
+from piragua._src.kernels.cpu.tiles import Ahead, Tile
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
 
+_TALL, _SHORT = 264, 96  # rows in a block, where the panels do not stay in the cache, and do
+_LARGEST_PACKED = 256 << 20  # bytes; packing more at once would double a large part of a model
 
-class _Blocking(NamedTuple):
-    rows: Size
-    blocks: Size  # in each batch
-    grain: int  # blocks start at multiples of this many rows
-    most_rows: int  # in a block
-    parts: Size  # units of work in a block
-    depth_step: int
+
+class _Product(NamedTuple):
+    left: Source
+    right: Packed | Unpacked
+    offsets: View | None  # what the sums of each column start from
+    formula: Formula
+    dtype: DType  # of the sums
+    tile: Tile
+    rows: Size  # in each batch
+    depth: Size  # steps of the inner loop
+    most_steps: int  # that are done in one go
     is_streamed: bool  # whether the panels are too large to stay in the cache
+
+
+class _Blocks(NamedTuple):
+    in_batch: Size
+    grain: int  # they start at multiples of this many rows
+    most_rows: int
+    parts: Size  # units of work in each
 
 
 def gemm(schedule: Schedule, left: Source, right: View, batch_rank: int, formula: Formula) -> None:
     """Put the products with `right` [*batch, *depth, columns] through `formula`.
 
     The formula's axes are those of the batch, then any that make up the rows, then the columns.
+    If `left` has a narrow dtype, `right` is a constant that is converted to match.
     """
-    batch = formula.shape[:batch_rank]
+    batch, columns = formula.shape[:batch_rank], right.shape[-1]
     rows, batches = sizes.product(formula.shape[batch_rank:-1]), sizes.product(batch)
-    tile = choose_tile(schedule.target, right.dtype, rows, right.shape[-1])
-    panels = packing.pack(schedule, right, batch_rank, tile.width)
-    panels = panels.broadcast_to((*batch, *panels.shape[batch_rank:]))
-    blocking = _choose_blocking(schedule, left, panels, tile, rows, batches)
+    tile = tiles.choose_tile(schedule.target, right.dtype, rows, columns)
+    right, offsets, dtype = narrow.operand_for(left.dtype, right)
+    depth = sizes.product(right.shape[batch_rank:-1]) // tiles.together(right.dtype)
+    size = estimate(depth * columns) * dtype.itemsize
+    is_streamed = size > schedule.target.cache_budget
+    is_used_once = is_streamed or estimate(rows) <= _SHORT
+    is_plain = not isinstance(left, Matrices) or left.view.rank == left.batch_rank + 2
+    operand: Packed | Unpacked
+    if (
+        is_plain
+        and not left.grain
+        and dtype is left.dtype
+        and (size > _LARGEST_PACKED if right.is_constant() else is_used_once)
+    ):
+        operand = Unpacked(right.broadcast_to((*batch, *right.shape[batch_rank:])), batch_rank)
+    else:
+        panels = packing.pack(schedule, right, batch_rank, tile.width)
+        operand = Packed(panels.broadcast_to((*batch, *panels.shape[batch_rank:])))
+    most_steps = schedule.target.cache_budget // 2 // (tile.width * dtype.itemsize)
+    if isinstance(operand, Unpacked) or not is_plain:
+        most_steps = most_steps // 4 if is_plain else estimate(depth)
     formula = formula.as_rows()
+    product = _Product(
+        left, operand, offsets, formula, dtype, tile, rows, depth, most_steps, is_streamed
+    )
+    blocks = _choose_blocks(schedule, product, batches)
     # Fetching a vector of the panels takes as long as using it for several rows.
-    steps = batches * (rows + 8) * panels.shape[-3] * panels.shape[-2] * tile.vectors
-    cycles = steps // 2 + formula.cycles(tile.lanes)
-    units = batches * blocking.blocks * blocking.parts
-    schedule.launch(_gemm, left, panels, formula, tile, blocking, units=units, cycles=cycles)
+    cycles = batches * (rows + 8) * ceil_divide(columns, tile.lanes) * depth // 2
+    units = batches * blocks.in_batch * blocks.parts
+    schedule.launch(_gemm, product, blocks, units=units, cycles=cycles + formula.cycles(tile.lanes))
 
 
-def _choose_blocking(
-    schedule: Schedule, left: Source, panels: View, tile: Tile, rows: Size, batches: Size
-) -> _Blocking:
-    count, depth = panels.shape[-3:-1]
-    itemsize, budget = panels.dtype.itemsize, schedule.target.cache_budget
-    row_bytes = estimate(depth) * itemsize
-    is_streamed = estimate(count) * tile.width * row_bytes > budget
-    # Each block reads all the panels, so blocks are tall if those do not stay in the cache.
-    most_rows = 264 if is_streamed else 96
-    if left.grain or not is_streamed:
-        most_rows = min(most_rows, (budget if is_streamed else budget // 4) // row_bytes)
+def _choose_blocks(schedule: Schedule, product: _Product, batches: Size) -> _Blocks:
+    left, tile, rows, threads = product.left, product.tile, product.rows, schedule.threads
+    budget, row_bytes = (
+        schedule.target.cache_budget,
+        estimate(product.depth) * product.dtype.itemsize,
+    )
+    most_rows = _TALL if product.is_streamed else min(_SHORT, budget // 4 // row_bytes)
+    if left.grain:
+        most_rows = min(most_rows, budget // row_bytes)
     grain = math.lcm(tile.rows, left.grain or 1)
     most_grains = max(most_rows // grain, 1 + (grain < 12))
-    grains = ceil_divide(rows, grain)
-    blocks, parts = ceil_divide(grains, most_grains), count * most_grains
+    count = ceil_divide(ceil_divide(rows, grain), most_grains)
+    panels = ceil_divide(product.formula.shape[-1], tile.width)
     if left.grain:  # threads that share a block would each compute it
-        is_plenty = sizes.minimum(rows // (max(24, grain) * schedule.threads), 1)
-        blocks += is_plenty * (-blocks % schedule.threads)
-        parts = ceil_divide(schedule.threads, batches * blocks)
-    is_one_axis = not isinstance(left, Matrices) or left.view.rank == left.batch_rank + 2
-    depth_step = budget // 2 // (tile.width * itemsize) if is_one_axis else estimate(depth)
-    return _Blocking(rows, blocks, grain, most_grains * grain, parts, depth_step, is_streamed)
+        is_plenty = sizes.minimum(rows // (max(24, grain) * threads), 1)
+        count += is_plenty * (-count % threads)
+        parts = ceil_divide(threads, batches * count)
+    elif isinstance(product.right, Unpacked):  # and those that share a panel would each pack it
+        is_plenty = sizes.minimum(batches * count * panels // (4 * threads), 1)
+        parts = panels * (threads - is_plenty * (threads - 1))
+    else:
+        parts = panels * most_grains
+    return _Blocks(count, grain, most_grains * grain, parts)
 
 
-def _gemm(
-    work: Work, left: Source, panels: View, formula: Formula, tile: Tile, blocking: _Blocking
-) -> None:
-    rows, blocks, grain, most_rows, parts = blocking[:5]
-    read = left.reader(work, most_rows)
-    sums = work.scratch(panels.dtype, most_rows * tile.width)
-    for number, first_part, last_part in spans(work.start, work.stop, parts):
-        batch, block = number // blocks, number % blocks
-        top, bottom = (ceil_divide(rows, grain) * n // blocks * grain for n in (block, block + 1))
-        count = minimum(bottom, rows) - top
-        with when(count > 0):
-            a, b = read(batch, top, count), panels.part(*unravel(batch, panels.shape[:-3]))
-            tiles = ceil_divide(count, tile.rows)
-            first, last = (tiles * b.shape[0] * n // parts for n in (first_part, last_part))
-            ranges = (
-                []
-                if blocking.is_streamed
-                else _next_block(left, formula, batch, rows, top + count, count)
-            )
-            ahead = Ahead(ranges, tiles * b.shape[0], language.current().target.cache_budget)
-            for panel, first_tile, last_tile in spans(first, last, tiles):
-                span = first_tile * tile.rows, minimum(last_tile * tile.rows, count)
-                finish = _finisher(formula, batch * rows + top, panel, tile)
-                _panel(
-                    a, b.part(panel), span, bool(left.grain), tile, blocking, sums, ahead, finish
+def _gemm(work: Work, product: _Product, blocks: _Blocks) -> None:
+    _Writer(work, product, blocks).generate()
+
+
+class _Writer:
+    def __init__(self, work: Work, product: _Product, blocks: _Blocks) -> None:
+        self.work, self.product, self.blocks, self.tile = work, product, blocks, product.tile
+        self.read_left = product.left.reader(work, blocks.most_rows)
+        self.read_right = product.right.reader(work, product.most_steps, self.tile.width)
+        self.sums = work.scratch(product.dtype, blocks.most_rows * self.tile.width)
+
+    def generate(self) -> None:
+        rows, height, (blocks, grain, _, parts) = self.product.rows, self.tile.rows, self.blocks
+        panels = ceil_divide(self.product.formula.shape[-1], self.tile.width)
+        for number, *part_range in spans(self.work.start, self.work.stop, parts):
+            batch, block = number // blocks, number % blocks
+            top, end = (ceil_divide(rows, grain) * n // blocks * grain for n in (block, block + 1))
+            count = minimum(end, rows) - top
+            with when(count > 0):
+                left, in_panel = self.read_left(batch, top, count), ceil_divide(count, height)
+                ahead = self.next_block(batch, top + count, count, in_panel * panels)
+                first, last = (in_panel * panels * part // parts for part in part_range)
+                for panel, start, stop in spans(first, last, in_panel):
+                    span = start * height, minimum(stop * height, count)
+                    self.panel(left, span, batch, top, panel, ahead)
+
+    def next_block(self, batch: Index, top: Index, count: Index, steps: Index) -> Ahead:
+        """Return the fetch of the memory that the block from `top` on will read or write."""
+        left, formula, rows = self.product.left, self.product.formula, self.product.rows
+        edges = [
+            [*left.frontiers(batch, n), *formula.frontiers(batch * rows + n)]
+            for n in (top, top + count)
+        ]
+        ranges = [] if self.product.is_streamed else list(zip(*edges, strict=True))
+        return Ahead(ranges, steps, language.current().target.cache_budget)
+
+    def panel(
+        self,
+        left: View,
+        span: tuple[Index, Index],
+        batch: Index,
+        first_row: Index,
+        panel: Index,
+        ahead: Ahead,
+    ) -> None:
+        """Generate the products of the rows of `left` in `span` and one panel."""
+        product, tile, together = self.product, self.tile, tiles.together(left.dtype)
+        goes = ceil_divide(product.depth, product.most_steps)
+        steps = ceil_divide(product.depth, goes)
+        for k in loop(0, product.depth, steps):
+            count = minimum(steps, product.depth - k)
+            a = left if left.rank > 2 else left.sliced(1, k * together, count * together)
+            b = self.read_right(batch, panel, k, count)
+            for top in loop(*span, tile.rows):
+                height = minimum(tile.rows, span[1] - top)
+                sums = self.sums + (0 if is_exactly(goes, 1) else top * tile.width)
+                turn = (top - span[0]) // tile.rows, ceil_divide(span[1] - span[0], tile.rows)
+                fetches = product.is_streamed and isinstance(product.right, Packed)
+                share = tiles.next_panel(b, *turn) if fetches else None
+                ahead.step()
+                sums = self.multiply(a, b, top, height, sums, k > 0, share)
+                with when(k + count == product.depth):
+                    self.finish(sums, batch * product.rows + first_row + top, height, panel)
+
+    def multiply(
+        self,
+        a: View,
+        b: View,
+        top: Index,
+        height: Index,
+        sums: Pointer,
+        adds: Index,
+        ahead: View | None,
+    ) -> Pointer:
+        """Generate one tile, and return where the sums of its first row are."""
+        tile = self.tile
+        # Computed rows have spare ones after them. Otherwise a short last tile moves up over the
+        # one before it, and if it cannot, its rows go singly.
+        is_even = bool(self.product.left.grain) or is_exactly(self.product.rows % tile.rows, 0)
+        is_tile = is_even or (height == tile.rows) | ((top > 0) & (3 * height > tile.rows))
+        shift = 0 if is_even else (tile.rows - height) * is_tile
+        for at_once in branches(is_tile):
+            for row in [0] if at_once else loop(0, height):
+                rows = a.sliced(0, top - shift + row, tile.rows if at_once else 1)
+                tiles.multiply(rows, b, sums + row * tile.width, tile, adds, ahead)
+        return sums + shift * tile.width
+
+    def finish(self, sums: Pointer, first_row: Index, height: Index, panel: Index) -> None:
+        """Generate the formula for some rows of sums."""
+        formula, offsets, tile = self.product.formula, self.product.offsets, self.tile
+        for number, row in formula.rows(first_row, first_row + height):
+            for offset, lanes in tiles.panel_vectors(formula.shape[-1], panel, tile):
+                column = panel * tile.width + offset
+                total = (sums + ((number - first_row) * tile.width + offset)).load(
+                    Lanes.full(tile.lanes)
                 )
-
-
-def _next_block(
-    left: Source, formula: Formula, batch: Index, rows: Index, top: Index, count: Index
-) -> list[tuple[Pointer, Pointer]]:
-    """Return the memory that the block from `top` on will read or write."""
-    edges = (
-        [*left.frontiers(batch, n), *formula.frontiers(batch * rows + n)]
-        for n in (top, top + count)
-    )
-    return list(zip(*edges, strict=True))
-
-
-def _panel(
-    a: View,
-    b: View,
-    span: tuple[Index, Index],
-    has_spare_rows: bool,
-    tile: Tile,
-    blocking: _Blocking,
-    scratch: Pointer,
-    block_ahead: Ahead,
-    finish: Callable[[Pointer, Index, Index], None],
-) -> None:
-    """Generate the products of the rows of `a` in `span` and the panel `b`."""
-    depth = b.shape[0]
-    steps = ceil_divide(depth, blocking.depth_step)
-    step = ceil_divide(depth, steps)
-    is_even = has_spare_rows or is_exactly(blocking.rows % tile.rows, 0)
-    for k in loop(0, depth, step):
-        count = minimum(step, depth - k)
-        left, right = a if a.rank > 2 else a.sliced(1, k, count), b.sliced(0, k, count)
-        for top in loop(*span, tile.rows):
-            height = minimum(tile.rows, span[1] - top)
-            sums = scratch if is_exactly(steps, 1) else scratch + top * tile.width
-            turn = (top - span[0]) // tile.rows, ceil_divide(span[1] - span[0], tile.rows)
-            ahead = next_panel(right, *turn) if blocking.is_streamed else None
-            block_ahead.step()
-            # A short last tile moves up over the one before it. If it cannot, its rows go singly.
-            is_tile = is_even or (height == tile.rows) | ((top > 0) & (3 * height > tile.rows))
-            shift = 0 if is_even else (tile.rows - height) * is_tile
-            for at_once in branches(is_tile):
-                for row in [0] if at_once else loop(0, height):
-                    rows = left.sliced(0, top - shift + row, tile.rows if at_once else 1)
-                    multiply(rows, right, sums + row * tile.width, tile, k > 0, ahead)
-            with when(k + count == depth):
-                finish(sums + shift * tile.width, top, height)
-
-
-def _finisher(
-    formula: Formula, first_row: Index, panel: Index, tile: Tile
-) -> Callable[[Pointer, Index, Index], None]:
-    """Return a function that puts some rows of sums through the formula."""
-
-    def finish(sums: Pointer, top: Index, height: Index) -> None:
-        start = first_row + top
-        for number, row in formula.rows(start, start + height):
-            for offset, lanes in panel_vectors(formula.shape[-1], panel, tile):
-                place = sums + ((number - start) * tile.width + offset)
-                row.store(panel * tile.width + offset, lanes, place.load(Lanes.full(tile.lanes)))
-
-    return finish
+                if offsets is not None:
+                    total = (total + offsets.at(column).load(lanes)).astype(float32)
+                row.store(column, lanes, total)
 
 
 def matmul(schedule: Schedule, left: View, right: View, formula: Formula) -> None:

@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable, Collection
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import loop, spans, unravel, vectors
+from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
 from piragua._src.codegen.language import Expr, Index, constant, minimum, where
 from piragua._src.codegen.memory import SCALAR, Lanes, Variable, is_exactly
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import float32
+from piragua._src.core.dtypes import float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.formula import Apply, Fold, Formula, Load, Store
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import View
+from piragua._src.kernels.views import View, coalesced, estimate
 
 _PIECE = 2048  # columns in a unit of work
 # Sums are made in blocks of this many terms, which keeps their digits. Blocks do not depend on the
@@ -53,17 +53,70 @@ def _elementwise(work: Work, formula: Formula) -> None:
 
 def copy(schedule: Schedule, source: View, target: View) -> None:
     """Write `source`, broadcast, to `target`."""
-    formula, order = (
-        Formula.writing(target, Load(source.broadcast_to(target.shape))),
-        target.order(),
-    )
-    elementwise(schedule, formula.map(lambda view: view.transposed(order)))
+    formula = Formula.writing(target, Load(source.broadcast_to(target.shape)))
+    formula = formula.map(lambda view: view.transposed(target.order())).as_rows(0)
+    source, target = formula.views()
+    lanes = schedule.target.lanes(source.dtype)
+    axis = source.strides.index(1) if 1 in source.strides else -1
+    is_turned = source.strides[-1] not in (0, 1) and target.strides[-1] == 1 and axis >= 0
+    if is_turned and min(estimate(source.shape[axis]), estimate(source.shape[-1])) > lanes // 4:
+        source, target = source.moved(axis, -2), target.moved(axis, -2)
+        units = sizes.product(source.shape[:-2]) * ceil_divide(source.shape[-2], lanes)
+        cycles = sizes.product(source.shape) // 2
+        schedule.launch(_transpose, source, target, units=units, cycles=cycles)
+    else:
+        elementwise(schedule, formula)
+
+
+def _transpose(work: Work, source: View, target: View) -> None:
+    """Copy squares through registers. The source is dense along the last axis but one."""
+    width = language.current().target.lanes(source.dtype)
+    rows, columns = source.shape[-2:]
+    for outer, first, last in spans(work.start, work.stop, ceil_divide(rows, width)):
+        index, top = unravel(outer, source.shape[:-2]), first * width
+        a, b = source.part(*index), target.part(*index)
+        for left, across in vectors(columns, width):
+            starts = [a.at(top, minimum(left + n, columns - 1)) for n in range(width)]
+            for row, down in vectors(minimum(last * width, rows) - top, width, rows % width):
+                square = language.transposed([(start + row).load(down) for start in starts])
+                for number, value in enumerate(square):
+                    with when(number < down.count):
+                        b.at(top + row + number, left).store(value, across)
+
+
+def write_row(schedule: Schedule, rows: View, index: View, row: View) -> None:
+    """Write `row` to `rows[index]`, or to the nearest row that there is."""
+    formula = Formula.writing(rows.part(0), Load(row.broadcast_to(rows.shape[1:]))).as_rows(0)
+    units = sizes.product(formula.shape[:-1]) * ceil_divide(formula.shape[-1], _PIECE)
+    cycles = formula.cycles(schedule.target.lanes(float32))
+    schedule.launch(_write_row, formula, rows, index, units=units, cycles=cycles)
+
+
+def _write_row(work: Work, formula: Formula, rows: View, index: View) -> None:
+    (store,), number = formula.stores, index.base.load().astype(int64)
+    target = store.view._replace(base=rows.at(language.clamp(number, 0, rows.shape[0] - 1)))
+    _elementwise(work, formula._replace(stores=(Store(target, store.node),)))
+
+
+def require(schedule: Schedule, condition: View) -> None:
+    """Make the run fail unless every element of `condition` holds."""
+    (rows,) = coalesced([condition])
+    units = sizes.product(rows.shape[:-1])
+    schedule.launch(_require, rows, schedule.fault, units=units, cycles=units * rows.shape[-1])
+
+
+def _require(work: Work, condition: View, fault: View) -> None:
+    for number in loop(work.start, work.stop):
+        row = condition.part(*unravel(number, condition.shape[:-1]))
+        for column in loop(0, row.shape[0]):
+            with when(row.at(column).load() == 0):
+                fault.base.release(1)
 
 
 def dense(schedule: Schedule, view: View) -> View:
     """Return a copy in C order. That of a constant is made now."""
-    if (array := view.array()) is not None and 0 not in view.strides[1:]:
-        return View.of_array(array)
+    if view.is_constant() and 0 not in view.strides[1:]:
+        return View.of_array(view.array())
     result = View.new(view.dtype, view.shape)
     copy(schedule, view, result)
     return result

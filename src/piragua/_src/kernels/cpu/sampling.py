@@ -23,7 +23,7 @@ from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu import loops
-from piragua._src.kernels.cpu.windows import Window, lines
+from piragua._src.kernels.cpu.windows import Window, covered, lines
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
@@ -66,23 +66,11 @@ def _pool(
     windows: tuple[Window, ...] | None,
     kind: str,
 ) -> None:
-    def covered(axis: int, position: Index) -> tuple[tuple[Index, Index], Index]:
-        """Return the range that a result reads on an axis, and what its average divides by."""
-        length = images.shape[axis + 1]
-        if windows is None:
-            start = position * length // results[axis + 1]
-            stop = ceil_divide((position + 1) * length, results[axis + 1])
-        else:
-            start = windows[axis].start(position)
-            stop = minimum(start + windows[axis].size, length + windows[axis].before)
-        inside = maximum(start, 0), minimum(stop, length)
-        return inside, maximum(stop - start if kind == "inclusive" else inside[1] - inside[0], 1)
-
     for (image, *line), base, first, last in lines(work.start, work.stop, results):
-        outer = [covered(axis, position) for axis, position in enumerate(line)]
         for number, row in formula.rows(base + first, base + last):
-            ranges, counts = zip(*outer, covered(len(line), number - base), strict=True)
-            share = 1 / as_expr(math.prod(counts), images.dtype)
+            position = [*line, number - base]
+            ranges, count = covered(windows, kind, images.shape[1:-1], results[1:], position)
+            share = 1 / as_expr(count, images.dtype)
             for channel, lanes in _channels(images):
                 total = Variable(
                     constant(-math.inf if kind == "max" else 0, images.dtype, lanes.width)

@@ -15,6 +15,7 @@ from piragua._src.codegen.language import Index
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Shape
+from piragua._src.kernels.cpu import narrow
 from piragua._src.kernels.cpu.tiles import padded_row
 from piragua._src.kernels.cpu.windows import Window, frontier, lines
 from piragua._src.kernels.formula import Formula
@@ -26,6 +27,10 @@ Reader = Callable[[Index, Index, Index], View]
 
 class Source(Protocol):
     """A left operand. It is a tuple, like all that a generator takes."""
+
+    @property
+    def dtype(self) -> DType:
+        """The type of its elements."""
 
     @property
     def grain(self) -> int:
@@ -50,6 +55,11 @@ class Matrices(NamedTuple):
     view: View
     batch_rank: int
     grain: int = 0
+
+    @property
+    def dtype(self) -> DType:
+        """See `Source`."""
+        return self.view.dtype
 
     def reader(self, work: Work, most_rows: int) -> Reader:
         """See `Source`."""
@@ -100,6 +110,11 @@ class Patches(NamedTuple):
     results: Shape  # (batch, *spatial)
     grain: int = 1
 
+    @property
+    def dtype(self) -> DType:
+        """See `Source`."""
+        return self.images.dtype
+
     def reader(self, work: Work, most_rows: int) -> Reader:
         """See `Source`."""
         depth = math.prod(window.size for window in self.windows) * self.images.shape[-1]
@@ -122,11 +137,13 @@ class Patches(NamedTuple):
         """Generate the copy of one window. Whole vectors are stored, and overwritten in order."""
         channels, last = image.shape[-1], self.windows[-1]
         starts = [window.start(at) for window, at in zip(self.windows, position, strict=True)]
-        width = language.current().target.lanes(image.dtype)
+        width = language.current().target.vector_bytes // image.dtype.itemsize
 
         def run(source: Pointer | None, target: Pointer, count: int) -> None:
             for offset, lanes in vectors(count, width):
-                value = 0 if source is None else (source + offset).load(lanes)
+                value = (
+                    narrow.zero_of(image.dtype) if source is None else (source + offset).load(lanes)
+                )
                 (target + offset).store(value, Lanes.full(width))
 
         def holds(axis: int, first: Index, last: Index) -> Index:

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.codegen.flow import branches, loop, nested, vectors
-from piragua._src.codegen.language import Index, constant, fma, minimum, where
+from piragua._src.codegen.language import Index, constant, minimum, where
 from piragua._src.codegen.memory import Lanes, Pointer, Variable, is_exactly
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import DType, uint8
 from piragua._src.core.sizes import Size, ceil_divide
+from piragua._src.kernels.cpu import narrow
 from piragua._src.kernels.views import View, estimate
 
 LINE = 64  # bytes in a cache line
@@ -48,6 +49,11 @@ def choose_tile(target: Target, dtype: DType, rows: Size, columns: Size) -> Tile
     )
 
 
+def together(dtype: DType) -> int:
+    """Return how many elements of a row one step of the inner loop takes."""
+    return max(4 // dtype.itemsize, 1)
+
+
 def padded_row(count: int, dtype: DType) -> int:
     """Return a stride for rows of `count` elements: an odd number of lines, to use every set."""
     return (ceil_divide(count * dtype.itemsize, LINE) | 1) * LINE // dtype.itemsize
@@ -62,19 +68,20 @@ def multiply(
     """
     lanes, rows = Lanes.full(tile.lanes), range(a.shape[0])
     columns = range(0, tile.width, tile.lanes)
-    zero = constant(0, b.dtype, tile.lanes)
+    zero = constant(0, sums.dtype, tile.lanes)
     totals = {(row, column): Variable(zero) for row in rows for column in columns}
     *outer, inner = a.shape[1:]
+    inner //= together(a.dtype)
     for index in nested([(0, length) for length in outer]):
         first: Index = sum(i * math.prod(a.shape[2 + n :]) for n, i in enumerate(index))
         for k in range(inner) if outer and inner <= 3 else loop(0, inner):
             right = {column: (b.at(first + k) + column).load(lanes) for column in columns}
-            left = a.at(0, *index, k)
+            left = a.at(0, *index, k * together(a.dtype))
             for row in rows:
-                element = left[row * a.strides[0]]
+                element = Pointer((left + row * a.strides[0]).name, b.dtype).load()
                 for column in columns:
                     total = totals[row, column]
-                    total.value = fma(element, right[column], total.value)
+                    total.value = narrow.accumulate(a.dtype, total.value, element, right[column])
             if ahead is not None:
                 ahead.at(k).prefetch(level=2)
     for is_added in branches(adds):

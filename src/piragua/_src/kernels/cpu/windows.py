@@ -34,6 +34,27 @@ class Window(NamedTuple):
         return first, minimum(ceil_divide(maximum(length - start, 0), self.dilation), self.size)
 
 
+def covered(
+    windows: Sequence[Window] | None,
+    kind: str,
+    lengths: Sequence[Index],
+    counts: Sequence[Index],
+    position: Sequence[Index],
+) -> tuple[list[tuple[Index, Index]], Index]:
+    """Return the range that a result of pooling reads on each axis, and its average's divisor."""
+    ranges, divisor = [], 1
+    for axis, (length, count, index) in enumerate(zip(lengths, counts, position, strict=True)):
+        if windows is None:
+            start, stop = index * length // count, ceil_divide((index + 1) * length, count)
+        else:
+            start = windows[axis].start(index)
+            stop = minimum(start + windows[axis].size, length + windows[axis].before)
+        ranges.append((maximum(start, 0), minimum(stop, length)))
+        first, last = (start, stop) if kind == "inclusive" else ranges[-1]
+        divisor *= maximum(last - first, 1)
+    return ranges, divisor
+
+
 def frontier(
     images: View, windows: Sequence[Window], results: Sequence[Index], pixel: Index
 ) -> Pointer:

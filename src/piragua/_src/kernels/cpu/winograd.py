@@ -35,7 +35,7 @@ from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
 
-# For each side of a square, its positive points. Points near 1 keep the transforms well-conditioned.
+# For each side of a square, its positive points. Those near 1 keep the transforms accurate.
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 _CYCLES_A_VECTOR = 8  # to stream a vector of weights from memory
 
@@ -61,7 +61,7 @@ def choose_side(weight: View, windows: Sequence[Window], results: Shape) -> int 
         """For one input channel and one vector of outputs."""
         points = (side + 2) ** 2
         squares = estimate(sizes.product(_counts(results, windows, side)))
-        fetch = _CYCLES_A_VECTOR * (1 if weight.array() is not None else 3)
+        fetch = _CYCLES_A_VECTOR * (1 if weight.is_constant() else 3)
         transforms = 0 if side == 1 else 3 * squares * (1 / inputs + 1 / outputs)
         return points * (max(squares / 2, fetch) + fetch / 4 + transforms)
 
@@ -111,8 +111,8 @@ def _evaluated(schedule: Schedule, weight: View, side: int) -> View:
     matrix = np.kron(*[np.array([*rows, [0, 0, 1]])] * 2).astype(np.float32)
     groups, _, _, inputs, outputs = weight.shape
     taps = loops.reshaped(schedule, weight, (groups, 9, inputs * outputs))
-    if (array := taps.array()) is not None:
-        result = View.of_array(matrix @ array)
+    if taps.is_constant():
+        result = View.of_array(matrix @ taps.array())
     else:
         result = View.new(float32, (groups, len(matrix), inputs * outputs))
         gemm.matmul(schedule, View.of_array(matrix), taps, Formula.writing(result))
@@ -217,7 +217,9 @@ def _winograd(
             )
         edges = (_frontier(images.part(group), top + n * count, squares) for n in (0, 1))
         ahead = Ahead(
-            [tuple(edges)], size * size * panels.shape[1], language.current().target.cache_budget
+            [(next(edges), next(edges))],
+            size * size * panels.shape[1],
+            language.current().target.cache_budget,
         )
         for panel in loop(*(panels.shape[1] * n // squares.parts for n in (first_part, last_part))):
             weights = panels.part(group, panel).split(0, size * size, inputs)

@@ -134,7 +134,7 @@ class Fusion:
             return
         group = self._gather([x], takes) or _Group(shape)
         order = group.order = group.order or self._order_of([x], shape) or tuple(range(len(shape)))
-        step = Step(op, _functor(combine, dtype), [x], _in_range(start, dtype))
+        step = Step(op, formulas.binary(combine, dtype), [x], _in_range(start, dtype))
         if [axis for axis in order if shape[axis] != 1][-1] in axes:
             group.folded = axes
             self._add(group, step)
@@ -143,7 +143,7 @@ class Fusion:
         if averages:
             count = Fill(sizes.product(shape[axis] for axis in axes), dtype)
             self._groups[op.result].steps.append(
-                Step(op, _functor(operator.truediv, dtype), [step, count])
+                Step(op, formulas.binary(operator.truediv, dtype), [step, count])
             )
 
     def _reduce_columns(self, group: _Group, step: Step, axes: Sequence[int]) -> Step:
@@ -261,12 +261,6 @@ class Fusion:
                 view = self.views[value] = self.allocate(value, group.order)
                 stores.append(Store(view.broadcast_to(group.shape), numbers[value]))
         return Formula(group.shape, tuple(nodes), tuple(stores))
-
-
-def _functor(function: Callable[[Any, Any], Any], dtype: DType) -> Functor:
-    found = formulas.functor(function, (dtype, dtype), (), dtype)
-    assert found is not None
-    return found
 
 
 def _in_range(start: Any, dtype: DType) -> Any:

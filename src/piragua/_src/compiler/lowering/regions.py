@@ -1,0 +1,106 @@
+"""Rules for loops and branches in which no size changes. They run without Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from piragua._src.compiler.forms import write_row
+from piragua._src.compiler.lowering.fusion import Fusion
+from piragua._src.compiler.lowering.rules import rule, rule_of, supports
+from piragua._src.compiler.lowering.simple import place_parts
+from piragua._src.control.regions import if_, while_
+from piragua._src.core import sizes
+from piragua._src.dispatch import structure
+from piragua._src.ir.program import Block, Operation, Value
+from piragua._src.kernels.cpu import loops
+from piragua._src.kernels.views import View
+from piragua._src.ops.slicing import concat
+
+
+def lower_block(fusion: Fusion, block: Block) -> None:
+    """Lower the operations of a block, whose arguments and captures are in memory."""
+    ops = [op for op in block.ops if op.results]
+    for op in ops:
+        if not all(sizes.may_be_at_most(1, n) for x in op.results for n in x.meta.shape):
+            raise NotImplementedError("a tensor is empty")
+        if op.definition is concat:
+            place_parts(fusion, op)
+    for op in (op for op in ops if op.definition is not structure.data):
+        found = rule_of(op)
+        if found is None or (op.blocks and not supports(op)):
+            raise NotImplementedError(op.definition.name)
+        if view := found.lower(fusion, op):
+            fusion.views[op.result] = view
+
+
+def _has_native_blocks(op: Operation) -> bool:
+    """Sizes are worked out before a run, so none may be read from data inside."""
+    for block in op.blocks:
+        if any(s.origin.block is block for inner in block.walk() for s in inner.symbols):
+            return False
+    return all(supports(inner) for block in op.blocks for inner in block.ops[:-1])
+
+
+def _run_block(fusion: Fusion, block: Block, targets: Sequence[View]) -> None:
+    """Lower a block, and write what it yields to `targets`, which it may also read."""
+    lower_block(fusion, block)
+    values: Sequence[Value] = block.ops[-1].operands[0]
+    storages = {target.base.storage for target in targets}
+    pairs = [(x, view) for x, view in zip(values, targets, strict=True) if x not in fusion.fills]
+    sources = {}
+    for value, target in pairs:
+        view = fusion.view(value)
+        if view != target:
+            is_at_risk = view.base.storage in storages
+            sources[target] = loops.dense(fusion.schedule, view) if is_at_risk else view
+    for target, view in sources.items():
+        loops.copy(
+            fusion.schedule, loops.reshaped(fusion.schedule, view, _matched(view, target)), target
+        )
+    for value, target in zip(values, targets, strict=True):
+        if value in fusion.fills:
+            fusion.write(value, target)
+    for value in fusion.fills:  # what this block made of them is not there if it does not run
+        fusion.views.pop(value, None)
+
+
+def _matched(view: View, target: View) -> sizes.Shape:
+    """A condition may have any shape of one element."""
+    return target.shape if view.rank != target.rank else view.shape
+
+
+def _enter(fusion: Fusion, op: Operation) -> list[View]:
+    """Compute what the blocks capture, and return memory for the results."""
+    for value in op.captures():
+        if value not in fusion.fills:
+            fusion.view(value)
+    results = [View.new(x.meta.dtype, x.meta.shape) for x in op.results]
+    fusion.views |= zip(op.results, results, strict=True)
+    return results
+
+
+@rule(while_, when=_has_native_blocks)
+def _while(fusion: Fusion, op: Operation) -> None:
+    (condition, inputs), (body,) = op.operands, op.blocks
+    state = [View.new(condition.meta.dtype, condition.meta.shape), *_enter(fusion, op)]
+    for value, view in zip((condition, *inputs), state, strict=True):
+        fusion.write(value, view)
+    fusion.views |= zip(body.args, state[1:], strict=True)
+    with fusion.schedule.repeating(state[0]):
+        _run_block(fusion, body, state)
+
+
+@rule(if_, when=_has_native_blocks)
+def _if(fusion: Fusion, op: Operation) -> None:
+    results = _enter(fusion, op)
+    for block, _ in zip(
+        op.blocks, fusion.schedule.branches(fusion.view(op.operands[0])), strict=True
+    ):
+        _run_block(fusion, block, results)
+
+
+@rule(write_row)
+def _write_row(fusion: Fusion, op: Operation) -> View:
+    rows, index, row = map(fusion.view, op.operands)
+    loops.write_row(fusion.schedule, rows, index, row)
+    return rows

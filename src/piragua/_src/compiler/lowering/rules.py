@@ -1,0 +1,66 @@
+"""The table of what generated code can do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from piragua._src.codegen import language
+from piragua._src.compiler.constants import is_ours
+from piragua._src.compiler.lowering.fusion import Fusion
+from piragua._src.core.meta import Layout
+from piragua._src.ir.program import Operation, Value, flatten_operands
+from piragua._src.kernels.views import View
+from piragua._src.ops.elementwise import Elementwise
+from piragua._src.ops.reduction import Reduction
+
+Lower = Callable[[Fusion, Operation], View | None]
+
+
+class Rule(NamedTuple):
+    """How an op is lowered."""
+
+    lower: Lower  # returns the result, unless it leaves that to the Fusion
+    applies: Callable[[Operation], Any]
+    computes: bool
+
+
+_RULES: dict[Any, Rule] = {}
+
+
+def rule(
+    *keys: Any, when: Callable[[Operation], Any] = lambda op: True, computes: bool = True
+) -> Callable[[Lower], Lower]:
+    """Declare the rule for some ops, or for a family's class."""
+
+    def declare(lower: Lower) -> Lower:
+        _RULES.update(dict.fromkeys(keys, Rule(lower, when, computes)))
+        return lower
+
+    return declare
+
+
+def rule_of(op: Operation) -> Rule | None:
+    """Return the op's own rule, or else its family's."""
+    family = next((x for x in (Elementwise, Reduction) if isinstance(op.definition, x)), None)
+    return _RULES.get(op.definition) or _RULES.get(family)
+
+
+def _is_plain(value: Value) -> bool:
+    shape, dtype, layout, lod = value.meta
+    return layout is Layout.DENSE and not lod and 0 not in shape and dtype in language.DTYPES
+
+
+def supports(op: Operation) -> bool:
+    """Tell whether generated code can do an operation. It cannot if the data decide a length."""
+    found = rule_of(op)
+    made = [*op.results, *(arg for block in op.blocks for arg in block.args)]
+    if found is None or not is_ours(op) or any(s.is_length for x in made for s in x.symbols):
+        return False
+    return all(map(_is_plain, (*flatten_operands(op.operands), *made))) and bool(found.applies(op))
+
+
+def computes(op: Operation) -> bool:
+    """Tell whether a supported operation is worth a plan, or only moves data."""
+    found = rule_of(op)
+    return found is not None and found.computes
