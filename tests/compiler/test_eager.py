@@ -26,4 +26,6 @@ def test_convolution_and_pooling_run_on_generated_kernels_both_ways(monkeypatch)
     with nothing_compiled():
         results.append(step(inputs[1], weight))
     for result, wanted in zip(sum(results, []), sum(expected, []), strict=True):  # noqa: RUF017
-        np.testing.assert_allclose(result.numpy(), wanted.numpy(), atol=1e-4 * float(wanted.abs().max()))
+        np.testing.assert_allclose(
+            result.numpy(), wanted.numpy(), atol=1e-4 * float(wanted.abs().max())
+        )

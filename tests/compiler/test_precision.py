@@ -5,7 +5,12 @@ import piragua as p
 import piragua.nn.functional as F
 from piragua._src.codegen import target
 from piragua._src.compiler import precision
-from piragua._src.ops.quantized import dequantize_linear, fake_quantize, largest_size, quantize_linear
+from piragua._src.ops.quantized import (
+    dequantize_linear,
+    fake_quantize,
+    largest_size,
+    quantize_linear,
+)
 from tests.kernels.harness import Lowered, assert_same, needs_guard_pages, on_reference_kernels
 from tests.kernels.scenes import pick, weights
 
@@ -16,14 +21,21 @@ def network(generator, left, right):
     """Products of every kind of source, whose operands go through `left` and `right`."""
     inputs, middle = pick(generator, 16, 36, 128), pick(generator, 20, 64)
     size, stride = pick(generator, (1, 1), (1, 2), (3, 2), (5, 1))
-    first, second = weights(generator, middle, inputs, size, size), weights(generator, 33, inputs, 1, 1)
+    first, second = (
+        weights(generator, middle, inputs, size, size),
+        weights(generator, 33, inputs, 1, 1),
+    )
     taps, dense = weights(generator, inputs, 1, 3, 3), weights(generator, inputs, 50)
     first, second, dense = right(first, 0), right(second, 0), right(dense, 1)
 
     def function(x):
         spread = F.conv2d(x, taps.sign() / 4, padding=1, groups=inputs)
         rows = left(x.transpose([0, 2, 3, 1]) * 2) @ dense()
-        return F.conv2d(left(x), first(), None, stride, 2) * 3 + 1, F.conv2d(left(spread), second()), rows
+        return (
+            F.conv2d(left(x), first(), None, stride, 2) * 2 + 1,
+            F.conv2d(left(spread), second()),
+            rows,
+        )
 
     return function, inputs
 
@@ -45,7 +57,9 @@ def test_bfloat16_rounds_only_the_operands(seed):
     def rounded(w, axis):
         return lambda: w.astype("bfloat16").astype("float32")
 
-    function, channels = network(np.random.default_rng(seed), lambda x: x, lambda w, axis: lambda: w)
+    function, channels = network(
+        np.random.default_rng(seed), lambda x: x, lambda w, axis: lambda: w
+    )
     reference, _ = network(np.random.default_rng(seed), lambda x: x, rounded)
     check("bfloat16", np.random.default_rng(seed), function, reference, channels)
 

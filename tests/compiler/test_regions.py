@@ -27,7 +27,10 @@ def test_variables_may_trade_places_and_branch(trips):
         results = while_loop(lambda i, *_: i < count, trip, [p.zeros([]), x, p.ones_like(x)])
         return [*results, outside + 1]
 
-    program, inputs = compiled(function, [], [-1, 5]), (p.full([], trips, "float32"), p.randn([3, 5]))
+    program, inputs = (
+        compiled(function, [], [-1, 5]),
+        (p.full([], trips, "float32"), p.randn([3, 5])),
+    )
     for result, wanted in zip(program(*inputs), function(*inputs), strict=True):
         np.testing.assert_allclose(result.numpy(), wanted.numpy(), 1e-5, 1e-6)
     assert native(program)

@@ -187,7 +187,9 @@ def with_gradients(scene):
 
 def convolution_gradients(g):
     groups, inputs, outputs = pick(g, (1, 3, 20), (1, 24, 16), (1, 70, 5), (2, 4, 6), (20, 1, 1))
-    size, stride, dilation = pick(g, (3, 1, 1), (3, 2, 1), (1, 2, 1), (1, 1, 1), (2, 1, 2), (5, 3, 1))
+    size, stride, dilation = pick(
+        g, (3, 1, 1), (3, 2, 1), (1, 2, 1), (1, 1, 1), (2, 1, 2), (5, 3, 1)
+    )
     options = {"stride": stride, "padding": pick(g, 0, 1), "dilation": dilation, "groups": groups}
     shapes = [["b", groups * inputs, "h", "w"], [groups * outputs, inputs, size, size]]
     return with_gradients(Scene(lambda x, w: F.conv2d(x, w / 8, **options), shapes, 6, 30))
@@ -198,7 +200,10 @@ def pooling_gradients(g):
 
 
 def transposes(g):
-    shape, dtype = ["b", pick(g, "c", 5, 40), pick(g, "n", 16, 100)], pick(g, "float32", "float64", "int8")
+    shape, dtype = (
+        ["b", pick(g, "c", 5, 40), pick(g, "n", 16, 100)],
+        pick(g, "float32", "float64", "int8"),
+    )
     return Scene(lambda x: x.transpose([0, 2, 1]), [shape], dtype=dtype)
 
 

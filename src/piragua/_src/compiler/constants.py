@@ -72,6 +72,8 @@ def compute_from_sizes(op: Operation, build: Builder) -> Value | None:
     result = op.result
     if result.content is None or result.symbols or result.meta.lod:
         return None
+    if not all(symbol.is_length for symbol in sizes.symbols_in(result.content)):
+        return None  # reading data as sizes would interrupt a plan
     if len(set(result.content)) == 1:
         return build(full, result.meta.shape, result.content[0], result.meta.dtype)
     if op.definition is reshape and op.operands[0].producer.definition is full_int_array:

@@ -36,7 +36,9 @@ class Convolution:
 
     def as_depthwise(self, formula: Formula) -> depthwise.Depthwise:
         """Return that source."""
-        return depthwise.Depthwise.of(self.schedule, self.images, self.weight, self.windows, formula)
+        return depthwise.Depthwise.of(
+            self.schedule, self.images, self.weight, self.windows, formula
+        )
 
     def __call__(self, formula: Formula) -> None:
         """Put the results through `formula`."""
