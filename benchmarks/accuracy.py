@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 import printing
-from cases import model_folder
+from cases import CASES, model_folder
 from engines import ENGINES
 from processes import progress
 from race import chosen_engines, load, noting, relative_error
@@ -67,4 +67,5 @@ def _output(
 ) -> np.ndarray:
     model = model_folder(name, precision, options.peers)
     with load(engine, model, options.threads, precision, options) as worker:
-        return worker.run(batch).result[0]
+        parts = np.split(batch, len(batch) // CASES[name].shape[0])
+        return np.concatenate([worker.run(part).result[0] for part in parts])

@@ -14,6 +14,8 @@ from networks import NETWORKS
 
 def save_network(folder: str, name: str, dtype: str, *sizes: str) -> None:
     """Save a network with seeded random weights, for inputs of these sizes and any batch."""
+    if not paddle.get_flags("FLAGS_enable_pir_api")["FLAGS_enable_pir_api"]:
+        _restore_legacy_ops()
     paddle.seed(0)
     shape = [int(size) for size in sizes[1:]]
     network = (NETWORKS.get(name) or getattr(paddle.vision.models, name))()
@@ -28,17 +30,23 @@ def save_network(folder: str, name: str, dtype: str, *sizes: str) -> None:
         with paddle.no_grad():
             network(paddle.randn([4, *shape]))
     network.eval()
-    if not paddle.get_flags("FLAGS_enable_pir_api")["FLAGS_enable_pir_api"]:
-        paddle.matmul = paddle.tensor.matmul = _legacy_matmul
     paddle.jit.save(network, f"{folder}/model", [paddle.static.InputSpec([None, *shape], dtype)])
 
 
-def _legacy_matmul(x: object, y: object, transpose_y: bool = False) -> object:
-    """Paddle 3.3 can no longer add its `matmul` to a legacy program."""
-    result = x.block.create_var(dtype=x.dtype)
-    inputs, attrs = {"X": x, "Y": y}, {"trans_y": transpose_y}
-    x.block.append_op(type="matmul_v2", inputs=inputs, outputs={"Out": result}, attrs=attrs)
-    return result
+def _restore_legacy_ops() -> None:
+    """Paddle 3.3 can no longer add a Transformer's `matmul` and `gelu` to a legacy program."""
+
+    def append(kind: str, inputs: dict, **attrs: object) -> object:
+        block = inputs["X"].block
+        result = block.create_var(dtype="float32")
+        block.append_op(type=kind, inputs=inputs, outputs={"Out": result}, attrs=attrs)
+        return result
+
+    def matmul(x: object, y: object, transpose_y: bool = False) -> object:
+        return append("matmul_v2", {"X": x, "Y": y}, trans_y=transpose_y)
+
+    paddle.matmul = paddle.nn.layer.transformer.tensor.matmul = matmul
+    paddle.nn.functional.gelu = lambda x: append("gelu", {"X": x})
 
 
 def save_onnx(folder: str) -> None:
