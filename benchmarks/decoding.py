@@ -15,7 +15,7 @@ from race import by_title, chosen_engines, race, start
 from table import Table
 
 PROMPT = [32, 17050, 318, 257, 1430, 326]  # "A compiler is a program that"
-# These run one step at a time from Python, because the exported loop does not convert to ONNX.
+# These run one step at a time from Python, because both refuse the loop as ONNX.
 BY_STEPS = ("onnxruntime", "openvino")
 
 ROW, LIMIT, RATIO = "GPT-2", "Memory's limit", "piragua ÷ fastest peer"

@@ -67,10 +67,10 @@ def _openvino(folder: Path, threads: int, precision: str) -> Run:
     }
     model = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
     request = model.create_infer_request()
-    names = sorted(source.any_name for source in model.inputs)
+    sources = sorted(model.inputs, key=lambda source: source.node.friendly_name)
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
-        return list(request.infer(dict(zip(names, arrays, strict=True))).values())
+        return list(request.infer(dict(zip(sources, arrays, strict=True))).values())
 
     return run
 
