@@ -8,15 +8,11 @@ from tests.formats.entries import saved_samples
 from tests.ops.harness import all_cases, assert_close, tensors_of
 
 
+@pytest.mark.filterwarnings("ignore:only piragua can load")
 @pytest.mark.parametrize("case", [pytest.param(case, id=name) for name, case in all_cases()])
 def test_reloaded_programs_match_eager(case, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)  # for speed
-    try:
-        samples = list(saved_samples(case, tmp_path, most=2))
-    except NotImplementedError as refusal:
-        assert str(refusal).startswith("cannot save")
-        pytest.skip(str(refusal))
-    for prefix, arrays, expected in samples:
+    for prefix, arrays, expected in saved_samples(case, tmp_path, most=2):
         results = Interpreter(load_program(prefix))(*tensors_of(arrays))
         for result, wanted in zip(results, expected, strict=True):
             assert result.dtype is wanted.dtype

@@ -1,10 +1,12 @@
 """Finding a model's files, refusing bad ones, and replacing them safely."""
 
+import concurrent.futures
 import contextlib
 import gzip
 import json
 import os
 import random
+import resource
 import struct
 import time
 import tracemalloc
@@ -31,6 +33,21 @@ def test_a_model_is_found_by_file_prefix_or_folder(tmp_path):
     for source in (program, program.with_suffix(""), str(program.parent)):
         check_loads(source)
     check_loads(program.rename(tmp_path / "a.json"), weights.rename(tmp_path / "b"))
+
+
+@pytest.mark.parametrize(
+    ("names", "given"),
+    [
+        (("model", "params"), ("",)),
+        (("__model__", "__variables__"), ("",)),
+        (("A.PDMODEL", "A.PDIPARAMS"), ("A",)),
+        (("a.pdmodel", "b.pdiparams"), ("a", "b")),
+    ],
+)
+def test_the_names_that_models_are_published_under(names, given, tmp_path):
+    for name, content in zip(names, dense().content(), strict=True):
+        (tmp_path / name).write_bytes(content)
+    check_loads(*[tmp_path / name for name in given])
 
 
 def test_a_folder_of_paddle_1_has_a_file_for_each_weight(tmp_path):
@@ -111,11 +128,27 @@ def test_nesting_is_limited_and_a_block_cannot_contain_itself():
 REFUSALS = (ValueError, TypeError, IndexError, NotImplementedError)
 
 
-def check_loads_or_is_refused(program, weights):
+@contextlib.contextmanager
+def memory_capped(spare=256 << 20):
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + spare, limits[1]))
     try:
-        load_program(program, weights)
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
+def check_loads_or_is_refused(program, weights):
+    start = time.thread_time()
+    try:
+        with memory_capped():
+            load_program(program, weights)
     except REFUSALS as error:
         assert "cannot load" in str(error) or "in the op from" in str(error)
+        assert "MemoryError" not in str(error)
+        assert len(str(error)) < 1000
+    assert time.thread_time() - start < 5
 
 
 @pytest.mark.parametrize(("model", "which"), [(dense, 0), (dense, 1), (doubling, 0)])
@@ -128,6 +161,9 @@ def test_damaged_bytes_give_a_program_or_our_error(model, which):
                 [0, 1, 2, 7, 99, 127, 255]
             )
         check_loads_or_is_refused(*[bytes(damaged) if n == which else content[n] for n in (0, 1)])
+
+
+WRONG_VALUES = [None, -1, 0, 3, 2**31 - 1, 2**70, 1.5, "x", "y" * 5000, [], {}, [0]]
 
 
 def places_in(node):
@@ -145,7 +181,7 @@ def test_damaged_json_gives_a_program_or_our_error(model):
     places = list(places_in(document))
     for _ in range(int(os.environ.get("FUZZ_ROUNDS", 300))):
         node, key = generator.choice(places)
-        old, node[key] = node[key], generator.choice([None, -1, 0, 3, 2**70, 1.5, "x", [], {}, [0]])
+        old, node[key] = node[key], generator.choice(WRONG_VALUES)
         check_loads_or_is_refused(json.dumps(document).encode(), content[1])
         node[key] = old
 
@@ -232,3 +268,36 @@ def test_convert_rewrites_a_model_but_not_over_itself(tmp_path):
     check_loads(tmp_path / "new/m.json")
     done = CliRunner().invoke(commands, ["convert", str(program), str(program.with_suffix(""))])
     assert (done.exit_code, "would replace" in done.output) == (1, True)
+
+
+def test_foreign_weights_of_the_same_shapes_are_refused(tmp_path):
+    for name, program in zip("ab", two_models(), strict=True):
+        save_program(program, tmp_path / name)
+    with pytest.raises(ValueError, match=r"b\.pdiparams: .*another model's.*weights_crc32"):
+        load_program(tmp_path / "a.json", tmp_path / "b.pdiparams")
+    document = json.loads((tmp_path / "a.json").read_text())
+    del document["base_code"]["weights_crc32"]
+    check_loads(json.dumps(document).encode(), tmp_path / "b.pdiparams", weight=-WEIGHT)
+
+
+def test_saves_and_loads_at_one_path_take_turns(tmp_path, monkeypatch):
+    real = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda *paths: (time.sleep(0.001), real(*paths))[1])
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)  # for speed
+    programs = two_models()
+    answers = [run(each, X)[0].tolist() for each in programs]
+
+    def work(program):
+        for _ in range(15):
+            save_program(program, tmp_path / "m")
+            assert run(load_program(tmp_path / "m"), X)[0].tolist() in answers
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, programs))
+    assert sorted(os.listdir(tmp_path)) == ["m.json", "m.pdiparams"]
+
+
+def test_replacing_the_weights_of_an_older_program_warns(tmp_path):
+    program, _ = dense().save(tmp_path)
+    with pytest.warns(UserWarning, match=f"{program.name} no longer has its weights"):
+        save_program(two_models()[1], program.with_suffix(""))

@@ -18,9 +18,10 @@ def run(prefix):
     config.disable_glog_info()
     predictor = inference.create_predictor(config)
     inputs = np.load(f"{prefix}.in.npz")
-    for name in predictor.get_input_names():
-        predictor.get_input_handle(name).copy_from_cpu(inputs[name].copy())
-    predictor.run()
+    for _ in range(2):  # the first run must leave nothing changed
+        for name in predictor.get_input_names():
+            predictor.get_input_handle(name).copy_from_cpu(inputs[name].copy())
+        predictor.run()
     handles = map(predictor.get_output_handle, predictor.get_output_names())
     np.savez(f"{prefix}.out.npz", *[handle.copy_to_cpu() for handle in handles])
 

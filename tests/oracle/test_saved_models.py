@@ -1,12 +1,17 @@
 """Real Paddle runs what we save, and gets our results."""
 
 import os
+import re
 import subprocess
+import warnings
 from pathlib import Path
 
 import numpy as np
 
+import piragua
+from piragua._src.control import loop
 from piragua._src.formats import load_program, save_program
+from piragua.static import InputSpec
 from tests.formats.entries import saved_samples
 from tests.formats.legacy import dense, doubling, run
 from tests.ops.harness import all_cases, assert_close
@@ -18,6 +23,8 @@ PADDLES_OWN = {
     "quantized.dequantize_linear": "it quantizes",
     "search.topk": "equal elements come in any order",
 }
+# Paddle 3 has no op that reads or sets a LoD, and its arrays cannot have gaps.
+BEYOND_PADDLE = ("sequences.", "beams.")
 
 
 def faults_in_paddle(samples):
@@ -48,9 +55,13 @@ def is_ordinary(array):
 def test_paddle_runs_the_entries_of_all_ops(tmp_path):
     samples = []
     for name, case in all_cases():
-        try:
-            saved = [] if name in PADDLES_OWN else list(saved_samples(case, tmp_path / name, 3))
-        except NotImplementedError:
+        if name in PADDLES_OWN or not re.search(os.environ.get("ENTRIES", ""), name):
+            continue
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", "only piragua can load")
+            saved = list(saved_samples(case, tmp_path / name, 3))
+        if any("only piragua can load" in str(warning.message) for warning in caught):
+            assert name.startswith(BEYOND_PADDLE)
             continue
         ordinary = [
             (prefix, {f"x{n}": x for n, x in enumerate(inputs)}, [y._array for y in results])
@@ -58,8 +69,8 @@ def test_paddle_runs_the_entries_of_all_ops(tmp_path):
             if all(map(is_ordinary, [*inputs, *(y._array for y in results)]))
         ]
         samples += ordinary[1::3] or ordinary
-    assert len(samples) > 400
     assert faults_in_paddle(samples) == {}
+    assert len(samples) > (0 if "ENTRIES" in os.environ else 400)
 
 
 def test_paddle_runs_weights_loops_branches_and_arrays(tmp_path):
@@ -72,4 +83,29 @@ def test_paddle_runs_weights_loops_branches_and_arrays(tmp_path):
         program, prefix = load_program(*model.content()), tmp_path / str(len(samples))
         save_program(program, prefix)
         samples.append((prefix, inputs, run(program, *inputs.values())))
+    assert faults_in_paddle(samples) == {}
+
+
+def thrice(body, *first):
+    zero = piragua.zeros([], "int64")
+    return loop(zero < 3, [zero, *first], lambda i, *values: [i < 2, i + 1, *body(*values)])[1:]
+
+
+SHARING = {
+    "used later": lambda y: [thrice(lambda a: [a + 1], y)[0] + y],
+    "used inside": lambda y: thrice(lambda a: [a + y], y),
+    "given twice": lambda y: thrice(lambda a, b: [a + 1, b * 2], y, y),
+    "swapped": lambda y: thrice(lambda a, b: [b, a], y, -y),
+    "yielded twice": lambda y: thrice(lambda a, b: [a + b] * 2, y, y + 1),
+    "yielded from outside": lambda y: [*thrice(lambda a, b: [a + b, y], -y, y * 3), y + 1],
+}
+
+
+def test_paddle_runs_loops_whose_values_are_shared(tmp_path):
+    x, samples = np.float32([1, 2, 3]), []
+    for name, function in SHARING.items():
+        spec = InputSpec([None], name="x")
+        piragua.jit.save(lambda x, f=function: f(x * 2), tmp_path / name, [spec])
+        results = [y.numpy() for y in function(piragua.to_tensor(x * 2))]
+        samples.append((tmp_path / name, {"x": x}, results))
     assert faults_in_paddle(samples) == {}

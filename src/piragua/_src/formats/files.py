@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import io
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -53,13 +54,27 @@ def reading(source: Source) -> Iterator[BinaryIO]:
 
 
 @contextlib.contextmanager
-def replacing(
-    *paths: Path, through: Callable[[Path], Path] | None = None
-) -> Iterator[list[BinaryIO]]:
-    """Give a stream for each path. No path changes until all have been written in full.
+def folder_locked(file: Path, exclusive: bool) -> Iterator[None]:
+    """Take turns with others that lock the folder of `file`. A killed process lets go by itself."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # some network file systems have no such locks
+            folder = os.open(file.resolve().parent, os.O_RDONLY)
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a forked child may hold it too
+        yield
 
-    With `through`, the finished files all first take the names that it gives for their paths.
-    """
+
+def _move_each(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
+    for draft, target in zip(drafts, targets, strict=True):
+        draft.replace(target)
+
+
+@contextlib.contextmanager
+def replacing(
+    *paths: Path, move: Callable[[Sequence[Path], Sequence[Path]], None] = _move_each
+) -> Iterator[list[BinaryIO]]:
+    """Give a stream for each path. When all are written in full, `move` puts them in place."""
     targets = [path.resolve() for path in paths]  # a link stays a link
     drafts = [target.with_name(f".{os.urandom(8).hex()}.tmp") for target in targets]
     try:
@@ -76,11 +91,7 @@ def replacing(
                 raise IsADirectoryError(f"cannot save to {target}: it is a folder")
             if target.exists():
                 shutil.copymode(target, draft)
-        finished = drafts
-        if through:
-            finished = list(map(Path.replace, drafts, map(through, targets)))
-        for file, target in zip(finished, targets, strict=True):
-            file.replace(target)
+        move(drafts, targets)
     finally:
         for draft in drafts:
             with contextlib.suppress(OSError):

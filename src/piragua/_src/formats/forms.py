@@ -122,6 +122,18 @@ def same(name: str, function: Callable[..., Any], /, *operands: str, **attribute
             )
 
 
+OWN_PREFIX = "piragua."
+
+
+def own(op: OpDef[Any]) -> Callable[..., Any]:
+    """Declare a primitive that is saved under its own name, and return the rule for that.
+
+    Its attributes must be integers, sizes or None, which are saved as operands.
+    """
+    same(OWN_PREFIX + op.label, op, *op.operand_names, *op.attribute_names)
+    return WRITERS[op]
+
+
 def _known_elements(operand: Any) -> list[Any] | None:
     if not isinstance(operand, Symbolic):
         return np.ravel(operand._array if isinstance(operand, Tensor) else operand).tolist()

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from piragua._src.core.meta import Meta
-from piragua._src.formats.files import Source, label_of, reading
+from piragua._src.formats.files import Source, folder_locked, label_of, reading
 from piragua._src.formats.legacy_reader import read_program_desc
 from piragua._src.formats.model import Gaps, Model
 from piragua._src.formats.pir_reader import read_pir
@@ -35,13 +35,14 @@ def load_model(program: Source, weights: Source | None = None) -> Model:
     if isinstance(program, bytes):
         return _with_weights(read_program(program, label_of(program)), weights)
     path = _find_program(Path(program))
-    file = current_program(path)
-    before = file.stat()
-    model = read_program(file, path.name)
-    if model.wanted:
-        _with_weights(model, weights or _find_weights(path, min(model.wanted)))
-    if not os.path.samestat(before, current_program(path).stat()):
-        raise ValueError(f"cannot load {path}: it was replaced while it was being read")
+    with folder_locked(path, exclusive=False):
+        file = current_program(path)
+        before = file.stat()
+        model = read_program(file, path.name)
+        if model.wanted:
+            _with_weights(model, _with_suffix(weights) or _find_weights(path, min(model.wanted)))
+        if not os.path.samestat(before, current_program(path).stat()):  # Paddle takes no lock
+            raise ValueError(f"cannot load {path}: it was replaced while it was being read")
     return model
 
 
@@ -63,7 +64,7 @@ def _with_weights(model: Model, weights: Source | None) -> Model:
     if model.wanted:
         if weights is None:
             raise ValueError(f"the program needs {len(model.wanted)} weights, and none were given")
-        model.weights = Weights(weights, model.wanted)
+        model.weights = Weights(weights, model.wanted, model.checksum)
     return model
 
 
@@ -73,35 +74,50 @@ def _is_json(data: bytes) -> bool:
     return re.match(r'\s*\{\s*["}]', head) is not None
 
 
+def _beside(folder: Path, *names: str) -> Path | None:
+    """Return the first of these files that the folder has, in whatever letter case."""
+    if exact := next((folder / name for name in names if (folder / name).is_file()), None):
+        return exact
+    files = {file.name.lower(): file for file in folder.glob("*")}
+    found = (files.get(name.lower()) for name in names)
+    return next((file for file in found if file and file.is_file()), None)
+
+
 def _find_program(path: Path) -> Path:
     if path.is_file():
         return path
     # A script from before Paddle 3 saves a model, and then names it with the older suffix.
-    prefix = os.fspath(path).removesuffix(".pdmodel")
-    for named in (Path(f"{prefix}.json"), Path(f"{prefix}.pdmodel"), path / "__model__"):
-        if named.is_file():
-            return named
+    prefix = path.name.removesuffix(".pdmodel")
+    if named := _beside(path.parent, f"{prefix}.json", f"{prefix}.pdmodel"):
+        return named
     if not path.is_dir():
         raise FileNotFoundError(f"there is no model at {path}")
+    if named := _beside(path, "__model__"):
+        return named
     files = sorted(path.iterdir())
     stems = {file.stem for file in files if file.suffix.lower() in (".pdmodel", ".pdiparams")}
-    found = [file for file in files if file.suffix.lower() in (".json", ".pdmodel")]
-    found = [file for file in found if file.stem in (stems or ("model", "inference"))]
+    found = [file for file in files if file.suffix.lower() in (".json", ".pdmodel", "")]
+    found = [x for x in found if x.stem in (stems or ("model", "inference")) and x.is_file()]
     if not found:
         raise FileNotFoundError(f"there is no __model__, .pdmodel or .json program in {path}")
     if len({file.stem for file in found}) > 1:
         raise ValueError(f"{path} holds several models; name one of {[f.name for f in found]}")
-    return found[0]
+    return max(found, key=lambda file: file.suffix.lower() == ".json")
 
 
 def _find_weights(program: Path, first_name: str) -> Path:
     expected = program.with_suffix(".pdiparams")
-    beside = {file.name.lower(): file for file in program.parent.iterdir()}
-    for file in (
-        expected,
-        beside.get(expected.name.lower()),
-        *map(beside.get, ("__params__", "params")),
-    ):
-        if file is not None and file.is_file():
-            return file
-    return program.parent if first_name.lower().partition("/")[0] in beside else expected
+    if named := _beside(program.parent, expected.name):
+        return named
+    if named := _beside(program.parent, "__params__", "params", "__variables__"):
+        return named
+    has_one_each = os.path.exists(program.parent / first_name.partition("/")[0])
+    return program.parent if has_one_each else expected
+
+
+def _with_suffix(weights: Source | None) -> Source | None:
+    """Paddle takes the name of the weights without its suffix too."""
+    if not weights or isinstance(weights, bytes) or os.path.exists(weights):
+        return weights
+    longer = f"{os.fspath(weights)}.pdiparams"
+    return longer if os.path.exists(longer) else weights

@@ -20,6 +20,7 @@ from piragua._src.formats.weights import Wanted, Weights, stand_ins
 from piragua._src.ir.program import Program
 
 MOST_NESTING = 32  # of blocks
+_LONGEST_NAME = 120  # in a message
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -92,7 +93,7 @@ class Gaps:
     def report(self, opening: str) -> None:
         """Raise the error, if there is anything to report."""
         parts = [
-            f"{what}: {', '.join(sorted(names))}"
+            f"{what}: {', '.join(name[:_LONGEST_NAME] for name in sorted(names))}"
             for what, names in (("ops", self.ops), ("attributes and inputs", self.options))
             if names
         ]
@@ -109,6 +110,7 @@ class Model:
     outputs: list[tuple[str, Variable]] = dataclasses.field(default_factory=list)
     steps: list[Any] = dataclasses.field(default_factory=list)
     wanted: dict[str, Wanted] = dataclasses.field(default_factory=dict)  # weights, by name
+    checksum: int | None = None  # of the weights, if we saved the program
     weights: Weights | None = None
 
     def input_metas(self) -> dict[str, Meta]:

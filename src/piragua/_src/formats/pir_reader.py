@@ -19,7 +19,7 @@ from piragua._src.formats.flow import Branch, Copy, Loop, written_outside
 from piragua._src.formats.forms import report_unread
 from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
 from piragua._src.formats.table import FORMS
-from piragua._src.formats.weights import Wanted
+from piragua._src.formats.weights import CHECKSUM_KEY, Wanted
 from piragua._src.ops.basic import full
 
 TYPE_TAGS = {dtype: f"0.t_{dtype.short}" for dtype in dtypes.BY_LABEL.values()} | {
@@ -40,7 +40,10 @@ def read_pir(data: bytes, file_name: str, gaps: Gaps) -> Model:
     if "base_code" not in document or "program" not in document:
         raise ValueError("it is JSON, but not a Paddle program")
     try:
-        return _Reader(file_name, document["base_code"]["version"], gaps).model(document["program"])
+        header = document["base_code"]
+        model = _Reader(file_name, header["version"], gaps).model(document["program"])
+        model.checksum = header.get(CHECKSUM_KEY)
+        return model
     except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"it is damaged: {error!r:.80}") from None
 

@@ -9,6 +9,7 @@ import itertools
 import json
 import math
 import operator
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,10 +20,11 @@ from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer, declare_input
-from piragua._src.formats.forms import Form, Kind, Written, written
+from piragua._src.formats.forms import OWN_PREFIX, Form, Kind, Written, written
 from piragua._src.formats.model import Gaps
 from piragua._src.formats.pir_reader import TYPE_TAGS
 from piragua._src.formats.table import WRITERS
+from piragua._src.formats.weights import CHECKSUM_KEY, checksum_of
 from piragua._src.ir.program import (
     UNWRITTEN,
     Block,
@@ -40,8 +42,13 @@ from piragua._src.runtime.interpreter import Interpreter
 _VERSION = 4
 
 
-def serialize_program(program: Program) -> tuple[bytes, dict[str, Tensor]]:
-    """Return the content of the `.json` file, and the weights that it names."""
+def serialize_program(
+    program: Program, with_checksum: bool = False
+) -> tuple[bytes, dict[str, Tensor]]:
+    """Return the content of the `.json` file, and the weights that it names.
+
+    A program `with_checksum` loads with no other weights than these. Paddle ignores the checksum.
+    """
     lowering = _Lowering(program)
     with using(tracer=lowering, grad_enabled=False):
         inputs = [declare_input(name, value.meta) for name, value in program.inputs().items()]
@@ -50,12 +57,22 @@ def serialize_program(program: Program) -> tuple[bytes, dict[str, Tensor]]:
             structure.fetch(output, name)
     lowering.gaps.report("cannot save the program")
     lowering.program.block.sweep()
+    _warn_of_own_ops(lowering.program)
     speller = _Speller(lowering.program)
-    document = {
+    document: dict[str, Any] = {
         "base_code": {"magic": "pir", "version": _VERSION, "trainable": True},
         "program": {"regions": [speller.region(lowering.program.block)]},
     }
+    if with_checksum and speller.weights:
+        document["base_code"][CHECKSUM_KEY] = checksum_of(speller.weights)
     return json.dumps(document, separators=(",", ":"), allow_nan=False).encode(), speller.weights
+
+
+def _warn_of_own_ops(program: Program) -> None:
+    parts = {op.definition.name.partition(OWN_PREFIX)[2] for op in program.block.walk()}
+    if names := ", ".join(sorted(parts - {""})):
+        message = f"only piragua can load this model, since Paddle 3 has no ops for: {names}"
+        warnings.warn(message, stacklevel=3)
 
 
 class _FileOp(NamedTuple):
@@ -114,6 +131,8 @@ class _Lowering(Tracer):
         result_metas: Sequence[Meta],
         blocks: Sequence[Block] = (),
     ) -> list[Tensor]:
+        if op.name == "pd_op.print":  # a model file prints nothing, as when one is read
+            return list(operands)
         rule = WRITERS.get(op, op.decompose)
         try:
             answer = rule(*operands, *attrs) if rule else None
@@ -215,28 +234,25 @@ class _Speller:
         flags = [1, frozen, 1 - frozen]  # persistable, stop_gradient, trainable
         return {"#": "p", "A": [0, 1, 1, name], "O": result, "OA": flags, "DA": [], "QA": []}
 
-    def _own_copy(self, fetch: Operation, ops: list[Any]) -> Any:
-        """Return the id to fetch. Paddle merges equal ops, and then loses one of two outputs."""
-        (value,) = fetch.operands
-        if value.meta.layout is Layout.ARRAY:
-            return self._numbers[value]
-        copy = self._result(value.meta)
-        mark = {"N": "name", "AT": _attribute(Kind("0.a_str"), fetch.attrs["name"])}
-        ops.append(_op("1.assign", [self._numbers[value]], [copy], [mark], [value.stop_gradient]))
+    def _own_copy(self, value: Value, ops: list[Any]) -> Any:
+        """Return the id of a copy. It is named, since Paddle merges ops that are equal."""
+        copy = self._result(_settled(value))
+        name = "1.assign_array" if value.meta.layout is Layout.ARRAY else "1.assign"
+        mark = {"N": "name", "AT": _attribute(Kind("0.a_str"), f"copy_{copy['%']}")}
+        ops.append(_op(name, [self._numbers[value]], [copy], [mark], [value.stop_gradient]))
         return copy["%"]
+
+    def _operands(self, op: Operation, ops: list[Any]) -> list[int]:
+        spread = op.definition is structure.yield_
+        return [
+            self._own_copy(x, ops) if _is_consumed(op, position) else self._operand(x, ops)
+            for position, x in enumerate(flatten_operands(op.operands) if spread else op.operands)
+        ]
 
     def _operation(self, op: Operation, ops: list[Any]) -> Any:
         if op.definition is structure.parameter:
             return self._parameter(op)
-        spread = op.definition is structure.yield_
-        operands = [
-            self._operand(x, ops)
-            for x in (flatten_operands(op.operands) if spread else op.operands)
-        ]
-        if op.definition.name in _CHANGES_ARRAY and not _is_last_use(op, op.operands[0]):
-            copy = self._result(op.operands[0].meta)
-            ops.append(_op("1.assign_array", operands[:1], [copy], [], [True]))
-            operands[0] = copy["%"]
+        operands = self._operands(op, ops)
         results = [self._result(_settled(value), value) for value in op.results]
         stops = [value.stop_gradient for value in op.results]
         attrs, kinds = dict(op.attrs), _INTERFACE_KINDS
@@ -247,7 +263,6 @@ class _Speller:
                 attrs = {key: attrs[key] for key in ("name", "shape", "dtype")} | {"place": None}
             case structure.fetch:
                 attrs["col"] = next(self._columns)
-                operands = [self._own_copy(op, ops)]
                 results, stops = [self._result(op.operands[0].meta)], [True]
             case _FileOp(form=form):
                 if form.name == "create_array":
@@ -275,8 +290,19 @@ def _settled(value: Value) -> Meta:
     return value.meta
 
 
-def _is_last_use(op: Operation, value: Value) -> bool:
-    return value.block is op.block and next(reversed(value.users)) is op
+def _is_consumed(op: Operation, position: int) -> bool:
+    """Tell whether Paddle would spoil an operand for its other users, unless given a copy.
+
+    A loop frees its first values, and of two outputs that are one value, one is lost.
+    """
+    name = op.definition.name
+    if name not in ("pd_op.while", "pd_op.fetch", *(_CHANGES_ARRAY if position == 0 else ())):
+        return False
+    value = op.operands[position]
+    if value.meta.layout is not Layout.ARRAY:
+        return True
+    is_last_use = value.block is op.block and next(reversed(value.users)) is op
+    return name != "pd_op.fetch" and not is_last_use
 
 
 _INTERFACE_KINDS: dict[str, Any] = {

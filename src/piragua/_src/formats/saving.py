@@ -2,14 +2,17 @@
 
 Both are written in full under their pending names. Then the weights are moved into place, and then
 the program. If the process dies between those two moves, the pending program is the true one.
+The moves are made under a lock, so saves and loads of several processes never interleave.
 """
 
 from __future__ import annotations
 
 import os
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
-from piragua._src.formats.files import replacing
+from piragua._src.formats.files import folder_locked, replacing
 from piragua._src.formats.pir_writer import serialize_program
 from piragua._src.formats.weights import write_weights
 from piragua._src.ir.program import Program
@@ -17,22 +20,33 @@ from piragua._src.ir.program import Program
 
 def save_program(program: Program, prefix: str | os.PathLike[str]) -> None:
     """Write `prefix.json` and `prefix.pdiparams`. If that fails, the earlier model still loads."""
-    text, weights = serialize_program(program)
+    text, weights = serialize_program(program, with_checksum=True)
     path = Path(f"{os.fspath(prefix)}.json")
-    files = [path.with_suffix(".pdiparams").resolve(), path.resolve()]
+    weights_path, older = path.with_suffix(".pdiparams"), path.with_suffix(".pdmodel")
+    if older.exists() and weights_path.exists():
+        warnings.warn(f"{older} no longer has its weights: they are now {path}'s", stacklevel=3)
+
+    def move(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
+        with folder_locked(path, exclusive=True):
+            _settle(path)
+            pending = list(map(Path.replace, drafts, map(_pending, targets)))
+            for file, target in zip(pending, targets, strict=True):
+                file.replace(target)
+            if not weights:  # Paddle writes no such file, and an older one is another model's
+                weights_path.unlink(missing_ok=True)
+
+    with replacing(*[weights_path] * bool(weights), path, move=move) as streams:
+        write_weights(streams[0], weights)
+        streams[0].flush()
+        streams[-1].write(text)
+
+
+def _settle(path: Path) -> None:
+    """Finish or undo a save that was interrupted."""
     if (current := current_program(path)) != path:
-        current.replace(files[1])
-    for file in reversed(files):
+        current.replace(path.resolve())
+    for file in (path, path.with_suffix(".pdiparams")):
         _pending(file).unlink(missing_ok=True)
-    if not weights:  # Paddle writes no such file, and an older one would belong to another model
-        with replacing(path) as (stream,):
-            stream.write(text)
-        files[0].unlink(missing_ok=True)
-        return
-    with replacing(*files, through=_pending) as (weights_stream, program_stream):
-        write_weights(weights_stream, weights)
-        weights_stream.flush()
-        program_stream.write(text)
 
 
 def current_program(path: Path) -> Path:

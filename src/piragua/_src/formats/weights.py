@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import weakref
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -17,6 +18,8 @@ from piragua._src.dispatch import Tensor, wrap
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.formats.files import Source, blamed_on, label_of, opened
 from piragua._src.formats.records import read_records, write_record
+
+CHECKSUM_KEY = "weights_crc32"
 
 
 class Wanted(NamedTuple):
@@ -32,8 +35,10 @@ class Weights:
     A file stays open, so that it may be deleted or replaced in the meantime.
     """
 
-    def __init__(self, source: Source, wanted: Mapping[str, Wanted]) -> None:
-        self._source, self._wanted = source, wanted
+    def __init__(
+        self, source: Source, wanted: Mapping[str, Wanted], checksum: int | None = None
+    ) -> None:
+        self._source, self._wanted, self._checksum = source, wanted, checksum
         self._stamps: dict[str, tuple[int, int]] = {}
         self._stream = None
         if isinstance(source, bytes) or not Path(source).is_dir():
@@ -44,6 +49,15 @@ class Weights:
 
     def read(self) -> dict[str, Tensor]:
         """Return new tensors, by name."""
+        weights = self._read_all()
+        if self._checksum is not None and self._checksum != checksum_of(weights):
+            raise ValueError(
+                f"cannot load {label_of(self._source)}: these weights are damaged or another "
+                f'model\'s. To use them anyway, remove "{CHECKSUM_KEY}" from the program file'
+            )
+        return weights
+
+    def _read_all(self) -> dict[str, Tensor]:
         names = sorted(self._wanted)
         if self._stream is not None:
             return self._read(self._stream, self._source, names)
@@ -77,6 +91,14 @@ class Weights:
             stamp = status.st_size, status.st_mtime_ns
             if self._stamps.setdefault(label, stamp) != stamp:
                 raise ValueError("it has changed since the model was loaded")
+
+
+def checksum_of(weights: Mapping[str, Tensor]) -> int:
+    """Return the CRC-32 of the elements of all weights, in the order of their names."""
+    checksum = 0
+    for name in sorted(weights):
+        checksum = zlib.crc32(np.ravel(weights[name]._array).view(np.uint8).data, checksum)
+    return checksum
 
 
 def stand_ins(wanted: Mapping[str, Wanted]) -> dict[str, Tensor]:

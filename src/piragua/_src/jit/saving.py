@@ -104,14 +104,15 @@ def load(
 ) -> TranslatedLayer:
     """Return the model whose files start with `path`, or are in that folder, as a Layer."""
     path = Path(path)
-    others = sorted(path.parent.glob(f"{glob.escape(path.name)}.*.json"))
+    pattern = f"{glob.escape(path.name)}.*"
+    others = [*path.parent.glob(f"{pattern}.pdmodel"), *path.parent.glob(f"{pattern}.json")]
     methods = {file.stem.removeprefix(f"{path.name}."): file for file in others}
     methods = {
         name: file for name, file in methods.items() if name.isidentifier() and _is_program(file)
     }
     with using(tracer=None, grad_enabled=True):
         programs = {name: load_program(file) for name, file in methods.items()}
-        if not programs or Path(f"{path}.json").exists():
+        if not programs or any(os.path.exists(f"{path}.{end}") for end in ("json", "pdmodel")):
             weights = path / params_filename if params_filename and path.is_dir() else None
             source = path / model_filename if model_filename and path.is_dir() else path
             programs = {"forward": load_program(source, weights), **programs}
@@ -125,7 +126,7 @@ def load(
 def _is_program(file: Path) -> bool:
     """Tell a saved method from another file of such a name, as `model.config.json`."""
     with file.open("rb") as stream:
-        return b'"base_code"' in stream.read(256)
+        return file.suffix == ".pdmodel" or b'"base_code"' in stream.read(256)
 
 
 @contextlib.contextmanager

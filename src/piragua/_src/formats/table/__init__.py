@@ -7,6 +7,7 @@ There is a module for each family, written in the vocabulary of `forms`:
 - `@reads` declares a PIR op by a function whose signature is the op's.
 - `legacy` maps a ProgramDesc op onto a PIR op, or onto a function where it has no PIR twin.
 - `@writes` says how to save a primitive: as a PIR op, or as other ops.
+- `own` saves a primitive that no op of Paddle's can express. Only piragua loads such a file.
 """
 
 from piragua._src.formats.forms import FORMS, ROWS, WRITERS
@@ -17,11 +18,13 @@ from piragua._src.formats.table import (  # noqa: F401
     decoding,
     detection,
     elementwise,
+    everyday,
     features,
     fused,
     graphs,
     images,
     indexing,
+    iterations,
     layers,
     linalg,
     losses,
@@ -34,6 +37,7 @@ from piragua._src.formats.table import (  # noqa: F401
     shapes,
     signals,
     sorting,
+    transposes,
     windows,
 )
 

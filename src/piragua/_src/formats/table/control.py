@@ -14,13 +14,16 @@ from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.forms import (
     I32,
     I64,
+    OWN_PREFIX,
     Bool,
     Form,
     MaybeType,
     Written,
     legacy,
     output,
+    own,
     reads,
+    same,
     slot,
     writes,
     written,
@@ -88,6 +91,13 @@ def _from_front(array: Tensor, i: Size) -> Size:
     return i + as_size(arrays.array_length(array)) if isinstance(i, int) and i < 0 else i
 
 
+# The gradient of an array has gaps, which Paddle's arrays cannot have.
+_read_gaps, _splice = own(arrays.array_read), own(arrays.array_splice)
+own(arrays.array_add)
+own(arrays.array_read_array)
+same(f"{OWN_PREFIX}tensor_to_array", arrays.tensor_to_array, "x", "like", axis=I32, use_stack=Bool)
+
+
 @writes(arrays.create_array)
 def _(dtype: DType, shape: Sizes | None) -> Any:
     return written("create_array", dtype=dtype)
@@ -101,7 +111,7 @@ def _(array: Tensor) -> Any:
 @writes(arrays.array_read)
 def _(array: Tensor, i: Size, shape: Sizes | None) -> Any:
     if shape is not None:
-        raise NotImplementedError("in the gradient of a loop")
+        return _read_gaps(array, i, shape)
     return written("array_read", array, _from_front(array, i))
 
 
@@ -112,8 +122,8 @@ def _(array: Tensor, x: Tensor, i: Size) -> Any:
 
 @writes(arrays.array_splice)
 def _(array: Tensor, i: Size, growth: int) -> Any:
-    if growth != -1:
-        raise NotImplementedError("other than as a pop")
+    if growth != -1 or not isinstance(i, int):
+        return _splice(array, i, growth)
     return written("array_pop", array, index=i)
 
 

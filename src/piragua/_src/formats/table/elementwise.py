@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.core import dtypes
 from piragua._src.core.meta import broadcast_shapes
 from piragua._src.dispatch import OPS, Tensor
 from piragua._src.formats.forms import (
@@ -209,9 +210,16 @@ writes(comparison.fmin)(lambda x, y: written("fmin" if x.dtype.kind == "f" else 
 
 @writes(rounding.round)
 def _(x: Tensor, decimals: int) -> Any:
-    if x.dtype.kind in "iu" and decimals < 0:
-        raise NotImplementedError("of integers to tens or more")
-    return x if x.dtype.kind in "iu" else written("round", x, decimals=decimals)
+    if x.dtype.kind not in "iu":
+        return written("round", x, decimals=decimals)
+    if decimals >= 0:
+        return x
+    if decimals < -18:  # the unit is beyond int64
+        return filled_like(x, 0)
+    wide, unit = as_type(x, dtypes.int64), 10**-decimals
+    units, rest = wide // unit, wide % unit
+    rises = (rest > unit // 2) | ((rest == unit // 2) & (units % 2 == 1))
+    return as_type((units + as_type(rises, dtypes.int64)) * unit, x.dtype)
 
 
 @writes(arithmetic.neg)

@@ -14,6 +14,7 @@ from piragua._src.formats.forms import (
     I64,
     Bool,
     Text,
+    Type,
     attr,
     legacy,
     reads,
@@ -26,9 +27,10 @@ from piragua._src.formats.forms import (
 from piragua._src.ops import diagonals, gather, reduction, search, views
 from piragua._src.ops.basic import as_type, expand, full, reshape, transpose
 from piragua._src.ops.comparison import where
+from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.linalg import factoring, products, solving, spectra, vector_norms
 from piragua._src.ops.linalg.einsum import einsum
-from piragua._src.ops.linalg.matrices import adjoint
+from piragua._src.ops.linalg.matrices import adjoint, identity_like
 from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import slice_axis
 
@@ -38,7 +40,6 @@ same("diag", diagonals.diag, "x", offset=I32, padding_value=F32)
 same("diag_embed", diagonals.diag_embed, "input", offset=I32, dim1=I32, dim2=I32)
 same("diagonal", diagonals.diagonal, "x", offset=I32, axis1=I32, axis2=I32)
 same("trace", diagonals.trace, "x", offset=I32, axis1=I32, axis2=I32)
-same("fill_diagonal_tensor", diagonals.set_diagonal, "x", "y", offset=I64, dim1=I32, dim2=I32)
 same("bmm", products.bmm, "x", "y")
 same("mv", products.mv, "x", "vec")
 same("dot", products.dot, "x", "y")
@@ -66,6 +67,7 @@ same("qr", factoring.factor_qr, "x", mode=Text)
 same("eig", spectra.eig, "x")
 same("eigh", spectra.eigh, "x", UPLO=Text)
 same("svd", spectra.svd, "x", full_matrices=Bool)
+same("view_dtype", views.view_dtype, "input", dtype=Type)
 same("svdvals", spectra.svdvals, "x")
 
 
@@ -116,9 +118,33 @@ def _(x: Tensor, rcond: Tensor) -> Any:
     return adjoint((u * unsqueeze(slopes, -2)) @ vh)
 
 
+@reads("lu")
+def _lu(x: Tensor, *, pivot: Bool = True) -> Any:
+    return factoring.lu(x, pivot, True)
+
+
+writes(factoring.factor_lu)(lambda x: written("lu", x))
+
+
+@writes(solving.cofactors)
+def _(x: Tensor) -> Any:
+    u, values, vh = spectra.svd(x, False)
+    is_own = as_type(identity_like(x), dtypes.bool_)
+    others = as_type(reduction.reduce_prod(where(is_own, 1, unsqueeze(values, -2)), -1), x.dtype)
+    turn = reshape(solving.det(u @ vh), (*x.meta.shape[:-2], 1, 1))
+    return turn * conj_if_complex((u * unsqueeze(others, -2)) @ vh)
+
+
 @writes(spectra.eigvalsh)
 def _(x: Tensor, triangle: str) -> Any:
     return spectra.eigh(x, triangle)[0]
+
+
+@reads("fill_diagonal_tensor")
+def _fill_diagonal(x: Tensor, y: Tensor, *, offset: I64 = 0, dim1: I32 = 0, dim2: I32 = 1) -> Any:
+    # Paddle gives the diagonal of one matrix as a row.
+    y = reshape(y, (y.meta.numel,)) if x.ndim == y.ndim == 2 else y
+    return diagonals.set_diagonal(x, y, offset, dim1, dim2)
 
 
 @writes(diagonals.set_diagonal)

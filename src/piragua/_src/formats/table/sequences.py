@@ -8,11 +8,13 @@ from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import (
     F32,
     I32,
+    OWN_PREFIX,
     Bool,
     I32s,
     Text,
     attr,
     legacy,
+    own,
     reads,
     same,
     slot,
@@ -20,11 +22,21 @@ from piragua._src.formats.forms import (
     writes,
     written,
 )
-from piragua._src.ops import sequences
+from piragua._src.ops import beams, lod, sequences
 
+for _op in (lod.lod_offsets, lod.like_rows_of, beams.beam_paths):
+    own(_op)
 same("sequence_softmax", sequences.sequence_softmax_op, "x")
 same("sequence_expand", sequences.sequence_expand, "x", "y", ref_level=I32)
 same("row_conv", sequences.row_conv, "x", "filter")
+
+
+@reads(f"{OWN_PREFIX}with_lod")
+def _with_lod(x: Tensor, levels: list[Tensor] | None) -> Tensor:
+    return lod.with_lod(x, levels or ())
+
+
+writes(lod.with_lod)(lambda x, levels: written(f"{OWN_PREFIX}with_lod", x, levels or None))
 
 
 @reads("sequence_pool", results=2)

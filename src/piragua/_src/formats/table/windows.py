@@ -29,7 +29,7 @@ from piragua._src.formats.forms import (
     written,
 )
 from piragua._src.ops.basic import full_int_array
-from piragua._src.ops.nn import convolution, pool, pooling, spatial
+from piragua._src.ops.nn import convolution, peaks, pool, pooling, spatial
 from piragua._src.ops.nn.conv import convolve
 from piragua._src.ops.nn.resize import resize, scaled_size
 
@@ -236,8 +236,24 @@ def _(
 
 @writes(*_ADAPTIVE_POOLS.values())
 def _(x: Tensor, size: Sizes, pooling_type: str, channels_last: bool) -> Any:
+    if pooling_type == "max":  # Paddle's plain pools adapt only for averages
+        return _adaptive_maxima(x, size, channels_last)
     attrs = _placement(x, size, (1,) * len(size), (0, 0) * len(size), channels_last)
     return _written_pool(x, size, pooling_type=pooling_type, adaptive=True, **attrs)
+
+
+def _adaptive_maxima(x: Tensor, size: Sizes, channels_last: bool) -> Any:
+    x, rank = spatial.to_channels_first(x, channels_last), len(size)
+    if not sizes.is_known(size):
+        maxima = peaks.picked(x, pooling.peak_places(x, size, ((), (), ())))
+        return spatial.from_channels_first(maxima, channels_last)
+    meta = x.meta.with_shape((*x.meta.shape[:2], *size))
+    windows = {"kernel_size": size, "strides": (1,) * rank, "paddings": (0,) * rank}
+    return written(f"max_pool{rank}d_with_index", x, adaptive=True, **windows).then(
+        lambda maxima, _: spatial.from_channels_first(maxima, channels_last),
+        meta,
+        meta.with_dtype(dtypes.int32),
+    )
 
 
 @reads("max_pool2d_with_index", "max_pool3d_with_index", results=2)
@@ -324,7 +340,11 @@ def _(
     channels_last: bool,
 ) -> Any:
     method = mode if mode == "nearest" else ("", "bi", "tri")[len(size) - 1] + mode
-    if method in ("cubic", "tricubic") or (mode == "nearest" and len(size) == 1):
+    if mode == "nearest" and len(size) == 1:
+        options = mode, align_corners, align_mode, scales and (1.0, *scales), channels_last
+        image = resize(spatial.with_unit_height(x, channels_last), (1, *size), *options)
+        return spatial.without_unit_height(image, channels_last)
+    if method in ("cubic", "tricubic"):
         raise NotImplementedError(f"in the mode {mode} over {len(size)} axes")
     attrs = {"interp_method": method, "align_corners": align_corners, "align_mode": align_mode}
     attrs["data_format"], out_size = "NHWC" if channels_last else "NCHW", None
