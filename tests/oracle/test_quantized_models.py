@@ -1,6 +1,7 @@
 """Real Paddle runs the quantized models that we save."""
 
 import piragua as paddle
+from piragua._src.ops.quantized import quantize_linear
 from piragua.quantization import QAT, QuantConfig
 from piragua.quantization.quanters import FakeQuanterWithAbsMaxObserver
 from tests.oracle.test_saved_models import faults_in_paddle
@@ -20,3 +21,13 @@ def test_paddle_runs_a_model_trained_with_quanters(tmp_path):
     # Paddle 3.3.1 loads and runs the second, but its `dequantize_linear` quantizes.
     assert list(faults) == [tmp_path / "converted"]
     assert "Not equal to tolerance" in faults[tmp_path / "converted"]
+
+
+def test_paddle_runs_quantize_linear_on_its_own(tmp_path):
+    x, scale = paddle.to_tensor([0.3, -2.0]), paddle.to_tensor([1.5])
+
+    def steps(x):
+        return quantize_linear(x, scale, -1, 127, 0)
+
+    paddle.jit.save(steps, tmp_path / "m", [paddle.static.InputSpec([None], name="x")])
+    assert faults_in_paddle([(tmp_path / "m", {"x": x.numpy()}, [steps(x).numpy()])]) == {}

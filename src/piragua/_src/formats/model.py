@@ -20,7 +20,7 @@ from piragua._src.formats.weights import Wanted, Weights, stand_ins
 from piragua._src.ir.program import Program
 
 MOST_NESTING = 32  # of blocks
-_LONGEST_NAME = 120  # in a message
+_LONGEST_NAME, _LONGEST_CAUSE = 120, 600  # in a message
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ def value_in(scope: Scope, argument: Any) -> Any:
     if not isinstance(argument, Variable):
         return argument
     if scope.get(argument) is None:
-        raise ValueError(f"{argument.name!r} is read, but no op gives it a value")
+        raise ValueError(f"{argument.name!r:.120} is read, but no op gives it a value")
     return scope[argument]
 
 
@@ -79,8 +79,9 @@ def run_steps(steps: Sequence[Any], scope: Scope) -> None:
             if "\n  in the op from " in str(error):
                 raise
             known = isinstance(error, (TypeError, ValueError, IndexError, NotImplementedError))
-            cause = error if known else ValueError(f"the op is damaged: {error!r:.80}")
-            raise reworded(cause, after=f"\n  in the op from {step.location}") from None
+            is_clear = known and len(str(error)) < _LONGEST_CAUSE
+            cause = error if is_clear else ValueError(f"the op is damaged: {error!r:.80}")
+            raise reworded(cause, after=f"\n  in the op from {step.location:.300}") from None
 
 
 class Gaps:

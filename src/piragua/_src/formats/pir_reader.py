@@ -66,7 +66,9 @@ class _Reader:
         return self.result
 
     def variable(self, number: int) -> Any:
-        return self.aliases.get(number) or (Variable(f"%{number}") if number else None)
+        return self.aliases.get(number) or (
+            Variable(f"%{operator.index(number)}") if number else None
+        )
 
     def steps(self, ops: Any) -> list[Any]:
         return [each for op in ops if (step := self.step(op)) for each in _as_list(step)]

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from piragua._src.core import dtypes
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, structure
 from piragua._src.formats.forms import F32, I32, Bool, I32s, legacy, reads, slots, writes, written
+from piragua._src.ir.program import Value
 from piragua._src.ops.basic import as_type, full, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import gather_slices
@@ -141,13 +142,23 @@ def _linear(is_inverse: bool) -> Callable[..., Any]:
     return apply
 
 
+def _is_weight(value: Value) -> bool:
+    if value.producer is None:
+        return False
+    if value.producer.definition.name in ("pd_op.cast", "pd_op.quantize_linear"):
+        return _is_weight(value.producer.operands[0])
+    return value.producer.definition is structure.parameter
+
+
 def _written_linear(name: str, x: Tensor, scale: Tensor, axis: int, top: int, ties: int) -> Any:
     if x.dtype is not dtypes.float32 or scale.dtype is not dtypes.float32:
         return None  # Paddle has no kernel
     scale = scale if scale.ndim == 1 else reshape(scale, (-1,))
     zeros = full(scale.meta.shape, 0, scale.dtype)
     grid = {"bit_length": top.bit_length() + 1, "qmin": -top - 1, "qmax": top, "round_type": ties}
-    return written(name, x, scale, zeros, quant_axis=axis, **grid)
+    # Paddle cannot run the op without training statistics, nor fold it on a weight with them.
+    unused = None if _is_weight(x._value) else full((1,), 0, scale.dtype)  # type: ignore[attr-defined]
+    return written(name, x, scale, zeros, unused, unused, quant_axis=axis, **grid)
 
 
 @writes(quantize_linear)
