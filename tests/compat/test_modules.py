@@ -12,6 +12,7 @@ import piragua
 from piragua._src.compat.modules import listed_modules
 from piragua._src.compat.placeholders import BY_REASON
 from piragua._src.compat.table import MODULES, RENAMED
+from tests.compat import manual
 
 
 def test_every_row_gives_its_names():
@@ -92,3 +93,7 @@ def test_the_paddle_name_reaches_them_and_leaves_them_without_a_folder():
         assert paddle.base is piragua.base and paddle.base.__path__ == []
     """
     subprocess.run([sys.executable, "-c", source], check=True)
+
+
+def test_the_manual_shows_the_tables():
+    assert manual.PATH.read_text(encoding="utf-8") == manual.page(), manual.__doc__

@@ -62,3 +62,7 @@ def test_weights_are_loaded_by_sharing_memory():
     loaded.get_tensor()._clear()
     assert (weight.tolist(), weight.stop_gradient, loaded._numel()) == ([[1], [1]], False, 0)
     assert weight._to(dtype="float32").dtype is weight.dtype is piragua.float32
+
+
+def test_zero_copy_may_be_asked_of_a_tensor():
+    assert piragua.Tensor(piragua.to_tensor([1, 2]), zero_copy=True).tolist() == [1, 2]

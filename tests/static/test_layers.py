@@ -96,3 +96,14 @@ def test_a_normalised_weight_starts_as_its_direction(main, run):
     assert_allclose(main.state_dict()["w_g"].numpy(), [[4, 4, 4]])
     main.set_state_dict({"w_g": np.float32([[4, 2, 0]])})
     assert_allclose(run(y, x=[[1, 1, 1, 1]])[0], [[8, 4, 0]])
+
+
+def test_deform_conv2d_without_offsets_is_a_convolution(main):
+    x, ones = piragua.static.data("x", [1, 2, 3, 3]), piragua.nn.initializer.Constant(1.0)
+    y = piragua.static.nn.deform_conv2d(
+        x, piragua.zeros([1, 8, 2, 2]), None, 3, 2, weight_attr=ones
+    )
+    (found,) = piragua.static.Executor().run(
+        feed={"x": np.ones((1, 2, 3, 3), "f4")}, fetch_list=[y]
+    )
+    np.testing.assert_array_equal(found, np.full((1, 3, 2, 2), 8))

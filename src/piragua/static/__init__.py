@@ -37,6 +37,7 @@ from piragua._src.static.training import accuracy as accuracy
 from piragua._src.static.training import auc as auc
 from piragua._src.static.training import cpu_places as cpu_places
 from piragua._src.static.training import create_global_var as create_global_var
+from piragua._src.static.training import cuda_places as cuda_places
 from piragua._src.static.training import device_guard as device_guard
 from piragua._src.static.training import name_scope as name_scope
 

@@ -40,3 +40,6 @@ from piragua._src.static.layers import prelu as prelu
 from piragua._src.static.layers import row_conv as row_conv
 from piragua._src.static.layers import sequence_conv as sequence_conv
 from piragua._src.static.layers import spectral_norm as spectral_norm
+from piragua._src.vision.layers import static_deform_conv2d as _deform_conv2d
+
+deform_conv2d = _deform_conv2d

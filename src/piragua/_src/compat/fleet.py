@@ -78,6 +78,11 @@ def get_hybrid_communicate_group() -> NoReturn:
     raise AttributeError("there is no hybrid communicate group in a single process")
 
 
+def get_timers() -> NoReturn:
+    """Raise what Paddle raises where no pipeline is being timed."""
+    raise AssertionError("there are no pipeline timers in a single process")
+
+
 def in_auto_parallel_align_mode() -> bool:
     """Tell whether a parallel run is being made to match a serial one."""
     return False

@@ -71,6 +71,10 @@ MODULES: dict[str, dict[str, str]] = {
     _under("io.dataloader", "batch_sampler dataset sampler worker"): {"io": "*"},
     "io.dataloader.collate": {"_src.data.batches": "default_collate_fn default_convert_fn"},
     "io.dataloader.dataloader_iter": {"_src.data.loader": "_DataLoaderIterBase=Epoch"},
+    "cuda": {
+        "device": """device device_count empty_cache is_available is_bf16_supported manual_seed
+            manual_seed_all=manual_seed synchronize"""
+    },
     "jit.api": {"jit": "*"},
     "jit.marker": {"jit": "not_to_static", _FRAMEWORK: "unified"},
     "jit.dy2static.program_translator": {"_src.jit.function": "StaticFunction"},
@@ -157,6 +161,7 @@ MODULES: dict[str, dict[str, str]] = {
     "distributed.fleet.recompute distributed.fleet.recompute.recompute": {
         _FLEET: "__wrapped__=recompute recompute"
     },
+    "distributed.fleet.utils.timer_helper": {_FLEET: "get_timers"},
     "distributed.fleet.utils.log_util": {_FLEET: "logger"},
     # Packages import these, and use nothing of them in one process.
     "distributed.communication.stream distributed.fleet.layers.mpu.mp_ops": {},

@@ -473,7 +473,9 @@ class Layer:
 
     # Dtypes and devices
 
-    def _convert(self: Self, dtype: Any, excluded: Any = (), integers_too: bool = False) -> Self:
+    def _cast_tensors(
+        self: Self, dtype: Any, excluded: Any = (), integers_too: bool = False
+    ) -> Self:
         dtype = dtypes.as_dtype(dtype)
         excluded = [excluded] if isinstance(excluded, type) else list(excluded or ())
         with using(tracer=None, grad_enabled=False):
@@ -499,7 +501,7 @@ class Layer:
         if isinstance(device, dtypes.DType) and dtype is None:
             device, dtype = None, device
         check_device(device)
-        return self if dtype is None else self._convert(dtype)
+        return self if dtype is None else self._cast_tensors(dtype)
 
     def cpu(self: Self) -> Self:
         """Move the parameters and buffers to the host."""
@@ -511,31 +513,31 @@ class Layer:
 
     def astype(self: Self, dtype: Any = None) -> Self:
         """Convert the float parameters and buffers to `dtype`."""
-        return self._convert(dtype)
+        return self._cast_tensors(dtype)
 
     def double(self: Self) -> Self:
         """Convert the float parameters and buffers to float64."""
-        return self._convert(dtypes.float64)
+        return self._cast_tensors(dtypes.float64)
 
     def half(self: Self) -> Self:
         """Convert the float parameters and buffers to float16."""
-        return self._convert(dtypes.float16)
+        return self._cast_tensors(dtypes.float16)
 
     def float16(self: Self, excluded_layers: Any = None) -> Self:
         """Convert the floats to float16, except in layers of the given classes."""
-        return self._convert(dtypes.float16, excluded_layers)
+        return self._cast_tensors(dtypes.float16, excluded_layers)
 
     def bfloat16(self: Self, excluded_layers: Any = None) -> Self:
         """Convert the floats to bfloat16, except in layers of the given classes."""
-        return self._convert(dtypes.bfloat16, excluded_layers)
+        return self._cast_tensors(dtypes.bfloat16, excluded_layers)
 
     def float(self: Self, excluded_layers: Any = None) -> Self:
         """Convert the floats to float32, except in layers of the given classes."""
-        return self._convert(dtypes.float32, excluded_layers)
+        return self._cast_tensors(dtypes.float32, excluded_layers)
 
     def type(self: Self, dst_type: Any) -> Self:
         """Convert all parameters and buffers, integers too, to `dst_type`."""
-        return self._convert(dst_type, integers_too=True)
+        return self._cast_tensors(dst_type, integers_too=True)
 
     # Describing
 

@@ -10,7 +10,7 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.names import unique_name
-from piragua._src.core.places import CPUPlace
+from piragua._src.core.places import CPUPlace, CUDAPlace
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
@@ -150,6 +150,11 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
     """Return `device_count` places, or as many as the environment variable CPU_NUM says."""
     count = int(os.environ.get("CPU_NUM", 1)) if device_count is None else device_count
     return [CPUPlace() for _ in range(count)]
+
+
+def cuda_places(device_ids: Sequence[int] | None = None) -> list[CUDAPlace]:
+    """Return the places of these GPUs, by default the first. It is an error if one is missing."""
+    return [CUDAPlace(index) for index in device_ids or [0]]
 
 
 @contextlib.contextmanager

@@ -70,7 +70,8 @@ class _Making(Tensor):
         creation.check_device(place or device)
         args = (*(given for given in (data, value) if given is not None), *args)
         with using(tracer=None, grad_enabled=False):
-            made = creation.from_numpy(args[0]) if zero_copy else _described(args, None)
+            shares_array = zero_copy and not isinstance(args[0], Tensor)
+        made = creation.from_numpy(args[0]) if shares_array else _described(args, None)
         self._array, self.meta, self._version = made._array, made.meta, made._counter()
         self._name, self.persistable, self.stop_gradient = name, persistable, stop_gradient
 

@@ -85,3 +85,24 @@ class PSRoIPool(_Regions):
     def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
         """Pool `boxes`, of which each image of `x` has `boxes_num`."""
         return regions.psroi_pool(x, boxes, boxes_num, self.output_size, self.spatial_scale)
+
+
+def static_deform_conv2d(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    num_filters: int,
+    filter_size: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    deformable_groups: int = 1,
+    im2col_step: int = 1,  # a hint
+    weight_attr: Any = None,
+    bias_attr: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return the result of a new `DeformConv2D`, as the functions of `static.nn` do."""
+    window = filter_size, stride, padding, dilation, deformable_groups, groups
+    return DeformConv2D(x.shape[1], num_filters, *window, weight_attr, bias_attr)(x, offset, mask)
