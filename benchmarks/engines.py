@@ -50,7 +50,11 @@ def _onnxruntime(folder: Path, threads: int, precision: str) -> Run:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    # In int8 this fusion makes a Gemm that runs in floats, where a MatMul would not.
+    disabled = ["MatMulAddFusion"] if precision == "int8" else []
+    session = onnxruntime.InferenceSession(
+        folder / "model.onnx", options, ["CPUExecutionProvider"], disabled_optimizers=disabled
+    )
     names = sorted(source.name for source in session.get_inputs())
     return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))
 
