@@ -6,7 +6,7 @@ import statistics
 from functools import partial
 
 import numpy as np
-from cases import CASES, OTHERS, SUITE, model_folder
+from cases import CASES, OTHERS, SUITE, model_folder, text
 from engines import ENGINES
 from processes import progress
 from race import by_title, chosen_engines, load, race, relative_error
@@ -17,6 +17,9 @@ TOLERANCE = 1e-3
 # Lower precisions are held to a `relative_error`. In int8 it is against the same quantized model
 # computed in floats, and grows because one flipped rounding flips more in the layers that follow.
 ROUGH_TOLERANCES = {"bfloat16": 0.1, "int8": 0.25}
+# The OCR models give probabilities near 0 or 1, which an edge that moves by a pixel flips. Peers
+# that read the text well are up to 0.3 away; the `accuracy` suite says what that costs.
+OCR_TOLERANCE = 0.45
 
 OVER_FASTEST, OVER_ONEDNN = "Fastest peer ÷ piragua", "Paddle, oneDNN ÷ piragua"
 MEAN = "The suite, geometric mean"
@@ -54,6 +57,9 @@ def _time_case(
     case, precision = CASES[name], options.precision
     threads, array = case.threads or options.threads, case.make_input(case.shape)
     model = model_folder(name, precision, options.peers)
+    rough = ROUGH_TOLERANCES.get(precision)
+    if rough and case.make_input is text:
+        rough = OCR_TOLERANCE
     with contextlib.ExitStack() as stack:
         workers = {
             engine: stack.enter_context(load(engine, model, threads, precision, options))
@@ -62,20 +68,22 @@ def _time_case(
         judge = workers.get("paddle") or stack.enter_context(
             load("paddle", model, threads, "float32", options)
         )
-        fault_in = partial(difference, expected=judge.run(array).result, precision=precision)
+        fault_in = partial(difference, expected=judge.run(array).result, rough=rough)
         return race(workers, (array,), fault_in, options)
 
 
-def difference(outputs: list[np.ndarray], expected: list[np.ndarray], precision: str) -> str | None:
+def difference(
+    outputs: list[np.ndarray], expected: list[np.ndarray], rough: float | None
+) -> str | None:
     """Say how the outputs differ from Paddle's, if they do."""
     shapes, expected_shapes = ([array.shape for array in side] for side in (outputs, expected))
     if shapes != expected_shapes:
         return f"the outputs have shapes {shapes}, and Paddle's have {expected_shapes}"
     for output, right in zip(outputs, expected, strict=True):
-        if precision == "float32":
+        if rough is None:
             error, allowed = np.abs(output - right).max(), TOLERANCE * np.abs(right).max()
         else:
-            error, allowed = relative_error(output, right), ROUGH_TOLERANCES[precision]
+            error, allowed = relative_error(output, right), rough
         if not error <= allowed:  # which a NaN fails too
             return f"an output is {error:.2g} away from Paddle's, where {allowed:.2g} is allowed"
     return None
