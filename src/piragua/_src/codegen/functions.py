@@ -19,7 +19,7 @@ from piragua._src.core.dtypes import float32, int32, int64
 
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12  # so few bits that a product with it is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23  # adding this leaves a float32 no bits for a fraction
+ROUNDER = 1.5 * 2**23  # adding this leaves a float32 no bits for a fraction
 
 
 @functools.cache
@@ -39,10 +39,10 @@ def _exp_rest(r: float) -> float:
 
 def _reduced_exp(x: Expr) -> tuple[Expr, Expr]:
     """Return `n` and `q` such that `exp(x)` is `2**n * (1 + q)`."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
+    shifted = fma(x, 1 / math.log(2), ROUNDER)
+    n = shifted - ROUNDER
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    whole = shifted.view(int32) - int(np.float32(_ROUNDER).view(np.int32))
+    whole = shifted.view(int32) - int(np.float32(ROUNDER).view(np.int32))
     return whole, fma(r * r, _approximate(r, _exp_rest, -0.35, 0.35, 4), r)
 
 

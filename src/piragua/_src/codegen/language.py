@@ -368,9 +368,9 @@ def transposed(rows: Sequence[Expr]) -> list[Expr]:
     return rows
 
 
-def across(value: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
-    """Return the lanes of a vector folded into a scalar."""
-    while value.lanes > 2:
+def across(value: Expr, combine: Callable[[Expr, Expr], Expr], lanes: int = 1) -> Expr:
+    """Return the lanes of a vector folded into a scalar, or into a shorter vector."""
+    while value.lanes > max(lanes, 2):
         half = value.lanes // 2
         value = combine(value.shuffled(range(half)), value.shuffled(range(half, 2 * half)))
-    return combine(value.lane(0), value.lane(1)) if value.lanes == 2 else value
+    return combine(value.lane(0), value.lane(1)) if value.lanes > lanes else value

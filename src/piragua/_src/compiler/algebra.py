@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.compiler.constants import is_constant, is_ours, tensor_of
-from piragua._src.compiler.forms import from_code, peak, squeezed
+from piragua._src.compiler.forms import from_code, multiply_add, peak, squeezed
 from piragua._src.core import dtypes
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import OpDef, Tensor
@@ -224,6 +224,15 @@ def merge_biases(op: Operation, build: Builder) -> Value | None:
     if pair is None or inner is None:
         return None
     return build(add, inner[0], build(add, inner[1], pair[1]))
+
+
+@pattern(add)
+def fuse_multiply_add(op: Operation, build: Builder) -> Value | None:
+    """`x * a + b` with constants is one step. It comes last, since it hides both from the rest."""
+    pair = _with_constant(op)
+    product = _sole_producer(pair[0]) if pair else None
+    inner = _with_constant(product) if product and product.definition is multiply else None
+    return build(multiply_add, *inner, pair[1]) if pair and inner else None
 
 
 PATTERNS = [

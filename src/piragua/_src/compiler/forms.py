@@ -7,6 +7,8 @@ import math
 import numpy as np
 
 from piragua._src.codegen import scalar
+from piragua._src.codegen.functions import ROUNDER
+from piragua._src.codegen.language import Expr, fma
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import float32, int16, uint8
@@ -54,6 +56,12 @@ def _(rows: Array, index: Array, row: Array) -> Array:
     return rows
 
 
+@elementwise(name="piragua.multiply_add", accepts=dtypes.FLOATS)
+def multiply_add(x: Scalar, factor: Scalar, term: Scalar) -> Scalar:
+    """Return `x * factor + term`, in one instruction where there is one."""
+    return fma(x, factor, term) if isinstance(x, Expr) else x * factor + term
+
+
 # The narrow forms in which a product can read its left operand; see `kernels.cpu.narrow`.
 
 
@@ -71,8 +79,8 @@ def from_bfloat16(x: Scalar) -> Scalar:
 
 @elementwise(name="piragua.to_code", accepts={float32}, result=lambda dtype: uint8)
 def to_code(x: Scalar) -> Scalar:
-    """Return whole numbers from -128 to 127 as bytes without a sign."""
-    return (x + CODE_OFFSET).astype(np.uint8)
+    """Return numbers from -128 to 127, rounded to even, as bytes without a sign."""
+    return (x + (ROUNDER + CODE_OFFSET)).view(np.int32).astype(np.uint8)
 
 
 @elementwise(name="piragua.from_code", accepts={uint8}, result=lambda dtype: float32)

@@ -32,7 +32,10 @@ def simplify(
             algebra.decomposing(fake_quantize),
         ]
         rewrite(program, [*early, precision.multiply_integers])
+        rewrite(program, [precision.scale_once, precision.skip_rounding])
     rewrite(program, [*constants.PATTERNS, *algebra.PATTERNS])
+    if freeze_parameters:
+        rewrite(program, [algebra.fuse_multiply_add])
     if "bfloat16" in precisions:
         rewrite(program, [precision.round_to_bfloat16])
     _merge_duplicates(program.block)

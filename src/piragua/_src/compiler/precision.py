@@ -16,9 +16,16 @@ from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.kernels.cpu import narrow
 from piragua._src.kernels.views import estimate
 from piragua._src.ops.basic import as_type, reshape
+from piragua._src.ops.comparison import clip
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import convolution2d
-from piragua._src.ops.quantized import dequantize_linear, quantize_linear
+from piragua._src.ops.quantized import (
+    TIES_TO_EVEN,
+    along,
+    dequantize_linear,
+    quantize_linear,
+    steps_per_unit,
+)
 
 _STORED_AS = {"bfloat16": dtypes.int16, "int8": dtypes.uint8}
 _WINOGRAD_PIXELS = 400  # from here on, Winograd's method in float32 beats the plain sum in bfloat16
@@ -87,3 +94,29 @@ def multiply_integers(op: Operation, build: Builder) -> Value | None:
         return sums * (reshape(as_type(scale, x.dtype), shape) * unit)
 
     return build(product, *left.operands, *right.operands)
+
+
+@pattern(dequantize_linear)
+def scale_once(op: Operation, build: Builder) -> Value | None:
+    """Dequantizing needs no division for each element."""
+    if (
+        op.result.meta.dtype is not dtypes.float32
+        or op.operands[0].meta.dtype is not dtypes.float32
+    ):
+        return None
+    axis, top = op.attrs["quant_axis"], op.attrs["qmax"]
+    return build(lambda x, scale: x * (along(as_type(scale, x.dtype), x, axis) / top), *op.operands)
+
+
+@pattern(forms.to_code)
+def skip_rounding(op: Operation, build: Builder) -> Value | None:
+    """`to_code` rounds by itself, if what it gets is in range."""
+    source = _made_by(op.operands[0], quantize_linear)
+    if source is None or source.attrs["round_type"] != TIES_TO_EVEN:
+        return None
+    axis, top = source.attrs["quant_axis"], source.attrs["qmax"]
+
+    def code(x: Tensor, scale: Tensor) -> Tensor:
+        return forms.to_code(clip(x * steps_per_unit(scale, x, axis, top), -top - 1, top))
+
+    return build(code, *source.operands)

@@ -47,7 +47,8 @@ def _check(x: Meta, scale: Meta, quant_axis: int, qmax: int, round_type: int = 0
         raise ValueError(f"qmax must be positive and round_type 0 or 1, not {qmax}, {round_type}")
 
 
-def _steps_per_unit(scale: Tensor, x: Tensor, quant_axis: int, qmax: int) -> Tensor:
+def steps_per_unit(scale: Tensor, x: Tensor, quant_axis: int, qmax: int) -> Tensor:
+    """Return what `x` is multiplied by to put it on the grid."""
     scale = along(as_type(scale, dtypes.widened(x.dtype)), x, quant_axis)
     return qmax * (1 / where(scale <= 1e-30, scale + 1e-6, scale))  # a tensor of zeros has scale 0
 
@@ -64,7 +65,7 @@ def quantize_linear(x: Meta, scale: Meta, quant_axis: int, qmax: int, round_type
 
 @quantize_linear.decomposition
 def _(x: Tensor, scale: Tensor, quant_axis: int, qmax: int, round_type: int) -> Tensor:
-    exact = _steps_per_unit(scale, x, quant_axis, qmax) * widened(x)
+    exact = steps_per_unit(scale, x, quant_axis, qmax) * widened(x)
     nearest = round(exact)
     if round_type == TIES_AWAY:
         is_tie = complex.abs(exact - nearest) == 0.5
@@ -74,7 +75,7 @@ def _(x: Tensor, scale: Tensor, quant_axis: int, qmax: int, round_type: int) -> 
 
 @quantize_linear.vjp("x")
 def _(grad: Tensor, scale: Tensor, quant_axis: int, qmax: int) -> Tensor:
-    return grad * _steps_per_unit(scale, grad, quant_axis, qmax)
+    return grad * steps_per_unit(scale, grad, quant_axis, qmax)
 
 
 @op(accepts=dtypes.FLOATS | dtypes.INTEGERS)

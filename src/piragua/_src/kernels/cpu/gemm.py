@@ -101,7 +101,11 @@ def _choose_blocks(schedule: Schedule, product: _Product, batches: Size) -> _Blo
     most_grains = max(most_rows // grain, 1 + (grain < 12))
     count = ceil_divide(ceil_divide(rows, grain), most_grains)
     panels = ceil_divide(product.formula.shape[-1], tile.width)
-    if left.grain:  # threads that share a block would each compute it
+    if left.grain and product.is_streamed and estimate(panels) >= 2 * threads:
+        parts = 1 + sizes.minimum(batches * count % threads, 1) * (
+            threads - 1
+        )  # each reads a share
+    elif left.grain:  # threads that share a block would each compute it
         is_plenty = sizes.minimum(rows // (max(24, grain) * threads), 1)
         count += is_plenty * (-count % threads)
         parts = ceil_divide(threads, batches * count)
@@ -122,7 +126,7 @@ class _Writer:
         self.work, self.product, self.blocks, self.tile = work, product, blocks, product.tile
         self.read_left = product.left.reader(work, blocks.most_rows)
         self.read_right = product.right.reader(work, product.most_steps, self.tile.width)
-        self.sums = work.scratch(product.dtype, blocks.most_rows * self.tile.width)
+        self.sums = work.scratch(product.dtype, (blocks.most_rows + 1) * self.tile.width)
 
     def generate(self) -> None:
         rows, height, (blocks, grain, _, parts) = self.product.rows, self.tile.rows, self.blocks
@@ -173,32 +177,24 @@ class _Writer:
                 fetches = product.is_streamed and isinstance(product.right, Packed)
                 share = tiles.next_panel(b, *turn) if fetches else None
                 ahead.step()
-                sums = self.multiply(a, b, top, height, sums, k > 0, share)
+                self.multiply(a.sliced(0, top, height), height, b, sums, k > 0, share)
                 with when(k + count == product.depth):
                     self.finish(sums, batch * product.rows + first_row + top, height, panel)
 
     def multiply(
-        self,
-        a: View,
-        b: View,
-        top: Index,
-        height: Index,
-        sums: Pointer,
-        adds: Index,
-        ahead: View | None,
-    ) -> Pointer:
-        """Generate one tile, and return where the sums of its first row are."""
+        self, a: View, height: Index, b: View, sums: Pointer, adds: Index, ahead: View | None
+    ) -> None:
+        """Generate one tile, of the first `height` rows of `a`."""
         tile = self.tile
-        # Computed rows have spare ones after them. Otherwise a short last tile moves up over the
-        # one before it, and if it cannot, its rows go singly.
-        is_even = bool(self.product.left.grain) or is_exactly(self.product.rows % tile.rows, 0)
-        is_tile = is_even or (height == tile.rows) | ((top > 0) & (3 * height > tile.rows))
-        shift = 0 if is_even else (tile.rows - height) * is_tile
-        for at_once in branches(is_tile):
-            for row in [0] if at_once else loop(0, height):
-                rows = a.sliced(0, top - shift + row, tile.rows if at_once else 1)
-                tiles.multiply(rows, b, sums + row * tile.width, tile, adds, ahead)
-        return sums + shift * tile.width
+        half = tile._replace(rows=ceil_divide(tile.rows, 2))
+        is_even = is_exactly(self.product.rows % tile.rows, 0)
+        for is_whole in branches(is_even or height == tile.rows):
+            if is_whole:
+                tiles.multiply(a, b, sums, tile, adds, ahead)
+                continue
+            for top in loop(0, height, half.rows):
+                rest = a.sliced(0, top, height - top)
+                tiles.multiply(rest, b, sums + top * tile.width, half, adds, ahead, is_short=True)
 
     def finish(self, sums: Pointer, first_row: Index, height: Index, panel: Index) -> None:
         """Generate the formula for some rows of sums."""

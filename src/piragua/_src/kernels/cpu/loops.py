@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection
 
 from piragua._src.codegen import language
@@ -12,7 +11,7 @@ from piragua._src.codegen.memory import SCALAR, Lanes, Variable, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.kernels.formula import Apply, Fold, Formula, Load, Store
+from piragua._src.kernels.formula import Apply, Fold, Formula, Load, Node, Store
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, coalesced, estimate
 
@@ -20,7 +19,7 @@ _PIECE = 2048  # columns in a unit of work
 # Sums are made in blocks of this many terms, which keeps their digits. Blocks do not depend on the
 # number of threads, and so results do not.
 _BLOCK = 256
-_CHAINS = 4  # folds in flight, to hide an instruction's latency
+_CHAINS = 4  # vectors in flight, to hide the latency of their instructions
 
 
 def _width() -> int:
@@ -165,19 +164,34 @@ def _fold_rows(work: Work, formula: Formula, subrows: Index, once: tuple[int, ..
         depths.append(max((depths[n] for n in operands), default=0) + isinstance(node, Fold))
     folds = {n: node for n, node in enumerate(formula.nodes) if isinstance(node, Fold)}
 
-    def storing(stores: Collection[Store]) -> Formula:
-        return formula._replace(stores=tuple(stores))
-
+    rows = [store for n, store in enumerate(formula.stores) if n not in once]
+    last = max(rows, key=lambda store: depths[store.node], default=None)
     for unit in loop(work.start, work.stop):
         known: dict[int, Expr] = {}
+        nodes, is_free = list(formula.nodes), last is not None
         for depth in range(max(depths) + 1):
             due = {n: fold for n, fold in folds.items() if depths[n] == depth + 1}
-            ready = [
-                s for n, s in enumerate(formula.stores) if depths[s.node] == depth and n not in once
-            ]
-            if due or ready:
-                known |= _pass(storing(ready), unit * subrows, subrows, due, known)
-        storing([formula.stores[n] for n in once]).row(unit * subrows, known).store(0, SCALAR)
+            stores = [store for store in rows if depths[store.node] == depth]
+            # What is costly, as the exponentials of softmax are, waits in the last result's memory.
+            costly = [x.operands[0] for x in due.values() if _is_costly(nodes[x.operands[0]], last)]
+            parked = (
+                [Store(last.view, costly[0])]
+                if last and is_free and costly and depth < depths[last.node] == max(depths)
+                else []
+            )
+            if due or stores:
+                step = Formula(formula.shape, tuple(nodes), (*stores, *parked))
+                known |= _pass(step, unit * subrows, subrows, due, known)
+            for view, number in parked:
+                nodes[number], is_free = Load(view), False
+        ends = formula._replace(stores=tuple(formula.stores[n] for n in once))
+        ends.row(unit * subrows, known).store(0, SCALAR)
+
+
+def _is_costly(node: Node, store: Store | None) -> bool:
+    if store is None or not isinstance(node, Apply):
+        return False
+    return node.functor.dtype is store.view.dtype and node.functor.cost > 16
 
 
 class _Folding:
@@ -199,28 +213,23 @@ def _pass(
     """Generate one pass over some rows, which makes the formula's stores and returns `folds`."""
     columns, width = formula.shape[-1], _width()
     totals = {n: _Folding(fold, width) for n, fold in folds.items()}
-    is_cheap = sum(node.functor.cost for node in formula.nodes if isinstance(node, Apply)) < 16
-    chains = _CHAINS if is_cheap and folds else 1
     for _, row in formula.rows(first, first + count, known):
         for left in loop(0, columns, _BLOCK * width):
             length = minimum(columns - left, _BLOCK * width)
-            partials = [{n: _Folding(f, width) for n, f in folds.items()} for _ in range(chains)]
-
-            def step(column: Index, lanes: Lanes, partial: dict[int, _Folding]) -> None:
-                value = row.at(column, lanes)  # noqa: B023
+            done: Index = 0
+            for wide in (_CHAINS * width, width):
+                partials = {n: _Folding(fold, wide) for n, fold in folds.items()}
+                count = length - done if wide == width else length - length % wide
+                for column, lanes in vectors(count, wide, columns % width if wide == width else 0):
+                    value = row.at(left + done + column, lanes)
+                    for number, fold in folds.items():
+                        partials[number].add(value(fold.operands[0]), lanes)
+                    row.store_from(value, left + done + column, lanes)
                 for number, fold in folds.items():
-                    partial[number].add(value(fold.operands[0]), lanes)
-                row.store_from(value, column, lanes)  # noqa: B023
-
-            unrolled = length - length % (chains * width) if chains > 1 else 0
-            for column in loop(0, unrolled, chains * width):
-                for chain, partial in enumerate(partials):
-                    step(left + column + chain * width, Lanes.full(width), partial)
-            for column, lanes in vectors(length - unrolled, width, columns % width):
-                step(left + unrolled + column, lanes, partials[0])
-            for number, fold in folds.items():
-                parts = (partial[number].total.value for partial in partials)
-                totals[number].add(functools.reduce(fold.functor, parts))
+                    totals[number].add(
+                        language.across(partials[number].total.value, fold.functor, width)
+                    )
+                done = count
     return {n: language.across(totals[n].total.value, fold.functor) for n, fold in folds.items()}
 
 

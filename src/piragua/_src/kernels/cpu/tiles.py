@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +36,8 @@ def choose_tile(target: Target, dtype: DType, rows: Size, columns: Size) -> Tile
     """Return the tile that wastes least on padding, on loads and on waiting for its own sums."""
     lanes = target.lanes(dtype)
     height, needed = estimate(rows), ceil_divide(estimate(columns), lanes)
+    if not isinstance(rows, int):
+        height = max(height, 12)
     spare = 2 if target.name == "sse2" else 1  # for the left element, and a product without FMA
 
     def cost(tile: Tile) -> float:
@@ -60,13 +63,21 @@ def padded_row(count: int, dtype: DType) -> int:
 
 
 def multiply(
-    a: View, b: View, sums: Pointer, tile: Tile, adds: Any = False, ahead: View | None = None
+    a: View,
+    b: View,
+    sums: Pointer,
+    tile: Tile,
+    adds: Any = False,
+    ahead: View | None = None,
+    is_short: bool = False,
 ) -> None:
     """Generate `sums = a @ b`, or `+=` if `adds` holds. `a` is [rows, *depth].
 
+    If `a` `is_short` of rows, its last stands in for the rest.
     Each step also has its element of `ahead` fetched into the cache.
     """
-    lanes, rows = Lanes.full(tile.lanes), range(a.shape[0])
+    lanes, rows = Lanes.full(tile.lanes), range(tile.rows)
+    starts = [a.at(minimum(row, a.shape[0] - 1) if is_short else row) for row in rows]
     columns = range(0, tile.width, tile.lanes)
     zero = constant(0, sums.dtype, tile.lanes)
     totals = {(row, column): Variable(zero) for row in rows for column in columns}
@@ -76,9 +87,9 @@ def multiply(
         first: Index = sum(i * math.prod(a.shape[2 + n :]) for n, i in enumerate(index))
         for k in range(inner) if outer and inner <= 3 else loop(0, inner):
             right = {column: (b.at(first + k) + column).load(lanes) for column in columns}
-            left = a.at(0, *index, k * together(a.dtype))
+            offset = sum(map(operator.mul, (*index, k * together(a.dtype)), a.strides[1:]))
             for row in rows:
-                element = Pointer((left + row * a.strides[0]).name, b.dtype).load()
+                element = Pointer((starts[row] + offset).name, b.dtype).load()
                 for column in columns:
                     total = totals[row, column]
                     total.value = narrow.accumulate(a.dtype, total.value, element, right[column])
