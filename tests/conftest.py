@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+import piragua
+
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="compile every sample, not a few")
@@ -12,3 +14,10 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):
     os.environ.setdefault("PIRAGUA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def amp_on_cpu():
+    piragua.set_flags({"FLAGS_amp_on_cpu": True})
+    yield
+    piragua.set_flags({"FLAGS_amp_on_cpu": False})

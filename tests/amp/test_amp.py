@@ -9,6 +9,7 @@ import piragua as paddle
 from piragua import amp, nn
 from piragua.nn import functional as F
 
+pytestmark = pytest.mark.usefixtures("amp_on_cpu")
 HALVES = ["float16", "bfloat16"]
 
 
@@ -159,15 +160,15 @@ class Reader(nn.Layer):
     def __init__(self):
         super().__init__()
         self.words, self.lstm = nn.Embedding(9, 8), nn.LSTM(8, 4, direction="bidirect")
-        self.encoder = nn.TransformerEncoderLayer(8, 2, 8, dropout=0)
+        self.norm, self.encoder = nn.LayerNorm(8), nn.TransformerEncoderLayer(8, 2, 8, dropout=0)
 
     def forward(self, ids):
-        states, _ = self.lstm(self.words(ids), sequence_length=paddle.to_tensor([3, 2]))
+        states, _ = self.lstm(self.norm(self.words(ids)), sequence_length=paddle.to_tensor([3, 2]))
         return self.encoder(states, paddle.ones([3, 3], "bool").tril())[..., 0].mean()
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize(("level", "dtype"), [("O1", "bfloat16"), ("O2", "float16")])
+@pytest.mark.parametrize(("level", "dtype"), [("O1", "bfloat16"), *(("O2", x) for x in HALVES)])
 def test_recurrence_and_attention(level, dtype, compiled):
     paddle.seed(0)
     net, ids = Reader(), paddle.arange(6).reshape([2, 3])
@@ -179,3 +180,15 @@ def test_recurrence_and_attention(level, dtype, compiled):
     result.backward()
     assert float(result) == pytest.approx(expected, abs=0.05)
     assert all(x.grad.dtype == x.dtype for x in net.parameters())
+
+
+def test_without_the_flag_only_a_program_is_cast():
+    paddle.set_flags({"FLAGS_amp_on_cpu": False})
+
+    def square(x):
+        with amp.auto_cast(dtype="bfloat16"):
+            return x @ x
+
+    with pytest.warns(UserWarning, match="FLAGS_amp_on_cpu"):
+        assert square(paddle.eye(2)).dtype == paddle.float32
+    assert paddle.jit.to_static(square, full_graph=True)(paddle.eye(2)).dtype == paddle.bfloat16

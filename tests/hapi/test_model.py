@@ -38,7 +38,7 @@ def bits(model):
 @pytest.mark.parametrize(
     ("workers", "amp"), [(0, None), (2, None), (0, {"level": "O2", "incr_every_n_steps": 2})]
 )
-def test_a_resumed_run_equals_one_that_never_stopped(tmp_path, workers, amp):
+def test_a_resumed_run_equals_one_that_never_stopped(tmp_path, workers, amp, amp_on_cpu):
     def fit(model, epochs):
         loader = paddle.io.DataLoader(Noisy(), batch_size=4, shuffle=True, num_workers=workers)
         model.fit(loader, epochs=epochs, verbose=0, save_dir=tmp_path)

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -110,10 +111,11 @@ def test_lazy_mode_leaves_the_unused_rows_of_a_sparse_embedding(sparse, lazy):
     table = paddle.zeros([2, 3], requires_grad=True)
     optimizer = paddle.optimizer.Adam(1.0, parameters=[table], lazy_mode=lazy)
     for row in (0, 1):
+        before = table[0].tolist()
         paddle.nn.functional.embedding(paddle.to_tensor([row]), table, sparse=sparse).backward()
         optimizer.step()
         optimizer.clear_grad()
-    assert (table[0, 0].item() == pytest.approx(-1, abs=1e-4)) == (sparse and lazy)
+    assert (table[0].tolist() == before) == (sparse and lazy)
 
 
 def test_factors_on_the_rate_and_on_the_gradient():
@@ -189,3 +191,40 @@ def test_lbfgs_solves_rosenbrock_across_a_resume():
 def test_bad_settings_are_named(changes, error, words):
     with pytest.raises(error, match=words):
         paddle.optimizer.Adam(**{"parameters": [paddle.ones([1])]} | changes)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("SGD", {}), ("Adagrad", {}), ("Adam", {"lazy_mode": True})]
+)
+def test_a_step_of_a_sparse_embedding_costs_only_its_rows(name, settings):
+    table, clip = paddle.zeros([100_000, 16]).requires_grad_(), paddle.nn.ClipGradByNorm(1.0)
+    optimizer = getattr(paddle.optimizer, name)(1.0, parameters=[table], grad_clip=clip, **settings)
+
+    def step():
+        for ids in ([3, 3], [7]):
+            paddle.nn.functional.embedding(paddle.to_tensor(ids), table, sparse=True).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    step()
+    tracemalloc.start()
+    try:
+        step()
+        assert tracemalloc.get_traced_memory()[1] < table.numpy().nbytes / 20
+    finally:
+        tracemalloc.stop()
+    assert np.flatnonzero(table.numpy()[:, 0]).tolist() == [3, 7]
+
+
+@pytest.mark.parametrize("ids", [2, [[2, 0], [2, 3]], np.zeros(0, "int64")])
+def test_a_sparse_gradient_reads_as_the_dense_one(ids):
+    def gradients(sparse):
+        table = paddle.arange(8.0).reshape([4, 2]).requires_grad_()
+        loss = (paddle.nn.functional.embedding(paddle.to_tensor(ids), table, 0, sparse=sparse)) ** 3
+        loss.backward(retain_graph=True)
+        table.grad.scale_(0.5)
+        loss.backward(retain_graph=True)
+        [first] = paddle.grad(loss, table, create_graph=True)
+        return table.grad.tolist(), paddle.grad(first, table)[0].tolist()
+
+    assert gradients(True) == gradients(False)

@@ -1,5 +1,7 @@
 """Twenty steps of each optimizer on a small network: the losses, and the state that is left."""
 
+import warnings
+
 import numpy as np
 
 from tests.recorded.recording import scenario
@@ -154,3 +156,42 @@ def lbfgs(paddle, case):
     losses = [float(optimizer.step(closure)) for _ in range(STEPS)]
     state = optimizer.state_dict()["state"]
     return losses, state["n_iter"], state["func_evals"]
+
+
+@scenario(
+    {name: CASES[name] for name in ["SGD", "SGD decay", "Momentum", "Adagrad", "Adam", "Adam lazy"]}
+)
+def sparse_embedding(paddle, case):
+    start = paddle.nn.initializer.Assign(INPUTS[:, 0])
+    words = paddle.nn.Embedding(STEPS, 4, sparse=True, weight_attr=start)
+    clip = paddle.nn.ClipGradByGlobalNorm(3.0)
+    make, losses = getattr(paddle.optimizer, case[0]), []
+    optimizer = make(parameters=words.parameters(), grad_clip=clip, **case[1])
+    for batches in np.random.RandomState(0).randint(0, STEPS, (STEPS, 2, 2, 3)):
+        for ids in map(paddle.to_tensor, batches):
+            loss = ((words(ids) * words(ids[:1]) - 1) ** 2).mean()
+            loss.backward()
+            losses.append(float(loss))
+        is_sparse = words.weight.grad.is_selected_rows()
+        optimizer.step()
+        optimizer.clear_grad()
+    return losses, words.weight, is_sparse
+
+
+@scenario({f"{x} {y}": (x, y) for x in ["O1", "O2"] for y in ["float16", "bfloat16"]})
+def mixed_precision_on_a_cpu(paddle, case):
+    layer = paddle.nn.Linear(4, 5, paddle.nn.initializer.Assign(_WEIGHTS[0]))
+    optimizer, losses = paddle.optimizer.Adam(0.05, parameters=layer.parameters()), []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        scaler = paddle.amp.GradScaler()
+        paddle.amp.decorate(layer, optimizer, *case)
+        for x in map(paddle.to_tensor, INPUTS):
+            with paddle.amp.auto_cast(level=case[0], dtype=case[1]):
+                scaled = scaler.scale((layer(x) ** 2).mean())
+            scaled.backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.clear_grad()
+            losses.append(float(scaled))
+    return losses, layer.weight.dtype == paddle.float32, scaler.is_enable()

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
+from piragua._src.core.flags import get_flags
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
@@ -121,6 +123,18 @@ class Policy:
             return function(*_map_tensors(converted, args), **named)
 
 
+def takes_effect() -> bool:
+    """Tell whether to mix precisions here, and warn if not. Paddle does not, eagerly on a CPU."""
+    if state.tracer is not None or get_flags("FLAGS_amp_on_cpu")["FLAGS_amp_on_cpu"]:
+        return True
+    warnings.warn(
+        "as in Paddle, eager mixed precision has no effect on a CPU; "
+        'paddle.set_flags({"FLAGS_amp_on_cpu": True}) turns it on',
+        stacklevel=1,  # one place, so that it shows once
+    )
+    return False
+
+
 def half_dtype(dtype: Any) -> DType:
     """Return the DType of `dtype`, which must be float16 or bfloat16."""
     found = dtypes.as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)
@@ -141,6 +155,7 @@ def auto_cast(
 
     At level O1, ops that need range run in float32. O2 keeps almost all in `dtype`, and OD only
     the products. The white list adds ops to run in `dtype`, and the black list in float32.
+    Eagerly on a CPU, it needs the flag `FLAGS_amp_on_cpu`.
     """
     level = str(level).upper()
     require(level in ("O0", "OD", "O1", "O2"), "level", level, "O0, OD, O1 or O2")
@@ -152,7 +167,7 @@ def auto_cast(
         wide = (_ALWAYS_WIDE | _WIDE if level == "O1" else _ALWAYS_WIDE) - white | black
         promotes = use_promote or level != "O2"
         policy = Policy(level, half_dtype(dtype), (_LOW | white) - black, wide, promotes)
-    with using(amp=policy):
+    with using(amp=policy if policy and takes_effect() else None):
         yield
 
 

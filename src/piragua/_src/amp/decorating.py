@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from piragua._src.amp.casting import half_dtype
+from piragua._src.amp.casting import half_dtype, takes_effect
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.trees import as_list
@@ -69,7 +69,7 @@ def decorate(
     ):
         for item in items:
             require(isinstance(item, kinds), what, item, f"of the class {kinds[0].__name__}")
-    if level == "O2":
+    if level == "O2" and takes_effect():
         layers = [layer for model in as_list(models) for layer in model.sublayers(True)]
         _lower(layers, low, excluded)
         for optimizer in as_list(optimizers):

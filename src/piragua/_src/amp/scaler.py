@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.amp.casting import takes_effect
 from piragua._src.control.flow import cond
 from piragua._src.core import dtypes
 from piragua._src.core.names import unique_name
@@ -15,10 +16,9 @@ from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops import reduction
-from piragua._src.ops.basic import as_type, full, meta_of, reshape
+from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened
 from piragua._src.ops.comparison import isfinite, where
 from piragua._src.optimizer.base import Optimizer, Pairs
-from piragua._src.optimizer.clip import widened
 from piragua._src.optimizer.scheduler import require
 
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -59,7 +59,7 @@ class GradScaler:
         use_dynamic_loss_scaling: bool = True,
     ) -> None:
         # Packages read these attributes under Paddle's names.
-        self._enable = enable
+        self._enable = enable = enable and takes_effect()
         self._use_dynamic_loss_scaling = enable and use_dynamic_loss_scaling
         self._scale = _held("loss_scaling", (1,), 1, dtypes.float32)
         self._incr_count = _held("num_good_steps", (), 0, dtypes.int32)

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from piragua._src.autograd.engine import propagate
-from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Leaf
-from piragua._src.ops.basic import as_type, assign, filled_like, meta_of
+from piragua._src.ops.basic import assign, filled_like, meta_of, widened
+from piragua._src.ops.rows import RowGradient, stored, storing
 
 
 def as_tensors(value: Any, what: str, allow_none: bool = False) -> list[Any]:
@@ -57,9 +57,12 @@ def accumulate(tensor: Tensor, grad: Tensor) -> None:
     """Add `grad` to the gradient that `tensor` holds."""
     with using(grad_enabled=False, amp=None):
         if tensor._has_master_grad:
-            grad = as_type(grad, dtypes.widened(grad.dtype))
+            grad = storing(grad, widened(stored(grad)))
         if tensor._grad is None or tensor._grad.meta[:2] != grad.meta[:2]:
-            tensor._grad = assign(grad)  # it may be another leaf's too, or the user's own seed
+            # It may be another leaf's too, or the user's own seed.
+            tensor._grad = storing(grad, assign(stored(grad)))
+        elif isinstance(tensor._grad, RowGradient):
+            tensor._grad = tensor._grad + grad
         else:
             overwrite(tensor._grad, tensor._grad + grad)
 
@@ -75,7 +78,9 @@ def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
 
 def clear_grad(tensor: Tensor, set_to_zero: bool = True) -> None:
     """Set the gradient to zero or, without `set_to_zero`, drop it."""
-    if tensor._grad is not None and set_to_zero:
+    if isinstance(tensor._grad, RowGradient) and set_to_zero:
+        tensor._grad = RowGradient.empty(tensor._grad.meta)
+    elif tensor._grad is not None and set_to_zero:
         overwrite(tensor._grad, filled_like(tensor._grad, 0))
     else:
         tensor._grad = None

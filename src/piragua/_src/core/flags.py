@@ -48,7 +48,8 @@ _HINTS: dict[str, Any] = {
 }
 # These would change what a script does, so they can have only this value.
 _FIXED: dict[str, Any] = {"check_nan_inf": False, "use_stride_kernel": True}
-_values = {f"FLAGS_{name}": value for name, value in (_HINTS | _FIXED).items()}
+_OWN: dict[str, Any] = {"amp_on_cpu": False}  # Paddle does not have these
+_values = {f"FLAGS_{name}": value for name, value in (_HINTS | _FIXED | _OWN).items()}
 
 
 def get_flags(flags: str | Iterable[str]) -> dict[str, Any]:

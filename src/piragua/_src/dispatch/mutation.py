@@ -38,3 +38,13 @@ def overwrite(
     if state.grad_enabled and not value.stop_gradient:
         target._edge, target.stop_gradient = edge_of(value), False
     return target
+
+
+def update_rows(target: Tensor, ids: Tensor, values: Tensor) -> None:
+    """Do an eager update of some rows of `target`, at the cost of those rows alone."""
+    if not target._array.flags.writeable:
+        target._array, target._version = target._array.copy(), None
+    target._array[ids._array] = values._array
+    counter = target._counter()
+    counter[0] += 1
+    counter[1] += 1

@@ -127,8 +127,9 @@ class Model:
         self._casting: dict[str, Any] = {"level": "O1" if given else "O0"}
         self._casting |= {key: given.pop(key) for key in _CASTING if key in given}
         level, dtype = self._casting["level"], self._casting.get("dtype", "float16")
-        self._scaler = GradScaler(level != "O0", **given)
-        decorate(self.network, optimizer, level, dtype)
+        with using(tracer=None):
+            self._scaler = GradScaler(level != "O0", **given)
+            decorate(self.network, optimizer, level, dtype)
 
     def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
         """Return the network's parameters."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from piragua._src.dispatch import Tensor
+from piragua._src.ops.rows import RowGradient
 from piragua._src.optimizer import rules
 from piragua._src.optimizer.base import Clip, Decay, Group, Optimizer, Parameters, Rate, Slot
 from piragua._src.optimizer.regularizer import WeightDecayRegularizer
@@ -57,7 +58,12 @@ class Adam(Optimizer):
 
     def _settings(self, param: Tensor, group: Group) -> dict[str, Any]:
         settings = super()._settings(param, group)
-        return settings | {"lazy_mode": settings["lazy_mode"] and param._has_sparse_grad}
+        is_lazy = settings["lazy_mode"] and param._has_sparse_grad
+        return settings | {"lazy_mode": is_lazy, "is_sparse": isinstance(param._grad, RowGradient)}
+
+    def _leaves_unused_rows(self, param: Tensor, group: Group) -> bool:
+        settings = self._settings(param, group)
+        return bool(settings["lazy_mode"] and not settings.get("decay"))
 
 
 class AdamW(Adam):

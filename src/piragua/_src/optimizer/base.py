@@ -17,10 +17,12 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.names import unique_name
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Symbolic, Tensor
-from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.mutation import overwrite, update_rows
 from piragua._src.dispatch.state import state, using
-from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, reshape
-from piragua._src.optimizer.clip import ClipGradBase, widened
+from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, reshape, widened
+from piragua._src.ops.gather import gather_slices
+from piragua._src.ops.rows import RowGradient, is_compact
+from piragua._src.optimizer.clip import ClipGradBase
 from piragua._src.optimizer.regularizer import WeightDecayRegularizer, as_regularizer
 from piragua._src.optimizer.scheduler import LRScheduler, require, require_rate
 
@@ -171,6 +173,10 @@ class Optimizer:
         regularizer = self._regularizer(param, group)
         return grad if regularizer is None else grad + regularizer(value, grad, None)
 
+    def _leaves_unused_rows(self, param: Tensor, group: Group) -> bool:
+        """Tell whether the rule changes nothing in a row without a gradient."""
+        return False
+
     # Stepping.
 
     def step(self) -> None:
@@ -239,8 +245,34 @@ class Optimizer:
             return self.apply_gradients(pairs), pairs
 
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        held, *accumulators = self._state_of(param, group)
-        value = widened(held)
+        kept = self._state_of(param, group)
+        is_partial = self._leaves_unused_rows(param, group) and not self._regularizer(param, group)
+        if is_compact(grad) and is_partial:
+            self._update_rows(param, grad, kept, group)
+            return
+        results = self._stepped(param, grad, kept, group)
+        for target, result in zip(kept, results, strict=True):
+            if result is not target:
+                overwrite(target, as_type(result, target.dtype), is_update=True)
+        if kept[0] is not param:
+            overwrite(param, cast(results[0], param.dtype), is_update=True)
+
+    def _update_rows(
+        self, param: Tensor, grad: RowGradient, kept: list[Tensor], group: Group
+    ) -> None:
+        parts = [gather_slices(x, grad._ids) if x.ndim == 2 else x for x in kept]
+        results = self._stepped(param, grad._values, parts, group)
+        for target, result in ({param: results[0]} | dict(zip(kept, results, strict=True))).items():
+            if target.ndim == 2:
+                update_rows(target, grad._ids, as_type(result, target.dtype))
+            else:
+                overwrite(target, as_type(result, target.dtype), is_update=True)
+
+    def _stepped(
+        self, param: Tensor, grad: Tensor, kept: list[Tensor], group: Group
+    ) -> tuple[Tensor, ...]:
+        """Return the next values of what `_state_of` gives, or of some of their rows."""
+        value, *accumulators = map(widened, kept)
         grad = self._decayed(as_type(grad, value.dtype), value, param, group)
         rate, factor = cast(self._global_learning_rate(), value.dtype), self._rate_factor(param)
         if isinstance(factor, Tensor) or factor != 1:
@@ -249,12 +281,7 @@ class Optimizer:
             name: reshape(as_type(x, value.dtype), ()) if isinstance(x, Tensor) else x
             for name, x in self._settings(param, group).items()
         }
-        results = self._rule(value, grad, rate, *map(widened, accumulators), **settings)
-        for target, result in zip((held, *accumulators), results, strict=True):
-            if result is not target:
-                overwrite(target, as_type(result, target.dtype), is_update=True)
-        if held is not param:
-            overwrite(param, cast(results[0], param.dtype), is_update=True)
+        return self._rule(value, grad, rate, *accumulators, **settings)
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Set the gradients to zero or, without `set_to_zero`, drop them."""

@@ -5,20 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import using
-from piragua._src.ops.basic import as_type
+from piragua._src.ops.basic import as_type, widened
 from piragua._src.ops.comparison import clip, maximum
 from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.reduction import sum as total
+from piragua._src.ops.rows import stored, storing
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
-
-
-def widened(x: Tensor) -> Tensor:
-    """Return `x` in at least float32."""
-    return as_type(x, dtypes.widened(x.dtype))
 
 
 def norm_of(*tensors: Tensor) -> Tensor:
@@ -49,8 +44,8 @@ class ClipGradBase:
     def _dygraph_clip(self, params_grads: Any) -> list[tuple[Tensor, Tensor]]:
         """Serves every mode. Packages override it under this name."""
         chosen = {p: grad for p, grad in params_grads if getattr(p, "need_clip", True)}
-        clipped = self._clip(list(chosen.values())) if chosen else []
-        new = dict(zip(chosen, clipped, strict=True))
+        clipped = self._clip([stored(grad) for grad in chosen.values()]) if chosen else []
+        new = dict(zip(chosen, map(storing, chosen.values(), clipped), strict=True))
         return [(param, new.get(param, grad)) for param, grad in params_grads]
 
     def _clip(self, grads: Sequence[Tensor]) -> list[Tensor]:

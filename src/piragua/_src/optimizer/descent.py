@@ -30,6 +30,9 @@ class SGD(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(multi_precision)
 
+    def _leaves_unused_rows(self, param: Tensor, group: Group) -> bool:
+        return True
+
 
 class Momentum(Optimizer):
     """Descent along a decaying sum of gradients, each multiplied by `rescale_grad` first."""
@@ -83,6 +86,9 @@ class Adagrad(Optimizer):
     def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
         start = group.get("initial_accumulator_value", self.initial_accumulator_value)
         return [Slot("moment", start)]
+
+    def _leaves_unused_rows(self, param: Tensor, group: Group) -> bool:
+        return True
 
 
 class Adadelta(Optimizer):

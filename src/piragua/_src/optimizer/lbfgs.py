@@ -11,13 +11,12 @@ from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
-from piragua._src.ops.basic import as_type, assign, filled_like, from_data, reshape
+from piragua._src.ops.basic import as_type, assign, filled_like, from_data, reshape, widened
 from piragua._src.ops.joining import split
 from piragua._src.ops.reduction import amax
 from piragua._src.ops.reduction import sum as total
 from piragua._src.ops.slicing import concat
 from piragua._src.optimizer.base import Clip, Decay, Optimizer, Parameters
-from piragua._src.optimizer.clip import widened
 from piragua._src.optimizer.line_search import Point, strong_wolfe
 from piragua._src.optimizer.scheduler import require
 

@@ -12,6 +12,7 @@ from piragua._src.core.places import Place
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.ops.basic import as_type, assign, meta_of
 from piragua._src.ops.creation import check_device
+from piragua._src.ops.rows import RowGradient
 from piragua._src.tensor.attach import extends_tensor
 from piragua._src.tensor.devices import Device, get_device
 
@@ -129,6 +130,10 @@ class _Placement(Tensor):
     def is_dense(self) -> bool:
         """Tell whether every element is stored."""
         return self.meta.layout is Layout.DENSE
+
+    def is_selected_rows(self) -> bool:
+        """Tell whether this is the gradient of a sparse embedding."""
+        return isinstance(self, RowGradient)
 
     def is_sparse(self) -> bool:
         """Tell whether only the elements other than zero are stored."""

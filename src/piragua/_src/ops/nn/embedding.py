@@ -19,6 +19,7 @@ from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import check_index_dtype, gather_slices, scatter_at
 from piragua._src.ops.linalg.vector_norms import p_norm
 from piragua._src.ops.reduction import amax
+from piragua._src.ops.rows import send_rows_back
 
 __all__ = ["embedding", "one_hot"]
 
@@ -52,18 +53,19 @@ def embedding(
     """Return the row of `weight` for each id in `x`, and zeros for `padding_idx`.
 
     With `max_norm`, the rows that are used are first scaled down to that norm, in place. With
-    `scale_grad_by_freq`, a row's gradient is the mean over its uses. With `sparse`, an
-    optimizer in `lazy_mode` leaves the rows that get no gradient alone.
+    `scale_grad_by_freq`, a row's gradient is the mean over its uses. With `sparse`, the
+    gradient holds only the rows that are used, and an optimizer in `lazy_mode` leaves the others.
     """
     check_index_dtype(meta_of(x).dtype, "embedding: x")
     if meta_of(weight, "weight").rank != 2:
         raise ValueError(f"embedding: weight must be a matrix, not {list(weight.meta.shape)}")
     rows, column = weight.meta.shape[0], (*x.meta.shape, 1)
-    if sparse:
-        weight._has_sparse_grad = True
     if max_norm:
         _limit_norms(weight, x, max_norm, norm_type)
     vectors = _look_up(weight, x)
+    if sparse:
+        weight._has_sparse_grad = True
+        send_rows_back(weight, x, vectors)
     if scale_grad_by_freq:
         one = full((), 1, dtypes.int64)
         uses = gather_slices(scatter_at(full((rows,), 0, one.dtype), [x], one, 0, "add"), x)

@@ -153,7 +153,10 @@ def layer_norm(
 ) -> Tensor:
     """Return `x` standardised over its last axes, times `weight`, plus `bias`."""
     axis = _first_normalized_axis(x, normalized_shape)
-    return layer_norm_op(x, _flat(weight, "weight"), _flat(bias, "bias"), epsilon, axis)
+    scale, shift = _flat(weight, "weight"), _flat(bias, "bias")
+    if x.dtype is dtypes.float32:  # at level O2, embeddings stay float32 while norms are bfloat16
+        scale, shift = (None if part is None else widened(part) for part in (scale, shift))
+    return layer_norm_op(x, scale, shift, epsilon, axis)
 
 
 @public
