@@ -117,3 +117,12 @@ def test_a_layer_loaded_from_another_has_its_own_gradients():
     layer(paddle.ones([1, 2])).sum().backward()
     assert source.weight.grad is None and layer.weight.grad is not None
     assert not layer.bias.trainable
+
+
+def test_each_shard_is_a_whole_weight():
+    net = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1D(3))
+    shards = net.sharded_state_dict("net.")
+    assert list(shards) == list(net.state_dict(structured_name_prefix="net."))
+    shard = shards["net.0.weight"]
+    assert shard.local_tensor is net[0].weight
+    assert (shard.key, shard.global_shape, shard.global_offset) == ("net.0.weight", (2, 3), (0, 0))

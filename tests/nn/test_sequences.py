@@ -168,3 +168,22 @@ def test_a_bool_mask_works_in_half_precision():
     layer, x = nn.MultiHeadAttention(4, 2).half(), paddle.to_tensor(normal(1, 3, 4), "float16")
     masked = layer(x, attn_mask=paddle.to_tensor([True, True, False]))
     np.testing.assert_allclose(masked, layer(x, x[:, :2], x[:, :2]), atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("options", "limits", "seen"),
+    [
+        ({"causal": True}, [[2], [2], [4], [4]], "1000 1100 0010 0011"),
+        ({"causal": True}, [[1, 3], [4, 4], [4, 4], [4, 4]], "1000 0100 0110 1111"),
+        ({}, [[2, 0], [2, 0], [4, 2], [4, 2]], "1100 1100 0011 0011"),
+        ({}, [[1, 2, 0, 0], [4, 4, 0, 0], [4, 4, 0, 0], [4, 4, 1, 3]], "1111 0110 1110 1111"),
+        ({"window_size": (1, 0)}, None, "1000 1100 0110 0011"),
+    ],
+)
+def test_flashmask_hides_runs_of_queries(options, limits, seen):
+    query, key = paddle.rand([1, 4, 4, 3]), paddle.rand([1, 4, 2, 3])
+    mask = paddle.to_tensor([[digit == "1" for digit in row] for row in seen.split()])
+    limits = limits and paddle.to_tensor([[limits, limits]], "int32")
+    result = nn.functional.flashmask_attention(query, key, key, limits, **options)
+    expected = nn.functional.scaled_dot_product_attention(query, key, key, mask)
+    np.testing.assert_allclose(result, expected, atol=1e-6)

@@ -81,11 +81,22 @@ def test_a_program_draws_anew_or_refuses():
 
     piragua.seed(0)
     image = piragua.arange(4.0).reshape([1, 2, 2])
-    for transform, count in (transforms.RandomCrop(1), 4), (transforms.RandomVerticalFlip(), 2):
+    for transform, count in [
+        (transforms.RandomCrop(1), 4),
+        (transforms.RandomVerticalFlip(), 2),
+        (transforms.RandomResizedCrop(3, (0.25, 0.25), (1, 1)), 4),
+        (transforms.RandomErasing(1, (0.25, 0.25), (1, 1), 9), 2),
+        (transforms.RandomRotation(180), 4),
+    ]:
         run = traced(transform)
         assert len({run(image)[0, 0, 0].item() for _ in range(40)}) == count
-    with pytest.raises(NotImplementedError, match="RandomRotation cannot"):
-        traced(transforms.RandomRotation(9))(image)
+    with pytest.raises(NotImplementedError, match="RandomAffine cannot"):
+        traced(transforms.RandomAffine(9))(image)
+    wide, turn = (
+        piragua.rand([2, 4, 7]),
+        transforms.RandomRotation((30, 30), "bilinear", False, (1, 2)),
+    )
+    np.testing.assert_allclose(traced(turn)(wide), turn(wide), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.nn.hooks import HookRemoveHelper, Hooks, call_with_hooks
 from piragua._src.nn.parameter import Parameter, make_parameter
+from piragua._src.nn.shards import ShardedWeight
 from piragua._src.ops.basic import as_type, detach, from_data
 from piragua._src.ops.creation import check_device
 
@@ -411,6 +412,18 @@ class Layer:
         return self._state_entries(
             destination, include_sublayers, prefix, use_hook, keep_vars, False
         )
+
+    def sharded_state_dict(self, structured_name_prefix: str = "") -> dict[str, ShardedWeight]:
+        """Return `state_dict` as shards. Each is a whole weight, unless a layer overrides this."""
+        own = self.state_dict(None, False, structured_name_prefix)
+        shards = {
+            key: ShardedWeight(key, x, x.meta.shape, x.meta.shape, (0,) * x.ndim)
+            for key, x in own.items()
+        }
+        for name, layer in self._sub_layers.items():
+            if layer is not None:
+                shards |= layer.sharded_state_dict(f"{structured_name_prefix}{name}.")
+        return shards
 
     def to_static_state_dict(
         self,

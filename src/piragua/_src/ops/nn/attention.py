@@ -8,8 +8,9 @@ from typing import Any
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import SettingError
+from piragua._src.core.trees import as_list
 from piragua._src.dispatch import Tensor, public
-from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape
+from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import minimum, where
 from piragua._src.ops.gather import gather_at, gather_slices, grid, positions, scatter_at
@@ -22,7 +23,12 @@ from piragua._src.ops.shapes import squeeze, swap_axes, unsqueeze
 from piragua._src.ops.slicing import slice_axis
 from piragua._src.ops.trigonometry import tanh
 
-__all__ = ["flash_attention_v3_varlen", "scaled_dot_product_attention", "sparse_attention"]
+__all__ = [
+    "flash_attention_v3_varlen",
+    "flashmask_attention",
+    "scaled_dot_product_attention",
+    "sparse_attention",
+]
 
 _FAR = 1e9  # finite, so that a query that may see nothing gets no NaN
 
@@ -134,6 +140,66 @@ def flash_attention(
     bias = _causal_bias(query, key) if causal else None
     mixed, weights = attend(query, key, value, bias, softmax_scale, dropout * training)
     return swap_axes(mixed, 1, 2), weights if return_softmax else None
+
+
+def _hidden_rows(limits: Tensor, query: Tensor, causal: bool) -> Tensor:
+    """Return which queries each key is hidden from, given the limits of its runs of rows."""
+    shape, heads = list(meta_of(limits, "startend_row_indices").shape), query.meta.shape[1]
+    counts = (1, 2) if causal else (2, 4)
+    if len(shape) != 4 or shape[3] not in counts:
+        raise ValueError(f"startend_row_indices needs 4 axes, the last in {counts}, not {shape}")
+    if shape[1] != 1:
+        limits = gather_slices(limits, positions(heads) // (heads // shape[1]), 1)
+    limits, row = as_type(swap_axes(limits, 2, 3), dtypes.int64), positions(query.meta.shape[2], 1)
+    is_past = [row >= slice_axis(limits, 2, n, n + 1) for n in range(int(shape[3]))]
+    if causal:
+        return is_past[0] & ~is_past[1] if shape[3] == 2 else is_past[0]
+    if shape[3] == 2:
+        return is_past[0] | ~is_past[1]
+    return (is_past[0] & ~is_past[1]) | (is_past[2] & ~is_past[3])
+
+
+@public
+def flashmask_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    startend_row_indices: Tensor | None = None,
+    *,
+    dropout: float = 0.0,
+    causal: bool = False,
+    window_size: int | tuple[int, int] | None = None,
+    return_softmax_lse: bool = False,
+    return_seed_offset: bool = False,
+    fixed_seed_offset: Tensor | None = None,
+    rng_name: str = "",
+    training: bool = True,
+    softmax_scale: float | None = None,
+    block_mask: None = None,
+) -> Any:
+    """Return attention over [batch, position, head, feature], each key hidden from runs of queries.
+
+    `startend_row_indices` is [batch, head, key, n]. With `causal` it holds where a run starts, and
+    maybe ends. Otherwise it holds where the last run starts and the first ends, or both ends of
+    each. `window_size` limits the keys before and after. All scores are computed.
+    """
+    if return_seed_offset or rng_name or fixed_seed_offset is not None or block_mask is not None:
+        raise NotImplementedError("flashmask_attention takes no seed, rng_name or block_mask")
+    if window_size is not None and startend_row_indices is not None:
+        raise ValueError("flashmask_attention takes window_size or startend_row_indices, not both")
+    query, key, value = _heads_first(query, key, value)
+    rows, columns = query.meta.shape[2], key.meta.shape[2]
+    ahead = positions(columns) - positions(rows, 1) - (columns - rows)
+    sees = ahead <= (0 if causal else columns)
+    if window_size is not None:
+        reach = as_list(window_size)
+        sees = sees & (ahead >= -reach[0]) & (ahead <= reach[-1])
+    if startend_row_indices is not None:
+        sees = sees & ~_hidden_rows(startend_row_indices, query, causal)
+    scores = _scores(query, key, softmax_scale) + as_bias(sees, query.dtype)
+    weights = drop(where(sees, softmax(scores), 0), dropout * training)
+    mixed = swap_axes(matmul(weights, value), 1, 2)
+    return [mixed, logsumexp(widened(scores), -1)] if return_softmax_lse else mixed
 
 
 def _padded(x: Tensor, edges: Tensor, longest: Any, used: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -16,10 +16,12 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import SettingError
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
-from piragua._src.ops.basic import as_type
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.ops.basic import as_type, full
 from piragua._src.ops.comparison import where
+from piragua._src.ops.gather import positions
 from piragua._src.ops.random import rand, randn
-from piragua._src.vision.transforms import functional, tensors
+from piragua._src.vision.transforms import drawing, functional, tensors
 from piragua._src.vision.transforms.fixed import Compose, Keys, Transform
 from piragua._src.vision.transforms.functional import size_of
 
@@ -38,8 +40,6 @@ __all__ = [
     "RandomVerticalFlip",
     "SaturationTransform",
 ]
-
-_ATTEMPTS = 10
 
 
 def _share(name: str, value: float) -> float:
@@ -64,7 +64,7 @@ def _angles(name: str, value: Any, *lengths: int) -> tuple[float, ...]:
 
 def _rectangles(img: Any, scale: Any, ratio: Any) -> Iterator[tuple[int, int]]:
     """Yield a few pairs of sides, with a share of the image's area and a ratio in these ranges."""
-    for _ in range(_ATTEMPTS):
+    for _ in range(drawing.ATTEMPTS):
         area = np.random.uniform(*scale) * math.prod(size_of(img))
         aspect = math.exp(np.random.uniform(*np.log(ratio)))
         yield round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
@@ -130,9 +130,8 @@ class RandomCrop(Transform):
         if any(isinstance(gap, int) and gap < 0 for gap in room):
             raise ValueError(f"cannot crop {rows} by {columns} pixels from {height} by {width}")
         if isinstance(img, Symbolic):
-            return *(
-                as_size(as_type(rand([]) * (gap + 1), dtypes.int64)) for gap in room
-            ), *output_size
+            corner = (drawing.up_to(full((), gap, dtypes.int64)) for gap in room)
+            return *map(as_size, corner), *output_size
         return *(random.randint(0, gap) if any(room) else 0 for gap in room), *output_size
 
     def _apply_image(self, img: Any) -> Any:
@@ -144,7 +143,7 @@ class RandomCrop(Transform):
         return functional.crop(img, *self._get_param(img, self.size))
 
 
-class RandomResizedCrop(_DrawnInPython):
+class RandomResizedCrop(Transform):
     """Resizes a random rectangle: `scale` bounds its share of the area, and `ratio` its shape."""
 
     def __init__(
@@ -159,15 +158,20 @@ class RandomResizedCrop(_DrawnInPython):
         self.size, self.interpolation = functional.as_size(size), interpolation
         self.scale, self.ratio = _ordered("scale", scale), _ordered("ratio", ratio)
 
-    def _rectangle(self, img: Any) -> tuple[int, int, int, int]:
-        width, height = size_of(img)
+    def _rectangle(self, img: Any) -> tuple[Any, ...]:
+        width, height = tensors.known_size(img) if isinstance(img, Symbolic) else size_of(img)
+        most_rows = min(height, max(round(width / self.ratio[0]), 1))
+        most_columns = min(width, max(round(height * self.ratio[1]), 1))
+        if isinstance(img, Symbolic):
+            most = most_columns, most_rows
+            across, down = drawing.rectangle((width, height), self.scale, self.ratio, 0, most)
+            corner = drawing.up_to(height - down), drawing.up_to(width - across)
+            return tuple(map(as_size, (*corner, down, across)))
         for columns, rows in _rectangles(img, self.scale, self.ratio):
             if 0 < columns <= width and 0 < rows <= height:
                 top = random.randint(0, height - rows)
                 return top, random.randint(0, width - columns), rows, columns
-        rows = min(height, max(round(width / self.ratio[0]), 1))
-        columns = min(width, max(round(height * self.ratio[1]), 1))
-        return (height - rows) // 2, (width - columns) // 2, rows, columns
+        return (height - most_rows) // 2, (width - most_columns) // 2, most_rows, most_columns
 
     def _apply_image(self, img: Any) -> Any:
         part = functional.crop(img, *self._rectangle(img))
@@ -284,7 +288,7 @@ class RandomAffine(_DrawnInPython):
         return functional.affine(img, angle, move, scale, shear, *options)
 
 
-class RandomRotation(_DrawnInPython):
+class RandomRotation(Transform):
     """Turns anticlockwise by an angle in the range `degrees`, or within `degrees` of 0."""
 
     def __init__(
@@ -301,7 +305,8 @@ class RandomRotation(_DrawnInPython):
         self.expand, self.center, self.fill = expand, center, fill
 
     def _apply_image(self, img: Any) -> Any:
-        angle = random.uniform(*self.degrees)
+        draw: Any = drawing.uniform if isinstance(img, Symbolic) else random.uniform
+        angle = draw(*self.degrees)
         return functional.rotate(
             img, angle, self.interpolation, self.expand, self.center, self.fill
         )
@@ -342,7 +347,7 @@ class RandomPerspective(_DrawnInPython):
         return functional.perspective(img, *points, self.interpolation, self.fill)
 
 
-class RandomErasing(_DrawnInPython):
+class RandomErasing(Transform):
     """With the probability `prob`, fills a rectangle with `value`, or with noise for "random"."""
 
     def __init__(
@@ -368,7 +373,18 @@ class RandomErasing(_DrawnInPython):
             return as_type(randn([img.meta.shape[-3], rows, columns]), img.dtype)
         return np.random.normal(size=(rows, columns, np.atleast_3d(img).shape[2])) * 255
 
+    def _erased_in_a_program(self, img: Tensor) -> Tensor:
+        size, is_inside = tensors.known_size(img)[::-1], rand([]) < self.prob
+        sides = drawing.rectangle(size, self.scale, self.ratio, 1, (0, 0))
+        for side, length, trailing in zip(sides, size, (1, 0), strict=True):
+            start, places = drawing.up_to(length - side), positions(length, trailing)
+            is_inside = is_inside & (places >= start) & (places < start + side)
+        erased = where(is_inside, self._filling(img, *size), img)
+        return overwrite(img, erased) if self.inplace else erased
+
     def _apply_image(self, img: Any) -> Any:
+        if isinstance(img, Symbolic):
+            return self._erased_in_a_program(img)
         if random.random() >= self.prob:
             return img
         width, height = size_of(img)

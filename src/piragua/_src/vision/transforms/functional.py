@@ -11,7 +11,7 @@ from PIL import Image
 
 from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_ints, as_sizes
 from piragua._src.ops import creation
 from piragua._src.ops.basic import as_type, reshape, transpose
@@ -202,7 +202,7 @@ def affine(
 
 def rotate(
     img: Any,
-    angle: float,
+    angle: float | Tensor,
     interpolation: str = "nearest",
     expand: bool = False,
     center: Point | None = None,
@@ -210,6 +210,10 @@ def rotate(
 ) -> Any:
     """Turn anticlockwise by `angle` degrees. With `expand`, the image grows to hold its corners."""
     center = None if center is None else _point("center", center)
+    if isinstance(angle, Symbolic):
+        if expand:
+            raise NotImplementedError("rotate: expand needs an angle that is known beforehand")
+        return tensors.rotate_by_tensor(img, angle, interpolation, center, fill)
     return _kind(img).rotate(img, float(angle), interpolation, expand, center, fill)
 
 

@@ -19,6 +19,7 @@ from piragua._src.ops.rearranging import flip
 from piragua._src.ops.reduction import amax, amin, mean, reduce_sum
 from piragua._src.ops.rounding import round
 from piragua._src.ops.slicing import concat
+from piragua._src.ops.trigonometry import cos, sin
 from piragua._src.vision.transforms import geometry
 from piragua._src.vision.transforms.geometry import Point
 
@@ -148,18 +149,24 @@ def to_grayscale(img: Tensor, channels: int) -> Tensor:
     return expand(_restored(_grey(img), img), (*batch, channels, height, width))
 
 
-def _known_size(img: Tensor) -> tuple[int, int]:
+def known_size(img: Tensor) -> tuple[int, int]:
+    """Return the width and the height, which must be numbers."""
     if not sizes.is_known(size(img)):
-        raise NotImplementedError("to warp an image in a Program, its size must be known")
+        raise NotImplementedError("in a Program, this transform needs an image of a known size")
     return size(img)
 
 
 def _warp(
     img: Tensor, matrix: Array, shape: tuple[int, int], interpolation: str, fill: Any
 ) -> Tensor:
+    places = np.stack(geometry.sources(matrix, *shape, 0.5), -1)
+    return _sampled(img, from_data(places * 2 / size(img) - 1, dtypes.float64), interpolation, fill)
+
+
+def _sampled(img: Tensor, grid: Tensor, interpolation: str, fill: Any) -> Tensor:
     geometry.check_interpolation(interpolation, ("nearest", "bilinear"), "a tensor")
-    batch, places = _batch(img), np.stack(geometry.sources(matrix, *shape, 0.5), -1)
-    grid = from_data(places * 2 / size(img) - 1, batch.dtype)
+    batch = _batch(img)
+    grid = as_type(grid, batch.dtype)
     grid = expand(grid, (batch.meta.shape[0], *grid.meta.shape))
     if fill is None:
         return _restored(grid_sample(batch, grid, interpolation, "zeros", False), img)
@@ -173,7 +180,7 @@ def affine(
     img: Tensor, motion: tuple[Any, ...], center: Point | None, interpolation: str, fill: Any
 ) -> Tensor:
     """Apply `motion`: an angle clockwise, a translation, a scale and a shear."""
-    (width, height), (angle, translate, scale, shear) = _known_size(img), motion
+    (width, height), (angle, translate, scale, shear) = known_size(img), motion
     matrix = geometry.affine_source(
         angle, translate, scale, shear, center or (width / 2, height / 2)
     )
@@ -184,7 +191,7 @@ def rotate(
     img: Tensor, angle: float, interpolation: str, expand: bool, center: Point | None, fill: Any
 ) -> Tensor:
     """Turn anticlockwise."""
-    width, height = _known_size(img)
+    width, height = known_size(img)
     matrix = geometry.about(geometry.turn(-angle), center or (width / 2, height / 2))
     centred = geometry.shift(-width / 2, -height / 2) @ matrix
     shape = geometry.extent(centred, width, height) if expand else (width, height)
@@ -192,6 +199,20 @@ def rotate(
     return _warp(img, matrix, shape, interpolation, fill)
 
 
+def rotate_by_tensor(
+    img: Tensor, angle: Tensor, interpolation: str, center: Point | None, fill: Any
+) -> Tensor:
+    """Turn anticlockwise, by an angle that only a run of the Program will know."""
+    width, height = known_size(img)
+    left, top = center or (width / 2, height / 2)
+    offsets = geometry.sources(geometry.shift(-left, -top), width, height, 0.5)
+    x, y = (from_data(offset, dtypes.float32) for offset in offsets)
+    turn = reshape(as_type(angle, dtypes.float32), ()) * (np.pi / 180)
+    across, down = left + x * cos(turn) - y * sin(turn), top + x * sin(turn) + y * cos(turn)
+    grid = stack([across * 2 / width - 1, down * 2 / height - 1], -1)
+    return _sampled(img, grid, interpolation, fill)
+
+
 def perspective(img: Tensor, matrix: Array, interpolation: str, fill: Any) -> Tensor:
     """Read each pixel from where `matrix` takes it."""
-    return _warp(img, matrix, _known_size(img), interpolation, fill)
+    return _warp(img, matrix, known_size(img), interpolation, fill)
