@@ -159,7 +159,7 @@ def lbfgs(paddle, case):
 
 
 @scenario(
-    {name: CASES[name] for name in ["SGD", "SGD decay", "Momentum", "Adagrad", "Adam", "Adam lazy"]}
+    {name: CASES[name] for name in ["SGD", "SGD decay", "Lamb", "Adagrad", "Adam", "Adam lazy"]}
 )
 def sparse_embedding(paddle, case):
     start = paddle.nn.initializer.Assign(INPUTS[:, 0])

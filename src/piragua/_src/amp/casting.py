@@ -11,13 +11,13 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
+from piragua._src.core.errors import require
 from piragua._src.core.flags import get_flags
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.creation import check_device
-from piragua._src.optimizer.scheduler import require
 
 
 def _names(text: str) -> frozenset[str]:

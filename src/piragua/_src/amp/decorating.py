@@ -8,6 +8,7 @@ from typing import Any
 from piragua._src.amp.casting import half_dtype, takes_effect
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
+from piragua._src.core.errors import require
 from piragua._src.core.trees import as_list
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
@@ -16,7 +17,6 @@ from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers import norm
 from piragua._src.ops.basic import cast
 from piragua._src.optimizer.base import Optimizer
-from piragua._src.optimizer.scheduler import require
 
 _BATCH_NORMS = norm.BatchNorm, norm.BatchNorm1D, norm.BatchNorm2D, norm.BatchNorm3D
 _RANGE_NORMS = norm.LayerNorm, norm.InstanceNorm1D, norm.InstanceNorm2D, norm.InstanceNorm3D

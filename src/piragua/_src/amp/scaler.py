@@ -11,6 +11,7 @@ import numpy as np
 from piragua._src.amp.casting import takes_effect
 from piragua._src.control.flow import cond
 from piragua._src.core import dtypes
+from piragua._src.core.errors import require
 from piragua._src.core.names import unique_name
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
@@ -19,7 +20,6 @@ from piragua._src.ops import reduction
 from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened
 from piragua._src.ops.comparison import isfinite, where
 from piragua._src.optimizer.base import Optimizer, Pairs
-from piragua._src.optimizer.scheduler import require
 
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "incr_ratio": (lambda ratio: ratio > 1, "above 1"),

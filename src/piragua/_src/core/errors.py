@@ -6,6 +6,9 @@ in both modes, so it is an instance of every type that a Paddle script may be ca
 
 from __future__ import annotations
 
+import numbers
+from typing import Any
+
 
 class ArgumentError(TypeError, ValueError):
     """An argument is the wrong kind of thing, such as a list where a tensor belongs."""
@@ -20,7 +23,20 @@ class RangeError(IndexError, ValueError):
 
 
 class SettingError(TypeError, ValueError, AssertionError):
-    """An optimizer or a schedule was given a setting, or a saved state, that it cannot use."""
+    """Something was given a setting, or a saved state, that it cannot use."""
+
+
+def require(holds: Any, name: str, value: Any, expected: str) -> None:
+    """Refuse the setting `name` unless the condition on it holds."""
+    if not holds:
+        raise SettingError(f"{name} must be {expected}, not {value!r:.60}")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> int:
+    """Return `value` if it is an integer of at least `least`."""
+    is_count = isinstance(value, numbers.Integral) and int(value) >= least
+    require(is_count, name, value, f"an integer of at least {least}")
+    return int(value)
 
 
 def reworded(error: Exception, before: str = "", after: str = "") -> Exception:

@@ -9,10 +9,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from piragua._src.core.errors import RangeError
+from piragua._src.core.errors import RangeError, require
 from piragua._src.dispatch import Tensor
 from piragua._src.ops.generator import Generator, next_stream
-from piragua._src.optimizer.scheduler import require
 
 __all__ = [
     "ChainDataset",

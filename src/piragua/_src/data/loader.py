@@ -6,16 +6,15 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import ArgumentError, require, require_count
 from piragua._src.core.trees import leaves
 from piragua._src.data import batches
 from piragua._src.data.datasets import IterableDataset
-from piragua._src.data.samplers import BatchSampler, require_count
+from piragua._src.data.samplers import BatchSampler
 from piragua._src.data.workers import Pool
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.creation import check_device
-from piragua._src.optimizer.scheduler import require
 
 
 class DataLoader:

@@ -7,16 +7,15 @@ frameworks the same batches.
 from __future__ import annotations
 
 import itertools
-import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from piragua._src.core import ranks
+from piragua._src.core.errors import require, require_count
 from piragua._src.data.datasets import IterableDataset
 from piragua._src.ops.generator import Generator, next_stream
-from piragua._src.optimizer.scheduler import require
 
 __all__ = [
     "BatchSampler",
@@ -29,13 +28,6 @@ __all__ = [
 ]
 
 Item = TypeVar("Item")
-
-
-def require_count(name: str, value: Any, least: int = 1) -> int:
-    """Return `value` if it is an integer of at least `least`."""
-    is_count = isinstance(value, numbers.Integral) and int(value) >= least
-    require(is_count, name, value, f"an integer of at least {least}")
-    return int(value)
 
 
 def grouped(items: Iterable[Item], size: int, drop_last: bool) -> Iterator[list[Item]]:

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from piragua._src.core.errors import require
 from piragua._src.core.ranks import rank
 from piragua._src.optimizer import scheduler
-from piragua._src.optimizer.scheduler import require
 
 __all__ = ["Callback", "EarlyStopping", "LRScheduler", "ModelCheckpoint", "ReduceLROnPlateau"]
 

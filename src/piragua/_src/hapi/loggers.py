@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.core.errors import require
 from piragua._src.core.ranks import rank
 from piragua._src.hapi.callbacks import Callback, Logs, score_in
-from piragua._src.optimizer.scheduler import require
 
 __all__ = ["ProgBarLogger", "VisualDL", "WandbCallback"]
 

@@ -18,11 +18,12 @@ from piragua._src.amp.casting import auto_cast
 from piragua._src.amp.decorating import decorate
 from piragua._src.amp.scaler import GradScaler
 from piragua._src.autograd.leaves import backward
+from piragua._src.core.errors import require, require_count
 from piragua._src.core.ranks import rank
 from piragua._src.core.trees import as_list
 from piragua._src.data.datasets import Dataset, IterableDataset
 from piragua._src.data.loader import DataLoader
-from piragua._src.data.samplers import DistributedBatchSampler, require_count
+from piragua._src.data.samplers import DistributedBatchSampler
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import using
 from piragua._src.hapi import counting
@@ -32,7 +33,6 @@ from piragua._src.jit import saving
 from piragua._src.metric.metrics import Metric
 from piragua._src.nn.layer import Layer
 from piragua._src.ops.creation import to_tensor
-from piragua._src.optimizer.scheduler import require
 from piragua._src.static import checkpoints
 from piragua._src.static.spec import InputSpec
 from piragua._src.tensor.conversion import values_of

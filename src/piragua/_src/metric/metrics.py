@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core import dtypes
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import ArgumentError, require
 from piragua._src.dispatch import Array, Tensor
 from piragua._src.ops.basic import cast, detach, meta_of, reshape
 from piragua._src.ops.search import argmax
 from piragua._src.ops.sorting import topk
-from piragua._src.optimizer.scheduler import require
 from piragua._src.tensor.conversion import values_of
 
 __all__ = ["Accuracy", "Auc", "Metric", "Precision", "Recall"]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor
 from piragua._src.ops.rows import RowGradient
 from piragua._src.optimizer import rules
 from piragua._src.optimizer.base import Clip, Decay, Group, Optimizer, Parameters, Rate, Slot
 from piragua._src.optimizer.regularizer import WeightDecayRegularizer
 from piragua._src.optimizer.rules import Setting
-from piragua._src.optimizer.scheduler import require
 
 __all__ = ["Adam", "AdamW", "Adamax", "Lamb", "NAdam", "RAdam"]
 

@@ -12,7 +12,7 @@ import numpy as np
 from piragua._src.autograd.engine import gradients
 from piragua._src.autograd.leaves import as_tensors, clear_grad
 from piragua._src.core import dtypes
-from piragua._src.core.errors import SettingError
+from piragua._src.core.errors import SettingError, require
 from piragua._src.core.meta import Meta
 from piragua._src.core.names import unique_name
 from piragua._src.core.sizes import Shape
@@ -24,7 +24,7 @@ from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.rows import RowGradient, is_compact
 from piragua._src.optimizer.clip import ClipGradBase
 from piragua._src.optimizer.regularizer import WeightDecayRegularizer, as_regularizer
-from piragua._src.optimizer.scheduler import LRScheduler, require, require_rate
+from piragua._src.optimizer.scheduler import LRScheduler, require_rate
 
 Rate: TypeAlias = "float | LRScheduler"
 Parameters: TypeAlias = "Iterable[Any] | None"  # tensors, or groups of them as dicts

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from piragua._src.core import dtypes
+from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor
 from piragua._src.optimizer import rules
 from piragua._src.optimizer.base import Clip, Decay, Group, Optimizer, Parameters, Rate, Slot
-from piragua._src.optimizer.scheduler import require
 
 __all__ = ["ASGD", "SGD", "Adadelta", "Adagrad", "Momentum", "RMSProp", "Rprop"]
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from piragua._src.core.errors import require
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
@@ -18,7 +19,6 @@ from piragua._src.ops.reduction import sum as total
 from piragua._src.ops.slicing import concat
 from piragua._src.optimizer.base import Clip, Decay, Optimizer, Parameters
 from piragua._src.optimizer.line_search import Point, strong_wolfe
-from piragua._src.optimizer.scheduler import require
 
 
 def _dot(x: Tensor, y: Tensor) -> float:

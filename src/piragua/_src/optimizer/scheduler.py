@@ -7,14 +7,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from piragua._src.core.errors import SettingError
+from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor
-
-
-def require(holds: Any, name: str, value: Any, expected: str) -> None:
-    """Refuse the setting `name` unless the condition on it holds."""
-    if not holds:
-        raise SettingError(f"{name} must be {expected}, not {value!r:.60}")
 
 
 def require_rate(name: str, value: Any) -> float:

@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from piragua._src.optimizer.scheduler import LRScheduler, require, require_rate
+from piragua._src.core.errors import require, require_count
+from piragua._src.optimizer.scheduler import LRScheduler, require_rate
 
 __all__ = [
     "CosineAnnealingDecay",
@@ -30,11 +31,6 @@ __all__ = [
     "ReduceOnPlateau",
     "StepDecay",
 ]
-
-
-def _count(name: str, value: Any) -> int:
-    require(isinstance(value, int) and value > 0, name, value, "an integer above 0")
-    return value
 
 
 def _positive(name: str, value: Any) -> float:
@@ -160,7 +156,10 @@ class StepDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.step_size, self.gamma = _count("step_size", step_size), _shrinking("gamma", gamma)
+        self.step_size, self.gamma = (
+            require_count("step_size", step_size),
+            _shrinking("gamma", gamma),
+        )
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -203,7 +202,10 @@ class PolynomialDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.decay_steps, self.power = _count("decay_steps", decay_steps), _positive("power", power)
+        self.decay_steps, self.power = (
+            require_count("decay_steps", decay_steps),
+            _positive("power", power),
+        )
         self.end_lr, self.cycle = end_lr, cycle
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -253,7 +255,10 @@ class LinearWarmup(LRScheduler):
         if not isinstance(learning_rate, LRScheduler):
             require_rate("learning_rate", learning_rate)
         require(end_lr > start_lr, "end_lr", end_lr, "above start_lr")
-        self.learning_rate, self.warmup_steps = learning_rate, _count("warmup_steps", warmup_steps)
+        self.learning_rate, self.warmup_steps = (
+            learning_rate,
+            require_count("warmup_steps", warmup_steps),
+        )
         self.start_lr, self.end_lr = start_lr, end_lr
         super().__init__(start_lr, last_epoch, verbose)
 
@@ -332,7 +337,7 @@ class CosineAnnealingDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.T_max, self.eta_min = _count("T_max", T_max), require_rate("eta_min", eta_min)
+        self.T_max, self.eta_min = require_count("T_max", T_max), require_rate("eta_min", eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -352,7 +357,11 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.T_0, self.T_mult, self.eta_min = _count("T_0", T_0), _count("T_mult", T_mult), eta_min
+        self.T_0, self.T_mult, self.eta_min = (
+            require_count("T_0", T_0),
+            require_count("T_mult", T_mult),
+            eta_min,
+        )
         super().__init__(learning_rate, last_epoch, verbose)
 
     def step(self, epoch: Any = None) -> None:
@@ -395,7 +404,7 @@ class OneCycleLR(LRScheduler):
         require(phase_pct < 0.5 or not three_phase, "phase_pct", phase_pct, "below 0.5")
         is_cosine = _choice("anneal_strategy", anneal_strategy, "cos", "linear") == "cos"
         self.anneal_func = _cosine if is_cosine else _linear
-        self.total_steps = _count("total_steps", total_steps)
+        self.total_steps = require_count("total_steps", total_steps)
         rise = phase_pct * total_steps - 1
         back = [(2 * rise, start)] if three_phase else []
         self._corners = [(0, start), (rise, peak), *back, (total_steps - 1, end)]
@@ -429,9 +438,9 @@ class CyclicLR(LRScheduler):
         verbose: bool = False,
     ) -> None:
         self.max_lr = require_rate("max_learning_rate", max_learning_rate)
-        self._up = _count("step_size_up", step_size_up)
+        self._up = require_count("step_size_up", step_size_up)
         self._down = (
-            self._up if step_size_down is None else _count("step_size_down", step_size_down)
+            self._up if step_size_down is None else require_count("step_size_down", step_size_down)
         )
         if scale_fn is None:
             _choice("mode", mode, "triangular", "triangular2", "exp_range")

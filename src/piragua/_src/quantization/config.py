@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import Any, NamedTuple
 
+from piragua._src.core.trees import as_list
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.common import Linear
 from piragua._src.nn.layers.conv import Conv2D
@@ -31,10 +32,6 @@ def _config(activation: Any, weight: Any) -> SingleLayerConfig:
     return SingleLayerConfig(activation, weight)
 
 
-def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, (list, tuple)) else [given]
-
-
 def _layer_type(given: Any) -> type[Layer]:
     if not (isinstance(given, type) and issubclass(given, Layer)):
         raise AssertionError(f"expected a subclass of Layer, not {given!r:.60}")
@@ -58,15 +55,15 @@ class QuantConfig:
 
     def add_layer_config(self, layer: Any, activation: Any = None, weight: Any = None) -> None:
         """Set the quanters of a layer, or of each in a list."""
-        self.add_name_config([each.full_name() for each in _listed(layer)], activation, weight)
+        self.add_name_config([each.full_name() for each in as_list(layer)], activation, weight)
 
     def add_name_config(self, layer_name: Any, activation: Any = None, weight: Any = None) -> None:
         """Set the quanters of the layer with this `full_name()`, or of each in a list."""
-        self._by_name |= dict.fromkeys(_listed(layer_name), _config(activation, weight))
+        self._by_name |= dict.fromkeys(as_list(layer_name), _config(activation, weight))
 
     def add_type_config(self, layer_type: Any, activation: Any = None, weight: Any = None) -> None:
         """Set the quanters of the layers of a class, or of each class in a list."""
-        kinds = map(_layer_type, _listed(layer_type))
+        kinds = map(_layer_type, as_list(layer_type))
         self._by_type |= dict.fromkeys(kinds, _config(activation, weight))
 
     def add_qat_layer_mapping(self, source: type[Layer], target: type[Layer]) -> None:
