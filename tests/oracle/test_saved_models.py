@@ -109,3 +109,26 @@ def test_paddle_runs_loops_whose_values_are_shared(tmp_path):
         results = [y.numpy() for y in function(piragua.to_tensor(x * 2))]
         samples.append((tmp_path / name, {"x": x}, results))
     assert faults_in_paddle(samples) == {}
+
+
+DRAWS = {  # each of these always holds
+    "uniform": lambda x: piragua.uniform(piragua.shape(x), min=2, max=3) >= 2,
+    "normal": lambda x: piragua.normal(x, 0.01) > 0,
+    "integers": lambda x: piragua.randint(4, 6, [3]) // 2 == 2,
+    "order": lambda x: piragua.randperm(5).sum() == 10,
+    "bernoulli": lambda x: piragua.bernoulli(x / x) == 1,
+    "poisson": lambda x: piragua.poisson(x * 100) > 0,
+    "gamma": lambda x: piragua.standard_gamma(x * 100) > 1,
+    "binomial": lambda x: piragua.binomial(x.astype("int64"), x / x) == x.astype("int64"),
+    "multinomial": lambda x: piragua.multinomial(x, 3).sum() == 3,
+    "dropout": lambda x: piragua.nn.functional.dropout(x, 0.5) % x == 0,
+    "two draws": lambda x: (piragua.rand([9]) != piragua.rand([9])).any(),
+}
+
+
+def test_paddle_runs_random_ops(tmp_path):
+    x, samples = np.float32([1, 2, 3]), []
+    for name, function in DRAWS.items():
+        piragua.jit.save(function, tmp_path / name, [InputSpec([None], name="x")])
+        samples.append((tmp_path / name, {"x": x}, [function(piragua.to_tensor(x)).numpy()]))
+    assert faults_in_paddle(samples) == {}

@@ -23,7 +23,7 @@ from piragua._src.formats.forms import (
 )
 from piragua._src.formats.table.creation import SHAPE
 from piragua._src.ops import generator, random
-from piragua._src.ops.basic import full
+from piragua._src.ops.basic import as_type, filled_like, full
 
 same("bernoulli", random.bernoulli, "x")
 same("poisson", random.poisson, "x")
@@ -82,7 +82,13 @@ writes(random.draw_order)(lambda key, n, dtype: written("randperm", n=n, dtype=d
 writes(random.draw_bernoulli)(lambda x, key: written("bernoulli", x))
 writes(random.draw_poisson)(lambda x, key: written("poisson", x))
 writes(random.draw_gamma)(lambda x, key: written("standard_gamma", x))
-writes(random.draw_binomial)(lambda count, prob, key: written("binomial", count, prob))
+
+
+@writes(random.draw_binomial)
+def _(count: Tensor, prob: Tensor, key: Tensor) -> Any:
+    # Paddle's op counts in floats, and does not broadcast.
+    counts = as_type(count, prob.dtype)
+    return written("binomial", counts + filled_like(prob, 0), prob + filled_like(counts, 0))
 
 
 @writes(random.draw_categories)
