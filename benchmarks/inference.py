@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from cases import CASES, OTHERS, SUITE, model_folder, text
 from engines import ENGINES
-from processes import progress
+from processes import CommandError, progress
 from race import by_title, chosen_engines, load, race, relative_error
 from table import Table
 
@@ -40,7 +40,12 @@ def measure(options: argparse.Namespace) -> Table:
     for name in options.case or (CASES if setting == "float32" else SUITE):
         row = str(CASES[name])
         progress(f"{row}, {setting}")
-        seconds, faults = _time_case(name, engines, options)
+        try:
+            seconds, faults = _time_case(name, engines, options)
+        except CommandError as error:
+            progress(str(error))
+            fault = f"not run: Paddle gave no outputs to compare with ({error.reason})"
+            seconds, faults = {}, dict.fromkeys(engines, fault)
         times = {engine: 1000 * time for engine, time in seconds.items()}
         table.rows[row], table.faults[row] = by_title(times) | _ratios(times), by_title(faults)
     for title, (cases, summarise) in SUMMARIES.items():
