@@ -17,7 +17,7 @@ def test_every_spelling_gives_one_object():
     assert as_dtype(np.uint16) is dtypes.bfloat16 and as_dtype(float) is dtypes.float64
 
 
-@pytest.mark.parametrize("description", [None, "float33", "uint64", [], str])
+@pytest.mark.parametrize("description", [None, "float33", "longdouble", [], str])
 def test_other_things_are_refused(description):
     with pytest.raises(TypeError, match="not a supported dtype"):
         as_dtype(description)

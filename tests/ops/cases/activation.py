@@ -2,7 +2,7 @@ import numpy as np
 from scipy.special import expit, log_expit, ndtr
 
 from piragua._src.ops.nn import activation
-from tests.ops.harness import Call, OpCase, Raises, normal, ones, singles
+from tests.ops.harness import Call, OpCase, Raises, complexes, normal, ones, singles
 
 EDGES = np.array([np.nan, 0.0, 0.5, -0.5, 1.0, 3.0, -3.0, 6.0, 200.0, -200.0, np.inf])
 
@@ -82,6 +82,12 @@ CASES = [
         0.4,
     ),
     entry(activation.hardswish, lambda x: x * np.clip(x + 3, 0, 6) / 6),
+    OpCase(
+        activation.hardswish,
+        lambda x: np.select([x.real < -3, x.real > 3], [0, x], x * (x + 3) / 6),
+        [Call(np.array([1 + 2j, -4 + 1j, 5 - 3j, -1.5 - 0.5j]))],
+    ),
+    OpCase(activation.softsign, lambda x: x / (1 + abs(x)), [Call(complexes(4))]),
     entry(activation.softplus, softplus, 2.0, 3.0),
     entry(activation.log_sigmoid, log_expit),
     entry(activation.softsign, lambda x: np.sign(x) * (1 - 1 / (1 + abs(x)))),

@@ -66,6 +66,6 @@ CASES = [
         [Call([normal(2, 3), normal(2, 3), normal(2, 3)]), Call([integers(2)])],
         errors=[Raises(ValueError, "differ", [ones(2), ones(1)])],
     ),
-    OpCase(arithmetic.neg, np.negative, singles()),
+    OpCase(arithmetic.neg, lambda x: (-1 * x).astype(x.dtype), [*singles(), Call(normal(5) > 0)]),
     OpCase(elementwise.conj, np.conj, [*singles(complexes), Call(normal(2))]),
 ]

@@ -91,6 +91,7 @@ CASES = [
     incomplete_gamma(special.gammainc, scipy.special.chdtr),
     incomplete_gamma(special.gammaincc, scipy.special.chdtrc),
     binary(exponential.hypot, np.hypot),
+    OpCase(exponential.hypot, lambda x, y: (x**2 + y**2) ** 0.5, [Call(*complexes(2, 3))]),
     binary(exponential.logaddexp, np.logaddexp, Call(900 + normal(3), 900.5)),
     OpCase(
         exponential.pow,

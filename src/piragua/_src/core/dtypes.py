@@ -41,6 +41,8 @@ class DType:
 
 bool_ = DType("bool", "b", 1, "b")
 uint8 = DType("uint8", "u", 1, "u8")
+uint32 = DType("uint32", "u", 4, "u32")  # as in Paddle, these two are for casts and views:
+uint64 = DType("uint64", "u", 8, "u64")  # arithmetic refuses them
 int8 = DType("int8", "i", 1, "i8")
 int16 = DType("int16", "i", 2, "i16")
 int32 = DType("int32", "i", 4, "i32")
@@ -123,7 +125,9 @@ def join(a: DType, b: DType) -> DType:
         return complex128 if low is float64 else high
     if _CATEGORY[low.kind] < _CATEGORY[high.kind] or low.itemsize < high.itemsize:
         return high
-    return float32 if high.kind == "f" else int16  # float16 with bfloat16; uint8 with int8
+    if high.kind == "f":
+        return float32  # float16 with bfloat16
+    return int16 if high.itemsize == 1 else low if low.kind == "u" else high
 
 
 def promote(a: DType, b: DType, a_is_0d: bool = False, b_is_0d: bool = False) -> DType:

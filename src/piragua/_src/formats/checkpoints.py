@@ -23,6 +23,8 @@ _SPLIT_TABLE = "UnpackBigParamInfor@@"
 _LARGEST_PIECE = 2**30 - 1  # bytes; protocols 2 and 3 cannot hold 4 GiB in one object
 _SAFETENSORS_DTYPES = {dtype.short.upper(): dtype for dtype in dtypes.REALS} | {
     "BOOL": dtypes.bool_,
+    "U32": dtypes.uint32,
+    "U64": dtypes.uint64,
     "C64": dtypes.complex64,
     "F8_E4M3": dtypes.float8_e4m3fn,
     "F8_E5M2": dtypes.float8_e5m2,

@@ -31,6 +31,8 @@ DTYPE_CODES = {
     dtypes.complex128: 24,
     dtypes.float8_e4m3fn: 32,
     dtypes.float8_e5m2: 33,
+    dtypes.uint32: 37,
+    dtypes.uint64: 38,
 }
 _DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
 _MOST_LEVELS, _MOST_AXES, _LONGEST_DESCRIPTOR = 32, 32, 1024

@@ -148,10 +148,10 @@ def _(grad: Tensor, y: Tensor, out: Tensor) -> Tensor:
     return -grad * out / y
 
 
-@elementwise(accepts=NUMBERS, on_sizes=True)
+@elementwise(accepts=NUMBERS | BOOL, on_sizes=True)
 def neg(x: Scalar) -> Scalar:
-    """Return `-x`."""
-    return -x
+    """Return `-x`. A bool stays as it is, since -1 is true."""
+    return x if x.dtype.kind == "b" else -x
 
 
 @neg.vjp("x")

@@ -195,10 +195,10 @@ def _(grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return grad * sigmoid(lead), grad * sigmoid(-lead)
 
 
-@real_valued
+@analytic
 def hypot(x: Scalar, y: Scalar) -> Scalar:
     """Return `sqrt(x * x + y * y)`, without overflow."""
-    return scalar.hypot(x, y)
+    return scalar.sqrt(x * x + y * y) if x.dtype.kind == "c" else scalar.hypot(x, y)
 
 
 @hypot.vjp("x", "y")

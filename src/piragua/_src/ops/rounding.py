@@ -117,9 +117,16 @@ def trunc_divide(x: Scalar, y: Scalar) -> Scalar:
     return (x - np.fmod(x, y)) // y
 
 
-@_real
+@elementwise(accepts=NUMBERS)
 def remainder(x: Scalar, y: Scalar) -> Scalar:
-    """Return what is left of `x` after `floor_divide`. It has the sign of `y`."""
+    """Return what is left of `x` after `floor_divide`. It has the sign of `y`.
+
+    The quotient of complex numbers is rounded to the nearest whole parts instead.
+    """
+    if x.dtype.kind == "c":
+        quotient = array_only(x / y)
+        real, imag = (np.trunc(n + np.copysign(0.5, n)) for n in (quotient.real, quotient.imag))
+        return x - y * (real + 1j * imag)
     if x.dtype.kind != "f":
         return np.remainder(array_only(x), _divisor(y))
     rest = scalar.fmod(x, y)
@@ -133,7 +140,7 @@ def _(grad: Tensor) -> Tensor:
 
 @remainder.vjp("y")
 def _(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return -grad * floor_divide(x, y)
+    return -grad * (round((x - remainder(x, y)) / y) if x.dtype.kind == "c" else floor_divide(x, y))
 
 
 mod = floor_mod = remainder

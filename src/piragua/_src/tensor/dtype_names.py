@@ -20,6 +20,8 @@ def set_default_dtype(d: Any) -> None:
 dtype = dtypes.DType
 bool = dtypes.bool_
 uint8 = dtypes.uint8
+uint32 = dtypes.uint32
+uint64 = dtypes.uint64
 int8 = dtypes.int8
 int16 = short = dtypes.int16
 int32 = int = dtypes.int32
@@ -60,4 +62,6 @@ __all__ = [
     "short",
     "uint8",
     "uint16",
+    "uint32",
+    "uint64",
 ]

@@ -17,7 +17,7 @@ from piragua._src.tensor.attach import extends_tensor
 from piragua._src.tensor.devices import Device, get_device
 
 _SHORTHANDS = {
-    **{name: name for name in dtypes.BY_LABEL if not name.startswith("float8")},
+    **{dtype.label: dtype.label for dtype in dtypes.NUMBERS | dtypes.BOOL},
     **{"byte": "uint8", "char": "int8", "short": "int16", "int": "int32", "long": "int64"},
     **{"half": "float16", "float": "float32", "double": "float64"},
     **{"cfloat": "complex64", "cdouble": "complex128"},

@@ -17,7 +17,8 @@ from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.ops.basic import assign, meta_of, reshape
 from piragua._src.ops.comparison import clip_between, isnan, where
-from piragua._src.ops.elementwise import elementwise
+from piragua._src.ops.complex import sgn
+from piragua._src.ops.elementwise import conj, elementwise
 from piragua._src.ops.exponential import exp, sigmoid
 from piragua._src.ops.slicing import slice_axis, strided_slice
 from piragua._src.ops.special import erf
@@ -266,7 +267,7 @@ def _(grad: Tensor, out: Tensor, slope: float) -> Tensor:
     return where((out > 0) & (out < 1), grad * slope, 0)
 
 
-@_activation
+@_analytic
 def hardswish(x: Scalar) -> Scalar:
     """Return `x * relu6(x + 3) / 6`."""
     x = scalar.maximum(x, -3)
@@ -319,7 +320,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
 logsigmoid = log_sigmoid
 
 
-@_activation
+@elementwise(accepts=INEXACT, is_holomorphic=False)
 def softsign(x: Scalar) -> Scalar:
     """Return `x / (1 + abs(x))`."""
     x = scalar.minimum(scalar.maximum(x, -1e30), 1e30)  # the limits at infinity are -1 and 1
@@ -329,6 +330,8 @@ def softsign(x: Scalar) -> Scalar:
 @softsign.vjp("x")
 def _(grad: Tensor, x: Tensor) -> Tensor:
     divisor = 1 + abs(x)
+    if x.dtype.kind == "c":  # across the direction of `x`, the slope is 1 / divisor
+        grad = grad + (grad * abs(x) - conj(grad) * x * sgn(x)) / 2
     return grad / divisor / divisor
 
 
