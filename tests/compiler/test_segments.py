@@ -77,3 +77,10 @@ def test_packed_weights_replace_the_originals_and_still_serve_the_interpreter():
     (segment,) = program.segments
     segment.plans = dict.fromkeys(segment.plans)
     np.testing.assert_allclose(program(x, x * 0)[0].numpy(), expected, atol=1e-4)
+
+
+def test_an_empty_cache_needs_no_other_plan(caplog):
+    program = compiled(lambda past, new: p.concat([past, new], 1).mean(1), [2, -1, 3], [2, -1, 3])
+    with caplog.at_level("DEBUG", "piragua.compile"):
+        assert program(p.ones([2, 0, 3]), p.ones([2, 1, 3]))[0].tolist() == [[1] * 3] * 2
+    assert "interpreting" not in caplog.text

@@ -104,7 +104,7 @@ class Segment:
         )
 
     def _run(self, shapes: tuple[Any, ...], arrays: list[Any]) -> list[Any] | None:
-        if shapes not in self.plans and all(array.size for array in arrays):
+        if shapes not in self.plans:
             with self._lock:
                 if shapes not in self.plans and len(self.plans) < _MOST_PLANS:
                     self.plans[shapes] = self._plan(shapes)

@@ -14,6 +14,7 @@ from piragua._src.dispatch import structure
 from piragua._src.ir.program import Block, Operation, Value
 from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.views import View
+from piragua._src.ops.basic import reshape
 from piragua._src.ops.slicing import concat
 
 
@@ -21,7 +22,8 @@ def lower_block(fusion: Fusion, block: Block) -> None:
     """Lower the operations of a block, whose arguments and captures are in memory."""
     ops = [op for op in block.ops if op.results]
     for op in ops:
-        if not all(sizes.may_be_at_most(1, n) for x in op.results for n in x.meta.shape):
+        lengths = (n for x in op.results if not _may_be_empty(x) for n in x.meta.shape)
+        if not all(sizes.may_be_at_most(1, length) for length in lengths):
             raise NotImplementedError("a tensor is empty")
         if op.definition is concat:
             place_parts(fusion, op)
@@ -31,6 +33,18 @@ def lower_block(fusion: Fusion, block: Block) -> None:
             raise NotImplementedError(op.definition.name)
         if view := found.lower(fusion, op):
             fusion.views[op.result] = view
+
+
+def _may_be_empty(value: Value) -> bool:
+    """An input that is only joined to others may be, as a cache of keys is at first."""
+    maker = value.producer
+    if maker is not None and maker.definition is reshape:
+        maker = maker.operands[0].producer
+    is_input = maker is not None and maker.definition is structure.data
+    return is_input and all(
+        op.definition is concat or (op.definition is reshape and _may_be_empty(op.result))
+        for op in value.users
+    )
 
 
 def _has_native_blocks(op: Operation) -> bool:

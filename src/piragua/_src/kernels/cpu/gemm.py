@@ -25,6 +25,7 @@ from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
 
 _TALL, _SHORT = 264, 96  # rows in a block, where the panels do not stay in the cache, and do
+_SUMS_IN_FLIGHT = 8  # it takes this many to keep the multipliers busy
 _LARGEST_PACKED = 256 << 20  # bytes; packing more at once would double a large part of a model
 
 
@@ -126,7 +127,7 @@ class _Writer:
         self.work, self.product, self.blocks, self.tile = work, product, blocks, product.tile
         self.read_left = product.left.reader(work, blocks.most_rows)
         self.read_right = product.right.reader(work, product.most_steps, self.tile.width)
-        self.sums = work.scratch(product.dtype, (blocks.most_rows + 1) * self.tile.width)
+        self.sums = work.scratch(product.dtype, (blocks.most_rows + self.tile.rows) * self.tile.width)
 
     def generate(self) -> None:
         rows, height, (blocks, grain, _, parts) = self.product.rows, self.tile.rows, self.blocks
@@ -186,15 +187,15 @@ class _Writer:
     ) -> None:
         """Generate one tile, of the first `height` rows of `a`."""
         tile = self.tile
-        half = tile._replace(rows=ceil_divide(tile.rows, 2))
+        short = tile._replace(rows=min(ceil_divide(_SUMS_IN_FLIGHT, tile.vectors), tile.rows))
         is_even = is_exactly(self.product.rows % tile.rows, 0)
         for is_whole in branches(is_even or height == tile.rows):
             if is_whole:
                 tiles.multiply(a, b, sums, tile, adds, ahead)
                 continue
-            for top in loop(0, height, half.rows):
+            for top in loop(0, height, short.rows):
                 rest = a.sliced(0, top, height - top)
-                tiles.multiply(rest, b, sums + top * tile.width, half, adds, ahead, is_short=True)
+                tiles.multiply(rest, b, sums + top * tile.width, short, adds, ahead, is_short=True)
 
     def finish(self, sums: Pointer, first_row: Index, height: Index, panel: Index) -> None:
         """Generate the formula for some rows of sums."""
