@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from piragua.nn.quant.format import LinearQuanter, LinearQuanterDequanter
 
 import piragua as paddle
 from piragua import nn
-from piragua.nn.quant.format import LinearQuanter, LinearQuanterDequanter
 from piragua.quantization import PTQ, QAT, BaseObserver, QuantConfig, quanter
 from piragua.quantization.observers import AbsmaxObserver, GroupWiseWeightObserver
 from piragua.quantization.quanters import FakeQuanterWithAbsMaxObserver

@@ -206,9 +206,13 @@ class Config:
     enable_mkldnn = enable_onednn = _switch("onednn")
     disable_mkldnn = disable_onednn = _switch("onednn", False)
     mkldnn_enabled = onednn_enabled = _is_on("onednn")
-    enable_mkldnn_int8 = enable_onednn_int8 = _lowers("int8", "Multiply the integers of a quantized model")
+    enable_mkldnn_int8 = enable_onednn_int8 = _lowers(
+        "int8", "Multiply the integers of a quantized model"
+    )
     mkldnn_int8_enabled = onednn_int8_enabled = _is_on("int8")
-    enable_mkldnn_bfloat16 = enable_onednn_bfloat16 = _lowers("bfloat16", "Round the operands of products with weights")
+    enable_mkldnn_bfloat16 = enable_onednn_bfloat16 = _lowers(
+        "bfloat16", "Round the operands of products with weights"
+    )
 
     def set_bfloat16_op(self, ops: Collection[str]) -> None:
         """Accept only an empty list: bfloat16 cannot be limited to some ops."""

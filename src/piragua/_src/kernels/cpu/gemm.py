@@ -127,7 +127,9 @@ class _Writer:
         self.work, self.product, self.blocks, self.tile = work, product, blocks, product.tile
         self.read_left = product.left.reader(work, blocks.most_rows)
         self.read_right = product.right.reader(work, product.most_steps, self.tile.width)
-        self.sums = work.scratch(product.dtype, (blocks.most_rows + self.tile.rows) * self.tile.width)
+        self.sums = work.scratch(
+            product.dtype, (blocks.most_rows + self.tile.rows) * self.tile.width
+        )
 
     def generate(self) -> None:
         rows, height, (blocks, grain, _, parts) = self.product.rows, self.tile.rows, self.blocks
