@@ -1,16 +1,58 @@
-"""The `piragua` command. Each subcommand has a module of its own."""
+"""The `piragua` command. A subcommand loads only when it is named, so that `run` starts fast."""
+
+import importlib
+from typing import Any
 
 import click
 
-from piragua._src.cli.convert import convert
-from piragua._src.cli.run import run
-from piragua._src.cli.switch import disable, enable
-
-
-@click.group(
-    commands=[convert, disable, enable, run],
-    context_settings={"help_option_names": ["-h", "--help"]},
+# Each subcommand, and the module that has a function of its name.
+_MODULES = {
+    "convert": "convert",
+    "disable": "switch",
+    "enable": "switch",
+    "run": "run",
+}
+# What bad files, inputs and settings raise. Anything else is a bug, and keeps its traceback.
+_REFUSALS = (
+    ArithmeticError,
+    IndexError,
+    MemoryError,
+    NotImplementedError,
+    OSError,
+    TypeError,
+    ValueError,
 )
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Run the subcommand. Whatever it refuses is told in one line."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # Click ends quietly, as `| head` expects
+            raise
+        except click.ClickException as error:
+            kind = click.UsageError if isinstance(error, click.UsageError) else click.ClickException
+            raise kind(_one_line(error.format_message())) from None
+        except _REFUSALS as error:
+            raise click.ClickException(_one_line(str(error) or type(error).__name__)) from None
+
+
+def _one_line(message: str) -> str:
+    from piragua._src.cli.output import printable
+
+    return printable(" ".join(message.split()))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="piragua", message="piragua %(version)s")
 def commands() -> None:
     """Run PaddlePaddle programs and models on piragua."""

@@ -20,11 +20,15 @@ from piragua._src.runtime.interpreter import copy_program
 
 
 def simplify(
-    program: Program, freeze_parameters: bool, precisions: Collection[str] = ()
+    program: Program,
+    freeze_parameters: bool,
+    precisions: Collection[str] = (),
+    after: Callable[[str], None] = lambda name: None,
 ) -> Program:
-    """Return what `program`, which is used up, comes to."""
+    """Return what `program`, which is used up, comes to. `after` is told of each pass."""
     if freeze_parameters:
         rewrite(program, [_freezing(program)])
+        after("freeze")
     if "int8" in precisions:  # before the weights are dequantized for good
         early = [
             constants.fold_all_but(dequantize_linear),
@@ -33,13 +37,18 @@ def simplify(
         ]
         rewrite(program, [*early, precision.multiply_integers])
         rewrite(program, [precision.scale_once, precision.skip_rounding])
+        after("int8")
     rewrite(program, [*constants.PATTERNS, *algebra.PATTERNS])
+    after("fold")
     if freeze_parameters:
         rewrite(program, [algebra.fuse_multiply_add])
+        after("multiply-add")
     if "bfloat16" in precisions:
         rewrite(program, [precision.round_to_bfloat16])
+        after("bfloat16")
     _merge_duplicates(program.block)
     program.block.sweep()
+    after("merge")
     used = {op.attrs.get("parameter_name") for op in program.block.walk()}
     program.parameters = {name: x for name, x in program.parameters.items() if name in used}
     if counted.densify_logs(program.block):

@@ -50,6 +50,7 @@ class Segment:
         self.inputs = [x for x in read if not is_constant(x)]
         self.outputs = [x for op in ops for x in op.results if not inside.issuperset(x.users)]
         self.times: Counter[Any] | None = None  # set it to time each launch; see `Plan`
+        self.lowered: dict[Plan, tuple[Program, Schedule]] = {}  # kept only while it is timed
         self.plans: dict[tuple[Any, ...], Plan | None] = {}
         self._block = Block()
         end = Operation(structure.yield_, [tuple(self.outputs)], {}, self._block)
@@ -123,7 +124,9 @@ class Segment:
                 inputs, outputs = lowering.lower(program, schedule)
             values = program.inputs().values()
             symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
-            return Plan(schedule, inputs, outputs, symbols, conditions)
+            plan = Plan(schedule, inputs, outputs, symbols, conditions)
+            self.lowered |= {} if self.times is None else {plan: (program, schedule)}
+            return plan
         except (ValueError, OverflowError, NotImplementedError) as error:
             _log.debug("no plan for a segment on %s: %r", shapes, error)
             return None

@@ -62,6 +62,7 @@ class Launch(NamedTuple):
     arguments: tuple[Dim | Address, ...]
     units: Size
     cycles: Size
+    ops: tuple[Any, ...] = ()  # the operations that it does, or helps to do
 
     @property
     def name(self) -> str:
@@ -103,6 +104,7 @@ class Schedule:
     def __init__(self, target: Target, threads: int) -> None:
         self.target, self.threads = target, threads
         self.launches: list[Launch | Jump] = []
+        self.ops: tuple[Any, ...] = ()  # what the next launches are for
         # A kernel that meets a bad index skips it and sets this. The interpreter then says why.
         self.fault = View.new(int64, ())
 
@@ -117,7 +119,8 @@ class Schedule:
             return slots.setdefault(leaf, _Slot(len(slots), dtype))
 
         specialisation = _map_leaves(set_aside, args)
-        self.launches.append(Launch(generator, specialisation, tuple(slots), units, cycles))
+        launch = Launch(generator, specialisation, tuple(slots), units, cycles, self.ops)
+        self.launches.append(launch)
 
     @contextlib.contextmanager
     def repeating(self, condition: View) -> Iterator[None]:

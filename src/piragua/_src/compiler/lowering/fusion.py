@@ -58,6 +58,7 @@ class Fusion:
         self.places: dict[Value, Callable[[Order], View]] = {}  # where a user wants a value put
         self._groups: dict[Value, _Group] = {}
         self._equals: dict[Size, Size] = {}
+        self._taken: dict[Operation, list[Operation]] = {}  # what an op's kernel computes first
 
     def view(self, value: Value) -> View:
         """Return a value in memory, launching what computes it."""
@@ -107,6 +108,7 @@ class Fusion:
             return None
         formula = self._close(group, unstored=last)
         del self._groups[value]
+        self._taken[self.schedule.ops[-1]] = self._ops_of(group)
         return group.head, formula.map(lambda view: view.transposed(order))
 
     def apply(self, op: Operation, functor: Functor) -> None:
@@ -153,6 +155,7 @@ class Fusion:
         formula = self._close(group, unstored=step).map(lambda view: view.transposed(order))
         fold = formula.nodes[-1]
         assert isinstance(fold, Fold)
+        self.schedule.ops = tuple(self._ops_of(group))
         finish = loops.fold_columns(self.schedule, formula, fold, [order.index(n) for n in axes])
         return self.start(step.op, order, finish)
 
@@ -220,12 +223,18 @@ class Fusion:
         formula = self._close(group)
         order = tuple(sorted(order, key=lambda axis: axis in group.folded))
         formula = formula.map(lambda view: view.transposed(order))
+        outer, self.schedule.ops = self.schedule.ops, tuple(self._ops_of(group))
         if group.head:
             group.head(formula)
         elif group.folded:
             loops.fold_rows(self.schedule, formula, len(order) - len(group.folded))
         else:
             loops.elementwise(self.schedule, formula)
+        self.schedule.ops = outer
+
+    def _ops_of(self, group: _Group) -> list[Operation]:
+        ops = dict.fromkeys(step.op for step in group.steps)
+        return [each for op in ops for each in (*self._taken.get(op, ()), op)]
 
     def _close(self, group: _Group, unstored: Step | None = None) -> Formula:
         """Return a group's formula, and give memory to the values that others use."""

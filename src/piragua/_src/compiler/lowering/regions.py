@@ -31,8 +31,10 @@ def lower_block(fusion: Fusion, block: Block) -> None:
         found = rule_of(op)
         if found is None or (op.blocks and not supports(op)):
             raise NotImplementedError(op.definition.name)
+        fusion.schedule.ops = (op,)
         if view := found.lower(fusion, op):
             fusion.views[op.result] = view
+    fusion.schedule.ops = ()
 
 
 def _may_be_empty(value: Value) -> bool:

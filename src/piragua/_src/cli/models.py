@@ -1,0 +1,108 @@
+"""How every command names a model, and the shapes of its inputs."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+import click
+
+from piragua._src import formats
+from piragua._src.core.meta import Meta
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+NAMING = (
+    "MODEL is a program file, a folder, the path that a model's files start with, or a Hugging "
+    "Face repository: hf://OWNER/NAME[@REVISION][/PATH]."
+)
+_REPOSITORY = re.compile(r"hf://(?P<name>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<path>.*))?")
+_MODEL_FILES = ["*.json", "*.pdmodel", "*.pdiparams", "__model__", "__params__"]
+
+
+def model_argument(command: Command) -> Command:
+    """Give a command the parameters `model` and `weights`, which `load` takes."""
+    weights = click.option(
+        "--weights", type=click.Path(exists=True), help="If they are not beside the program."
+    )
+    return click.argument("model")(weights(command))
+
+
+shape_option = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="[NAME=]1,3,48,320",
+    help="The shape of an input. Repeat it for others, by name or in their order.",
+)
+
+
+def load(name: str, weights: str | None = None) -> formats.Model:
+    """Return the model that a user named."""
+    return formats.load_model(locate(name), weights)
+
+
+def locate(name: str) -> Path:
+    """Return the path that a name stands for. A repository's model is downloaded first."""
+    if not name.startswith("hf://"):
+        return Path(name)
+    parts = _REPOSITORY.fullmatch(name)
+    inner = PurePosixPath((parts and parts["path"]) or "")
+    if parts is None or inner.is_absolute() or ".." in inner.parts:
+        raise ValueError(f"{name} is not of the form hf://OWNER/NAME[@REVISION][/PATH]")
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise ValueError(f"{name} needs huggingface_hub: pip install huggingface_hub") from None
+    if inner.name:  # a file, a prefix or a folder
+        path = glob.escape(str(inner))
+        weights = glob.escape(str(inner.with_suffix(".pdiparams")))
+        wanted, unwanted = (
+            [path, f"{path}/*", weights, *(path + x[1:] for x in _MODEL_FILES[:3])],
+            [],
+        )
+    else:
+        wanted, unwanted = _MODEL_FILES, ["*/*"]
+    try:
+        folder = huggingface_hub.snapshot_download(
+            parts["name"],
+            revision=parts["revision"],
+            allow_patterns=wanted,
+            ignore_patterns=unwanted,
+        )
+    except Exception as error:  # its HTTP client's errors differ from one release to the next
+        raise OSError(f"cannot download {name}: {error!s:.300}") from None
+    return Path(folder, inner)
+
+
+def by_input(model: formats.Model, given: Sequence[tuple[str | None, Any]]) -> dict[str, Any]:
+    """Return what is given for each input. Items with no name go to the others, in order."""
+    names = [name for name, _ in given if name is not None]
+    free = [name for name in model.inputs if name not in names]
+    for name in names:
+        if name not in model.inputs:
+            raise ValueError(f"the model has no input {name!r}; it has {list(model.inputs)}")
+        if names.count(name) > 1:
+            raise ValueError(f"the input {name!r} is given twice")
+    if len(given) > len(model.inputs):
+        raise ValueError(f"{len(given)} inputs are given, but the model has {list(model.inputs)}")
+    return {free.pop(0) if name is None else name: item for name, item in given}
+
+
+def input_metas(model: formats.Model, shapes: Sequence[str]) -> dict[str, Meta]:
+    """Return what the model declares for each input, but with the shapes that `--shape` gives."""
+    metas = model.input_metas()
+    for name, shape in by_input(model, list(map(_parse_shape, shapes))).items():
+        metas[name] = metas[name]._replace(shape=shape)
+    return metas
+
+
+def _parse_shape(text: str) -> tuple[str | None, tuple[int, ...]]:
+    name, is_named, lengths = text.rpartition("=")
+    lengths = lengths.strip("[]() ")
+    if not re.fullmatch(r"([0-9]{1,18}( *[,xX×] *(?=[0-9])|,?$))*", lengths):
+        raise click.UsageError(f"--shape needs lengths such as 1,3,48,320, not {text!r}")
+    return name if is_named else None, tuple(map(int, re.findall("[0-9]+", lengths)))
