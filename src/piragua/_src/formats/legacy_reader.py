@@ -31,7 +31,9 @@ class _Reader:
         self.visited: set[int] = set()
 
     def model(self) -> Model:
-        model = Model(steps=self.steps(0, 0))
+        number = self.program.version.version
+        release = f", Paddle {number // 10**6}.{number // 1000 % 1000}.{number % 1000}"
+        model = Model(steps=self.steps(0, 0), format=f"ProgramDesc{release if number else ''}")
         declared = {var.name: var for block in self.program.blocks[::-1] for var in block.vars}
         if not all(isinstance(name, str) for name in declared):
             raise ValueError("it is damaged: the name of a variable is not UTF-8")

@@ -34,7 +34,7 @@ def load_model(program: Source, weights: Source | None = None) -> Model:
     """Return the Model of what `load_program` takes."""
     if isinstance(program, bytes):
         return _with_weights(read_program(program, label_of(program)), weights)
-    path = _find_program(Path(program))
+    path = find_program(Path(program))
     with folder_locked(path, exclusive=False):
         file = current_program(path)
         before = file.stat()
@@ -46,9 +46,12 @@ def load_model(program: Source, weights: Source | None = None) -> Model:
     return model
 
 
-def read_program(source: Source, name: str) -> Model:
-    """Return the Model of a program, without weights. `name` is what its errors call the file."""
-    gaps = Gaps()
+def read_program(source: Source, name: str, noted: Gaps | None = None) -> Model:
+    """Return the Model of a program, without weights. `name` is what its errors call the file.
+
+    What it needs and we lack is an error, unless it can be `noted`.
+    """
+    gaps = noted or Gaps()
     with reading(source) as stream:
         head = stream.read(4096)
         if not (_is_json(head) or head.startswith(b"\x0a")):
@@ -56,7 +59,8 @@ def read_program(source: Source, name: str) -> Model:
             raise ValueError(f"it holds {found}, not a program (.json, .pdmodel or __model__)")
         stream.seek(0)
         model = (read_pir if _is_json(head) else read_program_desc)(stream.read(), name, gaps)
-    gaps.report(f"cannot load {label_of(source)}")
+    if noted is None:
+        gaps.report(f"cannot load {label_of(source)}")
     return model
 
 
@@ -83,7 +87,8 @@ def _beside(folder: Path, *names: str) -> Path | None:
     return next((file for file in found if file and file.is_file()), None)
 
 
-def _find_program(path: Path) -> Path:
+def find_program(path: Path) -> Path:
+    """Return the program file that a file, a folder or a prefix names."""
     if path.is_file():
         return path
     # A script from before Paddle 3 saves a model, and then names it with the older suffix.

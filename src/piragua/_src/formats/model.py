@@ -113,6 +113,7 @@ class Model:
     wanted: dict[str, Wanted] = dataclasses.field(default_factory=dict)  # weights, by name
     checksum: int | None = None  # of the weights, if we saved the program
     weights: Weights | None = None
+    format: str = ""  # and its version, in words
 
     def input_metas(self) -> dict[str, Meta]:
         """Return what the file declares for each input, in order."""

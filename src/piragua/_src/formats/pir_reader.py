@@ -51,7 +51,7 @@ def read_pir(data: bytes, file_name: str, gaps: Gaps) -> Model:
 class _Reader:
     def __init__(self, file_name: str, version: int, gaps: Gaps) -> None:
         self.file_name, self.version, self.gaps = file_name, version, gaps
-        self.result = Model()
+        self.result = Model(format=f"PIR JSON, version {version!s:.20}")
         self.fetches: list[tuple[int, str, Variable]] = []
         # The result of an in-place op is its operand under another number.
         self.aliases: dict[int, Variable] = {}
