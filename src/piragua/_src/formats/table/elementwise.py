@@ -253,6 +253,8 @@ def _(x: Tensor, y: Tensor) -> Any:
 
 @writes(exponential.hypot)
 def _(x: Tensor, y: Tensor) -> Any:
+    if x.dtype.kind == "c":
+        return exponential.sqrt(x * x + y * y)
     return complex.abs(complex.complex(x, y))
 
 
