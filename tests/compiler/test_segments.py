@@ -2,13 +2,15 @@ import gc
 import tracemalloc
 
 import numpy as np
+import pytest
 
 import piragua as p
+import piragua.nn.functional as F
 from piragua._src.compiler import CompiledProgram
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import wrap
+from piragua._src.dispatch import structure, wrap
 from piragua._src.dispatch.tracer import trace
-from tests.kernels.harness import compiled
+from tests.kernels.harness import assert_same, compiled, on_reference_kernels
 
 
 def test_other_ops_run_between_as_few_segments_as_can_be():
@@ -84,3 +86,30 @@ def test_an_empty_cache_needs_no_other_plan(caplog):
     with caplog.at_level("DEBUG", "piragua.compile"):
         assert program(p.ones([2, 0, 3]), p.ones([2, 1, 3]))[0].tolist() == [[1] * 3] * 2
     assert "interpreting" not in caplog.text
+
+
+@pytest.mark.parametrize("step", [lambda x, w: x @ w * 0.5, lambda x, w: x @ w.T])
+def test_a_weight_that_many_steps_share_is_held_once(step):
+    weight = p.nn.Linear(8, 8).weight
+    program = compiled(
+        lambda x: step(step(step(x, weight), weight), weight), [2, 8], freeze_parameters=True
+    )
+    held = [op for op in program.segments[0]._block.ops if op.definition is structure.constant]
+    assert [op.result.meta.shape for op in held].count((8, 8)) == 1
+
+
+@pytest.mark.parametrize(
+    ("convolve", "shape"), [(F.conv2d, [4, 2049, 3, 3]), (F.conv2d_transpose, [2049, 4, 3, 3])]
+)
+def test_a_convolution_of_very_many_channels_is_native(convolve, shape):
+    x, weight = p.randn([1, 2049, 3, 3]), p.randn(shape)
+    program = compiled(convolve, x.shape, shape)
+    expected = on_reference_kernels(convolve, [x.numpy(), weight.numpy()])
+    assert_same([program(x, weight)[0].numpy()], expected)
+    (segment,) = program.segments
+    assert all(segment.plans.values())
+
+
+def test_the_average_of_a_large_window_keeps_its_digits():
+    program = compiled(lambda x: F.avg_pool2d(x, 512), [1, 1, 512, 512])
+    assert program(p.full([1, 1, 512, 512], 0.3))[0].item() == pytest.approx(0.3, rel=2e-5)

@@ -3,6 +3,7 @@
 import concurrent.futures
 import multiprocessing
 import os
+import threading
 import time
 import tracemalloc
 
@@ -11,7 +12,8 @@ import pytest
 
 import piragua as p
 import piragua.nn.functional as F
-from piragua._src.runtime import arena
+from piragua._src.compiler import lowering
+from piragua._src.runtime import arena, plan, tables
 from tests.kernels.harness import compiled, nothing_compiled
 
 
@@ -104,5 +106,44 @@ def test_shrinking_gives_the_arena_back(network):
     x = image(4, 1, 3, 20, 20)
     before = program(x)[0].tolist()
     program.shrink()
-    assert arena._arena.block is None
+    assert arena._idle.arena is None
     assert program(x)[0].tolist() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_it_works_after_a_fork_during_another_threads_first_run(monkeypatch):
+    program, x = compiled(lambda x: x + 1, [3]), p.ones([3])
+    lower, is_planning = lowering.lower, threading.Event()
+
+    def lower_slowly(*args):
+        is_planning.set()
+        time.sleep(0.1)
+        return lower(*args)
+
+    monkeypatch.setattr(lowering, "lower", lower_slowly)
+    first_run = threading.Thread(target=program, args=(x,))
+    first_run.start()
+    is_planning.wait()
+    process = multiprocessing.get_context("fork").Process(target=program, args=(x,), daemon=True)
+    process.start()
+    process.join(20)
+    first_run.join()
+    assert process.exitcode == 0
+
+
+def test_a_signal_handler_may_run_a_plan_in_the_middle_of_another(network, monkeypatch):
+    program = compiled(network, [-1, 3, -1, -1])
+    x, other = image(5, 1, 3, 20, 20), image(6, 1, 3, 20, 20)
+    expected, execute = program(x)[0].tolist(), tables.execute
+
+    def execute_then_handle(*args):
+        position = execute(*args)
+        with monkeypatch.context() as handler:
+            handler.setattr(tables, "execute", execute)
+            program(other)
+        return position
+
+    monkeypatch.setattr(plan, "_CYCLES_BETWEEN_SIGNALS", 0)
+    monkeypatch.setattr(tables, "execute", execute_then_handle)
+    assert program(x)[0].tolist() == expected

@@ -16,12 +16,12 @@ from piragua._src.codegen.target import Target
 
 _log = logging.getLogger("piragua.compile")
 _NAME = "kernel"
-_lock = threading.RLock()
+lock = threading.RLock()  # held while code, or a plan of it, is being made
 _loaded: dict[tuple[str, Target], Any] = {}  # code is never unloaded, since any thread may be in it
 
-if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a call
+if hasattr(os, "register_at_fork"):  # a child must not inherit that work half done
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 
 
@@ -31,7 +31,7 @@ def load(description: str, body: Callable[..., Any], arity: int, target: Target)
     `description` must tell it from every other function, given this version of the generators.
     That is what lets a warm start skip the generators as well as LLVM.
     """
-    with _lock:
+    with lock:
         if (description, target) not in _loaded:
             key = hashlib.sha256(f"{_version()} {target} {description}".encode()).hexdigest()
             code = cache.read(key)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from piragua._src.compiler.constants import is_constant, is_ours, tensor_of
 from piragua._src.compiler.forms import from_code, multiply_add, peak, squeezed
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import OpDef, Tensor
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
+from piragua._src.kernels.cpu.sources import LONGEST_WINDOW
 from piragua._src.ops.arithmetic import add, divide, multiply, neg, reciprocal, subtract
 from piragua._src.ops.basic import assign, cast, detach, expand, reshape, sum_to, transpose
 from piragua._src.ops.elementwise import Elementwise
@@ -23,6 +25,7 @@ from piragua._src.ops.nn.normalization import layer_norm_op
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.quantized import dequantize_linear, fake_quantize, quantize_linear
 from piragua._src.ops.reduction import Reduction, reduce_sum
+from piragua._src.ops.slicing import slice_axis
 
 _NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
 
@@ -127,6 +130,28 @@ def drop_expand(op: Operation, build: Builder) -> Value | None:
     return None
 
 
+@pattern(*CONVOLUTIONS.values(), *TRANSPOSES.values())
+def halve_channels(op: Operation, build: Builder) -> Value | None:
+    """A convolution whose window is too long for a kernel is the sum of two."""
+    x, weight = op.operands
+    shape, dtype = weight.meta[:2]
+    if op.attrs["groups"] != 1 or dtype not in _NATIVE_FLOATS or not sizes.is_known(shape):
+        return None
+    x_axis = x.meta.rank - 1 if op.attrs["channels_last"] else 1
+    weight_axis = 1 if op.definition in CONVOLUTIONS.values() else 0
+    channels, channel_bytes = shape[weight_axis], math.prod(shape[2:]) * dtype.itemsize
+    is_too_long = channel_bytes <= LONGEST_WINDOW < channels * channel_bytes
+    if not is_too_long or x.meta.shape[x_axis] != channels:
+        return None
+
+    def part(start: int, stop: int) -> Value:
+        images = build(slice_axis, x, x_axis, start, stop)
+        filters = build(slice_axis, weight, weight_axis, start, stop)
+        return build(op.definition, images, filters, *op.attrs.values())
+
+    return build(add, part(0, channels // 2), part(channels // 2, channels))
+
+
 # Constant factors and terms after a product move into its weights and into one bias. That is how
 # batch norm disappears. Products are rounded in their own way anyhow, so nothing exact is lost.
 
@@ -211,6 +236,8 @@ def scale_weights(op: Operation, build: Builder) -> Value | None:
     shape = _weight_factors(product, c) if product and _is_product(x) else None
     if product is None or shape is None:
         return None
+    if len(product.operands[1].users) > 1:  # each user would get a copy of the weight
+        return None
     weight = build(multiply, product.operands[1], build(reshape, c, shape))
     scaled = build(product.definition, product.operands[0], weight, *product.attrs.values())
     return scaled if bias is None else build(add, scaled, build(multiply, bias, c))
@@ -244,6 +271,7 @@ PATTERNS = [
     keep_summed_axes,
     delay_squeeze,
     drop_expand,
+    halve_channels,
     invert_constant,
     scale_weights,
     merge_biases,

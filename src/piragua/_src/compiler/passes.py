@@ -28,6 +28,7 @@ def simplify(
     """Return what `program`, which is used up, comes to. `after` is told of each pass."""
     if freeze_parameters:
         rewrite(program, [_freezing(program)])
+        _merge_duplicates(program.block)  # or each would be folded into a constant of its own
         after("freeze")
     if "int8" in precisions:  # before the weights are dequantized for good
         early = [

@@ -8,14 +8,13 @@ interprets its operations: that gives the rare right answer, or else the usual e
 from __future__ import annotations
 
 import logging
-import threading
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from piragua._src.codegen import pool
+from piragua._src.codegen import machine, pool
 from piragua._src.codegen.target import Target
 from piragua._src.compiler import lowering
 from piragua._src.compiler.constants import is_constant
@@ -60,7 +59,6 @@ class Segment:
             tuple(n if isinstance(n, int) else -1 for n in x.meta.shape) for x in self.inputs
         )
         self._accepted: list[Meta] | None = None
-        self._lock = threading.Lock()
 
     def replay(self, operands: tuple[Tensor, ...], attrs: Any, blocks: Any) -> Sequence[Tensor]:
         """Return the outputs."""
@@ -70,12 +68,7 @@ class Segment:
             arrays = [np.require(x._array, requirements=["C", "A"]) for x in operands]
             results = self._run(self._shapes, arrays)
             if results is None:
-                ones = tuple(
-                    tuple(
-                        1 if n == 1 else known for n, known in zip(meta.shape, shape, strict=True)
-                    )
-                    for meta, shape in zip(metas, self._shapes, strict=True)
-                )
+                ones = tuple(map(_with_ones, self._shapes, metas))
                 results = self._run(ones, arrays) if ones != self._shapes else None
             if results is not None:
                 return [
@@ -105,12 +98,15 @@ class Segment:
         )
 
     def _run(self, shapes: tuple[Any, ...], arrays: list[Any]) -> list[Any] | None:
-        if shapes not in self.plans:
-            with self._lock:
-                if shapes not in self.plans and len(self.plans) < _MOST_PLANS:
+        if self._may_plan(shapes):
+            with machine.lock:
+                if self._may_plan(shapes):
                     self.plans[shapes] = self._plan(shapes)
         plan = self.plans.get(shapes)
         return None if plan is None else plan(arrays, self._threads, self.times)
+
+    def _may_plan(self, shapes: tuple[Any, ...]) -> bool:
+        return shapes not in self.plans and len(self.plans) < _MOST_PLANS
 
     def _plan(self, shapes: tuple[Any, ...]) -> Plan | None:
         pairs = zip(shapes, self.inputs, strict=True)
@@ -130,6 +126,10 @@ class Segment:
         except (ValueError, OverflowError, NotImplementedError) as error:
             _log.debug("no plan for a segment on %s: %r", shapes, error)
             return None
+
+
+def _with_ones(shape: tuple[int, ...], given: Meta) -> tuple[int, ...]:
+    return tuple(1 if n == 1 else known for known, n in zip(shape, given.shape, strict=True))
 
 
 def _with_nested(op: Operation) -> list[Operation]:

@@ -53,24 +53,35 @@ def assign_places(
     return places
 
 
-class _Arena(threading.local):
-    block: object = None
-    address = 0
-    size = -1
+class Arena:
+    """Memory for one run at a time."""
+
+    def __init__(self, size: int) -> None:
+        self._block = pool.aligned_bytes(size)
+        self.address, self.size = self._block.ctypes.data, size
 
 
-_arena = _Arena()
+class _Idle(threading.local):
+    arena: Arena | None = None
 
 
-def reserve(size: int) -> int:
-    """Return the address of at least `size` bytes, which are this thread's until its next call."""
-    if size > _arena.size:
-        release()
-        _arena.block = block = pool.aligned_bytes(size)
-        _arena.address, _arena.size = block.ctypes.data, size
-    return _arena.address
+_idle = _Idle()
+
+
+def take(size: int) -> Arena:
+    """Return at least `size` bytes. A signal handler that runs a plan meanwhile gets others."""
+    arena, _idle.arena = _idle.arena, None
+    if arena is not None and arena.size >= size:
+        return arena
+    del arena  # so that the two are never held together
+    return Arena(size)
+
+
+def keep(arena: Arena) -> None:
+    """Hold what `take` gave for this thread's next run."""
+    _idle.arena = arena
 
 
 def release() -> None:
     """Give back this thread's arena."""
-    _arena.block, _arena.size = None, -1
+    _idle.arena = None

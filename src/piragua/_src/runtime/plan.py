@@ -125,11 +125,9 @@ class Plan:
         except IndexError:
             registers = _Registers(self._initial)
         try:
-            return (
-                self._run(registers, inputs, threads, times)
-                if self._measure(registers, inputs)
-                else None
-            )
+            if not self._measure(registers, inputs):
+                return None
+            return self._run(registers, inputs, threads, times)
         finally:
             self._idle.append(registers)
 
@@ -158,10 +156,11 @@ class Plan:
         ]
         addresses = [array.ctypes.data for array in (*inputs, *outputs)]
         values[self._bases[0] : self._bases[-1] + 1] = [*addresses, address + 8 * self._fault]
-        values[self._arena] = scratch = arena.reserve(int(values[self._arena_size]))
+        memory = arena.take(int(values[self._arena_size]))
+        values[self._arena] = memory.address
         values[self._fault] = 0
         table, position, stop = self._launches.ctypes.data, 0, self._starts[-1]
-        rest = address, address + 8 * self._arguments, threads, scratch
+        rest = address, address + 8 * self._arguments, threads, memory.address
         while position < stop and not values[self._fault]:
             if times is None:
                 position = tables.execute(table, position, stop, _CYCLES_BETWEEN_SIGNALS, *rest)
@@ -169,4 +168,5 @@ class Plan:
                 step, before = self._starts.index(position), time.perf_counter()
                 position = tables.execute(table, position, stop, 0, *rest)
                 times[self, step] += time.perf_counter() - before
+        arena.keep(memory)
         return None if values[self._fault] else outputs

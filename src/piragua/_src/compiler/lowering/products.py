@@ -14,13 +14,11 @@ from piragua._src.compiler.lowering.simple import apply_functor
 from piragua._src.core import sizes
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.cpu import backward, convolution, gemm, loops
-from piragua._src.kernels.cpu.sources import Computed, Source
+from piragua._src.kernels.cpu.sources import LONGEST_WINDOW, Computed, Source
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.views import View
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolution_weight_grad
-
-_LONGEST_WINDOW = 1 << 16  # bytes; scratch memory must hold two dozen
 
 
 def _is_read_narrow(decoder: Operation) -> bool:
@@ -74,7 +72,7 @@ def _has_known_weight(op: Operation) -> bool:
     shape, dtype = op.operands[1].meta[:2]
     inputs = shape[0] // op.attrs["groups"] if op.definition in TRANSPOSES.values() else shape[1]
     return (
-        sizes.is_known(shape) and inputs * math.prod(shape[2:]) * dtype.itemsize <= _LONGEST_WINDOW
+        sizes.is_known(shape) and inputs * math.prod(shape[2:]) * dtype.itemsize <= LONGEST_WINDOW
     )
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 from piragua._src.codegen import language, scalar
-from piragua._src.codegen.flow import loop, nested, unravel, vectors, when
+from piragua._src.codegen.flow import loop, unravel, vectors, when
 from piragua._src.codegen.language import (
     Expr,
     Index,
@@ -66,21 +67,25 @@ def _pool(
     windows: tuple[Window, ...] | None,
     kind: str,
 ) -> None:
+    combine, start = (maximum, -math.inf) if kind == "max" else (operator.add, 0)
+
+    def fold(view: View, ranges: list[tuple[Index, Index]], channel: Index, lanes: Lanes) -> Expr:
+        """Each axis has a total of its own, so that a large window's sum keeps its digits."""
+        if not ranges:
+            return (view.base + channel).load(lanes)
+        total = Variable(constant(start, view.dtype, lanes.width))
+        for index in loop(*ranges[0]):
+            total.value = combine(total.value, fold(view.part(index), ranges[1:], channel, lanes))
+        return total.value
+
     for (image, *line), base, first, last in lines(work.start, work.stop, results):
         for number, row in formula.rows(base + first, base + last):
             position = [*line, number - base]
             ranges, count = covered(windows, kind, images.shape[1:-1], results[1:], position)
             share = 1 / as_expr(count, images.dtype)
             for channel, lanes in _channels(images):
-                total = Variable(
-                    constant(-math.inf if kind == "max" else 0, images.dtype, lanes.width)
-                )
-                for index in nested(ranges):
-                    value = (images.at(image, *index) + channel).load(lanes)
-                    total.value = (
-                        maximum(total.value, value) if kind == "max" else total.value + value
-                    )
-                row.store(channel, lanes, total.value if kind == "max" else total.value * share)
+                total = fold(images.part(image), ranges, channel, lanes)
+                row.store(channel, lanes, total if kind == "max" else total * share)
 
 
 def resize(

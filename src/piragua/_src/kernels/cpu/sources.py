@@ -23,6 +23,7 @@ from piragua._src.kernels.schedule import Work
 from piragua._src.kernels.views import View
 
 Reader = Callable[[Index, Index, Index], View]
+LONGEST_WINDOW = 1 << 16  # bytes; scratch memory must hold two dozen
 
 
 class Source(Protocol):
