@@ -113,3 +113,27 @@ def test_a_convolution_of_very_many_channels_is_native(convolve, shape):
 def test_the_average_of_a_large_window_keeps_its_digits():
     program = compiled(lambda x: F.avg_pool2d(x, 512), [1, 1, 512, 512])
     assert program(p.full([1, 1, 512, 512], 0.3))[0].item() == pytest.approx(0.3, rel=2e-5)
+
+
+@pytest.mark.parametrize("one", [slice(1), slice(-1, None), slice(2, 3)])
+def test_a_slice_of_one_broadcasts_natively(one, caplog):
+    program = compiled(lambda x: x - x[one], [-1])
+    x = np.arange(4, dtype="float32")
+    with caplog.at_level("DEBUG", "piragua.compile"):
+        assert program(wrap(x))[0].tolist() == (x - x[one]).tolist()
+    assert "interpreting" not in caplog.text
+    assert program(wrap(x[:1]))[0].tolist() == (x[:1] - x[:1][one]).tolist()
+
+
+def test_a_size_may_come_of_a_long_chain_of_others():
+    def shorten(x):
+        for _ in range(130):
+            x = x[1:]
+        return x + 1
+
+    assert compiled(shorten, [-1])(p.arange(132.0))[0].tolist() == [131, 132]
+
+
+def test_the_power_of_one_half_is_that_of_eager_mode():
+    x = p.to_tensor([-np.inf, -1, 0, 4, np.inf])
+    np.testing.assert_array_equal(compiled(lambda x: x**0.5, [5])(x)[0].numpy(), (x**0.5).numpy())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -138,11 +139,10 @@ def _floats(*args: Any) -> list[Expr]:
 
 def _power(x: Any, y: Any) -> Expr:
     x, y = _floats(x, y)
+    if y.known == 0.5:  # as NumPy does, which shows at -inf
+        return intrinsic("sqrt", x)
     if y.known in (-2, -1, 1, 2, 3, 4):
-        product = functools.reduce(
-            lambda a, b: a * b, [x if y.known > 0 else 1 / x] * abs(int(y.known))
-        )
-        return product
+        return functools.reduce(operator.mul, [x if y.known > 0 else 1 / x] * abs(int(y.known)))
     return _from_library("pow")(x, y)
 
 

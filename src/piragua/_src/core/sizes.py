@@ -329,6 +329,11 @@ def require_equal(a: Size, b: Size) -> None:
         raise ValueError(f"the sizes {a} and {b} differ")
 
 
+def assumed(size: Size, likely: int) -> Size:
+    """Return `likely` if that can be one more condition to collect, and else `size`."""
+    return likely if _open.conditions is not None and may_equal(size, likely) else size
+
+
 def better_known(a: Size, b: Size) -> Size:
     """Of two sizes that must be equal, return the one that says more."""
     return b if isinstance(a, Dim) and not isinstance(b, Dim) else a
@@ -376,10 +381,20 @@ class Evaluator:
             if isinstance(atom, Symbol):
                 self._done[atom] = self._value_of(atom)
             else:
-                self._done[atom] = functools.reduce(
-                    self._arithmetic[atom.function], self(atom.args)
-                )
+                for call in self._pending(atom):
+                    function = self._arithmetic[call.function]
+                    self._done[call] = functools.reduce(function, self(call.args))
         return self._done[atom]
+
+    def _pending(self, last: _Call) -> list[_Call]:
+        """Return the calls that `last` needs, oldest first. Recursion would limit their depth."""
+        found, stack = {last}, [last]
+        while stack:
+            atoms = {atom for arg in stack.pop().args for term in _terms(arg) for atom in term}
+            new = {x for x in atoms - found if isinstance(x, _Call) and x not in self._done}
+            found |= new
+            stack += new
+        return sorted(found, key=operator.attrgetter("serial"))
 
 
 def to_text(size: Size, name_of: Callable[[Symbol], str]) -> str:

@@ -36,7 +36,11 @@ def resolve_slice(length: Size, start: Size, end: Size, stride: int) -> tuple[Si
     lowest, highest = (0, length) if stride > 0 else (-1, length - 1)
     first, stop = (_position(bound, length, lowest, highest) for bound in (start, end))
     span = stop - first if stride > 0 else first - stop
-    return first, sizes.maximum(sizes.ceil_divide(span, abs(stride)), 0)
+    count = sizes.maximum(sizes.ceil_divide(span, abs(stride)), 0)
+    # `x[:1]` and `x[-1:]` are often broadcast, which a plan can only do if it knows their length.
+    if sizes.is_known((start, end)) and len(range(OPEN)[start:end:stride]) == 1:
+        return first, sizes.assumed(count, 1)
+    return first, count
 
 
 def _sliced(x: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
