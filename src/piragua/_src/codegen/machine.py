@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import hashlib
 import logging
 import os
 import pathlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from piragua._src.codegen import cache, functions, language  # noqa: F401 (it adds the primitives)
-from piragua._src.codegen.target import Target
+from piragua._src.codegen.target import Target, core_count
 
 _log = logging.getLogger("piragua.compile")
+Body = Callable[..., Any]
 _NAME = "kernel"
+_MOST_THREADS = 8  # with more, the generators, which hold the GIL, cannot keep up
 lock = threading.RLock()  # held while code, or a plan of it, is being made
 _loaded: dict[tuple[str, Target], Any] = {}  # code is never unloaded, since any thread may be in it
 
@@ -25,44 +28,81 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit that work half d
     )
 
 
-def load(description: str, body: Callable[..., Any], arity: int, target: Target) -> int:
-    """Return the address of the function that `body` generates.
+def load(description: str, body: Body, arity: int, target: Target) -> int:
+    """Return the address of the function that `body` generates."""
+    return load_all({description: body}, arity, target)[description]
 
-    `description` must tell it from every other function, given this version of the generators.
+
+def load_all(bodies: Mapping[str, Body], arity: int, target: Target) -> dict[str, int]:
+    """Return the address of each function, by its description. They are compiled on all cores.
+
+    A description must tell a function from every other, given this version of the generators.
     That is what lets a warm start skip the generators as well as LLVM.
     """
+
+    def compiled(description: str) -> bytes:
+        _log.debug("compiling %s", description)
+        code = object_code(source(bodies[description], arity, target), target)
+        cache.write(keys[description], code)
+        return code
+
     with lock:
-        if (description, target) not in _loaded:
-            key = hashlib.sha256(f"{_version()} {target} {description}".encode()).hexdigest()
-            code = cache.read(key)
-            if code is None:
-                _log.debug("compiling %s", description)
-                code = object_code(source(body, arity, target), target)
-                cache.write(key, code)
+        keys = {name: _key(name, target) for name in bodies if (name, target) not in _loaded}
+        codes = {name: cache.read(key) for name, key in keys.items()}
+        missing = [name for name, code in codes.items() if code is None]
+        codes |= zip(missing, _in_parallel(compiled, missing), strict=True)
+        for name, code in codes.items():
             library = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
-            _loaded[description, target] = library.export_symbol(_NAME).link(_linker(), key)
-        return _loaded[description, target][_NAME]
+            _loaded[name, target] = library.export_symbol(_NAME).link(_linker(), keys[name])
+        return {name: _loaded[name, target][_NAME] for name in bodies}
 
 
-def source(body: Callable[..., Any], arity: int, target: Target) -> str:
+def _key(description: str, target: Target) -> str:
+    return hashlib.sha256(f"{_version()} {target} {description}".encode()).hexdigest()
+
+
+def _in_parallel(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    if len(items) < 4:
+        return list(map(function, items))
+    _llvm()  # it is set up once
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(core_count(), _MOST_THREADS)) as threads:
+        return list(threads.map(function, items))
+
+
+def source(body: Body, arity: int, target: Target) -> str:
     """Return the LLVM IR that `body` generates."""
     return language.generate(body, arity, target, _NAME)
 
 
 def object_code(text: str, target: Target) -> bytes:
     """Return LLVM IR compiled for `target`, which need not be this machine."""
-    return _machine(target).emit_object(_module(text, target))
+    ffi, machine = _llvm().ffi, _machine(target)
+    module = _module(text, machine)
+    # This is `machine.emit_object`, without the lock that llvmlite holds for every call. LLVM needs
+    # none where each thread has a context and a machine of its own.
+    with ffi.OutputString() as error:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    code = ctypes.string_at(
+        ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+    )
+    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 def assembly(text: str, target: Target) -> str:
     """Return what `object_code` does, as text."""
-    return _machine(target).emit_assembly(_module(text, target))
+    machine = _machine(target)
+    return machine.emit_assembly(_module(text, machine))
 
 
-def _module(text: str, target: Target) -> Any:
-    llvm, machine = _llvm(), _machine(target)
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
+def _module(text: str, machine: Any) -> Any:
+    llvm = _llvm()
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # Generators vectorise and unroll by themselves, so little but variables is left to tidy.
     passes = llvm.create_new_module_pass_manager()
@@ -76,17 +116,13 @@ def _module(text: str, target: Target) -> Any:
 def _llvm() -> Any:
     from llvmlite import binding
 
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
     return binding
 
 
-@functools.cache
 def _machine(target: Target) -> Any:
-    llvm = _llvm()
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    family = llvm.Target.from_triple(target.triple)
+    family = _llvm().Target.from_triple(target.triple)
     features = ",".join(f"+{name}" for name in target.extras)
     return family.create_target_machine(
         target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=True

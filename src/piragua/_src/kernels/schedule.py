@@ -69,10 +69,14 @@ class Launch(NamedTuple):
         """What kind of kernel it is."""
         return self.generator.__name__.lstrip("_")
 
+    @property
+    def description(self) -> str:
+        """What tells its kernel from every other."""
+        return f"{self.generator.__module__}.{self.name}{self.specialisation}"
+
     def load(self, target: Target) -> int:
         """Return the address of the kernel's code."""
-        description = f"{self.generator.__module__}.{self.name}{self.specialisation}"
-        return machine.load(description, self._body, 4, target)
+        return machine.load(self.description, self._body, 4, target)
 
     def source(self, target: Target) -> str:
         """Return the kernel's LLVM IR."""
@@ -121,6 +125,17 @@ class Schedule:
         specialisation = _map_leaves(set_aside, args)
         launch = Launch(generator, specialisation, tuple(slots), units, cycles, self.ops)
         self.launches.append(launch)
+
+    def load(self) -> list[int]:
+        """Return the address of each launch's code, and 0 for each jump."""
+        names = [x.description if isinstance(x, Launch) else "" for x in self.launches]
+        bodies = {
+            name: x._body
+            for name, x in zip(names, self.launches, strict=True)
+            if isinstance(x, Launch)
+        }
+        addresses = machine.load_all(bodies, 4, self.target)
+        return [addresses.get(name, 0) for name in names]
 
     @contextlib.contextmanager
     def repeating(self, condition: View) -> Iterator[None]:

@@ -57,7 +57,10 @@ class Plan:
         places = {x: (base, table.holding(0)) for x, base in zip(outside, self._bases, strict=True)}
         self._arena_size = self._lay_out(table, schedule.launches, places)
         self._constants: list[Array] = []  # the tables hold only their addresses
-        rows = [self._row(table, launch, schedule, places) for launch in schedule.launches]
+        rows = [
+            self._row(table, places, *pair)
+            for pair in zip(schedule.launches, schedule.load(), strict=True)
+        ]
         self._starts = np.cumsum([0, *map(len, rows)]).tolist()
         for row, launch in zip(rows, schedule.launches, strict=True):
             if isinstance(launch, Jump):
@@ -91,9 +94,9 @@ class Plan:
     def _row(
         self,
         table: SizeTable,
-        launch: Launch | Jump,
-        schedule: Schedule,
         places: dict[Storage, tuple[Register, Register]],
+        launch: Launch | Jump,
+        kernel: int,
     ) -> list[int]:
         def parts(argument: Dim | Address) -> tuple[Register, Register]:
             if isinstance(argument, Dim):
@@ -110,7 +113,7 @@ class Plan:
         if isinstance(launch, Jump):
             return tables.launch_row(0, 0, 0, arguments)
         units, cycles = table.holding(launch.units), table.holding(launch.cycles)
-        return tables.launch_row(launch.load(schedule.target), units, cycles, arguments)
+        return tables.launch_row(kernel, units, cycles, arguments)
 
     def __call__(
         self, inputs: Sequence[Array], threads: int | None, times: Counter[Any] | None = None
