@@ -26,13 +26,7 @@ from piragua._src.core.sizes import ceil_divide
 
 
 def _branch(condition: Any, if_true: str, if_false: str, following: str) -> None:
-    statement(f"br {as_expr(condition, bool_)}, label %{if_true}, label %{if_false}")
-    statement(f"{following}:")
-
-
-def _fall_into(label: str) -> None:
-    statement(f"br label %{label}")
-    statement(f"{label}:")
+    current().branch(as_expr(condition, bool_), if_true, if_false, following)
 
 
 @contextlib.contextmanager
@@ -41,7 +35,7 @@ def when(condition: Any) -> Iterator[None]:
     body, end = current().fresh(), current().fresh()
     _branch(condition, body, end, body)
     yield
-    _fall_into(end)
+    current().label(end)
 
 
 def branches(condition: Any) -> Iterator[bool]:
@@ -54,14 +48,14 @@ def branches(condition: Any) -> Iterator[bool]:
     yield True
     _branch(True, end, end, otherwise)
     yield False
-    _fall_into(end)
+    current().label(end)
 
 
 @contextlib.contextmanager
 def while_(condition: Callable[[], Any]) -> Iterator[None]:
     """Repeat the body as long as `condition()` holds."""
     test, body, end = (current().fresh() for _ in range(3))
-    _fall_into(test)
+    current().label(test)
     _branch(condition(), body, end, body)
     yield
     _branch(True, test, test, end)

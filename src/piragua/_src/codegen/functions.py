@@ -1,7 +1,7 @@
 """The functions of `scalar`, as generated code.
 
-In float32 the common ones are polynomials on whole vectors, within 4 units in the last place. The
-rest, and all in float64, call the C library for each lane.
+On a CPU, the common ones in float32 are polynomials on whole vectors, within 4 units in the last
+place. The rest call the C library for each lane.
 """
 
 from __future__ import annotations
@@ -118,13 +118,10 @@ def _from_library(name: str, on_float32: Callable[..., Expr] | None = None) -> C
     def function(*args: Any) -> Expr:
         values = _floats(*args)
         first = values[0]
-        if first.dtype is float32 and on_float32:
+        emitter = language.current()
+        if first.dtype is float32 and on_float32 and not emitter.target.is_gpu:
             return on_float32(*values)
-        symbol, kind = name + "f" * (first.dtype is float32), language.type_name(first.dtype)
-        calls = (
-            language.call(symbol, kind, *(value.lane(n) for value in values))
-            for n in range(first.lanes)
-        )
+        calls = (emitter.library(name, [x.lane(n) for x in values]) for n in range(first.lanes))
         return language.vector([Expr(result, first.dtype) for result in calls], first.lanes)
 
     return function

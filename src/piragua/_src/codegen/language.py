@@ -1,4 +1,4 @@
-"""The values of the loop language. Using one in Python writes LLVM IR.
+"""The values of the loop language. Using one in Python has the current emitter write code.
 
 A generator is an ordinary function. A Python number is known while it runs, and an `Expr` when the
 generated code does. The two mix freely, so one generator serves known and unknown sizes.
@@ -6,75 +6,67 @@ generated code does. The two mix freely, so one generator serves known and unkno
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
-import itertools
 import math
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
+from piragua._src.codegen.emitter import DTYPES as DTYPES
+from piragua._src.codegen.emitter import Emitter
+from piragua._src.codegen.llvm import LLVM
+from piragua._src.codegen.llvm import type_name as type_name
 from piragua._src.codegen.scalar import Traced
 from piragua._src.codegen.target import Target
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType, bool_, float32, float64, int32, int64
 
 Index: TypeAlias = Any  # an int, or a scalar Expr of int64
-DTYPES = dtypes.BOOL | dtypes.INTEGERS | {float32, float64}
 PRIMITIVES: dict[str, Callable[..., Any]] = {}  # those of `scalar`, filled in by `functions`
 
 
-class Function:
-    """The text of the function that is being generated."""
-
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.entry: list[str] = []  # stack slots, which must come first
-        self.lines: list[str] = []
-        self.declarations: dict[str, None] = {}
-        self._numbers = itertools.count()
-
-    def fresh(self) -> str:
-        """Return an unused name for a value or a label."""
-        return f"v{next(self._numbers)}"
-
-
-_current: contextvars.ContextVar[Function] = contextvars.ContextVar("function")
+_current: contextvars.ContextVar[Emitter] = contextvars.ContextVar("emitter")
 current = _current.get
 
 
-def generate(body: Callable[..., Index | None], arity: int, target: Target, name: str) -> str:
-    """Return a module with one function of `arity` integers, which returns what `body` does."""
-    function = Function(target)
-    parameters = [Expr(f"%{function.fresh()}", int64) for _ in range(arity)]
-    token = _current.set(function)
+@contextlib.contextmanager
+def writing(emitter: Emitter) -> Iterator[None]:
+    """Have `emitter` write what is generated meanwhile."""
+    token = _current.set(emitter)
     try:
-        result = body(*parameters)
-        statement(f"ret {as_expr(0 if result is None else result, int64)}")
+        yield
     finally:
         _current.reset(token)
-    head = f"define i64 @{name}({', '.join(map(str, parameters))}) nounwind {{"
-    return "\n".join([*function.declarations, head, *function.entry, *function.lines, "}", ""])
+
+
+def generate(body: Callable[..., Index | None], arity: int, target: Target, name: str) -> str:
+    """Return LLVM IR for one function of `arity` integers, which returns what `body` does."""
+    with writing(function := LLVM(target)):
+        parameters = [Expr(f"%{function.fresh()}", int64) for _ in range(arity)]
+        result = body(*parameters)
+        return function.text(name, parameters, as_expr(0 if result is None else result, int64))
+
+
+# What only a CPU has, such as its dot products, is written as LLVM's own instructions.
+
+
+def _llvm() -> LLVM:
+    emitter = current()
+    if not isinstance(emitter, LLVM):
+        raise NotImplementedError("an instruction of the CPU")
+    return emitter
 
 
 def statement(text: str) -> None:
     """Write an instruction that has no result."""
-    current().lines.append(text)
+    _llvm().lines.append(text)
 
 
 def assign(text: str) -> str:
     """Write an instruction, and return the name of its result."""
-    name = f"%{current().fresh()}"
-    statement(f"{name} = {text}")
-    return name
-
-
-def type_name(dtype: DType, lanes: int = 1) -> str:
-    """Return LLVM's name for a scalar or a vector."""
-    names = {bool_: "i1", float32: "float", float64: "double"}
-    element = names.get(dtype, f"i{8 * dtype.itemsize}")
-    return element if lanes == 1 else f"<{lanes} x {element}>"
+    return _llvm().assign(text)
 
 
 class Operand(NamedTuple):
@@ -89,13 +81,7 @@ class Operand(NamedTuple):
 
 def call(name: str, result: str, *args: object) -> str:
     """Call an LLVM intrinsic or a C function on typed arguments, and return the result's name."""
-    types = [arg.type if isinstance(arg, (Expr, Operand)) else str(arg).split()[0] for arg in args]
-    current().declarations[f"declare {result} @{name}({', '.join(types)})"] = None
-    text = f"call {result} @{name}({', '.join(map(str, args))})"
-    if result != "void":
-        return assign(text)
-    statement(text)
-    return ""
+    return _llvm().call(name, result, *args)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
@@ -105,12 +91,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Expr]
 def _comparison(name: str) -> Callable[[Expr, Any], Expr]:
     def compare(left: Expr, right: Any) -> Expr:
         a, b = unify(left, right)
-        if a.dtype.kind == "f":
-            test = "fcmp une" if name == "ne" else f"fcmp o{name}"
-        else:
-            sign = "" if name in ("eq", "ne") else "s" if a.dtype.kind == "i" else "u"
-            test = f"icmp {sign}{name}"
-        return Expr(assign(f"{test} {a}, {b.name}"), bool_, a.lanes)
+        return Expr(current().compare(name, a, b), bool_, a.lanes)
 
     return compare
 
@@ -160,7 +141,9 @@ class Expr(Traced):
     __eq__, __ne__ = _comparison("eq"), _comparison("ne")  # type: ignore[assignment]
 
     def __neg__(self) -> Expr:
-        return self.like(f"fneg {self}") if self.dtype.kind == "f" else 0 - self
+        if self.dtype.kind != "f":
+            return 0 - self
+        return Expr(current().negate(self), self.dtype, self.lanes)
 
     def __invert__(self) -> Expr:
         return self ^ constant(-1, self.dtype)
@@ -190,25 +173,20 @@ class Expr(Traced):
         source, dtype = self.dtype, dtypes.as_dtype(dtype)
         if dtype is source:
             return self
-        if dtype not in DTYPES:
+        if dtype not in current().stored:
             raise NotImplementedError(dtype.label)
+        if (source in dtypes.HALVES or dtype in dtypes.HALVES) and float32 not in (source, dtype):
+            return self.astype(float32).astype(dtype)
         if dtype is bool_:
             return self != 0
-        widens, is_signed = source is bool_ or dtype.itemsize > source.itemsize, source.kind == "i"
-        if source.kind == "f" and dtype.kind != "f":
-            whole = self._converted("fptosi", int64 if dtype is int64 else int32)
-            return whole.like(f"freeze {whole}").astype(dtype)  # any value, if it does not fit
-        if source.kind == "f":
-            return self._converted("fpext" if widens else "fptrunc", dtype)
-        if dtype.kind == "f":
-            return self._converted("sitofp" if is_signed else "uitofp", dtype)
-        if widens:
-            return self._converted("sext" if is_signed else "zext", dtype)
-        return self._converted("trunc" if dtype.itemsize < source.itemsize else "bitcast", dtype)
+        if source.kind == "f" and dtype.kind != "f" and dtype.itemsize < 4:
+            return self.astype(int32).astype(dtype)
+        return Expr(current().convert(self, dtype), dtype, self.lanes)
 
     def view(self, dtype: Any) -> Expr:
         """Return the same bits as another dtype of this size."""
-        return self._converted("bitcast", dtypes.as_dtype(dtype))
+        dtype = dtypes.as_dtype(dtype)
+        return Expr(current().view(self, dtype), dtype, self.lanes)
 
     def reinterpreted(self, type_text: str) -> Operand:
         """Return the same bits as a type that only an intrinsic takes."""
@@ -218,37 +196,31 @@ class Expr(Traced):
         """Return a scalar in each lane of a vector."""
         return as_expr(self, self.dtype, lanes)
 
-    def _converted(self, instruction: str, dtype: DType) -> Expr:
-        text = f"{instruction} {self} to {type_name(dtype, self.lanes)}"
-        return Expr(assign(text), dtype, self.lanes)
-
     def lane(self, number: int) -> Expr:
         """Return one element of a vector."""
         if self.lanes == 1:
             return self
-        return Expr(assign(f"extractelement {self}, i32 {number}"), self.dtype)
+        return Expr(current().extract(self, number), self.dtype)
 
     def shuffled(self, picks: Sequence[int], other: Expr | None = None) -> Expr:
         """Return the lanes at `picks`. Those of `other` are numbered after these."""
         if list(picks) == list(range(self.lanes)):
             return self
-        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
         second = constant(0, self.dtype, self.lanes) if other is None else other
-        return Expr(assign(f"shufflevector {self}, {second}, {mask}"), self.dtype, len(picks))
+        return Expr(current().shuffle(self, second, picks), self.dtype, len(picks))
 
 
 def constant(value: Any, dtype: DType, lanes: int = 1) -> Expr:
     """Return a Python number as a value of generated code. An integer wraps around."""
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
-            value = float(dtype.numpy.type(value))
-        text = "0x" + struct.pack(">d", value).hex().upper()
+            fitted = value = float(dtype.numpy.type(value))
     elif dtype is bool_:
-        text = "true" if value else "false"
+        fitted = bool(value)
     else:
         half = 1 << (8 * dtype.itemsize - 1)
-        text = str((int(value) + half) % (2 * half) - half)
-    return Expr(text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes, value)
+        fitted = (int(value) + half) % (2 * half) - half
+    return Expr(current().literal(fitted, dtype, lanes), dtype, lanes, value)
 
 
 def as_expr(value: Any, dtype: DType, lanes: int = 1) -> Expr:
@@ -270,7 +242,7 @@ def vector(elements: Sequence[Expr], lanes: int) -> Expr:
         return elements[0]
     result = constant(0, elements[0].dtype, lanes)
     for number, element in enumerate(elements):
-        result = result.like(f"insertelement {result}, {element}, i32 {number}")
+        result = Expr(current().insert(result, element, number), result.dtype, lanes)
     return result
 
 
@@ -301,18 +273,13 @@ def _arithmetic(name: str, left: Any, right: Any) -> Any:
         raise NotImplementedError("division with a remainder")
     if name in ("shl", "ashr") and (b.known is None or not 0 <= b.known < 8 * a.dtype.itemsize):
         raise NotImplementedError("a shift by an unknown amount")
-    if a.dtype.kind == "f":
-        name = f"f{name}"
-    elif a.dtype.kind != "i":
-        name = {"ashr": "lshr", "add": "or" if a.dtype is bool_ else "add"}.get(name, name)
-    return a.like(f"{name} {a}, {b.name}")
+    return Expr(current().arithmetic(name, a, b), a.dtype, a.lanes)
 
 
 def intrinsic(name: str, *values: Any) -> Expr:
     """Call an LLVM intrinsic whose operands and result have one type."""
-    first, *rest = unify(*values)
-    result = call(f"llvm.{name}.{first.suffix}", first.type, first, *rest)
-    return Expr(result, first.dtype, first.lanes)
+    operands = unify(*values)
+    return Expr(current().intrinsic(name, operands), operands[0].dtype, operands[0].lanes)
 
 
 def fma(a: Any, b: Any, c: Any) -> Expr:
@@ -326,7 +293,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
         return a if condition else b
     lanes = max(v.lanes for v in (condition, a, b) if isinstance(v, Expr))
     a, b = (as_expr(value, value.dtype, lanes) for value in unify(a, b))
-    return a.like(f"select {condition.astype(bool_)}, {a}, {b}")
+    return Expr(current().select(condition.astype(bool_), a, b), a.dtype, lanes)
 
 
 def _extreme(a: Any, b: Any, beats: str) -> Any:

@@ -12,8 +12,8 @@ from piragua._src.codegen.language import (
     assign,
     call,
     constant,
+    current,
     statement,
-    type_name,
 )
 from piragua._src.core.dtypes import DType, bool_, int32, int64, uint8
 
@@ -82,7 +82,7 @@ class Pointer:
         return Pointer(self._offset_by(as_expr(offset, int64)), self.dtype)
 
     def _offset_by(self, offset: Expr) -> str:
-        return assign(f"getelementptr {type_name(self._stored)}, {self}, {offset}")
+        return current().offset(self.name, self._stored, offset)
 
     def __getitem__(self, offset: Index) -> Expr:
         return (self + offset).load()
@@ -93,12 +93,11 @@ class Pointer:
     def load(self, lanes: Lanes = SCALAR, stride: Index = 1) -> Expr:
         """Return the elements that lie `stride` apart. Unused lanes are zero."""
         zero = constant(0, self._stored, lanes.width)
-        alignment = self.dtype.itemsize
         if not is_exactly(stride, 1) and lanes.is_known:  # no slower than a gather instruction
             return language.vector([self[n * stride] for n in range(lanes.count)], lanes.width)
         if _is_plain(lanes):
             part = constant(0, self._stored, lanes.count)
-            value = part.like(f"load {part.type}, {self}, align {alignment}")
+            value = Expr(current().load(self.name, part), part.dtype, part.lanes)
             if lanes.count == 1:
                 value = language.vector([value], lanes.width)
             elif lanes.count < lanes.width:
@@ -117,7 +116,7 @@ class Pointer:
         elif _is_plain(lanes):
             if lanes.count < lanes.width:
                 value = value.lane(0) if lanes.count == 1 else value.shuffled(range(lanes.count))
-            statement(f"store {value}, {self}, align {self.dtype.itemsize}")
+            current().store(self.name, value)
         else:
             name, places = self._masked("store", "scatter", value, stride)
             call(name, "void", value, places, lanes.mask())
@@ -136,8 +135,7 @@ class Pointer:
 
     def atomic(self, operation: str, value: Index) -> Expr:
         """Apply "add" or "xchg" in one step that all threads see in order. Return the old value."""
-        text = f"atomicrmw {operation} {self}, {as_expr(value, self.dtype)} seq_cst"
-        return Expr(assign(text), self.dtype)
+        return Expr(current().atomic(operation, self.name, as_expr(value, self.dtype)), self.dtype)
 
     def acquire(self) -> Expr:
         """Load an int64, and see all that its writer wrote before it."""
@@ -171,16 +169,14 @@ class Variable:
 
     def __init__(self, initial: Any) -> None:
         self._like = initial if isinstance(initial, Expr) else constant(initial, int64)
-        function = language.current()
-        self._slot = f"%{function.fresh()}"
-        function.entry.append(f"{self._slot} = alloca {self._like.type}")
+        self._slot = current().variable(self._like)
         self.value = self._like
 
     @property
     def value(self) -> Expr:
         """What it holds here."""
-        return self._like.like(f"load {self._like.type}, ptr {self._slot}")
+        return Expr(current().read(self._slot, self._like), self._like.dtype, self._like.lanes)
 
     @value.setter
     def value(self, new: Any) -> None:
-        statement(f"store {as_expr(new, self._like.dtype, self._like.lanes)}, ptr {self._slot}")
+        current().write(self._slot, as_expr(new, self._like.dtype, self._like.lanes))

@@ -23,6 +23,11 @@ class Target(NamedTuple):
     extras: tuple[str, ...] = ()  # the dot products of narrow numbers that it has
 
     @property
+    def is_gpu(self) -> bool:
+        """Whether it is `CUDA`."""
+        return self.name == "cuda"
+
+    @property
     def cache_budget(self) -> int:
         """How many bytes a kernel may expect to find again in the core's own cache."""
         return min(self.level2_bytes, 1 << 20) // 2
@@ -41,6 +46,7 @@ TARGETS = {
         Target("neon", "aarch64-unknown-linux-gnu", "generic", 16, 32),
     )
 }
+CUDA = Target("cuda", "nvptx64-nvidia-cuda", "", 16, 255)  # one source serves every NVIDIA GPU
 _AVX2 = {"avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 

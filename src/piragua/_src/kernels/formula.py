@@ -7,12 +7,14 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from piragua._src.codegen import flow, language, machine
+from piragua._src.codegen import flow, functions, language  # noqa: F401 (it adds the primitives)
+from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.language import Expr, Index, as_expr
+from piragua._src.codegen.llvm import LLVM
 from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, is_exactly
-from piragua._src.codegen.target import TARGETS
+from piragua._src.codegen.target import CUDA, TARGETS
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import DType
+from piragua._src.core.dtypes import HALVES, DType, widened
 from piragua._src.kernels.views import View, coalesced
 
 
@@ -27,7 +29,7 @@ class Functor:
     def __call__(self, *operands: Expr) -> Expr:
         """Write it for scalars or for vectors."""
         lanes = max(operand.lanes for operand in operands)
-        operands = tuple(as_expr(operand, operand.dtype, lanes) for operand in operands)
+        operands = tuple(as_expr(x, widened(x.dtype), lanes) for x in operands)
         return as_expr(self._function(*operands, *self._attrs), self.dtype, lanes)
 
     def __repr__(self) -> str:
@@ -49,13 +51,13 @@ def _functor(
 ) -> Functor | None:  # `exact` tells 0.0 from -0.0 and 1 from 1.0, which are equal as keys
     traced = Functor(function, attrs, result)
 
-    def body() -> None:
-        language.statement(str(traced(*(Expr(f"%x{n}", d, 2) for n, d in enumerate(operands)))))
-
+    emitter = LLVM(TARGETS["sse2"]) if HALVES.isdisjoint((*operands, result)) else Cuda(CUDA)
     try:
-        text = machine.source(body, 0, TARGETS["sse2"])
+        with language.writing(emitter):  # on vectors of two lanes, with names that suit both
+            value = traced(*(Expr(f"%x{n};%y{n}", d, 2) for n, d in enumerate(operands)))
     except (NotImplementedError, TypeError, AttributeError):  # a user's may call NumPy directly
         return None
+    text = "\n".join([repr(operands), *emitter.lines, value.name, result.label])
     traced._digest, traced.cost = hashlib.sha256(text.encode()).hexdigest()[:24], text.count(" = ")
     return traced
 
