@@ -7,9 +7,15 @@ import click
 
 # Each subcommand, and the module that has a function of its name.
 _MODULES = {
+    "bench": "bench",
+    "cache": "cache",
+    "check": "check",
     "convert": "convert",
     "disable": "switch",
+    "doctor": "doctor",
     "enable": "switch",
+    "inspect": "inspect",
+    "predict": "predict",
     "run": "run",
 }
 # What bad files, inputs and settings raise. Anything else is a bug, and keeps its traceback.

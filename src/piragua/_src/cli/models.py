@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import click
 
 from piragua._src import formats
+from piragua._src.codegen import target
+from piragua._src.compiler import precision
 from piragua._src.core.meta import Meta
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -38,6 +40,22 @@ shape_option = click.option(
     metavar="[NAME=]1,3,48,320",
     help="The shape of an input. Repeat it for others, by name or in their order.",
 )
+
+precision_option = click.option(
+    "--precision",
+    "precisions",
+    multiple=True,
+    type=click.Choice(["bfloat16", "int8"]),
+    callback=lambda ctx, param, names: _usable(names),
+    help="Let products and convolutions read narrower numbers.",
+)
+
+
+def _usable(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not precision.usable([name], target.host()):
+            raise click.BadParameter(f"this processor has no instructions for {name}")
+    return names
 
 
 def load(name: str, weights: str | None = None) -> formats.Model:

@@ -18,13 +18,14 @@ alias and (spec.loader.exec_module(alias), alias.install_finder())
 """
 
 
-def _hook_file() -> Path:
+def hook_file() -> Path:
+    """Return the file that `enable` writes."""
     return Path(sysconfig.get_path("purelib"), "piragua-as-paddle.pth")
 
 
 def _refusal(error: OSError) -> click.ClickException:
     return click.ClickException(
-        f"cannot change {_hook_file()}: {error.strerror}. "
+        f"cannot change {hook_file()}: {error.strerror}. "
         "Use a virtual environment of your own, or `piragua run`."
     )
 
@@ -39,7 +40,7 @@ def enable() -> None:
     from piragua._src.formats.files import replacing  # the other commands need none of this
 
     try:
-        with replacing(_hook_file()) as (stream,):
+        with replacing(hook_file()) as (stream,):
             stream.write(_HOOK.encode())
     except OSError as error:
         raise _refusal(error) from None
@@ -50,7 +51,7 @@ def enable() -> None:
 def disable() -> None:
     """Undo `piragua enable`."""
     try:
-        _hook_file().unlink(missing_ok=True)
+        hook_file().unlink(missing_ok=True)
     except OSError as error:
         raise _refusal(error) from None
     click.echo(f"`import paddle` no longer gives piragua in {sys.prefix}")

@@ -27,12 +27,21 @@ def _private_folder() -> pathlib.Path:
     """Return the folder, unless another user could have put code in it."""
     path = folder()
     if path is None:
-        raise FileNotFoundError
+        raise FileNotFoundError("PIRAGUA_CACHE_DIR is empty")
     path.mkdir(0o700, parents=True, exist_ok=True)
     status = path.stat()
     if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-        raise PermissionError
+        raise PermissionError("another user owns the folder, or can write to it")
     return path
+
+
+def problem() -> str | None:
+    """Return why new code cannot be stored, if it cannot."""
+    try:
+        tempfile.TemporaryFile(dir=_private_folder()).close()
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
 
 
 def _checksum(key: str, code: bytes) -> bytes:

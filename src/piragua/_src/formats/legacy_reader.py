@@ -34,6 +34,7 @@ class _Reader:
         number = self.program.version.version
         release = f", Paddle {number // 10**6}.{number // 1000 % 1000}.{number % 1000}"
         model = Model(steps=self.steps(0, 0), format=f"ProgramDesc{release if number else ''}")
+        model.op_names = [str(op.type) for block in self.program.blocks for op in block.ops]
         declared = {var.name: var for block in self.program.blocks[::-1] for var in block.vars}
         if not all(isinstance(name, str) for name in declared):
             raise ValueError("it is damaged: the name of a variable is not UTF-8")

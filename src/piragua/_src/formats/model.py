@@ -114,6 +114,7 @@ class Model:
     checksum: int | None = None  # of the weights, if we saved the program
     weights: Weights | None = None
     format: str = ""  # and its version, in words
+    op_names: list[str] = dataclasses.field(default_factory=list)  # as the file has them
 
     def input_metas(self) -> dict[str, Meta]:
         """Return what the file declares for each input, in order."""

@@ -120,6 +120,7 @@ class _Reader:
         attrs = {_as_parameter(attr["N"]): _attribute(attr["AT"]) for attr in op["A"]}
         name = op["#"].removeprefix("1.")
         location = f"{self.file_name}, {results[0].name if results else 'an op'} ({name})"
+        self.result.op_names.append(name.removeprefix("0."))
         match name:
             case "while":
                 return self.loop(op, operands, results, location)

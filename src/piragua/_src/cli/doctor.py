@@ -1,0 +1,108 @@
+"""`piragua doctor`: what piragua finds on this machine."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import importlib.util
+import itertools
+import platform
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from piragua._src.cli import cache, output, switch
+from piragua._src.codegen import target
+from piragua._src.core import gpu
+from piragua._src.core.release import PADDLE_VERSION
+
+
+@click.command()
+@output.json_option
+def doctor(as_json: bool) -> None:
+    """Show what piragua finds on this machine.
+
+    That is the processor, threads, the cache, GPUs, MPI, and who serves `import paddle`.
+    """
+    host = target.host()
+    found = (importlib.metadata.distributions(name=x) for x in ("piragua", "numpy", "llvmlite"))
+    versions = {each.name: each.version for named in found for each in itertools.islice(named, 1)}
+    report: dict[str, Any] = {
+        "versions": versions | {"python": platform.python_version()},
+        "follows_paddle": PADDLE_VERSION,
+        "environment": sys.prefix,
+        "system": platform.platform(),
+        "target": host and host.name,
+        "targets": list(target.available()),
+        "features": list(host.extras) if host else [],
+        "threads": target.core_count(),
+        "cache": cache.status(),
+        "gpu": _gpu(),
+        "mpi": _mpi(),
+        "paddle": _paddle(),
+    }
+    if as_json:
+        return output.print_json(report)
+    extras = "".join(f", {name}" for name in report["features"])
+    facts = {
+        "Versions": ", ".join(f"{name} {number}" for name, number in report["versions"].items()),
+        "Environment": report["environment"],
+        "System": report["system"],
+        "Processor": f"{host.name}{extras}" if host else "unknown, so nothing is compiled",
+        "Threads": report["threads"],
+        **cache.facts(report["cache"]),
+        "GPU": ", ".join(map(_gpu_in_words, report["gpu"]["devices"])) or report["gpu"]["problem"],
+        "MPI": report["mpi"]["library"] or report["mpi"]["problem"],
+        "import paddle": _SERVERS[report["paddle"]["served_by"]].format_map(report["paddle"]),
+    }
+    output.print_facts(facts)
+
+
+_SERVERS = {
+    "enable": "gives piragua, since `piragua enable`",
+    "run": "gives piragua, since a parent process does",
+    "paddle": "gives {path}, except under `piragua run`",
+    None: "works only under `piragua run`, or after `piragua enable`",
+}
+
+
+def _paddle() -> dict[str, Any]:
+    found = importlib.util.find_spec("paddle")
+    if found is None or found.origin is None:
+        return {"served_by": None, "path": None}
+    path = Path(found.origin).parent
+    ours = "enable" if switch.hook_file().exists() else "run"
+    return {"served_by": ours if path.name == "piragua" else "paddle", "path": str(path)}
+
+
+def _gpu() -> dict[str, Any]:
+    try:
+        runtime = gpu.cupy().cuda.runtime
+    except gpu.NoDeviceError as error:
+        return {"devices": [], "problem": str(error)}
+    devices = [
+        {
+            "name": found["name"].decode(),
+            "capability": f"{found['major']}.{found['minor']}",
+            "bytes": found["totalGlobalMem"],
+        }
+        for found in map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
+    ]
+    return {"devices": devices, "problem": None}
+
+
+def _gpu_in_words(device: dict[str, Any]) -> str:
+    memory = output.amount(device["bytes"], "B")
+    return f"{device['name']} ({memory}, compute capability {device['capability']})"
+
+
+def _mpi() -> dict[str, Any]:
+    try:
+        importlib.import_module("mpi4py").rc.initialize = False  # that would open sockets
+        version = importlib.import_module("mpi4py.MPI").Get_library_version()
+    except (ImportError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        return {"library": None, "problem": f"none ({cause}): install the extra `distributed`"}
+    return {"library": " ".join(version.partition("\n")[0].strip("\0").split()), "problem": None}

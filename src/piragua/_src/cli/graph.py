@@ -1,0 +1,159 @@
+"""A Program as one HTML page. This describes its operations, and `page/` draws them."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Collection, Mapping
+from importlib import resources
+from string import Template
+from typing import Any
+
+from piragua._src.cli import costs, output
+from piragua._src.codegen import target
+from piragua._src.compiler import passes, segments
+from piragua._src.core.meta import Layout, Meta
+from piragua._src.dispatch import structure
+from piragua._src.ir.printer import _Printer
+from piragua._src.ir.program import Block, Operation, Program, Value, flatten_operands
+from piragua._src.ops.basic import detach, full, reshape
+from piragua._src.ops.elementwise import Elementwise
+from piragua._src.runtime.interpreter import copy_program
+
+_DATA = (structure.parameter, structure.constant)
+_ENDS = (structure.data, structure.fetch, structure.yield_)
+
+
+def computes(op: Operation) -> bool:
+    """Tell whether an operation is more than data, or an end of its block."""
+    return op.definition not in (*_DATA, *_ENDS, full)
+
+
+def page(
+    title: str, facts: Mapping[str, Any], program: Program, precisions: Collection[str]
+) -> str:
+    """Return the page, which shows `program` as it was loaded and as it is compiled."""
+    views = {"As loaded": {"ops": _Description(program).ops, "kernels": None}}
+    if not any(x.meta.lod for op in program.block.walk() for x in op.results):
+        views = {"Compiled": _compiled(program, precisions)} | views
+    data = _printable(
+        {"title": title, "facts": {name: str(x) for name, x in facts.items()}, "views": views}
+    )
+    folder = resources.files(__package__) / "page"
+    layout, licence, script, style, frame = (
+        (folder / name).read_text("utf-8")
+        for name in ("dagre.min.js", "dagre.LICENSE", "graph.js", "graph.css", "graph.html")
+    )
+    script = f"/* dagre\n\n{licence}*/\n{layout}\n{script}"
+    return Template(frame).substitute(
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        style=style,
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _printable(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _printable(item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return list(map(_printable, tree))
+    return output.printable(tree) if isinstance(tree, str) else tree
+
+
+def _compiled(program: Program, precisions: Collection[str]) -> dict[str, Any]:
+    """Return the simplified operations, and which of them share a kernel."""
+    program = passes.simplify(copy_program(program), True, precisions)
+    description = _Description(program)
+    for op, number in description.numbers.items():
+        op.location = str(number)  # a plan is made from copies, which keep their locations
+    kernels: dict[int, dict[str, list[Any]]] = {}
+    for segment in segments.outline(program, target.host(), None):
+        segment.times = Counter()
+        if (plan := segment._plan(segment._shapes)) is None:
+            continue
+        lowered, schedule = segment.lowered[plan]
+        for op in lowered.block.walk():
+            if op.location.isdigit():
+                description.ops[int(op.location)]["native"] = True
+        for launch in schedule.launches:
+            ops = getattr(launch, "ops", ())
+            members = {int(op.location) for op in ops if op.location.isdigit() and not op.blocks}
+            earlier = list({id(kernels[n]): kernels[n] for n in members if n in kernels}.values())
+            kernel: dict[str, list[Any]] = {
+                "ops": sorted(members.union(*(each["ops"] for each in earlier))),
+                "launches": [*(name for each in earlier for name in each["launches"]), launch.name],
+            }
+            kernels |= dict.fromkeys(kernel["ops"], kernel)
+    return {"ops": description.ops, "kernels": list({id(x): x for x in kernels.values()}.values())}
+
+
+def _type(meta: Meta) -> str:
+    if meta.layout is Layout.ARRAY:
+        return f"array of {meta.dtype.short}"
+    shape = "×".join(str(n) if isinstance(n, int) else "?" for n in meta.shape)
+    dtype = meta.dtype.label if meta.dtype.kind == "b" else meta.dtype.short
+    return f"[{shape}] {dtype}" if meta.rank == 1 else f"{shape} {dtype}".strip()
+
+
+class _Description:
+    """The operations of a Program, numbered. Weights and constants are told where they are used."""
+
+    def __init__(self, program: Program) -> None:
+        self.ops: list[dict[str, Any]] = []
+        self.numbers: dict[Operation, int] = {}
+        self._sources: dict[Value, list[int]] = {}
+        self._held: dict[Value, Operation] = {}  # the weight or constant that a value is
+        self._printer = _Printer(longest_literal=8)
+        self._block(program.block, None)
+
+    def _block(self, block: Block, place: list[int] | None) -> None:
+        """`place` is the number of the operation that holds the block, and the block's own."""
+        for op in block.ops:
+            self._printer.names.update(zip(op.results, self._printer.result_names, strict=False))
+            if op.definition in _DATA or (op.definition is full and not op.symbols):
+                self._held[op.result] = op
+                continue
+            if op.definition in (reshape, detach) and op.operands[0] in self._held:
+                self._held[op.result] = self._held[op.operands[0]]
+                continue
+            number = self.numbers[op] = len(self.ops)
+            self.ops.append(self._operation(op) | {"place": place})
+            for index, inner in enumerate(op.blocks):
+                self._printer.names.update(zip(inner.args, self._printer.arg_names, strict=False))
+                self._sources |= {arg: [number] for arg in inner.args}
+                self._block(inner, [number, index])
+            ends = [self.numbers[inner.ops[-1]] for inner in op.blocks]
+            self._sources |= dict.fromkeys(op.results, ends or [number])
+
+    def _operation(self, op: Operation) -> dict[str, Any]:
+        flops = costs.flops(op)
+        family = "elementwise" if isinstance(op.definition, Elementwise) else "other"
+        return {
+            "name": op.definition.label,
+            "family": "product" if op.definition in costs.PRODUCTS else family,
+            "title": op.attrs["name"] if op.definition in _ENDS[:2] else None,
+            "location": op.location,
+            "blocks": len(op.blocks),
+            "flops": output.amount(flops, "FLOP") if isinstance(flops, int) and flops else None,
+            "attrs": {key: self._printer.attribute(item) for key, item in op.attrs.items()},
+            "inputs": list(map(self._input, flatten_operands(op.operands))),
+            "outputs": [
+                {"name": self._printer.names[x], "type": _type(x.meta)} for x in op.results
+            ],
+        }
+
+    def _input(self, value: Value) -> dict[str, Any]:
+        name, maker, brief = self._printer.names[value], self._held.get(value), _type(value.meta)
+        if maker is not None and maker.definition is structure.parameter:
+            name = maker.attrs["parameter_name"]
+        elif maker is not None:
+            name, held = "constant", maker.attrs["value"]
+            if maker.definition is full or value.meta.numel == 1:
+                number = held if maker.definition is full else held.array.item()
+                brief = f"{number:.4g}" if isinstance(number, float) else str(number)
+                name = f"constant {brief}"
+        sources = self._sources.get(value, [])
+        return {"name": name, "type": _type(value.meta), "brief": brief, "from": sources}

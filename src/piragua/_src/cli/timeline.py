@@ -1,0 +1,101 @@
+"""Times each kernel in the runs of a predictor."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from piragua._src.cli import costs
+from piragua._src.compiler.segments import Segment
+from piragua._src.core import sizes
+from piragua._src.dispatch import Array, Tensor
+from piragua._src.inference.predictor import Predictor
+from piragua._src.ir.program import Operation
+from piragua._src.profiler.events import Recording, Span, TracerEventType
+from piragua._src.runtime.plan import Plan
+
+
+class _Steps(Counter[Any]):
+    """Notes each time that a plan adds to it, where a Counter would sum them."""
+
+    def __init__(self) -> None:
+        self.notes: list[tuple[int, int, int]] = []  # the step, its start and its length
+
+    def __setitem__(self, key: tuple[Plan, int], seconds: float) -> None:
+        length = round(seconds * 1e9)
+        self.notes.append((key[1], time.perf_counter_ns() - length, length))
+
+
+def record(predictor: Predictor, inputs: list[Tensor], runs: int) -> list[list[Span]]:
+    """Return the spans of each run. The predictor has had these inputs before, and is used up.
+
+    A generated kernel's `details` have its ops and their costs. A reference kernel's have neither.
+    """
+    segments = [x for each in predictor._runners.values() for x in getattr(each, "segments", ())]
+    for segment in segments:  # plans that are made while it is timed keep their ops
+        segment.times, segment.plans = Counter(), {}
+    predictor.run(inputs)
+    calls: list[Callable[[], list[Span]]] = []
+
+    def watch(segment: Segment, plan: Plan, arrays: Sequence[Array], threads: Any, _: Any) -> Any:
+        steps = _Steps()
+        calls.append(functools.partial(_spans, segment, plan, arrays, steps))
+        return plan(arrays, threads, steps)
+
+    for segment in segments:
+        for shapes, plan in segment.plans.items():
+            segment.plans[shapes] = plan and functools.partial(watch, segment, plan)
+    found = []
+    for _ in range(runs):
+        recording = Recording(record_shapes=True)
+        recording.start()
+        try:
+            predictor.run(inputs)
+        finally:
+            recording.stop()
+        spans = [*recording.spans, *(span for call in calls for span in call())]
+        found.append(sorted((x._replace(thread=0) for x in spans), key=lambda x: x.start))
+        calls.clear()
+    return found
+
+
+def _spans(segment: Segment, plan: Plan, arrays: Sequence[Array], steps: _Steps) -> list[Span]:
+    program, schedule = segment.lowered[plan]
+    given = dict(zip(program.inputs().values(), arrays, strict=True))
+
+    def size_of(symbol: sizes.Symbol) -> int:
+        array = given[symbol.origin]
+        return array.shape[symbol.index] if symbol.is_length else array.item(symbol.index)
+
+    evaluate = sizes.Evaluator(size_of)
+    launches: list[Any] = schedule.launches
+
+    @functools.cache
+    def details(ops: tuple[Operation, ...]) -> dict[str, Any]:
+        plain = [op for op in ops if not op.blocks]
+        products = [op for op in ops if op.definition in costs.PRODUCTS]
+        return {
+            "ops": [op.definition.label for op in ops],
+            "location": next((op.location for op in (*products, *ops)), ""),
+            "shape": list(evaluate(plain[-1].results[0].meta.shape)) if plain else None,
+            "flops": evaluate(sum(map(costs.flops, plain))),
+            "bytes": evaluate(costs.traffic(plain)),
+        }
+
+    # The launches for the same ops share their costs, so all but the last of a row claim none.
+    spans = []
+    for step, start, length in steps.notes:
+        ops, following = (_ops_at(launches, n) for n in (step, step + 1))
+        first = next((n for n in range(step, 0, -1) if _ops_at(launches, n - 1) != ops), 0)
+        more = {"kernel": f"{id(plan):x}.{first if ops else step}"}
+        more |= {"flops": 0, "bytes": 0} if ops == following else {}  # type: ignore[dict-item]
+        name, kind = launches[step].name, TracerEventType.Operator
+        spans.append(Span(name, kind, start, length, 0, details(ops) | more))
+    return spans
+
+
+def _ops_at(launches: list[Any], step: int) -> tuple[Operation, ...]:
+    return getattr(launches[step], "ops", ()) if step < len(launches) else ()
