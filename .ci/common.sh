@@ -5,6 +5,14 @@ root=$PWD
 python=${PYTHON:-python3}
 shared=$root/../shared
 
+# The modules that training uses. A conformance check takes no submodule that is not named.
+training_modules=(
+    paddle.nn{,.Layer,.functional,.initializer,.utils}
+    paddle.optimizer{,.lr}
+    paddle.vision{,.datasets,.models,.ops,.transforms}
+    paddle.{amp,callbacks,io,metric,quantization,regularizer}
+)
+
 # The checks are about what gets installed, so nothing may be imported from elsewhere.
 unset PYTHONPATH PIRAGUA_AS_PADDLE
 

@@ -8,7 +8,7 @@ import piragua
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="compile every sample, not a few")
+    parser.addoption("--thorough", action="store_true", help="try many samples, not a few")
 
 
 @pytest.fixture(scope="session", autouse=True)

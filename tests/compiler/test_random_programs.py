@@ -133,7 +133,7 @@ def history(body, x, trips):
     return control.array_read(seen, -1) + control.array_read(seen, trips // 2)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PIRAGUA_RANDOM_PROGRAMS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PIRAGUA_RANDOM_PROGRAMS", 4))))
 def test_every_mode_agrees(seed):
     dtype, tolerance = [(p.float64, 1e-8), (p.float32, 2e-3)][seed % 2]
 

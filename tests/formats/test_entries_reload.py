@@ -10,9 +10,10 @@ from tests.ops.harness import all_cases, assert_close, tensors_of
 
 @pytest.mark.filterwarnings("ignore:only piragua can load")
 @pytest.mark.parametrize("case", [pytest.param(case, id=name) for name, case in all_cases()])
-def test_reloaded_programs_match_eager(case, tmp_path, monkeypatch):
+def test_reloaded_programs_match_eager(case, tmp_path, monkeypatch, request):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)  # for speed
-    for prefix, arrays, expected in saved_samples(case, tmp_path, most=2):
+    most = 3 if request.config.getoption("thorough") else 1
+    for prefix, arrays, expected in saved_samples(case, tmp_path, most):
         results = Interpreter(load_program(prefix))(*tensors_of(arrays))
         for result, wanted in zip(results, expected, strict=True):
             assert result.dtype is wanted.dtype

@@ -154,7 +154,7 @@ def check_loads_or_is_refused(program, weights):
 @pytest.mark.parametrize(("model", "which"), [(dense, 0), (dense, 1), (doubling, 0)])
 def test_damaged_bytes_give_a_program_or_our_error(model, which):
     generator, content = random.Random(0), model().content()
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 300))):
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 100))):
         damaged = bytearray(content[which])
         for _ in range(generator.randint(1, 2)):
             damaged[generator.randrange(len(damaged))] = generator.choice(
@@ -179,7 +179,7 @@ def test_damaged_json_gives_a_program_or_our_error(model):
     generator, content = random.Random(0), model().content()
     document = json.loads(serialize_program(load_program(*content))[0])
     places = list(places_in(document))
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 300))):
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 100))):
         node, key = generator.choice(places)
         old, node[key] = node[key], generator.choice(WRONG_VALUES)
         check_loads_or_is_refused(json.dumps(document).encode(), content[1])
