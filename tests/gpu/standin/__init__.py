@@ -8,10 +8,12 @@ import contextlib
 import importlib
 import sys
 import types
+from unittest import mock
 
+from piragua._src.codegen import nvrtc
 from piragua._src.core import gpu
 from tests.gpu import record
-from tests.gpu.standin import arrays, cuda
+from tests.gpu.standin import arrays, cuda, kernels
 
 
 def _modules():
@@ -34,7 +36,7 @@ def _modules():
             setattr(made[home], name, make(name, model, details) if make else model)
     vars(made["cupy"]).update(arrays.OWN, get_default_memory_pool=cuda.get_default_memory_pool)
     made["cupyx"].empty_pinned = cuda.empty_pinned
-    return made
+    return made | {"nvmath.bindings.cublas": kernels.cublas}
 
 
 MODULES = arrays.MODULES = _modules()
@@ -48,7 +50,8 @@ def installed():
     sys.modules.update(MODULES)
     loaded, gpu.loaded = gpu.loaded, None
     try:
-        yield cupy
+        with mock.patch.object(nvrtc, "cubin", kernels.cubin):
+            yield cupy
     finally:
         gpu.loaded = loaded
         for name, module in before.items():

@@ -9,6 +9,9 @@ import weakref
 
 import numpy as np
 
+from tests.gpu.standin.kernels import Capturing
+from tests.gpu.standin.kernels import Module as Module
+
 _COUNT = 2
 _MEMORY = 16 * 2**30
 
@@ -93,7 +96,7 @@ def get_elapsed_time(start_event, end_event):
     return 1000 * (end_event._time - start_event._time)
 
 
-class Stream:
+class Stream(Capturing):
     done = True
     _addresses = itertools.count(0x1000, 0x10)
 

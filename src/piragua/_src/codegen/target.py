@@ -21,11 +21,12 @@ class Target(NamedTuple):
     registers: int
     level2_bytes: int = 512 << 10
     extras: tuple[str, ...] = ()  # the dot products of narrow numbers that it has
+    device: int | None = None  # the number of a GPU
 
     @property
     def is_gpu(self) -> bool:
-        """Whether it is `CUDA`."""
-        return self.name == "cuda"
+        """Whether it is one of those that `cuda` gives."""
+        return self.device is not None
 
     @property
     def cache_budget(self) -> int:
@@ -46,7 +47,6 @@ TARGETS = {
         Target("neon", "aarch64-unknown-linux-gnu", "generic", 16, 32),
     )
 }
-CUDA = Target("cuda", "nvptx64-nvidia-cuda", "", 16, 255)  # one source serves every NVIDIA GPU
 _AVX2 = {"avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 
@@ -77,6 +77,11 @@ def host() -> Target | None:
         choices = ", ".join(available())
         raise ValueError(f"PIRAGUA_ISA is {wanted!r}, but this machine runs only: {choices}")
     return available()[wanted] if wanted else next(iter(available().values()), None)
+
+
+def cuda(device: int = 0) -> Target:
+    """Return an NVIDIA GPU. They all get the same source, which is compiled when it is loaded."""
+    return Target("cuda", "nvptx64-nvidia-cuda", "", 16, 255, device=device)
 
 
 def plainest() -> Target:

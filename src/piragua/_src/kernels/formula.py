@@ -12,7 +12,7 @@ from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.language import Expr, Index, as_expr
 from piragua._src.codegen.llvm import LLVM
 from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, is_exactly
-from piragua._src.codegen.target import CUDA, TARGETS
+from piragua._src.codegen.target import TARGETS, cuda
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import HALVES, DType, widened
 from piragua._src.kernels.views import View, coalesced
@@ -51,7 +51,7 @@ def _functor(
 ) -> Functor | None:  # `exact` tells 0.0 from -0.0 and 1 from 1.0, which are equal as keys
     traced = Functor(function, attrs, result)
 
-    emitter = LLVM(TARGETS["sse2"]) if HALVES.isdisjoint((*operands, result)) else Cuda(CUDA)
+    emitter = LLVM(TARGETS["sse2"]) if HALVES.isdisjoint((*operands, result)) else Cuda(cuda())
     try:
         with language.writing(emitter):  # on vectors of two lanes, with names that suit both
             value = traced(*(Expr(f"%x{n};%y{n}", d, 2) for n, d in enumerate(operands)))

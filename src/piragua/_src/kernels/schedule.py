@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.codegen import machine
@@ -81,6 +81,12 @@ class Launch(NamedTuple):
     def source(self, target: Target) -> str:
         """Return the kernel's LLVM IR."""
         return machine.source(self._body, 4, target)
+
+    def given(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        """Return the generator's arguments, with `values` in the places of `arguments`."""
+        return _map_leaves(
+            lambda x: values[x.number] if isinstance(x, _Slot) else x, self.specialisation
+        )
 
     def _body(self, address: Expr, start: Expr, stop: Expr, scratch: Expr) -> None:
         table = Pointer.at(address, int64)

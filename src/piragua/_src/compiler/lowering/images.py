@@ -44,7 +44,8 @@ def windows_of(op: Operation, kernel_size: Any) -> tuple[Window, ...]:
     return tuple(map(Window, kernel_size, op.attrs["strides"], befores, dilations))
 
 
-def _pooling(op: Operation, is_max: bool) -> tuple[tuple[Window, ...] | None, str]:
+def pooling_of(op: Operation, is_max: bool) -> tuple[tuple[Window, ...] | None, str]:
+    """Return a pooling op's windows, and its kind."""
     size = op.attrs.get("kernel_size")
     average = "exclusive" if op.attrs.get("exclusive", True) else "inclusive"
     return windows_of(op, size) if size else None, "max" if is_max else average
@@ -52,7 +53,7 @@ def _pooling(op: Operation, is_max: bool) -> tuple[tuple[Window, ...] | None, st
 
 @rule(*POOLS.values(), *ADAPTIVE_POOLS.values())
 def _pool(fusion: Fusion, op: Operation) -> None:
-    args = images_of(fusion, op), *_pooling(op, op.attrs["pooling_type"] == "max")
+    args = images_of(fusion, op), *pooling_of(op, op.attrs["pooling_type"] == "max")
     start(fusion, op, channels_last(op), functools.partial(sampling.pool, fusion.schedule, *args))
 
 
@@ -63,7 +64,7 @@ def _pool_gradient(fusion: Fusion, op: Operation) -> View:
     result = View.new(dtype, shape, channels_last(op))
     target = result.transposed(channels_last(op))
     loops.elementwise(fusion.schedule, Formula.writing(target, Fill(0, dtype)))
-    backward.pool_gradient(fusion.schedule, images, grads, *_pooling(op, is_max), target)
+    backward.pool_gradient(fusion.schedule, images, grads, *pooling_of(op, is_max), target)
     return result
 
 

@@ -28,7 +28,7 @@ def lower_block(fusion: Fusion, block: Block) -> None:
         if op.definition is concat:
             place_parts(fusion, op)
     for op in (op for op in ops if op.definition is not structure.data):
-        found = rule_of(op)
+        found = rule_of(op, fusion.schedule.target.is_gpu)
         if found is None or (op.blocks and not supports(op)):
             raise NotImplementedError(op.definition.name)
         fusion.schedule.ops = (op,)

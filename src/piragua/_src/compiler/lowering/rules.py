@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from piragua._src.codegen import language
+from piragua._src.codegen.cuda import Cuda
 from piragua._src.compiler.constants import is_ours
 from piragua._src.compiler.lowering.fusion import Fusion
 from piragua._src.core.meta import Layout
@@ -26,41 +27,53 @@ class Rule(NamedTuple):
 
 
 _RULES: dict[Any, Rule] = {}
+_GPU_RULES: dict[Any, Rule] = {}
 
 
 def rule(
-    *keys: Any, when: Callable[[Operation], Any] = lambda op: True, computes: bool = True
+    *keys: Any,
+    when: Callable[[Operation], Any] = lambda op: True,
+    computes: bool = True,
+    on_gpu: bool = False,
 ) -> Callable[[Lower], Lower]:
     """Declare the rule for some ops, or for a family's class."""
 
     def declare(lower: Lower) -> Lower:
-        _RULES.update(dict.fromkeys(keys, Rule(lower, when, computes)))
+        (_GPU_RULES if on_gpu else _RULES).update(dict.fromkeys(keys, Rule(lower, when, computes)))
         return lower
 
     return declare
 
 
-def rule_of(op: Operation) -> Rule | None:
+def share_with_gpu(*keys: Any) -> None:
+    """Declare that some rules launch only what a GPU has too."""
+    _GPU_RULES.update({key: _RULES[key] for key in keys})
+
+
+def rule_of(op: Operation, on_gpu: bool = False) -> Rule | None:
     """Return the op's own rule, or else its family's."""
     family = next((x for x in (Elementwise, Reduction) if isinstance(op.definition, x)), None)
-    return _RULES.get(op.definition) or _RULES.get(family)
+    rules = _GPU_RULES if on_gpu else _RULES
+    return rules.get(op.definition) or rules.get(family)
 
 
-def _is_plain(value: Value) -> bool:
+def _is_plain(value: Value, on_gpu: bool) -> bool:
     shape, dtype, layout, lod = value.meta
-    return layout is Layout.DENSE and not lod and 0 not in shape and dtype in language.DTYPES
+    stored = Cuda.stored if on_gpu else language.DTYPES
+    return layout is Layout.DENSE and not lod and 0 not in shape and dtype in stored
 
 
-def supports(op: Operation) -> bool:
+def supports(op: Operation, on_gpu: bool = False) -> bool:
     """Tell whether generated code can do an operation. It cannot if the data decide a length."""
-    found = rule_of(op)
+    found = rule_of(op, on_gpu)
     made = [*op.results, *(arg for block in op.blocks for arg in block.args)]
     if found is None or not is_ours(op) or any(s.is_length for x in made for s in x.symbols):
         return False
-    return all(map(_is_plain, (*flatten_operands(op.operands), *made))) and bool(found.applies(op))
+    values = (*flatten_operands(op.operands), *made)
+    return all(_is_plain(x, on_gpu) for x in values) and bool(found.applies(op))
 
 
-def computes(op: Operation) -> bool:
+def computes(op: Operation, on_gpu: bool = False) -> bool:
     """Tell whether a supported operation is worth a plan, or only moves data."""
-    found = rule_of(op)
+    found = rule_of(op, on_gpu)
     return found is not None and found.computes

@@ -1,7 +1,11 @@
-"""Kernels that are only a formula: elementwise chains, copies and reductions."""
+"""Kernels that are only a formula: elementwise chains, copies and reductions.
+
+A GPU's schedule has its own versions of the functions that dispatch on it.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection
 
 from piragua._src.codegen import language
@@ -26,6 +30,7 @@ def _width() -> int:
     return language.current().target.lanes(float32)
 
 
+@functools.singledispatch
 def elementwise(schedule: Schedule, formula: Formula) -> None:
     """Compute a formula without folds. Its axes are in the order of memory."""
     formula = formula.as_rows(0)
@@ -50,6 +55,7 @@ def _elementwise(work: Work, formula: Formula) -> None:
             row.store(left + column, lanes)
 
 
+@functools.singledispatch
 def copy(schedule: Schedule, source: View, target: View) -> None:
     """Write `source`, broadcast, to `target`."""
     formula = Formula.writing(target, Load(source.broadcast_to(target.shape)))
@@ -97,6 +103,7 @@ def _write_row(work: Work, formula: Formula, rows: View, index: View) -> None:
     _elementwise(work, formula._replace(stores=(Store(target, store.node),)))
 
 
+@functools.singledispatch
 def require(schedule: Schedule, condition: View) -> None:
     """Make the run fail unless every element of `condition` holds."""
     (rows,) = coalesced([condition])
@@ -133,6 +140,7 @@ def reshaped(schedule: Schedule, view: View, shape: Shape) -> View:
     return result
 
 
+@functools.singledispatch
 def fold_rows(schedule: Schedule, formula: Formula, first_folded: int) -> None:
     """Compute a formula whose folds run over the axes from `first_folded` on.
 
@@ -233,6 +241,7 @@ def _pass(
     return {n: language.across(totals[n].total.value, fold.functor) for n, fold in folds.items()}
 
 
+@functools.singledispatch
 def fold_columns(
     schedule: Schedule, formula: Formula, fold: Fold, axes: Collection[int]
 ) -> Callable[[Formula], None]:

@@ -1,0 +1,185 @@
+"""How a kernel's work is spread over blocks and threads.
+
+A generator here writes what one thread does. Each strides through its work, so that any number of
+blocks is right.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn, cast
+
+from piragua._src.codegen import language
+from piragua._src.codegen.cuda import Cuda
+from piragua._src.codegen.flow import branches, loop, unravel, when
+from piragua._src.codegen.language import Expr, Index, where
+from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, Variable, is_exactly
+from piragua._src.codegen.target import cuda
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType, int64
+from piragua._src.core.sizes import Size, ceil_divide
+from piragua._src.kernels.formula import Formula, Row
+from piragua._src.kernels.schedule import Launch, Schedule
+from piragua._src.kernels.views import Address, View
+
+THREADS = 256  # in a block
+_WARP = 32
+THREAD, BLOCK, BLOCKS = (Expr(f"i64({x}.x)", int64) for x in ("threadIdx", "blockIdx", "gridDim"))
+
+
+class GpuSchedule(Schedule):
+    """The launches of a plan for a GPU. The `units` of each are its blocks."""
+
+    def launch(self, generator: Callable[..., None], *args: Any, **work: Size) -> NoReturn:
+        """Refuse a kernel for the CPU."""
+        raise NotImplementedError(f"{generator.__name__} on a GPU")
+
+    def run(self, generator: Callable[..., None], *args: Any, threads: Size) -> None:
+        """Add a call of the kernel that `generator(*args)` writes."""
+        super().launch(generator, *args, units=ceil_divide(threads, THREADS), cycles=0)
+
+
+def symbol(launch: Launch) -> str:
+    """Return the name of a kernel in its source."""
+    return f"piragua_{launch.name}"
+
+
+def source(launch: Launch) -> str:
+    """Return the CUDA C of a kernel. Its parameters are the launch's arguments."""
+    with language.writing(emitter := Cuda(cuda())):
+        kinds = [x.dtype if isinstance(x, Address) else None for x in launch.arguments]
+        parameters = dict(map(emitter.parameter, kinds))
+        values = [
+            Pointer(name, dtype) if dtype else Expr(name, int64)
+            for name, dtype in zip(parameters, kinds, strict=True)
+        ]
+        launch.generator(*launch.given(values))
+    return emitter.text(symbol(launch), list(parameters.values()), THREADS)
+
+
+def _emitter() -> Cuda:
+    return cast(Cuda, language.current())
+
+
+def shared(dtype: DType, count: int) -> Pointer:
+    """Return memory that the threads of a block share."""
+    return Pointer(_emitter().shared(dtype, count), dtype)
+
+
+def barrier() -> None:
+    """Wait for every thread of the block, and see what they have written."""
+    _emitter().lines.append("__syncthreads();")
+
+
+def spread(count: Index) -> Iterator[Index]:
+    """Generate a loop that gives each of `count` numbers to one thread."""
+    return loop(BLOCK * THREADS + THREAD, count, BLOCKS * THREADS)
+
+
+def divided(flat: Index, outer: Index, inner: Index) -> tuple[Index, Index]:
+    """Return the index of an element of a matrix. A GPU divides slowly, so one row does not."""
+    return (0, flat) if is_exactly(outer, 1) else (flat // inner, flat % inner)
+
+
+class Vectors(NamedTuple):
+    """How many columns a thread takes at once: `width` if `misfit` is 0, and else one.
+
+    If unknown sizes decide that, the kernel has both forms.
+    """
+
+    width: int
+    misfit: Any
+
+    @classmethod
+    def of(cls, columns: Size, views: Sequence[View]) -> Vectors:
+        """Return what suits some views. Every storage starts at a multiple of 16 bytes."""
+        width = 8 if any(view.dtype in dtypes.HALVES for view in views) else 4
+        steps = [columns]
+        for base, shape, strides in (view for view in views if view.strides[-1] == 1):
+            steps += base.offset, *(b for a, b in zip(shape, strides[:-1], strict=False) if a != 1)
+        rests = [step % width for step in dict.fromkeys(steps)]
+        return cls(width, 1 if any(isinstance(n, int) and n for n in rests) else sum(rests))
+
+    def forms(self) -> Iterator[Lanes]:
+        """Generate a branch for each form."""
+        return (Lanes.full(self.width) if fits else SCALAR for fits in branches(self.misfit == 0))
+
+    def over(self, rows: Index, columns: Index) -> Iterator[tuple[Index, Index, Lanes]]:
+        """Generate a loop that gives each vector of a matrix to one thread."""
+        for lanes in self.forms():
+            count = columns // lanes.width
+            for flat in spread(rows * count):
+                row, number = divided(flat, rows, count)
+                yield row, number * lanes.width, lanes
+
+
+class Results(NamedTuple):
+    """Results that do not depend on each other, and the formula that they go through."""
+
+    shape: tuple[Any, ...]
+    formula: Formula
+    vectors: Vectors
+
+    def each(self) -> Iterator[tuple[list[Index], Index, Lanes, Row]]:
+        """Generate a loop over this thread's: the index on all axes but the last, and the rest."""
+        *outer, columns = self.shape
+        for row, column, lanes in self.vectors.over(sizes.product(outer), columns):
+            yield unravel(row, outer), column, lanes, self.formula.row(row)
+
+
+def run_for_each(
+    schedule: GpuSchedule, generator: Any, formula: Formula, reads: Sequence[View], *args: Any
+) -> None:
+    """Add `generator(results, *reads, *args)`. It reads at the columns of its results."""
+    rows = formula.as_rows()
+    vectors = Vectors.of(formula.shape[-1], [*rows.views(), *reads])
+    threads = ceil_divide(sizes.product(formula.shape), vectors.width)
+    schedule.run(generator, Results(formula.shape, rows, vectors), *reads, *args, threads=threads)
+
+
+def read(view: View, index: Sequence[Index], column: Index, lanes: Lanes) -> Expr:
+    """Generate some columns of a view, in the dtype to compute in."""
+    return view.at(*index, column).load(lanes, view.strides[-1]).astype(dtypes.widened(view.dtype))
+
+
+class Team(NamedTuple):
+    """Neighbouring threads that fold one row together. Their number is a power of two."""
+
+    size: Any
+
+    @classmethod
+    def for_length(cls, length: Size) -> Team:
+        """Return the team whose threads get up to 16 elements each, or else a whole block."""
+        powers = (1 << n for n in range(THREADS.bit_length() - 1))
+        doublings = (n * sizes.minimum(sizes.maximum(length - 16 * n, 0), 1) for n in powers)
+        return cls(1 + sum(doublings))
+
+    def rows(self, count: Index) -> Iterator[tuple[Index, Index]]:
+        """Generate a loop over rows, and yield this thread's place in its team too.
+
+        A block's threads must all take part in `fold`, so a row may be past the last.
+        """
+        teams = THREADS // self.size
+        for first in loop(BLOCK * teams, count, BLOCKS * teams):
+            yield first + THREAD // self.size, THREAD % self.size
+
+    def fold(self, value: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+        """Generate the fold of all members' values, for each of them. Its order is fixed."""
+        for distance in (1, 2, 4, 8, 16):
+            if (is_member := distance < self.size) is not False:
+                text = f"__shfl_xor_sync(0xffffffffu, {{}}, {distance})"
+                other = Expr(_emitter().each(value.dtype, text, value), value.dtype)
+                value = where(is_member, combine(value, other), value)
+        total = Variable(value)
+        for spans_warps in branches(self.size > _WARP):
+            if spans_warps:
+                parts, warps = shared(value.dtype, THREADS // _WARP), self.size // _WARP
+                with when(THREAD % _WARP == 0):
+                    parts[THREAD // _WARP] = value
+                barrier()
+                first = THREAD // self.size * warps
+                total.value = parts[first]
+                for warp in loop(1, warps):
+                    total.value = combine(total.value, parts[first + warp])
+                barrier()
+        return total.value

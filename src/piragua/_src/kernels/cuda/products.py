@@ -1,0 +1,172 @@
+"""Matrix products, which cuBLAS does, and convolutions of images [batch, *spatial, channels].
+
+A convolution is a product of its unfolded windows, unless it is depthwise. Its weight is
+[groups, *kernel, in, out] here.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from piragua._src.codegen.flow import nested, when
+from piragua._src.codegen.language import Index, constant, fma
+from piragua._src.codegen.memory import Variable
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.sizes import Shape
+from piragua._src.kernels.cpu.loops import dense, reshaped, with_dense_rows
+from piragua._src.kernels.cpu.windows import Window
+from piragua._src.kernels.cuda import grid, loops
+from piragua._src.kernels.cuda.grid import GpuSchedule, Results, read
+from piragua._src.kernels.formula import Apply, Fold, Formula, Load, functor
+from piragua._src.kernels.views import View
+
+_LARGEST = 2**31 - 1  # cuBLAS takes its sizes as ints
+
+
+def cublas(left: View, right: View, result: View) -> None:
+    """Stands for the product of two stacks of matrices, which a plan hands to cuBLAS."""
+
+
+def is_row_major(view: View) -> bool:
+    """Tell whether the matrices of a stack certainly have dense rows that do not overlap."""
+    (_, rows, columns), pitch = view.shape, view.strides[1]
+    return view.has_dense_rows() and (rows == 1 or sizes.is_non_negative(pitch - columns))
+
+
+def _multiply(schedule: GpuSchedule, left: View, right: View, result: View) -> None:
+    def readable(view: View) -> View:
+        fits = is_row_major(view) or is_row_major(view.moved(1, 2))
+        return view if fits and sizes.is_non_negative(view.strides[0]) else dense(schedule, view)
+
+    views = readable(left), readable(right), result
+    if not all(sizes.may_be_at_most(n, _LARGEST) for x in views for n in x.shape + x.strides[1:]):
+        raise NotImplementedError("a matrix is too large for cuBLAS")
+    schedule.run(cublas, *views, threads=0)
+
+
+def matmul(schedule: GpuSchedule, left: View, right: View, batch: Shape) -> View:
+    """Return the products of matrices whose other axes broadcast to `batch`, as one stack."""
+    count, (rows, steps), columns = sizes.product(batch), left.shape[-2:], right.shape[-1]
+    if all(length == 1 for length in right.shape[:-2]):  # the whole batch is just more rows
+        count, rows = 1, count * rows
+    else:
+        left, right = (x.broadcast_to((*batch, *x.shape[-2:])) for x in (left, right))
+    left = reshaped(schedule, left, (count, rows, steps))
+    right = reshaped(schedule, right, (count, right.shape[-2], columns))
+    _multiply(schedule, left, right, result := View.new(left.dtype, (count, rows, columns)))
+    return result
+
+
+class Taps(NamedTuple):
+    """What a convolution reads. The windows of a transposed one lie in its result instead."""
+
+    windows: tuple[Window, ...]
+    is_transposed: bool = False
+
+    @property
+    def kernel(self) -> tuple[Any, ...]:
+        """The lengths of a window."""
+        return tuple(window.size for window in self.windows)
+
+    def find(
+        self, images: View, position: Sequence[Index], tap: Sequence[Index]
+    ) -> tuple[list[Index], Any]:
+        """Generate the pixel that a tap of a result reads, and whether there is one."""
+        pixel, exists = [], True
+        for window, at, n, length in zip(
+            self.windows, position, tap, images.shape[1:], strict=False
+        ):
+            if self.is_transposed:
+                at = at + window.before - n * window.dilation
+                exists &= (at >= 0) & (at % window.stride == 0)
+                at = at // window.stride
+            else:
+                at = window.start(at) + n * window.dilation
+            pixel.append(at)
+            exists &= (at >= 0) & (at < length)
+        return pixel, exists
+
+
+def _patches(schedule: GpuSchedule, images: View, taps: Taps, pixels: Shape, groups: int) -> View:
+    """Return the unfolded windows as [groups, pixels, taps * in]."""
+    inputs, count = images.shape[-1] // groups, sizes.product(pixels)
+    is_own_pixel = all(window[:3] == (1, 1, 0) for window in taps.windows)
+    patches = images
+    if not (is_own_pixel and images.shape[:-1] == pixels):
+        images = with_dense_rows(schedule, images).split(-1, groups, inputs)
+        patches = View.new(images.dtype, (*pixels, groups, *taps.kernel, inputs))
+        grid.run_for_each(schedule, _unfold, Formula.writing(patches), [images], taps)
+    shape = count, groups, sizes.product(taps.kernel) * inputs
+    return reshaped(schedule, patches, shape).moved(1, 0)
+
+
+def _unfold(results: Results, images: View, taps: Taps) -> None:
+    rank = len(taps.windows)
+    for (image, *index), channel, lanes, row in results.each():
+        pixel, exists = taps.find(images, index[:rank], index[rank + 1 :])
+        value = Variable(constant(0, images.dtype, lanes.width))
+        with when(exists):
+            source = images.at(image, *pixel, index[rank], channel)
+            value.value = source.load(lanes, images.strides[-1])
+        row.store(channel, lanes, value.value)
+
+
+def convolution(
+    schedule: GpuSchedule, images: View, weight: View, taps: Taps, shape: Shape
+) -> View:
+    """Return the results, which have `shape`."""
+    groups, outputs = weight.shape[0], weight.shape[-1]
+    left = _patches(schedule, images, taps, shape[:-1], groups)
+    right = reshaped(schedule, weight, (groups, left.shape[-1], outputs))
+    result = View.new(images.dtype, (left.shape[1], groups, outputs))
+    _multiply(schedule, left, right, result.moved(1, 0))
+    return reshaped(schedule, result, shape)
+
+
+def depthwise(schedule: GpuSchedule, images: View, weight: View, taps: Taps, then: Formula) -> None:
+    """Put a convolution whose groups have one channel through a formula."""
+    weight = weight.moved(-1, 0).moved(-1, 0).part(0, 0).moved(0, -1)
+    reads = [with_dense_rows(schedule, view) for view in (images, weight)]
+    grid.run_for_each(schedule, _depthwise, then, reads, taps)
+
+
+def _depthwise(results: Results, images: View, weight: View, taps: Taps) -> None:
+    for (image, *position), channel, lanes, row in results.each():
+        total = Variable(constant(0, dtypes.widened(images.dtype), lanes.width))
+        for tap in nested([(0, length) for length in taps.kernel]):
+            pixel, exists = taps.find(images, position, tap)
+            with when(exists):
+                value = read(images, (image, *pixel), channel, lanes)
+                total.value = fma(value, read(weight, tap, channel, lanes), total.value)
+        row.store(channel, lanes, total.value.astype(images.dtype))
+
+
+def weight_gradient(
+    schedule: GpuSchedule, images: View, grads: View, taps: Taps, groups: int
+) -> View:
+    """Return the gradient of a convolution's weight, as [groups, out, taps, in]."""
+    inputs, outputs = images.shape[-1] // groups, grads.shape[-1] // groups
+    pixels, count = grads.shape[:-1], sizes.product(taps.kernel)
+    rows = reshaped(schedule, grads, (sizes.product(pixels), groups, outputs))
+    if inputs == outputs == 1:  # products of single columns would waste cuBLAS
+        patches = _patches(schedule, images, taps, pixels, 1).part(0).split(1, count, groups)
+        sums = _sum_products(schedule, patches, with_dense_rows(schedule, rows.moved(1, 2)))
+        return sums.transposed((2, 0, 1)).unsqueezed(-1)
+    patches = _patches(schedule, images, taps, pixels, groups)
+    result = View.new(images.dtype, (groups, outputs, count * inputs))
+    _multiply(schedule, rows.moved(0, 2), patches, result)
+    return result.split(2, count, inputs)
+
+
+def _sum_products(schedule: GpuSchedule, a: View, b: View) -> View:
+    """Return the sum of `a * b` over the first axis."""
+    wide, result = dtypes.widened(a.dtype), View.new(a.dtype, (1, *a.shape[1:]))
+    times = functor(operator.mul, (a.dtype, a.dtype), (), wide)
+    plus = functor(operator.add, (wide, wide), (), wide)
+    assert times and plus
+    nodes = Load(a), Load(b.broadcast_to(a.shape)), Apply(times, (0, 1))
+    finish = loops.fold_columns(schedule, Formula(a.shape, nodes, ()), Fold(plus, (2,), 0), [0])
+    finish(Formula.writing(result))
+    return result

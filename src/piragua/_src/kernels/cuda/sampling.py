@@ -1,0 +1,168 @@
+"""Kernels that choose what they read: pooling, gathering, their gradients, and sequences."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+from piragua._src.codegen import scalar
+from piragua._src.codegen.flow import loop, nested, unravel, when
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    as_expr,
+    clamp,
+    constant,
+    maximum,
+    minimum,
+    where,
+)
+from piragua._src.codegen.memory import Lanes, Variable
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import int32, int64
+from piragua._src.core.sizes import ceil_divide
+from piragua._src.kernels.cpu.loops import with_dense_rows
+from piragua._src.kernels.cpu.windows import Window, covered
+from piragua._src.kernels.cuda import grid
+from piragua._src.kernels.cuda.grid import GpuSchedule, Results, Team, read
+from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.views import View
+
+Windows = tuple[Window, ...] | None  # without them, each result covers an equal part of the image
+
+
+def pool(schedule: GpuSchedule, images: View, windows: Windows, kind: str, then: Formula) -> None:
+    """Put the windows' "max", "exclusive" or "inclusive" average through a formula."""
+    grid.run_for_each(schedule, _pool, then, [with_dense_rows(schedule, images)], windows, kind)
+
+
+def _pool(results: Results, images: View, windows: Windows, kind: str) -> None:
+    dtype = dtypes.widened(images.dtype)
+    combine, start = (maximum, -math.inf) if kind == "max" else (operator.add, 0)
+    for (image, *position), channel, lanes, row in results.each():
+        ranges, count = covered(windows, kind, images.shape[1:-1], results.shape[1:-1], position)
+        total = Variable(constant(start, dtype, lanes.width))
+        for index in nested(ranges):
+            total.value = combine(total.value, read(images, (image, *index), channel, lanes))
+        value = total.value if kind == "max" else total.value / as_expr(count, dtype)
+        row.store(channel, lanes, value.astype(images.dtype))
+
+
+def pool_gradient(
+    schedule: GpuSchedule, operands: Sequence[View], windows: Windows, kind: str, then: Formula
+) -> None:
+    """Put the gradient of `pool` through a formula. Before its own, "max" takes the images."""
+    reads = [with_dense_rows(schedule, view) for view in operands]
+    grid.run_for_each(schedule, _pool_gradient, then, (reads[0], reads[-1]), windows, kind)
+
+
+def _pool_gradient(
+    results: Results, images: View, grads: View, windows: Windows, kind: str
+) -> None:
+    """Each pixel collects from the windows that it is in, so no two threads write to one place."""
+    dtype, lengths, counts = dtypes.widened(grads.dtype), results.shape[1:-1], grads.shape[1:-1]
+    for (image, *pixel), channel, lanes, row in results.each():
+        total = Variable(constant(0, dtype, lanes.width))
+        axes = zip(windows or [None] * len(pixel), pixel, lengths, counts, strict=True)
+        for position in nested([_covering(*axis) for axis in axes]):
+            ranges, count = covered(windows, kind, lengths, counts, position)
+            grad = read(grads, (image, *position), channel, lanes)
+            if kind == "max":
+                wins = _is_first_largest(images.part(image), ranges, pixel, channel, lanes)
+                total.value += where(wins, grad, 0)
+            else:
+                total.value += grad / as_expr(count, dtype)
+        row.store(channel, lanes, total.value.astype(grads.dtype))
+
+
+def _covering(window: Window | None, at: Index, length: Index, count: Index) -> tuple[Index, Index]:
+    """Return the range of the results of pooling that read an element."""
+    if window is None:
+        return at * count // length, ceil_divide((at + 1) * count, length)
+    first = ceil_divide(maximum(at + window.before - window.size + 1, 0), window.stride)
+    return first, minimum(maximum(at + window.before + window.stride, 0) // window.stride, count)
+
+
+def _is_first_largest(
+    image: View,
+    ranges: Sequence[tuple[Index, Index]],
+    pixel: Sequence[Index],
+    channel: Index,
+    lanes: Lanes,
+) -> Expr:
+    """Generate whether a window's first largest, or its first NaN, is at `pixel`."""
+    best = Variable(constant(-math.inf, dtypes.widened(image.dtype), lanes.width))
+
+    def is_pixel(index: Sequence[Index]) -> Expr:
+        return as_expr(math.prod(map(operator.eq, index, pixel)), int32, lanes.width)
+
+    found = Variable(is_pixel([first for first, _ in ranges]))
+    for index in nested(ranges):
+        value = read(image, index, channel, lanes)
+        wins = ~(value <= best.value) & (best.value == best.value)
+        best.value = where(wins, value, best.value)
+        found.value = where(wins, is_pixel(index), found.value)
+    return found.value != 0
+
+
+def _chosen(table: View, axis: int, index: View, position: list[Index], fault: View) -> list[Index]:
+    """Generate the index in `table` of an element of its parts. A bad one fails the run."""
+    length, end = table.shape[axis], axis + index.rank
+    chosen = index.at(*position[axis:end]).load().astype(int64)
+    chosen = where(chosen < 0, chosen + length, chosen)
+    with when((chosen < 0) | (chosen >= length)):
+        fault.base.store(1)
+    return [*position[:axis], clamp(chosen, 0, length - 1), *position[end:]]
+
+
+def gather(schedule: GpuSchedule, table: View, axis: int, index: View, then: Formula) -> None:
+    """Put the parts of `table` at `index` on `axis` through a formula."""
+    if axis == table.rank - 1:  # each element is a row of one
+        table, then = table.unsqueezed(-1), then.map(lambda view: view.unsqueezed(-1))
+    grid.run_for_each(schedule, _gather, then, [table], axis, index, schedule.fault)
+
+
+def _gather(results: Results, table: View, axis: int, index: View, fault: View) -> None:
+    for position, column, lanes, row in results.each():
+        source = table.at(*_chosen(table, axis, index, position, fault), column)
+        row.store(column, lanes, source.load(lanes, table.strides[-1]))
+
+
+def scatter_add(schedule: GpuSchedule, table: View, axis: int, index: View, values: View) -> None:
+    """Add `values` to what `gather` would read. Those that meet are added in any order."""
+    values = values.broadcast_to((*table.shape[:axis], *index.shape, *table.shape[axis + 1 :]))
+    args = table, axis, index, values, schedule.fault
+    schedule.run(_scatter_add, *args, threads=sizes.product(values.shape))
+
+
+def _scatter_add(table: View, axis: int, index: View, values: View, fault: View) -> None:
+    for number in grid.spread(sizes.product(values.shape)):
+        position = unravel(number, values.shape)
+        target = table.at(*_chosen(table, axis, index, position, fault))
+        target.atomic("add", values.at(*position).load())
+
+
+def sequence_softmax(schedule: GpuSchedule, x: View, offsets: View, result: View) -> None:
+    """Write the softmax of each run of the vector `x` that lies between two `offsets`."""
+    count = offsets.shape[0] - 1
+    team = Team.for_length(x.shape[0] // count)
+    schedule.run(_sequence_softmax, x, offsets, result, team, threads=count * team.size)
+
+
+def _sequence_softmax(x: View, offsets: View, result: View, team: Team) -> None:
+    count, dtype = offsets.shape[0] - 1, dtypes.widened(x.dtype)
+
+    def folded(term: Callable[[Expr], Expr], combine: Callable[..., Expr], first: float) -> Expr:
+        total = Variable(constant(first, dtype))
+        for n in loop(start + member, stop, team.size):
+            total.value = combine(total.value, term(x.base[n].astype(dtype)))
+        return team.fold(total.value, combine)
+
+    for number, member in team.rows(count):
+        ends = (offsets.base[minimum(n, count)] for n in (number, number + 1))
+        start, stop = (clamp(end, 0, x.shape[0]) for end in ends)
+        peak = folded(lambda value: value, maximum, -math.inf)
+        total = folded(lambda value: scalar.exp(value - peak), operator.add, 0)  # noqa: B023
+        for n in loop(start + member, stop, team.size):
+            result.base[n] = scalar.exp(x.base[n].astype(dtype) - peak) / total

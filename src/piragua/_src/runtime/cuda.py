@@ -1,0 +1,216 @@
+"""Plans for a GPU. Sizes are worked out in Python, once for each set, and runs replay as graphs."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piragua._src.codegen import nvrtc
+from piragua._src.core import dtypes, gpu, sizes
+from piragua._src.core.sizes import Size, Symbol
+from piragua._src.kernels.constants import Constant
+from piragua._src.kernels.cuda import grid, products
+from piragua._src.kernels.schedule import Launch, Schedule
+from piragua._src.kernels.views import Address, Storage, View
+from piragua._src.runtime import arena
+
+_log = logging.getLogger("piragua.compile")
+_ALIGNMENT = 256
+_WORKSPACE = 32 << 20  # bytes at the start of the arena; what cuBLAS asks for on an H100
+_MOST_BLOCKS = 2**31 - 1
+_FEWEST_IN_GRAPH = 3  # launches
+_MOST_SIZES, _MOST_GRAPHS = 64, 16  # that a plan remembers, and that it has for each
+_functions: dict[tuple[str, int], Any] = {}
+
+
+class _Sized(NamedTuple):
+    """A plan for some sizes. An argument is an offset from one of the addresses of a run."""
+
+    shapes: Sequence[tuple[int, ...]]
+    arena_bytes: int
+    blocks: list[int]
+    arguments: list[list[tuple[int, int]]]
+    graphs: dict[tuple[int, ...], Any]  # by addresses; None if those have come only once
+
+
+class GpuPlan:
+    """Runs a schedule on the current stream of its GPU. It is made and called as a `Plan` is."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        inputs: Sequence[View],
+        outputs: Sequence[View],
+        symbols: Mapping[Symbol, int],
+        conditions: Iterable[Size],
+    ) -> None:
+        self._steps = steps = [step for step in schedule.launches if isinstance(step, Launch)]
+        self.launches = [step.name for step in steps]
+        self._device, self._outputs = schedule.target.device, outputs
+        self._conditions = tuple(dict.fromkeys(conditions))
+        used = {x.storage: None for step in steps for x in step.arguments if isinstance(x, Address)}
+        numbers = [x.offset if isinstance(x, Address) else x for s in steps for x in s.arguments]
+        numbers += [x.count for x in used] + [step.units for step in steps]
+        needed = sizes.symbols_in((*numbers, *self._conditions, *(x.shape for x in outputs)))
+        self._unknowns = {symbol: symbols[symbol] for symbol in needed}
+        self._may_fail = schedule.fault.base.storage in used
+        ends = [*inputs, *outputs, *[schedule.fault] * self._may_fail]
+        self._outside = [*(view.base.storage for view in ends), *(x for x in used if x.constant)]
+        self._places = arena.assign_places(steps, set(self._outside))
+        with gpu.selected(self._device):
+            self._functions = list(map(loaded, steps))
+            self._constants = [_uploaded(x.constant) for x in used if x.constant]
+            gpu.cupy().cuda.get_current_stream().synchronize()  # any stream may now read them
+        self._sized = functools.lru_cache(_MOST_SIZES)(self._measure)
+
+    def _measure(self, unknowns: tuple[int, ...]) -> _Sized | None:
+        size = sizes.Evaluator(dict(zip(self._unknowns, unknowns, strict=True)).__getitem__)
+        try:
+            if any(size(condition) < 0 for condition in self._conditions):
+                return None
+        except ZeroDivisionError:
+            return None
+        # The addresses of a run are 0, the arena's, and then those of what is outside it.
+        places: dict[Storage, tuple[int, int]] = {x: (n, 0) for n, x in enumerate(self._outside, 2)}
+        end = _WORKSPACE if products.cublas.__name__ in self.launches else 0
+        for group in self._places:
+            places |= dict.fromkeys(group, (1, end))
+            largest = max(size(x.count) * x.dtype.itemsize for x in group)
+            end += sizes.ceil_divide(largest, _ALIGNMENT) * _ALIGNMENT
+
+        def parts(argument: Size | Address) -> tuple[int, int]:
+            if not isinstance(argument, Address):
+                return 0, size(argument)
+            base, start = places[argument.storage]
+            return base, start + size(argument.offset) * argument.dtype.itemsize
+
+        blocks = [min(size(step.units), _MOST_BLOCKS) for step in self._steps]
+        arguments = [list(map(parts, step.arguments)) for step in self._steps]
+        return _Sized([size(view.shape) for view in self._outputs], end, blocks, arguments, {})
+
+    def __call__(
+        self, inputs: Sequence[Any], threads: int | None = None, times: Counter[Any] | None = None
+    ) -> list[Any] | None:
+        """Return the outputs, or None if the plan does not hold for these inputs.
+
+        It waits for the GPU only if it has indices to check, or sizes to read from data.
+        """
+        cupy = gpu.cupy()
+        with gpu.selected(self._device):
+            sized = self._sized(tuple(_unknown(x, inputs[n]) for x, n in self._unknowns.items()))
+            if sized is None:
+                return None
+            pairs = zip(sized.shapes, self._outputs, strict=True)
+            outputs = [cupy.empty(shape, view.dtype.numpy) for shape, view in pairs]
+            faults = [cupy.zeros(1, "int64")] if self._may_fail else []
+            # CuPy's pool hands freed memory only to later work on the same stream.
+            arrays = [
+                cupy.empty(sized.arena_bytes, "uint8"),
+                *map(_dense, inputs),
+                *outputs,
+                *faults,
+            ]
+            addresses = (0, *(array.data.ptr for array in (*arrays, *self._constants)))
+            self._run(sized, addresses, cupy.cuda.get_current_stream(), times)
+            return None if faults and faults[0].item() else outputs
+
+    def _run(self, sized: _Sized, addresses: tuple[int, ...], stream: Any, times: Any) -> None:
+        """A graph holds addresses, which the pool soon repeats. So it needs no memory or copies."""
+        graphs = sized.graphs
+        if addresses not in graphs or times is not None or len(self._steps) < _FEWEST_IN_GRAPH:
+            if len(graphs) >= _MOST_GRAPHS:
+                graphs.clear()
+            graphs[addresses] = None
+            self._launch(sized, addresses, stream, times)
+            return
+        graph = graphs.get(addresses)
+        if graph is None:
+            recorder = gpu.cupy().cuda.Stream(non_blocking=True)  # the default one cannot capture
+            recorder.begin_capture()
+            try:
+                self._launch(sized, addresses, recorder, None)
+            finally:
+                graph = recorder.end_capture()
+            graphs[addresses] = graph
+        graph.launch(stream)
+
+    def _launch(self, sized: _Sized, addresses: tuple[int, ...], stream: Any, times: Any) -> None:
+        for number, function in enumerate(self._functions):
+            values = tuple([addresses[base] + offset for base, offset in sized.arguments[number]])
+            before = time.perf_counter()
+            function(sized.blocks[number], values, addresses[1], stream)
+            if times is not None:
+                stream.synchronize()
+                times[self, number] += time.perf_counter() - before
+
+
+def _unknown(symbol: Symbol, array: Any) -> int:
+    return array.shape[symbol.index] if symbol.is_length else gpu.to_host(array).item(symbol.index)
+
+
+def _dense(array: Any) -> Any:
+    return array if array.flags.c_contiguous and array.data.ptr % 16 == 0 else array.copy("C")
+
+
+def loaded(launch: Launch) -> Callable[[int, tuple[int, ...], int, Any], None]:
+    """Return what queues a launch on this GPU, given blocks, arguments, workspace and stream."""
+    if launch.generator is products.cublas:
+        return functools.partial(_multiply, launch)
+    cuda = gpu.cupy().cuda
+    device = cuda.Device()
+    if (launch.description, device.id) not in _functions:
+        _log.debug("loading %s", launch.description)
+        module = cuda.Module()
+        module.load(nvrtc.cubin(grid.source(launch), f"sm_{device.compute_capability}"))
+        _functions[launch.description, device.id] = module.get_function(grid.symbol(launch))
+    function = _functions[launch.description, device.id]
+    return lambda blocks, values, _, stream: function((blocks,), (grid.THREADS,), values, 0, stream)
+
+
+def _uploaded(constant: Constant) -> Any:
+    key = "gpu", gpu.cupy().cuda.Device().id
+    if key not in constant.packed:
+        constant.packed[key] = gpu.moved(constant.memory(), key[1])
+    return constant.packed[key]
+
+
+# CuPy's own wrappers of cuBLAS refuse to be captured, so these are the bindings that it depends on.
+_DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
+_FACTORS = {False: np.array([1, 0], np.float32), True: np.array([1, 0], np.float64)}
+_handles = threading.local()  # by GPU
+
+
+def _multiply(launch: Launch, blocks: int, values: Any, scratch: int, stream: Any) -> None:
+    """Queue a product. cuBLAS sees each matrix transposed, so it gets them in the other order."""
+    cublas, device = importlib.import_module("nvmath.bindings.cublas"), gpu.cupy().cuda.Device().id
+    if device not in vars(_handles):
+        vars(_handles)[device] = cublas.create()
+    handle = vars(_handles)[device]
+    left, right, result = launch.given(values)
+    dtype = next(x.dtype for x in launch.arguments if isinstance(x, Address))
+
+    def described(view: View) -> tuple[int, ...]:
+        """Return whether it is transposed, its address, type, pitch, and step between matrices."""
+        turned = not products.is_row_major(view)
+        (_, rows, columns), (step, pitch, _) = (view.moved(1, 2) if turned else view)[1:]
+        return int(turned), view.base, _DATA_TYPES[dtype], pitch if rows > 1 else columns, step
+
+    (turn_a, *a), (turn_b, *b), (_, *c) = map(described, (right, left, result))
+    (count, rows, columns), is_double = result.shape, dtype is dtypes.float64
+    one, zero = (_FACTORS[is_double][n:].ctypes.data for n in range(2))
+    # Halves go through the tensor cores, and are summed in float32.
+    precision = cublas.ComputeType.COMPUTE_64F if is_double else cublas.ComputeType.COMPUTE_32F
+    cublas.set_stream(handle, stream.ptr)
+    cublas.set_workspace(handle, scratch, _WORKSPACE)  # or a graph would have to allocate one
+    cublas.gemm_strided_batched_ex(
+        *(handle, turn_a, turn_b, columns, rows, left.shape[-1], one, *a, *b, zero, *c, count),
+        *(precision, cublas.GemmAlgo.DEFAULT),
+    )

@@ -1,0 +1,175 @@
+"""Modules, graphs and cuBLAS for the stand-in. A kernel's own source runs, compiled by g++."""
+
+import ctypes
+import functools
+import pathlib
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import types
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+_HERE = pathlib.Path(__file__).parent
+# A vector at a bad address, an overflow or a long shift ends the process, as a guard page does.
+_CHECKS = ["-fsanitize=alignment,signed-integer-overflow,shift,integer-divide-by-zero"]
+_CHECKS += ["-fsanitize-undefined-trap-on-error", "-fno-strict-aliasing", "-ffp-contract=off"]
+_INSTRUCTIONS = {
+    "cvt.f32.f16": "y = bits<_Float16>(x)",
+    "cvt.rn.f16.f32": "y = bits<f16>(_Float16(x))",
+}
+_MATH = r"\b(?:a?(?:sin|cos|tan)h?|exp|expm1|log(?:1p|2|10)?|erfc?|pow|sqrt|hypot|fmod|fma|fabs"
+_MATH += r"|nextafter|floor|ceil|trunc|rint|copysign)f?\("
+_lock = threading.Lock()  # the fibers are global
+captures = {}  # the work that each capturing stream has got, by its address
+
+
+def _library(text, *options, mode=ctypes.RTLD_LOCAL):
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["g++", "-std=c++17", "-w", "-pipe", "-shared", "-fPIC", *options, "-xc++", "-"]
+        subprocess.run([*command, "-o", f"{folder}/code.so"], input=text, text=True, check=True)
+        return ctypes.CDLL(f"{folder}/code.so", mode)
+
+
+@functools.cache
+def _threads():
+    if sys.platform != "linux" or shutil.which("g++") is None:
+        pytest.skip("running CUDA C on the CPU needs Linux and g++")
+    for name in ("libm.so.6", "libgcc_s.so.1"):  # kernels link with nothing, which is quicker
+        ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+    text = (_HERE / "threads.cpp").read_text()
+    launch = _library(text, "-O1", "-U_FORTIFY_SOURCE", mode=ctypes.RTLD_GLOBAL).launch
+    launch.restype = ctypes.c_bool
+    return launch
+
+
+def _queue(stream, work):
+    """Do `work` now, unless the stream with this address is capturing."""
+    assert stream in captures or not captures, "work went past the capturing stream"
+    captures[stream].append(work) if stream in captures else work()
+
+
+def cubin(source, architecture):
+    """Stands in for NVRTC."""
+    return source.encode()
+
+
+class Module:
+    def load(self, cubin):
+        assert type(cubin) is bytes
+        self._source = cubin.decode()
+
+    def get_function(self, name):
+        return Function(self._source, name)
+
+
+class Function:
+    def __init__(self, source, name):
+        self._launch, self._waits = _threads(), "__syncthreads" in source or "__shfl" in source
+        head = re.search(rf"__launch_bounds__\((\d+)\) {name}\((.*?)\)", source, re.DOTALL)
+        self._most, self._count = int(head[1]), len(head[2].split(","))
+        source = re.sub(r'asm\("(\S+) [^)]*\)[^)]*\)\)', lambda x: _INSTRUCTIONS[x[1]], source)
+        source = re.sub(_MATH, r"__builtin_\g<0>", source)
+        listed = ", ".join(f"a[{n}]" for n in range(self._count))
+        entry = f'extern "C" void entry(Argument *a) {{ {name}({listed}); }}'
+        text = (_HERE / "device.h").read_text() + source + entry
+        self._entry = _library(text, "-O0", "-nostdlib", "-Wl,-Bsymbolic", *_CHECKS).entry
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        assert type(grid) is tuple and type(block) is tuple and len(args) == self._count
+        assert grid[0] < 2**31 and block[0] <= self._most and all(type(x) is int for x in args)
+        values = (ctypes.c_int64 * len(args))(*args)
+
+        def work():
+            with _lock:
+                ended = self._launch(self._entry, values, max(grid[0], 1), block[0], self._waits)
+            assert ended, "a thread waits for one that never comes"
+
+        _queue(stream.ptr, work)
+
+
+class Graph:
+    launches = 0  # of all graphs
+
+    def __init__(self, works):
+        self._works = works
+
+    def launch(self, stream=None):
+        Graph.launches += 1
+        for work in self._works:
+            work()
+
+
+class Capturing:
+    """The methods of a stream that make graphs."""
+
+    def begin_capture(self, mode=None):
+        if self.ptr in (0, 1):
+            raise RuntimeError("cannot capture on the default (legacy) stream")
+        captures[self.ptr] = []
+
+    def end_capture(self):
+        return Graph(captures.pop(self.ptr))
+
+
+# `nvmath.bindings.cublas`, with the checks that cuBLAS's manual lists.
+
+_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
+_handles = []
+
+
+def _matrices(address, kind, rows, columns, pitch, step, count):
+    """Return a stack of column-major matrices."""
+    assert max(1, rows) <= pitch < 2**31 and step >= 0
+    dtype = np.dtype(_TYPES[kind])
+    length = (count - 1) * step + (columns - 1) * pitch + rows
+    memory = (ctypes.c_char * (length * dtype.itemsize)).from_address(address)
+    strides = [n * dtype.itemsize for n in (step, 1, pitch)]
+    return np.ndarray((count, rows, columns), dtype, memory, strides=strides)
+
+
+def _create():
+    _handles.append(types.SimpleNamespace(stream=0, workspace=None))
+    return len(_handles)
+
+
+def _set_stream(handle, stream_id):
+    vars(_handles[handle - 1]).update(stream=stream_id, workspace=None)
+
+
+def _set_workspace(handle, workspace, workspace_size_in_bytes):
+    _handles[handle - 1].workspace = workspace
+
+
+def _gemm(handle, transa, transb, m, n, k, alpha, *rest):
+    a, atype, lda, stride_a, b, btype, ldb, stride_b, beta, *rest = rest
+    c, ctype, ldc, stride_c, batch_count, compute_type, algo = rest
+    assert atype == btype == ctype and compute_type == (70 if ctype == 1 else 68) and algo == -1
+    assert _handles[handle - 1].workspace or not captures
+    number = ctypes.c_double if ctype == 1 else ctypes.c_float
+    assert (number.from_address(alpha).value, number.from_address(beta).value) == (1, 0)
+
+    def work():
+        left = _matrices(a, atype, *((k, m) if transa else (m, k)), lda, stride_a, batch_count)
+        right = _matrices(b, btype, *((n, k) if transb else (k, n)), ldb, stride_b, batch_count)
+        left, right = (left.mT if transa else left), (right.mT if transb else right)
+        with np.errstate(all="ignore"):
+            product = left.astype(number) @ right.astype(number)
+            _matrices(c, ctype, m, n, ldc, stride_c, batch_count)[...] = product
+
+    _queue(_handles[handle - 1].stream, work)
+
+
+cublas = types.SimpleNamespace(
+    create=_create,
+    set_stream=_set_stream,
+    set_workspace=_set_workspace,
+    gemm_strided_batched_ex=_gemm,
+    ComputeType=types.SimpleNamespace(COMPUTE_32F=68, COMPUTE_64F=70),
+    GemmAlgo=types.SimpleNamespace(DEFAULT=-1),
+)

@@ -1,0 +1,110 @@
+"""Every CUDA generator: its source compiles with NVRTC, and run on the CPU it is right.
+
+The default run takes a few scenes. `--thorough` takes all, with several draws of each.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+from piragua._src.codegen import nvrtc, target
+from piragua._src.compiler import cuda, lowering, passes
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tracer import trace
+from piragua._src.kernels.cuda import grid, products
+from piragua._src.kernels.views import Address
+from piragua._src.runtime import cuda as runtime
+from tests.gpu import scenes, standin
+from tests.kernels.harness import Lowered, as_list, assert_same, fenced, on_reference_kernels
+
+SEEDS = int(os.environ.get("PIRAGUA_GPU_SEEDS", 3))
+TOLERANCES = {"float16": 1e-2, "bfloat16": 8e-2}
+
+
+def lowered(scene, shapes):
+    metas = {str(n): Meta(tuple(x), dtypes.as_dtype(scene.dtype)) for n, x in enumerate(shapes)}
+    schedule = grid.GpuSchedule(target.cuda(), 1)
+    with using(grad_enabled=False), sizes.collecting_conditions() as conditions:
+        program = trace(lambda *xs: as_list(scene.function(*xs)), metas)
+        program = passes.simplify(program, True)
+        cuda.prepare(program)
+        inputs, outputs = lowering.lower(program, schedule)
+    values = program.inputs().values()
+    symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
+    return Lowered(schedule, inputs, outputs, symbols, conditions)
+
+
+def run_fenced(plan, arrays, generator):
+    """Return the outputs. Each storage starts at a guard page, or ends within 16 bytes of one."""
+    size, at_end, memory = plan.evaluator(arrays), generator.random() < 0.7, {}
+    assert all(size(condition) >= 0 for condition in plan.conditions)
+
+    def held(storage):
+        if storage not in memory:
+            count, multiple = size(storage.count), 16 // storage.dtype.itemsize
+            memory[storage] = fenced(count + -count % multiple, storage.dtype.numpy, at_end)
+            if storage.constant:
+                memory[storage][:count] = storage.constant.memory()
+        return memory[storage][: size(storage.count)]
+
+    def passed(x):
+        if not isinstance(x, Address):
+            return size(x)
+        return held(x.storage).ctypes.data + size(x.offset) * x.dtype.itemsize
+
+    for view, array in zip(plan.inputs, arrays, strict=True):
+        held(view.base.storage)[:] = array.ravel()
+    held(plan.schedule.fault.base.storage)[:] = 0
+    with standin.installed() as cupy:
+        for launch in plan.schedule.launches:
+            blocks = min(size(launch.units), int(generator.choice([2, 1000])))
+            call = runtime.loaded(launch)
+            call(blocks, tuple(map(passed, launch.arguments)), 0, cupy.cuda.Stream.null)
+    assert not held(plan.schedule.fault.base.storage)[0]
+    for storage, whole in memory.items():
+        assert (whole[size(storage.count) :].view(np.uint8) == 0xFF).all(), "a write past the end"
+    return [held(view.base.storage).reshape(size(view.shape)).copy() for view in plan.outputs]
+
+
+def drawn(make, request, count):
+    """Yield scenes, each with its plan, its generator and whether its sizes are known."""
+    is_thorough = request.config.getoption("thorough")
+    if not is_thorough and make not in (scenes.attention, scenes.lookup_gradients):
+        pytest.skip("needs --thorough")
+    for seed in range(count * (4 if make is scenes.halves else 1) if is_thorough else 1):
+        generator = np.random.default_rng(seed)
+        scene = make(generator)
+        first = scene.draw(generator)
+        if seed % 3 == 2:
+            yield scene, lowered(scene, [x.shape for x in first]), generator, [first]
+        else:
+            others = [scene.draw(generator) for _ in range(2)]
+            yield scene, lowered(scene, scene.declared), generator, [first, *others]
+
+
+def widened(arrays):
+    return [x.astype("float32") if x.dtype.name in TOLERANCES else x for x in arrays]
+
+
+@pytest.mark.parametrize("make", scenes.SCENES)
+def test_matches_the_reference(make, request):
+    for scene, plan, generator, draws in drawn(make, request, SEEDS):
+        for arrays in draws:
+            results = run_fenced(plan, arrays, generator)
+            expected = on_reference_kernels(scene.function, arrays)
+            assert [x.dtype for x in results] == [x.dtype for x in expected]
+            assert_same(widened(results), widened(expected), TOLERANCES.get(scene.dtype, 1e-4))
+
+
+@pytest.mark.parametrize("make", scenes.SCENES)
+def test_compiles_with_nvrtc(make, request):
+    pytest.importorskip("cuda.bindings.nvrtc", reason="needs the extra nvrtc")
+    for _, plan, _, _ in drawn(make, request, 1):
+        for launch in plan.schedule.launches:
+            if launch.generator is not products.cublas:
+                for architecture in ("sm_80", "sm_90"):
+                    code = nvrtc.cubin(grid.source(launch), architecture)
+                    assert code.startswith(b"\x7fELF") and grid.symbol(launch).encode() in code
