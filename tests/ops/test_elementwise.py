@@ -89,6 +89,22 @@ def test_integers_keep_the_fraction_of_a_float(dtype):
         assert_close(compute(x), compute(np.array([1.0, 4, 9])))
 
 
+def test_a_0d_operand_widens_only_some_ops():
+    x, wide = to_tensor([1.0]), to_tensor(0.1, "float64")
+    for name in "maximum minimum fmax fmin atan2 logaddexp nextafter floor_divide".split():
+        function = getattr(piragua, name)
+        assert function(x, wide).dtype == function(wide, x).dtype == piragua.float64
+    assert (x + wide).dtype == (wide**x).dtype == piragua.float32
+    assert (x.astype("int32") // to_tensor(2)).dtype == piragua.int64
+
+
+def test_where_is_as_wide_as_a_number_or_a_0d_operand():
+    x, never = to_tensor([1.0], "float16"), to_tensor([False])
+    assert piragua.where(never, x, -1e9).tolist() == [-1e9]
+    assert piragua.where(never, to_tensor(0.1, "float64"), x).dtype == piragua.float64
+    assert piragua.where(never, x.astype("float64"), 0.1).tolist() == [0.1]
+
+
 def test_comparing_with_a_number_outside_the_dtype():
     x = to_tensor([0, 44, 200], "uint8")
     assert (x < 300).all() and (x > -1).all() and not (x == 300).any()

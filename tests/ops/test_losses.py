@@ -42,6 +42,17 @@ def test_binary_cross_entropy_is_finite_at_the_ends():
         loss(to_tensor([0.0, 1.5]))
 
 
+def test_a_triplet_with_nan_costs_nan():
+    x = to_tensor([[math.nan], [0.0]])
+    assert_close(functional.triplet_margin_loss(x, x, x, reduction="none"), [math.nan, 1.0])
+
+
+def test_a_lead_of_just_the_margin_gets_half_the_gradient():
+    label = to_tensor([[1, -1]])
+    found = gradient(lambda x: functional.multi_label_margin_loss(x, label), [[0.0, 1.0]])
+    assert found.tolist() == [[0.25, -0.25]]
+
+
 def test_huge_logits_cost_their_size_or_nothing():
     logits, label = to_tensor([np.inf, -1e4, 1e4]), to_tensor([1.0, 1.0, 1.0])
     found = functional.binary_cross_entropy_with_logits(logits, label, reduction="none")

@@ -50,6 +50,13 @@ def test_the_lower_median_comes_with_its_position():
     assert piragua.nanmedian(x, 1, mode="min").indices.tolist() == [2, -1]
 
 
+@pytest.mark.parametrize("function", [piragua.quantile, piragua.nanquantile])
+def test_a_quantile_that_picks_an_integer_keeps_it_whole(function):
+    x = piragua.to_tensor([3, 1, 2]) + 2**40
+    found = [function(x, 0.3, interpolation=how).item() for how in ("lower", "higher", "nearest")]
+    assert found == [2**40 + 1, 2**40 + 2, 2**40 + 2]
+
+
 def test_a_quantile_at_an_infinite_element_is_that_element():
     x = piragua.to_tensor([-np.inf, 1.0, np.inf])
     assert piragua.quantile(x, [0, 0.5, 0.75, 1]).tolist() == [-np.inf, 1, np.inf, np.inf]

@@ -45,6 +45,11 @@ def test_in_place_forms_write_through_views_and_keep_the_shape():
     assert x.tolist() == [[1, 1], [0, 0]]
 
 
+def test_a_running_sum_in_place_keeps_the_dtype():
+    x = paddle.to_tensor([1, 2], "int32")
+    assert (x.cumsum_(0).dtype, x.tolist()) == (paddle.int32, [1, 3])
+
+
 def test_augmented_assignment_rebinds():
     x = before = paddle.ones([1])
     x += 1

@@ -140,7 +140,7 @@ def _won(winner: Tensor, loser: Tensor, grad: Tensor) -> Tensor:
     return where(winner > loser, grad, where(winner == loser, grad / 2, 0))
 
 
-@elementwise(accepts=REALS | BOOL)
+@elementwise(accepts=REALS | BOOL, heeds_0d=True)
 def maximum(x: Scalar, y: Scalar) -> Scalar:
     """Return the larger of `x` and `y`, or NaN if either is NaN."""
     return scalar.maximum(x, y)
@@ -154,7 +154,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return _won(x, y, grad), _won(y, x, grad)
 
 
-@elementwise(accepts=REALS | BOOL)
+@elementwise(accepts=REALS | BOOL, heeds_0d=True)
 def minimum(x: Scalar, y: Scalar) -> Scalar:
     """Return the smaller of `x` and `y`, or NaN if either is NaN."""
     return scalar.minimum(x, y)
@@ -168,7 +168,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return _won(y, x, grad), _won(x, y, grad)
 
 
-@elementwise(accepts=REALS, ufunc="fmax")
+@elementwise(accepts=REALS, ufunc="fmax", heeds_0d=True)
 def fmax(x: Scalar, y: Scalar) -> Scalar:
     """Return the larger of `x` and `y`. A NaN loses to any number."""
     return scalar.where((x >= y) | scalar.isnan(y), x, y)
@@ -179,7 +179,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return _routed((x >= y) | isnan(y), grad)
 
 
-@elementwise(accepts=REALS, ufunc="fmin")
+@elementwise(accepts=REALS, ufunc="fmin", heeds_0d=True)
 def fmin(x: Scalar, y: Scalar) -> Scalar:
     """Return the smaller of `x` and `y`. A NaN loses to any number."""
     return scalar.where((x <= y) | scalar.isnan(y), x, y)

@@ -37,8 +37,9 @@ class Elementwise(OpDef[Tensor]):
 
     `integers_as` is the dtype that integer operands are converted to first. `result` gives the
     result's dtype from the operands'. `ufunc` names a NumPy shortcut for the functor. `on_sizes`
-    says that the op can work on Dims. Gradient rules are written as for real numbers: a complex
-    op is taken to be holomorphic unless it says otherwise.
+    says that the op can work on Dims. With `heeds_0d`, a 0-d operand widens the result as any other
+    tensor does; Paddle decides that op by op. Gradient rules are written as for real numbers: a
+    complex op is taken to be holomorphic unless it says otherwise.
     """
 
     operand_annotations = ("Scalar", "Mask")
@@ -51,6 +52,7 @@ class Elementwise(OpDef[Tensor]):
         result: Callable[[DType], DType] | None = None,
         ufunc: str | None = None,
         on_sizes: bool = False,
+        heeds_0d: bool = False,
         is_holomorphic: bool = True,
         **options: Any,
     ) -> None:
@@ -61,6 +63,7 @@ class Elementwise(OpDef[Tensor]):
         if on_sizes:
             self.on_sizes(functor)
         self._integers_as, self._result, self._is_holomorphic = integers_as, result, is_holomorphic
+        self._heeds_0d = heeds_0d
         self._on_arrays = getattr(np, ufunc) if ufunc else functor
         self._check: Callable[..., Any] | None = None
         self._promoted = [n for n, kind in enumerate(self._operand_kinds) if kind == "Scalar"]
@@ -106,7 +109,7 @@ class Elementwise(OpDef[Tensor]):
             found = type(operands[0]).__name__
             raise ArgumentError(f"{self.operand_names[0]} must be a Tensor, not {found}")
         given = list(map(_tensor_or_number, self.operand_names, operands))
-        dtype = common_dtype([given[position] for position in self._promoted])
+        dtype = common_dtype([given[position] for position in self._promoted], self._heeds_0d)
         self.check_dtype(self.operand_names[self._promoted[0]], dtype)
         if self._integers_as and dtype.kind not in "fc":
             dtype = self._integers_as
@@ -201,12 +204,15 @@ def _fits(operand: Any, dtype: DType) -> bool:
     return lowest <= operand < lowest + count
 
 
-def common_dtype(operands: Collection[Any]) -> DType:
+def common_dtype(operands: Collection[Any], heeds_0d: bool = False) -> DType:
     """Return the dtype in which tensors and Python numbers are combined."""
     tensors = [x.meta for x in operands if isinstance(x, Tensor)]
     dtype, is_0d = (tensors[0].dtype, not tensors[0].shape) if tensors else (dtypes.bool_, True)
     for meta in tensors[1:]:
-        dtype = dtypes.promote(dtype, meta.dtype, is_0d, not meta.shape)
+        if heeds_0d and dtype.kind == meta.dtype.kind and (is_0d or not meta.shape):
+            dtype = dtypes.join(dtype, meta.dtype)
+        else:
+            dtype = dtypes.promote(dtype, meta.dtype, is_0d, not meta.shape)
         is_0d = is_0d and not meta.shape
     numbers = (x for x in operands if not isinstance(x, Tensor))
     return functools.reduce(dtypes.promote_with_number, numbers, dtype)

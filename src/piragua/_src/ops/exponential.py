@@ -182,7 +182,7 @@ def _(grad: Tensor, x: Tensor, eps: float | None) -> Tensor:
     return where(outside, 0, grad / where(outside, 1, x * (1 - x)))
 
 
-@real_valued
+@elementwise(accepts=REALS, integers_as=float32, heeds_0d=True)
 def logaddexp(x: Scalar, y: Scalar) -> Scalar:
     """Return `log(exp(x) + exp(y))`, without overflow."""
     gap = scalar.where(x == y, 0, abs(x - y))  # equal infinities have no difference

@@ -102,10 +102,14 @@ def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "a
     return _median(x, axis, keepdim, mode, skip_nan=True)
 
 
-def _quantile(ranked: _Ranked, q: Any, interpolation: str) -> Tensor:
+def _quantile(
+    x: Tensor, q: Any, axis: Any, keepdim: bool, interpolation: str, skip_nan: bool
+) -> Tensor:
     if interpolation not in _INTERPOLATIONS:
         known = ", ".join(_INTERPOLATIONS)
         raise ValueError(f"interpolation must be one of {known}, not {interpolation!r}")
+    is_blend = interpolation in ("linear", "midpoint")
+    ranked = _Ranked(as_inexact(x) if is_blend else x, axis, keepdim, skip_nan)
     # A tensor keeps its precision: as a double, float32's 0.7 is below the seventh of ten steps.
     shares = as_inexact(q) if isinstance(q, Tensor) else as_value(q, dtypes.float64)
     if shares.ndim > 1 or shares.meta.numel == 0:
@@ -117,7 +121,7 @@ def _quantile(ranked: _Ranked, q: Any, interpolation: str) -> Tensor:
     def at(whole: Tensor) -> Tensor:
         return ranked.value(minimum(as_type(whole, dtypes.int64), last))
 
-    if interpolation in ("linear", "midpoint"):
+    if is_blend:
         low, high = at(floor(rank)), at(ceil(rank))
         part = as_type(rank - floor(rank), low.dtype) if interpolation == "linear" else 0.5
         values = where(rank == floor(rank), low, low * (1 - part) + high * part)
@@ -138,7 +142,7 @@ def quantile(
     Several shares give a new first axis. Between two elements, `interpolation` is "linear",
     "lower", "higher", "nearest" or "midpoint".
     """
-    return _quantile(_Ranked(as_inexact(x), axis, keepdim, skip_nan=False), q, interpolation)
+    return _quantile(x, q, axis, keepdim, interpolation, skip_nan=False)
 
 
 @public
@@ -146,4 +150,4 @@ def nanquantile(
     x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear"
 ) -> Tensor:
     """Return the `quantile` of the elements that are not NaN."""
-    return _quantile(_Ranked(as_inexact(x), axis, keepdim, skip_nan=True), q, interpolation)
+    return _quantile(x, q, axis, keepdim, interpolation, skip_nan=True)

@@ -96,7 +96,7 @@ def _signs_differ(rest: Scalar, y: Scalar) -> Scalar:
     return (rest != 0) & ((rest < 0) != (y < 0))
 
 
-@_real
+@elementwise(accepts=REALS, heeds_0d=True)
 def floor_divide(x: Scalar, y: Scalar) -> Scalar:
     """Return `x / y`, rounded down."""
     if x.dtype.kind != "f":
@@ -186,7 +186,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
 copysign.vjp("y")(no_slope)
 
 
-@elementwise(accepts=FLOATS)
+@elementwise(accepts=FLOATS, heeds_0d=True)
 def nextafter(x: Scalar, y: Scalar) -> Scalar:
     """Return the float that follows `x` in the direction of `y`."""
     return scalar.nextafter(x, y)

@@ -65,6 +65,14 @@ def argwhere(input: Tensor) -> Tensor:
     return nonzero_rows(input)
 
 
+def _as_wide_as(x: Any, other: Any) -> Any:
+    """In Paddle's `where`, a Python float or a 0-d tensor widens a float tensor too."""
+    if not (isinstance(x, Tensor) and isinstance(other, (Tensor, float))):
+        return x
+    dtype = other.dtype if isinstance(other, Tensor) else dtypes.default_float()
+    return as_type(x, dtypes.join(x.dtype, dtype)) if x.dtype.kind == dtype.kind == "f" else x
+
+
 @public
 def where(condition: Tensor, x: Any = None, y: Any = None) -> Any:
     """Return `x` where `condition` holds and `y` elsewhere. Alone, it gives where it holds."""
@@ -72,7 +80,7 @@ def where(condition: Tensor, x: Any = None, y: Any = None) -> Any:
         return nonzero(condition, True)
     if x is None or y is None:
         raise ValueError("where: give both x and y, or neither")
-    return comparison.where(condition, x, y)
+    return comparison.where(condition, _as_wide_as(x, y), _as_wide_as(y, x))
 
 
 def broadcast_with_mask(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

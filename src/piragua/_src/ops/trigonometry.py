@@ -97,7 +97,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (1 + x * x)
 
 
-@elementwise(accepts=FLOATS | {int32, int64}, integers_as=float64, ufunc="arctan2")
+@elementwise(accepts=FLOATS | {int32, int64}, integers_as=float64, ufunc="arctan2", heeds_0d=True)
 def atan2(x: Scalar, y: Scalar) -> Scalar:
     """Return the angle, in radians, of the point with ordinate `x` and abscissa `y`."""
     rise, run = abs(x), abs(y)

@@ -66,6 +66,8 @@ def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., T
         if not reshapes and is_recording(*args, *kwargs.values()):
             args = tuple(spared(argument, target) for argument in args)
             kwargs = {key: spared(argument, target) for key, argument in kwargs.items()}
+        if pure == "cumsum" and len(args) < 3 and kwargs.get("dtype") is None:
+            kwargs["dtype"] = target.dtype  # the pure form sums integers as int64
         result = function(*args, **kwargs)
         if not reshapes and not may_match(result.meta.shape, target.meta.shape):
             shapes = f"{list(result.meta.shape)}, differs from that of x, {list(target.meta.shape)}"

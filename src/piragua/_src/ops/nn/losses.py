@@ -16,7 +16,7 @@ from piragua._src.core.meta import may_match
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, widened
-from piragua._src.ops.checks import within
+from piragua._src.ops.checks import provided, within
 from piragua._src.ops.comparison import clip, maximum, minimum, where
 from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.exponential import exp, log, sigmoid, sqrt
@@ -336,7 +336,8 @@ def triplet_margin_with_distance_loss(
     if swap:
         far = minimum(far, distance(positive, negative))
     if distance_function is not None:
-        near, far = (within(x, 0, math.inf, "the distances of a triplet") for x in (near, far))
+        message = "the distances of a triplet cannot be negative"
+        near, far = (provided(x, ~(x < 0), message) for x in (near, far))  # NaN passes
     return reduced_loss(clip(near - far + margin, 0), reduction)
 
 
@@ -397,7 +398,7 @@ def multi_label_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean
     # One row for each listed class: all pairs of classes would take far more memory.
     rows, places = nonzero(is_listed, True)
     right = gather_at(take_along(input, label, 1), [rows, places])
-    shortfall = relu(1 - reshape(right, (*right.meta.shape, 1)) + gather_slices(input, rows))
+    shortfall = maximum(1 - reshape(right, (*right.meta.shape, 1)) + gather_slices(input, rows), 0)
     shortfall = reduce_sum(where(gather_slices(uses == 0, rows), shortfall, 0), 1)
     loss = scatter_at(full(shape[:1], 0, input.dtype), [rows], shortfall, 0, "add")
     return reduced_loss(loss / shape[1], reduction)
