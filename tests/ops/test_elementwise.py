@@ -91,11 +91,12 @@ def test_integers_keep_the_fraction_of_a_float(dtype):
 
 def test_a_0d_operand_widens_only_some_ops():
     x, wide = to_tensor([1.0]), to_tensor(0.1, "float64")
-    for name in "maximum minimum fmax fmin atan2 logaddexp nextafter floor_divide".split():
+    names = "maximum minimum fmax fmin atan2 logaddexp nextafter floor_divide"
+    for name in names.split():
         function = getattr(piragua, name)
         assert function(x, wide).dtype == function(wide, x).dtype == piragua.float64
     assert (x + wide).dtype == (wide**x).dtype == piragua.float32
-    assert (x.astype("int32") // to_tensor(2)).dtype == piragua.int64
+    assert (x.astype("uint8") // to_tensor(2)).dtype == piragua.int64
 
 
 def test_where_is_as_wide_as_a_number_or_a_0d_operand():

@@ -197,8 +197,9 @@ CASES = [
     ),
     case(
         "masked_fill",
-        lambda x, mask, value: np.where(mask, value, x),
+        lambda x, mask, value: np.where(mask, np.squeeze(value), x),
         Call(normal(2, 3), booleans(3), -2.5),
+        Call(normal(), booleans(), normal(1)),
         Call(normal(2, 3), booleans(2, 3), normal()),
     ),
     case(

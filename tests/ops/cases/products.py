@@ -44,11 +44,12 @@ CASES = [
     OpCase(pg.mv, np.matmul, [Call(normal(2, 3), normal(3))]),
     OpCase(
         pg.addmm,
-        lambda z, x, y, beta=1, alpha=1: (beta and beta * z) + alpha * x @ y,
+        lambda z, x, y, beta=1, alpha=1: (beta and beta * z) + (alpha and alpha * x @ y),
         [
             Call(normal(4), normal(2, 3), normal(3, 4)),
             Call(normal(2, 1), normal(2, 3), normal(3, 4), 0.5, -2),
             Call(np.array([np.nan]), normal(2, 3), normal(3, 4), 0),
+            Call(normal(1, 4), np.array([[np.nan]]), normal(1, 4), 2, 0),
         ],
         errors=[Raises(ValueError, "does not broadcast", ones((3, 1)), ones((1, 2)), ones((2, 2)))],
     ),

@@ -209,7 +209,7 @@ def common_dtype(operands: Collection[Any], heeds_0d: bool = False) -> DType:
     tensors = [x.meta for x in operands if isinstance(x, Tensor)]
     dtype, is_0d = (tensors[0].dtype, not tensors[0].shape) if tensors else (dtypes.bool_, True)
     for meta in tensors[1:]:
-        if heeds_0d and dtype.kind == meta.dtype.kind and (is_0d or not meta.shape):
+        if heeds_0d and (is_0d or not meta.shape):
             dtype = dtypes.join(dtype, meta.dtype)
         else:
             dtype = dtypes.promote(dtype, meta.dtype, is_0d, not meta.shape)

@@ -236,7 +236,10 @@ def index_put(
 @public
 def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
     """Return `x` with `value` where `mask` is true. All three broadcast."""
-    return where(as_type(mask, dtypes.bool_), as_value(value, meta_of(x).dtype), x)
+    mask, value = as_type(mask, dtypes.bool_), as_value(value, meta_of(x).dtype)
+    if value.ndim > max(x.ndim, mask.ndim) and sizes.may_equal(value.meta.numel, 1):
+        value = reshape(value, ())  # it stands for a number, and adds no axes
+    return where(mask, value, x)
 
 
 @public_with(source="value")

@@ -76,8 +76,10 @@ def _added(user: str, input: Tensor, product: Tensor, beta: float, alpha: float)
     given, wanted = meta_of(input, f"{user}: input").shape, product.meta.shape
     if not may_broadcast_to(given, wanted):
         raise ValueError(f"{user}: input {list(given)} does not broadcast to {list(wanted)}")
+    if alpha == 0:  # a factor of 0 hides even a NaN, as in BLAS
+        product = where(False, product, 0)
     result = product if alpha == 1 else product * alpha
-    if beta != 0:  # else even a NaN in `input` is ignored, as in BLAS
+    if beta != 0:
         result = result + (input if beta == 1 else input * beta)
     return as_type(result, product.dtype)
 
