@@ -74,6 +74,13 @@ CASES = [
         lambda x, axis, shape: x.reshape(2, 3, 2),
         [Call(normal(2, 6), 1, [3, -1]), Call(normal(6, 2), 0, [-1, 3])],
     ),
+    OpCase(
+        pg.unflatten,
+        lambda x, axis, shape: np.zeros((2, 3, 0)),
+        [Call(np.zeros((6, 0)), 0, [2, -1])],
+        fixed_sizes=True,
+        name="unflatten_empty",
+    ),
     OpCase(pg.swapaxes, np.swapaxes, [Call(normal(2, 3, 4), 0, -1)], name="swapaxes"),
     OpCase(pg.permute, np.ndarray.transpose, [Call(normal(2, 3, 4), 2, 0, 1)]),
     OpCase(

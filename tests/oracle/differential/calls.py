@@ -17,8 +17,8 @@ PADDLE = {
     "isreal lgamma log log10 log1p log2 logical_not bitwise_not bitwise_invert neg negative "
     "positive rad2deg real reciprocal rsqrt sgn sign signbit sin sinc sinh sqrt square tan tanh "
     "trunc clone assign numel rank shape is_empty is_complex is_integer is_floating_point ravel "
-    "argwhere atleast_1d atleast_2d atleast_3d as_real view_as_real msort "
-    "matrix_transpose t": "{x}",
+    "argwhere atleast_1d atleast_2d atleast_3d msort matrix_transpose t": "{x}",
+    "real imag conj angle as_real view_as_real": "{complex}",
     "add subtract multiply divide true_divide floor_divide remainder mod floor_mod maximum minimum "
     "fmax fmin atan2 heaviside hypot gcd lcm ldexp logaddexp nextafter complex kron inner outer "
     "bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor equal_all "

@@ -131,6 +131,9 @@ class Draw(string.Formatter):
         """Any values, as float32 or float64."""
         return self.x(*shape, dtype=self.real_dtype)
 
+    def complex(self):
+        return self.x(dtype="complex128" if self.real_dtype == "float64" else "complex64")
+
     def unit(self, *shape):
         """Values between 0 and 1."""
         values = self.numbers(shape or self.shape, self.real_dtype, 0.02, 0.98)

@@ -128,12 +128,12 @@ KNOWN = [
     # Gradients
     Known(
         "none, or 0",
-        "lerp masked_fill setitem diagonal_scatter fill_diagonal_tensor diag_embed unique "
-        "unique_consecutive bincount lstsq eigvals sign",
+        "lerp masked_fill setitem diagonal_scatter fill_diagonal_tensor diag_embed "
+        "bincount lstsq eigvals sign",
         "slope",
         PADDLE_ZERO,
     ),
-    Known("none, or 0", "clip histogram", GRADIENT, PADDLE_ZERO),
+    Known("none, or 0", "clip histogram unique.*", GRADIENT, PADDLE_ZERO),
     Known("not the slope", "group_norm unfold as_strided setitem scatter", "slope"),
     Known("`narrow` of", "narrow", "slope", trait("strided")),
     Known("not the slope", "eig eigh eigvalsh triangular_solve cholesky_solve lu_solve", "slope"),

@@ -171,8 +171,10 @@ def with_length(x: Tensor, axis: int, *lengths: Size) -> tuple[Size, ...]:
 @public_with(sizes="shape")
 def unflatten(x: Tensor, axis: int, shape: Any) -> Tensor:
     """Return `x` with one axis split into the lengths in `shape`, of which one may be -1."""
-    axis = axis_of(x, axis)
-    return basic.reshape(x, with_length(x, axis, *as_sizes(shape)))
+    axis, parts = axis_of(x, axis), as_sizes(shape)
+    if x.meta.numel == 0:  # beside a -1, `reshape` would not take the other axes' zeros as lengths
+        parts = basic.reshape.meta_rule(x.meta.with_shape([x.meta.shape[axis]]), parts).shape
+    return basic.reshape(x, with_length(x, axis, *parts))
 
 
 def swap_axes(x: Tensor, dim0: Any, dim1: Any) -> Tensor:
