@@ -82,19 +82,21 @@ def replaced(value: Any, function: Callable[[Any], Any], opaque: Container[int] 
 
     Lists and dicts are always new. Another object is kept if nothing in it changes.
     """
-    entered: set[int] = set()
+    return _replaced(value, function, opaque, set())
 
-    def visit(item: Any) -> Any:
-        parts = None if id(item) in opaque or id(item) in entered else _parts(item)
-        if parts is None:
-            return function(item)
-        entered.add(id(item))
-        new = {key: visit(part) for key, part in parts.items()}
-        entered.remove(id(item))
-        is_same = all(new[key] is part for key, part in parts.items())
-        return item if is_same and type(item) not in (list, dict) else _rebuilt(item, new)
 
-    return visit(value)
+# A recursive closure would be a cycle, and would keep the tensors of each call until a collection.
+def _replaced(
+    item: Any, function: Callable[[Any], Any], opaque: Container[int], entered: set[int]
+) -> Any:
+    parts = None if id(item) in opaque or id(item) in entered else _parts(item)
+    if parts is None:
+        return function(item)
+    entered.add(id(item))
+    new = {key: _replaced(part, function, opaque, entered) for key, part in parts.items()}
+    entered.remove(id(item))
+    is_same = all(new[key] is part for key, part in parts.items())
+    return item if is_same and type(item) not in (list, dict) else _rebuilt(item, new)
 
 
 def found_in(value: Any, kind: Any, opaque: Container[int] = ()) -> list[Any]:
