@@ -99,9 +99,9 @@ def test_matches_the_reference(make, request):
             assert_same(widened(results), widened(expected), TOLERANCES.get(scene.dtype, 1e-4))
 
 
+@pytest.mark.skipif(not nvrtc.is_installed(), reason="needs the extra nvrtc")
 @pytest.mark.parametrize("make", scenes.SCENES)
 def test_compiles_with_nvrtc(make, request):
-    pytest.importorskip("cuda.bindings.nvrtc", reason="needs the extra nvrtc")
     for _, plan, _, _ in drawn(make, request, 1):
         for launch in plan.schedule.launches:
             if launch.generator is not products.cublas:

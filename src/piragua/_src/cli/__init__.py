@@ -10,6 +10,7 @@ _MODULES = {
     "bench": "bench",
     "cache": "cache",
     "check": "check",
+    "compile": "compile",
     "convert": "convert",
     "disable": "switch",
     "doctor": "doctor",

@@ -9,6 +9,15 @@ from typing import Any
 from piragua._src.codegen import cache
 
 
+def is_installed() -> bool:
+    """Tell whether NVRTC and its bindings can be loaded."""
+    try:
+        importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
+    except (ImportError, RuntimeError):
+        return False
+    return True
+
+
 def cubin(source: str, architecture: str) -> bytes:
     """Return `source` compiled for an architecture such as "sm_90", from the cache if it can.
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,28 @@ from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import Tensor, structure, wrap
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Block, Operation, Program, Value
+from piragua._src.kernels.cuda.grid import GpuSchedule
 from piragua._src.kernels.schedule import Schedule
+from piragua._src.kernels.views import View
 from piragua._src.ops.basic import reshape
+from piragua._src.runtime.cuda import GpuPlan
 from piragua._src.runtime.interpreter import Run, find_last_uses
 from piragua._src.runtime.plan import Plan
 
 _log = logging.getLogger("piragua.compile")
 _MOST_PLANS = 16  # for one segment
+UNPLANNED = ValueError, OverflowError, NotImplementedError  # what leaves one to the interpreter
+
+
+class Lowered(NamedTuple):
+    """A segment's Program for some shapes, and then what a plan is made of."""
+
+    program: Program
+    schedule: Schedule
+    inputs: list[View]
+    outputs: list[View]
+    symbols: dict[sizes.Symbol, int]
+    conditions: list[sizes.Size]
 
 
 class Segment:
@@ -49,8 +64,8 @@ class Segment:
         self.inputs = [x for x in read if not is_constant(x)]
         self.outputs = [x for op in ops for x in op.results if not inside.issuperset(x.users)]
         self.times: Counter[Any] | None = None  # set it to time each launch; see `Plan`
-        self.lowered: dict[Plan, tuple[Program, Schedule]] = {}  # kept only while it is timed
-        self.plans: dict[tuple[Any, ...], Plan | None] = {}
+        self.lowered: dict[Any, tuple[Program, Schedule]] = {}  # kept only while it is timed
+        self.plans: dict[tuple[Any, ...], Plan | GpuPlan | None] = {}
         self._block = Block()
         end = Operation(structure.yield_, [tuple(self.outputs)], {}, self._block)
         self._block.ops = [*(x.producer for x in read if x.producer and is_constant(x)), *ops, end]
@@ -108,24 +123,31 @@ class Segment:
     def _may_plan(self, shapes: tuple[Any, ...]) -> bool:
         return shapes not in self.plans and len(self.plans) < _MOST_PLANS
 
-    def _plan(self, shapes: tuple[Any, ...]) -> Plan | None:
-        pairs = zip(shapes, self.inputs, strict=True)
-        metas = {str(n): Meta(shape, x.meta.dtype) for n, (shape, x) in enumerate(pairs)}
-        schedule = Schedule(
-            self._target, min(self._threads or pool.shared().cores, pool.shared().cores)
-        )
+    def _plan(self, shapes: tuple[Any, ...]) -> Plan | GpuPlan | None:
         try:
-            with sizes.collecting_conditions() as conditions:
-                program = trace(self._with_equal_sizes, metas)
-                inputs, outputs = lowering.lower(program, schedule)
-            values = program.inputs().values()
-            symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
-            plan = Plan(schedule, inputs, outputs, symbols, conditions)
-            self.lowered |= {} if self.times is None else {plan: (program, schedule)}
-            return plan
-        except (ValueError, OverflowError, NotImplementedError) as error:
+            lowered = self.lower(shapes)
+            plan = (GpuPlan if self._target.is_gpu else Plan)(*lowered[1:])
+        except UNPLANNED as error:
             _log.debug("no plan for a segment on %s: %r", shapes, error)
             return None
+        self.lowered |= {} if self.times is None else {plan: (lowered.program, lowered.schedule)}
+        return plan
+
+    def lower(self, shapes: tuple[Any, ...] | None = None) -> Lowered:
+        """Return its launches for inputs of `shapes`, which by default are as declared."""
+        pairs = zip(shapes or self._shapes, self.inputs, strict=True)
+        metas = {str(n): Meta(shape, x.meta.dtype) for n, (shape, x) in enumerate(pairs)}
+        if self._target.is_gpu:
+            schedule: Schedule = GpuSchedule(self._target, 1)
+        else:
+            cores = pool.shared().cores
+            schedule = Schedule(self._target, min(self._threads or cores, cores))
+        with sizes.collecting_conditions() as conditions:
+            program = trace(self._with_equal_sizes, metas)
+            inputs, outputs = lowering.lower(program, schedule)
+        values = program.inputs().values()
+        symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
+        return Lowered(program, schedule, inputs, outputs, symbols, conditions)
 
 
 def _with_ones(shape: tuple[int, ...], given: Meta) -> tuple[int, ...]:
@@ -171,6 +193,7 @@ def outline(program: Program, target: Target | None, threads: int | None) -> lis
     Afterwards `program` is only fit to be interpreted: its values no longer know their users.
     """
     made: list[Segment] = []
+    on_gpu = target is not None and target.is_gpu
 
     def standing_for(definition: Any, inputs: Any, outputs: Any, block: Block) -> Operation:
         op = Operation(definition, inputs, {}, block)
@@ -179,8 +202,8 @@ def outline(program: Program, target: Target | None, threads: int | None) -> lis
 
     def visit(block: Block) -> None:
         ordered: list[Operation] = []
-        for is_native, ops in _stages(block.ops):
-            if is_native and target and any(map(lowering.computes, ops)):
+        for is_native, ops in _stages(block.ops, on_gpu):
+            if is_native and target and any(lowering.computes(op, on_gpu) for op in ops):
                 made.append(segment := Segment(ops, target, threads))
                 ops = [standing_for(segment, segment.inputs, segment.outputs, block)]
             ordered += ops
@@ -200,7 +223,7 @@ def outline(program: Program, target: Target | None, threads: int | None) -> lis
     return made
 
 
-def _stages(ops: list[Operation]) -> list[tuple[bool, list[Operation]]]:
+def _stages(ops: list[Operation], on_gpu: bool) -> list[tuple[bool, list[Operation]]]:
     """Return the operations in runs that are native or not, reordered to make few runs."""
     stages: list[tuple[bool, list[Operation]]] = []
     before: list[Operation] = []
@@ -210,7 +233,7 @@ def _stages(ops: list[Operation]) -> list[tuple[bool, list[Operation]]]:
     for op in ops:
         producers = [x.producer for x in (*op.inputs(), *op.captures())]
         is_leaf = len(op.results) == 1 and is_constant(op.result)
-        if not is_leaf and lowering.supports(op):
+        if not is_leaf and lowering.supports(op, on_gpu):
             # A size that is read from data must be there when a plan starts.
             reads_size = any(
                 symbol.origin.producer in native

@@ -184,7 +184,7 @@ def _uploaded(constant: Constant) -> Any:
 
 # CuPy's own wrappers of cuBLAS refuse to be captured, so these are the bindings that it depends on.
 _DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
-_FACTORS = {False: np.array([1, 0], np.float32), True: np.array([1, 0], np.float64)}
+_FACTORS = [np.array([1, 0], name) for name in ("float32", "float64")]
 _handles = threading.local()  # by GPU
 
 

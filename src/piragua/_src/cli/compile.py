@@ -1,0 +1,90 @@
+"""`piragua compile`: a model's kernels, made ahead of time for this CPU or for any NVIDIA GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from pathlib import Path
+
+import click
+
+from piragua._src.cli import models, output
+from piragua._src.codegen import nvrtc, target
+from piragua._src.codegen.target import Target
+from piragua._src.compiler import cuda, passes, segments
+from piragua._src.dispatch.state import using
+from piragua._src.ir.program import Program
+from piragua._src.kernels.cuda import grid, products
+from piragua._src.kernels.schedule import Launch, Schedule
+from piragua._src.runtime.interpreter import copy_program
+
+
+@click.command(epilog=models.NAMING)
+@models.model_argument
+@click.option("--target", "wanted", default="cpu", metavar="cpu|cuda:sm_90", show_default=True)
+@click.option(
+    "--dump",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Write each kernel's source there: LLVM IR, or CUDA C that compiles alone.",
+)
+@output.json_option
+def compile(model: str, weights: str | None, wanted: str, dump: Path | None, as_json: bool) -> None:
+    """Put a model's kernels in the cache, so that a predictor starts without compiling.
+
+    A CUDA target needs no GPU. Without NVRTC, --dump still writes the sources.
+    """
+    named = re.fullmatch(r"cpu|cuda:(sm_[0-9]{2,3})", wanted.strip().lower())
+    if named is None:
+        raise click.UsageError(f"--target is cpu, or a GPU such as cuda:sm_90, not {wanted!r}")
+    architecture = named[1]
+    machine = target.cuda() if architecture else target.host()
+    if machine is None:
+        raise ValueError("no code can be generated for this processor")
+    compiles = not architecture or nvrtc.is_installed()
+    if not (compiles or dump):
+        raise ValueError("compiling for a GPU needs NVRTC: pip install 'piragua[nvrtc]'")
+    schedules = _schedules(models.load(model, weights).program(), machine)
+    launches = [x for schedule in schedules for x in schedule.launches if isinstance(x, Launch)]
+    kernels = {x.description: x for x in launches if x.generator is not products.cublas}
+    if dump:
+        dump.mkdir(parents=True, exist_ok=True)
+        for number, launch in enumerate(kernels.values()):
+            path = dump / f"{number:03}_{launch.name}.{'cu' if architecture else 'll'}"
+            path.write_text(grid.source(launch) if architecture else launch.source(machine))
+    if not architecture:
+        for schedule in schedules:
+            schedule.load()
+    elif compiles:
+        _compile_for_gpu(list(kernels.values()), architecture)
+    report = {
+        "target": f"cuda:{architecture}" if architecture else machine.name,
+        "launches": len(launches),
+        "kernels": len(kernels),
+        "compiled": compiles,
+        "sources": dump and str(dump),
+    }
+    facts = {name.title(): value for name, value in report.items()}
+    facts["Compiled"] = "yes" if compiles else "no; that needs pip install 'piragua[nvrtc]'"
+    output.print_json(report) if as_json else output.print_facts(facts)
+
+
+def _schedules(program: Program, machine: Target) -> list[Schedule]:
+    """Return the launches of each segment, as a predictor makes them."""
+    with using(tracer=None, grad_enabled=False, amp=None):
+        program = passes.simplify(copy_program(program), freeze_parameters=True)
+        if machine.is_gpu:
+            cuda.prepare(program := copy_program(program))
+        schedules = []
+        for segment in segments.outline(program, machine, None):
+            with contextlib.suppress(*segments.UNPLANNED):
+                schedules.append(segment.lower().schedule)
+        return schedules
+
+
+def _compile_for_gpu(kernels: list[Launch], architecture: str) -> None:
+    try:
+        for launch in kernels:
+            nvrtc.cubin(grid.source(launch), architecture)
+    except RuntimeError as error:  # such as an architecture that it does not know
+        raise ValueError(f"{architecture}: {error}") from None

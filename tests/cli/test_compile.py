@@ -1,0 +1,40 @@
+"""`piragua compile` makes what a predictor would, without running it."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import piragua as paddle
+from piragua._src.codegen import nvrtc
+
+
+def test_a_cpu_target_leaves_a_predictor_no_kernel_to_compile(cli, model, tmp_path, caplog):
+    report = cli.json("compile", model, "--dump", tmp_path)
+    sources = sorted(tmp_path.glob("*.ll"))
+    assert len(sources) == report["kernels"] > 0 and "define i64 @kernel" in sources[0].read_text()
+    config = paddle.inference.Config(f"{model}.json", f"{model}.pdiparams")
+    inputs = [paddle.to_tensor(np.ones(shape, "float32")) for shape in ([2, 3, 5, 4], [5])]
+    with caplog.at_level(logging.DEBUG, "piragua.compile"):
+        paddle.inference.create_predictor(config).run(inputs)
+    assert "kernels.cpu" not in caplog.text
+
+
+def test_cuda_sources_need_neither_a_gpu_nor_nvrtc(cli, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(nvrtc, "is_installed", lambda: False)
+    assert "piragua[nvrtc]" in cli.error("compile", model, "--target", "cuda:sm_90")
+    report = cli.json("compile", model, "--target", "CUDA:SM_90", "--dump", tmp_path / "new")
+    texts = [path.read_text() for path in (tmp_path / "new").glob("*.cu")]
+    assert len(texts) == report["kernels"] > 0 and not report["compiled"]
+    for text in texts:
+        assert "__global__" in text and not any(x in text for x in ("#include", "image", "shift"))
+
+
+@pytest.mark.skipif(not nvrtc.is_installed(), reason="needs the extra nvrtc")
+def test_an_architecture_that_nvrtc_does_not_know(cli, model):
+    assert "sm_11" in cli.error("compile", model, "--target", "cuda:sm_11")
+
+
+@pytest.mark.parametrize("wanted", ["cuda", "cuda:90", "cuda:sm_90 -G", "tpu"])
+def test_bad_targets(cli, model, wanted):
+    assert "cuda:sm_90" in cli.error("compile", model, "--target", wanted, status=2)
