@@ -57,7 +57,4 @@ BY_REASON: dict[str, dict[str, str]] = {
         "nn.quant": "llm_int8_linear weight_dequantize weight_only_linear weight_quantize",
         "nn.quant.quantized_linear": "_get_arch_info",
     },
-    "ops written in C++": {
-        "common_ops_import base.layer_helper framework": "LayerHelper",
-    },
 }

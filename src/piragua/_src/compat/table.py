@@ -39,7 +39,10 @@ MODULES: dict[str, dict[str, str]] = {
     _under("nn.layer", "pooling rnn transformer vision"): {"nn": "*"},
     "nn.layer.conv": {"_src.nn.layers.conv": "_ConvNd"},
     "nn.layer.norm": {"_src.nn.layers.norm": "_BatchNormBase _InstanceNormBase"},
-    "nn.layer.layers": {_FRAMEWORK: "in_declarative_mode in_to_static_mode"},
+    "nn.layer.layers": {
+        "_src.nn.hooks": "HookRemoveHelper",
+        _FRAMEWORK: "in_declarative_mode in_to_static_mode",
+    },
     "nn.layer.transformer": {
         "_src.nn.layers.transformer": "_convert_param_attr_to_list=attr_for_each",
         "_src.ops.nn.attention": "_convert_attention_mask=as_bias",
@@ -137,6 +140,18 @@ MODULES: dict[str, dict[str, str]] = {
             sigmoid sin sqrt square stack subtract tanh transpose where""",
         "nn.functional": "relu silu swiglu",
     },
+    # Ops under the names and attributes that they have in a `.pdmodel`.
+    "_legacy_C_ops": {
+        "_src.compat.legacy_ops": """anchor_generator argsort box_coder distribute_fpn_proposals
+            generate_proposals_v2 matrix_nms multiclass_nms3 prior_box"""
+    },
+    "base.layer_helper common_ops_import framework": {"_src.compat.legacy_ops": "LayerHelper"},
+    "base.data_feeder common_ops_import": {
+        "_src.compat.checks": "check_dtype check_type check_variable_and_dtype"
+    },
+    "common_ops_import": {"static": "Variable"},
+    "incubate.optimizer": {"optimizer": "LBFGS"},
+    "incubate.autograd": {"_src.compat.products": "jvp vjp"},
     # Fused ops, as the ops that they stand for.
     "incubate": {_FUSED: "softmax_mask_fuse softmax_mask_fuse_upper_triangle"},
     "incubate.jit": {_FRAMEWORK: "is_inference_mode"},

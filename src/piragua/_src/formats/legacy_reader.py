@@ -9,7 +9,7 @@ from piragua._src.core.dtypes import float32
 from piragua._src.core.meta import Meta
 from piragua._src.formats import schema
 from piragua._src.formats.flow import Branch, Copy, Loop, Recurrence, Select, written_outside
-from piragua._src.formats.forms import LegacyOp, Row, report_unread
+from piragua._src.formats.forms import LegacyOp, report_unread
 from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
 from piragua._src.formats.records import dtype_of_code
 from piragua._src.formats.table import ROWS
@@ -103,7 +103,7 @@ class _Reader:
                     self.gaps.options.add(f"{kind} without is_scalar_condition")
                 return [Branch(op.inputs["Cond"][0], body, [], carried, location)]
         if kind in ROWS:
-            return [self.step(ROWS[kind], kind, op, location)]
+            return [step_of(kind, op, location, self.gaps)]
         self.gaps.ops.add(kind)
         return []
 
@@ -118,21 +118,24 @@ class _Reader:
         own = {Variable(var.name) for var in self.program.blocks[number].vars}
         return steps, written_outside(steps, own.__contains__)
 
-    def step(self, row: Row, kind: str, op: LegacyOp, location: str) -> Step:
-        report_unread(kind, op.attrs, row.known, self.gaps)
-        self.gaps.options.update(f"{kind}.{name}" for name in op.inputs.keys() - row.known)
-        given = {}
-        for name, origin in row.origins.items():
-            value, stored_as = origin.find(op), row.form.attributes.get(name)
-            if stored_as and stored_as.tag == "1.a_dtype" and isinstance(value, int):
-                value = None if value < 0 else dtype_of_code(value)
-            if value is not None:
-                given[name] = value
-        results = [
-            op.outputs.get(name[:-2]) if name.endswith("[]") else op.outputs.get(name, [None])[0]
-            for name in row.outputs
-        ]
-        return row.form.step(given, results, location)
+
+def step_of(kind: str, op: LegacyOp, location: str, gaps: Gaps) -> Step:
+    """Return the call that an op of the table stands for."""
+    row = ROWS[kind]
+    report_unread(kind, op.attrs, row.known, gaps)
+    gaps.options.update(f"{kind}.{name}" for name in op.inputs.keys() - row.known)
+    given = {}
+    for name, origin in row.origins.items():
+        value, stored_as = origin.find(op), row.form.attributes.get(name)
+        if stored_as and stored_as.tag == "1.a_dtype" and isinstance(value, int):
+            value = None if value < 0 else dtype_of_code(value)
+        if value is not None:
+            given[name] = value
+    results = [
+        op.outputs.get(name[:-2]) if name.endswith("[]") else op.outputs.get(name, [None])[0]
+        for name in row.outputs
+    ]
+    return row.form.step(given, results, location)
 
 
 def _slots(described: Any) -> dict[str, list[Any]]:

@@ -1,0 +1,93 @@
+"""Ops called by the names and attributes that they have in a `.pdmodel`, through the op table."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.formats.forms import LegacyOp
+from piragua._src.formats.legacy_reader import step_of
+from piragua._src.formats.model import Gaps
+from piragua._src.formats.table import ROWS
+from piragua._src.ops.creation import zeros
+
+
+def _listed(tensors: Any) -> list[Tensor]:
+    return list(tensors) if isinstance(tensors, list | tuple) else [tensors]
+
+
+def _run(kind: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the op's results by the names of their slots."""
+    if kind not in ROWS:
+        raise NotImplementedError(f"piragua has no op named {kind!r}")
+    gaps = Gaps()
+    slots = {name: _listed(given) for name, given in inputs.items() if given is not None}
+    step = step_of(kind, LegacyOp(slots, {}, dict(attrs), version=2_006_002), kind, gaps)
+    gaps.report(kind)
+    results = step.function(*step.args, **step.keywords)
+    names = (name.removesuffix("[]") for name in ROWS[kind].outputs)
+    return dict(zip(names, results if isinstance(results, tuple) else [results], strict=False))
+
+
+class LayerHelper:
+    """Adds an op by its name. The op runs at once, or joins the Program that is being built."""
+
+    def __init__(self, layer_type: str, /, **arguments: Any) -> None:
+        self.layer_type, self.kwargs = layer_type, arguments
+
+    def input_dtype(self, input_param_name: str = "input") -> Any:
+        """Return the dtype of one of the arguments."""
+        return _listed(self.kwargs[input_param_name])[0].dtype
+
+    def create_variable_for_type_inference(
+        self, dtype: Any, stop_gradient: bool = False, shape: Any = None
+    ) -> Tensor:
+        """Return a tensor for `append_op` to fill. The op decides its shape and its gradient."""
+        return zeros([0], dtype)
+
+    def append_op(
+        self,
+        type: str,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Give the tensors in `outputs` the results of the op `type`."""
+        results = _run(type, inputs or {}, attrs or {})
+        for name, targets in (outputs or {}).items():
+            if name in results:  # other slots hold what Paddle's gradient kernels need
+                for target, value in zip(_listed(targets), _listed(results[name]), strict=True):
+                    overwrite(target, value, rebind=True)
+
+
+def _function(kind: str, inputs: str, outputs: str) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        """Take the inputs in order, and then the name and the value of each attribute."""
+        pairs = list(itertools.dropwhile(lambda arg: not isinstance(arg, str), args))
+        attrs = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        # Between the two come the lengths of the outputs that are lists, which the op knows.
+        leading = args[: len(args) - len(pairs)]
+        results = _run(kind, dict(zip(inputs.split(), leading, strict=False)), attrs)
+        found = tuple(results[name] for name in outputs.split())
+        return found if len(found) > 1 else found[0]
+
+    return call
+
+
+anchor_generator = _function("anchor_generator", "Input", "Anchors Variances")
+argsort = _function("argsort", "X", "Out Indices")
+box_coder = _function("box_coder", "PriorBox PriorBoxVar TargetBox", "OutputBox")
+distribute_fpn_proposals = _function(
+    "distribute_fpn_proposals", "FpnRois RoisNum", "MultiFpnRois RestoreIndex MultiLevelRoIsNum"
+)
+generate_proposals_v2 = _function(
+    "generate_proposals_v2",
+    "Scores BboxDeltas ImShape Anchors Variances",
+    "RpnRois RpnRoiProbs RpnRoisNum",
+)
+matrix_nms = _function("matrix_nms", "BBoxes Scores", "Out Index RoisNum")
+multiclass_nms3 = _function("multiclass_nms3", "BBoxes Scores RoisNum", "Out Index NmsRoisNum")
+prior_box = _function("prior_box", "Input Image", "Boxes Variances")
