@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from piragua.common_ops_import import LayerHelper, check_variable_and_dtype
 
 import piragua
 from piragua import _legacy_C_ops as ops
-from piragua.common_ops_import import LayerHelper, check_variable_and_dtype
 from piragua.static import InputSpec
 
 BOXES = [[[0.0, 0, 10, 10], [1, 0, 10, 10], [20, 20, 30, 30]]]

@@ -1,7 +1,8 @@
 """Products with a Jacobian."""
 
-import piragua
 from piragua.incubate.autograd import jvp, vjp
+
+import piragua
 
 
 def test_products_with_a_matrix():

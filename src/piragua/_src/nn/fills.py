@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.attributes import as_ints
 from piragua._src.nn import initializers
 
 __all__ = [
@@ -42,7 +42,7 @@ def ones_(tensor: Tensor) -> None:
 
 def eye_(tensor: Tensor) -> None:
     """Fill a matrix with 1 on its diagonal, and with 0 elsewhere."""
-    if tensor.meta.ndim != 2:
+    if len(tensor.meta.shape) != 2:
         raise AssertionError(f"eye_: needs a matrix, not the shape {list(tensor.meta.shape)}")
     initializers.Assign(np.eye(*as_ints(tensor.meta.shape)))(tensor)
 
