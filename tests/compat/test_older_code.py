@@ -66,3 +66,18 @@ def test_weights_are_loaded_by_sharing_memory():
 
 def test_zero_copy_may_be_asked_of_a_tensor():
     assert piragua.Tensor(piragua.to_tensor([1, 2]), zero_copy=True).tolist() == [1, 2]
+
+
+def test_an_initializer_is_given_the_parameters_block():
+    weight = piragua.nn.Linear(1, 2).weight
+    piragua.nn.initializer.Constant(3.0)(weight, weight.block)
+    assert weight.tolist() == [[3, 3]]
+
+
+def test_functions_marked_as_dynamic_refuse_programs():
+    framework = piragua.base.framework
+    strict, lenient = framework.dygraph_only(piragua.abs), framework.non_static_only(piragua.abs)
+    x = piragua.to_tensor(-2.0)
+    assert strict(x).item() == piragua.jit.to_static(lambda x: lenient(x))(x).item() == 2
+    with pytest.raises(AssertionError, match="abs works only in dynamic mode"):
+        piragua.jit.to_static(lambda x: strict(x), full_graph=True)(x)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from piragua._src.core import dtypes
@@ -69,6 +70,25 @@ def in_to_static_mode() -> bool:
 
 
 in_declarative_mode = in_to_static_mode
+
+
+def _refused_while(is_refused: Callable[[], bool]) -> Callable[..., Any]:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        """Make `function` raise `AssertionError` where it would add to a Program."""
+
+        @functools.wraps(function)
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            if is_refused():
+                raise AssertionError(f"{function.__name__} works only in dynamic mode")
+            return function(*args, **kwargs)
+
+        return checked
+
+    return decorate
+
+
+dygraph_only = _refused_while(in_pir_mode)
+non_static_only = _refused_while(lambda: in_pir_mode() and not in_to_static_mode())
 
 
 def is_inference_mode(function: Any) -> bool:

@@ -11,6 +11,7 @@ from piragua._src.dispatch import Tensor, wrap
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
 from piragua._src.ops.creation import check_device, clone
+from piragua._src.static.program import default_main_program
 from piragua._src.static.scopes import DenseTensor, ScopeVariable
 from piragua._src.tensor.attach import extends_tensor
 
@@ -42,6 +43,11 @@ class _Holder(ScopeVariable):
 
 class _Members(Tensor):
     _clear = _clear_data = _release
+
+    @property
+    def block(self) -> Any:
+        """The main Program's block, which older code hands to an initializer."""
+        return default_main_program().global_block()
 
     def value(self) -> ScopeVariable:
         """Return the variable that holds this tensor."""

@@ -29,6 +29,7 @@ BY_REASON: dict[str, dict[str, str]] = {
         "distributed.parallel": "sync_params_buffers",
         f"{_FLEET}.layers.mpu.mp_layers {_PARALLEL}": """ColumnParallelLinear ParallelCrossEntropy
             RowParallelLinear VocabParallelEmbedding""",
+        _FLEET: "Fleet",
         f"{_FLEET}.model": "PipelineParallel",
         f"{_FLEET}.recompute.recompute": "check_recompute_necessary switch_rng_state_tracker",
         f"{_FLEET}.utils.hybrid_parallel_util": """fused_allreduce_gradients

@@ -106,7 +106,8 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "base.framework framework": {
         "pir": "Block",
-        _FRAMEWORK: "_current_expected_place _current_expected_place_=_current_expected_place",
+        _FRAMEWORK: """_current_expected_place _current_expected_place_=_current_expected_place
+            dygraph_only non_static_only""",
     },
     "base.framework framework framework.io": {"nn": "EagerParamBase=Parameter Parameter"},
     "base.framework base.data_feeder framework common_ops_import": {
