@@ -44,7 +44,8 @@ def eye_(tensor: Tensor) -> None:
     """Fill a matrix with 1 on its diagonal, and with 0 elsewhere."""
     if len(tensor.meta.shape) != 2:
         raise AssertionError(f"eye_: needs a matrix, not the shape {list(tensor.meta.shape)}")
-    initializers.Assign(np.eye(*as_ints(tensor.meta.shape)))(tensor)
+    rows, columns = as_ints(tensor.meta.shape)
+    initializers.Assign(np.eye(rows, columns))(tensor)
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> None:
