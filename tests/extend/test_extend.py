@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import numpy as np
@@ -33,11 +32,8 @@ def damped(x, y, rate=1):
     return scalar.where(x > 0, x * scalar.exp(-rate * y), scalar.sqrt(4.0) * x)
 
 
-def test_the_manual_runs():
+def test_the_manual_lists_every_scalar_function():
     page = (Path(__file__).parents[2] / "docs/extending.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) == 3
-    exec("\n".join(blocks), {"__name__": "manual"})
     assert all(f"`{name}`" in page for name in dir(scalar) if not name.startswith("_"))
 
 

@@ -73,11 +73,12 @@ def test_fused_groups_and_details(opened, model):
     panel = page.locator("#panel")
     for text in ("strides", "?×3×?×? f32", "add, tanh"):
         expect(panel).to_contain_text(text)
-    page.get_by_role("button", name="As loaded").click()
-    expect(page.locator(".row", has_text="sqrt")).to_have_count(1)
-    expect(page.locator(".row.chosen")).to_contain_text("conv2d")
     panel.get_by_role("button", name="image").click()
     expect(panel.locator("h2")).to_have_text("image")
+    card.locator(".row").last.click()
+    page.get_by_role("button", name="As loaded").click()
+    expect(page.locator(".row", has_text="sqrt")).to_have_count(1)
+    expect(page.locator(".row.chosen")).to_have_text("tanh")
 
 
 def test_a_branch_lies_within_its_loop(opened, looping):
