@@ -144,6 +144,63 @@ def test_an_lstm_stops_at_each_length():
         assert not y[length:, row].any()
 
 
+@pytest.mark.parametrize("slot", ["last_h", "LastH"])
+def test_a_cudnn_lstm_is_an_rnn_with_its_weights_joined(slot):
+    shapes = [(8, 3), (8, 2)] * 2 + [(8, 4), (8, 2)] * 2 + [(8,)] * 8
+    weights = {f"w{n}": np.roll(normal(*shape), n) for n, shape in enumerate(shapes)}
+    others = {"h": normal(4, 1, 2), "c": -normal(4, 1, 2)}
+    others["flat"] = np.concatenate([x.ravel() for x in weights.values()])
+    model, options = Legacy(), {"Input": "x", "hidden_size": 2, "num_layers": 2, "is_bidirec": True}
+    model.feed("x", [-1, 1, 3])
+    for name, array in (weights | others).items():
+        model.weight(name, array)
+    model.op("cudnn_lstm", {"Out": "y", slot: "last"}, InitH="h", InitC="c", W="flat", **options)
+    options |= {"PreState": ["h", "c"], "WeightList": list(weights), "mode": "LSTM"}
+    model.op("rnn", {"Out": "z", "State": ["end", "memory"]}, **options)
+    y, last, z, end = model.fetch("y", "last", "z", "end").run(normal(3, 1, 3))
+    assert_array_equal(y, z)
+    assert_array_equal(last, end)
+
+
+@pytest.mark.parametrize("edge", [0.0, 99.0])
+def test_if_else_runs_a_block_on_each_part_of_a_batch(edge):
+    model, x = Legacy(1008005), normal(5, 1)
+    model.feed("x", [-1, 1])
+    model.op("fill_constant", "edge", shape=[1], dtype=5, value=edge)
+    model.op("greater_than", "mask", X="x", Y="edge")
+    for side, bias in (("True", 1.0), ("False", -1.0)):
+        top = model.open_block("conditional_block", Cond="mask", is_scalar_condition=False)
+        model.op("split_lod_tensor", {f"Out{side}": "part"}, X="x", Mask="mask")
+        model.op("scale", side, X="part", bias=bias)
+        model.block = top
+    model.op("merge_lod_tensor", "y", X="x", Mask="mask", InTrue="True", InFalse="False")
+    assert_array_equal(model.fetch("y").run(x)[0], np.where(x > edge, x + 1, x - 1))
+
+
+def test_select_output_feeds_the_chosen_branch():
+    model = Legacy()
+    model.feed("x", [2])
+    model.feed("which", [1], "int32")
+    model.op("select_output", ["a", "b"], X="x", Mask="which")
+    model.op("scale", "b", X="b", scale=2.0)
+    model.op("select_input", "y", X=["a", "b"], Mask="which")
+    assert model.fetch("y").run(np.float32([1, 2]), np.int32([1]))[0].tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("version", "declared", "shape"), [(2004002, [1], (2, 1)), (0, [1], (2, 1)), (0, [], (2,))]
+)
+def test_before_there_were_scalars_a_result_had_one_axis(version, declared, shape):
+    model = Legacy(version)
+    model.feed("x", [-1])
+    model.declare("first", declared)
+    model.declare("sum", declared)
+    model.op("slice", "first", Input="x", axes=[0], starts=[0], ends=[1], decrease_axis=[0])
+    model.op("reduce_sum", "sum", X="x", reduce_all=True)
+    model.op("stack", {"Y": "y"}, X=["first", "sum"], axis=0)
+    assert model.fetch("y").run(normal(3))[0].shape == shape
+
+
 def test_crf_decoding_finds_the_best_of_all_paths():
     scores, table, offsets = normal(5, 3), normal(5, 3)[::-1].copy(), (0, 4, 5)
 

@@ -1,4 +1,4 @@
-"""Calls of legacy ops. Without `expected`, Paddle 2.6 has the op, and `recording` asks it."""
+"""Calls of legacy ops. Without `expected`, `recording` asks Paddle. Paddle 1 needs Python 3.7."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 
 _random = np.random.RandomState(0)
 CASES = {}
+PADDLE_1, PADDLE_2 = 1008005, 2006002
 
 
 class Rows(NamedTuple):
@@ -21,7 +22,7 @@ class Op:
     `to` names the output slots: "Out*2" holds two variables, and "XX?" is not compared.
     """
 
-    def __init__(self, kind, to="Out", /, **given):
+    def __init__(self, kind, to="Out", **given):
         self.kind, self.inputs, self.attrs, self.outputs, self.compared = kind, {}, {}, {}, []
         for name, value in given.items():
             items = value if isinstance(value, list) else [value]
@@ -41,9 +42,10 @@ class Case(NamedTuple):
     ops: list
     feeds: dict
     expected: object
+    version: int
 
 
-def case(*ops, expected=None):
+def case(*ops, expected=None, version=PADDLE_2):
     feeds = {}
     for op in ops:
         for items in op.inputs.values():
@@ -52,12 +54,17 @@ def case(*ops, expected=None):
                     items[number] = f"x{len(feeds)}"
                     feeds[items[number]] = item if isinstance(item, Rows) else Rows(item, ())
     name = ops[-1].kind
-    CASES[f"{name}.{sum(key.startswith(name + '.') for key in CASES)}"] = Case(ops, feeds, expected)
+    number = sum(key.startswith(name + ".") for key in CASES)
+    CASES[f"{name}.{number}"] = Case(ops, feeds, expected, version)
     _random.seed(len(name))  # so that a new case changes the numbers of one other at most
 
 
-def one(kind, to="Out", /, expected=None, **given):
+def one(kind, to="Out", expected=None, **given):
     case(Op(kind, to, **given), expected=expected)
+
+
+def early(kind, to="Out", **given):
+    case(Op(kind, to, **given), version=PADDLE_1)
 
 
 def normal(*shape):
@@ -137,14 +144,14 @@ one(
 # Choosing boxes.
 
 NMS = {"score_threshold": 0.3, "nms_top_k": 4, "keep_top_k": 3, "nms_threshold": 0.4}
-for limits in (NMS, NMS | {"score_threshold": 2.0}):
+for limits in (NMS, {**NMS, "score_threshold": 2.0}):
     one("multiclass_nms", BBoxes=boxes(2, 5), Scores=shares(2, 3, 5), **limits)
 one("multiclass_nms2", "Out Index", BBoxes=boxes(2, 5), Scores=shares(2, 3, 5), **NMS)
 one("multiclass_nms", BBoxes=rows(boxes(7, 3), 0, 2, 7), Scores=rows(shares(7, 3), 0, 2, 7), **NMS)
 for limits in (
     NMS,
-    NMS | {"keep_top_k": -1, "background_label": -1},
-    NMS | {"score_threshold": 2.0},
+    {**NMS, "keep_top_k": -1, "background_label": -1},
+    {**NMS, "score_threshold": 2.0},
 ):
     regions = {"BBoxes": boxes(8, 3), "Scores": shares(8, 3), "RoisNum": counts(5, 0, 3)}
     one("multiclass_nms3", "Out Index NmsRoisNum", **regions, **limits)
@@ -376,7 +383,8 @@ WORDS = [[1, 1], [0, 3, 4, 5], [0, 0, 6, 7], [8, 0]]
 
 
 def written_steps(name, steps):
-    for time, (step, tree) in enumerate(zip(steps, TREES, strict=True)):
+    for time, step in enumerate(steps):
+        tree = TREES[time]
         op = Op("write_to_array", X=Rows(step, tree), I=np.int64([time]))
         op.outputs["Out"] = [name]
         yield op
@@ -526,3 +534,108 @@ SCALES = {"Scales": [shares(3), shares(1)], "quant_bits": [8, 4]}
 one("fake_channel_wise_dequantize_max_abs", X=normal(2, 3), **SCALES)
 for kind in ("quantize_linear", "dequantize_linear"):
     one(kind, "Y", X=normal(2, 3), Scale=shares(3), ZeroPoint=np.zeros(3, "float32"), quant_axis=1)
+
+# Ops that only Paddle 1 has, or that meant something else in it.
+
+STATES = "Projection Cell BatchGate? BatchCellPreAct? BatchHidden?"
+for options in (
+    {},
+    {"is_reverse": True, "proj_activation": "relu", "cell_clip": 0.5, "proj_clip": 0.3},
+    {"proj_activation": "identity", "H0": normal(2, 2), "C0": normal(2, 3)},
+):
+    weights = {"Weight": normal(2, 12), "ProjWeight": normal(3, 2), "Bias": normal(1, 21)}
+    early("lstmp", STATES, Input=rows(normal(4, 12), 0, 1, 4), **weights, **options)
+early("expand_as", X=normal(2, 1), target_tensor=normal(4, 3))
+early("unique", "Out Index", X=np.int64([5, 2, 5, 9, 1, 2]), dtype=2)
+early("unique_with_counts", "Out Index Count", X=np.int64([5, 2, 5, 9, 1, 5]), dtype=3)
+early("isfinite", X=np.float32([1, np.inf]))
+early("diag", Diagonal=normal(2))
+early("linspace", Start=np.float32([1]), Stop=np.float32([2]), Num=counts(3))
+early("roll", X=normal(2, 3), shifts=[1], dims=[1])
+early("trace", Input=normal(2, 2, 3), offset=0, dim1=0, dim2=2)
+for kind in ("elementwise_floordiv", "elementwise_mod"):
+    early(kind, X=np.int64([-7, 7, -7, 7, -6]), Y=np.int64([2, -2, -2, 2, 3]))
+early("top_k", "Out Indices", X=rows(normal(3, 4), 0, 1, 3), k=1)
+early("reduce_sum", X=rows(normal(3, 2), 0, 1, 3), dim=[1], keep_dim=True)
+early("pad", X=rows(normal(3, 1), 0, 1, 3), paddings=[0, 0, 1, 0])
+for x in (normal(4, 2), rows(normal(7, 1), 0, 2, 3, 6, 7)):
+    mask = np.array([[True], [False], [True], [False]])
+    early("split_lod_tensor", "OutTrue OutFalse", X=x, Mask=mask, level=0)
+    parts = {f"In{side}": Result(f"split_lod_tensor.Out{side}0") for side in (True, False)}
+    case(
+        Op("split_lod_tensor", "OutTrue OutFalse", X=x, Mask=mask, level=0),
+        Op("merge_lod_tensor", X=x, Mask=mask[::-1].copy(), **parts, level=0),
+        version=PADDLE_1,
+    )
+
+# Heads of older detectors, graphs and others.
+
+one(
+    "retinanet_detection_output",
+    BBoxes=[normal(2, 6, 4) / 5, normal(2, 3, 4) / 5],
+    Scores=[shares(2, 6, 3), shares(2, 3, 3)],
+    Anchors=[boxes(6), boxes(3)],
+    ImInfo=np.float32([[12, 14, 2], [9, 7, 1.5]]),
+    **{"score_threshold": 0.7, "nms_top_k": 7, "keep_top_k": 6},
+    **{"nms_threshold": 0.4, "nms_eta": 1.0},
+)
+for shifted in (True, False):
+    one(
+        "deformable_psroi_pooling",
+        "Output TopCount?",
+        Input=normal(2, 8, 5, 6),
+        ROIs=rows(boxes(2), 0, 1, 2),
+        Trans=normal(2, 4, 2, 3),
+        **{"no_trans": not shifted, "spatial_scale": 0.75, "trans_std": 0.2, "output_dim": 2},
+        **{"group_size": [2, 2], "part_size": [2, 3], "sample_per_part": 2},
+        **{"pooled_height": 2, "pooled_width": 3},
+    )
+ENDS = counts(0, 1, 2), counts(1, 1, 0)
+EDGES = {"Src_index": ENDS[0], "Dst_index": ENDS[1], "reduce_op": "MEAN"}
+one("graph_send_recv", "Out Dst_count?", X=normal(3, 2), **EDGES)
+one(
+    "graph_send_ue_recv",
+    "Out Dst_count?",
+    X=normal(3, 2),
+    Y=normal(3, 2),
+    **EDGES,
+    message_op="MUL",
+)
+one(
+    "graph_send_uv",
+    "out",
+    x=normal(3, 2),
+    y=normal(3, 2),
+    src_index=ENDS[0],
+    dst_index=ENDS[1],
+    message_op="ADD",
+)
+one("transfer_dtype", X=normal(3), in_dtype=5, out_dtype=6)
+one("slogdeterminant", Input=normal(2, 2))
+one("qr", "Q? R", X=normal(3, 2), mode="reduced")
+one("cholesky_solve", X=normal(2, 1), Y=np.float32([[2, 0], [1, 3]]), upper=False)
+one("clip_by_norm", X=normal(3), max_norm=0.1)
+one("fill_diagonal_tensor", X=normal(2, 3), Y=normal(2), offset=1, dim1=0, dim2=1)
+one("polygamma", "out", x=shares(2), n=1)
+one("nextafter", "out", x=normal(2), y=normal(2))
+one("poisson", X=np.zeros(2, "float32"))
+for kind in ("memcpy_d2h", "memcpy_h2d"):
+    one(kind, X=normal(2), dst_place_type=0, expected=lambda x: [x])
+one(
+    "gaussian_random_batch_size_like",
+    Input=normal(3, 1),
+    shape=[1, 2],
+    mean=2.0,
+    std=1e-7,
+    expected=lambda x: [np.full((3, 2), 2, "float32")],
+)
+
+
+def causal_attention(*operands):
+    q, k, v = (x.swapaxes(1, 2) for x in operands)
+    scores = np.where(np.tri(2, 3, 1), q @ k.swapaxes(2, 3) / 2, -np.inf)
+    return [(softmax(scores) @ v).swapaxes(1, 2)]
+
+
+HEADS = {"q": normal(1, 2, 2, 4), "k": normal(1, 3, 2, 4), "v": normal(1, 3, 2, 4)}
+one("flash_attn", "out", **HEADS, causal=True, is_test=True, expected=causal_attention)

@@ -1,4 +1,7 @@
-"""Records what Paddle 2.6 makes of the cases: `python -m tests.formats.rows.recording`."""
+"""Records what Paddle makes of the cases: `python -m tests.formats.rows.recording`.
+
+Run it with Paddle 2.6.2, and with 1.8.5 for the cases that ask for that.
+"""
 
 import itertools
 import json
@@ -6,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.formats.rows.cases import CASES
+from tests.formats.rows.cases import CASES, PADDLE_1, PADDLE_2
 
 RECORDED = Path(__file__).with_name("recorded.json")
 
@@ -16,7 +19,8 @@ def holds_array(name):
 
 
 def outcome(paddle, case):
-    core, program, feeds = paddle.base.core, paddle.static.Program(), {}
+    base = getattr(paddle, "base", None) or paddle.fluid
+    core, program, feeds = base.core, base.Program(), {}
     block, kinds = program.global_block(), core.VarDesc.VarType
     for name, (array, lod) in case.feeds.items():
         block.create_var(name=name, shape=array.shape, dtype=array.dtype, lod_level=len(lod))
@@ -30,7 +34,7 @@ def outcome(paddle, case):
         inputs = {slot: [block.var(str(x)) for x in names] for slot, names in op.inputs.items()}
         outputs = {slot: list(map(block.var, names)) for slot, names in op.outputs.items()}
         block.append_op(type=op.kind, inputs=inputs, outputs=outputs, attrs=op.attrs)
-    executor = paddle.static.Executor(core.CPUPlace())
+    executor = base.Executor(core.CPUPlace())
     results = executor.run(program, feeds, case.ops[-1].compared, return_numpy=False)
     arrays = [(np.array(result), result.lod()) for result in results]
     return [[x.dtype.name, x.shape, lod, [float(f"{v:.6g}") for v in x.flat]] for x, lod in arrays]
@@ -39,8 +43,14 @@ def outcome(paddle, case):
 if __name__ == "__main__":
     import paddle
 
-    assert paddle.__version__.startswith("2.6"), "later versions lack many of the ops"
-    paddle.enable_static()
-    found = {name: outcome(paddle, case) for name, case in CASES.items() if not case.expected}
+    version = {"1.8.5": PADDLE_1, "2.6.2": PADDLE_2}[paddle.__version__]
+    if version == PADDLE_2:
+        paddle.enable_static()
+    earlier = json.loads(RECORDED.read_text())
+    found = {
+        name: outcome(paddle, case) if case.version == version else earlier.get(name)
+        for name, case in CASES.items()
+        if not case.expected
+    }
     lines = (f'"{name}":{json.dumps(x, separators=(",", ":"))}' for name, x in found.items())
     RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,4 +1,4 @@
-"""Legacy ops give what Paddle 2.6 gave."""
+"""Legacy ops give what Paddle 2.6 or 1.8 gave."""
 
 import json
 
@@ -29,7 +29,7 @@ def add(model, op):
 
 @pytest.mark.parametrize("name", CASES)
 def test_row(name):
-    case, model, inputs = CASES[name], Legacy(), []
+    case, model, inputs = CASES[name], Legacy(CASES[name].version), []
     for key, (array, lod) in case.feeds.items():
         shape = (-1, *array.shape[1:]) if lod or not inputs else array.shape
         model.feed(key, shape, array.dtype, len(lod))

@@ -252,6 +252,11 @@ def written_before(major: int, minor: int) -> Origin:
     return Origin(lambda op: op.version < major * 1_000_000 + minor * 1_000)
 
 
+def known_to_be_before(major: int, minor: int) -> Origin:
+    """As `written_before`, but false if the file does not say: a nightly build writes 0."""
+    return Origin(lambda op: op.version > 0 and written_before(major, minor).find(op))
+
+
 def first_present(*origins: Origin) -> Origin:
     """The first of `origins` that the op has."""
 

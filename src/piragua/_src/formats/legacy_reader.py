@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from piragua._src.core.dtypes import float32
 from piragua._src.core.meta import Meta
+from piragua._src.core.trees import leaves, tree_map
+from piragua._src.dispatch import Tensor
 from piragua._src.formats import schema
 from piragua._src.formats.flow import Branch, Copy, Loop, Recurrence, Select, written_outside
 from piragua._src.formats.forms import LegacyOp, report_unread
@@ -15,8 +19,11 @@ from piragua._src.formats.records import dtype_of_code
 from piragua._src.formats.table import ROWS
 from piragua._src.formats.weights import Wanted
 from piragua._src.ops.arrays import create_array
+from piragua._src.ops.basic import reshape
+from piragua._src.ops.shapes import is_empty
 
 _DENSE_TENSOR, _TENSOR_ARRAY = 7, 13  # kinds of variable
+_FIRST_WITH_SCALARS = 2_005_000  # before it, a result that would have no axis has the shape [1]
 
 
 def read_program_desc(data: bytes, file_name: str, gaps: Gaps) -> Model:
@@ -29,13 +36,14 @@ class _Reader:
         self.program, self.file_name, self.gaps = program, file_name, gaps
         self.columns: dict[str, list[tuple[int, Variable]]] = {"feed": [], "fetch": []}
         self.visited: set[int] = set()
+        self.declared = {var.name: var for block in program.blocks[::-1] for var in block.vars}
 
     def model(self) -> Model:
         number = self.program.version.version
         release = f", Paddle {number // 10**6}.{number // 1000 % 1000}.{number % 1000}"
         model = Model(steps=self.steps(0, 0), format=f"ProgramDesc{release if number else ''}")
         model.op_names = [str(op.type) for block in self.program.blocks for op in block.ops]
-        declared = {var.name: var for block in self.program.blocks[::-1] for var in block.vars}
+        declared = self.declared
         if not all(isinstance(name, str) for name in declared):
             raise ValueError("it is damaged: the name of a variable is not UTF-8")
         feeds, fetches = (sorted(ends, key=lambda end: end[0]) for ends in self.columns.values())
@@ -84,6 +92,9 @@ class _Reader:
             case "assign" | "print":
                 sources = op.inputs["X" if kind == "assign" else "In"]
                 return [Copy(op.outputs.get("Out", sources), sources, location)]
+            case "select_output":  # what it would leave unset is never read
+                targets = op.outputs["Out"]
+                return [Copy(targets, op.inputs["X"][:1] * len(targets), location)]
             case "select_input":
                 return [
                     Select(op.outputs["Out"][0], op.inputs["X"], op.inputs["Mask"][0], location)
@@ -99,9 +110,11 @@ class _Reader:
                 return [Recurrence(*given, before, after, outputs, body, is_reverse, location)]
             case "conditional_block" | "conditional_block_infer":
                 body, carried = self.nested(op.attrs["sub_block"], depth + 1)
-                if not op.attrs.get("is_scalar_condition"):
-                    self.gaps.options.add(f"{kind} without is_scalar_condition")
-                return [Branch(op.inputs["Cond"][0], body, [], carried, location)]
+                if op.attrs.get("is_scalar_condition"):
+                    return [Branch(op.inputs["Cond"][0], body, [], carried, location)]
+                holds = Variable(location)
+                test = Step(_none_is_empty, op.inputs["Cond"], {}, [holds], location)
+                return [test, Branch(holds, body, [], carried, location)]
         if kind in ROWS:
             return [step_of(kind, op, location, self.gaps)]
         self.gaps.ops.add(kind)

@@ -39,6 +39,7 @@ from piragua._src.formats.table import (  # noqa: F401
     sorting,
     transposes,
     windows,
+    with_lod,
 )
 
 __all__ = ["FORMS", "ROWS", "WRITERS"]

@@ -127,8 +127,10 @@ def _arange(
 
 
 @reads("linspace")
-def _linspace(start: Any, stop: Any, number: Any, *, dtype: Type, place: Place = None) -> Any:
-    return creation.linspace(number_in(start), number_in(stop), number, dtype)
+def _linspace(
+    start: Any, stop: Any, number: Any, *, dtype: MaybeType = None, place: Place = None
+) -> Any:
+    return creation.linspace(number_in(start), number_in(stop), number, dtype or start.dtype)
 
 
 @reads("eye")
@@ -245,3 +247,6 @@ legacy("memcpy")
 legacy("share_data", "assign")
 legacy("cast", dtype=attr("out_dtype"), ignore=["in_dtype"])
 legacy("meshgrid", inputs=slots("X"), outputs=["Out[]"])
+legacy("transfer_dtype", "cast", dtype=attr("out_dtype"), ignore=["in_dtype"])
+legacy("memcpy_d2h")
+legacy("memcpy_h2d")

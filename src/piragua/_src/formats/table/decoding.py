@@ -1,4 +1,4 @@
-"""Turning scores into sequences, and the parts of Paddle 1's `DynamicRNN`."""
+"""Turning scores into sequences, and the parts of Paddle 1's `DynamicRNN` and `IfElse`."""
 
 from __future__ import annotations
 
@@ -140,6 +140,33 @@ def _still_going(x: Tensor, i: Tensor, rank_table: Tensor) -> Tensor:
     return _chosen(x, positions(as_size(_count(unbind(rank_table)[1] > i))))
 
 
+# `IfElse` parts a batch by a mask, runs a block on each part, and joins the results.
+
+
+def _check_flat(x: Tensor, level: int) -> None:
+    if level or len(x.meta.lod) > 1:
+        raise NotImplementedError("no support for an IfElse over nested sequences")
+
+
+def _parted(x: Tensor, mask: Tensor, *, level: I32 = 0) -> Any:
+    _check_flat(x, level)
+    mask, numbers = reshape(mask, (-1,)), positions(mask.meta.numel)
+    return tuple(_chosen(x, masked_select(numbers, side)) for side in (mask, ~mask))
+
+
+def _rejoined(mask: Tensor, in_true: Tensor, in_false: Tensor, *, level: I32 = 0) -> Tensor:
+    _check_flat(in_true, level)
+    joined = concat([in_false, in_true])
+    if in_true.meta.lod:
+        lengths = concat([Spans.of(part).lengths for part in (in_false, in_true)])
+        joined = with_lod(joined, [Spans.with_lengths(lengths).offsets])
+    order = sorted_order(as_type(reshape(mask, (-1,)), dtypes.int32), 0)
+    return _chosen(joined, sorted_order(order, 0))
+
+
+legacy("split_lod_tensor", _parted, outputs=["OutTrue", "OutFalse"])
+legacy("merge_lod_tensor", _rejoined, ignore=["X"])
+legacy("merge_lod_tensor_infer", _rejoined, ignore=["X"])
 legacy("ctc_align", outputs=["Output", "OutputLength"])
 legacy(
     "viterbi_decode", potentials=slot("Input"), lengths=slot("Length"), outputs=["Scores", "Path"]

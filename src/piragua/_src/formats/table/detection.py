@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -20,15 +21,16 @@ from piragua._src.formats.forms import (
     writes,
     written,
 )
-from piragua._src.ops.basic import as_type, reshape
+from piragua._src.ops.basic import as_type, full, reshape
 from piragua._src.ops.beams import best_of_groups, sorted_by
-from piragua._src.ops.comparison import where
+from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.detection import proposals, regions, suppression, yolo
 from piragua._src.ops.detection.deformable import deform_conv2d
 from piragua._src.ops.gather import gather_slices, positions
-from piragua._src.ops.joining import stack
+from piragua._src.ops.joining import stack, unbind
 from piragua._src.ops.lod import lod_offsets
 from piragua._src.ops.reduction import amax, reduce_sum
+from piragua._src.ops.rounding import floor
 from piragua._src.ops.sequences import Spans
 from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import OPEN, concat, slice_axis
@@ -197,6 +199,54 @@ def _psroi_pool(
     return regions.psroi_pool(x, boxes, counts_of(boxes, boxes_num), grid, spatial_scale)
 
 
+def _deformable_pool(
+    input: Tensor,
+    rois: Tensor,
+    trans: Tensor,
+    *,
+    no_trans: Bool,
+    spatial_scale: F32,
+    output_dim: I32,
+    group_size: I32s,
+    pooled_height: I32,
+    pooled_width: I32,
+    part_size: I32s,
+    sample_per_part: I32,
+    trans_std: F32,
+) -> Tensor:
+    """Average samples of shifted bins. The axes are region, channel, bin (2) and sample (2)."""
+    count, bins = rois.meta.shape[0], (pooled_height, pooled_width)
+    corners = unbind(reshape(floor(rois + 0.5), (count, 4, 1, 1, 1, 1, 1)), 1)
+    channel, steps = positions(output_dim, 4), [positions(bins[n], 3 - n) for n in (0, 1)]
+    classes = 1 if no_trans else trans.meta.shape[1] // 2
+    field = (positions(count, 5) * classes + channel // (output_dim // classes)) * 2
+    row, column = (steps[n] * part_size[n] // bins[n] for n in (0, 1))
+    is_inside: Any = True
+    neighbours = []
+    for n, length in enumerate(input.meta.shape[2:]):
+        start = corners[1 - n] * spatial_scale - 0.5
+        side = maximum((corners[3 - n] + 1) * spatial_scale - 0.5 - start, 0.1)
+        if not no_trans:
+            index = ((field + 1 - n) * part_size[0] + row) * part_size[1] + column
+            start = start + gather_slices(reshape(trans, (-1,)), index) * trans_std * side
+        sample = steps[n] * sample_per_part + positions(sample_per_part, 1 - n)
+        place = start + as_type(sample, input.dtype) * side / (bins[n] * sample_per_part)
+        last = full((), length - 1, input.dtype)
+        is_inside = (place >= -0.5) & (place <= last + 0.5) & is_inside
+        place = minimum(maximum(place, 0), last)
+        low = floor(place)
+        neighbours.append([(low, 1 - (place - low)), (minimum(low + 1, last), place - low)])
+        channel = channel * group_size[n] + steps[n] * group_size[n] // bins[n]
+    image = reshape(Spans.of(rois).owners, (count, 1, 1, 1, 1, 1))
+    _, channels, height, width = input.meta.shape
+    weight, total = as_type(is_inside, input.dtype), full((), 0, input.dtype)
+    for (y, y_share), (x, x_share) in itertools.product(*neighbours):
+        index = (image * channels + channel) * height + as_type(y, dtypes.int64)
+        values = gather_slices(reshape(input, (-1,)), index * width + as_type(x, dtypes.int64))
+        total = total + values * y_share * x_share
+    return reduce_sum(total * weight, (4, 5)) / maximum(reduce_sum(weight, (4, 5)), 1)
+
+
 @reads("deformable_conv")
 def _deformable_conv(
     x: Tensor,
@@ -260,6 +310,7 @@ legacy("yolo_box", outputs=["Boxes", "Scores"])
 legacy("matrix_nms", bboxes=slot("BBoxes"), outputs=["Out", "Index", "RoisNum"])
 legacy("roi_pool", boxes=slot("ROIs"), boxes_num=slot("RoisNum"), outputs=["Out", "Argmax"])
 legacy("psroi_pool", boxes=slot("ROIs"), boxes_num=slot("RoisNum"))
+legacy("deformable_psroi_pooling", _deformable_pool, rois=slot("ROIs"), outputs=["Output"])
 legacy("nms", x=slot("Boxes"), threshold=attr("iou_threshold"), outputs=["KeepBoxesIdxs"])
 legacy("deformable_conv", x=slot("Input"), outputs=["Output"])
 legacy("deformable_conv_v1", "deformable_conv", x=slot("Input"), outputs=["Output"])

@@ -20,6 +20,7 @@ from piragua._src.formats.forms import (
     Text,
     attr,
     first_present,
+    known_to_be_before,
     legacy,
     number_in,
     numbers_in,
@@ -289,25 +290,27 @@ def _(x: Tensor, y: Tensor) -> Any:
 # ProgramDesc.
 
 
+def _aligned(x: Tensor, y: Tensor, axis: int) -> list[Tensor]:
+    """Return the operands of a binary op, where the one of lower rank starts at `axis`."""
+    rank = max(x.ndim, y.ndim)
+    return [
+        operand
+        if axis == -1 or operand.ndim in (0, rank)
+        else reshape(operand, (operand.meta.shape + (1,) * rank)[: rank - axis])
+        for operand in (x, y)
+    ]
+
+
 def _aligned_at_axis(name: str) -> Callable[..., Tensor]:
-    """Return the legacy form of a binary op: the operand of lower rank starts at `axis`."""
-
     def apply(x: Tensor, y: Tensor, *, axis: I32 = -1) -> Tensor:
-        rank = max(x.ndim, y.ndim)
-
-        def aligned(operand: Tensor) -> Tensor:
-            if axis == -1 or operand.ndim in (0, rank):
-                return operand
-            return reshape(operand, (operand.meta.shape + (1,) * rank)[: rank - axis])
-
-        return FORMS[name].function(aligned(x), aligned(y))
+        return FORMS[name].function(*_aligned(x, y, axis))
 
     return apply
 
 
 for _old, _name in {
-    **{"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "mod": "remainder"},
-    **{"floordiv": "floor_divide", "pow": "elementwise_pow", "heaviside": "heaviside"},
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"},
+    **{"pow": "elementwise_pow", "heaviside": "heaviside"},
     **{"max": "maximum", "min": "minimum", "fmax": "fmax", "fmin": "fmin"},
 }.items():
     legacy(f"elementwise_{_old}", _aligned_at_axis(_name))
@@ -316,6 +319,20 @@ for _name in (
     *("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
 ):
     legacy(_name, _aligned_at_axis(_name))
+
+
+def _floor_divide(x: Tensor, y: Tensor, *, axis: I32 = -1, truncates: Bool) -> Tensor:
+    x, y = _aligned(x, y, axis)
+    return (x - _remainder(x, y, truncates=True)) // y if truncates else x // y
+
+
+def _remainder(x: Tensor, y: Tensor, *, axis: I32 = -1, truncates: Bool) -> Tensor:
+    x, y = _aligned(x, y, axis)
+    return FORMS["sign"].function(x) * (abs(x) % abs(y)) if truncates else x % y
+
+
+legacy("elementwise_floordiv", _floor_divide, truncates=known_to_be_before(2, 6))
+legacy("elementwise_mod", _remainder, truncates=known_to_be_before(2, 0))
 
 
 def _hard_swish(x: Tensor, *, threshold: F32 = 6, scale: F32 = 6, offset: F32 = 3) -> Any:
@@ -386,3 +403,5 @@ legacy("brelu", "hardtanh")
 legacy("softshrink", threshold=attr("lambda"))
 legacy("leaky_relu", negative_slope=attr("alpha"))
 legacy("mish", lambda_=attr("threshold"))
+legacy("polygamma", x=slot("x"), outputs=["out"])
+legacy("nextafter", x=slot("x"), y=slot("y"), outputs=["out"])

@@ -18,6 +18,7 @@ from piragua._src.formats.forms import (
     IntArray,
     Text,
     Type,
+    legacy,
     number_in,
     numbers_in,
     reads,
@@ -167,3 +168,7 @@ def _ctc_loss(
     lengths = (as_type(each, dtypes.int64) for each in (logits_length, labels_length))
     losses = alignment.ctc_loss(logits, label, *lengths, blank, "none", norm_by_times)
     return reshape(losses, (logits.meta.shape[1], 1))
+
+
+legacy("cholesky_solve")
+legacy("clip_by_norm")

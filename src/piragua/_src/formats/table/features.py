@@ -223,6 +223,28 @@ def _has_nan(x: Tensor) -> Tensor:
     return reshape(reduce_any(isnan(x), None, False), (1,))
 
 
+def _all_finite(x: Tensor) -> Tensor:
+    return ~(_has_inf(x) | _has_nan(x))
+
+
+def _normal_like_batch(
+    input: Tensor,
+    *,
+    shape: I32s,
+    input_dim_idx: I32 = 0,
+    output_dim_idx: I32 = 0,
+    mean: F32 = 0,
+    std: F32 = 1,
+    seed: I32 = 0,
+    dtype: Type = dtypes.float32,
+) -> Tensor:
+    lengths: list[Any] = list(shape)
+    lengths[output_dim_idx] = input.meta.shape[input_dim_idx]
+    return random.gaussian(lengths, mean, std, seed, dtype)
+
+
+legacy("isfinite", _all_finite)
+legacy("gaussian_random_batch_size_like", _normal_like_batch)
 legacy("bilinear_tensor_product", "bilinear")
 legacy("multi_dot", x=slots("X"))
 legacy("shard_index", input=slot("X"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,12 +28,14 @@ from piragua._src.formats.table.anchors import with_lod_of
 from piragua._src.formats.table.recurrent import activation_named
 from piragua._src.formats.table.shapes import as_matrix
 from piragua._src.ops import sequences
-from piragua._src.ops.basic import reshape, transpose
+from piragua._src.ops.basic import full, reshape, transpose
+from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import gather_slices, positions
 from piragua._src.ops.joining import unbind
 from piragua._src.ops.lod import like_rows_of, with_lod
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.activation import relu
+from piragua._src.ops.nn.attention import scaled_dot_product_attention
 from piragua._src.ops.nn.embedding import embedding
 from piragua._src.ops.nn.normalization import layer_norm_op
 from piragua._src.ops.nn.softmax import softmax_op
@@ -121,6 +124,30 @@ def _multihead_matmul(
     return reshape(transpose(mixed, (0, 2, 1, 3)), (batch, length, width))
 
 
+@reads("flash_attn", results=4)
+def _flash_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    fixed_seed_offset: Any,
+    attn_mask: Tensor | None,
+    *,
+    dropout: F32 = 0,
+    causal: Bool = False,
+    return_softmax: Bool = False,
+    is_test: Bool = True,
+    rng_name: Text = "",
+) -> Tensor:
+    """Attention, as it is exported on a GPU. Causal queries are the last of the keys."""
+    if causal:
+        queries, keys = q.meta.shape[1], k.meta.shape[1]
+        is_seen = positions(keys) <= positions(queries, 1) + (keys - queries)
+        attn_mask = where(
+            is_seen, full((), 0, q.dtype) if attn_mask is None else attn_mask, -math.inf
+        )
+    return scaled_dot_product_attention(q, k, v, attn_mask, dropout, False, not is_test)
+
+
 @reads("fused_softmax_mask")
 def _masked_softmax(x: Tensor, mask: Tensor) -> Tensor:
     return softmax_op(x + mask, -1)
@@ -187,6 +214,11 @@ def _projected(name: str) -> Callable[..., Any]:
 
 
 legacy("fc")
+legacy(
+    "flash_attn",
+    outputs=["out"],
+    **{name: slot(name) for name in FORMS["flash_attn"].operands},  # type: ignore[arg-type]
+)
 legacy("skip_layernorm")
 legacy("fused_fc_elementwise_layernorm")
 legacy("fused_softmax_mask")

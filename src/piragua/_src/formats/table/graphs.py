@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import Text, legacy, reads
+from piragua._src.formats.forms import Text, attr, first_present, legacy, reads, slot
 from piragua._src.geometric import messages
 
 _POOLS = {
@@ -48,3 +48,20 @@ def _send_uv(x: Tensor, y: Tensor, src: Tensor, dst: Tensor, *, message_op: Text
 
 
 legacy("segment_pool")
+_EDGES: dict[str, Any] = {
+    "src": slot("Src_index"),
+    "dst": slot("Dst_index"),
+    "out_size": first_present(slot("Out_size"), attr("out_size")),
+    "reduce_op": first_present(attr("reduce_op"), attr("pool_type")),  # renamed in 2.4
+}
+legacy("graph_send_recv", "send_u_recv", **_EDGES)
+legacy("graph_send_ue_recv", "send_ue_recv", **_EDGES)
+legacy(
+    "graph_send_uv",
+    "send_uv",
+    x=slot("x"),
+    y=slot("y"),
+    src=slot("src_index"),
+    dst=slot("dst_index"),
+    outputs=["out"],
+)

@@ -16,6 +16,7 @@ from piragua._src.formats.forms import (
     Text,
     Type,
     attr,
+    first_present,
     legacy,
     reads,
     same,
@@ -188,7 +189,12 @@ legacy("triangular_solve")
 legacy("tril_triu", _triangle)
 legacy("diag_v2", "diag")
 legacy("diagonal", x=slot("Input"))
-legacy("trace", x=slot("Input"))
+legacy(
+    "trace",
+    x=slot("Input"),
+    axis1=first_present(attr("axis1"), attr("dim1")),
+    axis2=first_present(attr("axis2"), attr("dim2")),
+)
 legacy("cross", axis=attr("dim"))
 legacy("addmm", beta=attr("Beta"), alpha=attr("Alpha"))
 legacy("einsum", x=slots("Operands"))
@@ -197,3 +203,7 @@ legacy("inverse", x=slot("Input"), outputs=["Output"])
 legacy("determinant", "det", x=slot("Input"))
 legacy("svd", outputs=["U", "S", "VH"])
 legacy("eigh", outputs=["Eigenvalues", "Eigenvectors"])
+legacy("diag", x=slot("Diagonal"))
+legacy("slogdeterminant", "slogdet", x=slot("Input"))
+legacy("qr", outputs=["Q", "R"])
+legacy("fill_diagonal_tensor")

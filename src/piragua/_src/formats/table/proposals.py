@@ -5,6 +5,7 @@ Paddle 1 tells which image a box belongs to by LoD, and later versions by a coun
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,13 +25,19 @@ from piragua._src.formats.forms import (
 )
 from piragua._src.formats.table.detection import counts_of
 from piragua._src.ops.basic import as_type, from_data, full, reshape
-from piragua._src.ops.detection import proposals
+from piragua._src.ops.beams import sorted_by
+from piragua._src.ops.comparison import maximum, minimum, where
+from piragua._src.ops.detection import proposals, suppression
 from piragua._src.ops.detection.boxes import image_of_each
-from piragua._src.ops.gather import gather_slices, positions
+from piragua._src.ops.exponential import exp
+from piragua._src.ops.gather import gather_slices, positions, take_along
 from piragua._src.ops.lod import with_lod
+from piragua._src.ops.nn.cells import gates
 from piragua._src.ops.reduction import reduce_sum
+from piragua._src.ops.rounding import floor
 from piragua._src.ops.scans import running_sum
-from piragua._src.ops.slicing import concat
+from piragua._src.ops.shapes import unsqueeze
+from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.sorting import leading_order, sorted_order
 
 
@@ -90,6 +97,53 @@ def _early_proposals(
     return _as_sequences(rows, counts), _as_sequences(chances, counts), counts
 
 
+def _retina_level(
+    deltas: Tensor, scores: Tensor, anchors: Tensor, threshold: float, most: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the corners, scores and classes of the best detections at one level."""
+    batch, count, classes = scores.meta.shape
+    total, scores = count * classes, reshape(scores, (batch, count * classes))
+    best = leading_order(scores, total if most < 0 else sizes.minimum(most, total), 1, True)
+    starts = reshape(positions(batch), (batch, 1)) * count
+    deltas = gather_slices(reshape(deltas, (batch * count, 4)), starts + best // classes)
+    shift, growth = gates(deltas, 2)
+    low, high = gates(gather_slices(reshape(anchors, (count, 4)), best // classes), 2)
+    sides = high - low + 1
+    centre, half = low + sides * (shift + 0.5), exp(growth) * sides / 2
+    scores = take_along(scores, best, 1)
+    corners = concat([centre - half, centre + half - 1], 2)
+    return corners, where(scores > threshold, scores, -math.inf), best % classes
+
+
+def _retina_detections(
+    bboxes: list[Tensor],
+    scores: list[Tensor],
+    anchors: list[Tensor],
+    im_info: Tensor,
+    *,
+    score_threshold: F32,
+    nms_top_k: I32,
+    keep_top_k: I32,
+    nms_threshold: F32,
+    nms_eta: F32,
+) -> Tensor:
+    """Return each image's detections, best first. Labels count from 1."""
+    thresholds = [*[score_threshold] * (len(scores) - 1), 0]
+    levels = zip(bboxes, scores, anchors, thresholds, strict=True)
+    found = zip(*(_retina_level(*level, nms_top_k) for level in levels), strict=True)
+    corners, chances, labels = (concat(list(parts), 1) for parts in found)
+    height, width, scale = gates(unsqueeze(im_info, 1), 3)
+    limits = floor(concat([width, height] * 2, 2) / scale + 0.5) - 1
+    corners = maximum(minimum(corners / scale, limits), 0)
+    is_own = unsqueeze(labels, 1) == positions(scores[0].meta.shape[2], 1)
+    table = where(is_own, unsqueeze(chances, 1), -math.inf)
+    options = -1, keep_top_k, nms_threshold, False, nms_eta, -1
+    rows, _, counts = suppression.multiclass_nms(corners, table, 0.0, *options)
+    order = sorted_order(reshape(slice_axis(rows, 1, 1, 2), (-1,)), 0, True)
+    rows = gather_slices(rows, sorted_by(order, image_of_each(counts, rows)))
+    return _as_sequences(rows + as_type(positions(6) == 0, rows.dtype), counts)
+
+
 @reads("distribute_fpn_proposals", results=3)
 def _distribute(
     fpn_rois: Tensor,
@@ -136,6 +190,13 @@ _PROPOSED = ["RpnRois", "RpnRoiProbs", "RpnRoisNum"]
 
 legacy("multiclass_nms", _early_nms(True), bboxes=slot("BBoxes"))
 legacy("multiclass_nms2", _early_nms(False), bboxes=slot("BBoxes"), outputs=["Out", "Index"])
+legacy(
+    "retinanet_detection_output",
+    _retina_detections,
+    bboxes=slots("BBoxes"),
+    scores=slots("Scores"),
+    anchors=slots("Anchors"),
+)
 legacy("generate_proposals", _early_proposals, outputs=_PROPOSED, **_TOPS)
 legacy("generate_proposals_v2", "generate_proposals", outputs=_PROPOSED, **_TOPS)
 legacy(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +14,7 @@ from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import F32, I32, Bool, Text, legacy, reads, slot, slots
 from piragua._src.ops import sequences
 from piragua._src.ops.basic import as_type, full, reshape, transpose
-from piragua._src.ops.comparison import where
+from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.exponential import sigmoid
 from piragua._src.ops.gather import positions, take_along
 from piragua._src.ops.lod import levels_of, with_lod
@@ -25,6 +27,7 @@ from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.trigonometry import tanh
 
+_MOST_LAYERS = 1024
 _ACTIVATIONS: dict[str, Any] = {
     "sigmoid": sigmoid,
     "tanh": tanh,
@@ -79,6 +82,47 @@ legacy(
     outputs=["Out", "DropoutState", "State[]"],
 )
 
+
+def _cudnn_lstm(
+    input: Tensor,
+    init_h: Tensor,
+    init_c: Tensor,
+    w: Tensor | None,
+    weight_list: list[Tensor] | None,
+    sequence_length: Tensor | None,
+    *,
+    dropout_prob: F32 = 0,
+    is_bidirec: Bool = False,
+    hidden_size: I32,
+    num_layers: I32 = 1,
+    is_test: Bool = True,
+) -> Any:
+    """`w` is the weights of `rnn`, flattened and joined."""
+    directions, rows = 1 + is_bidirec, 4 * hidden_size
+    if not 0 < num_layers <= _MOST_LAYERS:
+        raise ValueError(f"an LSTM has 1 to {_MOST_LAYERS} layers, not {num_layers}")
+    if weight_list is None and w is not None:
+        widths = [input.meta.shape[2], *[directions * hidden_size] * (num_layers - 1)]
+        matrices = [(rows, n) for width in widths for n in (width, hidden_size) * directions]
+        shapes = [*matrices, *[(rows,)] * len(matrices)]
+        edges = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
+        pieces = [slice_axis(reshape(w, (-1,)), 0, start, end) for start, end in edges]
+        weight_list = list(map(reshape, pieces, shapes))
+    options: dict[str, Any] = {"is_bidirec": is_bidirec, "num_layers": num_layers}
+    options |= {"mode": "LSTM", "dropout_prob": dropout_prob, "is_test": is_test}
+    operands = input, [init_h, init_c], weight_list or [], sequence_length, None
+    output, _, finals = _rnn(*operands, **options)
+    return output, *finals, *finals
+
+
+legacy(
+    "cudnn_lstm",
+    _cudnn_lstm,
+    weight_list=slots("WeightList"),
+    outputs=["Out", "LastH", "LastC", "last_h", "last_c"],  # renamed in 2.0
+    ignore=["Cache", "max_len", "input_size", "seed"],
+)
+
 # The ops of Paddle 1, on LoD sequences.
 
 
@@ -94,11 +138,13 @@ def _unpadded(steps: Tensor, lengths: Tensor, like: Tensor) -> Tensor:
 
 
 def _over_sequences(
-    cell: Any, x: Tensor, width: Any, firsts: Sequence[Any], is_reverse: bool
+    cell: Any, x: Tensor, widths: Sequence[Any], firsts: Sequence[Any], is_reverse: bool
 ) -> Any:
     steps, lengths = _padded(x)
-    zeros = full((steps.meta.shape[1], width), 0, x.dtype)
-    states = [zeros if first is None else first for first in firsts]
+    states = [
+        full((steps.meta.shape[1], width), 0, x.dtype) if first is None else first
+        for width, first in zip(widths, firsts, strict=True)
+    ]
     outputs, _ = scan(lambda step, old: cell(step, *old), steps, states, lengths, is_reverse)
     return tuple(_unpadded(output, lengths, x) for output in outputs)
 
@@ -163,7 +209,11 @@ def _gru(
         new = step(x, state)[:1]
         return [*new], [*new]
 
-    return _over_sequences(cell, input if bias is None else input + bias, width, [h0], is_reverse)
+    return _over_sequences(cell, input if bias is None else input + bias, [width], [h0], is_reverse)
+
+
+def _clipped(x: Tensor, limit: float) -> Tensor:
+    return minimum(maximum(x, -limit), limit) if limit > 0 else x
 
 
 def _lstm(
@@ -172,14 +222,19 @@ def _lstm(
     c0: Tensor | None,
     weight: Tensor,
     bias: Tensor,
+    proj_weight: Tensor | None,
     *,
     use_peepholes: Bool = True,
     is_reverse: Bool = False,
     gate_activation: Text = "sigmoid",
     cell_activation: Text = "tanh",
     candidate_activation: Text = "tanh",
+    proj_activation: Text = "tanh",
+    cell_clip: F32 = 0,
+    proj_clip: F32 = 0,
 ) -> Any:
-    width, gate = weight.meta.shape[0], activation_named(gate_activation)
+    """With `proj_weight` this is `lstmp`, whose state is a projection of the output."""
+    width, gate = weight.meta.shape[1] // 4, activation_named(gate_activation)
     peepholes: Sequence[Any] = gates(bias, 7)[4:] if use_peepholes else (0, 0, 0)
 
     def cell(x: Tensor, state: Tensor, memory: Tensor) -> Any:
@@ -187,15 +242,16 @@ def _lstm(
         news = gate(admit + memory * peepholes[0]) * activation_named(candidate_activation)(
             candidate
         )
-        memory = gate(forget + memory * peepholes[1]) * memory + news
-        new = [
-            gate(release + memory * peepholes[2]) * activation_named(cell_activation)(memory),
-            memory,
-        ]
-        return new, new
+        memory = _clipped(gate(forget + memory * peepholes[1]) * memory + news, cell_clip)
+        state = gate(release + memory * peepholes[2]) * activation_named(cell_activation)(memory)
+        if proj_weight is not None:
+            # Unless the projection's activation is the identity, Paddle applies the cell's.
+            name = proj_activation if proj_activation == "identity" else cell_activation
+            state = _clipped(activation_named(name)(matmul(state, proj_weight)), proj_clip)
+        return [state, memory], [state, memory]
 
     x = input + slice_axis(bias, 1, 0, 4 * width)
-    return _over_sequences(cell, x, width, [h0, c0], is_reverse)
+    return _over_sequences(cell, x, [weight.meta.shape[0], width], [h0, c0], is_reverse)
 
 
 def best_tags(emission: Tensor, transition: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -235,4 +291,5 @@ legacy("gru", _gru, outputs=["Hidden"])
 legacy("gru_unit", _gru_unit, outputs=["Hidden", "ResetHiddenPrev", "Gate"])
 legacy("lstm_unit", _lstm_unit, c_prev=slot("C_prev"), outputs=["C", "H"])
 legacy("lstm", _lstm, outputs=["Hidden", "Cell"])
+legacy("lstmp", _lstm, outputs=["Projection", "Cell"])
 legacy("crf_decoding", outputs=["ViterbiPath"])

@@ -11,6 +11,7 @@ from piragua._src.dispatch import Ints, Sizes, Tensor
 from piragua._src.dispatch.attributes import as_int, as_sizes
 from piragua._src.formats.forms import (
     F64,
+    FORMS,
     I32,
     Bool,
     F64s,
@@ -55,6 +56,11 @@ same("reduce_as", shapes.reduce_as, "x", "target")
 @reads("expand_as")
 def _expand_as(x: Tensor, y: Tensor | None, *, target_shape: I64s = ()) -> Tensor:
     return basic.expand(x, target_shape if y is None else y.meta.shape)
+
+
+def _tile_as(x: Tensor, target: Tensor) -> Tensor:
+    pairs = zip(x.meta.shape, target.meta.shape, strict=True)
+    return FORMS["tile"].function(x, [wanted // length for length, wanted in pairs])
 
 
 @reads("roll")
@@ -110,6 +116,7 @@ legacy(
     "expand",
     shape=first_present(slot("Shape"), slots("expand_shapes_tensor"), attr("shape")),
 )
+legacy("expand_as", _tile_as, target=slot("target_tensor"))
 legacy("expand_as_v2", "expand_as", y=first_present(slot("Y"), slot("target_tensor")))
 for _name, _slot, _attr in (("tile", "Repeat", "repeat"), ("expand", "Expand", "expand")):
     legacy(
@@ -121,7 +128,11 @@ for _name, _slot, _attr in (("tile", "Repeat", "repeat"), ("expand", "Expand", "
     )
 legacy("flip", axis=first_present(attr("axis"), attr("dims")))
 legacy("reverse", "flip")
-legacy("roll", shifts=first_present(slot("ShiftsTensor"), attr("shifts")))
+legacy(
+    "roll",
+    shifts=first_present(slot("ShiftsTensor"), attr("shifts")),
+    axis=first_present(attr("axis"), attr("dims")),
+)
 legacy("broadcast_tensors", input=slots("X"), outputs=["Out[]"])
 
 # Slicing.

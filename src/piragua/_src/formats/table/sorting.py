@@ -15,6 +15,7 @@ from piragua._src.formats.forms import (
     Type,
     attr,
     first_present,
+    fixed,
     legacy,
     reads,
     same,
@@ -24,6 +25,7 @@ from piragua._src.formats.forms import (
 )
 from piragua._src.ops import gather, histograms, repeating, sorting
 from piragua._src.ops.basic import as_type, expand, reshape
+from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.scans import running_sum
 from piragua._src.ops.shapes import with_length
 
@@ -54,9 +56,18 @@ def _unique(
     dtype: Type = dtypes.int64,
     is_sorted: Bool = True,
 ) -> Any:
-    if not is_sorted:
-        raise NotImplementedError("no support for unique in the order of first appearance")
-    return tuple(sorting.unique(x, True, True, True, axis[0] if axis else None, dtype))
+    along = axis[0] if axis else None
+    values, firsts, inverse, counts = sorting.unique(x, True, True, True, along, dtype)
+    if is_sorted:
+        return values, firsts, inverse, counts
+    order = sorting.sorted_order(firsts, 0)  # of first appearance
+    values, firsts, counts = (gather_slices(each, order) for each in (values, firsts, counts))
+    return (
+        values,
+        firsts,
+        as_type(gather_slices(sorting.sorted_order(order, 0), inverse), dtype),
+        counts,
+    )
 
 
 @reads("unique_consecutive", results=3)
@@ -120,7 +131,13 @@ legacy("top_k_v2", "topk", outputs=["Out", "Indices"])
 legacy("argsort", outputs=["Out", "Indices"])
 legacy("kthvalue", outputs=["Out", "Indices"])
 legacy("mode", outputs=["Out", "Indices"])
-legacy("unique", outputs=["Out", "Indices", "Index", "Counts"])
+for _name, _counts in (("unique", "Counts"), ("unique_with_counts", "Count")):
+    legacy(
+        _name,
+        "unique",
+        is_sorted=first_present(attr("is_sorted"), fixed(False)),  # Paddle 1 never sorts
+        outputs=["Out", "Indices", "Index", _counts],
+    )
 legacy("unique_consecutive", outputs=["Out", "Index", "Counts"])
 legacy("bincount")
 legacy(

@@ -1,0 +1,35 @@
+"""Legacy ops that pass a LoD on, though ours of the same meaning do not. This is imported last."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+from piragua._src.core.trees import tree_map
+from piragua._src.dispatch import Tensor
+from piragua._src.formats.forms import ROWS
+from piragua._src.ops.lod import like_rows_of
+
+
+def _pass_lod_on(name: str) -> None:
+    row = ROWS[name]
+
+    @functools.wraps(row.form.function)
+    def apply(x: Tensor, *args: Any, **attrs: Any) -> Any:
+        def like_x(y: Tensor) -> Tensor:
+            return like_rows_of(y, x) if y.meta.shape[:1] == x.meta.shape[:1] else y
+
+        results = row.form.function(x, *args, **attrs)
+        return tree_map(like_x, results) if x.meta.lod else results
+
+    ROWS[name] = row._replace(form=dataclasses.replace(row.form, function=apply))
+
+
+for _name in (
+    *("top_k", "top_k_v2", "argsort", "pad", "cos_sim", "bilinear_tensor_product"),
+    *("fill_zeros_like", "fill_any_like", "cross_entropy", "cross_entropy2"),
+    "softmax_with_cross_entropy",
+    *(f"reduce_{kind}" for kind in ("sum", "mean", "max", "min", "prod", "all", "any")),
+):
+    _pass_lod_on(_name)
