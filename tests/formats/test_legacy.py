@@ -92,6 +92,11 @@ def test_an_index_of_minus_one_is_the_last():
     assert_array_equal(one_op("slice", {"Input": x}, **bounds), x[-1])
 
 
+def test_a_size_may_come_from_an_input_of_unknown_length():
+    inputs = {"OutSize": np.int32([3, 5]), "X": normal(1, 1, 2, 2)}
+    assert one_op("nearest_interp", inputs, interp_method="nearest").shape == (1, 1, 3, 5)
+
+
 def test_a_float32_scale_gives_the_size_that_was_meant():
     options = {"scale": [0.7, 0.7], "interp_method": "nearest", "align_corners": False}
     assert one_op("nearest_interp_v2", {"X": normal(1, 1, 10, 20)}, **options).shape[2:] == (7, 14)

@@ -28,7 +28,7 @@ from piragua._src.formats.forms import (
     writes,
     written,
 )
-from piragua._src.ops.basic import full_int_array
+from piragua._src.ops.basic import full_int_array, reshape
 from piragua._src.ops.nn import convolution, peaks, pool, pooling, spatial
 from piragua._src.ops.nn.conv import convolve
 from piragua._src.ops.nn.resize import resize, scaled_size
@@ -310,8 +310,10 @@ def _interpolate(
     lengths = spatial.spatial_shape(x.meta, last)
     scales, size = None, as_sizes((out_d, out_h, out_w)[-len(lengths) :])
     factors = np.ravel(scale).tolist() if scale_tensor is None else numbers_in(scale_tensor)
-    if size_tensor is not None or out_size is not None:
-        size = as_sizes(out_size if size_tensor is None else size_tensor)
+    if size_tensor is not None:
+        size = as_sizes(size_tensor)
+    elif out_size is not None:  # its own length may be declared as unknown
+        size = as_sizes(reshape(out_size, (len(lengths),)))
     elif factors and min(factors) > 0:
         scales = tuple(map(_as_written, factors * len(lengths)))[: len(lengths)]
         size = tuple(map(scaled_size, lengths, scales))
