@@ -54,12 +54,12 @@ def is_ordinary(array):
 
 def test_paddle_runs_the_entries_of_all_ops(tmp_path):
     samples = []
-    for name, case in all_cases():
+    for number, (name, case) in enumerate(all_cases()):
         if name in PADDLES_OWN or not re.search(os.environ.get("ENTRIES", ""), name):
             continue
         with warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("always", "only piragua can load")
-            saved = list(saved_samples(case, tmp_path / name, 3))
+            saved = list(saved_samples(case, tmp_path / f"{name}.{number}", 3))
         if any("only piragua can load" in str(warning.message) for warning in caught):
             assert name.startswith(BEYOND_PADDLE)
             continue

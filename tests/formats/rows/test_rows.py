@@ -108,3 +108,12 @@ def test_a_huge_number_of_priors_is_refused():
     model.op("density_prior_box", {"Boxes": "y"}, Input="x", Image="x", variances=[1.0], **sizes)
     with pytest.raises(ValueError, match="1 to 4096 boxes"):
         load_program(*model.fetch("y").content())
+
+
+def test_a_huge_number_of_power_steps_is_refused():
+    model = Legacy()
+    model.feed("w", [2, 2])
+    model.feed("u", [2])
+    model.op("spectral_norm", "y", Weight="w", U="u", V="u", dim=0, power_iters=1 << 30, eps=0.1)
+    with pytest.raises(ValueError, match="at most 1000"):
+        load_program(*model.fetch("y").content())

@@ -9,7 +9,7 @@ from typing import Any
 
 from piragua._src.core.dtypes import float32
 from piragua._src.core.meta import Meta
-from piragua._src.core.trees import leaves, tree_map
+from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
 from piragua._src.formats import schema
 from piragua._src.formats.flow import Branch, Copy, Loop, Recurrence, Select, written_outside
@@ -116,9 +116,16 @@ class _Reader:
                 test = Step(_none_is_empty, op.inputs["Cond"], {}, [holds], location)
                 return [test, Branch(holds, body, [], carried, location)]
         if kind in ROWS:
-            return [step_of(kind, op, location, self.gaps)]
+            step = step_of(kind, op, location, self.gaps)
+            if op.version < _FIRST_WITH_SCALARS and any(map(self.is_vector, step.assigned())):
+                step = step._replace(function=_without_scalars(step.function))
+            return [step]
         self.gaps.ops.add(kind)
         return []
+
+    def is_vector(self, variable: Variable) -> bool:
+        var = self.declared.get(variable.name)
+        return var is not None and len(var.type.dense_tensor.tensor.dims) == 1
 
     def nested(self, number: int, depth: int) -> tuple[list[Any], list[Variable]]:
         """Return the steps of a sub-block, and the outer variables that they write."""
@@ -149,6 +156,17 @@ def step_of(kind: str, op: LegacyOp, location: str, gaps: Gaps) -> Step:
         for name in row.outputs
     ]
     return row.form.step(given, results, location)
+
+
+def _without_scalars(function: Callable[..., Any]) -> Callable[..., Any]:
+    def widened(x: Any) -> Any:
+        return reshape(x, (1,)) if isinstance(x, Tensor) and x.ndim == 0 else x
+
+    return lambda *args, **attrs: tree_map(widened, function(*args, **attrs))
+
+
+def _none_is_empty(*tensors: Tensor) -> Tensor:
+    return ~functools.reduce(operator.or_, map(is_empty, tensors))
 
 
 def _slots(described: Any) -> dict[str, list[Any]]:

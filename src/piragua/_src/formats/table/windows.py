@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,8 @@ from piragua._src.ops.basic import full_int_array, reshape
 from piragua._src.ops.nn import convolution, peaks, pool, pooling, spatial
 from piragua._src.ops.nn.conv import convolve
 from piragua._src.ops.nn.resize import resize, scaled_size
+from piragua._src.ops.reduction import reduce_mean
+from piragua._src.ops.slicing import concat, slice_axis
 
 
 def _is_last(data_format: str) -> bool:
@@ -154,6 +157,7 @@ for _name in ("conv2d", "depthwise_conv2d", "conv3d"):
 # Pooling.
 
 _POOLS = {2: pooling.pool2d, 3: pooling.pool3d}
+_MOST_MEANS = 32  # along one axis, that are saved one by one
 _ADAPTIVE_POOLS = {2: pooling.adaptive_pool2d, 3: pooling.adaptive_pool3d}
 
 
@@ -238,8 +242,23 @@ def _(
 def _(x: Tensor, size: Sizes, pooling_type: str, channels_last: bool) -> Any:
     if pooling_type == "max":  # Paddle's plain pools adapt only for averages
         return _adaptive_maxima(x, size, channels_last)
+    lengths = spatial.spatial_shape(x.meta, channels_last)
+    is_small = sizes.is_known((*lengths, *size)) and all(0 < n <= _MOST_MEANS for n in size)
+    if is_small and any(map(operator.mod, lengths, size)):
+        return _uneven_means(x, lengths, size, channels_last)
     attrs = _placement(x, size, (1,) * len(size), (0, 0) * len(size), channels_last)
     return _written_pool(x, size, pooling_type=pooling_type, adaptive=True, **attrs)
+
+
+def _uneven_means(x: Tensor, lengths: Sizes, size: Sizes, channels_last: bool) -> Tensor:
+    """paddle2onnx takes an adaptive pool for a plain one, which is wrong if its windows differ."""
+    for n, count in enumerate(as_ints(size)):
+        axis = n + (1 if channels_last else 2)
+        bounds = [pooling.window_bounds(i, n, lengths, size, ((), (), ())) for i in range(count)]
+        x = concat(
+            [reduce_mean(slice_axis(x, axis, *pair), (axis,), True) for pair in bounds], axis
+        )
+    return x
 
 
 def _adaptive_maxima(x: Tensor, size: Sizes, channels_last: bool) -> Any:

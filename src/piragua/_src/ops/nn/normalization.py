@@ -330,6 +330,8 @@ def spectral_norm(
 
     The weight counts as a matrix with a row for each index of `dim`.
     """
+    if power_iters > 1000:  # each one adds ops to a Program
+        raise ValueError(f"spectral_norm: power_iters must be at most 1000, not {power_iters}")
     dim = normalize_axis(dim, meta_of(weight, "weight").rank)
     rows = transpose(weight, (dim, *(n for n in range(weight.ndim) if n != dim)))
     matrix = reshape(rows, (rows.meta.shape[0], -1))
