@@ -10,6 +10,7 @@ from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.core.places import CPUPlace as CPUPlace
 from piragua._src.core.places import CUDAPinnedPlace as CUDAPinnedPlace
 from piragua._src.core.places import CUDAPlace as CUDAPlace
+from piragua._src.core.ranks import follow_launcher as _follow_launcher
 from piragua._src.core.readers import batch as batch
 from piragua._src.core.release import PADDLE_VERSION as _PADDLE_VERSION
 from piragua._src.dispatch import Tensor as Tensor
@@ -76,6 +77,7 @@ from piragua._src.tensor.random_fills import *
 _derive_from(globals())  # Tensor's methods, and in-place forms such as `add_`
 _derive_from(vars(linalg))
 _serve_private_names()
+_follow_launcher()
 
 # Packages read this to learn what Paddle can do. piragua's own version is its distribution's.
 __version__ = _PADDLE_VERSION
@@ -85,7 +87,7 @@ __getattr__, __dir__ = _lazy_submodules(
     __name__,
     Model="_src.hapi.model",
     autocast="amp",
-    DataParallel="_src.distributed",
+    DataParallel="_src.distributed.data_parallel",
     batch="_src.data.samplers",
     flops="_src.hapi.counting",
     get_autocast_cpu_dtype="amp",

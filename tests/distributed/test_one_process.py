@@ -1,45 +1,126 @@
-"""`distributed` where there is one process."""
+"""`distributed` where there is one process, which needs no MPI."""
 
+import os
+import pickletools
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 
 import piragua
 from piragua import distributed
+from piragua._src.core import ranks
+from piragua.distributed import fleet
+from tests.distributed.checks import CHECKS
+from tests.formats.legacy import Legacy
+
+SAME_FOR_ONE = ("sharding_saves_memory", "checkpoints_of_any_number_of_ranks_resume")
 
 
-def test_collectives_have_one_member():
-    distributed.init_parallel_env()
-    x, gathered = piragua.to_tensor([1.0, 2.0]), []
-    distributed.all_reduce(x, distributed.ReduceOp.MAX)
-    distributed.all_gather(gathered, x)
-    x.zero_()
-    assert [part.tolist() for part in gathered] == [[1, 2]]
-    assert (distributed.get_rank(), distributed.ParallelEnv().nranks) == (0, 1)
-    with pytest.raises(ValueError, match="src"):
-        distributed.broadcast(x, 1)
+@pytest.fixture(autouse=True)
+def without_mpi_or_fleet(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    monkeypatch.setattr("piragua._src.distributed.topology._grids", [])
+    yield
+    piragua.disable_static()
 
 
-def test_data_parallel_keeps_the_keys_of_its_layer():
-    layer = piragua.nn.Linear(2, 2)
-    wrapped = piragua.DataParallel(layer)
-    assert list(wrapped.state_dict()) == ["weight", "bias"]
-    assert wrapped(piragua.eye(2)).tolist() == layer.weight.tolist()
+@pytest.mark.parametrize("name", [name for name in CHECKS if name not in SAME_FOR_ONE])
+def test_check(name, tmp_path):
+    CHECKS[name](tmp_path / "1")
 
 
-def test_several_processes_are_refused(monkeypatch):
+def test_several_processes_ask_for_the_extra(monkeypatch):
     monkeypatch.setenv("PADDLE_TRAINERS_NUM", "2")
-    for call in (distributed.init_parallel_env, lambda: piragua.DataParallel(piragua.nn.ReLU())):
-        with pytest.raises(NotImplementedError, match="one process"):
-            call()
+    monkeypatch.setattr("piragua._src.core.groups.GROUPS", {})
+    with pytest.raises(RuntimeError, match=r"piragua\[distributed\]"):
+        distributed.init_parallel_env()
 
 
-def test_a_named_stream_of_random_numbers_is_apart_from_the_global_one():
-    tracker = distributed.fleet.meta_parallel.get_rng_state_tracker()
-    piragua.seed(5)
-    expected = [piragua.rand([]).item() for _ in range(2)]
-    before, found = piragua.get_rng_state(), []
-    tracker.add("mine", 5)
-    for _ in range(2):
-        with tracker.rng_state("mine"):
-            found.append(piragua.rand([]).item())
-    tracker.reset()
-    assert (found, piragua.get_rng_state()) == (expected, before)
+def test_the_innermost_launcher_gives_the_rank(monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    assert ranks.launchers_variables() == {}  # a batch script is not a rank
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    assert ranks.launchers_variables()["PADDLE_TRAINER_ID"] == "1"
+    monkeypatch.setenv("OMPI_COMM_WORLD_RANK", "5")
+    assert ranks.launchers_variables()["PADDLE_TRAINER_ID"] == "5"
+
+
+def test_launch_keeps_a_log_and_the_status(tmp_path):
+    (tmp_path / "a.py").write_text("import sys; print(sys.argv[1:]); sys.exit(3)")
+    command = [sys.executable, "-m", "piragua.distributed.launch", "a.py", "--log_dir", "x y"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (3, "['--log_dir', 'x y']\n")
+    assert (tmp_path / "log/workerlog.0").read_text() == done.stdout
+
+
+def test_what_is_not_supported_is_refused_by_name():
+    strategy = fleet.DistributedStrategy()
+    with pytest.raises(AttributeError):
+        fleet.get_hybrid_communicate_group()
+    with pytest.raises(NotImplementedError, match="gradient_merge"):
+        strategy.gradient_merge = True
+    for configs, cause in [({"mp_degree": 2}, "factors of 1"), ({"pp_degree": 2}, "pp_degree")]:
+        strategy.hybrid_configs = configs
+        with pytest.raises(ValueError, match=cause):
+            fleet.init(strategy=strategy)
+    with pytest.raises(ValueError, match=r"float32\[2\], but the tensor for it is float32\[3\]"):
+        distributed.all_gather(piragua.ones([3]), piragua.ones([2]))
+
+
+def test_legacy_ops_become_collectives():
+    model = Legacy()
+    model.feed("x0", [2, 2])
+    kinds = ["c_allreduce_sum", "c_allreduce_max", "c_reduce_prod", "c_broadcast", "c_identity"]
+    kinds += ["alltoall", "barrier", "c_sync_calc_stream", "mp_allreduce_sum"]
+    sized = ["c_allgather", "c_reducescatter", "c_scatter", "c_concat", "c_split"]
+    for number, kind in enumerate(kinds + sized):
+        attrs = {"nranks": 1} if kind in sized else {}
+        attrs |= {"rank": 0} if kind in sized[3:] else {}
+        model.op(kind, f"x{number + 1}", X=f"x{number}", ring_id=0, **attrs)
+    model.op("send_v2", {}, X=f"x{number + 1}", peer=0, use_calc_stream=True)
+    model.op("recv_v2", "y", out_shape=[2, 2], dtype=5, peer=0)
+    model.weight("ids", np.array([6, 0]))
+    model.op("c_embedding", "z", W="y", Ids="ids", start_index=5)
+    program = piragua._src.formats.load_program(*model.fetch("z").content())
+    assert sum("collective" in op.definition.effects for op in program.block.ops) == 13
+    (found,) = piragua._src.compiler.CompiledProgram(program)(piragua.eye(2))
+    assert found.tolist() == [[0, 1], [0, 0]]
+
+
+def test_a_checkpoint_survives_a_save_that_is_cut_short(tmp_path, monkeypatch):
+    state = {"layer": {"w": piragua.ones([2], "bfloat16")}, "step": 1}
+    distributed.save_state_dict(state, tmp_path)
+    names = [value for _, value, _ in pickletools.genops((tmp_path / "0.metadata").read_bytes())]
+    assert "paddle.distributed.flex_checkpoint.dcp.metadata Metadata" in names
+    state["layer"]["w"].zero_()
+    state["step"] = 2
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("piragua._src.distributed.checkpoints.replacing", None)
+        distributed.save_state_dict(state, tmp_path)
+    distributed.load_state_dict(state, tmp_path)
+    assert (state["layer"]["w"].tolist(), state["step"]) == ([1, 1], 1)
+    distributed.save_state_dict(state, tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["0_1.distcp", "1.metadata"]
+
+
+def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
+    with pytest.raises(FileNotFoundError, match="no complete checkpoint"):
+        distributed.load_state_dict({}, tmp_path)
+    distributed.save_state_dict({"a": piragua.ones([2]), "b": {"c": piragua.ones([])}}, tmp_path)
+    a = piragua.zeros([2])
+    for rest, cause in [
+        ({"c": a}, "lacks c"),
+        ({"b": {"c": a}}, "shape"),
+        ({"b": {}}, "optimizer"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            distributed.load_state_dict({"a": a} | rest, tmp_path)
+    piragua.save({"a": piragua.ones([3])}, tmp_path / "0_0.distcp")
+    with pytest.raises(ValueError, match="lacks its block of a"):
+        distributed.load_state_dict({"a": a}, tmp_path)
+    piragua.save({"a": 1}, tmp_path / "0.metadata")
+    with pytest.raises(ValueError, match="does not describe"):
+        distributed.load_state_dict({"a": a}, tmp_path)
+    assert a.tolist() == [0, 0]

@@ -102,7 +102,8 @@ class GradScaler:
                 [(_, grad)], is_own_finite = self._unscaled([(param, param._grad)])
                 overwrite(param._grad, grad)
                 is_finite = is_finite & is_own_finite
-        self._finite[optimizer] = is_finite
+        agreed = getattr(optimizer, "holds_everywhere", None)  # all ranks must step, or none
+        self._finite[optimizer] = agreed(is_finite) if agreed else is_finite
 
     def _if_finite(self, optimizer: Optimizer, step: Callable[[], Any]) -> Any:
         if not self._enable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from piragua._src.core.meta import Layout, Meta, may_match
@@ -35,10 +35,11 @@ def propagate(
     create_graph: bool = False,
     retain_graph: bool = False,
     stops: Collection[Edge] = (),
+    deliver: Callable[[Leaf, Tensor], None] | None = None,
 ) -> dict[Edge, Tensor]:
     """Return the gradients that reach `targets`, or every leaf if that is None.
 
-    Nothing is sent to `stops`.
+    Nothing is sent to `stops`. That of a leaf with a receiver goes to `deliver`, during the walk.
     """
     pending: dict[Edge, Tensor] = {}
     found: dict[Edge, Tensor] = {}
@@ -64,7 +65,10 @@ def propagate(
             for index, grad in enumerate(grads):
                 is_target = isinstance(node, Leaf) if targets is None else (node, index) in targets
                 if is_target and grad is not None:
-                    found[node, index] = grad
+                    if deliver and isinstance(node, Leaf) and node.receiver:
+                        deliver(node, grad)
+                    else:
+                        found[node, index] = grad
             wanted = [bool(edge and edge[0] in useful and edge not in stops) for edge in node.edges]
             if not any(wanted) or all(grad is None for grad in grads):
                 continue
@@ -93,7 +97,17 @@ def _reachable(roots: Sequence[Node]) -> list[Node]:
             if edge and edge[0] not in seen:
                 seen.add(edge[0])
                 stack.append(edge[0])
-    return sorted(seen, key=lambda node: node.serial)
+    order = sorted(seen, key=lambda node: node.serial)
+    if early := {node for node in order if isinstance(node, Leaf) and node.receiver}:
+        # Such a leaf comes right before its first user, so its turn comes as soon as it can.
+        order = [
+            node
+            for user in order
+            if user not in early
+            for node in (*filter(early.__contains__, user.next_functions), user)
+        ]
+        order = list(dict.fromkeys([*order, *filter(early.__contains__, roots)]))
+    return order
 
 
 def _leading_to(targets: Collection[Edge] | None, order: Sequence[Node]) -> set[Node]:

@@ -46,11 +46,22 @@ def backward(
         raise RuntimeError("backward cannot be part of a Program: use grad or append_backward")
     outputs = as_tensors(tensors, "backward: tensors")
     seeds = as_seeds(grad_tensors, len(outputs), "backward: grad_tensors")
-    found = propagate(outputs, seeds, None, retain_graph=retain_graph)
+    is_nested = state.receivers is not None  # as when a PyLayer's `backward` calls this
+    receivers = state.receivers if is_nested else {}
+
+    def deliver(node: Leaf, grad: Tensor) -> None:
+        if (leaf := node.tensor()) is not None:
+            receivers[node.receiver] = None
+            node.receiver.receive(leaf, grad)
+
+    with using(receivers=receivers):
+        found = propagate(outputs, seeds, None, retain_graph=retain_graph, deliver=deliver)
     while found:
         (node, _), grad = found.popitem()
         if isinstance(node, Leaf) and (leaf := node.tensor()) is not None:
             accumulate(leaf, grad)
+    for receiver in () if is_nested else receivers:
+        receiver.finish()
 
 
 def accumulate(tensor: Tensor, grad: Tensor) -> None:

@@ -8,6 +8,7 @@ import os
 import pathlib
 from typing import Any, NamedTuple
 
+from piragua._src.core import ranks
 from piragua._src.core.dtypes import DType
 
 
@@ -107,7 +108,7 @@ def core_count() -> int:
         *_first_words(root / "cpu/cpu.cfs_period_us"),
     ]
     if len(quota) == 2 and quota[0].isdigit():
-        return min(cores or 1, math.ceil(int(quota[0]) / int(quota[1])))
+        return min(cores or 1, math.ceil(int(quota[0]) / int(quota[1]) / ranks.local_size()))
     return cores or 1
 
 

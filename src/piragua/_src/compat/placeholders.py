@@ -9,32 +9,22 @@ _OPTIMIZERS = f"{_FLEET}.meta_optimizers.dygraph_optimizer"
 _PARALLEL = f"{_FLEET}.meta_parallel"
 
 BY_REASON: dict[str, dict[str, str]] = {
-    "training across processes": {
-        "distributed.communication.group": "Group _get_global_group",
+    "such part of distributed training": {
         "distributed.communication.reduce": "_get_reduce_op",
         "distributed.communication.batch_isend_irecv": "_coalescing_manager",
         "distributed.auto_parallel._utils": "_patch_grads_for_step",
         "distributed.auto_parallel.intermediate.parallelize": "parallelize_model",
         "distributed.auto_parallel.local_layer": "LocalLayer",
         "distributed.auto_parallel.ring_attention": "shard_seq_load_balance",
-        f"distributed {_SHARDS}.sharded_weight": "ShardedWeight build_sharded_state_dict",
-        f"{_SHARDS}.sharded_weight": "create_sharded_weight_with_new_local shard_weight",
+        f"{_SHARDS}.sharded_weight": "create_sharded_weight_with_new_local",
         f"{_SHARDS}.load_state_dict": "_load_state_dict get_rank_to_read_files",
-        f"{_SHARDS}.metadata": "LocalTensorIndex LocalTensorMetadata Metadata",
         f"{_SHARDS}.save_state_dict": "dedup_key_in_dict",
         f"{_SHARDS}.utils": "flatten_state_dict merge_state_dict_metadata",
         "optimizer.fusion_utils": "FusionStorageHelper _share_tensor_ipc_meta",
-        f"{_FLEET}.base.topology": "ParallelMode",
         "distributed.fsdp.fully_shard": "fully_shard",
-        "distributed.parallel": "sync_params_buffers",
-        f"{_FLEET}.layers.mpu.mp_layers {_PARALLEL}": """ColumnParallelLinear ParallelCrossEntropy
-            RowParallelLinear VocabParallelEmbedding""",
-        _FLEET: "Fleet",
         f"{_FLEET}.model": "PipelineParallel",
-        f"{_FLEET}.recompute.recompute": "check_recompute_necessary switch_rng_state_tracker",
-        f"{_FLEET}.utils.hybrid_parallel_util": """fused_allreduce_gradients
-            fused_allreduce_gradients_with_group obtain_optimizer_parameters_list
-            unwrap_optimizer""",
+        f"{_FLEET}.recompute.recompute": "check_recompute_necessary",
+        f"{_FLEET}.utils.hybrid_parallel_util": "unwrap_optimizer",
         f"{_FLEET}.utils.mix_precision_utils": "MixPrecisionOptimizer",
         f"{_FLEET}.utils.sequence_parallel_utils": """AllGatherOp ColumnSequenceParallelLinear
             GatherOp ReduceScatterOp RowSequenceParallelLinear ScatterOp all_gather

@@ -6,6 +6,7 @@ function. A module may be in several rows.
 """
 
 _FRAMEWORK = "_src.compat.framework"
+_DISTRIBUTED = "_src.distributed"
 _FLEET = "_src.compat.fleet"
 _FUSED = "_src.compat.fused"
 
@@ -21,7 +22,6 @@ RENAMED = {
     "framework.core": "base.core",
     "core": "base.core",
     "base.libpaddle": "base.core",
-    "distributed.fleet.fleet": "distributed.fleet",
 }
 
 MODULES: dict[str, dict[str, str]] = {
@@ -161,25 +161,47 @@ MODULES: dict[str, dict[str, str]] = {
         "nn.functional": "swiglu",
         _FUSED: "fused_linear fused_rms_norm_ext fused_rotary_position_embedding",
     },
-    # Training in one process.
-    "distributed distributed.parallel distributed.collective": {"_src.distributed": "*"},
-    "distributed.communication.group": {"_src.distributed": "is_initialized"},
-    "distributed.communication.reduce": {"_src.distributed": "ReduceOp"},
-    "distributed": {_FLEET: "Replicate Shard in_auto_parallel_align_mode"},
-    "distributed.fleet": {
-        "_src.distributed": "worker_index=get_rank worker_num=get_world_size",
-        _FLEET: "get_hybrid_communicate_group",
+    # Training in many processes.
+    _under("distributed", "collective communication communication.group parallel"): {
+        "distributed": "*",
+        "_src.core.groups": "Group",
+        f"{_DISTRIBUTED}.environment": "_get_global_group=init_parallel_env",
+    },
+    "distributed.parallel": {f"{_DISTRIBUTED}.data_parallel": "sync_params_buffers"},
+    "distributed.communication.reduce": {"distributed": "ReduceOp __wrapped__=reduce reduce"},
+    "distributed.communication.stream": {"distributed.stream": "*"},
+    "distributed.flex_checkpoint.dcp.sharded_weight": {
+        "distributed": "ShardedWeight build_sharded_state_dict shard_weight"
+    },
+    "distributed.flex_checkpoint.dcp.metadata": {
+        f"{_DISTRIBUTED}.checkpoints": "LocalTensorIndex LocalTensorMetadata Metadata"
+    },
+    "distributed.fleet.fleet": {"distributed.fleet": "*"},
+    "distributed.fleet.base.topology": {
+        f"{_DISTRIBUTED}.topology": "HybridCommunicateGroup ParallelMode"
+    },
+    _under("distributed.fleet", "layers.mpu layers.mpu.mp_layers meta_parallel"): {
+        f"{_DISTRIBUTED}.layers": "*"
     },
     _under(
         "distributed.fleet", "layers.mpu.random meta_parallel meta_parallel.parallel_layers.random"
-    ): {_FLEET: "get_rng_state_tracker"},
-    "distributed.fleet.utils": {_FLEET: "recompute"},
+    ): {
+        f"{_DISTRIBUTED}.streams": "get_rng_state_tracker",
+        f"{_DISTRIBUTED}.fleet": "model_parallel_random_seed",
+    },
+    "distributed.fleet.utils": {f"{_DISTRIBUTED}.recompute": "recompute"},
     "distributed.fleet.recompute distributed.fleet.recompute.recompute": {
-        _FLEET: "__wrapped__=recompute recompute"
+        f"{_DISTRIBUTED}.recompute": """__wrapped__=recompute recompute recompute_sequential
+            switch_rng_state_tracker"""
+    },
+    "distributed.fleet.utils.hybrid_parallel_util": {
+        f"{_DISTRIBUTED}.data_parallel": "fused_allreduce_gradients_with_group",
+        f"{_DISTRIBUTED}.fleet": "fused_allreduce_gradients",
+        f"{_DISTRIBUTED}.optimizer": "obtain_optimizer_parameters_list=parameters_of",
     },
     "distributed.fleet.utils.timer_helper": {_FLEET: "get_timers"},
     "distributed.fleet.utils.log_util": {_FLEET: "logger"},
-    # Packages import these, and use nothing of them in one process.
-    "distributed.communication.stream distributed.fleet.layers.mpu.mp_ops": {},
+    # Packages import these, and seldom use anything of them.
+    "distributed.fleet.layers.mpu.mp_ops": {},
     "incubate.multiprocessing": {},
 }

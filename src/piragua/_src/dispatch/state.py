@@ -18,6 +18,7 @@ class _State(threading.local):
     convert: Any = None  # under `to_static`, rewrites the `forward` that a Layer is about to call
     amp: Any = None  # under `auto_cast`, makes each call, on operands that it may convert
     saved_hooks: Any = None  # the functions that pack and unpack what the tape saves
+    receivers: Any = None  # during `backward`, the leaves' receivers that have had a gradient
 
 
 state = _State()

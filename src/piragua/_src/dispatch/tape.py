@@ -71,12 +71,15 @@ class Node:
 class Leaf(Node):
     """A tensor that no taped op made."""
 
-    __slots__ = ("tensor",)
+    __slots__ = ("receiver", "tensor")
 
     def __init__(self, tensor: Tensor) -> None:
         super().__init__((), (tensor.meta,))
         self.serial = -self.serial  # before every op, however late it is first used
         self.tensor = weakref.ref(tensor)
+        # If set, `backward` calls its `receive(tensor, grad)` as soon as the gradient is complete,
+        # in place of adding it up, and its `finish()` at the end. Data parallelism sets it.
+        self.receiver: Any = None
 
 
 def edge_of(tensor: Tensor) -> Edge | None:

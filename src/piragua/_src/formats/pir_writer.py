@@ -146,8 +146,11 @@ class _Lowering(Tracer):
         if not isinstance(answer, Written):
             return [self.lift(x) for x in ([answer] if isinstance(answer, Tensor) else answer)]
         if not sizes.symbols_in(tuple(answer.attrs.values())):
-            metas = answer.metas or result_metas
+            metas = answer.metas if answer.finish else result_metas
             results = self._record(answer, metas, blocks, bool(op.rules or op.decompose))
+            if "collective" in op.effects:  # other ranks need it, even if nothing here does
+                recorded = self.block.ops[-1]
+                recorded.definition = _FileOp(recorded.definition.name, answer.form, op.effects)
             return leaves(answer.finish(*results)) if answer.finish else results
         self.gaps.options.add(f"{op.label} with an attribute that depends on an unknown size")
         return super().append(op, operands, attrs, result_metas, blocks)

@@ -19,13 +19,15 @@ from piragua._src.amp.decorating import decorate
 from piragua._src.amp.scaler import GradScaler
 from piragua._src.autograd.leaves import backward
 from piragua._src.core.errors import require, require_count
-from piragua._src.core.ranks import rank
+from piragua._src.core.ranks import rank, world_size
 from piragua._src.core.trees import as_list
 from piragua._src.data.datasets import Dataset, IterableDataset
 from piragua._src.data.loader import DataLoader
 from piragua._src.data.samplers import DistributedBatchSampler
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import using
+from piragua._src.distributed.data_parallel import DataParallel, Wrapper
+from piragua._src.distributed.environment import init_parallel_env
 from piragua._src.hapi import counting
 from piragua._src.hapi.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint
 from piragua._src.hapi.loggers import ProgBarLogger
@@ -62,8 +64,27 @@ def _loader(
         return DataLoader(data, batch_size=batch_size, drop_last=drop_last, num_workers=num_workers)
     if not isinstance(data, Dataset):
         return data
-    sampler = DistributedBatchSampler(data, batch_size, 1, 0, shuffle, drop_last)
+    sampler = DistributedBatchSampler(data, batch_size, shuffle=shuffle, drop_last=drop_last)
     return DataLoader(data, batch_sampler=sampler, num_workers=num_workers)
+
+
+class _Gathered:
+    """Joins the ranks' parts of each batch of a loader, if it shares out its samples."""
+
+    def __init__(self, loader: Any = None) -> None:
+        sampler = getattr(loader, "batch_sampler", None)
+        is_shared = isinstance(sampler, DistributedBatchSampler) and sampler.nranks > 1
+        self._left = len(loader.batch_sampler.dataset) if is_shared and world_size() > 1 else None
+
+    def __call__(self, results: list[Any]) -> list[Any]:
+        if self._left is None:
+            return results
+        parts = init_parallel_env().gathered(_arrays(results))
+        # The sampler repeats some samples at the end, so that all shares are equal.
+        joined = [np.concatenate([*map(np.atleast_1d, x)]) for x in zip(*parts, strict=True)]
+        joined = [x[: self._left] for x in joined]
+        self._left -= len(joined[0])
+        return _tensors(joined)
 
 
 def _steps(loader: Any, most: int | None = None) -> int | None:
@@ -106,6 +127,7 @@ class Model:
         for spec in (*self._inputs, *self._labels):
             require(isinstance(spec, InputSpec), "inputs and labels", spec, "InputSpecs")
         self._seen: list[InputSpec] = []  # the latest inputs
+        self._gathered = _Gathered()
         self.prepare()
 
     def prepare(
@@ -130,6 +152,9 @@ class Model:
         with using(tracer=None):
             self._scaler = GradScaler(level != "O0", **given)
             decorate(self.network, optimizer, level, dtype)
+            self._parallel = self.network if isinstance(self.network, Wrapper) else None
+            if optimizer is not None and world_size() > 1:
+                self._parallel = self._parallel or DataParallel(self.network)
 
     def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
         """Return the network's parameters."""
@@ -167,6 +192,8 @@ class Model:
         is_ready = self._optimizer is not None and self._loss is not None
         require(is_ready, "the optimizer and the loss", None, "given to prepare")
         with using(tracer=None):
+            if self._parallel:
+                self._parallel.watch_parameters()
             results = self._forward("train", inputs) + _tensors(labels)
             losses = self._losses(results)
             backward(self._scaler.scale(functools.reduce(operator.add, losses)))
@@ -183,7 +210,7 @@ class Model:
     def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
         """Return the losses and the metrics of a batch, or whichever of them there are."""
         with using(tracer=None, grad_enabled=False):
-            results = self._forward("eval", inputs) + _tensors(labels)
+            results = self._gathered(self._forward("eval", inputs) + _tensors(labels))
             return self._scores(self._losses(results), results)
 
     def predict_batch(self, inputs: Any) -> list[Any]:
@@ -230,7 +257,11 @@ class Model:
 
     def _evaluation(self, loader: Any, events: _Events, most: int | None = None) -> dict[str, Any]:
         events("eval_begin", {"steps": _steps(loader, most), "metrics": self._names()})
-        logs = self._epoch("eval", itertools.islice(loader, most), events)
+        self._gathered = _Gathered(loader)
+        try:
+            logs = self._epoch("eval", itertools.islice(loader, most), events)
+        finally:
+            self._gathered = _Gathered()
         events("eval_end", logs)
         return {name: logs[name] for name in self._names()}
 
@@ -320,11 +351,13 @@ class Model:
         loader = _loader(test_data, batch_size, num_workers)
         events, outputs = _Events(self, callbacks, 2, verbose=verbose), []
         logs: dict[str, Any] = {}
+        gathered = _Gathered(loader)
         events("predict_begin", {"steps": _steps(loader)})
         for step, batch in enumerate(loader):
             inputs, _ = self._divided(batch, has_labels=False)
             events("predict_batch_begin", step, logs)
-            outputs.append(self.predict_batch(inputs[: len(self._inputs or self._seen) or None]))
+            own = self.predict_batch(inputs[: len(self._inputs or self._seen) or None])
+            outputs.append(_arrays(gathered(own)))
             logs |= {"step": step, "batch_size": np.shape(inputs[0])[0]}
             events("predict_batch_end", step, logs)
         events("predict_end", logs)

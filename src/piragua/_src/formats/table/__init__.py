@@ -13,6 +13,7 @@ There is a module for each family, written in the vocabulary of `forms`:
 from piragua._src.formats.forms import FORMS, ROWS, WRITERS
 from piragua._src.formats.table import (  # noqa: F401
     anchors,
+    collectives,
     control,
     creation,
     decoding,

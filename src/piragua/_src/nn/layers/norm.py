@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, ranks
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.keywords import public_with
@@ -24,6 +24,7 @@ from piragua._src.ops.nn.normalization import (
     local_response_norm,
     spectral_norm,
 )
+from piragua._src.ops.nn.parallel import sync_batch_norm
 from piragua._src.ops.nn.softmax import softmax
 
 __all__ = [
@@ -260,7 +261,7 @@ class BatchNorm3D(_BatchNormBase):
 
 
 class SyncBatchNorm(_BatchNormBase):
-    """A batch norm for any number of axes. Its statistics are those of this process's batch."""
+    """A batch norm for any number of axes. Its statistics span the batches of all processes."""
 
     def __init__(
         self,
@@ -283,6 +284,13 @@ class SyncBatchNorm(_BatchNormBase):
                     key,
                     self.create_parameter([num_features], attr, self._dtype, key == "bias"),
                 )
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Return `input` standardised, scaled and shifted. Every process must train with it."""
+        if ranks.world_size() == 1 or not self.training or self._use_global_stats:
+            return super().forward(input)
+        tensors = (input, self._mean, self._variance, self.weight, self.bias)
+        return sync_batch_norm(*tensors, self._momentum, self._epsilon, self._data_format)
 
     @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:

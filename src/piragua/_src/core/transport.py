@@ -1,0 +1,213 @@
+"""Moves flat arrays between processes: through MPI, or through NCCL if they are on a GPU."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import functools
+import importlib
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from piragua._src.core import gpu, ranks
+
+_REDUCTIONS = ("SUM", "MAX", "MIN", "PROD")  # in the order of Paddle's codes
+_FAREWELL = 2  # a tag; 0 is that of `send`, and 1 that of collectives made of messages
+_EAGER_SECONDS = 2e-3  # how long a wait polls before it starts to sleep
+
+Parts = Mapping[int, Any]  # an array for each of some members
+
+_started: collections.Counter[Any] = collections.Counter()  # the transfers of each series
+_departed: dict[int, collections.Counter[Any]] = {}  # what the ranks that have exited had started
+_unfinished: set[Transfer] = set()  # MPI may still use their memory
+
+
+@functools.cache
+def mpi() -> Any:
+    """Return mpi4py's `MPI`. The first call waits for every rank."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        cure = "pip install 'piragua[distributed]'"
+        raise RuntimeError(f"several processes need MPI: {cure} ({error})") from None
+    return MPI
+
+
+@functools.cache
+def everyone() -> Any:
+    """Return a communicator of all ranks that is apart from any which the user has."""
+    found = mpi().COMM_WORLD
+    if (found.size, found.rank) != (ranks.world_size(), ranks.rank()):
+        raise RuntimeError(
+            f"this is rank {ranks.rank()} of {ranks.world_size()}, but MPI takes it for rank "
+            f"{found.rank} of {found.size}: start it with paddle.distributed.launch, or with the "
+            "launcher of the MPI that mpi4py loads"
+        )
+    ranks.end_job_on_error()
+    atexit.register(_depart)
+    return found.Dup()
+
+
+def _poll(is_done: Callable[[], bool], check: Callable[[], None]) -> None:
+    """Wait without holding a core, which MPI's own waits do for as long as they last."""
+    active = time.perf_counter()
+    while True:
+        before = time.thread_time()
+        if is_done():
+            return
+        if time.thread_time() - before > 1e-4:  # data moved
+            active = time.perf_counter()
+        if (idle := time.perf_counter() - active) < _EAGER_SECONDS:
+            os.sched_yield()
+        else:
+            check()
+            time.sleep(min(idle / 50, 5e-3))
+
+
+def _note_departures() -> None:
+    while message := everyone().improbe(tag=_FAREWELL):
+        rank, _departed[rank] = message.recv()
+
+
+def _depart() -> None:
+    """Say how far this rank got, so that no other waits for it in vain, and outlast them all."""
+    if not mpi().Is_finalized():
+        world = everyone()
+        sent = [world.isend((world.rank, _started), to, _FAREWELL) for to in range(world.size)]
+        _poll(
+            lambda: mpi().Request.Testall(sent) and len(_departed) == world.size, _note_departures
+        )
+
+
+class Transfer:
+    """Requests in flight. `series` names the transfers that this rank and `peers` do in step."""
+
+    def __init__(self, requests: Sequence[Any], series: Any, peers: Iterable[int]) -> None:
+        _started[series] += 1
+        self._requests, self._peers = list(requests), peers
+        self._series, self._number = series, _started[series]
+        self.lengths: Sequence[int] = ()  # the bytes that each of the first requests must receive
+        self.then: Callable[[], Any] = lambda: None
+        _unfinished.add(self)
+
+    def is_done(self) -> bool:
+        """Move data along, and tell whether all of it has arrived."""
+        if self in _unfinished:
+            statuses: list[Any] = []
+            if self._requests and not mpi().Request.Testall(self._requests, statuses):
+                return False
+            _unfinished.discard(self)
+            for status, length in zip(statuses, self.lengths, strict=False):
+                if (count := status.Get_count()) != length:
+                    raise RuntimeError(f"a message of {count} bytes came for a tensor of {length}")
+            self.then()
+        return True
+
+    def wait(self) -> None:
+        """Return once it is done."""
+        _poll(self.is_done, self._check_peers)
+
+    def _check_peers(self) -> None:
+        _note_departures()
+        for rank in _departed.keys() & self._peers:
+            if _departed[rank][self._series] < self._number:
+                raise RuntimeError(
+                    f"rank {rank} has exited, and rank {ranks.rank()} is waiting for it: every "
+                    "rank must make the same collective calls, and so have as many batches"
+                )
+
+
+def progress() -> None:
+    """Move data along. MPI does so only while it is being called."""
+    for transfer in list(_unfinished):
+        transfer.is_done()
+
+
+def _bytes(x: Any) -> Any:
+    return x.view(np.uint8)
+
+
+class Mpi:
+    """Starts transfers of NumPy arrays among the members of a communicator."""
+
+    def __init__(self, communicator: Any) -> None:
+        self.communicator = communicator
+        self._ops = [getattr(mpi(), name) for name in _REDUCTIONS]
+
+    def all_reduce(self, x: Any, out: Any, op: int) -> list[Any]:
+        """Give every member the combination of each `x`."""
+        return [self.communicator.Iallreduce(x, out, self._ops[op])]
+
+    def reduce(self, x: Any, out: Any, op: int, root: int) -> list[Any]:
+        """Give the combination to `root` alone."""
+        return [self.communicator.Ireduce(x, out, self._ops[op], root)]
+
+    def reduce_scatter(self, x: Any, out: Any, op: int) -> list[Any]:
+        """Give each member its part of the combination."""
+        return [self.communicator.Ireduce_scatter_block(x, out, self._ops[op])]
+
+    def all_gather(self, x: Any, out: Any) -> list[Any]:
+        """Give every member each `x`."""
+        return [self.communicator.Iallgather(_bytes(x), _bytes(out))]
+
+    def broadcast(self, x: Any, out: Any, root: int) -> list[Any]:
+        """Give every member the `x` of `root`."""
+        if self.communicator.rank == root:
+            out[...] = x
+        return [self.communicator.Ibcast(_bytes(out), root)]
+
+    def exchange(self, sent: Parts, received: Parts, tag: int) -> list[Any]:
+        """Receive from some members, and send to some."""
+        requests = [self.communicator.Irecv(_bytes(x), peer, tag) for peer, x in received.items()]
+        return requests + [self.communicator.Isend(_bytes(x), n, tag) for n, x in sent.items()]
+
+
+class Nccl:
+    """Does what `Mpi` does, for CuPy arrays. The current stream orders it: nothing waits."""
+
+    def __init__(self, communicator: Any) -> None:
+        self._cuda, self._nccl = gpu.cupy().cuda, importlib.import_module("cupy.cuda.nccl")
+        key = communicator.bcast(None if communicator.rank else self._nccl.get_unique_id())
+        self._link = self._nccl.NcclCommunicator(communicator.size, key, communicator.rank)
+
+    def _call(self, name: str, arrays: Sequence[Any], counted: Any, *options: int) -> list[Any]:
+        dtype = getattr(self._nccl, f"NCCL_{counted.dtype.name.upper()}")
+        addresses, stream = [x.data.ptr for x in arrays], self._cuda.get_current_stream().ptr
+        getattr(self._link, name)(*addresses, counted.size, dtype, *options, stream)
+        return []
+
+    def _op(self, op: int) -> int:
+        return getattr(self._nccl, f"NCCL_{_REDUCTIONS[op]}")
+
+    def all_reduce(self, x: Any, out: Any, op: int) -> list[Any]:
+        """Give every member the combination of each `x`."""
+        return self._call("allReduce", (x, out), x, self._op(op))
+
+    def reduce(self, x: Any, out: Any, op: int, root: int) -> list[Any]:
+        """Give the combination to `root` alone."""
+        return self._call("reduce", (x, out), x, self._op(op), root)
+
+    def reduce_scatter(self, x: Any, out: Any, op: int) -> list[Any]:
+        """Give each member its part of the combination."""
+        return self._call("reduceScatter", (x, out), out, self._op(op))
+
+    def all_gather(self, x: Any, out: Any) -> list[Any]:
+        """Give every member each `x`."""
+        return self._call("allGather", (x, out), _bytes(x))
+
+    def broadcast(self, x: Any, out: Any, root: int) -> list[Any]:
+        """Give every member the `x` of `root`."""
+        return self._call("broadcast", (x, out), _bytes(x), root)
+
+    def exchange(self, sent: Parts, received: Parts, tag: int) -> list[Any]:
+        """Receive from some members, and send to some."""
+        self._nccl.groupStart()
+        for name, parts in (("recv", received), ("send", sent)):
+            for peer, x in parts.items():
+                self._call(name, (x,), _bytes(x), peer)
+        self._nccl.groupEnd()
+        return []

@@ -1,0 +1,162 @@
+"""The calls of `fleet` with which training scripts set up their parallelism."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from piragua._src.core import ranks
+from piragua._src.core.errors import require
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import Tensor
+from piragua._src.distributed import communication, data_parallel, streams
+from piragua._src.distributed.environment import init_parallel_env
+from piragua._src.distributed.optimizer import DistributedOptimizer, parameters_of, shared_out
+from piragua._src.distributed.topology import HybridCommunicateGroup, get_hybrid_communicate_group
+from piragua._src.nn.layer import Layer
+from piragua._src.ops import generator
+
+__all__ = [
+    "DistributedStrategy",
+    "Fleet",
+    "barrier_worker",
+    "distributed_model",
+    "distributed_optimizer",
+    "distributed_scaler",
+    "init",
+    "is_first_worker",
+    "local_rank",
+    "worker_index",
+    "worker_num",
+]
+
+# What would change the training, and is refused if it is turned on.
+_SWITCHES = """adaptive_localsgd amp asp auto auto_search dgc elastic fp16_allreduce gradient_merge
+    heter_ccl_mode lamb lars localsgd pipeline qat semi_auto sharding sync_batch_norm
+    tensor_parallel"""
+_SETTINGS: dict[str, Any] = {
+    "hybrid_configs": {"dp_degree": -1}
+    | dict.fromkeys(("mp_degree", "pp_degree", "sharding_degree", "sep_degree"), 1),
+    "tensor_parallel_configs": {"tensor_parallel_degree": 1, "tensor_init_seed": -1},
+    "fuse_grad_size_in_MB": 32,
+    "last_comm_group_size_MB": 1.0,
+    # The rest cannot change a result.
+    **dict.fromkeys(("find_unused_parameters", "recompute", "use_hierarchical_allreduce"), False),
+    **dict.fromkeys(("fuse_all_reduce_ops", "sync_nccl_allreduce"), True),
+    **{"without_graph_optimization": True, "nccl_comm_num": 1, "fuse_grad_size_in_num": 8},
+    **{f"{name}_configs": {} for name in ("amp", "pipeline", "recompute", "sharding")},
+    **dict.fromkeys(("build_strategy", "execution_strategy")),
+    **dict.fromkeys(_SWITCHES.split(), False),
+}
+
+
+class DistributedStrategy:
+    """Settings for `init`. Assigning to one that is a dict updates it."""
+
+    hybrid_configs: dict[str, Any]
+    tensor_parallel_configs: dict[str, Any]
+    fuse_grad_size_in_MB: float
+    last_comm_group_size_MB: float
+
+    def __init__(self) -> None:
+        vars(self).update(copy.deepcopy(_SETTINGS))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in _SETTINGS or (value and name in _SWITCHES.split()):
+            raise NotImplementedError(f"DistributedStrategy.{name} is not supported")
+        vars(self)[name] = vars(self)[name] | value if name.endswith("_configs") else value
+
+
+_strategy = DistributedStrategy()
+worker_index, worker_num, local_rank = ranks.rank, ranks.world_size, ranks.local_rank
+
+
+def is_first_worker() -> bool:
+    """Tell whether this is rank 0."""
+    return ranks.rank() == 0
+
+
+def barrier_worker() -> None:
+    """Wait for the other processes."""
+    init_parallel_env().barrier()
+
+
+def init(
+    role_maker: None = None,
+    is_collective: bool = False,
+    strategy: DistributedStrategy | None = None,
+    log_level: Any = "INFO",
+) -> None:
+    """Join the other processes, and make the groups that `strategy.hybrid_configs` asks for."""
+    global _strategy
+    require(role_maker is None, "role_maker", role_maker, "None: there are no parameter servers")
+    _strategy = copy.deepcopy(strategy or DistributedStrategy())
+    if HybridCommunicateGroup(_strategy.hybrid_configs).groups["model"].nranks > 1:
+        seed = _strategy.tensor_parallel_configs["tensor_init_seed"]
+        model_parallel_random_seed(None if seed == -1 else seed)
+
+
+def model_parallel_random_seed(seed: int | None = None) -> None:
+    """Seed the global stream alike on all who divide a layer, and the named one differently."""
+    group = get_hybrid_communicate_group().groups["model"]
+    if seed is None:
+        seed = group.gathered(int(generator.next_stream().integers(1 << 31)))[0]
+    streams.get_rng_state_tracker().reset()
+    streams.get_rng_state_tracker().add(streams.MODEL_PARALLEL_RNG, seed + 1 + group.rank)
+    generator.seed(seed)
+
+
+class TensorParallel(data_parallel.DataParallel):
+    """A model whose layers a group divides. Its members all get the inputs of the first."""
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        """Call the wrapped layer."""
+        group = get_hybrid_communicate_group().groups["model"]
+        for x in leaves((inputs, kwargs)):
+            if isinstance(x, Tensor):
+                communication.broadcast(x, group.ranks[0], group)
+        return super().forward(*inputs, **kwargs)
+
+
+def distributed_model(model: Layer) -> Layer:
+    """Return `model`, with its gradients averaged over all who have the same part of it."""
+    grid, kind = get_hybrid_communicate_group(), data_parallel.DataParallel
+    if (group := grid.groups["model"]).nranks > 1:
+        data_parallel.sync_params_buffers(model, group, group.ranks[0], is_model_parallel=True)
+        kind = TensorParallel
+    limits = _strategy.fuse_grad_size_in_MB, _strategy.last_comm_group_size_MB
+    return kind(model, None, *limits, group=grid.replicas)
+
+
+def distributed_optimizer(optimizer: Any, strategy: DistributedStrategy | None = None) -> Any:
+    """Return `optimizer`, with its state shared out and its clipping done over the whole model."""
+    grid = get_hybrid_communicate_group()
+    if grid.nranks == 1:
+        return optimizer
+    sharding, model = grid.groups["sharding"], grid.groups["model"]
+    owners = shared_out(parameters_of(optimizer), sharding.nranks) if sharding.nranks > 1 else {}
+    return DistributedOptimizer(optimizer, sharding, owners, model=model, data=grid.replicas)
+
+
+def distributed_scaler(scaler: Any) -> Any:
+    """Return `scaler`, which already skips a step on all ranks or on none."""
+    return scaler
+
+
+def fused_allreduce_gradients(
+    parameter_list: Sequence[Tensor], hcg: HybridCommunicateGroup | None
+) -> None:
+    """Average gradients now, over all who have the same part of the model."""
+    data_parallel.fused_allreduce_gradients_with_group(
+        parameter_list, hcg.replicas if hcg else None
+    )
+
+
+class Fleet:
+    """The functions of `fleet`, as the methods of an object. All such objects share one state."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (*__all__, "get_hybrid_communicate_group"):
+            raise AttributeError(f"Fleet has no attribute {name!r}")
+        return globals()[name]
