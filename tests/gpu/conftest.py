@@ -10,6 +10,7 @@ from piragua._src.core import gpu
 from tests.gpu import standin
 
 IS_REAL = os.environ.get("PIRAGUA_TEST_GPU") == "1"
+on_stand_in = pytest.mark.skipif(IS_REAL, reason="it needs two GPUs, or the stand-in's refusals")
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ def test_the_cpu_is_the_only_device():
     assert paddle.set_device("cpu") == paddle.CPUPlace() and paddle.device.get_device() == "cpu"
     x = paddle.ones([1])
     for ask in (lambda: paddle.set_device("gpu:0"), lambda: paddle.CUDAPlace(0), x.cuda):
-        with pytest.raises(ValueError, match="gpu:0"):
+        with pytest.raises(ValueError, match="not available"):
             ask()
 
 

@@ -8,7 +8,7 @@ from piragua._src.tensor.devices import *
 from piragua._src.tensor.devices import Device as Device
 from piragua._src.tensor.devices import device_count as device_count
 from piragua._src.tensor.devices import device_guard as device_guard
-from piragua._src.tensor.devices import empty_cache as empty_cache
+from piragua._src.tensor.devices import get_all_custom_device_type as get_all_custom_device_type
 from piragua._src.tensor.devices import get_all_device_type as get_all_device_type
 from piragua._src.tensor.devices import get_available_device as get_available_device
 from piragua._src.tensor.devices import get_rng_state as get_rng_state
@@ -17,13 +17,13 @@ from piragua._src.tensor.devices import is_bf16_supported as is_bf16_supported
 from piragua._src.tensor.devices import set_rng_state as set_rng_state
 from piragua._src.tensor.devices import synchronize as synchronize
 from piragua._src.tensor.making import *
+from piragua._src.tensor.memory import *
 from piragua._src.tensor.streams import *
 from piragua.device import cuda as cuda
 
 device = device_guard
 manual_seed = _seed
-get_all_custom_device_type = get_all_device_type
-get_available_custom_device = get_available_device
+get_available_custom_device = get_all_custom_device_type
 
 
 class _Callable(_types.ModuleType):

@@ -35,6 +35,7 @@ def _modules():
             make = {"ufunc": arrays.ufunc, "function": arrays.function}.get(kind)
             setattr(made[home], name, make(name, model, details) if make else model)
     vars(made["cupy"]).update(arrays.OWN, get_default_memory_pool=cuda.get_default_memory_pool)
+    made["cupy"].copyto = arrays.on_device_of_first(made["cupy"].copyto)
     made["cupyx"].empty_pinned = cuda.empty_pinned
     return made | {"nvmath.bindings.cublas": kernels.cublas}
 
@@ -49,11 +50,14 @@ def installed():
     before = {name: sys.modules.get(name) for name in MODULES}
     sys.modules.update(MODULES)
     loaded, gpu.loaded = gpu.loaded, None
+    allocator = cuda.get_allocator()
     try:
         with mock.patch.object(nvrtc, "cubin", kernels.cubin):
             yield cupy
     finally:
         gpu.loaded = loaded
+        cuda.set_allocator(allocator)
+        cuda.runtime.setDevice(0)
         for name, module in before.items():
             sys.modules.pop(name)
             if module is not None:

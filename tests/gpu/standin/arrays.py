@@ -1,5 +1,6 @@
 """`cupy.ndarray`, its functions and its ufuncs. An array's memory is the NumPy array `_host`."""
 
+import ctypes
 import functools
 import operator
 import types
@@ -105,11 +106,21 @@ def function(name, model, parameters):
             return answer
         if first is not None and answer is first._host:
             return first
-        if isinstance(answer, np.ndarray) and not answer.flags.writeable:
+        if name == "broadcast_arrays":
+            answer = [_writeable(view) for view in answer]
+        elif isinstance(answer, np.ndarray) and not answer.flags.writeable:
             answer = _writeable(answer)
         return wrapped(answer, None if launches else first.device)
 
     call.__name__ = name
+    return call
+
+
+def on_device_of_first(launch):
+    def call(array, *args, **kwargs):
+        with array.device if isinstance(array, ndarray) else cuda.Device():
+            return launch(array, *args, **kwargs)
+
     return call
 
 
@@ -270,7 +281,9 @@ class ndarray:
         return 2, self.device.id
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        return self._host.__dlpack__(max_version=max_version, copy=copy)
+        capsule = self._host.__dlpack__()
+        _dlpack_device(capsule)[:] = self.__dlpack_device__()
+        return capsule
 
     def __reduce__(self):
         return array, (self.get(),)
@@ -337,8 +350,21 @@ def array(obj):
     return MODULES["cupy"].array(obj)
 
 
+def _dlpack_device(capsule):
+    """Return the type and the number of the device, which follow a DLTensor's data pointer."""
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    return (ctypes.c_int32 * 2).from_address(address + 8)
+
+
 def _from_dlpack(array, *, device=None, copy=None):
-    return wrapped(np.from_dlpack(array), getattr(array, "device", None))
+    capsule = array.__dlpack__(stream=1) if hasattr(array, "__dlpack_device__") else array
+    kind, number = _dlpack_device(capsule)
+    if kind != 2:
+        raise TypeError("CPU arrays cannot be directly imported to CuPy.")
+    _dlpack_device(capsule)[:] = 1, 0
+    host = np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **options: capsule))
+    return wrapped(_writeable(host), cuda.Device(number))
 
 
 # What is neither a function with a signature nor a ufunc in CuPy, or is not in NumPy.

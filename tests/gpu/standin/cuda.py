@@ -133,10 +133,11 @@ class Stream(Capturing):
     def is_capturing(self):
         return False
 
-
-class ExternalStream(Stream):
-    def __init__(self, ptr, device_id=-1):
-        self.ptr, self.device_id = ptr, device_id
+    @classmethod
+    def from_external(cls, obj):
+        stream = cls(null=True)
+        _, stream.ptr = obj.__cuda_stream__()
+        return stream
 
 
 def get_current_stream(device_id=-1):
@@ -156,6 +157,7 @@ class MemoryPool:
     def _track(self, memory):
         self._add(_thread.device, memory.nbytes)
         weakref.finalize(memory, self._add, _thread.device, -memory.nbytes)
+        get_allocator()(memory.nbytes)
 
     def _add(self, device, size):
         self._used[device] += size
@@ -176,6 +178,17 @@ _pool = MemoryPool()
 
 def get_default_memory_pool():
     return _pool
+
+
+_allocator = [lambda size: None]  # it hears of each allocation, which NumPy has made
+
+
+def get_allocator():
+    return _allocator[0]
+
+
+def set_allocator(allocator=None):
+    _allocator[0] = allocator
 
 
 def empty_pinned(shape, dtype=float, order="C"):

@@ -4,7 +4,7 @@ import math
 import numpy as np
 from scipy.special import expit
 
-from piragua._src.dispatch import wrap
+from piragua._src.dispatch.devices import free
 from piragua._src.ops.detection import boxes as priors
 from piragua._src.ops.detection import deformable, proposals, suppression, yolo
 from piragua._src.ops.detection import regions as pooling
@@ -240,7 +240,7 @@ def with_fixed(function, *arrays):
     """Return `function` with the arguments after the first bound, since they get no gradient."""
 
     def bound(x, *args):
-        return function(x, *(arrays if isinstance(x, np.ndarray) else map(wrap, arrays)), *args)
+        return function(x, *(arrays if isinstance(x, np.ndarray) else map(free, arrays)), *args)
 
     return bound
 

@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import require
 from piragua._src.core.flags import get_flags
 from piragua._src.core.meta import Layout
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.creation import check_device
@@ -125,7 +125,7 @@ class Policy:
 
 def takes_effect() -> bool:
     """Tell whether to mix precisions here, and warn if not. Paddle does not, eagerly on a CPU."""
-    if state.tracer is not None or get_flags("FLAGS_amp_on_cpu")["FLAGS_amp_on_cpu"]:
+    if state.tracer is not None or gpu.loaded or get_flags("FLAGS_amp_on_cpu")["FLAGS_amp_on_cpu"]:
         return True
     warnings.warn(
         "as in Paddle, eager mixed precision has no effect on a CPU; "
@@ -224,5 +224,4 @@ def is_bfloat16_supported(device: Any = None) -> bool:
 
 def is_float16_supported(device: Any = None) -> bool:
     """Tell whether to offer float16 on `device`. A CPU runs it, but gains nothing from it."""
-    check_device(device)
-    return False
+    return devices.chosen(device) is not None

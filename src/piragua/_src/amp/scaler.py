@@ -10,7 +10,7 @@ import numpy as np
 
 from piragua._src.amp.casting import takes_effect
 from piragua._src.control.flow import cond
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import require
 from piragua._src.core.names import unique_name
 from piragua._src.dispatch import Symbolic, Tensor
@@ -220,7 +220,7 @@ class GradScaler:
         if not self._enable:
             return {}
         return self._settings | {
-            "scale": self._scale._array.copy(),
+            "scale": gpu.to_host(self._scale._array).copy(),
             "incr_count": int(self._incr_count),
             "decr_count": int(self._decr_count),
             "use_dynamic_loss_scaling": self._use_dynamic_loss_scaling,

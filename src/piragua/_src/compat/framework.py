@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from piragua._src.core import dtypes
-from piragua._src.core.places import CPUPlace, Place
-from piragua._src.dispatch import Tensor
+from piragua._src.core.places import Place, place_of
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.jit.libraries import not_to_static
 from piragua._src.ops import generator
-from piragua._src.ops.creation import check_device
 from piragua._src.optimizer.clip import norm_of
 
 # What trainers put in front of their own messages.
@@ -103,10 +102,11 @@ def unified(fn: Any = None, *, for_sot: bool = True, for_ast: bool = True) -> An
     return not_to_static(fn) if for_ast else fn
 
 
-def guard(place: Any = None) -> contextlib.AbstractContextManager[None]:
-    """Return a context in which ops run at once."""
-    check_device(place)
-    return using(tracer=None)
+@contextlib.contextmanager
+def guard(place: Any = None) -> Iterator[None]:
+    """Run the ops of a block at once, and make its tensors in `place`."""
+    with using(tracer=None), devices.using(devices.chosen(place)):
+        yield
 
 
 @contextlib.contextmanager
@@ -125,7 +125,7 @@ def default_cpu_generator() -> generator.Generator:
 
 
 def _current_expected_place() -> Place:
-    return CPUPlace()
+    return place_of(devices.current())
 
 
 def _squared_l2_norm(x: Tensor) -> Tensor:

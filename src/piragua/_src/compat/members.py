@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.dispatch import Tensor, wrap
+from piragua._src.core import gpu
+from piragua._src.dispatch import Tensor, devices, wrap
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
-from piragua._src.ops.creation import check_device, clone
+from piragua._src.ops.creation import clone, placed
 from piragua._src.static.program import default_main_program
 from piragua._src.static.scopes import DenseTensor, ScopeVariable
 from piragua._src.tensor.attach import extends_tensor
@@ -61,11 +62,11 @@ class _Members(Tensor):
         _rebind(other, self)
 
     def _copy_to(self, place: Any, blocking: bool = True) -> Tensor:
-        check_device(place)
-        return clone(self.detach())
+        return placed(clone(self.detach()), place)
 
     def _to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Tensor:
-        check_device(device)
+        if device is not None:
+            devices.move(self, devices.chosen(device))
         if dtype is not None:
             _rebind(self, self.detach().astype(dtype))
         return self
@@ -74,7 +75,7 @@ class _Members(Tensor):
         return self._array.size
 
     def _md5sum(self) -> str:
-        return hashlib.md5(self._array.tobytes(), usedforsecurity=False).hexdigest()
+        return hashlib.md5(gpu.to_host(self._array).tobytes(), usedforsecurity=False).hexdigest()
 
 
 def attach_private_members() -> None:

@@ -76,7 +76,13 @@ MODULES: dict[str, dict[str, str]] = {
     "io.dataloader.dataloader_iter": {"_src.data.loader": "_DataLoaderIterBase=Epoch"},
     "cuda": {
         "device": """device device_count empty_cache is_available is_bf16_supported manual_seed
-            manual_seed_all=manual_seed synchronize"""
+            manual_seed_all=manual_seed synchronize Event Stream StreamContext current_stream
+            get_device_capability get_device_name get_device_properties get_rng_state
+            get_stream_from_external ipc_collect max_memory_allocated memory_allocated
+            memory_reserved reset_peak_memory_stats set_device set_rng_state set_stream
+            stream=stream_guard""",
+        "_src.tensor.devices": "current_device",
+        "_src.tensor.memory": "mem_get_info",
     },
     "jit.api": {"jit": "*"},
     "jit.marker": {"jit": "not_to_static", _FRAMEWORK: "unified"},

@@ -7,7 +7,8 @@ from collections.abc import Collection
 
 from piragua._src.codegen import target
 from piragua._src.compiler import passes, precision, segments
-from piragua._src.dispatch import Tensor
+from piragua._src.core import gpu
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Program
 from piragua._src.ops.basic import assign
@@ -34,7 +35,7 @@ class CompiledProgram:
         precisions: Collection[str] = (),
     ) -> None:
         host = target.host()
-        with using(tracer=None, grad_enabled=False, amp=None):
+        with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
             given, program = program, copy_program(program)
             if takes_parameters:
                 given.parameters.clear()
@@ -46,6 +47,13 @@ class CompiledProgram:
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         """Return the outputs. One may share memory with an input, a parameter or another."""
+        if gpu.loaded:  # what the Program makes from nothing is made where its data are
+            data = [*inputs, *self._interpreter.program.parameters.values()]
+            with devices.using(devices.common("a compiled program", data)):
+                return self._run(inputs)
+        return self._run(inputs)
+
+    def _run(self, inputs: tuple[Tensor, ...]) -> list[Tensor]:
         with using(tracer=None, grad_enabled=False, amp=None):
             outputs = self._interpreter(*inputs)
             return [assign(x) if segments.is_constant_data(x) else x for x in outputs]

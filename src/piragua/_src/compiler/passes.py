@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 from piragua._src.compiler import algebra, constants, counted, precision
+from piragua._src.core import gpu
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Symbolic, structure
 from piragua._src.dispatch.state import using
@@ -88,7 +89,7 @@ def _freezing(program: Program) -> Pattern:
         name = op.attrs["parameter_name"]
         if name in written or program.parameters[name].meta.lod:
             return None
-        return build(structure.constant, Constant(program.parameters.pop(name)._array))
+        return build(structure.constant, Constant(gpu.to_host(program.parameters.pop(name)._array)))
 
     return freeze_parameter
 

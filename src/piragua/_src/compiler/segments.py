@@ -18,9 +18,9 @@ from piragua._src.codegen import machine, pool
 from piragua._src.codegen.target import Target
 from piragua._src.compiler import lowering
 from piragua._src.compiler.constants import is_constant
-from piragua._src.core import sizes
+from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
-from piragua._src.dispatch import Tensor, structure, wrap
+from piragua._src.dispatch import Tensor, devices, structure, wrap
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Block, Operation, Program, Value
 from piragua._src.kernels.cuda.grid import GpuSchedule
@@ -77,6 +77,8 @@ class Segment:
 
     def replay(self, operands: tuple[Tensor, ...], attrs: Any, blocks: Any) -> Sequence[Tensor]:
         """Return the outputs."""
+        if gpu.loaded and devices.common("a compiled program", operands) is not None:
+            return self._interpret(*operands)
         metas = [x.meta for x in operands]
         if metas == self._accepted or all(map(_is_as_declared, metas, self.inputs)):
             self._accepted = metas
@@ -177,14 +179,26 @@ class _Held:
     def __init__(self, op: Operation) -> None:
         self._tensor = wrap(op.attrs["value"].array.view())
         self._tensor._array.flags.writeable = False
+        self._copies: dict[int | None, Tensor] = {}
 
     def replay(self, operands: Any, attrs: Any, blocks: Any) -> Sequence[Tensor]:
-        return [self._tensor]
+        if not gpu.loaded:
+            return [self._tensor]
+        if devices.current() not in self._copies:
+            copy = self._copies[devices.current()] = devices.free(self._tensor._array)
+            copy._version = _OfConstant([0, 0])
+        return [self._copies[devices.current()]]
+
+
+class _OfConstant(list[int]):
+    """The version of a held constant and its views, since CuPy has no read-only arrays."""
 
 
 def is_constant_data(tensor: Tensor) -> bool:
     """Tell whether a result may be the Program's own memory, which a caller must not get."""
-    return tensor.meta.layout is Layout.DENSE and not tensor._array.flags.writeable
+    return tensor.meta.layout is Layout.DENSE and (
+        type(tensor._version) is _OfConstant or not gpu.is_writeable(tensor._array)
+    )
 
 
 def outline(program: Program, target: Target | None, threads: int | None) -> list[Segment]:

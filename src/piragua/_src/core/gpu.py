@@ -5,42 +5,60 @@ A device is a GPU's number, or None for the host.
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import functools
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 # CuPy, once a GPU has been asked for. Until then every array is NumPy's, and nothing need check.
 loaded: Any = None
+# The most bytes, by GPU, that CuPy's pool has lent and held. It keeps no such figures itself.
+most_used, most_reserved = collections.Counter[int](), collections.Counter[int]()
 
 
 class NoDeviceError(ValueError, RuntimeError):
     """A GPU was asked for that is not there. Paddle raises either type."""
 
 
+def _usable() -> Any:
+    try:
+        module = importlib.import_module("cupy")
+    except ImportError as error:
+        message = "a GPU is not available without CuPy: pip install 'piragua[cuda]'"
+        raise NoDeviceError(message) from error
+    try:
+        module.cuda.runtime.getDeviceCount()  # with no GPU it raises, and never gives 0
+    except RuntimeError as error:
+        raise NoDeviceError(f"an NVIDIA GPU or its driver is not available: {error}") from None
+    return module
+
+
 def cupy() -> Any:
     """Return CuPy, or say which of the extra, the driver and a GPU is missing."""
     global loaded
     if loaded is None:
-        try:
-            module = importlib.import_module("cupy")
-        except ImportError as error:
-            raise NoDeviceError(
-                "a GPU is not available without CuPy: pip install 'piragua[cuda]'"
-            ) from error
-        try:
-            module.cuda.runtime.getDeviceCount()  # with no GPU it raises, and never gives 0
-        except RuntimeError as error:
-            raise NoDeviceError(f"no NVIDIA GPU or driver is available: {error}") from None
+        module = _usable()
+        module.cuda.set_allocator(functools.partial(_counted, module, module.cuda.get_allocator()))
         loaded = module
     return loaded
+
+
+def _counted(module: Any, allocate: Any, size: int) -> Any:
+    memory, pool = allocate(size), module.get_default_memory_pool()
+    device = module.cuda.runtime.getDevice()
+    most_used[device] = max(most_used[device], pool.used_bytes())
+    most_reserved[device] = max(most_reserved[device], pool.total_bytes())
+    return memory
 
 
 def count() -> int:
     """Return the number of GPUs that can be used."""
     try:
-        return cupy().cuda.runtime.getDeviceCount()
+        return (loaded or _usable()).cuda.runtime.getDeviceCount()
     except NoDeviceError:
         return 0
 
@@ -60,12 +78,27 @@ def label(device: int | None) -> str:
 
 def device_of(array: Any) -> int | None:
     """Return the device that holds `array`."""
-    return array.device.id if loaded and isinstance(array, loaded.ndarray) else None
+    return array.device.id if is_on_gpu(array) else None
+
+
+def is_on_gpu(array: Any) -> bool:
+    """Tell whether `array` is one of CuPy's."""
+    return loaded is not None and isinstance(array, loaded.ndarray)
+
+
+def is_writeable(array: Any) -> bool:
+    """Tell whether `array` may be written to. CuPy has no read-only arrays."""
+    return type(array) is not np.ndarray or array.flags.writeable
 
 
 def namespace(array: Any) -> Any:
     """Return the module that makes arrays like `array`: CuPy or NumPy."""
     return np if device_of(array) is None else loaded
+
+
+def as_strided(array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """Do NumPy's `as_strided`, which NumPy does not pass on to CuPy."""
+    return namespace(array).lib.stride_tricks.as_strided(array, tuple(shape), tuple(strides))
 
 
 def selected(device: int | None) -> contextlib.AbstractContextManager[Any]:
@@ -78,13 +111,33 @@ def to_host(array: Any) -> Any:
     return array if device_of(array) is None else array.get()
 
 
+def check_dtype(dtype: np.dtype[Any]) -> None:
+    """Refuse a dtype that CuPy lacks."""
+    if dtype.itemsize == 1 and dtype.name.startswith("float8"):
+        raise TypeError(f"{dtype.name} is not supported on a GPU: keep such tensors on the CPU")
+
+
+def converted(value: Any, dtype: np.dtype[Any]) -> Any:
+    """Return an array, a list or a number as an array of `dtype` on the selected GPU."""
+    if is_on_gpu(value):
+        return value.astype(dtype, copy=False)
+    check_dtype(dtype)
+    return loaded.asarray(np.asarray(value, dtype), order="C")
+
+
+def pinned(array: Any) -> Any:
+    """Return a copy of `array` in host memory that is locked for copies to a GPU."""
+    cupy()
+    locked = importlib.import_module("cupyx").empty_pinned(array.shape, array.dtype)
+    locked[...] = to_host(array)
+    return locked
+
+
 def moved(array: Any, device: int | None) -> Any:
     """Return `array` itself if it is on `device`, else a copy there."""
     if device_of(array) == device:
         return array
     if device is None:
         return array.get()
-    if array.dtype.name.startswith("float8"):
-        raise TypeError(f"a GPU cannot hold {array.dtype.name}: cast the tensor first")
     with selected(device):
-        return loaded.asarray(to_host(array), order="C")
+        return converted(to_host(array), array.dtype)

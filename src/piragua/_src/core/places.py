@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import operator
+import re
+from typing import Any
+
+from piragua._src.core import gpu
+
 
 class Place:
     """A device. Two places are equal if they name the same one."""
@@ -17,7 +23,19 @@ class Place:
         return hash((self._kind, self._index))
 
     def __repr__(self) -> str:
-        return "Place(cpu)" if self.is_cpu_place() else f"Place({self._kind}:{self._index})"
+        is_numbered = self._kind in ("gpu", "xpu")
+        return f"Place({self._kind}:{self._index})" if is_numbered else f"Place({self._kind})"
+
+    @property
+    def device(self) -> int | None:
+        """The number of the GPU, or None for the host's memory."""
+        return self._index if self.is_gpu_place() else None
+
+    def gpu_device_id(self) -> int:
+        """Return the number of the GPU."""
+        if not self.is_gpu_place():
+            raise ValueError(f"{self} is not a GPU")
+        return self._index
 
     def is_cpu_place(self) -> bool:
         """Tell whether this is the host."""
@@ -44,14 +62,36 @@ class CPUPlace(Place):
 
 
 class CUDAPlace(Place):
-    """A GPU. There is none to be had, so this serves `isinstance` and refuses to be made."""
+    """A GPU. It is an error if there is no such one."""
 
     def __init__(self, index: int = 0) -> None:
-        raise ValueError(f"the device 'gpu:{index}' is not available; only 'cpu' is")
+        super().__init__("gpu", gpu.checked(operator.index(index)))
+
+    get_device_id = Place.gpu_device_id
 
 
 class CUDAPinnedPlace(Place):
-    """Host memory that is locked for copies to a GPU. As with `CUDAPlace`, there is none."""
+    """Host memory that is locked for copies to a GPU. It is an error if there is no GPU."""
 
     def __init__(self) -> None:
-        raise RuntimeError("pinned memory is not available, since no GPU is")
+        gpu.cupy()
+        super().__init__("gpu_pinned")
+
+
+def place_of(device: int | None) -> Place:
+    """Return the place of a GPU's number, or of None for the host."""
+    return CPUPlace() if device is None else CUDAPlace(device)
+
+
+def as_place(description: Any) -> Place:
+    """Return the place for a place, a name such as "cpu" or "gpu:1", or a GPU's number."""
+    if isinstance(description, Place):
+        description = repr(description)[len("Place(") : -1]
+    name = f"gpu:{description}" if type(description) is int else str(description).lower()
+    if name in ("cpu", "cpu:0"):
+        return CPUPlace()
+    if name == "gpu_pinned":
+        return CUDAPinnedPlace()
+    if parts := re.fullmatch(r"(?:gpu|cuda)(?::(\d{1,9}))?", name):
+        return CUDAPlace(int(parts[1] or gpu.cupy().cuda.runtime.getDevice()))
+    raise ValueError(f"the device {description!r:.60} is not available; use 'cpu' or 'gpu:N'")

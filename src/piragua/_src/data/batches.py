@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from piragua._src.core import gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.data.datasets import IterableDataset
 from piragua._src.data.samplers import grouped
-from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch import Tensor, devices, wrap
 from piragua._src.ops.basic import detach, from_data
 from piragua._src.ops.joining import stack
 
@@ -47,20 +48,20 @@ def default_convert_fn(batch: Any) -> Any:
     return batch
 
 
-def as_tensors(batch: Any, is_own: bool) -> Any:
+def as_tensors(batch: Any, is_own: bool, device: int | None = None) -> Any:
     """Return `batch` in plain lists and dicts, with a tensor for each array of numbers.
 
     The arrays of a batch that `is_own` are seen by nobody else, and need no copy.
     """
     if isinstance(batch, Tensor):
-        return batch if batch.stop_gradient else detach(batch)
+        return devices.fixed(devices.moved(batch if batch.stop_gradient else detach(batch), device))
     if isinstance(batch, np.ndarray):
         if is_own and batch.dtype.kind in "if" and batch.dtype.isnative and batch.flags.carray:
-            return wrap(np.asarray(batch))
-        return batch if batch.dtype.kind in "OSUMm" else from_data(batch)
+            return wrap(gpu.moved(np.asarray(batch), device))
+        return batch if batch.dtype.kind in "OSUMm" else as_tensors(from_data(batch), True, device)
     if isinstance(batch, Mapping):
-        return {key: as_tensors(value, is_own) for key, value in batch.items()}
-    return [as_tensors(item, is_own) for item in batch] if _is_list(batch) else batch
+        return {key: as_tensors(value, is_own, device) for key, value in batch.items()}
+    return [as_tensors(item, is_own, device) for item in batch] if _is_list(batch) else batch
 
 
 class Signal(enum.Enum):

@@ -12,7 +12,7 @@ from piragua._src.data import batches
 from piragua._src.data.datasets import IterableDataset
 from piragua._src.data.samplers import BatchSampler
 from piragua._src.data.workers import Pool
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.creation import check_device
 
@@ -133,8 +133,9 @@ class Epoch:
     def __next__(self) -> Any:
         loader = self._loader
         is_own = loader.num_workers > 0 or (loader.auto_collate_batch and not loader.collate_fn)
-        with using(tracer=None):
-            batch = batches.as_tensors(next(self._batches), is_own)
+        device = devices.chosen(loader.places[0])
+        with using(tracer=None), devices.using(None):  # a forked worker cannot use a GPU
+            batch = batches.as_tensors(next(self._batches), is_own, device)
         if not loader._gives_feeds:
             return batch
         names, fields = [x.name for x in loader.feed_list or ()], leaves(batch)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import normalize_axis
 from piragua._src.core.sizes import Dim, Size, is_known
@@ -40,7 +40,7 @@ def as_sizes(value: Any) -> Sizes:
             raise ValueError(f"must have a known number of entries, at most {_MOST_SIZES}")
         if isinstance(value, Symbolic):
             return value._value.elements()
-        value = value._array
+        value = gpu.to_host(value._array)
     if isinstance(value, (np.ndarray, range)):
         return as_sizes(np.ravel(value).tolist())
     if isinstance(value, Dim):
@@ -89,7 +89,7 @@ def as_number(value: Any) -> Number:
         if value.dtype.kind not in "iu":
             raise ArgumentError("must be a number, not a tensor of a Program")
         return as_size(value)
-    value = value._array if isinstance(value, Tensor) else value
+    value = gpu.to_host(value._array) if isinstance(value, Tensor) else value
     if isinstance(value, (np.ndarray, np.generic)) and value.size == 1:
         return value.item()
     if not isinstance(value, (int, float, complex, Dim)):

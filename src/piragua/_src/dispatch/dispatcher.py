@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from piragua._src.core import sizes
+from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
-from piragua._src.dispatch import kernels
+from piragua._src.dispatch import devices, kernels
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import OpNode
 from piragua._src.dispatch.tensor import Tensor, wrap
@@ -51,17 +51,24 @@ class Prepared(NamedTuple):
     kernel: Callable[..., Any] | None
     is_exact: bool  # False if the data decide some size
     tuned: Prepared | None = None  # the same call on a generated kernel
+    as_array: Callable[[Any, Any], Any] = np.asarray  # gives a kernel's result its dtype and device
 
 
-def apply(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Any:
+def apply(
+    op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...], backend: str = ""
+) -> Any:
     """Return the results of `op` on checked operands and converted attributes."""
     tracer = state.tracer
     if tracer is not None:
         operands = map_operands(tracer.lift, operands)
+    elif gpu.loaded and not backend:
+        return devices.apply(_apply, op, operands, attrs)
     tensors = operands if op.is_plain else flatten_operands(operands)
     taped = state.grad_enabled and not all([tensor.stop_gradient for tensor in tensors])
     metas = tuple(map(_meta_of, operands)) if op.is_plain else map_operands(_meta_of, operands)
-    if tracer is None:
+    if backend == "gpu":
+        prepared = op.memo.get((metas, attrs, backend)) or _prepare_for_gpu(op, metas, attrs)
+    elif tracer is None:
         prepared = op.memo.get((metas, attrs)) or _prepare(op, metas, attrs)
         if prepared.tuned and state.tuned:
             prepared = prepared.tuned
@@ -83,22 +90,43 @@ def apply(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> 
     return prepared.packer(results)
 
 
-def _prepare(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> Prepared:
+_apply = apply  # a profiler replaces the other name
+
+
+def _prepare_on(
+    backend: str, op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]
+) -> tuple[Prepared, kernels.Kernel | None]:
     results, packer = op.result_metas(metas, attrs)
-    kernel = kernels.choose(op.kernels, "cpu", [*flatten_operands(metas), *results][0])
+    kernel = kernels.choose(op.kernels, backend, [*flatten_operands(metas), *results][0])
     named = {f"{name}_meta": meta for name, meta in zip(op.operand_names, metas, strict=True)}
-    function = kernel.bound({**named, "out_meta": packer(results)}) if kernel else None
+    named["out_meta"] = packer(results)
+    function = kernel.for_call(op.label, backend, named) if kernel else None
     exact = all(sizes.is_known(meta.shape) and meta.layout is Layout.DENSE for meta in results)
-    prepared = Prepared(results, packer, function, exact)
+    return Prepared(results, packer, function, exact), kernel
+
+
+def _prepare_for_gpu(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> Prepared:
+    prepared = _prepare_on("gpu", op, metas, attrs)[0]._replace(as_array=gpu.converted)
+    for meta in prepared.metas:
+        gpu.check_dtype(meta.dtype.numpy)
+    return _remembered(op, (metas, attrs, "gpu"), prepared)
+
+
+def _prepare(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> Prepared:
+    prepared, kernel = _prepare_on("cpu", op, metas, attrs)
     if state.tuned and op.name in kernels.TUNERS and not (kernel and kernel.is_from_user):
-        tuned = kernels.TUNERS[op.name](op, metas, attrs, results[0])
+        tuned = kernels.TUNERS[op.name](op, metas, attrs, prepared.metas[0])
         prepared = prepared._replace(tuned=tuned and prepared._replace(kernel=tuned))
     elif op.name in kernels.TUNERS and not state.tuned:
         return prepared  # it would hide the generated kernel from later calls
+    return _remembered(op, (metas, attrs), prepared)
+
+
+def _remembered(op: OpDef[Any], key: tuple[Any, ...], prepared: Prepared) -> Prepared:
     if len(op.memo) >= _MEMO_LIMIT:
         op.memo.clear()
-    if not any(isinstance(attr, Literal) for attr in attrs):  # the memo must not keep data alive
-        op.memo[metas, attrs] = prepared
+    if not any(isinstance(attr, Literal) for attr in key[1]):  # the memo must not keep data alive
+        op.memo[key] = prepared
     return prepared
 
 
@@ -116,7 +144,7 @@ def _run(
             if type(array) is not np.ndarray or array.dtype is not meta.dtype.numpy:
                 if type(array) is Sequences:
                     meta = meta._replace(lod=array.lod)
-                array = _QUIET.copy().run(np.asarray, array, meta.dtype.numpy)
+                array = _QUIET.copy().run(prepared.as_array, array, meta.dtype.numpy)
             if not prepared.is_exact:
                 meta = meta._replace(shape=array.shape)
             elif array.shape != meta.shape:  # native kernels trust a tensor's Meta

@@ -8,8 +8,13 @@ import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
+
+from piragua._src.core import gpu
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout, Meta
+from piragua._src.core.trees import tree_map
+from piragua._src.dispatch.host_ops import HOST_OPS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +22,8 @@ class Kernel:
     """A function that computes an op on arrays, and the calls that it serves. None serves all.
 
     It takes the op's operands and attributes in order. As keyword-only parameters it may also ask
-    for `out_meta`, and for the Meta of an operand `x` as `x_meta`.
+    for `out_meta`, and for the Meta of an operand `x` as `x_meta`. As `xp` it gets NumPy or CuPy,
+    to make arrays with.
     """
 
     function: Callable[..., Any]
@@ -37,6 +43,26 @@ class Kernel:
         """Return the function with the Metas that it asks for filled in."""
         wanted = {name: metas[name] for name in self._wanted}
         return functools.partial(self.function, **wanted) if wanted else self.function
+
+    def visits_host(self, label: str) -> bool:
+        """Tell whether, as the kernel of the op `label`, it needs a GPU's operands on the host."""
+        return self.backend is None and label in HOST_OPS
+
+    def for_call(self, label: str, backend: str, metas: dict[str, Any]) -> Callable[..., Any]:
+        """Return the function that takes and gives the arrays of `backend`."""
+        if backend == "cpu":
+            return self.bound({**metas, "xp": np})
+        if self.visits_host(label):
+            return functools.partial(_through_host, self.bound({**metas, "xp": np}))
+        return self.bound({**metas, "xp": gpu.cupy()})
+
+
+def _through_host(function: Callable[..., Any], *args: Any) -> Any:
+    def back(result: Any) -> Any:  # the dispatcher converts whatever else a kernel gives
+        return gpu.converted(result, result.dtype) if type(result) is np.ndarray else result
+
+    answer = function(*tree_map(gpu.to_host, args))
+    return list(map(back, answer)) if isinstance(answer, (tuple, list)) else back(answer)
 
 
 # By an op's name: a function from (op, Metas, attributes, result's Meta) to a generated kernel for

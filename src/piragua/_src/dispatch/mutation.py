@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from piragua._src.core import gpu
 from piragua._src.core.errors import ArgumentError
+from piragua._src.dispatch import devices
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Leaf, edge_of
 from piragua._src.dispatch.tensor import Tensor
@@ -24,8 +26,10 @@ def overwrite(
     if state.tracer is not None:
         state.tracer.write(target, value)
         return target
+    if gpu.loaded:
+        value = devices.for_writing(target, value, rebind)
     same_form = (target.meta.shape, target.dtype) == (value.meta.shape, value.dtype)
-    if same_form and not rebind and target._array.flags.writeable:
+    if same_form and not rebind and gpu.is_writeable(target._array):
         np.copyto(target._array, value._array)
         counter = target._counter()
         counter[0] += 1
@@ -42,9 +46,10 @@ def overwrite(
 
 def update_rows(target: Tensor, ids: Tensor, values: Tensor) -> None:
     """Do an eager update of some rows of `target`, at the cost of those rows alone."""
-    if not target._array.flags.writeable:
+    if not gpu.is_writeable(target._array):
         target._array, target._version = target._array.copy(), None
-    target._array[ids._array] = values._array
+    with gpu.selected(gpu.device_of(target._array)):
+        target._array[ids._array] = values._array
     counter = target._counter()
     counter[0] += 1
     counter[1] += 1

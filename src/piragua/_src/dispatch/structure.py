@@ -52,8 +52,8 @@ def constant(value: Literal) -> Meta:
 
 
 @constant.reference
-def _(value: Any) -> Array:
-    return value.array.copy()
+def _(value: Any, *, xp: Any) -> Array:
+    return xp.array(value.array, order="C")
 
 
 @constant.on_sizes

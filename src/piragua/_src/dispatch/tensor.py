@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from piragua._src.core import gpu
 from piragua._src.core.dtypes import DType, as_dtype
-from piragua._src.core.meta import Meta
+from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch.operators import Operators
 from piragua._src.dispatch.state import OPS
 from piragua._src.ir.program import Value
@@ -38,6 +39,8 @@ class Tensor(Operators, Members):
     _grad: Tensor | None = None
     _has_master_grad: bool = False  # whether a half's gradient adds up in float32
     _has_sparse_grad = False  # whether rows with a gradient of zero count as having none
+    _is_free = False  # whether it follows other operands to their device; see `devices`
+    _is_pinned = False
 
     @property
     def dtype(self) -> DType:
@@ -53,6 +56,11 @@ class Tensor(Operators, Members):
         if self._version is None:
             self._version = [0, 0]
         return self._version
+
+    def _device(self) -> int | None:
+        """Return the number of the GPU that holds the data, or None for the host."""
+        data: Any = self._array
+        return gpu.device_of(data) if self.meta.layout is Layout.DENSE else data.device()
 
     def _alias(self) -> Tensor:
         """Return a new handle on the same data, off the tape."""

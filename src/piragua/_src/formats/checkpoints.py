@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import Array, Tensor, wrap
+from piragua._src.dispatch import Array, Tensor, devices, wrap
 from piragua._src.formats.pickles import MOST_DEPTH, read_pickle
 from piragua._src.formats.records import Reader
 from piragua._src.ops.generator import GeneratorState
@@ -33,7 +33,7 @@ _SAFETENSORS_DTYPES = {dtype.short.upper(): dtype for dtype in dtypes.REALS} | {
 
 def stored_array(tensor: Tensor) -> Array:
     """Return the data as a pickle holds them: the dtypes that NumPy lacks as their bits."""
-    array = np.asarray(tensor._array, order="C")
+    array = np.asarray(gpu.to_host(tensor._array), order="C")
     if hasattr(np, tensor.dtype.label):
         return array
     return array.view(np.uint16 if tensor.dtype is dtypes.bfloat16 else np.int8)
@@ -138,6 +138,13 @@ def _as_tensor(array: Any, name: str | None = None) -> Any:
         native = native.view(np.uint8) != 0  # generated code takes a bool to be 0 or 1
     tensor = wrap(np.asarray(native).view(dtypes.as_dtype(native.dtype).numpy))
     tensor._name = name if isinstance(name, str) else None
+    return on_current_device(tensor)
+
+
+def on_current_device(tensor: Tensor) -> Tensor:
+    """Return a tensor that has been read, moved to the current device if that can hold it."""
+    if not tensor.dtype.label.startswith("float8"):
+        devices.move(tensor, devices.current())
     return tensor
 
 
@@ -163,12 +170,12 @@ def read_checkpoint(
     """Return the next object of `stream`, in whichever format it is."""
     start, head = stream.tell(), stream.read(10)
     stream.seek(start)
+    give = stored_array if as_arrays else on_current_device
     if head[4:9] == bytes(4) + b"{" and any(head[:4]):
         tensors = _read_safetensors(stream)
-        return {key: stored_array(x) for key, x in tensors.items()} if as_arrays else tensors
+        return {key: give(tensor) for key, tensor in tensors.items()}
     if head.startswith(bytes(4)):
-        tensor = Reader(stream).record()
-        return stored_array(tensor) if as_arrays else tensor
+        return give(Reader(stream).record())
     if not head.startswith((pickle.PROTO, b"(d", b"}q", b"ccollect")):
         raise ValueError("it is not a checkpoint: neither a pickle, a tensor nor safetensors")
     obj = read_pickle(stream, allow)
@@ -203,5 +210,5 @@ def write_safetensors(stream: BinaryIO, state: Mapping[str, Tensor]) -> None:
 
     if not (isinstance(state, dict) and all(isinstance(x, Tensor) for x in state.values())):
         raise ValueError("safetensors can hold only a dict of tensors")
-    arrays = {key: np.asarray(tensor._array, order="C") for key, tensor in state.items()}
+    arrays = {key: np.asarray(gpu.to_host(x._array), order="C") for key, x in state.items()}
     stream.write(safetensors.numpy.save(arrays))

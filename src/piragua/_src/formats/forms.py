@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from piragua._src.core import gpu
 from piragua._src.core.dtypes import DType
 from piragua._src.core.extras import is_extra
 from piragua._src.core.meta import Meta
@@ -136,7 +137,9 @@ def own(op: OpDef[Any]) -> Callable[..., Any]:
 
 def _known_elements(operand: Any) -> list[Any] | None:
     if not isinstance(operand, Symbolic):
-        return np.ravel(operand._array if isinstance(operand, Tensor) else operand).tolist()
+        return np.ravel(
+            gpu.to_host(operand._array) if isinstance(operand, Tensor) else operand
+        ).tolist()
     match operand._value.producer:
         case Operation(basic.full, _, {"value": value}) if operand.meta.numel == 1:
             return [value]

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, wrap
@@ -108,4 +108,4 @@ def write_record(stream: BinaryIO, tensor: Tensor) -> None:
         data_type=DTYPE_CODES[meta.dtype], dims=meta.shape
     ).SerializeToString()
     stream.write(struct.pack("<Ii", 0, len(described)) + described)
-    stream.write(np.ravel(tensor._array).view(np.uint8).data)
+    stream.write(np.ravel(gpu.to_host(tensor._array)).view(np.uint8).data)

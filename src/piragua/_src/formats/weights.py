@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from piragua._src.core import gpu
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, wrap
 from piragua._src.dispatch.attributes import as_ints
@@ -97,7 +98,9 @@ def checksum_of(weights: Mapping[str, Tensor]) -> int:
     """Return the CRC-32 of the elements of all weights, in the order of their names."""
     checksum = 0
     for name in sorted(weights):
-        checksum = zlib.crc32(np.ravel(weights[name]._array).view(np.uint8).data, checksum)
+        checksum = zlib.crc32(
+            np.ravel(gpu.to_host(weights[name]._array)).view(np.uint8).data, checksum
+        )
     return checksum
 
 

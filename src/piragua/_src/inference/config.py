@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection
 from typing import Any, TypeAlias
 
+from piragua._src.core import gpu
 from piragua._src.formats.files import Source
 from piragua._src.inference.kinds import PrecisionType
 
@@ -85,6 +86,8 @@ class Config:
         self._buffers: tuple[bytes, bytes] | None = None
         self._is_optimised = True
         self._threads: int | None = None
+        self._device: int | None = None
+        self._pool_size = 100
         self._hints = {"onednn": True, "new_ir": True}
         self._passes = PassBuilder()
         if len(model) == 1 and isinstance(model[0], Config):
@@ -163,23 +166,26 @@ class Config:
     def enable_use_gpu(
         self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: Any = Float32
     ) -> None:
-        """Refuse: the predictor runs on the CPU."""
-        raise NotImplementedError("enable_use_gpu: the predictor runs on the CPU only")
+        """Run on a GPU. Its memory pool grows as needed, so the first size is only noted."""
+        if precision_mode != PrecisionType.Float32:
+            raise NotImplementedError(f"enable_use_gpu: {precision_mode} is not supported")
+        self._device, self._pool_size = gpu.checked(device_id), memory_pool_init_size_mb
 
     def disable_gpu(self) -> None:
         """Run on the CPU, as is the default."""
+        self._device = None
 
     def use_gpu(self) -> bool:
         """Tell whether the model will run on a GPU."""
-        return False
+        return self._device is not None
 
     def gpu_device_id(self) -> int:
         """Return the number of the GPU that would be used."""
-        return 0
+        return self._device or 0
 
     def memory_pool_init_size_mb(self) -> int:
-        """Return Paddle's default size of the GPU's memory pool."""
-        return 100
+        """Return the size that was given for the GPU's memory pool."""
+        return self._pool_size
 
     def summary(self) -> str:
         """Return the settings that take effect, one on each line."""

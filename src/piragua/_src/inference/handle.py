@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from piragua._src.core import gpu
 from piragua._src.core.dtypes import as_dtype
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Meta
@@ -51,7 +52,7 @@ class Handle:
         """Return the data as a new NumPy array."""
         if self._array is None:
             raise RuntimeError(f"{self._name!r} holds no data yet; run the predictor first")
-        array = np.array(self._array, order="C")
+        array = np.array(gpu.to_host(self._array), order="C")
         return array.view(np.uint16) if self._meta.dtype.label == "bfloat16" else array
 
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:

@@ -7,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from piragua._src.compiler import CompiledProgram
+from piragua._src.core import gpu
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import Meta
 from piragua._src.core.release import PADDLE_VERSION
-from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import using
 from piragua._src.formats import load_model
 from piragua._src.inference.config import Config
 from piragua._src.inference.handle import Handle
 from piragua._src.ir.program import Program
+from piragua._src.ops.basic import assign
 from piragua._src.runtime.interpreter import Interpreter
 
 Signature = tuple[Meta, ...]  # of the inputs, with -1 for a size that varies
@@ -46,7 +48,9 @@ class _Engine:
         self.model = load_model(*config._sources())
         self._config = Config(config)
         self._lock = threading.Lock()
-        program = self.model.program()
+        self.device = config._device
+        with devices.using(None):
+            program = self.model.program()
         self.declared = self.model.input_metas()
         self.outputs = [(name, Meta((), value.meta.dtype)) for name, value in program.outputs()]
         self._runners = {tuple(self.declared.values()): self._ready(program)}
@@ -55,18 +59,22 @@ class _Engine:
         # Native code carries no LoD from one op to the next.
         has_lod = any(value.meta.lod for op in program.block.walk() for value in op.results)
         if has_lod or not self._config.ir_optim():
+            for parameter in program.parameters.values():
+                devices.move(parameter, self.device)
             return _OpByOp(program)
-        return CompiledProgram(
-            program,
-            threads=self._config._threads,
-            freeze_parameters=True,
-            takes_parameters=True,
-            precisions=[name for name in ("bfloat16", "int8") if self._config._hints.get(name)],
-        )
+        hints = self._config._hints if self.device is None else {}
+        with devices.using(self.device):
+            return CompiledProgram(
+                program,
+                threads=self._config._threads,
+                freeze_parameters=True,
+                takes_parameters=True,
+                precisions=[name for name in ("bfloat16", "int8") if hints.get(name)],
+            )
 
     def runner(self, signature: Signature) -> CompiledProgram | _OpByOp:
         """Return one that no other thread uses."""
-        with self._lock:
+        with self._lock, devices.using(None):
             if signature not in self._runners:
                 program = self.model.program(dict(zip(self.declared, signature, strict=True)))
                 self._runners[signature] = self._ready(program)
@@ -125,10 +133,15 @@ class Predictor:
         if signature not in self._runners:
             self._runners[signature] = self._engine.runner(signature)
         with using(tracer=None, grad_enabled=False):
-            outputs = self._runners[signature](*tensors)
+            runner, device = self._runners[signature], self._engine.device
+            if gpu.loaded:
+                with devices.using(device):
+                    outputs = runner(*[devices.moved(x, device) for x in tensors])
+            else:
+                outputs = runner(*tensors)
         for (name, _), output in zip(self._engine.outputs, outputs, strict=True):
             self._outputs[name]._set(output)
-        return None if inputs is None else [wrap(x._array.copy(), x.meta) for x in outputs]
+        return None if inputs is None else [devices.fixed(assign(x)) for x in outputs]
 
     def clone(self, stream: Any = None) -> Predictor:
         """Return a predictor with handles of its own, which shares the code and the weights."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core.errors import ArgumentError
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.formats import load_program, save_program
@@ -110,7 +110,7 @@ def load(
     methods = {
         name: file for name, file in methods.items() if name.isidentifier() and _is_program(file)
     }
-    with using(tracer=None, grad_enabled=True):
+    with using(tracer=None, grad_enabled=True), devices.using(None):
         programs = {name: load_program(file) for name, file in methods.items()}
         if not programs or any(os.path.exists(f"{path}.{end}") for end in ("json", "pdmodel")):
             weights = path / params_filename if params_filename and path.is_dir() else None
@@ -120,6 +120,8 @@ def load(
     parameters = {
         name: Parameter(x, not x.stop_gradient, name=name) for name, x in sorted(tensors.items())
     }
+    for parameter in parameters.values():
+        devices.move(parameter, devices.current())
     return TranslatedLayer(programs, parameters)
 
 

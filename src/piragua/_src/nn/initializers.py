@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.dispatch import Array, Ints, Tensor
@@ -192,7 +192,7 @@ class TruncatedNormal(Initializer):
         # Probabilities near 1 lose their digits, so an interval above the mean is mirrored.
         scale = -self._std_dev if self._a > self._mean else self._std_dev
         low, high = special.ndtr((np.array([self._a, self._b]) - self._mean) / scale)
-        share = uniform(shape, dtypes.float64, 0.0, 1.0)._array
+        share = gpu.to_host(uniform(shape, dtypes.float64, 0.0, 1.0)._array)
         values = self._mean + scale * special.ndtri(low + share * (high - low))
         return from_data(np.clip(values, self._a, self._b), dtype)
 
@@ -279,7 +279,7 @@ class Orthogonal(Initializer):
             raise ValueError(f"Orthogonal: needs at least 2 axes, not the shape {list(shape)}")
         rows, columns = shape[0], math.prod(shape[1:])
         tall = gaussian((max(rows, columns), min(rows, columns)), dtype=dtypes.widened(dtype))
-        basis, triangle = np.linalg.qr(tall._array)
+        basis, triangle = np.linalg.qr(gpu.to_host(tall._array))
         basis *= self._gain * np.sign(np.diagonal(triangle))  # without the signs it is not uniform
         return from_data((basis.T if rows < columns else basis).reshape(shape), dtype)
 

@@ -15,7 +15,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.names import unique_name
 from piragua._src.core.places import Place
-from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch import Tensor, devices, wrap
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
@@ -23,7 +23,6 @@ from piragua._src.nn.hooks import HookRemoveHelper, Hooks, call_with_hooks
 from piragua._src.nn.parameter import Parameter, make_parameter
 from piragua._src.nn.shards import ShardedWeight
 from piragua._src.ops.basic import as_type, detach, from_data
-from piragua._src.ops.creation import check_device
 
 Self = TypeVar("Self", bound="Layer")
 _REGISTRIES = ("_parameters", "_sub_layers", "_buffers")
@@ -185,8 +184,8 @@ class Layer:
         device: Any = None,
     ) -> Any:
         """Return a new parameter that is named after this layer, or None if `attr` is False."""
-        check_device(device)
-        return make_parameter(self._full_name, shape, attr, dtype, is_bias, default_initializer)
+        with devices.using(devices.chosen(device)):
+            return make_parameter(self._full_name, shape, attr, dtype, is_bias, default_initializer)
 
     def create_tensor(
         self, name: str | None = None, persistable: bool | None = None, dtype: Any = None
@@ -513,7 +512,10 @@ class Layer:
         """Move the parameters and buffers to `device`, and convert the floats to `dtype`."""
         if isinstance(device, dtypes.DType) and dtype is None:
             device, dtype = None, device
-        check_device(device)
+        if device is not None:
+            number = devices.chosen(device)
+            for tensor in (*self.parameters(), *self.buffers()):
+                devices.move(tensor, number)
         return self if dtype is None else self._cast_tensors(dtype)
 
     def cpu(self: Self) -> Self:
@@ -522,7 +524,7 @@ class Layer:
 
     def cuda(self: Self, device: Place | int | None = None) -> Self:
         """Move the parameters and buffers to a GPU."""
-        return self.to(device if isinstance(device, Place) else f"gpu:{device or 0}")
+        return self.to("gpu" if device is None else device)
 
     def astype(self: Self, dtype: Any = None) -> Self:
         """Convert the float parameters and buffers to `dtype`."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, names
 from piragua._src.core.errors import ArgumentError, DTypeError
-from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.state import state, using
 from piragua._src.nn.initializers import (
@@ -48,7 +48,7 @@ class Parameter(Tensor):
             dtype = attributes.pop("dtype", requires_grad)
             dtype = dtypes.default_float() if isinstance(dtype, bool) else dtypes.as_dtype(dtype)
             check_lengths(as_ints(data))
-            data, requires_grad = wrap(np.zeros(as_ints(data), dtype.numpy)), True
+            data, requires_grad = devices.free(np.zeros(as_ints(data), dtype.numpy)), True
         self.meta = meta_of(data, "Parameter: data")
         self._array, self._version = data._array, data._counter()
         self._name = attributes.pop("name", None) or names.unique_name("_eager_param_base")

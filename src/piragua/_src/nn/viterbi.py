@@ -5,7 +5,7 @@ from __future__ import annotations
 from piragua._src.control.scan import scan
 from piragua._src.core import dtypes
 from piragua._src.core.meta import may_match
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.nn.layer import Layer
 from piragua._src.ops.basic import as_type, detach, meta_of
 from piragua._src.ops.comparison import where
@@ -40,7 +40,7 @@ def viterbi_decode(
     def retreat(origins: Tensor, tag: Tensor) -> tuple[Tensor, Tensor]:
         return tag, origins.take_along_axis(tag[:, None], 1)[:, 0]
 
-    times = arange(shape[1])[:, None]
+    times = devices.freed(arange(shape[1]))[:, None]
     origins, best = scan(
         advance, [times.expand([-1, shape[0]]), emissions], zeros_like(emissions[0]), lengths
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError, RangeError
 from piragua._src.core.meta import Layout, Meta, normalize_axis
@@ -61,6 +61,11 @@ class Elements:
     def copy(self) -> Elements:
         """Return this version, which never changes."""
         return self
+
+    def device(self) -> int | None:
+        """Return the GPU of the newest element, or None. Those on the host join it when read."""
+        newest = next(reversed(self.items().values()), None)
+        return newest.device() if isinstance(newest, Elements) else gpu.device_of(newest)
 
     def position(self, index: int) -> int:
         """Return `index` counted from the front."""
@@ -172,7 +177,7 @@ def array_write(array: Meta, x: Meta, i: Size) -> Meta:
 @array_write.reference
 def _(array: Elements, x: Any, i: int, *, x_meta: Meta) -> Elements:
     if x_meta.lod and x_meta.layout is Layout.DENSE:
-        x = Sequences.of(x, x_meta.lod)
+        x = Sequences.of(gpu.to_host(x), x_meta.lod)
     position = array.position(i)
     return array.changed({position: x}, max(array.length, position + 1))
 
@@ -247,7 +252,8 @@ def array_add(x: Meta, y: Meta) -> Meta:
 @array_add.reference
 def _added(x: Any, y: Any) -> Any:
     if not isinstance(y, Elements) or x is None:
-        return y if x is None else np.asarray(x + y)
+        xp = gpu.namespace(x if gpu.is_on_gpu(x) else y)
+        return y if x is None else xp.asarray(xp.asarray(x) + xp.asarray(y))
     # Starting from the fuller one keeps a long run of small additions linear.
     few, many = sorted((x, y), key=lambda array: len(array.items()))
     sums = {at: _added(many.items().get(at), item) for at, item in list(few.items().items())}
@@ -271,8 +277,8 @@ def array_to_tensor(array: Meta, axis: int, use_stack: bool) -> tuple[Meta, Meta
 
 
 @array_to_tensor.reference
-def _(array: Elements, axis: int, use_stack: bool) -> tuple[Array, Any]:
-    parts = array.to_list()
+def _(array: Elements, axis: int, use_stack: bool, *, xp: Any) -> tuple[Array, Any]:
+    parts = [xp.asarray(part) for part in array.to_list()]
     if not parts:
         raise ValueError("array_to_tensor: the array is empty")
     lengths = [part.shape[axis] if -part.ndim <= axis < part.ndim else 1 for part in parts]
@@ -294,7 +300,7 @@ def tensor_to_array(x: Meta, like: Meta, axis: int, use_stack: bool) -> Meta:
 def _(x: Array, like: Elements, axis: int, use_stack: bool) -> Elements:
     parts = like.to_list()
     ends = np.cumsum([1 if use_stack else part.shape[axis] for part in parts])
-    pieces = zip(np.split(x, ends[:-1], axis), parts, strict=True)
+    pieces = zip(np.split(x, ends[:-1].tolist(), axis), parts, strict=True)
     return Elements(dict(enumerate(new.reshape(old.shape) for new, old in pieces)), len(parts))
 
 

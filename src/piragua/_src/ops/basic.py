@@ -13,7 +13,7 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Meta, may_broadcast_to, normalize_axis
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Ints, Number, Sizes, Tensor, op, structure, wrap
+from piragua._src.dispatch import Array, Ints, Number, Sizes, Tensor, devices, op, structure
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Literal
 
@@ -31,7 +31,7 @@ def meta_of(x: Any, what: str = "x") -> Meta:
 
 def from_array(array: Array) -> Tensor:
     """Return a tensor that takes over `array`: a constant, if a Program is being built."""
-    return structure.constant(Literal(array)) if state.tracer else wrap(array)
+    return structure.constant(Literal(array)) if state.tracer else devices.free(array)
 
 
 def from_data(data: Any, dtype: DType | None = None) -> Tensor:
@@ -73,8 +73,9 @@ def full(shape: Sizes, value: Number, dtype: DType) -> Meta:
 
 
 @full.reference
-def _(shape: Ints, value: Number, dtype: DType) -> Array:
-    return np.full(shape, number_as(value, dtype)) if shape else number_as(value, dtype)
+def _(shape: Ints, value: Number, dtype: DType, *, xp: Any) -> Array:
+    number = number_as(value, dtype)
+    return xp.full(shape, number[()], number.dtype) if shape or xp is not np else number
 
 
 @full.on_sizes
@@ -84,7 +85,7 @@ def _(shape: Ints, value: Number, dtype: DType) -> Array:
 
 def filled_like(x: Tensor, value: Number) -> Tensor:
     """Return a tensor of the shape and dtype of `x` whose every element is `value`."""
-    return full(x.meta.shape, value, x.dtype)
+    return devices.beside(x, full, x.meta.shape, value, x.dtype)
 
 
 @op()

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import Array, Tensor, op
 from piragua._src.dispatch.dispatcher import Sequences
@@ -97,6 +97,7 @@ def beam_paths(ids: Meta, scores: Meta, end_id: int) -> tuple[Meta, Meta]:
 def _(ids: Elements, scores: Elements, end_id: int) -> tuple[Array, Array]:
     steps, totals = ids.to_list(), scores.to_list()
     trees: list[Any] = [getattr(step, "lod", ()) for step in steps]
+    totals = [gpu.to_host(scores) for scores in totals]
     if {len(tree) for tree in trees} != {2} or len(totals) != len(steps):
         raise ValueError("beam_paths: each step needs ids with two levels of LoD, and scores")
 

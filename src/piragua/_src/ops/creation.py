@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.dtypes import DType, float64, int64
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Meta
-from piragua._src.core.places import Place
+from piragua._src.core.places import as_place, place_of
 from piragua._src.core.sizes import Dim, Size
-from piragua._src.dispatch import Array, Symbolic, Tensor, op, public
+from piragua._src.dispatch import Array, Symbolic, Tensor, devices, op, public, wrap
 from piragua._src.dispatch.attributes import as_number, as_size
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import state
 from piragua._src.ops import basic
 from piragua._src.ops.basic import as_type, cast, from_data, meta_of, reshape
 from piragua._src.ops.comparison import where
@@ -52,10 +53,23 @@ __all__ = [
 
 
 def check_device(device: Any) -> None:
-    """Refuse a device other than the CPU. None means the current one."""
-    is_place = isinstance(device, Place)
-    if not (device.is_cpu_place() if is_place else str(device).lower() in ("none", "cpu", "cpu:0")):
-        raise ValueError(f"the device {device!r:.60} is not available; only 'cpu' is")
+    """Refuse a device that is not there. None means the current one."""
+    devices.chosen(device)
+
+
+def placed(x: Tensor, place: Any, pin_memory: bool = False) -> Tensor:
+    """Return `x`, or a copy if it is elsewhere, in `place`. None means the current device."""
+    if place is None and not gpu.loaded:
+        return x
+    place = place_of(devices.current()) if place is None else as_place(place)
+    if not (place.is_cuda_pinned_place() or (pin_memory and gpu.loaded and place.is_cpu_place())):
+        is_unpinned = x._is_pinned and place.is_cpu_place()
+        return devices.fixed(basic.assign(x) if is_unpinned else devices.moved(x, place.device))
+    if state.tracer or x._is_pinned:
+        return x
+    result = basic.assign(devices.moved(x, None))
+    result._array, result._is_pinned, result._is_free = gpu.pinned(result._array), True, True
+    return result
 
 
 def factory(**aliases: str) -> Callable[[Function], Function]:
@@ -63,17 +77,25 @@ def factory(**aliases: str) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         body = public_with(**aliases)(function)
+        is_like = function.__name__.endswith("_like")  # the default device is then the model's
 
         @functools.wraps(function)
         def create(
             *args: Any,
             device: Any = None,
             requires_grad: bool = False,
-            pin_memory: bool = False,  # a hint for copies to a GPU
+            pin_memory: bool = False,
             **kwargs: Any,
         ) -> Tensor:
-            check_device(device)
-            result = body(*args, **kwargs)
+            if device is None and not gpu.loaded:
+                result = body(*args, **kwargs)
+            else:
+                like = [*args, *map(kwargs.get, ("x", "input")), None] if is_like else []
+                model = next((x for x in like if isinstance(x, Tensor)), None)
+                if device is None and model is not None:
+                    device = place_of(devices.device_of(model))
+                with devices.using(devices.chosen(device)):
+                    result = placed(body(*args, **kwargs), device, pin_memory)
             if requires_grad:
                 result.stop_gradient = False
             return result
@@ -118,12 +140,19 @@ def to_tensor(
 
     Python floats get the default dtype; arrays and tensors keep theirs. uint16 means bfloat16.
     """
-    check_device(place)
-    result = _gathered(data, None if dtype is None else dtypes.as_dtype(dtype))
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = wrap(gpu.cupy().asarray(data))
+    if place is None and not gpu.loaded:
+        result = _gathered(data, dtype)
+    else:
+        with devices.using(devices.chosen(place)):
+            result = _gathered(data, dtype)
     if not result.stop_gradient:
         result = basic.assign(basic.detach(result))
     elif result is data:
         result = basic.assign(result)
+    result = placed(result, place)
     if not stop_gradient:
         result.stop_gradient = False
     return result
@@ -137,7 +166,8 @@ def as_tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """Return `to_tensor` of `data`, with PyTorch's keywords."""
-    return to_tensor(data, dtype, device, not requires_grad)
+    result = to_tensor(data, dtype, device, not requires_grad)
+    return placed(result, device, True) if pin_memory else result
 
 
 def asarray(
@@ -150,10 +180,12 @@ def asarray(
 ) -> Tensor:
     """Return `obj` as a tensor. `copy` demands or forbids a copy; None copies only if it must."""
     if isinstance(obj, Tensor) and not copy and dtype_or(dtype, obj.dtype) is obj.dtype:
-        check_device(device)
+        result = obj if device is None else placed(obj, device)
+        if copy is False and result is not obj:
+            raise ValueError("asarray: copy=False needs a Tensor that is already on the device")
         if requires_grad:
-            obj.stop_gradient = False
-        return obj
+            result.stop_gradient = False
+        return result
     if copy is False:
         raise ValueError("asarray: copy=False needs a Tensor that already has the dtype")
     return to_tensor(obj, dtype, device, not requires_grad)
@@ -165,7 +197,8 @@ def from_numpy(ndarray: Array) -> Tensor:
         raise ArgumentError(f"from_numpy: needs a NumPy array, not a {type(ndarray).__name__}")
     if not (ndarray.dtype.isnative and ndarray.flags.aligned):
         raise ValueError("from_numpy: cannot share a byte-swapped or unaligned array")
-    return basic.from_array(np.asarray(ndarray).view(dtypes.as_dtype(ndarray.dtype).numpy))
+    array = np.asarray(ndarray).view(dtypes.as_dtype(ndarray.dtype).numpy)
+    return basic.from_array(array) if state.tracer else wrap(array)
 
 
 @public
@@ -247,8 +280,8 @@ def iota(length: Size, dtype: DType = int64) -> Meta:
 
 
 @iota.reference
-def _(length: int, dtype: DType) -> Array:
-    return np.arange(length).astype(dtype.numpy, copy=False)
+def _(length: int, dtype: DType, *, xp: Any) -> Array:
+    return xp.arange(length).astype(dtype.numpy, copy=False)
 
 
 def _bound(value: Any, dtype: DType) -> Any:

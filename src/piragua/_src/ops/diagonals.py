@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
-from piragua._src.ops.basic import assign, check_lengths, meta_of, reshape
+from piragua._src.ops.basic import assign, check_lengths, full, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import assign as copy_of
-from piragua._src.ops.creation import full, iota
+from piragua._src.ops.creation import iota
 from piragua._src.ops.joining import atleast_2d
 from piragua._src.ops.reduction import sum
 from piragua._src.ops.shapes import flatten, moveaxis, tensor_list
@@ -50,7 +50,7 @@ def diagonal(x: Meta, offset: int = 0, axis1: Axis = 0, axis2: Axis = 1) -> Meta
 @diagonal.reference
 def _diagonal_view(x: Array, offset: int, axis1: Axis, axis2: Axis) -> Array:
     view = x.diagonal(max(-x.shape[axis1], min(offset, x.shape[axis2])), axis1, axis2)
-    if x.flags.writeable:
+    if not gpu.is_on_gpu(x) and x.flags.writeable:
         view.flags.writeable = True
     return view
 

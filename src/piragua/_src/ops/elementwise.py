@@ -21,7 +21,7 @@ from piragua._src.core.errors import ArgumentError, DTypeError, reworded
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.sizes import Dim, may_equal
 from piragua._src.core.trees import tree_map
-from piragua._src.dispatch import Array, OpDef, Tensor
+from piragua._src.dispatch import Array, OpDef, Tensor, devices
 from piragua._src.dispatch.attributes import as_number
 from piragua._src.dispatch.keywords import Keywords
 from piragua._src.dispatch.opdef import Function
@@ -187,7 +187,8 @@ def _tensor_or_number(name: str, operand: Any) -> Any:
 @functools.lru_cache(maxsize=256)
 def _constant(number: float, dtype: DType, sign: float) -> Tensor:
     """Return a 0-d tensor that calls share. `sign` keeps 0.0 and -0.0 apart in the cache."""
-    return full((), number, dtype)
+    with devices.using(None):  # from there it follows any operand
+        return devices.freed(full((), number, dtype))
 
 
 def _number(number: Any, dtype: DType) -> Tensor:

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.errors import DTypeError, RangeError
 from piragua._src.core.meta import Meta, broadcast_shapes, may_broadcast_to, normalize_axis
 from piragua._src.core.sizes import Shape, Size
-from piragua._src.dispatch import Array, Axis, Tensor, op, public
+from piragua._src.dispatch import Array, Axis, Tensor, devices, op, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape
 from piragua._src.ops.comparison import maximum, minimum, where
@@ -37,6 +37,8 @@ __all__ = [
 
 _UFUNCS = {"add": np.add, "multiply": np.multiply, "amax": np.maximum, "amin": np.minimum}
 
+_ATOMIC = (np.int32, np.int64, np.float32, np.float64)  # what a GPU adds with one instruction
+
 
 def check_index_dtype(dtype: dtypes.DType, what: str = "an index") -> None:
     """Refuse a dtype other than the two that indices have."""
@@ -47,7 +49,7 @@ def check_index_dtype(dtype: dtypes.DType, what: str = "an index") -> None:
 def check_indices(indices: Sequence[Array], lengths: Sequence[int]) -> None:
     """Refuse an index that lies outside its axis."""
     for index, length in zip(indices, lengths, strict=False):
-        for extreme in (index.min(), index.max()) if index.size else ():
+        for extreme in (int(index.min()), int(index.max())) if index.size else ():
             if not -length <= extreme < length:
                 raise RangeError(f"index {extreme} is out of range for an axis of length {length}")
 
@@ -73,7 +75,7 @@ def _from_axis(axis: int, *indices: Any) -> tuple[Any, ...]:
 
 def positions(length: Size, trailing_axes: int = 0) -> Tensor:
     """Return 0, 1, ... up to `length`, along an axis that has `trailing_axes` after it."""
-    counted = arange(0, length, dtype=dtypes.int64)
+    counted = devices.freed(arange(0, length, dtype=dtypes.int64))
     return reshape(counted, (length, *[1] * trailing_axes)) if trailing_axes else counted
 
 
@@ -193,6 +195,11 @@ def _listed(
 def assign_at(x: Array, indices: Sequence[Array], value: Array, axis: int) -> None:
     """Write `value` into the array `x`. Nothing is written if an index is out of range."""
     indices, value = _listed(x, indices, value, axis)
+    if gpu.is_on_gpu(x) and value.size:  # any write to an element may win, so all write the last
+        lengths = x.shape[axis : axis + len(indices)]
+        last = np.zeros(lengths, np.int64, like=x)
+        gpu.cupy().maximum.at(last, tuple(indices), np.arange(indices[0].size, like=x))
+        value = value.take(last[tuple(indices)], axis)
     x[_from_axis(axis, *indices)] = value
 
 
@@ -221,9 +228,12 @@ def _(
     indices, value = _listed(x, indices, value, axis)
     if value.size == 0:
         return result
+    if gpu.is_on_gpu(x) and reduce == "add" and result.dtype in _ATOMIC:
+        gpu.cupy().add.at(result, _from_axis(axis, *indices), value)
+        return result
     lengths = x.shape[axis : axis + len(indices)]
     index = np.ravel(np.ravel_multi_index(tuple(indices), lengths, mode="wrap"))
-    if value.size == index.size:
+    if value.size == index.size and not gpu.is_on_gpu(x):
         _UFUNCS[reduce].at(result.ravel(), index, value.astype(result.dtype, copy=False).ravel())
     else:
         outer = math.prod(x.shape[:axis])

@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import may_match
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
 from piragua._src.ops.checks import provided
@@ -102,7 +102,8 @@ def histogram_bin_edges(
 ) -> Tensor:
     """Return the edges of equal bins from `min` to `max`, or if both are 0 over all data."""
     meta_of(input, "input")
-    return linspace(*_span(input, min, max, min == max == 0, 0.5), _bin_count(bins) + 1)
+    span = _span(input, min, max, min == max == 0, 0.5)
+    return devices.beside(input, linspace, *span, _bin_count(bins) + 1)
 
 
 def _edges(x: Tensor, bins: Any, ends: Sequence[float] | None) -> Tensor:
@@ -112,7 +113,8 @@ def _edges(x: Tensor, bins: Any, ends: Sequence[float] | None) -> Tensor:
             raise ValueError(f"the edges of bins cannot have the shape {list(edges.meta.shape)}")
         return edges
     low, high = (0, 0) if ends is None else ends
-    return linspace(*_span(x, low, high, ends is None, 0.5), _bin_count(bins) + 1, x.dtype)
+    span = _span(x, low, high, ends is None, 0.5)
+    return devices.beside(x, linspace, *span, _bin_count(bins) + 1, x.dtype)
 
 
 @public

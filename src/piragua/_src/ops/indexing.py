@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from piragua._src.core import dtypes, trees
+from piragua._src.core import dtypes, gpu, trees
 from piragua._src.core.errors import ArgumentError, RangeError
 from piragua._src.core.meta import may_broadcast_to, may_match
 from piragua._src.core.sizes import Dim, Shape, Size
-from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch import Tensor, devices, wrap
 from piragua._src.dispatch.attributes import as_int, as_size
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state
@@ -245,6 +245,8 @@ def getitem(x: Tensor, index: Any) -> Tensor:
         with contextlib.suppress(IndexError, ValueError):  # the steps word the error
             view = wrap(x._array[items if ... in items else (*items, ...)])
             view._version = x._counter()
+            if x._is_free:
+                view._is_free = True
             return view
     part, steps = x, _steps(x.meta.shape, _entries(index, x.ndim))
     for step in steps:
@@ -311,9 +313,17 @@ def _is_whole(entry: Any) -> bool:
 def setitem(x: Tensor, index: Any, value: Any) -> None:
     """Do `x[index] = value`. Outside Programs and the tape, only those elements are touched."""
     value = as_value(value, x.dtype)
-    if not _is_plain(x, value) or not x._array.flags.writeable:
+    if not _is_plain(x, value) or not gpu.is_writeable(x._array):
         overwrite(x, with_item(x, index, value))
-        return
+    elif gpu.loaded:
+        value = devices.for_writing(x, value)
+        with gpu.selected(devices.device_of(x)):
+            _write_in_place(x, index, value)
+    else:
+        _write_in_place(x, index, value)
+
+
+def _write_in_place(x: Tensor, index: Any, value: Tensor) -> None:
     *views, last = _steps(x.meta.shape, _entries(index, x.ndim))
     view = x
     for step in views:
@@ -321,7 +331,8 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
     if isinstance(last, _Select):
         array = _fitted(value, _shape_read(last, view))._array
         array = array.copy() if np.may_share_memory(array, x._array) else array
-        assign_at(view._array, [index._array for index in last.indices], array, last.axis)
+        indices = [gpu.moved(index._array, gpu.device_of(array)) for index in last.indices]
+        assign_at(view._array, indices, array, last.axis)
     else:
         view = last.read(view)
         view._array[...] = _fitted(value, view.meta.shape)._array

@@ -12,7 +12,7 @@ from piragua._src.core.dtypes import FLOATS, DType, int64
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Ints, Sizes, Symbolic, Tensor, op, public
+from piragua._src.dispatch import Array, Ints, Sizes, Symbolic, Tensor, devices, op, public
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.ops.basic import (
     as_type,
@@ -25,6 +25,7 @@ from piragua._src.ops.basic import (
     reshape,
 )
 from piragua._src.ops.complex import as_complex
+from piragua._src.ops.counting import CountingStream
 from piragua._src.ops.creation import dtype_or, factory, to_tensor
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.generator import KEY, Generator, random_key
@@ -59,13 +60,16 @@ def _drawn(key: Meta, shape: Sizes, dtype: DType, allowed: frozenset[DType] = dt
     return Meta(shape, dtype)
 
 
-def _stream(key: Array) -> np.random.Generator:
-    return np.random.default_rng(key.astype(np.uint64))
+def _stream(key: Array, xp: Any = np) -> Any:
+    return np.random.default_rng(key.astype(np.uint64)) if xp is np else CountingStream(key, xp)
 
 
 def key_for(seed: int) -> Tensor:
     """Return the key of an op's own `seed`, or a fresh one from the global generator for 0."""
-    return from_array(Generator().manual_seed(seed).get_state().key()) if seed else random_key()
+    if not seed:
+        return random_key()
+    with devices.using(None):
+        return from_array(Generator().manual_seed(seed).get_state().key())
 
 
 @op(name="pd_op.uniform")
@@ -75,8 +79,8 @@ def draw_uniform(key: Meta, shape: Sizes, dtype: DType, min: float, max: float) 
 
 
 @draw_uniform.reference
-def _(key: Array, shape: Ints, dtype: DType, min: float, max: float) -> Array:
-    values = _stream(key).random(shape, dtypes.widened(dtype).numpy)
+def _(key: Array, shape: Ints, dtype: DType, min: float, max: float, *, xp: Any) -> Array:
+    values = _stream(key, xp).random(shape, dtypes.widened(dtype).numpy)
     values = (values * (max - min) + min).astype(dtype.numpy, copy=False)
     low, high = np.array([min, max], dtype.numpy)
     return np.where(values == high, low, values)  # rounding can reach the open end
@@ -89,11 +93,11 @@ def draw_normal(key: Meta, shape: Sizes, dtype: DType, mean: float, std: float) 
 
 
 @draw_normal.reference
-def _(key: Array, shape: Ints, dtype: DType, mean: float, std: float) -> Array:
+def _(key: Array, shape: Ints, dtype: DType, mean: float, std: float, *, xp: Any) -> Array:
     real = dtypes.widened(dtypes.real_of(dtype)).numpy
     if dtype.kind != "c":
-        return _stream(key).standard_normal(shape, real) * std + mean
-    parts = _stream(key).standard_normal((2, *shape), real) * (std * math.sqrt(0.5)) + mean
+        return _stream(key, xp).standard_normal(shape, real) * std + mean
+    parts = _stream(key, xp).standard_normal((2, *shape), real) * (std * math.sqrt(0.5)) + mean
     return parts[0] + 1j * parts[1]
 
 
@@ -106,8 +110,8 @@ def draw_integers(key: Meta, shape: Sizes, dtype: DType, low: Size, high: Size) 
 
 
 @draw_integers.reference
-def _(key: Array, shape: Ints, dtype: DType, low: int, high: int) -> Array:
-    return _stream(key).integers(low, high, shape, dtype.numpy)
+def _(key: Array, shape: Ints, dtype: DType, low: int, high: int, *, xp: Any) -> Array:
+    return _stream(key, xp).integers(low, high, shape, dtype.numpy)
 
 
 @op(name="pd_op.randperm")
@@ -117,8 +121,8 @@ def draw_order(key: Meta, n: Size, dtype: DType) -> Meta:
 
 
 @draw_order.reference
-def _(key: Array, n: int, dtype: DType) -> Array:
-    return _stream(key).permutation(n)
+def _(key: Array, n: int, dtype: DType, *, xp: Any) -> Array:
+    return _stream(key, xp).permutation(n)
 
 
 @op(name="pd_op.poisson", accepts=FLOATS)
@@ -176,20 +180,20 @@ def draw_categories(x: Meta, key: Meta, num_samples: Size, replacement: bool) ->
 
 
 @draw_categories.reference
-def _(x: Array, key: Array, num_samples: int, replacement: bool) -> Array:
+def _(x: Array, key: Array, num_samples: int, replacement: bool, *, xp: Any) -> Array:
     weights, needed = x.astype(float), 1 if replacement else num_samples
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("multinomial: a weight is negative, infinite or NaN")
     if ((weights > 0).sum(-1) < needed).any():
         raise ValueError(f"multinomial: each row needs at least {needed} positive weights")
     if not replacement:  # an exponential race: the first to finish are a draw without replacement
-        times = np.log(_stream(key).standard_exponential(x.shape)) - np.log(weights)
+        times = np.log(_stream(key, xp).standard_exponential(x.shape)) - np.log(weights)
         return times.argsort(-1)[..., :num_samples].copy()
     rows = np.atleast_2d(weights)
-    totals = (rows / rows.max(-1, keepdims=True, initial=0)).cumsum(-1)
-    points = _stream(key).random((len(rows), num_samples)) * totals[:, -1:]
+    totals = (rows / rows.max(-1, keepdims=True) if rows.size else rows).cumsum(-1)
+    points = _stream(key, xp).random((len(rows), num_samples)) * totals[:, -1:]
     # Complex numbers sort by their real part first, so one search serves every row.
-    row = np.arange(len(rows))[:, None]
+    row = xp.arange(len(rows))[:, None]
     found = np.searchsorted((row + 1j * totals).ravel(), row + 1j * points, "right")
     return (found - row * x.shape[-1]).reshape(*x.shape[:-1], num_samples)
 
@@ -201,10 +205,10 @@ def draw_bernoulli(x: Meta, key: Meta) -> Meta:
 
 
 @draw_bernoulli.reference
-def _(x: Array, key: Array) -> Array:
+def _(x: Array, key: Array, *, xp: Any) -> Array:
     if not ((x >= 0) & (x <= 1)).all():
         raise ValueError("bernoulli: a probability is not between 0 and 1")
-    return _stream(key).random(x.shape) < x.astype(float)
+    return _stream(key, xp).random(x.shape) < x.astype(float)
 
 
 @factory()
@@ -273,7 +277,8 @@ def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None) -> Tensor:
         std = reshape(std, mean.meta.shape)  # Paddle pairs them by position, whatever the shapes
     shape = broadcast_shapes(*(x.meta.shape for x in (mean, std) if isinstance(x, Tensor)))
     dtype = tensors[0].dtype
-    noise = randn(shape, dtypes.complex_of(dtype) if isinstance(mean, complex) else dtype)
+    dtype = dtypes.complex_of(dtype) if isinstance(mean, complex) else dtype
+    noise = devices.beside(tensors[0], randn, shape, dtype)
     return as_type(noise * std + mean, noise.dtype)
 
 

@@ -79,8 +79,8 @@ def aligned(result: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
     return reshape(result, reduced_shape(x_meta.shape, axis, keepdim=True))
 
 
-def _folded(fold: np.ufunc, x: Array, axis: Axes, keepdim: bool, dtype: Any = None) -> Array:
-    kept: Array = np.asarray(fold.reduce(x, axis, dtype, keepdims=True), like=x)
+def _folded(fold: str, x: Array, axis: Axes, keepdim: bool, *dtype: Any) -> Array:
+    kept: Array = np.asarray(getattr(x, fold)(axis, *dtype, keepdims=True), like=x)
     return kept if keepdim else kept.squeeze(axis)
 
 
@@ -155,7 +155,7 @@ def amax(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @amax.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded(np.maximum, x, axis, keepdim)
+    return _folded("max", x, axis, keepdim)
 
 
 @reduction(accepts=dtypes.REALS | dtypes.BOOL, combine=scalar.minimum, start=math.inf)
@@ -166,7 +166,7 @@ def amin(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @amin.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded(np.minimum, x, axis, keepdim)
+    return _folded("min", x, axis, keepdim)
 
 
 @amax.vjp("x")
@@ -208,12 +208,12 @@ def reduce_prod(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_prod.reference
 def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
-    return _folded(np.multiply, x, axis, keepdim, dtypes.widened(x_meta.dtype).numpy)
+    return _folded("prod", x, axis, keepdim, dtypes.widened(x_meta.dtype).numpy)
 
 
 @reduce_prod.on_sizes
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded(np.multiply, x, axis, keepdim)
+    return _folded("prod", x, axis, keepdim)
 
 
 @reduce_prod.vjp("x")
@@ -243,7 +243,7 @@ def reduce_all(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_all.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded(np.logical_and, x, axis, keepdim)
+    return _folded("all", x, axis, keepdim)
 
 
 @reduction(name="pd_op.any", accepts=dtypes.BOOL, combine=operator.or_, start=False)
@@ -254,7 +254,7 @@ def reduce_any(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_any.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded(np.logical_or, x, axis, keepdim)
+    return _folded("any", x, axis, keepdim)
 
 
 @public

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
 from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Tensor
+from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Node, edge_of
 from piragua._src.ops.basic import as_type, full, reshape
@@ -18,7 +18,7 @@ from piragua._src.ops.sorting import unique
 
 
 def _added_up(shape: Any, ids: Tensor, values: Tensor) -> Tensor:
-    return scatter_at(full(shape, 0, values.dtype), [ids], values, 0, "add")
+    return scatter_at(devices.beside(values, full, shape, 0, values.dtype), [ids], values, 0, "add")
 
 
 class RowGradient(Tensor):
@@ -46,6 +46,14 @@ class RowGradient(Tensor):
     def _array(self) -> Array:  # type: ignore[override]
         with using(tracer=None, amp=None):
             return _added_up(self.meta.shape, self._ids, self._values)._array
+
+    def _device(self) -> int | None:
+        return self._values._device() if is_compact(self) else super()._device()
+
+    def _with_parts(self, change: Callable[[Tensor], Tensor]) -> Tensor:
+        if is_compact(self):
+            return RowGradient(self.meta, change(self._ids), change(self._values))
+        return change(self._alias())
 
     def __add__(self, other: Any) -> Tensor:
         if not (is_compact(self) and is_compact(other) and self.meta == other.meta):

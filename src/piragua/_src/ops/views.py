@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
@@ -33,9 +33,10 @@ def unfold(x: Meta, axis: Axis, size: Size, step: int) -> Meta:
 
 
 @unfold.reference
-def _(x: Array, axis: Axis, size: int, step: int) -> Array:
-    windows = np.lib.stride_tricks.sliding_window_view(x, size, axis, writeable=True)
-    return windows[(slice(None),) * axis + (slice(None, None, step),)]
+def _(x: Array, axis: Axis, size: int, step: int, *, out_meta: Any) -> Array:
+    strides = list(x.strides)
+    strides[axis] *= min(step, x.shape[axis] + 1)
+    return gpu.as_strided(x, out_meta.shape, (*strides, x.strides[axis]))
 
 
 @unfold.vjp("x")
@@ -62,7 +63,7 @@ def strided_view(x: Meta, shape: Sizes, stride: Sizes, first: Size) -> Meta:
 @strided_view.reference
 def _(x: Array, shape: Ints, stride: Ints, first: int) -> Array:
     steps = [step * x.itemsize for step in stride]
-    return np.lib.stride_tricks.as_strided(x.ravel()[first:], shape, steps)
+    return gpu.as_strided(x.ravel()[first:], shape, steps)
 
 
 @strided_view.vjp("x")
@@ -107,6 +108,9 @@ def view_dtype(x: Meta, dtype: DType) -> Meta:
 def _(x: Array, dtype: DType) -> Array:
     fits = x.itemsize == dtype.itemsize or x.strides[-1] == x.itemsize
     result = (x if fits else x.copy()).view(dtype.numpy)
+    if gpu.is_on_gpu(x):  # an unaligned read is fatal there, so the bytes are copied first
+        steps: Any = (result.data.ptr, *result.strides)  # type: ignore[attr-defined]
+        return x.copy().view(dtype.numpy) if any(n % dtype.itemsize for n in steps) else result
     return result if result.flags.aligned else result.copy()
 
 

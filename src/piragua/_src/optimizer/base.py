@@ -11,12 +11,12 @@ import numpy as np
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.autograd.leaves import as_tensors, clear_grad
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import SettingError, require
 from piragua._src.core.meta import Meta
 from piragua._src.core.names import unique_name
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Symbolic, Tensor
+from piragua._src.dispatch import Array, Symbolic, Tensor, devices
 from piragua._src.dispatch.mutation import overwrite, update_rows
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, reshape, widened
@@ -318,6 +318,8 @@ class Optimizer:
                 if param.name not in owners:
                     owners[param.name] = self._new_accumulator(param, slot)
                 found.append(owners[param.name])
+        for kept in found if gpu.loaded else ():  # the state follows its parameter
+            devices.move(devices.fixed(kept), devices.device_of(param))
         return found
 
     def _new_accumulator(self, param: Tensor, slot: Slot) -> Tensor:

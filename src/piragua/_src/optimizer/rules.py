@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.ops.basic import cast, reshape
 from piragua._src.ops.comparison import clip, maximum, minimum, where
 from piragua._src.ops.complex import sign
@@ -229,7 +229,9 @@ def asgd(
 ) -> Updated:
     """Go down the mean of the gradients in `history`, where `grad` replaces the oldest."""
     length = history.meta.shape[0]
-    is_oldest = reshape(arange(length) == count % length, (length,) + (1,) * grad.ndim)
+    is_oldest = reshape(
+        devices.freed(arange(length)) == count % length, (length,) + (1,) * grad.ndim
+    )
     summed = summed - total(where(is_oldest, history, 0.0), 0) + grad
     known = cast(reshape(minimum(count + 1, length), ()), rate.dtype)
     return param - rate / known * summed, summed, where(is_oldest, grad, history), count + 1

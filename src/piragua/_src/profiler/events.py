@@ -9,7 +9,10 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from piragua._src.dispatch import OpDef, dispatcher
+from piragua._src.core import gpu
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import OpDef, devices, dispatcher
+from piragua._src.dispatch.host_ops import HOST_OPS
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import flatten_operands
 
@@ -64,7 +67,7 @@ class Recording:
         self.spans.append(Span(name, kind, start, length, threading.get_native_id(), details))
 
     def _timed_apply(
-        self, op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]
+        self, op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...], backend: str = ""
     ) -> Any:
         if state.tracer is not None:
             return self._apply(op, operands, attrs)
@@ -73,7 +76,14 @@ class Recording:
             details["input_shapes"] = [list(x.meta.shape) for x in flatten_operands(operands)]
         start = time.perf_counter_ns()
         results = self._apply(op, operands, attrs)
-        self.add(op.label, TracerEventType.Operator, start, **details)
+        name, tensors = op.label, flatten_operands(operands)
+        if gpu.loaded:
+            found = {devices.device_of(x) for x in (*tensors, *leaves(results))} | {None}
+            for device in found - {None}:  # or the time would be that of the launch alone
+                gpu.cupy().cuda.get_current_stream(device).synchronize()
+            if found != {None} and op.label in HOST_OPS:
+                name += " (through the host)"
+        self.add(name, TracerEventType.Operator, start, **details)
         return results
 
 

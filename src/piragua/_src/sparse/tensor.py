@@ -12,11 +12,11 @@ from piragua._src.core.dtypes import int64
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Tensor
+from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.ops.basic import as_type, assign, check_lengths, detach, full, meta_of, reshape
 from piragua._src.ops.checks import within
-from piragua._src.ops.creation import check_device, to_tensor
+from piragua._src.ops.creation import to_tensor
 from piragua._src.ops.gather import gather_slices, scatter_at, select
 from piragua._src.ops.joining import stack, unstack
 from piragua._src.ops.nn.padding import pad_axis
@@ -55,6 +55,13 @@ class SparseTensor(Tensor):
     @property
     def _array(self) -> NoReturn:  # type: ignore[override]
         raise ArgumentError("a sparse tensor needs a function of paddle.sparse, or to_dense()")
+
+    def _device(self) -> int | None:
+        return devices.device_of(self._values)
+
+    def _with_parts(self, change: Callable[[Tensor], Tensor]) -> SparseTensor:
+        parts = change(self._indices), change(self._values)
+        return SparseTensor(*parts, self.meta.shape, self._is_csr, self._is_coalesced)
 
     def with_values(self, values: Tensor) -> SparseTensor:
         """Return the tensor that has other values at these indices."""
@@ -308,9 +315,9 @@ def sparse_coo_tensor(
     stop_gradient: bool = True,
 ) -> SparseTensor:
     """Return the tensor with `values[n]` at `indices[:, n]`, by default just large enough."""
-    check_device(place)
-    indices = _as_indices(indices, 2, "indices")
     values = values if isinstance(values, Tensor) else to_tensor(values, dtype)
+    values = values if place is None else devices.moved(values, devices.chosen(place))
+    indices = devices.moved(_as_indices(indices, 2, "indices"), devices.device_of(values))
     values = as_type(values, dtypes.as_dtype(dtype or values.dtype))
     (axes, count), parts = indices.meta.shape, values.meta.shape[1:]
     if not may_match(values.meta.shape[:1], (count,)):

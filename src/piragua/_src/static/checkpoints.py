@@ -107,7 +107,8 @@ def load(
         raise ArgumentError(f"path must be a path or a binary stream, not {type(path).__name__}")
     if not os.path.isfile(path):
         weights = _weights_of_model(Path(path), model_filename, params_filename)
-        return _as_arrays(weights) if return_numpy else weights
+        give = checkpoints.stored_array if return_numpy else checkpoints.on_current_device
+        return {name: give(tensor) for name, tensor in weights.items()}
     with reading(path) as stream:
         head = stream.read(16)
         stream.seek(0)

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piragua._src import compiler
+from piragua._src.core import gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import Symbolic, Tensor, structure, wrap
+from piragua._src.dispatch import Symbolic, Tensor, devices, structure, wrap
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import Tracer, declare_input
 from piragua._src.ir import program as ir
 from piragua._src.ops.basic import from_data, reshape
-from piragua._src.ops.creation import check_device
 from piragua._src.ops.lod import check_lod
 from piragua._src.runtime.interpreter import Interpreter
 from piragua._src.static.builder import Copy, effects_of, needed_for
@@ -95,7 +95,7 @@ class Executor:
     """Runs Programs on a device."""
 
     def __init__(self, place: Any = None) -> None:
-        check_device(place)
+        self._device = devices.chosen(place)
         self.place = place
 
     def close(self) -> None:
@@ -128,12 +128,17 @@ class Executor:
         fetches = [item for item in wanted if not isinstance(item, Operation | ir.Operation)]
         effects = not use_prune or len(fetches) < len(wanted)
         scope, feed = scope or global_scope(), feed or {}
-        with using(tracer=None, grad_enabled=False):
+        with using(tracer=None, grad_enabled=False), devices.using(self._device):
             _start(program, scope)
             plan = _plan(program, fetches, feed, scope, effects)
             if missing := [name for name in plan.inputs if name not in feed]:
                 raise ValueError(f"run: feed lacks the inputs {missing}")
             inputs = [_fed(name, feed[name], meta) for name, meta in plan.inputs.items()]
+            if gpu.loaded:
+                inputs = [devices.fixed(devices.moved(x, self._device)) for x in inputs]
+                for parameter in plan.parameters.values():
+                    if parameter.ndim or parameter.is_cuda:  # a number on the host can stay
+                        devices.move(parameter, self._device)
             if feed.keys() & plan.parameters.keys():
                 program.set_state_dict(feed, scope)
             return [_fetched(output, return_numpy) for output in plan.function(*inputs)]
@@ -144,7 +149,7 @@ def _start(program: Program, scope: Scope) -> None:
         value = wrap(first_value.copy())
         if initializer := getattr(tensor, "_initializer", None):
             initializer(value, None)
-        DenseTensor(scope.enter(name, tensor)).set(value._array)
+        DenseTensor(scope.enter(name, tensor)).set(gpu.to_host(value._array))
 
 
 def _plan(
@@ -200,7 +205,9 @@ def _with_rank(tensor: Tensor, rank: int) -> Tensor:
 def _fetched(output: Tensor, return_numpy: bool) -> Any:
     if output.meta.layout is Layout.ARRAY:
         elements: Any = output._array
-        parts = [(wrap(np.asarray(x)), getattr(x, "lod", ())) for x in elements.to_list()]
+        parts = [
+            (wrap(np.asarray(gpu.to_host(x))), getattr(x, "lod", ())) for x in elements.to_list()
+        ]
         return [
             _fetched(wrap(x._array, x.meta._replace(lod=lod)), return_numpy) for x, lod in parts
         ]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.meta import normalize_axis
 from piragua._src.core.names import unique_name
 from piragua._src.dispatch import Tensor
@@ -64,7 +64,9 @@ class WeightNormParamAttr:
 
         with using(tracer=None, grad_enabled=False):
             first = norm()
-        attr = dataclasses.replace(self._attr, name=f"{name}_g", initializer=Assign(first._array))
+        attr = dataclasses.replace(
+            self._attr, name=f"{name}_g", initializer=Assign(gpu.to_host(first._array))
+        )
         return direction * (maker.weight(first.meta.shape, attr) / norm())
 
 

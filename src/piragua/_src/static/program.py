@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, structure, wrap
 from piragua._src.dispatch.state import state, using
@@ -43,7 +43,7 @@ class Program:
             self.scoped.add(name)
             initial = _defaults.startup.initial
             if name not in initial or initial[name][0] is not tensor:
-                initial[name] = (tensor, tensor._array.copy())
+                initial[name] = (tensor, gpu.to_host(tensor._array).copy())
 
     @classmethod
     def from_ir(cls, source: ir.Program) -> tuple[Program, list[Tensor]]:

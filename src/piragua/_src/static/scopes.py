@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import Array, Tensor, wrap
 from piragua._src.dispatch.mutation import overwrite
@@ -30,7 +30,7 @@ class DenseTensor:
         """Hold a copy of `array`. The LoD stays."""
         lod = self.tensor.meta.lod
         with using(tracer=None, grad_enabled=False):
-            overwrite(self.tensor, from_data(np.asarray(array)))
+            overwrite(self.tensor, from_data(np.asarray(gpu.to_host(array))))
         self.tensor.meta = self.tensor.meta._replace(lod=lod)
 
     def lod(self) -> list[list[int]]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.names import unique_name
 from piragua._src.core.places import CPUPlace, CUDAPlace
@@ -130,7 +130,7 @@ class ExponentialMovingAverage:
     @contextlib.contextmanager
     def apply(self, executor: Any, need_restore: bool = True) -> Iterator[None]:
         """Give the parameters their averages, and with `need_restore` undo that after the block."""
-        held = {name: x._array for name, x in self._program.bound().items()}
+        held = {name: gpu.to_host(x._array) for name, x in self._program.bound().items()}
         self._kept = {x.name: held[x.name].copy() for x in self._averages}
         if mass := float(held[self._mass.name]):
             averages = {x.name: held[mean.name] / mass for x, mean in self._averages.items()}
@@ -153,8 +153,8 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
 
 
 def cuda_places(device_ids: Sequence[int] | None = None) -> list[CUDAPlace]:
-    """Return the places of these GPUs, by default the first. It is an error if one is missing."""
-    return [CUDAPlace(index) for index in device_ids or [0]]
+    """Return the places of these GPUs, by default all. It is an error if one is missing."""
+    return [CUDAPlace(index) for index in device_ids or range(gpu.count() or 1)]
 
 
 @contextlib.contextmanager

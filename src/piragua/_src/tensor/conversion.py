@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import Array, Tensor
 from piragua._src.ops.basic import as_type, meta_of
@@ -18,13 +18,14 @@ _BITS = {dtypes.bfloat16: np.uint16, dtypes.float8_e4m3fn: np.int8, dtypes.float
 
 def to_numpy(x: Tensor) -> Array:
     """Return a copy of the data. bfloat16 comes as its bits, in uint16."""
-    array = x._array.copy()
+    array = gpu.to_host(x._array) if gpu.is_on_gpu(x._array) else x._array.copy()
     return array.view(_BITS[x.dtype]) if x.dtype in _BITS else array
 
 
 def values_of(x: Tensor) -> Array:
-    """Return the elements in a dtype of NumPy's own, without a copy where they are in one."""
-    return x._array.astype(np.float32) if x.dtype in _BITS else x._array
+    """Return the elements on the host in a dtype of NumPy's own, copied only if need be."""
+    array = gpu.to_host(x._array)
+    return array.astype(np.float32) if x.dtype in _BITS else array
 
 
 def tolist(x: Tensor) -> Any:
@@ -47,7 +48,9 @@ class _Conversions(Tensor):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if dtype is None and copy is not False:
             return to_numpy(self)
-        return np.array(self._array, dtype, copy=copy is not False)
+        if copy is False and gpu.is_on_gpu(self._array):
+            raise ValueError("a tensor on a GPU must be copied to become a NumPy array")
+        return np.array(gpu.to_host(self._array), dtype, copy=copy is not False)
 
     def item(self, *position: int) -> Any:
         """Return one element as a Python number: the only one, or that at a flat or full index."""

@@ -1,4 +1,4 @@
-"""Choosing a device, and asking what this build can do. It has the CPU alone."""
+"""Choosing a device, and asking what this installation can do."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from piragua._src.core.places import CPUPlace, Place
-from piragua._src.dispatch import Tensor
+from piragua._src.core import gpu
+from piragua._src.core.places import Place, place_of
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.ops import generator
-from piragua._src.ops.creation import check_device
 from piragua._src.ops.generator import GeneratorState
+from piragua._src.tensor.memory import gpu_for
 
 __all__ = [
     "get_cuda_rng_state",
@@ -40,7 +41,7 @@ class Device(str):
     def __new__(cls, type: Any = "cpu", index: int | None = None) -> Device:
         """Return the device that a name, a place or a GPU's number means."""
         if isinstance(type, Place):
-            type = "cpu" if type.is_cpu_place() else f"{type._kind}:{type._index}"
+            type = "cpu" if type.device is None else type.device
         text = f"cuda:{type}" if isinstance(type, int) else str(type or "cpu").lower()
         parts = re.fullmatch(r"(cpu|gpu|cuda|xpu)(?::(\d+))?", text)
         if parts is None:
@@ -53,13 +54,20 @@ class Device(str):
 
 def set_device(device: Any) -> Place:
     """Choose where new tensors live, and return that place."""
-    check_device(device)
-    return CPUPlace()
+    devices.set_current(None if device is None else devices.chosen(device))
+    return place_of(devices.current())
 
 
 def get_device(input: Tensor | None = None) -> Any:
     """Return the name of the current device or, for a tensor, its GPU's number: -1 on the CPU."""
-    return "cpu" if input is None else -1
+    if input is None:
+        return gpu.label(devices.current())
+    return -1 if (number := devices.device_of(input)) is None else number
+
+
+def current_device() -> int:
+    """Return the number of the current GPU."""
+    return gpu_for(None, "current_device")
 
 
 def set_default_device(device: Any = None) -> None:
@@ -69,14 +77,14 @@ def set_default_device(device: Any = None) -> None:
 
 def get_default_device() -> Device:
     """Return where new tensors live."""
-    return Device(get_device())
+    return Device(place_of(devices.current()))
 
 
 @contextlib.contextmanager
 def device_guard(device: Any) -> Iterator[None]:
     """Make `device` the current one for the length of a block."""
-    check_device(device)
-    yield
+    with devices.using(devices.chosen(device)):
+        yield
 
 
 def get_rng_state(device: Any = None) -> GeneratorState:
@@ -90,37 +98,43 @@ def set_rng_state(new_state: GeneratorState, device: Any = None) -> None:
 
 
 def get_cuda_rng_state() -> list[GeneratorState]:
-    """Return the state of each GPU's generator."""
-    return []
+    """Return the state of each GPU's generator. All devices share one."""
+    return generator.get_rng_state() * device_count()
 
 
 def set_cuda_rng_state(state_list: Sequence[GeneratorState]) -> None:
     """Restore what `get_cuda_rng_state` returned."""
+    if len(state_list) != device_count():
+        counts = f"got {len(state_list)} states for {device_count()} GPUs"
+        raise ValueError(f"set_cuda_rng_state: {counts}")
     if state_list:
-        raise ValueError(f"set_cuda_rng_state: got {len(state_list)} states, but there is no GPU")
+        set_rng_state(state_list[devices.current() or 0])
 
 
 def synchronize(device: Any = None) -> None:
     """Wait for the work queued on a device. On the CPU, each op is done when it returns."""
-    check_device(device)
-
-
-def empty_cache() -> None:
-    """Give back unused accelerator memory, of which there is none."""
+    number = devices.chosen(device)
+    if number is not None or (device is None and gpu.loaded):
+        gpu.cupy().cuda.Device(number).synchronize()
 
 
 def device_count() -> int:
     """Return the number of accelerators."""
-    return 0
+    return gpu.count()
 
 
 def get_available_device() -> list[str]:
     """Return the names of the accelerators."""
-    return []
+    return [gpu.label(number) for number in range(device_count())]
 
 
 def get_all_device_type() -> list[str]:
     """Return the kinds of accelerator that can be used."""
+    return ["gpu"] if device_count() else []
+
+
+def get_all_custom_device_type() -> list[str]:
+    """Return the devices that plug-ins serve, of which there are none."""
     return []
 
 
@@ -140,8 +154,8 @@ def is_available() -> bool:
 
 
 def is_compiled_with_cuda() -> bool:
-    """Tell whether NVIDIA GPUs can be used."""
-    return False
+    """Tell whether NVIDIA GPUs can be used: the `cuda` extra, a driver and a GPU are there."""
+    return is_available()
 
 
 def is_compiled_with_rocm() -> bool:
@@ -171,4 +185,4 @@ def is_compiled_with_distribute() -> bool:
 
 def is_compiled_with_custom_device(device_type: str) -> bool:
     """Tell whether a plug-in serves `device_type`."""
-    return device_type in get_all_device_type()
+    return device_type in get_all_custom_device_type()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.core import sizes
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import full
@@ -29,7 +29,7 @@ def fill_diagonal(x: Tensor, value: Any, offset: int = 0, wrap: bool = False) ->
     chosen = (row < shape[-1]) & (column == row + as_int(offset))
     for index in middle:
         chosen = chosen & (index == row)
-    return where(chosen, full((), value, x.dtype), x)
+    return where(chosen, devices.freed(full((), value, x.dtype)), x)
 
 
 @public

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
-from piragua._src.dispatch import Array, Tensor
-from piragua._src.ops.basic import from_array, meta_of
-from piragua._src.ops.creation import check_device
+from piragua._src.dispatch import Array, Symbolic, Tensor, wrap
+from piragua._src.dispatch.state import state
+from piragua._src.ops.basic import assign, from_array, meta_of
+from piragua._src.ops.creation import placed
 from piragua._src.tensor.attach import extends_tensor
 
 __all__ = ["from_dlpack", "to_dlpack"]
 
-_CPU = (1, 0)
+_CUDA = (2, 13)  # DLPack's device types for plain and managed memory
 _UNSIGNED, _BFLOAT = 1, 4  # DLPack's type codes
 _TYPE_CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}  # its offset, by the capsule's name
 
@@ -34,6 +35,13 @@ def _type_code(capsule: Any) -> ctypes.c_uint8:
     if name not in _TYPE_CODE_AT:
         raise ValueError("from_dlpack: the capsule is not DLPack's, or it has been used already")
     return ctypes.c_uint8.from_address(_pointer_of(capsule, name) + _TYPE_CODE_AT[name])
+
+
+def _is_on_gpu(source: Any) -> bool:
+    if hasattr(source, "__dlpack__"):
+        return hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] in _CUDA
+    # In a DLTensor the device's type is 12 bytes before the dtype's.
+    return ctypes.c_int32.from_address(ctypes.addressof(_type_code(source)) - 12).value in _CUDA
 
 
 class _Source:
@@ -68,21 +76,25 @@ def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) ->
         raise ArgumentError(
             f"from_dlpack: needs a capsule or an object with __dlpack__, not {found}"
         )
-    check_device(device)
     source: Any = _Source(dlpack)
-    array = np.from_dlpack(source)
+    array = gpu.cupy().from_dlpack(dlpack) if _is_on_gpu(dlpack) else np.from_dlpack(source)
     if source.is_unversioned:
         array = _writable(array)
     if source.is_bfloat16:
         array = array.view(dtypes.bfloat16.numpy)
     elif array.dtype == np.uint16:  # elsewhere this spells bfloat16, but here it cannot
         raise TypeError("from_dlpack: uint16 is not a supported dtype")
-    return from_array(array.copy() if copy else array)
+    shared = from_array(gpu.to_host(array)) if state.tracer else wrap(array)
+    result = shared if device is None else placed(shared, device)
+    if copy is False and result is not shared:
+        raise ValueError("from_dlpack: copy=False needs memory that is already on the device")
+    return assign(shared) if copy and result is shared else result
 
 
 def _export(x: Tensor, **options: Any) -> Any:
-    if x.dtype is not dtypes.bfloat16:
-        return x._array.__dlpack__(**options)
+    if x.dtype is not dtypes.bfloat16 or gpu.is_on_gpu(x._array):
+        with gpu.selected(gpu.device_of(x._array)):
+            return x._array.__dlpack__(**options)
     capsule = x._array.view(np.uint16).__dlpack__(**options)
     _type_code(capsule).value = _BFLOAT
     return capsule
@@ -102,4 +114,13 @@ class _Exchange(Tensor):
         return _export(self, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _CPU
+        return self._array.__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        array: Any = None if isinstance(self, Symbolic) or not self.is_dense() else self._array
+        if not gpu.is_on_gpu(array):
+            raise AttributeError("only a dense tensor on a GPU has __cuda_array_interface__")
+        if not self.stop_gradient:
+            raise RuntimeError("a tensor that needs a gradient cannot be exported: detach it first")
+        return array.__cuda_array_interface__

@@ -31,7 +31,7 @@ __all__ = [
     "ShortTensor",
 ]
 
-_OF_THE_HANDLE = ("_edge", "_grad", "_version")  # a copy starts without these
+_OF_THE_HANDLE = ("_edge", "_grad", "_version", "_is_pinned")  # a copy starts without these
 
 
 def _described(args: tuple[Any, ...], dtype: dtypes.DType | None) -> Tensor:
@@ -42,8 +42,7 @@ def _described(args: tuple[Any, ...], dtype: dtypes.DType | None) -> Tensor:
     if len(place) > 1 or not isinstance(data, (Tensor, np.ndarray, list, tuple, range)):
         raise ArgumentError("a tensor is made from sizes, or from a list, an array or a Tensor")
     if isinstance(data, Tensor):
-        creation.check_device(*place or [None])
-        return as_type(data, dtype or data.dtype)
+        return as_type(creation.placed(data, *place) if any(place) else data, dtype or data.dtype)
     own = None if isinstance(data, np.ndarray) else dtypes.default_float()
     return creation.to_tensor(data, dtype or own, *place)
 
@@ -67,11 +66,11 @@ class _Making(Tensor):
         stop_gradient: bool = True,
     ) -> None:
         """Copy a list or an array, share a tensor's memory, or make zeros of the given sizes."""
-        creation.check_device(place or device)
         args = (*(given for given in (data, value) if given is not None), *args)
         with using(tracer=None, grad_enabled=False):
             shares_array = zero_copy and not isinstance(args[0], Tensor)
         made = creation.from_numpy(args[0]) if shares_array else _described(args, None)
+        made = made if (place or device) is None else creation.placed(made, place or device)
         self._array, self.meta, self._version = made._array, made.meta, made._counter()
         self._name, self.persistable, self.stop_gradient = name, persistable, stop_gradient
 
@@ -92,6 +91,7 @@ class _Making(Tensor):
 
     def new_full(self, size: Any, fill_value: Any, dtype: Any = None, **options: Any) -> Tensor:
         """Return `full(size, fill_value)`, by default in this tensor's dtype."""
+        options["device"] = options.get("device") or self.place
         return creation.full(size, fill_value, dtype or self.dtype, **options)
 
     def new_zeros(self, *sizes: Any, size: Any = None, **options: Any) -> Tensor:
@@ -121,8 +121,8 @@ class _Typed:
     dtype: ClassVar[dtypes.DType]
 
     def __new__(cls, *args: Any, data: Any = None, device: Any = None) -> Any:
-        creation.check_device(device)
-        return _described(args if data is None else (data,), cls.dtype)
+        made = _described(args if data is None else (data,), cls.dtype)
+        return made if device is None else creation.placed(made, device)
 
 
 def _typed(name: str, dtype: dtypes.DType) -> Any:

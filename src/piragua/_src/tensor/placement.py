@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError, RangeError
 from piragua._src.core.meta import Layout, normalize_axis
 from piragua._src.core.places import Place
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.ops.basic import as_type, assign, meta_of
-from piragua._src.ops.creation import check_device
+from piragua._src.ops.creation import placed
 from piragua._src.ops.rows import RowGradient
 from piragua._src.tensor.attach import extends_tensor
 from piragua._src.tensor.devices import Device, get_device
@@ -64,13 +64,13 @@ class _Placement(Tensor):
             raise ArgumentError("to: needs a device, a dtype or another tensor")
         for argument in (*args, other):
             if isinstance(argument, Tensor):
-                dtype = argument.dtype
+                dtype, device = argument.dtype, argument.place
             elif _names_device(argument):
                 device = argument
             elif not isinstance(argument, bool | None):  # a bool is `blocking`
                 dtype = argument
-        check_device(device)
-        result = self if dtype is None else as_type(self, dtypes.as_dtype(dtype))
+        result = self if device is None else placed(self, device)
+        result = result if dtype is None else as_type(result, dtypes.as_dtype(dtype))
         return assign(self) if copy and result is self else result
 
     def type_as(self, other: Tensor) -> Tensor:
@@ -79,15 +79,15 @@ class _Placement(Tensor):
 
     def cpu(self) -> Tensor:
         """Return the tensor in the host's memory."""
-        return self
+        return placed(self, "cpu")
 
     def cuda(self, device_id: int | None = None, blocking: bool = True) -> Tensor:
         """Return the tensor on a GPU."""
-        return self.to(f"gpu:{device_id or 0}")
+        return placed(self, "gpu" if device_id is None else device_id)
 
     def pin_memory(self, blocking: bool = True) -> Tensor:
         """Return the tensor, ready for copies to a GPU. Without one there is nothing to do."""
-        return self
+        return placed(self, "gpu_pinned") if gpu.count() else self
 
     @property
     def device(self) -> Device:
@@ -117,7 +117,8 @@ class _Placement(Tensor):
 
     def data_ptr(self) -> int:
         """Return the address of the first element."""
-        return self._array.ctypes.data
+        array: Any = self._array
+        return array.data.ptr if gpu.is_on_gpu(array) else array.ctypes.data
 
     def is_contiguous(self) -> bool:
         """Tell whether the elements lie in row-major order, without gaps."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.names import unique_name
-from piragua._src.core.places import CPUPlace, Place
-from piragua._src.dispatch import Tensor
+from piragua._src.core.places import CUDAPinnedPlace, Place, place_of
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.state import state
 from piragua._src.ops.basic import full, transpose
@@ -109,7 +109,7 @@ class _Properties(Tensor):
     @property
     def place(self) -> Place:
         """Where the data lives."""
-        return CPUPlace()
+        return CUDAPinnedPlace() if self._is_pinned else place_of(devices.device_of(self))
 
     @property
     def T(self) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.core.trees import leaves, with_leaves
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.nn.initializers import Constant, Uniform
 from piragua._src.nn.layer import Layer
 from piragua._src.ops.basic import meta_of
@@ -57,7 +57,7 @@ def _with_batch(shapes: Any, batch: Any) -> Any:
         items = [_with_batch(shape, batch) for shape in shapes]
         return type(shapes)(*items) if hasattr(shapes, "_fields") else type(shapes)(items)
     rest = shapes[1:] if shapes and shapes[0] == -1 else shapes
-    return lambda value, dtype: full([batch, *rest], value, dtype)
+    return lambda value, dtype: devices.freed(full([batch, *rest], value, dtype))
 
 
 class _GatedCell(RNNCellBase):

@@ -11,7 +11,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.sizes import Shape, Size
-from piragua._src.dispatch import Array, Tensor
+from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.ops.basic import meta_of
 from piragua._src.ops.creation import eye
 from piragua._src.ops.diagonals import diagonal
@@ -68,7 +68,7 @@ def main_diagonal(x: Tensor) -> Tensor:
 def identity_like(x: Tensor) -> Tensor:
     """Return one matrix of the size and dtype of those in `x`, with ones on its diagonal."""
     _, rows, columns = split_matrices(meta_of(x))
-    return eye(rows, columns, x.dtype)
+    return devices.beside(x, eye, rows, columns, x.dtype)
 
 
 def cut(x: Tensor, axis: int, count: Size) -> tuple[Tensor, Tensor]:

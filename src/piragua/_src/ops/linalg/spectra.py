@@ -8,7 +8,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, broadcast_shapes
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch import Array, Tensor, devices, op, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, detach, full, meta_of
 from piragua._src.ops.comparison import maximum, where
@@ -208,7 +208,7 @@ def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 
 def _tolerance(value: Any, x: Tensor) -> Tensor:
-    return to_tensor(value, dtypes.real_of(meta_of(x).dtype))
+    return devices.beside(x, to_tensor, value, dtypes.real_of(meta_of(x).dtype))
 
 
 @public
@@ -291,7 +291,7 @@ def svd_lowrank(x: Tensor, q: Any = None, niter: int = 2, M: Tensor | None = Non
     if not (sizes.may_be_at_most(0, q) and sizes.may_be_at_most(q, most) and niter >= 0):
         raise ValueError(f"q must be between 0 and {most}, and niter cannot be negative")
     x = x if M is None else x - M
-    basis = qr(x @ randn((columns, q), x.dtype))[0]
+    basis = qr(x @ devices.beside(x, randn, (columns, q), x.dtype))[0]
     for _ in range(niter):
         basis = qr(x @ qr(adjoint(x) @ basis)[0])[0]
     u, values, vh = svd(adjoint(basis) @ x)

@@ -43,9 +43,9 @@ def _(x: Array, porder: float, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Ar
     x = x.astype(dtypes.widened(x_meta.dtype).numpy, copy=False)
 
     def extreme(keepdims: bool) -> Array:
-        if porder > 0:
-            return np.abs(x).max(axis, keepdims=keepdims, initial=0)
-        return np.abs(x).min(axis, keepdims=keepdims, initial=np.inf)
+        if not x.size:
+            return x.sum(axis, keepdims=keepdims) + (0 if porder > 0 else np.inf)
+        return (np.max if porder > 0 else np.min)(np.abs(x), axis, keepdims=keepdims)
 
     if math.isinf(porder):
         return extreme(keepdim)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -54,7 +55,7 @@ def path_shares(scores: Meta, steps: Meta, ends: Meta) -> Meta:
 def _reached(scores: Array, steps: Array, ends: Array) -> tuple[Array, Array]:
     """Return the total of the paths to each state after each step, and that of whole paths."""
     jumps, length, samples, states = scores.shape
-    reached = np.full((length + 1, samples, states), -np.inf, like=scores)
+    reached = np.full_like(scores, -np.inf, np.float64, "C", shape=(length + 1, samples, states))
     reached[0, :, 0] = 0
     for step in range(length):
         for jump in range(min(jumps, states)):
@@ -62,7 +63,8 @@ def _reached(scores: Array, steps: Array, ends: Array) -> tuple[Array, Array]:
             arrivals = reached[step, :, : states - jump] + scores[jump, step, :, jump:]
             np.logaddexp(entered, arrivals, out=entered)
     last = reached[steps, np.arange(samples, like=steps)]
-    return reached, np.logaddexp.reduce(np.where(ends, last, -np.inf), 1)
+    nothing = np.full_like(last, -np.inf, shape=samples)
+    return reached, functools.reduce(np.logaddexp, np.where(ends, last, -np.inf).T, nothing)
 
 
 @path_total.reference

@@ -8,7 +8,7 @@ from typing import Any
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import may_match, normalize_axis
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
@@ -274,7 +274,7 @@ def class_center_sample(
         raise ValueError(f"cannot sample {num_samples} of {num_classes} classes")
     label = within(label, 0, num_classes - 1, "class_center_sample: labels")
     used = scatter_at(full((num_classes,), 0, label.dtype), [label], full((), 1, label.dtype))
-    shuffled = randperm(num_classes)
+    shuffled = devices.freed(randperm(num_classes))
     (own,), (unused,) = nonzero(used, True), nonzero(gather_slices(used, shuffled) == 0, True)
     missing = sizes.maximum(num_samples - own.meta.shape[0], 0)
     sample = concat([own, gather_slices(shuffled, slice_axis(unused, 0, 0, missing))])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Shape
@@ -213,7 +213,7 @@ def _patches(x: Array, kernel: Ints, counts: Ints, strides: Ints, dilations: Int
         for factors in (dilations, strides)
     )
     shape = (x.shape[0], *kernel, x.shape[1], *counts)
-    return np.lib.stride_tricks.as_strided(x, shape, (x.strides[0], *taps, x.strides[1], *steps))
+    return gpu.as_strided(x, shape, (x.strides[0], *taps, x.strides[1], *steps))
 
 
 def _parts(patches: Array) -> Iterator[Any]:
@@ -230,7 +230,7 @@ def _parts(patches: Array) -> Iterator[Any]:
 
 def _matrices(x: Array, groups: int, rows: int) -> Array:
     """Return `x` as a matrix for each group. Together they have `rows` rows."""
-    return np.ascontiguousarray(widened_array(x)).reshape(groups, rows // groups, -1)
+    return np.ascontiguousarray(widened_array(x), like=x).reshape(groups, rows // groups, -1)
 
 
 @convolution2d.reference

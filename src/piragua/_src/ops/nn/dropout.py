@@ -6,7 +6,7 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
-from piragua._src.dispatch import Symbolic, Tensor, public
+from piragua._src.dispatch import Symbolic, Tensor, devices, public
 from piragua._src.dispatch.attributes import as_axes, as_number
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.tracer import has_test_form
@@ -41,7 +41,8 @@ def _kept(x: Tensor, p: Any, axis: Any) -> Tensor:
     if x.dtype not in dtypes.FLOATS:
         raise DTypeError(f"dropout: x is {x.dtype.label}, but must be a float")
     axes = as_axes(axis, x.ndim)
-    return rand([n if i in axes else 1 for i, n in enumerate(x.meta.shape)], dtypes.float32) >= p
+    shape = [n if i in axes else 1 for i, n in enumerate(x.meta.shape)]
+    return devices.beside(x, rand, shape, dtypes.float32) >= p
 
 
 @public

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, trees
+from piragua._src.core import dtypes, gpu, trees
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Sizes, Symbolic, Tensor, public
 from piragua._src.dispatch.attributes import as_sizes
@@ -69,7 +69,9 @@ def _scales(scale_factor: Any, lengths: Shape) -> list[Any]:
             found += unbind(reshape(detach(part), (-1,)))
         else:
             found += (
-                np.ravel(part._array if isinstance(part, Tensor) else part).astype(float).tolist()
+                np.ravel(gpu.to_host(part._array) if isinstance(part, Tensor) else part)
+                .astype(float)
+                .tolist()
             )
     if not isinstance(scale_factor, (list, tuple)) and len(found) == 1:
         found *= len(lengths)

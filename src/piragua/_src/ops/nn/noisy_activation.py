@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.dispatch.tracer import has_test_form
 from piragua._src.ops.basic import as_type, detach, meta_of, widened
 from piragua._src.ops.comparison import clip, where
@@ -36,7 +36,7 @@ def rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool 
     if not training:
         return leaky_relu(x, (lower + upper) / 2)
     wide = _checked(x, "rrelu")
-    slopes = uniform(x.meta.shape, wide.dtype, lower, upper)
+    slopes = devices.beside(x, uniform, x.meta.shape, wide.dtype, lower, upper)
     return as_type(where(wide < 0, wide * slopes, wide), x.dtype)
 
 
@@ -51,7 +51,9 @@ def gumbel_softmax(
     if temperature <= 0:
         raise ValueError(f"gumbel_softmax: temperature is {temperature}, but must be positive")
     wide = _checked(x, "gumbel_softmax")
-    unit = clip(rand(x.meta.shape, wide.dtype), 1e-30)  # a draw of 0 would give infinite noise
+    unit = clip(
+        devices.beside(x, rand, x.meta.shape, wide.dtype), 1e-30
+    )  # a draw of 0 would give infinite noise
     soft = softmax((wide - log(-log(unit))) / temperature, axis)
     if not hard:
         return as_type(soft, x.dtype)

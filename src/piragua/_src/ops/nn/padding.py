@@ -6,7 +6,7 @@ from typing import Any
 
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.ops.basic import assign, expand, meta_of
 from piragua._src.ops.creation import full
@@ -24,7 +24,7 @@ _FORMATS = {3: ("NCL", "NLC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 def _border(x: Tensor, axis: int, width: Size, is_before: bool, mode: str, value: Any) -> Tensor:
     length, shape = x.meta.shape[axis], with_length(x, axis, width)
     if mode == "constant":
-        return full(shape, value, x.dtype)
+        return devices.beside(x, full, shape, value, x.dtype)
     needed = {"reflect": width + 1, "replicate": 1, "circular": 1}[mode]
     if not sizes.may_be_at_most(needed, length):
         raise ValueError(f"pad: cannot {mode}-pad a length of {length} by {width}")

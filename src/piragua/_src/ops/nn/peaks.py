@@ -36,15 +36,17 @@ def _first_peaks(x: Array, index: Array, axis: int) -> tuple[Array, Array]:
     for rows, values in taps.gathered(x, index, axis, -np.inf):
         peak = values.max(axis)
         row = rows.start + values.argmax(axis).astype(np.int32)
-        wins = ~(peak <= best) & (best == best) if rows.start else True  # NaN beats all
-        best, best_row = np.where(wins, peak, best), np.where(wins, row, best_row)
+        if rows.start:
+            wins = ~(peak <= best) & (best == best)  # NaN beats all
+            peak, row = np.where(wins, peak, best), np.where(wins, row, best_row)
+        best, best_row = peak, row
     return best, best_row
 
 
 @window_argmax.reference
 def _(x: Array, starts: Sequence[Array], ends: Sequence[Array]) -> Array:
     lengths, x = x.shape[2:], widened_array(x)
-    places = np.arange(math.prod(lengths), dtype=np.int32).reshape(1, 1, *lengths)
+    places = np.arange(math.prod(lengths), dtype=np.int32, like=x).reshape(1, 1, *lengths)
     for axis in reversed(range(2, x.ndim)):  # so that the first of equals is first in memory
         length = lengths[axis - 2]
         first, last = (bound[axis - 2].clip(0, length) for bound in (starts, ends))

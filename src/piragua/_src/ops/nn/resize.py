@@ -148,7 +148,7 @@ def _(
             limits.min, limits.max
         )
     for axis, (index, _) in reversed(list(enumerate(found, 1 if channels_last else 2))):
-        x = np.take(x, index[0], axis)
+        x = np.take(x, np.asarray(index[0], like=x), axis)
     return x
 
 

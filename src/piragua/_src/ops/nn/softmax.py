@@ -30,7 +30,7 @@ def log_softmax_op(x: Meta, axis: Axis) -> Meta:
 
 def _below_peak(x: Array, axis: Axis) -> Array:
     x = widened_array(x)
-    return x - x.max(axis, keepdims=True, initial=-np.inf)
+    return x - x.max(axis, keepdims=True) if x.size else x.copy()
 
 
 @softmax_op.reference

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from piragua._src.core import gpu
 from piragua._src.dispatch import Array
 from piragua._src.ops.basic import widened_array
 
@@ -35,7 +36,8 @@ class Taps(NamedTuple):
 
 def window_index(starts: Array, ends: Array) -> Array:
     """Return the `Taps.reads` that go from each start up to its end."""
-    index = starts + np.arange((ends - starts).max(initial=1))[:, None]
+    longest = max(int((ends - starts).max()), 1) if starts.size else 1
+    index = starts + np.arange(longest, like=starts)[:, None]
     return np.where(index < ends, index, -1)
 
 
@@ -50,11 +52,15 @@ def gathered(x: Array, index: Array, axis: int, filler: float) -> Iterator[tuple
     In what is read, the rows lie on `axis` and the outputs on the next one.
     """
     step = max(x.shape[axis] // max(index.shape[1], 1), 1)
+    index = np.asarray(index, like=x)
     for first in range(0, len(index), step):
         rows = slice(first, first + step)
         values = np.take(x, index[rows], axis)
-        unread: Any = (*(slice(None),) * axis, index[rows] < 0)
-        values[unread] = filler
+        if gpu.is_on_gpu(x):  # to index by a mask, the host would wait to count it
+            values = np.where(along(index[rows] < 0, x, axis), x.dtype.type(filler), values)
+        else:
+            unread: Any = (*(slice(None),) * axis, index[rows] < 0)
+            values[unread] = filler
         yield rows, values
 
 
@@ -64,7 +70,7 @@ def weighted_sums(x: Array, taps: Sequence[Taps], channels_last: bool) -> Array:
     for axis, (index, weight) in reversed(list(enumerate(taps, 1 if channels_last else 2))):
         total = np.zeros((*x.shape[:axis], index.shape[1], *x.shape[axis + 1 :]), x.dtype, like=x)
         for rows, values in gathered(x, index, axis, 0):
-            values *= along(weight[rows].astype(x.dtype), x, axis)
+            values *= along(np.asarray(weight[rows], x.dtype, like=x), x, axis)
             total += values.sum(axis) if values.shape[axis] > 1 else values.squeeze(axis)
         x = total
     return x
