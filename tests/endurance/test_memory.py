@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import pytest
 import piragua as paddle
 from piragua import nn
 
-STEPS, WARM_STEPS = 2000, 200
+STEPS, WARM_STEPS = 2000, 100
 
 
 class Net(nn.Layer):
@@ -76,17 +75,13 @@ def test_memory_is_flat(prepare):
             step(random.integers(0, 50, (3, random.integers(5, 8))))
 
     run(WARM_STEPS)
-    gc.collect()
-    gc.disable()  # a cycle that holds tensors must not wait for the collector
+    gc.collect()  # it also empties Python's free lists, which count as blocks
+    gc.disable()
     try:
         blocks = sys.getallocatedblocks()
-        run(STEPS - WARM_STEPS)
-        tracemalloc.start()  # it sees arrays too, but is slow
-        run(WARM_STEPS)
-        held = tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
-        assert sys.getallocatedblocks() - blocks < 2 * STEPS
-        assert held < 1000 * WARM_STEPS
+        run(STEPS)
+        assert gc.collect() < STEPS / 2  # no step leaves a cycle, which could hold tensors
+        # Nor any object, such as an array. Bounded caches take some hundred blocks to fill.
+        assert sys.getallocatedblocks() - blocks < STEPS / 2
     finally:
-        tracemalloc.stop()
         gc.enable()
