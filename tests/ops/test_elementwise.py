@@ -99,6 +99,10 @@ def test_a_0d_operand_widens_only_some_ops():
     assert (x.astype("uint8") // to_tensor(2)).dtype == piragua.int64
 
 
+def test_a_float_alpha_lets_integers_be_added_to_floats():
+    assert piragua.add(to_tensor([0.5]), to_tensor([3]), alpha=2.0).tolist() == [6.5]
+
+
 def test_where_is_as_wide_as_a_number_or_a_0d_operand():
     x, never = to_tensor([1.0], "float16"), to_tensor([False])
     assert piragua.where(never, x, -1e9).tolist() == [-1e9]

@@ -16,6 +16,10 @@ def test_long_sums_keep_their_digits(dtype, count):
     assert_close(x.mean(0), total / count, 1e-6)
 
 
+def test_a_mean_converts_to_its_dtype_first():
+    assert piragua.mean(piragua.to_tensor([0.9, 1.9]), dtype="int64").item() == 0
+
+
 def test_variance_survives_a_large_mean():
     assert_close(piragua.var(piragua.to_tensor([0.0, 1.0, 2.0]) + 1e6), 1.0)
 

@@ -63,13 +63,13 @@ KNOWN = [
     Known("`logcumsumexp` of", "logcumsumexp", "value", SPECIAL, OUR_NAN_OR_LOWEST),
     Known(
         "NaN in `relu`",
-        "relu maxout scatter_reduce put_along_axis hinge_embedding_loss margin_ranking_loss "
-        "normalize norm vector_norm dist",
+        "relu scatter_reduce put_along_axis hinge_embedding_loss margin_ranking_loss "
+        "normalize norm vector_norm [cp]?dist pairwise_distance",
         "value",
         "nan",
         OUR_NAN,
     ),
-    Known("NaN in `relu`", ".*max_pool.d lp_pool.d", "value", SPECIAL, OUR_NAN_OR_LOWEST),
+    Known("NaN in `relu`", ".*max_pool.d lp_pool.d maxout", "value", SPECIAL, OUR_NAN_OR_LOWEST),
     Known("NaN in `relu`", "max_unpool.d", "value", SPECIAL),
     Known(
         "Infinities that meet",
@@ -83,7 +83,7 @@ KNOWN = [
     Known("NaN or an infinity cast", "mean sum nansum prod cumsum", "value", SPECIAL, "dtype='int"),
     Known("`rnnt_loss` of", "rnnt_loss", "value", SPECIAL, OUR_NAN),
     Known("`unique` with NaN", "unique", "shape value", SPECIAL),
-    Known("`histogramdd` of", "histogramdd", "refused", "must be finite"),
+    Known("A histogram of", "histogram.*", "refused", "must be finite"),
     Known("more than 64", "log_softmax .*cross_entropy hsigmoid_loss npair_loss", "value", HUGE),
     # Integers, bools and complex numbers
     Known("`bool(x)`", "bool", "value", r"Paddle:  \[0.0\]"),
@@ -97,8 +97,9 @@ KNOWN = [
     Known("`sum` of uint8", "sum nansum", "dtype", trait("u?int8|int16|empty")),
     Known("`reduce_as` with", "reduce_as", "dtype", INTEGERS, "piragua: int64"),
     Known("quantiles of integers", "var std nanmedian .*quantile", "dtype value", INTEGERS),
-    Known("of complex numbers", "var std matrix_norm norm", "dtype", "Paddle:  complex"),
+    Known("of complex numbers", "var std matrix_norm norm cond", "dtype", "Paddle:  complex"),
     Known("`logcumsumexp` with", "logcumsumexp", "refused", "x is int"),
+    Known("`logspace` as", "logspace", "value", "int64"),
     Known("`range(0, -1, 2)`", "range", "shape", "int64", r"piragua: \[0\]"),
     # Shapes, indices and orders
     Known("over an empty axis", "a?max a?min argmax argmin mode", "refused", "empty axis"),
@@ -108,8 +109,10 @@ KNOWN = [
     Known("An index into an empty axis", "setitem", "refused", EMPTY),
     Known("padding that repeats", "pad", "refused", "pad a length of 0"),
     Known("Over no elements", "cross_entropy nanquantile", "value", EMPTY),
+    Known("`topk` along", "topk", "refused", "has 0 elements"),
+    Known("`equal_all` of", "equal_all", "refused", "DTypeError"),
     Known("An FFT of", ".*fft.?", "refused", "an empty axis|signal of length 0"),
-    Known("`bincount` of an empty", "unique.* histogram bincount", "shape dtype", EMPTY),
+    Known("`kron` of an empty", "unique.* histogram bincount kron", "shape dtype", EMPTY),
     Known("Over no elements", "p?dist pairwise_distance .*norm", "value", EMPTY, OUR_INFINITY),
     Known("`norm` of a 0-d", "norm vector_norm normalize", "value", SCALAR),
     Known(
@@ -137,7 +140,7 @@ KNOWN = [
     Known("not the slope", "group_norm unfold as_strided setitem scatter", "slope"),
     Known("`narrow` of", "narrow", "slope", trait("strided")),
     Known("not the slope", "eig eigh eigvalsh triangular_solve cholesky_solve lu_solve", "slope"),
-    Known("not the slope", r"prod acosh \*\* pow matrix_power slogdet", "slope", COMPLEX),
+    Known("not the slope", r"prod acosh softsign \*\* pow matrix_power slogdet", "slope", COMPLEX),
     Known("not the slope", "floor_divide", GRADIENT, "floor_divide_", OUR_ZERO),
     Known(
         "At an element that is 0",

@@ -52,11 +52,14 @@ def add(x: Scalar, y: Scalar) -> Scalar:
 
 @add.by_keyword
 def _(x: Tensor, y: Tensor, *, alpha: Any = 1) -> Tensor:
-    return add(x, _times(y, alpha))
+    return add(x, _times(y, alpha, x))
 
 
-def _times(y: Tensor, alpha: Any) -> Tensor:
-    return y if isinstance(alpha, (int, float)) and alpha == 1 else y * _whole_as_int(alpha)
+def _times(y: Tensor, alpha: Any, beside: Any) -> Tensor:
+    if isinstance(alpha, (int, float)) and alpha == 1:
+        return y
+    is_inexact = isinstance(beside, Tensor) and beside.dtype.kind in "fc"
+    return y * (alpha if is_inexact else _whole_as_int(alpha))
 
 
 def _whole_as_int(number: Any) -> Any:
@@ -78,7 +81,7 @@ def subtract(x: Scalar, y: Scalar) -> Scalar:
 
 @subtract.by_keyword
 def _(x: Tensor, y: Tensor, *, alpha: Any = 1) -> Tensor:
-    return subtract(x, _times(y, alpha))
+    return subtract(x, _times(y, alpha, x))
 
 
 @subtract.vjp("x")

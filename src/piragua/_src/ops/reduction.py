@@ -137,7 +137,7 @@ def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = Non
     """Return the mean over `axis`, or over all axes. That of integers is cut to an integer."""
     result = meta_of(x).dtype if dtype is None else dtypes.as_dtype(dtype)
     inexact = result if result.kind in "fc" else dtypes.float64
-    return as_type(reduce_mean(as_type(x, inexact), axis, keepdim), result)
+    return as_type(reduce_mean(as_type(as_type(x, result), inexact), axis, keepdim), result)
 
 
 def reduced_extreme(x: Meta, axis: Axes, keepdim: bool) -> Meta:
