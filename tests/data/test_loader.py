@@ -118,7 +118,7 @@ def test_a_failing_start_and_a_stuck_worker():
 
 
 SCRIPT = """
-import multiprocessing, os, sys
+import multiprocessing, os, signal, sys
 import piragua as paddle
 
 class Owners(paddle.io.IterableDataset):
@@ -127,6 +127,7 @@ class Owners(paddle.io.IterableDataset):
             yield paddle.to_tensor(os.getpid())
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
     multiprocessing.set_start_method(sys.argv[1])
     epoch = iter(paddle.io.DataLoader(Owners(), num_workers=2))
     print(int(next(epoch)), int(next(epoch)), flush=True)
