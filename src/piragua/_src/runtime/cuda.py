@@ -34,7 +34,7 @@ _functions: dict[tuple[str, int], Any] = {}
 class _Sized(NamedTuple):
     """A plan for some sizes. An argument is an offset from one of the addresses of a run."""
 
-    shapes: Sequence[tuple[int, ...]]
+    shapes: list[tuple[int, ...]]  # of the inputs, and then of the outputs
     arena_bytes: int
     blocks: list[int]
     arguments: list[list[tuple[int, int]]]
@@ -54,13 +54,17 @@ class GpuPlan:
     ) -> None:
         self._steps = steps = [step for step in schedule.launches if isinstance(step, Launch)]
         self.launches = [step.name for step in steps]
-        self._device, self._outputs = schedule.target.device, outputs
+        self._device, self._inputs, self._outputs = schedule.target.device, inputs, outputs
         self._conditions = tuple(dict.fromkeys(conditions))
         used = {x.storage: None for step in steps for x in step.arguments if isinstance(x, Address)}
         numbers = [x.offset if isinstance(x, Address) else x for s in steps for x in s.arguments]
         numbers += [x.count for x in used] + [step.units for step in steps]
-        needed = sizes.symbols_in((*numbers, *self._conditions, *(x.shape for x in outputs)))
+        shapes = (view.shape for view in (*inputs, *outputs))
+        needed = sizes.symbols_in((*numbers, *self._conditions, *shapes))
         self._unknowns = {symbol: symbols[symbol] for symbol in needed}
+        self._orders = [_order(view) for view in (*inputs, *outputs)]
+        given = {view.base.storage: number for number, view in enumerate(inputs)}
+        self._donors = [given.get(view.base.storage) for view in outputs]
         self._may_fail = schedule.fault.base.storage in used
         ends = [*inputs, *outputs, *[schedule.fault] * self._may_fail]
         self._outside = [*(view.base.storage for view in ends), *(x for x in used if x.constant)]
@@ -94,7 +98,8 @@ class GpuPlan:
 
         blocks = [min(size(step.units), _MOST_BLOCKS) for step in self._steps]
         arguments = [list(map(parts, step.arguments)) for step in self._steps]
-        return _Sized([size(view.shape) for view in self._outputs], end, blocks, arguments, {})
+        shapes = [size(view.shape) for view in (*self._inputs, *self._outputs)]
+        return _Sized(shapes, end, blocks, arguments, {})
 
     def __call__(
         self, inputs: Sequence[Any], threads: int | None = None, times: Counter[Any] | None = None
@@ -106,21 +111,18 @@ class GpuPlan:
         cupy = gpu.cupy()
         with gpu.selected(self._device):
             sized = self._sized(tuple(_unknown(x, inputs[n]) for x, n in self._unknowns.items()))
-            if sized is None:
+            if sized is None or sized.shapes[: len(inputs)] != [x.shape for x in inputs]:
                 return None
-            pairs = zip(sized.shapes, self._outputs, strict=True)
-            outputs = [cupy.empty(shape, view.dtype.numpy) for shape, view in pairs]
+            ends = list(map(_dense, inputs, self._orders))
+            for view, donor in zip(self._outputs, self._donors, strict=True):
+                form = sized.shapes[len(ends)], view.dtype.numpy, self._orders[len(ends)]
+                ends.append(_empty(*form) if donor is None else ends[donor])
             faults = [cupy.zeros(1, "int64")] if self._may_fail else []
             # CuPy's pool hands freed memory only to later work on the same stream.
-            arrays = [
-                cupy.empty(sized.arena_bytes, "uint8"),
-                *map(_dense, inputs),
-                *outputs,
-                *faults,
-            ]
+            arrays = [cupy.empty(sized.arena_bytes, "uint8"), *ends, *faults]
             addresses = (0, *(array.data.ptr for array in (*arrays, *self._constants)))
             self._run(sized, addresses, cupy.cuda.get_current_stream(), times)
-            return None if faults and faults[0].item() else outputs
+            return None if faults and faults[0].item() else ends[len(inputs) :]
 
     def _run(self, sized: _Sized, addresses: tuple[int, ...], stream: Any, times: Any) -> None:
         """A graph holds addresses, which the pool soon repeats. So it needs no memory or copies."""
@@ -156,8 +158,25 @@ def _unknown(symbol: Symbol, array: Any) -> int:
     return array.shape[symbol.index] if symbol.is_length else gpu.to_host(array).item(symbol.index)
 
 
-def _dense(array: Any) -> Any:
-    return array if array.flags.c_contiguous and array.data.ptr % 16 == 0 else array.copy("C")
+def _order(view: View) -> tuple[int, ...] | None:
+    return None if view.is_dense() else view.order()
+
+
+def _empty(shape: tuple[int, ...], dtype: Any, order: tuple[int, ...] | None) -> Any:
+    if order is None:
+        return gpu.cupy().empty(shape, dtype)
+    memory = gpu.cupy().empty([shape[axis] for axis in order], dtype)
+    return memory.transpose([order.index(axis) for axis in range(len(order))])
+
+
+def _dense(array: Any, order: tuple[int, ...] | None) -> Any:
+    """Return an input on this GPU, without gaps, and where vectors can be loaded from it."""
+    array = gpu.moved(array, gpu.cupy().cuda.runtime.getDevice())
+    if (array.transpose(order) if order else array).flags.c_contiguous and not array.data.ptr % 16:
+        return array
+    copy = _empty(array.shape, array.dtype, order)
+    copy[...] = array
+    return copy
 
 
 def loaded(launch: Launch) -> Callable[[int, tuple[int, ...], int, Any], None]:
