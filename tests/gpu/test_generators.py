@@ -59,9 +59,9 @@ def run_fenced(plan, arrays, generator):
         held(view.base.storage)[:] = array.ravel()
     held(plan.schedule.fault.base.storage)[:] = 0
     with standin.installed() as cupy:
-        for launch in plan.schedule.launches:
+        calls = list(map(runtime.loaded, plan.schedule.launches))
+        for launch, call in zip(plan.schedule.launches, calls, strict=True):
             blocks = min(size(launch.units), int(generator.choice([2, 1000])))
-            call = runtime.loaded(launch)
             call(blocks, tuple(map(passed, launch.arguments)), 0, cupy.cuda.Stream.null)
     assert not held(plan.schedule.fault.base.storage)[0]
     for storage, whole in memory.items():

@@ -69,16 +69,28 @@ class Module:
 
 
 class Function:
+    waiting = []  # noqa: RUF012 (they are compiled together, which is quicker)
+
     def __init__(self, source, name):
         self._launch, self._waits = _threads(), "__syncthreads" in source or "__shfl" in source
         head = re.search(rf"__launch_bounds__\((\d+)\) {name}\((.*?)\)", source, re.DOTALL)
         self._most, self._count = int(head[1]), len(head[2].split(","))
         source = re.sub(r'asm\("(\S+) [^)]*\)[^)]*\)\)', lambda x: _INSTRUCTIONS[x[1]], source)
-        source = re.sub(_MATH, r"__builtin_\g<0>", source)
+        source = re.sub(_MATH, r"__builtin_\g<0>", source).replace('extern "C"', "static")
         listed = ", ".join(f"a[{n}]" for n in range(self._count))
-        entry = f'extern "C" void entry(Argument *a) {{ {name}({listed}); }}'
-        text = (_HERE / "device.h").read_text() + source + entry
-        self._entry = _library(text, "-O0", "-nostdlib", "-Wl,-Bsymbolic", *_CHECKS).entry
+        self._name = f"entry{id(self)}"
+        entry = f'extern "C" void {self._name}(Argument *a) {{ {name}({listed}); }}'
+        self._text = f"namespace of_{self._name} {{\n{source}{entry}\n}}\n"
+        self.waiting.append(self)
+
+    @classmethod
+    def _compile_waiting(cls):
+        if cls.waiting:
+            text = (_HERE / "device.h").read_text() + "".join(x._text for x in cls.waiting)
+            library = _library(text, "-O0", "-nostdlib", "-Wl,-Bsymbolic", *_CHECKS)
+            for function in cls.waiting:
+                function._entry = library[function._name]
+            cls.waiting.clear()
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
         assert type(grid) is tuple and type(block) is tuple and len(args) == self._count
@@ -87,6 +99,7 @@ class Function:
 
         def work():
             with _lock:
+                self._compile_waiting()
                 ended = self._launch(self._entry, values, max(grid[0], 1), block[0], self._waits)
             assert ended, "a thread waits for one that never comes"
 

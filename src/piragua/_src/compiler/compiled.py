@@ -6,7 +6,7 @@ import copy
 from collections.abc import Collection
 
 from piragua._src.codegen import target
-from piragua._src.compiler import passes, precision, segments
+from piragua._src.compiler import cuda, passes, precision, segments
 from piragua._src.core import gpu
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import using
@@ -42,6 +42,7 @@ class CompiledProgram:
             program = passes.simplify(
                 program, freeze_parameters, precision.usable(precisions, host)
             )
+            self._on_gpus = cuda.OnGpus(program) if gpu.loaded else None
             self.segments = segments.outline(program, host, threads)
         self._interpreter = Interpreter(program)
 
@@ -55,7 +56,8 @@ class CompiledProgram:
 
     def _run(self, inputs: tuple[Tensor, ...]) -> list[Tensor]:
         with using(tracer=None, grad_enabled=False, amp=None):
-            outputs = self._interpreter(*inputs)
+            on_gpu = self._on_gpus and self._on_gpus.interpreter(devices.current())
+            outputs = (on_gpu or self._interpreter)(*inputs)
             return [assign(x) if segments.is_constant_data(x) else x for x in outputs]
 
     def clone(self) -> CompiledProgram:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from piragua._src.compiler import algebra, constants, passes
+from piragua._src.codegen import target
+from piragua._src.compiler import algebra, constants, passes, segments
 from piragua._src.compiler.lowering import cuda  # noqa: F401 (it adds the rules)
 from piragua._src.core import dtypes
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.ir.program import Operation, Program, Value, map_operands
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.ops.basic import as_type, sum_to, widened
@@ -17,8 +18,26 @@ from piragua._src.ops.nn.normalization import layer_norm_op
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.reduction import Reduction, amax, reduce_mean
+from piragua._src.runtime.interpreter import Interpreter, copy_program
 
 _SUMS = softmax_op, log_softmax_op, layer_norm_op, sum_to, scatter_at
+
+
+class OnGpus:
+    """A simplified Program, which is cut into segments for each GPU that it comes to run on."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = copy_program(program)
+        self._interpreters: dict[int, Interpreter] = {}
+
+    def interpreter(self, device: int | None) -> Interpreter | None:
+        """Return what runs it on a GPU, or None for the host."""
+        if device is not None and device not in self._interpreters:
+            with devices.using(None):  # constants are folded on the host
+                prepare(program := copy_program(self._program))
+                segments.outline(program, target.cuda(device), None)
+            self._interpreters[device] = Interpreter(program)
+        return None if device is None else self._interpreters[device]
 
 
 def prepare(program: Program) -> None:

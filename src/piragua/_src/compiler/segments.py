@@ -77,12 +77,14 @@ class Segment:
 
     def replay(self, operands: tuple[Tensor, ...], attrs: Any, blocks: Any) -> Sequence[Tensor]:
         """Return the outputs."""
-        if gpu.loaded and devices.common("a compiled program", operands) is not None:
+        if gpu.loaded and devices.common("a compiled program", operands) != self._target.device:
             return self._interpret(*operands)
         metas = [x.meta for x in operands]
         if metas == self._accepted or all(map(_is_as_declared, metas, self.inputs)):
             self._accepted = metas
-            arrays = [np.require(x._array, requirements=["C", "A"]) for x in operands]
+            arrays = [x._array for x in operands]
+            if not self._target.is_gpu:
+                arrays = [np.require(array, requirements=["C", "A"]) for array in arrays]
             results = self._run(self._shapes, arrays)
             if results is None:
                 ones = tuple(map(_with_ones, self._shapes, metas))

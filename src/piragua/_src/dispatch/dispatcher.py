@@ -67,7 +67,7 @@ def apply(
     taped = state.grad_enabled and not all([tensor.stop_gradient for tensor in tensors])
     metas = tuple(map(_meta_of, operands)) if op.is_plain else map_operands(_meta_of, operands)
     if backend == "gpu":
-        prepared = op.memo.get((metas, attrs, backend)) or _prepare_for_gpu(op, metas, attrs)
+        prepared = op.memo.get((metas, attrs, state.tuned)) or _prepare_for_gpu(op, metas, attrs)
     elif tracer is None:
         prepared = op.memo.get((metas, attrs)) or _prepare(op, metas, attrs)
         if prepared.tuned and state.tuned:
@@ -106,10 +106,15 @@ def _prepare_on(
 
 
 def _prepare_for_gpu(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> Prepared:
-    prepared = _prepare_on("gpu", op, metas, attrs)[0]._replace(as_array=gpu.converted)
+    prepared, kernel = _prepare_on("gpu", op, metas, attrs)
     for meta in prepared.metas:
         gpu.check_dtype(meta.dtype.numpy)
-    return _remembered(op, (metas, attrs, "gpu"), prepared)
+    function = prepared.kernel
+    if state.tuned and prepared.metas and not (kernel and kernel.is_from_user):
+        for tune in kernels.GPU_TUNERS:
+            function = tune(op, metas, attrs, prepared.metas[0]) or function
+    prepared = prepared._replace(kernel=function, as_array=gpu.converted)
+    return _remembered(op, (metas, attrs, state.tuned), prepared)
 
 
 def _prepare(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> Prepared:

@@ -68,6 +68,7 @@ def _through_host(function: Callable[..., Any], *args: Any) -> Any:
 # By an op's name: a function from (op, Metas, attributes, result's Meta) to a generated kernel for
 # that call, or None. Such a kernel is preferred to ours while `state.tuned` holds.
 TUNERS: dict[str, Callable[..., Callable[..., Any] | None]] = {}
+GPU_TUNERS: list[Callable[..., Any]] = []  # such functions for a GPU, each for all ops
 
 
 def choose(kernels: Sequence[Kernel], backend: str, meta: Meta) -> Kernel | None:

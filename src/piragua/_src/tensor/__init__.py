@@ -17,6 +17,7 @@ from piragua._src.tensor import (
     properties,
     random_fills,
     tuned,
+    tuned_gpu,
     writing,
 )
 from piragua._src.tensor.attach import attach_functions
@@ -36,6 +37,7 @@ __all__ = [
     "properties",
     "random_fills",
     "tuned",
+    "tuned_gpu",
     "writing",
 ]
 

@@ -1,0 +1,155 @@
+"""Compiled Programs and eager ops on a GPU: what runs natively, graphs, and bad input."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import piragua as p
+import piragua.nn.functional as F
+from piragua._src.compiler import CompiledProgram
+from piragua._src.core.errors import RangeError
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import wrap
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tracer import trace
+from piragua._src.runtime import cuda as runtime
+from tests.gpu.conftest import on_stand_in
+from tests.gpu.standin import kernels
+from tests.kernels.harness import compiled
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape, dtype="float32"):
+    return p.to_tensor(RANDOM.normal(size=shape).astype("float32")).astype(dtype)
+
+
+def assert_close(result, expected, tolerance=1e-4):
+    assert result.is_cuda and result.dtype == expected.dtype
+    result, expected = (x.astype("float32").numpy() for x in (result, expected))
+    np.testing.assert_allclose(result, expected, 0, tolerance * np.abs(expected).max())
+
+
+@pytest.fixture
+def launched(cupy, monkeypatch, caplog):
+    """The kernels of the plans that run. No segment may be left to the interpreter."""
+    names, call = [], runtime.GpuPlan.__call__
+
+    def counted(plan, *args):
+        names.extend(plan.launches)
+        return call(plan, *args)
+
+    monkeypatch.setattr(runtime.GpuPlan, "__call__", counted)
+    caplog.set_level(logging.DEBUG, "piragua.compile")
+    yield names
+    assert not [x for x in caplog.get_records("call") if "interpreting" in x.msg]
+
+
+@pytest.fixture
+def thorough(request):
+    if not request.config.getoption("thorough"):
+        pytest.skip("needs --thorough")
+
+
+def block(x, w, b):
+    return F.layer_norm(F.gelu(x @ w + b) + x, 8)
+
+
+def test_a_new_size_or_a_strided_input_compiles_nothing(launched):
+    program, w, b = compiled(block, [-1, 8], [8, 8], [8]), normal(8, 8), normal(8)
+    counts = set()
+    for rows in (3, 40, 1):
+        x = normal(rows + 1, 9)
+        (result,) = program(x.cuda()[1:, 1:], w.cuda(), b.cuda())
+        assert_close(result, block(x[1:, 1:], w, b))
+        counts.add(len(runtime._functions))
+    assert len(counts) == 1 and launched == ["cublas", "fold_rows"] * 3
+
+
+@on_stand_in
+def test_addresses_that_come_again_replay_a_graph(cupy, monkeypatch):
+    program = compiled(lambda x, w, b: block(block(x, w, b), w, b), [-1, 8], [8, 8], [8])
+    pool, empty = {}, cupy.empty  # as CuPy's pool does, it gives the same memory again
+    monkeypatch.setattr(cupy, "empty", lambda *form: pool.setdefault(repr(form), empty(*form)))
+    inputs, before = (
+        [normal(5, 8).cuda(), normal(8, 8).cuda(), normal(8).cuda()],
+        kernels.Graph.launches,
+    )
+    for _ in range(4):
+        inputs[0][:] = normal(5, 8).cuda()
+        x, w, b = (x.cpu() for x in inputs)
+        assert_close(program(*inputs)[0], block(block(x, w, b), w, b))
+    assert kernels.Graph.launches == before + 3
+    other = normal(5, 8)
+    assert_close(program(other.cuda(), *inputs[1:])[0], block(block(other, w, b), w, b))
+    assert kernels.Graph.launches == before + 3
+
+
+def test_bad_input_gets_the_usual_errors(cupy):
+    metas = {"ids": Meta((-1,), p.int64), "table": Meta((-1, 4), p.float32)}
+    program = CompiledProgram(trace(lambda ids, table: [F.embedding(ids, table) + table], metas))
+    table = normal(3, 4).cuda()
+    assert_close(program(p.to_tensor([0, 1, 2]).cuda(), table)[0], 2 * table)
+    for bad in (3, -1, 2**62, -(2**63)):
+        with pytest.raises(RangeError):
+            program(p.to_tensor([0, 1, bad]).cuda(), table)
+    with pytest.raises(ValueError, match="broadcast"):
+        program(p.to_tensor([0, 1]).cuda(), table)
+    with pytest.raises(ValueError, match="cpu and gpu:0"):
+        program(p.to_tensor([0, 1, 2]), table)
+
+
+@on_stand_in
+def test_one_program_serves_every_device(launched):
+    inputs = normal(3, 8), normal(8, 8), normal(8)
+    program = compiled(lambda x: block(x, *inputs[1:]), [-1, 8], freeze_parameters=True)
+    for device in (1, 0):
+        (result,) = program(inputs[0].cuda(device))
+        assert result.place == p.CUDAPlace(device)
+        assert_close(result, program(inputs[0])[0])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_sequence_softmax(launched, dtype):
+    x = normal(5000, 1, dtype=dtype) * 30
+    meta = x.meta._replace(lod=((0, 0, 1, 40, 40, 1000, 5000),))
+    result = p.static.nn.sequence_softmax(wrap(x.cuda()._array, meta))
+    assert result.meta == meta and launched == ["sequence_softmax"]
+    assert_close(result, p.static.nn.sequence_softmax(wrap(x._array, meta)), 1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 5e-2)])
+def test_large_eager_ops_and_their_gradients(thorough, launched, dtype, tolerance):
+    def results(*given):
+        x, w = inputs = [x.detach() for x in given]
+        x.stop_gradient = w.stop_gradient = False
+        y = F.avg_pool2d(F.conv2d(F.max_pool2d(x, 3, 1, 1), w, padding=1), 2)
+        y = F.softmax(F.layer_norm(y @ y, 16))
+        return [y, *p.grad((y * y).sum(), inputs)]
+
+    inputs = normal(4, 8, 32, 32, dtype=dtype), normal(8, 8, 3, 3, dtype=dtype) / 16
+    found = results(*(x.cuda() for x in inputs))
+    assert {"cublas", "unfold", "pool", "pool_gradient", "fold_rows"} <= set(launched)
+    with using(tuned=False):
+        for result, expected in zip(found, results(*inputs), strict=True):
+            assert_close(result, expected, tolerance)
+
+
+def test_a_traced_training_step(thorough, launched):
+    def losses(place):
+        p.seed(0)
+        net = p.nn.Sequential(
+            *(p.nn.Embedding(9, 6), p.nn.Conv2D(2, 4, 3, padding=1), p.nn.BatchNorm2D(4)),
+            *(p.nn.ReLU(), p.nn.MaxPool2D(2), p.nn.Flatten(), p.nn.Linear(24, 1)),
+        ).to(place)
+        optimizer = p.optimizer.Momentum(0.01, parameters=net.parameters())
+        step = p.jit.to_static(lambda ids: (net(ids) ** 2).mean(), full_graph=True)
+        for _ in range(3):
+            (loss := step(p.to_tensor(np.arange(24).reshape(3, 2, 4) % 9, place=place))).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            yield float(loss)
+
+    np.testing.assert_allclose(list(losses("gpu")), list(losses("cpu")), 1e-3)
+    assert {"gather", "scatter_add", "pool_gradient", "fold_columns", "cublas"} <= set(launched)
