@@ -37,6 +37,17 @@ make_venv() {
     fi
 }
 
+# add_to_venv FOLDER REQUIREMENT...
+add_to_venv() {
+    local folder=$1
+    shift
+    if command -v uv >/dev/null; then
+        uv pip install --quiet --python "$folder/bin/python" "$@"
+    else
+        "$folder/bin/python" -m pip install --quiet "$@"
+    fi
+}
+
 # check_install REQUIREMENT: it works with its declared dependencies alone, outside the checkout.
 check_install() {
     make_venv "$scratch/user" "$1"

@@ -236,6 +236,9 @@ class ndarray:
             unwrapped(self)
         return wrapped(host, self.device)
 
+    def view(self, dtype=None):
+        return wrapped(self._host.view(np.dtype(dtype or self.dtype)), self.device)
+
     def __getitem__(self, key):
         index, has_arrays = _index(key)
         if has_arrays:
@@ -260,7 +263,7 @@ class ndarray:
     def __iter__(self):
         return (self[n] for n in range(len(self)))
 
-    def __array__(self, dtype=None, copy=None):
+    def __array__(self, dtype=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
 
     def __array_ufunc__(self, model, method, *inputs, **kwargs):

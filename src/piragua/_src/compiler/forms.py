@@ -38,7 +38,7 @@ def peak(x: Meta, axis: Axes, keepdim: bool) -> Meta:
 
 @peak.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    peaks = x.max(axis, keepdims=True, initial=-np.inf)
+    peaks = x.max(axis, keepdims=True) if x.size else x.sum(axis, keepdims=True) - np.inf
     return peaks if keepdim else peaks.squeeze(axis)
 
 

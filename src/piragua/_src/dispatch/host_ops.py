@@ -12,6 +12,7 @@ HOST_OPS_BY_REASON = {
     "loops that the data decide": """
         beam_paths generate_proposals matrix_nms multiclass_nms3 nms repeated_indices roi_align
         roi_pool spread_regions with_lod""",
+    "lists of indices": "index_combinations triangle_indices",
     "the user's Python code": "print py_func",
 }
 

@@ -1,0 +1,65 @@
+"""The list of ops that visit the host is exact, and the docs and the profiler show it."""
+
+import pathlib
+import re
+
+import numpy as np
+import pytest
+
+import piragua as pg
+from piragua._src.core import gpu, trees
+from piragua._src.dispatch import OPS
+from piragua._src.dispatch.host_ops import HOST_OPS
+from piragua._src.dispatch.kernels import Kernel
+from tests.gpu.conftest import on_stand_in
+from tests.gpu.test_entries import CASES, on_device
+
+CALL_THE_USER = {"print", "py_func"}  # they have no entries
+
+
+@on_stand_in
+def test_the_list_is_exact(cupy, monkeypatch, request):
+    """An op needs the host if its kernel fails on CuPy's arrays, or gives NumPy's."""
+    if not request.config.getoption("thorough"):
+        pytest.skip("it runs every entry")
+    found, for_call = set(), Kernel.for_call
+
+    def watched(kernel, label, backend, metas):
+        function = for_call(kernel, label, backend, metas)
+
+        def call(*args):
+            try:
+                answer = kernel.bound({**metas, "xp": cupy})(*args)
+                if any(isinstance(x, np.ndarray) for x in trees.leaves(answer)):
+                    found.add(label)
+            except (TypeError, ValueError, AttributeError, NotImplementedError):
+                found.add(label)
+            return function(*args)
+
+        return call if backend == "gpu" else function
+
+    monkeypatch.setattr(Kernel, "for_call", watched)
+    for op in OPS.values():
+        monkeypatch.setattr(op, "memo", {})
+    pg.set_device("gpu")
+    for _, case in CASES:
+        for call in case.samples:
+            call(case.function, [on_device(array, 0) for array in call.arrays])
+    assert sorted(found | CALL_THE_USER) == sorted(HOST_OPS)
+
+
+def test_the_docs_have_the_list():
+    page = (pathlib.Path(__file__).parents[2] / "docs" / "gpu.md").read_text()
+    section = page.partition("## Ops that visit the host")[2].partition("\n## ")[0]
+    rows = [line.split("|")[2] for line in section.splitlines() if line.startswith("|")]
+    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted(HOST_OPS)
+
+
+def test_the_profiler_shows_a_visit(cupy):
+    x = pg.eye(2, device="gpu")
+    with pg.profiler.Profiler() as run:
+        inverse = pg.linalg.inv(x @ x)
+        pg.linalg.inv(x.cpu())
+    assert gpu.is_on_gpu(inverse._array)
+    names = [span.name for span in run._recording.spans]
+    assert names[:3] == ["matmul", "inverse (through the host)", "inverse"]
