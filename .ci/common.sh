@@ -57,3 +57,9 @@ check_install() {
         user/bin/piragua run "$root/.ci/check_install.py"
     )
 }
+
+# check_types CHECKER OPTION...: a user's script, against what `check_install` installed.
+check_types() {
+    cp "$root/.ci/typed_script.py" "$scratch"
+    (cd "$scratch" && "$@" user/bin/python typed_script.py)
+}

@@ -1,5 +1,7 @@
 """PaddlePaddle's programming model on a compiler written in Python."""
 
+import typing as _typing
+
 from piragua import linalg as linalg
 from piragua._src.alias import install_as_paddle as install_as_paddle
 from piragua._src.autograd.functional import grad as grad
@@ -83,18 +85,21 @@ _follow_launcher()
 __version__ = _PADDLE_VERSION
 __git_commit__ = "unknown"
 
-__getattr__, __dir__ = _lazy_submodules(
-    __name__,
-    Model="_src.hapi.model",
-    autocast="amp",
-    DataParallel="_src.distributed.data_parallel",
-    batch="_src.data.samplers",
-    flops="_src.hapi.counting",
-    get_autocast_cpu_dtype="amp",
-    get_autocast_dtype="amp",
-    get_autocast_gpu_dtype="amp",
-    is_autocast_enabled="amp",
-    load="_src.static.checkpoints",
-    save="_src.static.checkpoints",
-    summary="_src.hapi.counting",
-)
+if _typing.TYPE_CHECKING:  # to which `__getattr__` would mean that any name exists
+    from piragua._late import *
+else:
+    __getattr__, __dir__ = _lazy_submodules(
+        __name__,
+        Model="_src.hapi.model",
+        autocast="amp",
+        DataParallel="_src.distributed.data_parallel",
+        batch="_src.data.samplers",
+        flops="_src.hapi.counting",
+        get_autocast_cpu_dtype="amp",
+        get_autocast_dtype="amp",
+        get_autocast_gpu_dtype="amp",
+        is_autocast_enabled="amp",
+        load="_src.static.checkpoints",
+        save="_src.static.checkpoints",
+        summary="_src.hapi.counting",
+    )

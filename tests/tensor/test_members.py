@@ -3,8 +3,10 @@
 import ast
 import copy
 import pickle
+import pkgutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,8 +18,11 @@ from piragua._src.tensor import names
 from tests.tensor import stub
 
 
-def test_the_stub_is_current():
-    held, wanted = (ast.dump(ast.parse(text)) for text in (stub.PATH.read_text(), stub.stub_text()))
+@pytest.mark.parametrize(
+    ("path", "make"), [(stub.PATH, stub.stub_text), (stub.LATE_PATH, stub.late_text)]
+)
+def test_the_stub_is_current(path, make):
+    held, wanted = (ast.dump(ast.parse(text)) for text in (path.read_text(), make()))
     is_current = held == wanted
     assert is_current, "run: python -m tests.tensor.stub"
 
@@ -159,3 +164,9 @@ def test_random_fills_have_their_distributions(fill, quartiles):
     x = paddle.zeros([40_000])
     assert fill(x) is x and x.dtype is paddle.float32
     np.testing.assert_allclose(np.quantile(x.numpy(), [0.25, 0.5, 0.75]), quartiles, atol=0.08)
+
+
+def test_editors_see_every_public_submodule():
+    for init in Path(paddle.__file__).parent.glob("[!_]*/__init__.py"):
+        for found in pkgutil.iter_modules([init.parent]):
+            assert f"import {found.name} as {found.name}" in init.read_text(), init

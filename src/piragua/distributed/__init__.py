@@ -1,5 +1,7 @@
 """Training in many processes, on MPI."""
 
+import typing as _typing
+
 from piragua._src.compat.fleet import Replicate as Replicate
 from piragua._src.compat.fleet import Shard as Shard
 from piragua._src.compat.fleet import in_auto_parallel_align_mode as in_auto_parallel_align_mode
@@ -14,5 +16,12 @@ from piragua._src.distributed.layers import build_sharded_state_dict as build_sh
 from piragua._src.distributed.layers import shard_weight as shard_weight
 from piragua._src.distributed.topology import ParallelMode as ParallelMode
 from piragua._src.nn.shards import ShardedWeight as ShardedWeight
+
+if _typing.TYPE_CHECKING:
+    from piragua.distributed import fleet as fleet
+    from piragua.distributed import functional as functional
+    from piragua.distributed import launch as launch
+    from piragua.distributed import sharding as sharding
+    from piragua.distributed import stream as stream
 
 __getattr__, __dir__ = _lazy_submodules(__name__)

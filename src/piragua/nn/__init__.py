@@ -1,5 +1,7 @@
 """Layers."""
 
+import typing as _typing
+
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.nn.containers import *
 from piragua._src.nn.decoding import *
@@ -20,5 +22,11 @@ from piragua._src.nn.parameter import Parameter as Parameter
 from piragua._src.optimizer.clip import *
 
 Module, ModuleDict, ModuleList = Layer, LayerDict, LayerList  # noqa: F405
+
+if _typing.TYPE_CHECKING:
+    from piragua.nn import functional as functional
+    from piragua.nn import init as init
+    from piragua.nn import initializer as initializer
+    from piragua.nn import utils as utils
 
 __getattr__, __dir__ = _lazy_submodules(__name__)

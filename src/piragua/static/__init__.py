@@ -1,5 +1,7 @@
 """Build Programs op by op, and run them."""
 
+import typing as _typing
+
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.dispatch import Symbolic as _Symbolic
 from piragua._src.nn.parameter import create_parameter as create_parameter
@@ -43,5 +45,8 @@ from piragua._src.static.training import name_scope as name_scope
 
 Variable = _Symbolic
 save, load = _checkpoints.save_program_state, _checkpoints.load_into_program
+
+if _typing.TYPE_CHECKING:
+    from piragua.static import nn as nn
 
 __getattr__, __dir__ = _lazy_submodules(__name__)

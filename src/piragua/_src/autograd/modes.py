@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from piragua._src.dispatch.state import state, using
 
@@ -15,6 +15,9 @@ __all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 def is_grad_enabled() -> bool:
     """Tell whether this thread records gradients."""
     return state.grad_enabled
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _GradMode:
@@ -31,7 +34,7 @@ class _GradMode:
     def __exit__(self, *_: object) -> None:
         state.grad_enabled = self._outer.pop()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _Function) -> _Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             with using(grad_enabled=self.mode):
                 return function(*args, **kwargs)
@@ -39,9 +42,8 @@ class _GradMode:
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             return (yield from _resumed_in(self.mode, function(*args, **kwargs)))
 
-        return functools.wraps(function)(
-            generate if inspect.isgeneratorfunction(function) else call
-        )
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return cast(_Function, functools.wraps(function)(wrapper))
 
 
 def _resumed_in(mode: bool, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -94,7 +96,7 @@ class set_grad_enabled(_GradMode):
     def __exit__(self, *_: object) -> None:
         state.grad_enabled = self._before
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _Function) -> _Function:
         """Decorate `function`, and undo the change that making this object made."""
         state.grad_enabled = self._before
         return super().__call__(function)

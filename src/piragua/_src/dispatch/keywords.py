@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state
 
 Result = TypeVar("Result")
+_Given = TypeVar("_Given", covariant=True)
+_Own = ParamSpec("_Own")
 _Parameter = inspect.Parameter
 _NAME = str | bool | None  # code from PyTorch passes `inplace` where Paddle has `name`
 
@@ -86,10 +88,21 @@ class Keywords:
         return self._aliases.get(alias) or next(shared, None)
 
 
-def public_with(**aliases: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+class Public(Protocol[_Own, _Given]):
+    """A public function as editors see it: its own parameters, or the other ways to call it."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, *args: _Own.args, **kwargs: _Own.kwargs) -> _Given: ...
+    @overload
+    def __call__(self, *args: Any, **kwargs: Any) -> _Given: ...
+
+
+def public_with(**aliases: str) -> Callable[[Callable[_Own, Result]], Public[_Own, Result]]:
     """Return `public` for a function with aliases of its own, each given as alias="parameter"."""
 
-    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+    def decorate(function: Callable[..., Result]) -> Any:
         keywords = Keywords(function, aliases)
         named_length = keywords.name_position + 1
 
@@ -107,6 +120,11 @@ def public_with(**aliases: str) -> Callable[[Callable[..., Result]], Callable[..
     return decorate
 
 
-def public(function: Callable[..., Result]) -> Callable[..., Result]:
+def public(function: Callable[_Own, Result]) -> Public[_Own, Result]:
     """Give a function made of ops `name`, `out` and the keyword aliases, unless it has its own."""
     return public_with()(function)
+
+
+def public_method(**aliases: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Return `public_with(**aliases)`, typed so that a subclass may have other parameters."""
+    return public_with(**aliases)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import Tensor
-from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.keywords import public_method
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
 from piragua._src.nn.layer import Layer
@@ -19,7 +19,7 @@ from piragua._src.ops.basic import assign
 __all__ = ["LayerDict", "LayerList", "ParameterDict", "ParameterList", "Sequential"]
 
 Self = TypeVar("Self", bound="_Ordered")
-_takes_modules = public_with(modules="sublayers", module="sublayer")
+_takes_modules = public_method(modules="sublayers", module="sublayer")
 
 
 def _key_at(members: dict[str, Any], index: Any) -> str:

@@ -16,7 +16,7 @@ from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.names import unique_name
 from piragua._src.core.places import Place
 from piragua._src.dispatch import Tensor, devices, wrap
-from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.keywords import public_method, public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.nn.hooks import HookRemoveHelper, Hooks, call_with_hooks
@@ -208,7 +208,7 @@ class Layer:
         """Register `param` under `name`."""
         self.add_parameter(name, param)
 
-    @public_with(persistent="persistable")
+    @public_method(persistent="persistable")
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """Register a tensor that is not trained. A persistable one is part of `state_dict`."""
         self._register("_buffers", name, tensor, Tensor)
@@ -251,7 +251,7 @@ class Layer:
             raise AttributeError(f"{target!r} is not a buffer")
         return buffers[name]
 
-    @public_with(module="layer")
+    @public_method(module="layer")
     def set_sublayer(self, target: str, layer: Layer, strict: bool = False) -> None:
         """Put `layer` at a dotted path. With `strict`, there must be one there already."""
         if not target or not isinstance(layer, Layer):

@@ -287,7 +287,7 @@ def _pool_with_index(
     ceil_mode: Bool = False,
 ) -> Any:
     if global_pooling or adaptive:
-        function = pool.adaptive_max_pool3d if x.ndim == 5 else pool.adaptive_max_pool2d
+        function: Any = pool.adaptive_max_pool3d if x.ndim == 5 else pool.adaptive_max_pool2d
         return function(x, 1 if global_pooling else kernel_size, True)
     function = pool.max_pool3d if x.ndim == 5 else pool.max_pool2d
     return function(x, kernel_size, strides, paddings, True, ceil_mode)

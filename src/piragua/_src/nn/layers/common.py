@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.core import dtypes
-from piragua._src.dispatch import Tensor, public
-from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.keywords import public_method
 from piragua._src.dispatch.state import state, using
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.stateless import Stateless, alias_of, settings
@@ -148,7 +148,7 @@ class Embedding(Layer):
             with using(grad_enabled=False):
                 self.weight[padding_idx] = 0.0
 
-    @public
+    @public_method()
     def forward(self, x: Tensor) -> Tensor:
         """Return the vector for each id in `x`."""
         options = (self._max_norm, self._norm_type, self._sparse, self._scale_grad_by_freq)
@@ -239,7 +239,7 @@ class PairwiseDistance(
     keepdim: bool = False
     name: str | None = None
 
-    @public_with(x1="x", x2="y")
+    @public_method(x1="x", x2="y")
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the distances."""
         return pairwise_distance(x, y, self.p, self.epsilon, self.keepdim)

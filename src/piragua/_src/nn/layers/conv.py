@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.keywords import public_method
 from piragua._src.nn.initializers import Normal
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.stateless import settings
@@ -136,7 +137,7 @@ class _Conv(_ConvNd):
             dtype=dtype,
         )
 
-    @public
+    @public_method()
     def forward(self, x: Tensor) -> Tensor:
         """Return `x` correlated with the weight, plus the bias."""
         if self._padding_mode == "zeros":

@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.core import dtypes, ranks
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_ints
-from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.keywords import public_method
 from piragua._src.nn.initializers import Constant, Normal
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.stateless import Stateless, settings
@@ -72,7 +72,7 @@ class _Affine(Layer):
 class LayerNorm(_Affine):
     """Standardises over the last axes, which have `normalized_shape`."""
 
-    @public_with(eps="epsilon")
+    @public_method(eps="epsilon")
     def __init__(
         self,
         normalized_shape: Any,
@@ -105,7 +105,7 @@ class LayerNorm(_Affine):
 class GroupNorm(_Affine):
     """Standardises each group of channels in each sample."""
 
-    @public_with(eps="epsilon")
+    @public_method(eps="epsilon")
     def __init__(
         self,
         num_groups: int,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.keywords import public_method
 from piragua._src.nn.layers.stateless import Stateless
 from piragua._src.ops.nn import pool, pool_places
 
@@ -40,7 +41,7 @@ _SIZE_AND_MASK = "output_size return_mask"
 
 
 class _Unpool(Stateless):
-    @public
+    @public_method()
     def forward(self, x: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
         """Return `x` at `indices`. An `output_size` given here overrules the layer's."""
         chosen = {} if output_size is None else {"output_size": output_size}

@@ -6,7 +6,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.keywords import public_method
 from piragua._src.nn.layer import Layer
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class Stateless(Layer):
     def _options(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self._passed}
 
-    @public
+    @public_method()
     def forward(self, x: Tensor) -> Any:
         """Return the function's result for `x`."""
         return type(self)._function(x, **self._options())
