@@ -163,7 +163,8 @@ PADDLE = {
 TENSOR = {
     "+ - * / // % ** & | ^ << >> == != < <= > >=": "<{x} @ {y}|{x} @ {number}|{number} @ {x}>",
     "- ~ + abs": "@({x})",
-    "bool int float len list": "@({x})",
+    "bool int float": "@({x}.flatten()[-1])",
+    "len list": "@({x})",
     "T mT ndim size tolist() contiguous() detach() is_contiguous() element_size()": "{x}.@",
     "bool() int() long() float() double() half() sigmoid()": "{x}.@",
     "astype to": "{x}.@({dtype_name})",
