@@ -57,6 +57,8 @@ def test_paddle_runs_the_entries_of_all_ops(tmp_path):
     for number, (name, case) in enumerate(all_cases()):
         if name in PADDLES_OWN or not re.search(os.environ.get("ENTRIES", ""), name):
             continue
+        if name.startswith("collectives."):  # they need a job; see test_distributed.py
+            continue
         with warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("always", "only piragua can load")
             saved = list(saved_samples(case, tmp_path / f"{name}.{number}", 3))

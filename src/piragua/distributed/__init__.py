@@ -7,7 +7,6 @@ from piragua._src.compat.fleet import Shard as Shard
 from piragua._src.compat.fleet import in_auto_parallel_align_mode as in_auto_parallel_align_mode
 from piragua._src.core.groups import ReduceOp as ReduceOp
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
-from piragua._src.distributed.checkpoints import *
 from piragua._src.distributed.communication import *
 from piragua._src.distributed.data_parallel import DataParallel as DataParallel
 from piragua._src.distributed.environment import *
@@ -18,10 +17,19 @@ from piragua._src.distributed.topology import ParallelMode as ParallelMode
 from piragua._src.nn.shards import ShardedWeight as ShardedWeight
 
 if _typing.TYPE_CHECKING:
+    from piragua.distributed import checkpoint as checkpoint
     from piragua.distributed import fleet as fleet
     from piragua.distributed import functional as functional
     from piragua.distributed import launch as launch
     from piragua.distributed import sharding as sharding
     from piragua.distributed import stream as stream
+    from piragua.distributed.checkpoint import load_merged_state_dict as load_merged_state_dict
+    from piragua.distributed.checkpoint import load_state_dict as load_state_dict
+    from piragua.distributed.checkpoint import save_state_dict as save_state_dict
 
-__getattr__, __dir__ = _lazy_submodules(__name__)
+__getattr__, __dir__ = _lazy_submodules(
+    __name__,
+    load_merged_state_dict="checkpoint",
+    load_state_dict="checkpoint",
+    save_state_dict="checkpoint",
+)

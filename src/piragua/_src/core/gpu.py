@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.core import ranks
+
 # CuPy, once a GPU has been asked for. Until then every array is NumPy's, and nothing need check.
 loaded: Any = None
 # The most bytes, by GPU, that CuPy's pool has lent and held. It keeps no such figures itself.
@@ -43,6 +45,8 @@ def cupy() -> Any:
     if loaded is None:
         module = _usable()
         module.cuda.set_allocator(functools.partial(_counted, module, module.cuda.get_allocator()))
+        if own := ranks.own_gpu(module.cuda.runtime.getDeviceCount()):
+            module.cuda.Device(own).use()  # what "gpu" without a number then means
         loaded = module
     return loaded
 

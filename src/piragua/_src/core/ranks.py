@@ -38,6 +38,12 @@ def local_size() -> int:
     return int(os.environ.get("PADDLE_LOCAL_SIZE") or 1)
 
 
+def own_gpu(count: int) -> int:
+    """Return the GPU that was chosen for this process, or else its turn among `count`."""
+    selected = os.environ.get("FLAGS_selected_gpus", "").partition(",")[0]  # noqa: SIM112
+    return int(selected or local_rank() % count)
+
+
 def launchers_variables() -> dict[str, str]:
     """Return Paddle's variables if an MPI launcher started several processes, or else none."""
     found = {

@@ -10,6 +10,7 @@ from piragua._src.autograd.leaves import accumulate
 from piragua._src.core import dtypes, groups, transport
 from piragua._src.core.groups import Group, ReduceOp
 from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch.devices import beside
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tape import Leaf, edge_of
 from piragua._src.ops import collectives
@@ -108,7 +109,7 @@ class Reducer:
     def _start(self, bucket: _Bucket) -> None:
         if bucket.owner is not None:
             self._land(1)  # buckets in flight are the memory that sharding is to save
-        flat = _packed(bucket.params)
+        flat = beside(bucket.params[0], _packed, bucket.params)
         for param in bucket.params:
             param._grad = None
         self._arrived.difference_update(bucket.params)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.codegen import pool, target
-from piragua._src.core import groups, ranks
+from piragua._src.core import gpu, groups, ranks
 from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
 
@@ -60,10 +60,15 @@ class ParallelEnv:
     def __init__(self) -> None:
         self.rank = self.local_rank = get_rank()
         self.world_size = self.nranks = get_world_size()
-        selected = os.environ.get("FLAGS_selected_gpus", "").partition(",")[0]  # noqa: SIM112
-        self.device_id = self.dev_id = int(selected or ranks.local_rank())
         self.current_endpoint = os.environ.get("PADDLE_CURRENT_ENDPOINT", "")
         self.trainer_endpoints = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
+
+    @property
+    def device_id(self) -> int:
+        """The number of this process's GPU."""
+        return ranks.own_gpu(max(gpu.count(), 1))
+
+    dev_id = device_id
 
 
 def _cores() -> list[int]:

@@ -10,6 +10,7 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.core.groups import Group, ReduceOp
 from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch.devices import device_of, moved
 from piragua._src.dispatch.state import state, using
 from piragua._src.distributed import functional
 from piragua._src.distributed.buckets import byte_count
@@ -87,9 +88,13 @@ class DistributedOptimizer:
 
     def holds_everywhere(self, condition: Tensor) -> Tensor:
         """Tell whether a condition holds on all who share the model. `GradScaler` asks this."""
+        return self._combined(condition, ReduceOp.MIN)
+
+    def _combined(self, x: Tensor, op: ReduceOp) -> Tensor:
+        x = moved(x, device_of(parameters_of(self._inner_opt)[0]))  # all must use one library
         for group in self._spans:
-            condition = functional.all_reduce(condition, ReduceOp.MIN, group)
-        return condition
+            x = functional.all_reduce(x, op, group)
+        return x
 
     def step(self) -> None:
         """Update the parameters, as one process would that had all of them."""
@@ -134,9 +139,7 @@ class DistributedOptimizer:
         square = full((), 0, dtypes.float64)
         if counted:
             square = as_type(norm_of(*counted), dtypes.float64) ** 2
-        for group in self._spans:
-            square = functional.all_reduce(square, group=group)
-        factor = limit / maximum(sqrt(square), limit)
+        factor = limit / maximum(sqrt(self._combined(square, ReduceOp.SUM)), limit)
         for param in params:
             grad = widened(param._grad)
             param._grad = as_type(grad * as_type(factor, grad.dtype), param._grad.dtype)

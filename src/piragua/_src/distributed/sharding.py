@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.core import gpu
 from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
 from piragua._src.dispatch import Array, Tensor, wrap
@@ -64,6 +65,9 @@ class OwnedParameter(Parameter):
     @_array.setter
     def _array(self, array: Array) -> None:
         self._kept = array
+
+    def _device(self) -> int | None:
+        return gpu.device_of(self._like)
 
     def blank(self) -> Array:
         """Return memory that could hold it."""

@@ -15,7 +15,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.groups import Group, ReduceOp
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Ints, Tensor, op
-from piragua._src.ops.basic import assign, full
+from piragua._src.ops.basic import assign, expand, full
 
 collective = op(effects=["collective"])
 
@@ -237,8 +237,8 @@ def _(x: Array, ring_id: int, peer: int) -> Array:
 
 
 @send.vjp("x")
-def _(x_meta: Meta, ring_id: int, peer: int) -> Tensor:
-    return recv(full(x_meta.shape, 0, x_meta.dtype), ring_id, peer)
+def _(grad: Tensor, x_meta: Meta, ring_id: int, peer: int) -> Tensor:
+    return recv(expand(grad, x_meta.shape), ring_id, peer)
 
 
 @collective

@@ -1,0 +1,3 @@
+"""Checkpoints that load on any number of ranks."""
+
+from piragua._src.distributed.checkpoints import *
