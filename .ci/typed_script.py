@@ -1,6 +1,6 @@
 """A user's script, for mypy and pyright to check. Each line that ignores an error must have one."""
 
-# pyright: reportUnnecessaryTypeIgnoreComment=error
+# pyright: reportUnnecessaryTypeIgnoreComment=error, reportMissingModuleSource=false
 
 from typing_extensions import assert_type
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from piragua._src.dispatch.state import state, using
 
@@ -62,21 +62,26 @@ def _resumed_in(mode: bool, generator: Generator[Any, Any, Any]) -> Generator[An
             resume, received = generator.throw, error
 
 
-class no_grad(_GradMode):
-    """Record no gradients in a `with` block, or in a decorated function or generator."""
+class _FixedMode(_GradMode):
+    """A mode that takes no argument, and so decorates with or without parentheses."""
 
+    @overload
+    def __new__(cls) -> _FixedMode: ...
+    @overload
+    def __new__(cls, function: Callable[..., Any]) -> Any: ...
     def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
         return super().__new__(cls) if function is None else cls()(function)
+
+
+class no_grad(_FixedMode):
+    """Record no gradients in a `with` block, or in a decorated function or generator."""
 
     def __init__(self) -> None:
         super().__init__(False)
 
 
-class enable_grad(_GradMode):
+class enable_grad(_FixedMode):
     """Record gradients in a `with` block or a decorated function, even inside `no_grad`."""
-
-    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
-        return super().__new__(cls) if function is None else cls()(function)
 
     def __init__(self) -> None:
         super().__init__(True)

@@ -192,4 +192,4 @@ def _abridged(names: Sequence[str]) -> str:
     products = {definition.label for definition in costs.PRODUCTS}
     counts = sorted(Counter(names).items(), key=lambda item: item[0] not in products)
     kinds = [name if count == 1 else f"{count} {name}" for name, count in counts]
-    return ", ".join(kinds if len(kinds) < 5 else [*kinds[:3], "..."])
+    return ", ".join(kinds if len(", ".join(kinds)) < 26 else [*kinds[:2], "..."])
