@@ -11,6 +11,8 @@ import threading
 import pytest
 
 from piragua._src.cli import _MODULES, models, output
+from piragua._src.core import gpu
+from tests.gpu import standin
 
 
 def test_run_loads_no_other_command():
@@ -153,3 +155,11 @@ def test_doctor_tells_who_serves_paddle(tmp_path):
     """
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed.split() == ["paddle", "run"]
+
+
+def test_doctor_lists_gpus(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    with standin.installed():
+        devices = cli.json("doctor")["gpu"]["devices"]
+        assert len(devices) == gpu.count() > 0
+        assert f"{devices[0]['name']} (" in cli("doctor")
