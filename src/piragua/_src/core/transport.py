@@ -66,6 +66,8 @@ def _poll(is_done: Callable[[], bool], check: Callable[[], None]) -> None:
         else:
             check()
             time.sleep(min(idle / 50, 5e-3))
+            if is_done():  # not timed: after a sleep it is slow even if nothing moves
+                return
 
 
 def _note_departures() -> None:
