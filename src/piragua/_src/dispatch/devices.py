@@ -145,11 +145,9 @@ def common(label: str, tensors: Sequence[Tensor]) -> int | None:
     if len(found) > 1:
         names = " and ".join(sorted(map(gpu.label, found)))
         raise ValueError(f"{label}: the tensors are on {names}; move them to one with .to()")
-    if found:
-        return found.pop()
-    is_anywhere = any(x.meta.layout is Layout.DENSE for x in tensors)
-    on_gpus = (device for device in map(device_of, tensors) if device is not None)
-    return next(on_gpus, None if is_anywhere else _current.device)
+    if found or not tensors:
+        return found.pop() if found else _current.device
+    return next((device for device in map(device_of, tensors) if device is not None), None)
 
 
 @functools.lru_cache(maxsize=256)

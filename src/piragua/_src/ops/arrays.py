@@ -16,7 +16,7 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError, RangeError
 from piragua._src.core.meta import Layout, Meta, normalize_axis
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
+from piragua._src.dispatch import Array, Ints, Sizes, Tensor, devices, op
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.dispatcher import Sequences
 from piragua._src.ir.program import UNWRITTEN, VARIES
@@ -65,6 +65,8 @@ class Elements:
     def device(self) -> int | None:
         """Return the GPU of the newest element, or None. Those on the host join it when read."""
         newest = next(reversed(self.items().values()), None)
+        if newest is None or isinstance(newest, Sequences):  # only the host's arrays carry a LoD
+            return devices.current()
         return newest.device() if isinstance(newest, Elements) else gpu.device_of(newest)
 
     def position(self, index: int) -> int:
