@@ -1,24 +1,28 @@
 """Every CUDA generator: its source compiles with NVRTC, and run on the CPU it is right.
 
-The default run takes a few scenes. `--thorough` takes all, with several draws of each.
+The default run takes one scene. `--thorough` takes all, each from PIRAGUA_GPU_SEEDS seeds.
 """
 
+import contextlib
 import os
 
 import numpy as np
 import pytest
 
+import piragua as p
 from piragua._src.codegen import nvrtc, target
 from piragua._src.compiler import cuda, lowering, passes
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch.state import using
+from piragua._src.dispatch.state import OPS, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.kernels.cuda import grid, products
 from piragua._src.kernels.views import Address
+from piragua._src.ops.elementwise import Elementwise
 from piragua._src.runtime import cuda as runtime
 from tests.gpu import scenes, standin
 from tests.kernels.harness import Lowered, as_list, assert_same, fenced, on_reference_kernels
+from tests.ops.harness import SPECIAL_VALUES, assert_close, program_of
 
 SEEDS = int(os.environ.get("PIRAGUA_GPU_SEEDS", 3))
 TOLERANCES = {"float16": 1e-2, "bfloat16": 8e-2}
@@ -72,7 +76,7 @@ def run_fenced(plan, arrays, generator):
 def drawn(make, request, count):
     """Yield scenes, each with its plan, its generator and whether its sizes are known."""
     is_thorough = request.config.getoption("thorough")
-    if not is_thorough and make not in (scenes.attention, scenes.lookup_gradients):
+    if not is_thorough and make is not scenes.attention:
         pytest.skip("needs --thorough")
     for seed in range(count * (4 if make is scenes.halves else 1) if is_thorough else 1):
         generator = np.random.default_rng(seed)
@@ -85,26 +89,72 @@ def drawn(make, request, count):
             yield scene, lowered(scene, scene.declared), generator, [first, *others]
 
 
-def widened(arrays):
-    return [x.astype("float32") if x.dtype.name in TOLERANCES else x for x in arrays]
+def assert_same_as_reference(results, scene, arrays):
+    expected = on_reference_kernels(scene.function, arrays)
+    assert [x.dtype for x in results] == [x.dtype for x in expected]
+    results, expected = (
+        [x.astype("float32") if x.dtype.name in TOLERANCES else x for x in group]
+        for group in (results, expected)
+    )
+    assert_same(results, expected, TOLERANCES.get(scene.dtype, 1e-4))
 
 
 @pytest.mark.parametrize("make", scenes.SCENES)
 def test_matches_the_reference(make, request):
     for scene, plan, generator, draws in drawn(make, request, SEEDS):
         for arrays in draws:
-            results = run_fenced(plan, arrays, generator)
-            expected = on_reference_kernels(scene.function, arrays)
-            assert [x.dtype for x in results] == [x.dtype for x in expected]
-            assert_same(widened(results), widened(expected), TOLERANCES.get(scene.dtype, 1e-4))
+            assert_same_as_reference(run_fenced(plan, arrays, generator), scene, arrays)
 
 
-@pytest.mark.skipif(not nvrtc.is_installed(), reason="needs the extra nvrtc")
+def assert_compiles(launch):
+    for architecture in ("sm_80", "sm_90") if launch.generator is not products.cublas else ():
+        code = nvrtc.cubin(grid.source(launch), architecture)
+        assert code.startswith(b"\x7fELF") and grid.symbol(launch).encode() in code
+
+
+needs_nvrtc = pytest.mark.skipif(not nvrtc.is_installed(), reason="needs the extra nvrtc")
+
+
+@needs_nvrtc
 @pytest.mark.parametrize("make", scenes.SCENES)
 def test_compiles_with_nvrtc(make, request):
     for _, plan, _, _ in drawn(make, request, 1):
         for launch in plan.schedule.launches:
-            if launch.generator is not products.cublas:
-                for architecture in ("sm_80", "sm_90"):
-                    code = nvrtc.cubin(grid.source(launch), architecture)
-                    assert code.startswith(b"\x7fELF") and grid.symbol(launch).encode() in code
+            assert_compiles(launch)
+
+
+def all_functors(dtype):
+    """Return a scene with each elementwise op that takes `dtype`, and can be generated."""
+    ops = {op for op in OPS.values() if isinstance(op, Elementwise) and "pd_op" in op.name}
+    chosen = []
+    for op in sorted(ops, key=lambda op: op.name):
+        with contextlib.suppress(TypeError):  # it takes other dtypes, or needs attributes
+            program = program_of(applying([op]), [np.ones(2, dtypes.as_dtype(dtype).numpy)] * 2)
+            steps = [x for x in program.block.ops if x.results and x.operands]
+            chosen += [op] if all(lowering.supports(x, on_gpu=True) for x in steps) else []
+    assert len(chosen) > (50 if "float" in dtype else 10)
+    return scenes.Scene(applying(chosen), [[9, 8], [8]], dtype=dtype)
+
+
+def applying(ops):
+    def function(x, y):
+        x = p.maximum(x, x)  # ops on one result share a kernel
+        return [op(*(x, y)[: len(op.operand_names)]) for op in ops]
+
+    return function
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "int64"])
+def test_every_functor(dtype, request):
+    if not request.config.getoption("thorough"):
+        pytest.skip("needs --thorough")
+    scene, generator = all_functors(dtype), np.random.default_rng(0)
+    values = SPECIAL_VALUES if "float" in dtype else np.array([0, 1, -1, 2, 7, -5, 100, 127, -128])
+    arrays = [np.repeat(values[:, None], 8, 1).astype(dtype), values[1:].astype(dtype)]
+    plan = lowered(scene, scene.shapes)
+    expected = on_reference_kernels(scene.function, arrays)
+    for result, wanted in zip(run_fenced(plan, arrays, generator), expected, strict=True):
+        assert_close(result, wanted)
+    for launch in plan.schedule.launches:
+        assert_compiles(launch)

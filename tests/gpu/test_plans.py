@@ -1,12 +1,15 @@
 """Compiled Programs and eager ops on a GPU: what runs natively, graphs, and bad input."""
 
 import logging
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import piragua as p
 import piragua.nn.functional as F
+from piragua._src.cli import commands
+from piragua._src.codegen import nvrtc
 from piragua._src.compiler import CompiledProgram
 from piragua._src.core.errors import RangeError
 from piragua._src.core.meta import Meta
@@ -153,3 +156,17 @@ def test_a_traced_training_step(thorough, launched):
 
     np.testing.assert_allclose(list(losses("gpu")), list(losses("cpu")), 1e-3)
     assert {"gather", "scatter_add", "pool_gradient", "fold_columns", "cublas"} <= set(launched)
+
+
+@on_stand_in
+def test_compiling_ahead_makes_the_sources_that_a_predictor_asks_for(thorough, cupy, tmp_path):
+    net = p.nn.Sequential(p.nn.Conv2D(3, 4, 3), p.nn.AdaptiveAvgPool2D(1), p.nn.Softmax(1))
+    p.jit.save(net, path := str(tmp_path / "net"), [p.static.InputSpec([None, 3, None, None])])
+    commands(["compile", path, "--target=cuda:sm_80", f"--dump={tmp_path}"], standalone_mode=False)
+    config = p.inference.Config(path)
+    config.enable_use_gpu(0)
+    runtime._functions.clear()
+    with mock.patch.object(nvrtc, "cubin", wraps=nvrtc.cubin) as cubin:
+        p.inference.create_predictor(config).run([normal(2, 3, 5, 6)])
+    asked = {call.args for call in cubin.call_args_list}
+    assert asked == {(file.read_text(), "sm_80") for file in tmp_path.glob("*.cu")} != set()

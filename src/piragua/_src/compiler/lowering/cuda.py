@@ -10,10 +10,10 @@ import functools
 from typing import Any, cast
 
 from piragua._src.compiler.forms import squeezed
-from piragua._src.compiler.lowering import images, rules, simple  # noqa: F401 (it has the rules)
+from piragua._src.compiler.lowering import images, rules, simple
 from piragua._src.compiler.lowering.fusion import Fusion
 from piragua._src.compiler.lowering.images import channels_last, images_of, windows_of
-from piragua._src.core.dtypes import float32, float64
+from piragua._src.core.dtypes import HALVES, float32, float64
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cpu.loops import reshaped
@@ -31,7 +31,7 @@ from piragua._src.ops.reduction import Reduction
 
 _VIEWS = basic.reshape, squeezed, basic.transpose, basic.expand, slicing.strided_slice
 _COPIES = structure.constant, basic.full, slicing.set_slice, slicing.concat, provided
-_STEPS = Elementwise, basic.cast, Reduction, basic.sum_to
+_STEPS = basic.cast, Reduction, basic.sum_to
 rules.share_with_gpu(*_VIEWS, *_COPIES, *_STEPS)
 rule = functools.partial(rules.rule, on_gpu=True)
 
@@ -43,6 +43,16 @@ def _schedule(fusion: Fusion) -> GpuSchedule:
 def _start(fusion: Fusion, op: Operation, kernel: Any, *args: Any) -> None:
     """Open a group whose kernel gives channels-last images."""
     fusion.start(op, channels_last(op), functools.partial(kernel, fusion.schedule, *args))
+
+
+def _has_functor(op: Operation) -> bool:
+    """A functor gets halves as float32. An op that must not has a second kernel, as `nextafter`."""
+    needs_halves = op.result.meta.dtype in HALVES and len(op.definition.kernels) > 1
+    on_cpu = rules.rule_of(op)
+    return not needs_halves and on_cpu is not None and bool(on_cpu.applies(op))
+
+
+rule(Elementwise, when=_has_functor)(simple.apply_functor)
 
 
 @rule(matmul, when=lambda op: op.result.meta.dtype.kind == "f")
