@@ -2,6 +2,7 @@
 
 from piragua import __git_commit__
 from piragua import __version__ as full_version
+from piragua._src.core import gpu as _gpu
 
 major, minor, patch = full_version.split(".")
 rc = "0"
@@ -15,7 +16,10 @@ nccl_version = "0"
 
 def cuda() -> str:
     """Return the version of CUDA, or "False"."""
-    return cuda_version
+    if not _gpu.count():
+        return cuda_version
+    number = _gpu.usable().cuda.runtime.runtimeGetVersion()
+    return f"{number // 1000}.{number % 1000 // 10}"
 
 
 def cudnn() -> str:

@@ -53,6 +53,7 @@ def test_asking_for_a_gpu_says_what_is_missing(ask, missing, monkeypatch):
 def test_choosing_a_device(cupy):
     assert pg.is_compiled_with_cuda()
     assert pg.device.get_available_device()[0] == "gpu:0"
+    assert pg.version.cuda().startswith("12.")
     assert pg.get_device() == "cpu"
     assert pg.set_device("GPU") == pg.CUDAPlace(0)
     assert (pg.get_device(), pg.get_default_device()) == ("gpu:0", "cuda:0")
@@ -125,6 +126,19 @@ def test_writing_keeps_the_device_and_views(cupy):
     host = pg.ones([2])
     host.data = host.data.cuda()
     assert where(host) == GPU
+
+
+def test_a_write_may_overlap_what_it_reads(cupy):
+    x = pg.arange(4, device="gpu")
+    x[1:] = x[:-1]
+    x[1:].copy_(x[:-1])
+    assert x.tolist() == [0, 0, 0, 1]
+
+
+def test_a_dataset_may_hold_tensors_of_the_gpu(cupy):
+    pg.disable_static(pg.CUDAPlace(0))
+    ((batch,),) = pg.io.DataLoader(pg.io.TensorDataset([pg.eye(2)]), batch_size=2)
+    assert (where(batch), batch.tolist()) == (GPU, [[1, 0], [0, 1]])
 
 
 @pytest.mark.parametrize(

@@ -160,3 +160,19 @@ def test_an_executor_trains_on_its_place(cupy):
         np.testing.assert_allclose(losses(pg.CUDAPlace(0)), losses(pg.CPUPlace()), 2e-3)
     finally:
         pg.disable_static()
+
+
+def test_a_model_fits_a_converted_layer(cupy):
+    def loss(device):
+        pg.set_device(device)
+        layer = nn.Linear(36, 3, nn.initializer.Assign(np.eye(36, 3, dtype="float32")))
+        model = pg.Model(pg.jit.to_static(nn.Sequential(nn.Flatten(), layer)))
+        optimizer = pg.optimizer.SGD(0.1, model.parameters())
+        model.prepare(optimizer, nn.CrossEntropyLoss(), pg.metric.Accuracy())
+        samples = list(zip(IMAGES, LABELS[:, None], strict=True))
+        data = pg.io.DataLoader(samples, batch_size=4)
+        model.fit(data, epochs=2, verbose=0)
+        assert layer.weight.is_cuda == (device == "gpu")
+        return model.evaluate(data, verbose=0)["loss"]
+
+    np.testing.assert_allclose(loss("gpu"), loss("cpu"), 2e-3)

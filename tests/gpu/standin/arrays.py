@@ -116,8 +116,17 @@ def function(name, model, parameters):
     return call
 
 
+def _check_apart(target, source):
+    is_memcpy = target.flags.c_contiguous and source.flags.c_contiguous
+    is_shifted = target.shape == source.shape and target.data.ptr != source.data.ptr
+    if is_memcpy and is_shifted and np.may_share_memory(target._host, source._host):
+        raise Divergence("CuPy would use a memcpy between overlapping arrays")
+
+
 def on_device_of_first(launch):
     def call(array, *args, **kwargs):
+        if isinstance(array, ndarray) and isinstance(args[0], ndarray):
+            _check_apart(array, args[0])
         with array.device if isinstance(array, ndarray) else cuda.Device():
             return launch(array, *args, **kwargs)
 
@@ -252,6 +261,8 @@ class ndarray:
         if not has_arrays:
             if not isinstance(value, ndarray) and np.ndim(value):
                 raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+            if isinstance(value, ndarray):
+                _check_apart(self[key], value)
             host[index] = unwrapped(value) if isinstance(value, ndarray) else value
             return
         # Of two writes to one element any may win. NumPy lets the last, so here the first does.

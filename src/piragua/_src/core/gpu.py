@@ -26,7 +26,8 @@ class NoDeviceError(ValueError, RuntimeError):
     """A GPU was asked for that is not there. Paddle raises either type."""
 
 
-def _usable() -> Any:
+def usable() -> Any:
+    """Return CuPy for a question about GPUs, which leaves `loaded` as it is."""
     try:
         module = importlib.import_module("cupy")
     except ImportError as error:
@@ -43,7 +44,7 @@ def cupy() -> Any:
     """Return CuPy, or say which of the extra, the driver and a GPU is missing."""
     global loaded
     if loaded is None:
-        module = _usable()
+        module = usable()
         module.cuda.set_allocator(functools.partial(_counted, module, module.cuda.get_allocator()))
         if own := ranks.own_gpu(module.cuda.runtime.getDeviceCount()):
             module.cuda.Device(own).use()  # what "gpu" without a number then means
@@ -62,7 +63,7 @@ def _counted(module: Any, allocate: Any, size: int) -> Any:
 def count() -> int:
     """Return the number of GPUs that can be used."""
     try:
-        return (loaded or _usable()).cuda.runtime.getDeviceCount()
+        return (loaded or usable()).cuda.runtime.getDeviceCount()
     except NoDeviceError:
         return 0
 
@@ -126,7 +127,7 @@ def converted(value: Any, dtype: np.dtype[Any]) -> Any:
     if is_on_gpu(value):
         return value.astype(dtype, copy=False)
     check_dtype(dtype)
-    return loaded.asarray(np.asarray(value, dtype), order="C")
+    return loaded.asarray(np.asarray(value, dtype), order="C", blocking=True)
 
 
 def pinned(array: Any) -> Any:

@@ -155,10 +155,10 @@ def _number_on(cupy: object, device: int, dtype: np.dtype[Any], data: bytes) -> 
     return gpu.moved(np.frombuffer(data, dtype).reshape(()), device)
 
 
-def _brought(device: int | None, x: Tensor) -> Tensor:
+def _brought(device: int | None, may_share: bool, x: Tensor) -> Tensor:
     if x.meta.layout is not Layout.DENSE or (source := gpu.device_of(x._array)) == device:
         return x
-    if source is None and not x.meta.shape:  # so that `x * 0.5` copies nothing the second time
+    if may_share and source is None and not x.meta.shape:  # `x * 0.5` copies only the first time
         return wrap(_number_on(gpu.loaded, device, x._array.dtype, x._array.tobytes()), x.meta)
     return wrap(gpu.moved(x._array, device), x.meta)
 
@@ -172,9 +172,11 @@ def apply(run: Callable[..., Any], op: OpDef[Any], operands: tuple[Any, ...], at
     if op.name in _FOR_THE_HOST:
         answer = run(op, operands, attrs, "cpu")
     else:
-        device = common(op.label, tensors)
+        device, is_elementwise = common(op.label, tensors), hasattr(op, "functor")
         operands = tuple(
-            map_operands(functools.partial(_brought, None if key else device), (x,))[0]
+            map_operands(
+                functools.partial(_brought, None if key else device, is_elementwise), (x,)
+            )[0]
             for x, key in pairs
         )
         with gpu.selected(device), using(device):
@@ -192,4 +194,10 @@ def for_writing(target: Tensor, value: Tensor, rebind: bool = False) -> Tensor:
         return value
     if not target.meta.numel or ((rebind or target._is_free) and not _follows(value)):
         move(fixed(target), device_of(value))
-    return moved(value, device_of(target))
+    value = moved(value, device := device_of(target))
+    if device is not None and not rebind and np.may_share_memory(value._array, target._array):
+        with gpu.selected(device):  # CuPy would use a memcpy, which must not overlap
+            edge = edge_of(value)
+            value = wrap(value._array.copy(), value.meta)
+        value._edge, value.stop_gradient = edge, edge is None
+    return value

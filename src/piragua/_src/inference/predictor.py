@@ -139,9 +139,9 @@ class Predictor:
                     outputs = runner(*[devices.moved(x, device) for x in tensors])
             else:
                 outputs = runner(*tensors)
-        for (name, _), output in zip(self._engine.outputs, outputs, strict=True):
-            self._outputs[name]._set(output)
-        return None if inputs is None else [devices.fixed(assign(x)) for x in outputs]
+            for (name, _), output in zip(self._engine.outputs, outputs, strict=True):
+                self._outputs[name]._set(output)
+            return None if inputs is None else [devices.fixed(assign(x)) for x in outputs]
 
     def clone(self, stream: Any = None) -> Predictor:
         """Return a predictor with handles of its own, which shares the code and the weights."""

@@ -10,12 +10,11 @@ import numpy as np
 
 from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
-from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, structure, wrap
+from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, devices, structure, wrap
 from piragua._src.dispatch.state import state, using
 from piragua._src.ir import parser
 from piragua._src.ir import program as ir
 from piragua._src.ir.printer import print_program
-from piragua._src.ops.creation import check_device
 from piragua._src.static.builder import Builder, Copy, without_training
 from piragua._src.static.inspection import Block, owner_of
 from piragua._src.static.scopes import DenseTensor, Scope, global_scope
@@ -246,8 +245,9 @@ def enable_static() -> None:
 
 
 def disable_static(place: Any = None) -> None:
-    """From now on, run ops at once."""
-    check_device(place)
+    """From now on, run ops at once, and make tensors in `place` if that is given."""
+    if place is not None:
+        devices.set_current(devices.chosen(place))
     if state.tracer is not None and state.tracer.is_static_mode:
         state.tracer = None
 
