@@ -176,3 +176,12 @@ def test_a_model_fits_a_converted_layer(cupy):
         return model.evaluate(data, verbose=0)["loss"]
 
     np.testing.assert_allclose(loss("gpu"), loss("cpu"), 2e-3)
+
+
+def test_gradients_pass_through_the_gaps_of_a_tensor_array(cupy):
+    def pick(x):
+        return [x, x * x, -x][(x > 0).sum()]
+
+    x = pg.to_tensor([3.0, -1.0], place="gpu", stop_gradient=False)
+    (pg.jit.to_static(pick, full_graph=True)(x) * x.detach()).sum().backward()
+    assert (x.grad.is_cuda, x.grad.tolist()) == (True, [18, 2])

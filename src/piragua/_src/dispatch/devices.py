@@ -181,7 +181,10 @@ def apply(run: Callable[..., Any], op: OpDef[Any], operands: tuple[Any, ...], at
         )
         with gpu.selected(device), using(device):
             answer = run(op, operands, attrs, "cpu" if device is None else "gpu")
-    is_free = op.name in _FOR_THE_HOST or all(x._is_free for x in tensors)
+    # A tensor array fixes nothing, since a gap in it has no device.
+    is_free = op.name in _FOR_THE_HOST or all(
+        x._is_free or x.meta.layout is not Layout.DENSE for x in tensors
+    )
     for result in leaves(answer):
         if result._is_free != is_free:
             result._is_free = is_free

@@ -52,6 +52,7 @@ class Prepared(NamedTuple):
     is_exact: bool  # False if the data decide some size
     tuned: Prepared | None = None  # the same call on a generated kernel
     as_array: Callable[[Any, Any], Any] = np.asarray  # gives a kernel's result its dtype and device
+    array_type: Any = np.ndarray
 
 
 def apply(
@@ -113,7 +114,9 @@ def _prepare_for_gpu(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, .
     if state.tuned and prepared.metas and not (kernel and kernel.is_from_user):
         for tune in kernels.GPU_TUNERS:
             function = tune(op, metas, attrs, prepared.metas[0]) or function
-    prepared = prepared._replace(kernel=function, as_array=gpu.converted)
+    prepared = prepared._replace(
+        kernel=function, as_array=gpu.converted, array_type=gpu.cupy().ndarray
+    )
     return _remembered(op, (metas, attrs, state.tuned), prepared)
 
 
@@ -146,7 +149,7 @@ def _run(
     answers = (answer,) if prepared.packer is only else answer
     for array, meta in zip(answers, prepared.metas, strict=True):
         if meta.layout is Layout.DENSE:
-            if type(array) is not np.ndarray or array.dtype is not meta.dtype.numpy:
+            if type(array) is not prepared.array_type or array.dtype is not meta.dtype.numpy:
                 if type(array) is Sequences:
                     meta = meta._replace(lod=array.lod)
                 array = _QUIET.copy().run(prepared.as_array, array, meta.dtype.numpy)

@@ -49,7 +49,7 @@ class Kernel:
         return self.backend is None and label in HOST_OPS
 
     def for_call(self, label: str, backend: str, metas: dict[str, Any]) -> Callable[..., Any]:
-        """Return the function that takes and gives the arrays of `backend`."""
+        """Return the function that takes the arrays of `backend`."""
         if backend == "cpu":
             return self.bound({**metas, "xp": np})
         if self.visits_host(label):
@@ -58,11 +58,7 @@ class Kernel:
 
 
 def _through_host(function: Callable[..., Any], *args: Any) -> Any:
-    def back(result: Any) -> Any:  # the dispatcher converts whatever else a kernel gives
-        return gpu.converted(result, result.dtype) if type(result) is np.ndarray else result
-
-    answer = function(*tree_map(gpu.to_host, args))
-    return list(map(back, answer)) if isinstance(answer, (tuple, list)) else back(answer)
+    return function(*tree_map(gpu.to_host, args))  # the dispatcher brings the results back
 
 
 # By an op's name: a function from (op, Metas, attributes, result's Meta) to a generated kernel for

@@ -199,9 +199,9 @@ def array_read(array: Meta, i: Size, shape: Sizes | None = None) -> Meta:
 
 
 @array_read.reference
-def _(array: Elements, i: int, shape: Ints | None, *, out_meta: Meta) -> Array:
+def _(array: Elements, i: int, shape: Ints | None, *, out_meta: Meta, xp: Any) -> Array:
     if shape is not None and i not in array.items():
-        return np.zeros(shape, out_meta.dtype.numpy)
+        return xp.zeros(shape, out_meta.dtype.numpy)
     return array.element(i)
 
 
