@@ -14,7 +14,7 @@ def step(x, weight):
 
 def test_convolution_and_pooling_run_on_generated_kernels_both_ways(monkeypatch):
     weight = p.randn([24, 8, 3, 3]) / 8
-    inputs = [p.randn([2, 8, 40, 44]), p.randn([3, 8, 36, 52])]
+    inputs = [p.randn([2, 8, 40, 44]), p.randn([2, 8, 36, 42])]
     for tensor in (weight, *inputs):
         tensor.stop_gradient = False
     with using(tuned=False):

@@ -90,7 +90,7 @@ def test_the_tape_keeps_only_what_a_rule_names(mirror):
     mirror.reference(flipped)
     mirror.vjp("x")(lambda grad, axis: mirror(grad, axis))
     x = paddle.ones([2], requires_grad=True)
-    assert not mirror(x).grad_fn.kept and list(x.exp().grad_fn.kept) == ["out"]
+    assert not mirror(x).grad_fn.kept and list(x.exp().grad_fn.kept) == [~0]  # its first result
 
 
 def test_new_shapes_do_not_grow_the_memo(mirror):

@@ -186,13 +186,33 @@ def with_gradients(scene):
 
 
 def convolution_gradients(g):
-    groups, inputs, outputs = pick(g, (1, 3, 20), (1, 24, 16), (1, 70, 5), (2, 4, 6), (20, 1, 1))
+    channels = (1, 3, 20), (1, 24, 16), (1, 70, 5), (1, 70, 80), (2, 4, 6), (20, 1, 1)
+    groups, inputs, outputs = pick(g, *channels)
     size, stride, dilation = pick(
         g, (3, 1, 1), (3, 2, 1), (1, 2, 1), (1, 1, 1), (2, 1, 2), (5, 3, 1)
     )
     options = {"stride": stride, "padding": pick(g, 0, 1), "dilation": dilation, "groups": groups}
     shapes = [["b", groups * inputs, "h", "w"], [groups * outputs, inputs, size, size]]
     return with_gradients(Scene(lambda x, w: F.conv2d(x, w / 8, **options), shapes, 6, 30))
+
+
+def square_gradients(g):
+    inputs, outputs = pick(g, (16, 32), (24, 70), (130, 17), (64, 128))
+    options = {"padding": pick(g, 0, 1, 2), "dilation": pick(g, 1, 1, 2)}
+    shapes = [["b", inputs, "h", "w"], [outputs, inputs, 3, 3]]
+    return with_gradients(Scene(lambda x, w: F.conv2d(x, w / 16, **options), shapes, 6, 20))
+
+
+def norm_gradients(g):
+    channels, data_format = pick(g, 3, 16, 70), pick(g, "NCHW", "NHWC")
+
+    def function(x, scale, shift):
+        statistics = p.zeros([channels]), p.ones([channels])
+        images = x.transpose([0, 3, 1, 2]) if data_format == "NCHW" else x
+        normed = F.batch_norm(images, *statistics, scale, shift, True, data_format=data_format)
+        return F.softplus(normed), F.layer_norm(x, channels, scale, shift)
+
+    return with_gradients(Scene(function, [["b", "h", 3, channels], [channels], [channels]], 2, 20))
 
 
 def pooling_gradients(g):
@@ -209,6 +229,8 @@ def transposes(g):
 
 SCENES = [
     convolution_gradients,
+    square_gradients,
+    norm_gradients,
     pooling_gradients,
     transposes,
     elementwise,

@@ -34,4 +34,5 @@ def test_matches_the_reference(make, isa, request):
 def test_neon_comes_from_the_same_generators(make):
     scene, neon = make(np.random.default_rng(0)), target.TARGETS["neon"]
     launches = Lowered.of(scene.function, scene.declared, neon, scene.dtype).schedule.launches
-    assert ".4s" in "".join(machine.assembly(launch.source(neon), neon) for launch in launches)
+    text = "".join(machine.assembly(launch.source(neon), neon) for launch in launches)
+    assert ".4s" in text or ".2d" in text

@@ -79,7 +79,7 @@ def test_a_static_program_trains_and_exports_an_lstm(tmp_path):
             x = paddle.static.data("x", [-1, -1, 2])
             output = nn.LSTM(2, 3)(x)[0]
             loss = (output - 0.5).square().mean()
-            assert str(main).count("pd_op.while") == 1
+            assert str(main).count("piragua.recurrence") == 1
             paddle.static.save_inference_model(path, [x], [output], executor)
             paddle.optimizer.SGD(1.0).minimize(loss)
         feed = {"x": normal(2, 5, 2)}

@@ -2,7 +2,7 @@ import numpy as np
 import scipy.special
 
 import piragua
-from piragua._src.ops.nn.normalization import spectral_norm
+from piragua._src.ops.nn.normalization import moments, spectral_norm
 from piragua.nn import functional
 from tests.ops.cases.convolution import in_any_format
 from tests.ops.harness import Call, OpCase, Raises, normal, ones, uniform
@@ -71,6 +71,11 @@ ROWS = [
 CASES = [
     OpCase(functional.softmax, lambda x, axis=-1: scipy.special.softmax(x, axis), ROWS),
     OpCase(functional.log_softmax, lambda x, axis=-1: scipy.special.log_softmax(x, axis), ROWS),
+    OpCase(
+        moments,
+        lambda x, axes: (x.mean(axes, keepdims=True), x.var(axes, keepdims=True)),
+        [Call(normal(2, 3, 4), (0, 2)), Call(normal(5), (0,))],
+    ),
     OpCase(
         functional.layer_norm,
         layer_norm,

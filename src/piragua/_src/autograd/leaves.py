@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from piragua._src.autograd.engine import propagate
+from piragua._src.core import buffers
+from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, wrap
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Leaf
@@ -59,13 +64,24 @@ def backward(
     while found:
         (node, _), grad = found.popitem()
         if isinstance(node, Leaf) and (leaf := node.tensor()) is not None:
-            accumulate(leaf, grad)
+            if is_plain := type(grad) is Tensor:  # a new handle shows whether others hold the old
+                grad, is_reordered = wrap(grad._array, grad.meta), grad._is_reordered
+                grad._is_reordered = is_reordered
+            accumulate(leaf, grad, is_given=is_plain and buffers.is_private(grad))
     for receiver in () if is_nested else receivers:
         receiver.finish()
 
 
-def accumulate(tensor: Tensor, grad: Tensor) -> None:
-    """Add `grad` to the gradient that `tensor` holds."""
+def accumulate(tensor: Tensor, grad: Tensor, is_given: bool = False) -> None:
+    """Add `grad` to the gradient that `tensor` holds, which may take its memory if it is given."""
+    old = tensor._grad
+    if is_given and not tensor._has_master_grad:
+        if old is None:
+            tensor._grad = grad
+            return
+        if type(old) is Tensor and old.meta == grad.meta and _is_cleared(old):
+            old._array, old._is_reordered, old._version = grad._array, grad._is_reordered, None
+            return
     with using(grad_enabled=False, amp=None):
         if tensor._has_master_grad:
             grad = storing(grad, widened(stored(grad)))
@@ -91,10 +107,27 @@ def clear_grad(tensor: Tensor, set_to_zero: bool = True) -> None:
     """Set the gradient to zero or, without `set_to_zero`, drop it."""
     if isinstance(tensor._grad, RowGradient) and set_to_zero:
         tensor._grad = RowGradient.empty(tensor._grad.meta)
+    elif type(tensor._grad) is Tensor and set_to_zero and _may_drop(tensor._grad):
+        tensor._grad._array = _zeros(tensor._grad.meta.shape, tensor._grad.dtype)
+        tensor._grad._is_reordered, tensor._grad._version = True, None
     elif tensor._grad is not None and set_to_zero:
         overwrite(tensor._grad, filled_like(tensor._grad, 0))
     else:
         tensor._grad = None
+
+
+def _may_drop(grad: Tensor) -> bool:
+    return state.tracer is None and (buffers.is_private(grad) or _is_cleared(grad))
+
+
+@functools.lru_cache(maxsize=1024)
+def _zeros(shape: Any, dtype: DType) -> Any:
+    """Return zeros that take no memory until someone views them or writes to them."""
+    return np.broadcast_to(np.zeros((), dtype.numpy), shape)
+
+
+def _is_cleared(grad: Tensor) -> bool:
+    return grad._is_reordered and grad._array is _zeros(grad.meta.shape, grad.dtype)
 
 
 def is_leaf(tensor: Tensor) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from piragua._src.compiler.constants import is_constant, is_ours, tensor_of
 from piragua._src.compiler.forms import from_code, multiply_add, peak, squeezed
+from piragua._src.control.recurrence import recurrence
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import OpDef, Tensor
@@ -21,7 +22,7 @@ from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.exponential import exp, log
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
-from piragua._src.ops.nn.normalization import layer_norm_op
+from piragua._src.ops.nn.normalization import layer_norm_op, moments
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.quantized import dequantize_linear, fake_quantize, quantize_linear
 from piragua._src.ops.reduction import Reduction, reduce_sum
@@ -68,7 +69,7 @@ def decomposing(*ops: OpDef[Any]) -> Pattern:
 
     @pattern(*ops)
     def decompose(op: Operation, build: Builder) -> Value | None:
-        if op.result.meta.dtype not in _NATIVE_FLOATS:
+        if op.results[0].meta.dtype not in _NATIVE_FLOATS:
             return None
         return build(op.definition.decompose, *op.operands, *op.attrs.values())
 
@@ -266,7 +267,9 @@ PATTERNS = [
     drop_copy,
     merge_transposes,
     expand_softmax,
-    decomposing(layer_norm_op, quantize_linear, dequantize_linear, fake_quantize),
+    decomposing(
+        layer_norm_op, moments, recurrence, quantize_linear, dequantize_linear, fake_quantize
+    ),
     keep_reduced_axes,
     keep_summed_axes,
     delay_squeeze,

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from piragua._src.codegen import target
 from piragua._src.compiler import cuda, passes, precision, segments
 from piragua._src.core import gpu
-from piragua._src.dispatch import Tensor, devices
+from piragua._src.dispatch import Tensor, devices, structure
 from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Program
 from piragua._src.ops.basic import assign
 from piragua._src.runtime import arena
 from piragua._src.runtime.interpreter import Interpreter, copy_program
+
+_ENDS = (structure.data, structure.parameter, structure.fetch)
 
 
 class CompiledProgram:
@@ -67,3 +69,41 @@ class CompiledProgram:
     def shrink(self) -> None:
         """Give back the memory that holds this thread's intermediate results."""
         arena.release()
+
+
+class TrustingProgram(CompiledProgram):
+    """One for callers that have checked their inputs, and take outputs with axes in any order.
+
+    `donors` names, for an output, an input that it may be written over. No index may then be bad.
+    """
+
+    def __init__(self, program: Program, donors: Mapping[int, int] | None = None) -> None:
+        super().__init__(program)
+        program, self._only = self._interpreter.program, None
+        for segment in self.segments:
+            segment.keeps_order = True
+        steps = [op for op in program.block.ops if op.definition not in _ENDS]
+        if len(steps) != 1 or self.segments != [steps[0].definition]:
+            return
+        (segment,), inputs = self.segments, list(program.inputs().values())
+        read = [op for op in program.block.ops if op.definition is structure.parameter]
+        self._parameters = [program.parameters[op.attrs["parameter_name"]] for op in read]
+        values = [*inputs, *(op.result for op in read), *segment.outputs]
+        numbers = {value: number for number, value in enumerate(values)}
+        self._operands = [numbers[value] for value in segment.inputs]
+        self._outputs = [numbers[value] for _, value in program.outputs()]
+        self._only = segment  # it needs no interpreter around it
+        for output, donor in (donors or {}).items():
+            value = values[self._outputs[output]]
+            if value in segment.outputs and donor in self._operands and donor not in self._outputs:
+                segment.donors[segment.outputs.index(value)] = self._operands.index(donor)
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        """Return the outputs."""
+        if self._only is not None:
+            values = [*inputs, *self._parameters]
+            results = self._only.run([values[number] for number in self._operands])
+            if results is not None:
+                values += results
+                return [values[number] for number in self._outputs]
+        return super().__call__(*inputs)

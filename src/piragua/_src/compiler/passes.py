@@ -74,7 +74,8 @@ def rewrite(program: Program, patterns: list[Pattern]) -> None:
 
         return build
 
-    apply_patterns(program, patterns, builder_at, constants.is_ours)
+    with using(tuned=False):  # a constant is folded once, which is not worth a kernel
+        apply_patterns(program, patterns, builder_at, constants.is_ours)
 
 
 def _freezing(program: Program) -> Pattern:

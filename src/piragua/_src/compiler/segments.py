@@ -12,8 +12,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from piragua._src.codegen import machine, pool
 from piragua._src.codegen.target import Target
 from piragua._src.compiler import lowering
@@ -21,18 +19,20 @@ from piragua._src.compiler.constants import is_constant
 from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import Tensor, devices, structure, wrap
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tensor import fresh
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Block, Operation, Program, Value
 from piragua._src.kernels.cuda.grid import GpuSchedule
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
-from piragua._src.ops.basic import reshape
 from piragua._src.runtime.cuda import GpuPlan
 from piragua._src.runtime.interpreter import Run, find_last_uses
 from piragua._src.runtime.plan import Plan
 
 _log = logging.getLogger("piragua.compile")
 _MOST_PLANS = 16  # for one segment
+_MOST_LAYOUTS = 64
 UNPLANNED = ValueError, OverflowError, NotImplementedError  # what leaves one to the interpreter
 
 
@@ -45,6 +45,13 @@ class Lowered(NamedTuple):
     outputs: list[View]
     symbols: dict[sizes.Symbol, int]
     conditions: list[sizes.Size]
+
+
+class _Layouts(NamedTuple):
+    """How the operands of a call lie in memory."""
+
+    orders: tuple[Any, ...]  # for each, its axes from the outermost, or None for C order
+    scattered: list[int]  # those that have gaps, and must be copied
 
 
 class Segment:
@@ -66,70 +73,80 @@ class Segment:
         self.times: Counter[Any] | None = None  # set it to time each launch; see `Plan`
         self.lowered: dict[Any, tuple[Program, Schedule]] = {}  # kept only while it is timed
         self.plans: dict[tuple[Any, ...], Plan | GpuPlan | None] = {}
+        self.keeps_order = False  # these two are `lowering.lower`'s
+        self.donors: dict[int, int] = {}
         self._block = Block()
         end = Operation(structure.yield_, [tuple(self.outputs)], {}, self._block)
         self._block.ops = [*(x.producer for x in read if x.producer and is_constant(x)), *ops, end]
         self._target, self._threads = target, threads
-        self._shapes = tuple(
-            tuple(n if isinstance(n, int) else -1 for n in x.meta.shape) for x in self.inputs
-        )
-        self._accepted: list[Meta] | None = None
+        self._shapes = tuple(x.meta.shape for x in self.inputs)
+        self._layouts: dict[Any, _Layouts | None] = {}  # by the operands' Metas and strides
+        self._dtypes = [x.meta.dtype for x in self.outputs]
 
     def replay(self, operands: tuple[Tensor, ...], attrs: Any, blocks: Any) -> Sequence[Tensor]:
         """Return the outputs."""
-        if gpu.loaded and devices.common("a compiled program", operands) != self._target.device:
+        if (results := self.run(operands)) is not None:
+            return results
+        _log.debug("interpreting a segment on %s", [x.meta for x in operands])
+        with using(tuned=False):  # or a single op would come back to the plan that refused it
             return self._interpret(*operands)
-        metas = [x.meta for x in operands]
-        if metas == self._accepted or all(map(_is_as_declared, metas, self.inputs)):
-            self._accepted = metas
-            arrays = [x._array for x in operands]
-            if not self._target.is_gpu:
-                arrays = [np.require(array, requirements=["C", "A"]) for array in arrays]
-            results = self._run(self._shapes, arrays)
-            if results is None:
-                ones = tuple(map(_with_ones, self._shapes, metas))
-                results = self._run(ones, arrays) if ones != self._shapes else None
-            if results is not None:
-                return [
-                    wrap(array, Meta(array.shape, x.meta.dtype))
-                    for array, x in zip(results, self.outputs, strict=True)
-                ]
-        _log.debug("interpreting a segment on %s", metas)
-        return self._interpret(*operands)
+
+    def run(self, operands: Sequence[Tensor]) -> list[Tensor] | None:
+        """Return the outputs, if there is a plan for these operands."""
+        if gpu.loaded and devices.common("a compiled program", operands) != self._target.device:
+            return None
+        arrays = [x._array for x in operands]
+        key = (*[x.meta for x in operands], *[getattr(x, "strides", None) for x in arrays])
+        layouts = self._layouts.get(key) or self._inspect(key, operands)
+        if layouts is None:
+            return None
+        for number in layouts.scattered:
+            arrays[number] = arrays[number].copy()
+        results = self._run(self._shapes, layouts.orders, arrays)
+        if results is None:
+            ones = tuple(map(_with_ones, self._shapes, arrays))
+            results = self._run(ones, layouts.orders, arrays) if ones != self._shapes else None
+        if results is None:
+            return None
+        return [
+            fresh(x, Meta(x.shape, dtype)) for x, dtype in zip(results, self._dtypes, strict=True)
+        ]
+
+    def _inspect(self, key: Any, operands: Sequence[Tensor]) -> _Layouts | None:
+        if not all(map(_is_as_declared, [x.meta for x in operands], self.inputs)):
+            return None
+        orders, scattered = [], []
+        for number, array in enumerate(x._array for x in operands):
+            order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+            is_dense = array.transpose(order).flags.c_contiguous
+            orders.append(order if is_dense and not array.flags.c_contiguous else None)
+            scattered += [] if is_dense else [number]
+        if len(self._layouts) >= _MOST_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[key] = found = _Layouts(tuple(orders) if any(orders) else (), scattered)
+        return found
 
     def _interpret(self, *inputs: Tensor) -> Sequence[Tensor]:
         run = Run({}, find_last_uses(self._block))
         run.tensors.update(zip(self.inputs, inputs, strict=True))
         return run.block(self._block)
 
-    def _with_equal_sizes(self, *inputs: Tensor) -> Sequence[Tensor]:
-        """Interpret it on new inputs, whose unknowns are equal where the old ones were."""
-        first: dict[sizes.Size, sizes.Size] = {}
-        shapes = [
-            tuple(map(first.setdefault, old.meta.shape, x.meta.shape))
-            for old, x in zip(self.inputs, inputs, strict=True)
-        ]
-        return self._interpret(
-            *(
-                x if x.meta.shape == shape else reshape(x, shape)
-                for x, shape in zip(inputs, shapes, strict=True)
-            )
-        )
-
-    def _run(self, shapes: tuple[Any, ...], arrays: list[Any]) -> list[Any] | None:
-        if self._may_plan(shapes):
+    def _run(self, shapes: tuple[Any, ...], orders: Any, arrays: list[Any]) -> list[Any] | None:
+        key = shapes, orders
+        plan = self.plans.get(key)
+        if plan is None and self._may_plan(key):
             with machine.lock:
-                if self._may_plan(shapes):
-                    self.plans[shapes] = self._plan(shapes)
-        plan = self.plans.get(shapes)
+                if self._may_plan(key):
+                    self.plans[key] = self._plan(shapes, orders)
+                plan = self.plans.get(key)
         return None if plan is None else plan(arrays, self._threads, self.times)
 
-    def _may_plan(self, shapes: tuple[Any, ...]) -> bool:
-        return shapes not in self.plans and len(self.plans) < _MOST_PLANS
+    def _may_plan(self, key: tuple[Any, ...]) -> bool:
+        return key not in self.plans and len(self.plans) < _MOST_PLANS
 
-    def _plan(self, shapes: tuple[Any, ...]) -> Plan | GpuPlan | None:
+    def _plan(self, shapes: tuple[Any, ...], orders: Any = ()) -> Plan | GpuPlan | None:
         try:
-            lowered = self.lower(shapes)
+            lowered = self.lower(shapes, orders)
             plan = (GpuPlan if self._target.is_gpu else Plan)(*lowered[1:])
         except UNPLANNED as error:
             _log.debug("no plan for a segment on %s: %r", shapes, error)
@@ -137,7 +154,7 @@ class Segment:
         self.lowered |= {} if self.times is None else {plan: (lowered.program, lowered.schedule)}
         return plan
 
-    def lower(self, shapes: tuple[Any, ...] | None = None) -> Lowered:
+    def lower(self, shapes: tuple[Any, ...] | None = None, orders: Any = ()) -> Lowered:
         """Return its launches for inputs of `shapes`, which by default are as declared."""
         pairs = zip(shapes or self._shapes, self.inputs, strict=True)
         metas = {str(n): Meta(shape, x.meta.dtype) for n, (shape, x) in enumerate(pairs)}
@@ -147,14 +164,16 @@ class Segment:
             cores = pool.shared().cores
             schedule = Schedule(self._target, min(self._threads or cores, cores))
         with sizes.collecting_conditions() as conditions:
-            program = trace(self._with_equal_sizes, metas)
-            inputs, outputs = lowering.lower(program, schedule)
+            program = trace(self._interpret, metas)
+            inputs, outputs = lowering.lower(
+                program, schedule, orders, self.keeps_order, self.donors
+            )
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
         return Lowered(program, schedule, inputs, outputs, symbols, conditions)
 
 
-def _with_ones(shape: tuple[int, ...], given: Meta) -> tuple[int, ...]:
+def _with_ones(shape: sizes.Shape, given: Any) -> sizes.Shape:
     return tuple(1 if n == 1 else known for known, n in zip(shape, given.shape, strict=True))
 
 

@@ -87,16 +87,8 @@ def scan(
     Inputs and outputs start with the axes step and batch. Past `lengths`, the states stay as they
     are and, with `zeroes_padding`, the outputs are zero.
     """
-    shape = meta_of(leaves(inputs)[0], "inputs").shape
-    if len(shape) < 2 or shape[0] == 0:
-        raise ValueError(f"a recurrence needs at least one step of a batch, not {list(shape)}")
-    count, batch = shape[:2]
-    if lengths is not None:
-        check_index_dtype(meta_of(lengths, "sequence_length").dtype, "sequence_length")
-        if not sizes.may_equal(lengths.meta.numel, batch):
-            found = list(lengths.meta.shape)
-            raise ValueError(f"sequence_length must have the shape [{batch}], not {found}")
-        lengths = as_type(reshape(lengths, (batch,)), dtypes.int64)
+    count, batch = checked_steps(leaves(inputs)[0])
+    lengths = None if lengths is None else checked_lengths(lengths, batch)
     readers = tree_map(_reader, inputs)
 
     def step(index: Tensor, old: Any) -> tuple[Tensor, Any, Any]:
@@ -116,6 +108,23 @@ def scan(
 
     outputs, finals = unfold(step, states)
     return tree_map(in_order, outputs), finals
+
+
+def checked_steps(x: Tensor) -> sizes.Shape:
+    """Return the number of steps and the size of the batch."""
+    shape = meta_of(x, "inputs").shape
+    if len(shape) < 2 or shape[0] == 0:
+        raise ValueError(f"a recurrence needs at least one step of a batch, not {list(shape)}")
+    return shape[:2]
+
+
+def checked_lengths(lengths: Tensor, batch: sizes.Size) -> Tensor:
+    """Return the sequences' lengths as a vector of int64."""
+    check_index_dtype(meta_of(lengths, "sequence_length").dtype, "sequence_length")
+    if not sizes.may_equal(lengths.meta.numel, batch):
+        found = list(lengths.meta.shape)
+        raise ValueError(f"sequence_length must have the shape [{batch}], not {found}")
+    return as_type(reshape(lengths, (batch,)), dtypes.int64)
 
 
 def _reader(x: Tensor) -> Callable[[Tensor], Tensor]:

@@ -28,13 +28,14 @@ _MOST_TERMS, _HIGHEST_DEGREE, _MOST_BITS = 128, 16, 256
 class Symbol:
     """One unknown. It is read from `origin`: the length of an axis, or else an element's value."""
 
-    __slots__ = ("index", "is_length", "origin", "serial")
+    __slots__ = ("index", "is_length", "origin", "serial", "typical")
 
-    def __init__(self, is_length: bool) -> None:
+    def __init__(self, is_length: bool, typical: int = 0) -> None:
         self.serial = next(_serials)
         self.is_length = is_length
         self.origin: Any = None  # an ir.Value
         self.index = 0
+        self.typical = typical  # if not 0, about what it will be: a hint for choosing kernels
 
 
 class _Call:
@@ -206,9 +207,9 @@ def _divide_exactly(size: Dim, divisor: Dim) -> Size:
     return _call("floordiv", size, divisor)
 
 
-def unknown(is_length: bool = True) -> Dim:
+def unknown(is_length: bool = True, typical: int = 0) -> Dim:
     """Return a new unknown: a length, or else any integer that a tensor holds."""
-    return Dim({(Symbol(is_length),): 1})
+    return Dim({(Symbol(is_length, typical),): 1})
 
 
 def as_symbol(size: Size) -> Symbol | None:

@@ -13,8 +13,8 @@ from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import devices, kernels
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import OpNode
-from piragua._src.dispatch.tensor import Tensor, wrap
+from piragua._src.dispatch.tape import Call, OpNode
+from piragua._src.dispatch.tensor import Tensor, fresh, wrap
 from piragua._src.ir.program import Literal, flatten_operands, map_operands
 
 if TYPE_CHECKING:
@@ -26,8 +26,8 @@ _array_of = operator.attrgetter("_array")
 
 # Paddle overflows and divides by zero in silence. NumPy keeps its error state in a context
 # variable, and entering a copy of this context costs a tenth of what `np.errstate` does.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
 
 
 class Sequences(np.ndarray[Any, Any]):
@@ -51,6 +51,7 @@ class Prepared(NamedTuple):
     kernel: Callable[..., Any] | None
     is_exact: bool  # False if the data decide some size
     tuned: Prepared | None = None  # the same call on a generated kernel
+    call: Call | None = None
     as_array: Callable[[Any, Any], Any] = np.asarray  # gives a kernel's result its dtype and device
     array_type: Any = np.ndarray
 
@@ -87,11 +88,19 @@ def apply(
     else:
         results = tracer.append(op, operands, attrs, prepared.metas)
     if taped and op.rules:
-        OpNode(op, operands, attrs, results, prepared.packer)
+        call = prepared.call or Call(op, metas, attrs, prepared.packer)
+        OpNode(call, tensors, results, [result.meta for result in results])
+    if state.calls is not None:
+        state.calls.append((op, operands, attrs, prepared, results))
     return prepared.packer(results)
 
 
-_apply = apply  # a profiler replaces the other name
+_apply = apply
+
+
+def is_replaced() -> bool:
+    """Tell whether a profiler stands in for `apply`, and so must see every call."""
+    return apply is not _apply
 
 
 def _prepare_on(
@@ -103,7 +112,8 @@ def _prepare_on(
     named["out_meta"] = packer(results)
     function = kernel.for_call(op.label, backend, named) if kernel else None
     exact = all(sizes.is_known(meta.shape) and meta.layout is Layout.DENSE for meta in results)
-    return Prepared(results, packer, function, exact), kernel
+    call = Call(op, metas, attrs, packer) if op.rules else None
+    return Prepared(results, packer, function, exact, call=call), kernel
 
 
 def _prepare_for_gpu(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> Prepared:
@@ -112,8 +122,7 @@ def _prepare_for_gpu(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, .
         gpu.check_dtype(meta.dtype.numpy)
     function = prepared.kernel
     if state.tuned and prepared.metas and not (kernel and kernel.is_from_user):
-        for tune in kernels.GPU_TUNERS:
-            function = tune(op, metas, attrs, prepared.metas[0]) or function
+        function = kernels.compiler.gpu_kernel(op, metas, attrs, prepared.metas[0]) or function
     prepared = prepared._replace(
         kernel=function, as_array=gpu.converted, array_type=gpu.cupy().ndarray
     )
@@ -122,11 +131,11 @@ def _prepare_for_gpu(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, .
 
 def _prepare(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> Prepared:
     prepared, kernel = _prepare_on("cpu", op, metas, attrs)
-    if state.tuned and op.name in kernels.TUNERS and not (kernel and kernel.is_from_user):
-        tuned = kernels.TUNERS[op.name](op, metas, attrs, prepared.metas[0])
+    if not state.tuned:
+        return prepared  # it would hide a generated kernel from later calls
+    if prepared.is_exact and prepared.metas and not (kernel and kernel.is_from_user):
+        tuned = kernels.compiler.kernel(op, metas, attrs, prepared.metas[0])
         prepared = prepared._replace(tuned=tuned and prepared._replace(kernel=tuned))
-    elif op.name in kernels.TUNERS and not state.tuned:
-        return prepared  # it would hide the generated kernel from later calls
     return _remembered(op, (metas, attrs), prepared)
 
 
@@ -143,8 +152,10 @@ def _run(
 ) -> list[Tensor]:
     if prepared.kernel is None:
         raise NotImplementedError(f"{op.label} can only be part of a Program")
+    if op.is_view and operands[0]._is_reordered:
+        operands[0]._settled()
     arrays = map(_array_of, operands) if op.is_plain else map_operands(_array_of, operands)
-    answer = _QUIET.copy().run(prepared.kernel, *arrays, *attrs)
+    answer = QUIET.copy().run(prepared.kernel, *arrays, *attrs)
     results = []
     answers = (answer,) if prepared.packer is only else answer
     for array, meta in zip(answers, prepared.metas, strict=True):
@@ -152,14 +163,16 @@ def _run(
             if type(array) is not prepared.array_type or array.dtype is not meta.dtype.numpy:
                 if type(array) is Sequences:
                     meta = meta._replace(lod=array.lod)
-                array = _QUIET.copy().run(prepared.as_array, array, meta.dtype.numpy)
+                array = QUIET.copy().run(prepared.as_array, array, meta.dtype.numpy)
             if not prepared.is_exact:
                 meta = meta._replace(shape=array.shape)
             elif array.shape != meta.shape:  # native kernels trust a tensor's Meta
                 raise RuntimeError(
                     f"{op.label}: the kernel gave shape {list(array.shape)}, not {list(meta.shape)}"
                 )
-        results.append(wrap(array, meta))
+            results.append((wrap if op.is_view else fresh)(array, meta))
+        else:
+            results.append(wrap(array, meta))
     if op.is_view:
         for result in results:
             if np.may_share_memory(result._array, operands[0]._array):

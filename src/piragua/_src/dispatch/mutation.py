@@ -26,16 +26,17 @@ def overwrite(
     if state.tracer is not None:
         state.tracer.write(target, value)
         return target
+    if target._is_reordered and not gpu.is_writeable(target._array):
+        target._settled()
     if gpu.loaded:
         value = devices.for_writing(target, value, rebind)
     same_form = (target.meta.shape, target.dtype) == (value.meta.shape, value.dtype)
     if same_form and not rebind and gpu.is_writeable(target._array):
         np.copyto(target._array, value._array)
-        counter = target._counter()
-        counter[0] += 1
-        counter[1] += is_update
+        note_write(target, is_update)
     else:  # the old memory stays as it is, for the views that share it
-        target._array, target._version = value._array, value._counter()
+        target._array, target._version = value._settled(), value._counter()
+        target._is_reordered = False
         if target._edge and isinstance(target._edge[0], Leaf):
             target._edge[0].result_metas = (value.meta,)
     target.meta = value.meta
@@ -46,10 +47,15 @@ def overwrite(
 
 def update_rows(target: Tensor, ids: Tensor, values: Tensor) -> None:
     """Do an eager update of some rows of `target`, at the cost of those rows alone."""
-    if not gpu.is_writeable(target._array):
+    if not gpu.is_writeable(target._settled()):
         target._array, target._version = target._array.copy(), None
     with gpu.selected(gpu.device_of(target._array)):
         target._array[ids._array] = values._array
+    note_write(target, is_update=True)
+
+
+def note_write(target: Tensor, is_update: bool) -> None:
+    """Count a write to the memory of `target`."""
     counter = target._counter()
     counter[0] += 1
-    counter[1] += 1
+    counter[1] += is_update

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import types
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Generic, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError, reworded
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import attributes, dispatcher
+from piragua._src.dispatch import attributes, dispatcher, kernels, shortcuts
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.dispatch.keywords import Keywords
 from piragua._src.dispatch.state import OPS, state
@@ -83,6 +84,8 @@ class OpDef(Generic[Result]):
         self.kernels.append(kernel)
         self.kernels.sort(key=lambda known: known.is_from_user)  # ours may be registered late
         self.memo.clear()
+        shortcuts.forget()
+        kernels.compiler.made.clear()
 
     def on_sizes(self, function: Function) -> Function:
         """Declare a kernel that works on arrays of Dims, so shape arithmetic stays symbolic."""
@@ -102,7 +105,8 @@ class OpDef(Generic[Result]):
         """
 
         def declare(function: Function) -> Function:
-            parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
+            code = inspect.unwrap(function).__code__
+            parameters = code.co_varnames[: code.co_argcount]
             self.rules |= dict.fromkeys(operands, Rule(function, operands, parameters))
             return function
 
@@ -110,8 +114,19 @@ class OpDef(Generic[Result]):
 
     # Calling it.
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Result:
-        """Run the op, or add it to the Program that is being built."""
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Result:
+            """Run the op, or add it to the Program that is being built."""
+
+    else:  # this saves each call a frame
+        __call__ = property(operator.attrgetter("_entry"))
+
+    @functools.cached_property
+    def _entry(self) -> Callable[..., Result]:
+        return shortcuts.quick(self._call) if self.is_plain and self.operand_names else self._call
+
+    def _call(self, *args: Any, **kwargs: Any) -> Result:
         if state.amp is not None:
             return state.amp.call(self, args, kwargs)
         if kwargs or len(args) != len(self._names):

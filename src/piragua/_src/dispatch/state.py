@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 # Every OpDef, by its name in a Program.
@@ -18,18 +16,24 @@ class _State(threading.local):
     convert: Any = None  # under `to_static`, rewrites the `forward` that a Layer is about to call
     amp: Any = None  # under `auto_cast`, makes each call, on operands that it may convert
     saved_hooks: Any = None  # the functions that pack and unpack what the tape saves
+    calls: Any = None  # while a shortcut is being learnt, the list of the ops that have run
     receivers: Any = None  # during `backward`, the leaves' receivers that have had a gradient
 
 
 state = _State()
 
 
-@contextlib.contextmanager
-def using(**settings: Any) -> Iterator[None]:
+class using:
     """Change this thread's `tracer` or `grad_enabled` for the length of a block."""
-    before = {name: getattr(state, name) for name in settings}
-    vars(state).update(settings)
-    try:
-        yield
-    finally:
-        vars(state).update(before)
+
+    __slots__ = ("_before", "_settings")
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+
+    def __enter__(self) -> None:
+        self._before = {name: getattr(state, name) for name in self._settings}
+        state.__dict__.update(self._settings)
+
+    def __exit__(self, *exception: object) -> None:
+        state.__dict__.update(self._before)

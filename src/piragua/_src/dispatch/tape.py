@@ -11,9 +11,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from piragua._src.core import gpu
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tensor import Symbolic, Tensor
+from piragua._src.dispatch.tensor import Symbolic, Tensor, wrap
 from piragua._src.ir.program import flatten_operands, map_operands
 
 if TYPE_CHECKING:
@@ -100,104 +101,155 @@ class Saved:
         self.alias: Any = tensor._alias()
         self.edge = edge_of(tensor)
         self.counter = self.alias._counter()
-        self.version, self.unpack = self._writes(), None
+        self.version, self.unpack = self.counter[0] - self.counter[1], None
         if state.saved_hooks and not isinstance(tensor, Symbolic):
             pack, self.unpack = state.saved_hooks
             with using(saved_hooks=None, grad_enabled=False):
                 self.alias = pack(self.alias)
 
-    def _writes(self) -> int:
-        return self.counter[0] - self.counter[1]
-
     def read(self, user: str, edge: Edge | None = None) -> Tensor:
         """Return the tensor, at its own place on the tape or at `edge`."""
-        if self._writes() != self.version:
-            raise RuntimeError(
-                f"the gradient of {user} needs a tensor that has since been changed in place"
-            )
+        _check_unchanged(self.counter, self.version, user)
         held = self.unpack(self.alias) if self.unpack else self.alias
         if not isinstance(held, Tensor):
             raise TypeError(f"unpack_hook must return a Tensor, not {type(held).__name__}")
-        tensor, edge = held._alias(), edge or self.edge
-        if edge is not None and tensor.meta.dtype.kind in "fc":
-            tensor.stop_gradient, tensor._edge = False, edge
-        return tensor
+        return _placed(held._alias(), edge or self.edge)
+
+
+class Call:
+    """What the Metas and attributes of a call decide about its place on the tape."""
+
+    def __init__(
+        self, op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...], packer: Any
+    ) -> None:
+        self.op, self.metas, self.attrs, self.packer = op, metas, attrs, packer
+        self.flat_metas = flatten_operands(metas)
+        numbers = itertools.count()
+        # Where each operand is among all of them, with lists spread out.
+        self.places = dict(
+            zip(op.operand_names, map_operands(lambda _: next(numbers), metas), strict=True)
+        )
+        ruled = [(name, x) for name, x in self.places.items() if name in op.rules]
+        owned = [(name, n) for name, x in ruled for n in flatten_operands((x,))]
+        self.owners = [name for name, _ in owned]  # the operand that each edge belongs to
+        self.sources = [n if self.flat_metas[n].dtype.kind in "fc" else -1 for _, n in owned]
+        self.needs: dict[int, tuple[list[int], bool]] = {}
+
+    def need(self, mask: int) -> tuple[list[int], bool]:
+        """Return the operands that some edges' rules need, and whether they need the results."""
+        owners = (name for n, name in enumerate(reversed(self.owners)) if mask >> n & 1)
+        names = {parameter for name in set(owners) for parameter in self.op.rules[name].parameters}
+        places = flatten_operands(x for name, x in self.places.items() if name in names)
+        return self.needs.setdefault(mask, (places, "out" in names))
 
 
 class OpNode(Node):
-    """A call of an op that has gradient rules."""
+    """A call of an op that has gradient rules. Every taped op pays for what its making takes."""
 
-    __slots__ = ("attrs", "kept", "metas", "op", "owners", "packer")
+    __slots__ = ("call", "kept")
 
     def __init__(
-        self,
-        op: OpDef[Any],
-        operands: tuple[Any, ...],
-        attrs: tuple[Any, ...],
-        results: Sequence[Tensor],
-        packer: Callable[[Any], Any],
+        self, call: Call, operands: Sequence[Tensor], results: Sequence[Tensor], metas: Any
     ) -> None:
-        self.op, self.attrs, self.packer = op, attrs, packer
-        self.metas = map_operands(lambda tensor: tensor.meta, operands)
-        self.owners: list[str] = []  # the operand that each edge belongs to
-        edges, needed = [], set[str]()
-        for name, operand in zip(op.operand_names, operands, strict=True):
-            rule = op.rules.get(name)
-            for tensor in flatten_operands((operand,)) if rule else ():
-                self.owners.append(name)
-                edges.append(edge_of(tensor))
-                if rule and edges[-1]:
-                    needed.update(rule.parameters)
-        super().__init__(edges, [result.meta for result in results])
+        edges: list[Edge | None] = []
+        self.call, self.edges, self.result_metas, self.hooks = call, edges, metas, None
+        self.serial, mask = next(_serials), 0
+        for number in call.sources:
+            tensor = operands[number]
+            is_cut = number < 0 or tensor.stop_gradient
+            edges.append(None if is_cut else tensor._edge or edge_of(tensor))
+            mask = 2 * mask + (not is_cut)
+        places, needs_results = call.needs.get(mask) or call.need(mask)
         # Results are saved before they point at this node, so that there is no cycle.
-        named = zip((*op.operand_names, "out"), (*operands, tuple(results)), strict=True)
-        self.kept: dict[str, Any] | None = {
-            name: map_operands(Saved, (value,))[0] for name, value in named if name in needed
-        }
-        if any(edges):
-            self.attach(results)
+        kept: dict[int, Any] = {}
+        for number in places:
+            kept[number] = _saved(operands[number])
+        for number, result in enumerate(results):
+            if needs_results:
+                kept[~number] = _saved(result)
+            if mask and result.meta.dtype.kind in "fc":
+                result.stop_gradient, result._edge = False, (self, number)
+        self.kept: dict[int, Any] | None = kept
 
     def name(self) -> str:
         """Return a name such as `MultiplyGradNode`."""
-        return f"{self.op.label.title().replace('_', '')}GradNode"
+        return f"{self.call.op.label.title().replace('_', '')}GradNode"
 
     def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
         """Run each rule that some wanted edge needs, once."""
+        owners, rules = self.call.owners, self.call.op.rules
         found: dict[str, Any] = {}
-        for name in itertools.compress(self.owners, wanted):
+        for name in itertools.compress(owners, wanted):
             if name not in found:
-                rule = self.op.rules[name]
+                rule = rules[name]
                 answer = rule.function(*[self._argument(p, grads) for p in rule.parameters])
                 answers = answer if len(rule.operands) > 1 else (answer,)
                 found.update(zip(rule.operands, answers, strict=True))
+        if self.call.op.is_plain:
+            return [*map(found.get, owners)]
         pulled: list[Tensor | None] = []
-        for name, group in itertools.groupby(self.owners):
+        for name, group in itertools.groupby(owners):
             answer = found.get(name)
             pulled += answer if isinstance(answer, (list, tuple)) else [answer for _ in group]
         return pulled
 
     def _argument(self, name: str, grads: Sequence[Tensor]) -> Any:
-        op = self.op
+        call, op = self.call, self.call.op
         if name == "grad":
-            return self.packer(grads)
-        if name in op.attribute_names:
-            return self.attrs[op.attribute_names.index(name)]
-        if name == "out_meta":
-            return self.packer(self.result_metas)
-        if name.endswith("_meta"):
-            return self.metas[op.operand_names.index(name.removesuffix("_meta"))]
-        if self.kept is None:
-            raise RuntimeError(
-                f"backward has already gone through {op.label} and freed its values; "
-                "pass retain_graph=True the first time"
+            return call.packer(grads)
+        if name in call.places:
+            place = call.places[name]
+            return (
+                self._read(place) if type(place) is int else map_operands(self._read, (place,))[0]
             )
         if name == "out":
-            saved = enumerate(self.kept[name])
-            return self.packer([result.read(op.label, (self, index)) for index, result in saved])
-        return map_operands(lambda operand: operand.read(op.label), (self.kept[name],))[0]
+            return call.packer([self._read(~number) for number in range(len(self.result_metas))])
+        if name in op.attribute_names:
+            return call.attrs[op.attribute_names.index(name)]
+        if name == "out_meta":
+            return call.packer(self.result_metas)
+        return call.metas[op.operand_names.index(name.removesuffix("_meta"))]
+
+    def _read(self, number: int) -> Tensor:
+        """Return an operand or, for `~number`, a result."""
+        label, own = self.call.op.label, (self, ~number) if number < 0 else None
+        if self.kept is None:
+            raise RuntimeError(
+                f"backward has already gone through {label} and freed its values; "
+                "pass retain_graph=True the first time"
+            )
+        if isinstance(saved := self.kept[number], Saved):
+            return saved.read(label, own)
+        array, meta, counter, version, edge = saved
+        _check_unchanged(counter, version, label)
+        tensor = wrap(array, meta)
+        tensor._version = counter
+        return _placed(tensor, own or edge)
 
     def release(self) -> None:
         """Drop the saved tensors. Those of a Program hold no data, and stay."""
-        kept = flatten_operands((self.kept or {}).values())
-        if kept and not isinstance(kept[0].alias, Symbolic):
+        first = next(iter(self.kept.values())) if self.kept else None
+        if first and not isinstance(getattr(first, "alias", None), Symbolic):
             self.kept = None
+
+
+def _saved(tensor: Tensor) -> Any:
+    """Return a `Saved` or, in the usual case, the same facts as a tuple, which is much faster."""
+    if state.saved_hooks or state.tracer is not None or gpu.loaded:
+        return Saved(tensor)
+    counter = tensor._version or tensor._counter()
+    edge = None if tensor.stop_gradient else tensor._edge or edge_of(tensor)
+    return tensor._array, tensor.meta, counter, counter[0] - counter[1], edge
+
+
+def _check_unchanged(counter: list[int], version: int, user: str) -> None:
+    if counter[0] - counter[1] != version:
+        raise RuntimeError(
+            f"the gradient of {user} needs a tensor that has since been changed in place"
+        )
+
+
+def _placed(tensor: Tensor, edge: Edge | None) -> Tensor:
+    if edge is not None and tensor.meta.dtype.kind in "fc":
+        tensor.stop_gradient, tensor._edge = False, edge
+    return tensor

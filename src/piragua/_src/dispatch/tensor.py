@@ -35,6 +35,8 @@ class Tensor(Operators, Members):
     _edge: Edge | None = None  # its place on the tape
     # Counts all writes, then the updates among them (see `overwrite`). Views share it.
     _version: list[int] | None = None
+    # Whether its memory has the axes in another order than a user expects, or repeats one element.
+    _is_reordered = False
     _name: str | None = None
     _grad: Tensor | None = None
     _has_master_grad: bool = False  # whether a half's gradient adds up in float32
@@ -66,7 +68,15 @@ class Tensor(Operators, Members):
         """Return a new handle on the same data, off the tape."""
         alias = wrap(self._array, self.meta)
         alias._version = self._counter()
+        if self._is_reordered:
+            alias._is_reordered = True
         return alias
+
+    def _settled(self) -> Array:
+        """Return the array as a user may see it. Until then, ops keep the order that suits them."""
+        if self._is_reordered:
+            self._array, self._is_reordered = self._array.copy(), False
+        return self._array
 
 
 class Symbolic(Tensor):
@@ -103,6 +113,15 @@ def wrap(array: Array, meta: Meta | None = None) -> Tensor:
     tensor = _new(Tensor)
     tensor._array = array
     tensor.meta = Meta(array.shape, as_dtype(array.dtype)) if meta is None else meta
+    return tensor
+
+
+def fresh(array: Array, meta: Meta) -> Tensor:
+    """Return a tensor over a new array, whose axes may lie in any order."""
+    tensor = _new(Tensor)
+    tensor._array, tensor.meta = array, meta
+    if not array.flags.c_contiguous:
+        tensor._is_reordered = True
     return tensor
 
 

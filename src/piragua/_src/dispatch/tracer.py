@@ -22,7 +22,15 @@ from piragua._src.dispatch.opdef import OpDef
 from piragua._src.dispatch.state import OPS, state, using
 from piragua._src.dispatch.tape import Edge, edge_of
 from piragua._src.dispatch.tensor import Symbolic, Tensor, symbolic
-from piragua._src.ir.program import Block, Operation, Program, Value, flatten_operands, map_operands
+from piragua._src.ir.program import (
+    VARIES,
+    Block,
+    Operation,
+    Program,
+    Value,
+    flatten_operands,
+    map_operands,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -201,16 +209,35 @@ def trace(
     inputs: dict[str, Meta],
     output_names: Sequence[str] | None = None,
 ) -> Program:
-    """Return the Program of a function from tensors to a list of tensors. Sizes below 0 vary."""
+    """Return the Program of a function from tensors to a list of tensors.
+
+    Sizes below 0 vary. So do Dims, but the caller promises that equal ones stay equal.
+    """
     tracer = Tracer()
     with tracer.active():
-        outputs = function(*(declare_input(name, meta) for name, meta in inputs.items()))
+        outputs = function(*declare_inputs(inputs))
         for number, output in enumerate(outputs):
             structure.fetch(
                 output, output_names[number] if output_names else f"fetch_name_{number}"
             )
     tracer.program.block.sweep()
     return tracer.program
+
+
+def declare_inputs(metas: dict[str, Meta]) -> list[Tensor]:
+    """Add inputs to the Program that is being built, with one new unknown for each Dim."""
+    renamed: dict[sizes.Size, sizes.Size] = {}
+    typical = sizes.Evaluator(lambda symbol: symbol.typical)
+    inputs: list[Any] = [declare_input(name, meta) for name, meta in metas.items()]
+    for tensor, meta in zip(inputs, metas.values(), strict=True):
+        shape = []
+        for old, new in zip(meta.shape, tensor.meta.shape, strict=True):
+            is_dim = isinstance(old, sizes.Dim) and old != VARIES
+            if is_dim and all(symbol.typical for symbol in sizes.symbols_in(old)):
+                sizes.as_symbol(new).typical = max(typical(old), 1)  # type: ignore[union-attr]
+            shape.append(renamed.setdefault(old, new) if is_dim else new)
+        tensor.meta = tensor._value.meta = tensor.meta._replace(shape=tuple(shape))
+    return inputs
 
 
 def declare_input(name: str, meta: Meta) -> Tensor:

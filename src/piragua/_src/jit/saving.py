@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.compiler.runner import Runner
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
@@ -19,7 +20,6 @@ from piragua._src.dispatch.tracer import trace
 from piragua._src.formats import load_program, save_program
 from piragua._src.ir.program import Program
 from piragua._src.jit.function import StaticFunction, static_methods
-from piragua._src.jit.running import Runner
 from piragua._src.jit.tracing import Trace, explained
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.parameter import Parameter

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from piragua._src.compiler.runner import Runner, kept_from_writes
 from piragua._src.core.errors import reworded
 from piragua._src.dispatch import Symbolic, Tensor, structure
 from piragua._src.dispatch.mutation import overwrite
@@ -14,7 +15,6 @@ from piragua._src.dispatch.tracer import declare_input
 from piragua._src.jit import effects
 from piragua._src.jit.calls import Converter
 from piragua._src.jit.libraries import is_library
-from piragua._src.jit.running import Runner, kept_from_writes
 from piragua._src.jit.sequences import grown, is_grown
 from piragua._src.jit.signatures import Call
 from piragua._src.jit.snapshots import Slot, Snapshot

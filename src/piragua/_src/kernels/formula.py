@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,6 +26,7 @@ class Functor:
         self._function, self._attrs, self.dtype = function, attrs, result
         self._digest = ""
         self.cost = 0  # instructions
+        self.calls_library = False  # for each lane, which NumPy's vector code beats
 
     def __call__(self, *operands: Expr) -> Expr:
         """Write it for scalars or for vectors."""
@@ -59,6 +61,7 @@ def _functor(
         return None
     text = "\n".join([repr(operands), *emitter.lines, value.name, result.label])
     traced._digest, traced.cost = hashlib.sha256(text.encode()).hexdigest()[:24], text.count(" = ")
+    traced.calls_library = bool(re.search(r"@(?!llvm\.)", text))
     return traced
 
 
@@ -67,6 +70,17 @@ def binary(function: Callable[[Any, Any], Any], dtype: DType) -> Functor:
     found = functor(function, (dtype, dtype), (), dtype)
     assert found is not None
     return found
+
+
+def unchanged(dtype: DType) -> Functor:
+    """Return the Functor that gives its operand."""
+    found = functor(_same, (dtype,), (), dtype)
+    assert found is not None
+    return found
+
+
+def _same(x: Expr) -> Expr:
+    return x
 
 
 class Load(NamedTuple):

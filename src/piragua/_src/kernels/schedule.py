@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.codegen import machine
@@ -20,7 +20,7 @@ from piragua._src.codegen.pool import SCRATCH_BYTES
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import DType, int64, uint8
 from piragua._src.core.sizes import Dim, Size, ceil_divide
-from piragua._src.kernels.views import Address, View
+from piragua._src.kernels.views import Address, Storage, View
 
 
 class Work:
@@ -99,7 +99,7 @@ class Launch(NamedTuple):
         self.generator(Work(start, stop, scratch), *args)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Jump:
     """Goes on at another step: always, or if the bool at its one argument is false."""
 
@@ -115,6 +115,8 @@ class Schedule:
         self.target, self.threads = target, threads
         self.launches: list[Launch | Jump] = []
         self.ops: tuple[Any, ...] = ()  # what the next launches are for
+        self.unchanging: Collection[Storage] = ()  # what the present loop only reads
+        self._loop: Jump | None = None
         # A kernel that meets a bad index skips it and sets this. The interpreter then says why.
         self.fault = View.new(int64, ())
 
@@ -144,13 +146,23 @@ class Schedule:
         return [addresses.get(name, 0) for name in names]
 
     @contextlib.contextmanager
-    def repeating(self, condition: View) -> Iterator[None]:
+    def repeating(self, condition: View, unchanging: Collection[Storage]) -> Iterator[None]:
         """Repeat the launches that are added meanwhile, as long as `condition` holds."""
-        start = len(self.launches)
         self.launches.append(leave := Jump((condition.base,)))
+        outer, self._loop, self.unchanging = (self._loop, self.unchanging), leave, unchanging
         yield
-        self.launches.append(Jump((), start))
+        self._loop, self.unchanging = outer
+        self.launches.append(Jump((), self.launches.index(leave)))
         leave.target = len(self.launches)
+
+    def hoist(self) -> None:
+        """Move the last launch before the present loop. It must read only what is `unchanging`."""
+        assert self._loop is not None
+        position = self.launches.index(self._loop)
+        self.launches.insert(position, self.launches.pop())
+        for jump in self.launches:
+            if isinstance(jump, Jump) and jump.target > position:
+                jump.target += 1
 
     def branches(self, condition: View) -> Iterator[bool]:
         """Yield True for the launches that run if `condition` holds, then False for the others."""

@@ -23,7 +23,7 @@ def estimate(size: Size) -> int:
 
 def _typical(symbol: sizes.Symbol) -> int:
     is_batch = symbol.is_length and symbol.index == 0 and symbol.origin.meta.rank > 2
-    return 1 if is_batch else _TYPICAL_LENGTH
+    return symbol.typical or (1 if is_batch else _TYPICAL_LENGTH)
 
 
 @dataclasses.dataclass(eq=False)

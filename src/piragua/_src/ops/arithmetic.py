@@ -97,7 +97,7 @@ def _(grad: Tensor) -> Tensor:
 class _Scaling(Elementwise):
     """A Python number keeps its digits and range beside a half: 65536 is infinite in float16."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+    def _call(self, *args: Any, **kwargs: Any) -> Tensor:
         """Run the op, in float32 if a half meets a number."""
         if len(args) == 2 and type(args[0]) is not type(args[1]) and not kwargs:
             x, y = args
@@ -106,7 +106,7 @@ class _Scaling(Elementwise):
             if is_half and isinstance(number, (int, float)):
                 wide = as_type(tensor, float32)
                 return as_type(self(wide, y) if tensor is x else self(x, wide), tensor.dtype)
-        return super().__call__(*args, **kwargs)
+        return super()._call(*args, **kwargs)
 
 
 @functools.partial(_Scaling, accepts=NUMBERS | BOOL, ufunc="multiply", on_sizes=True)

@@ -271,6 +271,8 @@ def array_total(x: Array, axes: Ints, keepdim: bool, dtype: DType) -> Array:
 
     NumPy adds in pairs only along memory, so a long sum across it is taken in double precision.
     """
+    if x.size <= _LONGEST_PLAIN_SUM and dtype is dtypes.float32 and type(x) is np.ndarray:
+        return np.add.reduce(x, axes, None, None, keepdim)  # type: ignore[call-overload]
     wide = dtypes.widened(dtype)
     is_along_memory = x.flags.c_contiguous and axes == tuple(range(x.ndim))[x.ndim - len(axes) :]
     is_long = math.prod(x.shape[n] for n in axes) > _LONGEST_PLAIN_SUM
@@ -280,7 +282,7 @@ def array_total(x: Array, axes: Ints, keepdim: bool, dtype: DType) -> Array:
     return kept if keepdim else kept.squeeze(axes)
 
 
-@op(is_view=True)
+@op()
 def sum_to(x: Meta, shape: Sizes) -> Meta:
     """Return `x` summed over the axes along which a tensor of `shape` would be broadcast to it."""
     if not may_broadcast_to(shape, x.shape):
@@ -292,7 +294,7 @@ def sum_to(x: Meta, shape: Sizes) -> Meta:
 def _(x: Array, shape: Ints, *, x_meta: Meta) -> Array:
     padded = (1,) * (x.ndim - len(shape)) + shape
     axes = tuple(axis for axis in range(x.ndim) if padded[axis] != x.shape[axis])
-    return (array_total(x, axes, True, x_meta.dtype) if axes else x).reshape(shape)
+    return (array_total(x, axes, True, x_meta.dtype) if axes else x.copy()).reshape(shape)
 
 
 @sum_to.vjp("x")

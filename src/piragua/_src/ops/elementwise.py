@@ -23,6 +23,8 @@ from piragua._src.core.sizes import Dim, may_equal
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Array, OpDef, Tensor, devices
 from piragua._src.dispatch.attributes import as_number
+from piragua._src.dispatch.fusing import LARGE, fused
+from piragua._src.dispatch.kernels import Kernel
 from piragua._src.dispatch.keywords import Keywords
 from piragua._src.dispatch.opdef import Function
 from piragua._src.dispatch.state import state
@@ -60,6 +62,8 @@ class Elementwise(OpDef[Tensor]):
         self.functor = functor
         self.meta_rule = self._meta_rule
         self.reference(self._reference)
+        if ufunc:
+            self.kernels.append(Kernel(getattr(np, ufunc), dtypes=dtypes.NUMBERS - dtypes.HALVES))
         if on_sizes:
             self.on_sizes(functor)
         self._integers_as, self._result, self._is_holomorphic = integers_as, result, is_holomorphic
@@ -146,19 +150,21 @@ class Elementwise(OpDef[Tensor]):
         return result.copy() if any(result is arg for arg in args) else result
 
     def vjp(self, *operands: str) -> Callable[[Function], Function]:
-        """Declare a gradient rule, as `OpDef.vjp` does."""
+        """Declare a gradient rule, as `OpDef.vjp` does. On large tensors it is one kernel."""
         declare = super().vjp(*operands)
-        if not (self._is_holomorphic and self.accepts & dtypes.COMPLEX):
-            return declare
 
-        def declare_with_conjugates(function: Function) -> Function:
+        def declare_wrapped(function: Function) -> Function:
             declare(function)
+            rule: Any = function
             parameters = self.rules[operands[0]].parameters
-            wrapped = functools.partial(_conjugated, function, parameters.index("grad"))
-            self.rules |= dict.fromkeys(operands, Rule(wrapped, operands, parameters))
+            if len(parameters) > 1 and not any(name.endswith("_meta") for name in parameters):
+                rule = fused(least=2 * LARGE)(rule)
+            if self._is_holomorphic and self.accepts & dtypes.COMPLEX:
+                rule = functools.partial(_conjugated, rule, parameters.index("grad"))
+            self.rules |= dict.fromkeys(operands, Rule(rule, operands, parameters))
             return function
 
-        return declare_with_conjugates
+        return declare_wrapped
 
 
 def _conjugated(rule: Callable[..., Any], position: int, *args: Any) -> Any:
@@ -188,7 +194,9 @@ def _tensor_or_number(name: str, operand: Any) -> Any:
 def _constant(number: float, dtype: DType, sign: float) -> Tensor:
     """Return a 0-d tensor that calls share. `sign` keeps 0.0 and -0.0 apart in the cache."""
     with devices.using(None):  # from there it follows any operand
-        return devices.freed(full((), number, dtype))
+        constant = full((), number, dtype)
+    constant._is_free = True  # even if no GPU is in use yet
+    return constant
 
 
 def _number(number: Any, dtype: DType) -> Tensor:

@@ -37,14 +37,14 @@ real_valued = elementwise(accepts=REALS, integers_as=float32)
 class _Power(Elementwise):
     """Squares and cubes are most powers, and products are far cheaper than the general case."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+    def _call(self, *args: Any, **kwargs: Any) -> Tensor:
         """Run the op, or its products."""
         match args:
             case (Tensor() as x, int(2 | 3) | float(2 | 3) as y) if not kwargs and (
                 x.dtype in (float32, float64)
             ):
                 return square(x) if y == 2 else square(x) * x
-        return super().__call__(*args, **kwargs)
+        return super()._call(*args, **kwargs)
 
 
 @functools.partial(_Power, accepts=NUMBERS)

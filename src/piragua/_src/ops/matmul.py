@@ -52,6 +52,8 @@ def matmul(x: Meta, y: Meta, transpose_x: bool = False, transpose_y: bool = Fals
 
 @matmul.reference
 def _(x: Array, y: Array, transpose_x: bool, transpose_y: bool, *, out_meta: Meta) -> Array:
+    if out_meta.dtype is dtypes.float32 and x.ndim == 2 == y.ndim:
+        return (x.T if transpose_x else x) @ (y.T if transpose_y else y)
     wide = dtypes.widened(out_meta.dtype).numpy
     left = (x.mT if transpose_x and x.ndim > 1 else x).astype(wide, copy=False)
     right = (y.mT if transpose_y and y.ndim > 1 else y).astype(wide, copy=False)

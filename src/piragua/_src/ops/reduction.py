@@ -19,6 +19,7 @@ from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Axes, OpDef, Tensor, public
 from piragua._src.dispatch.attributes import as_axes
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.shortcuts import quick
 from piragua._src.ops.basic import (
     array_total,
     as_type,
@@ -104,6 +105,7 @@ def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
     return expand(aligned(grad, x_meta, axis), x_meta.shape)
 
 
+@quick
 @public
 def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
     """Return the sum over `axis`, or over all axes. Bools and integers are summed as int64."""
@@ -132,6 +134,7 @@ def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
     return expand(share, x_meta.shape)
 
 
+@quick
 @public
 def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """Return the mean over `axis`, or over all axes. That of integers is cut to an integer."""
@@ -176,12 +179,14 @@ def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return where(chosen, aligned(grad, x.meta, axis) / sum(chosen, axis, grad.dtype, True), 0)
 
 
+@quick
 @public
 def max(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return the largest value over `axis`, or over all axes, as `amax` does."""
     return amax(x, axis, keepdim)
 
 
+@quick
 @public
 def min(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return the smallest value over `axis`, or over all axes, as `amin` does."""

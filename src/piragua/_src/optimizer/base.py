@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -16,14 +17,20 @@ from piragua._src.core.errors import SettingError, require
 from piragua._src.core.meta import Meta
 from piragua._src.core.names import unique_name
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Symbolic, Tensor, devices
-from piragua._src.dispatch.mutation import overwrite, update_rows
+from piragua._src.dispatch import Array, Symbolic, Tensor, devices, kernels
+from piragua._src.dispatch.fusing import LARGE
+from piragua._src.dispatch.mutation import note_write, overwrite, update_rows
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, reshape, widened
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.rows import RowGradient, is_compact
 from piragua._src.optimizer.clip import ClipGradBase
-from piragua._src.optimizer.regularizer import WeightDecayRegularizer, as_regularizer
+from piragua._src.optimizer.regularizer import (
+    L1Decay,
+    L2Decay,
+    WeightDecayRegularizer,
+    as_regularizer,
+)
 from piragua._src.optimizer.scheduler import LRScheduler, require_rate
 
 Rate: TypeAlias = "float | LRScheduler"
@@ -66,6 +73,7 @@ class Optimizer:
 
     _rule: Callable[..., tuple[Tensor, ...]]
     _multi_precision = False
+    _is_fused = False  # whether the model is large enough for a generated kernel
 
     def __init__(
         self,
@@ -169,9 +177,8 @@ class Optimizer:
             return as_regularizer(group.get("weight_decay")) or self.regularization
         return getattr(param, "regularizer", None) or self.regularization
 
-    def _decayed(self, grad: Tensor, value: Tensor, param: Tensor, group: Group) -> Tensor:
-        regularizer = self._regularizer(param, group)
-        return grad if regularizer is None else grad + regularizer(value, grad, None)
+    def _rescaled(self, grad: Tensor, group: Group) -> Tensor:
+        return grad
 
     def _leaves_unused_rows(self, param: Tensor, group: Group) -> bool:
         """Tell whether the rule changes nothing in a row without a gradient."""
@@ -222,6 +229,7 @@ class Optimizer:
         start = len(ops)
         grads = {p: grad for p, grad in params_grads if grad is not None and not p.stop_gradient}
         groups = self._groups() if self._has_groups() else [{"params": list(grads)}]
+        self._is_fused = sum([math.prod(param.meta.shape) for param in grads]) >= LARGE
         with using(grad_enabled=False, amp=None):
             for group in groups:
                 pairs = [(param, grads[param]) for param in group["params"] if param in grads]
@@ -246,13 +254,18 @@ class Optimizer:
 
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
         kept = self._state_of(param, group)
-        is_partial = self._leaves_unused_rows(param, group) and not self._regularizer(param, group)
-        if is_compact(grad) and is_partial:
+        if (
+            is_compact(grad)
+            and self._leaves_unused_rows(param, group)
+            and not self._regularizer(param, group)
+        ):
             self._update_rows(param, grad, kept, group)
             return
         results = self._stepped(param, grad, kept, group)
         for target, result in zip(kept, results, strict=True):
-            if result is not target:
+            if state.tracer is None and result._array is target._array:
+                note_write(target, is_update=True)
+            elif result is not target:
                 overwrite(target, as_type(result, target.dtype), is_update=True)
         if kept[0] is not param:
             overwrite(param, cast(results[0], param.dtype), is_update=True)
@@ -271,17 +284,21 @@ class Optimizer:
     def _stepped(
         self, param: Tensor, grad: Tensor, kept: list[Tensor], group: Group
     ) -> tuple[Tensor, ...]:
-        """Return the next values of what `_state_of` gives, or of some of their rows."""
-        value, *accumulators = map(widened, kept)
-        grad = self._decayed(as_type(grad, value.dtype), value, param, group)
-        rate, factor = cast(self._global_learning_rate(), value.dtype), self._rate_factor(param)
+        """Return the next values of what `_state_of` gives, or of some of their rows.
+
+        They may have been written over the old ones already.
+        """
+        rate, factor = self._global_learning_rate(), self._rate_factor(param)
         if isinstance(factor, Tensor) or factor != 1:
-            rate = rate * factor
-        settings = {
-            name: reshape(as_type(x, value.dtype), ()) if isinstance(x, Tensor) else x
-            for name, x in self._settings(param, group).items()
-        }
-        return self._rule(value, grad, rate, *accumulators, **settings)
+            rate = cast(rate, dtypes.widened(kept[0].dtype)) * factor
+        settings, penalty = self._settings(param, group), self._regularizer(param, group)
+        grad = self._rescaled(as_type(grad, dtypes.widened(kept[0].dtype)), group)
+        if penalty is not None and type(penalty) not in (L1Decay, L2Decay):  # it may do anything
+            grad, penalty = grad + penalty(widened(kept[0]), grad, None), None
+        args = *kept, grad, rate, *settings.values(), (self._rule, penalty, tuple(settings))
+        if self._is_fused and state.tracer is None and state.tuned:
+            return kernels.compiler.update(_advanced, len(kept), args)
+        return _advanced(*args)
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Set the gradients to zero or, without `set_to_zero`, drop them."""
@@ -306,6 +323,13 @@ class Optimizer:
 
     def _state_of(self, param: Tensor, group: Group) -> list[Tensor]:
         """Return the parameter or its float32 master, then its accumulators, made on first use."""
+        found = [self._master_weights.get(param.name) if self._has_master(param) else param]
+        found += [self._accumulators[x.name].get(param.name) for x in self._slots(param, group)]
+        if not (gpu.loaded or any([x is None for x in found])):
+            return found  # type: ignore[return-value]
+        return self._new_state(param, group)
+
+    def _new_state(self, param: Tensor, group: Group) -> list[Tensor]:
         found = [param]
         with using(tracer=None, grad_enabled=False):
             if self._has_master(param):
@@ -389,6 +413,19 @@ class Optimizer:
         self._unclaimed = [key for key, x in saved.items() if isinstance(x, (Tensor, np.ndarray))]
 
     load_state_dict = set_state_dict
+
+
+def _advanced(*args: Any) -> tuple[Tensor, ...]:
+    """Apply a rule to (value, *accumulators, grad, rate, *settings, (rule, penalty, names))."""
+    rule, penalty, names = args[-1]
+    *kept, grad, rate = args[: -1 - len(names)]
+    value, *accumulators = map(widened, kept)
+    grad = grad if penalty is None else grad + penalty(value, grad, None)
+    settings = {
+        name: reshape(as_type(x, value.dtype), ()) if isinstance(x, Tensor) else x
+        for name, x in zip(names, args[-1 - len(names) :], strict=False)
+    }
+    return rule(value, grad, as_type(rate, value.dtype), *accumulators, **settings)
 
 
 def _unsupported_rule(*_: Any, **__: Any) -> NoReturn:

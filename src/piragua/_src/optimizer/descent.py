@@ -59,9 +59,9 @@ class Momentum(Optimizer):
     def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
         return [Slot("velocity")]
 
-    def _decayed(self, grad: Tensor, value: Tensor, param: Tensor, group: Group) -> Tensor:
+    def _rescaled(self, grad: Tensor, group: Group) -> Tensor:
         factor = group.get("rescale_grad", self._rescale_grad)
-        return super()._decayed(grad if factor == 1 else grad * factor, value, param, group)
+        return grad if factor == 1 else grad * factor
 
 
 class Adagrad(Optimizer):

@@ -20,6 +20,12 @@ class _Decay(WeightDecayRegularizer):
     def __init__(self, coeff: float = 0.0) -> None:
         self._coeff = float(coeff)
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self._coeff)
+
     def __str__(self) -> str:
         return f"{type(self).__name__}, coeff={self._coeff:f}"
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from piragua._src.core import gpu
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import OpDef, devices, dispatcher
+from piragua._src.dispatch import OpDef, devices, dispatcher, shortcuts
 from piragua._src.dispatch.host_ops import HOST_OPS
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import flatten_operands
@@ -56,6 +56,7 @@ class Recording:
             raise RuntimeError("another Profiler is recording")
         Recording.running, self._apply = self, dispatcher.apply
         dispatcher.apply = self._timed_apply
+        shortcuts.forget()
 
     def stop(self) -> None:
         """Give the dispatcher its entry back."""

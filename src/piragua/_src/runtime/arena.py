@@ -6,6 +6,7 @@ import threading
 from collections.abc import Collection, Sequence
 
 from piragua._src.codegen import pool
+from piragua._src.core import buffers
 from piragua._src.kernels.schedule import Jump, Launch
 from piragua._src.kernels.views import Address, Storage, estimate
 
@@ -83,5 +84,6 @@ def keep(arena: Arena) -> None:
 
 
 def release() -> None:
-    """Give back this thread's arena."""
+    """Give back this thread's arena, and the memory that is kept for results."""
+    buffers.release()
     _idle.arena = None

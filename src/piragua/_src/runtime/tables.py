@@ -51,24 +51,21 @@ def _measure(table_address: Expr, count: Expr, registers_address: Expr) -> int:
     return 1
 
 
-def _execute(
-    table_address: Expr,
-    start: Expr,
-    stop: Expr,
-    budget: Expr,
-    registers_address: Expr,
-    arguments_address: Expr,
-    state: Expr,
-    share: Expr,
-    threads: Expr,
-    scratch: Expr,
-) -> Expr:
-    table, registers = Pointer.at(table_address, int64), Pointer.at(registers_address, int64)
-    arguments, position, left = (
-        Pointer.at(arguments_address, int64),
-        Variable(start),
-        Variable(budget),
-    )
+# The first registers are a run's own. The addresses of its arrays follow.
+POSITION, STOP, BUDGET, TABLE, ARGUMENTS, POOL, SHARE, THREADS, ARENA, FAULT, ARRAYS = range(11)
+HEADER = 11
+# Where CPython keeps a tuple's items, and NumPy an array's data. Asking Python takes a microsecond.
+_ITEMS, _DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
+
+
+def _execute(registers_address: Expr, arrays_address: Expr) -> Expr:
+    registers = Pointer.at(registers_address, int64)
+    arrays = Pointer.at(arrays_address, int64) + _ITEMS
+    for number in loop(0, registers[ARRAYS]):
+        registers[HEADER + number] = Pointer.at(arrays[number], int64)[_DATA]
+    table, arguments = (Pointer.at(registers[name], int64) for name in (TABLE, ARGUMENTS))
+    position, left = Variable(registers[POSITION]), Variable(registers[BUDGET])
+    stop, state = registers[STOP], registers[POOL]
     pool.count_run(state, 1)
     with flow.while_(lambda: (position.value < stop) & (left.value >= 0)):
         row = table + position.value
@@ -79,18 +76,19 @@ def _execute(
         left.value -= 100
         for is_launch in flow.branches(kernel != 0):
             if is_launch:
-                units, cycles = registers[row[1]], registers[row[2]]
+                job = kernel, registers[ARGUMENTS], registers[row[1]], registers[row[2]]
                 flow.call_address(
-                    share, state, kernel, arguments_address, units, cycles, threads, scratch
+                    registers[SHARE], state, *job, registers[THREADS], registers[ARENA]
                 )
-                left.value -= cycles
+                left.value -= job[-1]
             else:
                 with when(length == 0):
                     position.value = row[1]
                 with when(length == 1), when(~Pointer.at(arguments[0], bool_).load()):
                     position.value = row[1]
     pool.count_run(state, -1)
-    return position.value
+    registers[POSITION] = position.value
+    return stop - position.value
 
 
 @functools.cache
@@ -105,23 +103,9 @@ def measure(table: int, count: int, registers: int) -> bool:
     return bool(_native(_measure)(table, count, registers))
 
 
-def execute(
-    table: int,
-    start: int,
-    stop: int,
-    budget: int,
-    registers: int,
-    arguments: int,
-    threads: int | None,
-    scratch: int,
-) -> int:
-    """Run a launch table from one position, and return where it stopped.
-
-    That is `stop`, or where it had spent `budget` cycles. `arguments` is room for a row's.
-    """
-    shared = pool.shared()
-    args = shared.address, shared.share, shared.threads(threads), scratch
-    return _native(_execute)(table, start, stop, budget, registers, arguments, *args)
+def execute(registers: int, arrays: tuple[Any, ...]) -> int:
+    """Run launches from `POSITION` to `STOP`, and return 0, or until `BUDGET` cycles are spent."""
+    return _native(_execute)(registers, id(arrays))
 
 
 class Register(int):
@@ -132,7 +116,7 @@ class SizeTable:
     """Builds the table that computes sizes."""
 
     def __init__(self) -> None:
-        self.initial: list[int] = []  # what each register holds before a run
+        self.initial = [0] * HEADER  # what each register holds before a run
         self.symbols: dict[Symbol, Register] = {}  # those that the caller fills in
         self._rows: dict[tuple[int, Register, Register], Register] = {}
         self._constants: dict[int, Register] = {}

@@ -107,7 +107,7 @@ class _Placement(Tensor):
     @property
     def strides(self) -> list[int]:
         """For each axis, the number of elements in memory from one index to the next."""
-        return [stride // self.dtype.itemsize for stride in self._array.strides]
+        return [stride // self.dtype.itemsize for stride in self._settled().strides]
 
     def stride(self, dim: int | None = None) -> Any:
         """Return `strides`, or its entry for one axis."""
@@ -117,12 +117,12 @@ class _Placement(Tensor):
 
     def data_ptr(self) -> int:
         """Return the address of the first element."""
-        array: Any = self._array
+        array: Any = self._settled()
         return array.data.ptr if gpu.is_on_gpu(array) else array.ctypes.data
 
     def is_contiguous(self) -> bool:
         """Tell whether the elements lie in row-major order, without gaps."""
-        return isinstance(self, Symbolic) or self._array.flags.c_contiguous
+        return isinstance(self, Symbolic) or self._is_reordered or self._array.flags.c_contiguous
 
     def contiguous(self) -> Tensor:
         """Return the tensor if it is contiguous, and otherwise a copy that is."""

@@ -2,31 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+import importlib
+import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, OpDef, kernels
+from piragua._src.dispatch import OpDef, kernels
+from piragua._src.ops.basic import cast, sum_to
+from piragua._src.ops.elementwise import Elementwise
+from piragua._src.ops.matmul import matmul
+from piragua._src.ops.reduction import Reduction
+from piragua._src.tensor import tuned_gpu
 
-# On fewer elements, NumPy is done before a plan has started.
-_FEWEST_ELEMENTS = 1 << 13
-_OPS = """
+# The work below which NumPy is done before a plan has started: elements, or else products.
+_FEWEST_IN_WINDOWS, _FEWEST_ELEMENTS, _FEWEST_PRODUCTS = 1 << 13, 1 << 16, 1 << 19
+_WINDOWED = """
     conv2d conv3d conv2d_transpose conv3d_transpose conv_weight_grad
     pool2d pool3d adaptive_pool2d adaptive_pool3d avg_pool_grad max_pool_grad
     softmax log_softmax layer_norm gelu erf
-"""
+""".split()  # noqa: SIM905
 
 
-def _tune(
-    op: OpDef[Any], metas: Sequence[Any], attrs: Sequence[Any], result: Meta
-) -> Callable[..., Array] | None:
-    size = sum(meta.numel for meta in (*metas, result) if meta is not None)
-    if result.dtype not in (dtypes.float32, dtypes.float64) or size < _FEWEST_ELEMENTS:
-        return None
-    from piragua._src.compiler import eager
-
-    return eager.kernel_for(op, metas, attrs)
+@functools.cache
+def _eager() -> Any:
+    return importlib.import_module("piragua._src.compiler.eager")
 
 
-kernels.TUNERS.update({f"pd_op.{name}": _tune for name in _OPS.split()})
+def _is_worth_it(op: OpDef[Any], metas: Sequence[Meta], attrs: Any, result: Meta) -> bool:
+    counts = [math.prod(meta.shape) for meta in (*metas, result)]
+    if op.label in _WINDOWED:
+        return sum(counts) >= _FEWEST_IN_WINDOWS
+    if op is matmul:
+        depth = metas[0].shape[-2 if attrs[0] and metas[0].rank > 1 else -1]
+        return counts[-1] * depth >= _FEWEST_PRODUCTS
+    is_loop = isinstance(op, (Elementwise, Reduction)) or op in (cast, sum_to)
+    return is_loop and max(counts) >= _FEWEST_ELEMENTS
+
+
+class _Compiler(kernels.Compiler):
+    def kernel(self, op: Any, metas: Sequence[Any], attrs: Sequence[Any], result: Meta) -> Any:
+        present = [meta for meta in metas if isinstance(meta, Meta)]
+        is_float = any(meta.dtype in (dtypes.float32, dtypes.float64) for meta in present)
+        is_tuned = is_float and _is_worth_it(op, present, attrs, result)
+        return _eager().kernel_for(op, metas, attrs) if is_tuned else None
+
+    def gpu_kernel(self, op: Any, metas: Sequence[Any], attrs: Sequence[Any], result: Meta) -> Any:
+        return tuned_gpu.kernel_for(op, metas, attrs, result)
+
+    def call(self, function: Any, fixed: Collection[str], args: Sequence[Any]) -> Any:
+        return _eager().call(function, fixed, args)
+
+    def update(self, function: Any, count: int, args: Sequence[Any]) -> Any:
+        return _eager().update(function, count, args)
+
+
+kernels.compiler = _Compiler()

@@ -9,7 +9,7 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import OpDef, kernels
+from piragua._src.dispatch import OpDef
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.reduction import Reduction
 
@@ -22,7 +22,8 @@ _MANY_PASSES = """
 """.split()  # noqa: SIM905
 
 
-def _tune(op: OpDef[Any], metas: Sequence[Any], attrs: Sequence[Any], result: Meta) -> Any:
+def kernel_for(op: OpDef[Any], metas: Sequence[Any], attrs: Sequence[Any], result: Meta) -> Any:
+    """Return a generated kernel for a call, if one is worth its plan."""
     # The reference kernel multiplies halves in float32, and so without the tensor cores.
     if op.label in _MANY_PASSES or (op.label == "matmul" and result.dtype in dtypes.HALVES):
         fewest = _FEWEST_FOR_MANY_PASSES
@@ -36,6 +37,3 @@ def _tune(op: OpDef[Any], metas: Sequence[Any], attrs: Sequence[Any], result: Me
     if result.dtype not in dtypes.FLOATS or sum(counts) < fewest or not math.prod(counts):
         return None
     return importlib.import_module("piragua._src.compiler.cuda_eager").kernel_for(op, metas, attrs)
-
-
-kernels.GPU_TUNERS.append(_tune)

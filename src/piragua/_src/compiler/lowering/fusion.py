@@ -3,6 +3,7 @@
 Elementwise ops and reductions are not launched as they come. They gather in a group, with at most
 one tuned kernel at its head, until something else needs one of its values in memory. A result takes
 the order of axes that its operands have, so channels-last spreads from the convolutions by itself.
+A cheap value that only other groups need is not stored: each of them computes it again.
 """
 
 from __future__ import annotations
@@ -10,23 +11,29 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from piragua._src.compiler.forms import DECODERS
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Shape, Size
-from piragua._src.ir.program import Operation, Value
+from piragua._src.ir.program import Block, Operation, Value, flatten_operands
 from piragua._src.kernels import formula as formulas
 from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.formula import Apply, Fill, Fold, Formula, Functor, Given, Load, Store
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
+from piragua._src.ops.basic import cast, sum_to
+from piragua._src.ops.elementwise import Elementwise
+from piragua._src.ops.reduction import Reduction
 
 Order = tuple[int, ...]
 _MOST_STEPS = 48  # in a group, which bounds registers and the time to compile
+# What a value may take to compute again: instructions, and operands that are as large as it is.
+_MOST_REPEATED, _MOST_REREAD = 16, 2
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,8 +42,9 @@ class Step:
 
     op: Operation
     functor: Functor | None
-    operands: Sequence[Value | Fill | Step] = ()
+    operands: Sequence[Value | Fill] = ()
     start: Any = None
+    following: Step | None = None  # what turns a sum over columns into their mean
 
 
 @dataclasses.dataclass(eq=False)
@@ -46,6 +54,23 @@ class _Group:
     steps: list[Step] = dataclasses.field(default_factory=list)
     head: Callable[[Formula], None] | None = None
     folded: tuple[int, ...] = ()
+    # Folds that leave out the innermost axis. Their results only exist after a second kernel.
+    columns: dict[Value, Step] = dataclasses.field(default_factory=dict)
+
+
+class _Recipe(NamedTuple):
+    """A step that is done again wherever its value is used."""
+
+    step: Step
+    cost: int
+    reads: frozenset[Value]
+
+
+def is_fusible(op: Operation) -> bool:
+    """Tell whether an operation becomes a step, and so needs no operand in memory."""
+    kind = op.definition
+    is_step = isinstance(kind, (Elementwise, Reduction)) or kind is cast or kind is sum_to
+    return is_step and kind not in DECODERS
 
 
 class Fusion:
@@ -56,14 +81,19 @@ class Fusion:
         self.views: dict[Value, View] = {}
         self.fills: dict[Value, Fill] = {}
         self.places: dict[Value, Callable[[Order], View]] = {}  # where a user wants a value put
+        self.donors: dict[Value, Value] = {}  # an input whose memory a result may take
         self._groups: dict[Value, _Group] = {}
+        self._recipes: dict[Value, _Recipe] = {}
         self._equals: dict[Size, Size] = {}
         self._taken: dict[Operation, list[Operation]] = {}  # what an op's kernel computes first
 
     def view(self, value: Value) -> View:
         """Return a value in memory, launching what computes it."""
+        if recipe := self._recipes.pop(value, None):
+            self._add(_Group(value.meta.shape), recipe.step)
         if value in self._groups:
-            self._launch(self._groups[value])
+            self._finish_columns([value])
+            self._launch(self._groups[value], value)
         elif value not in self.views:
             self.views[value] = self.allocate(value, tuple(range(value.meta.rank)))
             self.write(value, self.views[value])
@@ -106,8 +136,7 @@ class Fusion:
             or [x for user in value.users for x in user.inputs()].count(value) > 1
         ):
             return None
-        formula = self._close(group, unstored=last)
-        del self._groups[value]
+        formula = self._close(group, unstored=[value])
         self._taken[self.schedule.ops[-1]] = self._ops_of(group)
         return group.head, formula.map(lambda view: view.transposed(order))
 
@@ -132,32 +161,55 @@ class Fusion:
             return not group.head and group.folded in ((), axes) and self._same(group.shape, shape)
 
         if not axes:
-            self.views[op.result] = self.view(x)
+            self.apply(op, formulas.unchanged(dtype))
             return
         group = self._gather([x], takes) or _Group(shape)
         order = group.order = group.order or self._order_of([x], shape) or tuple(range(len(shape)))
-        step = Step(op, formulas.binary(combine, dtype), [x], _in_range(start, dtype))
-        if [axis for axis in order if shape[axis] != 1][-1] in axes:
-            group.folded = axes
-            self._add(group, step)
-        else:
-            step = self._reduce_columns(group, step, axes)
-        if averages:
-            count = Fill(sizes.product(shape[axis] for axis in axes), dtype)
-            self._groups[op.result].steps.append(
-                Step(op, formulas.binary(operator.truediv, dtype), [step, count])
-            )
+        step, group.folded = Step(op, formulas.binary(combine, dtype), [x]), axes
+        step.start = _in_range(start, dtype)
+        self._add(group, step)
+        count = Fill(sizes.product(shape[axis] for axis in axes), dtype)
+        mean = Step(op, formulas.binary(operator.truediv, dtype), [op.result, count])
+        if [axis for axis in order if shape[axis] != 1][-1] not in axes:
+            group.columns[op.result], step.following = step, mean if averages else None
+        elif averages:
+            group.steps.append(mean)
 
-    def _reduce_columns(self, group: _Group, step: Step, axes: Sequence[int]) -> Step:
+    def launch_outputs(self, block: Block) -> None:
+        """Launch the groups that only the outputs wait for, while their operands are at hand."""
+        for group in dict.fromkeys(self._groups.values()):
+            inside = {step.op for step in group.steps}
+            is_open = self._groups.get(group.steps[0].op.result) is group
+            users = (user for op in inside for user in op.result.users if user not in inside)
+            if is_open and group.steps[0].op.block is block and not any(x.results for x in users):
+                self._launch(group)
+
+    def _finish_columns(self, values: Sequence[Value]) -> None:
+        """Launch the first kernel of those values that are folds of columns."""
+        for value in values:
+            if value in self._groups and value in self._groups[value].columns:
+                self._launch(self._groups[value])
+
+    def _launch_columns(self, group: _Group, wanted: Value | None) -> None:
+        """Fold in one pass all that waits to be folded alike, and open a group for each result."""
+        for other in dict.fromkeys(self._groups.values()):
+            is_near = other.steps[0].op.block is group.steps[0].op.block
+            is_alike = other.columns and other.order == group.order and is_near
+            if other is not group and is_alike and self._can_merge(group, other):
+                self._merge(group, other)
         order = group.order
-        assert order is not None and step.functor is not None
-        group.steps.append(step)
-        formula = self._close(group, unstored=step).map(lambda view: view.transposed(order))
-        fold = formula.nodes[-1]
-        assert isinstance(fold, Fold)
-        self.schedule.ops = tuple(self._ops_of(group))
-        finish = loops.fold_columns(self.schedule, formula, fold, [order.index(n) for n in axes])
-        return self.start(step.op, order, finish)
+        assert order is not None
+        formula = self._close(group, wanted, group.columns)
+        formula = formula.map(lambda view: view.transposed(order))
+        folds = [node for node in formula.nodes if isinstance(node, Fold)]
+        steps = [step for step in group.steps if step.start is not None]
+        outer, self.schedule.ops = self.schedule.ops, tuple(self._ops_of(group))
+        axes = [order.index(axis) for axis in group.folded]
+        finishes = loops.fold_columns(self.schedule, formula, folds, axes)
+        self.schedule.ops = outer
+        for step, finish in zip(steps, finishes, strict=True):
+            self.start(step.op, order, finish)
+            self._groups[step.op.result].steps += [step.following] if step.following else []
 
     def _canonical(self, size: Size) -> Size:
         while size in self._equals:
@@ -175,52 +227,58 @@ class Fusion:
 
     def _fits(self, group: _Group, shape: Shape) -> bool:
         reduced = tuple(1 if n in group.folded else size for n, size in enumerate(group.shape))
-        return self._same(group.shape, shape) or self._same(reduced, shape)
+        return self._same(group.shape, shape) or (self._same(reduced, shape) and not group.columns)
 
     def _gather(self, operands: Sequence[Value], fits: Callable[[_Group], bool]) -> _Group | None:
         """Return the operands' groups as one. Those that cannot join are launched."""
-        chosen: _Group | None = None
-        for group in dict.fromkeys(
-            self._groups[x] for x in reversed(operands) if x in self._groups
-        ):
-            if not fits(group) or len(group.steps) >= _MOST_STEPS:
+        self._finish_columns(operands)
+        for operand in operands:
+            group = self._groups.get(operand)
+            if group and (not fits(group) or len(group.steps) >= _MOST_STEPS):
                 self._launch(group)
-            elif chosen is None:
-                chosen = group
-            elif self._can_merge(chosen, group):
-                chosen.steps[:0] = group.steps
-                chosen.order = (
-                    group.order if group.head or group.folded else chosen.order or group.order
-                )
-                chosen.head, chosen.folded = (
-                    chosen.head or group.head,
-                    chosen.folded or group.folded,
-                )
-                self._groups |= {step.op.result: chosen for step in group.steps}
-            else:
-                self._launch(group)
-        return chosen
+        for operand in operands[:-1]:
+            chosen = next((self._groups[x] for x in operands[::-1] if x in self._groups), None)
+            group = self._groups.get(operand)
+            if chosen and group and group is not chosen:
+                if self._can_merge(chosen, group):
+                    self._merge(chosen, group)
+                else:
+                    self._launch(group)
+        return next((self._groups[x] for x in operands if x in self._groups), None)
 
     def _can_merge(self, a: _Group, b: _Group) -> bool:
-        kinds = {group.head or group.folded for group in (a, b)} - {()}
+        kinds = {x.head or (x.folded, bool(x.columns)) for x in (a, b) if x.head or x.folded}
         is_small = len(a.steps) + len(b.steps) < _MOST_STEPS
         return len(kinds) <= 1 and is_small and self._same(a.shape, b.shape)
+
+    def _merge(self, chosen: _Group, group: _Group) -> None:
+        chosen.steps[:0] = group.steps
+        chosen.order = group.order if group.head or group.folded else chosen.order or group.order
+        chosen.head, chosen.folded = chosen.head or group.head, chosen.folded or group.folded
+        chosen.columns |= group.columns
+        self._groups |= {step.op.result: chosen for step in group.steps}
 
     def _add(self, group: _Group, step: Step) -> None:
         group.order = group.order or self._order_of(step.op.operands, group.shape)
         group.steps.append(step)
         self._groups[step.op.result] = group
 
-    def _order_of(self, operands: Sequence[Value], shape: Shape) -> Order | None:
-        for view in (self.views[x] for x in operands if x in self.views):
-            is_whole = all(n == 1 or step != 0 for n, step in zip(*view[1:], strict=True))
-            if is_whole and self._same(view.shape, shape):
-                return view.order()
+    def _order_of(self, operands: Iterable[Any], shape: Shape) -> Order | None:
+        for x in operands:
+            if x in self._recipes and (order := self._order_of(x.producer.operands, shape)):
+                return order
+            if (view := self.views.get(x)) and self._same(view.shape, shape):
+                pairs = zip(view.shape, view.strides, strict=True)
+                if all(length == 1 or stride != 0 for length, stride in pairs):
+                    return view.order()
         return None
 
-    def _launch(self, group: _Group) -> None:
+    def _launch(self, group: _Group, wanted: Value | None = None) -> None:
         order = group.order = group.order or tuple(range(len(group.shape)))
-        formula = self._close(group)
+        if group.columns:
+            self._launch_columns(group, wanted)
+            return
+        formula = self._close(group, wanted)
         order = tuple(sorted(order, key=lambda axis: axis in group.folded))
         formula = formula.map(lambda view: view.transposed(order))
         outer, self.schedule.ops = self.schedule.ops, tuple(self._ops_of(group))
@@ -228,7 +286,7 @@ class Fusion:
             group.head(formula)
         elif group.folded:
             loops.fold_rows(self.schedule, formula, len(order) - len(group.folded))
-        else:
+        elif formula.stores:
             loops.elementwise(self.schedule, formula)
         self.schedule.ops = outer
 
@@ -236,40 +294,110 @@ class Fusion:
         ops = dict.fromkeys(step.op for step in group.steps)
         return [each for op in ops for each in (*self._taken.get(op, ()), op)]
 
-    def _close(self, group: _Group, unstored: Step | None = None) -> Formula:
+    def _close(
+        self, group: _Group, wanted: Value | None = None, unstored: Collection[Value] = ()
+    ) -> Formula:
         """Return a group's formula, and give memory to the values that others use."""
         assert group.order is not None
         nodes: list[formulas.Node] = []
-        numbers: dict[Any, int] = {}
+        numbers: dict[Value, int] = {}
 
-        def number(operand: Value | Fill | Step) -> int:
-            if isinstance(operand, Fill):
-                nodes.append(operand)
-                return len(nodes) - 1
-            if operand not in numbers:
-                assert isinstance(operand, Value)
-                numbers[operand] = len(nodes)
-                nodes.append(
-                    self.fills.get(operand) or Load(self.views[operand].broadcast_to(group.shape))
-                )
-            return numbers[operand]
-
-        for step in group.steps:
+        def node_of(step: Step) -> formulas.Node:
             operands: Any = tuple(map(number, step.operands))
             if step.functor is None:
-                nodes.append(Given())
-            elif step.start is None:
-                nodes.append(Apply(step.functor, operands))
-            else:
-                nodes.append(Fold(step.functor, operands, step.start))
-            numbers[step] = numbers[step.op.result] = len(nodes) - 1
-        inside, stores = {step.op for step in group.steps}, []
-        for value in dict.fromkeys(step.op.result for step in group.steps if step is not unstored):
-            del self._groups[value]
-            if not inside.issuperset(value.users):
-                view = self.views[value] = self.allocate(value, group.order)
-                stores.append(Store(view.broadcast_to(group.shape), numbers[value]))
+                return Given()
+            is_fold = step.start is not None
+            return (
+                Fold(step.functor, operands, step.start)
+                if is_fold
+                else Apply(step.functor, operands)
+            )
+
+        def number(x: Value | Fill) -> int:
+            if isinstance(x, Value) and x in numbers:
+                return numbers[x]
+            if isinstance(x, Fill) or x in self.fills:
+                nodes.append(x if isinstance(x, Fill) else self.fills[x])
+                return len(nodes) - 1
+            recipe = self._recipes.get(x)
+            nodes.append(
+                node_of(recipe.step) if recipe else Load(self.views[x].broadcast_to(group.shape))
+            )
+            return numbers.setdefault(x, len(nodes) - 1)
+
+        for step in group.steps:
+            nodes.append(node_of(step))
+            numbers[step.op.result] = len(nodes) - 1
+            self._groups.pop(step.op.result, None)
+        stored, recipes = self._to_keep(group, wanted, unstored)
+        self._recipes |= recipes
+        for value in stored:
+            donated = None if recipes else self._donated(value, group)
+            self.views[value] = donated or self.allocate(value, group.order)
+        stores = [Store(self.views[x].broadcast_to(group.shape), numbers[x]) for x in stored]
         return Formula(group.shape, tuple(nodes), tuple(stores))
+
+    def _to_keep(
+        self, group: _Group, wanted: Value | None, unstored: Collection[Value]
+    ) -> tuple[list[Value], dict[Value, _Recipe]]:
+        """Return the values of a group that must be stored, and recipes for the others it gives."""
+        steps = {step.op.result: step for step in group.steps}
+        inside = {step.op for step in group.steps}
+        stored: dict[Value, None] = {}
+        possible: dict[Value, _Recipe] = {}
+        chosen: dict[Value, _Recipe] = {}
+
+        def is_whole(value: Value) -> bool:
+            return self._same(value.meta.shape, group.shape)
+
+        def recipe_for(step: Step) -> _Recipe | None:
+            if step.functor is None or step.start is not None or not is_whole(step.op.result):
+                return None
+            cost, reads = step.functor.cost, set[Value]()
+            for x in (x for x in step.operands if isinstance(x, Value)):
+                known = None if x in stored else possible.get(x) or self._recipes.get(x)
+                if known:
+                    cost, reads = cost + known.cost, reads | known.reads
+                elif is_whole(x) and x not in self.fills:
+                    if x in steps and x not in stored:
+                        return None
+                    reads.add(x)
+            is_cheap = cost <= _MOST_REPEATED and len(reads) <= _MOST_REREAD
+            return _Recipe(step, cost, frozenset(reads)) if is_cheap else None
+
+        def provide(value: Value) -> None:
+            if value in possible and value not in stored:
+                chosen[value] = possible[value]
+                for operand in possible[value].step.op.operands:
+                    provide(operand)
+            elif value in steps:
+                stored[value] = None
+
+        for value, step in steps.items():
+            users = [user for user in value.users if user not in inside]
+            is_fused = all(self._fuses(user, value) for user in users)
+            if is_fused and value is not wanted and (recipe := recipe_for(step)):
+                possible[value] = recipe
+            if (users or value is wanted) and value not in unstored:
+                provide(value)
+        return list(stored), chosen
+
+    def _fuses(self, user: Operation, value: Value) -> bool:
+        """Tell whether `user` will be a step that reads each element of `value` once."""
+        if not is_fusible(user) or user.block is not value.block or value.symbols:
+            return False
+        is_fold = not isinstance(user.definition, Elementwise)
+        return is_fold or self._same(user.result.meta.shape, value.meta.shape)
+
+    def _donated(self, value: Value, group: _Group) -> View | None:
+        """Return the memory of a donor, if each element's last use is where it is overwritten."""
+        donor = self.donors.get(value)
+        if donor is None or group.head or group.folded or value in self.places:
+            return None
+        inside = {step.op for step in group.steps}
+        users = (op for op in donor.users if donor in flatten_operands(op.operands))
+        is_alike = donor.meta == value.meta and self._same(value.meta.shape, group.shape)
+        return self.views[donor] if is_alike and inside.issuperset(users) else None
 
 
 def _in_range(start: Any, dtype: DType) -> Any:

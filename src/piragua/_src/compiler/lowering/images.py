@@ -79,7 +79,12 @@ def _resize(fusion: Fusion, op: Operation) -> None:
 
 @rule(gather_slices, when=lambda op: op.operands[0].meta.rank)
 def _gather(fusion: Fusion, op: Operation) -> None:
-    (table, index), axis = map(fusion.view, op.operands), op.attrs["axis"]
+    (source, index), axis = (op.operands[0], fusion.view(op.operands[1])), op.attrs["axis"]
+    if source in fusion.fills:  # as the gradient of an unused result is, of which loops read rows
+        fusion.write(source, row := View.new(source.meta.dtype, source.meta.shape[-1:]))
+        table = row.broadcast_to(source.meta.shape)
+    else:
+        table = fusion.view(source)
 
     def kernel(formula: Formula) -> None:
         if axis < table.rank - 1:

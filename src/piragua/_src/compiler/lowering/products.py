@@ -13,7 +13,7 @@ from piragua._src.compiler.lowering.rules import rule, supports
 from piragua._src.compiler.lowering.simple import apply_functor
 from piragua._src.core import sizes
 from piragua._src.ir.program import Operation, Value
-from piragua._src.kernels.cpu import backward, convolution, gemm, loops
+from piragua._src.kernels.cpu import convolution, gemm, loops, weights
 from piragua._src.kernels.cpu.sources import LONGEST_WINDOW, Computed, Source
 from piragua._src.kernels.formula import Formula
 from piragua._src.kernels.views import View
@@ -133,5 +133,7 @@ def _transposed_convolution(fusion: Fusion, op: Operation) -> None:
 def _weight_gradient(fusion: Fusion, op: Operation) -> View:
     shape = op.attrs["shape"]
     args = images_of(fusion, op), images_of(fusion, op, 1), windows_of(op, shape[2:])
-    grouped = backward.weight_gradient(fusion.schedule, *args, op.attrs["groups"])
-    return loops.reshaped(fusion.schedule, grouped.moved(-1, 1).moved(-1, 1), shape)
+    grouped = weights.gradient(fusion.schedule, *args, op.attrs["groups"]).moved(-1, 1).moved(-1, 1)
+    if not grouped.is_dense():  # an optimizer reads it beside the weight
+        grouped = loops.dense(fusion.schedule, grouped)
+    return loops.reshaped(fusion.schedule, grouped, shape)

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from piragua._src.compiler.forms import write_row
-from piragua._src.compiler.lowering.fusion import Fusion
-from piragua._src.compiler.lowering.rules import rule, rule_of, supports
+from piragua._src.compiler.lowering.fusion import Fusion, is_fusible
+from piragua._src.compiler.lowering.rules import computes, rule, rule_of, supports
 from piragua._src.compiler.lowering.simple import place_parts
 from piragua._src.control.regions import if_, while_
 from piragua._src.core import sizes
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Block, Operation, Value
 from piragua._src.kernels.cpu import loops
-from piragua._src.kernels.views import View
-from piragua._src.ops.basic import reshape
-from piragua._src.ops.slicing import concat
+from piragua._src.kernels.views import View, estimate
+from piragua._src.ops.basic import reshape, sum_to
+from piragua._src.ops.reduction import Reduction
+from piragua._src.ops.slicing import concat, strided_slice
 
 
 def lower_block(fusion: Fusion, block: Block) -> None:
@@ -27,14 +28,43 @@ def lower_block(fusion: Fusion, block: Block) -> None:
             raise NotImplementedError("a tensor is empty")
         if op.definition is concat:
             place_parts(fusion, op)
-    for op in (op for op in ops if op.definition is not structure.data):
+    for op in _in_fusing_order([op for op in ops if op.definition is not structure.data]):
         found = rule_of(op, fusion.schedule.target.is_gpu)
         if found is None or (op.blocks and not supports(op)):
             raise NotImplementedError(op.definition.name)
+        if _is_costly(op):
+            fusion.launch_outputs(block)
         fusion.schedule.ops = (op,)
         if view := found.lower(fusion, op):
             fusion.views[op.result] = view
     fusion.schedule.ops = ()
+
+
+def _in_fusing_order(ops: list[Operation]) -> list[Operation]:
+    """Put off the small operations that use a fold, so that other folds can share its pass."""
+    ordered: list[Operation] = []
+    waiting: dict[Operation, None] = {}
+    small: set[Value] = set()
+    for op in ops:
+        folded = [x for x in op.inputs() if x in small]
+        if folded and not op.blocks and _count(op.result) <= max(map(_count, folded)):
+            waiting[op] = None
+            small.add(op.result)
+            continue
+        if _is_costly(op) or any(x.producer in waiting for x in op.inputs()):
+            ordered, waiting = [*ordered, *waiting], {}
+        ordered.append(op)
+        if isinstance(op.definition, Reduction) or op.definition is sum_to:
+            small |= {op.result} if _count(op.result) < _count(op.operands[0]) else set()
+    return [*ordered, *waiting]
+
+
+def _is_costly(op: Operation) -> bool:
+    return computes(op) and not is_fusible(op)
+
+
+def _count(value: Value) -> int:
+    return estimate(value.meta.numel)
 
 
 def _may_be_empty(value: Value) -> bool:
@@ -90,9 +120,18 @@ def _enter(fusion: Fusion, op: Operation) -> list[View]:
     for value in op.captures():
         if value not in fusion.fills:
             fusion.view(value)
-    results = [View.new(x.meta.dtype, x.meta.shape) for x in op.results]
+    results = list(map(_memory_for, op.results))
     fusion.views |= zip(op.results, results, strict=True)
     return results
+
+
+def _memory_for(result: Value) -> View:
+    """Rows that a loop writes, only to have them reversed, are written from the end."""
+    view = View.new(result.meta.dtype, result.meta.shape)
+    uses = [(op.definition, op.attrs.get("axes"), op.attrs.get("strides")) for op in result.users]
+    if uses == [(strided_slice, (0,), (-1,))]:
+        return view.sliced(0, view.shape[0] - 1, view.shape[0], -1)
+    return view
 
 
 @rule(while_, when=_has_native_blocks)
@@ -102,7 +141,8 @@ def _while(fusion: Fusion, op: Operation) -> None:
     for value, view in zip((condition, *inputs), state, strict=True):
         fusion.write(value, view)
     fusion.views |= zip(body.args, state[1:], strict=True)
-    with fusion.schedule.repeating(state[0]):
+    read = {fusion.views[x].base.storage for x in op.captures() if x not in fusion.fills}
+    with fusion.schedule.repeating(state[0], read):
         _run_block(fusion, body, state)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from piragua._src.compiler.forms import squeezed
 from piragua._src.compiler.lowering.fusion import Fusion, Order
-from piragua._src.compiler.lowering.rules import rule
+from piragua._src.compiler.lowering.rules import rule, supports
 from piragua._src.core import sizes
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import structure
@@ -128,6 +128,13 @@ def _functor(op: Operation) -> Functor | None:
     function = _converted if op.definition is basic.cast else op.definition.functor
     dtypes = [operand.meta.dtype for operand in op.operands]
     return formulas.functor(function, dtypes, tuple(op.attrs.values()), op.result.meta.dtype)
+
+
+def is_quick(op: Operation) -> bool:
+    """Tell whether an operation is elementwise, and done on whole vectors."""
+    is_step = isinstance(op.definition, Elementwise) or op.definition is basic.cast
+    functor = _functor(op) if is_step and supports(op) else None
+    return functor is not None and not functor.calls_library
 
 
 @rule(Elementwise, basic.cast, when=_functor)

@@ -63,13 +63,14 @@ def gemm(schedule: Schedule, left: Source, right: View, batch_rank: int, formula
     size = estimate(depth * columns) * dtype.itemsize
     is_streamed = size > schedule.target.cache_budget
     is_used_once = is_streamed or estimate(rows) <= _SHORT
+    is_kept = right.is_constant() or right.base.storage in schedule.unchanging
     is_plain = not isinstance(left, Matrices) or left.view.rank == left.batch_rank + 2
     operand: Packed | Unpacked
     if (
         is_plain
         and not left.grain
         and dtype is left.dtype
-        and (size > _LARGEST_PACKED if right.is_constant() else is_used_once)
+        and (size > _LARGEST_PACKED if is_kept else is_used_once)
     ):
         operand = Unpacked(right.broadcast_to((*batch, *right.shape[batch_rank:])), batch_rank)
     else:

@@ -6,12 +6,13 @@ A GPU's schedule has its own versions of the functions that dispatch on it.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
 from piragua._src.codegen.language import Expr, Index, constant, minimum, where
-from piragua._src.codegen.memory import SCALAR, Lanes, Variable, is_exactly
+from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, Variable, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
@@ -23,6 +24,7 @@ _PIECE = 2048  # columns in a unit of work
 # Sums are made in blocks of this many terms, which keeps their digits. Blocks do not depend on the
 # number of threads, and so results do not.
 _BLOCK = 256
+_ROWS_TOGETHER = 16
 _CHAINS = 4  # vectors in flight, to hide the latency of their instructions
 
 
@@ -243,11 +245,11 @@ def _pass(
 
 @functools.singledispatch
 def fold_columns(
-    schedule: Schedule, formula: Formula, fold: Fold, axes: Collection[int]
-) -> Callable[[Formula], None]:
-    """Compute a formula and fold one node over `axes`, which leave out the last axis.
+    schedule: Schedule, formula: Formula, folds: Sequence[Fold], axes: Collection[int]
+) -> list[Callable[[Formula], None]]:
+    """Compute a formula and fold some nodes over `axes`, which leave out the last axis.
 
-    Return a function that takes the formula for the fold's result, in which `axes` have length 1.
+    For each fold, return a function that takes its result's formula, where `axes` have length 1.
     """
     rank = len(formula.shape)
     columns_from = max(axes) + 1
@@ -258,51 +260,63 @@ def fold_columns(
     order = [*outer, *sorted(axes), *range(first_column, rank)]
     terms = sizes.product(formula.shape[axis] for axis in axes)
     blocks = ceil_divide(terms, _BLOCK)
-    shape = tuple(formula.shape[axis] for axis in (*outer, *range(first_column, rank)))
-    partials = View.new(fold.functor.dtype, (*shape[: len(outer)], blocks, *shape[len(outer) :]))
-    flat = reshaped(schedule, partials, (sizes.product(shape[: len(outer)]), blocks, columns))
+    shape = sizes.product(formula.shape[axis] for axis in outer), blocks, columns
+    partials = tuple(View.new(fold.functor.dtype, shape) for fold in folds)
     formula = formula.map(lambda view: view.transposed(order)).as_rows(first_column)
     lanes = schedule.target.lanes(float32)
-    units = flat.shape[0] * blocks * ceil_divide(columns, _CHAINS * lanes)
-    schedule.launch(
-        _fold_blocks, formula, fold, terms, flat, units=units, cycles=formula.cycles(lanes)
-    )
+    units = shape[0] * blocks * ceil_divide(columns, _CHAINS * lanes)
+    args = formula, tuple(folds), terms, partials
+    schedule.launch(_fold_blocks, *args, units=units, cycles=formula.cycles(lanes))
 
-    def finish(result: Formula) -> None:
+    def finish(fold: Fold, flat: View, result: Formula) -> None:
         result = result.map(lambda view: view.transposed(order)).as_rows(first_column)
         rows = sizes.product(result.shape[:-1])
         source = reshaped(schedule, flat.moved(1, 0), (blocks, rows, result.shape[-1]))
         units = rows * ceil_divide(result.shape[-1], lanes)
         cycles = result.cycles(lanes) + 4 * units * blocks
+        fold = fold._replace(operands=(0,))  # so that all sums share this kernel
         schedule.launch(_fold_partials, source, fold, result, units=units, cycles=cycles)
 
-    return finish
+    return [functools.partial(finish, *pair) for pair in zip(folds, partials, strict=True)]
 
 
-def _fold_blocks(work: Work, formula: Formula, fold: Fold, terms: Index, partials: View) -> None:
-    width, columns = _width(), partials.shape[-1]
+def _fold_blocks(
+    work: Work, formula: Formula, folds: tuple[Fold, ...], terms: Index, partials: tuple[View, ...]
+) -> None:
+    """Generate the folds of each block of rows. Few rows are read at a time, in memory's order."""
+    width, (*blocks, columns) = _width(), partials[0].shape
     strip = _CHAINS * width
-    for number, first, last in spans(work.start, work.stop, ceil_divide(columns, strip)):
-        outer, block = unravel(number, partials.shape[:2])
-        top = outer * terms + block * _BLOCK
-        bottom = minimum(top + _BLOCK, (outer + 1) * terms)
 
-        def fold_strip(parts: list[tuple[Index, Lanes]]) -> None:
-            totals = [_Folding(fold, width) for _ in parts]
-            for _, row in formula.rows(top, bottom):  # noqa: B023
-                for total, (column, lanes) in zip(totals, parts, strict=True):
-                    value = row.at(column, lanes)
+    def fold_strip(rows: tuple[Index, Index], starts: list[Pointer], parts: list[Any]) -> None:
+        totals = [[_Folding(fold, width) for fold in folds] for _ in parts]
+        for _, row in formula.rows(*rows):
+            for sums, (column, lanes) in zip(totals, parts, strict=True):
+                value = row.at(column, lanes)
+                for total, fold in zip(sums, folds, strict=True):
                     total.add(value(fold.operands[0]))
-                    row.store_from(value, column, lanes)
-            for total, (column, lanes) in zip(totals, parts, strict=True):
-                (partials.at(outer, block) + column).store(total.total.value, lanes)  # noqa: B023
+                row.store_from(value, column, lanes)
+        for sums, (column, lanes) in zip(totals, parts, strict=True):
+            for total, start in zip(sums, starts, strict=True):
+                total.add((start + column).load(lanes))
+                (start + column).store(total.total.value, lanes)
 
+    for number, first, last in spans(work.start, work.stop, ceil_divide(columns, strip)):
+        outer, block = unravel(number, blocks)
+        starts, top = [x.at(outer, block) for x in partials], outer * terms + block * _BLOCK
+        bottom = minimum(top + _BLOCK, (outer + 1) * terms)
         left, right = first * strip, minimum(last * strip, columns)
+        for column, lanes in vectors(right - left, width, columns % width):
+            for start, fold in zip(starts, folds, strict=True):
+                (start + left + column).store(fold.start, lanes)
         whole = right - right % strip
-        for column in loop(left, whole, strip):
-            fold_strip([(column + n * width, Lanes.full(width)) for n in range(_CHAINS)])
-        for column, lanes in vectors(right - whole, width, columns % width):
-            fold_strip([(whole + column, lanes)])
+        for row in loop(top, bottom, _ROWS_TOGETHER):
+            rows = row, minimum(row + _ROWS_TOGETHER, bottom)
+            for column in loop(left, whole, strip) if not is_exactly(columns // strip, 0) else ():
+                parts = [(column + n * width, Lanes.full(width)) for n in range(_CHAINS)]
+                fold_strip(rows, starts, parts)
+            if not is_exactly(columns % strip, 0):
+                for column, lanes in vectors(right - whole, width, columns % width):
+                    fold_strip(rows, starts, [(whole + column, lanes)])
 
 
 def _fold_partials(work: Work, partials: View, fold: Fold, formula: Formula) -> None:
@@ -311,9 +325,9 @@ def _fold_partials(work: Work, partials: View, fold: Fold, formula: Formula) -> 
         row, left = formula.row(number), first * width
         for column, lanes in vectors(minimum(last * width, columns) - left, width, columns % width):
             total = _Folding(fold, width)
-            for top in loop(0, blocks, _BLOCK):
+            for top in loop(0, blocks, _BLOCK // 4):
                 part = _Folding(fold, width)
-                for block in loop(top, minimum(top + _BLOCK, blocks)):
+                for block in loop(top, minimum(top + _BLOCK // 4, blocks)):
                     part.add((partials.at(block, number) + left + column).load(lanes))
                 total.add(part.total.value)
             row.store(left + column, lanes, total.total.value)

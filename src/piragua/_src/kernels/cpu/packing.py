@@ -70,6 +70,8 @@ def pack(schedule: Schedule, matrix: View, batch_rank: int, width: int) -> View:
         panels = View.new(matrix.dtype, shape)
         units = sizes.product(shape[:-2])
         schedule.launch(_pack, matrix, panels, units=units, cycles=units * depth * width // 4)
+        if matrix.base.storage in schedule.unchanging:
+            schedule.hoist()
         return panels
     constant, key = matrix.base.storage.constant, (matrix.base.offset, *matrix[1:], shape)
     if key not in constant.packed:

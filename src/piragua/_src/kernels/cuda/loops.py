@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from piragua._src.codegen.flow import loop, unravel, when
 from piragua._src.codegen.language import Expr, Index, across, constant, where
@@ -245,12 +245,16 @@ def _totals(schedule: GpuSchedule, partials: View, fold: Fold, shape: sizes.Shap
 
 @common.fold_columns.register(GpuSchedule)
 def fold_columns(
+    schedule: GpuSchedule, formula: Formula, folds: Sequence[Fold], axes: Collection[int]
+) -> list[Callable[[Formula], None]]:
+    """Do what the CPU's function does, with a pass for each fold. The first makes the stores."""
+    passes = [formula, *[formula._replace(stores=())] * (len(folds) - 1)]
+    return [_fold_one(schedule, *pair, axes) for pair in zip(passes, folds, strict=True)]
+
+
+def _fold_one(
     schedule: GpuSchedule, formula: Formula, fold: Fold, axes: Collection[int]
 ) -> Callable[[Formula], None]:
-    """Compute a formula and fold one node over `axes`, which leave out the last axis.
-
-    Return a function that takes the formula for the fold's result, in which `axes` have length 1.
-    """
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(formula.shape))
     order = sorted(range(len(shape)), key=lambda axis: axis not in axes)
     formula = formula.map(lambda view: view.transposed(order))

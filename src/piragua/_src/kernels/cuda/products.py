@@ -167,6 +167,8 @@ def _sum_products(schedule: GpuSchedule, a: View, b: View) -> View:
     plus = functor(operator.add, (wide, wide), (), wide)
     assert times and plus
     nodes = Load(a), Load(b.broadcast_to(a.shape)), Apply(times, (0, 1))
-    finish = loops.fold_columns(schedule, Formula(a.shape, nodes, ()), Fold(plus, (2,), 0), [0])
+    (finish,) = loops.fold_columns(
+        schedule, Formula(a.shape, nodes, ()), [Fold(plus, (2,), 0)], [0]
+    )
     finish(Formula.writing(result))
     return result

@@ -148,6 +148,7 @@ class RNNBase(LayerList):
             None if initial_states is None else leaves(initial_states),
             sequence_length,
             self.dropout if self.training else 0,
+            self.training,
         )
         return swap_unless(self.time_major, outputs), tuple(finals) if finals[1:] else finals[0]
 

@@ -10,6 +10,7 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import SettingError
 from piragua._src.core.trees import as_list
 from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import minimum, where
@@ -46,6 +47,14 @@ def attend(
     weights = softmax(scores if bias is None else scores + bias)
     weights = drop(weights, dropout) if dropout else weights
     return matmul(weights, value), weights
+
+
+@fused()
+def mix(
+    query: Tensor, key: Tensor, value: Tensor, bias: Any, scale: float | None, dropout: float
+) -> Tensor:
+    """Return the first result of `attend`."""
+    return attend(query, key, value, bias, scale, dropout)[0]
 
 
 def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
@@ -116,7 +125,7 @@ def scaled_dot_product_attention(
     bias = None if bias is None else as_type(bias, query.dtype)
     if is_causal:
         bias = _causal_bias(query, key) if bias is None else bias + _causal_bias(query, key)
-    return swap_axes(attend(query, key, value, bias, scale, dropout_p * training)[0], 1, 2)
+    return swap_axes(mix(query, key, value, bias, scale, dropout_p * training), 1, 2)
 
 
 @public

@@ -31,20 +31,30 @@ class Cell(NamedTuple):
 
     def advance(self, projected: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """Return a step's output and new states: the hidden one and, for an LSTM, its memory."""
-        recurrent = _affine(states[0], self.weight_hh, self.bias_hh)
-        if self.mode == "LSTM":
-            admit, forget, candidate, release = gates(projected + recurrent, 4)
-            memory = sigmoid(forget) * states[1] + sigmoid(admit) * tanh(candidate)
-            hidden = sigmoid(release) * tanh(memory)
-            hidden = hidden if self.weight_ho is None else matmul(hidden, self.weight_ho)
-            return hidden, [hidden, memory]
-        if self.mode == "GRU":
-            given, own = gates(projected, 3), gates(recurrent, 3)
-            candidate = tanh(given[2] + sigmoid(given[0] + own[0]) * own[2])
-            hidden = (states[0] - candidate) * sigmoid(given[1] + own[1]) + candidate
-        else:
-            hidden = (relu if self.mode == "RNN_RELU" else tanh)(projected + recurrent)
-        return hidden, [hidden]
+        gated = gates(self.gated(projected, states[0]), GATE_COUNTS[self.mode])
+        given = gates(projected, 3) if self.mode == "GRU" else ()
+        hidden, *memory = next_states(self.mode, gated, given, states)
+        hidden = hidden if self.weight_ho is None else matmul(hidden, self.weight_ho)
+        return hidden, [hidden, *memory]
+
+    def gated(self, projected: Tensor, hidden: Tensor) -> Tensor:
+        """Return the state's share of the gates and, but for a GRU, the input's with it."""
+        recurrent = _affine(hidden, self.weight_hh, self.bias_hh)
+        return recurrent if self.mode == "GRU" else projected + recurrent
+
+
+def next_states(
+    mode: str, gated: Sequence[Tensor], given: Sequence[Tensor], states: Sequence[Tensor]
+) -> list[Tensor]:
+    """Return the states after a step, from the parts of `gated` and, for a GRU, of `projected`."""
+    if mode == "LSTM":
+        admit, forget, candidate, release = gated
+        memory = sigmoid(forget) * states[1] + sigmoid(admit) * tanh(candidate)
+        return [sigmoid(release) * tanh(memory), memory]
+    if mode == "GRU":
+        candidate = tanh(given[2] + sigmoid(given[0] + gated[0]) * gated[2])
+        return [(states[0] - candidate) * sigmoid(given[1] + gated[1]) + candidate]
+    return [(relu if mode == "RNN_RELU" else tanh)(gated[0])]
 
 
 def gates(x: Tensor, count: int) -> list[Tensor]:

@@ -10,6 +10,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import may_match, normalize_axis
 from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.dispatch.attributes import as_int
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import where
@@ -119,7 +120,22 @@ def cross_entropy(
         raise ValueError(f"label_smoothing must lie between 0 and 1, not {label_smoothing}")
     if soft_label and ignore_index > 0:
         raise ValueError("cross_entropy: ignore_index cannot be used with soft labels")
-    axis = _class_axis(input, axis, "cross_entropy")
+    options = soft_label, _class_axis(input, axis, "cross_entropy"), use_softmax, label_smoothing
+    return _cross_entropy(input, label, weight, ignore_index, reduction, *options)
+
+
+@fused("weight")
+def _cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    soft_label: bool,
+    axis: int,
+    use_softmax: bool,
+    label_smoothing: float,
+) -> Tensor:
     classes, has_axis = input.meta.shape[axis], meta_of(label, "label").rank == input.ndim
     scores = log_softmax_op(widened(input), axis) if use_softmax else widened(input)
     class_weights = None if weight is None else as_type(_along(weight, input, axis), scores.dtype)
@@ -139,7 +155,9 @@ def cross_entropy(
         if class_weights is not None:
             weights = reduce_sum(as_type(label, scores.dtype) * class_weights, axis, True)
     else:
-        chosen = take_along(scores, label, axis)
+        # Unlike a gather, this and its gradient are in one kernel with the softmax.
+        is_label = label == _along(positions(classes), input, axis)
+        chosen = reduce_sum(where(is_label, scores, 0), axis, True)
         loss = -(chosen if use_softmax else log(where(counts, chosen, 1)))
         weights = None if class_weights is None else take_along(class_weights, label, axis)
     loss = loss if weights is None else loss * weights

@@ -8,6 +8,8 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import broadcast_shapes
 from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch.attributes import as_int
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, expand, meta_of
 from piragua._src.ops.comparison import maximum
@@ -22,6 +24,11 @@ __all__ = ["cosine_similarity", "pairwise_distance"]
 @public
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """Return the cosine of the angle between `x1` and `x2` along `axis`, after broadcasting."""
+    return _cosine_similarity(x1, x2, as_int(axis), eps)
+
+
+@fused()
+def _cosine_similarity(x1: Tensor, x2: Tensor, axis: int, eps: float) -> Tensor:
     shape = broadcast_shapes(meta_of(x1, "x1").shape, meta_of(x2, "x2").shape)
     dtype = common_dtype([x1, x2])
     if dtype not in dtypes.FLOATS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from piragua._src.core.meta import may_match
 from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import meta_of, reshape
 from piragua._src.ops.matmul import matmul
 
@@ -13,6 +14,11 @@ __all__ = ["bilinear", "linear"]
 @public
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight + bias`, with `weight` [in, out]."""
+    return _linear(x, weight, bias)
+
+
+@fused("weight")
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     product = matmul(x, weight, False, False)
     return product if bias is None else product + bias
 

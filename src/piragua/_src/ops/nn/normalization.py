@@ -12,6 +12,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match, normalize_axis
 from piragua._src.dispatch import Array, Axes, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_sizes
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
@@ -33,7 +34,7 @@ from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.padding import pad_axis
 from piragua._src.ops.nn.pooling import pool2d
-from piragua._src.ops.reduction import reduce_mean, reduce_sum
+from piragua._src.ops.reduction import reduce_mean, reduce_sum, reduced
 
 __all__ = [
     "batch_norm",
@@ -46,16 +47,35 @@ __all__ = [
 ]
 
 
-def _moments(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor, Tensor]:
+def _centred(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor, Tensor]:
     """Return the mean over `axes`, `x` less that mean, and the biased variance."""
     mean = reduce_mean(x, axes, True)
     centred = x - mean
     return mean, centred, reduce_mean(centred * centred, axes, True)
 
 
+@op(name="piragua.moments", accepts=dtypes.FLOATS)
+def moments(x: Meta, axes: Axes) -> tuple[Meta, Meta]:
+    """Return the mean and the biased variance over `axes`, which stay with a length of 1."""
+    return (reduced(x, axes, keepdim=True),) * 2
+
+
+@moments.decomposition
+def _(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
+    mean, _, variance = _centred(widened(x), axes)
+    return as_type(mean, x.dtype), as_type(variance, x.dtype)
+
+
+@moments.vjp("x")
+def _(grad: tuple[Tensor, Tensor], x: Tensor, out: tuple[Tensor, Tensor], axes: Axes) -> Tensor:
+    # The deviations sum to zero, which saves the variance a pass for its share of the mean's.
+    count: Any = sizes.product(x.meta.shape[axis] for axis in axes)
+    return (x - out[0]) * (2 * grad[1] / count) + grad[0] / count
+
+
 def _standardized(x: Tensor, first_axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
     """Return `x` with mean 0 and variance 1 from `first_axis` on, and what it was divided by."""
-    _, centred, variance = _moments(widened(x), tuple(range(first_axis, x.ndim)))
+    _, centred, variance = _centred(widened(x), tuple(range(first_axis, x.ndim)))
     deviation = sqrt(variance + epsilon)
     return centred / deviation, deviation
 
@@ -103,9 +123,8 @@ def _(
 
 
 def _summed_over_rows(x: Tensor, begin_norm_axis: int) -> Tensor:
-    shape = x.meta.shape
-    rows, columns = sizes.product(shape[:begin_norm_axis]), sizes.product(shape[begin_norm_axis:])
-    return reduce_sum(reshape(widened(x), (rows, columns)), 0)
+    total = reduce_sum(widened(x), tuple(range(begin_norm_axis))) if begin_norm_axis else widened(x)
+    return reshape(total, (total.meta.numel,))
 
 
 @layer_norm_op.vjp("x")
@@ -122,7 +141,7 @@ def _(
 
 @layer_norm_op.vjp("scale")
 def _(grad: Tensor, x: Tensor, epsilon: float, begin_norm_axis: int) -> Tensor:
-    unit = layer_norm_op(widened(x), None, None, epsilon, begin_norm_axis)
+    unit = _standardized(x, begin_norm_axis, epsilon)[0]
     return _summed_over_rows(grad * unit, begin_norm_axis)
 
 
@@ -156,6 +175,11 @@ def layer_norm(
     scale, shift = _flat(weight, "weight"), _flat(bias, "bias")
     if x.dtype is dtypes.float32:  # at level O2, embeddings stay float32 while norms are bfloat16
         scale, shift = (None if part is None else widened(part) for part in (scale, shift))
+    return _layer_norm(x, scale, shift, epsilon, axis)
+
+
+@fused("scale")
+def _layer_norm(x: Tensor, scale: Any, shift: Any, epsilon: float, axis: int) -> Tensor:
     return layer_norm_op(x, scale, shift, epsilon, axis)
 
 
@@ -178,9 +202,42 @@ def batch_norm(
     Training uses the mean and the biased variance of the batch, and moves the running statistics
     towards them by `1 - momentum`. `use_global_stats`, if given, overrules `training`.
     """
-    channels_last, wide = spatial.is_channels_last(data_format), widened(x)
-    if x.ndim < 2:
+    channels_last = spatial.is_channels_last(data_format)
+    if meta_of(x).rank < 2:
         raise ValueError(f"batch_norm: x needs a batch and channels, not {list(x.meta.shape)}")
+    args = x, running_mean, running_var, weight, bias, epsilon, channels_last
+    if not training if use_global_stats is None else use_global_stats:
+        return _batch_norm(*args, None)
+    result, *moved = _batch_norm(*args, momentum)
+    # As in Paddle, a channel of one element passes unchanged, and leaves the statistics alone.
+    lengths = [x.meta.shape[axis] for axis in _batch_axes(x, channels_last)]
+    if not any(isinstance(length, int) and length > 1 for length in lengths):
+        has_spread = full((), sizes.product(lengths), dtypes.int64) > 1
+        result = where(has_spread, result, x)
+        moved = [where(has_spread, *pair) for pair in zip(moved, args[1:], strict=False)]
+    with using(grad_enabled=False):
+        overwrite(running_mean, moved[0])
+        overwrite(running_var, moved[1])
+    return result
+
+
+def _batch_axes(x: Tensor, channels_last: bool) -> Axes:
+    return tuple(axis for axis in range(x.ndim) if axis != (x.ndim - 1 if channels_last else 1))
+
+
+@fused("running_mean")
+def _batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    epsilon: float,
+    channels_last: bool,
+    momentum: float | None,
+) -> Any:
+    """Use the running statistics or, given a `momentum`, return their next values too."""
+    wide = widened(x)
 
     def per_channel(values: Tensor, name: str) -> Tensor:
         return as_type(spatial.per_channel(values, x, channels_last, name), wide.dtype)
@@ -189,23 +246,20 @@ def batch_norm(
     variance = per_channel(detach(running_var), "running_var")
     scale = 1 if weight is None else per_channel(weight, "weight")
     shift = None if bias is None else per_channel(bias, "bias")
-    if not training if use_global_stats is None else use_global_stats:
+    if momentum is None:
         gain = scale / sqrt(variance + epsilon)
         shift = -mean * gain if shift is None else shift - mean * gain
         return as_type(wide * gain + shift, x.dtype)  # this form folds into a convolution
-    axes = tuple(n for n in range(x.ndim) if n != (x.ndim - 1 if channels_last else 1))
-    mean, centred, variance = _moments(wide, axes)
-    result = centred * (scale / sqrt(variance + epsilon))
-    result = as_type(result if shift is None else result + shift, x.dtype)
-    # As in Paddle, a channel of one element passes unchanged, and leaves the statistics alone.
-    lengths = [x.meta.shape[n] for n in axes]
-    has_spread = full((), sizes.product(lengths), dtypes.int64) > 1
+    seen = moments(wide, _batch_axes(x, channels_last))
+    result = (wide - seen[0]) * (scale / sqrt(seen[1] + epsilon))
     with using(grad_enabled=False):
-        for running, seen in ((running_mean, mean), (running_var, variance)):
-            moved = running * momentum + reshape(seen, running.meta.shape) * (1 - momentum)
-            overwrite(running, where(has_spread, as_type(moved, running.dtype), running))
-    is_large = any(isinstance(length, int) and length > 1 for length in lengths)
-    return result if is_large else where(has_spread, result, x)
+        moved = [
+            as_type(reshape(old * momentum + new * (1 - momentum), kept.meta.shape), kept.dtype)
+            for old, new, kept in zip(
+                (mean, variance), seen, (running_mean, running_var), strict=True
+            )
+        ]
+    return as_type(result if shift is None else result + shift, x.dtype), *moved
 
 
 def _channel_count(x: Tensor, channels_last: bool) -> sizes.Size:

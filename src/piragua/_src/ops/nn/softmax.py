@@ -9,6 +9,8 @@ import numpy as np
 from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Axis, Tensor, op, public
+from piragua._src.dispatch.fusing import fused
+from piragua._src.dispatch.shortcuts import quick
 from piragua._src.ops.basic import as_type, widened_array
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.reduction import reduce_sum
@@ -48,21 +50,25 @@ def _(x: Array, axis: Axis) -> Array:
 
 
 @softmax_op.vjp("x")
+@fused()
 def _(grad: Tensor, out: Tensor, axis: Axis) -> Tensor:
     return out * (grad - reduce_sum(grad * out, axis, True))
 
 
 @log_softmax_op.vjp("x")
+@fused()
 def _(grad: Tensor, out: Tensor, axis: Axis) -> Tensor:
     return grad - exp(out) * reduce_sum(grad, axis, True)
 
 
+@quick
 @public
 def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     """Return `exp(x)`, scaled to sum to 1 along `axis`. `x` is first converted to `dtype`."""
     return softmax_op(x if dtype is None else as_type(x, dtypes.as_dtype(dtype)), axis)
 
 
+@quick
 @public
 def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     """Return the logarithm of `softmax`, which keeps its digits where that underflows."""

@@ -7,20 +7,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.autograd.engine import gradients
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import keeping
+from piragua._src.compiler.compiled import TrustingProgram
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Node, Saved, edge_of
 from piragua._src.dispatch.tensor import symbolic
-from piragua._src.dispatch.tracer import Tracer, declare_input, snapshot
+from piragua._src.dispatch.tracer import Tracer, declare_input, declare_inputs, snapshot
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ops import arrays
-from piragua._src.ops.basic import assign, full
+from piragua._src.ops.basic import assign
 from piragua._src.ops.generator import get_rng_state, set_rng_state
-from piragua._src.runtime.interpreter import Interpreter, copy_program
-
-_USER = "a to_static function"
+from piragua._src.runtime.interpreter import Interpreter
 
 
 def _excerpt(
@@ -69,31 +68,14 @@ def kept_from_writes(tensors: Sequence[Tensor]) -> list[Any]:
     return [assign(x) if is_at_risk(x._value) else x for x in map(state.tracer.lift, tensors)]
 
 
-def _needed_for(
-    results: Sequence[Value], earlier: Sequence[Operation], later: Sequence[Operation]
-) -> tuple[list[Operation], list[Value]]:
-    """Return the later operations that `results` need, and the earlier values that those read.
-
-    An earlier constant is made again, which saves keeping it and lets the compiler fold it.
-    """
-    wanted, kept = dict.fromkeys(results), []
-    constants = [op for op in earlier if op.definition in (full, structure.constant)]
-    for op in reversed([*(op for op in constants if not op.symbols), *later]):
-        if any(result in wanted for result in op.results) or op.has_effects():
-            kept.append(op)
-            wanted |= dict.fromkeys([*op.inputs(), *op.captures()])
-    made = {result for op in kept for result in op.results}
-    return kept[::-1], [value for value in wanted if value not in made]
-
-
 class _Split(NamedTuple):
     """A forward Program that also gives what the backward one needs, and that backward one.
 
     The sources are the inputs and then the parameters.
     """
 
-    forward: CompiledProgram
-    backward: CompiledProgram  # takes the seeds, the held sources, and the forward's extra results
+    forward: TrustingProgram
+    backward: TrustingProgram  # takes the seeds, the held sources, and the forward's extra results
     seeded: list[int]  # the outputs that have a gradient
     held: list[int]  # the sources that the backward reads
     reached: list[int]  # the sources whose gradients it gives
@@ -104,7 +86,7 @@ def _split(program: Program, needs_grad: Sequence[bool]) -> _Split | None:
     tracer = Tracer()
     block = tracer.program.block
     with using(tracer=tracer, grad_enabled=True):
-        inputs = [declare_input(name, value.meta) for name, value in program.inputs().items()]
+        inputs = declare_inputs({name: value.meta for name, value in program.inputs().items()})
         for tensor, is_needed in zip(inputs, needs_grad, strict=False):
             tensor.stop_gradient = not is_needed
         sources = [snapshot(tracer.lift(x)) for x in (*inputs, *program.parameters.values())]
@@ -120,7 +102,7 @@ def _split(program: Program, needs_grad: Sequence[bool]) -> _Split | None:
 
         cut = block.ops.index(boundary) + 1
         earlier, end = block.ops[:cut], len(block.ops)
-        later, needed = _needed_for(grads, earlier, block.ops[cut:])
+        later, needed = keeping.split(grads, earlier, block.ops[cut:])
         if any(map(_is_array, needed)):
             return None
         written, names = _written(program), [*[""] * len(inputs), *program.parameters]
@@ -132,21 +114,21 @@ def _split(program: Program, needs_grad: Sequence[bool]) -> _Split | None:
     forward = _excerpt(tracer.program.parameters, declared, earlier + block.ops[end:], results)
     backward = _excerpt(tracer.program.parameters, given + extra, later, grads)
     with using(grad_enabled=False):
-        halves = CompiledProgram(copy_program(forward)), CompiledProgram(copy_program(backward))
+        halves = TrustingProgram(forward), TrustingProgram(backward)
     return _Split(*halves, seeded, held, reached)
 
 
 class Runner:
     """Calls a Program on eager tensors, on the tape where its inputs or parameters are."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, label: str = "a to_static function") -> None:
+        self.program, self.label = program, label
         self.interpreter = Interpreter(program)
         self.draws = any("random" in op.definition.effects for op in program.block.walk())
         self._gives_arrays = any(_is_array(value) for _, value in program.outputs())
         self._count = len(program.outputs())
         self._splits: dict[tuple[bool, ...], _Split | None] = {}
-        self._inference: CompiledProgram | None = None
+        self._inference: TrustingProgram | None = None
 
     def __call__(self, *inputs: Tensor) -> list[Any]:
         """Return the outputs. A tensor array comes as a list."""
@@ -155,7 +137,7 @@ class Runner:
         sources = [*inputs, *self.program.parameters.values()]
         needs_grad = tuple([edge_of(x) is not None for x in sources]) if state.grad_enabled else ()
         if not any(needs_grad):
-            self._inference = self._inference or CompiledProgram(self.program)
+            self._inference = self._inference or TrustingProgram(self.program)
             return [output._alias() for output in self._inference(*inputs)]
         if needs_grad not in self._splits:
             self._splits[needs_grad] = _split(self.program, needs_grad)
@@ -196,13 +178,13 @@ class _CallNode(Node):
         """Run the backward Program or, if the gradient is to be differentiated, the tape."""
         if self.sources is None:
             raise RuntimeError(
-                f"backward has already gone through {_USER} and freed its values; "
+                f"backward has already gone through {self.runner.label} and freed its values; "
                 "pass retain_graph=True the first time"
             )
         if state.grad_enabled:
             return self._pull_on_tape(grads, self.sources)
         saved = [*(self.sources[number] for number in self.split.held), *self.extra]
-        found = self.split.backward(*grads, *(tensor.read(_USER) for tensor in saved))
+        found = self.split.backward(*grads, *(tensor.read(self.runner.label) for tensor in saved))
         by_source = dict(zip(self.split.reached, found, strict=True))
         return [by_source.get(number) for number in range(len(wanted))]
 
@@ -213,7 +195,7 @@ class _CallNode(Node):
         names = [*[""] * len(declared), *program.parameters]
         # Copies have their own places on the tape, even if one source was computed from another.
         sources = [
-            assign(program.parameters[name] if name in written else source.read(_USER))
+            assign(program.parameters[name] if name in written else source.read(self.runner.label))
             for name, source in zip(names, saved, strict=True)
         ]
         parameters = dict(zip(names[len(declared) :], sources[len(declared) :], strict=True))

@@ -1,0 +1,153 @@
+"""Paddle's layers and PyTorch's under one set of names, with equal seeded weights."""
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+RATE = 1e-4
+
+
+class PaddleKit:
+    """For piragua and for Paddle."""
+
+    def __init__(self, package: str, threads: int) -> None:
+        self.api = importlib.import_module(package)
+        self.nn, self.functional = self.api.nn, self.api.nn.functional
+        self._generator = np.random.default_rng(0)
+        self._adapt(threads)
+
+    def _adapt(self, threads: int) -> None:
+        nn = self.nn
+        self.Layer, self.tensor = nn.Layer, self.api.to_tensor
+        self.norm, self.max_pool, self._conv = nn.BatchNorm2D, nn.MaxPool2D, nn.Conv2D
+        self._no_bias, self._batch_first = {"bias_attr": False}, {}
+
+    def normal(self, *shape: int) -> Any:
+        """Return the next seeded tensor."""
+        return self.tensor(self._generator.standard_normal(shape, np.float32))
+
+    def labels(self, count: int, classes: int) -> Any:
+        """Return the next seeded classes."""
+        return self.tensor(self._generator.integers(0, classes, count))
+
+    def trainable(self, x: Any) -> Any:
+        """Return `x`, which now gets a gradient."""
+        x.stop_gradient = False
+        return x
+
+    def _weight(self, *shape: int) -> np.ndarray:
+        bound = math.prod(shape[1:] or shape) ** -0.5
+        return self._generator.uniform(-bound, bound, shape).astype(np.float32)
+
+    def _set(self, parameter: Any, value: np.ndarray) -> None:
+        parameter.set_value(np.ascontiguousarray(value))
+
+    def _seeded(self, layer: Any) -> Any:
+        for parameter in layer.parameters():
+            self._set(parameter, self._weight(*parameter.shape))
+        return layer
+
+    def _seed_linear(self, layer: Any) -> None:
+        self._set(layer.weight, self._weight(*layer.weight.shape[::-1]).T)
+        self._set(layer.bias, np.zeros(layer.bias.shape, np.float32))
+
+    def _seed_attention(self, layer: Any) -> None:
+        for projection in (layer.q_proj, layer.k_proj, layer.v_proj):
+            self._seed_linear(projection)
+
+    def linear(self, inputs: int, outputs: int) -> Any:
+        """Return a dense layer."""
+        self._seed_linear(layer := self.nn.Linear(inputs, outputs))
+        return layer
+
+    def conv(self, inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> Any:
+        """Return a padded convolution without a bias."""
+        options = {"groups": groups, **self._no_bias}
+        return self._seeded(self._conv(inputs, outputs, size, stride, size // 2, **options))
+
+    def lstm(self, inputs: int, width: int, layers: int) -> Any:
+        """Return an LSTM over [batch, step, feature]."""
+        return self._seeded(self.nn.LSTM(inputs, width, layers, **self._batch_first))
+
+    def encoder_layer(self, width: int, heads: int, hidden: int) -> Any:
+        """Return a Transformer's encoder layer without dropout, so that losses compare."""
+        layer = self.nn.TransformerEncoderLayer(width, heads, hidden, 0.0, **self._batch_first)
+        self._seed_attention(layer.self_attn)
+        for part in (layer.self_attn.out_proj, layer.linear1, layer.linear2):
+            self._seed_linear(part)
+        return layer
+
+    def optimizer(self, network: Any) -> tuple[Callable[[], None], Callable[[], None]]:
+        """Return AdamW's `step`, and what clears the gradients, each with its defaults."""
+        optimizer = self.api.optimizer.AdamW(RATE, parameters=network.parameters())
+        return optimizer.step, optimizer.clear_grad
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return the function as the framework compiles it."""
+        return self.api.jit.to_static(function, full_graph=True)
+
+    def slope(self, y: Any, x: Any) -> Any:
+        """Return a gradient that can be differentiated."""
+        return self.api.grad(y.sum(), x, create_graph=True)[0]
+
+    def stanh(self, x: Any) -> Any:
+        """Return Paddle's scaled tanh."""
+        return self.api.stanh(x)
+
+    def forget(self, x: Any) -> None:
+        """Drop a gradient."""
+        x.clear_gradient(False)
+
+
+class TorchKit(PaddleKit):
+    """For PyTorch."""
+
+    def _adapt(self, threads: int) -> None:
+        nn = self.nn
+        self.api.set_num_threads(threads)
+        self.Layer, self.tensor = nn.Module, self.api.tensor
+        self.norm, self.max_pool, self._conv = nn.BatchNorm2d, nn.MaxPool2d, nn.Conv2d
+        self._no_bias, self._batch_first = {"bias": False}, {"batch_first": True}
+
+    def trainable(self, x: Any) -> Any:
+        """See `PaddleKit`."""
+        return x.requires_grad_()
+
+    def _set(self, parameter: Any, value: np.ndarray) -> None:
+        parameter.data.copy_(self.tensor(value))
+
+    def _seed_linear(self, layer: Any) -> None:
+        self._set(layer.weight, self._weight(*layer.weight.shape))
+        layer.bias.data.zero_()
+
+    def _seed_attention(self, layer: Any) -> None:
+        self._set(layer.in_proj_weight, self._weight(*layer.in_proj_weight.shape))
+
+    def optimizer(self, network: Any) -> tuple[Callable[[], None], Callable[[], None]]:
+        """See `PaddleKit`."""
+        optimizer = self.api.optim.AdamW(network.parameters(), RATE)
+        return optimizer.step, optimizer.zero_grad
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """See `PaddleKit`."""
+        return self.api.compile(function)
+
+    def slope(self, y: Any, x: Any) -> Any:
+        """See `PaddleKit`."""
+        return self.api.autograd.grad(y.sum(), x, create_graph=True)[0]
+
+    def stanh(self, x: Any) -> Any:
+        """See `PaddleKit`."""
+        return 1.7159 * self.api.tanh(0.67 * x)
+
+    def forget(self, x: Any) -> None:
+        """See `PaddleKit`."""
+        x.grad = None
+
+
+def kit_for(package: str, threads: int) -> PaddleKit:
+    """Return the kit of "piragua", "paddle" or "torch"."""
+    return (TorchKit if package == "torch" else PaddleKit)(package, threads)

@@ -1,0 +1,191 @@
+"""Training steps and small jobs, each written once for all frameworks.
+
+Each takes a kit and a function that may compile, and returns a job that gives a number to check.
+"""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from kits import PaddleKit, kit_for
+
+Job = Callable[[], float]
+SMALL_CALLS, TRIPS = 1000, 2000
+
+
+def _training(kit: PaddleKit, network: Any, loss_of: Callable[..., Any], *batch: Any) -> Job:
+    update, clear = kit.optimizer(network)
+
+    def step() -> float:
+        loss = loss_of(*batch)
+        loss.backward()
+        update()
+        clear()
+        return loss.item()
+
+    return step
+
+
+def _classifying(build: Callable, shape: tuple, classes: int, kit: PaddleKit, wrap: Any) -> Job:
+    network = build(kit)
+
+    def loss_of(x: Any, labels: Any) -> Any:
+        return kit.functional.cross_entropy(network(x), labels)
+
+    return _training(kit, network, wrap(loss_of), kit.normal(*shape), kit.labels(shape[0], classes))
+
+
+def _layer(kit: PaddleKit, function: Callable[..., Any], *parts: Any) -> Any:
+    """Return a layer that calls `function(x, *parts)`."""
+
+    class Composed(kit.Layer):
+        def __init__(self) -> None:
+            super().__init__()
+            self.parts = kit.nn.Sequential(*parts)
+
+        def forward(self, x: Any) -> Any:
+            return function(x, *parts)
+
+    return Composed()
+
+
+def _unit(kit: PaddleKit, inputs: int, outputs: int, *options: int) -> Any:
+    return kit.nn.Sequential(kit.conv(inputs, outputs, *options), kit.norm(outputs))
+
+
+def _head(kit: PaddleKit, width: int, classes: int, axes: tuple[int, ...] = (2, 3)) -> Any:
+    return _layer(kit, lambda x, last: last(x.mean(axes)), kit.linear(width, classes))
+
+
+def _mlp(kit: PaddleKit) -> Any:
+    return kit.nn.Sequential(kit.linear(784, 256), kit.nn.ReLU(), kit.linear(256, 10))
+
+
+def convolutional_net(kit: PaddleKit) -> Any:
+    """Return six convolutions with batch norm, with pooling after each two."""
+    layers = []
+    for number, pair in enumerate(itertools.pairwise((3, 32, 64, 128, 128, 256, 256))):
+        layers += [_unit(kit, *pair, 3), kit.nn.ReLU(), *[kit.max_pool(2)] * (number % 2)]
+    return kit.nn.Sequential(*layers, _head(kit, 256, 10))
+
+
+def _transformer(kit: PaddleKit) -> Any:
+    layers = [kit.encoder_layer(256, 4, 1024) for _ in range(4)]
+    return kit.nn.Sequential(*layers, _head(kit, 256, 10, (1,)))
+
+
+def _resnet18(kit: PaddleKit) -> Any:
+    nn, relu = kit.nn, kit.functional.relu
+    layers = [_unit(kit, 3, 64, 7, 2), nn.ReLU(), kit.max_pool(3, 2, 1)]
+    for inputs, width in itertools.pairwise((64, 64, 64, 128, 128, 256, 256, 512, 512)):
+        stride = width // inputs
+        first, second = _unit(kit, inputs, width, 3, stride), _unit(kit, width, width, 3)
+        short = _unit(kit, inputs, width, 1, stride) if stride > 1 else nn.Identity()
+        main = nn.Sequential(first, nn.ReLU(), second)
+        layers.append(_layer(kit, lambda x, main, short: relu(main(x) + short(x)), main, short))
+    return nn.Sequential(*layers, _head(kit, 512, 1000))
+
+
+def _mobilenet_v2(kit: PaddleKit) -> Any:
+    nn, inputs = kit.nn, 32
+    layers = [_unit(kit, 3, 32, 3, 2), nn.ReLU6()]
+    stages = (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+    for width, count, first_stride in stages:
+        for stride in [first_stride, *[1] * (count - 1)]:
+            wide = inputs if width == 16 else 6 * inputs
+            parts = [_unit(kit, inputs, wide, 1), nn.ReLU6()] if wide > inputs else []
+            parts += [_unit(kit, wide, wide, 3, stride, wide), nn.ReLU6()]
+            main = nn.Sequential(*parts, _unit(kit, wide, width, 1))
+            layers.append(_layer(kit, lambda x, f: x + f(x), main) if inputs == width else main)
+            inputs = width
+    return nn.Sequential(*layers, _unit(kit, 320, 1280, 1), nn.ReLU6(), _head(kit, 1280, 1000))
+
+
+def _lstm(kit: PaddleKit) -> Any:
+    recurrent = _layer(kit, lambda x, lstm: lstm(x)[0], kit.lstm(128, 256, 2))
+    return kit.nn.Sequential(recurrent, _head(kit, 256, 10, (1,)))
+
+
+def _physics(kit: PaddleKit, wrap: Any) -> Job:
+    """Burgers' equation on 2,048 points, with four hidden layers of 64."""
+    pairs = itertools.pairwise((2, 64, 64, 64, 64))
+    hidden = [part for pair in pairs for part in (kit.linear(*pair), kit.nn.Tanh())]
+    network = kit.nn.Sequential(*hidden, kit.linear(64, 1))
+
+    def loss_of(points: Any) -> Any:
+        u = network(points)
+        slopes = kit.slope(u, points)
+        bend = kit.slope(slopes[:, :1], points)[:, :1]
+        residual = slopes[:, 1:] + u * slopes[:, :1] - 0.1 * bend
+        return (residual * residual).mean() + ((u - points[:, :1]) ** 2).mean()
+
+    return _training(kit, network, wrap(loss_of), kit.trainable(kit.normal(2048, 2)))
+
+
+def _chain(kit: PaddleKit, wrap: Any) -> Job:
+    api, inputs = kit.api, [kit.trainable(kit.normal(2048, 1024)) for _ in range(2)]
+
+    @wrap
+    def similarity(x: Any, y: Any) -> Any:
+        a, b = kit.stanh(api.atan2(x, y)), api.fmax(x, y) + api.fmin(x, y)
+        return kit.functional.cosine_similarity(a, b).sum()
+
+    def job() -> float:
+        total = similarity(*inputs)
+        total.backward()
+        corner = inputs[0].grad[0, 0].item()
+        for x in inputs:
+            kit.forget(x)
+        return total.item() + corner
+
+    return job
+
+
+def _loop(kit: PaddleKit, wrap: Any) -> Job:
+    @wrap
+    def iterate(x: Any, count: Any, limit: Any) -> Any:
+        while count < limit:
+            x, count = x * 0.99 + 0.01, count + 1
+        return x.sum()
+
+    inputs = kit.normal(64), kit.tensor(0), kit.tensor(TRIPS)
+    return lambda: iterate(*inputs).item()
+
+
+def _small_ops(is_taped: bool, kit: PaddleKit, wrap: Any) -> Job:
+    x, y, tanh = kit.normal(8), kit.normal(8), kit.api.tanh
+    x = kit.trainable(x) if is_taped else x
+
+    def job() -> float:
+        for _ in range(SMALL_CALLS // 5):
+            result = tanh(x * y + x).sum() * 2.0
+        return result.item()
+
+    return job
+
+
+PHYSICS = "Physics-informed net"
+MODELS: dict[str, Callable[..., Job]] = {
+    "MLP": partial(_classifying, _mlp, (64, 784), 10),
+    "Six convolutions": partial(_classifying, convolutional_net, (64, 3, 32, 32), 10),
+    "Transformer": partial(_classifying, _transformer, (8, 128, 256), 10),
+    "ResNet-18": partial(_classifying, _resnet18, (8, 3, 224, 224), 1000),
+    "MobileNetV2": partial(_classifying, _mobilenet_v2, (8, 3, 224, 224), 1000),
+    "LSTM": partial(_classifying, _lstm, (32, 64, 128), 10),
+    PHYSICS: _physics,
+}
+CHAIN, LOOP = "Cosine similarity of a chain", f"`while` of {TRIPS:,} trips"
+SMALL, SMALL_TAPED = f"{SMALL_CALLS:,} ops on 8 elements", "The same on the tape"
+JOBS = MODELS | {
+    CHAIN: _chain,
+    LOOP: _loop,
+    SMALL: partial(_small_ops, False),
+    SMALL_TAPED: partial(_small_ops, True),
+}
+
+
+def prepare(name: str, package: str, is_compiled: bool, threads: int) -> Job:
+    """Return one of `JOBS` on a framework."""
+    kit = kit_for(package, threads)
+    return JOBS[name](kit, kit.compiled if is_compiled else lambda function: function)
