@@ -1,4 +1,4 @@
-"""Measure piragua beside Paddle, ONNX Runtime and OpenVINO, and print Markdown tables.
+"""Measure piragua beside Paddle, ONNX Runtime, OpenVINO and PyTorch, and print Markdown tables.
 
 Run this on Linux, with a Python that has piragua[examples]. The peers and the models are set up on
 first use, in the user's cache folder. The exit status is 1 if piragua fails a case or its outputs
@@ -15,11 +15,13 @@ import accuracy
 import decoding
 import footprint
 import inference
+import memory
 import pages
+import steps
 import training
 from cases import CASES
 from engines import ENGINES, PRECISIONS
-from processes import CommandError, peers_python
+from processes import PEERS, TORCH, CommandError, python_with
 from table import Table
 
 SUITES = {
@@ -27,7 +29,8 @@ SUITES = {
     "accuracy": accuracy.measure,
     "pages": pages.measure,
     "decoding": decoding.measure,
-    "training-memory": training.measure,
+    "training": training.measure,
+    "training-memory": memory.measure,
     "footprint": footprint.measure,
 }
 # The precisions and instruction sets that `inference` takes when everything is run.
@@ -51,6 +54,7 @@ def _parse_options() -> argparse.Namespace:
     )
     add("--case", action="append", choices=CASES, help="only this case; may be repeated")
     add("--engine", action="append", choices=ENGINES, help="only this engine; may be repeated")
+    add("--job", action="append", choices=steps.JOBS, help="of `training`; may be repeated")
     add("--precision", choices=PRECISIONS, help="of `inference` (default: float32)")
     add("--isa", choices=["host", "avx2"], help="of `inference` (default: host)")
     add("--threads", type=_count, default=2, help="threads for every engine (default: 2)")
@@ -59,6 +63,7 @@ def _parse_options() -> argparse.Namespace:
     add("--pages", type=_count, default=50, help="pages to read (default: 50)")
     add("--tokens", type=_count, default=32, help="tokens to decode (default: 32)")
     add("--peers", type=Path, metavar="PYTHON", help="a Python that already has the peers")
+    add("--torch", type=Path, metavar="PYTHON", help="a Python that already has PyTorch")
     add("--json", type=Path, metavar="FILE", help="also write the tables there, for chart.py")
     options = parser.parse_args()
     for suite in options.suites:
@@ -72,12 +77,16 @@ def _measure(options: argparse.Namespace) -> Iterator[tuple[str, Table]]:
     asked = [(options.precision or "float32", options.isa or "host")]
     settings = asked if options.suites or options.precision or options.isa else SETTINGS
     if options.suites != ["footprint"]:
-        options.peers = options.peers or peers_python()
+        options.peers = options.peers or python_with(PEERS)
+    if "training" in (options.suites or SUITES):
+        options.torch = options.torch or python_with(TORCH)
     for suite in options.suites or SUITES:
         for setting in settings if suite == "inference" else SETTINGS[:1]:
             options.precision, options.isa = setting
             name = "-".join([suite, *(word for word in setting if word not in SETTINGS[0])])
-            yield name, SUITES[suite](options)
+            result = SUITES[suite](options)
+            for part, table in (result if isinstance(result, dict) else {"": result}).items():
+                yield f"{name}-{part}".rstrip("-"), table
 
 
 def main() -> int:
@@ -91,7 +100,10 @@ def main() -> int:
                 options.json.write_text(json.dumps(tables, default=vars, indent=2))
     except (CommandError, OSError) as error:
         sys.exit(f"error: {error}")
-    return int(any("piragua" in row for table in tables.values() for row in table.faults.values()))
+    failed = [
+        column for table in tables.values() for row in table.faults.values() for column in row
+    ]
+    return int(any(column.startswith("piragua") for column in failed))
 
 
 if __name__ == "__main__":

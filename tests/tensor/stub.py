@@ -72,6 +72,7 @@ def _held(function):
 def _with_other_forms(function, parameters):
     """Add the keyword aliases. A wrapper with forms of its own, `reshape(2, 3)`, takes anything."""
     function = _held(function)["function"] if "label" in _held(function) else function  # in place
+    function = function.__wrapped__ if "table" in _held(function) else function  # has shortcuts
     shared = getattr(function, "_keywords", None) or _held(function).get("keywords")
     names = [p.name for p in parameters]
     if shared:
