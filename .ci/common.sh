@@ -20,7 +20,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 step() {
-    printf '\n== %s\n' "$*"
+    printf '\n== %s (at %d s)\n' "$*" "$SECONDS"
 }
 
 # make_venv FOLDER REQUIREMENT...
