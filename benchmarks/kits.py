@@ -89,6 +89,12 @@ class PaddleKit:
         """Return the function as the framework compiles it."""
         return self.api.jit.to_static(function, full_graph=True)
 
+    def mixed_precision(self) -> Any:
+        """Return a context in which products are made in bfloat16."""
+        if self.api.__name__ == "piragua":
+            self.api.set_flags({"FLAGS_amp_on_cpu": True})
+        return self.api.amp.auto_cast(dtype="bfloat16")
+
     def slope(self, y: Any, x: Any) -> Any:
         """Return a gradient that can be differentiated."""
         return self.api.grad(y.sum(), x, create_graph=True)[0]
@@ -134,6 +140,10 @@ class TorchKit(PaddleKit):
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """See `PaddleKit`."""
         return self.api.compile(function)
+
+    def mixed_precision(self) -> Any:
+        """See `PaddleKit`."""
+        return self.api.autocast("cpu", self.api.bfloat16)
 
     def slope(self, y: Any, x: Any) -> Any:
         """See `PaddleKit`."""

@@ -36,6 +36,19 @@ def _classifying(build: Callable, shape: tuple, classes: int, kit: PaddleKit, wr
     return _training(kit, network, wrap(loss_of), kit.normal(*shape), kit.labels(shape[0], classes))
 
 
+def _in_bfloat16(model: Callable[..., Job], kit: PaddleKit, wrap: Any) -> Job:
+    def mixed(function: Callable[..., Any]) -> Callable[..., Any]:
+        wrapped = wrap(function)
+
+        def call(*args: Any) -> Any:
+            with kit.mixed_precision():
+                return wrapped(*args)
+
+        return call
+
+    return model(kit, mixed)
+
+
 def _layer(kit: PaddleKit, function: Callable[..., Any], *parts: Any) -> Any:
     """Return a layer that calls `function(x, *parts)`."""
 
@@ -177,7 +190,12 @@ MODELS: dict[str, Callable[..., Job]] = {
 }
 CHAIN, LOOP = "Cosine similarity of a chain", f"`while` of {TRIPS:,} trips"
 SMALL, SMALL_TAPED = f"{SMALL_CALLS:,} ops on 8 elements", "The same on the tape"
-JOBS = MODELS | {
+MIXED = {
+    f"{name}, `amp` in bfloat16": partial(_in_bfloat16, MODELS[name])
+    for name in ("Six convolutions", "Transformer")
+}
+JOBS = MODELS | MIXED
+JOBS |= {
     CHAIN: _chain,
     LOOP: _loop,
     SMALL: partial(_small_ops, False),

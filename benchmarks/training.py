@@ -26,7 +26,7 @@ ALL = [*OURS, *TORCH, *PADDLE]
 EAGER, COMPILED = "Eager: fastest peer ÷ piragua", "Compiled: fastest peer ÷ piragua"
 MEAN, SHARE = "The models, geometric mean", "`to_static` ÷ PyTorch's least"
 CHECKED_STEPS = 3  # later losses drift apart, as rounding errors grow
-TOLERANCE = 2e-3
+TOLERANCE, MIXED_TOLERANCE = 2e-3, 3e-2
 
 
 class _Figures(NamedTuple):
@@ -72,7 +72,7 @@ def _run(name: str, options: argparse.Namespace) -> _Figures:
                 reply = worker.run(repeats=CHECKED_STEPS, seconds=math.inf)
                 workers[column], firsts[column] = worker, reply.seconds[0]
                 results[column] = reply.result
-        faults |= _disagreements(results)
+        faults |= _disagreements(results, MIXED_TOLERANCE if name in steps.MIXED else TOLERANCE)
         workers = {column: worker for column, worker in workers.items() if column not in faults}
         seconds, later_faults = race(workers, (), _fault_in, options)
         megabytes = {column: workers[column].peak_megabytes() for column in seconds}
@@ -80,12 +80,12 @@ def _run(name: str, options: argparse.Namespace) -> _Figures:
     return _Figures(milliseconds, firsts, megabytes, faults | later_faults)
 
 
-def _disagreements(results: dict[str, float]) -> dict[str, str]:
+def _disagreements(results: dict[str, float], tolerance: float) -> dict[str, str]:
     expected = results.get(TORCH[0], math.nan)
     return {
         column: f"wrong: it gives {result:.6g}, and PyTorch {expected:.6g}"
         for column, result in results.items()
-        if not math.isclose(result, expected, rel_tol=TOLERANCE)
+        if not math.isclose(result, expected, rel_tol=tolerance)
     }
 
 

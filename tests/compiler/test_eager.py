@@ -29,3 +29,37 @@ def test_convolution_and_pooling_run_on_generated_kernels_both_ways(monkeypatch)
         np.testing.assert_allclose(
             result.numpy(), wanted.numpy(), atol=1e-4 * float(wanted.abs().max())
         )
+
+
+def test_a_result_in_another_order_looks_like_any_other():
+    y = F.conv2d(p.randn([2, 8, 40, 44]), p.randn([24, 8, 3, 3]))
+    assert y._is_reordered
+    expected = (y + 0).numpy()
+    flat = y.reshape([-1])
+    np.testing.assert_array_equal(flat.numpy(), expected.ravel())
+    flat[0] = 7
+    assert y[0, 0, 0, 0].item() == 7 and y.is_contiguous()
+
+
+def test_a_step_in_place_leaves_what_was_read_before_it_alone():
+    layer = p.nn.Linear(200, 200)
+    optimizer = p.optimizer.AdamW(0.1, parameters=layer.parameters())
+    layer(p.ones([2, 200])).sum().backward()
+    copies, before = [layer.weight.numpy(), layer.weight.clone()], layer.weight.numpy().copy()
+    optimizer.step()
+    for copy in copies:
+        np.testing.assert_array_equal(np.asarray(copy), before)
+    np.testing.assert_allclose(layer.weight.numpy(), before * 0.999 - 0.1, atol=1e-6)
+
+
+def test_a_fused_call_has_second_derivatives():
+    def bend():
+        p.seed(0)
+        x, weight = p.randn([128, 160]), p.randn([160, 130]) / 12
+        x.stop_gradient = False
+        (slope,) = p.grad((F.softmax(F.linear(x, weight)) ** 2).sum(), x, create_graph=True)
+        return p.grad((slope * slope).sum(), x)[0].numpy()
+
+    with using(tuned=False):
+        expected = bend()
+    np.testing.assert_allclose(bend(), expected, atol=1e-4 * np.abs(expected).max())

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from piragua._src.codegen import pool, target
-from piragua._src.compiler import CompiledProgram, lowering, passes, precision
+from piragua._src.compiler import CompiledProgram, halves, lowering, passes, precision
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
@@ -66,6 +66,7 @@ class Lowered:
         with using(grad_enabled=False), sizes.collecting_conditions() as conditions:
             program = trace(lambda *xs: as_list(function(*xs)), metas)
             program = passes.simplify(program, True, precision.usable(precisions, machine))
+            halves.widen_for_cpu(program, machine)
             inputs, outputs = lowering.lower(program, schedule)
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}

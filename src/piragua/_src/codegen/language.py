@@ -117,7 +117,7 @@ class Expr(Traced):
     @property
     def suffix(self) -> str:
         """The type as it ends the name of an intrinsic."""
-        element = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
+        element = f"{'f' if self.dtype in (float32, float64) else 'i'}{8 * self.dtype.itemsize}"
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
     def __str__(self) -> str:

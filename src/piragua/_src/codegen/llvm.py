@@ -1,4 +1,4 @@
-"""Writes the loop language as LLVM IR."""
+"""Writes the loop language as LLVM IR. A bfloat16 is its bits, and is only moved and converted."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from piragua._src.codegen.emitter import Emitter
+import numpy as np
+
+from piragua._src.codegen.emitter import DTYPES, Emitter
 from piragua._src.codegen.target import Target
-from piragua._src.core.dtypes import DType, bool_, float32, float64
+from piragua._src.core.dtypes import DType, bfloat16, bool_, float32, float64, int16, int32
 
 if TYPE_CHECKING:
     from piragua._src.codegen.language import Expr
@@ -24,6 +26,8 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
 
 class LLVM(Emitter):
     """A module of one function. An Expr prints as LLVM writes an operand."""
+
+    stored = DTYPES | {bfloat16}
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -52,7 +56,9 @@ class LLVM(Emitter):
         return ""
 
     def literal(self, value: Any, dtype: DType, lanes: int) -> str:
-        if dtype.kind == "f":
+        if dtype is bfloat16:
+            text = str(np.array(value, dtype.numpy).view(np.int16))
+        elif dtype.kind == "f":
             text = "0x" + struct.pack(">d", value).hex().upper()
         else:
             text = str(value).lower()
@@ -78,6 +84,13 @@ class LLVM(Emitter):
 
     def convert(self, x: Expr, dtype: DType) -> str:
         source, result = x.dtype, type_name(dtype, x.lanes)
+        if source is bfloat16:
+            return (x.view(int16).astype(int32) << 16).view(float32).name
+        if dtype is bfloat16:  # to the nearest, and ties to even
+            bits = x.view(int32)
+            rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+            nan = (bits >> 16) | 0x40
+            return bits.like(f"select {x == x}, {rounded}, {nan}").astype(int16).name
         widens, is_signed = source is bool_ or dtype.itemsize > source.itemsize, source.kind == "i"
         if source.kind == "f" and dtype.kind != "f":
             whole = self.assign(f"fptosi {x} to {result}")

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from piragua._src.codegen import target
-from piragua._src.compiler import algebra, constants, passes, segments
+from piragua._src.compiler import algebra, constants, halves, passes, segments
 from piragua._src.compiler.lowering import cuda  # noqa: F401 (it adds the rules)
 from piragua._src.core import dtypes
-from piragua._src.dispatch import Tensor, devices
-from piragua._src.ir.program import Operation, Program, Value, map_operands
+from piragua._src.dispatch import devices
+from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ir.rewriter import Builder, pattern
-from piragua._src.ops.basic import as_type, sum_to, widened
 from piragua._src.ops.gather import scatter_at
-from piragua._src.ops.nn.normalization import layer_norm_op
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS
-from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
-from piragua._src.ops.reduction import Reduction, amax, reduce_mean
+from piragua._src.ops.reduction import amax, reduce_mean
 from piragua._src.runtime.interpreter import Interpreter, copy_program
-
-_SUMS = softmax_op, log_softmax_op, layer_norm_op, sum_to, scatter_at
 
 
 class OnGpus:
@@ -42,7 +34,8 @@ class OnGpus:
 
 def prepare(program: Program) -> None:
     """Bring a simplified Program into the forms that a GPU has kernels for."""
-    passes.rewrite(program, [pool_whole_images, widen_sums, *constants.PATTERNS, *algebra.PATTERNS])
+    widen = halves.widening(dtypes.HALVES, scatter_at)
+    passes.rewrite(program, [pool_whole_images, widen, *constants.PATTERNS, *algebra.PATTERNS])
 
 
 @pattern(*ADAPTIVE_POOLS.values())
@@ -53,17 +46,3 @@ def pool_whole_images(op: Operation, build: Builder) -> Value | None:
     if x.meta.lod or any(op.result.meta.shape[axis] != 1 for axis in axes):
         return None
     return build(amax if op.attrs["pooling_type"] == "max" else reduce_mean, x, axes, True)
-
-
-@pattern()
-def widen_sums(op: Operation, build: Builder) -> Value | None:
-    """Halves are added up in float32. The casts fuse, so memory only sees halves."""
-    is_sum = op.definition in _SUMS or isinstance(op.definition, Reduction)
-    if not is_sum or op.result.meta.dtype not in dtypes.HALVES:
-        return None
-
-    def in_float32(*operands: Tensor | Sequence[Tensor] | None) -> Tensor:
-        wide: Any = map_operands(widened, operands)
-        return as_type(op.definition(*wide, *op.attrs.values()), op.result.meta.dtype)
-
-    return build(in_float32, *op.operands)

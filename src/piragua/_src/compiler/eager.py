@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.codegen import language
+from piragua._src.codegen.llvm import LLVM
 from piragua._src.compiler.compiled import TrustingProgram
 from piragua._src.compiler.lowering.simple import is_quick
 from piragua._src.compiler.runner import Runner
@@ -130,7 +130,7 @@ def _unknown(number: int, typical: int) -> sizes.Dim:
 def _general(args: tuple[Any, ...], known: Collection[int]) -> Any:
     """Return the arguments with unknown sizes in their Metas, or None if no code would serve."""
     metas = [x for x in args if isinstance(x, Meta)]
-    if any(x.lod or x.layout is not Layout.DENSE or x.dtype not in language.DTYPES for x in metas):
+    if any(x.lod or x.layout is not Layout.DENSE or x.dtype not in LLVM.stored for x in metas):
         return None
     lengths: dict[Any, sizes.Size] = {length: length for length in (0, 1, *known)}
     for length in (length for meta in metas for length in meta.shape):

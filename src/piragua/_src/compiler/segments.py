@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from piragua._src.codegen import machine, pool
 from piragua._src.codegen.target import Target
-from piragua._src.compiler import lowering
+from piragua._src.compiler import halves, lowering
 from piragua._src.compiler.constants import is_constant
 from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
@@ -229,6 +229,8 @@ def outline(program: Program, target: Target | None, threads: int | None) -> lis
     """
     made: list[Segment] = []
     on_gpu = target is not None and target.is_gpu
+    if target and not on_gpu:
+        halves.widen_for_cpu(program, target)
 
     def standing_for(definition: Any, inputs: Any, outputs: Any, block: Block) -> Operation:
         op = Operation(definition, inputs, {}, block)

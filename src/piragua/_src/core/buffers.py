@@ -74,7 +74,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any, size: int)
         return np.ndarray(shape, dtype, None, 0, strides)
     step = 1 << (size.bit_length() - 4)
     interface = {"shape": shape, "typestr": dtype.str, "strides": strides, "version": 3}
-    return np.asarray(_Lease(-(-size // step) * step, interface))
+    array = np.asarray(_Lease(-(-size // step) * step, interface))
+    return array if array.dtype is dtype else array.view(dtype)  # bfloat16 has no type string
 
 
 def release() -> None:

@@ -15,7 +15,7 @@ from piragua._src.codegen.llvm import LLVM
 from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, is_exactly
 from piragua._src.codegen.target import TARGETS, cuda
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import HALVES, DType, widened
+from piragua._src.core.dtypes import DType, float16, widened
 from piragua._src.kernels.views import View, coalesced
 
 
@@ -53,7 +53,7 @@ def _functor(
 ) -> Functor | None:  # `exact` tells 0.0 from -0.0 and 1 from 1.0, which are equal as keys
     traced = Functor(function, attrs, result)
 
-    emitter = LLVM(TARGETS["sse2"]) if HALVES.isdisjoint((*operands, result)) else Cuda(cuda())
+    emitter = Cuda(cuda()) if float16 in (*operands, result) else LLVM(TARGETS["sse2"])
     try:
         with language.writing(emitter):  # on vectors of two lanes, with names that suit both
             value = traced(*(Expr(f"%x{n};%y{n}", d, 2) for n, d in enumerate(operands)))

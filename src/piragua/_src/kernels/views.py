@@ -41,14 +41,15 @@ class Address:
 
     storage: Storage
     offset: Size = 0
+    read_as: DType | None = None  # if not as the storage's dtype; `offset` counts these
 
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
-        return self.storage.dtype
+        return self.read_as or self.storage.dtype
 
     def __add__(self, offset: Size) -> Address:
-        return Address(self.storage, self.offset + offset)
+        return Address(self.storage, self.offset + offset, self.read_as)
 
 
 class View(NamedTuple):

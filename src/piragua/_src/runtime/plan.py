@@ -134,7 +134,7 @@ class Plan:
                 self._constants.append(memory := storage.constant.memory())
                 places[storage] = table.new(memory.ctypes.data), table.holding(0)
             base, offset = places[storage]
-            return base, table.compute("add", offset, argument.offset * storage.dtype.itemsize)
+            return base, table.compute("add", offset, argument.offset * argument.dtype.itemsize)
 
         arguments = list(map(parts, launch.arguments))
         if isinstance(launch, Jump):

@@ -19,6 +19,7 @@ from piragua._src.tensor import tuned_gpu
 
 # The work below which NumPy is done before a plan has started: elements, or else products.
 _FEWEST_IN_WINDOWS, _FEWEST_ELEMENTS, _FEWEST_PRODUCTS = 1 << 13, 1 << 16, 1 << 19
+_FLOATS = dtypes.float32, dtypes.float64, dtypes.bfloat16
 _WINDOWED = """
     conv2d conv3d conv2d_transpose conv3d_transpose conv_weight_grad
     pool2d pool3d adaptive_pool2d adaptive_pool3d avg_pool_grad max_pool_grad
@@ -45,7 +46,7 @@ def _is_worth_it(op: OpDef[Any], metas: Sequence[Meta], attrs: Any, result: Meta
 class _Compiler(kernels.Compiler):
     def kernel(self, op: Any, metas: Sequence[Any], attrs: Sequence[Any], result: Meta) -> Any:
         present = [meta for meta in metas if isinstance(meta, Meta)]
-        is_float = any(meta.dtype in (dtypes.float32, dtypes.float64) for meta in present)
+        is_float = any(meta.dtype in _FLOATS for meta in present)
         is_tuned = is_float and _is_worth_it(op, present, attrs, result)
         return _eager().kernel_for(op, metas, attrs) if is_tuned else None
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from piragua._src.codegen import language
 from piragua._src.codegen.cuda import Cuda
+from piragua._src.codegen.llvm import LLVM
 from piragua._src.compiler.constants import is_ours
 from piragua._src.compiler.lowering.fusion import Fusion
 from piragua._src.core.meta import Layout
@@ -59,7 +59,7 @@ def rule_of(op: Operation, on_gpu: bool = False) -> Rule | None:
 
 def _is_plain(value: Value, on_gpu: bool) -> bool:
     shape, dtype, layout, lod = value.meta
-    stored = Cuda.stored if on_gpu else language.DTYPES
+    stored = Cuda.stored if on_gpu else LLVM.stored
     return layout is Layout.DENSE and not lod and 0 not in shape and dtype in stored
 
 

@@ -14,7 +14,7 @@ from piragua._src.codegen.flow import branches, loop, spans, when
 from piragua._src.codegen.language import Index, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import DType, float32
+from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.cpu import narrow, packing, tiles
 from piragua._src.kernels.cpu.packing import Packed, Unpacked
@@ -69,7 +69,7 @@ def gemm(schedule: Schedule, left: Source, right: View, batch_rank: int, formula
     if (
         is_plain
         and not left.grain
-        and dtype is left.dtype
+        and left.dtype not in narrow.FEATURES
         and (size > _LARGEST_PACKED if is_kept else is_used_once)
     ):
         operand = Unpacked(right.broadcast_to((*batch, *right.shape[batch_rank:])), batch_rank)
@@ -211,12 +211,20 @@ class _Writer:
                 )
                 if offsets is not None:
                     total = (total + offsets.at(column).load(lanes)).astype(float32)
+                if self.product.left.dtype is int32:
+                    total = total.astype(bfloat16)
                 row.store(column, lanes, total)
 
 
 def matmul(schedule: Schedule, left: View, right: View, formula: Formula) -> None:
     """Put `left @ right` through `formula`. Axes before the last two broadcast."""
     batch = formula.shape[:-2]
+    if left.dtype is bfloat16:
+        if narrow.FEATURES[int16] not in schedule.target.extras:
+            raise NotImplementedError("a product of bfloat16s")
+        sizes.require_equal(left.shape[-1], right.shape[-2])
+        left = narrow.paired(schedule, left)
+        right = narrow.paired(schedule, right.moved(-2, -1)).moved(-1, -2)
     if all(length == 1 for length in right.shape[:-2]):
         flat = left.reshaped((sizes.product(left.shape[:-1]), left.shape[-1]))
         if flat is not None:  # every batch is just more rows

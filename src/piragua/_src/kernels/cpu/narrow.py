@@ -1,6 +1,7 @@
 """Products of narrow numbers, for processors that have a dot product instruction for them.
 
-On the left, int16 holds the bits of a bfloat16, and uint8 an integer plus 128.
+On the left, int16 holds the bits of a bfloat16, and uint8 an integer plus 128. On both sides, int32
+holds two bfloat16s that follow each other in the sum.
 """
 
 from __future__ import annotations
@@ -8,9 +9,12 @@ from __future__ import annotations
 import numpy as np
 
 from piragua._src.codegen.language import Expr, call, fma
-from piragua._src.core import dtypes
-from piragua._src.core.dtypes import DType, float32, int16, int32, uint8
-from piragua._src.kernels.views import View
+from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32, uint8
+from piragua._src.core.sizes import ceil_divide
+from piragua._src.kernels.cpu import loops
+from piragua._src.kernels.formula import Apply, Fill, Formula, Load, Node, Store, functor
+from piragua._src.kernels.schedule import Schedule
+from piragua._src.kernels.views import Address, View
 
 FEATURES = {int16: "avx512bf16", uint8: "avx512vnni"}
 CODE_OFFSET = 128  # the instruction wants one operand without a sign
@@ -24,20 +28,56 @@ def zero_of(dtype: DType) -> int:
 def operand_for(left: DType, right: View) -> tuple[View, View | None, DType]:
     """Return the right operand as the instruction takes it, and the start and dtype of the sums."""
     if left not in FEATURES:
-        return right, None, left
+        return right, None, float32 if left is int32 else left
     values = right.array()
     if left is int16:
-        return View.of_array(values.astype(dtypes.bfloat16.numpy).view(np.int16)), None, float32
+        return View.of_array(values.astype(bfloat16.numpy).view(np.int16)), None, float32
     offsets = -CODE_OFFSET * values.sum(tuple(range(values.ndim - 1)), np.int32)
     return View.of_array(values.astype(np.int8)), View.of_array(offsets), int32
 
 
 def accumulate(left: DType, total: Expr, a: Expr, b: Expr) -> Expr:
     """Return `total + a * b`. If `left` is narrow, `a` and `b` are words of several steps."""
-    if left not in FEATURES:
+    if left.kind == "f":
         return fma(a, b, total)
     name, element = (
-        ("avx512bf16.dpbf16ps", "32 x bfloat") if left is int16 else ("avx512.vpdpbusd", "64 x i8")
+        ("avx512.vpdpbusd", "64 x i8") if left is uint8 else ("avx512bf16.dpbf16ps", "32 x bfloat")
     )
     words = (x.reinterpreted(f"<{element}>") for x in (a.repeated(b.lanes), b))
     return Expr(call(f"llvm.x86.{name}.512", total.type, total, *words), total.dtype, total.lanes)
+
+
+def paired(schedule: Schedule, view: View) -> View:
+    """Return bfloat16s as words, each with two neighbours on the last axis. Zero fills the last."""
+    *outer, depth = view.shape
+    count = ceil_divide(depth, 2)
+    if view.is_constant():
+        padded = np.pad(view.array().view(np.int16), [*[(0, 0)] * len(outer), (0, depth % 2)])
+        return View.of_array(np.ascontiguousarray(padded).view(np.int32))
+    if view.strides[-1] != 1:
+        words = View.new(int32, (*outer, count), view.order())
+        even, odd = (Load(view.sliced(-1, first, depth // 2, 2)) for first in (0, 1))
+        _join(schedule, even, odd, words.sliced(-1, 0, depth // 2))
+        last = Load(view.sliced(-1, depth - 1, depth % 2))
+        _join(schedule, last, Fill(0, bfloat16), words.sliced(-1, count - 1, depth % 2))
+        return words
+    numbers = depth, view.base.offset, *view.strides[:-1]
+    if view.base.storage.constant or any(number % 2 != 0 for number in numbers):
+        source, view = view, View.new(bfloat16, (*outer, 2 * count))
+        if depth % 2 != 0:
+            end = view.sliced(-1, 2 * count - 1, 1)
+            loops.elementwise(schedule, Formula.writing(end, Fill(0, bfloat16)))
+        loops.copy(schedule, source, view.sliced(-1, 0, depth))
+    base = Address(view.base.storage, view.base.offset // 2, int32)
+    return View(base, (*outer, count), (*(stride // 2 for stride in view.strides[:-1]), 1))
+
+
+def _word(low: Expr, high: Expr) -> Expr:
+    return (low.view(int32) >> 16) & 0xFFFF | high.view(int32)  # a functor gets them as float32
+
+
+def _join(schedule: Schedule, low: Node, high: Node, words: View) -> None:
+    word = functor(_word, (bfloat16, bfloat16), (), int32)
+    if word and words.shape[-1] != 0:
+        formula = Formula(words.shape, (low, high, Apply(word, (0, 1))), (Store(words, 2),))
+        loops.elementwise(schedule, formula.map(lambda view: view.transposed(words.order())))

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+import piragua as p
+
+CALLS = [
+    lambda x, y: x + y,
+    lambda x, y: y - x,
+    lambda x, y: x * x,
+    lambda x, y: 2 / x,
+    lambda x, y: x @ y,
+    lambda x, y: p.tanh(x),
+    lambda x, y: x.sum(axis=1),
+    lambda x, y: x.reshape([9]),
+]
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_repeat_gives_the_values_and_gradients_of_a_first_call(call):
+    from piragua._src.dispatch import shortcuts
+
+    def run(seed):
+        values = np.random.default_rng(seed).uniform(1, 2, (2, 3, 3))
+        x, y = (p.to_tensor(part, stop_gradient=False) for part in values)
+        result = call(x, y)
+        return [result.numpy(), p.grad(result.sum(), x)[0].numpy()]
+
+    shortcuts.forget()
+    first = run(1)
+    shortcuts.forget()
+    run(0)
+    np.testing.assert_equal(run(1), first)
+
+
+def test_numbers_that_are_equal_as_keys_are_told_apart():
+    x = p.ones([2], "int64")
+    for _ in range(2):
+        assert [(x * n).dtype for n in (1, 1.0, True)] == [p.int64, p.float32, p.int64]
+        assert [np.signbit((x * n).numpy()[0]) for n in (0.0, -0.0)] == [False, True]
+
+
+def test_a_repeated_view_shares_memory_and_notices_writes():
+    for _ in range(3):
+        x = p.ones([2, 2]) * p.to_tensor(2.0, stop_gradient=False)
+        flat = x.reshape([4])
+        total = (x * x).sum()
+        flat[0] = 5
+        assert x[0, 0].item() == 5
+        with pytest.raises(RuntimeError):
+            total.backward()
