@@ -225,7 +225,7 @@ def _(x: Tensor, decimals: int) -> Any:
 
 @writes(arithmetic.neg)
 def _(x: Tensor) -> Any:
-    return x * -1
+    return x if x.dtype.kind == "b" else x * -1
 
 
 @writes(activation.mish)

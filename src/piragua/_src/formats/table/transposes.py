@@ -11,7 +11,7 @@ from piragua._src.dispatch import Ints, Sizes, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.forms import writes
 from piragua._src.ops.basic import as_type, expand, full, reshape, transpose
-from piragua._src.ops.comparison import clip, maximum, minimum, where
+from piragua._src.ops.comparison import clip, isnan, maximum, minimum, where
 from piragua._src.ops.creation import eye
 from piragua._src.ops.detection import regions
 from piragua._src.ops.detection.boxes import image_of_each
@@ -21,7 +21,7 @@ from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import convolution, peaks, pooling, spatial
 from piragua._src.ops.nn.padding import pad_axis
 from piragua._src.ops.nn.resize import resize, resize_grad
-from piragua._src.ops.reduction import amax, reduce_sum
+from piragua._src.ops.reduction import amax, reduce_any, reduce_sum
 from piragua._src.ops.search import place_of_max
 from piragua._src.ops.slicing import slice_axis
 
@@ -38,7 +38,9 @@ def _(x: Tensor, starts: Sequence[Tensor], ends: Sequence[Tensor]) -> Any:
         taps = positions(as_size(maximum(amax(last - first), 1)))
         index = maximum(minimum(first + taps, last - 1), 0)
         values = gather_slices(x, index, axis)
-        winners = place_of_max(values, axis + 1, True, dtypes.int64)
+        is_nan = isnan(values)  # NaN beats all here, and argmax passes over it
+        ranks = where(reduce_any(is_nan, axis + 1, True), as_type(is_nan, x.dtype), values)
+        winners = place_of_max(ranks, axis + 1, True, dtypes.int64)
         shape = (*values.meta.shape[: axis + 1], *values.meta.shape[axis + 2 :])
         x = reshape(take_along(values, winners, axis + 1), shape)
         places = reshape(take_along(gather_slices(places, index, axis), winners, axis + 1), shape)
