@@ -193,9 +193,10 @@ class _CallNode(Node):
         program = self.runner.program
         declared, written = list(program.inputs().values()), _written(program)
         names = [*[""] * len(declared), *program.parameters]
-        # Copies have their own places on the tape, even if one source was computed from another.
         sources = [
-            assign(program.parameters[name] if name in written else source.read(self.runner.label))
+            assign(program.parameters[name])
+            if name in written
+            else _apart(source.read(self.runner.label))
             for name, source in zip(names, saved, strict=True)
         ]
         parameters = dict(zip(names[len(declared) :], sources[len(declared) :], strict=True))
@@ -208,6 +209,21 @@ class _CallNode(Node):
     def release(self) -> None:
         """Drop the saved tensors."""
         self.sources, self.extra = None, []
+
+
+class _Passing(Node):
+    __slots__ = ()
+
+    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+        return grads
+
+
+def _apart(source: Tensor) -> Tensor:
+    """Give a source a place on the tape that no other source was computed from."""
+    alias = source._alias()
+    if edge := edge_of(source):
+        _Passing([edge], [source.meta]).attach([alias])
+    return alias
 
 
 @contextlib.contextmanager

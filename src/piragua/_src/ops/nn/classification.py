@@ -124,7 +124,7 @@ def cross_entropy(
     return _cross_entropy(input, label, weight, ignore_index, reduction, *options)
 
 
-@fused("weight")
+@fused("weight", least=1 << 9)  # it is some thirty ops, with its gradient
 def _cross_entropy(
     input: Tensor,
     label: Tensor,
