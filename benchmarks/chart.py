@@ -1,4 +1,4 @@
-"""Draw docs/performance.svg from the output of `run.py --json`. Later files override earlier."""
+"""Draw the charts in docs/ from the output of `run.py --json`. Later files override earlier."""
 
 import argparse
 import json
@@ -9,6 +9,8 @@ from pathlib import Path
 import decoding
 import inference
 import pages
+import steps
+import training
 from cases import SUITE
 from processes import HERE
 from table import figure
@@ -45,6 +47,29 @@ GAINS = {
     "Start to first OCR result, against Paddle": ("pages", pages.WARM, pages.RATIO),
     "The same with an empty cache": ("pages", pages.EMPTY, pages.RATIO),
 }
+
+# The same for training.
+STEP_BARS = {
+    "piragua": training.OURS[1:],
+    "piragua, eager": training.OURS[:1],
+    "PyTorch": training.TORCH,
+    "Paddle": training.PADDLE,
+}
+STEP_GAINS = {
+    "Seven models, compiled": ("training", training.MEAN, training.COMPILED),
+    "Seven models, eager": ("training", training.MEAN, training.EAGER),
+    "Second derivatives, compiled": ("training", steps.PHYSICS, training.COMPILED),
+    "Second derivatives, eager": ("training", steps.PHYSICS, training.EAGER),
+    "Elementwise chain, compiled": ("training", steps.CHAIN, training.COMPILED),
+    "Elementwise chain, eager": ("training", steps.CHAIN, training.EAGER),
+    "Ops on 8 elements": ("training", steps.SMALL, training.EAGER),
+    "Ops on 8 elements, on the tape": ("training", steps.SMALL_TAPED, training.EAGER),
+}
+# For each chart: the table of its first panel, that panel's rows and bars, and the second panel.
+CHARTS = {
+    "inference": (list(map(str, SUITE.values())), BARS, GAINS),
+    "training": (list(steps.MODELS)[:5], STEP_BARS, STEP_GAINS),
+}
 HEIGHT = TOP + len(SUITE) * (len(BARS) + 2) * LINE - LINE
 
 
@@ -58,64 +83,66 @@ def _bar(x: float, y: float, length: float, value: str, style: str) -> Iterator[
     yield _text(x + length + 6, y, value, style)
 
 
-def _times(table: dict) -> Iterator[str]:
+def _times(table: dict, names: list[str], bars: dict) -> Iterator[str]:
     yield _text(0, 20, f"{table['title']} (shorter is faster)", "heading")
-    for number, name in enumerate(map(str, SUITE.values())):
-        y, row = TOP + number * (len(BARS) + 2) * LINE, table["rows"].get(name, {})
+    for number, name in enumerate(names):
+        y, row = TOP + number * (len(bars) + 2) * LINE, table["rows"].get(name, {})
         yield _text(0, y, name, "name")
         best = {
             label: min((row[column] for column in columns if column in row), default=0)
-            for label, columns in BARS.items()
+            for label, columns in bars.items()
         }
         for label, time in best.items():
-            y, style = y + LINE, "ours" if label == "piragua" else ""
+            y, style = y + LINE, "ours" if label.startswith("piragua") else ""
             yield _text(100, y, label, f"label {style}")
             length = time and LONGEST * time / max(best.values())
             yield from _bar(108, y, length, figure(time) if time else "no result", style)
 
 
-def _gains(tables: dict) -> Iterator[str]:
+def _gains(tables: dict, places: dict) -> Iterator[str]:
     gains = {
         label: gain
-        for label, (table, row, column) in GAINS.items()
+        for label, (table, row, column) in places.items()
         if (gain := tables.get(table, {"rows": {}})["rows"].get(row, {}).get(column))
     }
     unit = (WIDTH - RIGHT - 50) / max([1, *gains.values()])
     yield _text(RIGHT, 20, "Over the fastest peer (dashes mark 1×)", "heading")
     for number, (label, gain) in enumerate(gains.items()):
-        y, level = TOP + number * (HEIGHT - TOP - 2 * LINE) // (len(GAINS) - 1), RIGHT + unit
+        y, level = TOP + number * (HEIGHT - TOP - 2 * LINE) // (len(places) - 1), RIGHT + unit
         yield _text(RIGHT, y, f"{label}: {gain:.2f}×", "name")
         yield from _bar(RIGHT, y + LINE + 2, unit * gain, "", "ours")
         yield f'<line x1="{level:.0f}" x2="{level:.0f}" y1="{y + 4}" y2="{y + LINE + 10}"/>'
 
 
-def draw(tables: dict) -> str:
-    """Return the chart as SVG."""
+def draw(tables: dict, chart: str) -> str:
+    """Return one of `CHARTS` as SVG."""
+    names, bars, places = CHARTS[chart]
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" role="img">',
-        "<title>piragua beside OpenVINO, ONNX Runtime and Paddle</title>",
+        f"<title>The speed of {chart} on piragua and on its peers</title>",
         f"<style>{STYLE}</style>",
-        *_times(tables["inference"]),
-        *_gains(tables),
+        *_times(tables[chart], names, bars),
+        *_gains(tables, places),
         "</svg>\n",
     ]
     return "\n".join(parts)
 
 
 def main() -> None:
-    """Read the results, and write the chart."""
+    """Read the results, and write the charts that they have tables for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="+", type=Path, metavar="JSON")
-    parser.add_argument("--output", type=Path, default=HERE.parent / "docs/performance.svg")
+    parser.add_argument("--output", type=Path, default=HERE.parent / "docs", metavar="FOLDER")
     options, tables = parser.parse_args(), {}
     for path in options.results:
         try:
             tables |= json.loads(path.read_bytes())
         except (OSError, ValueError) as error:
             parser.error(f"cannot read {path}: {error}")
-    if "inference" not in tables:
-        parser.error("the results have no float32 `inference` table")
-    options.output.write_text(draw(tables), encoding="utf-8")
+    if not CHARTS.keys() & tables.keys():
+        parser.error("the results have no `training` table, and no float32 `inference` table")
+    for chart in CHARTS.keys() & tables.keys():
+        (options.output / f"{chart}.svg").write_text(draw(tables, chart), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ It needs the extra `distributed`, Linux and two idle cores, and prints tables in
 """
 
 import argparse
-import itertools
 import json
 import math
 import os
@@ -17,19 +16,12 @@ import sys
 import sysconfig
 import time
 
+from kits import kit_for
+from steps import convolutional_net
+
 BATCH = 64
-WIDTHS = (3, 32, 64, 128, 128, 256, 256)
 LEVELS = {"none": "`DataParallel`", "os": "`os`", "os_g": "`os_g`", "p_g_os": "`p_g_os`"}
 LINKS = {"1 Gb/s": (1e9, 100e-6), "10 Gb/s": (10e9, 30e-6), "100 Gb/s": (100e9, 5e-6)}  # latency, s
-
-
-def convolutional(nn):
-    """Return six 3×3 convolutions with batch norm, pooled after every second."""
-    layers = []
-    for number, (inputs, outputs) in enumerate(itertools.pairwise(WIDTHS)):
-        layers += [nn.Conv2D(inputs, outputs, 3, padding=1), nn.BatchNorm2D(outputs), nn.ReLU()]
-        layers += [nn.MaxPool2D(2)] * (number % 2)
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(WIDTHS[-1], 10))
 
 
 def train(job: str, batch: int, steps: int) -> None:
@@ -44,7 +36,7 @@ def train(job: str, batch: int, steps: int) -> None:
     if job in LEVELS:
         model, shape = nn.Sequential(*(nn.Linear(1280, 1280) for _ in range(24))), [1280]
     else:
-        model, shape = convolutional(nn), [3, 32, 32]
+        model, shape = convolutional_net(kit_for("piragua", 1)), [3, 32, 32]
     optimizer = piragua.optimizer.AdamW(1e-4, parameters=model.parameters())
     if job in LEVELS and job != "none":
         model, optimizer, _ = distributed.sharding.group_sharded_parallel(model, optimizer, job)
