@@ -11,6 +11,7 @@ import piragua.nn.functional as F
 from piragua._src.cli import commands
 from piragua._src.codegen import nvrtc
 from piragua._src.compiler import CompiledProgram
+from piragua._src.core import gpu
 from piragua._src.core.errors import RangeError
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
@@ -137,6 +138,15 @@ def test_large_eager_ops_and_their_gradients(thorough, launched, dtype, toleranc
     with using(tuned=False):
         for result, expected in zip(found, results(*inputs), strict=True):
             assert_close(result, expected, tolerance)
+
+
+def test_what_first_ran_on_the_host_has_kernels_on_a_gpu_too(launched, monkeypatch):
+    inputs, function = (normal(3, 8), normal(8, 8), normal(8)), p.jit.to_static(block)
+    with monkeypatch.context() as patch:
+        patch.setattr(gpu, "loaded", None)
+        expected = function(*inputs)
+    assert_close(function(*(x.cuda() for x in inputs)), expected)
+    assert launched == ["cublas", "fold_rows"]
 
 
 def test_a_traced_training_step(thorough, launched):

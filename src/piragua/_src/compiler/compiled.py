@@ -79,6 +79,7 @@ class TrustingProgram(CompiledProgram):
 
     def __init__(self, program: Program, donors: Mapping[int, int] | None = None) -> None:
         super().__init__(program)
+        self._given = program
         program, self._only = self._interpreter.program, None
         for segment in self.segments:
             segment.keeps_order = True
@@ -106,4 +107,6 @@ class TrustingProgram(CompiledProgram):
             if results is not None:
                 values += results
                 return [values[number] for number in self._outputs]
+        if gpu.loaded and self._on_gpus is None:  # it was compiled before a GPU was asked for
+            self._on_gpus = CompiledProgram(self._given)._on_gpus
         return super().__call__(*inputs)

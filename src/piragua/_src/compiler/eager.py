@@ -15,14 +15,16 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.llvm import LLVM
-from piragua._src.compiler.compiled import TrustingProgram
+from piragua._src.compiler import cuda
+from piragua._src.compiler.compiled import CompiledProgram, TrustingProgram
 from piragua._src.compiler.lowering.simple import is_quick
 from piragua._src.compiler.runner import Runner
 from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import Array, OpDef, Tensor, kernels, wrap
+from piragua._src.dispatch import Array, OpDef, Tensor, devices, kernels, wrap
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Program
@@ -30,6 +32,7 @@ from piragua._src.ops.basic import sum_to
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.nn.pooling import avg_pool_grad
 from piragua._src.ops.reduction import reduce_sum
+from piragua._src.ops.sequences import sequence_softmax_op
 
 _MOST_KEPT = 4096  # Programs, and signatures that lead to them
 # A number is part of a kernel's code. One that changes with every call must not be compiled.
@@ -60,8 +63,11 @@ def update(function: Callable[..., Any], count: int, args: Sequence[Any]) -> Seq
     return program(*tensors) if program else function(*args)
 
 
-def kernel_for(op: OpDef[Any], metas: Sequence[Any], attrs: Sequence[Any]) -> Any:
+def kernel_for(op: OpDef[Any], metas: Sequence[Any], attrs: Any, on_gpu: bool = False) -> Any:
     """Return a kernel for a call of one op, if generated code can do it well."""
+    if op is sequence_softmax_op:
+        return cuda.sequence_softmax_kernel(metas[0]) if on_gpu and metas[0].lod else None
+    metas = [x and x._replace(lod=()) for x in metas]  # the dispatcher passes it on
     function, args, extra = op, (*metas, *attrs), []
     named = dict(zip((*op.operand_names, *op.attribute_names), args, strict=True))
     known = named["weight"].shape if "weight" in named else ()
@@ -75,12 +81,18 @@ def kernel_for(op: OpDef[Any], metas: Sequence[Any], attrs: Sequence[Any]) -> An
         function, args = reduce_sum, (metas[0], axes, True)
     if op is avg_pool_grad:  # its result's size varies too, so that is passed as data
         at = len(metas) + op.attribute_names.index("shape")
-        extra = [wrap(np.array(args[at], np.int64))]
+        extra = [devices.freed(wrap(np.array(args[at], np.int64)))]
         args, known = (*args[:at], extra[0].meta, *args[at + 1 :]), known + extra[0].meta.shape
-    program = _remembered(_updater, function, 0, args, known)
+    if on_gpu:
+        program = _remembered(_for_gpu, function, _general(args, known, Cuda.stored))
+    else:
+        program = _remembered(_updater, function, 0, args, known)
 
     def kernel(*given: Any) -> Array:
         operands = [wrap(x, meta) for x, meta in zip(given, metas, strict=False) if meta]
+        if on_gpu:
+            with using(tuned=False):  # or an op that has no plan would come back here
+                return program(*operands, *extra)[0]._array
         result = program(*operands, *extra)[0]._array
         return result.reshape(attrs[0]) if op is sum_to else result
 
@@ -118,8 +130,16 @@ def _new_runner(function: Any, args: tuple[Any, ...] | None, amp: Any) -> Runner
 def _new_updater(function: Any, count: int, args: tuple[Any, ...] | None) -> Any:
     with using(amp=None):
         program = _traced(function, args)
+    if program and isinstance(function, Elementwise) and not any(map(is_quick, program.block.ops)):
+        return None
     compiled = program and TrustingProgram(program, {number: number for number in range(count)})
     return compiled if compiled and compiled.segments else None
+
+
+def _for_gpu(op: OpDef[Any], args: tuple[Any, ...] | None) -> Any:
+    with using(amp=None):
+        program = _traced(op, args)
+    return program and CompiledProgram(program)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -127,10 +147,10 @@ def _unknown(number: int, typical: int) -> sizes.Dim:
     return sizes.unknown(typical=typical)
 
 
-def _general(args: tuple[Any, ...], known: Collection[int]) -> Any:
+def _general(args: tuple[Any, ...], known: Collection[int], stored: Any = LLVM.stored) -> Any:
     """Return the arguments with unknown sizes in their Metas, or None if no code would serve."""
     metas = [x for x in args if isinstance(x, Meta)]
-    if any(x.lod or x.layout is not Layout.DENSE or x.dtype not in LLVM.stored for x in metas):
+    if any(x.lod or x.layout is not Layout.DENSE or x.dtype not in stored for x in metas):
         return None
     lengths: dict[Any, sizes.Size] = {length: length for length in (0, 1, *known)}
     for length in (length for meta in metas for length in meta.shape):
@@ -157,8 +177,6 @@ def _traced(function: Any, args: tuple[Any, ...] | None) -> Program | None:
 
     try:
         with using(grad_enabled=True):
-            program = trace(body, {str(n): x for n, x in enumerate(args) if isinstance(x, Meta)})
+            return trace(body, {str(n): x for n, x in enumerate(args) if isinstance(x, Meta)})
     except _ERRORS:
         return None
-    is_slow = isinstance(function, Elementwise) and not any(map(is_quick, program.block.ops))
-    return None if is_slow else program

@@ -17,7 +17,6 @@ from piragua._src.tensor import (
     properties,
     random_fills,
     tuned,
-    tuned_gpu,
     writing,
 )
 from piragua._src.tensor.attach import attach_functions
@@ -37,7 +36,6 @@ __all__ = [
     "properties",
     "random_fills",
     "tuned",
-    "tuned_gpu",
     "writing",
 ]
 
