@@ -101,12 +101,15 @@ class OpDef(Generic[Result]):
         """Declare the gradient of `operands`, written in ops.
 
         The rule names what it needs: `grad`, `out`, operands, attributes, `out_meta` and `x_meta`.
+        As `*options` it gets the attributes that it does not name, in order.
         What it returns is summed to the operand's shape and cast to its dtype. None means zero.
         """
 
         def declare(function: Function) -> Function:
             code = inspect.unwrap(function).__code__
             parameters = code.co_varnames[: code.co_argcount]
+            if code.co_flags & inspect.CO_VARARGS:
+                parameters += tuple(name for name in self.attribute_names if name not in parameters)
             self.rules |= dict.fromkeys(operands, Rule(function, operands, parameters))
             return function
 

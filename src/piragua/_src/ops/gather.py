@@ -265,13 +265,7 @@ def _(grad: Tensor, indices: Sequence[Tensor], axis: Axis, reduce: str) -> Tenso
 
 @fold_at.vjp("x", "value")
 def _(
-    grad: Tensor,
-    x: Tensor,
-    indices: Sequence[Tensor],
-    value: Tensor,
-    out: Tensor,
-    axis: Axis,
-    reduce: str,
+    grad: Tensor, x: Tensor, indices: Any, value: Tensor, out: Tensor, axis: Axis, reduce: str
 ) -> tuple[Tensor, Tensor]:
     def read(whole: Tensor) -> Tensor:
         return select(whole, indices, axis)

@@ -71,13 +71,13 @@ def strided_slice(x: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints
 
 @strided_slice.reference
 @strided_slice.on_sizes
-def _(x: Array, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Array:
-    return x[_index(x.ndim, axes, starts, ends, strides)]
+def _(x: Array, *part: Ints) -> Array:
+    return x[_index(x.ndim, *part)]
 
 
 @strided_slice.vjp("x")
-def _(grad: Tensor, x_meta: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor:
-    return set_slice(full(x_meta.shape, 0, grad.dtype), grad, axes, starts, ends, strides)
+def _(grad: Tensor, x_meta: Meta, *part: Sizes) -> Tensor:
+    return set_slice(full(x_meta.shape, 0, grad.dtype), grad, *part)
 
 
 def slice_axis(x: Tensor, axis: int, start: Size, end: Size) -> Tensor:
@@ -97,20 +97,20 @@ def set_slice(x: Meta, value: Meta, axes: Ints, starts: Sizes, ends: Sizes, stri
 
 
 @set_slice.reference
-def _(x: Array, value: Array, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Array:
+def _(x: Array, value: Array, *part: Ints) -> Array:
     result = x.copy()
-    result[_index(x.ndim, axes, starts, ends, strides)] = value
+    result[_index(x.ndim, *part)] = value
     return result
 
 
 @set_slice.vjp("x")
-def _(grad: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor:
-    return set_slice(grad, full((), 0, grad.dtype), axes, starts, ends, strides)
+def _(grad: Tensor, *part: Sizes) -> Tensor:
+    return set_slice(grad, full((), 0, grad.dtype), *part)
 
 
 @set_slice.vjp("value")
-def _(grad: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor:
-    return strided_slice(grad, axes, starts, ends, strides)
+def _(grad: Tensor, *part: Sizes) -> Tensor:
+    return strided_slice(grad, *part)
 
 
 class _Joining(OpDef[Tensor]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -65,13 +66,9 @@ def _(
     im_shape: Array,
     anchors: Array,
     variances: Array,
-    pre_nms_top_n: int,
-    post_nms_top_n: int,
-    nms_thresh: float,
-    min_size: float,
-    eta: float,
-    pixel_offset: bool,
+    *options: Any,
 ) -> tuple[Array, Array, Array]:
+    pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset = options
     found, margin = [], int(pixel_offset)
     for table, deltas, size in zip(scores, bbox_deltas, im_shape, strict=True):
         table, deltas = table.transpose(1, 2, 0).ravel(), deltas.transpose(1, 2, 0).reshape(-1, 4)

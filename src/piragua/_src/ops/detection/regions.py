@@ -11,7 +11,7 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Sizes, Tensor, op, public
+from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op, public
 from piragua._src.ops.basic import as_type, detach, meta_of, reshape
 from piragua._src.ops.comparison import clip, maximum, minimum, where
 from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
@@ -103,67 +103,33 @@ def _span(weights: Array) -> slice:
 
 
 @aligned_regions.reference
-def _(
-    x: Array,
-    boxes: Array,
-    boxes_num: Array,
-    pooled_height: int,
-    pooled_width: int,
-    spatial_scale: float,
-    sampling_ratio: int,
-    aligned: bool,
-) -> Array:
-    grid = pooled_height, pooled_width
-    result = np.zeros((len(boxes), x.shape[1], *grid), x.dtype)
-    shares = _shares(boxes, boxes_num, x.shape, grid, spatial_scale, sampling_ratio, aligned)
+def _(x: Array, boxes: Array, boxes_num: Array, rows: int, columns: int, *sampling: Any) -> Array:
+    result = np.zeros((len(boxes), x.shape[1], rows, columns), x.dtype)
+    shares = _shares(boxes, boxes_num, x.shape, (rows, columns), *sampling)
     for number, (pixels, down, across) in enumerate(shares):
         result[number] = down @ x[pixels] @ across.T
     return result
 
 
 @spread_regions.reference
-def _(
-    x: Array,
-    boxes: Array,
-    boxes_num: Array,
-    shape: tuple[int, ...],
-    spatial_scale: float,
-    sampling_ratio: int,
-    aligned: bool,
-) -> Array:
+def _(x: Array, boxes: Array, boxes_num: Array, shape: Ints, *sampling: Any) -> Array:
     result = np.zeros(shape, np.promote_types(x.dtype, np.float32))
-    shares = _shares(boxes, boxes_num, shape, x.shape[2:], spatial_scale, sampling_ratio, aligned)
+    shares = _shares(boxes, boxes_num, shape, x.shape[2:], *sampling)
     for cells, (pixels, down, across) in zip(x, shares, strict=True):
         result[pixels] += down.T @ cells @ across
     return result
 
 
 @aligned_regions.vjp("x")
-def _(
-    grad: Tensor,
-    x_meta: Meta,
-    boxes: Tensor,
-    boxes_num: Tensor,
-    spatial_scale: float,
-    sampling_ratio: int,
-    aligned: bool,
-) -> Tensor:
-    options = spatial_scale, sampling_ratio, aligned
-    return spread_regions(grad, boxes, boxes_num, x_meta.shape, *options)
+def _(grad: Tensor, x_meta: Meta, boxes: Tensor, boxes_num: Tensor, *options: Any) -> Tensor:
+    _, _, *sampling = options
+    return spread_regions(grad, boxes, boxes_num, x_meta.shape, *sampling)
 
 
 @spread_regions.vjp("x")
-def _(
-    grad: Tensor,
-    x_meta: Meta,
-    boxes: Tensor,
-    boxes_num: Tensor,
-    spatial_scale: float,
-    sampling_ratio: int,
-    aligned: bool,
-) -> Tensor:
-    options = spatial_scale, sampling_ratio, aligned
-    return aligned_regions(grad, boxes, boxes_num, *x_meta.shape[2:], *options)
+def _(grad: Tensor, x_meta: Meta, boxes: Tensor, boxes_num: Tensor, *options: Any) -> Tensor:
+    _, *sampling = options
+    return aligned_regions(grad, boxes, boxes_num, *x_meta.shape[2:], *sampling)
 
 
 @public
@@ -204,17 +170,12 @@ def _cell_spans(first: Any, last: Any, cells: int, length: int) -> list[slice]:
 
 @region_peaks.reference
 def _(
-    x: Array,
-    boxes: Array,
-    boxes_num: Array,
-    pooled_height: int,
-    pooled_width: int,
-    spatial_scale: float,
+    x: Array, boxes: Array, boxes_num: Array, pooled_height: int, pooled_width: int, scale: float
 ) -> tuple[Array, Array]:
     channels, height, width = x.shape[1:]
     shape = (len(boxes), channels, pooled_height, pooled_width)
     peaks, places = np.zeros(shape, x.dtype), np.full(shape, -1)
-    scaled = boxes.astype(np.promote_types(x.dtype, np.float32)) * spatial_scale
+    scaled = boxes.astype(np.promote_types(x.dtype, np.float32)) * scale
     corners = np.trunc(scaled + np.copysign(0.5, scaled))
     for number, image in enumerate(_images(boxes_num, len(x), len(boxes))):
         left, top, right, bottom = corners[number]

@@ -85,28 +85,21 @@ def survivors(boxes: Array, order: Array, limit: float, eta: float, margin: int)
 
 
 @multiclass_nms.reference
-def _(
-    bboxes: Array,
-    scores: Array,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
-    nms_threshold: float,
-    normalized: bool,
-    nms_eta: float,
-    background_label: int,
-) -> tuple[Any, Any, Any]:
+def _(bboxes: Array, scores: Array, *options: Any) -> tuple[Any, Any, Any]:
+    score_threshold, nms_top_k, keep_top_k, limit, normalized, eta, background = options
     found = []
     for image, (boxes, table) in enumerate(zip(bboxes, scores, strict=True)):
         chosen = []
         for label, row in enumerate(table):
-            order = _ranked(row, score_threshold, 0 if label == background_label else nms_top_k)
-            kept = survivors(boxes, order, nms_threshold, nms_eta, int(not normalized))
-            chosen += [(image, label, box) for box in kept]
-        found += sorted(
-            sorted(chosen, key=lambda at: -scores[at])[: _or_all(keep_top_k)], key=lambda at: at[1]
-        )
-    return _listed(bboxes, [(*at, scores[at]) for at in found])
+            order = _ranked(row, score_threshold, 0 if label == background else nms_top_k)
+            kept = survivors(boxes, order, limit, eta, int(not normalized))
+            chosen += [(image, label, box, row[box]) for box in kept]
+        found += sorted(_best(chosen, keep_top_k), key=lambda item: item[1])
+    return _listed(bboxes, found)
+
+
+def _best(found: list[tuple[int, int, Any, Any]], count: int) -> list[tuple[int, int, Any, Any]]:
+    return sorted(found, key=lambda item: -item[3])[: _or_all(count)]
 
 
 def _or_all(count: int) -> int | None:
@@ -188,18 +181,9 @@ def _decays(boxes: Array, sigma: float | None, margin: int) -> Array:
 
 
 @decayed_detections.reference
-def _(
-    bboxes: Array,
-    scores: Array,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
-    post_threshold: float,
-    use_gaussian: bool,
-    gaussian_sigma: float,
-    background_label: int,
-    normalized: bool,
-) -> tuple[Any, Any, Any]:
+def _(bboxes: Array, scores: Array, *options: Any) -> tuple[Any, Any, Any]:
+    score_threshold, nms_top_k, keep_top_k, post_threshold = options[:4]
+    use_gaussian, gaussian_sigma, background_label, normalized = options[4:]
     found, sigma = [], gaussian_sigma if use_gaussian else None
     for image, (boxes, table) in enumerate(zip(bboxes, scores, strict=True)):
         chosen = []
@@ -208,7 +192,7 @@ def _(
             lowered = row[order] * _decays(boxes[order], sigma, int(not normalized))
             pairs = zip(order, lowered, strict=True)
             chosen += [(image, label, box, score) for box, score in pairs if score > post_threshold]
-        found += sorted(chosen, key=lambda item: -item[3])[: _or_all(keep_top_k)]
+        found += _best(chosen, keep_top_k)
     return _listed(bboxes, found)
 
 

@@ -92,15 +92,9 @@ def _max_pool(
 
 
 def _avg_pool(
-    rank: int,
-    x: Tensor,
-    options: Any,
-    ceil_mode: bool,
-    exclusive: bool,
-    divisor: float | None,
-    data_format: str,
+    rank: int, x: Tensor, options: Any, ceil_mode: bool, exclusive: bool, divisor: Any, layout: str
 ) -> Tensor:
-    windows, channels_last = _prepare(rank, x, options, ceil_mode, data_format)
+    windows, channels_last = _prepare(rank, x, options, ceil_mode, layout)
     result = _pool(x, "avg", windows, ceil_mode, exclusive, channels_last)
     if divisor is None:
         return result
@@ -153,7 +147,7 @@ def _adaptive_max_pool(rank: int, x: Tensor, output_size: Any, return_mask: bool
     result = adaptive_pool(rank, x, output_size, "max", False)
     if not return_mask:
         return result
-    return result, pooling.peak_places(x, result.meta.shape[2:], ((), (), ()))
+    return result, pooling.peak_places(x, result.meta.shape[2:], pooling.ADAPTIVE)
 
 
 @public

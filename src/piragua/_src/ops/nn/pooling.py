@@ -113,6 +113,7 @@ def adaptive_pool3d(x: Meta, output_size: Sizes, pooling_type: str, channels_las
 
 POOLS = {2: pool2d, 3: pool3d}
 ADAPTIVE_POOLS = {2: adaptive_pool2d, 3: adaptive_pool3d}
+ADAPTIVE = ((), (), ())  # in the place of a kernel size, strides and paddings
 
 
 def window_bounds(
@@ -120,7 +121,7 @@ def window_bounds(
 ) -> tuple[Any, Any]:
     """Return where the windows in `number`, an array or a tensor, start and end on one axis.
 
-    `windows` holds the kernel size, the strides and the paddings, which are empty if it adapts.
+    `windows` holds the kernel size, the strides and the paddings, or is `ADAPTIVE`.
     """
     kernel_size, strides, paddings = windows
     if kernel_size:
@@ -131,17 +132,11 @@ def window_bounds(
 
 
 def _window_taps(
-    lengths: Ints,
-    counts: Ints,
-    kernel_size: Ints = (),
-    strides: Ints = (),
-    paddings: Ints = (),
-    exclusive: bool = True,
+    lengths: Any, counts: Any, windows: Sequence[Ints], exclusive: bool
 ) -> list[taps.Taps]:
-    """Return the taps that average each window. Without a `kernel_size` windows are adaptive."""
-    found = []
+    """Return the taps that average each window. `windows` is as for `window_bounds`."""
+    found, paddings = [], windows[2]
     for axis, (length, count) in enumerate(zip(lengths, counts, strict=True)):
-        windows = (kernel_size, strides, paddings)
         starts, ends = window_bounds(np.arange(count), axis, lengths, counts, windows)
         ends = np.minimum(ends, length + (paddings[2 * axis] if paddings else 0))
         inner_starts, inner_ends = np.maximum(starts, 0), np.minimum(ends, length)
@@ -163,51 +158,28 @@ def _pool(x: Array, windows: Sequence[taps.Taps], pooling_type: str, channels_la
 
 @pool2d.reference
 @pool3d.reference
-def _(
-    x: Array,
-    kernel_size: Ints,
-    strides: Ints,
-    paddings: Ints,
-    pooling_type: str,
-    ceil_mode: bool,
-    exclusive: bool,
-    channels_last: bool,
-    *,
-    x_meta: Meta,
-    out_meta: Meta,
-) -> Array:
-    shapes: Any = (spatial_shape(meta, channels_last) for meta in (x_meta, out_meta))
-    lengths, counts = shapes
-    windows = _window_taps(lengths, counts, kernel_size, strides, paddings, exclusive)
-    return _pool(x, windows, pooling_type, channels_last)
+def _(x: Array, *options: Any, x_meta: Meta, out_meta: Meta) -> Array:
+    *windows, pooling_type, _, exclusive, channels_last = options
+    lengths, counts = (spatial_shape(meta, channels_last) for meta in (x_meta, out_meta))
+    return _pool(x, _window_taps(lengths, counts, windows, exclusive), pooling_type, channels_last)
 
 
 @adaptive_pool2d.reference
 @adaptive_pool3d.reference
 def _(x: Array, output_size: Ints, pooling_type: str, channels_last: bool) -> Array:
     lengths = spatial.array_channels_first(x, channels_last).shape[2:]
-    return _pool(x, _window_taps(lengths, output_size), pooling_type, channels_last)
+    return _pool(x, _window_taps(lengths, output_size, ADAPTIVE, True), pooling_type, channels_last)
 
 
 # Gradients. An empty `kernel_size` stands for the windows of an adaptive pool.
 
 
-def pooled(
-    x: Tensor,
-    counts: Sizes,
-    pooling_type: str,
-    kernel_size: Ints,
-    strides: Ints,
-    paddings: Sizes,
-    ceil_mode: bool,
-    exclusive: bool,
-    channels_last: bool,
-) -> Tensor:
-    """Return `x` pooled by whichever primitive has these windows."""
-    if not kernel_size:
+def pooled(x: Tensor, counts: Sizes, pooling_type: str, *options: Any) -> Tensor:
+    """Return `x` pooled by whichever primitive has the windows of these `avg_pool_grad` options."""
+    *windows, ceil_mode, exclusive, channels_last = options
+    if not windows[0]:
         return ADAPTIVE_POOLS[len(counts)](x, counts, pooling_type, channels_last)
-    options = (pooling_type, ceil_mode, exclusive, channels_last)
-    return POOLS[len(counts)](x, kernel_size, strides, paddings, *options)
+    return POOLS[len(counts)](x, *windows, pooling_type, ceil_mode, exclusive, channels_last)
 
 
 def _check_pair(x: Meta, y: Meta, channels_last: bool, kernel_size: Ints, *windows: Any) -> None:
@@ -240,34 +212,16 @@ def avg_pool_grad(
 
 
 @avg_pool_grad.reference
-def _(
-    y: Array,
-    shape: Ints,
-    kernel_size: Ints,
-    strides: Ints,
-    paddings: Ints,
-    ceil_mode: bool,
-    exclusive: bool,
-    channels_last: bool,
-) -> Array:
+def _(y: Array, shape: Ints, *options: Any) -> Array:
+    *windows, _, exclusive, channels_last = options
     lengths, counts = (s[1:-1] if channels_last else s[2:] for s in (shape, y.shape))
-    windows = _window_taps(lengths, counts, kernel_size, strides, paddings, exclusive)
-    return taps.weighted_sums(y, list(map(taps.Taps.transposed, windows, lengths)), channels_last)
+    found = _window_taps(lengths, counts, windows, exclusive)
+    return taps.weighted_sums(y, list(map(taps.Taps.transposed, found, lengths)), channels_last)
 
 
 @avg_pool_grad.vjp("y")
-def _(
-    grad: Tensor,
-    y_meta: Meta,
-    kernel_size: Ints,
-    strides: Ints,
-    paddings: Sizes,
-    ceil_mode: bool,
-    exclusive: bool,
-    channels_last: bool,
-) -> Tensor:
-    options = (kernel_size, strides, paddings, ceil_mode, exclusive, channels_last)
-    return pooled(grad, spatial_shape(y_meta, channels_last), "avg", *options)
+def _(grad: Tensor, y_meta: Meta, shape: Sizes, channels_last: bool, *options: Any) -> Tensor:
+    return pooled(grad, spatial_shape(y_meta, channels_last), "avg", *options, channels_last)
 
 
 @op(accepts=dtypes.FLOATS)
@@ -286,17 +240,10 @@ def max_pool_grad(
 
 
 @max_pool_grad.decomposition
-def _(
-    x: Tensor,
-    y: Tensor,
-    kernel_size: Ints,
-    strides: Ints,
-    paddings: Sizes,
-    ceil_mode: bool,
-    channels_last: bool,
-) -> Tensor:
+def _(x: Tensor, y: Tensor, *options: Any) -> Tensor:
+    *windows, _, channels_last = options
     x, y = (spatial.to_channels_first(tensor, channels_last) for tensor in (x, y))
-    places = peak_places(x, y.meta.shape[2:], (kernel_size, strides, paddings))
+    places = peak_places(x, y.meta.shape[2:], windows)
     # A window with no element has the place -1, which is this one element more.
     size = sizes.product(x.meta.shape[2:])
     spread = slice_axis(peaks.placed(y, places, size + 1, "add"), 2, 0, size)
@@ -315,17 +262,8 @@ def peak_places(x: Tensor, counts: Shape, windows: Sequence[Sizes]) -> Tensor:
 @pool2d.vjp("x")
 @pool3d.vjp("x")
 def _(
-    grad: Tensor,
-    x: Tensor,
-    kernel_size: Ints,
-    strides: Ints,
-    paddings: Sizes,
-    pooling_type: str,
-    ceil_mode: bool,
-    exclusive: bool,
-    channels_last: bool,
+    grad: Tensor, x: Tensor, pooling_type: str, exclusive: bool, channels_last: bool, *windows: Any
 ) -> Tensor:
-    windows = (kernel_size, strides, paddings, ceil_mode)
     if pooling_type == "max":
         return max_pool_grad(x, grad, *windows, channels_last)
     return avg_pool_grad(grad, x.meta.shape, *windows, exclusive, channels_last)
@@ -335,5 +273,5 @@ def _(
 @adaptive_pool3d.vjp("x")
 def _(grad: Tensor, x: Tensor, pooling_type: str, channels_last: bool) -> Tensor:
     if pooling_type == "max":
-        return max_pool_grad(x, grad, (), (), (), False, channels_last)
-    return avg_pool_grad(grad, x.meta.shape, (), (), (), False, True, channels_last)
+        return max_pool_grad(x, grad, *ADAPTIVE, False, channels_last)
+    return avg_pool_grad(grad, x.meta.shape, *ADAPTIVE, False, True, channels_last)

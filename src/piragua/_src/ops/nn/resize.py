@@ -127,74 +127,40 @@ def _resize_taps(
 
 
 @resize.reference
-def _(
-    x: Array,
-    size: Ints,
-    mode: str,
-    align_corners: bool,
-    align_mode: int,
-    scales: Any,
-    channels_last: bool,
-) -> Array:
+def _(x: Array, size: Ints, mode: str, *options: Any) -> Array:
+    *placing, channels_last = options
     lengths = spatial.array_channels_first(x, channels_last).shape[2:]
     if lengths == size:
         return x.copy()
-    found = _resize_taps(x, lengths, size, mode, align_corners, align_mode, scales)
-    if mode != "nearest":
-        if x.dtype.kind not in "iu":
-            return taps.weighted_sums(x, found, channels_last)
-        limits = np.iinfo(x.dtype)
-        return taps.weighted_sums(x.astype(float), found, channels_last).clip(
-            limits.min, limits.max
-        )
-    for axis, (index, _) in reversed(list(enumerate(found, 1 if channels_last else 2))):
-        x = np.take(x, np.asarray(index[0], like=x), axis)
-    return x
+    found = _resize_taps(x, lengths, size, mode, *placing)
+    if mode == "nearest":
+        for axis, (index, _) in reversed(list(enumerate(found, 1 if channels_last else 2))):
+            x = np.take(x, np.asarray(index[0], like=x), axis)
+        return x
+    if x.dtype.kind not in "iu":
+        return taps.weighted_sums(x, found, channels_last)
+    limits = np.iinfo(x.dtype)
+    return taps.weighted_sums(x.astype(float), found, channels_last).clip(limits.min, limits.max)
 
 
 @resize_grad.reference
-def _(
-    x: Array,
-    size: Ints,
-    mode: str,
-    align_corners: bool,
-    align_mode: int,
-    scales: Any,
-    channels_last: bool,
-) -> Array:
+def _(x: Array, size: Ints, *options: Any) -> Array:
+    *placing, channels_last = options
     counts = spatial.array_channels_first(x, channels_last).shape[2:]
     if counts == size:
         return x.copy()
-    found = _resize_taps(x, size, counts, mode, align_corners, align_mode, scales)
+    found = _resize_taps(x, size, counts, *placing)
     return taps.weighted_sums(x, list(map(taps.Taps.transposed, found, size)), channels_last)
 
 
 @resize.vjp("x")
-def _(
-    grad: Tensor,
-    x_meta: Meta,
-    mode: str,
-    align_corners: bool,
-    align_mode: int,
-    scales: Any,
-    channels_last: bool,
-) -> Tensor:
-    size = spatial.spatial_shape(x_meta, channels_last)
-    return resize_grad(grad, size, mode, align_corners, align_mode, scales, channels_last)
+def _(grad: Tensor, x_meta: Meta, size: Sizes, channels_last: bool, *options: Any) -> Tensor:
+    return resize_grad(grad, spatial.spatial_shape(x_meta, channels_last), *options, channels_last)
 
 
 @resize_grad.vjp("x")
-def _(
-    grad: Tensor,
-    x_meta: Meta,
-    mode: str,
-    align_corners: bool,
-    align_mode: int,
-    scales: Any,
-    channels_last: bool,
-) -> Tensor:
-    size = spatial.spatial_shape(x_meta, channels_last)
-    return resize(grad, size, mode, align_corners, align_mode, scales, channels_last)
+def _(grad: Tensor, x_meta: Meta, size: Sizes, channels_last: bool, *options: Any) -> Tensor:
+    return resize(grad, spatial.spatial_shape(x_meta, channels_last), *options, channels_last)
 
 
 def scaled_size(length: Size, scale: float) -> Size:
