@@ -46,7 +46,9 @@ def data():
 
 
 def formats():
-    return _names_in("formats.forms", "formats.table.elementwise", "formats.table.reduction")
+    names = _names_in("formats.rows", "formats.table.elementwise", "formats.table.reduction")
+    del names["FORMS"]["elu"], names["FORMS"]["mean"]  # the page declares them
+    return names
 
 
 def inference():

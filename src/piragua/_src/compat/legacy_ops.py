@@ -8,9 +8,9 @@ from typing import Any
 
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
-from piragua._src.formats.forms import LegacyOp
 from piragua._src.formats.legacy_reader import step_of
 from piragua._src.formats.model import Gaps
+from piragua._src.formats.rows import LegacyOp
 from piragua._src.formats.table import ROWS
 from piragua._src.ops.creation import zeros
 

@@ -13,9 +13,10 @@ from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
 from piragua._src.formats import schema
 from piragua._src.formats.flow import Branch, Copy, Loop, Recurrence, Select, written_outside
-from piragua._src.formats.forms import LegacyOp, report_unread
+from piragua._src.formats.forms import report_unread
 from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
 from piragua._src.formats.records import dtype_of_code
+from piragua._src.formats.rows import LegacyOp
 from piragua._src.formats.table import ROWS
 from piragua._src.formats.weights import Wanted
 from piragua._src.ops.arrays import create_array

@@ -20,7 +20,8 @@ from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer, declare_input
-from piragua._src.formats.forms import OWN_PREFIX, Form, Kind, Written, written
+from piragua._src.formats.forms import OWN_PREFIX, Form, Written, written
+from piragua._src.formats.kinds import Kind
 from piragua._src.formats.model import Gaps
 from piragua._src.formats.pir_reader import TYPE_TAGS
 from piragua._src.formats.table import WRITERS

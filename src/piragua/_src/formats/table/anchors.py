@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import F32, I32, Bool, F32s, I32s, Text, legacy, reads
+from piragua._src.formats.forms import reads
+from piragua._src.formats.kinds import F32, I32, Bool, F32s, I32s, Text
+from piragua._src.formats.rows import legacy
 from piragua._src.ops.basic import expand, from_data, reshape, transpose
 from piragua._src.ops.comparison import clip as clip_to
 from piragua._src.ops.comparison import maximum, minimum, where

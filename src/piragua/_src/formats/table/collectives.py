@@ -7,22 +7,9 @@ from typing import Any
 from piragua._src.core import sizes
 from piragua._src.core.groups import ReduceOp
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import (
-    I32,
-    I64,
-    Bool,
-    I32s,
-    Type,
-    fixed,
-    legacy,
-    own,
-    reads,
-    same,
-    slot,
-    slots,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import own, reads, same, writes, writes_as, written
+from piragua._src.formats.kinds import I32, I64, Bool, I32s, Type
+from piragua._src.formats.rows import fixed, legacy, slot, slots
 from piragua._src.ops import basic
 from piragua._src.ops import collectives as ops
 from piragua._src.ops.nn import parallel
@@ -126,6 +113,10 @@ def _recv(
 _own_recv = own(ops.recv)
 same("piragua.c_gather", ops.gather, "x", ring_id=I32, root=I32, nranks=I32)
 same("piragua.all_to_all", ops.all_to_all, "x", ring_id=I32, sent=I32s, received=I32s)
+writes_as(ops.scatter, "c_scatter")
+writes_as(parallel.c_identity, "c_identity")
+writes_as(parallel.c_concat, "c_concat")
+writes_as(parallel.c_split, "c_split")
 
 
 @writes(ops.send)
@@ -152,26 +143,6 @@ def _(x: Tensor, ring_id: int, nranks: int, reduce_type: int) -> Any:
     if reduce_type == ReduceOp.SUM:
         return written("reduce_scatter", x, ring_id=ring_id, nranks=nranks)
     return ops.scatter(ops.reduce(x, ring_id, 0, reduce_type), ring_id, 0, nranks)
-
-
-@writes(ops.scatter)
-def _(x: Tensor, ring_id: int, root: int, nranks: int) -> Any:
-    return written("c_scatter", x, ring_id=ring_id, root=root, nranks=nranks)
-
-
-@writes(parallel.c_identity)
-def _(x: Tensor, ring_id: int) -> Any:
-    return written("c_identity", x, ring_id=ring_id)
-
-
-@writes(parallel.c_concat)
-def _(x: Tensor, rank: int, nranks: int, ring_id: int) -> Any:
-    return written("c_concat", x, rank=rank, nranks=nranks, ring_id=ring_id)
-
-
-@writes(parallel.c_split)
-def _(x: Tensor, rank: int, nranks: int, ring_id: int) -> Any:
-    return written("c_split", x, rank=rank, nranks=nranks, ring_id=ring_id)
 
 
 for _op in ReduceOp:

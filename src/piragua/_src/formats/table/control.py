@@ -12,22 +12,18 @@ from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Sizes, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.forms import (
-    I32,
-    I64,
     OWN_PREFIX,
-    Bool,
     Form,
-    MaybeType,
     Written,
-    legacy,
-    output,
     own,
     reads,
     same,
-    slot,
     writes,
+    writes_as,
     written,
 )
+from piragua._src.formats.kinds import I32, I64, Bool, MaybeType
+from piragua._src.formats.rows import legacy, output, slot
 from piragua._src.ops import arrays, checks
 from piragua._src.ops.basic import reshape
 
@@ -78,7 +74,11 @@ def _assign_array(x: Tensor) -> Tensor:
 
 
 @reads("assert", results=0)
-def _assert(cond: Tensor, data: Any, *, summarize: I64 = -1) -> Any:
+def _assert(cond: Tensor, data: Any, *, summarize: I64 = -1) -> None:
+    """A loaded model leaves out checks of values, as a saved one does."""
+
+
+def _checked_assert(cond: Tensor, data: Any, *, summarize: I64 = -1) -> Any:
     return checks.ensure(cond, "an assertion in the model does not hold")
 
 
@@ -96,6 +96,7 @@ _read_gaps, _splice = own(arrays.array_read), own(arrays.array_splice)
 own(arrays.array_add)
 own(arrays.array_read_array)
 same(f"{OWN_PREFIX}tensor_to_array", arrays.tensor_to_array, "x", "like", axis=I32, use_stack=Bool)
+writes_as(arrays.array_to_tensor, "array_to_tensor")
 
 
 @writes(arrays.create_array)
@@ -127,13 +128,8 @@ def _(array: Tensor, i: Size, growth: int) -> Any:
     return written("array_pop", array, index=i)
 
 
-@writes(arrays.array_to_tensor)
-def _(array: Tensor, axis: int, use_stack: bool) -> Any:
-    return written("array_to_tensor", array, axis=axis, use_stack=use_stack)
-
-
 legacy("write_to_array", "array_write", array=output("Out"))
 legacy("read_from_array", "array_read", array=slot("X"), ignore=["X_W"])
-legacy("assert", outputs=[])
+legacy("assert", _checked_assert, outputs=[])
 legacy("lod_array_length", "array_length")
 legacy("tensor_array_to_tensor", "array_to_tensor", outputs=["Out", "OutIndex"])

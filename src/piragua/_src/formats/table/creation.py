@@ -12,27 +12,9 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.dispatch import Number, Sizes, Tensor, structure, wrap
 from piragua._src.dispatch.attributes import as_ints, as_sizes
-from piragua._src.formats.forms import (
-    F64,
-    I32,
-    F64s,
-    I32s,
-    I64s,
-    IntArray,
-    MaybeType,
-    Place,
-    Type,
-    attr,
-    first_filled,
-    legacy,
-    number_in,
-    reads,
-    same,
-    slot,
-    slots,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import number_in, reads, same, writes, written
+from piragua._src.formats.kinds import F64, I32, F64s, I32s, I64s, IntArray, MaybeType, Place, Type
+from piragua._src.formats.rows import attr, first_filled, legacy, slot, slots
 from piragua._src.ir.program import Literal
 from piragua._src.ops import basic, complex, creation, shapes
 
@@ -81,6 +63,13 @@ def _full_int_array(*, value: I64s, dtype: Type = dtypes.int64, place: Place = N
     return basic.full_int_array(value, dtype)
 
 
+def with_batch_of(x: Tensor, shape: Sequence[int], source: int, target: int) -> list[Any]:
+    """Return `shape` with its axis `target` as long as the axis `source` of `x`."""
+    lengths: list[Any] = list(shape)
+    lengths[target] = x.meta.shape[source]
+    return lengths
+
+
 @reads("full_batch_size_like")
 def _full_batch_size_like(
     input: Tensor,
@@ -92,9 +81,7 @@ def _full_batch_size_like(
     output_dim_idx: I32 = 0,
     place: Place = None,
 ) -> Tensor:
-    lengths: list[Any] = list(shape)
-    lengths[output_dim_idx] = input.meta.shape[input_dim_idx]
-    return filled(lengths, value, dtype)
+    return filled(with_batch_of(input, shape, input_dim_idx, output_dim_idx), value, dtype)
 
 
 @reads("empty")
@@ -137,6 +124,23 @@ def _linspace(
 def _eye(num_rows: Any, num_columns: Any = -1, *, dtype: Type, place: Place = None) -> Any:
     rows, columns = (_exact(number_in(count), dtypes.int64) for count in (num_rows, num_columns))
     return creation.eye(rows, rows if as_sizes(columns) == (-1,) else columns, dtype)
+
+
+@reads("logspace")
+def _logspace(
+    start: Any, stop: Any, num: Any, base: Any, *, dtype: Type, place: Place = None
+) -> Any:
+    return creation.logspace(*map(number_in, (start, stop, num, base)), dtype)
+
+
+@reads("range_v2")
+def _closed_range(start: Any, end: Any, step: Any, *, dtype: Type, place: Place = None) -> Any:
+    return creation.range(*map(number_in, (start, end, step)), dtype)
+
+
+@reads("fill")
+def _fill(x: Tensor, value: Any = 0) -> Tensor:
+    return filled(x.meta.shape, value, x.dtype)
 
 
 @reads("shape")
@@ -250,3 +254,5 @@ legacy("meshgrid", inputs=slots("X"), outputs=["Out[]"])
 legacy("transfer_dtype", "cast", dtype=attr("out_dtype"), ignore=["in_dtype"])
 legacy("memcpy_d2h")
 legacy("memcpy_h2d")
+legacy("logspace")
+legacy("fill_any", "fill")

@@ -8,7 +8,9 @@ from piragua._src.control import loop
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_size
-from piragua._src.formats.forms import I32, Bool, legacy, reads, slot
+from piragua._src.formats.forms import reads
+from piragua._src.formats.kinds import I32, Bool
+from piragua._src.formats.rows import legacy, slot
 from piragua._src.formats.table.recurrent import best_tags
 from piragua._src.ops import arrays, beams
 from piragua._src.ops.basic import as_type, full, reshape, transpose
@@ -87,13 +89,17 @@ def _beam_search_decode(ids: Tensor, scores: Tensor, *, beam_size: I32, end_id: 
     return beams.beam_paths(ids, scores, end_id)
 
 
+def _check_flat(x: Tensor, level: int, user: str) -> None:
+    if level or len(x.meta.lod) > 1:
+        raise NotImplementedError(f"no support for {user} over nested sequences")
+
+
 # `DynamicRNN` sorts sequences by falling length, so that those still going at a step come first.
 # Its "rank table" is here a matrix, of their numbers and of their lengths.
 
 
 def _rank_table(x: Tensor, *, level: I32 = 0) -> Tensor:
-    if level or len(x.meta.lod) > 1:
-        raise NotImplementedError("no support for a DynamicRNN over nested sequences")
+    _check_flat(x, level, "a DynamicRNN")
     lengths = Spans.of(x).lengths
     order = sorted_order(lengths, 0, True)
     return stack([order, gather_slices(lengths, order)])
@@ -143,19 +149,14 @@ def _still_going(x: Tensor, i: Tensor, rank_table: Tensor) -> Tensor:
 # `IfElse` parts a batch by a mask, runs a block on each part, and joins the results.
 
 
-def _check_flat(x: Tensor, level: int) -> None:
-    if level or len(x.meta.lod) > 1:
-        raise NotImplementedError("no support for an IfElse over nested sequences")
-
-
 def _parted(x: Tensor, mask: Tensor, *, level: I32 = 0) -> Any:
-    _check_flat(x, level)
+    _check_flat(x, level, "an IfElse")
     mask, numbers = reshape(mask, (-1,)), positions(mask.meta.numel)
     return tuple(_chosen(x, masked_select(numbers, side)) for side in (mask, ~mask))
 
 
 def _rejoined(mask: Tensor, in_true: Tensor, in_false: Tensor, *, level: I32 = 0) -> Tensor:
-    _check_flat(in_true, level)
+    _check_flat(in_true, level, "an IfElse")
     joined = concat([in_false, in_true])
     if in_true.meta.lod:
         lengths = concat([Spans.of(part).lengths for part in (in_false, in_true)])

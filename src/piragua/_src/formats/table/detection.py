@@ -9,18 +9,9 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.dispatch import OpDef, Tensor
 from piragua._src.dispatch.attributes import as_size
-from piragua._src.formats.forms import (
-    F32,
-    I32,
-    Bool,
-    I32s,
-    attr,
-    legacy,
-    reads,
-    slot,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import reads, writes, written
+from piragua._src.formats.kinds import F32, I32, Bool, I32s
+from piragua._src.formats.rows import attr, legacy, slot
 from piragua._src.ops.basic import as_type, full, reshape
 from piragua._src.ops.beams import best_of_groups, sorted_by
 from piragua._src.ops.comparison import maximum, minimum, where

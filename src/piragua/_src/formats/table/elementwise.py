@@ -12,24 +12,23 @@ from piragua._src.core import dtypes
 from piragua._src.core.meta import broadcast_shapes
 from piragua._src.dispatch import OPS, Tensor
 from piragua._src.formats.forms import (
-    F32,
-    F64,
     FORMS,
-    I32,
-    Bool,
-    Text,
-    attr,
-    first_present,
-    known_to_be_before,
-    legacy,
     number_in,
     numbers_in,
     reads,
     same,
+    writes,
+    writes_as,
+    written,
+)
+from piragua._src.formats.kinds import F32, F64, I32, Bool, Text
+from piragua._src.formats.rows import (
+    attr,
+    first_present,
+    known_to_be_before,
+    legacy,
     slot,
     slots,
-    writes,
-    written,
     written_before,
 )
 from piragua._src.ops import (
@@ -97,7 +96,7 @@ same("bitwise_left_shift", logic.bitwise_left_shift, "x", "y", is_arithmetic=Boo
 same("bitwise_right_shift", logic.bitwise_right_shift, "x", "y", is_arithmetic=Bool)
 
 for _name in (
-    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "maximum", "minimum"),
+    *("add", "subtract", "multiply", "floor_divide", "remainder", "maximum", "minimum"),
     *("fmax", "fmin", "heaviside", "atan2", "copysign", "nextafter", "complex", "gammaincc"),
     *("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor"),
@@ -199,6 +198,8 @@ def _alike(*operands: Tensor) -> list[Tensor]:
     return [x if x.meta.shape == shape else expand(x, shape) for x in operands]
 
 
+writes_as(activation.mish, "mish")
+writes_as(arithmetic.divide, "divide")
 writes(where)(lambda *operands: written("where", *_alike(*operands)))
 writes(special.gammaincc)(lambda *operands: written("gammaincc", *_alike(*operands)))
 writes(losses.bce_loss)(lambda *operands: written("bce_loss", *_alike(*operands)))
@@ -226,11 +227,6 @@ def _(x: Tensor, decimals: int) -> Any:
 @writes(arithmetic.neg)
 def _(x: Tensor) -> Any:
     return x if x.dtype.kind == "b" else x * -1
-
-
-@writes(activation.mish)
-def _(x: Tensor) -> Any:
-    return written("mish", x)
 
 
 @writes(exponential.logit)
@@ -372,19 +368,8 @@ def _legacy_pow(x: Tensor, factor: Any = 1) -> Tensor:
 
 for _name in (
     *("logical_not", "logsigmoid", "tanh_shrink", "thresholded_relu", "elu", "celu", "selu"),
-    *(
-        "gelu",
-        "softplus",
-        "maxout",
-        "stanh",
-        "logit",
-        "lerp",
-        "where",
-        "clip",
-        "prelu",
-        "complex",
-        "equal_all",
-    ),
+    *("gelu", "softplus", "maxout", "stanh", "logit", "lerp", "where", "clip", "prelu"),
+    *("complex", "equal_all"),
 ):
     legacy(_name)
 legacy("scale", scale=first_present(slot("ScaleTensor"), attr("scale")))

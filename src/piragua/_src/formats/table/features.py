@@ -8,42 +8,15 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import (
-    F32,
-    I32,
-    I64,
-    Bool,
-    I32s,
-    IntArray,
-    Place,
-    Text,
-    Type,
-    attr,
-    legacy,
-    number_in,
-    numbers_in,
-    reads,
-    same,
-    slot,
-    slots,
-)
+from piragua._src.formats.forms import numbers_in, reads, same
+from piragua._src.formats.kinds import F32, I32, Bool
+from piragua._src.formats.rows import legacy, slot, slots
 from piragua._src.formats.table.anchors import with_lod_of
-from piragua._src.formats.table.creation import filled
-from piragua._src.ops import (
-    closeness,
-    creation,
-    diagonals,
-    histograms,
-    quantiles,
-    random,
-    rounding,
-    shapes,
-)
+from piragua._src.ops import closeness, random, rounding, shapes
 from piragua._src.ops.basic import as_type, reshape
 from piragua._src.ops.comparison import isinf, isnan, minimum
 from piragua._src.ops.exponential import log1p, sqrt
 from piragua._src.ops.gather import positions
-from piragua._src.ops.linalg import products, spectra, vector_norms
 from piragua._src.ops.nn import linear, noisy_activation
 from piragua._src.ops.reduction import reduce_any, reduce_sum
 from piragua._src.ops.scans import running_sum
@@ -53,8 +26,6 @@ from piragua._src.ops.slicing import OPEN, concat, slice_axis
 from piragua._src.ops.trigonometry import cos, sin
 
 same("bilinear", linear.bilinear, "x", "y", "weight", "bias")
-same("multi_dot", products.multi_dot, "x")
-same("renorm", vector_norms.renorm, "x", p=F32, axis=I32, max_norm=F32)
 same(
     "shard_index", shard_index, "input", index_num=I32, nshards=I32, shard_id=I32, ignore_value=I32
 )
@@ -122,87 +93,9 @@ def _sampling_id(x: Tensor, *, min: F32 = 0, max: F32 = 1, seed: I32 = 0) -> Ten
     return minimum(passed, x.meta.shape[1] - 1)
 
 
-@reads("uniform_random_batch_size_like")
-def _uniform_like_batch(
-    input: Tensor,
-    *,
-    shape: I32s,
-    input_dim_idx: I32 = 0,
-    output_dim_idx: I32 = 0,
-    min: F32 = -1,
-    max: F32 = 1,
-    seed: I32 = 0,
-    diag_num: I32 = 0,
-    diag_step: I32 = 0,
-    diag_val: F32 = 1,
-    dtype: Type = dtypes.float32,
-) -> Tensor:
-    if diag_num:
-        raise NotImplementedError("no support for a diagonal in a random tensor")
-    lengths: list[Any] = list(shape)
-    lengths[output_dim_idx] = input.meta.shape[input_dim_idx]
-    return random.uniform(lengths, dtype, min, max, seed)
-
-
 @reads("rrelu", results=2)
 def _rrelu(x: Tensor, *, lower: F32 = 1 / 8, upper: F32 = 1 / 3, is_test: Bool = False) -> Tensor:
     return noisy_activation.rrelu(x, lower, upper, not is_test)
-
-
-@reads("fill")
-def _fill(x: Tensor, value: Any = 0) -> Tensor:
-    return filled(x.meta.shape, value, x.dtype)
-
-
-@reads("tril_indices")
-def _tril_indices(*, rows: I32, cols: I32, offset: I32, dtype: Type, place: Place = None) -> Any:
-    return diagonals.tril_indices(rows, cols, offset, dtype)
-
-
-@reads("triu_indices")
-def _triu_indices(*, row: I32, col: I32, offset: I32, dtype: Type, place: Place = None) -> Any:
-    return diagonals.triu_indices(row, col, offset, dtype)
-
-
-def _middle(function: Any) -> Any:
-    def apply(x: Tensor, *, axis: IntArray = (), keepdim: Bool = True, mode: Text = "avg") -> Any:
-        return function(x, axis[0] if len(axis) == 1 else list(axis) or None, keepdim, mode)
-
-    return apply
-
-
-reads("median", results=2)(_middle(quantiles.median))
-reads("nanmedian", results=2)(_middle(quantiles.nanmedian))
-
-
-@reads("histogram")
-def _histogram(
-    input: Tensor,
-    weight: Tensor | None,
-    *,
-    bins: I64 = 100,
-    min: F32 = 0,
-    max: F32 = 0,
-    density: Bool = False,
-) -> Tensor:
-    return histograms.histogram(input, bins, min, max, weight, density)
-
-
-@reads("logspace")
-def _logspace(
-    start: Any, stop: Any, num: Any, base: Any, *, dtype: Type, place: Place = None
-) -> Any:
-    return creation.logspace(*map(number_in, (start, stop, num, base)), dtype)
-
-
-@reads("range_v2")
-def _closed_range(start: Any, end: Any, step: Any, *, dtype: Type, place: Place = None) -> Any:
-    return creation.range(*map(number_in, (start, end, step)), dtype)
-
-
-@reads("eigvalsh", results=2)
-def _eigvalsh(x: Tensor, *, uplo: Text = "L", is_test: Bool = True) -> Tensor:
-    return spectra.eigvalsh(x, uplo)
 
 
 def _closeness(function: Any) -> Any:
@@ -227,26 +120,8 @@ def _all_finite(x: Tensor) -> Tensor:
     return ~(_has_inf(x) | _has_nan(x))
 
 
-def _normal_like_batch(
-    input: Tensor,
-    *,
-    shape: I32s,
-    input_dim_idx: I32 = 0,
-    output_dim_idx: I32 = 0,
-    mean: F32 = 0,
-    std: F32 = 1,
-    seed: I32 = 0,
-    dtype: Type = dtypes.float32,
-) -> Tensor:
-    lengths: list[Any] = list(shape)
-    lengths[output_dim_idx] = input.meta.shape[input_dim_idx]
-    return random.gaussian(lengths, mean, std, seed, dtype)
-
-
 legacy("isfinite", _all_finite)
-legacy("gaussian_random_batch_size_like", _normal_like_batch)
 legacy("bilinear_tensor_product", "bilinear")
-legacy("multi_dot", x=slots("X"))
 legacy("shard_index", input=slot("X"))
 legacy("cvm", cvm=slot("CVM"), outputs=["Y"])
 legacy(
@@ -260,21 +135,11 @@ legacy(
 legacy("partial_concat", x=slots("X"))
 legacy("partial_sum", x=slots("X"))
 legacy("sampling_id", _sampling_id)
-legacy("fill_any", "fill")
-legacy("tril_indices", outputs=["out"])
-legacy("triu_indices", outputs=["out"])
 legacy("isclose", _closeness(closeness.isclose))
 legacy("allclose", _closeness(closeness.allclose))
 legacy("isinf", _has_inf)
 legacy("isnan", _has_nan)
-legacy("histogram", input=slot("X"))
-legacy("nanmedian")
-legacy("logspace")
-legacy("eigvalsh", uplo=attr("UPLO"), outputs=["Eigenvalues"])
 legacy("minus", "subtract")
 legacy("grad_add", "add")
-for _name in (
-    *("renorm", "gumbel_softmax", "is_empty", "add_position_encoding", "rrelu"),
-    "uniform_random_batch_size_like",
-):
+for _name in ("gumbel_softmax", "is_empty", "add_position_encoding", "rrelu"):
     legacy(_name)

@@ -9,21 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import (
-    F32,
-    FORMS,
-    I32,
-    ROWS,
-    Bool,
-    I32s,
-    Text,
-    attr,
-    legacy,
-    reads,
-    slot,
-    slots,
-    together,
-)
+from piragua._src.formats.forms import FORMS, reads
+from piragua._src.formats.kinds import F32, I32, Bool, I32s, Text
+from piragua._src.formats.rows import ROWS, attr, legacy, slot, slots, together
 from piragua._src.formats.table.anchors import with_lod_of
 from piragua._src.formats.table.recurrent import activation_named
 from piragua._src.formats.table.shapes import as_matrix

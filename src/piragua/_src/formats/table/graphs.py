@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import Text, attr, first_present, legacy, reads, slot
+from piragua._src.formats.forms import reads
+from piragua._src.formats.kinds import Text
+from piragua._src.formats.rows import attr, first_present, legacy, slot
 from piragua._src.geometric import messages
 
 _POOLS = {

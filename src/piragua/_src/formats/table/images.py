@@ -7,25 +7,9 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_ints, as_sizes
-from piragua._src.formats.forms import (
-    F32,
-    I32,
-    Bool,
-    F64s,
-    I32s,
-    I64s,
-    Text,
-    attr,
-    first_filled,
-    first_present,
-    fixed,
-    legacy,
-    numbers_in,
-    reads,
-    same,
-    slot,
-    slots,
-)
+from piragua._src.formats.forms import reads, same
+from piragua._src.formats.kinds import F32, I32, Bool, I32s, I64s, Text
+from piragua._src.formats.rows import attr, first_filled, first_present, fixed, legacy, slot, slots
 from piragua._src.formats.table.windows import layout_of
 from piragua._src.ops import rearranging
 from piragua._src.ops.basic import reshape, transpose
@@ -33,7 +17,6 @@ from piragua._src.ops.creation import iota
 from piragua._src.ops.joining import stack
 from piragua._src.ops.lod import with_lod
 from piragua._src.ops.nn import normalization, patches, pool, pool_places, pooling, sampling
-from piragua._src.ops.nn.interpolation import interpolate
 from piragua._src.ops.nn.padding import pad
 from piragua._src.ops.nn.rearranging import temporal_shift
 from piragua._src.ops.reduction import reduce_mean
@@ -43,6 +26,15 @@ from piragua._src.ops.slicing import concat, strided_slice
 _MOST_PARTS = 1 << 12  # of an op that is a few ops for each part
 
 same("affine_grid", sampling.affine_grid, "input", "output_shape", align_corners=Bool)
+same(
+    "grid_sample",
+    sampling.grid_sample,
+    "x",
+    "grid",
+    mode=Text,
+    padding_mode=Text,
+    align_corners=Bool,
+)
 same("crop", rearranging.crop, "x", "shape", "offsets")
 same(
     "spectral_norm",
@@ -60,42 +52,6 @@ same(
     "x",
     **dict.fromkeys(("output_sizes", "kernel_sizes", "strides", "paddings", "dilations"), I32s),
 )
-
-
-@reads("grid_sample")
-def _grid_sample(
-    x: Tensor,
-    grid: Tensor,
-    *,
-    mode: Text = "bilinear",
-    padding_mode: Text = "zeros",
-    align_corners: Bool = True,
-) -> Tensor:
-    return sampling.grid_sample(x, grid, mode, padding_mode, align_corners)
-
-
-@reads("interp_antialias")
-def _antialiased(
-    x: Tensor,
-    out_size: Tensor | None,
-    size_tensor: Any,
-    scale_tensor: Tensor | None,
-    *,
-    data_format: Text,
-    out_d: I32,
-    out_h: I32,
-    out_w: I32,
-    scale: F64s,
-    interp_method: Text,
-    align_corners: Bool,
-    align_mode: I32,
-) -> Tensor:
-    given = out_size if size_tensor is None else size_tensor
-    factors: Any = list(scale) if scale_tensor is None else numbers_in(scale_tensor)
-    factors = (factors * 2)[:2] if factors and given is None else None
-    size = None if factors else as_sizes((out_h, out_w) if given is None else given)
-    options = interp_method, align_corners, align_mode, data_format
-    return interpolate(x, size, factors, *options, antialias=True)
 
 
 @reads("temporal_shift")
@@ -118,11 +74,8 @@ def _unpool(
 ) -> Tensor:
     size = None if output_size is None else as_sizes(output_size)
     function = pool_places.max_unpool3d if x.ndim == 5 else pool_places.max_unpool2d
-    size, layout = (
-        size if any(n != 0 for n in size or ()) else None,
-        layout_of(data_format, x.ndim - 2),
-    )
-    return function(x, indices, ksize, strides, padding, layout, size)
+    size = size if any(n != 0 for n in size or ()) else None
+    return function(x, indices, ksize, strides, padding, layout_of(data_format, x.ndim - 2), size)
 
 
 @reads("unpool3d")
@@ -138,6 +91,19 @@ def _unpool3d(
 ) -> Tensor:
     options = {"ksize": ksize, "strides": strides, "padding": paddings, "data_format": data_format}
     return _unpool(x, indices, output_size, **options)  # type: ignore[arg-type]
+
+
+@reads("fractional_max_pool2d", "fractional_max_pool3d", results=2)
+def _fractional_pool(
+    x: Tensor,
+    *,
+    output_size: I32s,
+    kernel_size: I32s = (0,),
+    random_u: F32 = 0,
+    return_mask: Bool = True,
+) -> Any:
+    pool = pool_places.fractional_max_pool3d if x.ndim == 5 else pool_places.fractional_max_pool2d
+    return pool(x, output_size, kernel_size if any(kernel_size) else None, random_u or None, True)
 
 
 @reads("lp_pool2d")

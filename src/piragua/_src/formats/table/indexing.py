@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,24 +12,9 @@ from piragua._src.core.meta import broadcast_shapes
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_int, as_size
-from piragua._src.formats.forms import (
-    I32,
-    I64,
-    Bool,
-    MaybeType,
-    Text,
-    Type,
-    attr,
-    first_present,
-    legacy,
-    number_in,
-    reads,
-    same,
-    slot,
-    slots,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import number_in, reads, same, writes, writes_as, written
+from piragua._src.formats.kinds import I32, I64, Bool, MaybeType, Text, Type
+from piragua._src.formats.rows import attr, first_present, legacy, slot, slots
 from piragua._src.ops import gather, scans, scatter, search
 from piragua._src.ops.basic import as_type, expand, full, reshape
 from piragua._src.ops.comparison import where
@@ -46,14 +32,10 @@ same("take_along_axis", gather.take_along, "arr", "indices", axis=I32)
 same("one_hot", embedding.indicator_rows, "x", "num_classes")
 
 
+@reads("index_select", axis=I32)
 @reads("gather")
 def _gather(x: Tensor, index: Tensor, axis: Any = 0) -> Tensor:
     return gather.gather_slices(x, gather.without_column(index), axis)
-
-
-@reads("index_select")
-def _index_select(x: Tensor, index: Tensor, *, axis: I32 = 0) -> Tensor:
-    return _gather(x, index, axis)
 
 
 @reads("embedding")
@@ -157,19 +139,14 @@ def _one_hot(
     x: Tensor, depth: Any, *, dtype: Type = dtypes.float32, allow_out_of_range: Bool = False
 ) -> Tensor:
     if allow_out_of_range:
-        return as_type(
-            reshape(x, (*x.meta.shape, 1)) == as_type(gather.positions(as_int(depth)), x.dtype),
-            dtype,
-        )
+        classes = as_type(gather.positions(as_int(depth)), x.dtype)
+        return as_type(reshape(x, (*x.meta.shape, 1)) == classes, dtype)
     return as_type(embedding.indicator_rows(x, depth), dtype)
 
 
-def _first_one_hot(
-    x: Tensor, depth: Any, *, dtype: Type = dtypes.float32, allow_out_of_range: Bool = False
-) -> Tensor:
-    return _one_hot(
-        _without_unit_axis(x), depth, dtype=dtype, allow_out_of_range=allow_out_of_range
-    )
+@functools.wraps(_one_hot)
+def _first_one_hot(x: Tensor, depth: Any, **attrs: Any) -> Tensor:
+    return _one_hot(_without_unit_axis(x), depth, **attrs)
 
 
 _DEPTH = first_present(slot("depth_tensor"), attr("depth"))
@@ -236,16 +213,10 @@ writes(search.place_of_max)(_written_place("argmax"))
 writes(search.place_of_min)(_written_place("argmin"))
 
 
-@reads("searchsorted")
-def _searchsorted(
-    sorted_sequence: Tensor, values: Tensor, *, out_int32: Bool = False, right: Bool = False
-) -> Any:
-    return search.searchsorted(sorted_sequence, values, out_int32, right)
+same("searchsorted", search.searchsorted, "sorted_sequence", "values", out_int32=Bool, right=Bool)
 
 
-@writes(search.insertion_points)
-def _(sorted_sequence: Tensor, values: Tensor, right: bool) -> Any:
-    return written("searchsorted", sorted_sequence, values, right=right)
+writes_as(search.insertion_points, "searchsorted")
 
 
 @writes(search.is_among)
@@ -272,30 +243,23 @@ def _scanned(scan: Any, start: float, x: Tensor, axis: Any, exclusive: bool, rev
     return reshape(flip(result, axis) if reverse else result, shape)
 
 
-@reads("cumsum")
-def _cumsum(
-    x: Tensor,
-    axis: Any = -1,
-    *,
-    flatten: Bool = False,
-    exclusive: Bool = False,
-    reverse: Bool = False,
-) -> Any:
-    x, axis = (reshape(x, (x.meta.numel,)), 0) if flatten else (x, axis)
-    return _scanned(scans.running_sum, 0, x, axis, exclusive, reverse)
+def _cumulative(scan: Any, start: float) -> Callable[..., Tensor]:
+    def apply(
+        x: Tensor,
+        axis: Any = -1,
+        *,
+        flatten: Bool = False,
+        exclusive: Bool = False,
+        reverse: Bool = False,
+    ) -> Any:
+        x, axis = (reshape(x, (x.meta.numel,)), 0) if flatten else (x, axis)
+        return _scanned(scan, start, x, axis, exclusive, reverse)
+
+    return apply
 
 
-@reads("logcumsumexp")
-def _logcumsumexp(
-    x: Tensor,
-    *,
-    axis: I32 = -1,
-    flatten: Bool = False,
-    exclusive: Bool = False,
-    reverse: Bool = False,
-) -> Any:
-    x, axis = (reshape(x, (x.meta.numel,)), 0) if flatten else (x, axis)
-    return _scanned(scans.running_logsumexp, float("-inf"), x, axis, exclusive, reverse)
+reads("cumsum")(_cumulative(scans.running_sum, 0))
+reads("logcumsumexp", axis=I32)(_cumulative(scans.running_logsumexp, float("-inf")))
 
 
 @reads("cumprod")
@@ -303,9 +267,9 @@ def _cumprod(x: Tensor, *, dim: I32, exclusive: Bool = False, reverse: Bool = Fa
     return _scanned(scans.running_product, 1, x, dim, exclusive, reverse)
 
 
-writes(scans.running_sum)(lambda x, axis: written("cumsum", x, axis))
+writes_as(scans.running_sum, "cumsum")
 writes(scans.running_product)(lambda x, axis: written("cumprod", x, dim=axis))
-writes(scans.running_logsumexp)(lambda x, axis: written("logcumsumexp", x, axis=axis))
+writes_as(scans.running_logsumexp, "logcumsumexp")
 
 
 @writes(search.running_place)

@@ -5,25 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import (
-    F32,
-    F64,
-    I32,
-    Bool,
-    I32s,
-    I64s,
-    Text,
-    attr,
-    first_present,
-    fixed,
-    legacy,
-    number_in,
-    reads,
-    same,
-    slot,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import number_in, reads, same, writes_as
+from piragua._src.formats.kinds import F32, F64, I32, Bool, I32s, I64s, Text
+from piragua._src.formats.rows import attr, first_present, fixed, legacy, slot
 from piragua._src.formats.table.shapes import as_matrix
 from piragua._src.formats.table.windows import layout_of
 from piragua._src.ops.basic import as_type, assign, reshape
@@ -71,9 +55,7 @@ def _layer_norm(
     return normalization.layer_norm_op(x, *flat, epsilon, begin_norm_axis)
 
 
-@writes(normalization.layer_norm_op)
-def _(x: Tensor, scale: Any, bias: Any, epsilon: float, begin_norm_axis: int) -> Any:
-    return written("layer_norm", x, scale, bias, epsilon=epsilon, begin_norm_axis=begin_norm_axis)
+writes_as(normalization.layer_norm_op, "layer_norm")
 
 
 @reads("batch_norm", "batch_norm_", "sync_batch_norm_", results=6)

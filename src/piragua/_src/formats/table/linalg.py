@@ -8,26 +8,12 @@ from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Axes, Sizes, Tensor
-from piragua._src.formats.forms import (
-    F32,
-    I32,
-    I64,
-    Bool,
-    Text,
-    Type,
-    attr,
-    first_present,
-    legacy,
-    reads,
-    same,
-    slot,
-    slots,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import numbers_in, reads, same, writes, written
+from piragua._src.formats.kinds import F32, I32, I64, Bool, Place, Text, Type
+from piragua._src.formats.rows import attr, first_present, legacy, slot, slots
 from piragua._src.ops import diagonals, gather, reduction, search, views
 from piragua._src.ops.basic import as_type, expand, full, reshape, transpose
-from piragua._src.ops.comparison import where
+from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.linalg import factoring, products, solving, spectra, vector_norms
 from piragua._src.ops.linalg.einsum import einsum
@@ -48,6 +34,8 @@ same("kron", products.kron, "x", "y")
 same("cross", products.cross, "x", "y", axis=I32)
 same("addmm", products.addmm, "input", "x", "y", beta=F32, alpha=F32)
 same("baddbmm", products.baddbmm, "input", "x", "y", beta=F32, alpha=F32)
+same("multi_dot", products.multi_dot, "x")
+same("renorm", vector_norms.renorm, "x", p=F32, axis=I32, max_norm=F32)
 same("dist", vector_norms.dist, "x", "y", p=F32)
 same("inverse", solving.inverse, "x")
 same("det", solving.det, "x")
@@ -64,6 +52,8 @@ same(
     unitriangular=Bool,
 )
 same("cholesky", factoring.cholesky, "x", upper=Bool)
+same("cholesky_solve", factoring.cholesky_solve, "x", "y", upper=Bool)
+same("lu_unpack", factoring.lu_unpack, "x", "y", unpack_ludata=Bool, unpack_pivots=Bool)
 same("qr", factoring.factor_qr, "x", mode=Text)
 same("eig", spectra.eig, "x")
 same("eigh", spectra.eigh, "x", UPLO=Text)
@@ -95,6 +85,46 @@ def _frobenius_norm(
     x: Tensor, axis: Any, *, keep_dim: Bool = False, reduce_all: Bool = False
 ) -> Any:
     return vector_norms.p_norm(x, 2.0, None if reduce_all else axis, keep_dim)
+
+
+@reads("clip_by_norm")
+def _clip_by_norm(x: Tensor, *, max_norm: F32) -> Any:
+    return x * (max_norm / maximum(vector_norms.vector_norm(x), max_norm))
+
+
+@reads("matrix_rank")
+def _rank(x: Tensor, *, tol: F32 = 0, use_default_tol: Bool = True, hermitian: Bool = False) -> Any:
+    return spectra.matrix_rank(x, None if use_default_tol else tol, hermitian)
+
+
+@reads("matrix_rank_tol")
+def _rank_tol(x: Tensor, tol: Any, *, use_default_tol: Bool = True, hermitian: Bool = False) -> Any:
+    return spectra.matrix_rank(x, None if use_default_tol else tol, hermitian)
+
+
+@reads("matrix_rank_atol_rtol")
+def _rank_atol_rtol(x: Tensor, atol: Any, rtol: Any, *, hermitian: Bool = False) -> Any:
+    return spectra.matrix_rank(x, None, hermitian, atol, rtol)
+
+
+@reads("lstsq", results=4)
+def _lstsq(x: Tensor, y: Tensor, rcond: Any, *, driver: Text = "gels") -> Any:
+    return tuple(spectra.lstsq(x, y, numbers_in(rcond)[0], driver))
+
+
+@reads("eigvalsh", results=2)
+def _eigvalsh(x: Tensor, *, uplo: Text = "L", is_test: Bool = True) -> Tensor:
+    return spectra.eigvalsh(x, uplo)
+
+
+@reads("tril_indices")
+def _tril_indices(*, rows: I32, cols: I32, offset: I32, dtype: Type, place: Place = None) -> Any:
+    return diagonals.tril_indices(rows, cols, offset, dtype)
+
+
+@reads("triu_indices")
+def _triu_indices(*, row: I32, col: I32, offset: I32, dtype: Type, place: Place = None) -> Any:
+    return diagonals.triu_indices(row, col, offset, dtype)
 
 
 @writes(vector_norms.p_norm)
@@ -184,8 +214,8 @@ def _triangle(x: Tensor, *, diagonal: I32 = 0, lower: Bool) -> Any:
 
 for _name in ("diag_embed", "bmm", "mv", "dot", "kron", "dist", "p_norm", "solve", "cholesky"):
     legacy(_name)
-legacy("matrix_power")
-legacy("triangular_solve")
+for _name in ("matrix_power", "triangular_solve", "cholesky_solve", "clip_by_norm", "renorm"):
+    legacy(_name)
 legacy("tril_triu", _triangle)
 legacy("diag_v2", "diag")
 legacy("diagonal", x=slot("Input"))
@@ -207,3 +237,7 @@ legacy("diag", x=slot("Diagonal"))
 legacy("slogdeterminant", "slogdet", x=slot("Input"))
 legacy("qr", outputs=["Q", "R"])
 legacy("fill_diagonal_tensor")
+legacy("multi_dot", x=slots("X"))
+legacy("tril_indices", outputs=["out"])
+legacy("triu_indices", outputs=["out"])
+legacy("eigvalsh", uplo=attr("UPLO"), outputs=["Eigenvalues"])

@@ -6,18 +6,21 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import F32, I32, I64, Bool, Text, legacy, reads, same, slot
+from piragua._src.formats.forms import reads, same
+from piragua._src.formats.kinds import F32, I32, I64, Bool, Text
+from piragua._src.formats.rows import legacy, slot
 from piragua._src.ops import complex
 from piragua._src.ops.basic import as_type, full, reshape
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.exponential import exp, log
 from piragua._src.ops.gather import take_along
-from piragua._src.ops.nn import classification, losses
+from piragua._src.ops.nn import alignment, classification, losses
 from piragua._src.ops.nn.activation import relu, softplus
 from piragua._src.ops.nn.softmax import log_softmax_op
 from piragua._src.ops.reduction import reduce_any, reduce_sum
 
 same("label_smooth", classification.label_smooth, "label", "prior_dist", epsilon=F32)
+same("kldiv_loss", losses.kl_div, "x", "label", reduction=Text, log_target=Bool)
 same("log_loss", losses.log_loss, "input", "label", epsilon=F32)
 
 
@@ -69,13 +72,6 @@ def _huber_loss(input: Tensor, label: Tensor, *, delta: F32) -> Any:
     return losses.smooth_l1_loss(input, label, "none", delta), label - input
 
 
-@reads("kldiv_loss")
-def _kldiv_loss(
-    x: Tensor, label: Tensor, *, reduction: Text = "mean", log_target: Bool = False
-) -> Tensor:
-    return losses.kl_div(x, label, reduction, log_target)
-
-
 @reads("nll_loss", results=2)
 def _nll_loss(
     input: Tensor,
@@ -121,6 +117,30 @@ def _accuracy(x: Tensor, indices: Tensor, label: Tensor) -> Any:
         correct,
         total,
     )
+
+
+@reads("hsigmoid_loss", results=3)
+def _hsigmoid_loss(
+    x: Tensor, label: Tensor, w: Tensor, bias: Any, path: Any, code: Any, *, num_classes: I32
+) -> Any:
+    return classification.hsigmoid_loss(x, label, num_classes, w, bias, path, code)
+
+
+@reads("warpctc", results=2)
+def _ctc_loss(
+    logits: Tensor,
+    label: Tensor,
+    logits_length: Tensor | None,
+    labels_length: Tensor | None,
+    *,
+    blank: I32 = 0,
+    norm_by_times: Bool = False,
+) -> Any:
+    if logits_length is None or labels_length is None:
+        raise NotImplementedError("no support for warpctc on LoD sequences")
+    lengths = (as_type(each, dtypes.int64) for each in (logits_length, labels_length))
+    losses = alignment.ctc_loss(logits, label, *lengths, blank, "none", norm_by_times)
+    return reshape(losses, (logits.meta.shape[1], 1))
 
 
 legacy("cross_entropy", _cross_entropy, outputs=["Y"])

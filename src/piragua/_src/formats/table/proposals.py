@@ -5,6 +5,7 @@ Paddle 1 tells which image a box belongs to by LoD, and later versions by a coun
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,17 +13,9 @@ from typing import Any
 from piragua._src.control import branch
 from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import (
-    F32,
-    FORMS,
-    I32,
-    Bool,
-    attr,
-    legacy,
-    reads,
-    slot,
-    slots,
-)
+from piragua._src.formats.forms import FORMS, reads
+from piragua._src.formats.kinds import F32, I32, Bool
+from piragua._src.formats.rows import attr, fixed, legacy, slot, slots
 from piragua._src.formats.table.detection import counts_of
 from piragua._src.ops.basic import as_type, from_data, full, reshape
 from piragua._src.ops.beams import sorted_by
@@ -47,23 +40,11 @@ def _as_sequences(rows: Tensor, counts: Tensor) -> Tensor:
 
 
 def _early_nms(marks_none: bool) -> Callable[..., Any]:
-    def apply(
-        bboxes: Tensor,
-        scores: Tensor,
-        *,
-        score_threshold: F32,
-        nms_top_k: I32,
-        keep_top_k: I32,
-        nms_threshold: F32 = 0.3,
-        normalized: Bool = True,
-        nms_eta: F32 = 1,
-        background_label: I32 = 0,
-    ) -> Any:
-        limits = {"nms_top_k": nms_top_k, "keep_top_k": keep_top_k, "nms_eta": nms_eta}
-        limits |= {"score_threshold": score_threshold, "nms_threshold": nms_threshold}
-        options = {"normalized": normalized, "background_label": background_label}
-        suppress = FORMS["multiclass_nms3"].function
-        rows, index, counts = suppress(bboxes, scores, None, **limits, **options)
+    suppress = FORMS["multiclass_nms3"].function
+
+    @functools.wraps(suppress)
+    def apply(*operands: Any, **attrs: Any) -> Any:
+        rows, index, counts = suppress(*operands, **attrs)
         if not marks_none:
             return _as_sequences(rows, counts), _as_sequences(index, counts)
         # Where nothing is found, scripts expect a lone -1.
@@ -186,10 +167,11 @@ _TOPS: dict[str, Any] = {
     "pre_nms_top_n": attr("pre_nms_topN"),
     "post_nms_top_n": attr("post_nms_topN"),
 }
+_BOXES: dict[str, Any] = {"bboxes": slot("BBoxes"), "rois_num": fixed(None)}
 _PROPOSED = ["RpnRois", "RpnRoiProbs", "RpnRoisNum"]
 
-legacy("multiclass_nms", _early_nms(True), bboxes=slot("BBoxes"))
-legacy("multiclass_nms2", _early_nms(False), bboxes=slot("BBoxes"), outputs=["Out", "Index"])
+legacy("multiclass_nms", _early_nms(True), **_BOXES)
+legacy("multiclass_nms2", _early_nms(False), outputs=["Out", "Index"], **_BOXES)
 legacy(
     "retinanet_detection_output",
     _retina_detections,

@@ -8,7 +8,9 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor, structure
-from piragua._src.formats.forms import F32, I32, Bool, I32s, legacy, reads, slots, writes, written
+from piragua._src.formats.forms import reads, writes, written
+from piragua._src.formats.kinds import F32, I32, Bool, I32s
+from piragua._src.formats.rows import legacy, slots
 from piragua._src.ir.program import Value
 from piragua._src.ops.basic import as_type, full, reshape
 from piragua._src.ops.comparison import where

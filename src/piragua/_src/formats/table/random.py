@@ -8,20 +8,10 @@ from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Sizes, Tensor
-from piragua._src.formats.forms import (
-    F32,
-    I32,
-    Bool,
-    Place,
-    Type,
-    legacy,
-    number_in,
-    reads,
-    same,
-    writes,
-    written,
-)
-from piragua._src.formats.table.creation import SHAPE
+from piragua._src.formats.forms import number_in, reads, same, writes, written
+from piragua._src.formats.kinds import F32, I32, Bool, I32s, Place, Type
+from piragua._src.formats.rows import legacy
+from piragua._src.formats.table.creation import SHAPE, with_batch_of
 from piragua._src.ops import generator, random
 from piragua._src.ops.basic import as_type, filled_like, full
 
@@ -54,6 +44,42 @@ def _randint(shape: Any, *, low: I32, high: I32, dtype: Type, place: Place = Non
 @reads("randperm")
 def _randperm(*, n: I32, dtype: Type = dtypes.int64, place: Place = None) -> Any:
     return random.randperm(n, dtype)
+
+
+@reads("uniform_random_batch_size_like")
+def _uniform_like_batch(
+    input: Tensor,
+    *,
+    shape: I32s,
+    input_dim_idx: I32 = 0,
+    output_dim_idx: I32 = 0,
+    min: F32 = -1,
+    max: F32 = 1,
+    seed: I32 = 0,
+    diag_num: I32 = 0,
+    diag_step: I32 = 0,
+    diag_val: F32 = 1,
+    dtype: Type = dtypes.float32,
+) -> Tensor:
+    if diag_num:
+        raise NotImplementedError("no support for a diagonal in a random tensor")
+    lengths = with_batch_of(input, shape, input_dim_idx, output_dim_idx)
+    return random.uniform(lengths, dtype, min, max, seed)
+
+
+def _normal_like_batch(
+    input: Tensor,
+    *,
+    shape: I32s,
+    input_dim_idx: I32 = 0,
+    output_dim_idx: I32 = 0,
+    mean: F32 = 0,
+    std: F32 = 1,
+    seed: I32 = 0,
+    dtype: Type = dtypes.float32,
+) -> Tensor:
+    lengths = with_batch_of(input, shape, input_dim_idx, output_dim_idx)
+    return random.gaussian(lengths, mean, std, seed, dtype)
 
 
 @writes(generator.random_key)
@@ -103,3 +129,5 @@ legacy("randperm", ignore=["seed"])
 legacy("bernoulli")
 legacy("multinomial")
 legacy("poisson")
+legacy("gaussian_random_batch_size_like", _normal_like_batch)
+legacy("uniform_random_batch_size_like")

@@ -11,7 +11,9 @@ from piragua._src.control.recurrent import run_cells
 from piragua._src.control.scan import scan
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import F32, I32, Bool, Text, legacy, reads, slot, slots
+from piragua._src.formats.forms import reads
+from piragua._src.formats.kinds import F32, I32, Bool, Text
+from piragua._src.formats.rows import legacy, slot, slots
 from piragua._src.ops import sequences
 from piragua._src.ops.basic import as_type, full, reshape, transpose
 from piragua._src.ops.comparison import maximum, minimum, where

@@ -6,23 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from piragua._src.dispatch import Axes, Tensor
-from piragua._src.formats.forms import (
-    F32,
-    I32,
-    Bool,
-    I32s,
-    I64s,
-    MaybeType,
-    attr,
-    first_present,
-    legacy,
-    reads,
-    same,
-    slot,
-    slots,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import reads, same, writes, writes_as, written
+from piragua._src.formats.kinds import F32, I32, Bool, I32s, I64s, MaybeType
+from piragua._src.formats.rows import attr, first_present, legacy, slot, slots
 from piragua._src.formats.table.shapes import as_matrix
 from piragua._src.ops import reduction
 from piragua._src.ops.basic import as_type
@@ -71,29 +57,19 @@ def _cos_sim(x: Tensor, y: Tensor) -> Tensor:
     return product / (sqrt(squares[0]) * sqrt(squares[1]))
 
 
+writes_as(reduction.amax, "max")
+writes_as(reduction.amin, "min")
+writes_as(reduction.reduce_mean, "mean")
+
+
 @writes(reduction.reduce_prod)
 def _(x: Tensor, axis: Axes, keepdim: bool) -> Any:
     return written("prod", x, axis, keepdim=keepdim, reduce_all=len(axis) == x.ndim)
 
 
-@writes(reduction.amax)
-def _(x: Tensor, axis: Axes, keepdim: bool) -> Any:
-    return written("max", x, axis, keepdim=keepdim)
-
-
-@writes(reduction.amin)
-def _(x: Tensor, axis: Axes, keepdim: bool) -> Any:
-    return written("min", x, axis, keepdim=keepdim)
-
-
 @writes(reduction.reduce_sum)
 def _(x: Tensor, axis: Axes, keepdim: bool) -> Any:
     return written("sum", x, axis, dtype=x.dtype, keepdim=keepdim)
-
-
-@writes(reduction.reduce_mean)
-def _(x: Tensor, axis: Axes, keepdim: bool) -> Any:
-    return written("mean", x, axis, keepdim=keepdim)
 
 
 def _over_dim(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -111,21 +87,10 @@ def _over_dim(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return apply
 
 
-_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "sum": reduction.sum,
-    "mean": reduction.mean,
-    "amax": reduction.amax,
-    "amin": reduction.amin,
-    "max": reduction.max,
-    "min": reduction.min,
-    "prod": reduction.prod,
-    "all": reduction.all,
-    "any": reduction.any,
-}
-for _name, _function in _REDUCTIONS.items():
+for _name in ("sum", "mean", "amax", "amin", "max", "min", "prod", "all", "any"):
     legacy(
         f"reduce_{_name}",
-        _over_dim(_function),
+        _over_dim(getattr(reduction, _name)),
         dim=first_present(slot("AxisTensor"), slots("AxisTensorList"), attr("dim")),
         ignore=["in_dtype"],
     )

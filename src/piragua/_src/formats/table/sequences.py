@@ -5,23 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import (
-    F32,
-    I32,
-    OWN_PREFIX,
-    Bool,
-    I32s,
-    Text,
-    attr,
-    legacy,
-    own,
-    reads,
-    same,
-    slot,
-    slots,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import OWN_PREFIX, own, reads, same, writes, written
+from piragua._src.formats.kinds import F32, I32, Bool, I32s, Text
+from piragua._src.formats.rows import attr, legacy, slot, slots
 from piragua._src.ops import beams, lod, sequences
 
 for _op in (lod.lod_offsets, lod.like_rows_of, beams.beam_paths):

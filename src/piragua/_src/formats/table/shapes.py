@@ -9,26 +9,15 @@ from piragua._src.core import sizes
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import Ints, Sizes, Tensor
 from piragua._src.dispatch.attributes import as_int, as_sizes
-from piragua._src.formats.forms import (
-    F64,
-    FORMS,
-    I32,
-    Bool,
-    F64s,
-    I32s,
-    I64s,
-    Text,
+from piragua._src.formats.forms import FORMS, number_in, reads, same, writes, written
+from piragua._src.formats.kinds import F64, I32, Bool, F64s, I32s, I64s, Text
+from piragua._src.formats.rows import (
     attr,
     first_filled,
     first_present,
     legacy,
-    number_in,
-    reads,
-    same,
     slot,
     slots,
-    writes,
-    written,
     written_before,
 )
 from piragua._src.formats.table.creation import LITERAL, literal
@@ -96,19 +85,13 @@ def _(x: Tensor, shape: Sizes) -> Any:
     return basic.reshape(reduce_sum(x, axes) if axes else x, shape)
 
 
+_NEW_SHAPE = first_present(slots("ShapeTensor"), slot("Shape"), attr("shape"))
+_NEW_AXES = first_filled(attr("axes"), slots("AxesTensorList"), slot("AxesTensor"))
 for _suffix in ("", "2"):
-    legacy(
-        f"reshape{_suffix}",
-        "reshape",
-        shape=first_present(slots("ShapeTensor"), slot("Shape"), attr("shape")),
-    )
+    legacy(f"reshape{_suffix}", "reshape", shape=_NEW_SHAPE)
     legacy(f"transpose{_suffix}", "transpose", perm=attr("axis"), ignore=["data_format"])
     legacy(f"squeeze{_suffix}", "squeeze", axis=attr("axes"))
-    legacy(
-        f"unsqueeze{_suffix}",
-        "unsqueeze",
-        axis=first_filled(attr("axes"), slots("AxesTensorList"), slot("AxesTensor")),
-    )
+    legacy(f"unsqueeze{_suffix}", "unsqueeze", axis=_NEW_AXES)
     legacy(f"flatten{_suffix}", as_matrix)
 legacy("flatten_contiguous_range", "flatten")
 legacy(
@@ -152,17 +135,21 @@ def _slice(
     infer_flags: I64s = (),
     decrease_axis: I64s = (),
 ) -> Tensor:
-    starts, ends = as_sizes(starts), list(as_sizes(ends))
-    for position, axis in enumerate(axes):
-        if axis in decrease_axis:  # `x[i]` is stored as `x[i : i + 1]`, even if i is -1
-            ends[position] = _end_of_one(starts[position], input.meta.shape[axis])
+    starts = as_sizes(starts)
+    ends = _true_ends(input, axes, starts, ends, decrease_axis)
     return _without(rearranging.slice(input, axes, starts, ends), decrease_axis)
 
 
-def _end_of_one(start: sizes.Size, length: sizes.Size) -> sizes.Size:
-    if isinstance(start, int):
-        return start + 1 or slicing.OPEN
-    return start + 1 + sizes.minimum(sizes.maximum(-start, 0), 1) * length
+def _true_ends(x: Tensor, axes: Any, starts: Any, ends: Any, dropped: Any) -> list[sizes.Size]:
+    """Mend the ends on the `dropped` axes: `x[i]` is stored as `x[i : i + 1]`, even if i is -1."""
+    mended = list(as_sizes(ends))
+    for position, (axis, start) in enumerate(zip(axes, as_sizes(starts), strict=True)):
+        if axis in dropped and isinstance(start, int):
+            mended[position] = start + 1 or slicing.OPEN
+        elif axis in dropped:
+            is_negative = sizes.minimum(sizes.maximum(-start, 0), 1)
+            mended[position] = start + 1 + is_negative * x.meta.shape[axis]
+    return mended
 
 
 @reads("strided_slice")
@@ -182,10 +169,7 @@ def _set_value_with_tensor(
     decrease_axes: I64s = (),
     none_axes: I64s = (),
 ) -> Tensor:
-    ends = list(as_sizes(ends))
-    for position, (axis, start) in enumerate(zip(axes, as_sizes(starts), strict=True)):
-        if axis in decrease_axes:
-            ends[position] = _end_of_one(start, x.meta.shape[axis])
+    ends = _true_ends(x, axes, starts, ends, decrease_axes)
     # The value is shaped for `x[index]`, in which integers drop axes and None adds some.
     places: list[int | None] = list(range(x.ndim))
     for axis in none_axes:
@@ -253,10 +237,7 @@ def _legacy_strided_slice(
     decrease_axis: I32s = (),
     is_old: Bool,
 ) -> Tensor:
-    ends = list(_ends_of_today(ends, strides, is_old))
-    for position, (axis, start) in enumerate(zip(axes, as_sizes(starts), strict=True)):
-        if axis in decrease_axis:
-            ends[position] = _end_of_one(start, input.meta.shape[axis])
+    ends = _true_ends(input, axes, starts, _ends_of_today(ends, strides, is_old), decrease_axis)
     return _without(slicing.strided_slice(input, axes, starts, ends, strides), decrease_axis)
 
 

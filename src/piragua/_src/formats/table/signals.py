@@ -7,18 +7,9 @@ from typing import Any
 from piragua._src import signal
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Ints, Tensor
-from piragua._src.formats.forms import (
-    I32,
-    I64,
-    Bool,
-    I64s,
-    Text,
-    legacy,
-    reads,
-    same,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import reads, same, writes, writes_as, written
+from piragua._src.formats.kinds import I32, I64, Bool, I64s, Text
+from piragua._src.formats.rows import legacy
 from piragua._src.ops import fourier
 
 same("fft_c2c", fourier.fft_c2c, "x", axes=I64s, normalization=Text, forward=Bool)
@@ -33,11 +24,7 @@ def _r2c(x: Tensor, *, axes: I64s, normalization: Text, forward: Bool, onesided:
     return fourier.fft_c2c(fourier.as_spectrum(x), axes, normalization, forward)
 
 
-@writes(fourier.fft_r2c)
-def _(x: Tensor, axes: Ints, normalization: str, forward: bool) -> Any:
-    return written(
-        "fft_r2c", x, axes=axes, normalization=normalization, forward=forward, onesided=True
-    )
+writes_as(fourier.fft_r2c, "fft_r2c", onesided=True)
 
 
 @reads("fft_c2r")

@@ -7,23 +7,10 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.core.sizes import Size, unknown
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import (
-    I32,
-    I64,
-    Bool,
-    I32s,
-    Type,
-    attr,
-    first_present,
-    fixed,
-    legacy,
-    reads,
-    same,
-    slot,
-    writes,
-    written,
-)
-from piragua._src.ops import gather, histograms, repeating, sorting
+from piragua._src.formats.forms import reads, same, writes, written
+from piragua._src.formats.kinds import F32, I32, I64, Bool, I32s, IntArray, Text, Type
+from piragua._src.formats.rows import attr, first_present, fixed, legacy, slot
+from piragua._src.ops import gather, histograms, quantiles, repeating, sorting
 from piragua._src.ops.basic import as_type, expand, reshape
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.scans import running_sum
@@ -82,14 +69,34 @@ def _unique_consecutive(
     return tuple(sorting.unique_consecutive(x, True, True, axis[0] if axis else None, dtype))
 
 
-@reads("repeat_interleave")
-def _repeat(x: Tensor, *, repeats: I32, axis: I32 = 0, output_size: I64 = -1) -> Any:
-    return repeating.repeat_interleave(x, repeats, axis)
-
-
+@reads("repeat_interleave", repeats=I32)
 @reads("repeat_interleave_with_tensor_index")
-def _repeat_each(x: Tensor, repeats: Any, *, axis: I32 = 0, output_size: I64 = -1) -> Any:
+def _repeat(x: Tensor, repeats: Any, *, axis: I32 = 0, output_size: I64 = -1) -> Any:
     return repeating.repeat_interleave(x, repeats, axis)
+
+
+@reads("histogram")
+def _histogram(
+    input: Tensor,
+    weight: Tensor | None,
+    *,
+    bins: I64 = 100,
+    min: F32 = 0,
+    max: F32 = 0,
+    density: Bool = False,
+) -> Tensor:
+    return histograms.histogram(input, bins, min, max, weight, density)
+
+
+def _middle(function: Any) -> Any:
+    def apply(x: Tensor, *, axis: IntArray = (), keepdim: Bool = True, mode: Text = "avg") -> Any:
+        return function(x, axis[0] if len(axis) == 1 else list(axis) or None, keepdim, mode)
+
+    return apply
+
+
+reads("median", results=2)(_middle(quantiles.median))
+reads("nanmedian", results=2)(_middle(quantiles.nanmedian))
 
 
 @writes(sorting.sorted_order)
@@ -146,3 +153,5 @@ legacy(
     repeats=first_present(slot("RepeatsTensor"), attr("Repeats")),
     axis=attr("dim"),
 )
+legacy("histogram", input=slot("X"))
+legacy("nanmedian")

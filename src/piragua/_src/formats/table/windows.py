@@ -12,26 +12,13 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Ints, Sizes, Tensor
 from piragua._src.dispatch.attributes import as_ints, as_sizes
-from piragua._src.formats.forms import (
-    I32,
-    Bool,
-    F64s,
-    I32s,
-    I64s,
-    Text,
-    attr,
-    first_present,
-    legacy,
-    numbers_in,
-    reads,
-    slot,
-    slots,
-    writes,
-    written,
-)
+from piragua._src.formats.forms import numbers_in, reads, writes, written
+from piragua._src.formats.kinds import I32, Bool, F64s, I32s, I64s, Text
+from piragua._src.formats.rows import attr, first_present, legacy, slot, slots
 from piragua._src.ops.basic import full_int_array, reshape
 from piragua._src.ops.nn import convolution, peaks, pool, pooling, spatial
 from piragua._src.ops.nn.conv import convolve
+from piragua._src.ops.nn.interpolation import interpolate
 from piragua._src.ops.nn.resize import resize, scaled_size
 from piragua._src.ops.reduction import reduce_mean
 from piragua._src.ops.slicing import concat, slice_axis
@@ -85,6 +72,7 @@ def _conv(
     return convolve(rank, input, filter, None, strides, padding, dilations, groups, layout)
 
 
+@reads("conv3d_transpose", output_size=I32s)
 @reads("conv2d_transpose", "depthwise_conv2d_transpose")
 def _conv_transpose(
     x: Tensor,
@@ -103,26 +91,6 @@ def _conv_transpose(
     options = strides, _padding(padding_algorithm, paddings), dilations, groups
     extra = 0 if size else output_padding or 0
     return convolve(rank, x, filter, None, *options, layout_of(data_format, rank), extra, size)
-
-
-@reads("conv3d_transpose")
-def _conv3d_transpose(
-    x: Tensor,
-    filter: Tensor,
-    *,
-    strides: I32s = (1,),
-    paddings: I32s = (0,),
-    output_padding: I32s = (),
-    output_size: I32s = (),
-    padding_algorithm: Text = "EXPLICIT",
-    groups: I32 = 1,
-    dilations: I32s = (1,),
-    data_format: Text = "NCHW",
-) -> Tensor:
-    size = output_size or None
-    options = strides, _padding(padding_algorithm, paddings), dilations, groups
-    extra = 0 if size else output_padding or 0
-    return convolve(3, x, filter, None, *options, layout_of(data_format, 3), extra, size)
 
 
 @writes(
@@ -161,6 +129,7 @@ _MOST_MEANS = 32  # along one axis, that are saved one by one
 _ADAPTIVE_POOLS = {2: pooling.adaptive_pool2d, 3: pooling.adaptive_pool3d}
 
 
+@reads("pool3d", kernel_size=I64s)
 @reads("pool2d")
 def _pool(
     x: Tensor,
@@ -184,36 +153,6 @@ def _pool(
     lengths, padding = spatial.spatial_shape(x.meta, last), _padding(padding_algorithm, paddings)
     widths = spatial.resolve_padding(padding, lengths, kernel, strides, last)
     return _POOLS[rank](x, kernel, strides, widths, pooling_type, ceil_mode, exclusive, last)
-
-
-@reads("pool3d")
-def _pool3d(
-    x: Tensor,
-    *,
-    kernel_size: I64s,
-    strides: I64s = (1,),
-    paddings: I64s = (0,),
-    ceil_mode: Bool = False,
-    exclusive: Bool = True,
-    data_format: Text = "NCDHW",
-    pooling_type: Text,
-    global_pooling: Bool = False,
-    adaptive: Bool = False,
-    padding_algorithm: Text = "EXPLICIT",
-) -> Tensor:
-    return _pool(
-        x,
-        kernel_size,
-        strides=strides,
-        paddings=paddings,
-        ceil_mode=ceil_mode,
-        exclusive=exclusive,
-        data_format=data_format,
-        pooling_type=pooling_type,
-        global_pooling=global_pooling,
-        adaptive=adaptive,
-        padding_algorithm=padding_algorithm,
-    )
 
 
 def _written_pool(x: Tensor, kernel: Sizes, **attrs: Any) -> Any:
@@ -348,6 +287,18 @@ def _first_interpolate(x: Tensor, out_size: Any, size: Any, factor: Any, **attrs
         lengths = spatial.spatial_shape(x.meta, _is_last(attrs["data_format"]))
         size = [scaled_size(length, _as_written(scale)) for length in lengths]
     return _interpolate(x, out_size, size, None, **attrs)
+
+
+@reads("interp_antialias")
+@functools.wraps(_interpolate)
+def _antialiased(x: Tensor, out_size: Any, size: Any, factor: Any, **attrs: Any) -> Tensor:
+    given = out_size if size is None else size
+    factors: Any = list(attrs["scale"]) if factor is None else numbers_in(factor)
+    factors = (factors * 2)[:2] if factors and given is None else None
+    size = (attrs["out_h"], attrs["out_w"]) if given is None else given
+    options = operator.itemgetter("interp_method", "align_corners", "align_mode", "data_format")
+    size = None if factors else as_sizes(size)
+    return interpolate(x, size, factors, *options(attrs), antialias=True)
 
 
 @writes(resize)

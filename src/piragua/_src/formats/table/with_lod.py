@@ -8,7 +8,7 @@ from typing import Any
 
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import ROWS
+from piragua._src.formats.rows import ROWS
 from piragua._src.ops.lod import like_rows_of
 
 

@@ -1,0 +1,123 @@
+"""The op table's vocabulary for ProgramDesc: which slot or attribute gives each parameter."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from piragua._src.formats.forms import FORMS, Form
+
+
+@dataclasses.dataclass
+class LegacyOp:
+    """An op of a ProgramDesc. Slots that hold no variable are left out."""
+
+    inputs: dict[str, list[Any]]
+    outputs: dict[str, list[Any]]
+    attrs: dict[str, Any]
+    version: int  # of the Paddle that wrote it: 2006002 for 2.6.2, and 0 if the file does not say
+
+
+class Origin(NamedTuple):
+    """Where a legacy op keeps an argument. `find` gives None if the op does not have it."""
+
+    find: Callable[[LegacyOp], Any]
+    names: tuple[str, ...] = ()  # the slots and attributes that this accounts for
+
+
+def slot(name: str) -> Origin:
+    """The tensor in an input slot."""
+    return Origin(lambda op: op.inputs.get(name, [None])[0], (name,))
+
+
+def slots(name: str) -> Origin:
+    """The list of tensors in an input slot."""
+    return Origin(lambda op: op.inputs.get(name), (name,))
+
+
+def output(name: str) -> Origin:
+    """What an output slot holds before the op, which changes it in place."""
+    return Origin(lambda op: op.outputs.get(name, [None])[0])
+
+
+def attr(name: str) -> Origin:
+    """An attribute."""
+    return Origin(lambda op: op.attrs.get(name), (name,))
+
+
+def fixed(value: Any) -> Origin:
+    """A value that the op's name implies."""
+    return Origin(lambda op: value)
+
+
+def written_before(major: int, minor: int) -> Origin:
+    """Whether the file is from an earlier Paddle than this, in which the op may have differed."""
+    return Origin(lambda op: op.version < major * 1_000_000 + minor * 1_000)
+
+
+def known_to_be_before(major: int, minor: int) -> Origin:
+    """As `written_before`, but false if the file does not say: a nightly build writes 0."""
+    return Origin(lambda op: op.version > 0 and written_before(major, minor).find(op))
+
+
+def first_present(*origins: Origin) -> Origin:
+    """The first of `origins` that the op has."""
+
+    def find(op: LegacyOp) -> Any:
+        return next((x for origin in origins if (x := origin.find(op)) is not None), None)
+
+    return Origin(find, tuple(name for origin in origins for name in origin.names))
+
+
+def together(*origins: Origin) -> Origin:
+    """A list of what each of `origins` gives."""
+    return Origin(lambda op: [origin.find(op) for origin in origins], first_present(*origins).names)
+
+
+def first_filled(*origins: Origin) -> Origin:
+    """The first of `origins` that the op has, passing over an empty list or text."""
+
+    def find(op: LegacyOp) -> Any:
+        found = (origin.find(op) for origin in origins)
+        return next((x for x in found if x not in (None, "", [])), None)
+
+    return Origin(find, first_present(*origins).names)
+
+
+class Row(NamedTuple):
+    """How a legacy op maps onto a Form."""
+
+    form: Form
+    origins: dict[str, Origin]  # for each operand and attribute of the form
+    outputs: Sequence[str]  # the slot of each result; one that holds a list ends in "[]"
+    known: frozenset[str]  # the slots and attributes that are accounted for
+
+
+ROWS: dict[str, Row] = {}
+
+
+def legacy(
+    name: str,
+    meaning: str | Callable[..., Any] | None = None,
+    /,
+    *,
+    outputs: Sequence[str] = ("Out",),
+    ignore: Collection[str] = (),
+    **origins: Origin,
+) -> None:
+    """Declare a legacy op. It means the PIR op of its own name, another one, or a function.
+
+    Unless `origins` says otherwise, a parameter `out_size` comes from the slot `OutSize`, or else
+    from the attribute `out_size`. `ignore` lists slots and attributes without effect on this op.
+    """
+    form = Form.of(meaning, name) if callable(meaning) else FORMS[meaning or name]
+    usual = {
+        parameter: first_present(slot(parameter.title().replace("_", "")), attr(parameter))
+        for parameter in (*form.operands, *form.attributes)
+    }
+    if strangers := origins.keys() - usual.keys():
+        raise TypeError(f"{form.name} has no parameter {min(strangers)}")
+    origins = usual | origins
+    known = frozenset(ignore).union(*(origin.names for origin in origins.values()))
+    ROWS[name] = Row(form, origins, outputs, known)
