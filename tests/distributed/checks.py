@@ -424,6 +424,29 @@ def sharding(folder):
 
 
 @check
+def large_and_uneven_batches(folder):
+    """Rank 0 has so few images that it runs reference kernels, and the others compiled steps."""
+
+    def make():
+        layers = nn.Conv2D(4, 16, 3, padding=1), nn.BatchNorm2D(16), nn.Tanh(), nn.Linear(16, 16)
+        return nn.Sequential(*layers, nn.LayerNorm(16), nn.Flatten(), nn.Linear(4096, 4))
+
+    def trained(model, optimizer, rank=0, count=1):
+        for step in range(2):
+            images = np.split(of_rank(step, 16, 4, 16, 16), [1, 6, 11][: count - 1])[rank]
+            (model(tensor(images, "float32")).sin().sum() * count / 16).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+        return model
+
+    expected = trained(model := fresh(make), adam(model))
+    for level in ("os", "p_g_os"):
+        model, optimizer = sharded(level, lambda: nn.SyncBatchNorm.convert_sync_batchnorm(make()))
+        trained(model, optimizer, RANK, SIZE).get_all_parameters()
+        same_weights(model, expected)
+
+
+@check
 def sharding_saves_memory(folder):
     """With Adam, a parameter takes four times its size: itself, a gradient and two moments."""
     size, x = 16 * 128 * 128 * 4, piragua.ones([1, 128])

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from piragua._src.autograd.leaves import is_leaf
 from piragua._src.core import gpu
 from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
-from piragua._src.dispatch import Array, Tensor, wrap
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import Array, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.distributed.buckets import Reducer, byte_count
 from piragua._src.distributed.data_parallel import Wrapper, sync_params_buffers
@@ -25,9 +28,6 @@ from piragua._src.static.checkpoints import save_together
 __all__ = ["group_sharded_parallel", "save_group_sharded_model"]
 
 _LEVELS = ("os", "os_g", "p_g_os")
-
-# For each layer that is running: the parameters that it has fetched, and the outer saved_hooks.
-_calls: list[tuple[dict[OwnedParameter, Array], Any]] = []
 
 
 class OwnedParameter(Parameter):
@@ -50,11 +50,8 @@ class OwnedParameter(Parameter):
 
     @property
     def _array(self) -> Array:
-        for fetched, _ in _calls:
-            if self in fetched:
-                return fetched[self]
         if _calls:
-            return _calls[-1][0].setdefault(self, self.fetched())
+            return self.for_call()
         if self._kept is None:
             raise RuntimeError(
                 f"only rank {self._group.ranks[self._owner]} holds {self.name}: call "
@@ -79,6 +76,13 @@ class OwnedParameter(Parameter):
         self._group.collective("broadcast", out if own is None else own, out, self._owner)
         return out if own is None else own  # so what a layer writes, such as statistics, stays
 
+    def for_call(self) -> Array:
+        """Return the data that a running layer has fetched, or else fetch them for the latest."""
+        for call in _calls:
+            if self in call.fetched:
+                return call.fetched[self]
+        return _calls[-1].fetched.setdefault(self, self.fetched())
+
     def release(self) -> None:
         """Drop the data, unless this is the owner."""
         if self._group.rank != self._owner:
@@ -90,23 +94,63 @@ def is_held(tensor: Tensor) -> bool:
     return not isinstance(tensor, OwnedParameter) or tensor._kept is not None
 
 
-def _enter(*_: Any) -> None:
-    """Start the call of a layer. The tape keeps no fetched data, and fetches them again."""
-    outer = state.saved_hooks
+class _Call:
+    """A call of a layer, with the parameters that it has fetched. The tape keeps none of them.
 
-    def pack(x: Tensor) -> Callable[[], Tensor]:
-        for fetched, _ in _calls:
-            for param, array in fetched.items():
+    The size of a rank's batch decides which kernels run, and so what they read and when. Yet all
+    ranks must fetch alike, so they do it as the call starts, and as a gradient reaches its results.
+    """
+
+    def __init__(self) -> None:
+        self.outer = state.saved_hooks
+        self.fetched: dict[OwnedParameter, Array] = {}
+        self._dropped: list[OwnedParameter] = []
+        self._saved = weakref.WeakValueDictionary[OwnedParameter, Tensor]()  # the tape holds them
+
+    def pack(self, x: Tensor) -> Callable[[], Tensor]:
+        """Return what gives the tape `x` again."""
+        for call in _calls:
+            for param, array in call.fetched.items():
                 if array is x._array:
-                    return lambda: wrap(param.fetched(), param.meta)
-        return functools.partial(outer[1], outer[0](x)) if outer else lambda: x
+                    return functools.partial(call._read, call._saved.setdefault(param, x))
+        return functools.partial(self.outer[1], self.outer[0](x)) if self.outer else lambda: x
 
-    _calls.append(({}, outer))
-    state.saved_hooks = pack, lambda read: read()
+    def end(self, results: Any) -> None:
+        """Drop the parameters until the gradient needs them."""
+        self._dropped, self.fetched = list(self.fetched), {}
+        for param, saved in self._saved.items():
+            saved._array = param._like
+        for x in leaves(results) if self._dropped else ():
+            if isinstance(x, Tensor) and not is_leaf(x) and not x.stop_gradient:
+                x.register_hook(self._fetch_again)
+
+    def _fetch_again(self, grad: Tensor | None = None) -> None:
+        params, self._dropped = self._dropped, []
+        for param in params:
+            array = param.fetched()
+            if (saved := self._saved.get(param)) is not None:
+                saved._array = array
+
+    def _read(self, saved: Tensor) -> Tensor:
+        self._fetch_again()  # if the gradient has come by another way than the results
+        return saved
 
 
-def _leave(*_: Any) -> None:
-    state.saved_hooks = _calls.pop()[1]
+_calls: list[_Call] = []  # those that are running
+
+
+def _enter(layer: Layer, inputs: Any) -> None:
+    _calls.append(call := _Call())
+    state.saved_hooks = call.pack, lambda read: read()
+    for param in layer.parameters(include_sublayers=False) if state.tracer is None else ():
+        if isinstance(param, OwnedParameter):
+            param.for_call()
+
+
+def _leave(layer: Layer, inputs: Any, results: Any) -> None:
+    call = _calls.pop()
+    state.saved_hooks = call.outer
+    call.end(results)
 
 
 class GroupSharded(Wrapper):
