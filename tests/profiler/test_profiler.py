@@ -57,3 +57,17 @@ def test_events_time_the_cpu_and_streams_nest():
     assert device.current_stream() is before
     with pytest.raises(ValueError, match="needs a GPU"):
         device.max_memory_allocated()
+
+
+def test_compiled_calls_and_optimizer_steps_are_shown(tmp_path):
+    layer, x = piragua.nn.Linear(256, 256), piragua.ones([256, 256])
+    optimizer = piragua.optimizer.SGD(0.1, layer.parameters())
+    export = profiler.export_chrome_tracing(tmp_path)
+    with profiler.Profiler(on_trace_ready=export, record_shapes=True):
+        layer(x).tanh().sum().backward()
+        optimizer.step()
+    (path,) = tmp_path.iterdir()
+    events = {event["name"]: event for event in json.loads(path.read_text())["traceEvents"]}
+    assert {"linear", "linear_grad", "tanh", "tanh_grad"} < set(events)
+    assert events["linear"]["args"] == {"input_shapes": [[256, 256], [256, 256], [256]]}
+    assert events["SGD"]["cat"] == "Optimization"

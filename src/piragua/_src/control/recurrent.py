@@ -41,7 +41,7 @@ def run_cells(
         for place in range(bottom, bottom + directions):
             cell, start = cells[place], [first[place] for first in firsts]
             if is_training and state.grad_enabled and cell.weight_ho is None:
-                output, *last = _trained(x, lengths, place > bottom, *cell[:-1], *start)
+                output, *last = _rnn(x, lengths, place > bottom, *cell[:-1], *start)
             else:
                 # With a projection Paddle leaves the padding's outputs in; models were trained so.
                 options = lengths, place > bottom, cell.weight_ho is None
@@ -53,7 +53,7 @@ def run_cells(
 
 
 @fused("weight_ih", "weight_hh")
-def _trained(
+def _rnn(
     x: Tensor,
     lengths: Tensor | None,
     is_reverse: bool,

@@ -158,6 +158,7 @@ class Elementwise(OpDef[Tensor]):
             rule: Any = function
             parameters = self.rules[operands[0]].parameters
             if len(parameters) > 1 and not any(name.endswith("_meta") for name in parameters):
+                rule.__name__ = f"{self.label}_grad"  # for errors and the profiler
                 rule = fused(least=2 * LARGE)(rule)
             if self._is_holomorphic and self.accepts & dtypes.COMPLEX:
                 rule = functools.partial(_conjugated, rule, parameters.index("grad"))

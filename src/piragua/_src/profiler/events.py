@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import importlib
 import os
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from piragua._src.core import gpu
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import OpDef, devices, dispatcher, shortcuts
+from piragua._src.dispatch import OpDef, Tensor, devices, dispatcher, shortcuts
 from piragua._src.dispatch.host_ops import HOST_OPS
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import flatten_operands
+from piragua._src.optimizer.base import Optimizer
 
 TracerEventType = enum.Enum(
     "TracerEventType",
@@ -49,23 +52,50 @@ class Recording:
     def __init__(self, record_shapes: bool = False) -> None:
         self.spans: list[Span] = []
         self._record_shapes = record_shapes
+        self._replaced: list[tuple[type, str, Any]] = []
 
     def start(self) -> None:
-        """Stand in for the dispatcher's entry, so that ops pay nothing at other times."""
+        """Stand in for the entries of ops and compiled steps, which so pay nothing otherwise."""
         if Recording.running is not None:
             raise RuntimeError("another Profiler is recording")
         Recording.running, self._apply = self, dispatcher.apply
         dispatcher.apply = self._timed_apply
         shortcuts.forget()
+        runner = importlib.import_module("piragua._src.compiler.runner")  # it is slow to load
+        operator, optimization = TracerEventType.Operator, TracerEventType.Optimization
+        self._time(runner.Runner, "__call__", operator, lambda x: x.label)
+        self._time(runner._CallNode, "pull", operator, lambda x: f"{x.runner.label}_grad")
+        self._time(Optimizer, "apply_gradients", optimization, lambda x: type(x).__name__)
 
     def stop(self) -> None:
-        """Give the dispatcher its entry back."""
+        """Give the entries back."""
         Recording.running, dispatcher.apply = None, self._apply
+        while self._replaced:
+            setattr(*self._replaced.pop())
 
     def add(self, name: str, kind: TracerEventType, start: int, **details: Any) -> None:
         """Add the span from `start` to now."""
         length = time.perf_counter_ns() - start
         self.spans.append(Span(name, kind, start, length, threading.get_native_id(), details))
+
+    def _time(
+        self, owner: type, method: str, kind: TracerEventType, name_of: Callable[[Any], str]
+    ) -> None:
+        """Make each eager call of a method a span."""
+        plain = getattr(owner, method)
+
+        def timed(target: Any, *args: Any, **kwargs: Any) -> Any:
+            start, details = time.perf_counter_ns(), {}
+            if self._record_shapes:
+                shapes = [list(x.meta.shape) for x in leaves(args) if isinstance(x, Tensor)]
+                details["input_shapes"] = shapes
+            results = plain(target, *args, **kwargs)
+            if state.tracer is None:
+                self.add(name_of(target), kind, start, **details)
+            return results
+
+        self._replaced.append((owner, method, plain))
+        setattr(owner, method, timed)
 
     def _timed_apply(
         self, op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...], backend: str = ""

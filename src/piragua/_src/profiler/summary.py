@@ -27,7 +27,7 @@ _COLUMNS: dict[str, Callable[[Any], Any]] = {
     "Max": max,
     "Min": min,
 }
-_NOT_USERS = (TracerEventType.Operator, TracerEventType.ProfileStep)
+_NOT_USERS = (TracerEventType.Operator, TracerEventType.ProfileStep, TracerEventType.Optimization)
 # The row of a span in each view. The other views are of GPUs and clusters, and so are empty.
 _ROW_OF: dict[SummaryView, Callable[[Span], str | None]] = {
     SummaryView.OverView: lambda span: span.kind.name,

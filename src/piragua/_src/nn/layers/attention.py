@@ -9,7 +9,7 @@ from piragua._src.dispatch import Tensor
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.common import Linear
 from piragua._src.ops.basic import full, reshape
-from piragua._src.ops.nn.attention import as_bias, attend, mix
+from piragua._src.ops.nn.attention import as_bias, attend, attention
 from piragua._src.ops.shapes import flatten, swap_axes
 from piragua._src.ops.slicing import concat
 
@@ -107,7 +107,7 @@ class MultiHeadAttention(Layer):
         key, value = (query if x is None else x for x in (key, value))
         q, k, v, *caches = self._prepare_qkv(query, key, value, cache)
         args = q, k, v, as_bias(attn_mask, q.dtype), None, self.dropout * self.training
-        mixed, *weights = attend(*args) if self.need_weights else [mix(*args)]
+        mixed, *weights = attend(*args) if self.need_weights else [attention(*args)]
         output = self.out_proj(flatten(swap_axes(mixed, 1, 2), 2))
         extras = [*weights, *caches]
         return (output, *extras) if extras else output

@@ -50,7 +50,7 @@ def attend(
 
 
 @fused()
-def mix(
+def attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Any, scale: float | None, dropout: float
 ) -> Tensor:
     """Return the first result of `attend`."""
@@ -125,7 +125,7 @@ def scaled_dot_product_attention(
     bias = None if bias is None else as_type(bias, query.dtype)
     if is_causal:
         bias = _causal_bias(query, key) if bias is None else bias + _causal_bias(query, key)
-    return swap_axes(mix(query, key, value, bias, scale, dropout_p * training), 1, 2)
+    return swap_axes(attention(query, key, value, bias, scale, dropout_p * training), 1, 2)
 
 
 @public

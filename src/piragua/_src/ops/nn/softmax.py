@@ -51,13 +51,13 @@ def _(x: Array, axis: Axis) -> Array:
 
 @softmax_op.vjp("x")
 @fused()
-def _(grad: Tensor, out: Tensor, axis: Axis) -> Tensor:
+def _softmax_grad(grad: Tensor, out: Tensor, axis: Axis) -> Tensor:
     return out * (grad - reduce_sum(grad * out, axis, True))
 
 
 @log_softmax_op.vjp("x")
 @fused()
-def _(grad: Tensor, out: Tensor, axis: Axis) -> Tensor:
+def _log_softmax_grad(grad: Tensor, out: Tensor, axis: Axis) -> Tensor:
     return grad - exp(out) * reduce_sum(grad, axis, True)
 
 
