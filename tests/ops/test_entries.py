@@ -1,19 +1,25 @@
 """Drives every entry in `cases/` through every mode. Pick a family with `-k "arithmetic."`."""
 
+import collections
+import math
+import types
+
 import numpy as np
 import pytest
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.codegen import language
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import CompiledProgram, eager
 from piragua._src.core import dtypes
 from piragua._src.core.meta import may_match
-from piragua._src.dispatch import OPS, wrap
+from piragua._src.dispatch import OPS, fusing, shortcuts, wrap
+from piragua._src.dispatch.state import using
 from piragua._src.ir.parser import parse_program
 from piragua._src.ir.printer import print_program
 from piragua._src.ir.verifier import verify
 from piragua._src.ops.basic import from_array
 from piragua._src.runtime.interpreter import Interpreter
+from piragua._src.tensor import tuned
 from tests.ops.harness import TOLERANCES, all_cases, assert_close, program_of, tensors_of
 
 CASES = all_cases()
@@ -158,6 +164,47 @@ def test_gradients(case):
                 results = Interpreter(program)(*tensors_of(call.arrays))
                 for result, wanted in zip(results, function(*tensors_of(call.arrays)), strict=True):
                     assert_close(result, wanted)
+
+
+@pytest.fixture
+def every_tensor_is_large(monkeypatch, request):
+    if not request.config.getoption("thorough"):
+        pytest.skip("it compiles every op and its gradient; pass --thorough")
+
+    def forget():
+        shortcuts.forget()
+        for op in OPS.values():
+            op.memo.clear()
+
+    monkeypatch.setattr(fusing, "math", types.SimpleNamespace(prod=lambda _: math.inf))
+    monkeypatch.setattr(eager, "_settings", collections.defaultdict(set))
+    for name in ("_FEWEST_IN_WINDOWS", "_FEWEST_ELEMENTS", "_FEWEST_PRODUCTS"):
+        monkeypatch.setattr(tuned, name, 0)
+    forget()
+    yield
+    forget()
+
+
+@each_case
+@pytest.mark.usefixtures("every_tensor_is_large")
+def test_generated_eager_kernels_match_the_reference_ones(case):
+    def with_gradients(call, arrays):
+        inputs = tensors_of(arrays, stop_gradient=not case.gradients)
+        outputs, generator = call(case.function, inputs), np.random.default_rng(1)
+        taped = [out for out in outputs if not out.stop_gradient]
+        seeds = [from_array(like(out._array, generator)) for out in taped]
+        return [*outputs, *(x for x in gradients(taped, inputs, seeds) if x is not None)]
+
+    for number, call in enumerate(case.samples):
+        narrow = np.float32 if "float32" in case.dtypes else float
+        arrays = [
+            x.astype(narrow if x.dtype == float else x.dtype, "FC"[number % 2]) for x in call.arrays
+        ]
+        with using(tuned=False):
+            expected = with_gradients(call, arrays)
+        for result, wanted in zip(with_gradients(call, arrays), expected, strict=True):
+            assert result.meta == wanted.meta
+            assert_close(result, wanted, 2e-4 if result.dtype.itemsize > 2 else None)
 
 
 @pytest.mark.parametrize("case", [pytest.param(c, id=name) for name, c in CASES if c.errors])
