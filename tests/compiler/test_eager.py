@@ -1,7 +1,11 @@
+import collections
+
 import numpy as np
+import pytest
 
 import piragua as p
 import piragua.nn.functional as F
+from piragua._src.compiler import eager
 from piragua._src.dispatch.state import using
 from piragua._src.ops.nn import convolution, pooling
 from tests.kernels.harness import nothing_compiled
@@ -63,3 +67,42 @@ def test_a_fused_call_has_second_derivatives():
     with using(tuned=False):
         expected = bend()
     np.testing.assert_allclose(bend(), expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("share", [p.Tensor, p.nn.Parameter])
+def test_a_handle_on_a_result_in_another_order_shares_its_memory(share):
+    y = F.conv2d(p.randn([2, 8, 40, 44]), p.randn([24, 8, 3, 3]))
+    twin = share(y)
+    y[0, 0, 0, 0] = 7
+    assert twin[0, 0, 0, 0].item() == 7 and twin.is_contiguous()
+
+
+def test_moving_the_running_statistics_leaves_graphs_walkable():
+    def penalty():
+        p.seed(0)
+        x, norm = p.randn([4, 8, 32, 32]), p.nn.BatchNorm2D(8)
+        frozen = p.nn.BatchNorm2D(8, momentum=1.0)
+        x.stop_gradient = False
+        frozen.eval()
+        y = frozen(x)
+        frozen.train()
+        frozen(x)
+        (slope,) = p.grad((norm(y) ** 3).sum(), x, create_graph=True)
+        return p.grad((slope * slope).sum(), norm.weight)[0].numpy()
+
+    with using(tuned=False):
+        expected = penalty()
+    np.testing.assert_allclose(penalty(), expected, rtol=1e-3)
+
+
+def test_a_decay_that_changes_with_every_step_is_not_compiled_each_time(monkeypatch):
+    monkeypatch.setattr(eager, "_MOST_SETTINGS", 1)
+    monkeypatch.setattr(eager, "_settings", collections.defaultdict(set))
+    weight = p.nn.Parameter(p.ones([128, 128]))
+    weight.grad = p.zeros([128, 128])
+    optimizer = p.optimizer.SGD(1.0, [{"params": [weight], "weight_decay": 0.375}])
+    optimizer.step()
+    optimizer._param_groups[0]["weight_decay"] = 0.125
+    with nothing_compiled():
+        optimizer.step()
+    np.testing.assert_allclose(weight.numpy(), 0.625 * 0.875)

@@ -44,7 +44,7 @@ class _Stock:
             self.idle.setdefault(size, []).append(block)
 
     def trim(self, most: int) -> None:
-        for size, blocks in list(self.idle.items()):
+        for size, blocks in self.idle.copy().items():  # a collection may give blocks back meanwhile
             while blocks and self.held > most:
                 self.held -= size * len(blocks[:1])
                 del blocks[:1]

@@ -295,7 +295,8 @@ class Optimizer:
         grad = self._rescaled(as_type(grad, dtypes.widened(kept[0].dtype)), group)
         if penalty is not None and type(penalty) not in (L1Decay, L2Decay):  # it may do anything
             grad, penalty = grad + penalty(widened(kept[0]), grad, None), None
-        args = *kept, grad, rate, *settings.values(), (self._rule, penalty, tuple(settings))
+        decay = penalty and (type(penalty), penalty._coeff)  # type: ignore[attr-defined]
+        args = *kept, grad, rate, *settings.values(), (self._rule, decay, tuple(settings))
         if self._is_fused and state.tracer is None and state.tuned:
             return kernels.compiler.update(_advanced, len(kept), args)
         return _advanced(*args)
@@ -416,11 +417,14 @@ class Optimizer:
 
 
 def _advanced(*args: Any) -> tuple[Tensor, ...]:
-    """Apply a rule to (value, *accumulators, grad, rate, *settings, (rule, penalty, names))."""
-    rule, penalty, names = args[-1]
+    """Apply a rule to (value, *accumulators, grad, rate, *settings, (rule, decay, names)).
+
+    `decay` has its coefficient as a number, so that the compiler sees if it keeps changing.
+    """
+    rule, decay, names = args[-1]
     *kept, grad, rate = args[: -1 - len(names)]
     value, *accumulators = map(widened, kept)
-    grad = grad if penalty is None else grad + penalty(value, grad, None)
+    grad = grad if decay is None else grad + decay[0](decay[1])(value, grad, None)
     settings = {
         name: reshape(as_type(x, value.dtype), ()) if isinstance(x, Tensor) else x
         for name, x in zip(names, args[-1 - len(names) :], strict=False)

@@ -215,9 +215,9 @@ def batch_norm(
         has_spread = full((), sizes.product(lengths), dtypes.int64) > 1
         result = where(has_spread, result, x)
         moved = [where(has_spread, *pair) for pair in zip(moved, args[1:], strict=False)]
-    with using(grad_enabled=False):
-        overwrite(running_mean, moved[0])
-        overwrite(running_var, moved[1])
+    with using(grad_enabled=False):  # as in Paddle, graphs that read them can still be walked
+        overwrite(running_mean, moved[0], is_update=True)
+        overwrite(running_var, moved[1], is_update=True)
     return result
 
 

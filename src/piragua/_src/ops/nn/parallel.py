@@ -149,5 +149,5 @@ def sync_batch_norm(
     with using(grad_enabled=False):
         for running, seen in ((running_mean, mean), (running_var, variance)):
             moved = running * momentum + reshape(seen, running.meta.shape) * (1 - momentum)
-            overwrite(running, as_type(moved, running.dtype))
+            overwrite(running, as_type(moved, running.dtype), is_update=True)
     return as_type(centred * (scale / sqrt(variance + epsilon)) + shift, x.dtype)
