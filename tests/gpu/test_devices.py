@@ -128,6 +128,15 @@ def test_writing_keeps_the_device_and_views(cupy):
     assert where(host) == GPU
 
 
+@pytest.mark.parametrize(
+    ("kind", "sizes"), [("Conv2D", (2, 2, 1)), ("LayerNorm", (2,)), ("GroupNorm", (1, 2))]
+)
+def test_a_layer_makes_all_its_parameters_on_its_device(cupy, kind, sizes):
+    for device, place in (("gpu", GPU), ("cpu", "Place(cpu)")):
+        layer = getattr(pg.nn, kind)(*sizes, device=device)
+        assert where(layer.weight, layer.bias) == place
+
+
 def test_a_write_may_overlap_what_it_reads(cupy):
     x = pg.arange(4, device="gpu")
     x[1:] = x[:-1]

@@ -59,11 +59,8 @@ class _ConvNd(Layer):
         self._kernel_size = list(spatial.per_axis("kernel_size", kernel_size, rank))
         self._stride = list(spatial.per_axis("stride", stride, rank))
         self._dilation = list(spatial.per_axis("dilation", dilation, rank))
-        self._padding, self._padding_mode, self.output_padding = (
-            padding,
-            padding_mode,
-            output_padding,
-        )
+        self._padding, self._padding_mode = padding, padding_mode
+        self.output_padding = output_padding
         self._param_attr, self._bias_attr = weight_attr, bias_attr
         self._data_format = data_format or spatial.CHANNELS_FIRST[rank]
         channels_last = spatial.is_channels_last(self._data_format, rank)
@@ -84,10 +81,9 @@ class _ConvNd(Layer):
         else:  # as in Paddle, the groups do not lower the fan-in
             shape = [out_channels, in_channels // groups]
             initializer = Normal(0.0, math.sqrt(2 / (in_channels * math.prod(self._kernel_size))))
-        self.weight = self.create_parameter(
-            shape + self._kernel_size, weight_attr, dtype, False, initializer, device
-        )
-        self.bias = self.create_parameter([out_channels], bias_attr, dtype, is_bias=True)
+        shape += self._kernel_size
+        self.weight = self.create_parameter(shape, weight_attr, dtype, False, initializer, device)
+        self.bias = self.create_parameter([out_channels], bias_attr, dtype, True, device=device)
 
     def _convolve(self, x: Tensor, padding: Any, *transposed: Any) -> Tensor:
         options = (self._stride, padding, self._dilation, self._groups, self._data_format)

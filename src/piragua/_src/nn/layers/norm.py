@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -42,9 +43,8 @@ __all__ = [
     "SyncBatchNorm",
 ]
 
-_ACTIVATIONS = {name: getattr(activation, name) for name in activation.__all__} | {
-    "softmax": softmax
-}
+_ACTIVATIONS = {name: getattr(activation, name) for name in activation.__all__}
+_ACTIVATIONS["softmax"] = softmax
 
 
 class _Affine(Layer):
@@ -56,10 +56,8 @@ class _Affine(Layer):
         self, size: int, weight_attr: Any, bias_attr: Any, device: Any = None
     ) -> tuple[Any, Any]:
         self._weight_attr, self._bias_attr = weight_attr, bias_attr
-        scale = self.create_parameter(
-            [size], weight_attr, self._dtype, False, Constant(1.0), device
-        )
-        return scale, self.create_parameter([size], bias_attr, self._dtype, is_bias=True)
+        create = functools.partial(self.create_parameter, [size], dtype=self._dtype, device=device)
+        return create(weight_attr, default_initializer=Constant(1)), create(bias_attr, is_bias=True)
 
     def _check_input_dim(self, input: Tensor) -> None:
         if self._ranks and meta_of(input, "input").rank not in self._ranks:
@@ -279,11 +277,8 @@ class SyncBatchNorm(_BatchNormBase):
         for key, start in (("weight", 1.0), ("bias", 0.0)):  # Paddle's files always have both
             if getattr(self, key) is None:
                 attr = ParamAttr(initializer=Constant(start), trainable=False)
-                setattr(
-                    self,
-                    key,
-                    self.create_parameter([num_features], attr, self._dtype, key == "bias"),
-                )
+                frozen = self.create_parameter([num_features], attr, self._dtype, key == "bias")
+                setattr(self, key, frozen)
 
     def forward(self, input: Tensor) -> Tensor:
         """Return `input` standardised, scaled and shifted. Every process must train with it."""
