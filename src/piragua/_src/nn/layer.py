@@ -296,9 +296,8 @@ class Layer:
             yield prefix, self
         for name, layer in self._sub_layers.items():
             if layer is not None:
-                yield from layer.named_sublayers(
-                    _joined(prefix, name), True, seen, remove_duplicate
-                )
+                path = _joined(prefix, name)
+                yield from layer.named_sublayers(path, True, seen, remove_duplicate)
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
         """Return the layers below this one."""
@@ -407,10 +406,8 @@ class Layer:
         prefix: str = "",
     ) -> dict[str, Tensor]:
         """Return the parameters and persistable buffers by dotted path. They are not copies."""
-        prefix += structured_name_prefix
-        return self._state_entries(
-            destination, include_sublayers, prefix, use_hook, keep_vars, False
-        )
+        options = include_sublayers, prefix + structured_name_prefix, use_hook, keep_vars
+        return self._state_entries(destination, *options, every=False)
 
     def sharded_state_dict(self, structured_name_prefix: str = "") -> dict[str, ShardedWeight]:
         """Return `state_dict` as shards. Each is a whole weight, unless a layer overrides this."""
@@ -433,10 +430,8 @@ class Layer:
         keep_vars: bool = True,
     ) -> dict[str, Tensor]:
         """Return `state_dict` with the buffers that are not persistable too."""
-        prefix = structured_name_prefix
-        return self._state_entries(
-            destination, include_sublayers, prefix, use_hook, keep_vars, True
-        )
+        options = include_sublayers, structured_name_prefix, use_hook, keep_vars
+        return self._state_entries(destination, *options, every=True)
 
     def full(self, aoa_config: Any = None) -> Iterator[tuple[str, Tensor]]:
         """Yield each entry of `state_dict` whole. In one process none is split."""
@@ -591,10 +586,8 @@ def _mismatch(key: str, value: Any, target: Tensor) -> str | None:
         return f"{key} is not found in the provided dict."
     if not isinstance(value, (Tensor, np.ndarray, np.generic)):
         raise ArgumentError(f"{key} must be a Tensor or an array, not {type(value).__name__}")
-    found, wanted = (
-        list(value.meta.shape if isinstance(value, Tensor) else value.shape),
-        target.meta,
-    )
+    found = list(value.meta.shape if isinstance(value, Tensor) else value.shape)
+    wanted = target.meta
     if found != list(wanted.shape):
         return f"{key} has the shape {found}, but the expected shape is {list(wanted.shape)}."
     if (dtype := dtypes.as_dtype(value.dtype)) is not wanted.dtype:

@@ -96,11 +96,9 @@ class Bilinear(Layer):
 
     def extra_repr(self) -> str:
         """Return the sizes."""
-        sizes = {
-            key: getattr(self, f"_{key}")
-            for key in ("in1_features", "in2_features", "out_features")
-        }
-        return settings(**sizes, dtype=self._dtype, name=self._name)
+        sizes = settings(in1_features=self._in1_features, in2_features=self._in2_features)
+        rest = settings(out_features=self._out_features, dtype=self._dtype, name=self._name)
+        return f"{sizes}, {rest}"
 
 
 class Embedding(Layer):

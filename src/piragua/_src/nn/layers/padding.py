@@ -41,10 +41,8 @@ __all__ = [
     "ZeroPad3D",
 ]
 
-_SHOWN = "padding mode value data_format name"
 
-
-class _Pad(Stateless):
+class _Padding(Stateless, shows="padding mode value data_format name", pad="padding"):
     _mode = alias_of("mode")
 
     def _settle(self: Any) -> None:
@@ -52,183 +50,152 @@ class _Pad(Stateless):
             self.padding = [self.padding] * 2 * (len(self.data_format) - 2)
 
 
-class Pad1D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class _AnyMode(_Padding, calls=pad):
+    padding: Any
+    mode: str = "constant"
+    value: float = 0.0
+    data_format: str = "NCHW"
+    name: str | None = None
+
+
+class _AnyValue(_Padding, calls=pad):
+    padding: Any
+    value: float
+    data_format: str = "NCHW"
+    name: str | None = None
+
+
+class _Fixed(_Padding, calls=pad):
+    padding: Any
+    data_format: str = "NCHW"
+    name: str | None = None
+
+
+class Pad1D(_AnyMode, calls=pad):
     """Gives sequences borders. `padding` has a pair of widths for each axis, from the last."""
 
-    padding: Any
-    mode: str = "constant"
-    value: float = 0.0
     data_format: str = "NCL"
-    name: str | None = None
 
 
-class ConstantPad1D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ConstantPad1D(_AnyValue, calls=pad):
     """Gives sequences borders of `value`."""
 
-    padding: Any
-    value: float
     data_format: str = "NCL"
-    name: str | None = None
     mode = "constant"
 
 
-class ZeroPad1D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ZeroPad1D(_Fixed, calls=pad):
     """Gives sequences borders of zeros."""
 
-    padding: Any
     data_format: str = "NCL"
-    name: str | None = None
     mode, value = "constant", 0.0
 
 
-class ReflectionPad1D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ReflectionPad1D(_Fixed, calls=pad):
     """Gives sequences borders that mirror them."""
 
-    padding: Any
     data_format: str = "NCL"
-    name: str | None = None
     mode, value = "reflect", 0.0
 
 
-class ReplicationPad1D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ReplicationPad1D(_Fixed, calls=pad):
     """Gives sequences borders that repeat their edges."""
 
-    padding: Any
     data_format: str = "NCL"
-    name: str | None = None
     mode, value = "replicate", 0.0
 
 
-class CircularPad1D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class CircularPad1D(_Fixed, calls=pad):
     """Gives sequences borders that come from the opposite side."""
 
-    padding: Any
     data_format: str = "NCL"
-    name: str | None = None
     mode, value = "circular", 0.0
 
 
-class Pad2D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class Pad2D(_AnyMode, calls=pad):
     """Gives images borders. `padding` has a pair of widths for each axis, from the last."""
 
-    padding: Any
-    mode: str = "constant"
-    value: float = 0.0
-    data_format: str = "NCHW"
-    name: str | None = None
 
-
-class ConstantPad2D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ConstantPad2D(_AnyValue, calls=pad):
     """Gives images borders of `value`."""
 
-    padding: Any
-    value: float
-    data_format: str = "NCHW"
-    name: str | None = None
     mode = "constant"
 
 
-class ZeroPad2D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ZeroPad2D(_Fixed, calls=pad):
     """Gives images borders of zeros."""
 
-    padding: Any
-    data_format: str = "NCHW"
-    name: str | None = None
     mode, value = "constant", 0.0
 
 
-class ReflectionPad2D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ReflectionPad2D(_Fixed, calls=pad):
     """Gives images borders that mirror them."""
 
-    padding: Any
-    data_format: str = "NCHW"
-    name: str | None = None
     mode, value = "reflect", 0.0
 
 
-class ReplicationPad2D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ReplicationPad2D(_Fixed, calls=pad):
     """Gives images borders that repeat their edges."""
 
-    padding: Any
-    data_format: str = "NCHW"
-    name: str | None = None
     mode, value = "replicate", 0.0
 
 
-class CircularPad2D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class CircularPad2D(_Fixed, calls=pad):
     """Gives images borders that come from the opposite side."""
 
-    padding: Any
-    data_format: str = "NCHW"
-    name: str | None = None
     mode, value = "circular", 0.0
 
 
-class Pad3D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class Pad3D(_AnyMode, calls=pad):
     """Gives volumes borders. `padding` has a pair of widths for each axis, from the last."""
 
-    padding: Any
-    mode: str = "constant"
-    value: float = 0.0
     data_format: str = "NCDHW"
-    name: str | None = None
 
 
-class ConstantPad3D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ConstantPad3D(_AnyValue, calls=pad):
     """Gives volumes borders of `value`."""
 
-    padding: Any
-    value: float
     data_format: str = "NCDHW"
-    name: str | None = None
     mode = "constant"
 
 
-class ZeroPad3D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ZeroPad3D(_Fixed, calls=pad):
     """Gives volumes borders of zeros."""
 
-    padding: Any
     data_format: str = "NCDHW"
-    name: str | None = None
     mode, value = "constant", 0.0
 
 
-class ReflectionPad3D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ReflectionPad3D(_Fixed, calls=pad):
     """Gives volumes borders that mirror them."""
 
-    padding: Any
     data_format: str = "NCDHW"
-    name: str | None = None
     mode, value = "reflect", 0.0
 
 
-class ReplicationPad3D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class ReplicationPad3D(_Fixed, calls=pad):
     """Gives volumes borders that repeat their edges."""
 
-    padding: Any
     data_format: str = "NCDHW"
-    name: str | None = None
     mode, value = "replicate", 0.0
 
 
-class CircularPad3D(_Pad, calls=pad, shows=_SHOWN, pad="padding"):
+class CircularPad3D(_Fixed, calls=pad):
     """Gives volumes borders that come from the opposite side."""
 
-    padding: Any
     data_format: str = "NCDHW"
-    name: str | None = None
     mode, value = "circular", 0.0
 
 
 ConstantPad1d = ConstantPad1D
-ReflectionPad1d = ReflectionPad1D
-ReplicationPad1d = ReplicationPad1D
-CircularPad1d = CircularPad1D
 ConstantPad2d = ConstantPad2D
-ReflectionPad2d = ReflectionPad2D
-ReplicationPad2d = ReplicationPad2D
-CircularPad2d = CircularPad2D
 ConstantPad3d = ConstantPad3D
+ReflectionPad1d = ReflectionPad1D
+ReflectionPad2d = ReflectionPad2D
 ReflectionPad3d = ReflectionPad3D
+ReplicationPad1d = ReplicationPad1D
+ReplicationPad2d = ReplicationPad2D
 ReplicationPad3d = ReplicationPad3D
+CircularPad1d = CircularPad1D
+CircularPad2d = CircularPad2D
 CircularPad3d = CircularPad3D

@@ -36,76 +36,50 @@ __all__ = [
     "MaxUnPool3D",
 ]
 
-_WINDOWS = "kernel_size stride padding"
-_SIZE_AND_MASK = "output_size return_mask"
+
+class _Windowed(Stateless, shows="kernel_size stride padding", ksize="kernel_size"):
+    kernel_size: Any
+    stride: Any = None
+    padding: Any = 0
 
 
-class _Unpool(Stateless):
-    @public_method()
-    def forward(self, x: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
-        """Return `x` at `indices`. An `output_size` given here overrules the layer's."""
-        chosen = {} if output_size is None else {"output_size": output_size}
-        return type(self)._function(x, indices, **self._options() | chosen)
-
-
-class MaxPool1D(Stateless, calls=pool.max_pool1d, shows=_WINDOWS, ksize="kernel_size"):
+class MaxPool1D(_Windowed, calls=pool.max_pool1d):
     """The maximum of each window of sequences."""
 
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
     return_mask: bool = False
     ceil_mode: bool = False
     name: str | None = None
 
 
-class MaxPool2D(Stateless, calls=pool.max_pool2d, shows=_WINDOWS, ksize="kernel_size"):
+class MaxPool2D(_Windowed, calls=pool.max_pool2d):
     """The maximum of each window of images."""
 
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
     return_mask: bool = False
     ceil_mode: bool = False
     data_format: str = "NCHW"
     name: str | None = None
 
 
-class MaxPool3D(Stateless, calls=pool.max_pool3d, shows=_WINDOWS, ksize="kernel_size"):
+class MaxPool3D(_Windowed, calls=pool.max_pool3d):
     """The maximum of each window of volumes."""
 
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
     return_mask: bool = False
     ceil_mode: bool = False
     data_format: str = "NCDHW"
     name: str | None = None
 
 
-class AvgPool1D(Stateless, calls=pool.avg_pool1d, shows=_WINDOWS, ksize="kernel_size"):
+class AvgPool1D(_Windowed, calls=pool.avg_pool1d):
     """The mean of each window of sequences."""
 
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
     exclusive: bool = True
     ceil_mode: bool = False
     name: str | None = None
 
 
-class AvgPool2D(
-    Stateless,
-    calls=pool.avg_pool2d,
-    shows=_WINDOWS,
-    ksize="kernel_size",
-    divisor="divisor_override",
-):
+class AvgPool2D(_Windowed, calls=pool.avg_pool2d, divisor="divisor_override"):
     """The mean of each window of images."""
 
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
     ceil_mode: bool = False
     exclusive: bool = True
     divisor_override: float | None = None
@@ -113,18 +87,9 @@ class AvgPool2D(
     name: str | None = None
 
 
-class AvgPool3D(
-    Stateless,
-    calls=pool.avg_pool3d,
-    shows=_WINDOWS,
-    ksize="kernel_size",
-    divisor="divisor_override",
-):
+class AvgPool3D(_Windowed, calls=pool.avg_pool3d, divisor="divisor_override"):
     """The mean of each window of volumes."""
 
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
     ceil_mode: bool = False
     exclusive: bool = True
     divisor_override: float | None = None
@@ -132,24 +97,7 @@ class AvgPool3D(
     name: str | None = None
 
 
-class LPPool1D(Stateless, calls=pool.lp_pool1d, shows=f"norm_type {_WINDOWS}", ksize="kernel_size"):
-    """The norm of each window of sequences."""
-
-    norm_type: float
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
-    ceil_mode: bool = False
-    data_format: str = "NCL"
-    name: str | None = None
-
-    def _settle(self) -> None:
-        self.norm_type = float(self.norm_type)
-
-
-class LPPool2D(Stateless, calls=pool.lp_pool2d, shows=f"norm_type {_WINDOWS}", ksize="kernel_size"):
-    """The norm of each window of images."""
-
+class _LPPool(Stateless, shows="norm_type kernel_size stride padding", ksize="kernel_size"):
     norm_type: float
     kernel_size: Any
     stride: Any = None
@@ -160,6 +108,19 @@ class LPPool2D(Stateless, calls=pool.lp_pool2d, shows=f"norm_type {_WINDOWS}", k
 
     def _settle(self) -> None:
         self.norm_type = float(self.norm_type)
+
+
+class LPPool1D(_LPPool, calls=pool.lp_pool1d):
+    """The norm of each window of sequences."""
+
+    data_format: str = "NCL"
+
+
+class LPPool2D(_LPPool, calls=pool.lp_pool2d):
+    """The norm of each window of images."""
+
+    def _settle(self) -> None:
+        super()._settle()
         self.stride = self.kernel_size if self.stride is None else self.stride
 
 
@@ -186,93 +147,66 @@ class AdaptiveAvgPool3D(Stateless, calls=pool.adaptive_avg_pool3d, shows="output
     name: str | None = None
 
 
-class AdaptiveMaxPool1D(
-    Stateless, calls=pool.adaptive_max_pool1d, shows=_SIZE_AND_MASK, return_indices="return_mask"
-):
+class _AdaptiveMax(Stateless, shows="output_size return_mask", return_indices="return_mask"):
+    output_size: Any
+    return_mask: bool = False
+    name: str | None = None
+
+
+class AdaptiveMaxPool1D(_AdaptiveMax, calls=pool.adaptive_max_pool1d):
     """The maxima of equal parts of sequences."""
 
-    output_size: Any
-    return_mask: bool = False
-    name: str | None = None
 
-
-class AdaptiveMaxPool2D(
-    Stateless, calls=pool.adaptive_max_pool2d, shows=_SIZE_AND_MASK, return_indices="return_mask"
-):
+class AdaptiveMaxPool2D(_AdaptiveMax, calls=pool.adaptive_max_pool2d):
     """The maxima of equal parts of images."""
 
-    output_size: Any
-    return_mask: bool = False
-    name: str | None = None
 
-
-class AdaptiveMaxPool3D(
-    Stateless, calls=pool.adaptive_max_pool3d, shows=_SIZE_AND_MASK, return_indices="return_mask"
-):
+class AdaptiveMaxPool3D(_AdaptiveMax, calls=pool.adaptive_max_pool3d):
     """The maxima of equal parts of volumes."""
 
+
+class _Fractional(Stateless, shows="output_size return_mask"):
     output_size: Any
+    kernel_size: Any = None
+    random_u: float | None = None
     return_mask: bool = False
     name: str | None = None
 
 
-class FractionalMaxPool2D(Stateless, calls=pool_places.fractional_max_pool2d, shows=_SIZE_AND_MASK):
+class FractionalMaxPool2D(_Fractional, calls=pool_places.fractional_max_pool2d):
     """The maxima of randomly uneven parts of images."""
 
-    output_size: Any
-    kernel_size: Any = None
-    random_u: float | None = None
-    return_mask: bool = False
-    name: str | None = None
 
-
-class FractionalMaxPool3D(Stateless, calls=pool_places.fractional_max_pool3d, shows=_SIZE_AND_MASK):
+class FractionalMaxPool3D(_Fractional, calls=pool_places.fractional_max_pool3d):
     """The maxima of randomly uneven parts of volumes."""
 
-    output_size: Any
-    kernel_size: Any = None
-    random_u: float | None = None
-    return_mask: bool = False
-    name: str | None = None
 
-
-class MaxUnPool1D(
-    _Unpool, calls=pool_places.max_unpool1d, shows="output_size", ksize="kernel_size"
-):
-    """Puts the maxima of sequences back where they came from, among zeros."""
-
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
-    data_format: str = "NCL"
-    output_size: Any = None
-    name: str | None = None
-
-
-class MaxUnPool2D(
-    _Unpool, calls=pool_places.max_unpool2d, shows="output_size", ksize="kernel_size"
-):
-    """Puts the maxima of images back where they came from, among zeros."""
-
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
+class _Unpool(_Windowed, shows="output_size"):
     data_format: str = "NCHW"
     output_size: Any = None
     name: str | None = None
 
+    @public_method()
+    def forward(self, x: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
+        """Return `x` at `indices`. An `output_size` given here overrules the layer's."""
+        chosen = {} if output_size is None else {"output_size": output_size}
+        return type(self)._function(x, indices, **self._options() | chosen)
 
-class MaxUnPool3D(
-    _Unpool, calls=pool_places.max_unpool3d, shows="output_size", ksize="kernel_size"
-):
+
+class MaxUnPool1D(_Unpool, calls=pool_places.max_unpool1d):
+    """Puts the maxima of sequences back where they came from, among zeros."""
+
+    data_format: str = "NCL"
+
+
+class MaxUnPool2D(_Unpool, calls=pool_places.max_unpool2d):
+    """Puts the maxima of images back where they came from, among zeros."""
+
+
+class MaxUnPool3D(_Unpool, calls=pool_places.max_unpool3d):
     """Puts the maxima of volumes back where they came from, among zeros."""
 
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
     data_format: str = "NCDHW"
-    output_size: Any = None
-    name: str | None = None
 
 
 AdaptiveMaxPool1d = AdaptiveMaxPool1D

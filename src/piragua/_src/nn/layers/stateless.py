@@ -62,31 +62,32 @@ class Stateless(Layer):
     `calls` is the function. It gets every attribute of the layer that it has a parameter for,
     `training` too. `shows` lists what the repr has, by default all options; one that ends in "?"
     appears only where it was changed. Other keywords give an option a second name, as does `_`
-    before its own.
+    before its own. A subclass inherits all of that but `calls`, and may change a default.
     """
 
     _function: ClassVar[Callable[..., Any]]
-    _defaults: ClassVar[dict[str, Any]]
     _passed: ClassVar[list[str]]
-    _shown: ClassVar[list[str]]
+    _defaults: ClassVar[dict[str, Any]] = {}
+    _aliases: ClassVar[dict[str, str]] = {}
+    _shown: ClassVar[list[str] | None] = None
 
     def __init_subclass__(
         cls, calls: Callable[..., Any] | None = None, shows: str | None = None, **aliases: str
     ) -> None:
-        if calls is None:  # a user's subclass is an ordinary one
+        if calls is None and shows is None:  # a user's subclass is an ordinary one
             return super().__init_subclass__(**aliases)
-        options = {
-            key: vars(cls).get(key, _Parameter.empty) for key in inspect.get_annotations(cls)
-        }
-        for key in options.keys() & vars(cls).keys():
+        own = {key: vars(cls).get(key, _Parameter.empty) for key in inspect.get_annotations(cls)}
+        for key in own.keys() & vars(cls).keys():
             delattr(cls, key)  # a default would hide a tensor, which the layer keeps as a buffer
-        for alias, key in (aliases | {f"_{key}": key for key in options}).items():
+        for alias, key in (aliases | {f"_{key}": key for key in own}).items():
             setattr(cls, alias, alias_of(key))
-        cls.__init__ = _constructor(options, aliases)  # type: ignore[method-assign]
-        known = {*options, *vars(cls), "training"} - {"name"}
-        cls._function, cls._defaults = staticmethod(calls), options
-        cls._passed = [key for key in inspect.signature(calls).parameters if key in known]
-        cls._shown = list(options) if shows is None else shows.split()
+        cls._defaults, cls._aliases = cls._defaults | own, cls._aliases | aliases
+        cls._shown = cls._shown if shows is None else shows.split()
+        if calls is not None:
+            cls.__init__ = _constructor(cls._defaults, cls._aliases)  # type: ignore[method-assign]
+            known = {*cls._defaults, *cls._aliases, *vars(cls), "training"} - {"name"}
+            cls._function = staticmethod(calls)
+            cls._passed = [key for key in inspect.signature(calls).parameters if key in known]
 
     def _settle(self) -> None:
         """Check or normalise the options, once they are set."""
@@ -102,7 +103,7 @@ class Stateless(Layer):
     def extra_repr(self) -> str:
         """Return the options."""
         values = {}
-        for entry in self._shown:
+        for entry in self._defaults if self._shown is None else self._shown:
             key = entry.removesuffix("?")
             if key == entry or getattr(self, key) != self._defaults[key]:
                 values[key] = getattr(self, key)

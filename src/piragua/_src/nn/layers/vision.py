@@ -5,8 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.nn.layers.stateless import Stateless
-from piragua._src.ops.nn import patches, rearranging, spatial
+from piragua._src.ops.nn import patches, spatial
 from piragua._src.ops.nn.interpolation import interpolate
+from piragua._src.ops.nn.rearranging import (
+    channel_shuffle,
+    check_factor,
+    pixel_shuffle,
+    pixel_unshuffle,
+)
 
 __all__ = [
     "ChannelShuffle",
@@ -25,20 +31,21 @@ _SHOWN = "kernel_size dilation padding stride name"
 class _Shuffle(Stateless):
     def _settle(self: Any) -> None:
         name = next(iter(self._defaults))
-        rearranging.check_factor(name, getattr(self, name))
+        check_factor(name, getattr(self, name))
         spatial.is_channels_last(self.data_format, 2)
 
 
-class _Upsample(Stateless):
-    def extra_repr(self: Any) -> str:
+class _Upsample(Stateless, shows="data_format name"):
+    size: Any = None
+    scale_factor: Any = None
+
+    def extra_repr(self) -> str:
         """Return the options, with whichever of `size` and `scale_factor` is in use."""
         key = "size" if self.scale_factor is None else "scale_factor"
         return f"{key}={getattr(self, key)}, {super().extra_repr()}"
 
 
-class PixelShuffle(
-    _Shuffle, calls=rearranging.pixel_shuffle, shows="upscale_factor data_format? name"
-):
+class PixelShuffle(_Shuffle, calls=pixel_shuffle, shows="upscale_factor data_format? name"):
     """Turns channels into blocks of pixels."""
 
     upscale_factor: int
@@ -46,9 +53,7 @@ class PixelShuffle(
     name: str | None = None
 
 
-class PixelUnshuffle(
-    _Shuffle, calls=rearranging.pixel_unshuffle, shows="downscale_factor data_format? name"
-):
+class PixelUnshuffle(_Shuffle, calls=pixel_unshuffle, shows="downscale_factor data_format? name"):
     """Turns blocks of pixels into channels."""
 
     downscale_factor: int
@@ -56,7 +61,7 @@ class PixelUnshuffle(
     name: str | None = None
 
 
-class ChannelShuffle(_Shuffle, calls=rearranging.channel_shuffle, shows="groups data_format? name"):
+class ChannelShuffle(_Shuffle, calls=channel_shuffle, shows="groups data_format? name"):
     """Interleaves groups of channels."""
 
     groups: int
@@ -69,8 +74,6 @@ class Upsample(
 ):
     """Resamples to `size`, or by `scale_factor`."""
 
-    size: Any = None
-    scale_factor: Any = None
     mode: str = "nearest"
     align_corners: bool = False
     align_mode: int = 0
@@ -82,20 +85,16 @@ class Upsample(
         self.mode = self.mode.lower()
 
 
-class UpsamplingNearest2D(_Upsample, calls=interpolate, shows="data_format name"):
+class UpsamplingNearest2D(_Upsample, calls=interpolate):
     """Resamples images by taking the nearest pixel."""
 
-    size: Any = None
-    scale_factor: Any = None
     data_format: str = "NCHW"
     name: str | None = None
 
 
-class UpsamplingBilinear2D(_Upsample, calls=interpolate, shows="data_format name"):
+class UpsamplingBilinear2D(_Upsample, calls=interpolate):
     """Resamples images bilinearly, with their corners aligned."""
 
-    size: Any = None
-    scale_factor: Any = None
     data_format: str = "NCHW"
     name: str | None = None
     mode, align_corners = "bilinear", True
