@@ -259,6 +259,11 @@ def minimum(a: Size, b: Size) -> Size:
     return a if is_non_negative(b - a) else _call("min", *sorted((a, b), key=_age))
 
 
+def above_zero(size: Size) -> Size:
+    """Return 1 if the size is positive and otherwise 0, as a factor that chooses in a formula."""
+    return minimum(maximum(size, 0), 1)
+
+
 def ceil_divide(a: Any, b: Any) -> Any:
     """Return a / b, rounded up, for a positive `b`."""
     return (a + (b - 1)) // b

@@ -107,7 +107,7 @@ def _edges(src_index: Tensor, dst_index: Tensor) -> tuple[Tensor, Tensor]:
 
 def _node_count(x: Tensor, out_size: Any) -> Size:
     size = 0 if out_size is None else as_size(out_size)
-    return size + (1 - sizes.minimum(sizes.maximum(size, 0), 1)) * (x.meta.shape[0] - size)
+    return size + (1 - sizes.above_zero(size)) * (x.meta.shape[0] - size)
 
 
 @public

@@ -148,9 +148,8 @@ def weight_norm(layer: Layer, name: str = "weight", dim: int | None = 0) -> Laye
     with using(tracer=None):
         delattr(layer, name)
         _add_copy(layer, f"{name}_v", weight)
-        _add_copy(
-            layer, f"{name}_g", reshape(hook.lengths(weight), [] if hook.axis is None else [-1])
-        )
+        lengths = reshape(hook.lengths(weight), [] if hook.axis is None else [-1])
+        _add_copy(layer, f"{name}_g", lengths)
         hook(layer, ())
     layer.register_forward_pre_hook(hook)
     return layer

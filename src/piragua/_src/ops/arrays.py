@@ -21,6 +21,7 @@ from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.dispatcher import Sequences
 from piragua._src.ir.program import UNWRITTEN, VARIES
 from piragua._src.ops.basic import full
+from piragua._src.ops.slicing import from_front
 
 
 class Elements:
@@ -140,9 +141,7 @@ def _element(array: Meta) -> Meta:
 
 
 def _from_front(array: Tensor, i: Size) -> Size:
-    if sizes.is_non_negative(i):
-        return i
-    return i + sizes.minimum(sizes.maximum(-i, 0), 1) * as_size(array_length(array))
+    return i if sizes.is_non_negative(i) else from_front(i, as_size(array_length(array)))
 
 
 @op()

@@ -159,6 +159,11 @@ def as_type(x: Tensor, dtype: DType) -> Tensor:
     return x if meta_of(x).dtype is dtype else cast(x, dtype)
 
 
+def as_asked(x: Tensor, dtype: Any) -> Tensor:
+    """Return `x` in the dtype that a caller names. None leaves it as it is."""
+    return x if dtype is None else as_type(x, dtypes.as_dtype(dtype))
+
+
 def widened(x: Tensor) -> Tensor:
     """Return `x` in the dtype that it is computed in: float32 for a narrower float."""
     return as_type(x, dtypes.widened(meta_of(x).dtype))

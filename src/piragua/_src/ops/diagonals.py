@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -145,17 +146,12 @@ def block_diag(inputs: Any) -> Tensor:
     blocks = [atleast_2d(block) for block in tensor_list(inputs, "inputs")]
     if any(block.ndim > 2 for block in blocks):
         raise ValueError("block_diag: each input must have at most 2 axes")
-    bands: list[Tensor] = []
-    before: Size = 0
-    after: Size = 0
-    for block in blocks:
-        after += block.meta.shape[1]
-    for block in blocks:
-        rows, columns = block.meta.shape
-        after -= columns
-        left, right = (full((rows, width), 0, block.dtype) for width in (before, after))
+    edges = list(itertools.accumulate((block.meta.shape[1] for block in blocks), initial=0))
+    bands = []
+    for block, (start, end) in zip(blocks, itertools.pairwise(edges), strict=True):
+        rows = block.meta.shape[0]
+        left, right = (full((rows, n), 0, block.dtype) for n in (start, edges[-1] - end))
         bands.append(concat([left, block, right], 1))
-        before += columns
     return concat(bands, 0)
 
 

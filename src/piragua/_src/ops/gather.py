@@ -103,7 +103,7 @@ def _(x: Array, index: Array, axis: Axis) -> Array:
 
 @gather_slices.vjp("x")
 def _(grad: Tensor, x_meta: Meta, index: Tensor, axis: Axis) -> Tensor:
-    return scatter_at(full(x_meta.shape, 0, grad.dtype), [index], grad, axis, "add")
+    return summed_at(x_meta.shape, [index], grad, axis)
 
 
 @op()
@@ -120,7 +120,7 @@ def _(x: Array, indices: Sequence[Array], axis: Axis) -> Array:
 
 @gather_at.vjp("x")
 def _(grad: Tensor, x_meta: Meta, indices: Sequence[Tensor], axis: Axis) -> Tensor:
-    return scatter_at(full(x_meta.shape, 0, grad.dtype), indices, grad, axis, "add")
+    return summed_at(x_meta.shape, indices, grad, axis)
 
 
 def select(x: Tensor, indices: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -147,8 +147,7 @@ def _(x: Array, index: Array, axis: Axis) -> Array:
 
 @take_along.vjp("x")
 def _(grad: Tensor, x_meta: Meta, index: Tensor, axis: Axis) -> Tensor:
-    zeros = full(x_meta.shape, 0, grad.dtype)
-    return scatter_at(zeros, grid(x_meta.shape, index, axis), grad, 0, "add")
+    return summed_at(x_meta.shape, grid(x_meta.shape, index, axis), grad)
 
 
 @op()
@@ -170,6 +169,11 @@ def fold_at(x: Meta, indices: Sequence[Meta], value: Meta, axis: Axis, reduce: s
     if reduce not in ("multiply", "amax", "amin"):
         raise ValueError(f"reduce must be multiply, amax or amin, not {reduce!r}")
     return _scattered(x, indices, value, axis)
+
+
+def summed_at(shape: Shape, indices: Sequence[Tensor], values: Tensor, axis: int = 0) -> Tensor:
+    """Return zeros of `shape` with `values` added where `gather_at` would read."""
+    return scatter_at(full(shape, 0, values.dtype), indices, values, axis, "add")
 
 
 def _scattered(x: Meta, indices: Sequence[Meta], value: Meta, axis: int) -> Meta:
@@ -308,6 +312,13 @@ def without_column(index: Tensor) -> Tensor:
     return reshape(index, shape[:1]) if shape[1:] == (1,) else index
 
 
+def as_vector(index: Tensor, user: str) -> Tensor:
+    """Return a 0-d index as a vector, and refuse one with more axes than a vector."""
+    if meta_of(index, "index").rank > 1:
+        raise ValueError(f"{user}: index must be a vector, not {list(index.meta.shape)}")
+    return index if index.ndim else reshape(index, (1,))
+
+
 def columns(index: Tensor) -> list[Tensor]:
     """Return the entries of the last axis of `index`, as one tensor for each."""
     shape = meta_of(index, "index").shape
@@ -368,10 +379,7 @@ def _index_select_by_dim(input: Tensor, dim: int, index: Tensor) -> Tensor:
 @public
 def index_select(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     """Return the slices of `x` along `axis` that the vector `index` names."""
-    index = without_column(index)
-    if index.ndim > 1:
-        raise ValueError(f"index_select: index must be a vector, not {list(index.meta.shape)}")
-    return gather_slices(x, index if index.ndim else reshape(index, (1,)), axis)
+    return gather_slices(x, as_vector(without_column(index), "index_select"), axis)
 
 
 @public

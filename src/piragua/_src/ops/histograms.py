@@ -15,7 +15,7 @@ from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
 from piragua._src.ops.checks import provided
 from piragua._src.ops.comparison import clip, where
 from piragua._src.ops.creation import linspace
-from piragua._src.ops.gather import check_index_dtype, columns, scatter_at
+from piragua._src.ops.gather import check_index_dtype, columns, summed_at
 from piragua._src.ops.indexing import as_value, getitem
 from piragua._src.ops.reduction import amax, amin, reduce_sum
 from piragua._src.ops.search import insertion_points
@@ -34,7 +34,7 @@ def _totals(lengths: Sequence[Size], bins: list[Tensor], weights: Tensor | None)
     else:
         shapes = f"{list(bins[0].meta.shape)}, not {list(weights.meta.shape)}"
         raise ValueError(f"there must be one weight for each sample, in the shape {shapes}")
-    return scatter_at(full(lengths, 0, weights.dtype), bins, weights, 0, "add")
+    return summed_at(tuple(lengths), bins, weights)
 
 
 @public

@@ -8,6 +8,7 @@ play no part in where the axes of index tensors go.
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from typing import Any, NamedTuple, Protocol
 
@@ -101,9 +102,7 @@ def _stacked(items: Any) -> Tensor:
         isinstance(leaf, (Tensor, Dim)) for leaf in trees.leaves(items)
     ):
         parts = [_stacked(item) for item in items]
-        dtype = parts[0].dtype
-        for part in parts:
-            dtype = dtypes.join(dtype, part.dtype)
+        dtype = functools.reduce(dtypes.join, (part.dtype for part in parts))
         return concat([reshape(as_type(part, dtype), (1, *part.meta.shape)) for part in parts])
     array = np.array(items)
     if array.dtype.kind in "OUS":

@@ -12,7 +12,7 @@ from piragua._src.dispatch.attributes import as_axes, as_int, as_ints, as_size, 
 from piragua._src.ops.basic import as_type, assign, meta_of, reshape
 from piragua._src.ops.joining import exact_slice
 from piragua._src.ops.shapes import axis_of, flatten, transpose, unsqueeze, with_length
-from piragua._src.ops.slicing import OPEN, concat, set_slice, slice_axis, strided_slice
+from piragua._src.ops.slicing import OPEN, concat, from_front, set_slice, slice_axis, strided_slice
 
 __all__ = [
     "crop",
@@ -43,9 +43,8 @@ def _inside(x: Tensor, axis: int, start: sizes.Size, length: sizes.Size) -> Tens
 @public
 def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     """Return a view of `length` elements along the axis `dim`, from the index `start`."""
-    axis, first = axis_of(input, dim), as_size(start)
-    is_negative = sizes.minimum(sizes.maximum(-first, 0), 1)
-    return _inside(input, axis, first + is_negative * input.meta.shape[axis], as_size(length))
+    axis = axis_of(input, dim)
+    return _inside(input, axis, from_front(as_size(start), input.meta.shape[axis]), as_size(length))
 
 
 @public
@@ -57,7 +56,7 @@ def crop(x: Tensor, shape: Any = None, offsets: Any = None) -> Tensor:
     if not len(lengths) == len(starts) == rank:
         raise ValueError(f"crop: shape and offsets must each have {rank} entries")
     for axis, (start, length) in enumerate(zip(starts, lengths, strict=True)):
-        takes_rest = sizes.minimum(sizes.maximum(-length, 0), 1)  # a tensor may hold the -1
+        takes_rest = sizes.above_zero(-length)  # a tensor may hold the -1
         x = _inside(x, axis, start, length + takes_rest * (x.meta.shape[axis] - start + 1))
     return assign(x)
 

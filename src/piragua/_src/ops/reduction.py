@@ -34,7 +34,7 @@ from piragua._src.ops.basic import (
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import exp, log
-from piragua._src.ops.scans import as_inexact, product_of_others
+from piragua._src.ops.scans import as_inexact, as_summand, product_of_others
 
 __all__ = ["all", "amax", "amin", "any", "logsumexp", "max", "mean", "min", "prod", "sum"]
 
@@ -85,11 +85,7 @@ def _folded(fold: str, x: Array, axis: Axes, keepdim: bool, *dtype: Any) -> Arra
     return kept if keepdim else kept.squeeze(axis)
 
 
-def _add(a: Scalar, b: Scalar) -> Scalar:
-    return a + b
-
-
-@reduction(name="pd_op.sum", accepts=dtypes.NUMBERS, combine=_add, start=0)
+@reduction(name="pd_op.sum", accepts=dtypes.NUMBERS, combine=operator.add, start=0)
 def reduce_sum(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
     """Return the sum over `axis`, in the dtype of `x`."""
     return reduced(x, axis, keepdim)
@@ -111,11 +107,10 @@ def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -
     """Return the sum over `axis`, or over all axes. Bools and integers are summed as int64."""
     if isinstance(dtype, bool):  # PyTorch's order: sum(input, dim, keepdim)
         dtype, keepdim = None, dtype
-    own = meta_of(x).dtype if meta_of(x).dtype.kind in "fc" else dtypes.int64
-    return reduce_sum(as_type(x, own if dtype is None else dtypes.as_dtype(dtype)), axis, keepdim)
+    return reduce_sum(as_summand(x, dtype), axis, keepdim)
 
 
-@reduction(name="pd_op.mean", accepts=dtypes.INEXACT, combine=_add, start=0, averages=True)
+@reduction(name="pd_op.mean", accepts=dtypes.INEXACT, combine=operator.add, start=0, averages=True)
 def reduce_mean(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
     """Return the mean over `axis`. That of no elements is NaN."""
     return reduced(x, axis, keepdim)

@@ -12,7 +12,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Array, Axis, Tensor, op, public
 from piragua._src.dispatch.keywords import public_with
-from piragua._src.ops.basic import as_type, full, meta_of, reshape
+from piragua._src.ops.basic import as_asked, as_type, full, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import exp
@@ -26,6 +26,12 @@ _BEFORE_THE_START = -(2**63) + 1
 def as_inexact(x: Tensor) -> Tensor:
     """Return `x`, as float32 if it holds integers or bools."""
     return x if meta_of(x).dtype.kind in "fc" else as_type(x, dtypes.float32)
+
+
+def as_summand(x: Tensor, dtype: Any) -> Tensor:
+    """Return `x` in the dtype of its sum: `dtype` if that is given, and int64 for integers."""
+    is_inexact = meta_of(x).dtype.kind in "fc"
+    return as_asked(x, dtypes.int64 if dtype is None and not is_inexact else dtype)
 
 
 def along_axis(function: Callable[[Tensor, Any], Tensor], x: Tensor, axis: Any) -> Tensor:
@@ -63,9 +69,8 @@ def running_sum(x: Meta, axis: Axis) -> Meta:
 @running_sum.reference
 def _(x: Array, axis: Axis, *, x_meta: Meta) -> Array:
     dtype = x_meta.dtype  # in single precision, a long running sum soon stops growing
-    return x.cumsum(
-        axis, (dtypes.join(dtype, dtypes.float64) if dtype.kind in "fc" else dtype).numpy
-    )
+    wide = dtypes.join(dtype, dtypes.float64) if dtype.kind in "fc" else dtype
+    return x.cumsum(axis, wide.numpy)
 
 
 @running_sum.vjp("x")
@@ -158,18 +163,13 @@ def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axis) -> Tensor:
 @public
 def cumsum(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
     """Return the running sum along `axis`, or of the flattened `x`. Integers sum as int64."""
-    own = meta_of(x).dtype if meta_of(x).dtype.kind in "fc" else dtypes.int64
-    return along_axis(
-        running_sum, as_type(x, own if dtype is None else dtypes.as_dtype(dtype)), axis
-    )
+    return along_axis(running_sum, as_summand(x, dtype), axis)
 
 
 @public_with(axis="dim")
 def cumprod(x: Tensor, dim: Any = None, dtype: Any = None) -> Tensor:
     """Return the running product along `dim`, or of the flattened `x`."""
-    return along_axis(
-        running_product, x if dtype is None else as_type(x, dtypes.as_dtype(dtype)), dim
-    )
+    return along_axis(running_product, as_asked(x, dtype), dim)
 
 
 @public

@@ -18,6 +18,7 @@ from piragua._src.ops.basic import as_type, full, meta_of, reshape, sum_to
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.gather import (
+    as_vector,
     check_index_dtype,
     columns,
     cropped,
@@ -193,17 +194,11 @@ def _index_add_by_dim(
     return index_add(input, index, dim, source, alpha)
 
 
-def _as_vector(index: Tensor, user: str) -> Tensor:
-    if meta_of(index, "index").rank > 1:
-        raise ValueError(f"{user}: index must be a vector, not {list(index.meta.shape)}")
-    return index if index.ndim else reshape(index, (1,))
-
-
 @or_with_dim(_index_add_by_dim)
 @public_with(source="value")
 def index_add(x: Tensor, index: Tensor, axis: int, value: Tensor, alpha: Any = 1) -> Tensor:
     """Return `x` with `alpha * value` added to the slices along `axis` that `index` names."""
-    axis, at = normalize_axis(as_int(axis), meta_of(x).rank), [_as_vector(index, "index_add")]
+    axis, at = normalize_axis(as_int(axis), meta_of(x).rank), [as_vector(index, "index_add")]
     _check_fit(x, at, value, axis, "index_add")
     return scatter_at(x, at, value if alpha == 1 else value * alpha, axis, "add")
 
@@ -214,7 +209,7 @@ def index_fill(x: Tensor, index: Tensor, axis: int, value: Any) -> Tensor:
     value = as_value(value, meta_of(x).dtype)
     if value.meta.numel != 1:
         raise ValueError(f"index_fill: value must be one number, not {list(value.meta.shape)}")
-    return scatter_at(x, [_as_vector(index, "index_fill")], reshape(value, ()), axis)
+    return scatter_at(x, [as_vector(index, "index_fill")], reshape(value, ()), axis)
 
 
 @public
@@ -228,9 +223,8 @@ def index_put(
             at += nonzero(fitted_mask(index, meta_of(x).shape[len(at) :][: index.ndim]), True)
         else:
             at.append(index)
-    return scatter_at(
-        x, at, as_value(value, meta_of(x).dtype), 0, "add" if accumulate else "assign"
-    )
+    value = as_value(value, meta_of(x).dtype)
+    return scatter_at(x, at, value, 0, "add" if accumulate else "assign")
 
 
 @public

@@ -166,11 +166,15 @@ def _(x: Array, axis: Axis, largest: bool) -> Array:
     return np.maximum.accumulate(places, -1).swapaxes(axis, -1)
 
 
+def taken_at(x: Tensor, places: Tensor, axis: Any) -> Tensor:
+    """Return the elements at the `places` that a function found through `along_axis`."""
+    index = places if places.ndim else reshape(places, (1,))
+    return along_axis(lambda x, axis: take_along(x, index, axis), x, axis)
+
+
 def _running_extreme(x: Tensor, axis: Any, dtype: Any, largest: bool) -> tuple[Tensor, Tensor]:
     places = along_axis(lambda x, axis: running_place(x, axis, largest), x, axis)
-    index = places if places.ndim else reshape(places, (1,))
-    values = along_axis(lambda x, axis: take_along(x, index, axis), x, axis)
-    return values, as_type(places, as_index_dtype(dtype))
+    return taken_at(x, places, axis), as_type(places, as_index_dtype(dtype))
 
 
 @public

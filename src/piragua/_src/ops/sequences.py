@@ -17,15 +17,9 @@ from piragua._src.ops.checks import provided
 from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import iota
 from piragua._src.ops.exponential import exp, sqrt
-from piragua._src.ops.gather import fold_at, gather_at, gather_slices, scatter_at
+from piragua._src.ops.gather import fold_at, gather_at, gather_slices, scatter_at, summed_at
 from piragua._src.ops.joining import stack
-from piragua._src.ops.lod import (
-    levels_of,
-    like_rows_of,
-    lod_offsets,
-    sequence_count,
-    with_lod,
-)
+from piragua._src.ops.lod import levels_of, like_rows_of, lod_offsets, sequence_count, with_lod
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.reduction import amax, reduce_sum
 from piragua._src.ops.scans import running_sum
@@ -80,8 +74,7 @@ class Spans:
 
     def total(self, x: Tensor) -> Tensor:
         """Return the sum of each sequence of `x`."""
-        zeros = full((self.count, *x.meta.shape[1:]), 0, x.dtype)
-        return scatter_at(zeros, [self.owners], x, 0, "add")
+        return summed_at((self.count, *x.meta.shape[1:]), [self.owners], x)
 
     def largest(self, x: Tensor) -> Tensor:
         """Return the maximum of each sequence of `x`."""
@@ -216,7 +209,7 @@ def _(x: Tensor, y: Tensor, ref_level: int) -> Tensor:
 @sequence_expand.vjp("x")
 def _(grad: Tensor, x: Tensor, y: Tensor, ref_level: int) -> Tensor:
     sources = sequence_expand(like_rows_of(iota(_rows(x)), x), y, ref_level)
-    return scatter_at(full(x.meta.shape, 0, grad.dtype), [sources], grad, 0, "add")
+    return summed_at(x.meta.shape, [sources], grad)
 
 
 @public

@@ -21,11 +21,15 @@ __all__ = ["concat", "strided_slice"]
 OPEN = 2**31 - 1
 
 
+def from_front(index: Size, length: Size) -> Size:
+    """Return an index that is not negative, also where its sign is not known yet."""
+    return index + sizes.above_zero(-index) * length
+
+
 def _position(bound: Size, length: Size, lowest: Size, highest: Size) -> Size:
     if isinstance(bound, int) and isinstance(length, sizes.Dim) and abs(bound) >= OPEN:
         return highest if bound > 0 else lowest
-    is_negative = sizes.minimum(sizes.maximum(-bound, 0), 1)
-    return sizes.minimum(sizes.maximum(bound + is_negative * length, lowest), highest)
+    return sizes.minimum(sizes.maximum(from_front(bound, length), lowest), highest)
 
 
 def resolve_slice(length: Size, start: Size, end: Size, stride: int) -> tuple[Size, Size]:

@@ -26,6 +26,7 @@ from piragua._src.ops.search import (
     as_index_dtype,
     insertion_points,
     place_of_max,
+    taken_at,
 )
 from piragua._src.ops.slicing import slice_axis
 
@@ -94,12 +95,7 @@ def argsort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = 
 @public
 def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """Return `x` sorted along `axis`. The sort is always stable."""
-    return _at(x, argsort(x, axis, descending), axis)
-
-
-def _at(x: Tensor, places: Tensor, axis: int) -> Tensor:
-    index = places if places.ndim else reshape(places, (1,))
-    return along_axis(lambda x, axis: take_along(x, index, axis), x, axis)
+    return taken_at(x, argsort(x, axis, descending), axis)
 
 
 @public
@@ -115,7 +111,7 @@ def topk(
     """Return the `k` largest or smallest elements along `axis`, always sorted, and their places."""
     axis = -1 if axis is None else axis
     places = along_axis(lambda x, axis: leading_order(x, k, axis, largest), x, axis)
-    return Chosen(_at(x, places, axis), places)
+    return Chosen(taken_at(x, places, axis), places)
 
 
 def _one_of_each_row(
@@ -181,7 +177,7 @@ def _(x: Array, axis: Axis, consecutive: bool) -> tuple[Array, Array, Array]:
 def _distinct(x: Tensor, axis: Any, consecutive: bool, wanted: list[bool], dtype: Any) -> Any:
     dtype = as_index_dtype(dtype)
     if axis is None or meta_of(x).rank == 0:
-        x, axis = reshape(x, (x.meta.numel,)), 0 if axis is None else axis
+        x, axis = reshape(x, (meta_of(x).numel,)), 0 if axis is None else axis
     found = equal_slices(x, axis, consecutive)
     values = gather_slices(x, found[0], axis)
     extras = [as_type(each, dtype) for each, keep in zip(found, wanted, strict=True) if keep]

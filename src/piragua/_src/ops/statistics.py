@@ -13,11 +13,7 @@ from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.indexing import as_value
-from piragua._src.ops.reduction import (
-    reduce_mean,
-    reduce_sum,
-    sum,
-)
+from piragua._src.ops.reduction import reduce_mean, reduce_sum, sum
 from piragua._src.ops.scans import as_inexact, check_has_axes, running_sum
 from piragua._src.ops.slicing import concat, slice_axis
 
@@ -101,10 +97,8 @@ def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
 
 
 def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    check_has_axes(meta_of(x))
-    return slice_axis(x, axis, 0, -1), slice_axis(
-        x, axis, 1, x.meta.shape[normalize_axis(axis, x.ndim)]
-    )
+    length = check_has_axes(meta_of(x)).shape[normalize_axis(axis, x.ndim)]
+    return slice_axis(x, axis, 0, -1), slice_axis(x, axis, 1, length)
 
 
 @public

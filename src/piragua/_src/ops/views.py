@@ -15,7 +15,7 @@ from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import check_lengths, full, meta_of, reshape, transpose
 from piragua._src.ops.creation import iota
-from piragua._src.ops.gather import scatter_at
+from piragua._src.ops.gather import summed_at
 from piragua._src.ops.shapes import flatten, moveaxis, spread_sizes, unsqueeze
 
 __all__ = ["as_strided", "unfold", "view", "view_as"]
@@ -42,8 +42,7 @@ def _(x: Array, axis: Axis, size: int, step: int, *, out_meta: Any) -> Array:
 @unfold.vjp("x")
 def _(grad: Tensor, x_meta: Meta, axis: Axis, size: Size, step: int) -> Tensor:
     places = unsqueeze(iota(grad.meta.shape[axis]) * step, 1) + iota(size)
-    zeros = full(x_meta.shape, 0, grad.dtype)
-    return scatter_at(zeros, [places], moveaxis(grad, -1, axis + 1), axis, "add")
+    return summed_at(x_meta.shape, [places], moveaxis(grad, -1, axis + 1), axis)
 
 
 @op(name="pd_op.as_strided", is_view=True)
@@ -71,8 +70,7 @@ def _(grad: Tensor, x_meta: Meta, shape: Sizes, stride: Sizes, first: Size) -> T
     places = full((), first, dtypes.int64)
     for length, step in zip(shape, stride, strict=True):
         places = unsqueeze(places, -1) + iota(length) * step
-    zeros = full((x_meta.numel,), 0, grad.dtype)
-    return reshape(scatter_at(zeros, [places], grad, 0, "add"), x_meta.shape)
+    return reshape(summed_at((x_meta.numel,), [places], grad), x_meta.shape)
 
 
 def _in_memory_order(x: Tensor) -> Tensor:

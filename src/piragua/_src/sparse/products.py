@@ -12,7 +12,7 @@ from piragua._src.ops.basic import meta_of
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.gather import gather_slices, select
 from piragua._src.ops.linalg.factoring import qr
-from piragua._src.ops.linalg.spectra import svd
+from piragua._src.ops.linalg.spectra import subspace_size, svd
 from piragua._src.ops.random import randn
 from piragua._src.ops.reduction import reduce_mean, reduce_sum
 from piragua._src.ops.repeating import runs
@@ -86,10 +86,7 @@ def pca_lowrank(
     if x.ndim < 2:
         raise ValueError(f"x must have at least two axes, not {x.ndim}")
     *batch, rows, columns = x.meta.shape
-    most = sizes.minimum(rows, columns)
-    q = sizes.minimum(most, 6) if q is None else q
-    if not (sizes.may_be_at_most(0, q) and sizes.may_be_at_most(q, most) and niter >= 0):
-        raise ValueError(f"q must be between 0 and {most}, and niter cannot be negative")
+    q = subspace_size(q, sizes.minimum(rows, columns), niter)
     adjoint = transpose(x.with_values(conj_if_complex(x.values())), [*range(len(batch)), -1, -2])
 
     def centered(block: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.ops.basic import as_type, assign, check_lengths, detach, full, meta_of, reshape
 from piragua._src.ops.checks import within
 from piragua._src.ops.creation import to_tensor
-from piragua._src.ops.gather import gather_slices, scatter_at, select
+from piragua._src.ops.gather import gather_slices, scatter_at, select, summed_at
 from piragua._src.ops.joining import stack, unstack
 from piragua._src.ops.nn.padding import pad_axis
 from piragua._src.ops.reduction import amax, reduce_any, reduce_sum
@@ -100,8 +100,7 @@ class SparseTensor(Tensor):
         self._require(True, "crows")
         *batch, rows, _ = self.meta.shape
         *matrix, row, _ = self.coordinates()
-        zeros, one = full((*batch, rows + 1), 0, int64), full((), 1, int64)
-        counts = scatter_at(zeros, [*matrix, row + 1], one, 0, "add")
+        counts = summed_at((*batch, rows + 1), [*matrix, row + 1], full((), 1, int64))
         return as_type(reshape(running_sum(counts, len(batch)), (-1,)), self._indices.dtype)
 
     def nnz(self) -> Any:
@@ -143,9 +142,8 @@ class SparseTensor(Tensor):
             return self.with_values(function(self._values))
         first, group, _ = equal_slices(self._indices, 1, False)
         results = function(added_at([group], self._values, first.meta.shape))
-        return self.with_values(
-            scatter_at(full(self._values.meta.shape, 0, results.dtype), [first], results)
-        )
+        zeros = full(self._values.meta.shape, 0, results.dtype)
+        return self.with_values(scatter_at(zeros, [first], results))
 
     def to_dense(self) -> Tensor:
         return added_at(self.coordinates(), self._values, self.meta.shape[: self.sparse_dim()])
@@ -245,8 +243,7 @@ def sparse_of(x: Any, what: str = "x") -> SparseTensor:
 
 def added_at(coordinates: Sequence[Tensor], values: Tensor, lengths: Sequence[Size]) -> Tensor:
     """Return the dense tensor of some entries, whose coordinates run through `lengths`."""
-    zeros = full((*lengths, *values.meta.shape[1:]), 0, values.dtype)
-    return scatter_at(zeros, coordinates, values, 0, "add")
+    return summed_at((*lengths, *values.meta.shape[1:]), coordinates, values)
 
 
 def flat_places(coordinates: Sequence[Tensor], lengths: Sequence[Size]) -> Tensor:

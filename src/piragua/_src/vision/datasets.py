@@ -61,10 +61,8 @@ class _Published(Dataset[Any]):
         if mode.lower() not in modes:
             raise AssertionError(f"mode must be one of {list(modes)}, not {mode!r}")
         self.mode, self.transform, self._may_download = mode.lower(), transform, download
-        self.backend, self.dtype = (
-            chosen_backend(backend, ("pil", "cv2")),
-            dtypes.default_float().label,
-        )
+        self.backend = chosen_backend(backend, ("pil", "cv2"))
+        self.dtype = dtypes.default_float().label
 
     def _file(self, option: str, given: File, url: str, md5sum: str) -> Path:
         if given:
@@ -244,20 +242,15 @@ class Flowers(_Published):
         download: bool = True,
         backend: str | None = None,
     ) -> None:
-        parts = {
-            "train": "tstid",
-            "valid": "valid",
-            "test": "trnid",
-        }  # Paddle trains on the largest
+        # Paddle trains on the largest part.
+        parts = {"train": "tstid", "valid": "valid", "test": "trnid"}
         super().__init__(mode, parts, transform, download, backend)
         site = self.URL_PREFIX
         data = self._file("data_file", data_file, f"{site}102flowers.tgz", self.DATA_MD5)
         labels = self._file("label_file", label_file, f"{site}imagelabels.mat", self.LABEL_MD5)
         sets = self._file("setid_file", setid_file, f"{site}setid.mat", self.SETID_MD5)
-        self.labels, self.indexes = (
-            _matlab_row(labels, "labels"),
-            _matlab_row(sets, parts[self.mode]),
-        )
+        self.labels = _matlab_row(labels, "labels")
+        self.indexes = _matlab_row(sets, parts[self.mode])
         if not ((self.indexes >= 1) & (self.indexes <= len(self.labels))).all():
             raise ValueError(f"{sets} lists images for which {labels} has no label")
         self._files = _files_in(data, {f"image_{n:05}.jpg" for n in self.indexes}, "jpg")
@@ -301,9 +294,8 @@ class VOC2012(_Published):
     def __getitem__(self, idx: int) -> tuple[Any, Any]:
         names = self.data[idx], self.labels[idx]
         image, label = (Image.open(io.BytesIO(self._files[name])) for name in names)
-        return self._finished(image), label if self.backend == "pil" else np.array(
-            label, self.dtype
-        )
+        classes = label if self.backend == "pil" else np.array(label, self.dtype)
+        return self._finished(image), classes
 
     def __len__(self) -> int:
         return len(self.data)

@@ -111,12 +111,9 @@ class RNNBase(LayerList):
         self.num_layers, self.num_directions = num_layers, _DIRECTIONS[direction]
         self.time_major, self.dropout, self.proj_size = time_major, dropout, proj_size
         self.state_components = 2 if mode == "LSTM" else 1
-        options = {
-            "weight_ih_attr": weight_ih_attr,
-            "weight_hh_attr": weight_hh_attr,
-            "bias_ih_attr": bias_ih_attr,
-            "bias_hh_attr": bias_hh_attr,
-        } | ({"proj_size": proj_size} if proj_size else {})
+        options = {"weight_ih_attr": weight_ih_attr, "weight_hh_attr": weight_hh_attr}
+        options |= {"bias_ih_attr": bias_ih_attr, "bias_hh_attr": bias_hh_attr}
+        options |= {"proj_size": proj_size} if proj_size else {}
         for layer in range(num_layers):
             width = self.num_directions * (proj_size or hidden_size) if layer else input_size
             make = functools.partial(_CELLS[mode], width, hidden_size, **options)

@@ -10,7 +10,7 @@ from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
-from piragua._src.ops.basic import as_type, full, meta_of
+from piragua._src.ops.basic import as_asked, full, meta_of
 from piragua._src.ops.linalg.matrices import split_matrices
 from piragua._src.ops.linalg.solving import inverse
 from piragua._src.ops.linalg.spectra import svdvals
@@ -58,7 +58,7 @@ def norm(
 
     `p` is 2 by default, which for a pair of axes means the largest singular value.
     """
-    x = x if dtype is None else as_type(x, dtypes.as_dtype(dtype))
+    x = as_asked(x, dtype)
     axes = () if axis is None else as_ints(axis)
     if len(axes) == 2 or (isinstance(p, str) and p != "fro"):
         result = matrix_norm(x, 2 if p is None else p, axes or range(meta_of(x).rank), keepdim)

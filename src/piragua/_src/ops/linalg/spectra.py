@@ -272,11 +272,19 @@ def lstsq(x: Tensor, y: Tensor, rcond: float | None = None, driver: str | None =
     if not sizes.is_non_negative(columns - rows):
         residuals = reduce_sum(abs(x @ answer - y) ** 2, -2)
         if residuals.ndim == 1:  # unknown sizes may turn out not to be tall
-            is_tall = sizes.minimum(sizes.maximum(rows - columns, 0), 1)
+            is_tall = sizes.above_zero(rows - columns)
             residuals = cut(residuals, -1, is_tall * residuals.meta.shape[0])[0]
     if driver == "gels":
         return answer, residuals, full((0,), 0, dtypes.int64), nothing
     return answer, residuals, rank, values
+
+
+def subspace_size(q: Any, most: sizes.Size, niter: int) -> sizes.Size:
+    """Return how many singular values a low-rank method looks for, and check its options."""
+    q = sizes.minimum(most, 6) if q is None else q
+    if not (sizes.may_be_at_most(0, q) and sizes.may_be_at_most(q, most) and niter >= 0):
+        raise ValueError(f"q must be between 0 and {most}, and niter cannot be negative")
+    return q
 
 
 @public_with(A="x")
@@ -286,10 +294,7 @@ def svd_lowrank(x: Tensor, q: Any = None, niter: int = 2, M: Tensor | None = Non
     It works in a random subspace, which `niter` rounds of multiplication refine.
     """
     _, rows, columns = split_matrices(meta_of(x))
-    most = sizes.minimum(rows, columns)
-    q = sizes.minimum(most, 6) if q is None else q
-    if not (sizes.may_be_at_most(0, q) and sizes.may_be_at_most(q, most) and niter >= 0):
-        raise ValueError(f"q must be between 0 and {most}, and niter cannot be negative")
+    q = subspace_size(q, sizes.minimum(rows, columns), niter)
     x = x if M is None else x - M
     basis = qr(x @ devices.beside(x, randn, (columns, q), x.dtype))[0]
     for _ in range(niter):

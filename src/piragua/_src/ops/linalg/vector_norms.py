@@ -11,7 +11,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Axes, Tensor, op, public
 from piragua._src.dispatch.keywords import public_with
-from piragua._src.ops.basic import as_type, cast, filled_like, meta_of
+from piragua._src.ops.basic import as_asked, as_type, cast, filled_like, meta_of
 from piragua._src.ops.comparison import where
 from piragua._src.ops.complex import abs, sign
 from piragua._src.ops.diagonals import triu_indices
@@ -93,7 +93,7 @@ def vector_norm(
     x: Tensor, p: float = 2.0, axis: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
     """Return the norm of order `p` over `axis`, or over all axes. Order 0 counts non-zeros."""
-    x = x if dtype is None else as_type(x, dtypes.as_dtype(dtype))
+    x = as_asked(x, dtype)
     return p_norm(abs(x) if meta_of(x).dtype.kind == "c" else x, p, axis, keepdim)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Sizes, Tensor, public
 from piragua._src.ops.basic import meta_of
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
@@ -34,29 +35,19 @@ def convolve(
     strides = spatial.per_axis("stride", stride, rank)
     paddings = spatial.resolve_padding(padding, lengths, kernel, strides, channels_last)
     # Paddle drops the dilation under "SAME", and models have been trained that way.
-    dilations = spatial.per_axis(
-        "dilation", 1 if spatial.is_same_padding(padding) else dilation, rank
-    )
-    extra = (
-        ()
-        if output_padding is None
-        else spatial.sizes_per_axis("output_padding", output_padding, rank)
-    )
+    dilation = 1 if spatial.is_same_padding(padding) else dilation
+    dilations = spatial.per_axis("dilation", dilation, rank)
+    extra: Sizes = ()
+    if output_padding is not None:
+        extra = spatial.sizes_per_axis("output_padding", output_padding, rank)
     if output_size is not None:
         if extra != (0,) * rank:
             raise ValueError("give output_size or output_padding, not both")
         wanted = spatial.sizes_per_axis("output_size", output_size, rank)
-        extra = tuple(
-            wanted[n]
-            + paddings[2 * n]
-            + paddings[2 * n + 1]
-            - 1
-            - (lengths[n] - 1) * strides[n]
-            - (kernel[n] - 1) * dilations[n]
-            for n in range(rank)
-        )
+        span = ((lengths[n] - 1) * strides[n] + (kernel[n] - 1) * dilations[n] for n in range(rank))
+        least = [size + 1 - sum(paddings[2 * n : 2 * n + 2]) for n, size in enumerate(span)]
+        extra = tuple(map(operator.sub, wanted, least))
         if any(isinstance(e, int) and not 0 <= e < s for e, s in zip(extra, strides, strict=True)):
-            least = [size - e for size, e in zip(wanted, extra, strict=True)]
             raise ValueError(f"output_size {list(wanted)} must be less than a stride above {least}")
     if rank == 1:
         x, weight = spatial.with_unit_height(x, channels_last), spatial.with_unit_height(weight)

@@ -16,7 +16,7 @@ from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
 from piragua._src.ops.comparison import where
-from piragua._src.ops.gather import check_index_dtype, gather_slices, scatter_at
+from piragua._src.ops.gather import check_index_dtype, gather_slices, scatter_at, summed_at
 from piragua._src.ops.linalg.vector_norms import p_norm
 from piragua._src.ops.reduction import amax
 from piragua._src.ops.rows import send_rows_back
@@ -67,8 +67,7 @@ def embedding(
         weight._has_sparse_grad = True
         send_rows_back(weight, x, vectors)
     if scale_grad_by_freq:
-        one = full((), 1, dtypes.int64)
-        uses = gather_slices(scatter_at(full((rows,), 0, one.dtype), [x], one, 0, "add"), x)
+        uses = gather_slices(summed_at((rows,), [x], full((), 1, dtypes.int64)), x)
         fixed = detach(vectors)
         vectors = fixed + (vectors - fixed) / as_type(reshape(uses, column), vectors.dtype)
     if padding_idx is None:

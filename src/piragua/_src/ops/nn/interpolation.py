@@ -68,11 +68,8 @@ def _scales(scale_factor: Any, lengths: Shape) -> list[Any]:
         if isinstance(part, Symbolic):
             found += unbind(reshape(detach(part), (-1,)))
         else:
-            found += (
-                np.ravel(gpu.to_host(part._array) if isinstance(part, Tensor) else part)
-                .astype(float)
-                .tolist()
-            )
+            values = gpu.to_host(part._array) if isinstance(part, Tensor) else part
+            found += np.ravel(values).astype(float).tolist()
     if not isinstance(scale_factor, (list, tuple)) and len(found) == 1:
         found *= len(lengths)
     if len(found) != len(lengths):

@@ -20,7 +20,14 @@ from piragua._src.ops.checks import provided, within
 from piragua._src.ops.comparison import clip, maximum, minimum, where
 from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.exponential import exp, log, sigmoid, sqrt
-from piragua._src.ops.gather import gather_at, gather_slices, grid, scatter_at, take_along
+from piragua._src.ops.gather import (
+    gather_at,
+    gather_slices,
+    grid,
+    scatter_at,
+    summed_at,
+    take_along,
+)
 from piragua._src.ops.nn.activation import log_sigmoid, relu
 from piragua._src.ops.nn.distance import pairwise_distance
 from piragua._src.ops.reduction import reduce_mean, reduce_sum
@@ -63,9 +70,9 @@ def check_reduction(reduction: str, *others: str) -> None:
 def reduced_loss(loss: Tensor, reduction: str) -> Tensor:
     """Return the mean of the losses, their sum, or with "none" all of them."""
     check_reduction(reduction)
-    return (
-        loss if reduction == "none" else (reduce_sum if reduction == "sum" else reduce_mean)(loss)
-    )
+    if reduction == "none":
+        return loss
+    return reduce_sum(loss) if reduction == "sum" else reduce_mean(loss)
 
 
 def check_same_shape(user: str, **tensors: Tensor) -> None:
@@ -393,12 +400,10 @@ def multi_label_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean
     shape: Any = input.meta.shape
     label = within(label, -1, shape[1] - 1, "multi_label_margin_loss: labels")
     is_listed = running_sum(as_type(label < 0, dtypes.int64), 1) == 0
-    listed = as_type(is_listed, dtypes.int64)
-    uses = scatter_at(full(shape, 0, listed.dtype), grid(shape, label, 1), listed, 0, "add")
+    uses = summed_at(shape, grid(shape, label, 1), as_type(is_listed, dtypes.int64))
     # One row for each listed class: all pairs of classes would take far more memory.
     rows, places = nonzero(is_listed, True)
     right = gather_at(take_along(input, label, 1), [rows, places])
     shortfall = maximum(1 - reshape(right, (*right.meta.shape, 1)) + gather_slices(input, rows), 0)
     shortfall = reduce_sum(where(gather_slices(uses == 0, rows), shortfall, 0), 1)
-    loss = scatter_at(full(shape[:1], 0, input.dtype), [rows], shortfall, 0, "add")
-    return reduced_loss(loss / shape[1], reduction)
+    return reduced_loss(summed_at(shape[:1], [rows], shortfall) / shape[1], reduction)

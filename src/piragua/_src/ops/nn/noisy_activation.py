@@ -51,9 +51,8 @@ def gumbel_softmax(
     if temperature <= 0:
         raise ValueError(f"gumbel_softmax: temperature is {temperature}, but must be positive")
     wide = _checked(x, "gumbel_softmax")
-    unit = clip(
-        devices.beside(x, rand, x.meta.shape, wide.dtype), 1e-30
-    )  # a draw of 0 would give infinite noise
+    unit = devices.beside(x, rand, x.meta.shape, wide.dtype)
+    unit = clip(unit, 1e-30)  # a draw of 0 would give infinite noise
     soft = softmax((wide - log(-log(unit))) / temperature, axis)
     if not hard:
         return as_type(soft, x.dtype)

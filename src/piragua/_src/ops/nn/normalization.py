@@ -210,7 +210,7 @@ def batch_norm(
         return _batch_norm(*args, None)
     result, *moved = _batch_norm(*args, momentum)
     # As in Paddle, a channel of one element passes unchanged, and leaves the statistics alone.
-    lengths = [x.meta.shape[axis] for axis in _batch_axes(x, channels_last)]
+    lengths = [x.meta.shape[axis] for axis in spatial.batch_axes(x, channels_last)]
     if not any(isinstance(length, int) and length > 1 for length in lengths):
         has_spread = full((), sizes.product(lengths), dtypes.int64) > 1
         result = where(has_spread, result, x)
@@ -219,10 +219,6 @@ def batch_norm(
         overwrite(running_mean, moved[0], is_update=True)
         overwrite(running_var, moved[1], is_update=True)
     return result
-
-
-def _batch_axes(x: Tensor, channels_last: bool) -> Axes:
-    return tuple(axis for axis in range(x.ndim) if axis != (x.ndim - 1 if channels_last else 1))
 
 
 @fused("running_mean")
@@ -250,14 +246,13 @@ def _batch_norm(
         gain = scale / sqrt(variance + epsilon)
         shift = -mean * gain if shift is None else shift - mean * gain
         return as_type(wide * gain + shift, x.dtype)  # this form folds into a convolution
-    seen = moments(wide, _batch_axes(x, channels_last))
+    seen = moments(wide, spatial.batch_axes(x, channels_last))
     result = (wide - seen[0]) * (scale / sqrt(seen[1] + epsilon))
+    statistics = zip((mean, variance), seen, (running_mean, running_var), strict=True)
     with using(grad_enabled=False):
         moved = [
             as_type(reshape(old * momentum + new * (1 - momentum), kept.meta.shape), kept.dtype)
-            for old, new, kept in zip(
-                (mean, variance), seen, (running_mean, running_var), strict=True
-            )
+            for old, new, kept in statistics
         ]
     return as_type(result if shift is None else result + shift, x.dtype), *moved
 
@@ -298,11 +293,8 @@ def group_norm(
     """Return each sample's groups of channels standardised, times `weight`, plus `bias`."""
     if epsilon is None or isinstance(epsilon, Tensor):  # PyTorch's order: weight, bias, eps
         rest = [value for value in (weight, bias) if isinstance(value, Tensor)]
-        epsilon, weight, bias = (
-            bias if isinstance(bias, float) else 1e-5,
-            epsilon,
-            next(iter(rest), None),
-        )
+        weight, epsilon = epsilon, bias if isinstance(bias, float) else 1e-5
+        bias = rest[0] if rest else None
     channels_last, groups = spatial.is_channels_last(data_format), as_int(num_groups)
     channels = _channel_count(x, channels_last)
     if groups < 1 or not sizes.may_equal(channels % groups, 0):

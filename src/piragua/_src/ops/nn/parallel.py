@@ -141,7 +141,7 @@ def sync_batch_norm(
     channels_last, wide = spatial.is_channels_last(data_format), widened(x)
     scale = spatial.per_channel(weight, x, channels_last, "weight")
     shift = spatial.per_channel(bias, x, channels_last, "bias")
-    axes = tuple(n for n in range(x.ndim) if n != (x.ndim - 1 if channels_last else 1))
+    axes = spatial.batch_axes(x, channels_last)
     count = all_reduce(full((), sizes.product([x.meta.shape[n] for n in axes]), wide.dtype))
     mean = all_reduce(reduce_sum(wide, axes, True)) / count
     centred = wide - mean

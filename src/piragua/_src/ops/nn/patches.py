@@ -10,8 +10,8 @@ from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Sizes, Tensor
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.keywords import public_with
-from piragua._src.ops.basic import assign, full, meta_of, reshape
-from piragua._src.ops.gather import gather_slices, positions, scatter_at
+from piragua._src.ops.basic import assign, meta_of, reshape
+from piragua._src.ops.gather import gather_slices, positions, summed_at
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.padding import pad_axis
 
@@ -78,14 +78,12 @@ def fold(
     lengths = spatial.sizes_per_axis("output_sizes", output_sizes, 2)
     spatial.check_option("output_sizes", lengths, 2)
     places, paddings, padded = _windows(lengths, kernel_sizes, strides, paddings, dilations)
-    (batch, rows, (columns,)), (taps, count) = (
-        spatial.split_shape(meta_of(x), 1, False),
-        places.meta.shape,
-    )
+    batch, rows, (columns,) = spatial.split_shape(meta_of(x), 1, False)
+    taps, count = places.meta.shape
     if not may_match((rows % taps, columns), (0, count)):
         wanted = f"[batch, a multiple of {taps}, {count}]"
         raise ValueError(f"fold: x must have the shape {wanted}, not {list(x.meta.shape)}")
     outer = (batch, rows // taps)
-    zeros = full((*outer, sizes.product(padded)), 0, x.dtype)
-    sums = scatter_at(zeros, [places], reshape(x, (*outer, taps, count)), 2, "add")
+    windows = reshape(x, (*outer, taps, count))
+    sums = summed_at((*outer, sizes.product(padded)), [places], windows, 2)
     return assign(_padded(reshape(sums, outer + padded), paddings, -1))

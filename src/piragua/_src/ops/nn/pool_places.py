@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from piragua._src.core import dtypes, sizes
@@ -52,15 +53,14 @@ def _fractional_pool(
     return_mask: bool,
 ) -> Any:
     counts = output_sizes(rank, x, output_size)
-    kernel = (
-        (0,) * rank if kernel_size is None else spatial.per_axis("kernel_size", kernel_size, rank)
-    )
+    kernel = (0,) * rank
+    if kernel_size is not None:
+        kernel = spatial.per_axis("kernel_size", kernel_size, rank)
     if random_u is not None and not 0 < random_u < 1:
         raise ValueError(f"random_u must lie strictly between 0 and 1, not {random_u}")
     u = rand((), dtypes.float32) if random_u is None else full((), random_u, dtypes.float32)
-    bounds = [
-        _uneven_windows(*axis, u) for axis in zip(x.meta.shape[2:], counts, kernel, strict=True)
-    ]
+    axes = zip(x.meta.shape[2:], counts, kernel, strict=True)
+    bounds = [_uneven_windows(*axis, u) for axis in axes]
     places = peaks.window_argmax(x, *zip(*bounds, strict=True))
     return (peaks.picked(x, places), places) if return_mask else peaks.picked(x, places)
 
@@ -86,13 +86,10 @@ def _unpool(
     lengths = usual if output_size is None else as_sizes(output_size)
     lengths = lengths[2:] if len(lengths) == rank + 2 else lengths
     spatial.check_option("output_size", lengths, rank)
-    for wanted, length, stride in zip(lengths, usual, strides, strict=True):
-        if not all(
-            sizes.may_be_at_most(gap, stride - 1) for gap in (wanted - length, length - wanted)
-        ):
-            raise ValueError(
-                f"output_size {list(lengths)} must be within a stride of {list(usual)}"
-            )
+    for gap, stride in zip(map(operator.sub, lengths, usual), strides, strict=True):
+        if not (sizes.may_be_at_most(gap, stride - 1) and sizes.may_be_at_most(-gap, stride - 1)):
+            found = f"output_size {list(lengths)}"
+            raise ValueError(f"{found} must be within a stride of {list(usual)}")
     size = sizes.product(lengths)
     try:  # a negative index would count from the end, so it is moved out of range
         flat = peaks.placed(x, where(indices < 0, indices - size, indices), size, "assign")

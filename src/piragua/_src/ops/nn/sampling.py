@@ -49,11 +49,7 @@ def affine_grid(theta: Tensor, out_shape: Any, align_corners: bool = True) -> Te
     """
     dtype, shape = _computed_in(theta, "affine_grid: theta"), as_sizes(out_shape)
     lengths, rank = shape[2:], len(shape) - 2
-    if (
-        rank not in (2, 3)
-        or theta.ndim != 3
-        or not may_match(theta.meta.shape[1:], (rank, rank + 1))
-    ):
+    if rank not in (2, 3) or not may_match(theta.meta.shape[1:], (rank, rank + 1)):
         found = f"{list(theta.meta.shape)} and {list(shape)}"
         raise ValueError(
             f"affine_grid: needs [n, 2, 3] and 4 sizes, or [n, 3, 4] and 5, not {found}"
@@ -182,11 +178,8 @@ def resampled(
         axis = number + (1 if channels_last else 2)
         length, scale = x.meta.shape[axis], scales and scales[number]
         if align_corners:
-            step = (
-                full((), length - 1, dtype)
-                / sizes.maximum(count - 1, 1)
-                * sizes.minimum(count - 1, 1)
-            )
+            step = full((), length - 1, dtype) / sizes.maximum(count - 1, 1)
+            step = step * sizes.minimum(count - 1, 1)
         elif scale is None:
             step = full((), length, dtype) / count
         else:

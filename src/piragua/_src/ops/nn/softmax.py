@@ -11,7 +11,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Axis, Tensor, op, public
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.shortcuts import quick
-from piragua._src.ops.basic import as_type, widened_array
+from piragua._src.ops.basic import as_asked, widened_array
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.reduction import reduce_sum
 
@@ -65,11 +65,11 @@ def _log_softmax_grad(grad: Tensor, out: Tensor, axis: Axis) -> Tensor:
 @public
 def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     """Return `exp(x)`, scaled to sum to 1 along `axis`. `x` is first converted to `dtype`."""
-    return softmax_op(x if dtype is None else as_type(x, dtypes.as_dtype(dtype)), axis)
+    return softmax_op(as_asked(x, dtype), axis)
 
 
 @quick
 @public
 def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     """Return the logarithm of `softmax`, which keeps its digits where that underflows."""
-    return log_softmax_op(x if dtype is None else as_type(x, dtypes.as_dtype(dtype)), axis)
+    return log_softmax_op(as_asked(x, dtype), axis)

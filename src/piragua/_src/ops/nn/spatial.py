@@ -47,6 +47,11 @@ def spatial_shape(x: Meta, channels_last: bool) -> Shape:
     return x.shape[1:-1] if channels_last else x.shape[2:]
 
 
+def batch_axes(x: Tensor, channels_last: bool) -> Ints:
+    """Return all axes of `x` but that of its channels."""
+    return tuple(axis for axis in range(x.ndim) if axis != (x.ndim - 1 if channels_last else 1))
+
+
 def check_option(name: str, values: Sizes, count: int, lowest: int = 1) -> None:
     """Refuse an option unless it is `count` sizes, none of them below `lowest`."""
     if len(values) != count:

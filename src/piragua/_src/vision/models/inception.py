@@ -88,10 +88,8 @@ class GoogLeNet(Layer):
             self._pool_5 = AdaptiveAvgPool2D(1)
             self._pool_o1, self._pool_o2 = AvgPool2D(5, 3), AvgPool2D(5, 3)
         if num_classes > 0:
-            self._drop, self._fc_out = (
-                old_dropout(0.4),
-                Linear(1024, num_classes, uniform(1024 / 3)),
-            )
+            self._drop = old_dropout(0.4)
+            self._fc_out = Linear(1024, num_classes, uniform(1024 / 3))
             for head, inputs in ((1, 512), (2, 528)):
                 self.add_sublayer(f"_conv_o{head}", _conv(inputs, 128, 1))
                 self.add_sublayer(f"_fc_o{head}", Linear(1152, 1024, uniform(2048 / 3)))

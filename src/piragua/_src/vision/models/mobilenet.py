@@ -37,12 +37,8 @@ __all__ = [
 # Blocks of the first: name, channels, stride.
 _V1 = (
     *[("2_1", 64, 1), ("2_2", 128, 2), ("3_1", 128, 1), ("3_2", 256, 2), ("4_1", 256, 1)],
-    *[
-        ("4_2", 512, 2),
-        *[(f"5_{n}", 512, 1) for n in range(1, 6)],
-        ("5_6", 1024, 2),
-        ("6", 1024, 1),
-    ],
+    *[("4_2", 512, 2), *[(f"5_{n}", 512, 1) for n in range(1, 6)]],
+    *[("5_6", 1024, 2), ("6", 1024, 1)],
 )
 # Stages of the second: channels, blocks, stride.
 _V2 = ((16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
@@ -116,9 +112,8 @@ class MobileNetV1(Classifier):
         for name, channels, stride in _V1:
             depthwise = ConvNormActivation(inputs, inputs, 3, stride, groups=inputs)
             pointwise = ConvNormActivation(inputs, int(channels * scale), 1)
-            self.then(
-                **{f"conv{name}": Chain(_depthwise_conv=depthwise, _pointwise_conv=pointwise)}
-            )
+            block = Chain(_depthwise_conv=depthwise, _pointwise_conv=pointwise)
+            self.then(**{f"conv{name}": block})
             inputs = int(channels * scale)
         self._end("pool2d_avg", "fc", lambda: Linear(inputs, num_classes))
 
@@ -159,10 +154,8 @@ class _MobileNetV3(Classifier):
         self.then(conv=unit(3, inputs, 3, 2))
         for kernel, hidden, outputs, is_gated, activation, stride in self._plan:
             hidden, outputs = _rounded(hidden * scale), _rounded(outputs * scale)
-            block, active = (
-                _Inverted(inputs, outputs, stride),
-                functools.partial(unit, activation_layer=activation),
-            )
+            block = _Inverted(inputs, outputs, stride)
+            active = functools.partial(unit, activation_layer=activation)
             if hidden != inputs:
                 block.then(expand_conv=active(inputs, hidden, 1))
             block.then(bottleneck_conv=active(hidden, hidden, kernel, stride, groups=hidden))

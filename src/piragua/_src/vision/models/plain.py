@@ -13,13 +13,7 @@ from piragua._src.nn.layers.conv import Conv2D
 from piragua._src.nn.layers.norm import BatchNorm2D
 from piragua._src.nn.layers.pooling import MaxPool2D
 from piragua._src.ops.nn.activation import relu
-from piragua._src.vision.models.blocks import (
-    Chain,
-    Classifier,
-    flattened,
-    old_dropout,
-    uniform,
-)
+from piragua._src.vision.models.blocks import Chain, Classifier, flattened, old_dropout, uniform
 from piragua._src.vision.models.published import built, named, variant
 
 __all__ = ["VGG", "AlexNet", "LeNet", "alexnet", "make_layers", "vgg11", "vgg13", "vgg16", "vgg19"]

@@ -11,11 +11,7 @@ from piragua._src.nn.layers.activation import ReLU
 from piragua._src.nn.layers.common import Linear
 from piragua._src.nn.layers.norm import BatchNorm2D
 from piragua._src.nn.layers.pooling import MaxPool2D
-from piragua._src.vision.models.blocks import (
-    Classifier,
-    MakeLayer,
-    bare_conv,
-)
+from piragua._src.vision.models.blocks import Classifier, MakeLayer, bare_conv
 from piragua._src.vision.models.published import variant
 
 __all__ = [

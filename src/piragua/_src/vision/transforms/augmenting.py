@@ -117,12 +117,8 @@ class RandomCrop(Transform):
         keys: Keys = None,
     ) -> None:
         super().__init__(keys)
-        self.size, self.padding, self.pad_if_needed = (
-            functional.as_size(size),
-            padding,
-            pad_if_needed,
-        )
-        self.fill, self.padding_mode = fill, padding_mode
+        self.size, self.pad_if_needed = functional.as_size(size), pad_if_needed
+        self.padding, self.fill, self.padding_mode = padding, fill, padding_mode
 
     def _get_param(self, img: Any, output_size: Any) -> tuple[Any, ...]:
         (width, height), (rows, columns) = size_of(img), output_size
