@@ -53,6 +53,10 @@ def _softmax_of_channels(x: Tensor) -> Tensor:
     return softmax(x, -3)
 
 
+class _Plain(Stateless, shows="name"):
+    name: str | None = None
+
+
 class CELU(Stateless, calls=activation.celu):
     """ELU with a slope that is continuous at 0."""
 
@@ -88,16 +92,12 @@ class Hardshrink(Stateless, calls=activation.hardshrink, lambd="threshold"):
     name: str | None = None
 
 
-class Hardsigmoid(Stateless, calls=activation.hardsigmoid):
+class Hardsigmoid(_Plain, calls=activation.hardsigmoid):
     """`x / 6 + 0.5`, kept between 0 and 1."""
 
-    name: str | None = None
 
-
-class Hardswish(Stateless, calls=activation.hardswish):
+class Hardswish(_Plain, calls=activation.hardswish):
     """`x` times its hard sigmoid."""
-
-    name: str | None = None
 
 
 class Hardtanh(Stateless, calls=activation.hardtanh):
@@ -115,10 +115,8 @@ class LeakyReLU(Stateless, calls=activation.leaky_relu):
     name: str | None = None
 
 
-class LogSigmoid(Stateless, calls=activation.log_sigmoid):
+class LogSigmoid(_Plain, calls=activation.log_sigmoid):
     """The logarithm of the sigmoid."""
-
-    name: str | None = None
 
 
 class LogSoftmax(Stateless, calls=log_softmax):
@@ -136,22 +134,16 @@ class Maxout(Stateless, calls=activation.maxout):
     name: str | None = None
 
 
-class Mish(Stateless, calls=activation.mish):
+class Mish(_Plain, calls=activation.mish):
     """`x * tanh(softplus(x))`."""
 
-    name: str | None = None
 
-
-class ReLU(Stateless, calls=activation.relu):
+class ReLU(_Plain, calls=activation.relu):
     """`max(x, 0)`."""
 
-    name: str | None = None
 
-
-class ReLU6(Stateless, calls=activation.relu6):
+class ReLU6(_Plain, calls=activation.relu6):
     """`x`, kept between 0 and 6."""
-
-    name: str | None = None
 
 
 class RReLU(Stateless, calls=rrelu, shows="lower upper training dtype name", dtype="_dtype"):
@@ -170,10 +162,8 @@ class SELU(Stateless, calls=activation.selu):
     name: str | None = None
 
 
-class Sigmoid(Stateless, calls=activation.sigmoid):
+class Sigmoid(_Plain, calls=activation.sigmoid):
     """`1 / (1 + exp(-x))`."""
-
-    name: str | None = None
 
 
 class Silu(Stateless, calls=activation.silu):
@@ -190,10 +180,8 @@ class Softmax(Stateless, calls=softmax):
     name: str | None = None
 
 
-class Softmax2D(Stateless, calls=_softmax_of_channels):
+class Softmax2D(_Plain, calls=_softmax_of_channels):
     """The softmax over the channels of an image or a batch of them."""
-
-    name: str | None = None
 
 
 class Softplus(Stateless, calls=activation.softplus):
@@ -211,28 +199,20 @@ class Softshrink(Stateless, calls=activation.softshrink, lambd="threshold"):
     name: str | None = None
 
 
-class Softsign(Stateless, calls=activation.softsign):
+class Softsign(_Plain, calls=activation.softsign):
     """`x / (1 + abs(x))`."""
 
-    name: str | None = None
 
-
-class Swish(Stateless, calls=activation.swish):
+class Swish(_Plain, calls=activation.swish):
     """`x * sigmoid(x)`."""
 
-    name: str | None = None
 
-
-class Tanh(Stateless, calls=activation.tanh):
+class Tanh(_Plain, calls=activation.tanh):
     """The hyperbolic tangent."""
 
-    name: str | None = None
 
-
-class Tanhshrink(Stateless, calls=activation.tanhshrink):
+class Tanhshrink(_Plain, calls=activation.tanhshrink):
     """`x - tanh(x)`."""
-
-    name: str | None = None
 
 
 class ThresholdedReLU(Stateless, calls=activation.thresholded_relu):
