@@ -246,3 +246,12 @@ def test_a_scaled_size_is_rounded_alike_whether_it_is_known_or_not(scale, length
     layer, x = nn.Upsample(scale_factor=scale, mode="linear"), normal(1, 1, length)
     program = trace(lambda x: [layer(x)], {"x": Meta((1, 1, -1), dtypes.float32)})
     assert layer(x).shape == Interpreter(program)(x)[0].shape == [1, 1, count]
+
+
+def test_group_norm_takes_the_weight_before_epsilon_too():
+    x, weight, bias = normal(2, 4, 3), normal(4), normal(4) + 1
+    wanted = functional.group_norm(x, 2, 1.0, weight, bias).numpy()
+    assert_close(functional.group_norm(x, 2, weight, bias, 1), wanted)
+    assert_close(functional.group_norm(x, 2, weight, bias, eps=1.0), wanted)
+    assert_close(functional.group_norm(x, 2, weight, bias=bias, eps=1.0), wanted)
+    assert_close(functional.group_norm(x, 2, None, None, 1.0), functional.group_norm(x, 2, 1.0))

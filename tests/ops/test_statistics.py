@@ -77,3 +77,8 @@ def test_a_quantile_at_an_infinite_element_is_that_element():
 def test_values_out_of_range_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_unique_names_what_is_not_a_tensor():
+    with pytest.raises(TypeError, match="must be a Tensor, not list"):
+        piragua.unique([1, 2])

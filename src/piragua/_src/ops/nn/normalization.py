@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import typing
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from piragua._src.dispatch.attributes import as_int, as_sizes
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.opdef import Function
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import has_test_form
 from piragua._src.ops.basic import (
@@ -281,6 +284,20 @@ def _standardized_groups(x: Tensor, groups: Any, epsilon: float, channels_last: 
     return spatial.from_channels_first(unit, channels_last)
 
 
+def _or_weight_first(function: Function) -> Function:
+    """Let `group_norm` also be called in PyTorch's order, with `weight, bias, eps`."""
+    order = ("weight", "bias", "epsilon", "data_format", "name")
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 2 and isinstance(args[2], Tensor | None):
+            return function(*args[:2], **dict(zip(order, args[2:], strict=False)), **kwargs)
+        return function(*args, **kwargs)
+
+    return typing.cast(Function, call)
+
+
+@_or_weight_first
 @public_with(eps="epsilon")
 def group_norm(
     x: Tensor,
@@ -291,10 +308,6 @@ def group_norm(
     data_format: str = "NCHW",
 ) -> Tensor:
     """Return each sample's groups of channels standardised, times `weight`, plus `bias`."""
-    if epsilon is None or isinstance(epsilon, Tensor):  # PyTorch's order: weight, bias, eps
-        rest = [value for value in (weight, bias) if isinstance(value, Tensor)]
-        weight, epsilon = epsilon, bias if isinstance(bias, float) else 1e-5
-        bias = rest[0] if rest else None
     channels_last, groups = spatial.is_channels_last(data_format), as_int(num_groups)
     channels = _channel_count(x, channels_last)
     if groups < 1 or not sizes.may_equal(channels % groups, 0):
