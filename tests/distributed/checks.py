@@ -120,6 +120,17 @@ def messages(folder):
 
 
 @check
+def calls_that_differ_are_refused(folder):
+    for call in (dist.all_reduce, lambda x, group: dist.all_gather([], x, group))[: 2 * (SIZE > 1)]:
+        x = piragua.ones([2 + (RANK == LAST)])
+        with pytest.raises(RuntimeError, match=f"on 2 of float32, but rank {LAST} calls all_"):
+            call(x, group=dist.new_group())
+        assert set(x.tolist()) == {1}
+    with pytest.raises(ValueError, match="tensor_list must be a list"):
+        dist.all_gather(None, piragua.ones([2]))
+
+
+@check
 def objects_and_groups(folder):
     found = []
     dist.all_gather_object(found, {"text": "x" * RANK, "tensor": tensor(RANK)})
@@ -372,7 +383,10 @@ def model_fit(folder):
     for rows in (slice(0, 8), slice(8, 16)):
         nn.functional.cross_entropy(expected(ids[rows]), labels[rows]).backward()
         optimizer.step(), optimizer.clear_grad(), optimizer._learning_rate.step()
-    model.prepare(adam(model), nn.CrossEntropyLoss(), piragua.metric.Accuracy(topk=(4,)))
+    fleet.init(fleet.PaddleCloudRoleMaker(is_collective=True))
+    assert (fleet.rank(), fleet.world_size(), len(fleet.worker_endpoints())) == (RANK, SIZE, SIZE)
+    optimizer = fleet.distributed_optimizer(adam(model))
+    model.prepare(optimizer, nn.CrossEntropyLoss(), piragua.metric.Accuracy(topk=(4,)))
     data = piragua.io.TensorDataset([ids[:16], labels[:16]])
     model.fit(data, batch_size=8 // SIZE, shuffle=False, verbose=0)
     same_weights(model.network, expected)

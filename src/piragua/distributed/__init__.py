@@ -7,12 +7,12 @@ from piragua._src.compat.fleet import Shard as Shard
 from piragua._src.compat.fleet import in_auto_parallel_align_mode as in_auto_parallel_align_mode
 from piragua._src.core.groups import ReduceOp as ReduceOp
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
+from piragua._src.distributed.blocks import build_sharded_state_dict as build_sharded_state_dict
+from piragua._src.distributed.blocks import shard_weight as shard_weight
 from piragua._src.distributed.communication import *
 from piragua._src.distributed.data_parallel import DataParallel as DataParallel
 from piragua._src.distributed.environment import *
-from piragua._src.distributed.launching import spawn as spawn
-from piragua._src.distributed.layers import build_sharded_state_dict as build_sharded_state_dict
-from piragua._src.distributed.layers import shard_weight as shard_weight
+from piragua._src.distributed.spawning import spawn as spawn
 from piragua._src.distributed.topology import ParallelMode as ParallelMode
 from piragua._src.nn.shards import ShardedWeight as ShardedWeight
 

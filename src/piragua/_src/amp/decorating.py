@@ -62,9 +62,10 @@ def decorate(
     low, excluded = half_dtype(dtype), as_list(excluded_layers)
     saved = None if save_dtype is None else dtypes.as_dtype(save_dtype)
     require(saved is None or saved in dtypes.FLOATS, "save_dtype", save_dtype, "a float type")
+    inner = [getattr(x, "_inner_opt", x) for x in as_list(optimizers)]  # `fleet` wraps them
     for what, items, kinds in (
         ("models", as_list(models), (Layer,)),
-        ("optimizers", as_list(optimizers), (Optimizer,)),
+        ("optimizers", inner, (Optimizer,)),
         ("excluded_layers", excluded, (Layer, type)),
     ):
         for item in items:
@@ -72,7 +73,7 @@ def decorate(
     if level == "O2" and takes_effect():
         layers = [layer for model in as_list(models) for layer in model.sublayers(True)]
         _lower(layers, low, excluded)
-        for optimizer in as_list(optimizers):
+        for optimizer in inner:
             optimizer._multi_precision = master_weight is not False
         for model in as_list(models):
             for parameter in model.parameters():

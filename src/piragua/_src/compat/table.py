@@ -183,6 +183,7 @@ MODULES: dict[str, dict[str, str]] = {
         f"{_DISTRIBUTED}.checkpoints": "LocalTensorIndex LocalTensorMetadata Metadata"
     },
     "distributed.fleet.fleet": {"distributed.fleet": "*"},
+    "distributed.fleet.base.role_maker": {"distributed.fleet": "PaddleCloudRoleMaker"},
     "distributed.fleet.base.topology": {
         f"{_DISTRIBUTED}.topology": "HybridCommunicateGroup ParallelMode"
     },

@@ -96,9 +96,12 @@ class Group:
             then()
             return out
         payload[kind] += x.nbytes
-        requests = getattr(self._link(x), kind)(x.ravel(), out.ravel(), *options)
+        link, count = self._link(x), out.size if kind == "broadcast" else x.size
+        call = f"calls {kind} on {count} of {x.dtype.type.__name__}"
+        roll = link.roll(call) if link is self._mpi else None  # a GPU's work is never waited for
+        requests = getattr(link, kind)(x.ravel(), out.ravel(), *options)
         transfer = Transfer(requests, self.id, self.ranks)
-        transfer.then = then
+        transfer.then, transfer.roll = then, roll
         _settle(transfer)
         return out
 

@@ -9,7 +9,7 @@ import importlib
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ Parts = Mapping[int, Any]  # an array for each of some members
 _started: collections.Counter[Any] = collections.Counter()  # the transfers of each series
 _departed: dict[int, collections.Counter[Any]] = {}  # what the ranks that have exited had started
 _unfinished: set[Transfer] = set()  # MPI may still use their memory
+_abandoned: list[Transfer] = []  # and that of these, which nobody waits for
 
 
 @functools.cache
@@ -85,6 +86,13 @@ def _depart() -> None:
         )
 
 
+class Roll(NamedTuple):
+    """What each member says of its call. MPI gives wrong numbers in silence if the calls differ."""
+
+    request: Any
+    calls: Any
+
+
 class Transfer:
     """Requests in flight. `series` names the transfers that this rank and `peers` do in step."""
 
@@ -93,12 +101,15 @@ class Transfer:
         self._requests, self._peers = list(requests), peers
         self._series, self._number = series, _started[series]
         self.lengths: Sequence[int] = ()  # the bytes that each of the first requests must receive
+        self.roll: Roll | None = None
         self.then: Callable[[], Any] = lambda: None
         _unfinished.add(self)
 
     def is_done(self) -> bool:
         """Move data along, and tell whether all of it has arrived."""
         if self in _unfinished:
+            if self.roll and not self._has_agreed(self.roll):
+                return False
             statuses: list[Any] = []
             if self._requests and not mpi().Request.Testall(self._requests, statuses):
                 return False
@@ -107,6 +118,18 @@ class Transfer:
                 if (count := status.Get_count()) != length:
                     raise RuntimeError(f"a message of {count} bytes came for a tensor of {length}")
             self.then()
+        return True
+
+    def _has_agreed(self, roll: Roll) -> bool:
+        if not roll.request.Test():
+            return False
+        said = dict(zip(roll.calls.tolist(), self._peers, strict=True))
+        if len(said) > 1:
+            _unfinished.discard(self)
+            _abandoned.append(self)
+            calls = ", but ".join(f"rank {rank} {call.decode()}" for call, rank in said.items())
+            raise RuntimeError(f"every rank must make the same collective call: {calls}")
+        self.roll = None
         return True
 
     def wait(self) -> None:
@@ -139,6 +162,11 @@ class Mpi:
     def __init__(self, communicator: Any) -> None:
         self.communicator = communicator
         self._ops = [getattr(mpi(), name) for name in _REDUCTIONS]
+
+    def roll(self, call: str) -> Roll:
+        """Start to tell every member what this one is about to do."""
+        own, calls = np.array([call], "S64"), np.empty(self.communicator.size, "S64")
+        return Roll(self.all_gather(own, calls)[0], calls)
 
     def all_reduce(self, x: Any, out: Any, op: int) -> list[Any]:
         """Give every member the combination of each `x`."""

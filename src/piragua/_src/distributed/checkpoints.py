@@ -25,8 +25,8 @@ from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Array, Tensor, wrap
+from piragua._src.distributed.blocks import block_of, split_of
 from piragua._src.distributed.environment import as_group
-from piragua._src.distributed.layers import block_of, split_of
 from piragua._src.distributed.optimizer import parameter_for, parameters_of
 from piragua._src.distributed.sharding import is_held
 from piragua._src.formats.files import reading, replacing

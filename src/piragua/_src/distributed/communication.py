@@ -70,9 +70,9 @@ class Task:
 
     def wait(self, timeout: Any = None) -> bool:
         """Return True once the results are there. As in Paddle, `timeout` is not used."""
+        finish, self._finish = self._finish, None  # after an error nothing is written
         for transfer in self._transfers:
             transfer.wait()
-        finish, self._finish = self._finish, None
         if finish:
             finish()
         return True
@@ -183,6 +183,7 @@ def all_gather(
     tensor_list: Tensors, tensor: Tensor, group: Group | None = None, sync_op: bool = True
 ) -> Task | None:
     """Fill `tensor_list` with the `tensor` of each member."""
+    require(isinstance(tensor_list, (list, Tensor)), "tensor_list", tensor_list, "a list")
     finish = functools.partial(_unpack, tensor_list, [meta_of(tensor)] * as_group(group).nranks)
     return _task(group, sync_op, lambda: functional.all_gather(_flat(tensor), group), finish)
 
@@ -197,7 +198,9 @@ def gather(
     """Fill the `gather_list` of `dst` with the `tensor` of each member."""
     finish = None
     if dst == ranks.rank():
-        require(gather_list is not None, "gather_list", None, "a list on dst")
+        require(
+            isinstance(gather_list, (list, Tensor)), "gather_list", gather_list, "a list on dst"
+        )
         finish = functools.partial(_unpack, gather_list, [meta_of(tensor)] * as_group(group).nranks)
     return _task(group, sync_op, lambda: functional.gather(_flat(tensor), dst, group), finish)
 

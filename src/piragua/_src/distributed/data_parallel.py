@@ -122,6 +122,13 @@ class DataParallel(Wrapper):
             self._reducer = Reducer(self.group, limits)
             self.watch_parameters()
 
+    def scale_loss(self, loss: Tensor) -> Tensor:
+        """Return `loss`. Old scripts call this and the next, whose work `backward` does."""
+        return loss
+
+    def apply_collective_grads(self) -> None:
+        """Leave the gradients as they are: `backward` has averaged them."""
+
 
 def fused_allreduce_gradients_with_group(
     parameter_list: Sequence[Tensor], group: Group | None, bucket_size: int = 128 * MEGABYTE

@@ -69,6 +69,7 @@ class ParallelEnv:
         return ranks.own_gpu(max(gpu.count(), 1))
 
     dev_id = device_id
+    device_type = ""  # Paddle names only a plug-in's device here
 
 
 def _cores() -> list[int]:

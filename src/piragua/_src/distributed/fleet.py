@@ -11,7 +11,7 @@ from piragua._src.core.errors import require
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Tensor
 from piragua._src.distributed import communication, data_parallel, streams
-from piragua._src.distributed.environment import init_parallel_env
+from piragua._src.distributed.environment import ParallelEnv, init_parallel_env
 from piragua._src.distributed.optimizer import DistributedOptimizer, parameters_of, shared_out
 from piragua._src.distributed.topology import HybridCommunicateGroup, get_hybrid_communicate_group
 from piragua._src.nn.layer import Layer
@@ -20,15 +20,24 @@ from piragua._src.ops import generator
 __all__ = [
     "DistributedStrategy",
     "Fleet",
+    "PaddleCloudRoleMaker",
     "barrier_worker",
     "distributed_model",
     "distributed_optimizer",
     "distributed_scaler",
     "init",
     "is_first_worker",
+    "is_server",
+    "is_worker",
     "local_rank",
+    "node_num",
+    "nranks",
+    "rank",
+    "rank_in_node",
+    "worker_endpoints",
     "worker_index",
     "worker_num",
+    "world_size",
 ]
 
 # What would change the training, and is refused if it is turned on.
@@ -68,8 +77,39 @@ class DistributedStrategy:
         vars(self)[name] = vars(self)[name] | value if name.endswith("_configs") else value
 
 
+class PaddleCloudRoleMaker:
+    """Tells `init` that the launcher gives each process its role, which is always to train."""
+
+    def __init__(self, is_collective: bool = False) -> None:
+        wanted = "True: there are no parameter servers"
+        require(is_collective, "is_collective", is_collective, wanted)
+
+
 _strategy = DistributedStrategy()
-worker_index, worker_num, local_rank = ranks.rank, ranks.world_size, ranks.local_rank
+rank = worker_index = ranks.rank
+nranks = world_size = worker_num = ranks.world_size
+local_rank = rank_in_node = ranks.local_rank
+
+
+def is_worker() -> bool:
+    """Tell whether this process trains, as all do."""
+    return True
+
+
+def is_server() -> bool:
+    """Tell whether this process is a parameter server, as none is."""
+    return False
+
+
+def worker_endpoints(to_string: bool = False) -> list[str] | str:
+    """Return a name for each process: its machine's, and its rank."""
+    names = ParallelEnv().trainer_endpoints
+    return ",".join(names) if to_string else names
+
+
+def node_num() -> int:
+    """Return the number of machines."""
+    return len({name.rpartition(":")[0] for name in ParallelEnv().trainer_endpoints})
 
 
 def is_first_worker() -> bool:
@@ -83,14 +123,15 @@ def barrier_worker() -> None:
 
 
 def init(
-    role_maker: None = None,
+    role_maker: PaddleCloudRoleMaker | None = None,
     is_collective: bool = False,
     strategy: DistributedStrategy | None = None,
     log_level: Any = "INFO",
 ) -> None:
     """Join the other processes, and make the groups that `strategy.hybrid_configs` asks for."""
     global _strategy
-    require(role_maker is None, "role_maker", role_maker, "None: there are no parameter servers")
+    is_known = isinstance(role_maker, PaddleCloudRoleMaker | None)
+    require(is_known, "role_maker", role_maker, "a PaddleCloudRoleMaker or None")
     _strategy = copy.deepcopy(strategy or DistributedStrategy())
     if HybridCommunicateGroup(_strategy.hybrid_configs).groups["model"].nranks > 1:
         seed = _strategy.tensor_parallel_configs["tensor_init_seed"]

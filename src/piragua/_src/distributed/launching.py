@@ -1,36 +1,28 @@
-"""Starts ranks through `mpiexec`: for a script, with logs, or for a function."""
+"""`launch`: starts a script as several ranks through `mpiexec`, and keeps their logs."""
 
 from __future__ import annotations
 
 import argparse
-import atexit
 import functools
-import multiprocessing.spawn
 import os
-import pickle
-import queue
 import shutil
 import signal
 import subprocess
 import sys
 import sysconfig
-import tempfile
 import time
-import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from piragua._src.codegen.target import core_count
 from piragua._src.core import ranks
-from piragua._src.core.errors import require, require_count
-from piragua._src.distributed.environment import init_parallel_env, keep_to_share
+from piragua._src.core.errors import require_count
+from piragua._src.distributed.environment import keep_to_share
 
 _CLUSTER = "for several machines, run this command under mpiexec or srun"
 _TAIL_BYTES = 8000
 
 
-def _mpiexec(count: int) -> list[str]:
+def mpiexec(count: int) -> list[str]:
     """Return the words that make a command run as `count` ranks."""
     if count == 1:
         return []
@@ -40,12 +32,14 @@ def _mpiexec(count: int) -> list[str]:
     return [program, "-n", str(count)]
 
 
-def _select(devices: Sequence[str]) -> None:
+def select_gpu(devices: Sequence[str]) -> None:
+    """Give this rank its own among `devices`, if there are any."""
     if devices:
         os.environ["FLAGS_selected_gpus"] = devices[ranks.local_rank() % len(devices)]  # noqa: SIM112
 
 
-def _devices(text: str) -> list[str]:
+def gpu_list(text: str) -> list[str]:
+    """Return the numbers in a list such as "0,1"."""
     return [str(int(part)) for part in text.split(",") if part.strip()]
 
 
@@ -57,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--nproc_per_node", type=int, help="how many ranks; by default one for each of --devices")
-    add("--devices", "--gpus", type=_devices, default=[], help="the GPU of each rank, as in 0,1")
+    add("--devices", "--gpus", type=gpu_list, default=[], help="the GPU of each rank, as in 0,1")
     add("--log_dir", type=Path, default="log", help="the folder of the files workerlog.RANK")
     add("--log_overwrite", choices=["True", "False"], default="False", help="or else append")
     add("--run_mode", choices=["collective"], help=argparse.SUPPRESS)
@@ -81,7 +75,7 @@ def launch() -> None:
         count = options.nproc_per_node
         count = max(len(options.devices), 1) if count is None else count
         try:
-            starter = _mpiexec(require_count("--nproc_per_node", count))
+            starter = mpiexec(require_count("--nproc_per_node", count))
         except (RuntimeError, ValueError) as error:
             parser.error(str(error))
         if starter:
@@ -90,7 +84,7 @@ def launch() -> None:
         os.environ.update(PADDLE_TRAINER_ID="0", PADDLE_TRAINERS_NUM="1", PADDLE_LOCAL_RANK="0")
     if os.environ.pop("PIRAGUA_UNBOUND", None):  # another launcher may have divided the cores
         keep_to_share(ranks.local_rank(), ranks.local_size())
-    _select(options.devices)
+    select_gpu(options.devices)
     command = [*([sys.executable, "-u"] if is_python else []), options.script, *options.arguments]
     log = options.log_dir / f"workerlog.{ranks.rank()}"
     _supervise(command, log, "wb" if options.log_overwrite == "True" else "ab")
@@ -128,82 +122,3 @@ def _supervise(command: Sequence[str], path: Path, mode: str) -> None:
     if ranks.world_size() > 1:
         ranks.abort()
     sys.exit(status if status > 0 else 128 - status)
-
-
-class Job:
-    """The ranks that `spawn` started. After `join`, `return_queues` hold what each returned."""
-
-    def __init__(self, count: int, task: bytes) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="piragua-spawn-")
-        Path(self._folder.name, "task").write_bytes(task)
-        code = f"from {__name__} import run_spawned; run_spawned()"
-        command = [*_mpiexec(count), sys.executable, "-c", code, self._folder.name]
-        self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-        self.return_queues = [queue.SimpleQueue[Any]() for _ in range(count)]
-
-    def join(self, timeout: float | None = None) -> bool:
-        """Wait for the ranks, and tell whether they have ended. If one failed, raise its error."""
-        try:
-            status = self.process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            return False
-        except BaseException:
-            self.process.terminate()
-            raise
-        if (folder := Path(self._folder.name)).exists():
-            with self._folder:
-                if status:
-                    errors = sorted(folder.glob("*.error"), key=os.path.getmtime)
-                    cause = errors[0].read_text("utf-8") if errors else "a rank died"
-                    raise RuntimeError(f"spawn: the job ended with the status {status}: {cause}")
-                for rank, results in enumerate(self.return_queues):
-                    results.put(pickle.loads((folder / f"{rank}.result").read_bytes()))
-        return True
-
-
-def spawn(
-    func: Callable[..., Any],
-    args: Sequence[Any] = (),
-    nprocs: int = -1,
-    join: bool = True,
-    daemon: bool = False,
-    *,
-    gpus: str = "",
-    backend: str | None = None,
-    start_method: str | None = "spawn",
-) -> Job:
-    """Call `func(*args)` in `nprocs` new processes: by default one for each of `gpus`, or core.
-
-    They import the main module again, so it must call this under `if __name__ == "__main__"`.
-    With `daemon`, they end when this process does.
-    """
-    require(start_method in (None, "spawn"), "start_method", start_method, "'spawn'")
-    if "PIRAGUA_SPAWNED" in os.environ or ranks.launchers_variables():
-        raise RuntimeError('spawn: this is a rank already; is `if __name__ == "__main__"` missing?')
-    count = len(_devices(gpus)) or core_count() if nprocs == -1 else require_count("nprocs", nprocs)
-    setting = multiprocessing.spawn.get_preparation_data("rank")
-    del setting["authkey"]
-    job = Job(count, pickle.dumps((setting, _devices(gpus), pickle.dumps((func, args)))))
-    atexit.register(job.process.terminate if daemon else job.join)
-    if join:
-        job.join()
-    return job
-
-
-def run_spawned() -> None:
-    """Be one of the ranks of `spawn`."""
-    os.environ["PIRAGUA_SPAWNED"], folder = "1", Path(sys.argv[1])
-    setting, devices, call = pickle.loads((folder / "task").read_bytes())
-    _select(devices)
-    result = None
-    try:
-        init_parallel_env()
-        multiprocessing.spawn.prepare(setting)
-        func, args = pickle.loads(call)
-        result = func(*args)
-    except Exception:
-        report = f"rank {ranks.rank()} raised\n{traceback.format_exc()}"
-        (folder / f"{ranks.rank()}.error").write_text(report, "utf-8")
-        raise
-    finally:
-        (folder / f"{ranks.rank()}.result").write_bytes(pickle.dumps(result))

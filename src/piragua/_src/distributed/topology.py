@@ -18,9 +18,8 @@ _grids: list[HybridCommunicateGroup] = []
 class ParallelMode:
     """The kinds of parallelism."""
 
-    DATA_PARALLEL, TENSOR_PARALLEL, PIPELINE_PARALLEL, SHARDING_PARALLEL, SEGMENT_PARALLEL = range(
-        5
-    )
+    DATA_PARALLEL, TENSOR_PARALLEL, PIPELINE_PARALLEL = 0, 1, 2
+    SHARDING_PARALLEL, SEGMENT_PARALLEL = 3, 4
 
 
 class HybridCommunicateGroup:
@@ -33,11 +32,8 @@ class HybridCommunicateGroup:
     def __init__(self, configs: Mapping[str, Any]) -> None:
         self.global_rank, self.nranks = get_rank(), get_world_size()
         for name, degree in configs.items():
-            if name.endswith("_degree") and name not in (
-                "dp_degree",
-                "mp_degree",
-                "sharding_degree",
-            ):
+            axis, _, kind = name.rpartition("_")
+            if kind == "degree" and axis not in ("dp", "mp", "sharding"):
                 require(degree in (-1, 0, 1), name, degree, "1, since it is not supported")
         model, sharding = (
             max(require_count(name, configs.get(name, 1), -1), 1)
