@@ -93,7 +93,6 @@ else:
         Model="_src.hapi.model",
         autocast="amp",
         DataParallel="_src.distributed.data_parallel",
-        batch="_src.data.samplers",
         flops="_src.hapi.counting",
         get_autocast_cpu_dtype="amp",
         get_autocast_dtype="amp",

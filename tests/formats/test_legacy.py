@@ -11,6 +11,7 @@ from piragua._src.core.dtypes import float32
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
 from piragua._src.formats import load_program, save_program
+from piragua._src.formats.forms import same
 from tests.formats.legacy import Legacy, dense, dense_result, doubling, run
 
 
@@ -235,3 +236,8 @@ def test_yolo_box_centres_an_anchor_on_its_cell():
     boxes, scores = one_op("yolo_box", inputs, ["Boxes", "Scores"], anchors=[10, 40], class_num=1)
     assert boxes.tolist() == [[[22, 0, 42, 31], [86, 0, 106, 31]]]
     assert scores.tolist() == [[[0.25], [0.25]]]
+
+
+def test_an_op_cannot_be_declared_twice():
+    with pytest.raises(TypeError, match="relu is declared twice"):
+        same("relu", abs, "x")

@@ -218,3 +218,16 @@ def test_a_startup_program_runs_the_last_initializer_of_a_parameter(run):
     piragua.nn.initializer.Constant(7)(weight)
     start()
     assert_array_equal(run(weight * 1)[0], np.full((3, 4), 7))
+
+
+def test_the_tensor_class_makes_an_eager_tensor_in_static_mode(run):
+    x, offsets = static.data("x", [2]), piragua.Tensor(np.float32([1, 2]))
+    assert_array_equal(offsets.numpy(), [1, 2])
+    assert_array_equal(run(x + offsets, x=np.float32([1, 1]))[0], [2, 3])
+
+
+def test_a_tensor_of_a_branch_cannot_be_an_output_of_a_model(main):
+    x, inner = static.data("x", [1]), []
+    static.nn.cond(x > 0, lambda: inner.append(x + 1))
+    with pytest.raises(ValueError, match="inside a loop or a branch"):
+        static.serialize_program([x], inner)

@@ -50,3 +50,17 @@ def test_the_version_is_paddles():
 @pytest.mark.parametrize(("drop_last", "rest"), [(False, [[2]]), (True, [])])
 def test_batch(drop_last, rest):
     assert list(paddle.batch(lambda: range(3), 2, drop_last)()) == [[0, 1], *rest]
+
+
+def test_both_questions_about_distributed_training_have_one_answer():
+    assert paddle.is_compiled_with_distribute() is paddle.distributed.is_available()
+
+
+def test_a_stream_guard_can_be_entered_inside_itself():
+    before, guard = (
+        paddle.device.current_stream(),
+        paddle.device.stream_guard(paddle.device.Stream()),
+    )
+    with guard, guard:
+        assert paddle.device.current_stream() is guard.stream
+    assert paddle.device.current_stream() is before

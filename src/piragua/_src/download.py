@@ -48,11 +48,10 @@ def _digest(source: BinaryIO, copy: BinaryIO | None = None) -> str:
     return digest.hexdigest()
 
 
-def _is_sound(path: Path, md5sum: str | None) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return md5sum is None or _digest(stream) == md5sum.lower()
+def md5file(fname: str | os.PathLike[str]) -> str:
+    """Return the MD5 sum of a file."""
+    with open(fname, "rb") as stream:
+        return _digest(stream)
 
 
 def _fetch(url: str, path: Path, md5sum: str | None) -> None:
@@ -80,7 +79,7 @@ def fetched(url: str, folder: Path, md5sum: str | None, reuse: bool = True) -> P
     if not is_url(url) or name in ("", ".."):
         raise AssertionError(f"{url!r} is not the HTTP or HTTPS address of a file")
     path = folder / name
-    if reuse and _is_sound(path, md5sum):
+    if reuse and path.is_file() and (md5sum is None or md5file(path) == md5sum.lower()):
         return path
     for _ in range(_ATTEMPTS):
         try:

@@ -3,7 +3,7 @@
 import typing as _typing
 
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
-from piragua._src.utils.nests import *
+from piragua._src.core.nests import *
 from piragua._src.utils.requirements import *
 
 if _typing.TYPE_CHECKING:

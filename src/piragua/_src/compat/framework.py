@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
-import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -130,12 +129,3 @@ def _current_expected_place() -> Place:
 
 def _squared_l2_norm(x: Tensor) -> Tensor:
     return (norm_of(x) ** 2).reshape([1])
-
-
-def md5file(fname: str) -> str:
-    """Return the MD5 sum of a file."""
-    digest = hashlib.md5(usedforsecurity=False)
-    with open(fname, "rb") as stream:
-        while chunk := stream.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from piragua._src.core.trees import as_list
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.formats.legacy_reader import step_of
@@ -15,16 +16,12 @@ from piragua._src.formats.table import ROWS
 from piragua._src.ops.creation import zeros
 
 
-def _listed(tensors: Any) -> list[Tensor]:
-    return list(tensors) if isinstance(tensors, list | tuple) else [tensors]
-
-
 def _run(kind: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
     """Return the op's results by the names of their slots."""
     if kind not in ROWS:
         raise NotImplementedError(f"piragua has no op named {kind!r}")
     gaps = Gaps()
-    slots = {name: _listed(given) for name, given in inputs.items() if given is not None}
+    slots = {name: as_list(given) for name, given in inputs.items() if given is not None}
     step = step_of(kind, LegacyOp(slots, {}, dict(attrs), version=2_006_002), kind, gaps)
     gaps.report(kind)
     results = step.function(*step.args, **step.keywords)
@@ -40,7 +37,7 @@ class LayerHelper:
 
     def input_dtype(self, input_param_name: str = "input") -> Any:
         """Return the dtype of one of the arguments."""
-        return _listed(self.kwargs[input_param_name])[0].dtype
+        return as_list(self.kwargs[input_param_name])[0].dtype
 
     def create_variable_for_type_inference(
         self, dtype: Any, stop_gradient: bool = False, shape: Any = None
@@ -59,7 +56,7 @@ class LayerHelper:
         results = _run(type, inputs or {}, attrs or {})
         for name, targets in (outputs or {}).items():
             if name in results:  # other slots hold what Paddle's gradient kernels need
-                for target, value in zip(_listed(targets), _listed(results[name]), strict=True):
+                for target, value in zip(as_list(targets), as_list(results[name]), strict=True):
                     overwrite(target, value, rebind=True)
 
 

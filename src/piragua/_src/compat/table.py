@@ -92,7 +92,7 @@ MODULES: dict[str, dict[str, str]] = {
     "utils.download": {
         "_src.download": "* _decompress=unpack _get_unique_endpoints=one_for_each_host"
     },
-    "utils.layers_utils": {"_src.utils.nests": "*"},
+    "utils.layers_utils": {"_src.core.nests": "*"},
     # The framework, as it was before Paddle 2 and still is underneath.
     "base base.framework framework": {
         "": "CPUPlace CUDAPinnedPlace CUDAPlace ParamAttr get_flags is_compiled_with_cuda set_flags"
@@ -140,7 +140,7 @@ MODULES: dict[str, dict[str, str]] = {
     "framework.random": {"": "get_cuda_rng_state get_rng_state seed set_rng_state"},
     "framework.recall_error": {_FRAMEWORK: "LOSS_INF_ERROR LOSS_NAN_ERROR"},
     "static.amp": {_FRAMEWORK: "fp16_guard"},
-    "dataset.common": {_FRAMEWORK: "md5file"},
+    "dataset.common": {"_src.download": "md5file"},
     # The ops whose arguments are those of the public function, in the same order.
     "_C_ops": {
         "": """abs add cast concat cos divide exp log matmul maximum minimum multiply reshape rsqrt

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from piragua._src.core import dtypes
-from piragua._src.core.errors import ArgumentError, RangeError
+from piragua._src.core.errors import RangeError, require_type
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.mutation import overwrite
@@ -17,9 +17,9 @@ from piragua._src.ops.basic import meta_of
 
 def create_array(dtype: Any, initialized_list: Sequence[Tensor] | None = None) -> Any:
     """Return a tensor array that starts with the tensors of `initialized_list`."""
-    if not isinstance(initialized_list, list | tuple | None):
-        found = type(initialized_list).__name__
-        raise ArgumentError(f"create_array: initialized_list must be a list, not {found}")
+    require_type(
+        initialized_list, list | tuple | None, "create_array: initialized_list must be a list"
+    )
     array: Any = arrays.create_array(dtype) if state.tracer else []
     for index, x in enumerate(initialized_list or ()):
         array_write(x, index, array)

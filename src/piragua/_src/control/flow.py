@@ -8,7 +8,7 @@ from typing import Any
 
 from piragua._src.control.regions import branch, loop
 from piragua._src.control.values import as_tensor, is_data
-from piragua._src.core.errors import ArgumentError, DTypeError
+from piragua._src.core.errors import ArgumentError, DTypeError, require_type
 from piragua._src.core.trees import leaves, with_leaves
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state
@@ -25,8 +25,7 @@ def while_loop(
 ) -> Any:
     """Replace `loop_vars` by `body(*loop_vars)` while `cond(*loop_vars)` holds, and return them."""
     _check_callable("while_loop", cond=cond, body=body)
-    if not isinstance(loop_vars, (list, tuple)):
-        raise ArgumentError(f"while_loop: loop_vars must be a list, not {type(loop_vars).__name__}")
+    require_type(loop_vars, (list, tuple), "while_loop: loop_vars must be a list")
     if not loop_vars:
         raise ValueError("while_loop: loop_vars is empty")
     variables = list(loop_vars)

@@ -32,6 +32,12 @@ def require(holds: Any, name: str, value: Any, expected: str) -> None:
         raise SettingError(f"{name} must be {expected}, not {value!r:.60}")
 
 
+def require_type(value: Any, kinds: Any, expectation: str) -> None:
+    """Refuse an argument that is none of `kinds`. The error adds what came to `expectation`."""
+    if not isinstance(value, kinds):
+        raise ArgumentError(f"{expectation}, not {type(value).__name__}")
+
+
 def require_count(name: str, value: Any, least: int = 1) -> int:
     """Return `value` if it is an integer of at least `least`."""
     is_count = isinstance(value, numbers.Integral) and int(value) >= least

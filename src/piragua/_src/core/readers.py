@@ -4,7 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+
+def grouped(items: Iterable[Item], size: int, drop_last: bool) -> Iterator[list[Item]]:
+    """Yield lists of `size` items, and a shorter last one unless `drop_last`."""
+    remaining = iter(items)
+    while len(group := list(itertools.islice(remaining, size))) == size:
+        yield group
+    if group and not drop_last:
+        yield group
 
 
 def batch(
@@ -14,10 +25,4 @@ def batch(
     count = int(batch_size)
     if count <= 0:
         raise ValueError(f"batch: batch_size must be 1 or more, not {batch_size}")
-
-    def batches() -> Iterator[list[Any]]:
-        samples = iter(reader())
-        while len(taken := list(itertools.islice(samples, count))) >= (count if drop_last else 1):
-            yield taken
-
-    return batches
+    return lambda: grouped(reader(), count, drop_last)

@@ -11,8 +11,8 @@ import numpy as np
 
 from piragua._src.core import gpu
 from piragua._src.core.errors import ArgumentError
+from piragua._src.core.readers import grouped
 from piragua._src.data.datasets import IterableDataset
-from piragua._src.data.samplers import grouped
 from piragua._src.dispatch import Tensor, devices, wrap
 from piragua._src.ops.basic import detach, from_data
 from piragua._src.ops.joining import stack

@@ -7,13 +7,14 @@ frameworks the same batches.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from piragua._src.core import ranks
 from piragua._src.core.errors import require, require_count
+from piragua._src.core.readers import grouped
 from piragua._src.data.datasets import IterableDataset
 from piragua._src.ops.generator import Generator, next_stream
 
@@ -28,23 +29,6 @@ __all__ = [
 ]
 
 Item = TypeVar("Item")
-
-
-def grouped(items: Iterable[Item], size: int, drop_last: bool) -> Iterator[list[Item]]:
-    """Yield lists of `size` items, and a shorter last one unless `drop_last`."""
-    remaining = iter(items)
-    while len(group := list(itertools.islice(remaining, size))) == size:
-        yield group
-    if group and not drop_last:
-        yield group
-
-
-def batch(
-    reader: Callable[[], Iterable[Item]], batch_size: int, drop_last: bool = False
-) -> Callable[[], Iterator[list[Item]]]:
-    """Turn a function that yields samples into one that yields lists of them."""
-    size = require_count("batch_size", int(batch_size))
-    return lambda: grouped(reader(), size, drop_last)
 
 
 class Sampler(Generic[Item]):

@@ -1,4 +1,7 @@
-"""The steps of a Model that are not plain calls: copies, loops and branches over its variables."""
+"""The steps of a Model that are not plain calls: copies, loops and branches over its variables.
+
+Like a `Step`, each can `run`, and has a `location` and the `targets` that it writes.
+"""
 
 from __future__ import annotations
 
@@ -35,14 +38,10 @@ class Copy(NamedTuple):
         """Make the assignments."""
         scope.update(zip(self.targets, [scope.get(x) for x in self.sources], strict=True))
 
-    def assigned(self) -> Iterable[Variable]:
-        """Return the variables that it writes."""
-        return self.targets
-
 
 def written_outside(steps: Iterable[Any], is_local: Any) -> list[Variable]:
     """Return the variables that `steps` write and that are not their block's own."""
-    return [*{x: None for step in steps for x in step.assigned() if not is_local(x)}]
+    return [*{x: None for step in steps for x in step.targets if not is_local(x)}]
 
 
 class Loop(NamedTuple):
@@ -50,24 +49,20 @@ class Loop(NamedTuple):
 
     condition: Variable
     body: Sequence[Any]
-    carried: Sequence[Variable]  # what the body writes that outlives a trip
+    targets: Sequence[Variable]  # what the body writes that outlives a trip
     location: str
 
     def run(self, scope: Scope) -> None:
         """Trace the loop."""
 
         def trip(*values: Any) -> list[Any]:
-            inner = collections.ChainMap(dict(zip(self.carried, values, strict=True)), scope)
+            inner = collections.ChainMap(dict(zip(self.targets, values, strict=True)), scope)
             run_steps(self.body, inner)
-            return [value_in(inner, self.condition), *map(inner.get, self.carried)]
+            return [value_in(inner, self.condition), *map(inner.get, self.targets)]
 
-        first = [_held(scope, variable) for variable in self.carried]
+        first = [_held(scope, variable) for variable in self.targets]
         last = loop(value_in(scope, self.condition), first, trip)
-        scope.update(zip(self.carried, last, strict=True))
-
-    def assigned(self) -> Iterable[Variable]:
-        """Return the variables that it writes."""
-        return self.carried
+        scope.update(zip(self.targets, last, strict=True))
 
 
 class Branch(NamedTuple):
@@ -76,7 +71,7 @@ class Branch(NamedTuple):
     condition: Variable
     if_true: Sequence[Any]
     if_false: Sequence[Any]
-    carried: Sequence[Variable]  # what either writes that outlives it
+    targets: Sequence[Variable]  # what either writes that outlives it
     location: str
 
     def run(self, scope: Scope) -> None:
@@ -85,25 +80,21 @@ class Branch(NamedTuple):
         def side(steps: Sequence[Any]) -> list[Any]:
             inner = collections.ChainMap({}, scope)
             run_steps(steps, inner)
-            return [_held(inner, variable) for variable in self.carried]
+            return [_held(inner, variable) for variable in self.targets]
 
         condition = value_in(scope, self.condition)
         last = branch(condition, lambda: side(self.if_true), lambda: side(self.if_false))
-        scope.update(zip(self.carried, last, strict=True))
-
-    def assigned(self) -> Iterable[Variable]:
-        """Return the variables that it writes."""
-        return self.carried
+        scope.update(zip(self.targets, last, strict=True))
 
 
 class Recurrence(NamedTuple):
-    """Runs `body` over time. In it, the names of `inputs` and `outputs` stand for one step."""
+    """Runs `body` over time. In it, the names of `inputs` and `targets` stand for one step."""
 
     inputs: Sequence[Variable]
     firsts: Sequence[Variable]
     before: Sequence[Variable]  # the states, as a step finds them
     after: Sequence[Variable]  # and as it leaves them
-    outputs: Sequence[Variable]
+    targets: Sequence[Variable]
     body: Sequence[Any]
     is_reverse: bool
     location: str
@@ -115,21 +106,17 @@ class Recurrence(NamedTuple):
             given = zip([*self.inputs, *self.before], now + states, strict=True)
             inner = collections.ChainMap(dict(given), scope)
             run_steps(self.body, inner)
-            return tuple([value_in(inner, x) for x in kind] for kind in (self.outputs, self.after))
+            return tuple([value_in(inner, x) for x in kind] for kind in (self.targets, self.after))
 
         inputs, firsts = ([value_in(scope, x) for x in kind] for kind in (self.inputs, self.firsts))
         stacked, _ = scan(cell, inputs, firsts, None, self.is_reverse)
-        scope.update(zip(self.outputs, stacked, strict=True))
-
-    def assigned(self) -> Iterable[Variable]:
-        """Return the variables that it writes."""
-        return self.outputs
+        scope.update(zip(self.targets, stacked, strict=True))
 
 
 class Select(NamedTuple):
     """Assigns the variable that an integer chooses. The others may be unset."""
 
-    target: Variable
+    targets: Sequence[Variable]  # only one
     choices: Sequence[Variable]
     selector: Variable
     location: str
@@ -140,8 +127,4 @@ class Select(NamedTuple):
         chosen, *others = [_held(scope, variable) for variable in self.choices]
         for number, other in enumerate(others, 1):
             (chosen,) = branch(index == number, lambda x=other: [x], lambda x=chosen: [x])
-        scope[self.target] = chosen
-
-    def assigned(self) -> Iterable[Variable]:
-        """Return the variables that it writes."""
-        return [self.target]
+        scope[self.targets[0]] = chosen

@@ -97,9 +97,8 @@ class _Reader:
                 targets = op.outputs["Out"]
                 return [Copy(targets, op.inputs["X"][:1] * len(targets), location)]
             case "select_input":
-                return [
-                    Select(op.outputs["Out"][0], op.inputs["X"], op.inputs["Mask"][0], location)
-                ]
+                target, selector = op.outputs["Out"][0], op.inputs["Mask"][0]
+                return [Select([target], op.inputs["X"], selector, location)]
             case "while":
                 body, carried = self.nested(op.attrs["sub_block"], depth + 1)
                 return [Loop(op.inputs["Condition"][0], body, carried, location)]
@@ -118,7 +117,7 @@ class _Reader:
                 return [test, Branch(holds, body, [], carried, location)]
         if kind in ROWS:
             step = step_of(kind, op, location, self.gaps)
-            if op.version < _FIRST_WITH_SCALARS and any(map(self.is_vector, step.assigned())):
+            if op.version < _FIRST_WITH_SCALARS and any(map(self.is_vector, step.targets)):
                 step = step._replace(function=_without_scalars(step.function))
             return [step]
         self.gaps.ops.add(kind)

@@ -55,8 +55,9 @@ class Step(NamedTuple):
             else:
                 raise ValueError(f"the op gives {len(value)} results, not {len(target)}")
 
-    def assigned(self) -> Iterator[Variable]:
-        """Yield the variables that it writes."""
+    @property
+    def targets(self) -> Iterator[Variable]:
+        """The variables that it writes."""
         return filter(None, leaves(self.results))
 
 

@@ -71,7 +71,7 @@ class _Reader:
         )
 
     def steps(self, ops: Any) -> list[Any]:
-        return [each for op in ops if (step := self.step(op)) for each in _as_list(step)]
+        return [each for op in ops for each in self.steps_of(op)]
 
     def nested(self, region: Any, targets: list[Variable], location: str) -> Any:
         """Return the steps of a region, which end by assigning `targets`, and its outer writes."""
@@ -102,16 +102,16 @@ class _Reader:
         )
         return Branch(condition, if_true, if_false, [*dict.fromkeys(some + more)], location)
 
-    def parameter(self, op: Any) -> Step | None:
+    def parameter(self, op: Any) -> list[Step]:
         variable, meta, name = self.variable(op["O"]["%"]), _meta(op["O"]["TT"]), str(op["A"][3])
         is_saved, stop_gradient, trainable = op.get("OA", (1, 1, 0))
         if not is_saved:  # scratch space, such as the dropout state of an RNN
-            return Step(full, [(0,), 0, meta.dtype], {}, [variable], self.file_name)
+            return [Step(full, [(0,), 0, meta.dtype], {}, [variable], self.file_name)]
         self.result.wanted[name] = Wanted(meta, bool(trainable and not stop_gradient))
         self.aliases[op["O"]["%"]] = Variable(name)
-        return None
+        return []
 
-    def step(self, op: Any) -> Any:
+    def steps_of(self, op: Any) -> list[Any]:
         if op["#"] == "p":
             return self.parameter(op)
         operands = [self.variable(operand["%"]) for operand in op["I"]]
@@ -125,21 +125,21 @@ class _Reader:
             case "while":
                 return self.loop(op, operands, results, location)
             case "if":
-                return self.branch(op, operands[0], results, location)
+                return [self.branch(op, operands[0], results, location)]
             case "0.shadow_output" | "print":
-                return Copy(results, operands[: len(results)], location)
+                return [Copy(results, operands[: len(results)], location)]
             case "data" | "feed":
                 self.result.inputs[str(attrs["name"])] = results[0], _meta(op["O"][0]["TT"])
-                return None
+                return []
             case "fetch":
                 self.fetches.append((int(attrs["col"]), str(attrs["name"]), operands[0]))
-                return None
+                return []
             case "0.combine":
-                return Step(list, [operands], {}, results, location)
+                return [Step(list, [operands], {}, results, location)]
             case "0.split":
-                return Step(list, operands, {}, [results], location)
+                return [Step(list, operands, {}, [results], location)]
             case "0.slice":
-                return Step(operator.getitem, [*operands, attrs["index"]], {}, results, location)
+                return [Step(operator.getitem, [*operands, attrs["index"]], {}, results, location)]
         form = FORMS.get(f"{name}@{self.version}") or FORMS.get(name)
         if form is None and (form := FORMS.get(name.removesuffix("_"))):
             self.aliases[op["O"][0]["%"]] = results[0] = operands[0]
@@ -147,7 +147,7 @@ class _Reader:
             self.aliases[op["O"][0]["%"]] = results[0] = operands[_CHANGED_OPERAND[name]]
         if form is None:
             self.gaps.ops.add(name)
-            return None
+            return []
         report_unread(name, attrs, form.attributes, self.gaps)
         self.gaps.options.update(
             f"{name}.operand{number}"
@@ -155,11 +155,7 @@ class _Reader:
             if operand and number >= len(form.operands)
         )
         given = {key: x for key, x in zip(form.operands, operands, strict=False) if x}
-        return form.step(attrs | given, results, location)
-
-
-def _as_list(step: Any) -> list[Any]:
-    return step if isinstance(step, list) else [step]
+        return [form.step(attrs | given, results, location)]
 
 
 def _as_parameter(name: str) -> str:

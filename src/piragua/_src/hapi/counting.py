@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import require_type
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import using
@@ -21,8 +21,7 @@ from piragua._src.static.spec import InputSpec
 @contextlib.contextmanager
 def _watching(net: Layer, hook: Callable[[Any, Any, Any], None]) -> Iterator[None]:
     """Evaluate eagerly, with `hook` on every layer, and then leave the network as it was."""
-    if not isinstance(net, Layer):
-        raise ArgumentError(f"net must be a Layer, not {type(net).__name__}")
+    require_type(net, Layer, "net must be a Layer")
     with contextlib.ExitStack() as undo, using(tracer=None, grad_enabled=False):
         for layer in net.sublayers(include_self=True):
             undo.callback(setattr, layer, "training", layer.training)

@@ -19,6 +19,7 @@ from piragua._src.amp.decorating import decorate
 from piragua._src.amp.scaler import GradScaler
 from piragua._src.autograd.leaves import backward
 from piragua._src.core.errors import require, require_count
+from piragua._src.core.nests import flatten
 from piragua._src.core.ranks import rank, world_size
 from piragua._src.core.trees import as_list
 from piragua._src.data.datasets import Dataset, IterableDataset
@@ -50,11 +51,8 @@ def _arrays(given: Any) -> list[Any]:
     return [values_of(x).copy() if isinstance(x, Tensor) else x for x in as_list(given)]
 
 
-def _fields(batch: Any) -> list[Any]:
-    """Return the leaves of a batch. As in Paddle, those of a dict come in the order of its keys."""
-    if isinstance(batch, dict):
-        batch = [batch[key] for key in sorted(batch)]
-    return [x for part in batch for x in _fields(part)] if type(batch) in (list, tuple) else [batch]
+def _joined(parts: Iterable[Any]) -> Any:
+    return np.concatenate([*map(np.atleast_1d, parts)])
 
 
 def _loader(
@@ -81,8 +79,7 @@ class _Gathered:
             return results
         parts = init_parallel_env().gathered(_arrays(results))
         # The sampler repeats some samples at the end, so that all shares are equal.
-        joined = [np.concatenate([*map(np.atleast_1d, x)]) for x in zip(*parts, strict=True)]
-        joined = [x[: self._left] for x in joined]
+        joined = [_joined(x)[: self._left] for x in zip(*parts, strict=True)]
         self._left -= len(joined[0])
         return _tensors(joined)
 
@@ -221,7 +218,7 @@ class Model:
     # Many batches.
 
     def _divided(self, batch: Any, has_labels: bool) -> tuple[list[Any], list[Any]]:
-        fields = _fields(batch)
+        fields = flatten(batch)  # as in Paddle, those of a dict come in the order of its keys
         most = max(len(fields) - (len(self._labels) or 1 if has_labels else 0), 1)
         count = len(self._inputs) or min(len(self._argument_names()) or most, most)
         return fields[:count], fields[count:]
@@ -362,11 +359,7 @@ class Model:
             events("predict_batch_end", step, logs)
         events("predict_end", logs)
         columns = list(zip(*outputs, strict=True))
-        return (
-            [np.concatenate([*map(np.atleast_1d, x)]) for x in columns]
-            if stack_outputs
-            else columns
-        )
+        return [*map(_joined, columns)] if stack_outputs else columns
 
     # Files.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from piragua._src.core import gpu
 from piragua._src.core.dtypes import as_dtype
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import require_type
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, wrap
 from piragua._src.inference.kinds import DataType
@@ -30,23 +30,19 @@ class Handle:
 
     def copy_from_cpu(self, data: Array) -> None:
         """Take a copy of a NumPy array."""
-        if not isinstance(data, (np.ndarray, np.generic)):
-            raise ArgumentError(f"copy_from_cpu takes a NumPy array, not {type(data).__name__}")
+        require_type(data, (np.ndarray, np.generic), "copy_from_cpu takes a NumPy array")
         self._hold(np.array(data, data.dtype.newbyteorder("="), order="C"))
 
     def share_external_data(self, data: Tensor) -> None:
         """Use the memory of a Tensor, without copying it."""
-        if not isinstance(data, Tensor):
-            raise ArgumentError(f"share_external_data takes a Tensor, not {type(data).__name__}")
+        require_type(data, Tensor, "share_external_data takes a Tensor")
         self._hold(data._array)
         self._meta = self._meta._replace(lod=data.meta.lod or self._meta.lod)
 
     def _hold(self, array: Array) -> None:
         dtype = as_dtype(array.dtype)
-        self._array, self._meta = (
-            array.view(dtype.numpy),
-            Meta(array.shape, dtype, lod=self._meta.lod),
-        )
+        self._array = array.view(dtype.numpy)
+        self._meta = Meta(array.shape, dtype, lod=self._meta.lod)
 
     def copy_to_cpu(self) -> Array:
         """Return the data as a new NumPy array."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from piragua._src.compiler import CompiledProgram
 from piragua._src.core import gpu
-from piragua._src.core.errors import ArgumentError, DTypeError
+from piragua._src.core.errors import DTypeError, require_type
 from piragua._src.core.meta import Meta
 from piragua._src.core.release import PADDLE_VERSION
 from piragua._src.dispatch import Tensor, devices
@@ -56,9 +56,7 @@ class _Engine:
         self._runners = {tuple(self.declared.values()): self._ready(program)}
 
     def _ready(self, program: Program) -> CompiledProgram | _OpByOp:
-        # Native code carries no LoD from one op to the next.
-        has_lod = any(value.meta.lod for op in program.block.walk() for value in op.results)
-        if has_lod or not self._config.ir_optim():
+        if program.has_lod() or not self._config.ir_optim():
             for parameter in program.parameters.values():
                 devices.move(parameter, self.device)
             return _OpByOp(program)
@@ -94,8 +92,7 @@ class Predictor:
     """Runs a model. Use one in each thread; `clone` makes more without copying the weights."""
 
     def __init__(self, config: Config) -> None:
-        if not isinstance(config, Config):
-            raise ArgumentError(f"a predictor needs a Config, not {type(config).__name__}")
+        require_type(config, Config, "a predictor needs a Config")
         self._start(_Engine(config))
 
     def _start(self, engine: _Engine) -> None:

@@ -6,8 +6,8 @@ the values of the blocks around it without declaring them.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -65,21 +65,14 @@ class Value:
         self.symbols, self.users = [], {}
 
 
-class Definition(Protocol):
-    """What the IR needs to know about an op."""
-
-    name: str  # such as "pd_op.add"
-    effects: frozenset[str]  # an operation with none may be dropped, merged or folded
-
-    def infer(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Sequence[Meta] | None:
-        """Return the Metas of the results, or None if the operation's blocks decide them."""
-
-
 class Operation:
     """One application of an op.
 
     An operand is a Value, None where it is optional, or a tuple of Values. An attribute is
     immutable data, and may hold `Dim`s: the values that their symbols are read from are inputs too.
+
+    Of the op, its `definition`, the IR needs a `name`, its `effects` (without any, an operation may
+    be dropped, merged or folded) and `infer`, which gives None if the blocks decide the results.
     """
 
     __slots__ = (
@@ -227,6 +220,10 @@ class Program:
     def outputs(self) -> list[tuple[str, Value]]:
         """Return the name and the operand of each `pd_op.fetch`, in order."""
         return [(op.attrs["name"], op.operands[0]) for op in self._named("pd_op.fetch")]
+
+    def has_lod(self) -> bool:
+        """Tell whether any value has a LoD, which native code cannot carry from op to op."""
+        return any(value.meta.lod for op in self.block.walk() for value in op.results)
 
     def _named(self, name: str) -> list[Operation]:
         return [op for op in self.block.ops if op.definition.name == name]

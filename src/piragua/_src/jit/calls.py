@@ -13,7 +13,7 @@ from piragua._src import control
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Symbolic, Tensor, public
 from piragua._src.dispatch.state import state, using
-from piragua._src.jit import effects, flow, logs, rewritten, sequences
+from piragua._src.jit import effects, flow, logs, sequences
 from piragua._src.jit.libraries import is_user_function
 from piragua._src.jit.rewriting import HELPERS, rewritten_code
 from piragua._src.jit.snapshots import Snapshot, slot_of
@@ -46,7 +46,7 @@ def _rewrite(function: types.FunctionType) -> Any:
         _codes[key] = rewritten_code(function)
         logs.note_rewritten(function)
     code = _codes[key]
-    return _with_code(function, code, {HELPERS: types.CellType(rewritten)}) if code else function
+    return _with_code(function, code, {HELPERS: types.CellType(flow)}) if code else function
 
 
 def _joining(function: Callable[..., Tensor], use_stack: bool) -> Callable[..., Tensor]:

@@ -1,7 +1,7 @@
-"""Python's control flow, which becomes a region where a tensor decides it.
+"""All that rewritten code calls: Python's control flow, which a tensor may turn into a region.
 
 The blocks of a statement arrive as functions that assign their variables with `nonlocal`. `private`
-names the variables that nothing outside the statement reads.
+names the variables that nothing outside the statement reads. Without a tracer it is plain Python.
 """
 
 from __future__ import annotations
@@ -17,8 +17,17 @@ from piragua._src import control
 from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
-from piragua._src.jit import effects
-from piragua._src.jit.sequences import Rows, grow, grown, is_grown, len_, open_rows, rows_of
+from piragua._src.jit.effects import is_deliberate, raise_when_run, raised
+from piragua._src.jit.sequences import (
+    Indexed,
+    Rows,
+    grow,
+    grown,
+    is_grown,
+    len_,
+    open_rows,
+    rows_of,
+)
 from piragua._src.jit.snapshots import Slot, Snapshot
 from piragua._src.jit.templates import MISSING, Undecided, at_holes, filled, found_in, widened
 from piragua._src.ops.basic import as_type, reshape
@@ -37,6 +46,18 @@ class _Again(Exception):
 
 def _nothing() -> None:
     return None
+
+
+def callee(function: Any) -> Any:
+    """Return what to call in place of `function`."""
+    return function if state.convert is None else state.convert(function)
+
+
+def indexed(value: Any) -> Any:
+    """Return what to index in place of `value`."""
+    if state.tracer is None or type(value) not in (list, tuple):
+        return value
+    return grown(value) or Indexed(value)
 
 
 def truth(value: Any) -> Any:
@@ -120,8 +141,8 @@ def assert_(condition: Any, message: Block | None = None) -> None:
     if condition is not True:
         error = AssertionError(*([message()] if message else []))
         if condition is False:
-            raise effects.raised(error)
-        effects.raise_when_run(error, ~condition)
+            raise raised(error)
+        raise_when_run(error, ~condition)
 
 
 def if_(condition: Any, body: Block, orelse: Block | None, private: Collection[str]) -> None:
@@ -271,9 +292,9 @@ class _Branch(_Region):
                 block()
             self.outcomes.append((scope, changes))
         except Exception as error:
-            if not effects.is_deliberate(error):
+            if not is_deliberate(error):
                 raise
-            effects.raise_when_run(error)
+            raise_when_run(error)
             self.outcomes.append((scope, None))
         return []
 

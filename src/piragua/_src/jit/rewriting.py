@@ -1,4 +1,4 @@
-"""Rewrites a function so that its control flow and its calls go through the module `rewritten`."""
+"""Rewrites a function so that its control flow and its calls go through the module `flow`."""
 
 from __future__ import annotations
 import __future__

@@ -14,6 +14,7 @@ import numpy as np
 
 from piragua._src.compiler.runner import Runner
 from piragua._src.core.errors import ArgumentError
+from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
@@ -71,7 +72,7 @@ class TranslatedLayer(Layer):
         program = self._program(method_name)
         declared = program.inputs()
         names = list(declared)
-        given = [tensor for item in inputs for tensor in _flattened(item)]
+        given = leaves(inputs)
         if len(given) > len(names) or set(names[len(given) :]) != set(named):
             raise ValueError(
                 f"the model takes the inputs {names}, but got {len(given) + len(named)}"
@@ -87,13 +88,6 @@ class TranslatedLayer(Layer):
                 self._runners[method_name] = Runner(program)
             outputs = self._runners[method_name](*tensors)
         return outputs[0] if len(outputs) == 1 else outputs
-
-
-def _flattened(item: Any) -> list[Any]:
-    if isinstance(item, (list, tuple, dict)):
-        parts = item.values() if isinstance(item, dict) else item
-        return [leaf for part in parts for leaf in _flattened(part)]
-    return [item]
 
 
 def load(
@@ -223,6 +217,5 @@ def save(
                 programs[name] = _exported(method, None, None)
     if "forward" in programs and not (output_spec is None and input_names_after_prune is None):
         programs["forward"] = _pruned(programs["forward"], output_spec, input_names_after_prune)
-    Path(prefix).parent.mkdir(parents=True, exist_ok=True)
     for name, program in programs.items():
         save_program(program, prefix if name == "forward" else f"{prefix}.{name}")

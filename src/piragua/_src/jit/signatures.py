@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import require_type
 from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import Tensor
 from piragua._src.jit.templates import holds_tensors
@@ -28,8 +28,7 @@ def _is_input(value: Any) -> bool:
 
 def checked_spec(input_spec: Any) -> list[Any] | None:
     """Return an `input_spec` as a list, with an InputSpec for each example tensor."""
-    if not isinstance(input_spec, list | tuple | None):
-        raise ArgumentError(f"input_spec must be a list, not {type(input_spec).__name__}")
+    require_type(input_spec, list | tuple | None, "input_spec must be a list")
 
     def described(leaf: Any) -> Any:
         return InputSpec(leaf.meta.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf

@@ -9,6 +9,7 @@ from typing import Any
 
 from piragua._src.compiler.runner import Runner, kept_from_writes
 from piragua._src.core.errors import reworded
+from piragua._src.core.nests import flatten
 from piragua._src.dispatch import Symbolic, Tensor, structure
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.tracer import declare_input
@@ -127,15 +128,14 @@ class Trace:
             undecided.refuse()
         outcome = _with_arrays(outcome)
         kind = Tensor if is_export else Symbolic
-        self._template, self.outputs = (
-            hollowed(outcome, kind, known),
-            found_in(outcome, kind, known),
-        )
+        self._template = hollowed(outcome, kind, known)
+        self.outputs = found_in(outcome, kind, known)
         places = {x: n for n, x in enumerate(handles) if n not in self.written}
         fetched = list(dict.fromkeys(x for x in self.outputs if x not in places))
         places |= {x: len(handles) + n for n, x in enumerate(fetched)}
         self._places = [places[output] for output in self.outputs]  # among inputs, then outputs
-        fetched = _in_file_order(outcome[0]) if is_export else fetched
+        if is_export:  # Paddle's files list the items of a dict by sorted key
+            fetched = found_in(flatten(outcome[0]), Tensor)
         for number, tensor in enumerate(kept_from_writes(fetched)):
             structure.fetch(tensor, f"fetch_name_{number}")
 
@@ -179,15 +179,6 @@ class Trace:
     def parameters(self) -> list[Tensor]:
         """The parameters and buffers that the Program uses."""
         return list(self.ir.parameters.values())
-
-
-def _in_file_order(result: Any) -> list[Tensor]:
-    """Return the tensors of a result as Paddle's files list them: a dict's by sorted key."""
-    if isinstance(result, dict):
-        result = [result[key] for key in sorted(result)]
-    if isinstance(result, (list, tuple)):
-        return [tensor for item in result for tensor in _in_file_order(item)]
-    return found_in(result, Tensor)
 
 
 def _with_arrays(value: Any) -> Any:

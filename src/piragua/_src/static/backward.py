@@ -7,7 +7,7 @@ from typing import Any
 
 from piragua._src.autograd import engine
 from piragua._src.autograd.leaves import as_seeds, as_tensors
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import require_type
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state, using
 from piragua._src.static.inspection import owner_of
@@ -15,14 +15,12 @@ from piragua._src.static.program import Program
 
 
 def _program_of(tensor: Any, user: str) -> Program | None:
-    if not isinstance(tensor, Symbolic):
-        raise ArgumentError(f"{user}: expected a tensor of a Program, not {type(tensor).__name__}")
+    require_type(tensor, Symbolic, f"{user}: expected a tensor of a Program")
     return owner_of(tensor._value.block)
 
 
 def _tensors(program: Program | None, items: Iterable[Any] | None, what: str) -> list[Tensor]:
-    if not isinstance(items, list | tuple | set | None):
-        raise ArgumentError(f"{what} must be a list or a set, not {type(items).__name__}")
+    require_type(items, list | tuple | set | None, f"{what} must be a list or a set")
     found = [program.find(x) if program and isinstance(x, str) else x for x in items or ()]
     return as_tensors(found, what)
 

@@ -11,7 +11,7 @@ import numpy as np
 from piragua._src.autograd.leaves import as_tensors
 from piragua._src.autograd.py_layer import PyLayer
 from piragua._src.core import sizes
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import require_type
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Array, Tensor, op
 from piragua._src.dispatch.mutation import overwrite
@@ -175,8 +175,7 @@ def static_pylayer(
     name: str | None = None,
 ) -> Any:
     """Return `forward_fn(*inputs)`, with the gradient that `backward_fn` gives, or none."""
-    if not isinstance(inputs, (list, tuple)):
-        raise ArgumentError(f"static_pylayer: inputs must be a list, not {type(inputs).__name__}")
+    require_type(inputs, (list, tuple), "static_pylayer: inputs must be a list")
     if backward_fn is None:
         with using(grad_enabled=False):
             return forward_fn(*inputs)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 from piragua._src import formats
-from piragua._src.core.errors import ArgumentError, SettingError
+from piragua._src.core.errors import SettingError, require_type
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.formats import checkpoints
 from piragua._src.formats.files import reading, replacing
@@ -26,8 +26,7 @@ FilePath: TypeAlias = "str | os.PathLike[str]"
 
 
 def _file_path(path: Any) -> Path:
-    if not isinstance(path, (str, os.PathLike)):
-        raise ArgumentError(f"path must be a path or a binary stream, not {type(path).__name__}")
+    require_type(path, (str, os.PathLike), "path must be a path or a binary stream")
     if not os.path.basename(path):
         raise ValueError(f"path must end in a file name, which {path!r} does not")
     return Path(path)
@@ -103,8 +102,7 @@ def load(
     options = return_numpy, keep_name_table, [allow] if isinstance(allow, (str, type)) else allow
     if hasattr(path, "read"):
         return checkpoints.read_checkpoint(path, *options)  # type: ignore[arg-type]
-    if not isinstance(path, (str, os.PathLike)):
-        raise ArgumentError(f"path must be a path or a binary stream, not {type(path).__name__}")
+    require_type(path, (str, os.PathLike), "path must be a path or a binary stream")
     if not os.path.isfile(path):
         weights = _weights_of_model(Path(path), model_filename, params_filename)
         give = checkpoints.stored_array if return_numpy else checkpoints.on_current_device
@@ -152,16 +150,11 @@ def _records(file: Path, count: int) -> list[Tensor]:
     return tensors
 
 
-def _require_program(program: Any) -> None:
-    if not isinstance(program, Program):
-        raise ArgumentError(f"program must be a Program, not {type(program).__name__}")
-
-
 def save_program_state(
     program: Program, model_path: FilePath, protocol: int = 4, *, pickle_protocol: int | None = None
 ) -> None:
     """Write the parameters to `model_path.pdparams`, and the optimizer's state to `.pdopt`."""
-    _require_program(program)
+    require_type(program, Program, "program must be a Program")
     prefix, state = _file_path(model_path), program.state_dict
     files = {f"{prefix}.pdparams": state("param"), f"{prefix}.pdopt": state("opt")}
     save_together(files, pickle_protocol or protocol, named=False)
@@ -194,7 +187,7 @@ def load_program_state(
 
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     """Give `program` the values that `load_program_state` returned, and warn of unused ones."""
-    _require_program(program)
+    require_type(program, Program, "program must be a Program")
     program.set_state_dict(state_dict)
     if unused := [name for name in state_dict if name not in program.ir.parameters]:
         warnings.warn(f"the Program has nothing called {', '.join(unused)}", stacklevel=2)
@@ -207,7 +200,7 @@ def load_into_program(
     var_list: Sequence[Tensor] | None = None,
 ) -> None:
     """Give `program`, or only `var_list`, the saved values. If one is missing, none changes."""
-    _require_program(program)
+    require_type(program, Program, "program must be a Program")
     state = load_program_state(model_path, var_list)
     if var_list is None:
         held = program.ir.parameters.items()

@@ -11,7 +11,7 @@ import numpy as np
 
 from piragua._src import compiler
 from piragua._src.core import gpu
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import ArgumentError, require_type
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Symbolic, Tensor, devices, structure, wrap
@@ -40,9 +40,7 @@ class CompiledProgram:
     """A Program to give to an Executor, which compiles every Program anyway."""
 
     def __init__(self, program_or_graph: Program, build_strategy: Any = None) -> None:
-        if not isinstance(program_or_graph, Program):
-            found = type(program_or_graph).__name__
-            raise ArgumentError(f"CompiledProgram: expected a Program, not {found}")
+        require_type(program_or_graph, Program, "CompiledProgram: expected a Program")
         self._program = program_or_graph
 
 
@@ -119,11 +117,9 @@ class Executor:
         """
         program = program._program if isinstance(program, CompiledProgram) else program
         program = default_main_program() if program is None else program
-        if not isinstance(program, Program):
-            raise ArgumentError(f"run: program must be a Program, not {type(program).__name__}")
+        require_type(program, Program, "run: program must be a Program")
         feed = feed[0] if isinstance(feed, (list, tuple)) and len(feed) == 1 else feed
-        if not isinstance(feed, Mapping | None):
-            raise ArgumentError(f"run: feed must be a dict, not {type(feed).__name__}")
+        require_type(feed, Mapping | None, "run: feed must be a dict")
         wanted = [] if fetch_list is None else leaves(fetch_list)
         fetches = [item for item in wanted if not isinstance(item, Operation | ir.Operation)]
         effects = not use_prune or len(fetches) < len(wanted)
@@ -169,9 +165,7 @@ def _plan(
         if unknown := sorted(feed.keys() - program.ir.inputs().keys() - parameters.keys()):
             warnings.warn(f"the Program has no inputs called {unknown}", stacklevel=3)
         part = extract(program, fetches, scope=scope, effects=effects, lod_levels=levels)
-        # Native code carries no LoD from one op to the next.
-        has_lod = any(value.meta.lod for op in part.block.walk() for value in op.results)
-        function = Interpreter(part) if has_lod else compiler.CompiledProgram(part)
+        function = Interpreter(part) if part.has_lod() else compiler.CompiledProgram(part)
         if len(program.plans) >= _MOST_PLANS:
             del program.plans[next(iter(program.plans))]
         inputs = {name: value.meta for name, value in part.inputs().items()}

@@ -17,7 +17,7 @@ from piragua._src.dispatch.state import using
 from piragua._src.nn.initializers import Assign, Constant, Normal
 from piragua._src.nn.parameter import ParamAttr, make_parameter
 from piragua._src.ops import exponential, sequences, trigonometry
-from piragua._src.ops.basic import as_type, detach, from_data, meta_of, reshape
+from piragua._src.ops.basic import as_type, from_data, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.matmul import matmul
@@ -26,7 +26,7 @@ from piragua._src.ops.nn import embedding as lookup
 from piragua._src.ops.random import draw_uniform, key_for
 from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.search import insertion_points
-from piragua._src.ops.shapes import moveaxis, unsqueeze
+from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import concat
 
 
@@ -326,17 +326,10 @@ def spectral_norm(
 ) -> Tensor:
     """Return `weight` over an estimate of its largest singular value, with `dim` as its rows."""
     maker = _Maker("spectral_norm", name, meta_of(weight).dtype)
-    matrix = reshape(moveaxis(weight, dim, 0), (weight.meta.shape[dim], -1))
-    fixed = ParamAttr(trainable=False)
-    u, v = (maker.weight([length], fixed, Normal()) for length in matrix.meta.shape)
-
-    def unit(x: Tensor) -> Tensor:
-        return detach(x / (exponential.sqrt(reduce_sum(x * x, None)) + eps))
-
-    for _ in range(power_iters):
-        v = unit(matmul(u, matrix))
-        u = unit(matmul(matrix, v))
-    return weight / reduce_sum(u * matmul(matrix, v), None)
+    shape, fixed = list(weight.meta.shape), ParamAttr(trainable=False)
+    rows = shape.pop(normalize_axis(dim, weight.ndim))
+    u, v = (maker.weight([length], fixed, Normal()) for length in (rows, sizes.product(shape)))
+    return normalization.spectral_norm(weight, u, v, dim, power_iters, eps)
 
 
 def prelu(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core import dtypes, gpu
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import require_type
 from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, devices, structure, wrap
 from piragua._src.dispatch.state import state, using
 from piragua._src.ir import parser
@@ -94,8 +94,7 @@ class Program:
     def value_of(self, tensor: Tensor | str) -> ir.Value:
         """Return the value that a tensor, or its name, stands for when this Program ends."""
         tensor = self.find(tensor) if isinstance(tensor, str) else tensor
-        if not isinstance(tensor, Tensor):
-            raise ArgumentError(f"expected a tensor or its name, not {type(tensor).__name__}")
+        require_type(tensor, Tensor, "expected a tensor or its name")
         if isinstance(tensor, Symbolic):
             value: ir.Value | None = self._copies.get(tensor._value, tensor)._value
         else:
@@ -264,8 +263,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     before = _defaults.main, _defaults.startup
     programs = main_program, startup_program or before[1]
     for program in programs:
-        if not isinstance(program, Program):
-            raise ArgumentError(f"program_guard: expected a Program, not {type(program).__name__}")
+        require_type(program, Program, "program_guard: expected a Program")
     switch(*programs)
     try:
         yield

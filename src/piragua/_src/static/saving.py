@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from piragua._src import formats
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import ArgumentError, require_type
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.formats.files import replacing
 from piragua._src.formats.loading import read_program
 from piragua._src.formats.weights import Wanted, Weights, write_weights
 from piragua._src.ir import program as ir
 from piragua._src.static.executor import extract
+from piragua._src.static.inspection import owner_of
 from piragua._src.static.program import Program, default_main_program
 from piragua._src.static.scopes import global_scope
 
@@ -34,8 +35,8 @@ def _for_inference(program: Program | None, feed_vars: Tensors, fetch_vars: Tens
     if not fetches:
         raise ValueError("fetch_vars must hold at least one tensor")
     if program is None:
-        owners = [x._value.block.owner for x in fetches if isinstance(x, Symbolic)]  # type: ignore[attr-defined]
-        program = owners[0] if owners else default_main_program()
+        owners = [owner_of(x._value.block) for x in fetches if isinstance(x, Symbolic)]
+        program = next(filter(None, owners), default_main_program())
     part = extract(program.clone(for_test=True), fetches, feeds)
     if lacking := list(part.inputs())[len(set(feeds)) :]:
         raise ValueError(f"fetch_vars also depend on {lacking}, which feed_vars must include")
@@ -46,8 +47,7 @@ def normalize_program(
     program: Program, feed_vars: Tensors, fetch_vars: Tensors, **kwargs: Any
 ) -> Program:
     """Return the part of `program` that leads from `feed_vars` to `fetch_vars`, for inference."""
-    if not isinstance(program, Program):
-        raise ArgumentError(f"program must be a Program, not {type(program).__name__}")
+    require_type(program, Program, "program must be a Program")
     return Program.from_ir(_for_inference(program, feed_vars, fetch_vars))[0]
 
 
@@ -120,8 +120,7 @@ def serialize_persistables(
 
 def deserialize_program(data: bytes) -> Program:
     """Return the Program in a program file's content. `deserialize_persistables` completes it."""
-    if not isinstance(data, bytes):
-        raise ArgumentError(f"data must be bytes, not {type(data).__name__}")
+    require_type(data, bytes, "data must be bytes")
     source = read_program(data, "the buffer").program()
     program = Program.from_ir(source)[0]
     program.ir.parameters.update(source.parameters)  # the weights hold even the unused ones

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core import dtypes, gpu
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import require_type
 from piragua._src.dispatch import Array, Tensor, wrap
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
@@ -127,8 +127,7 @@ def global_scope() -> Scope:
 @contextlib.contextmanager
 def scope_guard(scope: Scope) -> Iterator[None]:
     """Make `scope` the global scope for the length of a block."""
-    if not isinstance(scope, Scope):
-        raise ArgumentError(f"scope_guard: scope must be a Scope, not {type(scope).__name__}")
+    require_type(scope, Scope, "scope_guard: scope must be a Scope")
     _scopes.append(scope)
     try:
         yield

@@ -8,15 +8,14 @@ from typing import Any
 
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import as_dtype
-from piragua._src.core.errors import ArgumentError
+from piragua._src.core.errors import ArgumentError, require_type
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor
 
 
 def declared_shape(shape: Sequence[Any]) -> tuple[int, ...]:
     """Return a shape with -1 for each length that is None or unknown."""
-    if not isinstance(shape, (list, tuple)):
-        raise ArgumentError(f"shape must be a list or a tuple, not {type(shape).__name__}")
+    require_type(shape, (list, tuple), "shape must be a list or a tuple")
     try:
         lengths = [
             -1 if n is None or isinstance(n, sizes.Dim) else operator.index(n) for n in shape
@@ -51,8 +50,7 @@ class InputSpec:
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> InputSpec:
         """Return the description of `tensor`."""
-        if not isinstance(tensor, Tensor):
-            raise ArgumentError(f"from_tensor: expected a Tensor, not {type(tensor).__name__}")
+        require_type(tensor, Tensor, "from_tensor: expected a Tensor")
         return cls(tensor.meta.shape, tensor.dtype, name or getattr(tensor, "name", None))
 
     @classmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from piragua._src.tensor import (
+from piragua._src.tensor import (  # noqa: F401
     conversion,
     deferred,
     diagonals,
@@ -21,23 +21,6 @@ from piragua._src.tensor import (
 )
 from piragua._src.tensor.attach import attach_functions
 from piragua._src.tensor.in_place import attach_in_place_forms
-
-__all__ = [
-    "conversion",
-    "deferred",
-    "derive_from",
-    "diagonals",
-    "dlpack",
-    "gradients",
-    "items",
-    "making",
-    "placement",
-    "printing",
-    "properties",
-    "random_fills",
-    "tuned",
-    "writing",
-]
 
 
 def derive_from(namespace: dict[str, Any]) -> None:

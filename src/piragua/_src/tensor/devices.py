@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -179,8 +180,8 @@ def is_compiled_with_cinn() -> bool:
 
 
 def is_compiled_with_distribute() -> bool:
-    """Tell whether training can span several processes."""
-    return False
+    """Tell whether training can span several processes, for which it needs mpi4py."""
+    return importlib.util.find_spec("mpi4py") is not None
 
 
 def is_compiled_with_custom_device(device_type: str) -> bool:

@@ -68,9 +68,9 @@ class _Making(Tensor):
         """Copy a list or an array, share a tensor's memory, or make zeros of the given sizes."""
         args = (*(given for given in (data, value) if given is not None), *args)
         with using(tracer=None, grad_enabled=False):
-            shares_array = zero_copy and not isinstance(args[0], Tensor)
-        made = creation.from_numpy(args[0]) if shares_array else _described(args, None)
-        made = made if (place or device) is None else creation.placed(made, place or device)
+            shares_array = zero_copy and args and not isinstance(args[0], Tensor)
+            made = creation.from_numpy(args[0]) if shares_array else _described(args, None)
+            made = made if (place or device) is None else creation.placed(made, place or device)
         self._array, self.meta, self._version = made._settled(), made.meta, made._counter()
         self._name, self.persistable, self.stop_gradient = name, persistable, stop_gradient
 

@@ -150,15 +150,16 @@ class stream_guard(contextlib.ContextDecorator):
 
     def __init__(self, stream: Stream | None = None) -> None:
         self.stream = stream
+        self._undos: list[contextlib.ExitStack] = []  # a decorated function may call itself
 
     def __enter__(self) -> None:
-        self._undo = contextlib.ExitStack()
+        self._undos.append(undo := contextlib.ExitStack())
         if self.stream is not None:
-            self._undo.callback(set_stream, set_stream(self.stream))
-            self._undo.enter_context(devices.using(self.stream.device.device))
+            undo.callback(set_stream, set_stream(self.stream))
+            undo.enter_context(devices.using(self.stream.device.device))
 
     def __exit__(self, *error: object) -> None:
-        self._undo.close()
+        self._undos.pop().close()
 
 
 StreamContext = stream_guard

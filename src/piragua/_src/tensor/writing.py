@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core import dtypes
-from piragua._src.core.errors import ArgumentError, DTypeError
+from piragua._src.core.errors import DTypeError, require_type
 from piragua._src.core.meta import may_match
 from piragua._src.core.sizes import product
 from piragua._src.dispatch import Symbolic, Tensor
@@ -43,9 +43,7 @@ class _Writing(Tensor):
         if isinstance(value, (np.ndarray, np.generic)):
             dtype = dtypes.as_dtype(value.dtype)
             value = from_array(np.array(value, value.dtype.newbyteorder("=")).view(dtype.numpy))
-        if not isinstance(value, Tensor):
-            found = type(value).__name__
-            raise ArgumentError(f"set_value: value must be an array or a Tensor, not {found}")
+        require_type(value, Tensor, "set_value: value must be an array or a Tensor")
         if not may_match(value.meta.shape, self.meta.shape):
             shapes = f"{list(value.meta.shape)}, but the tensor {list(self.meta.shape)}"
             raise ValueError(f"set_value: value has the shape {shapes}")

@@ -212,9 +212,7 @@ legacy("fused_fc_elementwise_layernorm")
 legacy("fused_softmax_mask")
 legacy("fused_embedding_eltwise_layernorm", ids=slots("Ids"), embs=slots("Embs"))
 legacy(
-    "multihead_matmul",
-    bias_qk=slot("BiasQK"),
-    ignore=["transpose_Q", "transpose_K", "transpose_V"],
+    "multihead_matmul", bias_qk=slot("BiasQK"), ignore=["transpose_Q", "transpose_K", "transpose_V"]
 )
 legacy("fusion_repeated_fc_relu", _repeated_fc, w=slots("W"), bias=slots("Bias"))
 legacy("fusion_squared_mat_sub", _squared_mat_sub)

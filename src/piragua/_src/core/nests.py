@@ -1,4 +1,4 @@
-"""Nested lists, tuples and dicts. Unlike in `core.trees`, a dict's items are in key order."""
+"""Nested lists, tuples and dicts. Unlike in `trees`, a dict's items are in key order."""
 
 from __future__ import annotations
 
