@@ -34,12 +34,23 @@ def test_errors_take_one_line(cli, model, tmp_path, hostile):
     assert cli.error("inspect", hostile).isprintable()
     assert "MODEL" in cli.error("inspect", status=2)
     assert "--htm" in cli.error("inspect", model, "--htm", status=2)
+    assert "--nonsense" in cli.error("--nonsense", status=2)
     assert "nonsense" in cli.error("nonsense", status=2)
     (tmp_path / "model.json").write_text("version https://git-lfs.github.com/spec/v1")
     assert "Git LFS" in cli.error("inspect", tmp_path)
     for shape in ("1,a", "-1,3", "1,,3", "9" * 30, "1.5"):
         assert "--shape needs" in cli.error("inspect", model, f"--shape={shape}", status=2)
     assert "conv2d" in cli.error("inspect", model, "--shape", "1,2,4,4")
+
+
+@pytest.mark.parametrize("name", ["inspect", "bench", "check"])
+def test_an_input_of_another_shape_is_named(cli, model, name):
+    assert "'image' is [3, 4, 4], not [-1, 3, -1, -1]" in cli.error(name, model, "--shape=3,4,4")
+
+
+def test_convert(cli, model, tmp_path):
+    file = cli.json("convert", model, tmp_path)["file"]
+    assert cli.json("inspect", file)["parameters"]["elements"] == 57
 
 
 def test_every_way_to_name_a_model(cli, model):

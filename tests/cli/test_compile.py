@@ -1,23 +1,27 @@
 """`piragua compile` makes what a predictor would, without running it."""
 
-import logging
+import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-import piragua as paddle
 from piragua._src.codegen import nvrtc
 
 
-def test_a_cpu_target_leaves_a_predictor_no_kernel_to_compile(cli, model, tmp_path, caplog):
-    report = cli.json("compile", model, "--dump", tmp_path)
-    sources = sorted(tmp_path.glob("*.ll"))
-    assert len(sources) == report["kernels"] > 0 and "define i64 @kernel" in sources[0].read_text()
-    config = paddle.inference.Config(f"{model}.json", f"{model}.pdiparams")
-    inputs = [paddle.to_tensor(np.ones(shape, "float32")) for shape in ([2, 3, 5, 4], [5])]
-    with caplog.at_level(logging.DEBUG, "piragua.compile"):
-        paddle.inference.create_predictor(config).run(inputs)
-    assert "kernels.cpu" not in caplog.text
+def test_a_cpu_target_leaves_a_predictor_nothing_to_compile(model, tmp_path, monkeypatch):
+    def report(*words):
+        command = [sys.executable, "-m", "piragua", *words, "--json"]
+        return json.loads(subprocess.check_output(command, cwd=tmp_path))
+
+    monkeypatch.setenv("PIRAGUA_CACHE_DIR", str(tmp_path / "cache"))
+    count = report("compile", model, "--threads=2", "--dump=.")["kernels"]
+    sources, cached = sorted(tmp_path.glob("*.ll")), set(tmp_path.rglob("*.o"))
+    assert len(sources) == count > 0 and "define i64 @kernel" in sources[0].read_text()
+    np.savez(tmp_path / "x.npz", np.ones([2, 3, 5, 4]), np.ones(5))
+    report("predict", model, "x.npz", "--threads=2")
+    assert set(tmp_path.rglob("*.o")) == cached != set()
 
 
 def test_cuda_sources_need_neither_a_gpu_nor_nvrtc(cli, model, tmp_path, monkeypatch):

@@ -78,6 +78,14 @@ def test_checkpoint(cli, net, tmp_path, options):
     assert "checkpoint" in cli.error("inspect", tmp_path / "RENAMED", "--ir", status=2)
 
 
+def test_sharded_checkpoint(cli, tmp_path):
+    paddle.distributed.save_state_dict({"net": {"w": paddle.ones([2, 3])}, "step": 7}, tmp_path)
+    assert cli.json("inspect", tmp_path)["entries"] == [
+        {"name": "net.w", "dtype": "float32", "shape": [2, 3], "bytes": 24},
+        {"name": "step", "value": "7"},
+    ]
+
+
 def test_weights_are_named_by_their_program(cli, model):
     assert cli.json("inspect", model.with_suffix(".pdiparams"))["parameters"]["elements"] == 57
 

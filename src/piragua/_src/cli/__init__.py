@@ -1,6 +1,7 @@
 """The `piragua` command. A subcommand loads only when it is named, so that `run` starts fast."""
 
 import importlib
+import re
 from typing import Any
 
 import click
@@ -40,6 +41,12 @@ class _Commands(click.Group):
             return None
         return getattr(importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(_one_line(error.format_message())) from None
+
     def invoke(self, ctx: click.Context) -> Any:
         """Run the subcommand. Whatever it refuses is told in one line."""
         try:
@@ -50,7 +57,8 @@ class _Commands(click.Group):
             kind = click.UsageError if isinstance(error, click.UsageError) else click.ClickException
             raise kind(_one_line(error.format_message())) from None
         except _REFUSALS as error:
-            raise click.ClickException(_one_line(str(error) or type(error).__name__)) from None
+            message = re.sub(r"^\[Errno \d+] ", "", str(error)) or type(error).__name__
+            raise click.ClickException(_one_line(message)) from None
 
 
 def _one_line(message: str) -> str:

@@ -74,7 +74,8 @@ def bench(
         predictor.run(inputs)
         return 1000 * (time.perf_counter() - before)
 
-    first, times, spent = timed_run(), list[float](), 0.0
+    with models.blaming_inputs(predictor._engine.model, [x.meta for x in inputs]):
+        first, times, spent = timed_run(), list[float](), 0.0
     while len(times) < (runs or _LEAST_RUNS) or (not runs and spent < 1000 * _SECONDS):
         times.append(timed_run())
         spent += times[-1]

@@ -67,8 +67,9 @@ def check(
         results = CompiledProgram(program, **options)(*inputs)
         return [_error(x._array, y) for x, y in zip(results, expected, strict=True)]
 
-    program = loaded.program(signature)
-    if any(x.meta.lod for op in program.block.walk() for x in op.results):
+    with models.blaming_inputs(loaded, [x.meta for x in inputs]):
+        program = loaded.program(signature)
+    if program.has_lod():
         raise click.ClickException("a model with sequences is never compiled: nothing to compare")
     found = list(zip((name for name, _ in program.outputs()), errors(program), strict=True))
     agrees = all(error <= tolerance for _, error in found)
@@ -80,11 +81,8 @@ def check(
         rows = [(name, f"{x:.2g}", "agrees" if x <= tolerance else "differs") for name, x in found]
         output.print_table(["Output", ">Error", "Result"], rows, is_first=True)
     if first:
-        raise click.ClickException(
-            "the first op that differs is {op}, with an error of {error}: {location}".format(
-                **first
-            )
-        )
+        message = "the first op that differs is {op}, with an error of {error}: {location}"
+        raise click.ClickException(message.format_map(first))
 
 
 def _for_json(error: float) -> float | str:

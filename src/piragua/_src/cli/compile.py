@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import click
 
-from piragua._src.cli import models, output
-from piragua._src.codegen import nvrtc, target
+from piragua._src.cli import feeding, models, output
+from piragua._src.codegen import nvrtc, pool, target
 from piragua._src.codegen.target import Target
 from piragua._src.compiler import cuda, passes, segments
 from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Program
 from piragua._src.kernels.cuda import grid, products
 from piragua._src.kernels.schedule import Launch, Schedule
+from piragua._src.runtime import tables
 from piragua._src.runtime.interpreter import copy_program
 
 
@@ -28,23 +30,42 @@ from piragua._src.runtime.interpreter import copy_program
     metavar="FOLDER",
     help="Write each kernel's source there: LLVM IR, or CUDA C that compiles alone.",
 )
+@feeding.threads_option
+@models.precision_option
 @output.json_option
-def compile(model: str, weights: str | None, wanted: str, dump: Path | None, as_json: bool) -> None:
-    """Put a model's kernels in the cache, so that a predictor starts without compiling.
+def compile(
+    model: str,
+    weights: str | None,
+    wanted: str,
+    dump: Path | None,
+    threads: int | None,
+    precisions: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Put a model's kernels in the cache.
 
-    A CUDA target needs no GPU. Without NVRTC, --dump still writes the sources.
+    A predictor with the same settings then starts without compiling. A CUDA target needs no GPU.
+    Without NVRTC, --dump still writes the sources.
+
+    \b
+        piragua compile ocr/inference --threads 1
+        piragua compile ocr/inference --target cuda:sm_90 --dump kernels
     """
     named = re.fullmatch(r"cpu|cuda:(sm_[0-9]{2,3})", wanted.strip().lower())
     if named is None:
         raise click.UsageError(f"--target is cpu, or a GPU such as cuda:sm_90, not {wanted!r}")
     architecture = named[1]
+    if architecture and (threads or precisions):
+        raise click.UsageError("--threads and --precision are only for the target cpu")
     machine = target.cuda() if architecture else target.host()
     if machine is None:
         raise ValueError("no code can be generated for this processor")
     compiles = not architecture or nvrtc.is_installed()
     if not (compiles or dump):
         raise ValueError("compiling for a GPU needs NVRTC: pip install 'piragua[nvrtc]'")
-    schedules = _schedules(models.load(model, weights).program(), machine)
+    if (program := models.load(model, weights).program()).has_lod():
+        raise ValueError("a model with sequences is never compiled: it runs op by op")
+    schedules = _schedules(program, machine, threads, precisions)
     launches = [x for schedule in schedules for x in schedule.launches if isinstance(x, Launch)]
     kernels = {x.description: x for x in launches if x.generator is not products.cublas}
     if dump:
@@ -53,6 +74,8 @@ def compile(model: str, weights: str | None, wanted: str, dump: Path | None, as_
             path = dump / f"{number:03}_{launch.name}.{'cu' if architecture else 'll'}"
             path.write_text(grid.source(launch) if architecture else launch.source(machine))
     if not architecture:
+        tables.load()
+        pool.shared().threads(threads)  # its workers are generated too
         for schedule in schedules:
             schedule.load()
     elif compiles:
@@ -69,14 +92,16 @@ def compile(model: str, weights: str | None, wanted: str, dump: Path | None, as_
     output.print_json(report) if as_json else output.print_facts(facts)
 
 
-def _schedules(program: Program, machine: Target) -> list[Schedule]:
+def _schedules(
+    program: Program, machine: Target, threads: int | None, precisions: Collection[str]
+) -> list[Schedule]:
     """Return the launches of each segment, as a predictor makes them."""
     with using(tracer=None, grad_enabled=False, amp=None):
-        program = passes.simplify(copy_program(program), freeze_parameters=True)
+        program = passes.simplify(copy_program(program), True, precisions)
         if machine.is_gpu:
             cuda.prepare(program := copy_program(program))
         schedules = []
-        for segment in segments.outline(program, machine, None):
+        for segment in segments.outline(program, machine, threads):
             with contextlib.suppress(*segments.UNPLANNED):
                 schedules.append(segment.lower().schedule)
         return schedules

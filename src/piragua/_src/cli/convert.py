@@ -5,13 +5,14 @@ from pathlib import Path
 import click
 
 from piragua._src import formats
-from piragua._src.cli import models
+from piragua._src.cli import models, output
 
 
 @click.command(epilog=models.NAMING)
 @models.model_argument
 @click.argument("new", type=click.Path())
-def convert(model: str, new: str, weights: str | None) -> None:
+@output.json_option
+def convert(model: str, new: str, weights: str | None, as_json: bool) -> None:
     """Rewrite a saved model as NEW.json and NEW.pdiparams.
 
     \b
@@ -22,4 +23,5 @@ def convert(model: str, new: str, weights: str | None) -> None:
     if Path(f"{prefix}.pdmodel").exists():
         raise click.ClickException(f"that would replace the weights of {prefix}.pdmodel")
     formats.save_program(models.load(model, weights).program(), prefix)
-    click.echo(f"Wrote {prefix}.json")
+    file = f"{prefix}.json"
+    output.print_json({"file": file}) if as_json else click.echo(f"Wrote {file}")

@@ -36,7 +36,7 @@ def page(
 ) -> str:
     """Return the page, which shows `program` as it was loaded and as it is compiled."""
     views = {"As loaded": {"ops": _Description(program).ops, "kernels": None}}
-    if not any(x.meta.lod for op in program.block.walk() for x in op.results):
+    if not program.has_lod():
         views = {"Compiled": _compiled(program, precisions)} | views
     data = _printable(
         {"title": title, "facts": {name: str(x) for name, x in facts.items()}, "views": views}

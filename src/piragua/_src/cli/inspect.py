@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
-from piragua._src.cli import costs, graph, models, output
+from piragua._src.cli import checkpoints, costs, graph, models, output
 from piragua._src.codegen import target
 from piragua._src.compiler import passes, segments
 from piragua._src.core import sizes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import OpDef, Tensor
+from piragua._src.dispatch import OpDef
 from piragua._src.formats import Model, loading
 from piragua._src.formats.files import replacing
 from piragua._src.formats.model import Gaps
 from piragua._src.ir.printer import print_program
 from piragua._src.ir.program import Program
 from piragua._src.runtime.interpreter import copy_program
-from piragua._src.static import checkpoints
 
 _LONGEST_LITERAL = 8
 _NOT_OPS = ("data", "feed", "fetch")
@@ -71,10 +69,10 @@ def inspect(
     if before and after:
         raise click.UsageError("give --before or --after, not both")
     path, ir = models.locate(model), bool(ir or before or after)
-    if path.is_file() and _is_checkpoint(path):
+    if checkpoints.is_checkpoint(path):
         if ir or html or shapes or weights or precisions:
             raise click.UsageError(f"{model} is a checkpoint, which takes no option but --json")
-        return _list_checkpoint(path, as_json)
+        return checkpoints.list_checkpoint(path, as_json)
     file, gaps = loading.find_program(path), Gaps()
     show = output.print_json if as_json else _print_summary
     loaded = loading.read_program(file, file.name, gaps)
@@ -83,7 +81,9 @@ def inspect(
         show(report)
         gaps.report(f"cannot load {file}")
     loaded = loading.load_model(file, weights)
-    program = loaded.program(models.input_metas(loaded, shapes))
+    metas = models.input_metas(loaded, shapes)
+    with models.blaming_inputs(loaded, metas.values()):
+        program = loaded.program(metas)
     if html or not ir:
         report |= _traced(program, precisions)
     if html:
@@ -130,7 +130,7 @@ def _declared(file: Path, model: Model, gaps: Gaps) -> dict[str, Any]:
 def _traced(program: Program, precisions: Collection[str]) -> dict[str, Any]:
     flops = sum(map(costs.flops, program.block.walk()))
     left = copy_program(program)
-    if not any(x.meta.lod for op in program.block.walk() for x in op.results):
+    if not program.has_lod():
         left = passes.simplify(left, True, precisions)
         segments.outline(left, target.host(), None)
     rest = [op for op in left.block.walk() if isinstance(op.definition, OpDef)]
@@ -154,7 +154,7 @@ def _facts(report: Mapping[str, Any]) -> dict[str, Any]:
     }
     if report["unsupported"]:
         return facts | {"Unsupported": ", ".join(report["unsupported"])}
-    flops = "depends on the inputs' shapes or values"
+    flops = "depends on the inputs' values, or on shapes that --shape can give"
     if report["flops"] is not None:
         flops = output.amount(report["flops"], "FLOP")
         flops += ", with each block counted once" if report["has_blocks"] else ""
@@ -188,46 +188,3 @@ def _text(
     if name not in texts:
         raise click.UsageError(f"no pass {name!r} runs here, only: {', '.join(order[1:])}")
     return texts[name if after else "" if name == "all" else order[order.index(name) - 1]]
-
-
-# Checkpoints
-
-
-def _is_checkpoint(path: Path) -> bool:
-    with path.open("rb") as stream:
-        head = stream.read(9)
-    is_safetensors = head[4:] == bytes(4) + b"{"
-    return is_safetensors or head.startswith((b"\x80", bytes(4), b"(d", b"}q", b"ccollect"))
-
-
-def _entries(item: Any, path: tuple[Any, ...], seen: set[int]) -> Iterator[dict[str, Any]]:
-    name = ".".join(map(str, path))
-    if isinstance(item, (Tensor, np.ndarray)):
-        array = item._array if isinstance(item, Tensor) else item
-        shape, dtype = list(array.shape), array.dtype.name
-        yield {"name": name, "dtype": dtype, "shape": shape, "bytes": array.nbytes}
-    elif not isinstance(item, (dict, list, tuple)) or not item:
-        is_plain = isinstance(item, (str, bytes, int, float, np.generic, dict, list, tuple))
-        shown = f"{item!s:.80}" if is_plain or item is None else f"<{type(item).__name__}>"
-        yield {"name": name, "value": shown}
-    elif id(item) in seen:  # a pickle may hold a part many times, or within itself
-        yield {"name": name, "value": "<listed before>"}
-    else:
-        seen.add(id(item))
-        for key, inner in item.items() if isinstance(item, dict) else enumerate(item):
-            yield from _entries(inner, (*path, key), seen)
-
-
-def _list_checkpoint(path: Path, as_json: bool) -> None:
-    has_program = path.suffix.lower() == ".pdiparams"  # which alone knows the tensors' names
-    content = checkpoints.load(path.with_suffix("") if has_program else path)
-    entries = list(_entries(content, (), set()))
-    tensors = [entry for entry in entries if "shape" in entry]
-    elements, size = sum(math.prod(x["shape"]) for x in tensors), sum(x["bytes"] for x in tensors)
-    if as_json:
-        totals = {"tensors": len(tensors), "elements": elements, "bytes": size}
-        return output.print_json({"file": str(path), "parameters": totals, "entries": entries})
-    held = f"{elements:,} in {len(tensors):,} tensors ({output.amount(size, 'B')})"
-    output.print_facts({"File": path, "Elements": held})
-    rows = [(x["name"], x.get("dtype"), x.get("shape", x.get("value"))) for x in entries]
-    output.print_table(["Name", "Type", "Shape or value"], rows)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -74,7 +75,7 @@ def locate(name: str) -> Path:
     try:
         import huggingface_hub
     except ImportError:
-        raise ValueError(f"{name} needs huggingface_hub: pip install huggingface_hub") from None
+        raise ValueError(f"{name} needs huggingface_hub: pip install 'piragua[hub]'") from None
     if inner.name:  # a file, a prefix or a folder
         path = glob.escape(str(inner))
         weights = glob.escape(str(inner.with_suffix(".pdiparams")))
@@ -116,6 +117,20 @@ def input_metas(model: formats.Model, shapes: Sequence[str]) -> dict[str, Meta]:
     for name, shape in by_input(model, list(map(_parse_shape, shapes))).items():
         metas[name] = metas[name]._replace(shape=shape)
     return metas
+
+
+@contextlib.contextmanager
+def blaming_inputs(model: formats.Model, given: Iterable[Meta]) -> Iterator[None]:
+    """Name the input, if a block fails on one of another shape than the model declares."""
+    try:
+        yield
+    except ValueError as error:
+        for (name, declared), meta in zip(model.input_metas().items(), given, strict=True):
+            wanted, found = list(declared.shape), list(meta.shape)
+            pairs = zip(wanted, found, strict=False)
+            if len(wanted) != len(found) or any(a not in (-1, b) for a, b in pairs):
+                raise ValueError(f"input {name!r} is {found}, not {wanted}: {error}") from None
+        raise
 
 
 def _parse_shape(text: str) -> tuple[str | None, tuple[int, ...]]:

@@ -53,7 +53,9 @@ def predict(
     given = feeding.read_inputs(predictor._engine.model, files)
     if missing := [name for name in predictor.get_input_names() if name not in given]:
         raise click.UsageError(f"no file gives the inputs {missing}")
-    results = predictor.run([given[name] for name in predictor.get_input_names()]) or []
+    inputs = [given[name] for name in predictor.get_input_names()]
+    with models.blaming_inputs(predictor._engine.model, [x.meta for x in inputs]):
+        results = predictor.run(inputs) or []
     names = predictor.get_output_names()
     arrays = [_portable(x._array) for x in results]
     if saved:

@@ -195,7 +195,7 @@ def _place_of(block: Any) -> tuple[Any, ...]:
     return tuple(block.global_offset), tuple(block.local_shape), label, tuple(block.global_shape)
 
 
-class _Checkpoint:
+class Checkpoint:
     """The metadata of a folder, and the means to read any block of its tensors."""
 
     def __init__(self, path: Folder, unique_id: int | None) -> None:
@@ -307,7 +307,7 @@ def load_state_dict(
     Give an optimizer itself: until it has stepped, its `state_dict()` has nothing to fill.
     """
     require(not aoa_config, "aoa_config", aoa_config, "None")
-    saved = _Checkpoint(path, unique_id)
+    saved = Checkpoint(path, unique_id)
     wanted: dict[str, Any] = {}
     targets, optimizers, plain = {}, {}, []
     _refuse_empty(state_dict, (), saved)
@@ -332,7 +332,7 @@ def load_state_dict(
         holder[name] = value
 
 
-def _refuse_empty(state: Mapping[str, Any], path: Keys, saved: _Checkpoint) -> None:
+def _refuse_empty(state: Mapping[str, Any], path: Keys, saved: Checkpoint) -> None:
     """Keep the state of a new optimizer from being left out in silence."""
     has_tensors = not saved.forms.keys().isdisjoint(saved.below(path))
     if has_tensors and not state.keys() - {"LR_Scheduler"}:
@@ -344,7 +344,7 @@ def _refuse_empty(state: Mapping[str, Any], path: Keys, saved: _Checkpoint) -> N
 
 
 def _own_state(
-    optimizer: Any, outer: Keys, saved: _Checkpoint, wanted: dict[str, Any]
+    optimizer: Any, outer: Keys, saved: Checkpoint, wanted: dict[str, Any]
 ) -> dict[str, Keys]:
     """Return the keys of this process's part of an optimizer, and add its blocks to `wanted`."""
     by_name, own = {x.name: x for x in parameters_of(optimizer)}, {}
@@ -379,5 +379,5 @@ def load_merged_state_dict(
 ) -> dict[str, Any]:
     """Return the tensors of a checkpoint whole, by dotted key: all, or those with `prefix`."""
     require(not aoa_config, "aoa_config", aoa_config, "None")
-    saved = _Checkpoint(path, unique_id)
+    saved = Checkpoint(path, unique_id)
     return saved.read({k: saved.whole(k) for k in saved.forms if k.startswith(prefix or "")})

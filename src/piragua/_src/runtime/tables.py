@@ -98,6 +98,12 @@ def _native(body: Callable[..., Any]) -> Callable[..., int]:
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + arity))(address)  # it lets go of the GIL
 
 
+def load() -> None:
+    """Load the code that runs every plan, which otherwise the first run does."""
+    _native(_measure)
+    _native(_execute)
+
+
 def measure(table: int, count: int, registers: int) -> bool:
     """Run `count` rows of a size table, and tell whether the sizes are allowed."""
     return bool(_native(_measure)(table, count, registers))
