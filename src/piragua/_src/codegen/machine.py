@@ -122,7 +122,9 @@ def _llvm() -> Any:
 
 
 def _machine(target: Target) -> Any:
-    family = _llvm().Target.from_triple(target.triple)
+    # On Windows only the linker of ELF reaches a function that lies more than 2 GB away.
+    triple = f"{target.triple}-elf" if "windows" in target.triple else target.triple
+    family = _llvm().Target.from_triple(triple)
     features = ",".join(f"+{name}" for name in target.extras)
     return family.create_target_machine(
         target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
@@ -131,13 +133,14 @@ def _machine(target: Target) -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    return _llvm().create_lljit_compiler(use_jit_link=os.name != "nt")
+    return _llvm().create_lljit_compiler(use_jit_link=True)
 
 
 @functools.cache
 def _version() -> str:
-    """Return a digest of LLVM's version and of every module that holds a generator."""
-    digest = hashlib.sha256(repr(_llvm().llvm_version_info).encode())
+    """Return a digest of all that code depends on, other than its description and target."""
+    layout = object.__basicsize__, tuple.__basicsize__  # plans read Python's objects directly
+    digest = hashlib.sha256(repr((_llvm().llvm_version_info, layout)).encode())
     package = pathlib.Path(__file__).parent.parent
     for layer in ("codegen", "kernels", "runtime"):
         for path in sorted((package / layer).rglob("*.py")):

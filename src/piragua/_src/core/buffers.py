@@ -73,9 +73,11 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any, size: int)
     if size < SMALLEST:
         return np.ndarray(shape, dtype, None, 0, strides)
     step = 1 << (size.bit_length() - 4)
-    interface = {"shape": shape, "typestr": dtype.str, "strides": strides, "version": 3}
+    # bfloat16 has no type string of its own, and NumPy 2.1.0 crashes on that of raw bytes.
+    typestr = f"<u{dtype.itemsize}" if dtype.kind == "V" else dtype.str
+    interface = {"shape": shape, "typestr": typestr, "strides": strides, "version": 3}
     array = np.asarray(_Lease(-(-size // step) * step, interface))
-    return array if array.dtype is dtype else array.view(dtype)  # bfloat16 has no type string
+    return array if array.dtype is dtype else array.view(dtype)
 
 
 def release() -> None:
