@@ -1,10 +1,11 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from piragua._src.codegen import cache
+from piragua._src.codegen import cache, machine
 
 SCRIPT = """
 import logging, sys
@@ -62,3 +63,29 @@ def test_trimming_keeps_what_was_used_last(folder):
         os.utime(folder / f"{key}.o", (1000 - age, 1000 - age))
     cache.trim(folder, 2500)
     assert sorted(entry.stem for entry in folder.iterdir()) == ["a", "b"]
+
+
+def test_processes_fill_one_cache_at_once(folder):
+    with ThreadPoolExecutor(3) as threads:
+        counts = list(threads.map(lambda _: kernels_compiled(), range(3)))
+    assert max(counts) <= len(list(folder.iterdir())) <= sum(counts)
+    assert kernels_compiled() == 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs the table of users")
+def test_a_user_without_a_home_has_no_cache(monkeypatch):
+    for name in ("PIRAGUA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert cache.folder() is None
+
+
+def test_pythons_with_other_layouts_share_no_code(monkeypatch):
+    version = machine._version.__wrapped__()
+    monkeypatch.setattr(machine, "tuple", list, raising=False)
+    assert machine._version.__wrapped__() != version
+
+
+def test_a_copy_without_sources_trusts_no_stored_code(monkeypatch, tmp_path):
+    monkeypatch.setattr(machine, "__file__", str(tmp_path / "codegen" / "machine.pyc"))
+    assert machine._version.__wrapped__() != machine._version.__wrapped__()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import re
 import statistics
@@ -111,6 +112,11 @@ def _peak_memory() -> int:
     """Return the most bytes that this process has held."""
     if sys.platform == "linux":  # where `getrusage` counts the parent's memory too
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    if sys.platform == "win32":
+        counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS: two DWORDs, then the peak
+        this_process = ctypes.c_void_p(-1)
+        ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
+        return counters[1]
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

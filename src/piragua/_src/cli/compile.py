@@ -72,7 +72,9 @@ def compile(
         dump.mkdir(parents=True, exist_ok=True)
         for number, launch in enumerate(kernels.values()):
             path = dump / f"{number:03}_{launch.name}.{'cu' if architecture else 'll'}"
-            path.write_text(grid.source(launch) if architecture else launch.source(machine))
+            path.write_text(
+                grid.source(launch) if architecture else launch.source(machine), "utf-8"
+            )
     if not architecture:
         tables.load()
         pool.shared().threads(threads)  # its workers are generated too

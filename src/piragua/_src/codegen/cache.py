@@ -14,20 +14,24 @@ _CHECK_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> pathlib.Path | None:
-    """Return the cache's folder, or None if it is turned off."""
+    """Return the cache's folder, or None if it is turned off or the user has no home."""
     chosen = os.environ.get("PIRAGUA_CACHE_DIR")
     if chosen is not None:
         return pathlib.Path(chosen).expanduser() / "kernels" if chosen else None
     import platformdirs
 
-    return platformdirs.user_cache_path("piragua", appauthor=False) / "kernels"
+    # For a user who has no home, old versions give a path that starts with `~`, and new ones raise.
+    with contextlib.suppress(RuntimeError):
+        if (path := platformdirs.user_cache_path("piragua", appauthor=False)).is_absolute():
+            return path / "kernels"
+    return None
 
 
 def _private_folder() -> pathlib.Path:
     """Return the folder, unless another user could have put code in it."""
     path = folder()
     if path is None:
-        raise FileNotFoundError("PIRAGUA_CACHE_DIR is empty")
+        raise FileNotFoundError("PIRAGUA_CACHE_DIR names no folder")
     path.mkdir(0o700, parents=True, exist_ok=True)
     status = path.stat()
     if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):

@@ -8,6 +8,7 @@ import hashlib
 import logging
 import os
 import pathlib
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -48,12 +49,11 @@ def load_all(bodies: Mapping[str, Body], arity: int, target: Target) -> dict[str
 
     with lock:
         keys = {name: _key(name, target) for name in bodies if (name, target) not in _loaded}
-        codes = {name: cache.read(key) for name, key in keys.items()}
-        missing = [name for name, code in codes.items() if code is None]
+        codes = {name: code for name, key in keys.items() if (code := cache.read(key))}
+        missing = [name for name in keys if name not in codes]
         codes |= zip(missing, _in_parallel(compiled, missing), strict=True)
         for name, code in codes.items():
-            library = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
-            _loaded[name, target] = library.export_symbol(_NAME).link(_linker(), keys[name])
+            _loaded[name, target] = _linked(code, keys[name])
         return {name: _loaded[name, target][_NAME] for name in bodies}
 
 
@@ -122,18 +122,28 @@ def _llvm() -> Any:
 
 
 def _machine(target: Target) -> Any:
-    # On Windows only the linker of ELF reaches a function that lies more than 2 GB away.
-    triple = f"{target.triple}-elf" if "windows" in target.triple else target.triple
+    triple, reloc, model = target.triple, "pic", "small"
+    if "windows" in triple:
+        # The linker there makes no stubs for far calls, and needs COFF's sections in order.
+        triple, reloc, model = f"{triple}-elf", "static", "large"
     family = _llvm().Target.from_triple(triple)
     features = ",".join(f"+{name}" for name in target.extras)
     return family.create_target_machine(
-        target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+        target.cpu, features, opt=2, reloc=reloc, codemodel=model, jit=True
     )
 
 
 @functools.cache
 def _linker() -> Any:
-    return _llvm().create_lljit_compiler(use_jit_link=True)
+    return _llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
+
+
+def _linked(code: bytes, key: str) -> Any:
+    library = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+    if sys.platform == "win32":  # whose C library has this one only under another name
+        address = ctypes.cast(ctypes.cdll.ucrtbase._hypotf, ctypes.c_void_p).value
+        library.import_symbol("hypotf", address)
+    return library.export_symbol(_NAME).link(_linker(), key)
 
 
 @functools.cache
@@ -143,6 +153,7 @@ def _version() -> str:
     digest = hashlib.sha256(repr((_llvm().llvm_version_info, layout)).encode())
     package = pathlib.Path(__file__).parent.parent
     for layer in ("codegen", "kernels", "runtime"):
-        for path in sorted((package / layer).rglob("*.py")):
-            digest.update(path.read_bytes())
+        sources = [path.read_bytes() for path in sorted((package / layer).rglob("*.py"))]
+        # A program that was bundled without them cannot tell whose code the cache holds.
+        digest.update(b"".join(sources) or os.urandom(16))
     return digest.hexdigest()

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import io
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
+
+if sys.platform != "win32":
+    import fcntl
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes"  # a path, or the content itself
 
@@ -57,11 +60,12 @@ def reading(source: Source) -> Iterator[BinaryIO]:
 def folder_locked(file: Path, exclusive: bool) -> Iterator[None]:
     """Take turns with others that lock the folder of `file`. A killed process lets go by itself."""
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # some network file systems have no such locks
-            folder = os.open(file.resolve().parent, os.O_RDONLY)
-            stack.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-            stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a forked child may hold it too
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):  # some network file systems have no such locks
+                folder = os.open(file.resolve().parent, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+                stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a forked child may hold it too
         yield
 
 
