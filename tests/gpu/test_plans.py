@@ -14,7 +14,7 @@ from piragua._src.compiler import CompiledProgram
 from piragua._src.core import gpu
 from piragua._src.core.errors import RangeError
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import wrap
+from piragua._src.dispatch import devices, wrap
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.runtime import cuda as runtime
@@ -147,6 +147,20 @@ def test_what_first_ran_on_the_host_has_kernels_on_a_gpu_too(launched, monkeypat
         expected = function(*inputs)
     assert_close(function(*(x.cuda() for x in inputs)), expected)
     assert launched == ["cublas", "fold_rows"]
+
+
+def test_a_layer_on_the_host_runs_there_while_a_gpu_is_current(cupy):
+    layer, x = p.nn.SimpleRNN(128, 4), normal(4, 32, 128)
+    results = []
+    for device in ("cpu", "gpu"):  # the layer makes its first state there
+        p.set_device(device)
+        results.append(p.grad(layer(x)[0].sum(), layer.parameters())[1].numpy())
+    np.testing.assert_array_equal(*results)
+
+
+def test_a_compiled_program_brings_a_free_tensor_to_the_host(cupy):
+    program, x = compiled(lambda a, b: a + b, [3], [3]), normal(3)
+    assert program(x, devices.freed(x.cuda()))[0].tolist() == (2 * x).tolist()
 
 
 def test_a_traced_training_step(thorough, launched):

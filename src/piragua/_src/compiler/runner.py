@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from piragua._src.autograd.engine import gradients
 from piragua._src.compiler import keeping
 from piragua._src.compiler.compiled import TrustingProgram
+from piragua._src.core import gpu
 from piragua._src.core.meta import Layout
-from piragua._src.dispatch import Tensor, structure
+from piragua._src.dispatch import Tensor, devices, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Node, Saved, edge_of
 from piragua._src.dispatch.tensor import symbolic
@@ -134,6 +135,9 @@ class Runner:
         """Return the outputs. A tensor array comes as a list."""
         if self._gives_arrays:
             return [*map(_as_python, self.interpreter(*inputs))]
+        if gpu.loaded:  # what the tape keeps no longer follows other tensors
+            device = devices.common(self.label, [*inputs, *self.program.parameters.values()])
+            inputs = tuple(devices.moved(x, device) if x._is_free else x for x in inputs)
         sources = [*inputs, *self.program.parameters.values()]
         needs_grad = tuple([edge_of(x) is not None for x in sources]) if state.grad_enabled else ()
         if not any(needs_grad):

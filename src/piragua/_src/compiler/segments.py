@@ -96,8 +96,10 @@ class Segment:
         if gpu.loaded and devices.common("a compiled program", operands) != self._target.device:
             return None
         arrays = [x._array for x in operands]
+        if gpu.loaded and not self._target.is_gpu:  # a free tensor may have been made on a GPU
+            arrays = list(map(gpu.to_host, arrays))
         key = (*[x.meta for x in operands], *[getattr(x, "strides", None) for x in arrays])
-        layouts = self._layouts.get(key) or self._inspect(key, operands)
+        layouts = self._layouts.get(key) or self._inspect(key, operands, arrays)
         if layouts is None:
             return None
         for number in layouts.scattered:
@@ -112,11 +114,11 @@ class Segment:
             fresh(x, Meta(x.shape, dtype)) for x, dtype in zip(results, self._dtypes, strict=True)
         ]
 
-    def _inspect(self, key: Any, operands: Sequence[Tensor]) -> _Layouts | None:
+    def _inspect(self, key: Any, operands: Sequence[Tensor], arrays: Any) -> _Layouts | None:
         if not all(map(_is_as_declared, [x.meta for x in operands], self.inputs)):
             return None
         orders, scattered = [], []
-        for number, array in enumerate(x._array for x in operands):
+        for number, array in enumerate(arrays):
             order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
             is_dense = array.transpose(order).flags.c_contiguous
             orders.append(order if is_dense and not array.flags.c_contiguous else None)

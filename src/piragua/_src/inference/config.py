@@ -168,7 +168,7 @@ class Config:
     ) -> None:
         """Run on a GPU. Its memory pool grows as needed, so the first size is only noted."""
         if precision_mode != PrecisionType.Float32:
-            raise NotImplementedError(f"enable_use_gpu: {precision_mode} is not supported")
+            raise NotImplementedError(f"enable_use_gpu takes only Float32, not {precision_mode!r}")
         self._device, self._pool_size = gpu.checked(device_id), memory_pool_init_size_mb
 
     def disable_gpu(self) -> None:
