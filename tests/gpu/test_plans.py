@@ -114,6 +114,13 @@ def test_one_program_serves_every_device(launched):
         assert_close(result, program(inputs[0])[0])
 
 
+@on_stand_in
+def test_a_strided_input_on_another_gpu_than_the_current_one(launched):
+    x = normal(4, 6)
+    (result,) = compiled(lambda x: x * x, [-1, 3])(x.cuda(1)[:, ::2])
+    assert_close(result, (x * x)[:, ::2])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_sequence_softmax(launched, dtype):
     x = normal(5000, 1, dtype=dtype) * 30

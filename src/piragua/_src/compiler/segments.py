@@ -103,7 +103,7 @@ class Segment:
         if layouts is None:
             return None
         for number in layouts.scattered:
-            arrays[number] = arrays[number].copy()
+            arrays[number] = gpu.copied(arrays[number])
         results = self._run(self._shapes, layouts.orders, arrays)
         if results is None:
             ones = tuple(map(_with_ones, self._shapes, arrays))

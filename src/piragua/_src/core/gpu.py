@@ -111,6 +111,12 @@ def selected(device: int | None) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext() if device is None else cupy().cuda.Device(device)
 
 
+def copied(array: Any) -> Any:
+    """Return a copy of `array` on its own device, where CuPy's would be on the current one."""
+    with selected(device_of(array)):
+        return array.copy()
+
+
 def to_host(array: Any) -> Any:
     """Return `array` itself if it is on the host, else a copy there. That waits for the GPU."""
     return array if device_of(array) is None else array.get()

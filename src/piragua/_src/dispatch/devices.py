@@ -199,8 +199,7 @@ def for_writing(target: Tensor, value: Tensor, rebind: bool = False) -> Tensor:
         move(fixed(target), device_of(value))
     value = moved(value, device := device_of(target))
     if device is not None and not rebind and np.may_share_memory(value._array, target._array):
-        with gpu.selected(device):  # CuPy would use a memcpy, which must not overlap
-            edge = edge_of(value)
-            value = wrap(value._array.copy(), value.meta)
+        edge = edge_of(value)  # CuPy would use a memcpy, which must not overlap
+        value = wrap(gpu.copied(value._array), value.meta)
         value._edge, value.stop_gradient = edge, edge is None
     return value

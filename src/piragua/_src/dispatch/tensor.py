@@ -75,7 +75,7 @@ class Tensor(Operators, Members):
     def _settled(self) -> Array:
         """Return the array as a user may see it. Until then, ops keep the order that suits them."""
         if self._is_reordered:
-            self._array, self._is_reordered = self._array.copy(), False
+            self._array, self._is_reordered = gpu.copied(self._array), False
         return self._array
 
 

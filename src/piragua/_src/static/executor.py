@@ -207,4 +207,4 @@ def _fetched(output: Tensor, return_numpy: bool) -> Any:
         ]
     if return_numpy:
         return to_numpy(output)
-    return DenseTensor(wrap(output._array.copy(), output.meta))
+    return DenseTensor(wrap(gpu.copied(output._array), output.meta))

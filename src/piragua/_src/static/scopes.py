@@ -112,7 +112,7 @@ class Scope:
         In the first scope it is the parameter itself, so a Layer sees what a Program has trained.
         """
         is_first = self is _scopes[0]
-        self.tensors[name] = tensor if is_first else wrap(tensor._array.copy(), tensor.meta)
+        self.tensors[name] = tensor if is_first else wrap(gpu.copied(tensor._array), tensor.meta)
         return self.tensors[name]
 
 
