@@ -1,5 +1,6 @@
 """Options and isolation for all tests."""
 
+import multiprocessing
 import os
 
 import pytest
@@ -14,6 +15,15 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):
     os.environ.setdefault("PIRAGUA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def fork():
+    """For datasets that hold lambdas, which the default start method of Python 3.14 pickles."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork" if hasattr(os, "fork") else before, force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
 
 
 @pytest.fixture

@@ -22,3 +22,18 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
+
+  example:
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 15
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [ubuntu-24.04-arm, macos-latest, windows-latest]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install ".[examples]"
+      - run: piragua run examples/digits.py

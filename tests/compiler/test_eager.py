@@ -23,7 +23,7 @@ def test_convolution_and_pooling_run_on_generated_kernels_both_ways(monkeypatch)
         tensor.stop_gradient = False
     with using(tuned=False):
         expected = [step(x, weight) for x in inputs]
-    monkeypatch.delattr(convolution, "_patches")  # which all reference kernels of these need
+    monkeypatch.delattr(convolution, "_parts")  # which all reference kernels of these need
     monkeypatch.delattr(pooling, "_window_taps")
     monkeypatch.delattr(pooling, "peak_places")
     results = [step(inputs[0], weight)]

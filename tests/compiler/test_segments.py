@@ -134,6 +134,7 @@ def test_a_size_may_come_of_a_long_chain_of_others():
     assert compiled(shorten, [-1])(p.arange(132.0))[0].tolist() == [131, 132]
 
 
+@pytest.mark.skipif(np.__version__.startswith("2.1."), reason="it has no shortcut to sqrt")
 def test_the_power_of_one_half_is_that_of_eager_mode():
     x = p.to_tensor([-np.inf, -1, 0, 4, np.inf])
     np.testing.assert_array_equal(compiled(lambda x: x**0.5, [5])(x)[0].numpy(), (x**0.5).numpy())

@@ -14,16 +14,10 @@ import pytest
 import piragua as paddle
 from piragua.io import DataLoader, Dataset, IterableDataset, get_worker_info
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs fork")
-
-
-@pytest.fixture(autouse=True)
-def fork():
-    """The datasets hold lambdas, and from Python 3.14 the default start method pickles them."""
-    before = multiprocessing.get_start_method(allow_none=True)
-    multiprocessing.set_start_method("fork", force=True)
-    yield
-    multiprocessing.set_start_method(before, force=True)
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="it needs fork"),
+    pytest.mark.usefixtures("fork"),
+]
 
 
 class Computed(Dataset):

@@ -15,6 +15,7 @@ def leaves_by_path(tree, path=""):
     return {k: v for key, item in items for k, v in leaves_by_path(item, f"{path}/{key}").items()}
 
 
+@pytest.mark.usefixtures("fork")
 @pytest.mark.parametrize(("module", "name"), SCENARIOS)
 def test_scenario(module, name):
     case, expected = SCENARIOS[module, name], leaves_by_path(recorded(module)[name])

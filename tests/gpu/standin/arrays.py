@@ -137,7 +137,7 @@ def _writeable(view):
     """CuPy has no read-only arrays."""
     interface = view.__array_interface__
     face = {**interface, "data": (interface["data"][0], False), "typestr": f"V{view.itemsize}"}
-    face.pop("descr")
+    face["descr"] = [("", face["typestr"])]  # NumPy 2.1.0 crashes without it
     return np.asarray(types.SimpleNamespace(__array_interface__=face, base=view)).view(view.dtype)
 
 

@@ -26,10 +26,11 @@ class UserOp(Elementwise):
     """Without a gradient rule, the dispatcher tapes its decomposition: the functor on tensors."""
 
     def __init__(self, function: Function, gradient: Function | None) -> None:
+        annotated = _annotated(function)
         # No op of ours has this prefix, and the module keeps two packages' ops apart.
         path = re.sub(r"[^\w.]", "_", f"{function.__module__}.{function.__name__}")
         super().__init__(
-            _annotated(function),
+            annotated,
             name=f"custom_op.{path}",
             accepts=dtypes.REALS,
             integers_as=dtypes.float32,

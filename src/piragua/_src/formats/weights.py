@@ -21,6 +21,7 @@ from piragua._src.formats.files import Source, blamed_on, label_of, opened
 from piragua._src.formats.records import read_records, write_record
 
 CHECKSUM_KEY = "weights_crc32"
+_CAN_STAY_OPEN = os.name != "nt"
 
 
 class Wanted(NamedTuple):
@@ -33,7 +34,8 @@ class Wanted(NamedTuple):
 class Weights:
     """A file, a buffer, or a folder with a file for each weight. It can be read more than once.
 
-    A file stays open, so that it may be deleted or replaced in the meantime.
+    A file stays open, so that it may be deleted or replaced in the meantime. On Windows that would
+    forbid both, so there it is opened for each reading.
     """
 
     def __init__(
@@ -42,7 +44,8 @@ class Weights:
         self._source, self._wanted, self._checksum = source, wanted, checksum
         self._stamps: dict[str, tuple[int, int]] = {}
         self._stream = None
-        if isinstance(source, bytes) or not Path(source).is_dir():
+        self._is_folder = not isinstance(source, bytes) and Path(source).is_dir()
+        if isinstance(source, bytes) or (_CAN_STAY_OPEN and not self._is_folder):
             self._stream = opened(source)
             weakref.finalize(self, self._stream.close)
         else:
@@ -62,6 +65,9 @@ class Weights:
         names = sorted(self._wanted)
         if self._stream is not None:
             return self._read(self._stream, self._source, names)
+        if not self._is_folder:
+            with opened(self._source) as stream:
+                return self._read(stream, self._source, names)
         weights: dict[str, Tensor] = {}
         for name in names:
             if Path(name).anchor or ".." in Path(name).parts:
