@@ -332,7 +332,8 @@ def no_sync_and_parameters_that_some_ranks_use(folder):
     with model.no_sync():
         layers[0](x).backward()
     close(layers[0].weight.grad, x)
-    layers[1 + (RANK > 0)](x).backward()
+    model.scale_loss(layers[1 + (RANK > 0)](x)).backward()
+    model.apply_collective_grads()
     mean = (SIZE + 1) / 2
     close(layers[0].weight.grad, [[mean]])
     close(layers[1].weight.grad, [[1 / SIZE]])

@@ -55,6 +55,11 @@ def test_launch_keeps_a_log_and_the_status(tmp_path):
     assert (tmp_path / "log/workerlog.0").read_text() == done.stdout
 
 
+def test_spawn_tells_of_a_rank_that_exits_with_a_failure():
+    with pytest.raises(RuntimeError, match=r"it called sys.exit\('no data'\)"):
+        distributed.spawn(sys.exit, ("no data",), nprocs=1)
+
+
 def test_what_is_not_supported_is_refused_by_name():
     strategy = fleet.DistributedStrategy()
     with pytest.raises(AttributeError):

@@ -12,6 +12,7 @@ from piragua._src.distributed.blocks import shard_weight as shard_weight
 from piragua._src.distributed.communication import *
 from piragua._src.distributed.data_parallel import DataParallel as DataParallel
 from piragua._src.distributed.environment import *
+from piragua._src.distributed.objects import *
 from piragua._src.distributed.spawning import spawn as spawn
 from piragua._src.distributed.topology import ParallelMode as ParallelMode
 from piragua._src.nn.shards import ShardedWeight as ShardedWeight

@@ -82,6 +82,15 @@ def spawn(
     return job
 
 
+def _called(func: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """A failure by `sys.exit` becomes an error, or the rank would wait for the others to end."""
+    try:
+        return func(*args)
+    except SystemExit as stop:
+        if stop.code:
+            raise RuntimeError(f"it called sys.exit({stop.code!r})") from stop
+
+
 def run_spawned() -> None:
     """Be one of the ranks of `spawn`."""
     os.environ["PIRAGUA_SPAWNED"], folder = "1", Path(sys.argv[1])
@@ -92,7 +101,7 @@ def run_spawned() -> None:
         init_parallel_env()
         multiprocessing.spawn.prepare(setting)
         func, args = pickle.loads(call)
-        result = func(*args)
+        result = _called(func, args)
     except Exception:
         report = f"rank {ranks.rank()} raised\n{traceback.format_exc()}"
         (folder / f"{ranks.rank()}.error").write_text(report, "utf-8")
