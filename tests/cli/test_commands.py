@@ -139,10 +139,11 @@ def test_cache(cli, tmp_path, monkeypatch):
     (folder / "notes.txt").touch()
     assert "1 (1.5 kB)" in cli("cache")
     assert cli.json("cache", "--clear")["kernels"] == 0 and os.listdir(folder) == ["notes.txt"]
-    folder.chmod(0o777)
-    assert "another user" in cli("cache")
+    if os.name == "posix":
+        folder.chmod(0o777)
+        assert "another user" in cli("cache")
     monkeypatch.setenv("PIRAGUA_CACHE_DIR", "")
-    assert cli.json("cache", "--clear")["problem"] == "PIRAGUA_CACHE_DIR is empty"
+    assert cli.json("cache", "--clear")["problem"] == "PIRAGUA_CACHE_DIR names no folder"
 
 
 def test_doctor(cli, tmp_path, monkeypatch):

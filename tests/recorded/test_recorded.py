@@ -1,5 +1,6 @@
 """piragua gives what Paddle gave."""
 
+import PIL
 import pytest
 
 import piragua
@@ -18,6 +19,8 @@ def leaves_by_path(tree, path=""):
 @pytest.mark.usefixtures("fork")
 @pytest.mark.parametrize(("module", "name"), SCENARIOS)
 def test_scenario(module, name):
+    if name == "pictures[bilinear]" and int(PIL.__version__.split(".")[0]) < 13:
+        pytest.skip("it was recorded with Pillow 13, whose resize rounds differently")
     case, expected = SCENARIOS[module, name], leaves_by_path(recorded(module)[name])
     tolerance = {"rel": case.rtol, "abs": case.atol, "nan_ok": True}
     close = {

@@ -102,6 +102,13 @@ def test_dlpack_shares_memory(export, dtype):
     assert shared.dtype is x.dtype and shared.shape == [3, 2] and x.tolist() == [[1] * 3] * 2
 
 
+def test_dlpack_leaves_read_only_memory_alone():
+    array = np.zeros(2, "float32")
+    array.flags.writeable = False
+    paddle.from_dlpack(array).fill_(1)
+    assert array.tolist() == [0, 0]
+
+
 def test_dlpack_with_numpy_and_with_a_used_capsule():
     x = paddle.ones([2])
     assert np.from_dlpack(x).ctypes.data == x.data_ptr()
@@ -168,5 +175,5 @@ def test_random_fills_have_their_distributions(fill, quartiles):
 
 def test_editors_see_every_public_submodule():
     for init in Path(paddle.__file__).parent.glob("[!_]*/__init__.py"):
-        for found in pkgutil.iter_modules([init.parent]):
+        for found in pkgutil.iter_modules([str(init.parent)]):
             assert f"import {found.name} as {found.name}" in init.read_text(), init

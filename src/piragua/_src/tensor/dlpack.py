@@ -21,6 +21,7 @@ __all__ = ["from_dlpack", "to_dlpack"]
 _CUDA = (2, 13)  # DLPack's device types for plain and managed memory
 _UNSIGNED, _BFLOAT = 1, 4  # DLPack's type codes
 _TYPE_CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}  # its offset, by the capsule's name
+_FLAGS_AT = 24
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -37,6 +38,12 @@ def _type_code(capsule: Any) -> ctypes.c_uint8:
     return ctypes.c_uint8.from_address(_pointer_of(capsule, name) + _TYPE_CODE_AT[name])
 
 
+def _is_read_only(capsule: Any) -> bool:
+    if (name := _name_of(capsule)) == b"dltensor":  # the protocol's first version has no flags
+        return False
+    return bool(ctypes.c_uint64.from_address(_pointer_of(capsule, name) + _FLAGS_AT).value & 1)
+
+
 def _is_on_gpu(source: Any) -> bool:
     if hasattr(source, "__dlpack__"):
         return hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] in _CUDA
@@ -49,21 +56,21 @@ class _Source:
 
     def __init__(self, source: Any) -> None:
         self.source = source
-        self.is_bfloat16 = self.is_unversioned = False
+        self.is_bfloat16 = self.is_writable = False
 
     def __dlpack__(self, **options: Any) -> Any:
         is_maker = hasattr(self.source, "__dlpack__")
         capsule = self.source.__dlpack__(**options) if is_maker else self.source
         code = _type_code(capsule)
         self.is_bfloat16 = code.value == _BFLOAT
-        self.is_unversioned = _name_of(capsule) == b"dltensor"
+        self.is_writable = not _is_read_only(capsule)
         if self.is_bfloat16:
             code.value = _UNSIGNED
         return capsule
 
 
 def _writable(array: Array) -> Array:
-    """NumPy takes the protocol's first version as read-only, though it has no such flag."""
+    """NumPy takes the protocol's first version as read-only, and NumPy 2.1 every version."""
     interface = array.__array_interface__
     interface["data"] = (interface["data"][0], False)
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
@@ -78,7 +85,7 @@ def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) ->
         )
     source: Any = _Source(dlpack)
     array = gpu.cupy().from_dlpack(dlpack) if _is_on_gpu(dlpack) else np.from_dlpack(source)
-    if source.is_unversioned:
+    if source.is_writable and not array.flags.writeable:
         array = _writable(array)
     if source.is_bfloat16:
         array = array.view(dtypes.bfloat16.numpy)
