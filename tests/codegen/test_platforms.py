@@ -1,6 +1,7 @@
 """What can be checked of other systems without them: that their code is made."""
 
 import re
+import sys
 
 import pytest
 
@@ -29,6 +30,20 @@ def sources(chosen):
 def test_code_is_made_in_the_format_that_the_system_links(isa, triple, magic):
     chosen = target.TARGETS[isa]._replace(triple=triple)
     assert {machine.object_code(text, chosen)[:4] for text in sources(chosen)} == {magic}
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux", reason="elsewhere the linker differs, or adds a prefix"
+)
+@pytest.mark.parametrize(("isa", "triple"), [row[:2] for row in SYSTEMS if row[2] == MACH_O])
+def test_code_for_macos_links_with_the_c_library_alone(isa, triple):
+    chosen = target.TARGETS[isa]._replace(triple=triple)
+    for number, text in enumerate(sources(chosen)):
+        library = machine._llvm().JITLibraryBuilder()
+        library.add_object_img(machine.object_code(text, chosen)).export_symbol("_kernel")
+        for name in ("_sinf", "_memset", "_memcpy", "_bzero"):
+            library.import_symbol(name, 1 << 40)  # far away, and never called
+        assert library.link(machine._linker(), f"{triple} {number}")["_kernel"]
 
 
 def test_code_for_windows_reaches_any_address():
