@@ -32,9 +32,7 @@ def test_code_is_made_in_the_format_that_the_system_links(isa, triple, magic):
     assert {machine.object_code(text, chosen)[:4] for text in sources(chosen)} == {magic}
 
 
-@pytest.mark.skipif(
-    sys.platform != "linux", reason="elsewhere the linker differs, or adds a prefix"
-)
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs the linker of Linux")
 @pytest.mark.parametrize(("isa", "triple"), [row[:2] for row in SYSTEMS if row[2] == MACH_O])
 def test_code_for_macos_links_with_the_c_library_alone(isa, triple):
     chosen = target.TARGETS[isa]._replace(triple=triple)
