@@ -9,7 +9,7 @@ import pytest
 import piragua as paddle
 from piragua import nn
 
-STEPS, WARM_STEPS = 2000, 100
+STEPS, WARM_STEPS = 2000, 1000
 
 
 class Net(nn.Layer):
