@@ -139,13 +139,14 @@ def _physics(kit: PaddleKit, wrap: Any) -> Job:
 def _chain(kit: PaddleKit, wrap: Any) -> Job:
     api, inputs = kit.api, [kit.trainable(kit.normal(2048, 1024)) for _ in range(2)]
 
-    @wrap
     def similarity(x: Any, y: Any) -> Any:
         a, b = kit.stanh(api.atan2(x, y)), api.fmax(x, y) + api.fmin(x, y)
         return kit.functional.cosine_similarity(a, b).sum()
 
+    wrapped = wrap(similarity)  # Paddle cannot read a function with a local decorator
+
     def job() -> float:
-        total = similarity(*inputs)
+        total = wrapped(*inputs)
         total.backward()
         corner = inputs[0].grad[0, 0].item()
         for x in inputs:
@@ -156,14 +157,13 @@ def _chain(kit: PaddleKit, wrap: Any) -> Job:
 
 
 def _loop(kit: PaddleKit, wrap: Any) -> Job:
-    @wrap
     def iterate(x: Any, count: Any, limit: Any) -> Any:
         while count < limit:
             x, count = x * 0.99 + 0.01, count + 1
         return x.sum()
 
-    inputs = kit.normal(64), kit.tensor(0), kit.tensor(TRIPS)
-    return lambda: iterate(*inputs).item()
+    wrapped, inputs = wrap(iterate), (kit.normal(64), kit.tensor(0), kit.tensor(TRIPS))
+    return lambda: wrapped(*inputs).item()
 
 
 def _small_ops(is_taped: bool, kit: PaddleKit, wrap: Any) -> Job:

@@ -174,6 +174,11 @@ def joins(g):
     return Scene(function, [["n", pick(g, 3, 32), "m"], ["n", 5, "m"]])
 
 
+def positions(g):
+    dtype = pick(g, "int64", "int32", "float32")
+    return Scene(lambda x: x + p.arange(x.shape[1], dtype=dtype).astype("float32"), [["m", "n"]])
+
+
 def with_gradients(scene):
     def function(*inputs):
         with p.enable_grad():
@@ -248,4 +253,5 @@ SCENES = [
     resize,
     lookup,
     joins,
+    positions,
 ]

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from piragua._src.codegen import target
 from piragua._src.compiler import cuda, passes, precision, segments
 from piragua._src.core import gpu
+from piragua._src.core.collector import uncollected
 from piragua._src.dispatch import Tensor, devices, structure
 from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Program
@@ -23,10 +24,11 @@ class CompiledProgram:
 
     `threads` is an upper limit; None means every core. Kernels are generated when first needed.
     With `freeze_parameters`, their present values become the code's constants. `precisions` may
-    then allow "bfloat16" and "int8". With `takes_parameters`, `program` loses its own, so that
+    then allow "bfloat16" and "int8". With `takes_parameters`, `program` is used up, so that
     weights are not held twice while they are folded and packed.
     """
 
+    @uncollected()
     def __init__(
         self,
         program: Program,
@@ -38,9 +40,7 @@ class CompiledProgram:
     ) -> None:
         host = target.host()
         with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
-            given, program = program, copy_program(program)
-            if takes_parameters:
-                given.parameters.clear()
+            program = program if takes_parameters else copy_program(program)
             program = passes.simplify(
                 program, freeze_parameters, precision.usable(precisions, host)
             )

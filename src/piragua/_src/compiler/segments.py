@@ -17,6 +17,7 @@ from piragua._src.codegen.target import Target
 from piragua._src.compiler import halves, lowering
 from piragua._src.compiler.constants import is_constant
 from piragua._src.core import gpu, sizes
+from piragua._src.core.collector import uncollected
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import Tensor, devices, structure, wrap
 from piragua._src.dispatch.state import using
@@ -146,6 +147,7 @@ class Segment:
     def _may_plan(self, key: tuple[Any, ...]) -> bool:
         return key not in self.plans and len(self.plans) < _MOST_PLANS
 
+    @uncollected()
     def _plan(self, shapes: tuple[Any, ...], orders: Any = ()) -> Plan | GpuPlan | None:
         try:
             lowered = self.lower(shapes, orders)

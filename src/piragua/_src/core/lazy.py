@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from piragua._src.core.collector import uncollected
+
 
 def lazy_submodules(
     package: str, **homes: str
@@ -25,6 +27,7 @@ def lazy_submodules(
         found = pkgutil.iter_modules(module.__path__)
         return {info.name for info in found if not info.name.startswith("__")}
 
+    @uncollected()
     def get(name: str) -> Any:
         if name in homes:
             home = importlib.import_module(f"{package}.{homes[name]}")

@@ -21,6 +21,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 _serials = itertools.count()
+_NONE: frozenset[Symbol] = frozenset()
 # Products beyond these stay unexpanded, so that no file can make sizes grow exponentially.
 _MOST_TERMS, _HIGHEST_DEGREE, _MOST_BITS = 128, 16, 256
 
@@ -58,11 +59,12 @@ _calls: weakref.WeakValueDictionary[Any, _Call] = weakref.WeakValueDictionary()
 class Dim:
     """An integer that depends on at least one unknown."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_symbols", "terms")
 
     def __init__(self, terms: _Terms) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
+        self._symbols: frozenset[Symbol] | None = None
 
     def __hash__(self) -> int:
         return self._hash
@@ -73,6 +75,8 @@ class Dim:
     def __add__(self, other: Size) -> Size:
         if not _is_size(other):
             return NotImplemented
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
@@ -81,11 +85,11 @@ class Dim:
     def __mul__(self, other: Size) -> Size:
         if not _is_size(other):
             return NotImplemented
-        left, right = self.terms, _terms(other)
+        if not isinstance(other, Dim):
+            return self if other == 1 else _size({x: n * int(other) for x, n in self.terms.items()})
+        left, right = self.terms, other.terms
         degree = max(map(len, left)) + max(map(len, right))
-        if isinstance(other, Dim) and (
-            len(left) * len(right) > _MOST_TERMS or degree > _HIGHEST_DEGREE
-        ):
+        if len(left) * len(right) > _MOST_TERMS or degree > _HIGHEST_DEGREE:
             return _call("mul", self, other)
         terms: _Terms = {}
         for (first, a), (second, b) in itertools.product(left.items(), right.items()):
@@ -221,11 +225,13 @@ def as_symbol(size: Size) -> Symbol | None:
 def symbols_in(value: Any) -> frozenset[Symbol]:
     """Return the symbols in a size or in nested tuples. Anything else has none."""
     if isinstance(value, tuple):
-        return frozenset().union(*map(symbols_in, value))
+        return _NONE.union(*[symbols_in(x) for x in value if isinstance(x, (tuple, Dim))])
     if not isinstance(value, Dim):
-        return frozenset()
-    atoms = (atom for monomial in value.terms for atom in monomial)
-    return frozenset().union(*({a} if isinstance(a, Symbol) else a.symbols for a in atoms))
+        return _NONE
+    if value._symbols is None:
+        atoms = (atom for monomial in value.terms for atom in monomial)
+        value._symbols = _NONE.union(*({a} if isinstance(a, Symbol) else a.symbols for a in atoms))
+    return value._symbols
 
 
 def is_known(shape: Iterable[Size]) -> bool:

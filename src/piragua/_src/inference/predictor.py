@@ -8,6 +8,7 @@ from typing import Any
 
 from piragua._src.compiler import CompiledProgram
 from piragua._src.core import gpu
+from piragua._src.core.collector import uncollected
 from piragua._src.core.errors import DTypeError, require_type
 from piragua._src.core.meta import Meta
 from piragua._src.core.release import PADDLE_VERSION
@@ -44,6 +45,7 @@ class _Engine:
     declare need a Program of their own, and for that the weights are read again.
     """
 
+    @uncollected()
     def __init__(self, config: Config) -> None:
         self.model = load_model(*config._sources())
         self._config = Config(config)

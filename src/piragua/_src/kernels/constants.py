@@ -26,4 +26,4 @@ class Constant(Literal):
     def array(self) -> Array:  # type: ignore[override]
         """The data."""
         stored = self.memory().reshape([self.shape[axis] for axis in self.order])
-        return stored.transpose(np.argsort(self.order))
+        return stored.transpose([self.order.index(axis) for axis in range(stored.ndim)])

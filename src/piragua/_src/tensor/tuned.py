@@ -39,7 +39,7 @@ def _is_worth_it(op: OpDef[Any], metas: Sequence[Meta], attrs: Any, result: Meta
         return sum(counts) >= _FEWEST_IN_WINDOWS
     if op is matmul:
         depth = metas[0].shape[-2 if attrs[0] and metas[0].rank > 1 else -1]
-        return counts[-1] * depth >= _FEWEST_PRODUCTS
+        return counts[-1] * depth >= _FEWEST_PRODUCTS or max(counts) >= _FEWEST_ELEMENTS
     is_loop = isinstance(op, (Elementwise, Reduction)) or op in (cast, sum_to)
     return is_loop and max(counts) >= _FEWEST_ELEMENTS
 

@@ -20,6 +20,7 @@ from piragua._src.kernels.formula import Fill, Functor
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
 from piragua._src.ops.checks import provided
+from piragua._src.ops.creation import iota
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.reduction import Reduction, reduce_sum
 
@@ -37,6 +38,12 @@ def _full(fusion: Fusion, op: Operation) -> None:
     value, dtype = op.attrs["value"], op.attrs["dtype"]
     number = value if isinstance(value, sizes.Dim) else basic.number_as(value, dtype).item()
     fusion.fills[op.result] = Fill(number, dtype)
+
+
+@rule(iota, computes=False)
+def _iota(fusion: Fusion, op: Operation) -> View:
+    loops.count(fusion.schedule, result := fusion.allocate(op.result, (0,)))
+    return result
 
 
 @rule(basic.reshape, squeezed, computes=False)

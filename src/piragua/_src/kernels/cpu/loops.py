@@ -91,6 +91,16 @@ def _transpose(work: Work, source: View, target: View) -> None:
                         b.at(top + row + number, left).store(value, across)
 
 
+def count(schedule: Schedule, vector: View) -> None:
+    """Write 0, 1, 2 and so on."""
+    schedule.launch(_count, vector, units=vector.shape[0], cycles=vector.shape[0])
+
+
+def _count(work: Work, vector: View) -> None:
+    for number in loop(work.start, work.stop):
+        vector.at(number).store(number)
+
+
 def write_row(schedule: Schedule, rows: View, index: View, row: View) -> None:
     """Write `row` to `rows[index]`, or to the nearest row that there is."""
     formula = Formula.writing(rows.part(0), Load(row.broadcast_to(rows.shape[1:]))).as_rows(0)
