@@ -176,7 +176,11 @@ def joins(g):
 
 def positions(g):
     dtype = pick(g, "int64", "int32", "float32")
-    return Scene(lambda x: x + p.arange(x.shape[1], dtype=dtype).astype("float32"), [["m", "n"]])
+
+    def function(x):
+        return x + p.arange(x.meta.shape[1], dtype=dtype).astype("float32")
+
+    return Scene(function, [["m", "n"]])
 
 
 def with_gradients(scene):
