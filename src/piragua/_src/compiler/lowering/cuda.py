@@ -22,6 +22,7 @@ from piragua._src.kernels.cuda.grid import GpuSchedule
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
 from piragua._src.ops.checks import provided
+from piragua._src.ops.creation import iota
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.gather import gather_slices, scatter_at
 from piragua._src.ops.matmul import matmul
@@ -30,7 +31,7 @@ from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, ma
 from piragua._src.ops.reduction import Reduction
 
 _VIEWS = basic.reshape, squeezed, basic.transpose, basic.expand, slicing.strided_slice
-_COPIES = structure.constant, basic.full, slicing.set_slice, slicing.concat, provided
+_COPIES = structure.constant, basic.full, iota, slicing.set_slice, slicing.concat, provided
 _STEPS = basic.cast, Reduction, basic.sum_to
 rules.share_with_gpu(*_VIEWS, *_COPIES, *_STEPS)
 rule = functools.partial(rules.rule, on_gpu=True)

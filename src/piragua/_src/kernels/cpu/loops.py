@@ -91,6 +91,7 @@ def _transpose(work: Work, source: View, target: View) -> None:
                         b.at(top + row + number, left).store(value, across)
 
 
+@functools.singledispatch
 def count(schedule: Schedule, vector: View) -> None:
     """Write 0, 1, 2 and so on."""
     schedule.launch(_count, vector, units=vector.shape[0], cycles=vector.shape[0])

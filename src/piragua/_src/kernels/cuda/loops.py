@@ -88,6 +88,17 @@ def _require(condition: View, fault: View) -> None:
             fault.base.store(1)
 
 
+@common.count.register(GpuSchedule)
+def count(schedule: GpuSchedule, vector: View) -> None:
+    """Write 0, 1, 2 and so on."""
+    schedule.run(_count, vector, threads=vector.shape[0])
+
+
+def _count(vector: View) -> None:
+    for number in grid.spread(vector.shape[0]):
+        vector.at(number).store(number)
+
+
 @common.fold_rows.register(GpuSchedule)
 def fold_rows(schedule: GpuSchedule, formula: Formula, first_folded: int) -> None:
     """Compute a formula whose folds run over the axes from `first_folded` on."""
