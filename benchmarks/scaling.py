@@ -79,14 +79,19 @@ def estimate(seconds: float, size: float, count: int, bits: float, latency: floa
     return count * seconds / (seconds + exchange)
 
 
-def main(steps: int) -> None:
+def medians(mode: str, steps: int, rounds: int) -> list[dict[str, float]]:
+    """Measure one rank, two that share its batch and two that double it, in turns."""
+    jobs = (1, BATCH), (2, BATCH // 2), (2, BATCH)
+    turns = [[measured(ranks, mode, batch, steps) for ranks, batch in jobs] for _ in range(rounds)]
+    runs = zip(*turns, strict=True)
+    return [sorted(each, key=lambda run: run["seconds"])[rounds // 2] for each in runs]
+
+
+def main(steps: int, rounds: int) -> None:
     """Measure, and print the tables."""
     rows = []
     for mode, title in {"eager": "Eager", "static": "`to_static`"}.items():
-        one, halves, double = (
-            measured(ranks, mode, batch, steps)
-            for ranks, batch in ((1, BATCH), (2, BATCH // 2), (2, BATCH))
-        )
+        one, halves, double = medians(mode, steps, rounds)
         times = [f"{1000 * x['seconds']:.0f} ms" for x in (one, halves, double)]
         gains = one["seconds"] / halves["seconds"], 2 * one["seconds"] / double["seconds"]
         rows.append([title, times[0], times[1], f"{gains[0]:.2f}×", times[2], f"{gains[1]:.2f}×"])
@@ -114,10 +119,11 @@ def main(steps: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=20, help="the first quarter only warms up")
+    parser.add_argument("--steps", type=int, default=8, help="the first quarter only warms up")
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each job")
     parser.add_argument("--as-rank", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.as_rank:
         train(options.as_rank[0], int(options.as_rank[1]), options.steps)
     else:
-        main(options.steps)
+        main(options.steps, options.rounds)
