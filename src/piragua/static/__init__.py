@@ -5,13 +5,11 @@ import typing as _typing
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.dispatch import Symbolic as _Symbolic
 from piragua._src.nn.parameter import create_parameter as create_parameter
-from piragua._src.static import checkpoints as _checkpoints
+from piragua._src.static import states as _states
 from piragua._src.static.backward import append_backward as append_backward
 from piragua._src.static.backward import gradients as gradients
 from piragua._src.static.callbacks import Print as Print
 from piragua._src.static.callbacks import py_func as py_func
-from piragua._src.static.checkpoints import load_program_state as load_program_state
-from piragua._src.static.checkpoints import set_program_state as set_program_state
 from piragua._src.static.executor import BuildStrategy as BuildStrategy
 from piragua._src.static.executor import CompiledProgram as CompiledProgram
 from piragua._src.static.executor import Executor as Executor
@@ -34,6 +32,8 @@ from piragua._src.static.scopes import Scope as Scope
 from piragua._src.static.scopes import global_scope as global_scope
 from piragua._src.static.scopes import scope_guard as scope_guard
 from piragua._src.static.spec import InputSpec as InputSpec
+from piragua._src.static.states import load_program_state as load_program_state
+from piragua._src.static.states import set_program_state as set_program_state
 from piragua._src.static.training import ExponentialMovingAverage as ExponentialMovingAverage
 from piragua._src.static.training import accuracy as accuracy
 from piragua._src.static.training import auc as auc
@@ -44,7 +44,7 @@ from piragua._src.static.training import device_guard as device_guard
 from piragua._src.static.training import name_scope as name_scope
 
 Variable = _Symbolic
-save, load = _checkpoints.save_program_state, _checkpoints.load_into_program
+save, load = _states.save_program_state, _states.load_into_program
 
 if _typing.TYPE_CHECKING:
     from piragua.static import nn as nn

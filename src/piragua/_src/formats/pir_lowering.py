@@ -1,0 +1,144 @@
+"""Replays a Program into one that has only the ops of Paddle's files."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
+from piragua._src.dispatch.tensor import symbolic
+from piragua._src.dispatch.tracer import Tracer
+from piragua._src.formats.forms import Form, Written, written
+from piragua._src.formats.model import Gaps
+from piragua._src.formats.table import WRITERS
+from piragua._src.ir.program import (
+    Block,
+    Program,
+    flatten_operands,
+    map_operands,
+)
+from piragua._src.ops.basic import as_type, full, full_int_array, reshape
+from piragua._src.ops.comparison import maximum, minimum, where
+from piragua._src.ops.slicing import concat, slice_axis
+
+
+class FileOp(NamedTuple):
+    """The definition of an operation that is ready to be spelled out."""
+
+    name: str
+    form: Form
+    effects: frozenset[str] = frozenset()
+
+
+_SIZE_ARITHMETIC: dict[str, Any] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "floordiv": operator.floordiv,
+    "max": maximum,
+    "min": minimum,
+    "broadcast": lambda a, b: where(a == 1, b, a),
+}
+_INTERFACE = (structure.data, structure.fetch, structure.yield_)
+
+
+class Lowering(Tracer):
+    """Records each op as the table says that it is written."""
+
+    def __init__(self, source: Program) -> None:
+        super().__init__()
+        self.location = ""
+        self.gaps = Gaps()
+        self._evaluators: dict[Block, sizes.Evaluator] = {}
+        # Claiming their names first keeps a constant that becomes a weight from taking one.
+        self._names = {tensor: name for name, tensor in source.parameters.items()}
+        self.program.parameters.update(source.parameters)
+
+    def overwrite(self, target: Tensor, value: Tensor) -> None:
+        if isinstance(target, Symbolic):
+            return super().overwrite(target, value)
+        raise NotImplementedError(
+            f"cannot save a program that changes {self.parameter_name(target)} when it runs; "
+            "if it comes from a layer, call eval() first"
+        )
+
+    def checkpoint(self) -> Callable[[], None]:
+        roll_back = super().checkpoint()
+
+        def forget() -> None:
+            roll_back()
+            self._evaluators.clear()
+
+        return forget
+
+    def append(
+        self,
+        op: OpDef[Any],
+        operands: tuple[Any, ...],
+        attrs: tuple[Any, ...],
+        result_metas: Sequence[Meta],
+        blocks: Sequence[Block] = (),
+    ) -> list[Tensor]:
+        if op.name == "pd_op.print":  # a model file prints nothing, as when one is read
+            return list(operands)
+        rule = WRITERS.get(op, op.decompose)
+        try:
+            answer = rule(*operands, *attrs) if rule else None
+        except NotImplementedError as limit:
+            self.gaps.options.add(f"{op.label} {limit}")
+            return super().append(op, operands, attrs, result_metas, blocks)
+        if answer is None:
+            if op not in _INTERFACE:
+                self.gaps.ops.add(op.label)
+            return super().append(op, operands, attrs, result_metas, blocks)
+        if not isinstance(answer, Written):
+            return [self.lift(x) for x in ([answer] if isinstance(answer, Tensor) else answer)]
+        if not sizes.symbols_in(tuple(answer.attrs.values())):
+            metas = answer.metas if answer.finish else result_metas
+            results = self._record(answer, metas, blocks, bool(op.rules or op.decompose))
+            if "collective" in op.effects:  # other ranks need it, even if nothing here does
+                recorded = self.block.ops[-1]
+                recorded.definition = FileOp(recorded.definition.name, answer.form, op.effects)
+            return leaves(answer.finish(*results)) if answer.finish else results
+        self.gaps.options.add(f"{op.label} with an attribute that depends on an unknown size")
+        return super().append(op, operands, attrs, result_metas, blocks)
+
+    def _record(
+        self, op: Written, metas: Sequence[Meta], blocks: Sequence[Block], has_gradient: bool
+    ) -> list[Tensor]:
+        values = map_operands(lambda x: self.lift(x)._value, map(self._operand, op.operands))
+        definition = FileOp(f"pd_op.{op.form.name}", op.form)
+        operation = self.block.append(definition, values, op.attrs, metas, blocks)
+        inputs = [*flatten_operands(values), *operation.captures()]
+        passes_gradient = (has_gradient or blocks) and not all(x.stop_gradient for x in inputs)
+        for result in operation.results:
+            result.stop_gradient = not (passes_gradient and result.meta.dtype.kind in "fc")
+        return [symbolic(result) for result in operation.results]
+
+    def _operand(self, given: Any) -> Any:
+        """Return what Paddle takes as an operand where we have an attribute."""
+        if isinstance(given, sizes.Dim):
+            if self.block not in self._evaluators:
+                self._evaluators[self.block] = sizes.Evaluator(self._read, _SIZE_ARITHMETIC)
+            return self._evaluators[self.block](given)
+        if isinstance(given, (int, float)):
+            return full((1,), given, dtypes.float64 if isinstance(given, float) else dtypes.int64)
+        if not isinstance(given, (tuple, list)):
+            return given
+        if given and isinstance(given[0], Tensor):
+            return tuple(given)
+        if sizes.is_known(given):
+            return full_int_array(given)
+        return concat([self._operand(size) for size in given])
+
+    def _read(self, symbol: sizes.Symbol) -> Tensor:
+        origin = symbolic(symbol.origin)
+        if symbol.is_length:
+            meta = Meta((origin.ndim,), dtypes.int64)
+            (vector,) = self._record(written("shape64", origin), [meta], (), False)
+        else:
+            vector = as_type(reshape(origin, (-1,)), dtypes.int64)
+        return slice_axis(vector, 0, symbol.index, symbol.index + 1)
