@@ -18,6 +18,8 @@ class PaddleKit:
         self.nn, self.functional = self.api.nn, self.api.nn.functional
         self._generator = np.random.default_rng(0)
         self._adapt(threads)
+        if package == "piragua":  # it only matters inside `mixed_precision`
+            self.api.set_flags({"FLAGS_amp_on_cpu": True})
 
     def _adapt(self, threads: int) -> None:
         nn = self.nn
@@ -91,8 +93,6 @@ class PaddleKit:
 
     def mixed_precision(self) -> Any:
         """Return a context in which products are made in bfloat16."""
-        if self.api.__name__ == "piragua":
-            self.api.set_flags({"FLAGS_amp_on_cpu": True})
         return self.api.amp.auto_cast(dtype="bfloat16")
 
     def slope(self, y: Any, x: Any) -> Any:

@@ -138,7 +138,7 @@ def _late_lines(names, public):
 
 
 def _homes():
-    return _held(inspect.unwrap(piragua.__getattr__))["homes"]
+    return _held(piragua.__getattr__)["homes"]
 
 
 def late_text():

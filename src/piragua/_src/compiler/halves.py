@@ -28,10 +28,11 @@ _WINDOWED = (
 
 def widening(halves: Collection[DType], *others: Any) -> Pattern:
     """Return the pattern for reductions, norms and `others` that give one of `halves`."""
+    sums = (*_SUMS, *others)
 
     @pattern()
     def widen(op: Operation, build: Builder) -> Value | None:
-        is_sum = op.definition in (*_SUMS, *others) or isinstance(op.definition, Reduction)
+        is_sum = op.definition in sums or isinstance(op.definition, Reduction)
         if not is_sum or op.result.meta.dtype not in halves:
             return None
 

@@ -28,13 +28,15 @@ def lazy_submodules(
         return {info.name for info in found if not info.name.startswith("__")}
 
     @uncollected()
+    def load(name: str) -> Any:
+        return importlib.import_module(f"{package}.{name}")
+
     def get(name: str) -> Any:
         if name in homes:
-            home = importlib.import_module(f"{package}.{homes[name]}")
-            return vars(module).setdefault(name, getattr(home, name))
+            return vars(module).setdefault(name, getattr(load(homes[name]), name))
         is_module_name = name.isidentifier() and not name.startswith("__")
         if not is_module_name or importlib.util.find_spec(f"{package}.{name}") is None:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return importlib.import_module(f"{package}.{name}")
+        return load(name)
 
     return get, lambda: sorted({*vars(module), *submodules(), *homes})

@@ -147,8 +147,7 @@ def _true_ends(x: Tensor, axes: Any, starts: Any, ends: Any, dropped: Any) -> li
         if axis in dropped and isinstance(start, int):
             mended[position] = start + 1 or slicing.OPEN
         elif axis in dropped:
-            is_negative = sizes.minimum(sizes.maximum(-start, 0), 1)
-            mended[position] = start + 1 + is_negative * x.meta.shape[axis]
+            mended[position] = slicing.from_front(start, x.meta.shape[axis]) + 1
     return mended
 
 

@@ -78,6 +78,7 @@ def _word(low: Expr, high: Expr) -> Expr:
 
 def _join(schedule: Schedule, low: Node, high: Node, words: View) -> None:
     word = functor(_word, (bfloat16, bfloat16), (), int32)
-    if word and words.shape[-1] != 0:
+    assert word is not None
+    if words.shape[-1] != 0:
         formula = Formula(words.shape, (low, high, Apply(word, (0, 1))), (Store(words, 2),))
         loops.elementwise(schedule, formula.map(lambda view: view.transposed(words.order())))
