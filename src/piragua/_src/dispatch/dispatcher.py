@@ -54,6 +54,7 @@ class Prepared(NamedTuple):
     call: Call | None = None
     as_array: Callable[[Any, Any], Any] = np.asarray  # gives a kernel's result its dtype and device
     array_type: Any = np.ndarray
+    is_generated: bool = False
 
 
 def apply(
@@ -135,7 +136,8 @@ def _prepare(op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...]) -> 
         return prepared  # it would hide a generated kernel from later calls
     if prepared.is_exact and prepared.metas and not (kernel and kernel.is_from_user):
         tuned = kernels.compiler.kernel(op, metas, attrs, prepared.metas[0])
-        prepared = prepared._replace(tuned=tuned and prepared._replace(kernel=tuned))
+        if tuned:
+            prepared = prepared._replace(tuned=prepared._replace(kernel=tuned, is_generated=True))
     return _remembered(op, (metas, attrs), prepared)
 
 

@@ -39,6 +39,7 @@ class _Shortcut(NamedTuple):
     dtype: np.dtype[Any]
     call: Call | None
     is_view: bool
+    is_generated: bool
 
 
 def forget() -> None:
@@ -77,7 +78,9 @@ def quick(function: Function) -> Function:
             return function(*args, **kwargs)
         if found is table:
             return _learn(function, args, kwargs, table, key)
-        kernel, pick, constants, attrs, meta, dtype, taped, is_view = found
+        kernel, pick, constants, attrs, meta, dtype, taped, is_view, is_generated = found
+        if is_generated and not state.tuned:
+            return function(*args, **kwargs)
         operands = pick(args + constants)
         x = operands[0]
         if len(operands) == 2:
@@ -130,7 +133,7 @@ def _shortcut(args: Any, kwargs: Any, result: Any, calls: list[Any]) -> _Shortcu
         return None
     op, operands, attrs, prepared, results = calls[-1]
     is_ours = not any(kernel.is_from_user for kernel in op.kernels)
-    is_simple = prepared.kernel and prepared.is_exact and not prepared.tuned and op.is_plain
+    is_simple = prepared.kernel and prepared.is_exact and op.is_plain
     if not (is_ours and is_simple and len(results) == 1 and results[0] is result) or op.effects:
         return None
     if result.meta is not prepared.metas[0] or (op.decompose and not op.rules):
@@ -144,9 +147,8 @@ def _shortcut(args: Any, kwargs: Any, result: Any, calls: list[Any]) -> _Shortcu
     places = [pool.index(id(x)) for x in operands]
     pick = operator.itemgetter(*places if places[1:] else [slice(places[0], places[0] + 1)])
     meta = result.meta
-    return _Shortcut(
-        prepared.kernel, pick, constants, attrs, meta, meta.dtype.numpy, prepared.call, op.is_view
-    )
+    traits = prepared.call, op.is_view, prepared.is_generated
+    return _Shortcut(prepared.kernel, pick, constants, attrs, meta, meta.dtype.numpy, *traits)
 
 
 for _name in ("add", "sub", "mul", "truediv", "matmul"):
