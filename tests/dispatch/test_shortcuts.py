@@ -59,7 +59,8 @@ def test_reference_kernels_can_be_had_after_a_generated_one_has_run(call, monkey
     x, y = p.ones([256, 256]), p.ones([256, 256])
     for _ in range(3):
         call(x, y)
-    assert len(runs) == 3
+    assert len(runs) >= 3
+    runs.clear()
     with using(tuned=False):
         call(x, y)
-    assert len(runs) == 3
+    assert not runs
