@@ -65,6 +65,12 @@ class LLVM(Emitter):
         return text if lanes == 1 else f"splat ({type_name(dtype)} {text})"
 
     def arithmetic(self, name: str, a: Expr, b: Expr) -> str:
+        if name == "div" and a.lanes > 1 and not (a.known or b.known):
+            # LLVM's instruction selection (SimplifyDemandedVectorElts) takes a lane of a quotient
+            # for zero if it knows that lane of both operands to be, as the spare ones of a load
+            # are. It then drops a mask that was to hide the 0 / 0. It knows nothing past a fence.
+            divisor = self.call(f"llvm.arithmetic.fence.{b.suffix}", b.type, b)
+            return self.assign(f"fdiv {a}, {divisor}")
         if a.dtype.kind == "f":
             name = f"f{name}"
         elif a.dtype.kind != "i":
