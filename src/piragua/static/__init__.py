@@ -3,7 +3,7 @@
 import typing as _typing
 
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
-from piragua._src.dispatch import Symbolic as _Symbolic
+from piragua._src.dispatch import Tensor as _Tensor
 from piragua._src.nn.parameter import create_parameter as create_parameter
 from piragua._src.static import states as _states
 from piragua._src.static.backward import append_backward as append_backward
@@ -43,7 +43,7 @@ from piragua._src.static.training import cuda_places as cuda_places
 from piragua._src.static.training import device_guard as device_guard
 from piragua._src.static.training import name_scope as name_scope
 
-Variable = _Symbolic
+Variable = _Tensor  # as in Paddle, an eager tensor is one too
 save, load = _states.save_program_state, _states.load_into_program
 
 if _typing.TYPE_CHECKING:

@@ -11,10 +11,11 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.core.places import Place, place_of
 from piragua._src.dispatch import Tensor, devices
-from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.state import state
 from piragua._src.jit.libraries import not_to_static
 from piragua._src.ops import generator
 from piragua._src.optimizer.clip import norm_of
+from piragua._src.static.program import modes
 
 # What trainers put in front of their own messages.
 LOSS_NAN_ERROR = "PaddleRecall error(102): LossNan"
@@ -104,7 +105,7 @@ def unified(fn: Any = None, *, for_sot: bool = True, for_ast: bool = True) -> An
 @contextlib.contextmanager
 def guard(place: Any = None) -> Iterator[None]:
     """Run the ops of a block at once, and make its tensors in `place`."""
-    with using(tracer=None), devices.using(devices.chosen(place)):
+    with modes.eager(), devices.using(devices.chosen(place)):
         yield
 
 

@@ -13,6 +13,7 @@ from piragua._src.formats.legacy_reader import step_of
 from piragua._src.formats.model import Gaps
 from piragua._src.formats.rows import LegacyOp
 from piragua._src.formats.table import ROWS
+from piragua._src.ops.basic import detach
 from piragua._src.ops.creation import zeros
 
 
@@ -34,6 +35,7 @@ class LayerHelper:
 
     def __init__(self, layer_type: str, /, **arguments: Any) -> None:
         self.layer_type, self.kwargs = layer_type, arguments
+        self._without_gradient: set[Tensor] = set()
 
     def input_dtype(self, input_param_name: str = "input") -> Any:
         """Return the dtype of one of the arguments."""
@@ -42,8 +44,11 @@ class LayerHelper:
     def create_variable_for_type_inference(
         self, dtype: Any, stop_gradient: bool = False, shape: Any = None
     ) -> Tensor:
-        """Return a tensor for `append_op` to fill. The op decides its shape and its gradient."""
-        return zeros([0], dtype)
+        """Return a tensor for `append_op` to fill. The op decides its shape."""
+        tensor = zeros([0], dtype)
+        if stop_gradient:
+            self._without_gradient.add(tensor)
+        return tensor
 
     def append_op(
         self,
@@ -57,7 +62,8 @@ class LayerHelper:
         for name, targets in (outputs or {}).items():
             if name in results:  # other slots hold what Paddle's gradient kernels need
                 for target, value in zip(as_list(targets), as_list(results[name]), strict=True):
-                    overwrite(target, value, rebind=True)
+                    is_cut = target in self._without_gradient
+                    overwrite(target, detach(value) if is_cut else value, rebind=True)
 
 
 def _function(kind: str, inputs: str, outputs: str) -> Callable[..., Any]:

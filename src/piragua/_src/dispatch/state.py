@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 # Every OpDef, by its name in a Program.
 OPS: dict[str, Any] = {}
+# Called by each thread when it first reads its state.
+ON_NEW_THREAD: list[Callable[[], None]] = []
 
 
 class _State(threading.local):
@@ -18,6 +21,10 @@ class _State(threading.local):
     saved_hooks: Any = None  # the functions that pack and unpack what the tape saves
     calls: Any = None  # while a shortcut is being learnt, the list of the ops that have run
     receivers: Any = None  # during `backward`, the leaves' receivers that have had a gradient
+
+    def __init__(self) -> None:
+        for function in ON_NEW_THREAD:
+            function()
 
 
 state = _State()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +73,23 @@ _default = Generator()
 _drawing = threading.Lock()
 
 
+class _Source(threading.local):
+    generator: Generator | None = None
+
+
+_source = _Source()
+
+
+@contextlib.contextmanager
+def drawing_from(generator: Generator | None) -> Iterator[None]:
+    """Have this thread draw from `generator` for a block. None stands for the global one."""
+    before, _source.generator = _source.generator, generator
+    try:
+        yield
+    finally:
+        _source.generator = before
+
+
 @op(effects=["random"])
 def random_key() -> Meta:
     """Return a key that no earlier draw since the last `seed` has had."""
@@ -86,12 +105,13 @@ def _next_key(generator: Generator) -> Array:
 
 @random_key.reference
 def _() -> Array:
-    return _next_key(_default)
+    return _next_key(_source.generator or _default)
 
 
 def next_stream(generator: Generator | None = None) -> np.random.Generator:
     """Return NumPy's generator for the next key, for draws that are no part of any Program."""
-    return np.random.default_rng(_next_key(generator or _default).astype(np.uint64))
+    key = _next_key(generator or _source.generator or _default)
+    return np.random.default_rng(key.astype(np.uint64))
 
 
 def seed(seed: int) -> Generator:

@@ -40,6 +40,11 @@ def gradients(
         return engine.gradients(outputs, sources, seeds, create_graph=True, blocked=blocked)
 
 
+def _persistable(program: Program) -> list[Tensor]:
+    marked = [x for x in program.builder.handles() if x.persistable]
+    return [*program.all_parameters(), *marked]
+
+
 def append_backward(
     loss: Tensor,
     parameter_list: Any = None,
@@ -48,17 +53,19 @@ def append_backward(
     checkpoints: Any = None,
     distop_context: Any = None,
 ) -> list[tuple[Tensor, Tensor]]:
-    """Return each parameter that `loss` depends on, with its gradient.
+    """Return each parameter or persistable tensor that `loss` depends on, with its gradient.
 
     A gradient can also be fetched as its parameter's name followed by `@GRAD`.
     """
-    if callbacks or distop_context:
-        raise NotImplementedError("append_backward: callbacks and distop_context are not supported")
+    options = {"callbacks": callbacks, "checkpoints": checkpoints, "distop_context": distop_context}
+    for name, value in options.items():
+        if isinstance(value, Tensor) or value:
+            raise NotImplementedError(f"append_backward: {name} is not supported")
     program = _program_of(loss, "append_backward")
     if program is None:
         raise ValueError("append_backward: loss is not part of a static Program")
     parameters: list[Any] = _tensors(program, parameter_list, "append_backward: parameter_list")
-    parameters = parameters or program.all_parameters()
+    parameters = parameters or _persistable(program)
     blocked = _tensors(program, no_grad_set, "append_backward: no_grad_set")
     with program.builder.active():
         found: list[Any] = engine.gradients([loss], parameters, blocked=blocked)

@@ -44,6 +44,11 @@ class Builder(Tracer):
         known = self._handles.get(value)
         return known if known is not None and known._value is value else symbolic(value)
 
+    def handles(self) -> list[Symbolic]:
+        """Return the tensors that were handed out for the results of the outermost block."""
+        results = (value for op in self.program.block.ops for value in op.results)
+        return [self._handles[value] for value in results if value in self._handles]
+
     def latest(self, tensor: Tensor) -> Value | None:
         """Return what an eager tensor holds when the Program ends, if the Program uses it."""
         return self.lift(tensor)._value if self._namesake(tensor) in self._names else None

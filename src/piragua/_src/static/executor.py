@@ -19,6 +19,7 @@ from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import Tracer, declare_input
 from piragua._src.ir import program as ir
 from piragua._src.ops.basic import from_data, reshape
+from piragua._src.ops.generator import Generator, GeneratorState, drawing_from
 from piragua._src.ops.lod import check_lod
 from piragua._src.runtime.interpreter import Interpreter
 from piragua._src.static.builder import Copy, effects_of, needed_for
@@ -28,6 +29,7 @@ from piragua._src.static.scopes import DenseTensor, Scope, global_scope
 from piragua._src.tensor.conversion import to_numpy
 
 _MOST_PLANS = 16  # for one Program
+_FIRST_WEIGHT_KEY = 2**63  # far from the keys of a main program with the same seed
 
 
 class BuildStrategy:
@@ -137,14 +139,23 @@ class Executor:
                         devices.move(parameter, self._device)
             if feed.keys() & plan.parameters.keys():
                 program.set_state_dict(feed, scope)
-            return [_fetched(output, return_numpy) for output in plan.function(*inputs)]
+            with drawing_from(program.generator):
+                outputs = plan.function(*inputs)
+            return [_fetched(output, return_numpy) for output in outputs]
 
 
 def _start(program: Program, scope: Scope) -> None:
+    if not program.initial:
+        return
+    generator = None
+    if program.random_seed:
+        generator = Generator()
+        generator.set_state(GeneratorState(program.random_seed, _FIRST_WEIGHT_KEY))
     for name, (tensor, first_value) in program.initial.items():
         value = wrap(first_value.copy())
         if initializer := getattr(tensor, "_initializer", None):
-            initializer(value, None)
+            with drawing_from(generator):
+                initializer(value, None)
         DenseTensor(scope.enter(name, tensor)).set(gpu.to_host(value._array))
 
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, gpu, sizes
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import normalize_axis
 from piragua._src.core.names import unique_name
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Ints, Tensor
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.state import using
-from piragua._src.nn.initializers import Assign, Constant, Normal
+from piragua._src.nn.initializers import Constant, Initializer, Normal
 from piragua._src.nn.parameter import ParamAttr, make_parameter
 from piragua._src.ops import exponential, sequences, trigonometry
-from piragua._src.ops.basic import as_type, from_data, meta_of, reshape
+from piragua._src.ops.basic import as_type, cast, from_data, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.matmul import matmul
@@ -58,16 +60,34 @@ class WeightNormParamAttr:
         kept = None if self.dim is None else normalize_axis(self.dim, len(shape))
         axes = [axis for axis in range(len(shape)) if axis != kept]
 
-        def norm() -> Tensor:
-            squares = direction * direction
-            return exponential.sqrt(reduce_sum(squares, axes, True) if axes else squares)
+        def norm(x: Tensor) -> Tensor:
+            return exponential.sqrt(reduce_sum(x * x, axes, True) if axes else x * x)
 
+        length = _LengthOf(direction, norm)
+        attr = dataclasses.replace(self._attr, name=f"{name}_g", initializer=length)
+        return direction * (maker.weight(length.value.meta.shape, attr) / norm(direction))
+
+
+class _LengthOf(Initializer):
+    """Gives the norm that a direction had when it was last filled, so the weight starts as that."""
+
+    def __init__(self, direction: Any, norm: Callable[[Tensor], Tensor]) -> None:
+        self._norm = norm
+        self._measure(direction)
+        if (fill := getattr(direction, "_initializer", None)) is not None:
+
+            def fill_and_measure(tensor: Tensor, block: Any) -> None:
+                fill(tensor, block)
+                self._measure(tensor)
+
+            direction._initializer = fill_and_measure
+
+    def _measure(self, direction: Tensor) -> None:
         with using(tracer=None, grad_enabled=False):
-            first = norm()
-        attr = dataclasses.replace(
-            self._attr, name=f"{name}_g", initializer=Assign(gpu.to_host(first._array))
-        )
-        return direction * (maker.weight(first.meta.shape, attr) / norm())
+            self.value = self._norm(direction)
+
+    def sample(self, shape: Ints, dtype: DType) -> Tensor:
+        return cast(self.value, dtype)
 
 
 class _Maker:
@@ -145,8 +165,10 @@ def embedding(
     dtype: Any = "float32",
 ) -> Tensor:
     """Return the rows that `input` names, of a table of the shape `size`."""
+    if is_distributed:
+        raise NotImplementedError("embedding: is_distributed needs a parameter server")
     table = _Maker("embedding", None, dtype).weight(size, param_attr)
-    return lookup.embedding(input, table, padding_idx)
+    return lookup.embedding(input, table, padding_idx, sparse=is_sparse)
 
 
 def _per_axis(value: Any, count: int) -> tuple[int, ...]:
@@ -379,6 +401,8 @@ def sequence_conv(
     """Return a convolution along each sequence. A window begins `padding_start` after its row."""
     if filter_stride != 1:
         raise ValueError(f"sequence_conv: filter_stride must be 1, not {filter_stride}")
+    if not padding:
+        raise NotImplementedError("sequence_conv: padding must be True")
     maker = _Maker("sequence_conv", name, meta_of(input).dtype)
     weight = maker.weight([filter_size * input.meta.shape[-1], num_filters], param_attr)
     start = -(filter_size // 2) if padding_start is None else padding_start
@@ -428,6 +452,9 @@ def nce(
     maker, count = _Maker("nce", name, input.dtype), num_neg_samples or 10
     weight = maker.weight([num_total_classes, width], param_attr)
     bias = maker.bias([num_total_classes, 1], bias_attr)
+    for table in (weight, bias):
+        if is_sparse and table is not None:
+            table._has_sparse_grad = True
     chances = _noise_distribution(sampler, num_total_classes, custom_dist)
     draws = draw_uniform(key_for(seed), (rows, count), dtypes.float64, 0.0, 1.0)
     noise = insertion_points(from_data(np.cumsum(chances)[:-1]), draws, True)

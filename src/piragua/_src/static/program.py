@@ -11,12 +11,14 @@ import numpy as np
 from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import require_type
 from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, devices, structure, wrap
-from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.state import ON_NEW_THREAD, state, using
 from piragua._src.ir import parser
 from piragua._src.ir import program as ir
 from piragua._src.ir.printer import print_program
+from piragua._src.ops.generator import Generator
 from piragua._src.static.builder import Builder, Copy, without_training
 from piragua._src.static.inspection import Block, owner_of
+from piragua._src.static.modes import Defaults, Modes
 from piragua._src.static.scopes import DenseTensor, Scope, global_scope
 from piragua._src.static.spec import declared_shape
 
@@ -31,16 +33,29 @@ class Program:
         self.scoped: set[str] = set()  # the parameters whose values a scope holds
         self.initial: dict[str, tuple[Tensor, Array]] = {}  # what it sets, as a startup program
         self.plans: dict[Any, Any] = {}  # what Executors have compiled from it
-        self.random_seed = 0
+        self.generator: Generator | None = None  # its own, once it has a seed
+        self._random_seed = 0
         self._copies: dict[ir.Value, Symbolic] = {}  # by the values that it was cloned from
         self._unset: set[str] = set()  # the parameters for which it has no value of its own
         self._is_copying = False
+
+    @property
+    def random_seed(self) -> int:
+        """The seed of all that it draws, or 0 if it draws from the global generator."""
+        return self._random_seed
+
+    @random_seed.setter
+    def random_seed(self, seed: int) -> None:
+        if not isinstance(seed, (int, np.integer)):
+            raise ValueError(f"random_seed must be an integer, not {type(seed).__name__}")
+        self._random_seed = int(seed)
+        self.generator = Generator().manual_seed(seed) if seed else None
 
     def _declare(self, name: str, tensor: Tensor, is_written: bool) -> None:
         is_state = is_written or not tensor.stop_gradient or getattr(tensor, "persistable", False)
         if is_state and not self._is_copying:
             self.scoped.add(name)
-            initial = _defaults.startup.initial
+            initial = default_startup_program().initial
             if name not in initial or initial[name][0] is not tensor:
                 initial[name] = (tensor, gpu.to_host(tensor._array).copy())
 
@@ -74,7 +89,7 @@ class Program:
         clone.named = {name: made[x._value] for name, x in self.named.items() if x._value in made}
         clone.builder.test_forms = copy.new_test_forms
         clone.scoped, clone.initial = set(self.scoped), dict(self.initial)
-        clone._unset = self._unset
+        clone._unset, clone.random_seed = self._unset, self.random_seed
         return clone
 
     def find(self, name: str) -> Tensor:
@@ -215,21 +230,18 @@ def parse_program(text: str) -> Program:
     return program
 
 
-class _Defaults:
-    main, startup = Program(), Program()
-
-
-_defaults = _Defaults()
+modes = Modes(Defaults(Program(), Program()))
+ON_NEW_THREAD.append(modes.start_thread)
 
 
 def default_main_program() -> Program:
     """Return the Program that static mode is adding to."""
-    return _defaults.main
+    return modes.defaults().main
 
 
 def default_startup_program() -> Program:
     """Return the Program that gives new parameters their first values."""
-    return _defaults.startup
+    return modes.defaults().startup
 
 
 def in_dynamic_mode() -> bool:
@@ -238,37 +250,25 @@ def in_dynamic_mode() -> bool:
 
 
 def enable_static() -> None:
-    """From now on, add this thread's ops to the default main program."""
-    if state.tracer is None or state.tracer.is_static_mode:
-        state.tracer = _defaults.main.builder
+    """From now on, add the ops of this thread and of new ones to the default main program."""
+    modes.choose(is_static=True)
 
 
 def disable_static(place: Any = None) -> None:
     """From now on, run ops at once, and make tensors in `place` if that is given."""
     if place is not None:
         devices.set_current(devices.chosen(place))
-    if state.tracer is not None and state.tracer.is_static_mode:
-        state.tracer = None
+    modes.choose(is_static=False)
 
 
 @contextlib.contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
     """Change the default main program, and the startup program if one is given, for a block."""
-
-    def switch(main: Program, startup: Program) -> None:
-        _defaults.main, _defaults.startup = main, startup
-        if state.tracer is not None:
-            enable_static()
-
-    before = _defaults.main, _defaults.startup
-    programs = main_program, startup_program or before[1]
+    programs = main_program, startup_program or default_startup_program()
     for program in programs:
         require_type(program, Program, "program_guard: expected a Program")
-    switch(*programs)
-    try:
+    with modes.guard(Defaults(*programs)):
         yield
-    finally:
-        switch(*before)
 
 
 def data(name: str, shape: Sequence[Any], dtype: Any = None, lod_level: int = 0) -> Tensor:

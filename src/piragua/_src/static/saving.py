@@ -43,11 +43,18 @@ def _for_inference(program: Program | None, feed_vars: Tensors, fetch_vars: Tens
     return part
 
 
+def _refuse(user: str, **options: bool) -> None:
+    for name, is_set in options.items():
+        if is_set:
+            raise NotImplementedError(f"{user}: {name}=True is not supported")
+
+
 def normalize_program(
-    program: Program, feed_vars: Tensors, fetch_vars: Tensors, **kwargs: Any
+    program: Program, feed_vars: Tensors, fetch_vars: Tensors, *, skip_prune_program: bool = False
 ) -> Program:
     """Return the part of `program` that leads from `feed_vars` to `fetch_vars`, for inference."""
     require_type(program, Program, "program must be a Program")
+    _refuse("normalize_program", skip_prune_program=skip_prune_program)
     return Program.from_ir(_for_inference(program, feed_vars, fetch_vars))[0]
 
 
@@ -64,8 +71,12 @@ def save_inference_model(
 ) -> None:
     """Write `path_prefix.json` and `path_prefix.pdiparams`, with what `fetch_vars` depend on.
 
-    Dropout and batch norm are saved as they behave in testing. The last three options are hints.
+    Dropout and batch norm are saved as they behave in testing. No op has attributes that
+    `clip_extra` would remove.
     """
+    _refuse(
+        "save_inference_model", legacy_format=legacy_format, skip_prune_program=skip_prune_program
+    )
     if not isinstance(path_prefix, (str, os.PathLike)) or not os.path.basename(path_prefix):
         raise ValueError(f"path_prefix must end in a file name, which {path_prefix!r} does not")
     formats.save_program(_for_inference(program, feed_vars, fetch_vars), path_prefix)
@@ -104,6 +115,7 @@ def serialize_program(
     legacy_format: bool = False,
 ) -> bytes:
     """Return what `save_inference_model` would write to the program file."""
+    _refuse("serialize_program", legacy_format=legacy_format)
     return formats.serialize_program(_for_inference(program, feed_vars, fetch_vars))[0]
 
 

@@ -27,10 +27,12 @@ class DenseTensor:
         self.tensor = wrap(np.zeros(0, np.float32)) if tensor is None else tensor
 
     def set(self, array: Any, place: Any = None, zero_copy: bool = False) -> None:
-        """Hold a copy of `array`. The LoD stays."""
-        lod = self.tensor.meta.lod
+        """Hold a copy of `array` or, with `zero_copy`, its memory. The LoD stays."""
+        lod, array = self.tensor.meta.lod, np.asarray(gpu.to_host(array))
+        if zero_copy and not (array.flags.c_contiguous and array.dtype.isnative):
+            raise ValueError("set: zero_copy needs a contiguous array in the machine's byte order")
         with using(tracer=None, grad_enabled=False):
-            overwrite(self.tensor, from_data(np.asarray(gpu.to_host(array))))
+            overwrite(self.tensor, wrap(array) if zero_copy else from_data(array), zero_copy)
         self.tensor.meta = self.tensor.meta._replace(lod=lod)
 
     def lod(self) -> list[list[int]]:

@@ -80,6 +80,9 @@ def auc(
     """
     if curve != "ROC" or ins_tag_weight is not None:
         raise NotImplementedError("auc: curve must be ROC, and ins_tag_weight None")
+    for option, value in (("topk", topk), ("slide_steps", slide_steps)):
+        if value != 1:
+            raise NotImplementedError(f"auc: {option} must be 1, not {value}; see metric.Auc")
     scores, label = _scores_and_labels(input, label, "auc")
     chance = slice_axis(scores, 1, -1, scores.meta.shape[1])
     chance = provided(chance, (chance >= 0) & (chance <= 1), "auc: input must be from 0 to 1")
