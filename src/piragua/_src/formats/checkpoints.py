@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import argparse
 import collections
+import copy
+import dataclasses
 import json
 import math
+import operator
 import pickle
+import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from piragua._src.core import dtypes, gpu
-from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Array, Tensor, devices, wrap
-from piragua._src.formats.pickles import MOST_DEPTH, read_pickle
+from piragua._src.formats.pickles import DTYPE_NOTE, MOST_DEPTH, as_shape, read_pickle
 from piragua._src.formats.records import Reader
 from piragua._src.ops.generator import GeneratorState
 
 NAME_TABLE = "StructuredToParameterName@@"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"
 _LARGEST_PIECE = 2**30 - 1  # bytes; protocols 2 and 3 cannot hold 4 GiB in one object
+_FLOAT8 = (dtypes.float8_e4m3fn.label, dtypes.float8_e5m2.label)
 _SAFETENSORS_DTYPES = {dtype.short.upper(): dtype for dtype in dtypes.REALS} | {
     "BOOL": dtypes.bool_,
     "U32": dtypes.uint32,
@@ -32,18 +37,37 @@ _SAFETENSORS_DTYPES = {dtype.short.upper(): dtype for dtype in dtypes.REALS} | {
 
 
 def stored_array(tensor: Tensor) -> Array:
-    """Return the data as a pickle holds them: the dtypes that NumPy lacks as their bits."""
+    """Return the data as a checkpoint's arrays hold them: bfloat16 as its bits, as in Paddle."""
     array = np.asarray(gpu.to_host(tensor._array), order="C")
-    if hasattr(np, tensor.dtype.label):
-        return array
-    return array.view(np.uint16 if tensor.dtype is dtypes.bfloat16 else np.int8)
+    return array.view(np.uint16) if tensor.dtype is dtypes.bfloat16 else array
+
+
+def _entries_of(part: Any) -> Any:
+    """Return the list or mapping that holds what is in `part`, or None if it is no container."""
+    if isinstance(part, (dict, list, tuple, collections.deque)):
+        return part
+    is_record = dataclasses.is_dataclass(part) and not isinstance(part, type)
+    if is_record or isinstance(part, (argparse.Namespace, types.SimpleNamespace)):
+        return getattr(part, "__dict__", None)
+    return None
+
+
+def _holds_tensor(tree: Any) -> bool:
+    seen, waiting = set(), [tree]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Tensor):
+            return True
+        if id(part) not in seen and (entries := _entries_of(part)):
+            seen.add(id(part))
+            waiting.extend(entries.values() if isinstance(entries, dict) else entries)
+    return False
 
 
 def is_state_dict(obj: Any) -> bool:
     """Tell whether `obj` is a dict of tensors, and of dicts that hold none."""
     return isinstance(obj, dict) and all(
-        isinstance(value, Tensor)
-        or (isinstance(value, dict) and not any(isinstance(x, Tensor) for x in leaves(value)))
+        isinstance(value, Tensor) or (isinstance(value, dict) and not _holds_tensor(value))
         for value in obj.values()
     )
 
@@ -54,8 +78,13 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Tensor):
             return tuple, ((obj.name, stored_array(obj)),)
+        if type(obj) is np.ndarray and obj.dtype.itemsize == 1 and obj.dtype.name in _FLOAT8:
+            # Paddle reads the bits as int8, as it does its own, and overlooks the note.
+            return obj.view(np.dtype(np.int8, metadata={DTYPE_NOTE: obj.dtype.name})).__reduce__()
         if isinstance(obj, GeneratorState):  # Paddle could not import the class
             return tuple, (tuple(obj),)
+        if isinstance(obj, list) and type(obj).__module__.startswith("piragua."):  # a shape
+            return list, (list(obj),)
         if isinstance(obj, self.refused):
             raise ValueError(f"a {type(obj).__name__} cannot be saved: save its state_dict()")
         return NotImplemented
@@ -69,7 +98,9 @@ def write_pickle(
         raise ValueError(f"protocol must be 2, 3 or 4, not {protocol!r}")
     if is_state_dict(obj):
         tensors = {key: value for key, value in obj.items() if isinstance(value, Tensor)}
-        obj = {**obj, **{key: stored_array(tensor) for key, tensor in tensors.items()}}
+        has_default = type(obj) in (collections.defaultdict, collections.Counter)
+        obj = copy.copy(obj) if has_default else dict(obj)
+        dict.update(obj, {key: stored_array(tensor) for key, tensor in tensors.items()})
         if named:
             obj[NAME_TABLE] = {key: tensor.name for key, tensor in tensors.items()}
         if protocol < 4:
@@ -97,32 +128,41 @@ def _join_large(state: dict[Any, Any]) -> None:
         pieces = [state.pop(name) for name in entry["slices"]]
         if any(type(piece) is not np.ndarray or uses[id(piece)] > 1 for piece in pieces):
             raise ValueError("it is damaged: a split array has a wrong or repeated piece")
-        state[key] = np.concatenate(pieces, casting="no").reshape(entry["OriginShape"])
+        state[key] = np.concatenate(pieces, casting="no").reshape(as_shape(entry["OriginShape"]))
 
 
 def _replaced(tree: Any, replace: Callable[[Any], Any]) -> Any:
-    """Put `replace(x)` for each array and named array. Shared and circular parts stay so."""
+    """Put `replace(x)` for each array and named array. Shared and circular parts stay so.
+
+    Paddle makes tensors of the arrays in dicts, lists and tuples alone, so others stay arrays.
+    """
     done: dict[int, tuple[Any, Any]] = {}
 
-    def visit(part: Any, depth: int) -> Any:
-        if not isinstance(part, (dict, list, tuple, np.ndarray)):
+    def visit(part: Any, depth: int, takes_arrays: bool) -> Any:
+        entries = _entries_of(part)
+        if entries is None and not (takes_arrays and isinstance(part, np.ndarray)):
             return part
         if id(part) in done:
             return done[id(part)][1]
         if depth > MOST_DEPTH:
             raise ValueError(f"it nests more than {MOST_DEPTH} deep")
         done[id(part)] = part, part
-        if isinstance(part, np.ndarray) or _is_named_array(part):
+        takes_arrays &= isinstance(part, (dict, list, tuple))
+        if entries is None or _is_named_array(part):
             done[id(part)] = part, replace(part)
         elif isinstance(part, tuple):
-            items = [visit(item, depth + 1) for item in part]
-            done[id(part)] = part, tuple.__new__(type(part), items)
+            items = [visit(item, depth + 1, takes_arrays) for item in part]
+            if any(map(operator.is_not, items, part)):
+                done[id(part)] = part, tuple.__new__(type(part), items)
         else:
-            for key in list(part) if isinstance(part, dict) else range(len(part)):
-                part[key] = visit(part[key], depth + 1)
+            for key, item in list(
+                entries.items() if isinstance(entries, dict) else enumerate(part)
+            ):
+                if (new := visit(item, depth + 1, takes_arrays)) is not item:
+                    entries[key] = new
         return done[id(part)][1]
 
-    return visit(tree, 0)
+    return visit(tree, 0, True)
 
 
 def _is_named_array(x: Any) -> bool:
@@ -210,5 +250,8 @@ def write_safetensors(stream: BinaryIO, state: Mapping[str, Tensor]) -> None:
 
     if not (isinstance(state, dict) and all(isinstance(x, Tensor) for x in state.values())):
         raise ValueError("safetensors can hold only a dict of tensors")
+    for key, x in state.items():
+        if x.dtype not in _SAFETENSORS_DTYPES.values():
+            raise ValueError(f"safetensors cannot hold {key!r}, which is {x.dtype.label}")
     arrays = {key: np.asarray(gpu.to_host(x._array), order="C") for key, x in state.items()}
     stream.write(safetensors.numpy.save(arrays))

@@ -6,16 +6,20 @@ import contextlib
 import io
 import os
 import re
-import shutil
+import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
+
+from piragua._src.formats.drafts import clear_dead_drafts, drafting
 
 if sys.platform != "win32":
     import fcntl
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes"  # a path, or the content itself
+
+_LARGEST_READ = 1 << 30  # bytes; macOS refuses 2 GiB at once
 
 # What people get in place of a model, by how it begins.
 _IMPOSTORS = {
@@ -32,8 +36,45 @@ def label_of(source: Source) -> str:
 
 
 def opened(source: Source) -> BinaryIO:
-    """Return a stream over `source`."""
-    return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")
+    """Return a stream over `source` that can be rewound. A pipe is read to its end for that."""
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    return io.BytesIO(Path(source).read_bytes()) if Path(source).is_fifo() else open(source, "rb")
+
+
+class PrivateView(io.RawIOBase):
+    """Reads an open file at a position of its own.
+
+    Threads and forked processes share the position that the system keeps for it.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._position = file, 0
+
+    def fileno(self) -> int:
+        """Return the file's descriptor."""
+        return self._file.fileno()
+
+    def readable(self) -> bool:
+        """Return True."""
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """Move, and return the new position."""
+        if whence == os.SEEK_END:
+            offset += os.fstat(self.fileno()).st_size
+        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        """Fill `buffer` as far as the file goes, and return the number of bytes."""
+        rest, start = memoryview(buffer), self._position
+        while rest and (count := os.preadv(self.fileno(), [rest[:_LARGEST_READ]], self._position)):
+            self._position += count
+            rest = rest[count:]
+        return self._position - start
 
 
 @contextlib.contextmanager
@@ -69,34 +110,43 @@ def folder_locked(file: Path, exclusive: bool) -> Iterator[None]:
         yield
 
 
-def _move_each(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
+def move_each(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
+    """Give each draft the name of its target."""
     for draft, target in zip(drafts, targets, strict=True):
         draft.replace(target)
 
 
+def _can_be_replaced(path: Path) -> bool:
+    """A pipe or a device cannot, nor can a file that is reached only through a descriptor."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return True
+    if stat.S_ISDIR(status.st_mode):
+        raise IsADirectoryError(f"cannot save to {path}: it is a folder")
+    if not os.access(path, os.W_OK):
+        raise PermissionError(f"cannot save to {path}: it is read-only")
+    return stat.S_ISREG(status.st_mode) and (status.st_nlink > 0 or path.resolve().exists())
+
+
 @contextlib.contextmanager
 def replacing(
-    *paths: Path, move: Callable[[Sequence[Path], Sequence[Path]], None] = _move_each
+    *paths: Path, move: Callable[[Sequence[Path], Sequence[Path]], None] = move_each
 ) -> Iterator[list[BinaryIO]]:
-    """Give a stream for each path. When all are written in full, `move` puts them in place."""
-    targets = [path.resolve() for path in paths]  # a link stays a link
-    drafts = [target.with_name(f".{os.urandom(8).hex()}.tmp") for target in targets]
-    try:
-        with contextlib.ExitStack() as stack:
-            for target in targets:
-                target.parent.mkdir(parents=True, exist_ok=True)
-            streams: list[BinaryIO] = [stack.enter_context(draft.open("xb")) for draft in drafts]
-            yield streams
-            for stream in streams:
-                stream.flush()
-                os.fsync(stream.fileno())
-        for draft, target in zip(drafts, targets, strict=True):
-            if target.is_dir():
-                raise IsADirectoryError(f"cannot save to {target}: it is a folder")
-            if target.exists():
-                shutil.copymode(target, draft)
-        move(drafts, targets)
-    finally:
-        for draft in drafts:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+    """Give a stream for each path. When all are written in full, `move` puts them in place.
+
+    Pipes and devices are written to directly, and `move` is not told of them.
+    """
+    targets = {path: path.resolve() for path in paths if _can_be_replaced(path)}  # links stay
+    for folder in {target.parent for target in targets.values()}:
+        folder.mkdir(parents=True, exist_ok=True)
+        clear_dead_drafts(folder)
+    with contextlib.ExitStack() as stack:
+        drafts = {path: stack.enter_context(drafting(target)) for path, target in targets.items()}
+        yield [
+            drafts[path].stream if path in drafts else stack.enter_context(path.open("wb"))
+            for path in paths
+        ]
+        for draft in drafts.values():
+            draft.finish()
+        move([draft.path for draft in drafts.values()], list(targets.values()))

@@ -6,7 +6,7 @@ Each step that copies or hashes is paid for from a budget that is proportional t
 
 from __future__ import annotations
 
-import collections
+import dataclasses
 import functools
 import itertools
 import math
@@ -20,27 +20,33 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.formats.plain_data import (
+    FILLERS,
+    MAKERS,
+    NARROW_FLOATS,
+    Maker,
+    as_bytes,
+    name_of,
+    require_sound,
+)
 
 MOST_DEPTH = 100
 ALLOW_VARIABLE = "PIRAGUA_ALLOW_GLOBALS"
+DTYPE_NOTE = "piragua.dtype"  # in the metadata of an int8 dtype: the float8 whose bits these are
 _CONTAINERS = (tuple, list, set, frozenset, dict)
-_PLAIN = (*_CONTAINERS, int, float, complex, bool, slice, dtypes.as_dtype)
-_COLLECTIONS = (collections.OrderedDict, collections.defaultdict, collections.Counter)
-
-
-def _name_of(thing: Any) -> str:
-    return f"{thing.__module__}.{thing.__qualname__}"
-
-
-def _require(holds: bool, what: str) -> None:
-    if not holds:
-        raise ValueError(f"it is damaged: {what}")
+_RENAMED = {
+    r"^numpy\.core\.": "numpy._core.",
+    r"^__builtin__\.xrange$": "builtins.range",
+    r"^__builtin__\.unicode$": "builtins.str",
+    r"^__builtin__\.long$": "builtins.int",
+    r"^__builtin__\.": "builtins.",
+    r"^pathlib\._local\.": "pathlib.",  # where Python 3.13 alone has them
+}
 
 
 def _array_class() -> None:
     """Stands for `numpy.ndarray`, which a pickle names but has no reason to call."""
-    _require(False, "it calls numpy.ndarray")
+    require_sound(False, "it calls numpy.ndarray")
 
 
 def _evaluate(expression: Any, variables: Any = None) -> Any:
@@ -51,17 +57,34 @@ def _evaluate(expression: Any, variables: Any = None) -> Any:
 
 
 def _encode(text: str, encoding: str) -> bytes:
-    _require(encoding == "latin1", "bytes are not in latin1")
+    require_sound(encoding == "latin1", "bytes are not in latin1")
     return str.encode(text, encoding)
 
 
-def _as_bytes(data: Any = b"") -> bytes:
-    return _encode(data, "latin1") if isinstance(data, str) else b"".join([data])
+def as_shape(shape: Any) -> tuple[int, ...]:
+    """Return a shape that a file gives, if it is one."""
+    is_shape = len(shape) <= 32 and all(type(n) is int and 0 <= n < 2**63 for n in shape)
+    require_sound(is_shape, "an array has no shape")
+    return tuple(shape)
 
 
-def _from_buffer(data: Any, dtype: Any, shape: Any = (), order: Any = "C") -> Any:
-    _require(isinstance(dtype, np.dtype), "an array has no dtype")
-    return np.frombuffer(_as_bytes(data), dtype).reshape(shape, order=order).copy()
+def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any = "C") -> Any:
+    require_sound(isinstance(dtype, np.dtype), "an array has no dtype")
+    return np.frombuffer(as_bytes(data), dtype).reshape(as_shape(shape), order=order).copy()
+
+
+def _scalar(dtype: Any, data: Any) -> Any:
+    if isinstance(dtype, np.dtype) and dtype.kind in "SU" and not dtype.itemsize:
+        return dtype.type()
+    return _from_buffer(data, dtype, ())[()]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _BlankDType:
+    """Stands for a dtype until its state comes."""
+
+    code: Any
+    memo_length: int
 
 
 class _Unpickler(pickle._Unpickler):
@@ -85,81 +108,127 @@ class _Unpickler(pickle._Unpickler):
         bounded: Any = types.SimpleNamespace(read=read, readline=stream.readline)
         super().__init__(bounded, encoding="latin1")
         self._budget = 8 * (end - start) + 100_000
-        self._blank: dict[int, Any] = {}  # the arrays and dtypes that still wait for their state
-        self._named: set[int] = set()
+        self._blank: dict[int, Any] = {}  # the arrays that still wait for their state
+        self._trusted: set[int] = set()  # what the caller allows, and the file has named
+        self._makers: dict[int, tuple[Any, Maker]] = {}  # for the rest that it has named
         self._by_name = {name for name in allow if isinstance(name, str)}
-        self._known: dict[str, Any] = {
-            **{_name_of(x): x for x in (*_PLAIN, *_COLLECTIONS)},
-            "builtins.bytes": _as_bytes,
-            "builtins.bytearray": lambda data=b"": bytearray(_as_bytes(data)),
+        self._allowed = {name_of(x): x for x in allow if not isinstance(x, str)}
+        self._stand_ins: dict[str, Any] = {
             "builtins.eval": _evaluate,
             "_codecs.encode": _encode,
             "numpy.ndarray": _array_class,
-            "numpy.dtype": self._new_dtype,
-            "numpy._core.multiarray._reconstruct": lambda *_: self._waiting(np.empty(0, "b")),
-            "numpy._core.multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype)[()],
+            "numpy.dtype": lambda code, *_: _BlankDType(code, len(self.memo)),
+            "numpy._core.multiarray._reconstruct": self._new_array,
+            "numpy._core.multiarray.scalar": _scalar,
             "numpy._core.numeric._frombuffer": _from_buffer,
-            **{_name_of(x): x for x in allow if not isinstance(x, str)},
         }
 
     def find_class(self, module: str, name: str) -> Any:
-        label = re.sub(r"^numpy\.core\.", "numpy._core.", f"{module}.{name}")
-        label = re.sub(r"^__builtin__\.", "builtins.", label)
-        if label not in self._known and label not in self._by_name:
+        label = f"{module}.{name}"
+        for pattern, replacement in _RENAMED.items():
+            label = re.sub(pattern, replacement, label)
+        if label in self._stand_ins and label not in self._allowed:
+            return self._stand_ins[label]
+        if label in self._allowed or label in self._by_name:
+            found = self._allowed.get(label) or super().find_class(module, name)
+            self._trusted.add(id(found))
+            return found
+        if label not in MAKERS:
             raise ValueError(
                 f"it holds a {label!r:.100}, which could run code. If you trust the file, pass "
                 f"allow=[{label!r:.100}] to load, or list that name in {ALLOW_VARIABLE}"
             )
-        found = self._known.get(label) or super().find_class(module, name)
-        self._named.add(id(found))
+        found = super().find_class(module.removesuffix("._local"), name)
+        self._makers[id(found)] = found, MAKERS[label]
         return found
 
-    def _waiting(self, blank: Any) -> Any:
+    def _new_array(self, *_: Any) -> Any:
+        blank = np.empty(0, "b")
         self._blank[id(blank)] = blank
         return blank
-
-    def _new_dtype(self, code: Any, *_: Any) -> Any:
-        if not (isinstance(code, str) and re.fullmatch(r"[biufcSUO]\d{1,8}", code)):
-            raise ValueError("it holds an array of records or dates, which is not supported")
-        return self._waiting(np.dtype(code, copy=True))
 
     def _spend(self, value: Any, kinds: tuple[type, ...], depth: int = 0) -> None:
         """Pay for the length of `value`, and of all that containers of `kinds` hold below it."""
         if (
             isinstance(value, Sized)
             and getattr(value, "shape", None) != ()
-            and not isinstance(value, type)
+            and not isinstance(value, (type, range))
         ):
             self._budget -= len(value)
-        _require(self._budget > 0, "it unpacks to far more than its size")
+        require_sound(self._budget > 0, "it unpacks to far more than its size")
         if isinstance(value, kinds):
-            _require(depth < MOST_DEPTH, f"it nests more than {MOST_DEPTH} deep")
+            require_sound(depth < MOST_DEPTH, f"it nests more than {MOST_DEPTH} deep")
             for item in value:  # type: ignore[attr-defined]
                 if (depth == 0 and kinds is _CONTAINERS) or isinstance(item, kinds):
                     self._spend(item, kinds, depth + 1)
 
     def _build(self) -> None:
         target, state = self.stack[-2:]
-        if not isinstance(target, (np.ndarray, np.dtype)):
-            is_instance = id(type(target)) in self._named and id(target) not in self._named
-            _require(is_instance, "it changes an object that is not its own")
-            self._spend(state, _CONTAINERS[:1])
+        self._spend(state, _CONTAINERS[:1])
+        if type(target) is _BlankDType:
+            self._replace(target, self._dtype_of(target.code, state))
+        elif isinstance(target, np.ndarray):
+            self._fill_array(target, *state[-4:])
+        elif id(type(target)) in self._trusted:
+            require_sound(id(target) not in self._trusted, "it changes a class")
             self.load_build()  # type: ignore[attr-defined]
             return
-        _require(self._blank.pop(id(target), None) is target, "an array is set twice")
+        else:
+            kind = name_of(type(target))
+            require_sound(kind in FILLERS, "it changes an object that is not its own")
+            FILLERS[kind](target, state)
         self.stack.pop()
-        if isinstance(target, np.dtype):
-            target.__setstate__(target.newbyteorder(state[1]).__reduce__()[2])  # type: ignore[attr-defined]
-            return
-        shape, dtype, is_fortran, data = state[-4:]
-        _require(isinstance(dtype, np.dtype) and id(dtype) not in self._blank, "no dtype")
-        is_shape = len(shape) <= 32 and all(type(n) is int and 0 <= n < 2**63 for n in shape)
-        _require(is_shape, "an array has no shape")
-        data = list(data) if dtype.hasobject else data if type(data) is bytes else _as_bytes(data)
+
+    def _replace(self, blank: _BlankDType, dtype: np.dtype[Any]) -> None:
+        recent = list(itertools.islice(reversed(self.memo), len(self.memo) - blank.memo_length))
+        self._spend(recent, ())
+        self.memo.update({key: dtype for key in recent if self.memo[key] is blank})
+        self.stack[-2] = dtype
+
+    def _dtype_of(self, code: Any, state: Any) -> np.dtype[Any]:
+        """Return a dtype, made by the calls that check what they are given."""
+        if isinstance(code, type):
+            return NARROW_FLOATS[name_of(code)].numpy
+        is_known = isinstance(code, str) and re.fullmatch(r"[biufcSUOVMm]\d{1,8}", code)
+        require_sound(bool(is_known), "an array has an unknown dtype")
+        order, subarray, names, fields = state[1:5]
+        notes = state[8] if len(state) > 8 else None
+        if code == "i1" and isinstance(notes, dict) and DTYPE_NOTE in notes:
+            return NARROW_FLOATS[f"ml_dtypes.{notes[DTYPE_NOTE]}"].numpy
+        if code[0] in "Mm":
+            unit, count = notes[1][:2]  # type: ignore[index]
+            code = f"{code}[{count:d}{as_bytes(unit).decode()}]"
+        elif subarray is not None:
+            return np.dtype((self._member(subarray[0]), as_shape(subarray[1])))
+        elif names is not None:
+            require_sound(type(names) is tuple, "a record has no names")
+            formats = [self._member(fields[name][0]) for name in names]
+            offsets = [fields[name][1] for name in names]
+            layout = {"names": names, "formats": formats, "offsets": offsets}
+            return np.dtype({**layout, "itemsize": int(code[1:])})  # type: ignore[call-overload]
+        return np.dtype(code).newbyteorder(order)
+
+    def _member(self, dtype: Any, depth: int = 0) -> np.dtype[Any]:
+        """Check the dtype of a field, and pay for the fields below it."""
+        require_sound(isinstance(dtype, np.dtype) and depth < MOST_DEPTH, "a field has no dtype")
+        if dtype.hasobject:
+            raise ValueError("it holds records with objects in them, which are not supported")
+        self._spend(dtype.base.names, ())
+        for name in dtype.base.names or ():
+            self._member(dtype.base[name], depth + 1)
+        return dtype
+
+    def _fill_array(self, target: Any, shape: Any, dtype: Any, is_fortran: Any, data: Any) -> None:
+        require_sound(self._blank.pop(id(target), None) is target, "an array is set twice")
+        require_sound(isinstance(dtype, np.dtype) and not dtype.shape, "an array has no dtype")
+        shape = as_shape(shape)
+        if not dtype.hasobject and type(data) is not bytes:
+            data = as_bytes(data)
         length = math.prod(shape) * (1 if dtype.hasobject else dtype.itemsize)
-        _require(len(data) == length, "an array's data do not fit its shape")
+        fits = type(data) is (list if dtype.hasobject else bytes) and len(data) == length
+        require_sound(fits, "an array's data do not fit its shape")
         self._spend(data, ())
-        target.__setstate__((1, tuple(shape), dtype, bool(is_fortran), data))  # type: ignore[arg-type]
+        target.__setstate__((1, shape, dtype, bool(is_fortran), data))
         if length > 1024 and not dtype.hasobject:
             self._forget(length)
 
@@ -176,8 +245,13 @@ class _Unpickler(pickle._Unpickler):
 
     def _checked(self, step: Callable[[Any], None], is_call: bool) -> None:
         if is_call:
+            require_sound(type(self.stack[-1]) is tuple, "a call has no arguments")
             self._spend(self.stack[-1], _CONTAINERS)
-        step(self)
+        if is_call and id(self.stack[-2]) in self._makers:
+            named, make = self._makers[id(self.stack[-2])]
+            self.stack[-2:] = [make(named, *self.stack[-1])]
+        else:
+            step(self)
         if isinstance(self.stack[-1], tuple):  # hashing one has no limit of depth or time
             self._spend(self.stack[-1], (tuple,))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import itertools
 import os
 import weakref
@@ -17,11 +18,11 @@ from piragua._src.core import gpu
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, wrap
 from piragua._src.dispatch.attributes import as_ints
-from piragua._src.formats.files import Source, blamed_on, label_of, opened
+from piragua._src.formats.files import PrivateView, Source, blamed_on, label_of, opened
 from piragua._src.formats.records import read_records, write_record
 
 CHECKSUM_KEY = "weights_crc32"
-_CAN_STAY_OPEN = os.name != "nt"
+_CAN_STAY_OPEN = hasattr(os, "preadv")
 
 
 class Wanted(NamedTuple):
@@ -35,7 +36,8 @@ class Weights:
     """A file, a buffer, or a folder with a file for each weight. It can be read more than once.
 
     A file stays open, so that it may be deleted or replaced in the meantime. On Windows that would
-    forbid both, so there it is opened for each reading.
+    forbid both, so there it is opened for each reading. Threads and forked processes may read it
+    at the same time.
     """
 
     def __init__(
@@ -64,7 +66,8 @@ class Weights:
     def _read_all(self) -> dict[str, Tensor]:
         names = sorted(self._wanted)
         if self._stream is not None:
-            return self._read(self._stream, self._source, names)
+            with _reader_of(self._stream) as stream:
+                return self._read(stream, self._source, names)
         if not self._is_folder:
             with opened(self._source) as stream:
                 return self._read(stream, self._source, names)
@@ -98,6 +101,13 @@ class Weights:
             stamp = status.st_size, status.st_mtime_ns
             if self._stamps.setdefault(label, stamp) != stamp:
                 raise ValueError("it has changed since the model was loaded")
+
+
+def _reader_of(shared: BinaryIO) -> BinaryIO:
+    """Return a stream over the same data, whose position no other reader moves."""
+    if isinstance(shared, io.BytesIO):
+        return io.BytesIO(shared.getvalue())  # which copies nothing
+    return io.BufferedReader(PrivateView(shared))
 
 
 def checksum_of(weights: Mapping[str, Tensor]) -> int:

@@ -55,7 +55,7 @@ class Looping(paddle.nn.Layer):
 
     def forward(self, x):
         y = self.linear(x)
-        if x.sum() > 0:
+        if x.sum() > 0:  # noqa: SIM108
             y = y + 1
         else:
             y = y - 1
