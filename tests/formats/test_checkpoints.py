@@ -1,8 +1,8 @@
 """`save` and `load`: round trips, Paddle's layouts, refused objects and damaged files."""
 
-import argparse
 import collections
 import io
+import optparse
 import os
 import pickle
 import random
@@ -108,11 +108,11 @@ def test_no_code_runs_unless_it_is_allowed(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match=r"mkdir|eval"):
             loaded(pickle.dumps(Calls(*call)))
     assert not os.path.exists(folder)
-    data = saved({"args": argparse.Namespace(rate=1)})
-    with pytest.raises(ValueError, match=r"allow=\['argparse.Namespace'\]"):
+    data = saved({"args": optparse.Values({"rate": 1})})
+    with pytest.raises(ValueError, match=r"allow=\['optparse.Values'\]"):
         loaded(data)
-    assert loaded(data, allow=[argparse.Namespace])["args"].rate == 1
-    monkeypatch.setenv("PIRAGUA_ALLOW_GLOBALS", "a.B,argparse.Namespace")
+    assert loaded(data, allow=[optparse.Values])["args"].rate == 1
+    monkeypatch.setenv("PIRAGUA_ALLOW_GLOBALS", "a.B,optparse.Values")
     assert loaded(data)["args"].rate == 1
 
 

@@ -19,6 +19,14 @@ def test_a_sound_copy_is_reused_and_a_damaged_one_replaced(site):
     assert path.read_bytes() == b"weights"
 
 
+def test_another_address_that_ends_in_the_same_name_is_not_taken_from_the_cache(site, tmp_path):
+    for version in ("a", "b", "b"):
+        site.publish(f"{version}/w", version.encode())
+        path = Path(download.get_path_from_url(f"{site.url}/{version}/w", tmp_path / "to"))
+        assert path.read_text() == version
+    assert site.asked == ["/a/w", "/b/w"]
+
+
 @pytest.mark.parametrize(
     ("name", "md5sum", "withheld", "cause"),
     [("w", "0" * 32, 0, "MD5 sum is"), ("w", None, 9, "9 bytes did not"), ("x", None, 0, "404")],

@@ -73,20 +73,41 @@ def _fetch(url: str, path: Path, md5sum: str | None) -> None:
             raise OSError(f"its MD5 sum is {found}, not {md5sum}")
 
 
+def _origin(path: Path) -> Path:
+    return path.with_name(f".{path.name}.origin")
+
+
+def _tag(url: str, path: Path) -> str:
+    """Return what a note of origin says. It has no address in it, as that may hold a token."""
+    return f"{path.stat().st_mtime_ns} {hashlib.sha256(url.encode()).hexdigest()}"
+
+
+def _may_be_from(path: Path, url: str) -> bool:
+    """Many addresses end in one name. A file that was put there by hand stands for any of them."""
+    if not _origin(path).is_file():
+        return True
+    noted, wanted = _origin(path).read_text(), _tag(url, path)
+    return noted == wanted or noted.partition(" ")[0] != wanted.partition(" ")[0]
+
+
 def fetched(url: str, folder: Path, md5sum: str | None, reuse: bool = True) -> Path:
     """Return the file of `url` in `folder`. Download it unless a sound copy is there."""
     name = PurePosixPath(urllib.parse.urlsplit(url).path).name
     if not is_url(url) or name in ("", ".."):
         raise AssertionError(f"{url!r} is not the HTTP or HTTPS address of a file")
     path = folder / name
-    if reuse and path.is_file() and (md5sum is None or md5file(path) == md5sum.lower()):
-        return path
+    if reuse and path.is_file():
+        is_sound = _may_be_from(path, url) if md5sum is None else md5file(path) == md5sum.lower()
+        if is_sound:
+            return path
     for _ in range(_ATTEMPTS):
         try:
             _fetch(url, path, md5sum)
         except (OSError, http.client.HTTPException) as error:
             cause = str(error)
         else:
+            if md5sum is None:
+                _origin(path).write_text(_tag(url, path))
             return path
     raise RuntimeError(f"cannot download {url} to {path}: {cause}")
 

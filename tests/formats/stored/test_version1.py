@@ -42,7 +42,7 @@ def test_float8_in_a_pickle_has_its_bits_but_no_dtype():
 
 
 def test_nested_containers():
-    state = paddle.load(FOLDER / "nested.pdparams", allow=[argparse.Namespace])
+    state = paddle.load(FOLDER / "nested.pdparams")
     assert type(state["model"]) is collections.OrderedDict
     check_tensors(state["model"], ["bfloat16", "int64"])
     array = state["plain"].pop(6)

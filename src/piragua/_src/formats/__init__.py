@@ -1,8 +1,17 @@
 """Paddle's files: programs and their weights."""
 
 from piragua._src.formats.loading import load_model, load_program
+from piragua._src.formats.methods import load_methods, save_methods
 from piragua._src.formats.model import Model
 from piragua._src.formats.pir_writer import serialize_program
 from piragua._src.formats.saving import save_program
 
-__all__ = ["Model", "load_model", "load_program", "save_program", "serialize_program"]
+__all__ = [
+    "Model",
+    "load_methods",
+    "load_model",
+    "load_program",
+    "save_methods",
+    "save_program",
+    "serialize_program",
+]

@@ -111,13 +111,30 @@ def find_program(path: Path) -> Path:
 
 
 def _find_weights(program: Path, first_name: str) -> Path:
-    expected = program.with_suffix(".pdiparams")
-    if named := _beside(program.parent, expected.name):
-        return named
-    if named := _beside(program.parent, "__params__", "params", "__variables__"):
-        return named
-    has_one_each = os.path.exists(program.parent / first_name.partition("/")[0])
-    return program.parent if has_one_each else expected
+    """Return the weights of `program`, and never those of another program in its folder."""
+    folder, own = program.parent, _prefix_of(program.name)
+    if (expected := folder / f"{own}.pdiparams").is_file():
+        return expected
+    others = {_prefix_of(x.name) for x in folder.glob("*") if _may_be_program(x)} - {own}
+    for prefix in (own, program.stem):
+        named = _beside(folder, f"{prefix}.pdiparams")
+        if named and named.stem not in others:
+            return named
+    if own == "__model__" or others.isdisjoint(("__model__", "model")):
+        if named := _beside(folder, "__params__", "params", "__variables__"):
+            return named
+        if os.path.exists(folder / first_name.partition("/")[0]):
+            return folder
+    return expected
+
+
+def _prefix_of(name: str) -> str:
+    return re.sub(r"(?i)\.(json|pdmodel)$", "", name)
+
+
+def _may_be_program(file: Path) -> bool:
+    is_named = file.name in ("__model__", "model") or file.name != _prefix_of(file.name)
+    return is_named and file.is_file()
 
 
 def _with_suffix(weights: Source | None) -> Source | None:

@@ -34,11 +34,12 @@ _VERSION = 4
 
 
 def serialize_program(
-    program: Program, with_checksum: bool = False
+    program: Program, with_checksum: bool = False, **notes: str
 ) -> tuple[bytes, dict[str, Tensor]]:
     """Return the content of the `.json` file, and the weights that it names.
 
-    A program `with_checksum` loads with no other weights than these. Paddle ignores the checksum.
+    A program `with_checksum` loads with no other weights than these. Paddle ignores the checksum,
+    and the `notes` beside it in the header.
     """
     lowering = Lowering(program)
     with using(tracer=lowering, grad_enabled=False):
@@ -51,7 +52,7 @@ def serialize_program(
     _warn_of_own_ops(lowering.program)
     speller = _Speller(lowering.program)
     document: dict[str, Any] = {
-        "base_code": {"magic": "pir", "version": _VERSION, "trainable": True},
+        "base_code": {"magic": "pir", "version": _VERSION, "trainable": True, **notes},
         "program": {"regions": [speller.region(lowering.program.block)]},
     }
     if with_checksum and speller.weights:

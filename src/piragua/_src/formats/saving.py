@@ -17,11 +17,17 @@ from piragua._src.formats.pir_writer import serialize_program
 from piragua._src.formats.weights import write_weights
 from piragua._src.ir.program import Program
 
+FORWARD = "forward"
+METHOD_KEY = "piragua_method"
 
-def save_program(program: Program, prefix: str | os.PathLike[str]) -> None:
-    """Write `prefix.json` and `prefix.pdiparams`. If that fails, the earlier model still loads."""
-    text, weights = serialize_program(program, with_checksum=True)
-    path = Path(f"{os.fspath(prefix)}.json")
+
+def save_program(program: Program, prefix: str | os.PathLike[str], method: str = FORWARD) -> None:
+    """Write `prefix.json` and `prefix.pdiparams`. If that fails, the earlier model still loads.
+
+    Another `method` of the model at `prefix` goes to `prefix.METHOD.json`.
+    """
+    text, weights = serialize_program(program, True, **{METHOD_KEY: method})
+    path = Path(os.fspath(prefix) + (".json" if method == FORWARD else f".{method}.json"))
     weights_path, older = path.with_suffix(".pdiparams"), path.with_suffix(".pdmodel")
     if older.exists() and weights_path.exists():
         warnings.warn(f"{older} no longer has its weights: they are now {path}'s", stacklevel=3)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
-from piragua._src.formats import load_program, save_program
+from piragua._src.formats import load_methods, save_methods
 from piragua._src.ir.program import Program
 from piragua._src.jit.function import StaticFunction, static_methods
 from piragua._src.jit.tracing import Trace, explained
@@ -97,19 +96,8 @@ def load(
     params_filename: str | None = None,
 ) -> TranslatedLayer:
     """Return the model whose files start with `path`, or are in that folder, as a Layer."""
-    path = Path(path)
-    pattern = f"{glob.escape(path.name)}.*"
-    others = [*path.parent.glob(f"{pattern}.pdmodel"), *path.parent.glob(f"{pattern}.json")]
-    methods = {file.stem.removeprefix(f"{path.name}."): file for file in others}
-    methods = {
-        name: file for name, file in methods.items() if name.isidentifier() and _is_program(file)
-    }
     with using(tracer=None, grad_enabled=True), devices.using(None):
-        programs = {name: load_program(file) for name, file in methods.items()}
-        if not programs or any(os.path.exists(f"{path}.{end}") for end in ("json", "pdmodel")):
-            weights = path / params_filename if params_filename and path.is_dir() else None
-            source = path / model_filename if model_filename and path.is_dir() else path
-            programs = {"forward": load_program(source, weights), **programs}
+        programs = load_methods(Path(path), model_filename, params_filename)
     tensors = {name: x for program in programs.values() for name, x in program.parameters.items()}
     parameters = {
         name: Parameter(x, not x.stop_gradient, name=name) for name, x in sorted(tensors.items())
@@ -117,12 +105,6 @@ def load(
     for parameter in parameters.values():
         devices.move(parameter, devices.current())
     return TranslatedLayer(programs, parameters)
-
-
-def _is_program(file: Path) -> bool:
-    """Tell a saved method from another file of such a name, as `model.config.json`."""
-    with file.open("rb") as stream:
-        return file.suffix == ".pdmodel" or b'"base_code"' in stream.read(256)
 
 
 @contextlib.contextmanager
@@ -217,5 +199,4 @@ def save(
                 programs[name] = _exported(method, None, None)
     if "forward" in programs and not (output_spec is None and input_names_after_prune is None):
         programs["forward"] = _pruned(programs["forward"], output_spec, input_names_after_prune)
-    for name, program in programs.items():
-        save_program(program, prefix if name == "forward" else f"{prefix}.{name}")
+    save_methods(programs, prefix)

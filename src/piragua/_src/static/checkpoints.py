@@ -103,7 +103,7 @@ def load(
     if hasattr(path, "read"):
         return checkpoints.read_checkpoint(path, *options)  # type: ignore[arg-type]
     require_type(path, (str, os.PathLike), "path must be a path or a binary stream")
-    if not os.path.isfile(path):
+    if os.path.isdir(path) or not os.path.exists(path):
         weights = _weights_of_model(Path(path), model_filename, params_filename)
         give = checkpoints.stored_array if return_numpy else checkpoints.on_current_device
         return {name: give(tensor) for name, tensor in weights.items()}
@@ -115,7 +115,8 @@ def load(
             if head.startswith(bytes(4)) and stream.read(1):
                 raise ValueError("it holds tensors without names; load the model without a suffix")
             return loaded
-    return deserialize_program(Path(path).read_bytes())
+        content = stream.read()
+    return deserialize_program(content)
 
 
 def _weights_of_model(path: Path, model: str | None, params: str | None) -> dict[str, Tensor]:
