@@ -64,12 +64,12 @@ def test_unused_and_blocked_inputs():
         lambda y: y.detach().zero_(),
     ],
 )
-def test_a_stale_value_is_detected(write):
-    y = leaf(1, 2) * 1
+def test_a_write_leaves_the_gradient_its_old_values(write):
+    y = (x := leaf(1, 2)) * 1
     z = y.sin()
     write(y)
-    with pytest.raises(RuntimeError, match="changed in place"):
-        z.backward()
+    z.backward()
+    np.testing.assert_allclose(x.grad.numpy(), np.cos([1, 2]))
 
 
 def test_in_place_forms_have_the_gradients_of_pure_ones():

@@ -45,11 +45,11 @@ def test_every_copy_of_a_program_has_the_users_gradient(x):
     assert (y.item(), x.grad.item()) == (8, 120)
 
 
-def test_a_saved_tensor_must_not_change(x):
+def test_a_saved_tensor_keeps_its_old_value(x):
     y = Cube.apply(inner := x * 1)
     inner.zero_()
-    with pytest.raises(RuntimeError, match="changed in place"):
-        y.backward()
+    y.backward()
+    assert x.grad.item() == 120
 
 
 @pytest.mark.parametrize("materialize", [True, False])

@@ -105,12 +105,12 @@ def test_each_call_keeps_its_own_values_and_random_numbers():
         paddle.grad(second, w)
 
 
-def test_an_input_changed_before_backward_is_noticed():
+def test_an_input_may_be_changed_before_backward():
     x, w = paddle.ones([2]), paddle.ones([2], requires_grad=True)
     y = to_static(lambda a, b: a * b, full_graph=True)(x, w)
     x.zero_()
-    with pytest.raises(RuntimeError, match="changed in place"):
-        y.sum().backward()
+    y.sum().backward()
+    assert w.grad.tolist() == [1, 1]
 
 
 def test_writes_to_an_argument_reach_the_caller():

@@ -54,13 +54,13 @@ def test_basic_indices_give_views_and_others_copies():
     assert x.tolist() == [[0, 7, 0], [5, 0, 5]]
 
 
-def test_writing_through_a_view_makes_saved_values_stale():
+def test_writing_through_a_view_leaves_saved_values_alone():
     weight, x = piragua.ones([2]), piragua.ones([2])
     weight.stop_gradient = False
     product = weight * x
     x[:1][0] = 3
-    with pytest.raises(RuntimeError, match="changed in place"):
-        product.sum().backward()
+    product.sum().backward()
+    assert (x.tolist(), weight.grad.tolist()) == ([3, 1], [1, 1])
 
 
 def test_overlapping_writes_read_the_old_values():

@@ -46,12 +46,12 @@ def test_a_write_reaches_the_operand_only_through_a_view(name):
 
 
 @pytest.mark.parametrize("name", VIEWS)
-def test_a_write_through_a_view_makes_a_saved_operand_stale(name):
+def test_a_write_through_a_view_leaves_the_gradient_its_old_operand(name):
     x, weight = pg.ones([4, 4]), pg.ones([4, 4], requires_grad=True)
     loss = (x * weight).sum()
     VIEWS[name](x).zero_()
-    with pytest.raises(RuntimeError, match="in place"):
-        loss.backward()
+    loss.backward()
+    assert (weight.grad.numpy() == 1).all()
 
 
 def test_strides_count_in_memory_order():

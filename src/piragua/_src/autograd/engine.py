@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from piragua._src.core.meta import Layout, Meta, may_match
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import Edge, Leaf, Node, edge_of
+from piragua._src.dispatch.tape import Composite, Edge, Leaf, Node, edge_of
 from piragua._src.ops.arrays import accumulated, is_array, zeros_for
 from piragua._src.ops.basic import cast, filled_like, sum_to
 
@@ -48,6 +49,13 @@ def propagate(
         grad = _fitted(grad, edge[0].result_metas[edge[1]])
         pending[edge] = accumulated(pending[edge], grad) if edge in pending else grad
 
+    def arrive(node: Node, index: int, grad: Tensor) -> None:
+        if isinstance(node, Leaf) if targets is None else (node, index) in targets:
+            if deliver and isinstance(node, Leaf) and node.receiver:
+                deliver(node, grad)
+            else:
+                found[node, index] = grad
+
     with using(grad_enabled=create_graph, amp=None):
         for output, seed in zip(outputs, seeds or [None] * len(outputs), strict=True):
             if not (
@@ -61,28 +69,72 @@ def propagate(
         useful = _leading_to(targets, order)
         while order:
             node = order.pop()
-            grads = [_hooked(node, n, pending) for n in range(len(node.result_metas))]
-            for index, grad in enumerate(grads):
-                is_target = isinstance(node, Leaf) if targets is None else (node, index) in targets
-                if is_target and grad is not None:
-                    if deliver and isinstance(node, Leaf) and node.receiver:
-                        deliver(node, grad)
-                    else:
-                        found[node, index] = grad
             wanted = [bool(edge and edge[0] in useful and edge not in stops) for edge in node.edges]
-            if not any(wanted) or all(grad is None for grad in grads):
-                continue
-            complete: list[Any] = [
-                zeros_for(meta) if grad is None and not node.takes_none else grad
-                for grad, meta in zip(grads, node.result_metas, strict=True)
-            ]
-            pulled = node.pull(complete, wanted)
+            if isinstance(node, Composite) and _is_watched(node, pending, targets, stops):
+                pulled = _pull_inside(node, wanted, pending, found, targets or (), stops)
+                if not any(wanted):
+                    continue
+            else:
+                grads = [_hooked(node, n, pending) for n in range(len(node.result_metas))]
+                for index, grad in enumerate(grads):
+                    if grad is not None:
+                        arrive(node, index, grad)
+                if not any(wanted) or all(grad is None for grad in grads):
+                    continue
+                complete: list[Any] = [
+                    zeros_for(meta) if grad is None and not node.takes_none else grad
+                    for grad, meta in zip(grads, node.result_metas, strict=True)
+                ]
+                pulled = node.pull(complete, wanted)
             for edge, is_wanted, grad in zip(node.edges, wanted, pulled, strict=True):
                 if edge and is_wanted and grad is not None:
                     send(edge, grad)
             if not (retain_graph or create_graph):
                 node.release()
     return found
+
+
+def _is_watched(
+    node: Composite,
+    pending: Collection[Edge],
+    targets: Collection[Edge] | None,
+    stops: Collection[Edge],
+) -> bool:
+    """Tell whether a gradient that passes from one of its results to another must be seen."""
+    for index, fed in node.feeding.items():
+        edge, has_hooks = (node, index), node.hooks and node.hooks.get(index)
+        is_seen = has_hooks or edge in stops or edge in (targets or ())
+        if is_seen and any((node, number) in pending for number in fed):
+            return True
+    return False
+
+
+def _pull_inside(
+    node: Composite,
+    wanted: Sequence[bool],
+    pending: dict[Edge, Tensor],
+    found: dict[Edge, Tensor],
+    targets: Collection[Edge],
+    stops: Collection[Edge],
+) -> Sequence[Tensor | None]:
+    """Walk a repeat of the steps that `node` stands for, with its hooks, targets and stops."""
+    grads = [pending.pop((node, index), None) for index in range(len(node.result_metas))]
+    results, inputs = node.repeat(grads)
+    for index, hooks in (node.hooks or {}).items():
+        if edge := edge_of(results[index]):
+            edge[0].hooks = (edge[0].hooks or {}) | {edge[1]: hooks}
+    used = [index for index, grad in enumerate(grads) if grad is not None]
+    asked = [index for index in range(len(results)) if (node, index) in targets]
+    answers = gradients(
+        [results[index] for index in used],
+        [*(results[index] for index in asked), *itertools.compress(inputs, wanted)],
+        [grads[index] for index in used],
+        create_graph=state.grad_enabled,
+        blocked=[result for index, result in enumerate(results) if (node, index) in stops],
+    )
+    found |= {(node, n): grad for n, grad in zip(asked, answers, strict=False) if grad is not None}
+    pulled = iter(answers[len(asked) :])
+    return [next(pulled) if is_wanted else None for is_wanted in wanted]
 
 
 def _edge(tensor: Tensor) -> Edge | None:

@@ -12,7 +12,7 @@ from piragua._src.autograd.engine import propagate
 from piragua._src.core import buffers
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError
-from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch import Tensor, keepers, wrap
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Leaf
@@ -74,6 +74,11 @@ def backward(
 
 def accumulate(tensor: Tensor, grad: Tensor, is_given: bool = False) -> None:
     """Add `grad` to the gradient that `tensor` holds, which may take its memory if it is given."""
+    with keepers.lock():
+        _add_to_grad(tensor, grad, is_given)
+
+
+def _add_to_grad(tensor: Tensor, grad: Tensor, is_given: bool) -> None:
     old = tensor._grad
     if is_given and not tensor._has_master_grad:
         if old is None:
@@ -105,6 +110,11 @@ def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
 
 def clear_grad(tensor: Tensor, set_to_zero: bool = True) -> None:
     """Set the gradient to zero or, without `set_to_zero`, drop it."""
+    with keepers.lock():
+        _clear_grad(tensor, set_to_zero)
+
+
+def _clear_grad(tensor: Tensor, set_to_zero: bool) -> None:
     if isinstance(tensor._grad, RowGradient) and set_to_zero:
         tensor._grad = RowGradient.empty(tensor._grad.meta)
     elif type(tensor._grad) is Tensor and set_to_zero and _may_drop(tensor._grad):

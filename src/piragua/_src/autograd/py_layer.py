@@ -24,7 +24,7 @@ class PyLayerContext:
     _materialize_grads = True
 
     def save_for_backward(self, *tensors: Any) -> None:
-        """Keep tensors for `backward`. It is an error if one is written to in between."""
+        """Keep tensors for `backward`, which sees them as they are when `forward` ends."""
         self._saved = tensors
 
     def saved_tensor(self) -> tuple[Any, ...]:

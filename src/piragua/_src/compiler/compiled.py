@@ -6,7 +6,7 @@ import copy
 from collections.abc import Collection, Mapping
 
 from piragua._src.codegen import target
-from piragua._src.compiler import cuda, passes, precision, segments
+from piragua._src.compiler import cuda, passes, precision, segments, sharing
 from piragua._src.core import gpu
 from piragua._src.core.collector import uncollected
 from piragua._src.dispatch import Tensor, devices, structure
@@ -26,6 +26,8 @@ class CompiledProgram:
     With `freeze_parameters`, their present values become the code's constants. `precisions` may
     then allow "bfloat16" and "int8". With `takes_parameters`, `program` is used up, so that
     weights are not held twice while they are folded and packed.
+
+    The first `owned` outputs, or by default all, have memory of their own in every call.
     """
 
     @uncollected()
@@ -37,6 +39,7 @@ class CompiledProgram:
         freeze_parameters: bool = False,
         takes_parameters: bool = False,
         precisions: Collection[str] = (),
+        owned: int | None = None,
     ) -> None:
         host = target.host()
         with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
@@ -44,12 +47,14 @@ class CompiledProgram:
             program = passes.simplify(
                 program, freeze_parameters, precision.usable(precisions, host)
             )
-            self._on_gpus = cuda.OnGpus(program) if gpu.loaded else None
+            self._owned = len(program.outputs()) if owned is None else owned
+            self._on_gpus = cuda.OnGpus(program, self._owned) if gpu.loaded else None
             self.segments = segments.outline(program, host, threads)
+            sharing.copy_borrowed(program, self._owned)
         self._interpreter = Interpreter(program)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        """Return the outputs. One may share memory with an input, a parameter or another."""
+        """Return the outputs."""
         if gpu.loaded:  # what the Program makes from nothing is made where its data are
             data = [*inputs, *self._interpreter.program.parameters.values()]
             with devices.using(devices.common("a compiled program", data)):
@@ -75,10 +80,13 @@ class TrustingProgram(CompiledProgram):
     """One for callers that have checked their inputs, and take outputs with axes in any order.
 
     `donors` names, for an output, an input that it may be written over. No index may then be bad.
+    An output after the first `owned` may share memory with an input, a parameter or another.
     """
 
-    def __init__(self, program: Program, donors: Mapping[int, int] | None = None) -> None:
-        super().__init__(program)
+    def __init__(
+        self, program: Program, donors: Mapping[int, int] | None = None, owned: int = 0
+    ) -> None:
+        super().__init__(program, owned=owned)
         self._given = program
         program, self._only = self._interpreter.program, None
         for segment in self.segments:
@@ -108,5 +116,5 @@ class TrustingProgram(CompiledProgram):
                 values += results
                 return [values[number] for number in self._outputs]
         if gpu.loaded and self._on_gpus is None:  # it was compiled before a GPU was asked for
-            self._on_gpus = CompiledProgram(self._given)._on_gpus
+            self._on_gpus = CompiledProgram(self._given, owned=self._owned)._on_gpus
         return super().__call__(*inputs)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.codegen import target
-from piragua._src.compiler import algebra, constants, halves, passes, segments
+from piragua._src.compiler import algebra, constants, halves, passes, segments, sharing
 from piragua._src.compiler.lowering import cuda  # noqa: F401 (it adds the rules)
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
@@ -30,8 +30,8 @@ from piragua._src.runtime.interpreter import Interpreter, copy_program
 class OnGpus:
     """A simplified Program, which is cut into segments for each GPU that it comes to run on."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = copy_program(program)
+    def __init__(self, program: Program, owned: int) -> None:
+        self._program, self._owned = copy_program(program), owned
         self._interpreters: dict[int, Interpreter] = {}
 
     def interpreter(self, device: int | None) -> Interpreter | None:
@@ -40,6 +40,7 @@ class OnGpus:
             with devices.using(None):  # constants are folded on the host
                 prepare(program := copy_program(self._program))
                 segments.outline(program, target.cuda(device), None)
+                sharing.copy_borrowed(program, self._owned)
             self._interpreters[device] = Interpreter(program)
         return None if device is None else self._interpreters[device]
 

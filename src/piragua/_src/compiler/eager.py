@@ -24,7 +24,7 @@ from piragua._src.compiler.runner import Runner
 from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import Array, OpDef, Tensor, devices, kernels, wrap
+from piragua._src.dispatch import Array, OpDef, Tensor, devices, keepers, kernels, wrap
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Program
@@ -60,6 +60,8 @@ def update(function: Callable[..., Any], count: int, args: Sequence[Any]) -> Seq
     if all([gpu.is_writeable(x._array) for x in tensors[:count]]):
         with contextlib.suppress(TypeError):  # a setting may be a list, which is no key
             program = _remembered(_updater, function, count, _described(args), ())
+    for x in tensors[:count] if program else ():
+        keepers.warn(x._version, is_update=True)
     return program(*tensors) if program else function(*args)
 
 

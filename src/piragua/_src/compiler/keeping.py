@@ -23,19 +23,31 @@ _VIEWS = (assign, detach, expand, reshape, transpose, strided_slice)
 _Graph = dict[Any, dict[Any, float]]  # what can still flow from one node to another
 
 
-def split(
-    results: Sequence[Value], earlier: Sequence[Operation], later: Sequence[Operation]
-) -> tuple[list[Operation], list[Value]]:
-    """Return the backward Program's operations, which give `results`, and the values they read."""
+def _needed_for(
+    results: Sequence[Value], later: Sequence[Operation]
+) -> tuple[list[Operation], Collection[Value]]:
+    """Return the operations that `results` need, last first, and the values that those read."""
     wanted, needed = dict.fromkeys(results), []
     for op in reversed(later):
         if any(result in wanted for result in op.results) or op.has_effects():
             needed.append(op)
             wanted |= dict.fromkeys([*op.inputs(), *op.captures()])
-    forward = set(earlier)
-    again = _to_repeat(
-        [value for value in wanted if value.producer in forward], {*forward, *needed}
-    )
+    return needed, wanted
+
+
+def to_repeat(
+    results: Sequence[Value], earlier: Sequence[Operation], later: Sequence[Operation]
+) -> set[Operation]:
+    """Return the `earlier` operations that the `later` ones, which give `results`, do again."""
+    (needed, wanted), forward = _needed_for(results, later), set(earlier)
+    return _to_repeat([x for x in wanted if x.producer in forward], {*forward, *needed})
+
+
+def arranged(
+    results: Sequence[Value], later: Sequence[Operation], again: Collection[Operation]
+) -> tuple[list[Operation], list[Value]]:
+    """Return a backward Program's operations, which give `results`, and the values they read."""
+    needed = _needed_for(results, later)[0]
     ordered: dict[Operation, None] = {}
     read: dict[Value, None] = {}
 

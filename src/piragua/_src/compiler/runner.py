@@ -1,48 +1,25 @@
-"""Runs a Program as one step of eager code, with a second Program for its gradient."""
+"""Runs a Program as one step of eager code, with other Programs for its gradient."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from piragua._src.autograd.engine import gradients
-from piragua._src.compiler import keeping
 from piragua._src.compiler.compiled import TrustingProgram
+from piragua._src.compiler.sharing import TangledError, Views, written_parameters
+from piragua._src.compiler.splitting import ArrayKeptError, Backward, Split, Used
 from piragua._src.core import gpu
 from piragua._src.core.meta import Layout
-from piragua._src.dispatch import Tensor, devices, structure
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import Node, Saved, edge_of
-from piragua._src.dispatch.tensor import symbolic
-from piragua._src.dispatch.tracer import Tracer, declare_input, declare_inputs, snapshot
-from piragua._src.ir.program import Operation, Program, Value
+from piragua._src.dispatch.tape import Composite, Node, Saved, edge_of
+from piragua._src.ir.program import Program, Value
 from piragua._src.ops import arrays
 from piragua._src.ops.basic import assign
 from piragua._src.ops.generator import get_rng_state, set_rng_state
 from piragua._src.runtime.interpreter import Interpreter
-
-
-def _excerpt(
-    parameters: dict[str, Any],
-    inputs: Sequence[Value],
-    operations: Iterable[Operation],
-    outputs: Sequence[Value],
-) -> Program:
-    """Return a view of some operations that `Interpreter` can replay. They stay where they are."""
-    view = Program()
-    view.parameters, block = parameters, view.block
-    for number, value in enumerate(inputs):
-        block.ops.append(Operation(structure.data, (), {"name": f"input_{number}"}, block))
-        block.ops[-1].results = (value,)
-    block.ops += (op for op in operations if op.definition is not structure.data)
-    for number, value in enumerate(outputs):
-        block.ops.append(Operation(structure.fetch, [value], {"name": f"output_{number}"}, block))
-    return view
-
-
-def _is_array(value: Value) -> bool:
-    return value.meta.layout is Layout.ARRAY
 
 
 def _as_python(output: Tensor) -> Any:
@@ -51,14 +28,9 @@ def _as_python(output: Tensor) -> Any:
     return [arrays.array_read(output, n) for n in range(int(arrays.array_length(output)))]
 
 
-def _written(program: Program) -> set[str]:
-    writes = (op for op in program.block.ops if op.definition is structure.set_parameter)
-    return {op.attrs["parameter_name"] for op in writes}
-
-
 def kept_from_writes(tensors: Sequence[Tensor]) -> list[Any]:
     """Lift tensors, and copy each that shares the memory of a parameter which the run writes."""
-    written = _written(state.tracer.program)
+    written = written_parameters(state.tracer.program)
 
     def is_at_risk(value: Value) -> bool:
         maker = value.producer
@@ -69,150 +41,146 @@ def kept_from_writes(tensors: Sequence[Tensor]) -> list[Any]:
     return [assign(x) if is_at_risk(x._value) else x for x in map(state.tracer.lift, tensors)]
 
 
-class _Split(NamedTuple):
-    """A forward Program that also gives what the backward one needs, and that backward one.
-
-    The sources are the inputs and then the parameters.
-    """
-
-    forward: TrustingProgram
-    backward: TrustingProgram  # takes the seeds, the held sources, and the forward's extra results
-    seeded: list[int]  # the outputs that have a gradient
-    held: list[int]  # the sources that the backward reads
-    reached: list[int]  # the sources whose gradients it gives
-
-
-def _split(program: Program, needs_grad: Sequence[bool]) -> _Split | None:
-    """Differentiate a Program. None means that a tensor array would pass between the halves."""
-    tracer = Tracer()
-    block = tracer.program.block
-    with using(tracer=tracer, grad_enabled=True):
-        inputs = declare_inputs({name: value.meta for name, value in program.inputs().items()})
-        for tensor, is_needed in zip(inputs, needs_grad, strict=False):
-            tensor.stop_gradient = not is_needed
-        sources = [snapshot(tracer.lift(x)) for x in (*inputs, *program.parameters.values())]
-        outputs = kept_from_writes(Interpreter(program)(*inputs))
-        seeded = [number for number, output in enumerate(outputs) if edge_of(output)]
-        seeds: list[Any] = [declare_input(f"seed_{n}", outputs[n].meta) for n in seeded]
-        boundary = block.ops[-1]
-        for seed, number in zip(seeds, seeded, strict=True):  # its unknown lengths are no new ones
-            seed.meta = seed._value.meta = outputs[number].meta
-        found = gradients([outputs[number] for number in seeded], sources, seeds)
-        reached = [number for number, grad in enumerate(found) if grad is not None]
-        grads = [tracer.lift(grad)._value for grad in found if grad is not None]
-
-        cut = block.ops.index(boundary) + 1
-        earlier, end = block.ops[:cut], len(block.ops)
-        later, needed = keeping.split(grads, earlier, block.ops[cut:])
-        if any(map(_is_array, needed)):
-            return None
-        written, names = _written(program), [*[""] * len(inputs), *program.parameters]
-        held = [n for n, x in enumerate(sources) if x._value in needed and names[n] not in written]
-        given = [tensor._value for tensor in (*seeds, *(sources[number] for number in held))]
-        extra = [value for value in needed if value not in given]
-        results = [x._value for x in (*outputs, *kept_from_writes([*map(symbolic, extra)]))]
-    declared = [tensor._value for tensor in sources[: len(inputs)]]
-    forward = _excerpt(tracer.program.parameters, declared, earlier + block.ops[end:], results)
-    backward = _excerpt(tracer.program.parameters, given + extra, later, grads)
-    with using(grad_enabled=False):
-        halves = TrustingProgram(forward), TrustingProgram(backward)
-    return _Split(*halves, seeded, held, reached)
-
-
 class Runner:
-    """Calls a Program on eager tensors, on the tape where its inputs or parameters are."""
+    """Calls a Program on eager tensors, on the tape where its inputs or parameters are.
+
+    The results share memory, and have gradients, as those of the same ops in eager code do.
+    """
 
     def __init__(self, program: Program, label: str = "a to_static function") -> None:
         self.program, self.label = program, label
         self.interpreter = Interpreter(program)
         self.draws = any("random" in op.definition.effects for op in program.block.walk())
-        self._gives_arrays = any(_is_array(value) for _, value in program.outputs())
-        self._count = len(program.outputs())
-        self._splits: dict[tuple[bool, ...], _Split | None] = {}
+        self._views: Views | None = None  # without them, each call is interpreted
+        if all(value.meta.layout is not Layout.ARRAY for _, value in program.outputs()):
+            with contextlib.suppress(TangledError):
+                self._views = Views(program)
+        self.core = self._views.core if self._views else program  # what is compiled
+        self._count = len(self.core.outputs())
+        self._splits: dict[tuple[bool, ...], Split | None] = {}
         self._inference: TrustingProgram | None = None
 
     def __call__(self, *inputs: Tensor) -> list[Any]:
         """Return the outputs. A tensor array comes as a list."""
-        if self._gives_arrays:
+        views = self._views
+        results = views and self._compiled(inputs)
+        if views is None or results is None:
             return [*map(_as_python, self.interpreter(*inputs))]
+        return views(inputs, results) if views.are_needed else results
+
+    def _compiled(self, inputs: Sequence[Tensor]) -> list[Tensor] | None:
+        """Return the results of `core`, or None if the call is to be interpreted."""
         if gpu.loaded:  # what the tape keeps no longer follows other tensors
-            device = devices.common(self.label, [*inputs, *self.program.parameters.values()])
+            device = devices.common(self.label, [*inputs, *self.core.parameters.values()])
             inputs = tuple(devices.moved(x, device) if x._is_free else x for x in inputs)
-        sources = [*inputs, *self.program.parameters.values()]
+        sources = [*inputs, *self.core.parameters.values()]
         needs_grad = tuple([edge_of(x) is not None for x in sources]) if state.grad_enabled else ()
         if not any(needs_grad):
-            self._inference = self._inference or TrustingProgram(self.program)
-            return [output._alias() for output in self._inference(*inputs)]
+            self._inference = self._inference or TrustingProgram(self.core, owned=self._count)
+            return self._inference(*inputs)
         if needs_grad not in self._splits:
-            self._splits[needs_grad] = _split(self.program, needs_grad)
+            try:
+                self._splits[needs_grad] = Split(self.core, needs_grad)
+            except ArrayKeptError:
+                self._splits[needs_grad] = None
         split = self._splits[needs_grad]
         if split is None:
-            return self.interpreter(*inputs)
-        rng_state = get_rng_state() if self.draws else None
+            return None
+        node = _CallNode(self, split, sources)  # first, since the run may write to a parameter
         results = split.forward(*inputs)
-        outputs = [result._alias() for result in results[: self._count]]
-        seeded = [outputs[number] for number in split.seeded]
-        _CallNode(self, split, sources, results[self._count :], seeded, rng_state)
-        return outputs
+        node.finish([results[number] for number in split.seeded], results[self._count :])
+        return results[: self._count]
+
+    def give_up(self, split: Split) -> None:
+        """Interpret the calls that `split` served, since its gradients have to be made again."""
+        self._splits |= {key: None for key, known in list(self._splits.items()) if known is split}
 
 
-class _CallNode(Node):
+class _CallNode(Composite):
     """One call of a Program."""
 
-    __slots__ = ("extra", "rng_state", "runner", "sources", "split")
+    __slots__ = ("kept", "rng_state", "runner", "spent", "split", "used")
+    takes_none = True
 
-    def __init__(
-        self,
-        runner: Runner,
-        split: _Split,
-        sources: Sequence[Tensor],
-        extra: Sequence[Tensor],
-        results: Sequence[Tensor],
-        rng_state: Any,
-    ) -> None:
-        reached = set(split.reached)
-        edges = [edge_of(x) if number in reached else None for number, x in enumerate(sources)]
-        super().__init__(edges, [result.meta for result in results])
-        self.runner, self.split, self.rng_state = runner, split, rng_state
-        self.sources: list[Saved] | None = [*map(Saved, sources)]
-        self.extra = [*map(Saved, extra)]
+    def __init__(self, runner: Runner, split: Split, sources: Sequence[Tensor]) -> None:
+        self.kept: list[Any] = [*map(Saved, sources, split.frozen)]
+        edges: list[Any] = [None] * len(sources)
+        for number in split.reached:
+            edges[number] = self.kept[number].edge
+        super().__init__(edges, ())
+        self.runner, self.split, self.feeding = runner, split, split.feeding
+        self.rng_state = get_rng_state() if runner.draws else None
+        self.used: Used = ()  # by the latest walk
+        self.spent: Used = ()  # by the walks that did not retain the graph
+
+    def finish(self, results: Sequence[Tensor], extra: Sequence[Tensor]) -> None:
+        """Keep what the forward Program gave for the gradient, and tape its results."""
+        self.kept += [Saved(tensor, outlasts_updates=True) for tensor in extra]
+        self.result_metas = [result.meta for result in results]
         self.attach(results)
 
-    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
-        """Run the backward Program or, if the gradient is to be differentiated, the tape."""
-        if self.sources is None:
+    def _begin(self, grads: Sequence[Tensor | None]) -> Used:
+        """Note which results this walk comes from, and check that it can."""
+        used = self.used = tuple([n for n, grad in enumerate(grads) if grad is not None])
+        if self.spent and not set(used).issubset(self.split.walkable_after(self.spent)):
             raise RuntimeError(
                 f"backward has already gone through {self.runner.label} and freed its values; "
                 "pass retain_graph=True the first time"
             )
-        if state.grad_enabled:
-            return self._pull_on_tape(grads, self.sources)
-        saved = [*(self.sources[number] for number in self.split.held), *self.extra]
-        found = self.split.backward(*grads, *(tensor.read(self.runner.label) for tensor in saved))
-        by_source = dict(zip(self.split.reached, found, strict=True))
+        return used
+
+    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+        """Run a backward Program or, if the gradient is to be differentiated, the tape."""
+        used = self._begin(grads)
+        backward = None if state.grad_enabled else self.split.backward(used)
+        if backward is None or (self.spent and not all(self.kept[n] for n in backward.read)):
+            return self._pull_on_tape(grads)
+        saved = [self.kept[number].read(self.runner.label) for number in backward.read]
+        found = backward.run(*[grads[number] for number in used], *saved)
+        by_source = dict(zip(backward.reached, found, strict=True))
+        if self.split.has_regions and _may_hide_absence(backward, by_source):
+            exact = self._pull_on_tape(grads)
+            if any(exact[number] is None for number in backward.reached):
+                self.runner.give_up(self.split)
+            return exact
         return [by_source.get(number) for number in range(len(wanted))]
 
-    def _pull_on_tape(self, grads: Sequence[Tensor], saved: Sequence[Saved]) -> list[Tensor | None]:
+    def _pull_on_tape(self, grads: Sequence[Tensor]) -> list[Tensor | None]:
+        outputs, sources = self.repeat(grads)
+        results, seeds = [outputs[n] for n in self.used], [grads[n] for n in self.used]
+        return gradients(results, sources, seeds, state.grad_enabled)
+
+    def repeat(self, grads: Sequence[Tensor | None]) -> tuple[list[Tensor], list[Tensor]]:
         """Repeat the call op by op, with the same random numbers and without its effects."""
-        program = self.runner.program
-        declared, written = list(program.inputs().values()), _written(program)
-        names = [*[""] * len(declared), *program.parameters]
-        sources = [
-            assign(program.parameters[name])
-            if name in written
-            else _apart(source.read(self.runner.label))
-            for name, source in zip(names, saved, strict=True)
-        ]
-        parameters = dict(zip(names[len(declared) :], sources[len(declared) :], strict=True))
-        pure = (op for op in program.block.ops if op.results or op.definition is structure.fetch)
-        with _drawing_from(self.rng_state):
-            repeat = Interpreter(_excerpt(parameters, declared, pure, ()))
-            outputs = repeat(*sources[: len(declared)])
-        return gradients([outputs[number] for number in self.split.seeded], sources, grads, True)
+        self._begin(grads)
+        core, label = self.runner.core, self.runner.label
+        sources = [_apart(saved.read(label)) for saved in self.kept[: len(self.edges)]]
+        count = len(sources) - len(core.parameters)
+        parameters = dict(zip(core.parameters, sources[count:], strict=True))
+        with _drawing_from(self.rng_state), using(grad_enabled=True, saved_hooks=None):
+            outputs = Interpreter(core).repeat(sources[:count], parameters)
+        return [outputs[number] for number in self.split.seeded], sources
 
     def release(self) -> None:
-        """Drop the saved tensors."""
-        self.sources, self.extra = None, []
+        """Drop what eager code would, which leaves what only other results need."""
+        self.spent = tuple(sorted({*self.spent, *self.used})) if self.spent else self.used
+        walkable = self.split.walkable_after(self.spent)
+        if not walkable:
+            self.kept = []
+            return
+        backward = self.split.backward(walkable)
+        needed = {*range(len(self.edges)), *(backward.read if backward else ())}
+        self.kept = [saved if n in needed else None for n, saved in enumerate(self.kept)]
+
+
+def _may_hide_absence(backward: Backward, found: dict[int, Tensor]) -> bool:
+    """Tell whether zeros may stand for no gradient, or have met an infinite slope on their way.
+
+    A loop or a branch sends zeros to all that it could have used, and eager code sends nothing.
+    """
+    if not all(found[number]._array.any() for number in backward.doubtful):
+        return True
+    return any((grad._array != grad._array).any() for grad in found.values())
 
 
 class _Passing(Node):
@@ -232,8 +200,11 @@ def _apart(source: Tensor) -> Tensor:
 
 @contextlib.contextmanager
 def _drawing_from(rng_state: Any) -> Iterator[None]:
+    if rng_state is None:
+        yield
+        return
     present = get_rng_state()
-    set_rng_state(rng_state or present)
+    set_rng_state(rng_state)
     try:
         yield
     finally:

@@ -27,6 +27,7 @@ from piragua._src.ir.program import Block, Operation, Program, Value
 from piragua._src.kernels.cuda.grid import GpuSchedule
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
+from piragua._src.ops.basic import assign
 from piragua._src.runtime.cuda import GpuPlan
 from piragua._src.runtime.interpreter import Run, find_last_uses
 from piragua._src.runtime.plan import Plan
@@ -90,7 +91,7 @@ class Segment:
             return results
         _log.debug("interpreting a segment on %s", [x.meta for x in operands])
         with using(tuned=False):  # or a single op would come back to the plan that refused it
-            return self._interpret(*operands)
+            return [*map(assign, self._interpret(*operands))]  # a plan gives no views either
 
     def run(self, operands: Sequence[Tensor]) -> list[Tensor] | None:
         """Return the outputs, if there is a plan for these operands."""
@@ -211,11 +212,11 @@ class _Held:
             return [self._tensor]
         if devices.current() not in self._copies:
             copy = self._copies[devices.current()] = devices.free(self._tensor._array)
-            copy._version = _OfConstant([0, 0])
+            copy._version = _OfConstant([0, 0, False])
         return [self._copies[devices.current()]]
 
 
-class _OfConstant(list[int]):
+class _OfConstant(list[Any]):
     """The version of a held constant and its views, since CuPy has no read-only arrays."""
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from piragua._src.core import gpu
 from piragua._src.core.errors import ArgumentError
-from piragua._src.dispatch import devices
+from piragua._src.dispatch import devices, keepers
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Leaf, edge_of
 from piragua._src.dispatch.tensor import Tensor
@@ -32,8 +32,8 @@ def overwrite(
         value = devices.for_writing(target, value, rebind)
     same_form = (target.meta.shape, target.dtype) == (value.meta.shape, value.dtype)
     if same_form and not rebind and gpu.is_writeable(target._array):
-        np.copyto(target._array, value._array)
         note_write(target, is_update)
+        np.copyto(target._array, value._array)
     else:  # the old memory stays as it is, for the views that share it
         target._array, target._version = value._settled(), value._counter()
         target._is_reordered = False
@@ -49,13 +49,14 @@ def update_rows(target: Tensor, ids: Tensor, values: Tensor) -> None:
     """Do an eager update of some rows of `target`, at the cost of those rows alone."""
     if not gpu.is_writeable(target._settled()):
         target._array, target._version = target._array.copy(), None
+    note_write(target, is_update=True)
     with gpu.selected(gpu.device_of(target._array)):
         target._array[ids._array] = values._array
-    note_write(target, is_update=True)
 
 
 def note_write(target: Tensor, is_update: bool) -> None:
-    """Count a write to the memory of `target`."""
+    """Announce a write to the memory of `target`, so that the tape can keep its old values."""
     counter = target._counter()
+    keepers.warn(counter, is_update)
     counter[0] += 1
     counter[1] += is_update

@@ -8,11 +8,12 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from piragua._src.core import gpu
 from piragua._src.core.meta import Meta
+from piragua._src.dispatch.keepers import Write, enter
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import Symbolic, Tensor, wrap
 from piragua._src.ir.program import flatten_operands, map_operands
@@ -69,6 +70,17 @@ class Node:
                 result._edge = (self, index)
 
 
+class Composite(Node):
+    """A step that stands for many, among which some of its results are made from others."""
+
+    __slots__ = ("feeding",)
+    feeding: Mapping[int, Sequence[int]]  # for a result, the results that are made from it
+
+    def repeat(self, grads: Sequence[Tensor | None]) -> tuple[list[Tensor], list[Tensor]]:
+        """Do the steps again, one by one, for a walk with `grads`. Return results and inputs."""
+        raise NotImplementedError
+
+
 class Leaf(Node):
     """A tensor that no taped op made."""
 
@@ -88,31 +100,65 @@ def edge_of(tensor: Tensor) -> Edge | None:
     if tensor.stop_gradient or tensor.meta.dtype.kind not in "fc":
         return None
     if tensor._edge is None:
-        tensor._edge = (Leaf(tensor), 0)
+        edge = (Leaf(tensor), 0)
+        tensor._edge = tensor._edge or edge  # another thread may have been quicker
     return tensor._edge
 
 
 class Saved:
-    """A tensor as it was when an op used it. Reading it fails if it has been written to since."""
+    """A tensor as it was when an op used it. It takes a copy if that is about to be written to.
 
-    __slots__ = ("alias", "counter", "edge", "unpack", "version")
+    It follows an update, such as an optimizer's step, unless it `outlasts_updates`.
+    """
 
-    def __init__(self, tensor: Tensor) -> None:
+    __slots__ = (
+        "__weakref__",
+        "alias",
+        "counter",
+        "edge",
+        "handle",
+        "outlasts_updates",
+        "unpack",
+        "version",
+    )
+
+    def __init__(self, tensor: Tensor, outlasts_updates: bool = False) -> None:
         self.alias: Any = tensor._alias()
-        self.edge = edge_of(tensor)
-        self.counter = self.alias._counter()
-        self.version, self.unpack = self.counter[0] - self.counter[1], None
-        if state.saved_hooks and not isinstance(tensor, Symbolic):
+        self.edge, self.unpack, self.outlasts_updates = edge_of(tensor), None, outlasts_updates
+        if isinstance(tensor, Symbolic):
+            return
+        self.counter = counter = self.alias._counter()
+        enter(self, counter, outlasts_updates)
+        if state.saved_hooks:
             pack, self.unpack = state.saved_hooks
+            # Held weakly, since a hook's purpose is often to free it.
+            self.handle, self.version = weakref.ref(self.alias), counter[0] - counter[1]
             with using(saved_hooks=None, grad_enabled=False):
                 self.alias = pack(self.alias)
 
+    def rescue(self, write: Write) -> bool:
+        """Take a copy, and tell whether it still holds the memory that is written to."""
+        held = self.handle() if self.unpack else self.alias
+        if held is None or held._version is not write.counter:
+            return False
+        if write.is_update and not self.outlasts_updates:
+            return True
+        held._array, held._version = write.copy_for(self, held._array)
+        held._is_reordered = False
+        return False
+
     def read(self, user: str, edge: Edge | None = None) -> Tensor:
         """Return the tensor, at its own place on the tape or at `edge`."""
-        _check_unchanged(self.counter, self.version, user)
-        held = self.unpack(self.alias) if self.unpack else self.alias
+        if not self.unpack:
+            return _placed(self.alias._alias(), edge or self.edge)
+        held, counter = self.unpack(self.alias), self.counter
         if not isinstance(held, Tensor):
             raise TypeError(f"unpack_hook must return a Tensor, not {type(held).__name__}")
+        if held._version is counter and counter[0] - counter[1] != self.version:
+            raise RuntimeError(
+                f"the gradient of {user} needs a tensor that has since been changed in place, "
+                "and a hook for saved tensors has not kept its old value"
+            )
         return _placed(held._alias(), edge or self.edge)
 
 
@@ -146,7 +192,7 @@ class Call:
 class OpNode(Node):
     """A call of an op that has gradient rules. Every taped op pays for what its making takes."""
 
-    __slots__ = ("call", "kept")
+    __slots__ = ("__weakref__", "call", "kept")
 
     def __init__(
         self, call: Call, operands: Sequence[Tensor], results: Sequence[Tensor], metas: Any
@@ -162,14 +208,14 @@ class OpNode(Node):
         places, needs_results = call.needs.get(mask) or call.need(mask)
         # Results are saved before they point at this node, so that there is no cycle.
         kept: dict[int, Any] = {}
+        self.kept: dict[int, Any] | None = kept
         for number in places:
-            kept[number] = _saved(operands[number])
+            kept[number] = _saved(self, operands[number])
         for number, result in enumerate(results):
             if needs_results:
-                kept[~number] = _saved(result)
+                kept[~number] = _saved(self, result)
             if mask and result.meta.dtype.kind in "fc":
                 result.stop_gradient, result._edge = False, (self, number)
-        self.kept: dict[int, Any] | None = kept
 
     def name(self) -> str:
         """Return a name such as `MultiplyGradNode`."""
@@ -220,11 +266,21 @@ class OpNode(Node):
             )
         if isinstance(saved := self.kept[number], Saved):
             return saved.read(label, own)
-        array, meta, counter, version, edge = saved
-        _check_unchanged(counter, version, label)
+        array, meta, counter, edge = saved
         tensor = wrap(array, meta)
         tensor._version = counter
         return _placed(tensor, own or edge)
+
+    def rescue(self, write: Write) -> bool:
+        """Take copies, and tell whether it still holds the memory that is written to."""
+        kept = self.kept
+        if kept is None or write.is_update:
+            return kept is not None
+        for number, saved in kept.items():
+            if type(saved) is tuple and saved[2] is write.counter:
+                array, counter = write.copy_for(self, saved[0])
+                kept[number] = array, saved[1], counter, saved[3]
+        return False
 
     def release(self) -> None:
         """Drop the saved tensors. Those of a Program hold no data, and stay."""
@@ -233,20 +289,14 @@ class OpNode(Node):
             self.kept = None
 
 
-def _saved(tensor: Tensor) -> Any:
+def _saved(node: OpNode, tensor: Tensor) -> Any:
     """Return a `Saved` or, in the usual case, the same facts as a tuple, which is much faster."""
     if state.saved_hooks or state.tracer is not None or gpu.loaded:
         return Saved(tensor)
     counter = tensor._version or tensor._counter()
     edge = None if tensor.stop_gradient else tensor._edge or edge_of(tensor)
-    return tensor._array, tensor.meta, counter, counter[0] - counter[1], edge
-
-
-def _check_unchanged(counter: list[int], version: int, user: str) -> None:
-    if counter[0] - counter[1] != version:
-        raise RuntimeError(
-            f"the gradient of {user} needs a tensor that has since been changed in place"
-        )
+    enter(node, counter)
+    return tensor._array, tensor.meta, counter, edge
 
 
 def _placed(tensor: Tensor, edge: Edge | None) -> Tensor:

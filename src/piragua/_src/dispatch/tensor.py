@@ -33,8 +33,8 @@ class Tensor(Operators, Members):
     is_distributed: bool = False
     _array: Array
     _edge: Edge | None = None  # its place on the tape
-    # Counts all writes, then the updates among them (see `overwrite`). Views share it.
-    _version: list[int] | None = None
+    # Counts writes, and lists what must hear of them (see `keepers`). Views share it.
+    _version: list[Any] | None = None
     # Whether its memory has the axes in another order than a user expects, or repeats one element.
     _is_reordered = False
     _name: str | None = None
@@ -54,9 +54,9 @@ class Tensor(Operators, Members):
         """The number of axes."""
         return len(self.meta.shape)
 
-    def _counter(self) -> list[int]:
+    def _counter(self) -> list[Any]:
         if self._version is None:
-            self._version = [0, 0]
+            self._version = [0, 0, False]
         return self._version
 
     def _device(self) -> int | None:
@@ -75,7 +75,9 @@ class Tensor(Operators, Members):
     def _settled(self) -> Array:
         """Return the array as a user may see it. Until then, ops keep the order that suits them."""
         if self._is_reordered:
-            self._array, self._is_reordered = gpu.copied(self._array), False
+            copy = gpu.copied(self._array)
+            if self._is_reordered:  # another thread may have been quicker, and have a view by now
+                self._array, self._is_reordered = copy, False
         return self._array
 
 

@@ -20,7 +20,7 @@ from piragua._src.core.meta import may_broadcast_to, may_match
 from piragua._src.core.sizes import Dim, Shape, Size
 from piragua._src.dispatch import Tensor, devices, wrap
 from piragua._src.dispatch.attributes import as_int, as_size
-from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.mutation import note_write, overwrite
 from piragua._src.dispatch.state import state
 from piragua._src.ops.basic import (
     as_type,
@@ -324,6 +324,7 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
 
 def _write_in_place(x: Tensor, index: Any, value: Tensor) -> None:
     *views, last = _steps(x.meta.shape, _entries(index, x.ndim))
+    note_write(x, is_update=False)
     view = x
     for step in views:
         view = step.read(view)
@@ -335,4 +336,3 @@ def _write_in_place(x: Tensor, index: Any, value: Tensor) -> None:
     else:
         view = last.read(view)
         view._array[...] = _fitted(value, view.meta.shape)._array
-    x._counter()[0] += 1

@@ -34,17 +34,37 @@ class Interpreter:
         """Return the Program's outputs for inputs in the order of `Program.inputs`."""
         if len(inputs) != len(self._inputs):
             raise ValueError(f"the program takes {len(self._inputs)} inputs, not {len(inputs)}")
-        run = Run(self.program.parameters, self._last_uses)
+        parameters = self.program.parameters
+        run = self._through(Run(parameters, self._last_uses), inputs)
+        if not run.updates:
+            return run.outputs
+        written = [parameters[name] for name in run.updates]
+        outputs = _kept_from(written, run.outputs)
+        # A new value may be another parameter's old one, so all are copied before any is written.
+        with using(grad_enabled=False):
+            for target, value in zip(written, [*map(assign, run.updates.values())], strict=True):
+                overwrite(target, value)
+        return outputs
+
+    def repeat(self, inputs: Sequence[Tensor], parameters: dict[str, Tensor]) -> list[Tensor]:
+        """Return the outputs for other parameters, and neither write nor print anything."""
+        return self._through(_Repeat(parameters, self._last_uses), inputs).outputs
+
+    def _through(self, run: Run, inputs: Sequence[Tensor]) -> Run:
         for (name, value), tensor in zip(self._inputs.items(), inputs, strict=True):
             check_input(name, value.meta, tensor.meta)
             run.tensors[value] = tensor
         with using(amp=None):  # a Program's precisions were settled when it was built
             run.block(self.program.block)
-        # A new value may be another parameter's old one, so all are copied before any is written.
-        with using(grad_enabled=False):
-            for name, tensor in {name: assign(new) for name, new in run.updates.items()}.items():
-                overwrite(self.program.parameters[name], tensor)
-        return run.outputs
+        return run
+
+
+def _kept_from(written: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Return the outputs, with a copy for each that a write to those parameters would change."""
+    if state.tracer is not None:
+        return [assign(x) if any(x is target for target in written) else x for x in outputs]
+    counters = {id(target._counter()) for target in written}
+    return [assign(x) if id(x._version) in counters else x for x in outputs]
 
 
 def find_last_uses(block: Block) -> dict[Operation, list[Value]]:
@@ -135,3 +155,10 @@ class Run:
         """Return what an unknown is in this run."""
         tensor = self.tensors[symbol.origin]
         return (tensor.meta.shape if symbol.is_length else as_sizes(tensor))[symbol.index]
+
+
+class _Repeat(Run):
+    def operation(self, op: Operation, operands: tuple[Any, ...]) -> Sequence[Tensor]:
+        """Leave out what is there only for its effect."""
+        is_effect = op.definition.effects and not op.results
+        return () if is_effect else super().operation(op, operands)

@@ -9,10 +9,10 @@ from typing import Any
 
 from piragua._src.autograd.leaves import is_leaf
 from piragua._src.core.meta import may_match
-from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
-from piragua._src.ops.basic import assign, meta_of
+from piragua._src.ops.basic import meta_of
 from piragua._src.tensor import names
 
 
@@ -24,13 +24,6 @@ def check_writable(x: Tensor, user: str) -> None:
             f"{user}: a leaf Tensor that doesn't stop gradient can't use inplace strategy; "
             "write to it under no_grad, or to a clone"
         )
-
-
-def spared(argument: Any, target: Tensor) -> Any:
-    """Return `argument`, or a copy if the tape could keep memory that `target` will lose."""
-    if not isinstance(argument, Tensor) or isinstance(argument, Symbolic):
-        return argument
-    return assign(argument) if target._counter() is argument._version else argument
 
 
 def is_recording(*arguments: Any) -> bool:
@@ -63,9 +56,6 @@ def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., T
         named = (kwargs[keyword] for keyword in keywords if keyword in kwargs)
         target: Any = args[position] if len(args) > position else next(named, None)
         check_writable(target, label)
-        if not reshapes and is_recording(*args, *kwargs.values()):
-            args = tuple(spared(argument, target) for argument in args)
-            kwargs = {key: spared(argument, target) for key, argument in kwargs.items()}
         if pure == "cumsum" and len(args) < 3 and kwargs.get("dtype") is None:
             kwargs["dtype"] = target.dtype  # the pure form sums integers as int64
         result = function(*args, **kwargs)

@@ -1,0 +1,197 @@
+"""Differentiates a Program into a forward one, and a backward one for each set of used results."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from piragua._src.autograd.engine import gradients
+from piragua._src.compiler import keeping
+from piragua._src.compiler.compiled import TrustingProgram
+from piragua._src.control.gradients import BranchNode, LoopNode
+from piragua._src.core.meta import Layout
+from piragua._src.dispatch import structure
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tape import Edge, Node, OpNode, edge_of
+from piragua._src.dispatch.tracer import Tracer, declare_input, declare_inputs, snapshot
+from piragua._src.ir.program import Operation, Program, Value
+from piragua._src.runtime.interpreter import Interpreter
+
+Used = tuple[int, ...]  # the results that have been given a gradient, by their place in `seeded`
+_MOST_BACKWARDS = 16  # for one forward Program
+_REGIONS = (BranchNode, LoopNode)
+
+
+def _excerpt(
+    parameters: dict[str, Any],
+    inputs: Sequence[Value],
+    operations: Iterable[Operation],
+    outputs: Sequence[Value],
+) -> Program:
+    """Return a view of some operations that `Interpreter` can replay. They stay where they are."""
+    view = Program()
+    view.parameters, block = parameters, view.block
+    for number, value in enumerate(inputs):
+        block.ops.append(Operation(structure.data, (), {"name": f"input_{number}"}, block))
+        block.ops[-1].results = (value,)
+    block.ops += (op for op in operations if op.definition is not structure.data)
+    for number, value in enumerate(outputs):
+        block.ops.append(Operation(structure.fetch, [value], {"name": f"output_{number}"}, block))
+    return view
+
+
+class Backward:
+    """Gives the gradients of the sources `reached`, from the seeds and the kept values `read`."""
+
+    def __init__(
+        self, program: Program, read: list[int], reached: list[int], doubtful: list[int]
+    ) -> None:
+        self._program, self.read, self.reached = program, read, reached
+        # Those that only a loop or a branch reaches. It gives zeros where eager code gives none.
+        self.doubtful = doubtful
+
+    @functools.cached_property
+    def run(self) -> TrustingProgram:
+        """The compiled Program."""
+        with using(grad_enabled=False):
+            return TrustingProgram(self._program)
+
+
+class Split:
+    """A forward Program that also gives what gradients need, and the backward ones.
+
+    The sources are the inputs and then the parameters. A call keeps them, and then the extra
+    results of `forward`. Making one raises `ArrayKeptError` if such a result is a tensor array.
+    """
+
+    def __init__(self, program: Program, needs_grad: Sequence[bool]) -> None:
+        tracer = self._tracer = Tracer()
+        block = tracer.program.block
+        with using(tracer=tracer, grad_enabled=True):
+            inputs = declare_inputs({name: value.meta for name, value in program.inputs().items()})
+            for tensor, is_needed in zip(inputs, needs_grad, strict=False):
+                tensor.stop_gradient = not is_needed
+            given = (*inputs, *program.parameters.values())
+            self._sources = [snapshot(tracer.lift(x)) for x in given]
+            outputs = [snapshot(tracer.lift(x)) for x in Interpreter(program)(*inputs)]
+            self.seeded = [number for number, output in enumerate(outputs) if edge_of(output)]
+            self._outputs = [outputs[number] for number in self.seeded]
+            self._seeds = [_seed_for(n, output) for n, output in enumerate(self._outputs)]
+        self.everything: Used = tuple(range(len(self.seeded)))
+        boundary = block.ops[-1]
+        self.reached, grads = self._differentiate(self.everything)
+        cut = block.ops.index(boundary) + 1  # a gradient may add to the forward's operations too
+        earlier, later = block.ops[:cut], block.ops[cut:]
+        self._again = keeping.to_repeat(grads, earlier, later)
+        steps, read = keeping.arranged(grads, later, self._again)
+        if any(value.meta.layout is Layout.ARRAY for value in read):
+            raise ArrayKeptError
+        sources = [tensor._value for tensor in self._sources]
+        at_hand = {*sources, *(seed._value for seed in self._seeds)}
+        extra = [value for value in read if value not in at_hand]
+        self._kept = {value: number for number, value in enumerate([*sources, *extra])}
+        remade_from = _computed_from(op for op in steps if op in self._again or op.blocks)
+        # Eager code would keep what is made of these, so an update of one must not show.
+        self.frozen = [value in remade_from for value in sources]
+        results = [*(output._value for output in outputs), *extra]
+        forward = _excerpt(tracer.program.parameters, sources[: len(inputs)], earlier, results)
+        with using(grad_enabled=False):
+            self.forward = TrustingProgram(forward, owned=len(outputs))
+        self._study_tape()
+        self._lock = threading.RLock()
+        self._backwards = {
+            self.everything: self._backward(self.everything, self.reached, grads, later)
+        }
+
+    def _differentiate(self, used: Used) -> tuple[list[int], list[Value]]:
+        """Add the gradient's operations. Return the sources that get one, and what they get."""
+        outputs, seeds = [self._outputs[n] for n in used], [self._seeds[n] for n in used]
+        with using(tracer=self._tracer, grad_enabled=True):
+            found = gradients(outputs, self._sources, seeds)
+            grads = [self._tracer.lift(grad)._value for grad in found if grad is not None]
+        return [number for number, grad in enumerate(found) if grad is not None], grads
+
+    def _study_tape(self) -> None:
+        behind = [_edges_behind([output._edge]) for output in self._outputs]
+        nodes = [{node for node, _ in edges} for edges in behind]
+        self.has_regions = any(isinstance(node, _REGIONS) for found in nodes for node in found)
+        # For each result, the steps that an eager backward walk from it would use up.
+        self._holders = [{node for node in found if _holds_values(node)} for found in nodes]
+        self._walkable: dict[Used, Used] = {}
+        self.feeding: dict[int, list[int]] = {}
+        for number, output in enumerate(self._outputs):
+            if fed := [
+                n for n, edges in enumerate(behind) if n != number and output._edge in edges
+            ]:
+                self.feeding[number] = fed
+
+    def _backward(
+        self, used: Used, reached: list[int], grads: list[Value], later: Sequence[Operation]
+    ) -> Backward | None:
+        steps, read = keeping.arranged(grads, later, self._again)
+        seeds = [self._seeds[number]._value for number in used]
+        kept = [value for value in read if value not in seeds]
+        if not all(value in self._kept for value in kept):
+            return None
+        program = _excerpt(self._tracer.program.parameters, seeds + kept, steps, grads)
+        sure = _edges_behind([self._outputs[number]._edge for number in used], _REGIONS)
+        doubtful = [number for number in reached if self._sources[number]._edge not in sure]
+        return Backward(program, [self._kept[value] for value in kept], reached, doubtful)
+
+    def backward(self, used: Used) -> Backward | None:
+        """Return the backward Program for these results. With None, the tape must do its work."""
+        if used not in self._backwards:
+            with self._lock:
+                if used not in self._backwards and len(self._backwards) < _MOST_BACKWARDS:
+                    block = self._tracer.program.block
+                    start = len(block.ops)
+                    reached, grads = self._differentiate(used)
+                    self._backwards[used] = self._backward(used, reached, grads, block.ops[start:])
+        return self._backwards.get(used)
+
+    def walkable_after(self, used: Used) -> Used:
+        """Return the results whose gradients need nothing that a walk from `used` frees."""
+        found = self._walkable.get(used)
+        if found is None:
+            freed = set[Node]().union(*(self._holders[number] for number in used))
+            found = tuple(n for n, holders in enumerate(self._holders) if not holders & freed)
+            if len(self._walkable) < _MOST_BACKWARDS:
+                self._walkable[used] = found
+        return found
+
+
+class ArrayKeptError(Exception):
+    """A tensor array would have to pass from the forward Program to the backward one."""
+
+
+def _seed_for(number: int, output: Any) -> Any:
+    seed: Any = declare_input(f"seed_{number}", output.meta)
+    seed.meta = seed._value.meta = output.meta  # its unknown lengths are no new ones
+    return seed
+
+
+def _computed_from(operations: Iterable[Operation]) -> set[Value]:
+    """Return the values whose elements these operations read, looking through views."""
+    found = set[Value]()
+    for op in operations:
+        for value in () if op.definition.is_view else (*op.inputs(), *op.captures()):
+            while value.producer is not None and value.producer.definition.is_view:
+                value = value.producer.operands[0]
+            found.add(value)
+    return found
+
+
+def _edges_behind(starts: Collection[Edge | None], barriers: tuple[type, ...] = ()) -> set[Edge]:
+    """Return the places on the tape that gradients from `starts` reach, up to `barriers`."""
+    found, stack = set[Edge](), list(starts)
+    while stack:
+        if (edge := stack.pop()) and edge not in found:
+            found.add(edge)
+            stack += () if isinstance(edge[0], barriers) else edge[0].edges
+    return found
+
+
+def _holds_values(node: Node) -> bool:
+    return bool(node.kept) if isinstance(node, OpNode) else isinstance(node, _REGIONS)

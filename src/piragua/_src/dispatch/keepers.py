@@ -1,0 +1,91 @@
+"""Copy on write for the tape, which holds tensors without copying them.
+
+A tensor's counter, which its views share, is a list: the number of writes, the number of updates
+among them, whether any keeper must hear of updates too, and then a weak reference to each keeper.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from typing import Any, Protocol, TypeAlias
+
+from piragua._src.core import gpu
+from piragua._src.dispatch.tensor import Array
+
+Counter: TypeAlias = list[Any]
+_MINDS_UPDATES = 2
+_FIRST = 3  # where the references start
+_FEWEST_TO_TIDY = 16
+
+# It guards what threads share on the tape: these lists, and the gradients of leaves.
+_lock = threading.RLock()
+
+
+def lock() -> threading.RLock:
+    """Return the tape's lock."""
+    return _lock
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()  # the thread that held it may not be in the new process
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+class Keeper(Protocol):
+    """Something that keeps memory for a gradient."""
+
+    def rescue(self, write: Write) -> bool:
+        """Take copies of what `write` is about to change. Tell whether it keeps that memory on."""
+
+
+class Write:
+    """A write that is about to happen. Keepers of the same array share one copy of it."""
+
+    def __init__(self, counter: Counter, is_update: bool) -> None:
+        self.counter, self.is_update = counter, is_update
+        self._copies: dict[int, tuple[Array, Array, Counter]] = {}
+
+    def copy_for(self, keeper: Keeper, array: Array) -> tuple[Array, Counter]:
+        """Return a copy of `array` and its counter, in which `keeper` is entered."""
+        if id(array) not in self._copies:
+            self._copies[id(array)] = array, gpu.copied(array), [0, 0, False]
+        _, copy, counter = self._copies[id(array)]
+        counter.append(weakref.ref(keeper))
+        return copy, counter
+
+
+def enter(keeper: Keeper, counter: Counter, minds_updates: bool = False) -> None:
+    """Have `keeper` told before the memory of `counter` is written to."""
+    counter.append(weakref.ref(keeper))
+    if minds_updates:
+        counter[_MINDS_UPDATES] = True
+    count = len(counter)
+    if count >= _FEWEST_TO_TIDY and not count & (count - 1):
+        _tidy(counter)
+
+
+def _tidy(counter: Counter) -> None:
+    """Drop dead references, but only if most are, so that the time stays linear."""
+    with _lock:
+        references = counter[_FIRST:]
+        live = [reference for reference in references if reference() is not None]
+        if 2 * len(live) < len(references):
+            counter[_FIRST : _FIRST + len(references)] = live
+
+
+def warn(counter: Counter | None, is_update: bool) -> None:
+    """Let all that keep some memory copy what they need, before it is written to."""
+    if counter is None or len(counter) == _FIRST or (is_update and not counter[_MINDS_UPDATES]):
+        return
+    with _lock:
+        counter[_MINDS_UPDATES] = False
+        write, references = Write(counter, is_update), counter[_FIRST:]
+        keepers = filter(None, [reference() for reference in references])
+        staying = [weakref.ref(keeper) for keeper in keepers if keeper.rescue(write)]
+        counter[_FIRST : _FIRST + len(references)] = staying
