@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from piragua._src.compiler.forms import from_code, multiply_add, peak, squeezed
 from piragua._src.control.recurrence import recurrence
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import OpDef, Tensor
+from piragua._src.dispatch import Array, OpDef, Tensor, structure
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
+from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cpu.sources import LONGEST_WINDOW
-from piragua._src.ops.arithmetic import add, divide, multiply, neg, reciprocal, subtract
+from piragua._src.ops.arithmetic import add, divide, multiply, neg, subtract
 from piragua._src.ops.basic import assign, cast, detach, expand, reshape, sum_to, transpose
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.exponential import exp, log
@@ -154,7 +156,10 @@ def halve_channels(op: Operation, build: Builder) -> Value | None:
 
 
 # Constant factors and terms after a product move into its weights and into one bias. That is how
-# batch norm disappears. Products are rounded in their own way anyhow, so nothing exact is lost.
+# batch norm disappears. Products are rounded in their own way anyhow, but nothing moves where that
+# would change more: an exact sum, the sign of a zero, or what overflows or underflows.
+
+_LARGEST_BIAS = 1 << 14  # adding a larger one rounds digits away, which may be its purpose
 
 
 def _sole_producer(value: Value) -> Operation | None:
@@ -168,12 +173,14 @@ def _is_product(value: Value) -> bool:
     products = (multiply, matmul, *CONVOLUTIONS.values(), *TRANSPOSES.values())
     if op is None or op.definition not in products or not is_constant(op.operands[1]):
         return False
-    # Integer weights cannot, but their scale can.
-    return (
-        _is_of_integers(op.operands[0].producer)
-        if op.definition is multiply
-        else not _is_of_integers(op)
-    )
+    if op.definition is multiply:  # quantized weights cannot, but their scale can
+        return _is_of_integers(op.operands[0].producer)
+    return not (_is_of_integers(op) or _is_whole(tensor_of(op.operands[1])._array))
+
+
+def _is_whole(weights: Array) -> bool:
+    """Such weights count things, as ones do under a mask, and then their sums are exact."""
+    return all((part == np.rint(part)).all() for part in (weights.flat[:64], weights))
 
 
 def _is_of_integers(op: Operation | None) -> bool:
@@ -193,7 +200,30 @@ def _with_constant(op: Operation) -> tuple[Value, Value] | None:
 def _biased_product(value: Value) -> tuple[Value, Value] | None:
     op = _sole_producer(value)
     pair = _with_constant(op) if op is not None and op.definition is add else None
-    return pair if pair and _is_product(pair[0]) else None
+    if pair is None or (np.abs(tensor_of(pair[1])._array) > _LARGEST_BIAS).any():
+        return None
+    return pair if _is_product(pair[0]) else None
+
+
+def _in_range(function: Callable[..., Array], *arrays: Array) -> Constant | None:
+    """Return a function of constants, unless an element of it overflows or underflows."""
+    try:
+        with np.errstate(all="raise"):
+            return Constant(np.asarray(function(*arrays)))
+    except FloatingPointError:
+        return None
+
+
+def _hides_sign_of_zero(value: Value) -> bool:
+    """Tell whether its only use is to be added to a constant, after which -0 and 0 are alike."""
+    if len(value.users) != 1:
+        return False
+    (user,) = value.users
+    pair = _with_constant(user) if user.definition in (add, subtract) else None
+    if pair is None:
+        return False
+    term = tensor_of(pair[1])._array
+    return not (np.signbit(term if user.definition is add else -term) & (term == 0)).any()
 
 
 def _weight_factors(product: Operation, factors: Value) -> Shape | None:
@@ -223,8 +253,8 @@ def invert_constant(op: Operation, build: Builder) -> Value | None:
     x, c = pair
     if op.definition is subtract:
         return build(add, x, build(neg, c))
-    is_tiny = np.abs(tensor_of(c)._array) < 1e-30
-    return None if is_tiny.any() else build(multiply, x, build(reciprocal, c))
+    inverse = _in_range(np.reciprocal, tensor_of(c)._array)
+    return None if inverse is None else build(multiply, x, build(structure.constant, inverse))
 
 
 @pattern(multiply)
@@ -239,9 +269,16 @@ def scale_weights(op: Operation, build: Builder) -> Value | None:
         return None
     if len(product.operands[1].users) > 1:  # each user would get a copy of the weight
         return None
-    weight = build(multiply, product.operands[1], build(reshape, c, shape))
+    factors = tensor_of(c)._array
+    if (factors <= 0).any() and not _hides_sign_of_zero(op.result):
+        return None
+    weights = _in_range(np.multiply, tensor_of(product.operands[1])._array, factors.reshape(shape))
+    terms = None if bias is None else _in_range(np.multiply, tensor_of(bias)._array, factors)
+    if weights is None or (bias is not None and terms is None):
+        return None
+    weight = build(structure.constant, weights)
     scaled = build(product.definition, product.operands[0], weight, *product.attrs.values())
-    return scaled if bias is None else build(add, scaled, build(multiply, bias, c))
+    return scaled if terms is None else build(add, scaled, build(structure.constant, terms))
 
 
 @pattern(add)
