@@ -295,7 +295,6 @@ class Gamma(ExponentialFamily):
         return self.mean / self.rate
 
     def rsample(self, shape: Any = ()) -> Tensor:
-        """Return draws. Gradients reach `rate`, but not `concentration`."""
         return standard_gamma(spread(self.concentration, self._extend_shape(shape))) / self.rate
 
     def entropy(self) -> Tensor:
@@ -337,7 +336,16 @@ class StudentT(Distribution):
     def sample(self, shape: Any = ()) -> Tensor:
         """Return draws. As in Paddle, gradients reach `loc` and `scale`."""
         with no_grad():
-            precision = Gamma(self.df / 2, self.df / 2).sample(shape)
+            precision = self._precision(shape)
+        return self._around_loc(precision)
+
+    def rsample(self, shape: Any = ()) -> Tensor:
+        return self._around_loc(self._precision(shape))
+
+    def _precision(self, shape: Any) -> Tensor:
+        return Gamma(self.df / 2, self.df / 2).rsample(shape)
+
+    def _around_loc(self, precision: Tensor) -> Tensor:
         return self.loc + self.scale * randn(precision.meta.shape, self.dtype) * precision.rsqrt()
 
     def _log_width(self) -> Tensor:
@@ -372,8 +380,8 @@ class Beta(ExponentialFamily):
     def variance(self) -> Tensor:
         return self._dirichlet.variance[..., 0]
 
-    def _draw(self, shape: Any) -> Tensor:
-        draws = self._dirichlet.sample(shape)[..., 0]
+    def rsample(self, shape: Any = ()) -> Tensor:
+        draws = self._dirichlet.rsample(shape)[..., 0]
         return draws[..., 0] if draws.meta.shape[-1:] == (1,) else draws  # as in Paddle
 
     def entropy(self) -> Tensor:

@@ -51,7 +51,7 @@ class Dirichlet(ExponentialFamily):
     def variance(self) -> Tensor:
         return self.mean * (1 - self.mean) / (self._total() + 1)
 
-    def _draw(self, shape: Any) -> Tensor:
+    def rsample(self, shape: Any = ()) -> Tensor:
         # Gamma values of a small concentration underflow, so this draws their logarithms.
         boosted = standard_gamma(spread(self.concentration + 1, self._extend_shape(shape)))
         return softmax(boosted.log() + self._unit_noise(shape).log() / self.concentration)
@@ -155,7 +155,7 @@ class LKJCholesky(Distribution):
     def sample(self, sample_shape: Any = ()) -> Tensor:
         return super().sample(sample_shape)
 
-    def _draw(self, shape: Any) -> Tensor:
+    def rsample(self, shape: Any = ()) -> Tensor:
         # Bartlett's factor of a Wishart matrix, with its rows scaled to length 1.
         whole = self._extend_shape(shape)
         diagonal = (2 * standard_gamma(spread(self._diagonal_shapes(), whole[:-1]))).sqrt()

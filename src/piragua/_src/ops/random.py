@@ -29,6 +29,7 @@ from piragua._src.ops.counting import CountingStream
 from piragua._src.ops.creation import dtype_or, factory, to_tensor
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.generator import KEY, Generator, random_key
+from piragua._src.ops.quantile_slopes import gamma_slope
 from piragua._src.ops.shapes import spread_sizes
 
 __all__ = [
@@ -155,7 +156,13 @@ def draw_gamma(x: Meta, key: Meta) -> Meta:
 def _(x: Array, key: Array) -> Array:
     if (x < 0).any():
         raise ValueError("standard_gamma: a concentration is negative")
-    return _stream(key).standard_gamma(x.astype(float))
+    least = np.finfo(x.dtype if x.dtype.kind == "f" else np.float32).tiny  # 0 has no density
+    return np.maximum(_stream(key).standard_gamma(x.astype(float)), least)
+
+
+@draw_gamma.vjp("x")
+def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    return grad * gamma_slope(x, out)
 
 
 @op(name="pd_op.binomial", accepts=dtypes.REALS)
