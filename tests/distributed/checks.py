@@ -6,6 +6,7 @@ Each kind of parallelism must give the weights of one process on the whole batch
 """
 
 import copy
+import datetime
 import os
 import sys
 import tracemalloc
@@ -128,6 +129,25 @@ def calls_that_differ_are_refused(folder):
         assert set(x.tolist()) == {1}
     with pytest.raises(ValueError, match="tensor_list must be a list"):
         dist.all_gather(None, piragua.ones([2]))
+
+
+@check
+def a_rank_that_comes_late_is_timed_out(folder):
+    brief = datetime.timedelta(seconds=0.05)
+    timed, plain, x = dist.new_group(timeout=brief), dist.new_group(), piragua.ones([2])
+    calls = [
+        lambda: dist.recv(x, LAST, timed),
+        lambda: dist.all_reduce(x, group=timed),
+        lambda: dist.all_reduce(x, group=plain, sync_op=False).wait(brief),
+    ]
+    for call in calls if RANK != LAST else ():
+        with pytest.raises(RuntimeError, match=r"timeout of 0\.05 s"):
+            call()
+    dist.barrier()
+    dist.all_reduce(x, group=dist.new_group(timeout=datetime.timedelta(minutes=30)))
+    assert x.tolist() == [SIZE, SIZE]
+    with pytest.raises(ValueError, match="timeout"):
+        dist.new_group(timeout=-1)
 
 
 @check
@@ -544,6 +564,45 @@ def tensor_parallel(folder):
         dist.save_state_dict({"model": model.state_dict()}, folder / "end")
         same_as_saved(folder / "end", expected)
     assert len(os.listdir(folder / "end")) == SIZE + 1
+
+
+@check
+def buffers_follow_the_first_rank_on_request(folder):
+    norm = nn.BatchNorm1D(2)
+    model, _, _ = group_sharded_parallel(norm, adam(norm), "os_g", sync_buffers=True)
+    model(piragua.full([2, 2], 10.0 + RANK))
+    model.eval()(piragua.ones([2, 2]))
+    close(norm._mean, [1, 1])
+
+
+@check
+def a_save_in_the_background_holds_the_state_of_its_call(folder):
+    x, path = piragua.full([3], RANK), folder / "background"
+    state = {f"own{RANK}": x, "steps": [0]}
+    for number in (1, 2):
+        x.fill_(number)
+        dist.save_state_dict(state, path, async_save=True)
+        state["steps"].append(number)
+        dist.all_reduce(x.zero_())
+    dist.load_state_dict(state, path)
+    assert (x.tolist(), state["steps"]) == ([2] * 3, [0, 1])
+    assert len(os.listdir(path)) == SIZE + 1
+
+
+@check
+def a_save_that_fails_on_one_rank_replaces_nothing(folder):
+    def save(value, dtype, **options):
+        state = {f"own{RANK}": piragua.full([1], value, dtype)}
+        dist.save_state_dict(state, folder / "same", unique_id=5, safetensors=True, **options)
+        dist.checkpoint.clear_async_save_task_queue()
+
+    save(1, "float32")
+    for async_save in (False, True):
+        with pytest.raises(Exception, match="complex128" if RANK == LAST else "another rank"):
+            save(2, "complex128" if RANK == LAST else "float32", async_save=async_save)
+        assert [x.item() for x in dist.load_merged_state_dict(folder / "same").values()] == [
+            1
+        ] * SIZE
 
 
 @check

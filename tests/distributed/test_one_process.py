@@ -4,6 +4,7 @@ import os
 import pickletools
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -72,6 +73,41 @@ def test_what_is_not_supported_is_refused_by_name():
             fleet.init(strategy=strategy)
     with pytest.raises(ValueError, match=r"float32\[2\], but the tensor for it is float32\[3\]"):
         distributed.all_gather(piragua.ones([3]), piragua.ones([2]))
+
+
+def test_a_strategy_is_not_ignored():
+    strategy = fleet.DistributedStrategy()
+    with pytest.raises(NotImplementedError, match=r"DistributedStrategy\.recompute"):
+        strategy.recompute = True
+    fleet.init(strategy=strategy)
+    optimizer = piragua.optimizer.SGD(parameters=piragua.nn.Linear(1, 1).parameters())
+    for configs, cause in [
+        ({"sharding_degree": 2}, "sharding_degree"),
+        ({"mp_degre": 2}, "mp_degre"),
+        ({"mp_configs": {"sync_grad": True}}, "mp_configs.sync_grad"),
+    ]:
+        strategy = fleet.DistributedStrategy()
+        strategy.hybrid_configs = configs
+        with pytest.raises((ValueError, NotImplementedError), match=cause):
+            fleet.distributed_optimizer(optimizer, strategy)
+
+
+def test_a_save_in_the_background_returns_before_it_writes(tmp_path, monkeypatch):
+    may_write, x = threading.Event(), piragua.ones([2]).astype("float8_e5m2")
+    monkeypatch.setattr(os, "fsync", lambda descriptor: may_write.wait(10))
+    distributed.save_state_dict({"x": x}, tmp_path, async_save=True)
+    assert not (tmp_path / "0.metadata").exists()
+    may_write.set()
+    assert distributed.load_merged_state_dict(tmp_path)["x"].dtype == x.dtype
+    piragua.save({"x": piragua.to_tensor(x.numpy())}, tmp_path / "0_0.distcp")  # as Paddle does
+    assert distributed.load_merged_state_dict(tmp_path)["x"].astype("float32").tolist() == [1, 1]
+
+
+def test_a_last_save_that_fails_in_the_background_fails_the_process(tmp_path):
+    (tmp_path / "0_0.distcp").mkdir()
+    code = "import piragua as p; p.distributed.save_state_dict({'a': 1}, '.', async_save=True)"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 1 and b"it is a folder" in done.stderr
 
 
 def test_legacy_ops_become_collectives():

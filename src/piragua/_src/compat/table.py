@@ -179,6 +179,9 @@ MODULES: dict[str, dict[str, str]] = {
     "distributed.flex_checkpoint.dcp.sharded_weight": {
         "distributed": "ShardedWeight build_sharded_state_dict shard_weight"
     },
+    "distributed.flex_checkpoint.dcp.save_state_dict": {
+        f"{_DISTRIBUTED}.checkpoints": "clear_async_save_task_queue save_state_dict"
+    },
     "distributed.flex_checkpoint.dcp.metadata": {
         f"{_DISTRIBUTED}.checkpoints": "LocalTensorIndex LocalTensorMetadata Metadata"
     },

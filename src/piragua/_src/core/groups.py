@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import datetime
 import enum
 import functools
+import math
+import numbers
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core import ranks, transport
+from piragua._src.core.errors import require
 from piragua._src.core.transport import Parts, Transfer
 
 ReduceOp = enum.IntEnum("ReduceOp", "SUM MAX MIN PROD AVG", start=0)
@@ -45,8 +49,9 @@ class Group:
 
     backend = "MPI"
 
-    def __init__(self, id: int, members: Sequence[int]) -> None:
+    def __init__(self, id: int, members: Sequence[int], timeout: float = math.inf) -> None:
         self.id, self.ranks, self.nranks = id, list(members), len(members)
+        self.timeout = timeout  # the seconds that a member waits for the others
         self.name = f"_default_pg{id or ''}"
         self.rank = self.get_group_rank(ranks.rank())
         self.world_size = self.nranks if self.is_member() else -1
@@ -78,7 +83,7 @@ class Group:
     def twin(self) -> Group:
         """The same processes, for transfers whose order is unrelated to that of this group's."""
         self.barrier()
-        return Group(~self.id, self.ranks)
+        return Group(~self.id, self.ranks, self.timeout)
 
     @functools.cached_property
     def _nccl(self) -> transport.Nccl:
@@ -98,10 +103,11 @@ class Group:
         payload[kind] += x.nbytes
         link, count = self._link(x), out.size if kind == "broadcast" else x.size
         call = f"calls {kind} on {count} of {x.dtype.type.__name__}"
-        roll = link.roll(call) if link is self._mpi else None  # a GPU's work is never waited for
+        # A GPU's work is never waited for, but a timeout needs to know that every member has come.
+        roll = self._mpi.roll(call) if link is self._mpi or self.timeout < math.inf else None
         requests = getattr(link, kind)(x.ravel(), out.ravel(), *options)
         transfer = Transfer(requests, self.id, self.ranks)
-        transfer.then, transfer.roll = then, roll
+        transfer.then, transfer.roll, transfer.timeout = then, roll, self.timeout
         _settle(transfer)
         return out
 
@@ -135,16 +141,26 @@ class Group:
             message = self._mailbox.popleft() if series else self._mailbox.pop()
             own[...] = message.view(own.dtype).reshape(own.shape)
         if arrays := [*sent.values(), *received.values()]:
+            if self.timeout < math.inf and not isinstance(arrays[0], np.ndarray):
+                raise NotImplementedError("a group with a timeout cannot send between GPUs")
             payload["exchange"] += sum(x.nbytes for x in sent.values())
             requests = self._link(arrays[0]).exchange(sent, received, int(series is None))
             peers = [self.ranks[n] for n in {*sent, *received}]
             transfer = Transfer(requests, (self.id, series) if series else self.id, peers)
             transfer.lengths = [x.nbytes for x in received.values()]
+            transfer.timeout = self.timeout
             _settle(transfer)
 
     def barrier(self) -> None:
         """Wait until every member has come here."""
         self.collective("all_gather", np.zeros(1, np.uint8), np.empty(self.nranks, np.uint8))
+
+    def side_channel(self) -> transport.SideChannel | None:
+        """Return a way for threads of the members to meet, or None if there is one member."""
+        if self.nranks == 1:
+            return None
+        self.barrier()
+        return transport.SideChannel(self._mpi.communicator)
 
     def gathered(self, obj: Any) -> list[Any]:
         """Return the `obj` of each member."""
@@ -153,6 +169,14 @@ class Group:
         padded = np.resize(data, lengths.max())
         rows = self.collective("all_gather", padded, np.empty((self.nranks, padded.size), np.uint8))
         return [pickle.loads(row) for row in rows]  # a pickle ignores what follows its end
+
+
+def as_seconds(timeout: datetime.timedelta | float | None) -> float:
+    """Return a timeout in seconds. None and 0 set no limit."""
+    seconds = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout or 0
+    is_valid = isinstance(seconds, numbers.Real) and seconds >= 0
+    require(is_valid, "timeout", timeout, "a timedelta or a number of seconds, and not negative")
+    return float(seconds) or math.inf
 
 
 def by_id(id: int) -> Group:

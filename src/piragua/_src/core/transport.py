@@ -6,6 +6,7 @@ import atexit
 import collections
 import functools
 import importlib
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -103,6 +104,7 @@ class Transfer:
         self.lengths: Sequence[int] = ()  # the bytes that each of the first requests must receive
         self.roll: Roll | None = None
         self.then: Callable[[], Any] = lambda: None
+        self.timeout = math.inf  # seconds
         _unfinished.add(self)
 
     def is_done(self) -> bool:
@@ -132,9 +134,22 @@ class Transfer:
         self.roll = None
         return True
 
-    def wait(self) -> None:
-        """Return once it is done."""
-        _poll(self.is_done, self._check_peers)
+    def wait(self, timeout: float = math.inf) -> None:
+        """Return once it is done, or raise after the shorter of two timeouts."""
+        start, limit = time.monotonic(), min(timeout, self.timeout)
+
+        def check() -> None:
+            self._check_peers()
+            if time.monotonic() - start > limit:
+                _unfinished.discard(self)
+                _abandoned.append(self)
+                others = [rank for rank in self._peers if rank != ranks.rank()]
+                raise RuntimeError(
+                    f"rank {ranks.rank()} has waited for the ranks {others} for longer than the "
+                    f"timeout of {limit:g} s"
+                )
+
+        _poll(self.is_done, check)
 
     def _check_peers(self) -> None:
         _note_departures()
@@ -144,6 +159,25 @@ class Transfer:
                     f"rank {rank} has exited, and rank {ranks.rank()} is waiting for it: every "
                     "rank must make the same collective calls, and so have as many batches"
                 )
+
+
+class SideChannel:
+    """Lets a thread of each member meet the others, apart from all that the main thread sends."""
+
+    def __init__(self, communicator: Any) -> None:
+        self._communicator = communicator.Dup()
+
+    def all_of(self, holds: bool) -> bool:
+        """Wait for every member, and tell whether all of them said True."""
+        own, found = np.array([holds], np.int32), np.empty(1, np.int32)
+        request = self._communicator.Iallreduce(own, found, mpi().MIN)
+        while not request.Test():
+            time.sleep(_EAGER_SECONDS)
+        return bool(found[0])
+
+    def close(self) -> None:
+        """Give the communicator back, of which MPI has a limited number."""
+        self._communicator.Free()
 
 
 def progress() -> None:

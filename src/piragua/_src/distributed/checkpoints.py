@@ -7,6 +7,8 @@ blocks lie. The metadata are written last, so a save that is cut short leaves th
 from __future__ import annotations
 
 import collections
+import contextlib
+import copy
 import dataclasses
 import functools
 import math
@@ -14,29 +16,36 @@ import operator
 import os
 import pickle
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, ranks
+from piragua._src.core import dtypes, gpu, ranks, transport
 from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Array, Tensor, wrap
+from piragua._src.distributed import background
+from piragua._src.distributed.background import clear_async_save_task_queue
 from piragua._src.distributed.blocks import block_of, split_of
 from piragua._src.distributed.environment import as_group
 from piragua._src.distributed.optimizer import parameter_for, parameters_of
 from piragua._src.distributed.sharding import is_held
-from piragua._src.formats.files import reading, replacing
+from piragua._src.formats.files import move_each, reading, replacing
 from piragua._src.formats.pickles import read_pickle
 from piragua._src.nn.shards import ShardedWeight
 from piragua._src.ops.basic import as_type
 from piragua._src.static.checkpoints import load, save
 from piragua._src.tensor.conversion import values_of
 
-__all__ = ["load_merged_state_dict", "load_state_dict", "save_state_dict"]
+__all__ = [
+    "clear_async_save_task_queue",
+    "load_merged_state_dict",
+    "load_state_dict",
+    "save_state_dict",
+]
 
 Folder = str | os.PathLike[str]
 Keys = tuple[str, ...]
@@ -136,9 +145,12 @@ def save_state_dict(
     """Write nested dicts of tensors, `ShardedWeight`s and optimizers to a folder that all see.
 
     Every member calls it. Without a `unique_id`, it replaces the folder's latest checkpoint.
+    With `async_save` it returns once it has copied the state. The next save or load, the end of the
+    process and `clear_async_save_task_queue` wait for the files.
     """
     require(not save_replicas, "save_replicas", save_replicas, "False")
-    group, folder = as_group(process_group), Path(path)
+    clear_async_save_task_queue()
+    group, folder = as_group(process_group), Path(path).absolute()
     if not group.is_member():
         return
     require(coordinator_rank in group.ranks, "coordinator_rank", coordinator_rank, "in the group")
@@ -159,15 +171,82 @@ def save_state_dict(
     whole.state_dict_metadata = dict(whole.state_dict_metadata)
     name = f"{ranks.rank()}_{number}.distcp"
     own = [index.tensor_key for index, file in whole.storage_metadata.items() if file == name]
-    save({key: blocks[key].local_tensor for key in own}, folder / name, safetensors=safetensors)
-    group.barrier()
-    if ranks.rank() == coordinator_rank:
-        with replacing(folder / f"{number}.metadata") as (stream,):
-            _Pickler(stream, 4).dump(whole)
-        if unique_id is None and previous is not None:
-            for old in (folder / f"{previous}.metadata", *folder.glob(f"*_{previous}.distcp")):
-                old.unlink()
-    group.barrier()
+    tensors = {key: blocks[key].local_tensor for key in own}
+    replaced = previous if unique_id is None else None
+    is_coordinator = ranks.rank() == coordinator_rank
+    job = _Save(folder, name, number, replaced, tensors, whole, safetensors, is_coordinator)
+    if not async_save:
+        job.run(lambda holds: all(group.gathered(holds)))
+        return
+    if group.nranks > 1 and transport.mpi().Query_thread() < transport.mpi().THREAD_MULTIPLE:
+        raise NotImplementedError("async_save needs an MPI that threads can call at once")
+    copies = {key: _copy_on_host(x) for key, x in tensors.items()}
+    job = dataclasses.replace(job, tensors=copies, metadata=copy.deepcopy(whole))
+    background.start(functools.partial(job.run_apart, group.side_channel()))
+
+
+def _copy_on_host(x: Tensor) -> Tensor:
+    twin = wrap(np.array(gpu.to_host(x._array)))
+    twin._name = x.name
+    return twin
+
+
+@dataclasses.dataclass(frozen=True)
+class _Save:
+    """What one member has to write. Nothing is replaced until all have written their blocks."""
+
+    folder: Path
+    name: str
+    number: int
+    replaced: int | None  # the number of the checkpoint that is removed afterwards
+    tensors: dict[str, Tensor]
+    metadata: Metadata
+    safetensors: bool
+    is_coordinator: bool
+
+    def run(self, all_of: Callable[[bool], bool]) -> None:
+        """Save. `all_of` waits for the others, and tells whether they all have had no error."""
+        index, has_stopped = self.folder / f"{self.number}.metadata", False
+
+        def meet() -> None:
+            nonlocal has_stopped
+            has_stopped = True  # an error here is one that the others need not be told
+            if not all_of(True):
+                raise RuntimeError(f"another rank could not save to {self.folder}")
+            has_stopped = False
+
+        def move(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
+            meet()
+            if self.is_coordinator:  # metadata of this number must not join old blocks with new
+                index.unlink(missing_ok=True)
+            meet()
+            move_each(drafts[:1], targets[:1])
+            meet()
+            move_each(drafts[1:], targets[1:])
+
+        try:
+            paths = [self.folder / self.name, *[index] * self.is_coordinator]
+            with replacing(*paths, move=move) as (blocks, *others):
+                save(self.tensors, blocks, safetensors=self.safetensors)
+                for stream in others:
+                    _Pickler(stream, 4).dump(self.metadata)
+            if self.is_coordinator and self.replaced is not None:
+                (self.folder / f"{self.replaced}.metadata").unlink()
+                for file in self.folder.glob(f"*_{self.replaced}.distcp"):
+                    file.unlink()
+            meet()
+        except Exception:
+            if not has_stopped:
+                all_of(False)
+            raise
+
+    def run_apart(self, channel: transport.SideChannel | None) -> None:
+        """Save from a thread other than the one that trains."""
+        if channel is None:
+            self.run(bool)
+        else:
+            with contextlib.closing(channel):
+                self.run(channel.all_of)
 
 
 def _flattened(state: Mapping[str, Any]) -> tuple[dict[str, Keys], dict[str, Any], dict[str, Any]]:
@@ -199,6 +278,7 @@ class Checkpoint:
     """The metadata of a folder, and the means to read any block of its tensors."""
 
     def __init__(self, path: Folder, unique_id: int | None) -> None:
+        clear_async_save_task_queue()
         self.folder = Path(path)
         if (number := _latest(self.folder) if unique_id is None else unique_id) is None:
             raise FileNotFoundError(f"{path} holds no complete checkpoint: it has no .metadata")
@@ -230,6 +310,8 @@ class Checkpoint:
                     stored = load(self.folder / name) if stored is None else stored
                     x = stored.get(key) if isinstance(stored, dict) else None
                     dtype = self.forms[key][1]
+                    if isinstance(x, Tensor) and x.dtype is dtypes.int8 and "float8" in dtype.label:
+                        x = wrap(values_of(x).view(dtype.numpy))  # Paddle keeps float8 so
                     if not isinstance(x, Tensor) or x.meta[:2] != (shape, dtype):
                         raise ValueError(f"{self.folder / name} lacks its block of {key}")
                     if key not in found:

@@ -5,6 +5,7 @@ Where one takes a list of tensors, it also takes one tensor whose rows are those
 
 from __future__ import annotations
 
+import datetime
 import functools
 import inspect
 import weakref
@@ -60,11 +61,12 @@ class Task:
         """Tell whether the results are there."""
         return all([transfer.is_done() for transfer in self._transfers]) and self.wait()
 
-    def wait(self, timeout: Any = None) -> bool:
-        """Return True once the results are there. As in Paddle, `timeout` is not used."""
+    def wait(self, timeout: datetime.timedelta | float | None = None) -> bool:
+        """Return True once the results are there, or raise an error after `timeout`."""
+        seconds = groups.as_seconds(timeout)
         finish, self._finish = self._finish, None  # after an error nothing is written
         for transfer in self._transfers:
-            transfer.wait()
+            transfer.wait(seconds)
         if finish:
             finish()
         return True

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import functools
 import importlib.util
 import itertools
 import os
 import socket
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -126,20 +126,22 @@ def as_group(group: Group | None) -> Group:
 def new_group(
     ranks: Sequence[int] | None = None,
     backend: str | None = None,
-    timeout: Any = None,
+    timeout: datetime.timedelta | float | None = None,
     nccl_comm_init_option: int = 0,
     nccl_config: None = None,
 ) -> Group:
     """Return a group of some processes. Every process must make it, and all in the same order.
 
-    The place of a tensor decides the library that moves it, whatever `backend` is.
+    The place of a tensor decides the library that moves it, whatever `backend` is. A member that
+    waits for the others for longer than `timeout` raises an error.
     """
     world = init_parallel_env(nccl_config)
     members = sorted(world.ranks if ranks is None else map(int, ranks))
     is_valid = members and len(set(members) & set(world.ranks)) == len(members)
     require(is_valid, "ranks", ranks, f"distinct numbers below {world.nranks}")
+    seconds = groups.as_seconds(timeout)
     world.barrier()
-    return Group(next(_ids), members)
+    return Group(next(_ids), members, seconds)
 
 
 def get_group(id: int = 0) -> Group:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,21 +43,26 @@ __all__ = [
 
 # What would change the training, and is refused if it is turned on.
 _SWITCHES = """adaptive_localsgd amp asp auto auto_search dgc elastic fp16_allreduce gradient_merge
-    heter_ccl_mode lamb lars localsgd pipeline qat semi_auto sharding sync_batch_norm
-    tensor_parallel"""
+    heter_ccl_mode lamb lars localsgd pipeline qat recompute semi_auto sharding
+    sync_batch_norm tensor_parallel"""
 _SETTINGS: dict[str, Any] = {
     "hybrid_configs": {"dp_degree": -1}
     | dict.fromkeys(("mp_degree", "pp_degree", "sharding_degree", "sep_degree"), 1),
     "tensor_parallel_configs": {"tensor_parallel_degree": 1, "tensor_init_seed": -1},
     "fuse_grad_size_in_MB": 32,
     "last_comm_group_size_MB": 1.0,
-    # The rest cannot change a result.
-    **dict.fromkeys(("find_unused_parameters", "recompute", "use_hierarchical_allreduce"), False),
+    # The rest tune communication, or belong to a switch that stays off.
+    **dict.fromkeys(("find_unused_parameters", "use_hierarchical_allreduce"), False),
     **dict.fromkeys(("fuse_all_reduce_ops", "sync_nccl_allreduce"), True),
     **{"without_graph_optimization": True, "nccl_comm_num": 1, "fuse_grad_size_in_num": 8},
     **{f"{name}_configs": {} for name in ("amp", "pipeline", "recompute", "sharding")},
     **dict.fromkeys(("build_strategy", "execution_strategy")),
     **dict.fromkeys(_SWITCHES.split(), False),
+}
+_HYBRID_OPTIONS = ("order", "enable_optimizer_timer", "split_norm_comm")
+_HYBRID_SWITCHES = {
+    "mp_configs": ("sync_grad", "sync_moment"),
+    "sharding_configs": ("split_param", "offload_opt_buffer_size"),
 }
 
 
@@ -73,7 +79,8 @@ class DistributedStrategy:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in _SETTINGS or (value and name in _SWITCHES.split()):
-            raise NotImplementedError(f"DistributedStrategy.{name} is not supported")
+            cure = ": call fleet.utils.recompute in the model" if name == "recompute" else ""
+            raise NotImplementedError(f"DistributedStrategy.{name} is not supported{cure}")
         vars(self)[name] = vars(self)[name] | value if name.endswith("_configs") else value
 
 
@@ -126,16 +133,30 @@ def init(
     role_maker: PaddleCloudRoleMaker | None = None,
     is_collective: bool = False,
     strategy: DistributedStrategy | None = None,
-    log_level: Any = "INFO",
+    log_level: int | str = "INFO",
 ) -> None:
     """Join the other processes, and make the groups that `strategy.hybrid_configs` asks for."""
     global _strategy
     is_known = isinstance(role_maker, PaddleCloudRoleMaker | None)
     require(is_known, "role_maker", role_maker, "a PaddleCloudRoleMaker or None")
-    _strategy = copy.deepcopy(strategy or DistributedStrategy())
+    _strategy = _checked(strategy or DistributedStrategy())
+    logging.getLogger("piragua.fleet").setLevel(
+        log_level.upper() if isinstance(log_level, str) else log_level
+    )
     if HybridCommunicateGroup(_strategy.hybrid_configs).groups["model"].nranks > 1:
         seed = _strategy.tensor_parallel_configs["tensor_init_seed"]
         model_parallel_random_seed(None if seed == -1 else seed)
+
+
+def _checked(strategy: DistributedStrategy) -> DistributedStrategy:
+    """Return a copy, unless its `hybrid_configs` ask for what would not be done."""
+    for name, value in strategy.hybrid_configs.items():
+        is_known = name.endswith(("_degree", "_configs")) or name in _HYBRID_OPTIONS
+        asked = [key for key in _HYBRID_SWITCHES.get(name, ()) if value.get(key, 0) > 0]
+        if asked or not is_known:
+            option = ".".join(["DistributedStrategy.hybrid_configs", name, *asked[:1]])
+            raise NotImplementedError(f"{option} is not supported")
+    return copy.deepcopy(strategy)
 
 
 def model_parallel_random_seed(seed: int | None = None) -> None:
@@ -154,7 +175,8 @@ class TensorParallel(data_parallel.DataParallel):
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         """Call the wrapped layer."""
         group = get_hybrid_communicate_group().groups["model"]
-        for x in leaves((inputs, kwargs)):
+        is_wanted = _strategy.hybrid_configs.get("mp_configs", {}).get("need_broadcast_data", True)
+        for x in leaves((inputs, kwargs)) if is_wanted else ():
             if isinstance(x, Tensor):
                 communication.broadcast(x, group.ranks[0], group)
         return super().forward(*inputs, **kwargs)
@@ -172,7 +194,14 @@ def distributed_model(model: Layer) -> Layer:
 
 def distributed_optimizer(optimizer: Any, strategy: DistributedStrategy | None = None) -> Any:
     """Return `optimizer`, with its state shared out and its clipping done over the whole model."""
+    global _strategy
     grid = get_hybrid_communicate_group()
+    if strategy is not None:
+        for name, degree in strategy.hybrid_configs.items():
+            if name.endswith("_degree") and degree > 1:
+                made = grid.degrees.get(name.removesuffix("_degree"), 1)
+                require(degree == made, name, degree, f"{made}, as it was in fleet.init")
+        _strategy = _checked(strategy)
     if grid.nranks == 1:
         return optimizer
     sharding, model = grid.groups["sharding"], grid.groups["model"]

@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from piragua._src.core.errors import require_count
+from piragua._src.core.errors import require, require_count
 from piragua._src.core.trees import tree_map
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Saved
 from piragua._src.distributed.streams import get_rng_state_tracker
@@ -48,6 +48,8 @@ def recompute(
 
     In a Program it is a plain call.
     """
+    is_on_host = devices.current() is None
+    require(is_on_host or not offload_indices, "offload_indices", offload_indices, "None on a GPU")
     if state.tracer is not None or not state.grad_enabled:
         return function(*args, **kwargs)
     saved = tree_map(lambda x: Saved(x) if isinstance(x, Tensor) else x, (args, kwargs))

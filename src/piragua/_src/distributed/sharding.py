@@ -15,9 +15,10 @@ from piragua._src.core import gpu
 from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import Array, Tensor
+from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.dispatch.state import state
 from piragua._src.distributed.buckets import Reducer, byte_count
+from piragua._src.distributed.communication import broadcast
 from piragua._src.distributed.data_parallel import Wrapper, sync_params_buffers
 from piragua._src.distributed.environment import as_group
 from piragua._src.distributed.optimizer import DistributedOptimizer, parameters_of, shared_out
@@ -156,8 +157,16 @@ def _leave(layer: Layer, inputs: Any, results: Any) -> None:
 class GroupSharded(Wrapper):
     """A model from `group_sharded_parallel`."""
 
-    def __init__(self, layers: Layer, group: Group, reducer: Reducer, apart: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        layers: Layer,
+        group: Group,
+        reducer: Reducer,
+        apart: Sequence[Any],
+        sync_buffers: bool,
+    ) -> None:
         super().__init__(layers)
+        self._syncs_buffers = sync_buffers
         self.group, self._reducer, self._apart = group, reducer, apart
         vars(self)["_layer"] = layers  # Paddle's name for it here
         self.watch_parameters()
@@ -165,8 +174,20 @@ class GroupSharded(Wrapper):
             layer.register_forward_pre_hook(_enter, prepend=True)
             layer.register_forward_post_hook(_leave, always_call=True)
 
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        """Call the wrapped layer, with the first member's buffers if that was asked for."""
+        if self._syncs_buffers:
+            named = self.named_parameters()  # a norm's statistics are parameters, as in Paddle
+            statistics = [x for name, x in named if name.endswith(("._mean", "._variance"))]
+            for x in (*self.buffers(), *statistics):
+                if not isinstance(x, OwnedParameter):
+                    broadcast(x, self.group.ranks[0], self.group)
+        return super().forward(*inputs, **kwargs)
+
     def get_all_parameters(self, convert2cpu: bool = False) -> list[Any]:
         """Give every member all parameters until the next step, and return them."""
+        is_on_host = devices.current() is None
+        require(is_on_host or not convert2cpu, "convert2cpu", convert2cpu, "False on a GPU")
         for param in self._apart:
             param._kept = param.fetched()
         return self.parameters()
@@ -203,7 +224,8 @@ def group_sharded_parallel(
 
     The level "os" shares out the optimizer's state, "os_g" the gradients too, and "p_g_os" also the
     parameters of more than `segment_size` elements, except in layers whose class name or id is in
-    `exclude_layer`. `buffer_max_size` limits the elements of a bucket.
+    `exclude_layer`. `buffer_max_size` limits the elements of a bucket. With `sync_buffers`, each
+    call starts from the first member's buffers and running statistics.
     """
     require(level in _LEVELS, "level", level, f"one of {_LEVELS}")
     require(isinstance(model, Layer), "model", model, "a Layer")
@@ -231,7 +253,7 @@ def group_sharded_parallel(
     wrapped = DistributedOptimizer(optimizer, group, owners, apart=set(apart))
     if state_so_far := optimizer.state_dict():
         wrapped.set_state_dict(state_so_far)
-    return GroupSharded(model, group, reducer, apart), wrapped, scaler
+    return GroupSharded(model, group, reducer, apart, sync_buffers), wrapped, scaler
 
 
 def save_group_sharded_model(

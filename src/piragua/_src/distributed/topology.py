@@ -43,7 +43,7 @@ class HybridCommunicateGroup:
         data = self.nranks // (model * sharding) if data in (-1, 0, 1) else data
         fits = data * model * sharding == self.nranks
         require(fits, "the degrees", (data, model, sharding), f"factors of {self.nranks} processes")
-        degrees = {"dp": data, "mp": model, "sharding": sharding}
+        self.degrees = degrees = {"dp": data, "mp": model, "sharding": sharding}
         order = [axis for axis in configs.get("order", _AXES) if axis in degrees]
         require(sorted(order) == sorted(degrees), "order", order, "a list with dp, sharding and mp")
         grid = np.arange(self.nranks).reshape([degrees[axis] for axis in order])

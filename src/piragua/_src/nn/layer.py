@@ -471,6 +471,8 @@ class Layer:
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Do `set_state_dict`. With `strict`, a missing or an unexpected key is an error."""
+        if assign:
+            raise NotImplementedError("load_state_dict: assign is not supported; values are copied")
         keys = IncompatibleKeys(*self.set_state_dict(state_dict))
         if strict and any(keys):
             problems = zip(("Missing", "Unexpected"), keys, strict=True)

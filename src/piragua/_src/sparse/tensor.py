@@ -149,6 +149,10 @@ class SparseTensor(Tensor):
         return added_at(self.coordinates(), self._values, self.meta.shape[: self.sparse_dim()])
 
     def to_sparse_coo(self, sparse_dim: int | None = None) -> SparseTensor:
+        if sparse_dim not in (None, self.sparse_dim()):
+            raise NotImplementedError(
+                "to_sparse_coo: for another sparse_dim, call to_dense() first"
+            )
         if not self._is_csr:
             return self
         return SparseTensor(self._indices, self._values, self.meta.shape, False, self._is_coalesced)
