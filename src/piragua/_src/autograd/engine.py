@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from piragua._src.autograd import absent
 from piragua._src.core.meta import Layout, Meta, may_match
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
@@ -44,17 +45,21 @@ def propagate(
     """
     pending: dict[Edge, Tensor] = {}
     found: dict[Edge, Tensor] = {}
+    is_traced = state.tracer is not None
+    add = absent.added if is_traced else accumulated
 
     def send(edge: Edge, grad: Tensor) -> None:
-        grad = _fitted(grad, edge[0].result_metas[edge[1]])
-        pending[edge] = accumulated(pending[edge], grad) if edge in pending else grad
+        fitted = _fitted(grad, edge[0].result_metas[edge[1]])
+        if fitted is not grad:
+            fitted = absent.with_flag_of(grad, fitted)
+        pending[edge] = add(pending[edge], fitted) if edge in pending else fitted
 
     def arrive(node: Node, index: int, grad: Tensor) -> None:
         if isinstance(node, Leaf) if targets is None else (node, index) in targets:
             if deliver and isinstance(node, Leaf) and node.receiver:
                 deliver(node, grad)
             else:
-                found[node, index] = grad
+                found[node, index] = absent.zeroed(grad) if is_traced else grad
 
     with using(grad_enabled=create_graph, amp=None):
         for output, seed in zip(outputs, seeds or [None] * len(outputs), strict=True):
@@ -85,7 +90,10 @@ def propagate(
                     zeros_for(meta) if grad is None and not node.takes_none else grad
                     for grad, meta in zip(grads, node.result_metas, strict=True)
                 ]
-                pulled = node.pull(complete, wanted)
+                if is_traced:
+                    pulled = absent.pull(node, grads, complete, wanted)
+                else:
+                    pulled = node.pull(complete, wanted)
             for edge, is_wanted, grad in zip(node.edges, wanted, pulled, strict=True):
                 if edge and is_wanted and grad is not None:
                     send(edge, grad)
@@ -176,8 +184,8 @@ def _hooked(node: Node, index: int, pending: dict[Edge, Tensor]) -> Tensor | Non
     grad = pending.pop((node, index), None)
     if grad is not None and node.hooks:
         for hook in list(node.hooks.get(index, {}).values()):
-            changed = hook(grad)
-            grad = grad if changed is None else changed
+            changed = hook(absent.zeroed(grad))
+            grad = grad if changed is None else absent.with_flag_of(grad, changed)
     return grad
 
 

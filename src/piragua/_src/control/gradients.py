@@ -9,20 +9,23 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from piragua._src.autograd.absent import FlagReadingNode, added, zeroed
 from piragua._src.autograd.engine import gradients
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OPS, Symbolic, Tensor, structure
+from piragua._src.dispatch.absence import absence_of, absent_if
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import Node, edge_of
+from piragua._src.dispatch.tape import edge_of
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.ir.program import Block, Operation, Value, map_operands
 from piragua._src.ops import arrays
 from piragua._src.ops.basic import assign, detach, full
 
 
-class _RegionNode(Node):
+class _RegionNode(FlagReadingNode):
     """An operation with blocks. Its edges are those of its inputs, and then of its captures."""
 
     __slots__ = ("keys", "operation", "tensors")
@@ -64,8 +67,11 @@ class _RegionNode(Node):
         seeds: Mapping[int, Tensor],
         variables: Iterable[int],
         captured: Sequence[Symbolic],
-    ) -> list[Tensor]:
-        """Return the gradients of some arguments and captures, given those of some yields."""
+    ) -> list[Any]:
+        """Return the gradients of some arguments and captures, given those of some yields.
+
+        Each comes as a pair from `_carried`.
+        """
         create_graph, args = state.grad_enabled, list(args)
 
         def watched(tensor: Tensor) -> Tensor:
@@ -83,8 +89,7 @@ class _RegionNode(Node):
         with using(grad_enabled=True):
             outputs = self.repeat(block, self.captured() | own, args)
         found = gradients([outputs[n] for n in seeds], inputs, [*seeds.values()], create_graph)
-        pairs = zip(inputs, found, strict=True)
-        return [arrays.zeros_for(x.meta) if grad is None else grad for x, grad in pairs]
+        return [_carried(grad, x.meta) for x, grad in zip(inputs, found, strict=True)]
 
     def captured(self) -> dict[Value, Tensor]:
         """Return the outer tensors that are on the tape."""
@@ -92,21 +97,22 @@ class _RegionNode(Node):
 
 
 class BranchNode(_RegionNode):
-    """A `pd_op.if`. What only the other branch uses has a zero gradient."""
+    """A `pd_op.if`. The gradient of what only the other branch uses is absent."""
 
     __slots__ = ()
 
     def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
         """Differentiate the branch that was taken."""
         cursor = self.first_cursor()
-        seeds = {index: grad for index, grad in enumerate(grads) if _matters(grad)}
+        seeds = {index: grad for index, grad in enumerate(grads) if grad is not None}
         captured = [x for x, is_wanted in zip(self.tensors, wanted, strict=True) if is_wanted]
-        branches = [
-            functools.partial(self.pull_through, block, cursor, seeds, (), captured)
-            for block in self.operation.blocks
-        ]
+
+        def side(block: Block) -> list[Any]:
+            return _flat(self.pull_through(block, cursor, seeds, (), captured))
+
+        branches = [functools.partial(side, block) for block in self.operation.blocks]
         condition = symbolic(self.operation.operands[0])
-        found = iter(self.operation.definition.replay((condition,), (), branches))
+        found = iter(_received(self.operation.definition.replay((condition,), (), branches)))
         return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
@@ -119,27 +125,37 @@ class LoopNode(_RegionNode):
         """Run the loop again, keeping what each trip starts with, and go back over the trips."""
         count, (body,) = len(grads), self.operation.blocks
         trips, histories, is_array = self._histories()
-        needed = _feeding(body, [index for index, grad in enumerate(grads) if _matters(grad)])
+        needed = _feeding(body, [index for index, grad in enumerate(grads) if grad is not None])
         live = [index for index, arg in enumerate(body.args) if arg in needed]
         outer = [
             n for n in range(count, len(wanted)) if wanted[n] and self.tensors[n]._value in needed
         ]
         captured = [self.tensors[index] for index in outer]
 
-        def step_back(trip: Tensor, *carried: Tensor) -> list[Tensor]:
+        reached: list[bool] = []  # whether any trip can give each capture a gradient
+
+        def step_back(trip: Tensor, *carried: Any) -> list[Any]:
             trip = trip - 1
             args = [
                 (arrays.array_read_array if nested else arrays.array_read)(history, trip)
                 for history, nested in zip(histories, is_array, strict=True)
             ]
-            seeds = {index + 1: grad for index, grad in zip(live, carried, strict=False)}
-            found = self.pull_through(body, args, seeds, live, captured)
-            totals = map(arrays.accumulated, carried[len(live) :], found[len(live) :])
-            return [trip > 0, trip, *found[: len(live)], *totals]
+            later: list[Any] = _received(carried)
+            seeds = {index + 1: grad for index, grad in zip(live, later, strict=False)}
+            pairs = self.pull_through(body, args, seeds, live, captured)
+            terms = _received(_flat(pairs[len(live) :]))
+            reached[:] = [term is not None for term in terms]
+            totals = [
+                _carried(total if term is None else added(total, term), total.meta)
+                for total, term in zip(later[len(live) :], terms, strict=True)
+            ]
+            return [trip > 0, trip, *_flat([*pairs[: len(live)], *totals])]
 
-        start = [*(grads[index] for index in live), *(arrays.zeros_for(x.meta) for x in captured)]
-        _, *found = self._loop(trips > 0, [trips, *start], step_back)
-        by_edge = dict(zip([*live, *outer], found, strict=True))
+        start = [_carried(grads[index], self.result_metas[index]) for index in live]
+        start += [_carried(None, x.meta) for x in captured]
+        _, *ends = self._loop(trips > 0, [trips, *_flat(start)], step_back)
+        edges = zip([*live, *outer], _received(ends), [True] * len(live) + reached, strict=True)
+        by_edge = {index: grad for index, grad, is_reached in edges if is_reached}
         return [by_edge.get(index) for index in range(len(wanted))]
 
     def _histories(self) -> tuple[Tensor, list[Tensor], list[bool]]:
@@ -164,19 +180,30 @@ class LoopNode(_RegionNode):
         return self.operation.definition.replay((condition, inputs), (), [step])
 
 
-def _matters(grad: Any) -> bool:
-    """Tell whether a gradient is more than the zeros that stand in for a missing one."""
-    maker = grad._value.producer if isinstance(grad, Symbolic) else None
-    if maker and maker.definition in (full, arrays.create_array):
-        return maker.attrs.get("value", 0) != 0
-    return grad.dtype.kind in "fc"
+def _carried(grad: Tensor | None, meta: Meta) -> tuple[Tensor, Tensor | bool | None]:
+    """Return a gradient as a block yields it: a tensor, and whether it stands for none.
+
+    None means that it never does. Only if paths differ in that does the Program get a flag.
+    """
+    if grad is None:
+        return arrays.zeros_for(meta), True
+    grad = zeroed(grad)
+    absence = absence_of(grad)
+    return grad, None if absence is None else absence.flag
+
+
+def _flat(pairs: Iterable[Sequence[Any]]) -> list[Any]:
+    return [item for pair in pairs for item in pair]
+
+
+def _received(values: Sequence[Any]) -> list[Tensor | None]:
+    """Return the gradients that the pairs of `_carried` stand for."""
+    pairs = zip(values[::2], values[1::2], strict=True)
+    return [None if flag is True else absent_if(grad, flag, is_zero=True) for grad, flag in pairs]
 
 
 def _feeding(body: Block, seeded: Sequence[int]) -> set[Value]:
-    """Return the values that the seeded loop variables depend on, after any number of trips.
-
-    Sending zeros back through the others would cost time, and turn an infinite slope into NaN.
-    """
+    """Return the values that the seeded loop variables depend on, after any number of trips."""
     yielded = body.ops[-1].operands[0][1:]
     reached, stack = set[Value](), [body.args[index] for index in seeded]
     while stack:

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from piragua._src.control import values
+from piragua._src.control import sharing, values
 from piragua._src.control.gradients import BranchNode, LoopNode
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
@@ -67,11 +67,15 @@ def branch(condition: Any, if_true: Step, if_false: Step, align: Step | None = N
     notes = _next_notes(tracer)
     scopes = [tracer.new_scope((), notes.setdefault(side, {})) for side in (True, False)]
     with _undone_on_error(tracer, scopes):
-        given = []
+        given, returned = [], []
         for scope, function in zip(scopes, (if_true, if_false), strict=True):
             with tracer.inside(scope):
-                given.append([_frozen(tracer, value) for value in function()])
+                returned.append(list(function()))
+                given.append([_frozen(tracer, value) for value in returned[-1]])
         given = list(align()) if align else given
+        # An outer tensor that both sides hand back is the result itself, so later writes reach it.
+        both = enumerate(zip(*returned, strict=False))
+        same = {index: a for index, (a, b) in both if a is b and isinstance(a, Tensor)}
         if len(given[0]) != len(given[1]):
             raise ValueError(f"the branches give {len(given[0])} and {len(given[1])} values")
         count, targets = len(given[0]), list(scopes[0].written | scopes[1].written)
@@ -80,7 +84,8 @@ def branch(condition: Any, if_true: Step, if_false: Step, align: Step | None = N
         joined = {
             index: _joined(tracer, scopes, pair, f"result {index} of the branches")
             for index, pair in enumerate(zip(*given, strict=True))
-            if _needs_tensor(pair[0], pair[1], f"result {index} of the branches")
+            if index not in same
+            and _needs_tensor(pair[0], pair[1], f"result {index} of the branches")
         }
     for number, scope in enumerate(scopes):
         with tracer.inside(scope):
@@ -88,7 +93,8 @@ def branch(condition: Any, if_true: Step, if_false: Step, align: Step | None = N
     metas = [values.declared(meta) for _, meta in joined.values()]
     results = tracer.append(if_, (condition,), (), metas, [scope.block for scope in scopes])
     _tape(BranchNode, tracer, scopes, [], results, [pair for pair, _ in joined.values()])
-    outputs = [*(dict(enumerate(given[0])) | dict(zip(joined, results, strict=True))).values()]
+    chosen = dict(zip(joined, results, strict=True))
+    outputs = [*(dict(enumerate(given[0])) | same | chosen).values()]
     for target, result in zip(targets, outputs[count:], strict=True):
         tracer.overwrite(target, result)
     return outputs[:count]
@@ -127,8 +133,9 @@ class _Loop:
 
     def __init__(self, tracer: Tracer, inputs: Sequence[Any], step: Step) -> None:
         self.tracer, self.step, self.count = tracer, step, len(inputs)
-        # The inputs, and then the outer tensors that the body writes to.
+        # The inputs, a flag for each of `pairs`, and the outer tensors that the body writes to.
         self.sources = list(inputs)
+        self.pairs: list[sharing.Pair] = []
         # For each one that is a tensor in the Program: what the trips so far have made of it.
         self.seen: dict[int, Meta] = {}
         # When an enclosing body is traced again, this loop starts from what it found the last
@@ -138,6 +145,11 @@ class _Loop:
             if isinstance(target, Symbolic) and tracer.block.sees(target._value):
                 self.sources.append(target)
         self.guesses = self.notes.get("seen", {})
+
+    @property
+    def first_target(self) -> int:
+        """The place among the sources of the first outer tensor."""
+        return self.count + len(self.pairs)
 
     def trace(self, condition: Any) -> list[Any]:
         tracer = self.tracer
@@ -178,16 +190,16 @@ class _Loop:
         args = dict(zip(metas, map(symbolic, scope.block.args), strict=True))
         if state.grad_enabled:  # any of them may come to depend on something with a gradient
             Node((), [arg.meta for arg in args.values()]).attach(list(args.values()))
+        variables = [args.get(n, self.sources[n]) for n in range(self.count)]
         with tracer.inside(scope):
-            for index in range(self.count, len(self.sources)):
+            for index in range(self.first_target, len(self.sources)):
                 tracer.overwrite(self.sources[index], args[index])
-            again, *given = self.step(*[args.get(n, self.sources[n]) for n in range(self.count)])
-            if len(given) != self.count:
-                raise ValueError(f"the loop has {self.count} variables, but gets {len(given)} back")
-            in_place = [n for n in args if n < self.count and given[n] is args[n]]
-            in_place = [n for n in in_place if args[n] in scope.before]
+            flags = [args[index] for index in range(self.count, self.first_target)]
+            again, trip = self.trip(scope, variables, flags)
             again = _frozen(tracer, values.as_condition(again, _CONDITION))
-            finals = self.finals([*given, *self.sources[self.count :]], metas)
+            finals = self.finals([*trip.given, *self.sources[self.first_target :]], metas)
+        if self.learn_pairs(trip):
+            return None
         is_settled = self.learn(finals, metas)
         late = self.late_targets(scope, known)
         if not is_settled or late is None:
@@ -206,12 +218,49 @@ class _Loop:
         _tape(
             LoopNode, tracer, scopes, inputs, results, [*zip(inputs, finals.values(), strict=True)]
         )
-        self.notes |= {"targets": self.sources[self.count :], "seen": metas}
+        self.notes |= {"targets": self.sources[self.first_target :], "seen": metas}
         outputs = dict(enumerate(self.sources)) | dict(zip(metas, results, strict=True))
-        for index in (*in_place, *range(self.count, len(self.sources))):
-            if isinstance(self.sources[index], Tensor):
-                tracer.overwrite(self.sources[index], outputs[index])
+        for index in range(self.first_target, len(self.sources)):
+            tracer.overwrite(self.sources[index], outputs[index])
+        for index, variable in enumerate(variables):
+            source = self.sources[index]
+            if trip.given[index] is variable and isinstance(source, Tensor):
+                if variable in trip.written:
+                    tracer.overwrite(source, outputs[index])
+                outputs[index] = source  # as in Python, it is the same tensor throughout
         return [outputs[index] for index in range(self.count)]
+
+    def trip(
+        self, scope: Scope, variables: list[Any], flags: Sequence[Tensor]
+    ) -> tuple[Any, sharing.Trip]:
+        """Trace the body, and return the condition too. The next flags follow what it gives."""
+        tracer, around = self.tracer, self.tracer.partners
+        inputs = [x for x in self.sources[: self.count] if isinstance(x, Tensor)]
+        handles = {x: tracer.lift(x) for x in inputs}
+        reads = {x: handle._reads for x, handle in handles.items()}
+        pairs = [sharing.tensors_of(pair, variables) for pair in self.pairs]
+        partners = sharing.with_pairs(around, zip(pairs, flags, strict=True))
+        try:
+            tracer.partners = partners
+            again, *given = self.step(*variables)
+        finally:
+            tracer.partners = around
+        if len(given) != self.count:
+            raise ValueError(f"the loop has {self.count} variables, but gets {len(given)} back")
+        given += [sharing.is_same(*sharing.tensors_of(x, given), partners) for x in self.pairs]
+        read = {x for x, handle in handles.items() if handle._reads != reads[x]}
+        return again, sharing.Trip(variables, given, read, set(scope.before))
+
+    def learn_pairs(self, trip: sharing.Trip) -> bool:
+        """Find the tensors that must hear of each other's writes. Tell whether any are new."""
+        inputs, partners = self.sources[: self.count], self.tracer.partners
+        pairs = sharing.pairs_for(inputs, trip, self.tracer.block, partners)
+        if len(pairs) <= len(self.pairs):
+            return False
+        flags = [sharing.is_same(*sharing.tensors_of(pair, inputs), partners) for pair in pairs]
+        self.sources[self.count :] = [*flags, *self.sources[self.first_target :]]
+        self.pairs, self.seen = pairs, {n: x for n, x in self.seen.items() if n < self.count}
+        return True
 
     def finals(self, given: Sequence[Any], metas: Mapping[int, Meta]) -> dict[int, Tensor]:
         """Return, as tensors, the values with which a trip ends."""
@@ -245,7 +294,7 @@ class _Loop:
         They can if the body was the first to use them. It may have made them too, as a layer does
         its statistics, and then another trace would only find others.
         """
-        carried = set(self.sources[self.count :])
+        carried = set(self.sources[self.first_target :])
         parameters = {
             self.tracer.program.parameters.get(op.attrs.get("parameter_name", ""))
             for op in self.tracer.program.block.ops[known:]

@@ -15,6 +15,7 @@ from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import normalize_axis
 from piragua._src.core.sizes import Dim, Size, is_known
+from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Symbolic, Tensor
 
 Axis: TypeAlias = int  # an axis of the first operand, counted from the front
@@ -38,7 +39,10 @@ def as_sizes(value: Any) -> Sizes:
         count = value.meta.numel
         if isinstance(count, Dim) or count > _MOST_SIZES:
             raise ValueError(f"must have a known number of entries, at most {_MOST_SIZES}")
+        if value.persistable and state.tracer is not None and state.tracer.is_static_mode:
+            value = state.tracer.lift(value)  # each run finds its own value in the scope
         if isinstance(value, Symbolic):
+            value._reads += 1
             return value._value.elements()
         value = gpu.to_host(value._array)
     if isinstance(value, (np.ndarray, range)):

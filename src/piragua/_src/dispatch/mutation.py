@@ -25,6 +25,8 @@ def overwrite(
         raise ArgumentError(f"can only write to a Tensor, not to a {type(target).__name__}")
     if state.tracer is not None:
         state.tracer.write(target, value)
+        if target in state.tracer.partners:
+            state.tracer.write_to_partners(target)
         return target
     if target._is_reordered and not gpu.is_writeable(target._array):
         target._settled()

@@ -85,6 +85,7 @@ class Symbolic(Tensor):
     """A tensor in a Program that is being built. It has a Meta, but no data."""
 
     _value: Value
+    _reads = 0  # how often this handle has been used, which tells a loop what its body reaches
 
     @property
     def stop_gradient(self) -> bool:

@@ -10,7 +10,7 @@ import os
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,8 @@ from piragua._src.ir.program import (
 )
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# For a tensor, those that eager code might hold as the same one, each with a flag that says if so.
+Partners: TypeAlias = "dict[Tensor, dict[Tensor, Tensor]]"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_TRACKED = 32  # elements of an integer tensor; enough for any shape
 
@@ -65,6 +67,7 @@ class Tracer:
         self.location: str | None = None  # if set, used in place of the user's line
         self.sizes_as_tensors = False  # whether `shape` gives unknown sizes as tensors, or as -1
         self.scope: Scope | None = None  # None in the Program's own block
+        self.partners: Partners = {}  # see `control.sharing`
         self._lifted: dict[Tensor, Symbolic] = {}
         self._names: dict[Tensor, str] = {}
 
@@ -116,6 +119,7 @@ class Tracer:
     def lift(self, tensor: Tensor) -> Symbolic:
         """Return `tensor` as a tensor of the Program. An eager one becomes a parameter."""
         if isinstance(tensor, Symbolic):
+            tensor._reads += 1
             if not self.block.sees(tensor._value):
                 raise ValueError("a tensor is used outside the Program or the block that made it")
             if self.scope and tensor._value.block is not self.block and edge_of(tensor):
@@ -157,6 +161,12 @@ class Tracer:
     def write(self, target: Tensor, value: Tensor) -> None:
         """Record an in-place write, which a subclass may pass on to tensors that share memory."""
         self.overwrite(target, value)
+
+    def write_to_partners(self, target: Tensor) -> None:
+        """Repeat a write to `target` on each tensor that may be the same one."""
+        for other, is_same in self.partners[target].items():
+            sides = [lambda x=x: [x] for x in (target, other)]
+            self.write(other, OPS["pd_op.if"].replay((is_same,), (), sides)[0])
 
     def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[Any]) -> None:
         """Learn that eager code would get `part` as a view, by these steps of an index."""

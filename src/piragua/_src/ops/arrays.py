@@ -1,7 +1,7 @@
 """Tensor arrays as pure ops. `control.arrays` has the functions that users call.
 
-An array's Meta describes its elements. The gradient of an array is an array with gaps, which stand
-for zeros.
+An array's Meta describes its elements. The gradient of an array is an array with gaps, where an
+element has none.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError, RangeError
 from piragua._src.core.meta import Layout, Meta, normalize_axis
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Ints, Sizes, Tensor, devices, op
+from piragua._src.dispatch import Array, Ints, Sizes, Symbolic, Tensor, devices, op
+from piragua._src.dispatch.absence import absent_if
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.dispatcher import Sequences
 from piragua._src.ir.program import UNWRITTEN, VARIES
@@ -184,11 +185,27 @@ def _(array: Elements, x: Any, i: int, *, x_meta: Meta) -> Elements:
 
 
 @array_write.vjp("array", "x")
-def _(grad: Tensor, array: Tensor, x_meta: Meta, i: Size) -> tuple[Tensor, Tensor]:
+def _(grad: Tensor, array: Tensor, x_meta: Meta, i: Size) -> tuple[Tensor, Tensor | None]:
     position = _from_front(array, i)
+    others = array_splice(grad, position, 0)
     if x_meta.layout is Layout.ARRAY:
-        return array_splice(grad, position, 0), array_read_array(grad, position)
-    return array_splice(grad, position, 0), array_read(grad, position, x_meta.shape)
+        return others, array_read_array(grad, position)
+    element, is_gap = array_read(grad, position, x_meta.shape), array_has_gap(grad, position)
+    if isinstance(is_gap, Symbolic):
+        return others, absent_if(element, is_gap, is_zero=True)
+    return others, None if is_gap._array.item() else element
+
+
+@op()
+def array_has_gap(array: Meta, i: Size) -> Meta:
+    """Tell whether there is no element at `i`, which counts from the front."""
+    _checked(array)
+    return Meta((), dtypes.bool_)
+
+
+@array_has_gap.reference
+def _(array: Elements, i: int) -> bool:
+    return i not in array.items()
 
 
 @op()

@@ -22,6 +22,7 @@ from piragua._src.dispatch.attributes import as_number, as_size
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tape import Leaf
 from piragua._src.ops import basic
 from piragua._src.ops.basic import as_type, cast, from_data, meta_of, reshape
 from piragua._src.ops.comparison import where
@@ -207,7 +208,13 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     if isinstance(x, (int, float, list, tuple)) and not _holds_tensors(x):
         x = np.atleast_1d(x)  # as in Paddle, a number becomes a vector, and floats are float64
     result = basic.assign(x) if isinstance(x, Tensor) else _gathered(x, None)
-    return result if output is None else overwrite(output, result)
+    if output is None:
+        return result
+    edge = output._edge if isinstance(output, Tensor) else None
+    overwrite(output, result)
+    if edge and not isinstance(edge[0], Leaf) and state.grad_enabled and result.stop_gradient:
+        output.stop_gradient, output._edge = True, None  # its old value gets no more gradient
+    return output
 
 
 @public

@@ -37,6 +37,7 @@ class Builder(Tracer):
         super().__init__(program)
         self.test_forms: dict[Value, functools.partial[Tensor]] = {}
         self._handles: dict[Value, Any] = {}
+        self._originals: dict[Tensor, Symbolic] = {}  # of tensors that have been written to
         self._on_parameter = on_parameter
 
     def handle(self, value: Value) -> Symbolic:
@@ -74,7 +75,28 @@ class Builder(Tracer):
         target = self._namesake(target)
         if not isinstance(target, Symbolic):
             self._on_parameter(self.parameter_name(target), target, True)
+        if target not in self._originals:
+            self._originals[target] = original = snapshot(self.lift(target))
+            maker = original._value.producer
+            if maker is not None and maker.definition is structure.data:
+                target.name = target.name  # or it would lose the name that it is fed by
         super().overwrite(target, value)
+
+    def original(self, tensor: Tensor) -> Symbolic | None:
+        """Return `tensor` as it was before the first write, if there has been one."""
+        found = self._originals.get(self._namesake(tensor))
+        return found if found is not None and self.block.sees(found._value) else None
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Return a function that undoes all that is recorded from now on, except writes."""
+        undo, count = super().checkpoint(), len(self._originals)
+
+        def roll_back() -> None:
+            undo()
+            while len(self._originals) > count:
+                self._originals.popitem()
+
+        return roll_back
 
     def append(self, *args: Any, **kwargs: Any) -> list[Tensor]:
         """Add an operation, and return handles on its results."""

@@ -62,7 +62,9 @@ def extract(
     """
     block, tracer = program.ir.block, Tracer()
     outputs = [*map(program.value_of, fetches)]
-    given = {program.value_of(x): x if isinstance(x, str) else x.name for x in feeds}
+    # An input that has been written to is still fed as the Program's input.
+    declared, fed = program.ir.inputs(), {x if isinstance(x, str) else x.name: x for x in feeds}
+    given = {declared.get(name) or program.value_of(x): name for name, x in fed.items()}
     roots = [value.producer for value in outputs if value not in given]
     roots += [op for op in block.ops if effects and effects_of(op)]
     kept = needed_for(block, roots, given)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,12 @@ class Program:
             copy.run(block, kept, self.builder)
         self._is_copying = False
 
+    def _enter(self, parameters: Iterable[Tensor]) -> None:
+        self._is_copying = True
+        for tensor in parameters:
+            self.builder.parameter_name(tensor)
+        self._is_copying = False
+
     def clone(self, for_test: bool = False) -> Program:
         """Return a copy that shares the parameters. Tensors of this one can be fetched from it.
 
@@ -83,6 +89,8 @@ class Program:
         copy = Copy(self.ir.parameters, self.builder.test_forms, for_test)
         kept = without_training(block, copy.test_forms) if for_test else set(block.ops)
         clone._fill(copy, block, kept)
+        if not for_test:  # those that no operation uses can still be fetched and saved
+            clone._enter(self.ir.parameters.values())
         made: dict[ir.Value, Any] = copy.tensors
         earlier = {old: made[x._value] for old, x in self._copies.items() if x._value in made}
         clone._copies = earlier | made

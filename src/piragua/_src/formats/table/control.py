@@ -94,6 +94,7 @@ def _from_front(array: Tensor, i: Size) -> Size:
 # The gradient of an array has gaps, which Paddle's arrays cannot have.
 _read_gaps, _splice = own(arrays.array_read), own(arrays.array_splice)
 own(arrays.array_add)
+own(arrays.array_has_gap)
 own(arrays.array_read_array)
 same(f"{OWN_PREFIX}tensor_to_array", arrays.tensor_to_array, "x", "like", axis=I32, use_stack=Bool)
 writes_as(arrays.array_to_tensor, "array_to_tensor")
