@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.autograd.engine import gradients
 from piragua._src.compiler.compiled import TrustingProgram
 from piragua._src.compiler.sharing import TangledError, Views, written_parameters
-from piragua._src.compiler.splitting import ArrayKeptError, Backward, Split, Used
+from piragua._src.compiler.splitting import Backward, Split, UnsplittableError, Used
 from piragua._src.core import gpu
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor, devices
@@ -81,7 +81,7 @@ class Runner:
         if needs_grad not in self._splits:
             try:
                 self._splits[needs_grad] = Split(self.core, needs_grad)
-            except ArrayKeptError:
+            except UnsplittableError:
                 self._splits[needs_grad] = None
         split = self._splits[needs_grad]
         if split is None:
@@ -118,6 +118,10 @@ class _CallNode(Composite):
         self.kept += [Saved(tensor, outlasts_updates=True) for tensor in extra]
         self.result_metas = [result.meta for result in results]
         self.attach(results)
+        if self.split.condition_count and not all(extra[: self.split.condition_count]):
+            for result, eager in zip(results, self.repeat(())[0], strict=True):
+                if eager.stop_gradient:
+                    result.stop_gradient, result._edge = True, None
 
     def _begin(self, grads: Sequence[Tensor | None]) -> Used:
         """Note which results this walk comes from, and check that it can."""

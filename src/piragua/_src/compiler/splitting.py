@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 import threading
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -11,12 +13,14 @@ from piragua._src.autograd.engine import gradients
 from piragua._src.compiler import keeping
 from piragua._src.compiler.compiled import TrustingProgram
 from piragua._src.control.gradients import BranchNode, LoopNode
+from piragua._src.control.regions import if_, while_
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import structure
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tape import Edge, Node, OpNode, edge_of
 from piragua._src.dispatch.tracer import Tracer, declare_input, declare_inputs, snapshot
 from piragua._src.ir.program import Operation, Program, Value
+from piragua._src.ops.basic import full
 from piragua._src.runtime.interpreter import Interpreter
 
 Used = tuple[int, ...]  # the results that have been given a gradient, by their place in `seeded`
@@ -63,7 +67,7 @@ class Split:
     """A forward Program that also gives what gradients need, and the backward ones.
 
     The sources are the inputs and then the parameters. A call keeps them, and then the extra
-    results of `forward`. Making one raises `ArrayKeptError` if such a result is a tensor array.
+    results of `forward`. Making one raises `UnsplittableError` if only eager ops will do.
     """
 
     def __init__(self, program: Program, needs_grad: Sequence[bool]) -> None:
@@ -87,10 +91,13 @@ class Split:
         self._again = keeping.to_repeat(grads, earlier, later)
         steps, read = keeping.arranged(grads, later, self._again)
         if any(value.meta.layout is Layout.ARRAY for value in read):
-            raise ArrayKeptError
+            raise UnsplittableError("a tensor array would pass from one Program to the other")
         sources = [tensor._value for tensor in self._sources]
         at_hand = {*sources, *(seed._value for seed in self._seeds)}
-        extra = [value for value in read if value not in at_hand]
+        conditions = self._conditions_for_gradients(earlier, sources)
+        extra = [*conditions, *(x for x in read if x not in at_hand and x not in conditions)]
+        # The first extra results. If one is false, a result may turn out to have no gradient.
+        self.condition_count = len(conditions)
         self._kept = {value: number for number, value in enumerate([*sources, *extra])}
         remade_from = _computed_from(op for op in steps if op in self._again or op.blocks)
         # Eager code would keep what is made of these, so an update of one must not show.
@@ -112,6 +119,16 @@ class Split:
             found = gradients(outputs, self._sources, seeds)
             grads = [self._tracer.lift(grad)._value for grad in found if grad is not None]
         return [number for number, grad in enumerate(found) if grad is not None], grads
+
+    def _conditions_for_gradients(
+        self, forward: Sequence[Operation], sources: Sequence[Value]
+    ) -> list[Value]:
+        """Return the first conditions of the loops that need a trip to give results gradients."""
+        sure, conditions = {x for x in sources if not x.stop_gradient}, dict[Value, None]()
+        _spread_gradients(forward, sure, conditions)
+        if not all(output._value in sure for output in self._outputs):
+            raise UnsplittableError("a branch decides whether a result has a gradient")
+        return list(conditions)
 
     def _study_tape(self) -> None:
         behind = [_edges_behind([output._edge]) for output in self._outputs]
@@ -162,14 +179,55 @@ class Split:
         return found
 
 
-class ArrayKeptError(Exception):
-    """A tensor array would have to pass from the forward Program to the backward one."""
+class UnsplittableError(Exception):
+    """A Program's gradient can only be made op by op."""
 
 
 def _seed_for(number: int, output: Any) -> Any:
     seed: Any = declare_input(f"seed_{number}", output.meta)
     seed.meta = seed._value.meta = output.meta  # its unknown lengths are no new ones
     return seed
+
+
+def _spread_gradients(
+    operations: Iterable[Operation], sure: set[Value], conditions: dict[Value, None] | None
+) -> None:
+    """Add to `sure` the values that have a gradient whichever way the branches go.
+
+    A loop is taken to make a trip if its condition can be noted in `conditions`.
+    """
+    for op in operations:
+        if op.definition is while_:
+            found = _sure_after_loop(op, sure, conditions)
+        elif op.definition is if_:
+            for block in op.blocks:
+                _spread_gradients(block.ops, sure, None)
+            sides = zip(*(block.ops[-1].operands[0] for block in op.blocks), strict=True)
+            found = [sure.issuperset(pair) for pair in sides]
+        else:
+            found = [not sure.isdisjoint(op.inputs())] * len(op.results)
+        sure.update(x for x in itertools.compress(op.results, found) if not x.stop_gradient)
+
+
+def _sure_after_loop(
+    loop: Operation, sure: set[Value], conditions: dict[Value, None] | None
+) -> list[bool]:
+    (condition, first), (body,) = loop.operands, loop.blocks
+    at_start, finals = [x in sure for x in first], body.ops[-1].operands[0][1:]
+    always = at_start
+    while True:
+        inside = sure | set(itertools.compress(body.args, always))
+        _spread_gradients(body.ops, inside, None)
+        at_end = [x in inside for x in finals]
+        if always == (always := list(map(operator.and_, always, at_end))):
+            break
+    maker = condition.producer
+    if at_end == always or (maker and maker.definition is full and maker.attrs["value"] == 1):
+        return at_end
+    if conditions is None:
+        return always
+    conditions[condition] = None
+    return at_end
 
 
 def _computed_from(operations: Iterable[Operation]) -> set[Value]:

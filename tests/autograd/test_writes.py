@@ -1,0 +1,63 @@
+"""The tape keeps the old values of what is written to, and serves several threads."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import piragua as paddle
+
+
+def test_rows_that_are_filled_in_turn_keep_their_gradients():
+    weight, rows = paddle.to_tensor(0.5, stop_gradient=False), paddle.ones([4])
+    for n in range(1, 4):
+        rows[n] = rows[n - 1] * weight
+    rows[3].backward()
+    assert weight.grad.item() == 0.75
+
+
+def test_second_derivatives_use_the_old_values_too():
+    x = paddle.to_tensor([0.5], stop_gradient=False)
+    y = (inner := x * 1).sin()
+    inner.zero_()
+    (slope,) = paddle.grad(y, x, create_graph=True)
+    slope.backward()
+    assert x.grad.item() == pytest.approx(-np.sin(0.5))
+
+
+def test_a_weight_does_not_remember_every_graph():
+    weight = paddle.ones([2], requires_grad=True)
+    for _ in range(200):
+        (weight * weight).sum().backward()
+    assert len(weight._counter()) <= 16
+
+
+@pytest.mark.parametrize("pack", [lambda x: x, paddle.clone, paddle.Tensor.detach])
+def test_a_hook_keeps_the_old_value_or_the_gradient_is_refused(pack):
+    weight, x = paddle.ones([1], requires_grad=True), paddle.full([1], 3.0)
+    with paddle.autograd.saved_tensors_hooks(pack, lambda x: x):
+        y = weight * x
+    x.zero_()
+    if pack is paddle.Tensor.detach:
+        with pytest.raises(RuntimeError, match="changed in place"):
+            y.backward()
+    else:
+        assert paddle.grad(y, weight)[0].item() == 3
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_threads_add_to_one_gradient(is_compiled):
+    weight, interval = paddle.ones([1 << 16], requires_grad=True), sys.getswitchinterval()
+
+    def heads(x):
+        return (weight * x).sum(), (weight * x * 2).sum()
+
+    function = paddle.jit.to_static(heads) if is_compiled else heads
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda n: function(paddle.ones([1]))[n % 2].backward(), range(200)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert weight.grad.unique().tolist() == [300]
