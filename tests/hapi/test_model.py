@@ -110,3 +110,11 @@ def test_the_pr_curve_gives_the_average_precision():
     metric.update(scores, labels)
     expected = sklearn.metrics.average_precision_score(labels, scores[:, 1])
     assert metric.accumulate() == pytest.approx(expected)
+
+
+def test_the_loss_of_an_evaluation_is_over_all_the_data():
+    x = paddle.arange(5.0).reshape([5, 1])
+    model = paddle.Model(paddle.nn.Identity())
+    model.prepare(loss=paddle.nn.L1Loss())
+    data = paddle.io.TensorDataset([x, x * 0])
+    assert model.evaluate(data, batch_size=4, verbose=0) == {"loss": [2]}

@@ -49,6 +49,13 @@ def test_affine_turns_about_its_center(image):
     np.testing.assert_array_equal(turned, transforms.rotate(image, 180, center=(3, 1)))
 
 
+def test_affine_moves_an_array_as_it_does_a_picture():
+    pixels = np.arange(9 * 12, dtype="uint8").reshape(9, 12)
+    motion = 21, (1, -1), 1.2, (9, -14)
+    expected = transforms.affine(Image.fromarray(pixels), *motion)
+    np.testing.assert_array_equal(transforms.affine(pixels, *motion), expected)
+
+
 @each_image
 def test_noise_keeps_the_shape(image):
     np.random.seed(0)

@@ -85,7 +85,7 @@ def fitting(paddle, make):
     if hasattr(options["callbacks"][0], "factor"):  # Paddle reports lower rates, but ignores them
         return [event[-1] for event in events]
     predictions = model.predict(data, 4, stack_outputs=True, verbose=0)
-    return events, model.evaluate(data, 4, verbose=0), predictions, model.eval_batch([x], [y])
+    return events, model.evaluate(data, 10, verbose=0), predictions, model.eval_batch([x], [y])
 
 
 @scenario()

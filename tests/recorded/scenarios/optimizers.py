@@ -167,6 +167,10 @@ def sparse_embedding(paddle, case):
     clip = paddle.nn.ClipGradByGlobalNorm(3.0)
     make, losses = getattr(paddle.optimizer, case[0]), []
     optimizer = make(parameters=words.parameters(), grad_clip=clip, **case[1])
+    if case[0] == "Adam" and paddle.__name__ == "paddle":  # it advances these before it uses them
+        optimizer._create_accumulators(paddle.static.Program().global_block(), [words.weight])
+        for power in ("beta1_pow_acc", "beta2_pow_acc"):
+            optimizer._get_accumulator(power, words.weight).fill_(1)
     for batches in np.random.RandomState(0).randint(0, STEPS, (STEPS, 2, 2, 3)):
         for ids in map(paddle.to_tensor, batches):
             loss = ((words(ids) * words(ids[:1]) - 1) ** 2).mean()

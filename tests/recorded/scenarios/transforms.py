@@ -82,7 +82,12 @@ def pictures(paddle, make):
     return outcome(paddle, make, Image.fromarray(pixels()))
 
 
-@scenario(CALLS | NOT_FOR_TENSORS | ONLY_FOR_ARRAYS, atol=1)  # OpenCV rounds in fixed point
+FOR_ARRAYS = {  # Paddle turns an array the wrong way in `affine`
+    name: make for name, make in (CALLS | NOT_FOR_TENSORS).items() if "affine" not in name
+}
+
+
+@scenario(FOR_ARRAYS | ONLY_FOR_ARRAYS, atol=1)  # OpenCV rounds in fixed point
 def arrays(paddle, make):
     return outcome(paddle, make, pixels())
 

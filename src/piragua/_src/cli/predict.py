@@ -77,7 +77,8 @@ def predict(
 
 def _portable(array: Array) -> Array:
     """NumPy's files cannot hold bfloat16 or float8, but float32 holds all their values."""
-    return array if hasattr(np, array.dtype.name) else array.astype(np.float32)
+    is_narrow = array.dtype.name.startswith(("bfloat16", "float8"))
+    return array.astype(np.float32) if is_narrow else array
 
 
 def _save(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -72,6 +72,7 @@ class _Gathered:
     def __init__(self, loader: Any = None) -> None:
         sampler = getattr(loader, "batch_sampler", None)
         is_shared = isinstance(sampler, DistributedBatchSampler) and sampler.nranks > 1
+        self.rows = 0  # of the latest batch that was joined
         self._left = len(loader.batch_sampler.dataset) if is_shared and world_size() > 1 else None
 
     def __call__(self, results: list[Any]) -> list[Any]:
@@ -80,8 +81,23 @@ class _Gathered:
         parts = init_parallel_env().gathered(_arrays(results))
         # The sampler repeats some samples at the end, so that all shares are equal.
         joined = [_joined(x)[: self._left] for x in zip(*parts, strict=True)]
-        self._left -= len(joined[0])
+        self.rows = len(joined[0])
+        self._left -= self.rows
         return _tensors(joined)
+
+
+class _RunningMean:
+    """The mean of each loss over the samples so far."""
+
+    def __init__(self) -> None:
+        self._total: Any = 0.0
+        self._count = 0
+
+    def add(self, losses: list[float], samples: int) -> list[float]:
+        """Count in a batch, and return the means."""
+        self._total = self._total + np.array(losses) * samples
+        self._count += samples
+        return (self._total / self._count).tolist()
 
 
 def _steps(loader: Any, most: int | None = None) -> int | None:
@@ -229,7 +245,7 @@ class Model:
         logs: dict[str, Any] = {}
         for metric in self._metrics:
             metric.reset()
-        is_updated = True
+        is_updated, mean_loss = True, _RunningMean()
         for step, batch in enumerate(batches):
             inputs, labels = self._divided(batch, has_labels=True)
             events(f"{mode}_batch_begin", step, logs)
@@ -242,7 +258,10 @@ class Model:
             values = [score for metric in self._metrics for score in as_list(metric.accumulate())]
             if self._loss is not None:
                 losses = result[0] if self._metrics else result
-                values.insert(0, [float(np.mean(loss)) for loss in losses])
+                losses = [float(np.mean(loss)) for loss in losses]
+                if mode == "eval":
+                    losses = mean_loss.add(losses, self._gathered.rows or len(inputs[0]))
+                values.insert(0, losses)
             logs |= zip(self._names(), values, strict=True)
             logs |= {"step": step, "batch_size": np.shape(inputs[0])[0]}
             events(f"{mode}_batch_end", step, logs)
@@ -331,7 +350,7 @@ class Model:
         callbacks: Callback | Sequence[Callback] | None = None,
         num_iters: int | None = None,
     ) -> dict[str, Any]:
-        """Return the metrics over `eval_data` by name and, as `loss`, the last batch's losses."""
+        """Return the metrics over `eval_data` by name and, as `loss`, the mean of each loss."""
         events = _Events(self, callbacks, log_freq, verbose=verbose)
         return self._evaluation(_loader(eval_data, batch_size, num_workers), events, num_iters)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor
-from piragua._src.ops.rows import RowGradient
 from piragua._src.optimizer import rules
 from piragua._src.optimizer.base import Clip, Decay, Group, Optimizer, Parameters, Rate, Slot
 from piragua._src.optimizer.regularizer import WeightDecayRegularizer
@@ -59,7 +58,7 @@ class Adam(Optimizer):
     def _settings(self, param: Tensor, group: Group) -> dict[str, Any]:
         settings = super()._settings(param, group)
         is_lazy = settings["lazy_mode"] and param._has_sparse_grad
-        return settings | {"lazy_mode": is_lazy, "is_sparse": isinstance(param._grad, RowGradient)}
+        return settings | {"lazy_mode": is_lazy}
 
     def _leaves_unused_rows(self, param: Tensor, group: Group) -> bool:
         settings = self._settings(param, group)

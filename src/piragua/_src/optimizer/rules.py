@@ -109,7 +109,6 @@ def adam(
     epsilon: Setting,
     decay: float = 0.0,
     lazy_mode: bool = False,
-    is_sparse: bool = False,
 ) -> Updated:
     """Divide the mean of recent gradients by their root mean square, or by its `peak` so far.
 
@@ -118,8 +117,6 @@ def adam(
     new_mean, new_squares = _blend(mean, grad, beta1), _blend(squares, grad * grad, beta2)
     new_peak = [maximum(highest, new_squares) for highest in peak]
     new_powers = power1 * beta1, power2 * beta2
-    if is_sparse:  # Paddle's loss curves have this: it corrects as for the step after
-        power1, power2 = new_powers
     correction = sqrt(_unspent(power2))
     spread = sqrt(new_peak[0] if peak else new_squares) + epsilon * correction
     shrunk = param * (1 - rate * decay) if decay else param

@@ -208,12 +208,11 @@ def _warp(
 def affine(
     img: Array, motion: tuple[Any, ...], center: Point | None, interpolation: str, fill: Any
 ) -> Array:
-    """Apply `motion`. As in Paddle, arrays turn anticlockwise, by default about their corner."""
-    angle, translate, scale, shear = motion
-    x, y = np.tan(np.radians(shear))
-    linear = np.array([[1, y, 0], [x, 1, 0], [0, 0, 1]]) @ geometry.turn(angle, scale)
-    matrix = geometry.shift(*translate) @ geometry.about(linear, center or (0, 0))
-    return _warp(img, np.linalg.inv(matrix), size(img), interpolation, fill)
+    """Apply `motion`: an angle clockwise, a translation, a scale and a shear."""
+    (width, height), (angle, translate, scale, shear) = size(img), motion
+    center = center or ((width - 1) / 2, (height - 1) / 2)  # a pixel's place is its index
+    matrix = geometry.affine_source(angle, translate, scale, shear, center)
+    return _warp(img, matrix, (width, height), interpolation, fill)
 
 
 def rotate(
