@@ -45,6 +45,7 @@ RESULTS = {
     "constants": lambda x, n: [p.arange(3.0) * 2, p.arange(3.0) * 2, p.ones([2])],
     "views of sources": lambda x, n: [x, (x + 1).sum(), x.T[1:], WEIGHT[:1].detach()],
     "views of results": lambda x, n: [(y := x * 2)[:1], y.T, y[1:]],
+    "an index that is a tensor": lambda x, n: [x[:, n], p.gather(x, n)],
     "a branch": lambda x, n: [control.cond(n > 0, lambda: x[::-1], lambda: x.clone())],
     "a loop": lambda x, n: [doubled(x, n)],
     "a loop that passes memory on": lambda x, n: swapped(x, x * 2, n),

@@ -63,8 +63,7 @@ class Runner:
     def __call__(self, *inputs: Tensor) -> list[Any]:
         """Return the outputs. A tensor array comes as a list."""
         views = self._views
-        results = views and self._compiled(inputs)
-        if views is None or results is None:
+        if views is None or (results := self._compiled(inputs)) is None:
             return [*map(_as_python, self.interpreter(*inputs))]
         return views(inputs, results) if views.are_needed else results
 

@@ -16,9 +16,10 @@ from piragua._src.compiler.segments import Segment
 from piragua._src.control.regions import if_, while_
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import OpDef, Tensor, structure
-from piragua._src.dispatch.state import using
+from piragua._src.dispatch.state import state, using
 from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
 from piragua._src.ops.basic import assign, detach, reshape
+from piragua._src.ops.indexing import getitem
 from piragua._src.runtime.interpreter import Run, check_input
 
 _SOURCES = (structure.data, structure.parameter)
@@ -109,7 +110,7 @@ class Views:
         if op.definition is while_:
             index = (op.results if value.producer else value.block.args).index(value)
             return [op.operands[1][index], _yielded(op.blocks[0])[index + 1]]
-        return [op.operands[0]] if op.definition.is_view else []
+        return [op.operands[0]] if op.definition.is_view or op.is_indexing else []
 
     def _shares(self, value: Value) -> bool:
         return not self._shared.isdisjoint(self._roots(value))
@@ -164,9 +165,16 @@ class Views:
             op = value.producer
             assert op is not None
             operands = {needed: self._tensor(needed, run, own) for needed in op.inputs()}
-            tensor = run.operation(op, map_operands(operands.__getitem__, op.operands))[0]
+            tensor = _view(op, map_operands(operands.__getitem__, op.operands), run)
         run.tensors[value] = tensor
         return tensor
+
+
+def _view(op: Operation, operands: tuple[Tensor, ...], run: Run) -> Tensor:
+    if not op.is_indexing:
+        return run.operation(op, operands)[0]
+    with using(grad_enabled=state.grad_enabled and op.differentiable):
+        return getitem(operands[0], (*[slice(None)] * op.attrs["axis"], operands[1]))
 
 
 def _yielded(block: Block) -> Sequence[Value]:

@@ -81,6 +81,7 @@ class Operation:
         "blocks",
         "definition",
         "differentiable",
+        "is_indexing",
         "location",
         "operands",
         "results",
@@ -99,6 +100,7 @@ class Operation:
         self.blocks: tuple[Block, ...] = ()
         self.location = ""  # the line of code or the place in a file that made it
         self.differentiable = True  # False if it was made under `no_grad`
+        self.is_indexing = False  # True for a gather of one slice, which eager code gets as a view
         self.symbols = sorted(sizes.symbols_in(tuple(attrs.values())), key=lambda s: s.serial)
 
     @property

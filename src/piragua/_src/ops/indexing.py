@@ -18,7 +18,7 @@ from piragua._src.core import dtypes, gpu, trees
 from piragua._src.core.errors import ArgumentError, RangeError
 from piragua._src.core.meta import may_broadcast_to, may_match
 from piragua._src.core.sizes import Dim, Shape, Size
-from piragua._src.dispatch import Tensor, devices, wrap
+from piragua._src.dispatch import Symbolic, Tensor, devices, wrap
 from piragua._src.dispatch.attributes import as_int, as_size
 from piragua._src.dispatch.mutation import note_write, overwrite
 from piragua._src.dispatch.state import state
@@ -86,7 +86,10 @@ class _Select(NamedTuple):
     axis: int
 
     def read(self, x: Tensor) -> Tensor:
-        return select(x, self.indices, self.axis)
+        part = select(x, self.indices, self.axis)
+        if isinstance(part, Symbolic) and part._value.producer and _gives_view(self):
+            part._value.producer.is_indexing = True
+        return part
 
     def write(self, x: Tensor, part: Tensor) -> Tensor:
         return scatter_at(x, self.indices, part, self.axis)
