@@ -48,7 +48,7 @@ def test_predict_refuses_bad_inputs_and_loses_nothing(cli, model, files, tmp_pat
         "cut.npz": "cannot load cut.npz: File is not a zip",
         "objects.npy": "Object arrays",
         "pixels.npy shift.npy": "must be float32, not uint8",
-        "flat.npy shift.npy": "conv2d",
+        "flat.npy shift.npy": "must have 4 axes",
         "picture=image.npy": "no input 'picture'",
         "named.npz shift=shift.npy": "given twice",
         "named.npz shift.npy": "3 inputs are given",

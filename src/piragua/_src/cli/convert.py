@@ -22,6 +22,6 @@ def convert(model: str, new: str, weights: str | None, as_json: bool) -> None:
     prefix = prefix.with_suffix("") if prefix.suffix == ".json" else prefix
     if Path(f"{prefix}.pdmodel").exists():
         raise click.ClickException(f"that would replace the weights of {prefix}.pdmodel")
-    formats.save_program(models.load(model, weights).program(), prefix)
+    formats.save_program(models.load(model, weights).program, prefix)
     file = f"{prefix}.json"
     output.print_json({"file": file}) if as_json else click.echo(f"Wrote {file}")

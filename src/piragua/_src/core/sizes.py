@@ -2,8 +2,9 @@
 
 A `Size` is an int or a `Dim`. A Dim is a polynomial over `Symbol`s and over a few opaque functions
 of sizes, kept in one normal form so that `==` recognises equal sizes. Asking whether a Dim is
-larger than something is an error. Meta rules ask `may_equal` and `may_be_at_most` instead, which
-answer False only when that is certain, and leave the rest to be checked at run time.
+larger than something is an error, unless `assumptions` are active. Meta rules ask `may_equal` and
+`may_be_at_most` instead, which answer False only when that is certain, and leave the rest to be
+checked at run time.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -123,10 +124,27 @@ class Dim:
     def __rmod__(self, other: int) -> Size:
         return other - (other // self) * self
 
-    def _unknown(self, *_: object) -> NoReturn:
-        raise ValueError("this needs a size that is not known until the program runs")
+    def __index__(self) -> int:
+        return _answer(_open.oracle and _open.oracle.value_of(self))
 
-    __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __index__ = __float__ = _unknown
+    def __float__(self) -> float:
+        return float(self.__index__())
+
+    def __ge__(self, other: Size) -> bool:
+        is_asked = _open.oracle is not None and _is_size(other)
+        return bool(_answer(_open.oracle.holds(self - other) if is_asked else None))  # type: ignore[union-attr]
+
+    def __le__(self, other: Size) -> bool:
+        return not self > other
+
+    def __gt__(self, other: Size) -> bool:
+        return self - 1 >= other
+
+    def __lt__(self, other: Size) -> bool:
+        return not self >= other
+
+    def __bool__(self) -> bool:
+        return self > 0 or self < 0
 
     def __repr__(self) -> str:
         return "-1"  # how Paddle shows an unknown size; `to_text` gives the formula
@@ -134,6 +152,22 @@ class Dim:
 
 Size: TypeAlias = "int | Dim"
 Shape: TypeAlias = "tuple[Size, ...]"
+
+
+class Oracle(Protocol):
+    """Answers questions about unknown sizes, or gives None. See `assumptions`."""
+
+    def value_of(self, size: Size) -> int | None:
+        """Return what `size` is."""
+
+    def holds(self, slack: Size) -> bool | None:
+        """Tell whether `slack` is at least 0."""
+
+
+def _answer(answer: int | None) -> int:
+    if answer is None:
+        raise ValueError("this needs a size that is not known until the program runs")
+    return answer
 
 
 def _is_size(value: object) -> bool:
@@ -302,6 +336,7 @@ def broadcast(a: Size, b: Size) -> Size | None:
 
 class _Open(threading.local):
     conditions: list[Size] | None = None
+    oracle: Oracle | None = None
 
 
 _open = _Open()
@@ -320,6 +355,21 @@ def collecting_conditions() -> Iterator[list[Size]]:
         _open.conditions = outer
 
 
+@contextlib.contextmanager
+def consulting(oracle: Oracle) -> Iterator[None]:
+    """Let `oracle` answer what would be an error to ask of a Dim."""
+    outer, _open.oracle = _open.oracle, oracle
+    try:
+        yield
+    finally:
+        _open.oracle = outer
+
+
+def consulted() -> Oracle | None:
+    """Return the oracle of this thread."""
+    return _open.oracle
+
+
 def may_be_at_most(a: Size, b: Size) -> bool:
     """Tell whether `a <= b` can hold. Use it for a requirement, never to choose a result."""
     slack = b - a
@@ -333,6 +383,15 @@ def may_be_at_most(a: Size, b: Size) -> bool:
 def may_equal(a: Size, b: Size) -> bool:
     """Tell whether `a == b` can hold. Use it for a requirement, never to choose a result."""
     return a == b or (may_be_at_most(a, b) and may_be_at_most(b, a))
+
+
+def surely_differ(a: Size, b: Size) -> bool:
+    """Tell whether `a` and `b` differ whatever the unknowns are."""
+    terms = dict(_terms(a - b))
+    constant = terms.pop((), 0)
+    step = math.gcd(*terms.values())
+    is_off_step = constant % step != 0 if step else constant != 0
+    return is_off_step or is_non_negative(a - b - 1) or is_non_negative(b - a - 1)
 
 
 def require_equal(a: Size, b: Size) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import normalize_axis
+from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, Size, is_known
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Symbolic, Tensor
@@ -49,6 +50,8 @@ def as_sizes(value: Any) -> Sizes:
         return as_sizes(np.ravel(value).tolist())
     if isinstance(value, Dim):
         return (value,)
+    if type(value) is Reading:
+        return (value.size,)
     try:
         return (operator.index(value),)
     except TypeError:
@@ -68,9 +71,10 @@ def as_size(value: Any) -> Size:
 def as_ints(value: Any) -> Ints:
     """Return what `as_sizes` does, and refuse a size that is not known yet."""
     found = as_sizes(value)
-    if not is_known(found):
-        raise ValueError("must be known while the Program is built")
-    return found  # type: ignore[return-value]
+    try:
+        return found if is_known(found) else tuple(map(operator.index, found))  # type: ignore[return-value]
+    except ValueError:
+        raise ValueError("must be known while the Program is built") from None
 
 
 def as_int(value: Any) -> int:
@@ -96,6 +100,8 @@ def as_number(value: Any) -> Number:
     value = gpu.to_host(value._array) if isinstance(value, Tensor) else value
     if isinstance(value, (np.ndarray, np.generic)) and value.size == 1:
         return value.item()
+    if type(value) is Reading:
+        return value.size
     if not isinstance(value, (int, float, complex, Dim)):
         raise ArgumentError(f"must be a number, not {type(value).__name__}")
     return value

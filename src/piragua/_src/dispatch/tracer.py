@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from piragua._src.core import dtypes, names, sizes
+from piragua._src.core import assumptions, dtypes, names, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.names import unique_name
 from piragua._src.dispatch import structure
@@ -253,7 +253,12 @@ def declare_inputs(metas: dict[str, Meta]) -> list[Tensor]:
 def declare_input(name: str, meta: Meta) -> Tensor:
     """Add an input to the Program that is being built. Each unknown size is a new one."""
     shape = [-1 if isinstance(length, sizes.Dim) else length for length in meta.shape]
-    return structure.data(name, shape, meta.dtype, len(meta.lod))
+    if (assumed := assumptions.current()) is None:
+        return structure.data(name, shape, meta.dtype, len(meta.lod))
+    traced = assumed.traced_shape(state.tracer, name, shape)
+    tensor = structure.data(name, traced, meta.dtype, len(meta.lod))
+    assumed.learn(state.tracer, name, tensor.meta.shape)
+    return tensor
 
 
 def has_test_form(**settings: Any) -> Callable[[Function], Function]:

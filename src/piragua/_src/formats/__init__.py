@@ -1,9 +1,9 @@
 """Paddle's files: programs and their weights."""
 
+from piragua._src.formats.exporting import serialize_program
 from piragua._src.formats.loading import load_model, load_program
 from piragua._src.formats.methods import load_methods, save_methods
 from piragua._src.formats.model import Model
-from piragua._src.formats.pir_writer import serialize_program
 from piragua._src.formats.saving import save_program
 
 __all__ = [

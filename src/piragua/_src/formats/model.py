@@ -10,6 +10,8 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from piragua._src.core import assumptions, sizes
+from piragua._src.core.assumptions import Assumptions, Conditions
 from piragua._src.core.errors import reworded
 from piragua._src.core.meta import Meta
 from piragua._src.core.trees import leaves, tree_map
@@ -18,6 +20,7 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.formats.weights import Wanted, Weights, stand_ins
 from piragua._src.ir.program import Program
+from piragua._src.ops.checks import assuming
 
 MOST_NESTING = 32  # of blocks
 _LONGEST_NAME, _LONGEST_CAUSE = 120, 600  # in a message
@@ -116,40 +119,113 @@ class Model:
     weights: Weights | None = None
     format: str = ""  # and its version, in words
     op_names: list[str] = dataclasses.field(default_factory=list)  # as the file has them
+    conditions: Conditions | None = None  # on the inputs' shapes, if we saved the program
+    variants: list[Model] = dataclasses.field(default_factory=list)  # for shapes that break them
 
     def input_metas(self) -> dict[str, Meta]:
         """Return what the file declares for each input, in order."""
         return {name: meta for name, (_, meta) in self.inputs.items()}
 
-    def program(self, inputs: Mapping[str, Meta] | None = None) -> Program:
-        """Return a Program with weights of its own. `inputs` replaces what the file declares.
+    def program(
+        self, inputs: Mapping[str, Meta] | None = None, weights: Mapping[str, Tensor] | None = None
+    ) -> Program:
+        """Return a Program on `weights`, or on its own. `inputs` replaces what the file declares.
 
         If the Model has no weights yet, zeros that take no memory stand in for them.
         """
         if strangers := set(inputs or ()) - set(self.inputs):
             raise ValueError(f"the inputs are {list(self.inputs)}, not {sorted(strangers)}")
-
-        weights = self.weights.read() if self.weights else stand_ins(self.wanted)
+        are_real = weights is not None or self.weights is not None
+        if weights is None:
+            weights = self.weights.read() if self.weights else stand_ins(self.wanted)
 
         def run(*tensors: Tensor) -> list[Tensor]:
             # An op may read sizes from an eager tensor, which it must not do from a stand-in.
-            known = weights.values() if self.weights else map(state.tracer.lift, weights.values())
-            scope: Scope = dict(zip(map(Variable, weights), known, strict=True))
-            scope.update(zip([place for place, _ in self.inputs.values()], tensors, strict=True))
-            run_steps(self.steps, scope)
-            for name, variable in self.outputs:
-                if not isinstance(scope.get(variable), Tensor):
-                    raise ValueError(f"cannot load the model: no op gives its output {name!r}")
-            return [scope[variable] for _, variable in self.outputs]
+            lift = state.tracer.lift
+            return self.call(tensors, weights if are_real else tree_map(lift, dict(weights)))
 
         # The Program must be differentiable even if it is loaded under `no_grad`. Untrainable
         # handles keep it off the tape, where ops would be replaced by their decompositions.
         trainable = [weight for weight in weights.values() if not weight.stop_gradient]
         for weight in trainable:
             weight.stop_gradient = True
-        with using(grad_enabled=True):
-            names = [name for name, _ in self.outputs]
-            program = trace(run, self.input_metas() | dict(inputs or {}), names)
-        for weight in trainable:
-            weight.stop_gradient = False
-        return program
+        try:
+            with using(grad_enabled=True):
+                names = [name for name, _ in self.outputs]
+                return trace(run, self.input_metas() | dict(inputs or {}), names)
+        finally:
+            for weight in trainable:
+                weight.stop_gradient = False
+
+    def version(
+        self,
+        signature: Sequence[Meta],
+        shapes: Mapping[str, sizes.Shape] | None = None,
+        weights: Mapping[str, Tensor] | None = None,
+    ) -> tuple[Conditions, Program]:
+        """Return a Program that serves inputs of `shapes`, and which others it serves too."""
+        with Assumptions(shapes).active() as assumed:
+            program = self.program(dict(zip(self.inputs, signature, strict=True)), weights)
+        return assumed.conditions(), program
+
+    def call(self, tensors: Sequence[Tensor], weights: Mapping[str, Tensor]) -> list[Tensor]:
+        """Add the model's ops to the Program that is being built, and return its outputs."""
+        inputs = dict(zip(self.inputs, tensors, strict=True))
+        chosen = self if self.conditions is None else self._variant_for(inputs)
+        scope: Scope = {Variable(name): weight for name, weight in weights.items()}
+        scope.update({place: inputs[name] for name, (place, _) in chosen.inputs.items()})
+        location = state.tracer.location
+        try:
+            run_steps(chosen.steps, scope)
+        finally:
+            state.tracer.location = location
+        for name, variable in chosen.outputs:
+            if not isinstance(scope.get(variable), Tensor):
+                raise ValueError(f"cannot load the model: no op gives its output {name!r}")
+        return [scope[variable] for _, variable in chosen.outputs]
+
+    def _variant_for(self, inputs: dict[str, Tensor]) -> Model:
+        """Return the variant that serves the inputs, and put any checks of that on them."""
+        shapes = {name: x.meta.shape for name, x in inputs.items()}
+        for name, meta in self.input_metas().items():
+            if meta.rank != len(shapes[name]):
+                counts = f"{meta.rank} axes, not {len(shapes[name])}"
+                raise ValueError(f"input {name!r} must have {counts}")
+        refusals = []
+        for variant in (self, *self.variants):
+            conditions, checks = variant.conditions or Conditions(), []
+            for number, slack in enumerate(conditions.slacks(shapes)):
+                holds = self._holds(slack)
+                if holds is None:
+                    checks.append((slack, conditions.places(number)))
+                elif not holds:
+                    refusals.append(self._refusal(conditions.places(number)))
+                    break
+            else:
+                for slack, places in checks:
+                    for name, x in inputs.items():
+                        inputs[name] = assuming(x, slack, self._refusal(places))
+                return variant
+        raise ValueError(refusals[0])
+
+    def _holds(self, slack: sizes.Size) -> bool | None:
+        """Tell whether a condition holds, or give None if only a run can tell."""
+        if not isinstance(slack, sizes.Dim):
+            return slack >= 0
+        assumed = assumptions.current()
+        if assumed is None or not assumed.covers(slack) or state.tracer.scope is not None:
+            return None
+        if self.variants or assumed.example(slack) is None:
+            return assumed.choose(slack, True)
+        return assumed.holds(slack)
+
+    def _refusal(self, places: Sequence[assumptions.Place]) -> str:
+        metas = self.input_metas()
+        listed = " and ".join(
+            f"axis {axis} of input {name!r}, saved with the shape {list(metas[name].shape)}"
+            for name, axis in places
+        )
+        return (
+            f"the model does not serve this shape: it depends on {listed}; "
+            "save it with None for a size that varies, or with the size that it is to serve"
+        )

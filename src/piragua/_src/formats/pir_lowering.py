@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.trees import leaves
@@ -13,6 +14,7 @@ from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.formats.forms import Form, Written, written
+from piragua._src.formats.gradients import has_own_gradient, traced_gradient
 from piragua._src.formats.model import Gaps
 from piragua._src.formats.table import WRITERS
 from piragua._src.ir.program import (
@@ -21,7 +23,7 @@ from piragua._src.ir.program import (
     flatten_operands,
     map_operands,
 )
-from piragua._src.ops.basic import as_type, full, full_int_array, reshape
+from piragua._src.ops.basic import as_type, detach, full, full_int_array, reshape
 from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.slicing import concat, slice_axis
 
@@ -42,6 +44,8 @@ _SIZE_ARITHMETIC: dict[str, Any] = {
     "min": minimum,
     "broadcast": lambda a, b: where(a == 1, b, a),
 }
+# Its results are its first operands, and its attributes say how their gradient reaches the second.
+WITH_GRADIENT = FileOp("with_gradient", Form("with_gradient", pylayer, (), {}))
 _INTERFACE = (structure.data, structure.fetch, structure.yield_)
 
 
@@ -84,6 +88,8 @@ class Lowering(Tracer):
     ) -> list[Tensor]:
         if op.name == "pd_op.print":  # a model file prints nothing, as when one is read
             return list(operands)
+        if has_own_gradient(op):
+            return self._with_gradient(op, operands, attrs)
         rule = WRITERS.get(op, op.decompose)
         try:
             answer = rule(*operands, *attrs) if rule else None
@@ -99,12 +105,27 @@ class Lowering(Tracer):
         if not sizes.symbols_in(tuple(answer.attrs.values())):
             metas = answer.metas if answer.finish else result_metas
             results = self._record(answer, metas, blocks, bool(op.rules or op.decompose))
-            if "collective" in op.effects:  # other ranks need it, even if nothing here does
+            if op.effects & {"collective", "output"}:  # needed even if no result is
                 recorded = self.block.ops[-1]
                 recorded.definition = FileOp(recorded.definition.name, answer.form, op.effects)
             return leaves(answer.finish(*results)) if answer.finish else results
         self.gaps.options.add(f"{op.label} with an attribute that depends on an unknown size")
         return super().append(op, operands, attrs, result_metas, blocks)
+
+    def _with_gradient(
+        self, op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]
+    ) -> list[Tensor]:
+        found = traced_gradient(op, operands, attrs)
+        if not any(found.given):
+            return [detach(output) for output in found.outputs]
+        groups = (tuple(found.outputs), tuple(found.inputs), tuple(found.saved))
+        values = map_operands(lambda x: self.lift(x)._value, groups)
+        described = {"program": found.program, "given": found.given}
+        metas = [output.meta for output in found.outputs]
+        results = self.block.append(WITH_GRADIENT, values, described, metas).results
+        for result in results:
+            result.stop_gradient = result.meta.dtype.kind not in "fc"
+        return list(map(symbolic, results))
 
     def _record(
         self, op: Written, metas: Sequence[Meta], blocks: Sequence[Block], has_gradient: bool

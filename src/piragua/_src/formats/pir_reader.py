@@ -12,11 +12,14 @@ import math
 import operator
 from typing import Any
 
+from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core import dtypes
+from piragua._src.core.assumptions import Conditions
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.formats.flow import Branch, Copy, Loop, written_outside
 from piragua._src.formats.forms import report_unread
+from piragua._src.formats.gradients import SavedGradient
 from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
 from piragua._src.formats.table import FORMS
 from piragua._src.formats.weights import CHECKSUM_KEY, Wanted
@@ -28,6 +31,8 @@ TYPE_TAGS = {dtype: f"0.t_{dtype.short}" for dtype in dtypes.BY_LABEL.values()} 
 }
 _DTYPES = {tag: dtype for dtype, tag in TYPE_TAGS.items()}
 _CHANGED_OPERAND = {"assign_out_": 1, "assign_value_": 0, "array_pop": 0}
+# What we add to a file, under names that Paddle passes over.
+VERSIONS_KEY, GRADIENT_KEY = "shapes", "piragua_gradient"
 _NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
 
 
@@ -43,9 +48,24 @@ def read_pir(data: bytes, file_name: str, gaps: Gaps) -> Model:
         header = document["base_code"]
         model = _Reader(file_name, header["version"], gaps).model(document["program"])
         model.checksum = header.get(CHECKSUM_KEY)
+        if VERSIONS_KEY in header:
+            first, *others = header[VERSIONS_KEY]
+            model.conditions = _conditions(first, model)
+            for other in others:
+                variant = _Reader(file_name, header["version"], gaps).model(other["program"])
+                if variant.input_metas() != model.input_metas():
+                    raise TypeError("a variant has other inputs")
+                variant.conditions = _conditions(other, variant)
+                model.variants.append(variant)
         return model
     except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"it is damaged: {error!r:.80}") from None
+
+
+def _conditions(stored: Any, model: Model) -> Conditions:
+    conditions = Conditions([tuple(step) for step in stored["steps"]], stored["results"])
+    conditions.slacks({name: (1,) * x.rank for name, x in model.input_metas().items()})  # a trial
+    return conditions
 
 
 class _Reader:
@@ -111,6 +131,17 @@ class _Reader:
         self.aliases[op["O"]["%"]] = Variable(name)
         return []
 
+    def gradient(self, text: str, location: str) -> Step:
+        """Return the step that gives earlier results the gradient that was saved with them."""
+        stored = json.loads(text)
+        outputs, inputs, saved = (list(map(self.variable, ids)) for ids in stored["values"])
+        reader = _Reader(self.file_name, self.version, self.gaps)
+        reader.depth = self.depth + 1
+        model = reader.model(stored["program"])
+        model.conditions = _conditions(stored, model)
+        backward = SavedGradient(model, stored["given"])
+        return Step(pylayer, [outputs, inputs, saved, backward], {}, [outputs], location)
+
     def steps_of(self, op: Any) -> list[Any]:
         if op["#"] == "p":
             return self.parameter(op)
@@ -121,6 +152,8 @@ class _Reader:
         name = op["#"].removeprefix("1.")
         location = f"{self.file_name}, {results[0].name if results else 'an op'} ({name})"
         self.result.op_names.append(name.removeprefix("0."))
+        if GRADIENT_KEY in attrs:
+            return [Copy(results, operands, location), self.gradient(attrs[GRADIENT_KEY], location)]
         match name:
             case "while":
                 return self.loop(op, operands, results, location)

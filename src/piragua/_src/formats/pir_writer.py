@@ -9,16 +9,19 @@ import itertools
 import json
 import math
 import warnings
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from piragua._src.core.assumptions import Assumptions, Conditions
 from piragua._src.core.meta import Layout, Meta
+from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, structure
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import declare_input
 from piragua._src.formats.forms import OWN_PREFIX
 from piragua._src.formats.kinds import Kind
-from piragua._src.formats.pir_lowering import FileOp, Lowering
-from piragua._src.formats.pir_reader import TYPE_TAGS
+from piragua._src.formats.pir_lowering import WITH_GRADIENT, FileOp, Lowering
+from piragua._src.formats.pir_reader import GRADIENT_KEY, TYPE_TAGS, VERSIONS_KEY
 from piragua._src.formats.weights import CHECKSUM_KEY, checksum_of
 from piragua._src.ir.program import (
     UNWRITTEN,
@@ -33,45 +36,65 @@ from piragua._src.runtime.interpreter import Interpreter
 _VERSION = 4
 
 
-def serialize_program(
-    program: Program, with_checksum: bool = False, **notes: str
-) -> tuple[bytes, dict[str, Tensor]]:
-    """Return the content of the `.json` file, and the weights that it names.
+class Spelled(NamedTuple):
+    """One Program as JSON, with all that it needs."""
 
-    A program `with_checksum` loads with no other weights than these. Paddle ignores the checksum,
-    and the `notes` beside it in the header.
-    """
+    program: Any
+    conditions: Conditions
+    weights: dict[str, Tensor]
+    own_ops: set[str]  # that Paddle lacks
+    ends: list[Any]  # the names of its inputs, and the names and dtypes of its outputs
+
+
+def spelled(program: Program, traced: Assumptions | None = None) -> Spelled:
+    """Return the JSON of a Program, which was `traced` under some assumptions or none."""
     lowering = Lowering(program)
-    with using(tracer=lowering, grad_enabled=False):
-        inputs = [declare_input(name, value.meta) for name, value in program.inputs().items()]
-        outputs = Interpreter(program)(*inputs)
+    assumed = Assumptions(traced and traced.declared)
+    with using(tracer=lowering, grad_enabled=False), assumed.active():
+        inputs = {name: declare_input(name, value.meta) for name, value in program.inputs().items()}
+        shapes = {name: x.meta.shape for name, x in inputs.items()}
+        outputs = Interpreter(program)(*inputs.values())
         for (name, _), output in zip(program.outputs(), outputs, strict=True):
             structure.fetch(output, name)
+    for slack in traced.conditions().slacks(dict(traced.declared) | shapes) if traced else ():
+        assumed.require(slack)
     lowering.gaps.report("cannot save the program")
     lowering.program.block.sweep()
-    _warn_of_own_ops(lowering.program)
-    speller = _Speller(lowering.program)
-    document: dict[str, Any] = {
-        "base_code": {"magic": "pir", "version": _VERSION, "trainable": True, **notes},
-        "program": {"regions": [speller.region(lowering.program.block)]},
-    }
-    if with_checksum and speller.weights:
-        document["base_code"][CHECKSUM_KEY] = checksum_of(speller.weights)
-    return json.dumps(document, separators=(",", ":"), allow_nan=False).encode(), speller.weights
+    speller = _Speller(lowering.program, assumed)
+    regions = {"regions": [speller.region(lowering.program.block)]}
+    parts = {op.definition.name.partition(OWN_PREFIX)[2] for op in lowering.program.block.walk()}
+    ends = [*inputs, *((name, value.meta.dtype) for name, value in program.outputs())]
+    conditions = assumed.conditions(fixed=shapes)
+    return Spelled(regions, conditions, speller.weights, parts - {""}, ends)
 
 
-def _warn_of_own_ops(program: Program) -> None:
-    parts = {op.definition.name.partition(OWN_PREFIX)[2] for op in program.block.walk()}
-    if names := ", ".join(sorted(parts - {""})):
+def file_content(
+    versions: Sequence[Spelled], with_checksum: bool, notes: Mapping[str, str]
+) -> bytes:
+    """Return the `.json` file of a program and its variants. Paddle sees only the first."""
+    main, *variants = versions
+    if names := ", ".join(sorted(main.own_ops)):
         message = f"only piragua can load this model, since Paddle 3 has no ops for: {names}"
         warnings.warn(message, stacklevel=3)
+    header: dict[str, Any] = {"magic": "pir", "version": _VERSION, "trainable": True, **notes}
+    if with_checksum and main.weights:
+        header[CHECKSUM_KEY] = checksum_of(main.weights)
+    header[VERSIONS_KEY] = [
+        main.conditions._asdict(),
+        *(variant.conditions._asdict() | {"program": variant.program} for variant in variants),
+    ]
+    return _text({"base_code": header, "program": main.program}).encode()
+
+
+def _text(document: Any) -> str:
+    return json.dumps(document, separators=(",", ":"), allow_nan=False)
 
 
 class _Speller:
     """Turns the operations that `Lowering` recorded into JSON."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, assumed: Assumptions) -> None:
+        self.program, self._assumed = program, assumed
         self.weights: dict[str, Tensor] = {}
         self._numbers: dict[Value, int] = {}
         self._results, self._arguments = itertools.count(1), itertools.count(-1, -1)
@@ -80,7 +103,7 @@ class _Speller:
     def region(self, block: Block) -> Any:
         label = next(self._regions)
         self._numbers.update(zip(block.args, self._arguments, strict=False))
-        args = [{"#": self._numbers[arg], "TT": _type(arg.meta)} for arg in block.args]
+        args = [{"#": self._numbers[arg], "TT": self._type(arg.meta)} for arg in block.args]
         ops: list[Any] = []
         for op in sorted(block.ops, key=lambda op: op.definition is not structure.parameter):
             ops.append(self._operation(op, ops))
@@ -89,16 +112,27 @@ class _Speller:
             "blocks": [{"#": f"block_{label}", "args": args, "ops": ops}],
         }
 
+    def _declared(self, shape: Sequence[Size]) -> list[int]:
+        """Return a shape as it is for the inputs that the file declares."""
+        return [-1 if length is None else length for length in map(self._assumed.example, shape)]
+
+    def _type(self, meta: Meta) -> Any:
+        element = {"#": TYPE_TAGS[meta.dtype]}
+        if meta.layout is Layout.ARRAY:
+            # Paddle refuses a loop unless an array has one type before, in and after it.
+            return {"#": "1.t_dense_tensor_array", "D": [element, [], "NCHW"]}
+        return {"#": "0.t_dtensor", "D": [element, self._declared(meta.shape), "NCHW", [], 0]}
+
     def _result(self, meta: Meta, value: Value | None = None) -> Any:
         number = next(self._results)
         if value is not None:
             self._numbers[value] = number
-        return {"%": number, "TT": _type(meta)}
+        return {"%": number, "TT": self._type(meta)}
 
     def _operand(self, operand: Any, ops: list[Any]) -> int:
         if not isinstance(operand, tuple):
             return 0 if operand is None else self._numbers[operand]
-        kind = {"#": "0.t_vec", "D": [_type(value.meta) for value in operand]}
+        kind = {"#": "0.t_vec", "D": [self._type(value.meta) for value in operand]}
         packed = {"%": next(self._results), "TT": kind}
         ops.append(_op("0.combine", [self._numbers[x] for x in operand], [packed], [], [True]))
         return packed["%"]  # type: ignore[return-value]
@@ -119,6 +153,20 @@ class _Speller:
         ops.append(_op(name, [self._numbers[value]], [copy], [mark], [value.stop_gradient]))
         return copy["%"]
 
+    def _with_gradient(self, op: Operation, ops: list[Any]) -> Any:
+        """Return the last of the copies that Paddle sees. It carries the gradient's program."""
+        for source, result in zip(op.operands[0], op.results, strict=True):
+            self._numbers[result] = self._own_copy(source, ops)
+            ops[-1]["OA"] = [_flags("stop_gradient", [result.stop_gradient])]
+        values = [[self._numbers[x] for x in group] for group in (op.results, *op.operands[1:])]
+        backward = spelled(op.attrs["program"])
+        if backward.weights:
+            raise NotImplementedError("cannot save a gradient of your own that has large constants")
+        stored = {"values": values, "given": op.attrs["given"], "program": backward.program}
+        stored |= backward.conditions._asdict()
+        ops[-1]["A"].append({"N": GRADIENT_KEY, "AT": _attribute(Kind("0.a_str"), _text(stored))})
+        return ops.pop()
+
     def _operands(self, op: Operation, ops: list[Any]) -> list[int]:
         spread = op.definition is structure.yield_
         return [
@@ -129,6 +177,8 @@ class _Speller:
     def _operation(self, op: Operation, ops: list[Any]) -> Any:
         if op.definition is structure.parameter:
             return self._parameter(op)
+        if op.definition is WITH_GRADIENT:
+            return self._with_gradient(op, ops)
         operands = self._operands(op, ops)
         results = [self._result(_settled(value), value) for value in op.results]
         stops = [value.stop_gradient for value in op.results]
@@ -138,6 +188,7 @@ class _Speller:
                 return _op("2.yield", operands, [], [], [])
             case structure.data:
                 attrs = {key: attrs[key] for key in ("name", "shape", "dtype")} | {"place": None}
+                attrs["shape"] = self._declared(op.result.meta.shape)
             case structure.fetch:
                 attrs["col"] = next(self._columns)
                 results, stops = [self._result(op.operands[0].meta)], [True]
@@ -198,15 +249,6 @@ def _op(name: str, operands: list[int], results: Any, attrs: Any, stops: list[bo
 
 def _flags(name: str, values: list[bool]) -> Any:
     return {"N": name, "AT": _attribute(Kind("0.a_bool", is_list=True), values)}
-
-
-def _type(meta: Meta) -> Any:
-    dims = [length if isinstance(length, int) else -1 for length in meta.shape]
-    described = [{"#": TYPE_TAGS[meta.dtype]}, dims, "NCHW"]
-    if meta.layout is Layout.ARRAY:
-        # Paddle refuses a loop unless an array has one type before, in and after it.
-        return {"#": "1.t_dense_tensor_array", "D": [described[0], [], "NCHW"]}
-    return {"#": "0.t_dtensor", "D": [*described, [], 0]}
 
 
 def _attribute(kind: Kind, value: Any) -> Any:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from piragua._src.dispatch import Tensor
+from piragua._src.formats.exporting import Build, serialize_program
 from piragua._src.formats.files import folder_locked, replacing
-from piragua._src.formats.pir_writer import serialize_program
 from piragua._src.formats.weights import write_weights
 from piragua._src.ir.program import Program
 
@@ -21,12 +22,20 @@ FORWARD = "forward"
 METHOD_KEY = "piragua_method"
 
 
-def save_program(program: Program, prefix: str | os.PathLike[str], method: str = FORWARD) -> None:
+def save_program(
+    program: Program | Build, prefix: str | os.PathLike[str], method: str = FORWARD
+) -> None:
     """Write `prefix.json` and `prefix.pdiparams`. If that fails, the earlier model still loads.
 
     Another `method` of the model at `prefix` goes to `prefix.METHOD.json`.
     """
-    text, weights = serialize_program(program, True, **{METHOD_KEY: method})
+    write_model(*serialize_program(program, True, **{METHOD_KEY: method}), prefix, method)
+
+
+def write_model(
+    text: bytes, weights: Mapping[str, Tensor], prefix: str | os.PathLike[str], method: str
+) -> None:
+    """Do as `save_program` does, with what `serialize_program` gave."""
     path = Path(os.fspath(prefix) + (".json" if method == FORWARD else f".{method}.json"))
     weights_path, older = path.with_suffix(".pdiparams"), path.with_suffix(".pdmodel")
     if older.exists() and weights_path.exists():

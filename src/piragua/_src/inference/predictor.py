@@ -8,6 +8,7 @@ from typing import Any
 
 from piragua._src.compiler import CompiledProgram
 from piragua._src.core import gpu
+from piragua._src.core.assumptions import Conditions
 from piragua._src.core.collector import uncollected
 from piragua._src.core.errors import DTypeError, require_type
 from piragua._src.core.meta import Meta
@@ -15,13 +16,12 @@ from piragua._src.core.release import PADDLE_VERSION
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import using
 from piragua._src.formats import load_model
+from piragua._src.formats.versions import Shapes, Signature, Versions, widened
 from piragua._src.inference.config import Config
 from piragua._src.inference.handle import Handle
 from piragua._src.ir.program import Program
 from piragua._src.ops.basic import assign
 from piragua._src.runtime.interpreter import Interpreter
-
-Signature = tuple[Meta, ...]  # of the inputs, with -1 for a size that varies
 
 
 class _OpByOp(Interpreter):
@@ -38,6 +38,9 @@ class _OpByOp(Interpreter):
         pass
 
 
+_Version = tuple[Conditions, CompiledProgram | _OpByOp]
+
+
 class _Engine:
     """What the clones of a predictor share: the model, ready to run for each kind of input.
 
@@ -51,11 +54,13 @@ class _Engine:
         self._config = Config(config)
         self._lock = threading.Lock()
         self.device = config._device
-        with devices.using(None):
-            program = self.model.program()
         self.declared = self.model.input_metas()
+        signature = tuple(self.declared.values())
+        with devices.using(None):
+            conditions, program = self.model.version(signature)
         self.outputs = [(name, Meta((), value.meta.dtype)) for name, value in program.outputs()]
-        self._runners = {tuple(self.declared.values()): self._ready(program)}
+        self._runners = Versions[CompiledProgram | _OpByOp]()
+        self._runners.add(signature, (conditions, self._ready(program)))
 
     def _ready(self, program: Program) -> CompiledProgram | _OpByOp:
         if program.has_lod() or not self._config.ir_optim():
@@ -72,22 +77,21 @@ class _Engine:
                 precisions=[name for name in ("bfloat16", "int8") if hints.get(name)],
             )
 
-    def runner(self, signature: Signature) -> CompiledProgram | _OpByOp:
-        """Return one that no other thread uses."""
-        with self._lock, devices.using(None):
-            if signature not in self._runners:
-                program = self.model.program(dict(zip(self.declared, signature, strict=True)))
-                self._runners[signature] = self._ready(program)
-            return self._runners[signature].clone()
+    def _made(self, signature: Signature, shapes: Shapes) -> _Version:
+        conditions, program = self.model.version(signature, shapes)
+        return conditions, self._ready(program)
+
+    def runner(self, signature: Signature, shapes: Shapes) -> _Version:
+        """Return one that no other thread uses, and the conditions on which it serves."""
+        with self._lock, using(tracer=None), devices.using(None):
+            conditions, runner = self._runners.find(signature, shapes, self._made)
+            return conditions, runner.clone()
 
 
 def _widened(name: str, declared: Meta, given: Meta) -> Meta:
-    """Return what the file declares, with as few changes as let it cover what is given."""
     if given.dtype is not declared.dtype and {given.dtype.kind, declared.dtype.kind} != {"i"}:
         raise DTypeError(f"input {name!r} must be {declared.dtype.label}, not {given.dtype.label}")
-    expected = declared.shape if declared.rank == given.rank else (-1,) * given.rank
-    shape = tuple(a if a == b else -1 for a, b in zip(expected, given.shape, strict=True))
-    return Meta(shape, given.dtype, lod=(None,) * len(given.lod))
+    return widened(declared, given)
 
 
 class Predictor:
@@ -99,7 +103,7 @@ class Predictor:
 
     def _start(self, engine: _Engine) -> None:
         self._engine = engine
-        self._runners: dict[Signature, CompiledProgram | _OpByOp] = {}
+        self._runners = Versions[CompiledProgram | _OpByOp]()
         self._inputs = {name: Handle(name, meta) for name, meta in engine.declared.items()}
         self._outputs = {name: Handle(name, meta) for name, meta in engine.outputs}
 
@@ -129,10 +133,10 @@ class Predictor:
         tensors = [handle._get() for handle in self._inputs.values()]
         declared = self._engine.declared
         signature = tuple(map(_widened, declared, declared.values(), [x.meta for x in tensors]))
-        if signature not in self._runners:
-            self._runners[signature] = self._engine.runner(signature)
+        shapes = {name: x.meta.shape for name, x in zip(declared, tensors, strict=True)}
+        _, runner = self._runners.find(signature, shapes, self._engine.runner)
         with using(tracer=None, grad_enabled=False):
-            runner, device = self._runners[signature], self._engine.device
+            device = self._engine.device
             if gpu.loaded:
                 with devices.using(device):
                     outputs = runner(*[devices.moved(x, device) for x in tensors])

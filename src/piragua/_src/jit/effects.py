@@ -11,6 +11,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, op, wrap
 from piragua._src.dispatch.state import state
 from piragua._src.jit.templates import filled, found_in, hollowed
+from piragua._src.ops.checks import ensure
 
 
 @op(effects=["output"])
@@ -44,6 +45,9 @@ def print_(*values: Any, **options: Any) -> None:
 
 def raise_when_run(error: BaseException, condition: Any = True) -> None:
     """Have each run that comes here raise `error`, if `condition` holds."""
+    if state.convert and state.convert.is_export:  # a file holds it as Paddle's assert op
+        ensure(~as_tensor(condition), f"{type(error).__name__}: {error}".removesuffix(": "))
+        return
     error = error.with_traceback(None)
 
     def fail() -> None:

@@ -3,90 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from piragua._src.compiler.runner import Runner
 from piragua._src.core.errors import ArgumentError
-from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Tensor, devices
-from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.formats import load_methods, save_methods
+from piragua._src.formats.exporting import Build
 from piragua._src.ir.program import Program
 from piragua._src.jit.function import StaticFunction, static_methods
 from piragua._src.jit.tracing import Trace, explained
+from piragua._src.jit.translated import Method, TranslatedLayer
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.parameter import Parameter
-from piragua._src.ops.basic import from_data, meta_of
-from piragua._src.runtime.interpreter import Interpreter, check_input
-from piragua._src.static import program as static
-from piragua._src.static.spec import InputSpec
-
-
-class TranslatedLayer(Layer):
-    """A saved model as a Layer. It has a method for each Program, and it can be trained."""
-
-    def __init__(self, programs: Mapping[str, Program], persistable_vars: Mapping[str, Tensor]):
-        super().__init__()
-        self._programs = dict(programs)
-        self._runners: dict[str, Runner] = {}
-        for tensor in persistable_vars.values():
-            if isinstance(tensor, Parameter):
-                self.add_parameter(f"param_{len(self._parameters)}", tensor)
-            else:
-                self.register_buffer(f"buffer_{len(self._buffers)}", tensor)
-        for program in programs.values():
-            program.parameters = {name: persistable_vars[name] for name in program.parameters}
-        self.eval()
-
-    def __getattr__(self, name: str) -> Any:
-        if name in vars(self).get("_programs", ()):
-            return lambda *inputs, **named: self._run(name, inputs, named)
-        return super().__getattr__(name)
-
-    def forward(self, *inputs: Any, **named: Any) -> Any:
-        """Return the model's output, or a list if it has several."""
-        return self._run("forward", inputs, named)
-
-    def program(self, method_name: str = "forward") -> static.Program:
-        """Return the Program of a method."""
-        return static.Program.from_ir(self._program(method_name))[0]
-
-    def _program(self, method_name: str) -> Program:
-        if method_name not in self._programs:
-            raise ValueError(f"the model has no {method_name!r}, only {list(self._programs)}")
-        return self._programs[method_name]
-
-    def _input_spec(self, method_name: str = "forward") -> list[InputSpec]:
-        inputs = self._program(method_name).inputs().items()
-        return [InputSpec(value.meta.shape, value.meta.dtype, name) for name, value in inputs]
-
-    def _run(self, method_name: str, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        program = self._program(method_name)
-        declared = program.inputs()
-        names = list(declared)
-        given = leaves(inputs)
-        if len(given) > len(names) or set(names[len(given) :]) != set(named):
-            raise ValueError(
-                f"the model takes the inputs {names}, but got {len(given) + len(named)}"
-            )
-        given += [named[name] for name in names[len(given) :]]
-        tensors = [from_data(x) if isinstance(x, np.ndarray) else x for x in given]
-        for name, tensor in zip(names, tensors, strict=True):
-            check_input(name, declared[name].meta, meta_of(tensor, name))
-        if state.tracer is not None:
-            outputs = Interpreter(program)(*tensors)
-        else:
-            if method_name not in self._runners:
-                self._runners[method_name] = Runner(program)
-            outputs = self._runners[method_name](*tensors)
-        return outputs[0] if len(outputs) == 1 else outputs
+from piragua._src.runtime.interpreter import Interpreter
 
 
 def load(
@@ -97,8 +33,9 @@ def load(
 ) -> TranslatedLayer:
     """Return the model whose files start with `path`, or are in that folder, as a Layer."""
     with using(tracer=None, grad_enabled=True), devices.using(None):
-        programs = load_methods(Path(path), model_filename, params_filename)
-    tensors = {name: x for program in programs.values() for name, x in program.parameters.items()}
+        found = load_methods(Path(path), model_filename, params_filename)
+    programs = {name: Method(*loaded) for name, loaded in found.items()}
+    tensors = {name: x for each in found.values() for name, x in each.program.parameters.items()}
     parameters = {
         name: Parameter(x, not x.stop_gradient, name=name) for name, x in sorted(tensors.items())
     }
@@ -187,16 +124,19 @@ def save(
     prefix = os.fspath(path)
     if not os.path.basename(prefix):
         raise ValueError(f"jit.save: the path must end in a name for the files, not {prefix!r}")
+    builds: dict[str, Build] = {}
     if isinstance(layer, TranslatedLayer) and input_spec is None:
-        programs = dict(layer._programs)
+        builds = {name: method.traced for name, method in layer._methods.items()}
     else:
         owner = layer if isinstance(layer, Layer) else None
         main = layer if owner is None else owner.forward
         main = main if isinstance(main, StaticFunction) else StaticFunction(main)
-        programs = {} if skip_forward else {"forward": _exported(main, input_spec, owner)}
+        if not skip_forward:
+            builds["forward"] = functools.partial(_exported, main, input_spec, owner)
         for name, method in static_methods(owner).items() if owner is not None else ():
             if name != "forward":
-                programs[name] = _exported(method, None, None)
-    if "forward" in programs and not (output_spec is None and input_names_after_prune is None):
-        programs["forward"] = _pruned(programs["forward"], output_spec, input_names_after_prune)
-    save_methods(programs, prefix)
+                builds[name] = functools.partial(_exported, method, None, None)
+    if "forward" in builds and not (output_spec is None and input_names_after_prune is None):
+        whole = builds["forward"]
+        builds["forward"] = lambda: _pruned(whole(), output_spec, input_names_after_prune)
+    save_methods(builds, prefix)

@@ -1,12 +1,13 @@
-"""Checks of a tensor's values. They are ops, so a Program makes them each time it runs."""
+"""Checks of values and sizes. They are ops, so a Program makes them each time it runs."""
 
 from __future__ import annotations
 
-from piragua._src.core import dtypes
+from piragua._src.core import assumptions, dtypes, sizes
 from piragua._src.core.errors import DTypeError, RangeError
 from piragua._src.core.meta import Meta
-from piragua._src.core.sizes import Dim
+from piragua._src.core.sizes import Dim, Size
 from piragua._src.dispatch import Array, Tensor, op
+from piragua._src.dispatch.state import state
 
 
 @op(is_view=True)
@@ -40,6 +41,48 @@ def _(condition: Array, message: str) -> tuple[()]:
     if not condition.all():
         raise ValueError(message)
     return ()
+
+
+@op(is_view=True)
+def assuming(x: Meta, slack: Size, message: str) -> Meta:
+    """Return `x` if the size `slack` is at least 0, and otherwise raise an error with `message`."""
+    if not sizes.may_be_at_most(0, slack):
+        raise ValueError(message)
+    return x
+
+
+@assuming.reference
+def _(x: Array, slack: int, message: str) -> Array:
+    return x
+
+
+@assuming.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    return grad
+
+
+def are_equal(x: Tensor, a: Size, b: Size, likely: bool, user: str) -> tuple[Tensor, bool]:
+    """Tell whether two sizes are equal, where that decides which ops `user` is made of.
+
+    While one is unknown, the answer is a condition of the Program if its maker can trace again.
+    Otherwise it is what is `likely`, and `x`, which comes back too, carries a check of that.
+    """
+    if not isinstance(a - b, Dim):
+        return x, a == b
+    slack = assumptions.if_equal(a, b)
+    if sizes.surely_differ(a, b):
+        return x, False
+    if (assumed := assumptions.current()) is not None and assumed.covers(slack):
+        if state.tracer.scope is None:
+            return x, assumed.choose(slack, likely)
+        if assumed.is_freed(slack):  # else the block may be one that such inputs never enter
+            return x, bool(assumed.holds(slack))
+    other = b if isinstance(b, int) else "equal to another"
+    question = f"{user} depends on whether an unknown size is {other}"
+    if state.convert is not None and not state.convert.is_strict:
+        raise ValueError(question)
+    message = f"{question}, and the Program was built for one that {'is' if likely else 'is not'}"
+    return assuming(x, slack if likely else assumptions.opposite(slack), message), likely
 
 
 def within(x: Tensor, low: float | Dim, high: float | Dim, what: str) -> Tensor:

@@ -15,6 +15,8 @@ from piragua._src.ops.reduction import all
 
 __all__ = ["allclose", "equal_all", "isclose"]
 
+_HALF = 1 << 32
+
 
 def _measurable(x: Tensor, what: str) -> Tensor:
     """Return `x` in a dtype whose differences do not wrap, and which holds a small tolerance."""
@@ -22,13 +24,27 @@ def _measurable(x: Tensor, what: str) -> Tensor:
     return as_type(detach(x), dtypes.widened(dtype) if dtype.kind in "fc" else dtypes.float64)
 
 
+def _is_integer(x: Tensor, what: str) -> bool:
+    return meta_of(x, f"isclose: {what}").dtype.kind in "iu"
+
+
+def _integer_gap(x: Tensor, y: Tensor) -> Tensor:
+    """Return `abs(x - y)` as float64. Taken in two halves, it neither wraps nor loses low bits."""
+    x, y = as_type(x, dtypes.int64), as_type(y, dtypes.int64)
+    high = as_type(x // _HALF - y // _HALF, dtypes.float64)
+    return abs(high * _HALF + as_type(x % _HALF - y % _HALF, dtypes.float64))
+
+
 @public
 def isclose(
     x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False
 ) -> Tensor:
     """Return where `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
+    exact = _integer_gap(x, y) if _is_integer(x, "x") and _is_integer(y, "y") else None
     x, y = _measurable(x, "x"), _measurable(y, "y")
     reach = single_value(atol, "isclose: atol") + single_value(rtol, "isclose: rtol") * abs(y)
+    if exact is not None:
+        return (exact == 0) | (exact <= reach)
     gap = abs(x - y)
     close = (x == y) | (isfinite(gap) & (gap <= reach))
     return close | (isnan(x) & isnan(y)) if equal_nan else close

@@ -19,6 +19,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError, reworded
 from piragua._src.core.meta import Meta, broadcast_shapes
+from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, may_equal
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Array, OpDef, Tensor, devices
@@ -179,6 +180,8 @@ def _conjugated(rule: Callable[..., Any], position: int, *args: Any) -> Any:
 def _tensor_or_number(name: str, operand: Any) -> Any:
     if isinstance(operand, np.generic):
         return operand.item()
+    if type(operand) is Reading:
+        return operand.size
     if isinstance(operand, (Tensor, int, float, complex, Dim)):
         return operand
     if isinstance(operand, np.ndarray):

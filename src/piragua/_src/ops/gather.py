@@ -19,6 +19,7 @@ from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Array, Axis, Tensor, devices, op, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape
+from piragua._src.ops.checks import are_equal
 from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.creation import arange
 from piragua._src.ops.elementwise import conj_if_complex
@@ -306,10 +307,13 @@ def or_with_dim(second: Callable[..., Tensor]) -> Callable[[Any], Callable[..., 
     return decorate
 
 
-def without_column(index: Tensor) -> Tensor:
+def without_column(index: Tensor, is_likely: bool = True) -> Tensor:
     """Return an index of the shape [n, 1] as [n], which is how Paddle reads it."""
     shape = meta_of(index, "index").shape
-    return reshape(index, shape[:1]) if shape[1:] == (1,) else index
+    if len(shape) != 2:
+        return index
+    index, is_column = are_equal(index, shape[1], 1, is_likely, "how an index of two axes is read")
+    return reshape(index, shape[:1]) if is_column else index
 
 
 def as_vector(index: Tensor, user: str) -> Tensor:
@@ -368,7 +372,7 @@ def gather(x: Tensor, index: Tensor, axis: Any = None) -> Tensor:
 
     Called as `gather(input, dim, index)`, it takes single elements, as `take_along_axis` does.
     """
-    return gather_slices(x, without_column(index), 0 if axis is None else axis)
+    return gather_slices(x, without_column(index, False), 0 if axis is None else axis)
 
 
 def _index_select_by_dim(input: Tensor, dim: int, index: Tensor) -> Tensor:

@@ -175,7 +175,9 @@ def copysign(x: Scalar, y: Scalar) -> Scalar:
     """Return the magnitude of `x` with the sign of `y`."""
     if x.dtype.kind == "f":
         return scalar.copysign(x, y)
-    return scalar.where((x < 0) == (y < 0), x, -x) if x.dtype.kind == "i" else x
+    if x.dtype.kind == "i":
+        return scalar.where((x < 0) == (y < 0), x, -x)
+    return scalar.where(y == 0, x, x)  # no sign to copy, but the shape of `y` still counts
 
 
 @copysign.vjp("x")

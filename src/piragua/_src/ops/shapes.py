@@ -18,6 +18,7 @@ from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.shortcuts import quick
 from piragua._src.ops import basic
 from piragua._src.ops.basic import meta_of
+from piragua._src.ops.checks import are_equal
 
 __all__ = [
     "broadcast_shape",
@@ -121,16 +122,17 @@ def reshape(x: Tensor, shape: Any) -> Tensor:
 @quick
 @public
 def squeeze(x: Tensor, axis: Any = None) -> Tensor:
-    """Return `x` without its axes of length 1, or without those of them that are in `axis`.
-
-    An axis of unknown length is dropped only if `axis` names it, and must then turn out to be 1.
-    """
+    """Return `x` without its axes of length 1, or without those of them that are in `axis`."""
     lengths = meta_of(x).shape
     named = {normalize_axis(n, len(lengths)) for n in as_ints(() if axis is None else axis)}
-    if not named:
-        return basic.reshape(x, [length for length in lengths if length != 1])
-    dropped = {n for n, length in enumerate(lengths) if length == 1 or isinstance(length, Dim)}
-    return basic.reshape(x, [size for n, size in enumerate(lengths) if n not in named & dropped])
+    kept = []
+    for n, length in enumerate(lengths):
+        is_dropped = False
+        if n in named or not named:
+            x, is_dropped = are_equal(x, length, 1, bool(named), "the rank of squeeze's result")
+        if not is_dropped:
+            kept.append(length)
+    return basic.reshape(x, kept)
 
 
 @quick

@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import assumptions, dtypes, sizes
 from piragua._src.core.names import unique_name
 from piragua._src.core.places import CUDAPinnedPlace, Place, place_of
+from piragua._src.core.readings import Reading
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.state import state
@@ -63,6 +64,8 @@ def shown_size(size: sizes.Size) -> Any:
     """Return a size as users get it: an unknown one is -1, or a 0-d tensor under `to_static`."""
     if not isinstance(size, sizes.Dim):
         return size
+    if (assumed := assumptions.current()) is not None and assumed.is_freed(size):
+        return Reading(size, assumed)
     if state.tracer is not None and state.tracer.sizes_as_tensors:
         return full((), size, dtypes.int64)
     return -1

@@ -21,7 +21,7 @@ from piragua._src.kernels.cuda import products, sampling
 from piragua._src.kernels.cuda.grid import GpuSchedule
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
-from piragua._src.ops.checks import provided
+from piragua._src.ops.checks import assuming, provided
 from piragua._src.ops.creation import iota
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.gather import gather_slices, scatter_at
@@ -32,7 +32,7 @@ from piragua._src.ops.reduction import Reduction
 
 _VIEWS = basic.reshape, squeezed, basic.transpose, basic.expand, slicing.strided_slice
 _COPIES = structure.constant, basic.full, iota, slicing.set_slice, slicing.concat, provided
-_STEPS = basic.cast, Reduction, basic.sum_to
+_STEPS = basic.cast, Reduction, basic.sum_to, assuming
 rules.share_with_gpu(*_VIEWS, *_COPIES, *_STEPS)
 rule = functools.partial(rules.rule, on_gpu=True)
 

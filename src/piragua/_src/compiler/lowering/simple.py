@@ -19,7 +19,7 @@ from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.formula import Fill, Functor
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
-from piragua._src.ops.checks import provided
+from piragua._src.ops.checks import assuming, provided
 from piragua._src.ops.creation import iota
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.reduction import Reduction, reduce_sum
@@ -46,7 +46,7 @@ def _iota(fusion: Fusion, op: Operation) -> View:
     return result
 
 
-@rule(basic.reshape, squeezed, computes=False)
+@rule(basic.reshape, squeezed, assuming, computes=False)
 def _reshape(fusion: Fusion, op: Operation) -> View:
     return loops.reshaped(fusion.schedule, fusion.view(op.operands[0]), op.result.meta.shape)
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.control import if_, while_
-from piragua._src.core import dtypes
+from piragua._src.core import assumptions, dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Sizes, Tensor
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.state import state
 from piragua._src.formats.forms import (
     OWN_PREFIX,
     Form,
@@ -22,10 +23,11 @@ from piragua._src.formats.forms import (
     writes_as,
     written,
 )
-from piragua._src.formats.kinds import I32, I64, Bool, MaybeType
+from piragua._src.formats.kinds import I32, I64, Bool, MaybeType, Text
 from piragua._src.formats.rows import legacy, output, slot
 from piragua._src.ops import arrays, checks
-from piragua._src.ops.basic import reshape
+from piragua._src.ops.basic import full, reshape
+from piragua._src.ops.reduction import all as all_of
 
 
 @writes(while_)
@@ -74,17 +76,36 @@ def _assign_array(x: Tensor) -> Tensor:
 
 
 @reads("assert", results=0)
-def _assert(cond: Tensor, data: Any, *, summarize: I64 = -1) -> None:
-    """A loaded model leaves out checks of values, as a saved one does."""
-
-
-def _checked_assert(cond: Tensor, data: Any, *, summarize: I64 = -1) -> Any:
-    return checks.ensure(cond, "an assertion in the model does not hold")
+def _assert(
+    cond: Tensor,
+    data: Any,
+    *,
+    summarize: I64 = -1,
+    message: Text = "an assertion in the model does not hold",  # ours, which Paddle passes over
+) -> Any:
+    return checks.ensure(cond, str(message))
 
 
 @writes(checks.ensure)
 def _(condition: Tensor, message: str) -> Any:
-    return ()  # left out, like the other checks
+    holds = reshape(all_of(condition) if condition.ndim else condition, (1,))
+    return written("assert", holds, [holds], message=message)
+
+
+@writes(checks.provided)
+def _(x: Tensor, condition: Tensor, message: str) -> Any:
+    checks.ensure(condition, message)
+    return x
+
+
+@writes(checks.assuming)
+def _(x: Tensor, slack: Size, message: str) -> Any:
+    assumed = assumptions.current()
+    if assumed is not None and assumed.covers(slack) and state.tracer.scope is None:
+        assumed.require(slack)
+    else:
+        checks.ensure(full((), slack, dtypes.int64) >= 0, message)
+    return x
 
 
 def _from_front(array: Tensor, i: Size) -> Size:
@@ -131,6 +152,6 @@ def _(array: Tensor, i: Size, growth: int) -> Any:
 
 legacy("write_to_array", "array_write", array=output("Out"))
 legacy("read_from_array", "array_read", array=slot("X"), ignore=["X_W"])
-legacy("assert", _checked_assert, outputs=[])
+legacy("assert", outputs=[])
 legacy("lod_array_length", "array_length")
 legacy("tensor_array_to_tensor", "array_to_tensor", outputs=["Out", "OutIndex"])

@@ -46,7 +46,8 @@ from piragua._src.ops import (
 from piragua._src.ops.basic import as_type, expand, filled_like, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.linalg import covariance
-from piragua._src.ops.nn import activation, alignment, losses
+from piragua._src.ops.nn import activation, losses
+from piragua._src.ops.reduction import any as any_of
 
 same("gammaln", special.lgamma, "x")
 
@@ -187,9 +188,13 @@ def _old_hardshrink(x: Tensor, *, threshold: F32 = 0.5) -> Tensor:
 # Saving the primitives that Paddle states in another way, or lacks.
 
 
-@writes(checks.provided, alignment.with_scaled_gradient, covariance.checked_weights)
-def _(x: Tensor, *conditions: Any) -> Any:
-    return x  # these only check it, or only change its gradient
+@writes(covariance.checked_weights)
+def _(x: Tensor, count: Any, is_whole: bool) -> Any:
+    checks.ensure(any_of(x != 0), covariance.BAD_WEIGHTS)
+    checks.ensure(~(x < 0), covariance.BAD_WEIGHTS)
+    if is_whole:
+        checks.ensure(x % 1 == 0, covariance.BAD_COUNTS)
+    return reshape(x, (count,))
 
 
 def _alike(*operands: Tensor) -> list[Tensor]:

@@ -68,7 +68,34 @@ def _(x: Tensor, shape: Sizes) -> Any:
     unknown = [length for length in shape if isinstance(length, sizes.Dim)]
     if len(unknown) == 1 and not {0, -1} & set(shape):  # this keeps the shape a constant
         shape = tuple(-1 if length == unknown[0] else length for length in shape)
+    elif unknown and (merged := _merged_axes(x.meta.shape, shape)):
+        return written("flatten", x, start_axis=merged[0], stop_axis=merged[-1])
+    elif unknown and (added := _added_axes(x.meta.shape, shape)):
+        return written("unsqueeze", x, added)
     return written("reshape", x, shape)
+
+
+def _merged_axes(old: Sizes, new: Sizes) -> range | None:
+    """Return the run of axes that flattening `old` into `new` merges, if there is one."""
+    count = len(old) - len(new) + 1
+    for first in range(len(new) if count > 0 else 0):
+        end = first + count
+        if new == (*old[:first], sizes.product(old[first:end]), *old[end:]):
+            return range(first, end)
+    return None
+
+
+def _added_axes(old: Sizes, new: Sizes) -> list[int]:
+    """Return where `new` has axes of length 1 more than `old`, if it is otherwise the same."""
+    added, rest = [], list(old)
+    for axis, length in enumerate(new):
+        if rest[:1] == [length]:
+            del rest[0]
+        elif length == 1:
+            added.append(axis)
+        else:
+            return []
+    return [] if rest else added
 
 
 @writes(basic.expand)
@@ -122,7 +149,13 @@ legacy("broadcast_tensors", input=slots("X"), outputs=["Out[]"])
 
 
 def _without(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return shapes.squeeze(x, axes) if axes else x
+    dropped = {normalize_axis(axis, x.ndim) for axis in axes}
+    kept = [
+        length
+        for axis, length in enumerate(x.meta.shape)
+        if axis not in dropped or (isinstance(length, int) and length != 1)
+    ]
+    return basic.reshape(x, kept) if axes else x
 
 
 @reads("slice")

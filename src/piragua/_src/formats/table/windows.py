@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import assumptions, dtypes, sizes
 from piragua._src.dispatch import Ints, Sizes, Tensor
 from piragua._src.dispatch.attributes import as_ints, as_sizes
 from piragua._src.formats.forms import numbers_in, reads, writes, written
@@ -182,8 +182,10 @@ def _(x: Tensor, size: Sizes, pooling_type: str, channels_last: bool) -> Any:
     if pooling_type == "max":  # Paddle's plain pools adapt only for averages
         return _adaptive_maxima(x, size, channels_last)
     lengths = spatial.spatial_shape(x.meta, channels_last)
-    is_small = sizes.is_known((*lengths, *size)) and all(0 < n <= _MOST_MEANS for n in size)
-    if is_small and any(map(operator.mod, lengths, size)):
+    assumed = assumptions.current() or assumptions.Assumptions()
+    declared = list(map(assumed.example, lengths))
+    is_small = sizes.is_known(size) and all(0 < n <= _MOST_MEANS for n in size)
+    if is_small and None not in declared and any(map(operator.mod, declared, size)):
         return _uneven_means(x, lengths, size, channels_last)
     attrs = _placement(x, size, (1,) * len(size), (0, 0) * len(size), channels_last)
     return _written_pool(x, size, pooling_type=pooling_type, adaptive=True, **attrs)

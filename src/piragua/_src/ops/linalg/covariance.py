@@ -7,6 +7,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Tensor, op, public
 from piragua._src.ops.basic import as_type, full, meta_of, reshape
+from piragua._src.ops.checks import are_equal
 from piragua._src.ops.comparison import clip, maximum
 from piragua._src.ops.complex import complex, imag, real
 from piragua._src.ops.exponential import sqrt
@@ -15,6 +16,9 @@ from piragua._src.ops.linalg.matrices import adjoint, main_diagonal
 from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.scans import as_inexact
 from piragua._src.ops.shapes import t, unsqueeze
+
+BAD_WEIGHTS = "cov: weights cannot be negative, or all zero"
+BAD_COUNTS = "cov: fweights must be whole numbers"
 
 
 @op(accepts=dtypes.REALS)
@@ -28,9 +32,9 @@ def checked_weights(x: Meta, count: Size, is_whole: bool) -> Meta:
 @checked_weights.reference
 def _(x: Array, count: int, is_whole: bool) -> Array:
     if (x < 0).any() or not x.any():
-        raise ValueError("cov: weights cannot be negative, or all zero")
+        raise ValueError(BAD_WEIGHTS)
     if is_whole and (x % 1 != 0).any():
-        raise ValueError("cov: fweights must be whole numbers")
+        raise ValueError(BAD_COUNTS)
     return x.copy()
 
 
@@ -54,7 +58,9 @@ def cov(
     if meta_of(x).rank not in (1, 2):
         raise ValueError(f"cov: x must have 1 or 2 axes, not {x.ndim}")
     x = atleast_2d(as_inexact(x))
-    x = x if rowvar or x.meta.shape[0] == 1 else t(x)
+    if not rowvar:
+        x, is_row = are_equal(x, x.meta.shape[0], 1, False, "what cov takes for a variable")
+        x = x if is_row else t(x)
     (variables, count), dtype = x.meta.shape, dtypes.widened(dtypes.real_of(x.dtype))
     frequency, importance = (
         full((count,), 1, dtype)
@@ -67,7 +73,8 @@ def cov(
     centered = x - reduce_sum(x * weights, 1, True) / total
     freedom = maximum(total - ddof * reduce_sum(weights * importance) / total, 0)
     result = as_type(centered @ adjoint(centered * weights) / freedom, x.dtype)
-    return reshape(result, ()) if variables == 1 else result
+    result, is_single = are_equal(result, variables, 1, False, "the rank of cov's result")
+    return reshape(result, ()) if is_single else result
 
 
 @public

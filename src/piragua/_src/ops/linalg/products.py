@@ -13,7 +13,7 @@ from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_int, as_ints
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, full, meta_of, reshape, transpose
-from piragua._src.ops.checks import provided
+from piragua._src.ops.checks import are_equal, provided
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.joining import unbind
@@ -123,6 +123,10 @@ def inner(x: Tensor, y: Tensor) -> Tensor:
     """Return the products summed over the last axis of both. A single element just multiplies."""
     if 1 in (meta_of(x).numel, meta_of(y, "y").numel):
         return x * y
+    for count in (x.meta.numel, y.meta.numel):
+        x, is_single = are_equal(x, count, 1, False, "the rank of inner's result")
+        if is_single:
+            return x * y
     if not sizes.may_equal(x.meta.shape[-1], y.meta.shape[-1]):
         shapes = f"{list(x.meta.shape)} and {list(y.meta.shape)}"
         raise ValueError(f"inner: shapes {shapes} differ on the last axis")

@@ -1,0 +1,110 @@
+"""Keeps a gradient that differs from that of the ops which a file holds, such as a PyLayer's.
+
+The gradient is traced into a Program of its own, which is saved as an attribute that Paddle passes
+over. Its inputs are the gradients of the outputs and then the saved tensors.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from piragua._src.autograd.py_layer import pylayer
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import OpDef, Tensor, structure
+from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import trace
+from piragua._src.formats.model import Model
+from piragua._src.ir.program import Program
+from piragua._src.ops.nn.alignment import with_scaled_gradient
+from piragua._src.runtime.interpreter import Interpreter
+
+Backward = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor | None]]
+
+
+class Traced(NamedTuple):
+    """A call as `pylayer` takes it, with a Program in the place of its Python function."""
+
+    outputs: Sequence[Tensor]
+    inputs: Sequence[Tensor]
+    saved: Sequence[Tensor]
+    program: Program
+    given: list[bool]  # for each input, whether the Program gives a gradient
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SavedGradient:
+    """The `backward` of a `pylayer` that was read from a file."""
+
+    model: Model
+    given: Sequence[bool]
+
+    def __call__(self, grads: Sequence[Tensor], saved: Sequence[Tensor]) -> list[Tensor | None]:
+        """Return the gradient of each input, or None."""
+        tensors = [*grads, *saved]
+        if state.tracer is None:
+            metas = {name: x.meta for name, x in zip(self.model.inputs, tensors, strict=True)}
+            found = iter(Interpreter(self.model.program(metas))(*tensors))
+        else:
+            found = iter(self.model.call(tensors, {}))
+        return [next(found) if is_given else None for is_given in self.given]
+
+
+def has_own_gradient(op: OpDef[Any]) -> bool:
+    """Tell whether saving the op's result alone would change its gradient."""
+    is_users = op.name.startswith("custom_op.") and bool(op.rules)
+    return is_users or op is pylayer or op is with_scaled_gradient
+
+
+def traced_gradient(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Traced:
+    """Compute the results of an op that `has_own_gradient`, and trace that gradient."""
+    if op is pylayer:
+        backward = attrs[0]
+        name = getattr(getattr(backward, "layer", None), "__name__", "a loaded model")
+        return _traced(name, *operands, backward)
+    if op is with_scaled_gradient:
+        x, factor = operands
+        return _traced(op.label, [x], [x], [factor], lambda grads, saved: [grads[0] * saved[0]])
+
+    def pull(grads: Sequence[Tensor], saved: Sequence[Tensor]) -> list[Tensor | None]:
+        answer = op.rules[op.operand_names[0]].function(*grads, *saved, *attrs)
+        return list(answer) if isinstance(answer, tuple) else [answer]
+
+    assert op.decompose is not None
+    return _traced(op.label, leaves(op.decompose(*operands, *attrs)), operands, operands, pull)
+
+
+def _traced(
+    name: str,
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    saved: Sequence[Tensor],
+    backward: Backward,
+) -> Traced:
+    given: list[bool] = []
+
+    def run(*tensors: Tensor) -> list[Tensor]:
+        state.tracer.sizes_as_tensors = True
+        grads = backward(tensors[: len(outputs)], tensors[len(outputs) :])
+        given.extend(grad is not None for grad in grads)
+        return [grad for grad in grads if grad is not None]
+
+    try:
+        with using(grad_enabled=True):
+            program = trace(run, {f"x{n}": x.meta for n, x in enumerate((*outputs, *saved))})
+    except Exception as error:
+        reason = f"its own gradient cannot be made part of a Program: {error}"
+        raise NotImplementedError(f"cannot save {name}: {reason}") from error
+    return Traced(outputs, inputs, [*saved, *_made_inputs(program)], program, given)
+
+
+def _made_inputs(program: Program) -> list[Tensor]:
+    """Turn the weights that a Program reads into its last inputs, and return them."""
+    reads = [op for op in program.block.ops if op.definition is structure.parameter]
+    weights = [program.parameters[op.attrs["parameter_name"]] for op in reads]
+    for op in reads:
+        name, shape, dtype = op.attrs.values()
+        op.definition = structure.data
+        op.attrs = {"name": f"weight {name}", "shape": shape, "dtype": dtype, "lod_level": 0}
+    return weights
