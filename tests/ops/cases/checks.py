@@ -1,5 +1,5 @@
 from piragua._src.ops import checks
-from tests.ops.harness import Call, OpCase, uniform
+from tests.ops.harness import Call, OpCase, Raises, ones, uniform
 
 
 def doubled_if_positive(x):
@@ -7,4 +7,17 @@ def doubled_if_positive(x):
     return x * 2
 
 
-CASES = [OpCase(doubled_if_positive, lambda x: x * 2, [Call(uniform(3))], name="ensure")]
+def doubled_if_long(x):
+    return checks.assuming(x, x.meta.shape[0] - 2, "x must be long") * 2
+
+
+CASES = [
+    OpCase(doubled_if_positive, lambda x: x * 2, [Call(uniform(3))], name="ensure"),
+    OpCase(
+        doubled_if_long,
+        lambda x: x * 2,
+        [Call(uniform(3))],
+        [Raises(ValueError, "must be long", ones(1))],
+        name="assuming",
+    ),
+]

@@ -64,16 +64,8 @@ class Method:
         is_declared = [x.shape for x in signature] == [x.shape for x in self.declared.values()]
         if self._model is None or (is_declared and self._conditions.hold(shapes)):
             return self._conditions, Runner(self.program)
-        try:
-            with using(amp=None), devices.using(None):
-                conditions, program = self._model.version(signature, shapes, self._handles())
-        except ValueError as error:
-            for (name, declared), meta in zip(self.declared.items(), signature, strict=True):
-                if meta.shape != declared.shape:
-                    wanted = f"{list(declared.shape)} or one that fits, not {list(shapes[name])}"
-                    opening = f"input {name!r} must have the shape {wanted}: "
-                    raise reworded(error, opening) from None
-            raise
+        with using(amp=None), devices.using(None):
+            conditions, program = self._model.version(signature, shapes, self._handles())
         return conditions, Runner(self._with_weights(program))
 
     def _is_general(self) -> bool:
@@ -96,7 +88,15 @@ class Method:
                 return self._model.call(tensors, self.weights)
         signature = tuple(map(widened, self.declared.values(), [x.meta for x in tensors]))
         shapes = {name: x.meta.shape for name, x in given.items()}
-        return self._runners.find(signature, shapes, self._made)[1](*tensors)
+        try:
+            return self._runners.find(signature, shapes, self._made)[1](*tensors)
+        except ValueError as error:
+            for (name, declared), meta in zip(self.declared.items(), signature, strict=True):
+                if meta.shape != declared.shape:
+                    wanted = f"{list(declared.shape)} or one that fits; it has {list(shapes[name])}"
+                    hint = f"\n  input {name!r} must have the shape {wanted}"
+                    raise reworded(error, after=hint) from None
+            raise
 
 
 class TranslatedLayer(Layer):
