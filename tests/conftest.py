@@ -17,6 +17,17 @@ def private_kernel_cache(tmp_path_factory):
     os.environ.setdefault("PIRAGUA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(autouse=True)
+def nothing_left_in_the_working_folder(request):
+    def listed():  # the tools keep their caches under the other names
+        names = os.listdir(request.config.invocation_params.dir)
+        return {name for name in names if not name.startswith((".", "__"))}
+
+    before = listed()
+    yield
+    assert not listed() - before, "a test wrote into the working folder, and not into tmp_path"
+
+
 @pytest.fixture
 def fork():
     """For datasets that hold lambdas, which the default start method of Python 3.14 pickles."""

@@ -57,7 +57,7 @@ def test_the_docs_have_the_list():
 
 def test_the_profiler_shows_a_visit(cupy):
     x = pg.eye(2, device="gpu")
-    with pg.profiler.Profiler() as run:
+    with pg.profiler.Profiler(on_trace_ready=lambda run: None) as run:
         inverse = pg.linalg.inv(x @ x)
         pg.linalg.inv(x.cpu())
     assert gpu.is_on_gpu(inverse._array)

@@ -1,5 +1,7 @@
 """The printer, and the parser that reads its text back."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -42,8 +44,11 @@ def test_the_printed_form():
 def test_text_reads_back_to_the_same_text_and_results(function):
     text = print_program(trace(lambda x: [function(x)], INPUTS))
     program, x = parse_program(text, OPS), paddle.arange(12.0).reshape([4, 3])
-    # The text gives no types for a loop's values, so those come back less precise.
-    assert print_program(program) == text or "pd_op.while" in text
+    expected, _, loop = text.partition('"pd_op.while"')
+    if loop:  # the text gives no types for what a loop carries, so its sizes come back unknown
+        loop = re.sub(r"(%arg_0.*?|fetch.*?)tensor<-1x3x", r"\1tensor<-1x-1x", loop)
+        expected += '"pd_op.while"' + loop
+    assert print_program(program) == expected
     np.testing.assert_array_equal(Interpreter(program)(x)[0].numpy(), function(x).numpy())
 
 

@@ -13,18 +13,21 @@ from tests.kernels.harness import (
 )
 from tests.kernels.scenes import SCENES
 
+THREADS = 1, 2, 3, 8, 64  # that the work is cut for
+
 
 @needs_guard_pages
 @each_target
 @pytest.mark.parametrize("make", SCENES)
 def test_matches_the_reference(make, isa, request):
-    for seed in range(12 if request.config.getoption("thorough") else 1):
+    for seed in range(12 if request.config.getoption("thorough") else 2):
         generator = np.random.default_rng([seed, *isa.encode()])
         scene, machine = make(generator), target.available()[isa]
         first = scene.draw(generator)
-        is_fixed = seed % 3 == 2
+        is_fixed = seed % 2 == 1
+        threads = THREADS[(seed + SCENES.index(make)) % len(THREADS)]
         shapes = [x.shape for x in first] if is_fixed else scene.declared
-        lowered = Lowered.of(scene.function, shapes, machine, scene.dtype, threads=1 + seed % 4)
+        lowered = Lowered.of(scene.function, shapes, machine, scene.dtype, threads)
         for arrays in [first] if is_fixed else [first, *(scene.draw(generator) for _ in range(3))]:
             expected = on_reference_kernels(scene.function, arrays)
             assert_same(lowered.run(arrays, generator), expected)

@@ -12,6 +12,7 @@ import pytest
 
 import piragua as p
 import piragua.nn.functional as F
+from piragua._src.codegen import pool, target
 from piragua._src.compiler import lowering
 from piragua._src.runtime import arena, plan, tables
 from tests.kernels.harness import compiled, nothing_compiled
@@ -47,10 +48,14 @@ def test_a_new_size_compiles_nothing_and_keeps_no_memory(network):
 
 
 @pytest.mark.parametrize("threads", [2, 64])
-def test_results_do_not_depend_on_the_threads(network, threads):
-    x = image(1, 2, 3, 90, 70)
+def test_results_do_not_depend_on_the_threads(network, threads, monkeypatch):
+    monkeypatch.setattr(target, "core_count", lambda: threads)
+    own = pool.Pool()
+    monkeypatch.setattr(pool, "shared", lambda: own)
+    x = image(1, 8, 3, 180, 140)
     alone, shared = (compiled(network, x.shape, threads=n)(x)[0].numpy() for n in (1, threads))
     assert alone.tobytes() == shared.tobytes()
+    assert len(own._scratch) == threads  # one for each thread that was started
 
 
 def test_threads_run_one_program_at_once(network):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.cli import output
+from piragua._src.core.dtypes import label_of
 from piragua._src.dispatch import Tensor
 from piragua._src.distributed.checkpoints import Checkpoint
 from piragua._src.static.checkpoints import load
@@ -29,7 +30,7 @@ def _entries(item: Any, path: tuple[Any, ...], seen: set[int]) -> Iterator[dict[
     name = ".".join(map(str, path))
     if isinstance(item, (Tensor, np.ndarray)):
         array = item._array if isinstance(item, Tensor) else item
-        shape, dtype = list(array.shape), array.dtype.name
+        shape, dtype = list(array.shape), label_of(array.dtype)
         yield {"name": name, "dtype": dtype, "shape": shape, "bytes": array.nbytes}
     elif not isinstance(item, (dict, list, tuple)) or not item:
         is_plain = isinstance(item, (str, bytes, int, float, np.generic, dict, list, tuple))

@@ -26,7 +26,7 @@ class DType:
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy dtype that arrays of this type have."""
-        if hasattr(np, self.label):
+        if self not in FOREIGN:
             return np.dtype(self.label)
         import ml_dtypes
 
@@ -65,6 +65,8 @@ REALS = INTEGERS | FLOATS
 INEXACT = FLOATS | COMPLEX
 NUMBERS = REALS | COMPLEX
 ALL = frozenset(BY_LABEL.values())
+# NumPy lacks these. It cannot be asked, since some packages add such names to it.
+FOREIGN = frozenset({bfloat16, float8_e4m3fn, float8_e5m2})
 
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _default = float32
@@ -83,6 +85,11 @@ def set_default_float(dtype: DType) -> None:
     _default = dtype
 
 
+def label_of(dtype: np.dtype[Any]) -> str:
+    """Return the name of any NumPy dtype. Its own is "bool8" after a script's `np.bool = bool`."""
+    return "bool" if dtype.kind == "b" else dtype.name
+
+
 def as_dtype(description: Any) -> DType:
     """Return the DType for a DType, a name, a NumPy dtype or a Python type."""
     if isinstance(description, DType):
@@ -97,7 +104,7 @@ def as_dtype(description: Any) -> DType:
 def _look_up(description: Any) -> DType:
     if description is None:
         raise TypeError  # NumPy reads None as float64
-    label = description if description in BY_LABEL else np.dtype(description).name
+    label = description if description in BY_LABEL else label_of(np.dtype(description))
     return bfloat16 if label == "uint16" else BY_LABEL[label]  # Paddle's spelling of bfloat16
 
 

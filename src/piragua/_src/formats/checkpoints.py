@@ -171,7 +171,8 @@ def _is_named_array(x: Any) -> bool:
 
 def _as_tensor(array: Any, name: str | None = None) -> Any:
     """Return a tensor over `array`, or `array` itself if no tensor can have its dtype."""
-    if type(array) is not np.ndarray or array.dtype.name not in (*dtypes.BY_LABEL, "uint16"):
+    labels = *dtypes.BY_LABEL, "uint16"
+    if type(array) is not np.ndarray or dtypes.label_of(array.dtype) not in labels:
         return array
     native = np.asarray(array, array.dtype.newbyteorder("="), order="C")
     if native.dtype.kind == "b":

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.core.dtypes import label_of
 from piragua._src.inference.config import Config
 from piragua._src.inference.kinds import DataType
 from piragua._src.inference.predictor import Predictor
@@ -49,7 +50,7 @@ class PaddleTensor:
     def __init__(self, data: Any = (), name: str = "", lod: Any = (), copy: bool = True) -> None:
         self.name, self.lod = name, [list(level) for level in lod]
         self.data, self.shape = PaddleBuf(data), list(np.shape(data))
-        self.dtype = DataType[self.data._array.dtype.name.upper()]
+        self.dtype = DataType[label_of(self.data._array.dtype).upper()]
 
     def as_ndarray(self) -> np.ndarray[Any, Any]:
         """Return the elements in the tensor's shape."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import DType
+from piragua._src.core.dtypes import DType, label_of
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.ir.program import Block, Literal, Operation, Program, Value
 
@@ -113,7 +113,7 @@ class _Printer:
             case Literal(array=array):
                 if self.longest_literal is not None and array.size > self.longest_literal:
                     return "..."
-                parts = (array.dtype.name, array.shape, array.ravel().tolist())
+                parts = (label_of(array.dtype), array.shape, array.ravel().tolist())
                 return f"dense({','.join(map(self.attribute, parts))})"
             case None | bool() | int() | str():
                 return json.dumps(value, ensure_ascii=False)

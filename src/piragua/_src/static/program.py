@@ -165,7 +165,7 @@ class Program:
             if (array.shape, dtypes.as_dtype(array.dtype)) != tensor.meta[:2]:
                 raise ValueError(
                     f"{name!r} must be {tensor.dtype.label} {list(tensor.meta.shape)}, "
-                    f"not {array.dtype} {list(array.shape)}"
+                    f"not {dtypes.label_of(array.dtype)} {list(array.shape)}"
                 )
         for _, tensor, array in pairs:
             DenseTensor(tensor).set(array)

@@ -165,7 +165,7 @@ def adjust_hue(img: Array, factor: float) -> Array:
     value = planes.max(0)
     spread = value - planes.min(0)
     gaps = green - blue, blue - red + 2 * spread, red - green + 4 * spread
-    gap = np.select([value == red, value == green], gaps[:2], gaps[2])
+    gap = np.where(value == red, gaps[0], np.where(value == green, gaps[1], gaps[2]))
     # OpenCV holds hue and saturation in bytes, with 256 steps to the circle one way and 255 back.
     hue = (_quotient(gap, spread, 256 / 6) + int(factor * 255)) % 256 * (6 / 255)
     spread = _quotient(spread, value, 255) / 255 * value
