@@ -335,6 +335,11 @@ def transposed(rows: Sequence[Expr]) -> list[Expr]:
     return rows
 
 
+def any_lane(mask: Expr) -> Expr:
+    """Tell whether some lane of a vector of bools is true."""
+    return Expr(call(f"llvm.vector.reduce.or.v{mask.lanes}i1", "i1", mask), bool_)
+
+
 def across(value: Expr, combine: Callable[[Expr, Expr], Expr], lanes: int = 1) -> Expr:
     """Return the lanes of a vector folded into a scalar, or into a shorter vector."""
     while value.lanes > max(lanes, 2):

@@ -126,6 +126,8 @@ def transposed(
     convolution with those taps reversed. An axis has no dilation or no stride.
     """
     images, last = loops.with_dense_rows(schedule, images), windows[-1]
+    if any(map(_may_read_padding, windows, images.shape[1:], formula.shape[1:])):
+        loops.require_finite(schedule, weight)  # the transpose itself has no such terms
     is_tiling = last[:3] == (last.stride, last.stride, 0) and weight.shape[0] == 1
     if is_tiling and formula.shape[-2] == images.shape[-2] * last.stride:
         wide = _as_channels(schedule, formula, images.shape[-2], last.stride)
@@ -152,6 +154,14 @@ def transposed(
             loops.elementwise(schedule, part.given(Fill(0, images.dtype)))
         else:
             Convolution(schedule, images, taps, tuple(inner))(part)
+
+
+def _may_read_padding(window: Window, length: sizes.Size, count: sizes.Size) -> bool:
+    """Tell whether a phase of a transposed convolution may multiply a tap by padding."""
+    if window.size == window.dilation == 1:
+        return False
+    overlaps = window.size > window.stride
+    return overlaps or count + window.before != length * window.stride
 
 
 def _as_channels(

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import collections
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from piragua._src.codegen.flow import branches, loop, vectors
 from piragua._src.codegen.language import Expr, Index, constant, fma, minimum
@@ -41,6 +45,7 @@ class Depthwise(NamedTuple):
     group: int
     results: Shape  # (batch, height, width)
     formula: Formula
+    is_finite: bool  # whether the filters are known to be
     grain: int = _PIXELS
 
     @classmethod
@@ -55,9 +60,11 @@ class Depthwise(NamedTuple):
         """Return it for a `weight` that `fits`."""
         groups, height, width, group, _ = weight.shape
         taps = loops.reshaped(schedule, weight.moved(0, -2), (height, width, group, groups * group))
+        is_finite = taps.is_constant() and bool(np.isfinite(taps.array()).all())
         filters = packing.pack(schedule, taps, 0, schedule.target.lanes(images.dtype))
         images = loops.with_dense_rows(schedule, images)
-        return cls(images, filters, tuple(windows), group, formula.shape[:-1], formula.as_rows())
+        results = formula.shape[:-1]
+        return cls(images, filters, tuple(windows), group, results, formula.as_rows(), is_finite)
 
     @property
     def dtype(self) -> DType:
@@ -115,10 +122,16 @@ class Depthwise(NamedTuple):
             for tap in range(across.size):
                 uses[pixel * across.stride + tap * across.dilation].append((pixel, tap))
         corner = across.start(left)
-        totals = [Variable(constant(0, image.dtype, width)) for _ in range(_PIXELS)]
         filters = self.filters.part(channel // width).split(0, down.size, across.size * self.group)
+        first, last = down.taps_inside(line, image.shape[0])
+        padding = Variable(constant(0, image.dtype, width))  # NaN, if a tap on it is not finite
+        for rows in () if self.is_finite else ((0, minimum(first, down.size)), (last, down.size)):
+            for row in loop(*rows):
+                taps = [filters.at(row, n).load(Lanes.full(width)) for n in range(filters.shape[1])]
+                padding.value += functools.reduce(operator.add, [tap * 0 for tap in taps])
+        totals = [Variable(padding.value) for _ in range(_PIXELS)]
         for is_inside in branches((corner >= 0) & (corner + max(uses) < image.shape[1])):
-            for row in loop(*down.taps_inside(line, image.shape[0])):
+            for row in loop(first, last):
                 taps = [filters.at(row, n).load(Lanes.full(width)) for n in range(filters.shape[1])]
                 start = image.at(down.start(line) + row * down.dilation, corner) + channel
                 for offset, pairs in sorted(uses.items()):

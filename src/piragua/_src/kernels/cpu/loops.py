@@ -6,15 +6,18 @@ A GPU's schedule has its own versions of the functions that dispatch on it.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
+
+import numpy as np
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
 from piragua._src.codegen.language import Expr, Index, constant, minimum, where
 from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, Variable, is_exactly
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import float32, int64
+from piragua._src.core.dtypes import bool_, float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.formula import Apply, Fold, Formula, Load, Node, Store
 from piragua._src.kernels.schedule import Schedule, Work
@@ -130,6 +133,30 @@ def _require(work: Work, condition: View, fault: View) -> None:
         for column in loop(0, row.shape[0]):
             with when(row.at(column).load() == 0):
                 fault.base.release(1)
+
+
+def require_finite(schedule: Schedule, view: View) -> None:
+    """Leave the run to the interpreter unless every element of `view` is finite."""
+    if view.is_constant():
+        if not np.isfinite(view.array()).all():
+            raise NotImplementedError("a weight is not finite")
+        return
+    (rows,) = coalesced([view.transposed(view.order())])
+    units = sizes.product(rows.shape[:-1]) * ceil_divide(rows.shape[-1], _PIECE)
+    cycles = sizes.product(rows.shape) // 8
+    schedule.launch(_require_finite, rows, schedule.fault, units=units, cycles=cycles)
+
+
+def _require_finite(work: Work, rows: View, fault: View) -> None:
+    columns, stride, width = rows.shape[-1], rows.strides[-1], _width()
+    holds = Variable(constant(True, bool_, width))
+    for number, first, last in spans(work.start, work.stop, ceil_divide(columns, _PIECE)):
+        start = rows.at(*unravel(number, rows.shape[:-1]), first * _PIECE)
+        count = minimum(last * _PIECE, columns) - first * _PIECE
+        for column, lanes in vectors(count, width, columns % width):
+            holds.value &= abs((start + column * stride).load(lanes, stride)) < math.inf
+    with when(language.any_lane(~holds.value)):
+        fault.base.release(1)
 
 
 def dense(schedule: Schedule, view: View) -> View:

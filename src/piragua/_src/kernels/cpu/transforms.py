@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import loop, unravel, vectors
-from piragua._src.codegen.language import Expr, Index, fma
-from piragua._src.codegen.memory import Lanes, Pointer, either
+from piragua._src.codegen.flow import loop, nested, unravel, vectors, when
+from piragua._src.codegen.language import Expr, Index, constant, fma, maximum
+from piragua._src.codegen.memory import Lanes, Pointer, Variable, either
+from piragua._src.core.dtypes import int32
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.views import View
@@ -28,10 +29,10 @@ def at_points(side: int) -> np.ndarray[Any, Any]:
     return np.array([*rows, [0, 0, 1]])
 
 
-def counts(results: Shape, windows: Sequence[Window], side: int) -> Shape:
+def counts(shape: Shape, windows: Sequence[Window], side: int) -> Shape:
     """With dilation, a square's results lie that far apart, and squares interleave."""
-    pairs = zip(results[1:], windows, strict=True)
-    return results[0], *(ceil_divide(n, side * w.dilation) * w.dilation for n, w in pairs)
+    pairs = zip(shape[1:], windows, strict=True)
+    return shape[0], *(ceil_divide(n, side * w.dilation) * w.dilation for n, w in pairs)
 
 
 def corner(number: Index, counts: Shape, side: int, windows: Sequence[Window]) -> list[Index]:
@@ -39,6 +40,16 @@ def corner(number: Index, counts: Shape, side: int, windows: Sequence[Window]) -
     image, *index = unravel(number, counts)
     pairs = zip(index, (window.dilation for window in windows), strict=True)
     return [image, *(n // step * step * side + n % step for n, step in pairs)]
+
+
+def results(
+    first: Sequence[Index], side: int, windows: Sequence[Window], lengths: Sequence[Index]
+) -> Iterator[tuple[tuple[Index, ...], list[Index]]]:
+    """Generate a loop over those results of a square that exist. Yield its index, and theirs."""
+    for index in nested([(0, side)] * 2):
+        y, x = (n + step * w.dilation for n, step, w in zip(first, index, windows, strict=True))
+        with when((y < lengths[0]) & (x < lengths[1])):
+            yield index, [y, x]
 
 
 def dot(factors: Sequence[float], values: Sequence[Expr]) -> Expr:
@@ -107,6 +118,31 @@ def both_ways(
             store(i, j, value)
 
 
+def pixel(
+    image: View,
+    first: Sequence[Index],
+    steps: Sequence[Index],
+    windows: Sequence[Window],
+    zeros: Pointer,
+) -> Pointer:
+    """Return the channels that lie some taps from `first`, or `zeros` if those are padding."""
+    y, x = (n + step * w.dilation for n, step, w in zip(first, steps, windows, strict=True))
+    is_data = (y >= 0) & (y < image.shape[0]) & ((x >= 0) & (x < image.shape[1]))
+    return either(is_data, image.at(y, x), zeros)
+
+
+def copy(source: Pointer, target: Pointer, count: Index) -> None:
+    """Generate the copy of a pixel's channels. Whole vectors are stored."""
+    whole = Lanes.full(language.current().target.lanes(source.dtype))
+    for channel, lanes in vectors(count, whole.width):
+        (target + channel).store((source + channel).load(lanes), whole)
+
+
+def magnitude(value: Expr) -> Expr:
+    """Return the bits of `abs(value)`. They are in the same order, and a NaN's are the largest."""
+    return value.view(int32) & 0x7FFFFFFF
+
+
 def read(
     image: View,
     first: list[Index],
@@ -115,22 +151,29 @@ def read(
     zeros: Pointer,
     spare: Pointer,
     as_results: bool = False,
+    peaks: Pointer | None = None,
 ) -> None:
-    """Generate the transform of one square of inputs or, `as_results`, of their gradients."""
+    """Generate the transform of one square of inputs or, `as_results`, of their gradients.
+
+    `peaks` gets the largest magnitude in each channel.
+    """
     size = round(data.shape[0] ** 0.5)
     whole = Lanes.full(language.current().target.lanes(image.dtype))
-    (top, down), (left, across) = (
-        (n if as_results else w.start(n), w.dilation) for w, n in zip(windows, first, strict=True)
-    )
+    first = [n if as_results else w.start(n) for w, n in zip(windows, first, strict=True)]
+    peak = Variable(constant(0, int32, whole.width))
     for channel, lanes in vectors(image.shape[-1], whole.width):
 
         def load(i: Index, j: int, channel: Index = channel, lanes: Lanes = lanes) -> Expr:
-            y, x = top + i * down, left + j * across
-            is_data = (y >= 0) & (y < image.shape[0]) & ((x >= 0) & (x < image.shape[1]))
-            return (either(is_data, image.at(y, x), zeros) + channel).load(lanes)
+            value = (pixel(image, first, (i, j), windows, zeros) + channel).load(lanes)
+            if peaks is not None:
+                peak.value = maximum(peak.value, magnitude(value))
+            return value
 
         def store(i: int, j: Index, value: Expr, channel: Index = channel) -> None:
             data.at(i * size + j, channel).store(value, whole)
 
         transform, count = (_spread, size - 2) if as_results else (forward, size)
         both_ways(transform, count, load, store, spare, whole)
+        if peaks is not None:
+            (peaks + channel).store(peak.value.view(image.dtype), whole)
+            peak.value = 0

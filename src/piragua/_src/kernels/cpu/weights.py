@@ -10,26 +10,21 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, nested, unravel, vectors
-from piragua._src.codegen.language import Expr, Index, constant, fma, minimum
-from piragua._src.codegen.memory import Lanes, Pointer, Variable, either, on_stack
+from piragua._src.codegen.language import constant, fma
+from piragua._src.codegen.memory import Lanes, Variable, either, on_stack
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32
-from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.kernels.cpu import convolution, gemm, loops, tiles, transforms
+from piragua._src.kernels.cpu import convolution, gemm, loops, winograd_weights
 from piragua._src.kernels.cpu.sources import Matrices
-from piragua._src.kernels.cpu.tiles import Tile
 from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.formula import Fold, Formula, Load, binary
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
 
 _UNITS = 16  # of work, where the pixels are enough
-_CHANNELS, _SQUARES = 64, 32  # that Winograd's method takes at a time; its sums stay in the cache
-_SIDE = 4
 
 
 def gradient(
@@ -43,7 +38,7 @@ def gradient(
         parts = _by_channel(schedule, images, grads, tuple(windows)).moved(-1, 1)
         parts = parts.unsqueezed(-1).unsqueezed(-1)
     elif is_plain and images.dtype is float32 and min(inputs, outputs) >= 16 and _is_wide(grads):
-        parts = _by_squares(schedule, images, grads, tuple(windows)).unsqueezed(1)
+        parts = winograd_weights.gradient(schedule, images, grads, tuple(windows)).unsqueezed(1)
     else:
         parts = _by_products(schedule, images, grads, windows, groups)
     if parts.shape[0] == 1:
@@ -127,109 +122,28 @@ def _depthwise_weights(
             for tap, total in enumerate(totals):
                 sums.at(tap, channel).store(sums.at(tap, channel).load(lanes) + total.value, lanes)
 
+    def add_padding(grad: View, sums: View) -> None:
+        """It gives zero, or NaN where a gradient is not finite."""
+        for channel, lanes in vectors(grad.shape[-1], width):
+            total = Variable(constant(0, grad.dtype, width))
+            for column in loop(0, grad.shape[0]):
+                total.value += (grad.at(column) + channel).load(lanes) * 0
+            for tap in range(across.size):
+                sums.at(tap, channel).store(sums.at(tap, channel).load(lanes) + total.value, lanes)
+
     for part in loop(work.start, work.stop):
         for offset, lanes in vectors(parts.strides[0], width):
             (parts.at(part) + offset).store(0, lanes)
         for line in loop(*(lines * n // parts.shape[0] for n in (part, part + 1))):
             image, *position = unravel(line, grads.shape[:-2])
-            pairs = list(zip(outer, position, images.shape[1:], strict=False))
-            for taps in nested([window.taps_inside(n, length) for window, n, length in pairs]):
-                index = (
-                    w.start(n) + t * w.dilation for (w, n, _), t in zip(pairs, taps, strict=True)
-                )
-                add_line(
-                    images.part(image, *index),
-                    grads.part(image, *position),
-                    parts.part(part, *taps),
-                )
-
-
-class _Blocks(NamedTuple):
-    counts: Shape  # of squares
-    inputs: int  # channels in a block
-    outputs: int
-    tile: Tile
-
-
-def _by_squares(schedule: Schedule, images: View, grads: View, windows: tuple[Window, ...]) -> View:
-    """Return the parts [parts, 3, 3, out, in] by Winograd's method, with its steps transposed."""
-    inputs, outputs = images.shape[-1], grads.shape[-1]
-    counts = transforms.counts(grads.shape[:-1], windows, _SIDE)
-    tile = tiles.choose_tile(
-        schedule.target, float32, min(outputs, _CHANNELS), min(inputs, _CHANNELS)
-    )
-    width = ceil_divide(min(inputs, _CHANNELS), tile.width) * tile.width
-    blocks, squares = _Blocks(counts, width, min(outputs, _CHANNELS), tile), sizes.product(counts)
-    pairs = ceil_divide(inputs, blocks.inputs) * ceil_divide(outputs, blocks.outputs)
-    count = sizes.minimum(ceil_divide(squares, 4 * _SQUARES), ceil_divide(_UNITS, pairs))
-    parts = View.new(float32, (count, 3, 3, outputs, inputs))
-    args, cycles = (images, grads, windows, blocks, parts), squares * inputs * outputs
-    schedule.launch(_winograd_weights, *args, units=count * pairs, cycles=cycles)
-    return parts
-
-
-def _winograd_weights(
-    work: Work, images: View, grads: View, windows: tuple[Window, ...], blocks: _Blocks, parts: View
-) -> None:
-    points, tile, whole = (_SIDE + 2) ** 2, blocks.tile, Lanes.full(blocks.tile.lanes)
-    height = ceil_divide(blocks.outputs, tile.rows) * tile.rows
-
-    def buffer(rows: int, columns: int) -> View:
-        stride = ceil_divide(columns, tile.lanes) * tile.lanes
-        step = tiles.padded_row(rows * stride, float32)
-        return View(
-            work.scratch(float32, points * step), (points, rows, columns), (step, stride, 1)
-        )
-
-    data, slopes = buffer(_SQUARES, blocks.inputs), buffer(_SQUARES, height)
-    sums = buffer(blocks.inputs // tile.width * height, tile.width).split(1, -1, height)
-    spare, zeros = (
-        work.scratch(float32, transforms.SPARE * tile.lanes),
-        buffer(1, 2 * _CHANNELS).base,
-    )
-    for offset in loop(0, 2 * _CHANNELS, tile.lanes):
-        (zeros + offset).store(0, whole)
-    total, (outputs, inputs) = functools.reduce(operator.mul, blocks.counts), parts.shape[-2:]
-    grid = parts.shape[0], ceil_divide(outputs, blocks.outputs), ceil_divide(inputs, blocks.inputs)
-    for unit in loop(work.start, work.stop):
-        part, down, across = unravel(unit, grid)
-        top, left = down * blocks.outputs, across * blocks.inputs
-        rows = (
-            minimum(outputs - top, blocks.outputs) if outputs % blocks.outputs else blocks.outputs
-        )
-        columns = minimum(inputs - left, blocks.inputs) if inputs % blocks.inputs else blocks.inputs
-        start, stop = (total * n // parts.shape[0] for n in (part, part + 1))
-        for first in loop(start, stop, _SQUARES):
-            count = minimum(stop - first, _SQUARES)
-            for n in loop(0, count):
-                image, *corner = transforms.corner(first + n, blocks.counts, _SIDE, windows)
-                x, y = (
-                    images.part(image).sliced(2, left, columns),
-                    grads.part(image).sliced(2, top, rows),
-                )
-                transforms.read(x, corner, windows, data.moved(1, 0).part(n), zeros, spare)
-                transforms.read(y, corner, windows, slopes.moved(1, 0).part(n), zeros, spare, True)
-            for point, panel in nested([(0, points), (0, ceil_divide(columns, tile.width))]):
-                b = data.part(point).sliced(1, panel * tile.width, tile.width)
-                for row in loop(0, rows, tile.rows):
-                    a = slopes.part(point).sliced(0, 0, count).moved(0, 1).sliced(0, row, tile.rows)
-                    tiles.multiply(a, b, sums.at(point, panel, row), tile, first > start)
-        for row in loop(0, rows):
-            for column, lanes in vectors(columns, tile.lanes):
-                source = sums.moved(0, -1).part(column // tile.width, row, column % tile.width)
-                target = parts.part(part).moved(0, -1).moved(0, -1).part(top + row, left + column)
-                _write_taps(source, target, spare, lanes)
-
-
-def _write_taps(sums: View, taps: View, spare: Pointer, lanes: Lanes) -> None:
-    matrix, size, whole = transforms.at_points(_SIDE).T.tolist(), _SIDE + 2, Lanes.full(lanes.width)
-
-    def load(i: Index, j: int) -> Expr:
-        return sums.at(i * size + j).load(whole)
-
-    def transform(values: Sequence[Expr]) -> list[Expr]:
-        return [transforms.dot(factors, values) for factors in matrix]
-
-    transforms.both_ways(
-        transform, size, load, lambda i, j, x: taps.at(i, j).store(x, lanes), spare, whole
-    )
+            grad = grads.part(image, *position)
+            for taps in nested([(0, window.size) for window in outer]):
+                triples = zip(outer, position, taps, strict=True)
+                index = [window.start(n) + tap * window.dilation for window, n, tap in triples]
+                bounds = zip(index, images.shape[1:], strict=False)
+                is_data = functools.reduce(operator.and_, [(n >= 0) & (n < m) for n, m in bounds])
+                for is_inside in branches(is_data):
+                    if is_inside:
+                        add_line(images.part(image, *index), grad, parts.part(part, *taps))
+                    else:
+                        add_padding(grad, parts.part(part, *taps))

@@ -2,25 +2,26 @@
 
 A square of results is a product of polynomials. It is evaluated at 0, at pairs ±p and at infinity,
 which turns the convolution into one matrix product for each pair of points, and then interpolated.
-Rounding errors are a few times those of the plain sum, and a NaN spreads over its square.
+A square whose inputs or filters `ranges` finds unfit for that gets the plain sum instead.
 """
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import loop, nested, spans, unravel, vectors, when
+from piragua._src.codegen.flow import branches, loop, nested, spans, unravel, vectors, when
 from piragua._src.codegen.language import Expr, Index, minimum
 from piragua._src.codegen.memory import Lanes, Pointer
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import float32
+from piragua._src.core.dtypes import bool_, float32
 from piragua._src.core.sizes import Shape, Size, ceil_divide
-from piragua._src.kernels.cpu import packing, transforms
+from piragua._src.kernels.cpu import packing, ranges, transforms
 from piragua._src.kernels.cpu.tiles import (
     Ahead,
     Tile,
@@ -47,6 +48,14 @@ class _Squares(NamedTuple):
     parts: Size  # units of work in a block
 
 
+class _Filters(NamedTuple):
+    """The weights, as [groups, panels, rows, width]."""
+
+    at_points: View  # a row for each pair of points and each input channel
+    taps: View  # for each tap and each input channel
+    zeros: View  # the rows add up to what `ranges` counts
+
+
 def choose_side(weight: View, windows: Sequence[Window], results: Shape) -> int | None:
     """Return the side of the squares that is fastest, or None if the plain sum is."""
     if [window[:2] for window in windows] != [(3, 1)] * 2 or weight.dtype is not float32:
@@ -64,6 +73,9 @@ def choose_side(weight: View, windows: Sequence[Window], results: Shape) -> int 
         return points * (max(squares / 2, fetch) + fetch / 4 + moves)
 
     best = min((1, *transforms.POINTS), key=cycles)
+    if best != 1 and weight.is_constant():  # the plain sum has a better kernel than ours
+        is_sparse = ranges.is_sparse(ranges.zeros_in_array(weight.array()), inputs)
+        return None if is_sparse.mean() > 0.25 else best
     return None if best == 1 else best
 
 
@@ -80,7 +92,8 @@ def convolution(
     counts, points = transforms.counts(formula.shape[1:-1], windows, side), (side + 2) ** 2
     total = sizes.product(counts)
     tile = choose_tile(schedule.target, float32, total, outputs)
-    panels = _panels(schedule, weight, side, tile.width)
+    filters = _filters(schedule, weight, side, tile.width)
+    panels = filters.at_points
     square_bytes = points * (inputs + tile.width) * 4
     budget = schedule.target.cache_budget
     is_streamed = points * inputs * outputs * 4 > budget
@@ -92,24 +105,29 @@ def convolution(
     parts = 1 + sizes.minimum(groups * blocks % schedule.threads, 1) * (schedule.threads - 1)
     squares = _Squares(side, counts, formula.shape[2:4], blocks, most_tiles * tile.rows, parts)
     cycles = groups * total * points * inputs * panels.shape[1] * tile.vectors // 2
-    args = images, panels, tuple(windows), squares, tile, formula.as_rows()
+    args = images, filters, tuple(windows), squares, tile, formula.as_rows()
     schedule.launch(_winograd, *args, units=groups * blocks * parts, cycles=cycles)
 
 
-def _panels(schedule: Schedule, weight: View, side: int, width: int) -> View:
-    """Return the weights at each pair of points, as [groups, panels, points * in, width]."""
+def _filters(schedule: Schedule, weight: View, side: int, width: int) -> _Filters:
     groups, _, _, inputs, outputs = weight.shape
     if weight.is_constant():
-        matrix = np.kron(*[transforms.at_points(side)] * 2).astype(np.float32)
-        values = View.of_array(matrix @ weight.array().reshape(groups, 9, -1))
-        return packing.pack(schedule, values.split(2, inputs, outputs), 1, width)
-    shape = groups, ceil_divide(outputs, width), (side + 2) ** 2 * inputs, width
-    panels, units = View.new(float32, shape), groups * shape[1] * inputs
-    schedule.launch(_evaluate, weight, side, panels, units=units, cycles=units * 30 * width)
-    return panels
+        matrix, array = np.kron(*[transforms.at_points(side)] * 2), weight.array()
+        with np.errstate(all="ignore"):  # what is not finite is never used
+            values = View.of_array(matrix.astype(np.float32) @ array.reshape(groups, 9, -1))
+        zeros = View.of_array(ranges.zeros_in_array(array)[:, None])
+        views = values.split(2, inputs, outputs), weight, zeros
+        return _Filters(*(packing.pack(schedule, view, 1, width) for view in views))
+    count = ceil_divide(outputs, width)
+    shapes = ((groups, count, rows * inputs, width) for rows in ((side + 2) ** 2, 9, 1))
+    filters = _Filters(*(View.new(float32, shape) for shape in shapes))
+    units = groups * count * inputs
+    schedule.launch(_evaluate, weight, side, filters, units=units, cycles=units * 30 * width)
+    return filters
 
 
-def _evaluate(work: Work, weight: View, side: int, panels: View) -> None:
+def _evaluate(work: Work, weight: View, side: int, filters: _Filters) -> None:
+    panels = filters.at_points
     (_, _, _, inputs, outputs), width, size = weight.shape, panels.shape[-1], side + 2
     whole = Lanes.full(language.current().target.lanes(float32))
     matrix = transforms.at_points(side).tolist()
@@ -126,40 +144,27 @@ def _evaluate(work: Work, weight: View, side: int, panels: View) -> None:
                 ]
                 for i in range(3)
             ]
+            flat, left = [tap for row in taps for tap in row], offset * whole.width
+            for n, tap in enumerate(flat):
+                filters.taps.at(group, panel, n * inputs + channel, left).store(tap, whole)
+            filters.zeros.at(group, panel, channel, left).store(ranges.zeros_in(flat), whole)
             half = [[transforms.dot(factors, row) for row in taps] for factors in matrix]
             for i, j in np.ndindex(size, size):
-                place = panels.at(
-                    group, panel, (i * size + j) * inputs + channel, offset * whole.width
-                )
+                place = panels.at(group, panel, (i * size + j) * inputs + channel, left)
                 place.store(transforms.dot(matrix[i], half[j]), whole)
 
 
 def _winograd(
     work: Work,
     images: View,
-    panels: View,
+    filters: _Filters,
     windows: tuple[Window, ...],
     squares: _Squares,
     tile: Tile,
     formula: Formula,
 ) -> None:
-    size, inputs, most = squares.side + 2, images.shape[-1], squares.most
-
-    def buffer(count: int, stride: int) -> View:
-        step = padded_row(most * stride, float32)
-        return View(
-            work.scratch(float32, size * size * step), (size * size, most, count), (step, stride, 1)
-        )
-
-    data, sums = (
-        buffer(inputs, ceil_divide(inputs, tile.lanes) * tile.lanes),
-        buffer(tile.width, tile.width),
-    )
-    spare = work.scratch(float32, transforms.SPARE * (tile.lanes + tile.width))
-    zeros = work.scratch(float32, data.strides[1])
-    for offset, lanes in vectors(data.strides[1], tile.lanes):
-        (zeros + offset).store(0, lanes)
-    total = functools.reduce(lambda a, b: a * b, squares.counts)
+    writer = _Writer(work, images, windows, squares, tile)
+    total, panels = functools.reduce(operator.mul, squares.counts), filters.taps.shape[1]
     for number, first_part, last_part in spans(work.start, work.stop, squares.parts):
         group, block = number // squares.blocks, number % squares.blocks
         top, bottom = (
@@ -167,44 +172,23 @@ def _winograd(
             for n in (block, block + 1)
         )
         count = minimum(bottom, total) - top
-        for n in loop(0, count):
-            image, *corner = transforms.corner(top + n, squares.counts, squares.side, windows)
-            transforms.read(
-                images.part(group, image),
-                corner,
-                windows,
-                data.moved(1, 0).part(n),
-                zeros,
-                spare,
-            )
+        writer.read(group, top, count)
         edges = (_frontier(images.part(group), top + n * count, squares) for n in (0, 1))
-        ahead = Ahead(
-            [(next(edges), next(edges))],
-            size * size * panels.shape[1],
-            language.current().target.cache_budget,
-        )
-        for panel in loop(*(panels.shape[1] * n // squares.parts for n in (first_part, last_part))):
-            weights = panels.part(group, panel).split(0, size * size, inputs)
-            for point in loop(0, size * size):
-                ahead.step()
-                for row in loop(0, count, tile.rows):
-                    a, b = data.part(point).sliced(0, row, tile.rows), weights.part(point)
-                    share = next_panel(b, row // tile.rows, ceil_divide(count, tile.rows))
-                    multiply(a, b, sums.at(point, row), tile, ahead=share)
+        steps, budget = writer.size**2 * panels, language.current().target.cache_budget
+        ahead = Ahead([(next(edges), next(edges))], steps, budget)
+        for panel in loop(*(panels * n // squares.parts for n in (first_part, last_part))):
+            at_points, taps, zeros = (view.part(group, panel) for view in filters)
+            is_dense = ~ranges.has_sparse_filter(zeros, images.shape[-1])
+            with when(is_dense):
+                writer.multiply(at_points, count, ahead)
             for n in loop(0, count):
                 image, *corner = transforms.corner(top + n, squares.counts, squares.side, windows)
-                image += group * squares.counts[0]
-                _write(
-                    sums.moved(1, 0).part(n),
-                    image,
-                    corner,
-                    windows,
-                    squares,
-                    panel,
-                    spare,
-                    tile,
-                    formula,
-                )
+                for is_fit in branches(is_dense & writer.is_even[n]):
+                    if is_fit:
+                        writer.interpolate(n)
+                    else:
+                        writer.sum_plainly(images.part(group, image), corner, taps)
+                writer.write(group * squares.counts[0] + image, corner, panel, formula)
 
 
 def _frontier(images: View, number: Index, squares: _Squares) -> Pointer:
@@ -213,37 +197,83 @@ def _frontier(images: View, number: Index, squares: _Squares) -> Pointer:
     return images.at(image, (down + 1) * squares.side + 1, across * squares.side**2)
 
 
-def _write(
-    sums: View,
-    image: Index,
-    corner: list[Index],
-    windows: Sequence[Window],
-    squares: _Squares,
-    panel: Index,
-    spare: Pointer,
-    tile: Tile,
-    formula: Formula,
-) -> None:
-    """Generate the results of one square, for one panel."""
-    side, size, whole = squares.side, squares.side + 2, Lanes.full(tile.lanes)
-    results = View(
-        spare + transforms.SPARE * tile.lanes, (side, side), (side * tile.width, tile.width)
-    )
-    for offset in loop(0, tile.width, tile.lanes):
+class _Writer:
+    """The steps that a block of squares goes through, and the memory between them."""
 
-        def load(i: Index, j: int, offset: Index = offset) -> Expr:
-            return sums.at(i * size + j, offset).load(whole)
+    def __init__(
+        self, work: Work, images: View, windows: Sequence[Window], squares: _Squares, tile: Tile
+    ) -> None:
+        self.images, self.windows, self.squares, self.tile = images, windows, squares, tile
+        self.size = size = squares.side + 2
+        self.whole, inputs, side = Lanes.full(tile.lanes), images.shape[-1], squares.side
 
-        def store(i: int, j: Index, value: Expr, offset: Index = offset) -> None:
-            (results.at(i, j) + offset).store(value, whole)
+        def buffer(count: int, stride: int) -> View:
+            step = padded_row(squares.most * stride, float32)
+            memory = work.scratch(float32, size * size * step)
+            return View(memory, (size * size, squares.most, count), (step, stride, 1))
 
-        transforms.both_ways(transforms.backward, size, load, store, spare, whole)
-    height, width = squares.results
-    for i, j in nested([(0, side)] * 2):
-        y, x = corner[0] + i * windows[0].dilation, corner[1] + j * windows[1].dilation
-        with when((y < height) & (x < width)):
+        def square(side: int, count: int) -> View:
+            memory = work.scratch(float32, side * side * count + tile.lanes)
+            return View(memory, (side, side), (side * count, count))
+
+        self.data = buffer(inputs, ceil_divide(inputs, tile.lanes) * tile.lanes)
+        self.sums = buffer(tile.width, tile.width)
+        self.inputs, self.results = square(size, inputs), square(side, tile.width)
+        self.is_even = work.scratch(bool_, squares.most)
+        self.spare = work.scratch(float32, transforms.SPARE * tile.lanes)
+        self.zeros = work.scratch(float32, self.data.strides[1])
+        for offset, lanes in vectors(self.data.strides[1], tile.lanes):
+            (self.zeros + offset).store(0, lanes)
+
+    def read(self, group: Index, top: Index, count: Index) -> None:
+        """Generate the inputs at the points, and the test of their range."""
+        (side, counts, results, *_), windows = self.squares, self.windows
+        for n in loop(0, count):
+            number, *corner = transforms.corner(top + n, counts, side, windows)
+            image, memory = self.images.part(group, number), (self.zeros, self.spare)
+            transforms.read(image, corner, windows, self.data.moved(1, 0).part(n), *memory)
+            self.is_even[n] = ranges.is_even(image, corner, side, windows, results, *memory)
+
+    def multiply(self, panel: View, count: Index, ahead: Ahead) -> None:
+        """Generate the products at each pair of points."""
+        tile, weights = self.tile, panel.split(0, self.size**2, self.images.shape[-1])
+        for point in loop(0, self.size**2):
+            ahead.step()
+            for row in loop(0, count, tile.rows):
+                a, b = self.data.part(point).sliced(0, row, tile.rows), weights.part(point)
+                share = next_panel(b, row // tile.rows, ceil_divide(count, tile.rows))
+                multiply(a, b, self.sums.at(point, row), tile, ahead=share)
+
+    def interpolate(self, number: Index) -> None:
+        """Generate one square's results from its products."""
+        for offset in loop(0, self.tile.width, self.tile.lanes):
+
+            def load(i: Index, j: int, offset: Index = offset) -> Expr:
+                return self.sums.at(i * self.size + j, number, offset).load(self.whole)
+
+            def store(i: int, j: Index, value: Expr, offset: Index = offset) -> None:
+                (self.results.at(i, j) + offset).store(value, self.whole)
+
+            transform = transforms.backward
+            transforms.both_ways(transform, self.size, load, store, self.spare, self.whole)
+
+    def sum_plainly(self, image: View, corner: list[Index], taps: View) -> None:
+        """Generate one square's results from its inputs, a line at a time."""
+        side, channels = self.squares.side, image.shape[-1]
+        first = [window.start(n) for window, n in zip(self.windows, corner, strict=True)]
+        for index in nested([(0, self.size)] * 2):
+            source = transforms.pixel(image, first, index, self.windows, self.zeros)
+            transforms.copy(source, self.inputs.at(*index), channels)
+        strides = channels, self.size * channels, 1
+        for i in loop(0, side):
+            patches = View(self.inputs.at(i), (side, 3, 3 * channels), strides)
+            multiply(patches, taps, self.results.at(i), self.tile._replace(rows=side))
+
+    def write(self, image: Index, corner: list[Index], panel: Index, formula: Formula) -> None:
+        """Generate the formula for one square's results."""
+        (side, _, (height, width), *_), tile = self.squares, self.tile
+        for index, (y, x) in transforms.results(corner, side, self.windows, (height, width)):
             row = formula.row((image * height + y) * width + x)
             for offset, lanes in panel_vectors(formula.shape[-1], panel, tile):
-                row.store(
-                    panel * tile.width + offset, lanes, (results.at(i, j) + offset).load(whole)
-                )
+                value = (self.results.at(*index) + offset).load(self.whole)
+                row.store(panel * tile.width + offset, lanes, value)
