@@ -9,11 +9,11 @@ import functools
 import random
 
 import numpy as np
+from piragua.tensor import array_length, array_read, array_write, create_array
 
 import piragua
 from piragua import static
 from piragua._src.dispatch.state import using
-from piragua.tensor import array_length, array_read, array_write, create_array
 from tests.fuzz.fuzzers._statements import LIMITS, Writer
 
 QUICK = 12

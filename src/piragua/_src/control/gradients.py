@@ -11,16 +11,15 @@ from typing import Any
 
 from piragua._src.autograd.absent import FlagReadingNode, added, zeroed
 from piragua._src.autograd.engine import gradients
-from piragua._src.core import dtypes, sizes
+from piragua._src.control.repeats import Kind, Repeat, add_logs
+from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import OPS, Symbolic, Tensor, structure
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.absence import absence_of, absent_if
-from piragua._src.dispatch.attributes import as_sizes
-from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import edge_of
 from piragua._src.dispatch.tensor import symbolic
-from piragua._src.ir.program import Block, Operation, Value, map_operands
+from piragua._src.ir.program import Block, Operation, Value
 from piragua._src.ops import arrays
 from piragua._src.ops.basic import assign, detach, full
 
@@ -28,37 +27,26 @@ from piragua._src.ops.basic import assign, detach, full
 class _RegionNode(FlagReadingNode):
     """An operation with blocks. Its edges are those of its inputs, and then of its captures."""
 
-    __slots__ = ("keys", "operation", "tensors")
+    __slots__ = ("logs", "operation", "tensors")
 
     def __init__(self, operation: Operation, tensors: Sequence[Any]) -> None:
         super().__init__([*map(edge_of, tensors)], [result.meta for result in operation.results])
         self.operation = operation
         self.tensors: Sequence[Symbolic] = tensors
-        self.keys: Value | None = None  # an array of the random keys that it draws
+        self.logs: dict[Kind, Value] = {}
 
-    def first_cursor(self) -> list[Tensor]:
-        """Return the place of the first random key, or nothing if the operation draws none."""
-        block = self.operation.block
-        if block is None or not _draws(self.operation):
-            return []
-        if self.keys is None:
-            position = block.ops.index(self.operation)
-            block.ops, later = block.ops[:position], block.ops[position:]
-            attrs = {"dtype": dtypes.int64, "shape": None}
-            meta = arrays.create_array.meta_rule(**attrs)
-            empty = block.append(arrays.create_array, (), attrs, [meta]).result
-            block.ops += later
-            self.keys = _log_keys(self.operation, empty)
-        return [full((), 0, dtypes.int64)]
+    def first_cursors(self) -> list[Tensor]:
+        """Return the place of the first entry, for each log that a repeat reads."""
+        self.logs = self.logs or add_logs(self.operation)
+        return [full((), 0, dtypes.int64) for _ in self.logs]
 
     def repeat(
         self, block: Block, known: Mapping[Value, Tensor], args: Sequence[Tensor]
     ) -> list[Tensor]:
-        """Trace `block` again. With random keys, a cursor ends both `args` and the answer."""
-        if self.keys is None:
-            return _Repeat(known).block(block, *args)
-        cursor = assign(args[-1])
-        return [*_Repeat(known, symbolic(self.keys), cursor).block(block, *args[:-1]), cursor]
+        """Trace `block` again. The cursors end both `args` and the answer."""
+        count = len(args) - len(self.logs)
+        cursors = [*map(assign, args[count:])]
+        return [*Repeat(known, self.logs, cursors).block(block, *args[:count]), *cursors]
 
     def pull_through(
         self,
@@ -103,12 +91,12 @@ class BranchNode(_RegionNode):
 
     def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
         """Differentiate the branch that was taken."""
-        cursor = self.first_cursor()
+        cursors = self.first_cursors()
         seeds = {index: grad for index, grad in enumerate(grads) if grad is not None}
         captured = [x for x, is_wanted in zip(self.tensors, wanted, strict=True) if is_wanted]
 
         def side(block: Block) -> list[Any]:
-            return _flat(self.pull_through(block, cursor, seeds, (), captured))
+            return _flat(self.pull_through(block, cursors, seeds, (), captured))
 
         branches = [functools.partial(side, block) for block in self.operation.blocks]
         condition = symbolic(self.operation.operands[0])
@@ -160,10 +148,10 @@ class LoopNode(_RegionNode):
 
     def _histories(self) -> tuple[Tensor, list[Tensor], list[bool]]:
         """Return the number of trips, an array for each variable, and which are arrays."""
-        cursor, (body,) = self.first_cursor(), self.operation.blocks
+        cursors, (body,) = self.first_cursors(), self.operation.blocks
         condition, inputs = self.operation.operands
         count = len(self.result_metas)
-        start = [*self.tensors[:count], *map(symbolic, inputs[count:]), *cursor]
+        start = [*self.tensors[:count], *map(symbolic, inputs[count:]), *cursors]
 
         def step(trip: Tensor, *carried: Tensor) -> list[Tensor]:
             args, histories = carried[: len(start)], carried[len(start) :]
@@ -218,77 +206,3 @@ def _feeding(body: Block, seeded: Sequence[int]) -> set[Value]:
             elif maker.differentiable:
                 stack += (*maker.inputs(), *maker.captures())
     return reached
-
-
-def _draws(operation: Operation) -> bool:
-    inner = (op for block in operation.blocks for op in block.ops)
-    return "random" in operation.definition.effects or any(map(_draws, inner))
-
-
-def _log_keys(operation: Operation, log: Value) -> Value:
-    """Make an operation with blocks append each key that it draws to `log`, and give the array."""
-    assert operation.block is not None
-    for block in operation.blocks:
-        current = log
-        if operation.definition is OPS["pd_op.while"]:
-            _add_operand(operation, log)
-            current = Value(log.meta, block)
-            block.args.append(current)
-        operations, block.ops = block.ops, []
-        for op in operations:
-            block.ops.append(op)
-            if op.definition is structure.yield_:
-                _add_operand(op, current)
-            elif op.blocks and _draws(op):
-                current = _log_keys(op, current)
-            elif _draws(op):
-                length = _append(block, arrays.array_length, [current])
-                current = _append(
-                    block, arrays.array_write, [current, op.result], *length.elements()
-                )
-    operation.results += (Value(current.meta, operation.block, operation),)
-    return operation.results[-1]
-
-
-def _append(block: Block, op: Any, operands: Sequence[Value], *attrs: Any) -> Value:
-    metas, _ = op.result_metas([value.meta for value in operands], attrs)
-    named = dict(zip(op.attribute_names, attrs, strict=True))
-    return block.append(op, operands, named, metas).result
-
-
-def _add_operand(operation: Operation, value: Value) -> None:
-    operation.operands = (*operation.operands[:-1], (*operation.operands[-1], value))
-    value.users[operation] = None
-
-
-class _Repeat:
-    """Traces a block again, without its effects: it prints nothing and draws no new key."""
-
-    def __init__(
-        self, known: Mapping[Value, Tensor], keys: Tensor | None = None, cursor: Any = None
-    ) -> None:
-        self.tensors, self.keys, self.cursor = dict(known), keys, cursor
-
-    def tensor(self, value: Value) -> Tensor:
-        return self.tensors[value] if value in self.tensors else symbolic(value)
-
-    def size(self, symbol: sizes.Symbol) -> sizes.Size:
-        tensor = self.tensor(symbol.origin)
-        return (tensor.meta.shape if symbol.is_length else as_sizes(tensor))[symbol.index]
-
-    def block(self, block: Block, *args: Tensor) -> list[Tensor]:
-        self.tensors.update(zip(block.args, args, strict=True))
-        for op in block.ops[:-1]:
-            if op.results:
-                self.tensors.update(zip(op.results, self.operation(op), strict=True))
-        return [*map(self.tensor, block.ops[-1].operands[0])]
-
-    def operation(self, op: Operation) -> Sequence[Tensor]:
-        if "random" in op.definition.effects:
-            key = arrays.array_read(self.keys, self.cursor)
-            overwrite(self.cursor, self.cursor + 1)
-            return [key]
-        attrs = sizes.Evaluator(self.size)(tuple(op.attrs.values()))
-        blocks = [functools.partial(self.block, block) for block in op.blocks]
-        with using(grad_enabled=state.grad_enabled and op.differentiable):
-            return op.definition.replay(map_operands(self.tensor, op.operands), attrs, blocks)

@@ -107,7 +107,7 @@ class _Printout:
     backward: _Printout | None = None
 
 
-@op(name="pd_op.print", effects=["python"])
+@op(name="pd_op.print", effects=["output"])
 def _print(x: Meta, printout: Any) -> Meta:
     """Return a copy of `x`, and print it."""
     return x
