@@ -1,7 +1,7 @@
 """Static Programs with nested loops, branches, writes and tensor arrays, against plain Python.
 
-The Executor runs each Program several times, with gradients and an optimizer. The reference does the
-same statements in Python's own control flow, on NumPy kernels.
+The Executor runs each Program several times, with gradients and an optimizer. The reference does
+the same statements in Python's own control flow, on NumPy kernels.
 """
 
 import contextlib

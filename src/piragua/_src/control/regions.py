@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from piragua._src.autograd.leaves import is_leaf
 from piragua._src.control import sharing, values
 from piragua._src.control.gradients import BranchNode, LoopNode
 from piragua._src.core.meta import Meta
@@ -96,7 +97,11 @@ def branch(condition: Any, if_true: Step, if_false: Step, align: Step | None = N
     chosen = dict(zip(joined, results, strict=True))
     outputs = [*(dict(enumerate(given[0])) | same | chosen).values()]
     for target, result in zip(targets, outputs[count:], strict=True):
+        was_computed = isinstance(target, Symbolic) and not is_leaf(target)
+        is_cut = was_computed and state.grad_enabled and result.stop_gradient
         tracer.overwrite(target, result)
+        if is_cut:  # both sides have replaced what it was computed from
+            target.stop_gradient = True
     return outputs[:count]
 
 

@@ -154,6 +154,8 @@ class Run:
     def size(self, symbol: sizes.Symbol) -> sizes.Size:
         """Return what an unknown is in this run."""
         tensor = self.tensors[symbol.origin]
+        if state.tracer is not None and not symbol.is_length:  # a parameter may change
+            tensor = state.tracer.lift(tensor)
         return (tensor.meta.shape if symbol.is_length else as_sizes(tensor))[symbol.index]
 
 
