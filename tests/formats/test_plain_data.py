@@ -7,11 +7,13 @@ import dataclasses
 import datetime
 import decimal
 import fractions
+import os
 import pathlib
 import pickle
 import random
 import types
 import uuid
+import warnings
 import zoneinfo
 
 import ml_dtypes
@@ -132,6 +134,13 @@ def test_plain_classes_take_only_what_their_pickles_hold(call):
         loaded(pickle.dumps(Calls(*call)))
 
 
+def test_a_tensor_as_a_key_is_refused_at_saving():
+    x = paddle.ones([1])
+    for holder in ({x: x}, [{(x, 1)}]):
+        with pytest.raises(ValueError, match="as a key or in a set"):
+            saved(holder)
+
+
 def sample(label):
     return paddle.to_tensor([[1.5, 0.0], [3.0, 6.0]]).astype(label)
 
@@ -158,6 +167,36 @@ def test_every_dtype_in_every_kind_of_checkpoint(label, tmp_path, monkeypatch):
         check_same(target, x)
     monkeypatch.setattr(checkpoints, "_LARGEST_PIECE", 2 * x.dtype.itemsize)
     check_same(loaded(saved({"a": x}, protocol=2))["a"], x)
+
+
+def test_a_static_program_gets_its_float8_back(tmp_path):
+    weight, program = sample("float8_e4m3fn"), paddle.static.Program()
+    weight.persistable = True
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(program):
+            paddle.static.data("x", [2]) * weight.astype("float32")
+    finally:
+        paddle.disable_static()
+    paddle.static.save(program, tmp_path / "m")
+    state = paddle.static.load_program_state(tmp_path / "m")
+    check_same(paddle.to_tensor(state[weight.name]), weight)
+    paddle.static.load(program, tmp_path / "m")
+
+
+def test_damaged_plain_data_give_a_result_or_a_value_error():
+    rng, refusals = random.Random(0), 0
+    files = [saved([x]) for x in (*PLAIN, np.random.default_rng(0), np.zeros(2, "i2,M8[s]"))]
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 1500))):
+        damaged = bytearray(rng.choice(files))
+        damaged[rng.randrange(2, len(damaged))] = rng.randrange(256)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                loaded(bytes(damaged))
+        except ValueError:
+            refusals += 1
+    assert refusals > 500
 
 
 def test_paddle_finds_the_bits_of_float8_as_int8():

@@ -126,3 +126,9 @@ def test_each_shard_is_a_whole_weight():
     shard = shards["net.0.weight"]
     assert shard.local_tensor is net[0].weight
     assert (shard.key, shard.global_shape, shard.global_offset) == ("net.0.weight", (2, 3), (0, 0))
+
+
+def test_load_state_dict_refuses_to_assign():
+    layer = nn.Linear(1, 1)
+    with pytest.raises(NotImplementedError, match="assign"):
+        layer.load_state_dict(layer.state_dict(), assign=True)

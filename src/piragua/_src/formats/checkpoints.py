@@ -11,7 +11,7 @@ import math
 import operator
 import pickle
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -52,16 +52,25 @@ def _entries_of(part: Any) -> Any:
     return None
 
 
-def _holds_tensor(tree: Any) -> bool:
+def _parts_of(tree: Any) -> Iterator[Any]:
+    """Yield `tree` and all that lies in its containers, other than keys."""
     seen, waiting = set(), [tree]
     while waiting:
-        part = waiting.pop()
-        if isinstance(part, Tensor):
-            return True
+        yield (part := waiting.pop())
         if id(part) not in seen and (entries := _entries_of(part)):
             seen.add(id(part))
             waiting.extend(entries.values() if isinstance(entries, dict) else entries)
-    return False
+
+
+def _holds_tensor(tree: Any) -> bool:
+    return any(isinstance(part, Tensor) for part in _parts_of(tree))
+
+
+def _refuse_tensors_as_keys(tree: Any) -> None:
+    """A tensor is stored as an array, which has no hash, so nothing could load such a file."""
+    for part in _parts_of(tree):
+        if isinstance(part, (dict, set, frozenset)) and _holds_tensor(list(part)):
+            raise ValueError("a tensor cannot be saved as a key or in a set: use its name")
 
 
 def is_state_dict(obj: Any) -> bool:
@@ -74,9 +83,11 @@ def is_state_dict(obj: Any) -> bool:
 
 class _Pickler(pickle.Pickler):
     refused: tuple[type, ...] = ()
+    has_met_tensor = False
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Tensor):
+            self.has_met_tensor = True
             return tuple, ((obj.name, stored_array(obj)),)
         if type(obj) is np.ndarray and obj.dtype.itemsize == 1 and obj.dtype.name in _FLOAT8:
             # Paddle reads the bits as int8, as it does its own, and overlooks the note.
@@ -108,6 +119,8 @@ def write_pickle(
     pickler = _Pickler(stream, protocol)
     pickler.refused = refused
     pickler.dump(obj)
+    if pickler.has_met_tensor:
+        _refuse_tensors_as_keys(obj)
 
 
 def _split_large(state: dict[Any, Any], keys: Iterable[Any]) -> None:

@@ -142,7 +142,7 @@ def _set_stream(target: Any, state: Any) -> None:
     _require_fit(all(type(x) in (int, float, str, dict, np.ndarray) for x in values), type(target))
     _require_fit(0 <= fields["state"].get("pos", 0) <= _TWISTER_WORDS, type(target))
     _require_fit(0 <= fields.get("buffer_pos", 0) <= _PHILOX_WORDS, type(target))
-    (target.bit_generator if type(target) is np.random.Generator else target).__setstate__(state)
+    _set_state(target.bit_generator if type(target) is np.random.Generator else target, state)
 
 
 def _each(module: str, names: str, rule: Any) -> dict[str, Any]:
