@@ -30,7 +30,7 @@ def test_a_weight_does_not_remember_every_graph():
     weight = paddle.ones([2], requires_grad=True)
     for _ in range(200):
         (weight * weight).sum().backward()
-    assert len(weight._counter()) <= 16
+    assert len(weight._counter()) <= 32
 
 
 @pytest.mark.parametrize("pack", [lambda x: x, paddle.clone, paddle.Tensor.detach])

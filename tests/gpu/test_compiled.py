@@ -17,7 +17,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
 from piragua._src.dispatch.tracer import trace
 from piragua._src.runtime.interpreter import Interpreter
-from tests.compiler.test_random_programs import compute
+from tests.fuzz.fuzzers.graphs import compute
 from tests.gpu import scenes
 from tests.gpu.conftest import IS_REAL
 from tests.gpu.test_entries import CASES, DRAWS, variants

@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.autograd.engine import gradients
 from piragua._src.compiler.compiled import TrustingProgram
 from piragua._src.compiler.sharing import TangledError, Views, written_parameters
-from piragua._src.compiler.splitting import Backward, Split, UnsplittableError, Used
+from piragua._src.compiler.splitting import Split, UnsplittableError, Used
 from piragua._src.core import gpu
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor, devices
@@ -90,10 +90,6 @@ class Runner:
         node.finish([results[number] for number in split.seeded], results[self._count :])
         return results[: self._count]
 
-    def give_up(self, split: Split) -> None:
-        """Interpret the calls that `split` served, since its gradients have to be made again."""
-        self._splits |= {key: None for key, known in list(self._splits.items()) if known is split}
-
 
 class _CallNode(Composite):
     """One call of a Program."""
@@ -139,14 +135,8 @@ class _CallNode(Composite):
         if backward is None or (self.spent and not all(self.kept[n] for n in backward.read)):
             return self._pull_on_tape(grads)
         saved = [self.kept[number].read(self.runner.label) for number in backward.read]
-        found = backward.run(*[grads[number] for number in used], *saved)
-        by_source = dict(zip(backward.reached, found, strict=True))
-        if self.split.has_regions and _may_hide_absence(backward, by_source):
-            exact = self._pull_on_tape(grads)
-            if any(exact[number] is None for number in backward.reached):
-                self.runner.give_up(self.split)
-            return exact
-        return [by_source.get(number) for number in range(len(wanted))]
+        found = backward(*[grads[number] for number in used], *saved)
+        return [*map(found.get, range(len(wanted)))]
 
     def _pull_on_tape(self, grads: Sequence[Tensor]) -> list[Tensor | None]:
         outputs, sources = self.repeat(grads)
@@ -171,19 +161,9 @@ class _CallNode(Composite):
         if not walkable:
             self.kept = []
             return
-        backward = self.split.backward(walkable)
+        backward = None if self.split.has_regions else self.split.backward(walkable)
         needed = {*range(len(self.edges)), *(backward.read if backward else ())}
         self.kept = [saved if n in needed else None for n, saved in enumerate(self.kept)]
-
-
-def _may_hide_absence(backward: Backward, found: dict[int, Tensor]) -> bool:
-    """Tell whether zeros may stand for no gradient, or have met an infinite slope on their way.
-
-    A loop or a branch sends zeros to all that it could have used, and eager code sends nothing.
-    """
-    if not all(found[number]._array.any() for number in backward.doubtful):
-        return True
-    return any((grad._array != grad._array).any() for grad in found.values())
 
 
 class _Passing(Node):

@@ -6,8 +6,8 @@ import functools
 import itertools
 import operator
 import threading
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.compiler import keeping
@@ -15,7 +15,8 @@ from piragua._src.compiler.compiled import TrustingProgram
 from piragua._src.control.gradients import BranchNode, LoopNode
 from piragua._src.control.regions import if_, while_
 from piragua._src.core.meta import Layout
-from piragua._src.dispatch import structure
+from piragua._src.dispatch import Tensor, structure
+from piragua._src.dispatch.absence import absence_of
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tape import Edge, Node, OpNode, edge_of
 from piragua._src.dispatch.tracer import Tracer, declare_input, declare_inputs, snapshot
@@ -25,7 +26,6 @@ from piragua._src.runtime.interpreter import Interpreter
 
 Used = tuple[int, ...]  # the results that have been given a gradient, by their place in `seeded`
 _MOST_BACKWARDS = 16  # for one forward Program
-_REGIONS = (BranchNode, LoopNode)
 
 
 def _excerpt(
@@ -46,19 +46,31 @@ def _excerpt(
     return view
 
 
-class Backward:
-    """Gives the gradients of the sources `reached`, from the seeds and the kept values `read`."""
+class _Gradients(NamedTuple):
+    """The sources that may get a gradient, and those of them that get none in some runs."""
 
-    def __init__(
-        self, program: Program, read: list[int], reached: list[int], doubtful: list[int]
-    ) -> None:
-        self._program, self.read, self.reached = program, read, reached
-        # Those that only a loop or a branch reaches. It gives zeros where eager code gives none.
-        self.doubtful = doubtful
+    reached: list[int]
+    flagged: list[int]
+    values: list[Value]  # the gradients, and then whether each flagged one is absent
+
+
+class Backward:
+    """Gives the gradients of the sources, from the seeds and the kept values `read`."""
+
+    def __init__(self, program: Program, read: list[int], gradients: _Gradients) -> None:
+        self._program, self.read = program, read
+        self._reached, self._flagged = gradients.reached, gradients.flagged
+
+    def __call__(self, *inputs: Tensor) -> dict[int, Tensor]:
+        """Return the gradient of each source that has one."""
+        results = self._compiled(*inputs)
+        found = dict(zip(self._reached, results, strict=False))
+        for number in itertools.compress(self._flagged, results[len(self._reached) :]):
+            del found[number]
+        return found
 
     @functools.cached_property
-    def run(self) -> TrustingProgram:
-        """The compiled Program."""
+    def _compiled(self) -> TrustingProgram:
         with using(grad_enabled=False):
             return TrustingProgram(self._program)
 
@@ -83,9 +95,10 @@ class Split:
             self.seeded = [number for number, output in enumerate(outputs) if edge_of(output)]
             self._outputs = [outputs[number] for number in self.seeded]
             self._seeds = [_seed_for(n, output) for n, output in enumerate(self._outputs)]
-        self.everything: Used = tuple(range(len(self.seeded)))
+        everything = tuple(range(len(self.seeded)))
         boundary = block.ops[-1]
-        self.reached, grads = self._differentiate(self.everything)
+        found = self._differentiate(everything)
+        self.reached, grads = found.reached, found.values
         cut = block.ops.index(boundary) + 1  # a gradient may add to the forward's operations too
         earlier, later = block.ops[:cut], block.ops[cut:]
         self._again = keeping.to_repeat(grads, earlier, later)
@@ -108,17 +121,17 @@ class Split:
             self.forward = TrustingProgram(forward, owned=len(outputs))
         self._study_tape()
         self._lock = threading.RLock()
-        self._backwards = {
-            self.everything: self._backward(self.everything, self.reached, grads, later)
-        }
+        self._backwards = {everything: self._backward(everything, found, later)}
 
-    def _differentiate(self, used: Used) -> tuple[list[int], list[Value]]:
-        """Add the gradient's operations. Return the sources that get one, and what they get."""
+    def _differentiate(self, used: Used) -> _Gradients:
+        """Add the operations that give the gradients."""
         outputs, seeds = [self._outputs[n] for n in used], [self._seeds[n] for n in used]
         with using(tracer=self._tracer, grad_enabled=True):
-            found = gradients(outputs, self._sources, seeds)
-            grads = [self._tracer.lift(grad)._value for grad in found if grad is not None]
-        return [number for number, grad in enumerate(found) if grad is not None], grads
+            found = enumerate(gradients(outputs, self._sources, seeds))
+            grads = {number: grad for number, grad in found if grad is not None}
+            flags = {n: absence.flag for n, x in grads.items() if (absence := absence_of(x))}
+            values = [self._tracer.lift(x)._value for x in (*grads.values(), *flags.values())]
+        return _Gradients(list(grads), list(flags), values)
 
     def _conditions_for_gradients(
         self, forward: Sequence[Operation], sources: Sequence[Value]
@@ -131,11 +144,12 @@ class Split:
         return list(conditions)
 
     def _study_tape(self) -> None:
-        behind = [_edges_behind([output._edge]) for output in self._outputs]
+        behind = [_edges_behind(output._edge) for output in self._outputs]
         nodes = [{node for node, _ in edges} for edges in behind]
-        self.has_regions = any(isinstance(node, _REGIONS) for found in nodes for node in found)
+        regions = (BranchNode, LoopNode)
+        self.has_regions = any(isinstance(node, regions) for found in nodes for node in found)
         # For each result, the steps that an eager backward walk from it would use up.
-        self._holders = [{node for node in found if _holds_values(node)} for found in nodes]
+        self._holders = [{x for x in found if isinstance(x, OpNode) and x.kept} for found in nodes]
         self._walkable: dict[Used, Used] = {}
         self.feeding: dict[int, list[int]] = {}
         for number, output in enumerate(self._outputs):
@@ -145,17 +159,15 @@ class Split:
                 self.feeding[number] = fed
 
     def _backward(
-        self, used: Used, reached: list[int], grads: list[Value], later: Sequence[Operation]
+        self, used: Used, found: _Gradients, later: Sequence[Operation]
     ) -> Backward | None:
-        steps, read = keeping.arranged(grads, later, self._again)
+        steps, read = keeping.arranged(found.values, later, self._again)
         seeds = [self._seeds[number]._value for number in used]
         kept = [value for value in read if value not in seeds]
         if not all(value in self._kept for value in kept):
             return None
-        program = _excerpt(self._tracer.program.parameters, seeds + kept, steps, grads)
-        sure = _edges_behind([self._outputs[number]._edge for number in used], _REGIONS)
-        doubtful = [number for number in reached if self._sources[number]._edge not in sure]
-        return Backward(program, [self._kept[value] for value in kept], reached, doubtful)
+        program = _excerpt(self._tracer.program.parameters, seeds + kept, steps, found.values)
+        return Backward(program, [self._kept[value] for value in kept], found)
 
     def backward(self, used: Used) -> Backward | None:
         """Return the backward Program for these results. With None, the tape must do its work."""
@@ -164,12 +176,14 @@ class Split:
                 if used not in self._backwards and len(self._backwards) < _MOST_BACKWARDS:
                     block = self._tracer.program.block
                     start = len(block.ops)
-                    reached, grads = self._differentiate(used)
-                    self._backwards[used] = self._backward(used, reached, grads, block.ops[start:])
+                    found = self._differentiate(used)
+                    self._backwards[used] = self._backward(used, found, block.ops[start:])
         return self._backwards.get(used)
 
     def walkable_after(self, used: Used) -> Used:
         """Return the results whose gradients need nothing that a walk from `used` frees."""
+        if self.has_regions:  # only a run can tell what is freed
+            return tuple(range(len(self.seeded)))
         found = self._walkable.get(used)
         if found is None:
             freed = set[Node]().union(*(self._holders[number] for number in used))
@@ -241,15 +255,11 @@ def _computed_from(operations: Iterable[Operation]) -> set[Value]:
     return found
 
 
-def _edges_behind(starts: Collection[Edge | None], barriers: tuple[type, ...] = ()) -> set[Edge]:
-    """Return the places on the tape that gradients from `starts` reach, up to `barriers`."""
-    found, stack = set[Edge](), list(starts)
+def _edges_behind(start: Edge | None) -> set[Edge]:
+    """Return the places on the tape that a gradient from `start` reaches."""
+    found, stack = set[Edge](), [start]
     while stack:
         if (edge := stack.pop()) and edge not in found:
             found.add(edge)
-            stack += () if isinstance(edge[0], barriers) else edge[0].edges
+            stack += edge[0].edges
     return found
-
-
-def _holds_values(node: Node) -> bool:
-    return bool(node.kept) if isinstance(node, OpNode) else isinstance(node, _REGIONS)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 import threading
-import weakref
 from typing import Any, Protocol, TypeAlias
+from weakref import ref
 
 from piragua._src.core import gpu
 from piragua._src.dispatch.tensor import Array
@@ -17,7 +17,7 @@ from piragua._src.dispatch.tensor import Array
 Counter: TypeAlias = list[Any]
 _MINDS_UPDATES = 2
 _FIRST = 3  # where the references start
-_FEWEST_TO_TIDY = 16
+_TIDY_AT = frozenset(1 << power for power in range(5, 48))  # lengths of the list
 
 # It guards what threads share on the tape: these lists, and the gradients of leaves.
 _lock = threading.RLock()
@@ -56,17 +56,16 @@ class Write:
         if id(array) not in self._copies:
             self._copies[id(array)] = array, gpu.copied(array), [0, 0, False]
         _, copy, counter = self._copies[id(array)]
-        counter.append(weakref.ref(keeper))
+        counter.append(ref(keeper))
         return copy, counter
 
 
 def enter(keeper: Keeper, counter: Counter, minds_updates: bool = False) -> None:
     """Have `keeper` told before the memory of `counter` is written to."""
-    counter.append(weakref.ref(keeper))
+    counter.append(ref(keeper))
     if minds_updates:
         counter[_MINDS_UPDATES] = True
-    count = len(counter)
-    if count >= _FEWEST_TO_TIDY and not count & (count - 1):
+    if len(counter) in _TIDY_AT:
         _tidy(counter)
 
 
@@ -87,5 +86,5 @@ def warn(counter: Counter | None, is_update: bool) -> None:
         counter[_MINDS_UPDATES] = False
         write, references = Write(counter, is_update), counter[_FIRST:]
         keepers = filter(None, [reference() for reference in references])
-        staying = [weakref.ref(keeper) for keeper in keepers if keeper.rescue(write)]
+        staying = [ref(keeper) for keeper in keepers if keeper.rescue(write)]
         counter[_FIRST : _FIRST + len(references)] = staying

@@ -1,14 +1,12 @@
 """Random programs give the same results and gradients eagerly, interpreted and compiled.
 
 Every tensor is a matrix whose lengths are the run's two sizes, or 1, so any two broadcast. No
-Program knows those sizes. Set PIRAGUA_RANDOM_PROGRAMS to try more seeds.
+Program knows those sizes.
 """
 
-import os
 import random
 
 import numpy as np
-import pytest
 
 import piragua as p
 import piragua.nn.functional as F
@@ -17,9 +15,12 @@ from piragua._src.autograd.engine import gradients
 from piragua._src.compiler import CompiledProgram
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
+from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.verifier import verify
 from piragua._src.runtime.interpreter import Interpreter
+
+QUICK = 4
 
 
 def length(x, axis):
@@ -133,8 +134,22 @@ def history(body, x, trips):
     return control.array_read(seen, -1) + control.array_read(seen, trips // 2)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PIRAGUA_RANDOM_PROGRAMS", 4))))
-def test_every_mode_agrees(seed):
+def is_stable(function, arrays, expected, tolerance):
+    """Tell whether rounding can be told from a fault: not near a tie, nor on a steep slope."""
+    generator = np.random.default_rng(0)
+    for _ in range(3):
+        nudged = [
+            x + (generator.normal(size=x.shape) * 200 * np.finfo(x.dtype).eps).astype(x.dtype)
+            for x in arrays[1:]
+        ]
+        results = function(*map(wrap, [arrays[0], *nudged]))
+        for result, wanted in zip(results, expected, strict=True):
+            if not np.allclose(result.numpy(), wanted.numpy(), tolerance, tolerance):
+                return False
+    return True
+
+
+def check(seed):
     dtype, tolerance = [(p.float64, 1e-8), (p.float32, 2e-3)][seed % 2]
 
     def function(trips, *inputs):
@@ -152,7 +167,10 @@ def test_every_mode_agrees(seed):
     for trips, full in [(2, (3, 19)), (0, (5, 2)), (3, (1, 4)), (1, (2, 1))]:
         shapes = [full, *(np.where(generator.random(2) < 0.4, 1, full) for _ in range(2))]
         arrays = [np.array(trips), *(generator.normal(size=s).astype(dtype.numpy) for s in shapes)]
-        expected = function(*(wrap(array.copy()) for array in arrays))
+        with using(tuned=False):
+            expected = function(*(wrap(array.copy()) for array in arrays))
+            if not is_stable(function, arrays, expected, tolerance):
+                continue
         for runner in runners:
             results = runner(*(wrap(array.copy()) for array in arrays))
             for result, wanted in zip(results, expected, strict=True):
