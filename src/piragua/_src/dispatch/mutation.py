@@ -10,6 +10,7 @@ from piragua._src.dispatch import devices, keepers
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Leaf, edge_of
 from piragua._src.dispatch.tensor import Tensor
+from piragua._src.dispatch.views import ON_WRITE
 
 
 def overwrite(
@@ -34,6 +35,9 @@ def overwrite(
         value = devices.for_writing(target, value, rebind)
     same_form = (target.meta.shape, target.dtype) == (value.meta.shape, value.dtype)
     if same_form and not rebind and gpu.is_writeable(target._array):
+        if state.grad_enabled and (target._origin or target._views):
+            for function in ON_WRITE:
+                function(target, value)
         note_write(target, is_update)
         np.copyto(target._array, value._array)
     else:  # the old memory stays as it is, for the views that share it

@@ -16,6 +16,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch.keepers import Write, enter
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import Symbolic, Tensor, wrap
+from piragua._src.dispatch.views import note_view
 from piragua._src.ir.program import flatten_operands, map_operands
 
 if TYPE_CHECKING:
@@ -179,6 +180,8 @@ class Call:
         owned = [(name, n) for name, x in ruled for n in flatten_operands((x,))]
         self.owners = [name for name, _ in owned]  # the operand that each edge belongs to
         self.sources = [n if self.flat_metas[n].dtype.kind in "fc" else -1 for _, n in owned]
+        # Whether its result may be a view of its only operand, with a gradient.
+        self.is_view = op.is_view and self.sources == [0] and len(self.flat_metas) == 1
         self.needs: dict[int, tuple[list[int], bool]] = {}
 
     def need(self, mask: int) -> tuple[list[int], bool]:
@@ -216,6 +219,11 @@ class OpNode(Node):
                 kept[~number] = _saved(self, result)
             if mask and result.meta.dtype.kind in "fc":
                 result.stop_gradient, result._edge = False, (self, number)
+        if call.is_view and (edge := edges[0]) and type(edge[0]) is not Leaf:
+            source, view = operands[0], results[0]
+            is_shared = view._version is not None and view._version is source._version
+            if is_shared and view.meta.dtype is source.meta.dtype:
+                note_view(call, source, view)
 
     def name(self) -> str:
         """Return a name such as `MultiplyGradNode`."""

@@ -14,8 +14,11 @@ from piragua._src.dispatch.state import OPS
 from piragua._src.ir.program import Value
 
 if TYPE_CHECKING:
+    import weakref
+
     from piragua._src.dispatch.members import Members
     from piragua._src.dispatch.tape import Edge
+    from piragua._src.dispatch.views import Origin
 else:
     Members = object  # a generated stub, which shows type checkers what is attached at run time
 
@@ -37,6 +40,8 @@ class Tensor(Operators, Members):
     _version: list[Any] | None = None
     # Whether its memory has the axes in another order than a user expects, or repeats one element.
     _is_reordered = False
+    _origin: Origin | None = None  # if it is a view of a tensor that a taped op made
+    _views: list[weakref.ref[Tensor]] | None = None  # those whose origin it is
     _name: str | None = None
     _grad: Tensor | None = None
     _has_master_grad: bool = False  # whether a half's gradient adds up in float32

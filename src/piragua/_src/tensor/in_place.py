@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from piragua._src.autograd import views  # noqa: F401  (it has gradients follow writes to views)
 from piragua._src.autograd.leaves import is_leaf
 from piragua._src.core.meta import may_match
 from piragua._src.dispatch import Tensor

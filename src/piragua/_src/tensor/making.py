@@ -31,7 +31,8 @@ __all__ = [
     "ShortTensor",
 ]
 
-_OF_THE_HANDLE = ("_edge", "_grad", "_version", "_is_pinned")  # a copy starts without these
+# A copy starts without these.
+_OF_THE_HANDLE = ("_edge", "_grad", "_version", "_is_pinned", "_origin", "_views")
 
 
 def _described(args: tuple[Any, ...], dtype: dtypes.DType | None) -> Tensor:
