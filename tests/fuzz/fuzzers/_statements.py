@@ -39,6 +39,11 @@ class Writer:
         operands = self.pick("f", names), self.pick("f", names)
         return "compute", self.rng.choice(self.pure), *operands, self.new("f", names)
 
+    def steep(self, names):
+        """Make a value with an infinite slope, which only some runs are likely to use."""
+        source = self.pick("f", names)
+        return "compute", "steep", source, source, self.new("f", names)
+
     def write(self, names, depth):
         return "write", self.rng.choice(WRITES), self.writable(names), self.pick("f", names)
 

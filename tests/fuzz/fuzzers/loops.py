@@ -185,10 +185,11 @@ class Case:
     def __init__(self, seed):
         rng = self.rng = random.Random(seed)
         self.order = rng.choice((1, 1, 1, 2))
-        writer = Writer(rng, has_steep_ops=rng.random() < 0.6)
+        writer = Writer(rng, has_steep_ops=rng.random() < 0.4)
         writer.leaves.update((*INPUTS, *WEIGHTS))
         names = [*INPUTS, *WEIGHTS, "n_steps", "n_zero", "a_list", "f_a", "f_b"]
-        self.statements = writer.block(names, 0, rng.randrange(3, 8))
+        self.statements = [writer.steep(names) for _ in range(rng.choice((0, 0, 1, 2)))]
+        self.statements += writer.block(names, 0, rng.randrange(3, 8))
         self.terms = [writer.pick("f", names) for _ in range(rng.randrange(1, 3))]
         self.fetched = [name for name in names if name[0] != "a" and rng.random() < 0.6]
         self.fetched = [name for name in self.fetched if name not in WEIGHTS]
