@@ -157,8 +157,10 @@ def check(seed):
             if chance == 0:
                 raise
             return  # the op needs a size
+        # What one rank sends and receives passes no gradient in a file.
+        has_gradients = case.gradients > 0 and name != "collectives.to_itself"
         name = f"{name}, saved at {shapes},"
-        ways = [(piragua.jit.load(prefix), case.gradients > 0), (predicted(prefix), False)]
+        ways = [(piragua.jit.load(prefix), has_gradients), (predicted(prefix), False)]
         for trial in range(4):
             arrays = at_another_shape(call.arrays, rng) if trial else call.arrays
             loaded, with_gradients = rng.choice(ways)

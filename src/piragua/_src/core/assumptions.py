@@ -108,7 +108,7 @@ class Assumptions:
             return shape
         self.declared[name] = tuple(shape)
         frees, rank = self._frees, len(shape)
-        return [-1 if frees and n > 0 and frees(axis, rank) else n for axis, n in enumerate(shape)]
+        return [-1 if frees and frees(axis, rank) else n for axis, n in enumerate(shape)]
 
     def learn(self, owner: object, name: str, shape: Shape) -> None:
         """Learn the unknowns that the input was given."""

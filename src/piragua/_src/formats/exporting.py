@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 
 from piragua._src.core.assumptions import Assumptions
@@ -21,8 +22,9 @@ from piragua._src.runtime.interpreter import copy_program
 Build = Callable[[], Program]  # traces the model anew
 Frees = Callable[[int, int], bool]  # takes an axis and the rank
 _MOST_VARIANTS = 15
-# For a model that cannot be traced or saved with every size unknown.
-_FEWER: tuple[Frees, ...] = (
+# The later ones are for a model that cannot be traced or saved with every size unknown.
+_FREEDOMS: tuple[Frees, ...] = (
+    lambda axis, rank: True,
     lambda axis, rank: axis != 1,
     lambda axis, rank: axis != rank - 1,
     lambda axis, rank: axis == 0,
@@ -47,13 +49,22 @@ def serialize_program(
 
 
 def _most_general(build: Build) -> list[Spelled]:
-    with contextlib.suppress(Exception):  # if the model is at fault, the next line says so
-        return _versions(build, lambda axis, rank: True)
-    as_declared = _versions(build, None)
-    for frees in _FEWER:
-        with contextlib.suppress(Exception):
-            return _versions(build, frees)
+    attempts = (_attempt(build, frees) for frees in _FREEDOMS)
+    first = next(attempts)
+    if first and not first[0].own_ops:
+        return first
+    as_declared = _versions(build, None)  # if the model is at fault, this says so
+    for versions in itertools.chain([first], attempts):
+        if versions and versions[0].own_ops <= as_declared[0].own_ops:  # Paddle must not lose it
+            return versions
     return as_declared
+
+
+def _attempt(build: Build, frees: Frees) -> list[Spelled] | None:
+    try:
+        return _versions(build, frees)
+    except Exception:
+        return None
 
 
 def _versions(build: Build, frees: Frees | None) -> list[Spelled]:

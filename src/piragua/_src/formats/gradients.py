@@ -10,17 +10,23 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from piragua._src.autograd.functional import grad
 from piragua._src.autograd.py_layer import pylayer
-from piragua._src.core.trees import leaves
+from piragua._src.core.trees import as_list
 from piragua._src.dispatch import OpDef, Tensor, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
+from piragua._src.formats.forms import WRITERS
 from piragua._src.formats.model import Model
 from piragua._src.ir.program import Program
-from piragua._src.ops.nn.alignment import with_scaled_gradient
+from piragua._src.ops.exponential import logaddexp
+from piragua._src.ops.nn.alignment import path_total, with_scaled_gradient
+from piragua._src.ops.rounding import times_power_of_two
 from piragua._src.runtime.interpreter import Interpreter
 
 Backward = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor | None]]
+# The ops that the last three are saved as have a gradient of NaN at infinities.
+_WITH_OWN = (pylayer, with_scaled_gradient, path_total, times_power_of_two, logaddexp)
 
 
 class Traced(NamedTuple):
@@ -54,7 +60,7 @@ class SavedGradient:
 def has_own_gradient(op: OpDef[Any]) -> bool:
     """Tell whether saving the op's result alone would change its gradient."""
     is_users = op.name.startswith("custom_op.") and bool(op.rules)
-    return is_users or op is pylayer or op is with_scaled_gradient
+    return is_users or op in _WITH_OWN
 
 
 def traced_gradient(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Traced:
@@ -63,16 +69,16 @@ def traced_gradient(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any,
         backward = attrs[0]
         name = getattr(getattr(backward, "layer", None), "__name__", "a loaded model")
         return _traced(name, *operands, backward)
-    if op is with_scaled_gradient:
-        x, factor = operands
-        return _traced(op.label, [x], [x], [factor], lambda grads, saved: [grads[0] * saved[0]])
 
     def pull(grads: Sequence[Tensor], saved: Sequence[Tensor]) -> list[Tensor | None]:
-        answer = op.rules[op.operand_names[0]].function(*grads, *saved, *attrs)
-        return list(answer) if isinstance(answer, tuple) else [answer]
+        wanted = [x for x in saved if x.dtype.kind in "fc"]
+        for x in wanted:
+            x.stop_gradient = False
+        found = iter(grad(op(*saved, *attrs), wanted, grads, create_graph=True, allow_unused=True))
+        return [next(found) if x.dtype.kind in "fc" else None for x in saved]
 
-    assert op.decompose is not None
-    return _traced(op.label, leaves(op.decompose(*operands, *attrs)), operands, operands, pull)
+    rule: Any = WRITERS.get(op, op.decompose)
+    return _traced(op.label, as_list(rule(*operands, *attrs)), operands, operands, pull)
 
 
 def _traced(
@@ -87,8 +93,8 @@ def _traced(
     def run(*tensors: Tensor) -> list[Tensor]:
         state.tracer.sizes_as_tensors = True
         grads = backward(tensors[: len(outputs)], tensors[len(outputs) :])
-        given.extend(grad is not None for grad in grads)
-        return [grad for grad in grads if grad is not None]
+        given.extend(each is not None for each in grads)
+        return [each for each in grads if each is not None]
 
     try:
         with using(grad_enabled=True):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core import dtypes, sizes
-from piragua._src.core.meta import Meta
+from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
+from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.formats.forms import Form, Written, written
@@ -19,13 +20,16 @@ from piragua._src.formats.model import Gaps
 from piragua._src.formats.table import WRITERS
 from piragua._src.ir.program import (
     Block,
+    Operation,
     Program,
+    Value,
     flatten_operands,
     map_operands,
 )
 from piragua._src.ops.basic import as_type, detach, full, full_int_array, reshape
 from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.slicing import concat, slice_axis
+from piragua._src.runtime.interpreter import Run, find_last_uses
 
 
 class FileOp(NamedTuple):
@@ -46,14 +50,44 @@ _SIZE_ARITHMETIC: dict[str, Any] = {
 }
 # Its results are its first operands, and its attributes say how their gradient reaches the second.
 WITH_GRADIENT = FileOp("with_gradient", Form("with_gradient", pylayer, (), {}))
+_HIGHEST_ORDER = 2  # of the gradients that are saved: one that calls its own op has no end of them
 _INTERFACE = (structure.data, structure.fetch, structure.yield_)
+
+
+class _CuttingRun(Run):
+    """A file cannot say that an op was made under `no_grad`, so its results are detached."""
+
+    def operation(self, op: Operation, operands: tuple[Any, ...]) -> Sequence[Tensor]:
+        results = super().operation(op, operands)
+        if op.differentiable or not (op.operands or op.blocks):
+            return results
+        return [
+            detach(result) if _may_get_gradient(value) else result
+            for value, result in zip(op.results, results, strict=True)
+        ]
+
+
+def _may_get_gradient(value: Value) -> bool:
+    users = (user for user in value.users if user.definition is not pylayer)
+    return value.meta.layout is Layout.DENSE and any(user.differentiable for user in users)
+
+
+def replayed(program: Program, inputs: Iterable[Tensor]) -> list[Tensor]:
+    """Return the outputs of a Program, whose ops the active `Lowering` records."""
+    run = _CuttingRun(program.parameters, find_last_uses(program.block))
+    run.tensors.update(zip(program.inputs().values(), inputs, strict=True))
+    run.block(program.block)
+    for name, new in run.updates.items():
+        overwrite(program.parameters[name], new)
+    return run.outputs
 
 
 class Lowering(Tracer):
     """Records each op as the table says that it is written."""
 
-    def __init__(self, source: Program) -> None:
+    def __init__(self, source: Program, order: int = 0) -> None:
         super().__init__()
+        self._order = order  # of the gradient that `source` computes
         self.location = ""
         self.gaps = Gaps()
         self._evaluators: dict[Block, sizes.Evaluator] = {}
@@ -88,7 +122,7 @@ class Lowering(Tracer):
     ) -> list[Tensor]:
         if op.name == "pd_op.print":  # a model file prints nothing, as when one is read
             return list(operands)
-        if has_own_gradient(op):
+        if has_own_gradient(op) and self._order < _HIGHEST_ORDER:
             return self._with_gradient(op, operands, attrs)
         rule = WRITERS.get(op, op.decompose)
         try:
@@ -120,7 +154,7 @@ class Lowering(Tracer):
             return [detach(output) for output in found.outputs]
         groups = (tuple(found.outputs), tuple(found.inputs), tuple(found.saved))
         values = map_operands(lambda x: self.lift(x)._value, groups)
-        described = {"program": found.program, "given": found.given}
+        described = {"program": found.program, "given": found.given, "order": self._order + 1}
         metas = [output.meta for output in found.outputs]
         results = self.block.append(WITH_GRADIENT, values, described, metas).results
         for result in results:

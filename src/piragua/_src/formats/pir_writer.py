@@ -20,7 +20,7 @@ from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import declare_input
 from piragua._src.formats.forms import OWN_PREFIX
 from piragua._src.formats.kinds import Kind
-from piragua._src.formats.pir_lowering import WITH_GRADIENT, FileOp, Lowering
+from piragua._src.formats.pir_lowering import WITH_GRADIENT, FileOp, Lowering, replayed
 from piragua._src.formats.pir_reader import GRADIENT_KEY, TYPE_TAGS, VERSIONS_KEY
 from piragua._src.formats.weights import CHECKSUM_KEY, checksum_of
 from piragua._src.ir.program import (
@@ -31,7 +31,6 @@ from piragua._src.ir.program import (
     Value,
     flatten_operands,
 )
-from piragua._src.runtime.interpreter import Interpreter
 
 _VERSION = 4
 
@@ -46,14 +45,17 @@ class Spelled(NamedTuple):
     ends: list[Any]  # the names of its inputs, and the names and dtypes of its outputs
 
 
-def spelled(program: Program, traced: Assumptions | None = None) -> Spelled:
-    """Return the JSON of a Program, which was `traced` under some assumptions or none."""
-    lowering = Lowering(program)
+def spelled(program: Program, traced: Assumptions | None = None, order: int = 0) -> Spelled:
+    """Return the JSON of a Program, which was `traced` under some assumptions or none.
+
+    `order` says which gradient of a model it is, if it is one.
+    """
+    lowering = Lowering(program, order)
     assumed = Assumptions(traced and traced.declared)
-    with using(tracer=lowering, grad_enabled=False), assumed.active():
+    with using(tracer=lowering, grad_enabled=False, amp=None), assumed.active():
         inputs = {name: declare_input(name, value.meta) for name, value in program.inputs().items()}
         shapes = {name: x.meta.shape for name, x in inputs.items()}
-        outputs = Interpreter(program)(*inputs.values())
+        outputs = replayed(program, inputs.values())
         for (name, _), output in zip(program.outputs(), outputs, strict=True):
             structure.fetch(output, name)
     for slack in traced.conditions().slacks(dict(traced.declared) | shapes) if traced else ():
@@ -159,7 +161,7 @@ class _Speller:
             self._numbers[result] = self._own_copy(source, ops)
             ops[-1]["OA"] = [_flags("stop_gradient", [result.stop_gradient])]
         values = [[self._numbers[x] for x in group] for group in (op.results, *op.operands[1:])]
-        backward = spelled(op.attrs["program"])
+        backward = spelled(op.attrs["program"], None, op.attrs["order"])
         if backward.weights:
             raise NotImplementedError("cannot save a gradient of your own that has large constants")
         stored = {"values": values, "given": op.attrs["given"], "program": backward.program}

@@ -11,7 +11,7 @@ from piragua._src.core.names import unique_name
 from piragua._src.core.places import CUDAPinnedPlace, Place, place_of
 from piragua._src.core.readings import Reading
 from piragua._src.dispatch import Tensor, devices
-from piragua._src.dispatch.attributes import as_ints
+from piragua._src.dispatch.attributes import as_ints, as_sizes
 from piragua._src.dispatch.state import state
 from piragua._src.ops.basic import full, transpose
 from piragua._src.tensor.attach import extends_tensor
@@ -23,7 +23,9 @@ class Size(list[Any]):
     __slots__ = ()
 
     def __init__(self, iterable: Any = (), *more: Any) -> None:
-        super().__init__(as_ints((iterable, *more)))
+        lengths = as_sizes((iterable, *more))
+        may_be_open = state.tracer is not None and state.tracer.sizes_as_tensors
+        super().__init__(map(shown_size, lengths) if may_be_open else as_ints(lengths))
 
     def numel(self) -> int:
         """Return the number of elements in a tensor of this shape."""

@@ -177,7 +177,7 @@ def _(x: Tensor) -> Any:
 
 @writes(basic.detach)
 def _(x: Tensor) -> Any:
-    return x if x.stop_gradient else written("share_data_", x)
+    return written("share_data_", x) if x.dtype.kind in "fc" else x
 
 
 @writes(basic.full)

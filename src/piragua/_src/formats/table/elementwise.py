@@ -46,7 +46,7 @@ from piragua._src.ops import (
 from piragua._src.ops.basic import as_type, expand, filled_like, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.linalg import covariance
-from piragua._src.ops.nn import activation, losses
+from piragua._src.ops.nn import activation, alignment, losses
 from piragua._src.ops.reduction import any as any_of
 
 same("gammaln", special.lgamma, "x")
@@ -186,6 +186,11 @@ def _old_hardshrink(x: Tensor, *, threshold: F32 = 0.5) -> Tensor:
 
 
 # Saving the primitives that Paddle states in another way, or lacks.
+
+
+@writes(alignment.with_scaled_gradient)
+def _(x: Tensor, factor: Tensor) -> Any:
+    return x  # its gradient is saved beside it
 
 
 @writes(covariance.checked_weights)
