@@ -67,6 +67,9 @@ class Lowered:
             program = trace(lambda *xs: as_list(function(*xs)), metas)
             program = passes.simplify(program, True, precision.usable(precisions, machine))
             halves.widen_for_cpu(program, machine)
+            steps = [op for op in program.block.ops if op.results and op.inputs()]
+            if not all(map(lowering.supports, steps)):
+                raise NotImplementedError("it needs the interpreter")
             inputs, outputs = lowering.lower(program, schedule)
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}

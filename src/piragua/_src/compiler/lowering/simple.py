@@ -10,6 +10,7 @@ from piragua._src.compiler.forms import squeezed
 from piragua._src.compiler.lowering.fusion import Fusion, Order
 from piragua._src.compiler.lowering.rules import rule, supports
 from piragua._src.core import sizes
+from piragua._src.core.dtypes import HALVES
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation, Value
@@ -23,6 +24,7 @@ from piragua._src.ops.checks import assuming, provided
 from piragua._src.ops.creation import iota
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.reduction import Reduction, reduce_sum
+from piragua._src.ops.rounding import nextafter
 
 # Constants and views.
 
@@ -132,6 +134,8 @@ def _converted(x: Any, dtype: Any) -> Any:
 
 
 def _functor(op: Operation) -> Functor | None:
+    if op.definition is nextafter and op.result.meta.dtype in HALVES:
+        return None  # a functor gets halves as float32, whose neighbours are far nearer
     function = _converted if op.definition is basic.cast else op.definition.functor
     dtypes = [operand.meta.dtype for operand in op.operands]
     return formulas.functor(function, dtypes, tuple(op.attrs.values()), op.result.meta.dtype)

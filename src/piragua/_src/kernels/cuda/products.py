@@ -15,7 +15,7 @@ from piragua._src.codegen.language import Index, constant, fma
 from piragua._src.codegen.memory import Variable
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
-from piragua._src.kernels.cpu.loops import dense, reshaped, with_dense_rows
+from piragua._src.kernels.cpu.loops import dense, require_finite, reshaped, with_dense_rows
 from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.cuda import grid, loops
 from piragua._src.kernels.cuda.grid import GpuSchedule, Results, read
@@ -118,6 +118,10 @@ def convolution(
 ) -> View:
     """Return the results, which have `shape`."""
     groups, outputs = weight.shape[0], weight.shape[-1]
+    # A transpose's unfolded windows hold zeros for terms that do not exist. Only a constant is
+    # checked, since the answer for any other weight would make the host wait for the GPU.
+    if taps.is_transposed and weight.is_constant():
+        require_finite(schedule, weight)
     left = _patches(schedule, images, taps, shape[:-1], groups)
     right = reshaped(schedule, weight, (groups, left.shape[-1], outputs))
     result = View.new(images.dtype, (left.shape[1], groups, outputs))
@@ -137,9 +141,12 @@ def _depthwise(results: Results, images: View, weight: View, taps: Taps) -> None
         total = Variable(constant(0, dtypes.widened(images.dtype), lanes.width))
         for tap in nested([(0, length) for length in taps.kernel]):
             pixel, exists = taps.find(images, position, tap)
+            value = Variable(constant(0, total.value.dtype, lanes.width))
             with when(exists):
-                value = read(images, (image, *pixel), channel, lanes)
-                total.value = fma(value, read(weight, tap, channel, lanes), total.value)
+                value.value = read(images, (image, *pixel), channel, lanes)
+            # Padding times a tap that is not finite is NaN, but a transpose has no such terms.
+            with when(exists if taps.is_transposed else True):
+                total.value = fma(value.value, read(weight, tap, channel, lanes), total.value)
         row.store(channel, lanes, total.value.astype(images.dtype))
 
 
