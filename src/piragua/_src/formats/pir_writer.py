@@ -55,6 +55,8 @@ def spelled(program: Program, traced: Assumptions | None = None, order: int = 0)
     with using(tracer=lowering, grad_enabled=False, amp=None), assumed.active():
         inputs = {name: declare_input(name, value.meta) for name, value in program.inputs().items()}
         shapes = {name: x.meta.shape for name, x in inputs.items()}
+        for x in inputs.values():
+            x.stop_gradient = x.dtype.kind not in "fc"
         outputs = replayed(program, inputs.values())
         for (name, _), output in zip(program.outputs(), outputs, strict=True):
             structure.fetch(output, name)

@@ -210,6 +210,8 @@ def _number(number: Any, dtype: DType) -> Tensor:
 
 
 def _fits(operand: Any, dtype: DType) -> bool:
+    if dtype.kind in "iu" and isinstance(operand, Dim):
+        return dtype.itemsize >= 4
     if dtype.kind not in "iu" or not isinstance(operand, int):
         return True
     count = 1 << 8 * dtype.itemsize

@@ -326,11 +326,12 @@ def as_vector(index: Tensor, user: str) -> Tensor:
 def columns(index: Tensor) -> list[Tensor]:
     """Return the entries of the last axis of `index`, as one tensor for each."""
     shape = meta_of(index, "index").shape
-    if not shape or not isinstance(shape[-1], int):
-        raise ValueError(
-            f"index needs a last axis of known length, but has the shape {list(shape)}"
-        )
-    return [reshape(slice_axis(index, -1, n, n + 1), shape[:-1]) for n in range(shape[-1])]
+    try:
+        count = as_int(shape[-1:])
+    except ValueError:
+        wanted = "a last axis of known length"
+        raise ValueError(f"index needs {wanted}, but has the shape {list(shape)}") from None
+    return [reshape(slice_axis(index, -1, n, n + 1), shape[:-1]) for n in range(count)]
 
 
 def cropped(x: Tensor, shape: Shape, whole_axis: int | None = None) -> Tensor:

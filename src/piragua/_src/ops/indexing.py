@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from piragua._src.core import dtypes, gpu, trees
+from piragua._src.core import assumptions, dtypes, gpu, trees
 from piragua._src.core.errors import ArgumentError, RangeError
 from piragua._src.core.meta import may_broadcast_to, may_match
+from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, Shape, Size
 from piragua._src.dispatch import Symbolic, Tensor, devices, wrap
 from piragua._src.dispatch.attributes import as_int, as_size
@@ -117,6 +118,8 @@ def _stacked(items: Any) -> Tensor:
 
 def _entry(item: Any) -> Any:
     """Return one item of an index as None, Ellipsis, a slice, a bool, an int or a tensor."""
+    if type(item) is Reading:
+        item = item.size
     if item is None or item is ... or isinstance(item, (slice, int)):
         return item
     if isinstance(item, np.bool_):
@@ -197,6 +200,10 @@ def _steps(shape: Shape, entries: list[Any]) -> list[_Step]:
                 )
             slices.append((axis, entry % length, entry % length + 1, 1))
             sources = []
+        elif isinstance(entry, int) and _is_inside(entry, shape[axis]):
+            start = entry if entry >= 0 else shape[axis] + entry
+            slices.append((axis, start, start + 1, 1))
+            sources = []
         elif isinstance(entry, int):
             late_integers.append(_Select([full((), entry, dtypes.int64)], place))
         elif entry is None:
@@ -215,6 +222,14 @@ def _steps(shape: Shape, entries: list[Any]) -> list[_Step]:
     if kept != list(range(len(shape))) or not (steps or late_integers or indices):
         steps.append(_UnitAxes(kept))
     return steps + late_integers + _selection(indices, len(kept) - len(late_integers))
+
+
+def _is_inside(index: int, length: Size) -> bool:
+    """Tell whether a length that was freed for an export has `index`, and assume the answer."""
+    assumed = assumptions.current()
+    if assumed is None or not assumed.is_freed(length):
+        return False
+    return bool(assumed.holds(length - (index + 1 if index >= 0 else -index)))
 
 
 def _selection(indices: dict[int, Tensor], rank: int) -> list[_Step]:

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from piragua._src.core import sizes
+from piragua._src.core.errors import reworded
 from piragua._src.core.meta import may_match, normalize_axis
-from piragua._src.core.sizes import Dim, Size
+from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_int, as_size, as_sizes
 from piragua._src.dispatch.keywords import public_with
@@ -213,9 +214,10 @@ def dsplit(x: Tensor, num_or_indices: Any) -> list[Tensor]:
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """Return a view of `input` at each index of `axis`, without that axis."""
     axis = axis_of(input, axis)
-    count = input.meta.shape[axis]
-    if isinstance(count, Dim):
-        raise ValueError(f"the length of axis {axis} must be known while the Program is built")
+    try:
+        count = as_int(input.meta.shape[axis])
+    except ValueError as error:
+        raise reworded(error, f"the length of axis {axis} ") from None
     return [
         reshape(part, with_length(input, axis)) for part in _parts(input, axis, range(count + 1))
     ]

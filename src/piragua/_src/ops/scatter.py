@@ -15,7 +15,7 @@ from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, full, meta_of, reshape, sum_to
-from piragua._src.ops.checks import within
+from piragua._src.ops.checks import are_equal, within
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.gather import (
     as_vector,
@@ -109,8 +109,10 @@ def put_along_axis(
         vectors = reshape(arr, (1,)), reshape(indices, (1,))
         return reshape(put_along_axis(*vectors, values, 0, reduce, include_self), ())
     # Paddle does not broadcast indices that are longer than the tensor along `axis`.
-    if broadcast and not (sizes.is_known((own[axis], shape[axis])) and shape[axis] - own[axis] > 0):
-        shape = broadcast_shapes((*own[:axis], 1, *own[axis + 1 :]), shape)
+    is_longer = sizes.above_zero(shape[axis] - own[axis])
+    if broadcast and is_longer != 1:
+        wide = broadcast_shapes((*own[:axis], 1, *own[axis + 1 :]), shape)
+        shape = tuple(m + is_longer * (n - m) for m, n in zip(wide, shape, strict=True))
     elif not broadcast and values.meta.numel != 1:
         values = cropped(values, shape)
     if not all(sizes.may_be_at_most(shape[n], own[n]) for n in range(len(own)) if n != axis):
@@ -231,8 +233,9 @@ def index_put(
 def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
     """Return `x` with `value` where `mask` is true. All three broadcast."""
     mask, value = as_type(mask, dtypes.bool_), as_value(value, meta_of(x).dtype)
-    if value.ndim > max(x.ndim, mask.ndim) and sizes.may_equal(value.meta.numel, 1):
-        value = reshape(value, ())  # it stands for a number, and adds no axes
+    if value.ndim > max(x.ndim, mask.ndim):  # one element stands for a number, and adds no axes
+        value, is_one = are_equal(value, value.meta.numel, 1, True, "the rank of masked_fill")
+        value = reshape(value, ()) if is_one else value
     return where(mask, value, x)
 
 

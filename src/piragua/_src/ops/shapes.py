@@ -179,7 +179,8 @@ def with_length(x: Tensor, axis: int, *lengths: Size) -> tuple[Size, ...]:
 def unflatten(x: Tensor, axis: int, shape: Any) -> Tensor:
     """Return `x` with one axis split into the lengths in `shape`, of which one may be -1."""
     axis, parts = axis_of(x, axis), as_sizes(shape)
-    if x.meta.numel == 0:  # beside a -1, `reshape` would not take the other axes' zeros as lengths
+    # Beside a -1, `reshape` would not take the other axes' zeros as lengths.
+    if x.meta.numel == 0 or (-1 in parts and 0 not in parts and sizes.is_known(parts)):
         parts = basic.reshape.meta_rule(x.meta.with_shape([x.meta.shape[axis]]), parts).shape
     return basic.reshape(x, with_length(x, axis, *parts))
 

@@ -12,6 +12,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.dispatch import Number, Sizes, Tensor, structure, wrap
 from piragua._src.dispatch.attributes import as_ints, as_sizes
+from piragua._src.dispatch.state import state
 from piragua._src.formats.forms import number_in, reads, same, writes, written
 from piragua._src.formats.kinds import F64, I32, F64s, I32s, I64s, IntArray, MaybeType, Place, Type
 from piragua._src.formats.rows import attr, first_filled, legacy, slot, slots
@@ -32,6 +33,8 @@ def _exact(value: Any, dtype: DType) -> Any:
 def filled(shape: Any, value: Any, dtype: DType) -> Tensor:
     """Return a tensor full of `value`, which is a number or a tensor that holds one."""
     value = number_in(value)
+    if isinstance(value, str):  # the exact form of a number that a float32 cannot hold
+        value = int(value) if value.lstrip("+-").isdigit() else float(value)
     if isinstance(value, Tensor):
         return basic.expand(basic.as_type(basic.reshape(value, ()), dtype), shape)
     return basic.full(shape, _exact(value, dtype), dtype)
@@ -177,7 +180,8 @@ def _(x: Tensor) -> Any:
 
 @writes(basic.detach)
 def _(x: Tensor) -> Any:
-    return written("share_data_", x) if x.dtype.kind in "fc" else x
+    is_cut = x.stop_gradient and state.tracer.scope is None  # a loop's values do not say
+    return x if is_cut or x.dtype.kind not in "fc" else written("share_data_", x)
 
 
 @writes(basic.full)
@@ -222,8 +226,6 @@ def _(length: sizes.Size, dtype: DType) -> Any:
 
 
 def _fill_constant(shape: Any, value: Any = 0, *, dtype: Type = dtypes.float32) -> Tensor:
-    if isinstance(value, str):  # the exact form of a number that a float32 cannot hold
-        value = int(value) if value.lstrip("+-").isdigit() else float(value)
     return filled(() if shape is None else shape, value, dtype)
 
 
@@ -237,7 +239,11 @@ legacy(
     shape=SHAPE,
     value=first_filled(slot("ValueTensor"), attr("str_value"), attr("value")),
 )
-legacy("fill_constant_batch_size_like", "full_batch_size_like", ignore=["str_value"])
+legacy(
+    "fill_constant_batch_size_like",
+    "full_batch_size_like",
+    value=first_filled(attr("str_value"), attr("value")),
+)
 legacy("fill_any_like", "full_like")
 legacy("fill_zeros_like", "empty_like")
 legacy("empty", shape=SHAPE)

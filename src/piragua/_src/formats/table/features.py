@@ -8,6 +8,7 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.attributes import as_int
 from piragua._src.formats.forms import numbers_in, reads, same
 from piragua._src.formats.kinds import F32, I32, Bool
 from piragua._src.formats.rows import legacy, slot, slots
@@ -36,7 +37,7 @@ same("is_empty", shapes.is_empty, "x")
 
 @reads("add_position_encoding")
 def _add_position_encoding(x: Tensor, *, alpha: F32 = 1, beta: F32 = 1) -> Tensor:
-    half = x.meta.shape[-1] // 2
+    half = as_int(x.meta.shape[-1] // 2)
     steps = positions(x.meta.shape[1]) if x.ndim == 3 else Spans.of(x).steps
     powers = as_type(positions(half), dtypes.float64) / (1 if half == 1 else half - 1)
     angles = as_type(reshape(steps, (-1, 1)), dtypes.float64) / 1e4 ** (powers + int(half == 1))

@@ -122,7 +122,15 @@ def _(x: Tensor, key: Tensor, num_samples: Size, replacement: bool) -> Any:
     return written("multinomial", x, num_samples, replacement=replacement)
 
 
-legacy("uniform_random", "uniform", shape=SHAPE, ignore=["diag_num", "diag_step", "diag_val"])
+def _legacy_uniform(
+    shape: Any, min: Any = -1, max: Any = 1, *, dtype: Type, seed: I32 = 0, diag_num: I32 = 0
+) -> Any:
+    if diag_num:
+        raise NotImplementedError("no support for uniform_random with diag_num")
+    return _uniform(shape, min, max, dtype=dtype, seed=seed)
+
+
+legacy("uniform_random", _legacy_uniform, shape=SHAPE, ignore=["diag_step", "diag_val"])
 legacy("gaussian_random", "gaussian", shape=SHAPE)
 legacy("randint", shape=SHAPE, ignore=["seed"])
 legacy("randperm", ignore=["seed"])

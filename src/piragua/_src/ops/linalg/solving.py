@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from piragua._src.core.meta import Meta, may_match
+from piragua._src.core import sizes
+from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import assign, expand, filled_like, meta_of
+from piragua._src.ops.checks import are_equal
 from piragua._src.ops.complex import imag, real
 from piragua._src.ops.diagonals import tril, triu
 from piragua._src.ops.elementwise import conj_if_complex
@@ -63,11 +65,14 @@ def _(grad: Tensor, x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
     return -(pulled @ adjoint(out)), pulled
 
 
-def _holds_vectors(y: Shape, x: Shape) -> bool:
-    """Where unknown sizes leave it open, `y` holds matrices if they are sure to fit."""
-    if len(y) == 1 or y == x[:-1]:
-        return True
-    return may_match(y, x[:-1]) and y[-2:-1] != x[-1:]
+def _holds_vectors(y: Tensor, x: Shape) -> tuple[Tensor, bool]:
+    """Return `y` with any check of the answer. Matrices are likely if they are sure to fit."""
+    shape = meta_of(y, "y").shape
+    pairs = list(zip(shape, x[:-1], strict=False))
+    if not 1 < len(shape) == len(x) - 1 or any(sizes.surely_differ(*pair) for pair in pairs):
+        return y, len(shape) == 1
+    gap = sum(sizes.maximum(a - b, b - a) for a, b in pairs)
+    return are_equal(y, gap, 0, shape[-2:-1] != x[-1:], "how solve reads y")
 
 
 @public_with(A="x", B="y")
@@ -80,7 +85,8 @@ def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
         if meta_of(y, "y").rank < 2:
             raise ValueError("solve: with left=False, y must hold matrices")
         return matrix_transpose(solve_columns(matrix_transpose(x), matrix_transpose(y)))
-    if _holds_vectors(meta_of(y, "y").shape, meta_of(x).shape):
+    y, holds_vectors = _holds_vectors(y, meta_of(x).shape)
+    if holds_vectors:
         return squeeze(solve_columns(x, unsqueeze(y, -1)), -1)
     return solve_columns(x, y)
 
