@@ -1,6 +1,7 @@
 """A saved model gives eager's result at another shape, or refuses it."""
 
 import copy
+import functools
 import json
 
 import numpy as np
@@ -46,7 +47,9 @@ def saved(tmp_path):
 
 def tokens(x):
     batch, channels, height, width = x.shape
-    assert isinstance(batch, int) and channels == 4
+    assert isinstance(batch, int)
+    assert channels == 4
+    x = x + paddle.arange(width, dtype="float32") if type(width) is int else x
     return x.reshape([batch, channels, height * width]).transpose([0, 2, 1]) / (width + 1)
 
 
@@ -59,6 +62,7 @@ def tokens(x):
         lambda x: F.max_pool2d(x, 3, 2, "SAME"),
         lambda x: x.reshape([0, 2, -1]).var(2),
         lambda x: paddle.ones_like(x).sum() + x.unsqueeze(1),
+        lambda x: F.interpolate(x[:, :, 1:], x.shape[2:]) + x[-1, 0],
         tokens,
     ],
 )
@@ -93,6 +97,16 @@ def test_what_python_made_of_a_size_is_checked(function, served, refused, saved)
         same(loaded(normal(*served)), function(normal(*served)))
         with pytest.raises(ValueError, match=r"input 'x'"):
             loaded(normal(*refused))
+
+
+def test_a_size_that_outlives_the_export_is_a_number(saved):
+    padded = functools.lru_cache(lambda length: (length, 2))
+
+    def function(x):
+        return paddle.ones(padded(x.shape[0])) * x.sum()
+
+    loaded, *_ = saved(function, [3])
+    same(loaded(normal(3)), function(normal(3)))
 
 
 def test_every_shape_of_a_loaded_layer_trains_the_same_weights(tmp_path):

@@ -102,6 +102,13 @@ def test_an_assertion_is_checked_on_each_run():
         model.run(np.array([False]))
 
 
+def test_a_fill_takes_the_exact_form_of_its_value():
+    model, exact = Legacy(), {"value": 2.0**24, "str_value": str(2**24 + 1)}
+    model.feed("x", [-1])
+    model.op("fill_constant_batch_size_like", "y", Input="x", shape=[-1], dtype=3, **exact)
+    assert model.fetch("y").run(normal(2))[0].tolist() == [2**24 + 1] * 2
+
+
 def test_a_huge_number_of_priors_is_refused():
     model, sizes = Legacy(), {"fixed_sizes": [1.0], "fixed_ratios": [1.0], "densities": [1 << 20]}
     model.feed("x", [1, 1, 2, 2])

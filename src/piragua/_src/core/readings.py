@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core.assumptions import Assumptions, if_equal
+from piragua._src.core.assumptions import Assumptions, current, if_equal
 from piragua._src.core.sizes import Dim, Size
 
 
@@ -50,17 +50,22 @@ class Reading:
     since C code would then take its value unseen.
     """
 
-    __slots__ = ("assumptions", "size")
+    __slots__ = ("_size", "assumptions")
 
     def __init__(self, size: Dim, assumptions: Assumptions) -> None:
-        self.size, self.assumptions = size, assumptions
+        self._size, self.assumptions = size, assumptions
+
+    @property
+    def size(self) -> Size:
+        """The formula, or just the value if a cache has kept it beyond its trace."""
+        return self._size if current() is self.assumptions else int(self)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return int
 
     def __index__(self) -> int:
-        value = self.assumptions.value_of(self.size)
+        value = self.assumptions.value_of(self._size)
         assert value is not None
         return value
 
@@ -73,6 +78,11 @@ class Reading:
     __rfloordiv__ = _arithmetic(operator.floordiv, True)
     __truediv__, __rtruediv__ = _on_value(operator.truediv), _on_value(operator.truediv, True)
     __pow__, __rpow__ = _on_value(operator.pow), _on_value(operator.pow, True)
+    __lshift__, __rlshift__ = _on_value(operator.lshift), _on_value(operator.lshift, True)
+    __rshift__, __rrshift__ = _on_value(operator.rshift), _on_value(operator.rshift, True)
+    __and__ = __rand__ = _on_value(operator.and_)
+    __or__ = __ror__ = _on_value(operator.or_)
+    __xor__ = __rxor__ = _on_value(operator.xor)
     __eq__ = _comparison(operator.eq, lambda gap: if_equal(gap, 0))
     __ne__ = _comparison(operator.ne, lambda gap: if_equal(gap, 0))
     __ge__ = _comparison(operator.ge, lambda gap: gap)
@@ -82,6 +92,17 @@ class Reading:
 
     def __neg__(self) -> Any:
         return 0 - self
+
+    def __pos__(self) -> Reading:
+        return self
+
+    __floor__ = __ceil__ = __trunc__ = __pos__
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self if digits is None else round(int(self), digits)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
     def __abs__(self) -> Any:
         return self if self >= 0 else -self
@@ -107,6 +128,12 @@ class Reading:
     def __getattr__(self, name: str) -> Any:
         getattr(int, name)  # a mere probe for what no int has must not fix the size
         return getattr(int(self), name)
+
+
+def type_of(*args: Any, **kwargs: Any) -> Any:
+    """`type`, for converted code, to which a Reading is an int."""
+    found = type(*args, **kwargs)
+    return int if found is Reading else found
 
 
 def reading(size: Size, assumptions: Assumptions) -> Any:

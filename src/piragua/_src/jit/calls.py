@@ -11,6 +11,7 @@ from typing import Any
 
 from piragua._src import control
 from piragua._src.core import dtypes
+from piragua._src.core.readings import type_of
 from piragua._src.dispatch import Symbolic, Tensor, public
 from piragua._src.dispatch.state import state, using
 from piragua._src.jit import effects, flow, logs, sequences
@@ -152,6 +153,8 @@ class Converter:
         """Return what to call in place of `function`."""
         if state.tracer is None:
             return function
+        if function is type and self.is_export:
+            return type_of
         if id(function) in _STAND_INS:
             return _STAND_INS[id(function)]
         if function is int or function is float or function is bool:

@@ -16,6 +16,7 @@ from piragua._src.core.dtypes import DType, float64, int64
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Meta
 from piragua._src.core.places import as_place, place_of
+from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, Size
 from piragua._src.dispatch import Array, Symbolic, Tensor, devices, op, public, wrap
 from piragua._src.dispatch.attributes import as_number, as_size
@@ -117,7 +118,7 @@ def dtype_or(dtype: Any, default: DType | None = None) -> DType:
 
 def _holds_tensors(data: Any) -> bool:
     if not isinstance(data, (list, tuple)):
-        return isinstance(data, (Tensor, Dim))
+        return isinstance(data, (Tensor, Dim, Reading))
     return not set(map(type, data)) <= {int, float, bool} and any(map(_holds_tensors, data))
 
 
@@ -125,7 +126,7 @@ def _gathered(data: Any, dtype: DType | None) -> Tensor:
     """Return numbers, arrays, sizes and tensors, in lists of any depth, as one tensor."""
     if isinstance(data, Tensor):
         return as_type(data, dtype or data.dtype)
-    if isinstance(data, Dim):
+    if isinstance(data, (Dim, Reading)):
         return basic.full((), data, dtype or int64)
     if not _holds_tensors(data):
         return from_data(data, dtype)
@@ -334,11 +335,15 @@ def _stepped(start: Any, end: Any, step: Any, dtype: DType, inclusive: bool) -> 
     return as_type(iota(count, int64 if is_whole else float64) * step + start, dtype)
 
 
+def _kind_of(number: Any) -> str:
+    return "i" if isinstance(number, int) else np.asarray(number).dtype.kind
+
+
 @factory()
 def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     """Return the values from `start` up to but not including `end`. A lone bound is the end."""
     kinds = (
-        bound.dtype.kind if isinstance(bound, Tensor) else np.asarray(bound).dtype.kind
+        bound.dtype.kind if isinstance(bound, Tensor) else _kind_of(bound)
         for bound in (start, end, step)
     )
     own = dtypes.default_float() if "f" in kinds else int64

@@ -227,7 +227,7 @@ def _steps(shape: Shape, entries: list[Any]) -> list[_Step]:
 def _is_inside(index: int, length: Size) -> bool:
     """Tell whether a length that was freed for an export has `index`, and assume the answer."""
     assumed = assumptions.current()
-    if assumed is None or not assumed.is_freed(length):
+    if assumed is None or not assumed.is_freed(length) or state.tracer.scope is not None:
         return False
     return bool(assumed.holds(length - (index + 1 if index >= 0 else -index)))
 
