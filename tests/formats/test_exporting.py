@@ -137,6 +137,7 @@ def test_a_static_program_serves_other_sizes_if_it_cannot_hold_one(is_served, tm
     predict = predictor_of(tmp_path / "model")
     if is_served:
         same(predict(normal(3, 4))[:1], predict(normal(1, 4)))
+        assert not jit.load(tmp_path / "model")(normal(3, 4)).stop_gradient
     else:
         with pytest.raises(ValueError, match="axis 0 of input 'x'"):
             predict(normal(3, 4))
@@ -207,6 +208,23 @@ def test_assert_and_raise_are_saved(saved):
         for value, message in ((-1.0, "sum is low"), (9.0, "peak is high")):
             with pytest.raises(ValueError, match=message):
                 loaded(paddle.full([2], value))
+
+
+def test_static_mode_saves_the_assert_of_a_loaded_model_again(tmp_path):
+    def checked(x):
+        assert x.sum() > 0, "the sum is low"
+        return x * 2
+
+    jit.save(checked, tmp_path / "model", [InputSpec([2], name="x")])
+    paddle.enable_static()
+    try:
+        program, _, outputs = static.load_inference_model(tmp_path / "model", static.Executor())
+        inputs = [program.global_block().var("x")]
+        static.save_inference_model(tmp_path / "again", inputs, outputs, None, program=program)
+    finally:
+        paddle.disable_static()
+    with pytest.raises(ValueError, match="sum is low"):
+        predictor_of(tmp_path / "again")(-paddle.ones([2]))
 
 
 def test_labels_are_checked_in_a_saved_loss(saved):

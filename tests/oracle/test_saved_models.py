@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import piragua
 from piragua._src.control import loop
@@ -52,7 +53,8 @@ def is_ordinary(array):
     return array.size and array.dtype.kind in "fib" and np.isfinite(array).all()
 
 
-def test_paddle_runs_the_entries_of_all_ops(tmp_path):
+@pytest.mark.parametrize("frees_sizes", [False, True])
+def test_paddle_runs_the_entries_of_all_ops(frees_sizes, tmp_path):
     samples = []
     for number, (name, case) in enumerate(all_cases()):
         if name in PADDLES_OWN or not re.search(os.environ.get("ENTRIES", ""), name):
@@ -61,7 +63,7 @@ def test_paddle_runs_the_entries_of_all_ops(tmp_path):
             continue
         with warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("always", "only piragua can load")
-            saved = list(saved_samples(case, tmp_path / f"{name}.{number}", 3))
+            saved = list(saved_samples(case, tmp_path / f"{name}.{number}", 3, frees_sizes))
         if any("only piragua can load" in str(warning.message) for warning in caught):
             assert name.startswith(BEYOND_PADDLE)
             continue

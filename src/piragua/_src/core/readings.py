@@ -12,12 +12,15 @@ from piragua._src.core.assumptions import Assumptions, current, if_equal
 from piragua._src.core.sizes import Dim, Size
 
 
+def _size_of(number: Any) -> Size:
+    return number.size if type(number) is Reading else int(number)
+
+
 def _arithmetic(function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
     def method(self: Reading, other: Any) -> Any:
         if not isinstance(other, (int, np.integer)):
             return _on_value(function, is_reflected)(self, other)
-        pair = self.size, other.size if type(other) is Reading else int(other)
-        pair = pair[::-1] if is_reflected else pair
+        pair = (_size_of(other), self.size) if is_reflected else (self.size, _size_of(other))
         function(*map(self.assumptions.example, pair))  # as an int would, it may divide by zero
         return reading(function(*pair), self.assumptions)
 
@@ -28,7 +31,7 @@ def _comparison(function: Callable[[Any, Any], Any], slack: Callable[[Size], Siz
     def method(self: Reading, other: Any) -> Any:
         if not isinstance(other, (int, np.integer)):
             return _on_value(function)(self, other)
-        gap = self.size - (other.size if type(other) is Reading else int(other))
+        gap = self.size - _size_of(other)
         return self.assumptions.holds(slack(gap)) != (function is operator.ne)
 
     return method

@@ -125,14 +125,14 @@ class Dim:
         return other - (other // self) * self
 
     def __index__(self) -> int:
-        return _answer(_open.oracle and _open.oracle.value_of(self))
+        return _answer(_open.oracle.value_of(self) if _open.oracle else None)
 
     def __float__(self) -> float:
         return float(self.__index__())
 
     def __ge__(self, other: Size) -> bool:
-        is_asked = _open.oracle is not None and _is_size(other)
-        return bool(_answer(_open.oracle.holds(self - other) if is_asked else None))  # type: ignore[union-attr]
+        oracle = _open.oracle if _is_size(other) else None
+        return bool(_answer(oracle.holds(self - other) if oracle else None))
 
     def __le__(self, other: Size) -> bool:
         return not self > other

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 
 from piragua._src.core.assumptions import Assumptions
 from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.state import using
 from piragua._src.formats.pir_writer import Spelled, file_content, spelled
 from piragua._src.formats.stored_sizes import may_store_sizes
 from piragua._src.ir.program import Program
@@ -44,7 +45,9 @@ def serialize_program(
     elif may_store_sizes(program):
         versions = [spelled(program)]
     else:
-        versions = _most_general(lambda: copy_program(program))
+        # Outputs that differ from the other ops in this would be saved as cut off from them.
+        with using(grad_enabled=any(op.differentiable for op in program.block.ops[-1:])):
+            versions = _most_general(lambda: copy_program(program))
     return file_content(versions, with_checksum, notes), versions[0].weights
 
 

@@ -68,7 +68,8 @@ def traced_gradient(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any,
     if op is pylayer:
         backward = attrs[0]
         name = getattr(getattr(backward, "layer", None), "__name__", "a loaded model")
-        return _traced(name, *operands, backward)
+        outputs, inputs, saved = operands
+        return _traced(name, outputs, inputs, saved, backward)
 
     def pull(grads: Sequence[Tensor], saved: Sequence[Tensor]) -> list[Tensor | None]:
         wanted = [x for x in saved if x.dtype.kind in "fc"]

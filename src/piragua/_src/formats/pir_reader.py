@@ -139,7 +139,10 @@ class _Reader:
         reader.depth = self.depth + 1
         model = reader.model(stored["program"])
         model.conditions = _conditions(stored, model)
-        backward = SavedGradient(model, stored["given"])
+        given = list(map(bool, stored["given"]))
+        if len(given) != len(inputs) or sum(given) != len(model.outputs):
+            raise TypeError("a gradient does not fit its inputs")
+        backward = SavedGradient(model, given)
         return Step(pylayer, [outputs, inputs, saved, backward], {}, [outputs], location)
 
     def steps_of(self, op: Any) -> list[Any]:

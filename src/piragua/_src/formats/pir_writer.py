@@ -51,7 +51,7 @@ def spelled(program: Program, traced: Assumptions | None = None, order: int = 0)
     `order` says which gradient of a model it is, if it is one.
     """
     lowering = Lowering(program, order)
-    assumed = Assumptions(traced and traced.declared)
+    assumed = Assumptions(traced.declared if traced else None)
     with using(tracer=lowering, grad_enabled=False, amp=None), assumed.active():
         inputs = {name: declare_input(name, value.meta) for name, value in program.inputs().items()}
         shapes = {name: x.meta.shape for name, x in inputs.items()}

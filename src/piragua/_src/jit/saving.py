@@ -83,7 +83,8 @@ def _pruned(program: Program, output_spec: Any, input_names: Sequence[str] | Non
         outputs = Interpreter(program)(*tensors)
         return [outputs[number] for number in chosen]
 
-    pruned = trace(run, {name: value.meta for name, value in inputs.items()})
+    with using(grad_enabled=True):
+        pruned = trace(run, {name: value.meta for name, value in inputs.items()})
     if strangers := set(input_names or ()) - set(inputs):
         raise ValueError(f"jit.save: the inputs are {list(inputs)}, not {sorted(strangers)}")
     for name, value in pruned.inputs().items():

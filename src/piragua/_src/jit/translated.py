@@ -93,8 +93,8 @@ class Method:
         except ValueError as error:
             for (name, declared), meta in zip(self.declared.items(), signature, strict=True):
                 if meta.shape != declared.shape:
-                    wanted = f"{list(declared.shape)} or one that fits; it has {list(shapes[name])}"
-                    hint = f"\n  input {name!r} must have the shape {wanted}"
+                    fits = f"{list(declared.shape)} or one that fits; it has {list(shapes[name])}"
+                    hint = f"\n  input {name!r} must have the shape {fits}"
                     raise reworded(error, after=hint) from None
             raise
 

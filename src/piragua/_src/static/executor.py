@@ -19,6 +19,7 @@ from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import Tracer, declare_input
 from piragua._src.ir import program as ir
 from piragua._src.ops.basic import from_data, reshape
+from piragua._src.ops.checks import ensure
 from piragua._src.ops.generator import Generator, GeneratorState, drawing_from
 from piragua._src.ops.lod import check_lod
 from piragua._src.runtime.interpreter import Interpreter
@@ -68,6 +69,11 @@ def extract(
     roots = [value.producer for value in outputs if value not in given]
     roots += [op for op in block.ops if effects and effects_of(op)]
     kept = needed_for(block, roots, given)
+    if not effects:  # a check stays if it needs no more inputs, and has no other effect
+        for check in (op for op in block.ops if _only_checks(op)):
+            more = needed_for(block, [check], given)
+            if all(op in kept or op.definition is not structure.data for op in more):
+                kept = needed_for(block, roots := [*roots, check], given)
     for op in block.ops:
         if op.definition is structure.data and op in kept:
             given[op.result] = op.attrs["name"]
@@ -85,6 +91,11 @@ def extract(
             structure.fetch(copy.tensors[value], f"fetch_name_{number}")
     tracer.program.block.sweep()
     return tracer.program
+
+
+def _only_checks(op: ir.Operation) -> bool:
+    nested = [op, *(inner for block in op.blocks for inner in block.walk())]
+    return {inner.definition for inner in nested if inner.definition.effects} == {ensure}
 
 
 class _Plan(NamedTuple):
