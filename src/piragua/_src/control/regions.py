@@ -145,7 +145,9 @@ class _Loop:
         self.seen: dict[int, Meta] = {}
         # When an enclosing body is traced again, this loop starts from what it found the last
         # time. Otherwise the time for nested loops would be exponential in their depth.
-        self.notes = _next_notes(tracer)
+        # That trace may have had another loop in this place, which its inputs give away.
+        kinds = tuple(x.dtype if isinstance(x, Tensor) else type(x) for x in inputs)
+        self.notes = _next_notes(tracer).setdefault(kinds, {})
         for target in self.notes.get("targets", ()):
             if isinstance(target, Symbolic) and tracer.block.sees(target._value):
                 self.sources.append(target)
