@@ -183,6 +183,23 @@ def test_nested_loops_are_not_traced_exponentially():
     assert len(calls) < 100
 
 
+def test_a_loop_takes_nothing_from_another_that_an_earlier_trace_had_in_its_place():
+    starts, found = iter([0.5, True]), []
+
+    def function(x, k, n):
+        def inner(j, value):
+            return [~value if found else value * k]
+
+        def body(i, v):
+            found.extend(repeat(n, inner, next(starts)))
+            return [piragua.concat([v, k])]
+
+        return repeat(n, body, k)
+
+    trace(function, METAS)
+    assert found[-1].meta == Meta((), dtypes.bool_)
+
+
 def test_an_eager_buffer_is_carried_out_of_a_loop():
     buffer = wrap(np.zeros(2))
 

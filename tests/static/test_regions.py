@@ -39,6 +39,15 @@ def test_an_input_that_was_incremented_is_differentiated_as_it_was_fed(run):
     assert_array_equal(run(slope, x, x=[3]), [[16], [4]])
 
 
+def test_a_parameter_that_was_written_to_is_still_trained(run):
+    start = piragua.nn.initializer.Constant(3)
+    weight = static.create_parameter([1], "float32", default_initializer=start)
+    loss = (weight * weight).sum()
+    piragua.increment(weight)
+    piragua.optimizer.SGD(0.25).minimize(loss)
+    assert_array_equal(run(weight), [[2.5]])
+
+
 def test_an_input_that_was_written_to_is_still_the_input_of_a_saved_model(run, tmp_path):
     x = static.data("x", [1])
     static.save_inference_model(tmp_path / "m", [x], [piragua.increment(x) * 2], None)

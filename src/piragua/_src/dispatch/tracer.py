@@ -168,6 +168,10 @@ class Tracer:
             sides = [lambda x=x: [x] for x in (target, other)]
             self.write(other, OPS["pd_op.if"].replay((is_same,), (), sides)[0])
 
+    def original(self, tensor: Tensor) -> Symbolic | None:
+        """Return `tensor` as it was before the first write. Only static mode remembers that."""
+        return None
+
     def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[Any]) -> None:
         """Learn that eager code would get `part` as a view, by these steps of an index."""
 

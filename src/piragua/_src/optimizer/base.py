@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from piragua._src.autograd.engine import gradients
 from piragua._src.autograd.leaves import as_tensors, clear_grad
+from piragua._src.autograd.versions import gradients
 from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import SettingError, require
 from piragua._src.core.meta import Meta

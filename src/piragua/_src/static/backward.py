@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from piragua._src.autograd import engine
-from piragua._src.autograd.leaves import as_seeds, as_tensors, is_leaf
+from piragua._src.autograd import versions
+from piragua._src.autograd.leaves import as_seeds, as_tensors
 from piragua._src.core.errors import require_type
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import edge_of
-from piragua._src.static.builder import Builder
 from piragua._src.static.inspection import owner_of
 from piragua._src.static.program import Program
 
@@ -28,32 +25,6 @@ def _tensors(program: Program | None, items: Iterable[Any] | None, what: str) ->
     return as_tensors(found, what)
 
 
-def _versions(tensor: Tensor) -> list[Tensor]:
-    """Return what a tensor may mean after it has been written to, the likeliest first.
-
-    An input or a parameter means what the run starts with, and any other tensor what it holds now.
-    """
-    original = state.tracer.original(tensor) if isinstance(state.tracer, Builder) else None
-    if original is None or edge_of(original) is None:
-        return [tensor]
-    return [original, tensor] if is_leaf(original) else [tensor, original]
-
-
-def _gradients(
-    outputs: Sequence[Tensor],
-    sources: Sequence[Tensor],
-    seeds: Sequence[Tensor | None] | None,
-    blocked: Sequence[Tensor],
-    create_graph: bool,
-) -> list[Tensor | None]:
-    groups = [*map(_versions, sources)]
-    inputs = [version for group in groups for version in group]
-    stops = [version for tensor in blocked for version in _versions(tensor)]
-    found = iter(engine.gradients(outputs, inputs, seeds, create_graph, blocked=stops))
-    grads = [list(itertools.islice(found, len(group))) for group in groups]
-    return [next((grad for grad in group if grad is not None), None) for group in grads]
-
-
 def gradients(
     targets: Any, inputs: Any, target_gradients: Any = None, no_grad_set: Any = None
 ) -> list[Tensor | None]:
@@ -66,7 +37,7 @@ def gradients(
     blocked = _tensors(program, no_grad_set, "gradients: no_grad_set")
     sources = as_tensors(inputs, "gradients: inputs")
     with using(tracer=program.builder if program else state.tracer):
-        return _gradients(outputs, sources, seeds, blocked, create_graph=True)
+        return versions.gradients(outputs, sources, seeds, create_graph=True, blocked=blocked)
 
 
 def _persistable(program: Program) -> list[Tensor]:
@@ -97,7 +68,7 @@ def append_backward(
     parameters = parameters or _persistable(program)
     blocked = _tensors(program, no_grad_set, "append_backward: no_grad_set")
     with program.builder.active():
-        found: list[Any] = _gradients([loss], parameters, None, blocked, create_graph=False)
+        found: list[Any] = versions.gradients([loss], parameters, blocked=blocked)
     pairs: list[Any] = [
         (x, grad) for x, grad in zip(parameters, found, strict=True) if grad is not None
     ]
