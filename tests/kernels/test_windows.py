@@ -90,6 +90,13 @@ def test_a_fill_that_the_loss_leaves_out_stays_out_of_the_gradient(channels, mar
         assert_follows_its_terms(weight_gradient, [x, grad], isa)
 
 
+@needs_guard_pages
+def test_one_output_channel_can_leave_a_fill_out():
+    x, grad = normal(0, SHAPE), normal(1, SHAPE)
+    x[:, 3][REGION], grad[:, 5][REGION] = -1e9, 0
+    assert_follows_its_terms(weight_gradient, [x, grad], target.host().name)
+
+
 @pytest.mark.parametrize("operation", [F.conv2d, F.conv2d_transpose])
 @pytest.mark.parametrize("groups", [1, 4])
 def test_padding_meets_a_nan_weight_as_in_eager_code(operation, groups):

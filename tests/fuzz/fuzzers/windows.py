@@ -148,13 +148,12 @@ def allowances(case, function, arrays, is_dense):
         return [0, PLAIN * on_numpy(function, [sizes[0], arrays[1]])[1]]
     terms = on_numpy(function, sizes)
     allowed = [PLAIN * x for x in terms]
-    if case.may_transform:
-        allowed[2] = OF_TERMS * terms[2]
-    if case.may_transform and is_dense:
-        peaks = [
-            np.broadcast_to(x.max(case.channel_axis, keepdims=True), x.shape) for x in sizes[:2]
-        ]
-        loose = on_numpy(function, [*peaks, np.full_like(sizes[2], sizes[2].mean())])
+    if not case.may_transform:
+        return allowed
+    peaks = [np.broadcast_to(x.max(case.channel_axis, keepdims=True), x.shape) for x in sizes[:2]]
+    loose = on_numpy(function, [*peaks, np.full_like(sizes[2], sizes[2].mean())])
+    allowed[2] = OF_TERMS * terms[2] + 3 * OF_PEAK * loose[2]
+    if is_dense:
         allowed[:2] = (x + OF_PEAK * y for x, y in zip(allowed[:2], loose, strict=False))
     return allowed
 

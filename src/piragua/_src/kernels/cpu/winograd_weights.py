@@ -2,8 +2,8 @@
 
 The method's error follows the largest input times the largest gradient of each square, even where
 no tap brings the two together. So those products are summed too, for each pair of channels. A
-result stands if it, or the sum of its own terms' magnitudes, is not far below theirs. Any other is
-replaced by the plain sum.
+result stands if it, or the sum of its own terms' magnitudes, is not far below that scale, or if its
+scale is small beside that of another which stands. Any other is replaced by the plain sum.
 """
 
 from __future__ import annotations
@@ -15,7 +15,16 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from piragua._src.codegen.flow import loop, nested, unravel, vectors, when, while_
-from piragua._src.codegen.language import Expr, Index, any_lane, constant, maximum, minimum, where
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    across,
+    any_lane,
+    constant,
+    maximum,
+    minimum,
+    where,
+)
 from piragua._src.codegen.memory import Lanes, Pointer, Variable
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, float64
@@ -35,6 +44,9 @@ _PEAKS, _SCALES = _POINTS, _POINTS + 1
 # How far below its scale a result may be, or else the sum of its terms' magnitudes. On random data,
 # one result in 400 fails the first test, and its first few terms pass the second.
 _RESULT_RANGE, _TERMS_RANGE = 1024, 32
+# Channels that are seldom active, as after a ReLU without a norm, give many results with hardly any
+# terms. Their scales are this far below those of sound results, beside which their errors vanish.
+_SCALE_RANGE = 4
 _MOST_REDONE = 32  # past one result in this many, it is quicker to do a whole block again
 
 
@@ -69,8 +81,8 @@ def _winograd_weights(
     grid = parts.shape[0], ceil_divide(outputs, blocks.outputs), ceil_divide(inputs, blocks.inputs)
     buffers = _Buffers.of(work, blocks)
     for unit in loop(work.start, work.stop):
-        part, down, across = unravel(unit, grid)
-        top, left = down * blocks.outputs, across * blocks.inputs
+        part, down, right = unravel(unit, grid)
+        top, left = down * blocks.outputs, right * blocks.inputs
         rows = (
             minimum(outputs - top, blocks.outputs) if outputs % blocks.outputs else blocks.outputs
         )
@@ -154,14 +166,14 @@ class _Block(NamedTuple):
         """Generate the plain sum for each doubtful result. Return whether they were too many."""
         rows, columns = self.results.shape[2:]
         budget = Variable((self.stop - self.start) * rows * columns // _MOST_REDONE + 1)
-        for row, column, sums, lanes in self._vectors():
-            taps, scales = self._taps(row, column), sums.at(_SCALES)
-            for tap in nested([(0, 3)] * 2):
-                with when(any_lane(_is_doubtful(taps.at(*tap).load(lanes), scales.load(lanes)))):
+        for tap in nested([(0, 3)] * 2):
+            floor = self._largest_sound_scale(tap) / _SCALE_RANGE
+            for row, column, sums, lanes in self._vectors():
+                results, scales = self._taps(row, column).at(*tap), sums.at(_SCALES)
+                with when(any_lane(_is_doubtful(results.load(lanes), scales.load(lanes), floor))):
                     for n in loop(0, lanes.count):
-                        result, scale = taps.at(*tap) + n, scales[n]
-                        with when(_is_doubtful(result.load(), scale) & (budget.value > 0)):
-                            budget.value -= self._redo(result, scale, tap, row, column + n)
+                        with when(_is_doubtful(results[n], scales[n], floor) & (budget.value > 0)):
+                            budget.value -= self._redo(results + n, scales[n], tap, row, column + n)
         return budget.value <= 0
 
     def by_taps(self) -> None:
@@ -181,6 +193,17 @@ class _Block(NamedTuple):
         for row, column, sums, lanes in self._vectors():
             for i, j in nested([(0, 3)] * 2):
                 self._taps(row, column).at(i, j).store(sums.at(3 * i + j).load(lanes), lanes)
+
+    def _largest_sound_scale(self, tap: Sequence[Index]) -> Expr:
+        largest = Variable(constant(0, float32, self.blocks.tile.lanes))
+        for row, column, sums, lanes in self._vectors():
+            result, scale = (
+                self._taps(row, column).at(*tap).load(lanes),
+                sums.at(_SCALES).load(lanes),
+            )
+            sound = where(_is_doubtful(result, scale, 0), 0, scale)
+            largest.value = where(sound > largest.value, sound, largest.value)
+        return across(largest.value, maximum)
 
     def _redo(
         self, result: Pointer, scale: Expr, tap: Sequence[Index], row: Index, column: Index
@@ -235,8 +258,9 @@ class _Block(NamedTuple):
         return transforms.pixel(self.images.part(image), first, tap, self.windows, zeros)
 
 
-def _is_doubtful(result: Expr, scale: Expr) -> Expr:
-    return ~((abs(result) >= scale / _RESULT_RANGE) & (abs(result) < math.inf))
+def _is_doubtful(result: Expr, scale: Expr, floor: Expr | int) -> Expr:
+    is_sound = (abs(result) >= scale / _RESULT_RANGE) | (scale <= floor)
+    return ~(is_sound & (abs(result) < math.inf))
 
 
 def _write_taps(sums: View, taps: View, spare: Pointer, lanes: Lanes) -> None:
