@@ -47,8 +47,9 @@ RESULTS = {
     "views of results": lambda x, n: [(y := x * 2)[:1], y.T, y[1:]],
     "an index that is a tensor": lambda x, n: [x[:, n], p.gather(x, n)],
     "a branch": lambda x, n: [control.cond(n > 0, lambda: x[::-1], lambda: x.clone())],
+    "a loop and its view": lambda x, n: [(y := doubled(x * 1, n)), y[n]],
     "a loop": lambda x, n: [doubled(x, n)],
-    "a loop that passes memory on": lambda x, n: swapped(x, x * 2, n),
+    "a loop that passes memory on": lambda x, n: [y[n] for y in swapped(x, x * 2, n)],
 }
 
 

@@ -16,10 +16,9 @@ from piragua._src.compiler.segments import Segment
 from piragua._src.control.regions import if_, while_
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import OpDef, Tensor, structure
-from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
 from piragua._src.ops.basic import assign, detach, reshape
-from piragua._src.ops.indexing import getitem
 from piragua._src.runtime.interpreter import Run, check_input
 
 _SOURCES = (structure.data, structure.parameter)
@@ -45,7 +44,7 @@ def _is_new(op: Operation) -> bool:
     kind = op.definition
     if not isinstance(kind, OpDef):
         return isinstance(kind, Segment)
-    is_plain = not (kind.is_view or op.blocks or kind in _SOURCES)
+    is_plain = not (kind.is_view or op.is_indexing or op.blocks or kind in _SOURCES)
     return is_plain and all(x.meta.layout is Layout.DENSE for x in op.inputs())
 
 
@@ -134,7 +133,11 @@ class Views:
         if op.definition is while_:  # without a trip, a variable is its first value
             is_kept = second is op.blocks[0].args[op.results.index(result)]
             first, second = first if is_kept else second, first
-        options = (x if self._shares(x) else None for x in (first, second))
+        # What the blocks make for this result alone is simply its own memory.
+        elsewhere = set[Value]().union(*(self._roots(x) for x in op.results if x is not result))
+        inside = {x for block in op.blocks for inner in block.walk() for x in inner.results}
+        shared = self._shared - (inside - elsewhere)
+        options = (None if shared.isdisjoint(self._roots(x)) else x for x in (first, second))
         return _Choice(op.operands[0], *options)
 
     def _compute(self, value: Value) -> None:
@@ -165,16 +168,9 @@ class Views:
             op = value.producer
             assert op is not None
             operands = {needed: self._tensor(needed, run, own) for needed in op.inputs()}
-            tensor = _view(op, map_operands(operands.__getitem__, op.operands), run)
+            tensor = run.operation(op, map_operands(operands.__getitem__, op.operands))[0]
         run.tensors[value] = tensor
         return tensor
-
-
-def _view(op: Operation, operands: tuple[Tensor, ...], run: Run) -> Tensor:
-    if not op.is_indexing:
-        return run.operation(op, operands)[0]
-    with using(grad_enabled=state.grad_enabled and op.differentiable):
-        return getitem(operands[0], (*[slice(None)] * op.attrs["axis"], operands[1]))
 
 
 def _yielded(block: Block) -> Sequence[Value]:

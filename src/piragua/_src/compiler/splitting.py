@@ -153,9 +153,10 @@ class Split:
         self._walkable: dict[Used, Used] = {}
         self.feeding: dict[int, list[int]] = {}
         for number, output in enumerate(self._outputs):
-            if fed := [
-                n for n, edges in enumerate(behind) if n != number and output._edge in edges
-            ]:
+            # What a loop or a branch gives may be the very tensor that any other is made from.
+            may_be_any = bool(output._edge and isinstance(output._edge[0], regions))
+            fed = [n for n, edges in enumerate(behind) if may_be_any or output._edge in edges]
+            if fed := [n for n in fed if n != number]:
                 self.feeding[number] = fed
 
     def _backward(

@@ -20,6 +20,7 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
 from piragua._src.ops.basic import assign
+from piragua._src.ops.indexing import getitem
 
 
 class Interpreter:
@@ -141,6 +142,8 @@ class Run:
             attrs = tuple(op.attrs.values())
             if op.symbols:
                 attrs = sizes.Evaluator(self.size)(attrs)
+            if op.is_indexing and not (tracer or operands[0].meta.lod):
+                return [getitem(operands[0], (*[slice(None)] * op.attrs["axis"], operands[1]))]
             return op.definition.replay(operands, attrs, blocks)
         except (TypeError, ValueError, IndexError, ArithmeticError, MemoryError) as error:
             if blocks or not op.location:
