@@ -142,6 +142,20 @@ def test_an_infinite_slope_counts_only_in_runs_that_use_it(run, trips, use):
     assert_array_equal(run(slope, x=[0], trips=[1]), [[np.inf]])
 
 
+def test_a_write_under_no_grad_in_a_region_keeps_the_gradient(run, trips):
+    x = leaf("x")
+    y = x * 3
+
+    @piragua.no_grad()
+    def halve():
+        y.scale_(0.5)
+
+    cond(trips > 0, halve)
+    repeat(trips, lambda: halve() or [])
+    (slope,) = static.gradients(y * y, x)
+    assert [run(slope, x=[4], trips=[n])[0].item() for n in range(2)] == [72, 18]
+
+
 def test_what_only_an_unused_result_needs_has_no_gradient(main, trips):
     x, y = leaf("x"), leaf("y")
     used, _ = cond(trips > 0, lambda: (x * 2, y * 2), lambda: (x * 3, y * 3))

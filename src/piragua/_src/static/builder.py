@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import collections
 import functools
+import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from piragua._src.autograd.py_layer import pylayer
+from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Symbolic, Tensor, structure
 from piragua._src.dispatch.mutation import overwrite
-from piragua._src.dispatch.state import using
+from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tape import edge_of
 from piragua._src.dispatch.tensor import symbolic
-from piragua._src.dispatch.tracer import Tracer, snapshot
+from piragua._src.dispatch.tracer import Scope, Tracer, snapshot
 from piragua._src.ir import program as ir
 from piragua._src.ir.program import Operation, Value, map_operands
 from piragua._src.runtime.interpreter import Run
@@ -38,6 +42,7 @@ class Builder(Tracer):
         self.test_forms: dict[Value, functools.partial[Tensor]] = {}
         self._handles: dict[Value, Any] = {}
         self._originals: dict[Tensor, Symbolic] = {}  # of tensors that have been written to
+        self._differentiable = weakref.WeakSet[Scope]()  # those made while gradients were on
         self._on_parameter = on_parameter
 
     def handle(self, value: Value) -> Symbolic:
@@ -81,6 +86,22 @@ class Builder(Tracer):
             if maker is not None and maker.definition is structure.data:
                 target.name = target.name  # or it would lose the name that it is fed by
         super().overwrite(target, value)
+
+    def new_scope(self, arg_metas: Iterable[Meta], notes: dict[int, Any]) -> Scope:
+        """Return the scope of a new block."""
+        scope = super().new_scope(arg_metas, notes)
+        if state.grad_enabled:
+            self._differentiable.add(scope)
+        return scope
+
+    def write(self, target: Tensor, value: Tensor) -> None:
+        """Record a write. Under `no_grad` the target keeps its gradient, in a region too."""
+        if not state.grad_enabled and self.scope in self._differentiable:
+            handle = self.lift(target)
+            if edge_of(handle) and handle.meta == value.meta:
+                with using(grad_enabled=True):  # the region's gradient sees only operations
+                    (value,) = pylayer([value], [handle], [], lambda grads, _: grads)
+        super().write(target, value)
 
     def original(self, tensor: Tensor) -> Symbolic | None:
         """Return `tensor` as it was before the first write, if there has been one."""
