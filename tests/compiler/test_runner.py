@@ -130,6 +130,12 @@ def test_a_result_that_feeds_another_has_its_gradient():
     assert x.grad.tolist() == [9, 18]
 
 
+def test_a_view_of_an_input_that_feeds_another_result_has_its_gradient():
+    x = leaf(1, 2)
+    tail, score = compiled(lambda x: [(y := x[1:]), (y * y).sum()], x)(x)
+    assert p.grad(score, tail)[0].tolist() == [4] and sharing([x, tail]) == [True]
+
+
 def test_the_branch_that_is_not_taken_gives_no_gradient():
     def function(x, a, flag):
         steep = (x * 0).sqrt()

@@ -81,9 +81,11 @@ class Views:
         self._shared = {root for root, n in counts.items() if n > 1 or self._is_source(root)}
         self._computed: dict[Value, None] = {}
         self._choices: dict[Value, _Choice] = {}
+        self._views: set[Value] = set()
         for output in self._outputs:
-            self._provide(output)
-        self.are_needed = list(self._computed) != self._outputs
+            self._provide_result(output)
+        is_direct = list(self._computed) == self._outputs
+        self.are_needed = bool(self._views or self._choices) or not is_direct
         self.core = _giving(program, list(self._computed)) if self.are_needed else program
 
     def _is_source(self, value: Value) -> bool:
@@ -114,6 +116,12 @@ class Views:
     def _shares(self, value: Value) -> bool:
         return not self._shared.isdisjoint(self._roots(value))
 
+    def _provide_result(self, value: Value) -> None:
+        """A view that other results are made from needs a place on the tape in the core too."""
+        self._provide(value)
+        if value in self._views and value.block is self._program.block and _feeds_others(value):
+            self._compute(value)
+
     def _provide(self, value: Value) -> None:
         op = value.producer
         if self._is_source(value) or value in self._choices:
@@ -122,9 +130,14 @@ class Views:
             self._compute(value)
         elif op.blocks:
             choice = self._choices[value] = self._choice(op, value)
-            for option in choice:
-                self._compute(value) if option is None else self._provide(option)
+            self._provide(choice.condition)
+            for option in (choice.if_true, choice.if_false):
+                if option is None:
+                    self._compute(value)
+                else:
+                    self._provide_result(option)
         else:
+            self._views.add(value)
             for needed in op.inputs():
                 self._provide(needed)
 
@@ -162,15 +175,25 @@ class Views:
             holds = self._tensor(choice.condition, run, own)
             option = choice.if_true if holds else choice.if_false
             tensor = own[value] if option is None else self._tensor(option, run, own)
-        elif value in own:
+        elif value in own and value not in self._views:
             tensor = own[value]
         else:
             op = value.producer
             assert op is not None
             operands = {needed: self._tensor(needed, run, own) for needed in op.inputs()}
             tensor = run.operation(op, map_operands(operands.__getitem__, op.operands))[0]
+            if (twin := own.get(value)) is not None:
+                tensor.stop_gradient, tensor._edge = twin.stop_gradient, twin._edge
         run.tensors[value] = tensor
         return tensor
+
+
+def _feeds_others(value: Value) -> bool:
+    """Tell whether a gradient can come to `value` from more than its own views."""
+    users = (op for op in value.users if op.definition is not structure.fetch)
+    return value.meta.dtype.kind in "fc" and any(
+        not op.definition.is_view or any(map(_feeds_others, op.results)) for op in users
+    )
 
 
 def _yielded(block: Block) -> Sequence[Value]:
