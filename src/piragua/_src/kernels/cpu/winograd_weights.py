@@ -93,7 +93,8 @@ def _winograd_weights(
             windows,
             blocks,
             buffers,
-            *(total * n // parts.shape[0] for n in (part, part + 1)),
+            total * part // parts.shape[0],
+            total * (part + 1) // parts.shape[0],
             parts.part(part).sliced(2, top, rows).sliced(3, left, columns),
         )
         block.by_points()
