@@ -23,6 +23,7 @@ PADDLES_OWN = {
     "losses.cross_entropy": "log_softmax stops at -64",
     "quantized.dequantize_linear": "it quantizes",
     "search.topk": "equal elements come in any order",
+    "views.view": "its predictor has no kernel for view_dtype",
 }
 # Paddle 3 has no op that reads or sets a LoD, and its arrays cannot have gaps.
 BEYOND_PADDLE = ("sequences.", "beams.")

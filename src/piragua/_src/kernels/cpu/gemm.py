@@ -94,7 +94,7 @@ def _choose_blocks(schedule: Schedule, product: _Product, batches: Size) -> _Blo
     left, tile, rows, threads = product.left, product.tile, product.rows, schedule.threads
     budget, row_bytes = (
         schedule.target.cache_budget,
-        estimate(product.depth) * product.dtype.itemsize,
+        max(estimate(product.depth), 1) * product.dtype.itemsize,  # a difference may come to 0
     )
     most_rows = _TALL if product.is_streamed else min(_SHORT, budget // 4 // row_bytes)
     if left.grain:
