@@ -11,6 +11,7 @@ import piragua as paddle
 from piragua import extend, jit, nn, static
 from piragua.nn import functional as F
 from piragua.static import InputSpec
+from tests.fuzz.fuzzers import entries
 
 
 def normal(*shape):
@@ -141,6 +142,14 @@ def test_a_static_program_serves_other_sizes_if_it_cannot_hold_one(is_served, tm
     else:
         with pytest.raises(ValueError, match="axis 0 of input 'x'"):
             predict(normal(3, 4))
+
+
+def test_few_entries_refuse_another_shape():
+    entries.TALLY.clear()
+    for seed in range(1000, 1015):
+        entries.check(seed)
+    refused = sum(count for (_, kind), count in entries.TALLY.items() if kind == "refused")
+    assert refused < entries.TALLY.total() / 8
 
 
 # Ranks that depend on a size.

@@ -410,10 +410,16 @@ def better_known(a: Size, b: Size) -> Size:
     return b if isinstance(a, Dim) and not isinstance(b, Dim) else a
 
 
+def _quotient(a: Size, b: Size) -> Size:
+    if b == 0:
+        raise ValueError("a size is divided by zero")
+    return a // b
+
+
 ARITHMETIC: Mapping[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "mul": operator.mul,
-    "floordiv": operator.floordiv,
+    "floordiv": _quotient,
     "max": maximum,
     "min": minimum,
     "broadcast": lambda a, b: a if (both := broadcast(a, b)) is None else both,
