@@ -119,15 +119,6 @@ def test_writes_to_an_argument_reach_the_caller():
     assert (x.tolist(), y.tolist()) == ([2, 2], [3, 3])
 
 
-def test_python_side_effects_repeat_unless_the_whole_graph_is_asked_for():
-    for full_graph, expected in ((False, 3), (True, 1)):
-        calls = []
-        static = to_static(lambda x, calls_=None: calls.append(1) or x, full_graph=full_graph)  # noqa: B023
-        for _ in range(3):
-            static(paddle.ones([1]))
-        assert len(calls) == expected
-
-
 def through_numpy(x):
     return x * float(np.median(x.numpy()))
 
@@ -203,9 +194,16 @@ def write_under_a_view(x):
 
 
 @pytest.mark.parametrize("function", [write_to_a_view, write_under_a_view])
-def test_writes_through_shared_memory_run_eagerly(function):
+def test_writes_through_shared_memory_run_eagerly_if_a_gradient_passes(function):
+    x = paddle.eye(2)
+    static = to_static(function)
+    close(static(x), function(x))
+    assert static.get_traced_count() == 1
+    x.stop_gradient = False
     with pytest.warns(UserWarning, match="shares memory"):
-        close(to_static(function)(paddle.eye(2)), function(paddle.eye(2)))
+        found = static(x)
+    close(found, function(x))
+    close(paddle.grad(found, x)[0], paddle.grad(function(x), x)[0])
 
 
 def test_a_global_that_only_shares_an_attributes_name_is_not_watched(monkeypatch):
@@ -247,7 +245,7 @@ def write_to_two_views_of_one_row(x):
         write_to_two_views_of_one_row,
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*shares memory")
+@pytest.mark.filterwarnings("error")
 def test_a_write_to_an_indexed_part_reaches_the_whole(function, full_graph):
     static = to_static(function, [InputSpec([None, 3])], full_graph=full_graph)
     x = paddle.arange(12.0).reshape([4, 3])

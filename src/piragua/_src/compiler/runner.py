@@ -64,8 +64,12 @@ class Runner:
         """Return the outputs. A tensor array comes as a list."""
         views = self._views
         if views is None or (results := self._compiled(inputs)) is None:
-            return [*map(_as_python, self.interpreter(*inputs))]
+            return self.interpret(inputs)
         return views(inputs, results) if views.are_needed else results
+
+    def interpret(self, inputs: Sequence[Tensor]) -> list[Any]:
+        """Return the outputs, op by op."""
+        return [*map(_as_python, self.interpreter(*inputs))]
 
     def _compiled(self, inputs: Sequence[Tensor]) -> list[Tensor] | None:
         """Return the results of `core`, or None if the call is to be interpreted."""

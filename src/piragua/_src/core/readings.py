@@ -133,10 +133,9 @@ class Reading:
         return getattr(int(self), name)
 
 
-def type_of(*args: Any, **kwargs: Any) -> Any:
+def type_of(value: object) -> type:
     """`type`, for converted code, to which a Reading is an int."""
-    found = type(*args, **kwargs)
-    return int if found is Reading else found
+    return int if type(value) is Reading else type(value)
 
 
 def reading(size: Size, assumptions: Assumptions) -> Any:

@@ -4,139 +4,45 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
+import logging
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from piragua._src import control
-from piragua._src.core import dtypes
-from piragua._src.core.readings import type_of
-from piragua._src.dispatch import Symbolic, Tensor, public
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state, using
-from piragua._src.jit import effects, flow, logs, sequences
-from piragua._src.jit.libraries import is_user_function
-from piragua._src.jit.rewriting import HELPERS, rewritten_code
-from piragua._src.jit.snapshots import Snapshot, slot_of
-from piragua._src.ops.basic import as_type, detach, reshape
-from piragua._src.ops.exponential import exp, log, sqrt
-from piragua._src.ops.joining import stack
-from piragua._src.ops.rounding import ceil, floor
-from piragua._src.ops.slicing import concat
+from piragua._src.jit import accesses, flow, numbers, sequences, stand_ins
+from piragua._src.jit.exposure import (
+    enter,
+    expose,
+    expose_attributes,
+    expose_items,
+    impurity,
+    variables_of,
+)
+from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of, package_of
+from piragua._src.jit.modes import Tracing
+from piragua._src.jit.objects import COLLECTIONS, Machinery, is_immutable
+from piragua._src.jit.observer import has_been_written, unobserved
+from piragua._src.jit.slots import Items
+from piragua._src.jit.twins import traceable, with_code
+from piragua._src.nn.hooks import call_with_hooks
+from piragua._src.nn.layer import Layer
 
-_codes: dict[tuple[str, types.CodeType], types.CodeType | None] = {}
-_CHANGING = ("random", "numpy.random", "time")  # modules that answer differently each time
-
-
-def _with_code(function: Any, code: types.CodeType, cells: dict[str, Any]) -> Any:
-    cells = (
-        dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)) | cells
-    )
-    closure = tuple(cells.get(name) or types.CellType() for name in code.co_freevars)
-    twin = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
-
-
-def _rewrite(function: types.FunctionType) -> Any:
-    old = function.__code__
-    if HELPERS in old.co_freevars or hasattr(function, "_not_to_static"):
-        return function
-    key = (old.co_filename, old)
-    if key not in _codes:
-        _codes[key] = rewritten_code(function)
-        logs.note_rewritten(function)
-    code = _codes[key]
-    return _with_code(function, code, {HELPERS: types.CellType(flow)}) if code else function
+_CACHED = type(functools.cache(int))
+_BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+# The methods of built-in containers that move items without looking into them.
+_MOVING = {"append", "appendleft", "clear", "copy", "insert", "items", "keys", "pop", "popitem"}
+_MOVING |= {"popleft", "reverse", "setdefault", "values"}
+# The built-in ways to get and set an attribute, which a class calls from its own.
+_RAW_ATTRIBUTE = {"__getattribute__", "__getattr__", "__setattr__", "__delattr__"}
+_ONE_KEY = {"get", "__getitem__", "__contains__", "__setitem__"}
 
 
-def _joining(function: Callable[..., Tensor], use_stack: bool) -> Callable[..., Tensor]:
-    @public
-    def join_array(x: list[Any], axis: int = 0) -> Tensor:
-        return control.tensor_array_to_tensor(x[0].array, axis, use_stack)[0]
-
-    def join(*args: Any, **kwargs: Any) -> Tensor:
-        is_array = any(map(sequences.grown, [*args, *kwargs.values()]))
-        return (join_array if is_array else function)(*args, **kwargs)
-
-    return join
-
-
-def _extreme(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def better(best: Any, other: Any) -> Any:
-        return flow.choose(beats(other, best), lambda: other, lambda: best)
-
-    def extreme(*args: Any, **options: Any) -> Any:
-        items = args[0] if len(args) == 1 and isinstance(args[0], (list, tuple)) else args
-        if options or len(items) < 2 or not any(isinstance(item, Tensor) for item in items):
-            return builtin(*args, **options)
-        return functools.reduce(better, items)
-
-    return extreme
-
-
-def _sum(iterable: Any, start: Any = 0) -> Any:
-    if array := sequences.grown(iterable):
-        return start + control.tensor_array_to_tensor(array.array, 0, True)[0].sum(0)
-    return sum(iterable, start)
-
-
-def _quantifier(decisive: bool) -> Callable[[Any], Any]:
-    """Return `any` for True and `all` for False."""
-
-    def quantify(iterable: Any) -> Any:
-        result: Any = not decisive
-        for item in map(flow.truth, iterable):
-            if item is decisive:
-                return decisive
-            result = result | item if decisive else result & item
-        return result
-
-    return quantify
-
-
-def _mathematical(
-    function: Callable[..., Any], op: Callable[[Tensor], Tensor], gives_int: bool = False
-) -> Callable[..., Any]:
-    """Return a function of `math` that also takes the tensor that an unknown size has become."""
-
-    def call(x: Any, *rest: Any) -> Any:
-        if rest or not isinstance(x, Symbolic):
-            return function(x, *rest)
-        result = op(as_type(reshape(detach(x), ()), dtypes.float64))
-        return as_type(result, dtypes.int64 if gives_int else dtypes.default_float())
-
-    return call
-
-
-_STAND_INS: dict[int, Callable[..., Any]] = {
-    id(len): sequences.len_,
-    id(range): sequences.range_,
-    id(enumerate): sequences.enumerate_,
-    id(reversed): sequences.reversed_,
-    id(zip): sequences.zip_,
-    id(print): effects.print_,
-    id(sum): _sum,
-    id(any): _quantifier(True),
-    id(all): _quantifier(False),
-    id(max): _extreme(max, lambda a, b: a > b),
-    id(min): _extreme(min, lambda a, b: a < b),
-    id(math.ceil): _mathematical(math.ceil, ceil, gives_int=True),
-    id(math.floor): _mathematical(math.floor, floor, gives_int=True),
-    id(math.sqrt): _mathematical(math.sqrt, sqrt),
-    id(math.exp): _mathematical(math.exp, exp),
-    id(math.log): _mathematical(math.log, log),
-    id(concat): _joining(concat, use_stack=False),
-    id(stack): _joining(stack, use_stack=True),
-}
-
-
-class Converter:
-    """Serves one tracing. When it `is_strict`, running eagerly instead is not a choice."""
-
-    def __init__(self, is_strict: bool, is_export: bool = False, watched: Snapshot | None = None):
-        self.is_strict, self.is_export, self.watched = is_strict, is_export, watched
-        self.read: list[Tensor] = []  # eager tensors whose present values the Program has taken in
+class Converter(Tracing):
+    """Stands between traced code and all that it calls."""
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -153,71 +59,205 @@ class Converter:
         """Return what to call in place of `function`."""
         if state.tracer is None:
             return function
-        if function is type and self.is_export:
-            return type_of
-        if id(function) in _STAND_INS:
-            return _STAND_INS[id(function)]
+        if function is globals:
+            self.doubt("it calls globals()")
+        if id(function) in stand_ins.BY_ID:
+            return stand_ins.BY_ID[id(function)]
         if function is int or function is float or function is bool:
             return functools.partial(self._number, function)
-        if isinstance(function, types.FunctionType):
+        if isinstance(flow.defined(function), types.FunctionType):
             return self._function(function)
-        if isinstance(function, (types.MethodType, types.BuiltinMethodType)):
+        if isinstance(function, _BOUND):
             return self._method(function)
         if isinstance(function, functools.partial):
             return functools.partial(self(function.func), *function.args, **function.keywords)
-        call = type(flow.defined(function)).__call__
-        return types.MethodType(self(call), function) if is_user_function(call) else function
+        if isinstance(function, _CACHED):
+            return functools.partial(self._cached, function)
+        if isinstance(function, type) and not is_library(function.__module__):
+            return self._class(function)
+        call = type(function).__call__
+        if is_user_function(call):
+            return self(accesses.attribute(type(function), "__call__").__get__(function))
+        if call is Layer.__call__ or isinstance(function, Machinery):
+            return function  # a Layer or a `StaticFunction` comes back here by itself
+        return functools.partial(self._library, function, None)
+
+    def call_layer(self, layer: Layer, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Do what `Layer.__call__` does."""
+        if state.tracer is None:
+            return call_with_hooks(layer, layer.forward, inputs, kwargs)
+        forward = self(accesses.attribute(layer, "forward"))
+        for name in ("_forward_pre_hooks", "_forward_post_hooks"):
+            accesses.iterated(accesses.attribute(layer, name))
+        return call_with_hooks(layer, forward, inputs, kwargs, self)
 
     def _function(self, function: types.FunctionType) -> Any:
         if is_user_function(function):
-            if self.watched:
-                self.watched.add_globals(function)
-            return _rewrite(function)
-        # A library's decorator, such as `no_grad`, is given the rewritten function to call.
-        inner = getattr(function, "__wrapped__", None)
-        if inner is None or (new := self(inner)) is inner:
+            enter(self.journal, function)
+            return traceable(function)
+        if function is Layer.__call__:
             return function
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        names = [name for name, cell in cells if slot_of(cell).get() is inner]
-        return _with_code(function, function.__code__, dict.fromkeys(names, types.CellType(new)))
+        # A decorator such as `no_grad` is given the rewritten function to call.
+        inner = getattr(function, "__wrapped__", None)
+        is_known = package_of(module_of(function)) in ("piragua", "contextlib")
+        if is_known and inner is not None and _wraps_user_code(inner):
+            variables = variables_of(function)
+            for slot in variables:
+                self.journal.read(slot)
+            names = [str(slot.key) for slot in variables if slot.get() is inner]
+            cells = dict.fromkeys(names, types.CellType(self(inner)))
+            return with_code(function, function.__code__, cells)
+        return functools.partial(self._library, function, None)
+
+    def _class(self, kind: type) -> Any:
+        """Return a user's class, or something that calls its rewritten `__init__`."""
+        self.journal.outermost().know(kind)
+        initialize = accesses.attribute(kind, "__init__")
+        makers: tuple[object, object] = type(kind).__call__, kind.__new__
+        is_usual = makers == (type.__call__, object.__new__)
+        if not (is_usual and is_user_function(initialize)):
+            return lambda *args, **kwargs: kind(*accesses.used(args), **accesses.used(kwargs))
+
+        def construct(*args: Any, **kwargs: Any) -> Any:
+            instance: Any = object.__new__(kind)
+            self(initialize)(instance, *args, **kwargs)
+            return instance
+
+        return construct
 
     def _method(self, method: Any) -> Any:
         owner, name = method.__self__, getattr(method, "__name__", "")
-        module = owner.__name__ if isinstance(owner, types.ModuleType) else type(owner).__module__
-        if not self.is_strict and any(f"{module}.".startswith(f"{m}.") for m in _CHANGING):
-            raise TypeError(f"{module}.{name} gives another value in each call")
+        function = getattr(method, "__func__", None)
         if array := sequences.grown(owner):
             if not hasattr(array, name):
                 raise TypeError(f"a list whose length depends on a tensor has no {name}()")
             return getattr(array, name)
-        if isinstance(owner, Tensor) and name in ("item", "numpy", "to_numpy", "tolist"):
-            owner = self._readable(owner)
-            if name == "item" and self.is_strict and isinstance(owner, Symbolic):
-                return lambda: detach(reshape(owner, ()))
-            return types.MethodType(method.__func__, owner)
-        if isinstance(method, types.MethodType):
-            return types.MethodType(self(method.__func__), owner)
-        return method
+        if function is not None and (function is Layer.__call__ or _wraps_user_code(function)):
+            return types.MethodType(self(function), owner)
+        if function is not None and not isinstance(function, types.FunctionType):
+            return (
+                types.MethodType(self(function), owner)
+                if is_pure(function)
+                else self._impure(method)
+            )
+        if isinstance(owner, Tensor):
+            return self._tensor_method(method, owner, name)
+        if name in _RAW_ATTRIBUTE:
+            return functools.partial(self._raw_attribute, method)
+        if function is None and isinstance(owner, (dict, *COLLECTIONS)):
+            return functools.partial(self._container_method, method)
+        return functools.partial(self._library, method, owner)
+
+    def _impure(self, function: Any) -> Any:
+        self.doubt(impurity(function))
+        return function
+
+    def _library(self, function: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a library's function, which may do anything with what it is given."""
+        plain = getattr(function, "__func__", function)
+        module = module_of(plain)
+        if not is_pure(plain):
+            if _only_reports(plain) and self.is_in_region and not self.mode.may_run_eagerly:
+                return None  # a file holds no messages, and this one may never be due
+            self.doubt(impurity(plain))
+            with unobserved():
+                return function(*args, **kwargs)
+        expose(self, function, args, tuple(kwargs.values()))
+        if isinstance(owner, Layer) and module.startswith("piragua._src.nn.layers"):
+            expose_attributes(self, owner)  # of a subclass too
+        if package_of(module) == "piragua":
+            args, kwargs = numbers.without_roles(args), numbers.without_roles(kwargs)
+        return function(*args, **kwargs)
+
+    def _raw_attribute(self, method: Any, name: str, *value: Any) -> Any:
+        owner = method.__self__
+        for slot in accesses.attributes(owner).slots(self, name):
+            self.journal.read(slot)
+        if not isinstance(owner, Layer) and method.__name__ == "__getattr__":
+            expose(self, owner)
+        return method(name, *value)
+
+    def _container_method(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        owner, name = method.__self__, method.__name__
+        if isinstance(owner, dict) and name in _ONE_KEY and args:
+            accesses.read_key(self, owner, accesses.used(args[0]))
+        elif type(owner) is list and name in ("append", "extend"):
+            self.journal.watch(Items(owner))  # what it holds does not matter
+            if name == "extend" and args:
+                sequences.refuse_grown(accesses.iterated(args[0]))
+        elif name in _MOVING:
+            expose_items(self, owner)
+        else:
+            expose(self, owner, args, tuple(kwargs.values()))
+        return method(*args, **kwargs)
+
+    def _cached(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function that has a cache, which must not get the tensors of a Program."""
+        arguments = leaves((args, kwargs))
+        is_fixed = all(is_immutable(x) or id(x) in self.journal for x in arguments)
+        if not is_fixed or self.is_in_region or not is_pure_or_users(function.__wrapped__):
+            self.decline("it calls a function with a cache on values of the Program")
+            return self(function.__wrapped__)(*args, **kwargs)
+        question = functools.partial(function, *args, **kwargs)
+        with unobserved(), using(tracer=None, convert=None):
+            answer = question()
+        self.journal.probe(question, answer)
+        return answer
+
+    def _tensor_method(self, method: Any, tensor: Tensor, name: str) -> Any:
+        role = numbers.role_of(tensor)
+        if name in ("item", "to_numpy") and self.mode.is_strict:
+            tensor = self._readable(tensor)
+            if isinstance(tensor, Symbolic):
+                return functools.partial(_item if name == "item" else _array, tensor)
+        if name in ("set_tensor", "set_", "resize_", "share_memory_", "data_ptr"):
+            self.decline(f"it calls {name}, which concerns the memory of a tensor")
+        call = functools.partial(self._library, method, None)
+        if role is None:
+            return call
+        return lambda *args, **kwargs: numbers.in_role(call(*args, **kwargs), role)
 
     def _readable(self, tensor: Tensor) -> Tensor:
         """Return an eager tensor as it is, unless the Program has written to it by now."""
-        if isinstance(tensor, Symbolic):
-            return tensor
-        lifted = state.tracer.lift(tensor)
-        maker = lifted._value.producer
-        if maker is None or "parameter_name" not in maker.attrs:
-            return lifted
-        self.read.append(tensor)
-        return tensor
+        is_written = not isinstance(tensor, Symbolic) and has_been_written(tensor)
+        return state.tracer.lift(tensor) if is_written else tensor
 
     def _number(self, kind: type, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != 1 or not isinstance(args[0], Tensor):
-            return kind(*args, **kwargs)
+            report: Callable[[Any], Any] = accesses.measured if kind is bool else accesses.used
+            return kind(*map(report, args), **kwargs)
         tensor = self._readable(args[0])
         if not isinstance(tensor, Symbolic):
             return kind(tensor)
-        if not self.is_strict and tensor._value.content is None:  # sizes stay in the Program
+        is_size = numbers.role_of(tensor) or tensor._value.content is not None
+        if not (self.mode.is_strict or is_size):
             raise TypeError(f"{kind.__name__}() needs the value of a tensor")
-        dtype = dtypes.default_float() if kind is float else dtypes.as_dtype(kind)
-        tensor = reshape(tensor, ()) if tensor.ndim else tensor
-        return detach(as_type(tensor, dtype)) if kind is float else as_type(tensor, dtype)
+        return numbers.item(tensor, kind)
+
+
+def is_pure_or_users(function: object) -> bool:
+    """Tell whether `function` is the user's, or a pure one of a library."""
+    return is_user_function(function) or is_pure(function)
+
+
+def _item(tensor: Tensor, *position: int) -> Any:
+    if position:
+        tensor = tensor[position] if len(position) > 1 else tensor.flatten()[position]
+    return numbers.item(tensor)
+
+
+def _array(tensor: Tensor) -> Any:
+    return numbers.in_role(tensor.detach(), numbers.Role.ARRAY)
+
+
+def _wraps_user_code(function: Any) -> bool:
+    """Tell whether `function` is the user's, perhaps inside decorators."""
+    while not is_user_function(function):
+        if not isinstance(function, (types.FunctionType, _CACHED)):
+            return False
+        function = getattr(function, "__wrapped__", None)
+    return True
+
+
+def _only_reports(function: object) -> bool:
+    return function is warnings.warn or package_of(module_of(function)) == logging.__name__

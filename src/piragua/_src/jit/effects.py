@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from piragua._src.control.values import as_tensor
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, op, wrap
-from piragua._src.dispatch.state import state
+from piragua._src.ir.program import Operation
+from piragua._src.jit import numbers
+from piragua._src.jit.modes import Mode, current
 from piragua._src.jit.templates import filled, found_in, hollowed
 from piragua._src.ops.checks import ensure
 
@@ -27,33 +30,47 @@ def _(condition: Array, values: Sequence[Array], function: Any) -> tuple[()]:
     return ()
 
 
-def when_run(function: Callable[..., Any], values: Any = (), condition: Any = True) -> None:
-    """Have each run call `function(*values)`. A file cannot hold Python, so an export omits it."""
-    template = hollowed(values)
-
-    def call(*tensors: Tensor) -> None:
-        function(*filled(template, iter(tensors)))
-
-    if not (state.convert and state.convert.is_export):
-        call_python(as_tensor(condition), found_in(values, Tensor), call)
+def _is_export() -> bool:
+    tracing = current()
+    return tracing is not None and tracing.mode is Mode.EXPORT
 
 
 def print_(*values: Any, **options: Any) -> None:
-    """`print`, each time that the Program comes here."""
-    when_run(lambda *shown: print(*shown, **options), values)
+    """`print`, each time that the Program comes here. A file cannot hold it."""
+    template, tensors = hollowed(values), found_in(values, Tensor)
+    roles = list(map(numbers.role_of, tensors))
+    have_gradients = [not tensor.stop_gradient for tensor in tensors]
+
+    def show(*given: Tensor) -> None:
+        for tensor, has_gradient in zip(given, have_gradients, strict=True):
+            tensor.stop_gradient = not has_gradient
+        print(*filled(template, map(numbers.as_python, given, roles)), **options)
+
+    if not _is_export():
+        call_python(as_tensor(True), tensors, show)
 
 
-def raise_when_run(error: BaseException, condition: Any = True) -> None:
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Raising:
+    error: BaseException
+
+    def __call__(self) -> None:
+        raise copy.copy(self.error)
+
+
+def raise_when_run(error: BaseException, condition: Any = True, is_users: bool = True) -> None:
     """Have each run that comes here raise `error`, if `condition` holds."""
-    if state.convert and state.convert.is_export:  # a file holds it as Paddle's assert op
+    if is_users and (tracing := current()) and tracing.open_handlers:
+        tracing.decline("a tensor decides whether it raises an error inside a `try`")
+    if _is_export():  # a file holds it as Paddle's assert op
         ensure(~as_tensor(condition), f"{type(error).__name__}: {error}".removesuffix(": "))
-        return
-    error = error.with_traceback(None)
+    else:
+        call_python(as_tensor(condition), [], _Raising(error.with_traceback(None)))
 
-    def fail() -> None:
-        raise copy.copy(error)
 
-    when_run(fail, (), condition)
+def only_raises(operation: Operation) -> bool:
+    """Tell whether all that an operation can do is to stop a run."""
+    return operation.definition is ensure or isinstance(operation.attrs.get("function"), _Raising)
 
 
 def raised(error: Any) -> Any:

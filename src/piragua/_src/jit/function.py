@@ -5,27 +5,47 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import threading
 import types
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
 from piragua._src.jit import logs
+from piragua._src.jit.callees import Callees
 from piragua._src.jit.calls import Converter
+from piragua._src.jit.effects import is_deliberate
+from piragua._src.jit.guards import Guards
+from piragua._src.jit.journal import Journal
+from piragua._src.jit.modes import Mode, Unproven, current, users_line
+from piragua._src.jit.objects import Machinery
 from piragua._src.jit.rewriting import rewritten_tree
 from piragua._src.jit.signatures import Call, checked_spec
-from piragua._src.jit.snapshots import Slot
-from piragua._src.jit.tracing import Trace, explained, users_line
+from piragua._src.jit.slots import Items, Slot
+from piragua._src.jit.tracing import Trace, explained, settings
 from piragua._src.nn.layer import Layer
+from piragua._src.ops.generator import get_rng_state, set_rng_state
 from piragua._src.static.program import Program
 
 _MOST_SIGNATURES = 64  # that one function keeps Programs for
 _MOST_VARIANTS = 8  # of one signature, for different modes and attributes
-_MOST_MISSES = 16  # calls in a row that find the Python state changed
+# A tracing takes as long as a hundred calls or so. A function can afford this many for changes in
+# its Python state, and earns another with every so many calls.
+_FREE_TRACINGS = 16
+_FREE_TRACINGS_OF_A_CALLEE = 4  # these count for new shapes too, since nobody asked for them
+_CALLS_PER_TRACING = 128
 _enabled = True
+
+
+class _Declined(NamedTuple):
+    """A call that runs eagerly. As long as the guards hold, another tracing would end the same."""
+
+    reason: str
+    guards: Guards | None = None
+    constants: Sequence[object] = ()  # the key has their ids, so they must stay alive
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:
@@ -36,8 +56,10 @@ def enable_to_static(enable_to_static_bool: bool) -> None:
     _enabled = enable_to_static_bool
 
 
-class StaticFunction:
+class StaticFunction(Machinery):
     """A function that runs as a Program, which is traced once for each kind of call."""
+
+    _free_tracings = _FREE_TRACINGS
 
     def __init__(
         self, function: Callable[..., Any], input_spec: Any = None, full_graph: bool = False
@@ -47,11 +69,14 @@ class StaticFunction:
         self.input_spec, self.full_graph = checked_spec(input_spec), full_graph
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._signature = inspect.signature(function)
-        self._traces: dict[Hashable, list[Trace] | None] = {}  # None for calls that run eagerly
+        self._traces: dict[Hashable, list[Trace | _Declined]] = {}
         self._fed: dict[Slot, None] = {}
         self._latest: tuple[Sequence[Any], dict[str, Any]] | None = None
         self._latest_trace: Trace | None = None
-        self._misses, self._has_warned = 0, False
+        self._callees = Callees(_Callee)
+        self._credit: float = self._free_tracings
+        self._has_warned = False
+        self._lock = threading.RLock()  # a tracing puts its own tensors into shared objects
 
     def __get__(self, instance: Any, owner: Any = None) -> StaticFunction:
         if instance is None:
@@ -68,60 +93,99 @@ class StaticFunction:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Return what the function would."""
         function = self.dygraph_function
+        if tracing := current():
+            tracing.journal.outermost().know(function)
+            return state.convert(function)(*args, **kwargs)
         if state.tracer is not None:
-            with (state.convert or Converter(is_strict=True)).active():
+            with Converter(Mode.PROGRAM, Journal()).active():
                 return state.convert(function)(*args, **kwargs)
         if not _enabled:
             return function(*args, **kwargs)
         call = Call(self._signature, args, kwargs, self.input_spec)
-        try:
+        with self._lock:
             trace = self._trace_for(call)
+        if isinstance(trace, _Declined):
+            return self._run_eagerly(args, kwargs, trace.reason)
+        tensors = [*call.tensors, *(slot.get() for slot in trace.fed)]
+        if not trace.fits(tensors):
+            return self._run_eagerly(args, kwargs)
+        rng_state = get_rng_state() if trace.draws else None
+        try:
+            outputs = trace.run(tensors)
         except Exception as error:
-            if self.full_graph:
-                raise explained(error, self._name) from None
-            reason = f"{error}{users_line(error)}"
+            if not trace.can_be_redone:
+                raise
+            reason = str(error)
         else:
-            if trace is None:
-                return function(*args, **kwargs)
-            return trace([*call.tensors, *(slot.get() for slot in trace.fed)])
-        result = function(*args, **kwargs)  # if this fails too, the mistake is not ours to report
-        self._traces[self._key(call)] = None
-        if not self._has_warned:
+            return trace.finish(tensors, outputs)
+        # Eager code gets past what only a Program must refuse, or raises with all its effects.
+        if rng_state is not None:
+            set_rng_state(rng_state)
+        return self._run_eagerly(args, kwargs, reason)
+
+    def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str = "") -> Any:
+        # If this fails too, the mistake is not ours to report.
+        result = self._callees.run(self.dygraph_function, args, kwargs)
+        if reason and not self._has_warned:
             self._has_warned = True
-            warnings.warn(f"to_static: {self._name} runs eagerly: {reason}", stacklevel=2)
+            warnings.warn(f"to_static: {self._name} runs eagerly: {reason}", stacklevel=3)
         return result
 
     def _key(self, call: Call) -> Hashable:
         fed = [slot.get() for slot in self._fed]
-        metas = tuple([(x.meta, x.stop_gradient) if isinstance(x, Tensor) else None for x in fed])
-        return call.key, metas, state.grad_enabled, state.amp
+        metas = tuple([(x.meta, x.stop_gradient) if type(x) is Tensor else None for x in fed])
+        return call.key, metas, settings()
 
-    def _trace_for(self, call: Call) -> Trace | None:
+    def _trace_for(self, call: Call) -> Trace | _Declined:
+        """Return the trace whose guards hold, or else make one."""
         key = self._key(call)
-        variants = self._traces[key] = self._traces.pop(key, [])  # the oldest key comes first
-        if len(self._traces) > _MOST_SIGNATURES:
-            del self._traces[next(iter(self._traces))]
-        if variants is None:
-            return None
+        self._credit = min(self._credit + 1 / _CALLS_PER_TRACING, self._free_tracings)
+        variants = self._traces.pop(key, [])
+        if variants:
+            self._traces[key] = variants  # the key that was used last comes last
         replaced: list[Slot] = []
         for trace in reversed(variants):
-            obstacles = trace.obstacles()
+            obstacles = trace.guards.obstacles() if trace.guards is not None else {}
             if obstacles == {}:
-                self._misses, self._latest_trace = 0, trace
+                self._latest_trace = trace if isinstance(trace, Trace) else self._latest_trace
                 return trace
-            replaced += [slot for slot, pair in (obstacles or {}).items() if _are_states(*pair)]
+            replaced += [
+                slot for slot, pair in (obstacles or {}).items() if _are_states(slot, *pair)
+            ]
         if set(replaced) - self._fed.keys():
             self._fed |= dict.fromkeys(replaced)
             return self._trace_for(call)
-        self._misses += bool(variants)
-        if self._misses > _MOST_MISSES and not self.full_graph:
-            raise ValueError("the Python values that it can reach are different in each call")
-        fed = [slot for slot in self._fed if isinstance(slot.get(), Tensor)]
+        if self._is_charged(call, bool(variants)):
+            if self._credit < 1:
+                return _Declined("the Python values that it reads keep changing")
+            self._credit -= 1
+        trace = self._new_trace(call)
+        self._traces[key] = [*variants, trace][-_MOST_VARIANTS:]
+        if len(self._traces) > _MOST_SIGNATURES:
+            del self._traces[next(iter(self._traces))]
+        return trace
+
+    def _is_charged(self, call: Call, is_known_signature: bool) -> bool:
+        """Tell whether a new tracing may be due to Python's state, and not to the tensors."""
+        return is_known_signature or bool(call.constants)
+
+    def _new_trace(self, call: Call) -> Trace | _Declined:
+        fed = [slot for slot in self._fed if type(slot.get()) is Tensor]
         logs.note_traced(self._name, call.specs())
-        self._latest = call.with_tensors(call.specs())
-        self._latest_trace = Trace(self.dygraph_function, call, fed, self.full_graph)
-        variants[:] = [*variants, self._latest_trace][-_MOST_VARIANTS:]
-        return self._latest_trace
+        self._latest = call.with_tensors(call.specs())[:2]
+        mode, journal = Mode.FULL_GRAPH if self.full_graph else Mode.CALL, Journal()
+        try:
+            self._latest_trace = Trace(self.dygraph_function, call, mode, fed, journal)
+            return self._latest_trace
+        except Unproven as error:
+            reason = str(error)
+        except Exception as error:
+            if self.full_graph and not is_deliberate(error):
+                raise explained(error, self._name) from None
+            reason = f"{error}{users_line(error)}"
+        return _Declined(
+            reason, Guards(journal, journal.reads.slots.keys() & journal.old, fed), call.constants
+        )
 
     def call_for(self, input_spec: Any = None) -> Call:
         """Return the call that `input_spec` describes, else the function's own, else the latest."""
@@ -136,13 +200,13 @@ class StaticFunction:
         """Trace a call with tensors or InputSpecs. The second result takes a list of tensors."""
         call = Call(self._signature, args, kwargs, self.input_spec)
         trace = self._latest_trace = self._traced(call)
-        self._latest = call.with_tensors(call.specs())
+        self._latest = call.with_tensors(call.specs())[:2]
         return trace, trace
 
     def _traced(self, call: Call) -> Trace:
         try:
             with using(grad_enabled=True):
-                return Trace(self.dygraph_function, call)
+                return Trace(self.dygraph_function, call, Mode.PROGRAM)
         except Exception as error:
             raise explained(error, self._name) from None
 
@@ -186,7 +250,7 @@ class StaticFunction:
 
     def get_traced_count(self) -> int:
         """Return the number of Programs that are kept."""
-        return sum(len(variants or ()) for variants in self._traces.values())
+        return sum(isinstance(x, Trace) for variants in self._traces.values() for x in variants)
 
     def rollback(self) -> Callable[..., Any]:
         """Return the plain function, and put it back on its Layer and on all the sublayers."""
@@ -197,7 +261,25 @@ class StaticFunction:
         return self.dygraph_function
 
 
-class _Methods:
+class _Callee(StaticFunction):
+    """A function that is compiled because its caller could not be. It says nothing if it fails."""
+
+    _free_tracings = _FREE_TRACINGS_OF_A_CALLEE
+
+    def __init__(self, function: Callable[..., Any], callees: Callees) -> None:
+        super().__init__(function)
+        self._callees, self._has_warned = callees, True
+
+    def _trace_for(self, call: Call) -> Trace | _Declined:
+        if call.has_arrays or not call.tensors:  # an array would come to it as a tensor
+            return _Declined("it does not work on tensors")
+        return super()._trace_for(call)
+
+    def _is_charged(self, call: Call, is_known_signature: bool) -> bool:
+        return True
+
+
+class _Methods(Machinery):
     """An object's own StaticFunctions, for those of its class. A copy starts with none."""
 
     def __init__(self) -> None:
@@ -207,8 +289,8 @@ class _Methods:
         return _Methods, ()
 
 
-def _are_states(old: Any, new: Any) -> bool:
-    return type(old) is Tensor and type(new) is Tensor
+def _are_states(slot: Slot, old: Any, new: Any) -> bool:
+    return type(slot) is not Items and type(old) is Tensor and type(new) is Tensor
 
 
 def static_methods(layer: Layer) -> dict[str, StaticFunction]:

@@ -1,4 +1,4 @@
-"""Rewrites a function so that its control flow and its calls go through the module `flow`."""
+"""Rewrites a function so that its control flow goes through `flow`, after `instrumenting`."""
 
 from __future__ import annotations
 import __future__
@@ -6,31 +6,46 @@ import __future__
 import ast
 import collections
 import copy
+import dis
+import enum
 import functools
 import itertools
 import linecache
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from piragua._src.jit.instrumenting import (
+    ACCESSES,
+    FLOW,
+    NAMED,
+    READING_THE_FRAME,
+    CallRewriter,
+    Instrumenter,
+    comparison,
+    deferred,
+    helper,
+    reads_its_frame,
+)
 from piragua._src.jit.jumps import SCOPES, load, own_nodes, without_jumps
+from piragua._src.jit.objects import nested_code
 
-HELPERS = "_to_static"  # the free variable that holds the module
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
-_ITEMS = f"{HELPERS}items"
-_READING_THE_FRAME = {"eval", "exec", "locals"}
+_ITEMS = f"{FLOW}_items"
+_helper = functools.partial(helper, FLOW)
+_rewritten: dict[int, types.CodeType] = {}  # all the code that reports what it reads, by id
 
 
-def _helper(name: str, *args: ast.expr) -> ast.expr:
-    return ast.Call(ast.Attribute(load(HELPERS), name, ast.Load()), list(args), [])
+class Depth(enum.Enum):
+    """How much of a function is rewritten."""
+
+    CALLS = enum.auto()  # for running eagerly
+    EXPRESSIONS = enum.auto()  # for tracing
+    STATEMENTS = enum.auto()  # for tracing where a tensor may decide the control flow
 
 
 def _arguments(*names: str) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
-
-
-def _deferred(expression: ast.expr) -> ast.expr:
-    return ast.Lambda(_arguments(), expression)
 
 
 def _definition(name: str, parameters: Sequence[str], body: list[ast.stmt]) -> Any:
@@ -71,27 +86,10 @@ def _assigns(node: ast.AST) -> bool:
     return any(isinstance(part, ast.NamedExpr) for part in own_nodes([node]))
 
 
-def _comparison(node: ast.Compare) -> ast.expr:
-    match node.ops:
-        case [ast.Eq()]:
-            return _helper("equal", node.left, *node.comparators)
-        case [ast.NotEq()]:
-            return _helper("not_equal", node.left, *node.comparators)
-        case [ast.In()]:
-            return _helper("is_in", node.left, *node.comparators)
-        case [ast.NotIn()]:
-            return _helper("not_", _helper("is_in", node.left, *node.comparators))
-    node.left = _helper("defined", node.left)
-    return node
-
-
 def _can_be_rewritten(function: ast.FunctionDef | ast.Lambda) -> bool:
     body = function.body if isinstance(function.body, list) else [function.body]
-    return not any(
-        isinstance(node, _SUSPENDING)
-        or (isinstance(node, ast.Name) and node.id in _READING_THE_FRAME)
-        for node in own_nodes(body)
-    )
+    suspends = any(isinstance(node, _SUSPENDING) for node in own_nodes(body))
+    return not (suspends or reads_its_frame(function))
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -102,7 +100,6 @@ class _Rewriter(ast.NodeTransformer):
         self.numbers = itertools.count()
         self.declarations: list[Any] = []  # the function's `global` and `nonlocal` statements
         self.reads: collections.Counter[str] = collections.Counter()
-        self.open_tries = 0
 
     def rewritten(self) -> Any:
         function = self.function
@@ -136,7 +133,7 @@ class _Rewriter(ast.NodeTransformer):
         globals_ = [node for node in self.declarations if isinstance(node, ast.Global)]
         shared = [name for name in bound if not any(name in node.names for node in globals_)]
         head = [*globals_, ast.Nonlocal(shared)] if shared else globals_
-        name = f"{HELPERS}_{kind}_{next(self.numbers)}"
+        name = f"{FLOW}_{kind}_{next(self.numbers)}"
         return ast.copy_location(_definition(name, parameters, head + self.statements(body)), like)
 
     def private(self, node: ast.stmt) -> ast.expr:
@@ -168,10 +165,10 @@ class _Rewriter(ast.NodeTransformer):
         return [test, body, self.at_head(call, node)]
 
     def visit_For(self, node: ast.For) -> Any:
-        private, item = self.private(node), f"{HELPERS}_item"
+        private, item = self.private(node), f"{FLOW}_item"
         first = ast.copy_location(ast.Assign([node.target], load(item)), node.target)
         body = self.block("for", [first, *node.body], node, item)
-        stopped = _deferred(getattr(node, "stopped", ast.Constant(False)))
+        stopped = deferred(getattr(node, "stopped", ast.Constant(False)))
         call = _helper("for_", self.visit(node.iter), load(body.name), stopped, private)
         return [body, self.at_head(call, node)]
 
@@ -183,24 +180,16 @@ class _Rewriter(ast.NodeTransformer):
         return statement
 
     def visit_Assert(self, node: ast.Assert) -> Any:
-        if _assigns(node) or self.open_tries:
+        if _assigns(node):
             return self.generic_visit(node)
-        message = [_deferred(self.visit(node.msg))] if node.msg else []
+        message = [deferred(self.visit(node.msg))] if node.msg else []
         return self.at_head(
             _helper("assert_", self.visit(self.condition(node.test)), *message), node
         )
 
-    def visit_Try(self, node: ast.Try) -> Any:
-        body, node.body = node.body, []
-        self.generic_visit(node)
-        self.open_tries += bool(node.handlers)  # a handler cannot catch what a later run raises
-        node.body = self.statements(body)
-        self.open_tries -= bool(node.handlers)
-        return node
-
     def visit_Raise(self, node: ast.Raise) -> Any:
-        if node.exc and not self.open_tries:
-            node.exc = _helper("raised", node.exc)
+        if node.exc:
+            node.exc = _helper("raised", self.visit(node.exc))
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
@@ -220,21 +209,6 @@ class _Rewriter(ast.NodeTransformer):
 
     # Expressions
 
-    def visit_Call(self, node: ast.Call) -> Any:
-        match node:
-            case ast.Call(ast.Name("sum"), [ast.GeneratorExp(item, clauses), *rest]):
-                node.args = [ast.copy_location(ast.ListComp(item, clauses), node), *rest]
-        self.generic_visit(node)
-        own = [*self.function.args.posonlyargs, *self.function.args.args]
-        match node.func:
-            case ast.Name(id="super") if own and not node.args:
-                node.args = [load("__class__"), load(own[0].arg)]
-            case ast.Attribute(value=ast.Name(id=name)) if name == HELPERS:
-                pass
-            case _:
-                node.func = ast.copy_location(_helper("callee", node.func), node.func)
-        return node
-
     def visit_ListComp(self, node: ast.ListComp) -> Any:
         is_plain = len(node.generators) == 1 and not node.generators[0].ifs and not _assigns(node)
         self.generic_visit(node)
@@ -244,11 +218,6 @@ class _Rewriter(ast.NodeTransformer):
         iterable, clause.iter = clause.iter, load(_ITEMS)
         listing = ast.Lambda(_arguments(_ITEMS), node)
         return ast.copy_location(_helper("listed", iterable, listing), node)
-
-    def visit_Subscript(self, node: ast.Subscript) -> Any:
-        self.generic_visit(node)
-        node.value = ast.copy_location(_helper("indexed", node.value), node.value)
-        return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if not isinstance(node.op, ast.Not):
@@ -261,24 +230,26 @@ class _Rewriter(ast.NodeTransformer):
         *earlier, result = map(self.visit, node.values)
         for value in reversed(earlier):
             name = "and_" if isinstance(node.op, ast.And) else "or_"
-            result = _helper(name, value, _deferred(result))
+            result = _helper(name, value, deferred(result))
         return ast.copy_location(result, node)
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         if _assigns(node):
             return self.generic_visit(node)
-        sides = [_deferred(self.visit(side)) for side in (node.body, node.orelse)]
+        sides = [deferred(self.visit(side)) for side in (node.body, node.orelse)]
         test = self.visit(self.condition(node.test))
         return ast.copy_location(_helper("choose", test, *sides), node)
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         if len(node.ops) == 1 or _assigns(node):
             self.generic_visit(node)
-            return ast.copy_location(_comparison(node), node)
+            return comparison(node) if len(node.ops) == 1 else node
         # `a < b < c` is `a < b and b < c`, with `b` worked out once.
-        left, middle = (f"{HELPERS}_operand_{next(self.numbers)}" for _ in range(2))
-        first = ast.Compare(load(left), node.ops[:1], [load(middle)])
-        rest = ast.Compare(load(middle), node.ops[1:], node.comparators[1:])
+        left, middle = (f"{FLOW}_operand_{next(self.numbers)}" for _ in range(2))
+        first = ast.copy_location(ast.Compare(load(left), node.ops[:1], [load(middle)]), node)
+        rest = ast.copy_location(
+            ast.Compare(load(middle), node.ops[1:], node.comparators[1:]), node
+        )
         both = ast.Lambda(
             _arguments(left, middle), self.visit(ast.BoolOp(ast.And(), [first, rest]))
         )
@@ -306,7 +277,9 @@ def _definitions(source: str) -> dict[tuple[str, int], list[tuple[Any, str]]]:
     return dict(found)
 
 
-def rewritten_tree(function: types.FunctionType) -> tuple[Any, str] | None:
+def rewritten_tree(
+    function: types.FunctionType, depth: Depth = Depth.STATEMENTS
+) -> tuple[Any, str] | None:
     """Return the rewritten definition and the name of its class, or None if there is no source."""
     code = function.__code__
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
@@ -317,7 +290,9 @@ def rewritten_tree(function: types.FunctionType) -> tuple[Any, str] | None:
         for node, owner in candidates
         if [arg.arg for arg in (*node.args.posonlyargs, *node.args.args)] == parameters
     ]
-    if len(candidates) != 1:
+    if len(candidates) > 1:  # lambdas on one line
+        candidates = [pair for pair in candidates if _spans(pair[0], code)][-1:]
+    if len(candidates) != 1 or reads_its_frame(candidates[0][0]):
         return None
     node, owner = copy.deepcopy(candidates[0])
     # The new function takes these over from the old one, already worked out.
@@ -326,21 +301,48 @@ def rewritten_tree(function: types.FunctionType) -> tuple[Any, str] | None:
     for arg in ast.walk(node.args):
         if isinstance(arg, ast.arg):
             arg.annotation = None
-    return ast.fix_missing_locations(_Rewriter(node).rewritten()), owner
+    if depth is Depth.CALLS:
+        node = CallRewriter().generic_visit(node)
+    else:
+        node = Instrumenter({*code.co_freevars, *_global_names(code)}, owner).visit(node)
+    if depth is Depth.STATEMENTS:
+        node = _Rewriter(ast.fix_missing_locations(node)).rewritten()
+    return ast.fix_missing_locations(node), owner
 
 
-def rewritten_code(function: types.FunctionType) -> types.CodeType | None:
-    """Return the code of `rewritten_tree`, with the same free variables and `HELPERS`."""
-    if (found := rewritten_tree(function)) is None:
+def _spans(node: Any, code: types.CodeType) -> bool:
+    """Tell whether the body of a lambda is just where the instructions of `code` come from."""
+    places: Iterable[object] = getattr(
+        code, "co_positions", list
+    )()  # Python 3.10 does not have them
+    body = node.body
+    return (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset) in places
+
+
+def _global_names(code: types.CodeType) -> set[str]:
+    steps = (step for part in nested_code(code) for step in dis.get_instructions(part))
+    return {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+
+
+def is_rewritten(code: types.CodeType) -> bool:
+    """Tell whether `code` reports what it reads."""
+    return id(code) in _rewritten
+
+
+def rewritten_code(function: types.FunctionType, depth: Depth) -> types.CodeType | None:
+    """Return the code of `rewritten_tree`, with the same free variables and the helpers'."""
+    if (found := rewritten_tree(function, depth)) is None:
         return None
     (node, owner), old = found, function.__code__
     # The class mangles private names as the real one does, which its leading underscores ignore.
-    module: Any = ast.parse(
-        f"def outer({', '.join([HELPERS, *old.co_freevars])}):\n  class _____{owner}: pass"
-    )
+    variables = ", ".join([FLOW, ACCESSES, NAMED, *old.co_freevars])
+    module: Any = ast.parse(f"def outer({variables}):\n  class _____{owner}: pass")
     module.body[0].body[0].body = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
     flags = old.co_flags & __future__.annotations.compiler_flag
     code = compile(ast.fix_missing_locations(module), old.co_filename, "exec", flags, True)
     for _ in ("outer", "class", "function"):
         code = next(item for item in code.co_consts if isinstance(item, types.CodeType))
+    if depth is not Depth.CALLS:
+        parts = nested_code(code)
+        _rewritten.update({id(x): x for x in parts if not READING_THE_FRAME & set(x.co_names)})
     return code

@@ -18,7 +18,7 @@ from piragua._src.formats import load_methods, save_methods
 from piragua._src.formats.exporting import Build
 from piragua._src.ir.program import Program
 from piragua._src.jit.function import StaticFunction, static_methods
-from piragua._src.jit.tracing import Trace, explained
+from piragua._src.jit.tracing import explained, exported
 from piragua._src.jit.translated import Method, TranslatedLayer
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.parameter import Parameter
@@ -63,7 +63,7 @@ def _exported(function: StaticFunction, input_spec: Any, layer: Layer | None) ->
     target = function.dygraph_function if layer is None else layer
     try:
         with using(grad_enabled=True), _evaluating(getattr(target, "__self__", target)):
-            program = Trace(target, call, is_export=True).ir
+            program = exported(target, call).ir
     except Exception as error:
         raise explained(error, function._name) from None
     if not program.outputs():

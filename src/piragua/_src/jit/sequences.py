@@ -10,11 +10,12 @@ from piragua._src.control.values import as_tensor, is_data
 from piragua._src.core import sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.jit.modes import Mode, current
+from piragua._src.jit.numbers import number, plain, role_of, shown_size
 from piragua._src.jit.templates import found_in
 from piragua._src.ops.basic import full
 from piragua._src.ops.indexing import slice_bounds
 from piragua._src.ops.slicing import resolve_slice
-from piragua._src.tensor.properties import shown_size
 
 
 class Rows:
@@ -42,7 +43,7 @@ class Grown:
         # A file declares an array's dtype where it is made, so look at what it is going to hold.
         known = found_in([*items, *later], (Tensor, int, float))
         first = known[0] if known else 0.0
-        self.array = control.create_array(as_tensor(first).dtype)
+        self.array = control.create_array(as_tensor(plain(first)).dtype)
         self.extend(items)
 
     def append(self, item: Any) -> None:
@@ -50,7 +51,7 @@ class Grown:
         if not is_data(item):
             found = type(item).__name__
             raise TypeError(f"a list whose length depends on a tensor cannot hold a {found}")
-        control.array_append(self.array, as_tensor(item))
+        control.array_append(self.array, _as_item(item))
 
     def extend(self, items: Iterable[Any]) -> None:
         """Add tensors or numbers at the end."""
@@ -80,29 +81,41 @@ class Grown:
         return part
 
     def __setitem__(self, index: Any, item: Any) -> None:
-        control.array_write(as_tensor(item), index, self.array)
+        control.array_write(_as_item(item), index, self.array)
 
     def __iter__(self) -> NoReturn:
         raise TypeError("only a for statement can go over a list whose length depends on a tensor")
 
 
+def _as_item(value: Any) -> Tensor:
+    """Make a number a tensor, as Paddle's whole graphs do. Eager code would keep the number."""
+    tracing = current()
+    if tracing and tracing.mode is Mode.CALL and (role_of(value) or not isinstance(value, Tensor)):
+        tracing.decline("a tensor decides which numbers a list holds or gives")
+    return as_tensor(plain(value))
+
+
 def grow(items: list[Any], later: Sequence[Any] = ()) -> None:
     """Move the items of a list to a tensor array. `later` are items of the kind that it gets."""
+    if (tracing := current()) and id(items) in tracing.journal.outermost():
+        tracing.decline("a tensor decides the items of a list that outlasts the call")
     items[:] = [Grown(items, later)]
 
 
 def is_grown(items: Any) -> bool:
     """Tell whether a list, or a tuple of its items, stands for a tensor array."""
-    return isinstance(items, (list, tuple)) and len(items) > 0 and isinstance(items[0], Grown)
+    return type(items) in (list, tuple) and len(items) > 0 and isinstance(items[0], Grown)
 
 
 def grown(value: Any) -> Grown | None:
-    """Return the array of a list that has one, after moving in what `+=` has put behind it."""
-    if not (isinstance(value, list) and is_grown(value)):
-        return None
-    value[0].extend(value[1:])
-    del value[1:]
-    return value[0]
+    """Return the array of a list that has one."""
+    return value[0] if type(value) is list and is_grown(value) else None
+
+
+def refuse_grown(value: Any) -> None:
+    """Refuse to go through a list that stands for a tensor array."""
+    if array := grown(value):
+        iter(array)
 
 
 def rows_of(value: Any) -> Rows | None:
@@ -112,7 +125,7 @@ def rows_of(value: Any) -> Rows | None:
     if isinstance(value, Tensor) and value.ndim:
         return Rows(value.meta.shape[0], value.__getitem__)
     if isinstance(value, range):
-        return Rows(len(value), lambda position: value.start + position * value.step)
+        return Rows(len(value), lambda position: number(value.start + position * value.step))
     return value if isinstance(value, Rows) else None
 
 
@@ -146,6 +159,12 @@ def len_(value: Any) -> Any:
     return shown_size(rows.length) if rows else len(value)
 
 
+def list_(iterable: Any = (), /) -> list[Any]:
+    """`list`, which also copies one whose length is not known."""
+    array = grown(iterable)
+    return array[:] if array else list(iterable)
+
+
 def range_(*bounds: Any) -> Any:
     """`range`, whose bounds may be tensors."""
     if not any(isinstance(bound, Tensor) for bound in bounds):
@@ -157,13 +176,13 @@ def range_(*bounds: Any) -> Any:
     if step == 0:
         raise ValueError("range() arg 3 must not be zero")
     length = sizes.maximum(-((start - stop) // step), 0)
-    return Rows(length, lambda position: shown_size(start) + position * shown_size(step))
+    return Rows(length, lambda position: number(shown_size(start) + position * shown_size(step)))
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     """`enumerate`, for a sequence of any length."""
     if rows := open_rows(iterable):
-        return Rows(rows.length, lambda position: (position + start, rows.item(position)))
+        return Rows(rows.length, lambda position: (number(position + start), rows.item(position)))
     return enumerate(iterable, start)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import itertools
 import types
@@ -12,18 +13,23 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core.errors import require_type
-from piragua._src.core.trees import leaves, tree_map
+from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
+from piragua._src.jit.objects import is_immutable
 from piragua._src.jit.templates import holds_tensors
 from piragua._src.ops.basic import from_data
 from piragua._src.static.spec import InputSpec
 
 _INPUTS = (Tensor, np.ndarray, InputSpec)
-_PLAIN = (int, str, bytes, type(None), type(...), range, frozenset, np.generic, types.MethodType)
+_MOST_ITEMS = 1024  # a longer list or dict is taken as one object, and guarded as far as it is read
 
 
 def _is_input(value: Any) -> bool:
     return isinstance(value, _INPUTS) and not holds_tensors(value)  # a sparse tensor is a constant
+
+
+def _is_nest(value: Any) -> bool:
+    return isinstance(value, (dict, list, tuple)) and len(value) <= _MOST_ITEMS
 
 
 def checked_spec(input_spec: Any) -> list[Any] | None:
@@ -51,6 +57,11 @@ class Call:
             bound = signature.bind(*args, **kwargs)  # so that passing by name changes nothing
             self.args, self.kwargs = bound.args, bound.kwargs
         self.tensors: list[Any] = []
+        self.constants: list[Any] = []  # the objects that a trace knows by their identity
+        self.containers: list[Any] = []  # the lists and dicts that a trace gets copies of
+        self.has_arrays = False
+        self._places: list[int] = []  # in `tensors`, of each argument that is one
+        self._numbers: dict[int, int] = {}  # the place in `tensors` of each input, by its id
         self._described: list[tuple[Any, ...]] = []
         names = itertools.chain(_positional_names(signature), itertools.repeat("input"))
         specs = itertools.chain(input_spec or (), itertools.repeat(None))
@@ -61,21 +72,36 @@ class Call:
     def _key(self, value: Any, spec: Any, name: str) -> Any:
         if _is_input(value):
             return self._input_key(value, spec if isinstance(spec, InputSpec) else None, name)
+        if not _is_nest(value):
+            return self._constant_key(value)
+        if not isinstance(value, tuple):
+            self.containers.append(value)
         if isinstance(value, dict):
             specs = spec if isinstance(spec, dict) else {}
             items = ((k, self._key(v, specs.get(k), f"{name}_{k}")) for k, v in value.items())
             return type(value), tuple(items)
-        if isinstance(value, (list, tuple)):
-            specs = dict(enumerate(spec)) if isinstance(spec, (list, tuple)) else {}
-            parts = (self._key(v, specs.get(n), f"{name}_{n}") for n, v in enumerate(value))
-            return type(value), tuple(parts)
-        if isinstance(value, (float, complex, slice)):
+        specs = dict(enumerate(spec)) if isinstance(spec, (list, tuple)) else {}
+        parts = (self._key(v, specs.get(n), f"{name}_{n}") for n, v in enumerate(value))
+        return type(value), tuple(parts)
+
+    def _constant_key(self, value: Any) -> tuple[object, object]:
+        if isinstance(value, (float, complex, slice, np.inexact)):
             return type(value), repr(value)  # NaN equals itself here, and -0.0 is not 0.0
-        return type(value), value if isinstance(value, _PLAIN) else id(value)
+        if is_immutable(value) and isinstance(value, Hashable):
+            return type(value), value
+        self.constants.append(value)
+        if isinstance(value, types.MethodType):  # each lookup makes a new one
+            return id(value.__func__), id(value.__self__)
+        return type(value), value if isinstance(value, frozenset) else id(value)
 
     def _input_key(self, value: Any, spec: InputSpec | None, name: str) -> Hashable:
+        if isinstance(value, Tensor) and spec is None and id(value) in self._numbers:
+            self._places.append(self._numbers[id(value)])
+            return self._places[-1]  # the same tensor again, which `is` and writes can tell
+        self._numbers.setdefault(id(value), len(self.tensors))
+        self._places.append(len(self.tensors))
         if isinstance(value, np.ndarray):
-            value = from_data(value)
+            value, self.has_arrays = from_data(value), True
         if isinstance(value, InputSpec):
             spec, shape = spec or value, tuple(value.shape)
         else:
@@ -97,15 +123,27 @@ class Call:
         """Return the description of each tensor."""
         return [InputSpec(*fields) for fields in self._described]
 
-    def constants(self) -> list[Any]:
-        """Return the arguments, and their items, that are not tensors."""
-        return [leaf for leaf in leaves((self.args, self.kwargs)) if not _is_input(leaf)]
+    def with_tensors(self, tensors: Sequence[Any]) -> tuple[Any, dict[str, Any], list[Any]]:
+        """Return the arguments with other tensors, and the new lists and dicts among them."""
+        remaining, copies = (tensors[place] for place in self._places), list[Any]()
+        args = [_copied(value, remaining, copies) for value in self.args]
+        kwargs = {name: _copied(value, remaining, copies) for name, value in self.kwargs.items()}
+        return args, kwargs, copies
 
-    def with_tensors(self, tensors: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-        """Return the arguments with other tensors."""
-        remaining = iter(tensors)
-        arguments = (self.args, self.kwargs)
-        return tree_map(lambda x: next(remaining) if _is_input(x) else x, arguments)
+
+def _copied(value: Any, tensors: Iterator[Any], copies: list[Any]) -> Any:
+    if not _is_nest(value):
+        return next(tensors) if _is_input(value) else value
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        for key, item in value.items():
+            twin[key] = _copied(item, tensors, copies)
+    else:
+        items = [_copied(item, tensors, copies) for item in value]
+        twin = type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if not isinstance(twin, tuple):
+        copies.append(twin)
+    return twin
 
 
 def _positional_names(signature: inspect.Signature) -> Iterator[str]:

@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
-import copy
-import enum
-import types
+import collections
 from collections.abc import Callable, Container, Iterator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from piragua._src.control.values import is_data
 from piragua._src.dispatch import Tensor
-from piragua._src.jit.libraries import is_library
+from piragua._src.jit.modes import current
+from piragua._src.jit.numbers import Role, is_number, number, role_of
+from piragua._src.jit.objects import (
+    attributes_of,
+    is_immutable,
+    is_python_class,
+    is_same,
+    is_transparent,
+    members_of,
+)
+from piragua._src.jit.slots import MISSING, Entry, Member
 from piragua._src.nn.layer import Layer
 
 HOLE = object()
-MISSING = object()  # the value of a variable, an attribute or a key that is not there
+NUMBER = object()  # a hole for what is a Python number in eager code
 
 
 class Undecided:
     """What a variable holds when its kind depends on a tensor. It is an error only if used."""
 
-    __slots__ = ("reason",)
+    __slots__ = ("are_tensors", "reason")
 
     def __init__(self, subject: str, a: Any, b: Any) -> None:
         self.reason = f"{subject} is {_kind(a)} or {_kind(b)}, depending on the value of a tensor"
+        self.are_tensors = isinstance(a, Tensor) and isinstance(b, Tensor)
 
     def refuse(self, *_: Any) -> NoReturn:
-        """Raise the error."""
+        """Raise the error, or have the call run eagerly."""
+        if self.are_tensors and (tracing := current()):
+            tracing.decline(self.reason)
         raise TypeError(self.reason)
 
     __getattr__ = __getitem__ = __call__ = __bool__ = __iter__ = __len__ = __str__ = refuse
@@ -39,15 +50,13 @@ def _kind(value: Any) -> str:
         return f"a {value.dtype.label} tensor of shape {list(value.meta.shape)}"
     if isinstance(value, (list, tuple, dict)):
         return f"a {type(value).__name__} of {len(value)}"
-    return "a tensor" if value is HOLE else "not set" if value is MISSING else f"{value!r:.40}"
+    if _is_hole(value):
+        return "a tensor" if value is HOLE else "a number"
+    return "not set" if value is MISSING else f"{value!r:.40}"
 
 
-def is_record(value: Any) -> bool:
-    """Tell whether `value` is an object of the user's that keeps its state in attributes."""
-    opaque = (Tensor, Undecided, type, enum.Enum, types.ModuleType, types.FunctionType)
-    if isinstance(value, opaque) or not hasattr(value, "__dict__"):
-        return False
-    return isinstance(value, types.SimpleNamespace) or not is_library(type(value).__module__)
+def _is_hole(value: Any) -> bool:
+    return value is HOLE or value is NUMBER
 
 
 def holds_tensors(value: Any) -> bool:
@@ -55,48 +64,81 @@ def holds_tensors(value: Any) -> bool:
     return getattr(type(value), "_holds_tensors", False)
 
 
+class _Field(NamedTuple):
+    """The key of an attribute among the parts of an object, which may have items too."""
+
+    name: str
+
+
 def _parts(value: Any) -> dict[Any, Any] | None:
-    if isinstance(value, (list, tuple)):
+    """Return the items and the attributes of a container or of a record, and None for a leaf."""
+    kind = type(value)
+    if kind is tuple or kind is list:
         return dict(enumerate(value))
-    if isinstance(value, dict):
+    if kind is dict:
         return value
-    has_fields = is_record(value) or holds_tensors(value)
-    return vars(value) if has_fields and not isinstance(value, Layer) else None
+    if issubclass(kind, (Tensor, Undecided, Layer)) and not holds_tensors(value):
+        return None
+    if is_immutable(value) or not is_transparent(kind) or issubclass(kind, (set, frozenset)):
+        return None
+    parts: dict[Any, Any] = {}
+    if isinstance(value, dict):
+        parts |= dict.items(value)
+    elif isinstance(value, (list, tuple, collections.deque)):
+        parts |= enumerate(value)
+    fields = {name: Member(value, name).get() for name in members_of(kind)}
+    fields |= attributes_of(value) or {}
+    return parts | {_Field(name): part for name, part in fields.items() if part is not MISSING}
 
 
 def _rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
-    if isinstance(value, list):
-        return list(parts.values())
-    if isinstance(value, tuple):
-        items = parts.values()
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    twin = copy.copy(value)
-    fields = twin if isinstance(twin, dict) else vars(twin)
-    for key, part in parts.items():  # a dict's own `update` may be disabled, or skip its checks
-        fields[key] = part
+    """Return an object like `value` with other parts. None of the user's code runs."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind(parts.values())
+    if kind is dict:
+        return parts
+    items = {key: part for key, part in parts.items() if type(key) is not _Field}
+    base: Any = next(base for base in kind.__mro__ if not is_python_class(base))
+    twin = base.__new__(kind, items.values()) if base is tuple else base.__new__(kind)
+    if base is collections.deque:
+        base.__init__(twin, items.values(), value.maxlen)
+    elif base is list:
+        base.extend(twin, items.values())
+    elif base is collections.defaultdict:
+        base.__init__(twin, value.default_factory)
+    for key, part in parts.items():
+        if type(key) is not _Field:
+            if isinstance(twin, dict):
+                Entry(twin, key).set(part)
+        elif key.name in members_of(kind):
+            Member(twin, key.name).set(part)
+        else:
+            Entry(attributes_of(twin), key.name).set(part)
     return twin
 
 
 def replaced(value: Any, function: Callable[[Any], Any], opaque: Container[int] = ()) -> Any:
     """Apply `function` to each leaf. An object whose id is in `opaque` counts as a leaf.
 
-    Lists and dicts are always new. Another object is kept if nothing in it changes.
+    Every container and record is made anew, and one that occurs twice is made once.
     """
-    return _replaced(value, function, opaque, set())
+    return _replaced(value, function, opaque, {})
 
 
 # A recursive closure would be a cycle, and would keep the tensors of each call until a collection.
 def _replaced(
-    item: Any, function: Callable[[Any], Any], opaque: Container[int], entered: set[int]
+    item: Any, function: Callable[[Any], Any], opaque: Container[int], made: dict[int, Any]
 ) -> Any:
-    parts = None if id(item) in opaque or id(item) in entered else _parts(item)
+    if id(item) in made:
+        return function(item) if made[id(item)] is MISSING else made[id(item)]
+    parts = None if id(item) in opaque else _parts(item)
     if parts is None:
         return function(item)
-    entered.add(id(item))
-    new = {key: _replaced(part, function, opaque, entered) for key, part in parts.items()}
-    entered.remove(id(item))
-    is_same = all(new[key] is part for key, part in parts.items())
-    return item if is_same and type(item) not in (list, dict) else _rebuilt(item, new)
+    made[id(item)] = MISSING  # an object that holds itself is a leaf there
+    new = {key: _replaced(part, function, opaque, made) for key, part in parts.items()}
+    made[id(item)] = _rebuilt(item, new)
+    return made[id(item)]
 
 
 def found_in(value: Any, kind: Any, opaque: Container[int] = ()) -> list[Any]:
@@ -119,43 +161,68 @@ def hollowed(value: Any, kind: Any = Tensor, opaque: Container[int] = ()) -> Any
 
 def filled(template: Any, values: Iterator[Any], opaque: Container[int] = ()) -> Any:
     """Return `template` with the next of `values` in each hole."""
-    return replaced(template, lambda leaf: next(values) if leaf is HOLE else leaf, opaque)
+
+    def fill(leaf: Any) -> Any:
+        return next(values) if leaf is HOLE else number(next(values)) if leaf is NUMBER else leaf
+
+    return replaced(template, fill, opaque)
 
 
-def at_holes(template: Any, value: Any) -> list[Any]:
-    """Return what `value` has where `template` has holes, or None where it has nothing."""
-    if template is HOLE:
-        return [None if value is MISSING else value]
-    parts = None if template is value else _parts(template)
+def at_holes(template: Any, value: Any, opaque: Container[int] = ()) -> list[tuple[Any, Any]]:
+    """Return each hole of `template`, with what `value` has there, or None where it has nothing."""
+    if _is_hole(template):
+        return [(template, None if value is MISSING else value)]
+    parts = None if template is value or id(template) in opaque else _parts(template)
     own = (_parts(value) or {}) if parts else {}
-    if not parts:
-        return []
-    if not own:
-        return [None for leaf in found_in(template, object) if leaf is HOLE]
-    return [leaf for key, part in parts.items() for leaf in at_holes(part, own[key])]
+    return [
+        pair
+        for key, part in (parts or {}).items()
+        for pair in at_holes(part, own.get(key, MISSING), opaque)
+    ]
 
 
-def widened(template: Any, value: Any, subject: str, fits: Callable[[Any, Any], bool]) -> Any:
-    """Return a template that covers `value` too: the same object, if it already does.
+class Widening:
+    """Finds a template for the values that a variable has on several paths.
 
-    `fits` tells whether two tensors can share a hole.
+    `fits` tells whether two tensors can share a hole. The objects `known` were there before.
     """
-    if template is value or isinstance(template, Undecided):
-        return template
-    if isinstance(value, Undecided):
-        return value
-    if template is MISSING or value is MISSING:
-        return hollowed(value if template is MISSING else template)
-    if template is HOLE:
-        return HOLE if is_data(value) else Undecided(subject, template, value)
-    if type(template) is type(value) and isinstance(value, (int, float, str)) and template == value:
-        return template
-    if is_data(template) and is_data(value):
-        both = isinstance(template, Tensor) and isinstance(value, Tensor)
-        return Undecided(subject, template, value) if both and not fits(template, value) else HOLE
-    parts, others = _parts(template), _parts(value)
-    kinds = {tuple if isinstance(x, (list, tuple)) else type(x) for x in (template, value)}
-    if parts is None or others is None or len(kinds) > 1 or parts.keys() != others.keys():
-        return Undecided(subject, template, value)
-    new = {key: widened(part, others[key], subject, fits) for key, part in parts.items()}
-    return template if all(new[key] is parts[key] for key in new) else _rebuilt(template, new)
+
+    def __init__(
+        self, subject: str, fits: Callable[[Any, Any], bool], known: Container[int]
+    ) -> None:
+        self._subject, self._fits, self._known = subject, fits, known
+
+    def __call__(self, template: Any, value: Any) -> Any:
+        """Return a template that covers `value` too: the same object, if it already does."""
+        if template is value or isinstance(template, Undecided):
+            return template
+        if isinstance(value, Undecided):
+            return value
+        if template is MISSING or value is MISSING:
+            return self._hollowed(value if template is MISSING else template)
+        if is_same(template, value):
+            return template
+        if (_is_hole(template) or is_data(template)) and is_data(value):
+            return self._hole(template, value)
+        parts, others = _parts(template), _parts(value)
+        kinds = {tuple if isinstance(x, (list, tuple)) else type(x) for x in (template, value)}
+        if parts is None or others is None or len(kinds) > 1 or parts.keys() != others.keys():
+            return Undecided(self._subject, template, value)
+        new = {key: self(part, others[key]) for key, part in parts.items()}
+        return template if all(new[key] is parts[key] for key in new) else _rebuilt(template, new)
+
+    def _hole(self, template: Any, value: Any) -> Any:
+        if (template is NUMBER or is_number(template)) and is_number(value):
+            return NUMBER
+        are_tensors = all(isinstance(x, Tensor) and not role_of(x) for x in (template, value))
+        if are_tensors and not self._fits(template, value):
+            return Undecided(self._subject, template, value)
+        return HOLE
+
+    def _hollowed(self, value: Any) -> Any:
+        if isinstance(value, Tensor) and not holds_tensors(value):
+            return NUMBER if role_of(value) is Role.NUMBER else HOLE
+        parts = None if id(value) in self._known else _parts(value)
+        if parts is None:
+            return value
+        return _rebuilt(value, {key: self._hollowed(part) for key, part in parts.items()})

@@ -2,42 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import traceback
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from piragua._src.autograd.py_layer import pylayer
 from piragua._src.compiler.runner import Runner, kept_from_writes
+from piragua._src.core import dtypes
 from piragua._src.core.errors import reworded
 from piragua._src.core.nests import flatten
-from piragua._src.dispatch import Symbolic, Tensor, structure
+from piragua._src.dispatch import Symbolic, Tensor, devices, structure
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import declare_input
-from piragua._src.jit import effects
+from piragua._src.ir import program as ir
+from piragua._src.jit import effects, numbers, outcomes
 from piragua._src.jit.calls import Converter
-from piragua._src.jit.libraries import is_library
-from piragua._src.jit.sequences import grown, is_grown
+from piragua._src.jit.guards import Guards
+from piragua._src.jit.journal import Changes, Journal
+from piragua._src.jit.modes import Mode, Unproven, users_line
+from piragua._src.jit.observer import Observer
 from piragua._src.jit.signatures import Call
-from piragua._src.jit.snapshots import Slot, Snapshot
-from piragua._src.jit.templates import Undecided, filled, found_in, hollowed, replaced
+from piragua._src.jit.slots import Slot
+from piragua._src.jit.templates import Undecided, found_in, hollowed
 from piragua._src.jit.views import ViewTracer
 from piragua._src.ops.basic import assign
 from piragua._src.static.program import Program
 from piragua._src.static.spec import InputSpec
-
-_MOST_READ = 32  # elements of a tensor that an op may have read as a number or a shape
-
-
-def users_line(error: BaseException) -> str:
-    """Return where the user's code was when `error` was raised, and the text of that line."""
-    frames = [
-        (frame, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not is_library(frame.f_globals.get("__name__"))
-    ]
-    for place in traceback.StackSummary.extract(iter(frames[-1:])):
-        return f"\n  at {place.filename}, line {place.lineno}: {place.line}".rstrip(": ")
-    return ""
 
 
 def explained(error: Exception, name: str) -> Exception:
@@ -50,125 +44,222 @@ def explained(error: Exception, name: str) -> Exception:
     return new.with_traceback(error.__traceback__)
 
 
-def _condition_of(tensor: Tensor, was_read: bool) -> tuple[Any, ...]:
-    data = (id(tensor._array), tensor._counter()[0]) if was_read else None
-    return tensor.meta, tensor.stop_gradient, data
+def settings() -> tuple[Any, ...]:
+    """Return the settings of piragua's own that decide what a function does."""
+    return state.grad_enabled, state.amp, dtypes.default_float(), devices.current()
 
 
 class Trace:
-    """The Program of a call, and what else the call did.
+    """The Program of a call, what else the call did, and what it depended on.
 
     The slots `fed` hold another tensor from call to call, so they are inputs after the arguments.
+    `journal` is filled even if the tracing fails.
     """
 
     def __init__(
         self,
         function: Callable[..., Any],
         call: Call,
+        mode: Mode,
         fed: Sequence[Slot] = (),
-        is_strict: bool = True,
-        is_export: bool = False,
+        journal: Journal | None = None,
     ) -> None:
         self.function, self.fed = function, fed
         self.inputs = [*call.specs(), *(_spec_of(slot) for slot in fed)]
-        self.before = Snapshot(function, *call.constants())
-        converter = Converter(is_strict, is_export, self.before)
-        tracer = ViewTracer(is_lenient=is_strict)
+        self._known = journal = Journal() if journal is None else journal
+        self._converter = converter = Converter(mode, journal)
+        tracer = ViewTracer(is_exact=mode.may_run_eagerly)
         self.ir = tracer.program
         with tracer.active(), converter.active():
             handles = [*map(_declared, self.inputs, _distinct_names(self.inputs))]
             first_values = [handle._value for handle in handles]
-            try:
-                result, changes = self._call(converter, call, handles)
-            finally:
-                self.before.restore()
-            tracer.check_current([*self.ir.parameters.values(), *(() if is_strict else handles)])
-            self.written = [n for n, x in enumerate(handles) if x._value is not first_values[n]]
-            assigned = self._assignments({} if is_export else changes, is_strict)
-            self._give((result, assigned, [handles[n] for n in self.written]), handles, is_export)
-            tracer.check_current(self.outputs)
-        tracer.program.block.sweep()
-        parameters = tracer.program.parameters
-        self._conditions = self._conditions_on([*parameters.values()], converter.read)
-        used = {op.attrs.get("parameter_name") for op in tracer.program.block.ops}
-        tracer.program.parameters = {name: x for name, x in parameters.items() if name in used}
-        self._runner = Runner(tracer.program)
+            result, changes = self._call(call, handles)
+            assigned, guarded = outcomes.effects_and_guards(journal, changes)
+            self._slots = [] if mode is Mode.EXPORT else list(assigned)
+            self._note_arguments(tracer, handles, first_values)
+            written = [handles[number] for number in self._written]
+            outcome = result, [assigned[slot] for slot in self._slots], written
+            self._give(tracer, outcome, handles)
+        self.doubts = converter.doubts
+        self.guards = Guards(journal, guarded, frozenset(fed))
+        self._prepare_runs(tracer)
 
-    def _call(self, converter: Converter, call: Call, handles: Sequence[Symbolic]) -> Any:
+    # Tracing
+
+    def _call(self, call: Call, handles: Sequence[Symbolic]) -> tuple[Any, Changes]:
+        """Run the function on the handles, undo what it changed, and return both."""
+        converter, journal = self._converter, self._known
         count = len(handles) - len(self.fed)
-        args, kwargs = call.with_tensors(handles[:count])
+        args, kwargs, copies = call.with_tensors(handles[:count])
+        for value in (self.function, *call.constants, *copies):
+            journal.know(value)
         for slot, handle in zip(self.fed, handles[count:], strict=True):
+            journal.know(slot.holder)
+            journal.watch(slot)
+            journal.assign(slot)
             slot.set(handle)
-        passed = Snapshot(args, kwargs)
-        result = converter(self.function)(*args, **kwargs)
-        changes = {slot: new for slot, (_, new) in self.before.changes().items()}
-        if not converter.is_strict and passed.changes().keys() - changes.keys():
-            raise TypeError("it changes a list or a dict that it is given")
+        try:
+            with _settings_kept(converter), Observer(converter).active():
+                result = converter(self.function)(*args, **kwargs)
+        finally:
+            changes, is_all = journal.restore()
         for slot, handle in zip(self.fed, handles[count:], strict=True):
-            if changes.get(slot) is handle:
+            if changes[slot][1] is handle:
                 del changes[slot]
+        self._check_provable(call, copies, changes, is_all)
+        journal.forget(copies)
         return result, changes
 
-    def _assignments(self, changes: Mapping[Slot, Any], is_strict: bool) -> list[Any]:
-        """Sort what the call assigned into what each run assigns, and what happens only now."""
-        self.assigned: list[Slot] = []
-        self.ignored: set[Slot] = set()
-        for slot, value in changes.items():
-            if is_strict and not found_in(value, (Symbolic, Undecided), self.before.objects):
-                slot.set(value)
-                self.ignored.add(slot)
-            else:
-                self.assigned.append(slot)
-        return [changes[slot] for slot in self.assigned]
+    def _check_provable(
+        self, call: Call, copies: list[Any], changes: Changes, is_all: bool
+    ) -> None:
+        converter = self._converter
+        if converter.doubts and converter.mode.may_run_eagerly:
+            raise Unproven(converter.doubts[0])  # a bare `except` has caught it
+        if converter.failure is not None:
+            raise converter.failure
+        if converter.formats and converter.mode.may_run_eagerly:
+            raise Unproven(f"it makes text of a tensor{converter.formats[0]}")
+        if not is_all:
+            converter.decline("it changes an array, or the order of a dict")
+        passed = set(map(id, (*copies, *call.containers)))
+        if any(id(slot.holder) in passed for slot in changes):
+            converter.decline("it changes a list or a dict that it is given")
 
-    def _give(self, outcome: Any, handles: Sequence[Symbolic], is_export: bool) -> None:
+    def _note_arguments(
+        self, tracer: ViewTracer, handles: Sequence[Symbolic], first_values: Sequence[Any]
+    ) -> None:
+        """Find what the call has done to the tensors that it was given."""
+        converter = self._converter
+        self._written = [n for n, x in enumerate(handles) if x in tracer.written]
+        self._taped = {n for n in self._written if handles[n] in tracer.taped_writes}
+        self._watched = [
+            number
+            for number, (spec, x) in enumerate(zip(self.inputs, handles, strict=True))
+            if spec.stop_gradient and not first_values[number].stop_gradient
+        ]
+        for number, (handle, first) in enumerate(zip(handles, first_values, strict=True)):
+            if handle.meta != first.meta:
+                converter.decline("it changes the shape of an argument in place")
+            is_cut = number not in self._written and handle._value is not first
+            if is_cut or first.stop_gradient > _declared_stop(self.inputs[number]):
+                converter.decline("it stops the gradient of an argument")
+        outlasting = [*self.ir.parameters.values()]
+        if converter.mode is not Mode.EXPORT:
+            outlasting += handles
+        if any(map(tracer.is_stale, outlasting)):
+            tracer.refuse()
+
+    def _give(self, tracer: ViewTracer, outcome: Any, handles: Sequence[Symbolic]) -> None:
         """Fetch the tensors of `outcome`, each once, and keep the rest of it as a template."""
-        known = () if is_export else self.before.objects
+        converter, mode = self._converter, self._converter.mode
+        known: Any = () if mode is Mode.EXPORT else self._known
         for undecided in found_in(outcome, Undecided, known):
             undecided.refuse()
-        outcome = _with_arrays(outcome)
-        kind = Tensor if is_export else Symbolic
+        outcome = outcomes.with_arrays(outcome, known)
+        if kind := outcomes.unrepeatable(outcome, known, mode.is_strict):
+            converter.decline(f"it keeps a {kind.__name__} that it has made")
+        kind = Tensor if mode is Mode.EXPORT else Symbolic
         self._template = hollowed(outcome, kind, known)
         self.outputs = found_in(outcome, kind, known)
-        places = {x: n for n, x in enumerate(handles) if n not in self.written}
-        fetched = list(dict.fromkeys(x for x in self.outputs if x not in places))
+        self._check_outputs(tracer, handles)
+        self._roles = [numbers.role_of(x) if mode is Mode.CALL else None for x in self.outputs]
+        # An argument that is written to comes back as itself, and its new value among `written`.
+        returned = self.outputs[: len(self.outputs) - len(self._written)]
+        places = {x: n for n, x in enumerate(handles)}
+        fetched = list(dict.fromkeys(x for x in returned if x not in places))
         places |= {x: len(handles) + n for n, x in enumerate(fetched)}
-        self._places = [places[output] for output in self.outputs]  # among inputs, then outputs
-        if is_export:  # Paddle's files list the items of a dict by sorted key
+        self._places = [places[x] for x in returned]  # among the inputs, and then the outputs
+        first = len(handles) + len(fetched)
+        self._places += range(first, first + len(self._written))
+        fetched += [handles[number] for number in self._written]
+        if mode is Mode.EXPORT:  # Paddle's files list the items of a dict by sorted key
             fetched = found_in(flatten(outcome[0]), Tensor)
+        if mode is not Mode.CALL:
+            fetched = list(map(numbers.plain, fetched))
         for number, tensor in enumerate(kept_from_writes(fetched)):
             structure.fetch(tensor, f"fetch_name_{number}")
 
-    def _conditions_on(
-        self, parameters: Sequence[Tensor], read: Collection[Tensor]
-    ) -> list[tuple[Tensor, bool, Any]]:
-        small = (x for x in self.before.tensors() if not isinstance(x, Symbolic))
-        was_read = {x: True for x in small if x._array.size <= _MOST_READ and x.stop_gradient}
-        was_read |= dict.fromkeys(parameters, False) | dict.fromkeys(read, True)
-        for slot in self.fed:
-            was_read.pop(slot.get(), None)
-        return [(x, flag, _condition_of(x, flag)) for x, flag in was_read.items()]
+    def _check_outputs(self, tracer: ViewTracer, handles: Sequence[Symbolic]) -> None:
+        outlasting = {*handles, *map(tracer.handle_of, self.ir.parameters.values())}
+        written = outlasting & tracer.written
+        for output in (*self.outputs, *handles):
+            if output not in written and tracer.roots_of(output) & written:
+                self._converter.decline("it returns a view of a tensor that it writes to")
+            if output in self._converter.labelled:
+                self._converter.decline("it sets an attribute of its own on a tensor")
 
-    def obstacles(self) -> dict[Slot, tuple[Any, Any]] | None:
-        """Return the slots that no longer hold what was traced, or None if a tensor has changed."""
-        changes = self.before.changes()
-        for slot in (*self.fed, *self.ignored):
-            changes.pop(slot, None)
-        holds = all(_condition_of(x, flag) == then for x, flag, then in self._conditions)
-        return changes if holds or changes else None
+    def _prepare_runs(self, tracer: ViewTracer) -> None:
+        program = self.ir
+        program.block.sweep()
+        used = {op.attrs.get("parameter_name") for op in program.block.ops}
+        program.parameters = {name: x for name, x in program.parameters.items() if name in used}
+        self._runner = Runner(program)
+        operations = list(program.block.walk())
+        # The user's `backward` may read anything, so it must run when the gradient is due.
+        self._has_py_layer = any(op.definition is pylayer for op in operations)
+        self.can_be_redone = all(
+            set(op.definition.effects) <= {"random"}
+            for op in operations
+            if not effects.only_raises(op)
+        )
+        self._written_parameters = [
+            x for x in program.parameters.values() if tracer.handle_of(x) in tracer.written
+        ]
+
+    # Running
+
+    def fits(self, tensors: Sequence[Tensor]) -> bool:
+        """Tell whether these inputs are as separate, and as plain, as the tracing took them for."""
+        converter = self._converter
+        if any(not converter.absent_names.isdisjoint(vars(x)) for x in tensors):
+            return False
+        if converter.compares_tensors and any(id(x) in self._known for x in tensors):
+            return False
+        if not (self._written or self._written_parameters):
+            return True
+        sources = [*tensors, *self.ir.parameters.values()]
+        for number in self._written:
+            array = tensors[number]._array
+            others = (x._array for place, x in enumerate(sources) if place != number)
+            if any(type(x) is type(array) and np.may_share_memory(x, array) for x in others):
+                return False
+        # Views share their counter of writes, which is quicker to compare than their memory.
+        counters = [id(x._counter()) for x in sources]
+        if len(set(counters)) == len(counters):
+            return True
+        return all(counters.count(id(x._counter())) == 1 for x in self._written_parameters)
+
+    def run(self, tensors: Sequence[Tensor]) -> list[Any]:
+        """Run the Program, and return its outputs."""
+        for number in self._watched:
+            tensors[number].stop_gradient = False
+        # The gradient may need the old value of an input that is written to.
+        inputs = [assign(x) if n in self._written else x for n, x in enumerate(tensors)]
+        if self._has_py_layer and state.grad_enabled:
+            return self._runner.interpret(inputs)
+        return self._runner(*inputs)
+
+    def finish(self, tensors: Sequence[Tensor], outputs: Sequence[Any]) -> Any:
+        """Repeat the call's assignments, and return its result."""
+        pool = [*tensors, *outputs]
+        values = map(numbers.as_python, map(pool.__getitem__, self._places), self._roles)
+        result, assigned, written = outcomes.instance_of(self._template, values, self._known)
+        for slot, value in zip(self._slots, assigned, strict=True):
+            slot.set(value)
+        for number, value in zip(self._written, written, strict=True):
+            with using(grad_enabled=state.grad_enabled and number in self._taped):
+                overwrite(tensors[number], value)
+        return result
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        """Run the Program, repeat the call's assignments, and return its result."""
-        # The gradient may need the old value of an input that is written to.
-        inputs = [assign(x) if n in self.written else x for n, x in enumerate(tensors)]
-        pool = [*tensors, *self._runner(*inputs)]
-        values = (pool[place] for place in self._places)
-        result, assigned, written = filled(self._template, values, self.before.objects)
-        for slot, value in zip(self.assigned, assigned, strict=True):
-            slot.set(value)
-        for number, value in zip(self.written, written, strict=True):
-            overwrite(tensors[number], value)
-        return result
+        """Return what the function would for these tensors."""
+        return self.finish(tensors, self.run(tensors))
+
+    @property
+    def draws(self) -> bool:
+        """Whether a run takes random numbers."""
+        return self._runner.draws
 
     @functools.cached_property
     def main_program(self) -> Program:
@@ -181,15 +272,43 @@ class Trace:
         return list(self.ir.parameters.values())
 
 
-def _with_arrays(value: Any) -> Any:
-    """Return `value` with the tensor array in place of each list that stands for one."""
-    if not found_in(value, Tensor) or not isinstance(value, (list, tuple, dict)):
-        return value
-    if is_grown(value):
-        return (grown(value) or value[0]).array
-    items = list(value.values() if isinstance(value, dict) else value)
-    new = {id(item): _with_arrays(item) for item in items}
-    return replaced(value, lambda item: new.get(id(item), item), new)
+def exported(function: Callable[..., Any], call: Call) -> Trace:
+    """Trace for a file. What no guard covers must at least not show in the Program."""
+    trace = Trace(function, call, Mode.EXPORT)
+    if trace.doubts and _facts(trace.ir) != _facts(Trace(function, call, Mode.EXPORT).ir):
+        raise ValueError(f"each tracing gives another Program: {trace.doubts[0]}")
+    return trace
+
+
+def _facts(program: ir.Program) -> list[Any]:
+    """Return what tells two tracings apart. Names and unknown sizes differ in any case."""
+    return [
+        (op.definition.name, [_fact(x) for name, x in op.attrs.items() if "name" not in name])
+        for op in program.block.walk()
+    ]
+
+
+def _fact(attribute: Any) -> Any:
+    if isinstance(attribute, tuple):
+        return tuple(map(_fact, attribute))
+    if isinstance(attribute, ir.Literal):
+        return attribute.array.tobytes()
+    return repr(attribute) if isinstance(attribute, (int, float, complex, str)) else None
+
+
+@contextlib.contextmanager
+def _settings_kept(converter: Converter) -> Iterator[None]:
+    before = settings()
+    try:
+        with using(grad_enabled=state.grad_enabled, amp=state.amp):
+            yield
+            is_changed = settings() != before
+    finally:
+        dtypes.set_default_float(before[2])
+        if devices.current() != before[3]:
+            devices.set_current(before[3])
+    if is_changed:
+        converter.decline("it changes a setting for the code that runs after it")
 
 
 def _spec_of(slot: Slot) -> InputSpec:
@@ -207,7 +326,11 @@ def _distinct_names(specs: Sequence[InputSpec]) -> list[str]:
     return list(names)
 
 
+def _declared_stop(spec: InputSpec) -> bool:
+    return spec.stop_gradient or spec.dtype.kind not in "fc"
+
+
 def _declared(spec: InputSpec, name: str) -> Any:
     handle = declare_input(name, spec.meta)
-    handle.stop_gradient = spec.stop_gradient or spec.dtype.kind not in "fc"
+    handle.stop_gradient = _declared_stop(spec)
     return handle

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Symbolic, Tensor, dispatcher, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import Tracer
-from piragua._src.ir.program import flatten_operands
-from piragua._src.ops.basic import detach
+from piragua._src.jit.modes import current
+from piragua._src.ops.basic import detach, inverse_permutation, reshape, transpose
 from piragua._src.ops.comparison import where
 from piragua._src.ops.indexing import with_part
 
+_SHARING = "a tensor shares memory with another that is changed in place"
 
-class _Part(NamedTuple):
-    """Where a view lies in the tensor that was indexed, and the Metas that both had then."""
 
-    whole: Tensor
-    steps: list[Any]
-    metas: tuple[Meta, Meta]
+class _Recipe(NamedTuple):
+    """How a view is read from its source and, if it can be, written back."""
+
+    source: Symbolic
+    metas: tuple[Meta, Meta]  # of the source and the view, when this held
+    read: Callable[[Tensor], Tensor]
+    write: Callable[[Tensor, Tensor], Tensor] | None
 
 
 def _keeping_gradient(target: Tensor, value: Tensor) -> Tensor:
@@ -35,68 +38,152 @@ def _keeping_gradient(target: Tensor, value: Tensor) -> Tensor:
 
 
 class ViewTracer(Tracer):
-    """Refuses the use of a tensor after a write to a view of it.
+    """Knows which tensors would share memory, and which of them have missed a write.
 
-    Unless it `is_lenient`, it also refuses a view after any write to the memory that it shares.
-    That is often another part of it, so it is allowed where running eagerly is not a choice.
-    There, too, a write to the result of an index is passed on to the tensor that was indexed.
+    A write to a view goes back to the tensor that was viewed, and a stale view is read anew. What
+    cannot be done so is refused. Eager code leaves the other tensors their old places on the tape,
+    so a tracer that `is_exact` also refuses where a gradient passes through the write.
     """
 
-    def __init__(self, is_lenient: bool) -> None:
+    def __init__(self, is_exact: bool) -> None:
         super().__init__()
-        self._is_lenient = is_lenient
-        self._bases: dict[Tensor, Tensor] = {}
-        self._views: dict[Tensor, list[Tensor]] = {}
-        self._parts: dict[Tensor, _Part] = {}
+        self._is_exact = is_exact
+        self._roots: dict[Tensor, frozenset[Tensor]] = {}  # the owners of what a view may show
+        self._views: dict[Tensor, list[Tensor]] = {}  # by root
+        self._recipes: dict[Tensor, _Recipe] = {}
         self._stale: set[Tensor] = set()
+        self.written: set[Tensor] = set()
+        self.taped_writes: set[Tensor] = (
+            set()
+        )  # the targets of those that a gradient passes through
 
-    def append(self, op: Any, operands: tuple[Any, ...], *rest: Any, **named: Any) -> list[Tensor]:
+    def handle_of(self, tensor: Tensor) -> Symbolic:
+        """Return the handle that stands for `tensor`, even if it is stale."""
+        if isinstance(tensor, Symbolic):
+            return tensor
+        return self._lifted[tensor] if tensor in self._lifted else super().lift(tensor)
+
+    def roots_of(self, tensor: Tensor) -> frozenset[Tensor]:
+        """Return the tensors whose memory `tensor` may be in."""
+        handle = self._lifted.get(tensor, tensor)
+        return self._roots.get(handle) or frozenset([handle])
+
+    def is_stale(self, tensor: Tensor) -> bool:
+        """Tell whether `tensor` has missed a write."""
+        return self._lifted.get(tensor, tensor) in self._stale
+
+    def lift(self, tensor: Tensor) -> Symbolic:
+        """Return `tensor` as a tensor of the Program, with all writes to its memory."""
+        if not self._stale or not self.is_stale(tensor):
+            return super().lift(tensor)
+        recipe = self._recipe_of(self._lifted.get(tensor, tensor))
+        if recipe is None:
+            self.refuse()
+        return super().lift(recipe.read(self.lift(recipe.source)))  # type: ignore[union-attr]
+
+    def refuse(self) -> None:
+        """Report the use of a stale tensor."""
+        if tracing := current():
+            tracing.decline(_SHARING)
+        raise ValueError(f"{_SHARING}: assign to its index, as in x[0] += 1, or clone() the view")
+
+    def append(
+        self, op: Any, operands: tuple[Any, ...], attrs: tuple[Any, ...], *rest: Any, **named: Any
+    ) -> list[Tensor]:
         """Add an operation, and note what its results are views of."""
-        self.check_current(flatten_operands(operands))
-        results = super().append(op, operands, *rest, **named)
+        results = super().append(op, operands, attrs, *rest, **named)
         if op.is_view:
-            self._note_views(results, operands[0])
+            (view,), source = results, operands[0]
+            self.note_sharing(view, [source])
+            if op is not reshape or self._is_surely_viewed(source, view):
+                self._recipes[view] = _recipe_for(op, operands, attrs, view)
         return results
 
-    def _note_views(self, views: Sequence[Tensor], source: Tensor) -> None:
-        base = self._bases.get(source, source)
-        self._bases |= dict.fromkeys(views, base)
-        self._views.setdefault(base, []).extend(views)
+    def _is_surely_viewed(self, source: Tensor, view: Tensor) -> bool:
+        """A reshape copies what is not contiguous, unless it only adds and drops unit axes."""
+        lengths = ([n for n in x.meta.shape if n != 1] for x in (source, view))
+        maker = source._value.producer  # type: ignore[attr-defined]
+        is_given = maker is None or maker.definition in (
+            structure.data,
+            structure.parameter,
+        )  # and so may lie in memory in any order
+        is_contiguous = source not in self._roots and not (is_given and self._is_exact)
+        return is_contiguous or next(lengths) == next(lengths)
+
+    def note_sharing(self, view: Tensor, sources: Iterable[Tensor]) -> None:
+        """Learn that eager code may get `view` in the memory of one of `sources`."""
+        roots = frozenset().union(self._roots.get(view, ()), *map(self.roots_of, sources))
+        self._roots[view] = roots
+        for root in roots:
+            self._views.setdefault(root, []).append(view)
 
     def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[Any]) -> None:
         """Learn that eager code would get `part` as a view, by these steps of an index."""
-        self._note_views([part], self.lift(whole))
-        if outer := self._place_of(whole, whole):
-            whole, steps = outer.whole, [*outer.steps, *steps]
-        self._parts[part] = _Part(whole, list(steps), (self.lift(whole).meta, part.meta))
+        source = self.handle_of(whole)
+        self.note_sharing(part, [source])
 
-    def _place_of(self, view: Tensor, value: Tensor) -> _Part | None:
-        """Return the place of `view`, if `value` still fits there."""
-        part = self._parts.get(view)
-        return part if part and part.metas == (self.lift(part.whole).meta, value.meta) else None
+        def read(tensor: Tensor) -> Tensor:
+            for step in steps:
+                tensor = step.read(tensor)
+            return tensor
+
+        def write(tensor: Tensor, value: Tensor) -> Tensor:
+            return with_part(tensor, list(steps), value)
+
+        if part is not source:
+            self._recipes[part] = _Recipe(source, (source.meta, part.meta), read, write)
+
+    def _recipe_of(self, view: Tensor) -> _Recipe | None:
+        recipe = self._recipes.get(view)
+        return recipe if recipe and recipe.metas == (recipe.source.meta, view.meta) else None
+
+    def _may_have_gradient(self, *tensors: Tensor) -> bool:
+        if all(tensor.stop_gradient for tensor in tensors):
+            return False
+        # The variables of a loop are taken to have one, even if nothing before the loop does.
+        values = (value for op in self.program.block.ops for value in op.results)
+        return not all(value.stop_gradient for value in values)
 
     def write(self, target: Tensor, value: Tensor) -> None:
-        """Write to `target`, and to the tensor that it is a part of."""
-        if self._is_lenient and (part := self._place_of(target, value)):
-            whole = with_part(part.whole, part.steps, value)
-            self.overwrite(part.whole, _keeping_gradient(part.whole, whole))
-            super().overwrite(target, _keeping_gradient(target, value))
+        """Write to `target`, or else to the tensor that it is a view of."""
+        handle = self.handle_of(target)
+        if state.grad_enabled and self._may_have_gradient(handle, value):
+            self.taped_writes.add(handle)
+            for root in self.roots_of(handle) if self._is_exact else ():
+                for view in self._views.get(root, ()):
+                    self._recipes.pop(view, None)
+        recipe = self._recipe_of(handle)
+        if recipe and recipe.write and value.meta == handle.meta:
+            source = next((x for x, y in self._lifted.items() if y is recipe.source), recipe.source)
+            self.write(source, recipe.write(self.lift(source), value))
         else:
             self.overwrite(target, _keeping_gradient(target, value))
 
     def overwrite(self, target: Tensor, value: Tensor) -> None:
         """Make `target` mean `value`, and note which other tensors miss that."""
-        handle, value = self.lift(target), self.lift(value)
-        base = self._bases.get(handle, handle)
+        handle, value = self.handle_of(target), self.lift(value)
+        roots, keeps_memory = self.roots_of(handle), handle.meta[:2] == value.meta[:2]
+        self._stale.discard(handle)
+        self._recipes.pop(handle, None)
         super().overwrite(target, value)
-        if self._bases.get(value, value) is not base:  # else it only gets another shape
-            sharing: Sequence[Tensor] = () if self._is_lenient else self._views.pop(base, ())
-            self._stale |= {base, *sharing} - {handle}
+        self.written.add(handle)
+        if keeps_memory:
+            for root in roots:
+                self._stale |= {root, *self._views.get(root, ())} - {handle}
+        else:  # as after `reshape_`, it is now whatever `value` is
+            self.note_sharing(handle, [value])
 
-    def check_current(self, tensors: Iterable[Tensor]) -> None:
-        """Refuse tensors that have missed a write."""
-        if self._stale and any(self._lifted.get(x, x) in self._stale for x in tensors):
-            raise ValueError(
-                "a tensor shares memory with another that is changed in place: "
-                "assign to its index, as in x[0] += 1, or clone() the view"
-            )
+
+def _recipe_for(
+    op: Any, operands: tuple[Any, ...], attrs: tuple[Any, ...], view: Tensor
+) -> _Recipe:
+    def read(source: Tensor) -> Tensor:
+        return dispatcher.apply(op, (source, *operands[1:]), attrs)
+
+    def write(source: Tensor, value: Tensor) -> Tensor:
+        if op is reshape:
+            return reshape(value, source.meta.shape)
+        return transpose(value, inverse_permutation(attrs[0]))
+
+    source, is_invertible = operands[0], op is reshape or op is transpose
+    return _Recipe(source, (source.meta, view.meta), read, write if is_invertible else None)

@@ -51,24 +51,31 @@ class HookRemoveHelper:
 
 
 def call_with_hooks(
-    layer: Any, forward: Callable[..., Any], inputs: tuple[Any, ...], kwargs: dict[str, Any]
+    layer: Any,
+    forward: Callable[..., Any],
+    inputs: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    convert: Callable[[Any], Any] = lambda hook: hook,
 ) -> Any:
-    """Call `forward` between the layer's hooks. Each may replace what it is shown."""
+    """Call `forward` between the layer's hooks. Each may replace what it is shown.
+
+    `convert` gives what to call in place of a hook.
+    """
     before, after = layer._forward_pre_hooks, layer._forward_post_hooks
     pending, outputs = collections.deque(after.items()), None
 
     def run_next() -> Any:
         key, hook = pending.popleft()
         extra = (kwargs,) if key in after.with_kwargs else ()
-        replaced = hook(layer, inputs, *extra, outputs)
+        replaced = convert(hook)(layer, inputs, *extra, outputs)
         return outputs if replaced is None else replaced
 
     try:
         for key, hook in list(before.items()):
             if key not in before.with_kwargs:
-                if (replaced := hook(layer, inputs)) is not None:
+                if (replaced := convert(hook)(layer, inputs)) is not None:
                     inputs = replaced if isinstance(replaced, tuple) else (replaced,)
-            elif (replaced := hook(layer, inputs, kwargs)) is not None:
+            elif (replaced := convert(hook)(layer, inputs, kwargs)) is not None:
                 if not (isinstance(replaced, tuple) and len(replaced) == 2):
                     raise RuntimeError("a pre-hook with kwargs must return None or (args, kwargs)")
                 inputs, kwargs = replaced

@@ -75,10 +75,11 @@ class Layer:
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         """Run `forward` and the hooks."""
-        forward = self.forward if state.convert is None else state.convert(self.forward)
+        if state.convert is not None:
+            return state.convert.call_layer(self, inputs, kwargs)
         if self._forward_pre_hooks or self._forward_post_hooks:
-            return call_with_hooks(self, forward, inputs, kwargs)
-        return forward(*inputs, **kwargs)
+            return call_with_hooks(self, self.forward, inputs, kwargs)
+        return self.forward(*inputs, **kwargs)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         """Compute the layer's result. Subclasses define it."""

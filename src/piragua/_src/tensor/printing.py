@@ -115,8 +115,9 @@ class _Printing(Tensor):
         )
 
     def __format__(self, spec: str) -> str:
-        is_number = self.meta.numel == 1 and (spec or not self.ndim)
-        if is_number and not isinstance(self, Symbolic):
+        if isinstance(self, Symbolic):
+            return repr(self)
+        if self.meta.numel == 1 and (spec or not self.ndim):
             number = values_of(self).item()
             return format(number, spec)
         return object.__format__(self, spec)

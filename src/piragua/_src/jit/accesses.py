@@ -1,0 +1,484 @@
+"""What rewritten code calls for its attributes, items and operators, so that all are journaled.
+
+A container is not guarded when it is fetched, but when something looks into it, and then only as
+far as that looks. So one key of a large dict costs one guard. Outside a tracing, all of this is
+plain Python.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import operator
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator, MappingView
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch.state import state
+from piragua._src.jit import numbers
+from piragua._src.jit.exposure import attribute_slots, expose, expose_attributes, expose_items
+from piragua._src.jit.libraries import is_library, is_user_function
+from piragua._src.jit.modes import Tracing, current
+from piragua._src.jit.objects import COLLECTIONS, is_immutable, is_transparent
+from piragua._src.jit.sequences import Indexed, grown, refuse_grown
+from piragua._src.jit.slots import MISSING, Entry, Items, Slot
+from piragua._src.jit.templates import Undecided, holds_tensors
+from piragua._src.nn.layer import Layer
+
+# What an array and a tensor agree on. These work on the result of `x.numpy()`.
+_LIKE_AN_ARRAY = {"all", "any", "argmax", "argmin", "astype", "flatten", "item", "max", "mean"}
+_LIKE_AN_ARRAY |= {"min", "ndim", "reshape", "shape", "size", "squeeze", "sum"}
+_OF_ANY_ARRAY = {"dtype", "ndim", "shape", "size"}
+# No op raises these, so a handler for them may stand around ops.
+_NOT_FROM_OPS = (AttributeError, ImportError, KeyError, NameError, StopIteration)
+_NO_VALUE = vars(Symbolic)["_array"].fget.__code__
+_DICT_LOOKUPS = (dict.__getitem__, dict.get)
+
+
+def callee(function: Any) -> Any:
+    """Return what to call in place of `function`."""
+    return function if state.convert is None else state.convert(function)
+
+
+def named(slots: Callable[[str], Slot], name: str, value: Any) -> Any:
+    """Report that a global or a free variable has been read, and return its value."""
+    if tracing := current():
+        tracing.journal.read(slots(name))
+    return value
+
+
+def imported(module: str, package: str | None, *names: str) -> None:
+    """Report `from module import names`."""
+    if current():
+        for name in names:
+            attribute(sys.modules[importlib.util.resolve_name(module, package)], name)
+
+
+def used(value: Any) -> Any:
+    """Report that anything about `value` may matter, and return it."""
+    if tracing := current():
+        expose(tracing, value)
+    return value
+
+
+def iterated(value: Any) -> Any:
+    """Report going through `value`, and return it."""
+    if tracing := current():
+        expose_items(tracing, value)
+    return value
+
+
+def unpacked(value: Any) -> Any:
+    """Report going through `value` and through its items, and return it."""
+    tracing = current()
+    if tracing is None or isinstance(value, Tensor):
+        return value
+    expose_items(tracing, value)
+    if isinstance(value, Iterator):
+        return map(_unpacked_item, value)
+    can_be_repeated = isinstance(value, (tuple, MappingView, *COLLECTIONS))
+    for item in value if can_be_repeated else ():
+        _unpacked_item(item)
+    return value
+
+
+def _unpacked_item(item: Any) -> Any:
+    """Report the lists that an item is made of. Its other parts are only given names."""
+    if isinstance(item, (list, tuple)):
+        for part in iterated(item):
+            _unpacked_item(part)
+    return item
+
+
+def measured(value: Any) -> Any:
+    """Report that the truth or the length of `value` matters, and return it."""
+    tracing, kind = current(), type(value)
+    if tracing is None or not (hasattr(kind, "__len__") or hasattr(kind, "__bool__")):
+        return value
+    is_builtin = kind in (dict, *COLLECTIONS) and not tracing.is_in_region
+    if is_builtin and tracing.journal.is_untouched(value):
+        tracing.journal.probe(value.__len__, len(value))
+    else:
+        expose_items(tracing, value)
+    return value
+
+
+def _class_member(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """`owner.name`."""
+    tracing, kind = current(), type(owner)
+    if tracing is None or (is_immutable(owner) and is_library(kind.__module__)):
+        return getattr(owner, name)
+    if kind is Symbolic:
+        return _tensor_attribute(tracing, owner, name)
+    if isinstance(owner, types.ModuleType):
+        getattr(owner, name, None)  # it may load on first use
+    if kind is super:
+        _read_from_bases(tracing, owner, name)
+        return getattr(owner, name)
+    slots = attribute_slots(tracing.journal, owner, name)
+    for slot in slots:
+        tracing.journal.read(slot)
+    member = _class_member(kind, name)
+    if isinstance(member, property) and is_user_function(member.fget):
+        with contextlib.suppress(*([AttributeError] if hasattr(kind, "__getattr__") else [])):
+            return callee(member.fget)(owner)
+        return _missing_attribute(tracing, owner, name)
+    if member is MISSING and all(slot.get() is MISSING for slot in slots):
+        return _missing_attribute(tracing, owner, name)
+    is_computed = isinstance(member, (property, functools.cached_property))
+    if is_computed and (holds_tensors(owner) or not isinstance(owner, Tensor)):
+        expose_attributes(tracing, owner)
+    elif isinstance(member, (types.GetSetDescriptorType, types.MemberDescriptorType)):
+        return _builtin_attribute(tracing, owner, name)
+    return getattr(owner, name)
+
+
+def _read_from_bases(tracing: Tracing, parent: Any, name: str) -> None:
+    for base in parent.__self_class__.__mro__:
+        for slot in attribute_slots(tracing.journal, base, name):
+            tracing.journal.read(slot)
+        if isinstance(vars(base).get(name), property) and is_library(base.__module__):
+            expose_attributes(tracing, parent.__self__)
+
+
+def _missing_attribute(tracing: Tracing, owner: Any, name: str) -> Any:
+    """Return an attribute that is stored in none of the usual places."""
+    kind = type(owner)
+    fallback = _class_member(kind, "__getattr__")
+    if is_user_function(fallback) and "__getattribute__" not in vars(kind):
+        return callee(types.MethodType(fallback, owner))(name)
+    if any(fallback is lookup for lookup in _DICT_LOOKUPS):
+        tracing.journal.read(Entry(owner, name))
+    elif fallback is not MISSING and not isinstance(owner, Layer):
+        expose(tracing, owner)
+    elif not is_transparent(kind):
+        return _builtin_attribute(tracing, owner, name)
+    return getattr(owner, name)
+
+
+def _builtin_attribute(tracing: Tracing, owner: Any, name: str) -> Any:
+    """Return an attribute that code written in C works out."""
+    if isinstance(owner, np.ndarray) and name not in _OF_ANY_ARRAY:
+        expose(tracing, owner)
+    elif tracing.journal.knowing(owner) and not is_transparent(type(owner)):
+        found = getattr(owner, name, MISSING)
+        tracing.journal.probe(lambda: getattr(owner, name), found)
+    return getattr(owner, name)
+
+
+def _tensor_attribute(tracing: Tracing, tensor: Symbolic, name: str) -> Any:
+    role = numbers.role_of(tensor)
+    if role is numbers.Role.ARRAY and name not in _LIKE_AN_ARRAY:
+        raise TypeError(f"`{name}` of an array needs the value of a tensor")
+    if name not in vars(tensor) and _class_member(Symbolic, name) is MISSING:
+        tracing.absent_names.add(name)  # the caller's own tensor may have it
+    if name == "name" and tensor._value.producer and "name" in tensor._value.producer.attrs:
+        tracing.decline("it reads the name of an argument")
+    value = getattr(numbers.plain(tensor) if role is numbers.Role.NUMBER else tensor, name)
+    if name == "shape":
+        value[:] = map(numbers.number, value)
+    return numbers.number(value) if name == "size" else value
+
+
+class attributes:
+    """The attributes of an object as items, to be assigned or deleted."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        return attribute(self.owner, name)
+
+    def slots(self, tracing: Tracing, name: str) -> list[Slot]:
+        """Return the places that a change to the attribute may touch."""
+        slots = attribute_slots(tracing.journal, self.owner, name)
+        if isinstance(self.owner, Layer):
+            transient = attribute(self.owner, "__dict__").get("_non_persistable_buffer_names_set")
+            tracing.journal.read(Entry(vars(self.owner), "_non_persistable_buffer_names_set"))
+            slots += [] if transient is None else [Items(transient)]
+        return slots
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        tracing, owner = current(), self.owner
+        if tracing is None:
+            return setattr(owner, name, value)
+        member, setter = _class_member(type(owner), name), type(owner).__setattr__
+        if isinstance(owner, Tensor) and not holds_tensors(owner):
+            return _set_on_tensor(tracing, owner, name, value)
+        with _changing(tracing, self.slots(tracing, name), value):
+            if is_user_function(setter):
+                return callee(types.MethodType(setter, owner))(name, value)
+            if isinstance(member, property) and is_user_function(member.fset):
+                return callee(member.fset)(owner, value)
+            if isinstance(member, property) or not _stores_plainly(owner):
+                expose_attributes(tracing, owner)
+            return setattr(owner, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        if tracing := current():
+            for slot in self.slots(tracing, name):
+                tracing.journal.read(slot)
+            if not _stores_plainly(self.owner):
+                expose_attributes(tracing, self.owner)
+        delattr(self.owner, name)
+
+
+def _stores_plainly(owner: Any) -> bool:
+    if isinstance(owner, (type, types.ModuleType, types.FunctionType, Layer)):
+        return True
+    return is_transparent(type(owner)) and not isinstance(owner, (dict, *COLLECTIONS))
+
+
+def _set_on_tensor(tracing: Tracing, tensor: Tensor, name: str, value: Any) -> None:
+    if type(tensor) is not Symbolic and getattr(tensor, name, MISSING) is not value:
+        tracing.decline(f"it sets `{name}` of a tensor that outlasts the call")
+    if _class_member(Symbolic, name) is MISSING:
+        tracing.labelled.add(tensor)
+    if name == "data":
+        tracing.decline("it makes a tensor share the memory of another")
+    setattr(tensor, name, numbers.plain(value))
+
+
+@contextlib.contextmanager
+def _changing(tracing: Tracing, slots: list[Slot], value: Any) -> Iterator[None]:
+    """Journal an assignment, which puts `value` into one of `slots`."""
+    before = [slot.get() for slot in slots]
+    for slot in slots:
+        tracing.journal.watch(slot)
+    yield
+    for slot, old in zip(slots, before, strict=True):
+        if slot.get() is value and old is not value:
+            tracing.journal.assign(slot)
+
+
+def _is_plain_dict(owner: Any, method: str) -> bool:
+    """Tell whether `method` of `owner` touches one key and does nothing else."""
+    if not isinstance(owner, dict):
+        return False
+    return type(_class_member(type(owner), method)) in (
+        types.MethodDescriptorType,
+        types.WrapperDescriptorType,
+    )
+
+
+class items:
+    """The items of a container."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def slots(self, tracing: Tracing, key: Any) -> list[Slot]:
+        """Return the place of an item, if it has one to itself."""
+        is_plain = _is_plain_dict(self.owner, "__setitem__")
+        return [Entry(self.owner, key)] if is_plain and not _holds_symbolic(key) else []
+
+    def __getitem__(self, key: Any) -> Any:
+        tracing, owner = current(), self.owner
+        if tracing is None:
+            return owner[key]
+        if isinstance(owner, Tensor):
+            return _tensor_item(tracing, owner, key)
+        if is_user_function(method := _class_member(type(owner), "__getitem__")):
+            return callee(types.MethodType(method, owner))(key)
+        expose(tracing, key)
+        if _is_plain_dict(owner, "__getitem__"):
+            read_key(tracing, owner, key)
+        elif _is_one_of_many(tracing, owner, key):
+            tracing.journal.probe(lambda: owner[key], owner[key])
+        else:
+            expose_items(tracing, owner)
+        return self._target()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        tracing, owner = current(), self.owner
+        if tracing is None:
+            owner[key] = value
+        elif is_user_function(method := _class_member(type(owner), "__setitem__")):
+            callee(types.MethodType(method, owner))(key, value)
+        elif isinstance(owner, Tensor):
+            owner[used(key)] = numbers.plain(used(value), owner)
+        elif slots := self.slots(tracing, used(key)):
+            with _changing(tracing, slots, value):
+                owner[key] = value
+        else:
+            expose_items(tracing, owner)
+            is_stored = isinstance(owner, list) and not isinstance(key, slice)
+            self._target()[key] = value if is_stored else used(value)
+
+    def __delitem__(self, key: Any) -> None:
+        del iterated(self.owner)[used(key)]
+
+    def _target(self) -> Any:
+        if type(self.owner) not in (list, tuple):
+            return self.owner
+        return grown(self.owner) or Indexed(self.owner)
+
+
+def _tensor_item(tracing: Tracing, tensor: Tensor, key: Any) -> Any:
+    expose(tracing, key)
+    role = numbers.role_of(tensor)
+    return tensor[key] if role is None else numbers.in_role(tensor[key], role)
+
+
+def _holds_symbolic(key: Any) -> bool:
+    return any(map(_holds_symbolic, key)) if isinstance(key, tuple) else type(key) is Symbolic
+
+
+def read_key(tracing: Tracing, owner: dict[Any, Any], key: Any) -> None:
+    """Journal looking a key up in a dict."""
+    if _holds_symbolic(key) and (numbers.role_of(key) or tracing.journal.knowing(owner)):
+        raise TypeError("a key of a dict needs the value of a tensor")
+    tracing.journal.read(Entry(owner, key))
+
+
+def _is_one_of_many(tracing: Tracing, owner: Any, key: Any) -> bool:
+    """Tell whether one item of a list or of an array can be guarded apart from the others."""
+    is_flat = type(owner) is list or (type(owner) is np.ndarray and owner.ndim == 1)
+    if not is_flat or type(key) is not int or not -len(owner) <= key < len(owner):
+        return False
+    return not tracing.is_in_region and tracing.journal.is_untouched(owner)
+
+
+def contains(container: Any, item: Any) -> None:
+    """Report `item in container`."""
+    tracing = current()
+    if tracing is None:
+        return
+    expose(tracing, item)
+    if _holds_symbolic(item):
+        expose(tracing, container)
+    elif _is_plain_dict(container, "__contains__"):
+        read_key(tracing, container, item)
+    elif type(container) is set and tracing.journal.is_untouched(container):
+        tracing.journal.probe(lambda: item in container, item in container)
+    else:
+        expose(tracing, container)
+
+
+def operation(name: str, *operands: Any) -> Any:
+    """Apply the function of `operator` that has this name."""
+    function, tracing = getattr(operator, name), current()
+    if tracing is None:
+        return function(*operands)
+    first, last = operands[0], operands[-1]
+    if name in ("add", "iadd") and isinstance(first, (list, tuple)) and type(last) is not Symbolic:
+        return _joined(tracing, function, first, last)
+    expose(tracing, *operands)
+    return numbers.applied(function, *operands)
+
+
+def _joined(tracing: Tracing, function: Callable[[Any, Any], Any], first: Any, last: Any) -> Any:
+    expose_items(tracing, first)
+    expose_items(tracing, last)
+    refuse_grown(last)
+    if array := grown(first):
+        joined = first if function is operator.iadd else array[:]
+        joined[0].extend(last)
+        return joined
+    return function(first, last)
+
+
+class _Keys:
+    def __getitem__(self, key: Any) -> Any:
+        return key
+
+
+keys = _Keys()  # `keys[a:b]` is the index itself
+
+
+class _Fetched(NamedTuple):
+    """The target of an augmented assignment, and what it held."""
+
+    target: attributes | items
+    key: Any
+    value: Any
+    counter: Slot | None  # set if it is an integer that has not been read
+
+
+def fetch(target: attributes | items, key: Any) -> _Fetched:
+    """Do the first half of `target[key] += ...`."""
+    if (tracing := current()) and not tracing.is_in_region and _may_count(target, key):
+        slots = target.slots(tracing, key)
+        slot = next((slot for slot in slots if slot.get() is not MISSING), None)
+        if slot is not None and slot is slots[0] and type(slot.get()) is int:
+            return _Fetched(target, key, slot.get(), slot)
+    return _Fetched(target, key, target[key], None)
+
+
+def _may_count(target: attributes | items, key: Any) -> bool:
+    kind = type(target.owner)
+    if isinstance(target, items):
+        return _is_plain_dict(target.owner, "__getitem__") and is_immutable(key)
+    is_intercepted = any(map(is_user_function, (kind.__setattr__, kind.__getattribute__)))
+    is_property = isinstance(_class_member(kind, key), property)
+    return _stores_plainly(target.owner) and not (is_intercepted or is_property)
+
+
+def update(fetched: _Fetched, name: str, operand: Any) -> None:
+    """Do the second half. Counting does not depend on the count, so it needs no guard."""
+    target, key, value, counter = fetched
+    if (tracing := current()) and counter is not None:
+        if name in ("iadd", "isub") and type(operand) is int and counter.get() is value:
+            tracing.journal.count(counter)
+            return counter.set(getattr(operator, name)(value, operand))
+        tracing.journal.read(counter)
+    target[key] = operation(name, value, operand)
+    return None
+
+
+def entered(manager: Any) -> Any:
+    """Return the context manager to enter in place of `manager`."""
+    if isinstance(manager, contextlib.suppress) and current():
+        return _suppressing(manager)
+    return used(manager)
+
+
+@contextlib.contextmanager
+def _suppressing(manager: Any) -> Iterator[None]:
+    with manager, handled(lambda: manager._exceptions):
+        yield
+
+
+@contextlib.contextmanager
+def handled(caught: Callable[[], Any]) -> Iterator[None]:
+    """Trace the body of a `try`. Its handlers would not be there for the errors of a run."""
+    tracing = current()
+    if tracing is None:
+        yield
+        return
+    block, count = state.tracer.block, len(state.tracer.block.ops)
+    tracing.open_handlers += 1
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, caught()) and _is_of_tracing(error):
+            tracing.decline(f"a handler would catch an error of the tracing ({error})")
+            tracing.failure = error
+        raise
+    finally:
+        tracing.open_handlers -= 1
+        if len(block.ops) > count and not tracing.doubts and _catches_ops(caught()):
+            tracing.decline("its `try` stands around ops, whose errors a Program cannot catch")
+
+
+def _catches_ops(kinds: Any) -> bool:
+    if isinstance(kinds, tuple):
+        return any(map(_catches_ops, kinds))
+    return not issubclass(kinds, _NOT_FROM_OPS)
+
+
+def _is_of_tracing(error: Exception) -> bool:
+    """Tell whether eager code might not have met `error`."""
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    needs_value = codes[-1] in (_NO_VALUE, Undecided.refuse.__code__)
+    return needs_value or "_is_from_region" in vars(error) or "of a tensor" in str(error)

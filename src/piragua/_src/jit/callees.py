@@ -1,0 +1,76 @@
+"""Compiles the layers and functions that a function calls, when it has to run eagerly itself."""
+
+from __future__ import annotations
+
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from piragua._src.dispatch.state import state, using
+from piragua._src.jit.libraries import is_user_function, keeps_control_flow
+from piragua._src.jit.twins import delegating
+from piragua._src.nn.hooks import call_with_hooks
+from piragua._src.nn.layer import Layer
+
+_MOST_CALLEES = 4096
+
+
+class Callees:
+    """The compiled forms of what one function, and all below it, has called.
+
+    `compile` makes one. A callee that first turns up after the first call may be made anew in each,
+    as a lambda is, so it is compiled only once a later call has met the very same one.
+    """
+
+    def __init__(
+        self, compile: Callable[[Callable[..., Any], Callees], Callable[..., Any]]
+    ) -> None:
+        self._compile = compile
+        self._compiled: dict[tuple[int, int], Callable[..., Any]] = {}
+        self._met: dict[tuple[int, int], tuple[weakref.ref[Any], int]] = {}
+        self.calls = 0  # of the outermost function
+
+    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call `function` eagerly, with its calls and those of Layers coming here."""
+        if is_user_function(function):
+            function = delegating(function)
+        elif isinstance(function, types.MethodType) and is_user_function(function.__func__):
+            function = types.MethodType(delegating(function.__func__), function.__self__)
+        self.calls += state.convert is not self
+        with using(convert=self):
+            return function(*args, **kwargs)
+
+    def __call__(self, callee: Any) -> Any:
+        """Return what to call in place of `callee`."""
+        is_method = type(callee) is types.MethodType
+        function, owner = (callee.__func__, callee.__self__) if is_method else (callee, callee)
+        if state.tracer is not None or not _is_worth_compiling(function, owner):
+            return callee
+        key = id(function), id(owner)
+        if key in self._compiled:  # which keeps both alive, and so the ids in use
+            return self._compiled[key]
+        reference, first_call = self._met.get(key, (None, 0))
+        is_met = reference is not None and reference() is owner
+        if self.calls > 1 and not (is_met and first_call < self.calls):
+            self._met[key] = weakref.ref(owner), self.calls
+            if len(self._met) > _MOST_CALLEES:
+                del self._met[next(iter(self._met))]
+            return callee
+        self._compiled[key] = compiled = self._compile(callee, self)
+        if len(self._compiled) > _MOST_CALLEES:
+            del self._compiled[next(iter(self._compiled))]
+        return compiled
+
+    def call_layer(self, layer: Layer, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Do what `Layer.__call__` does."""
+        return call_with_hooks(layer, self(layer.forward), inputs, kwargs)
+
+
+def _is_worth_compiling(function: Any, owner: Any) -> bool:
+    """A layer of the library that has no sublayers is one op, which is fast as it is."""
+    if not isinstance(function, types.FunctionType) or keeps_control_flow(function):
+        return False
+    if is_user_function(function):
+        return hasattr(type(owner), "__weakref__") or owner is function
+    return function.__name__ == "forward" and isinstance(owner, Layer) and bool(owner._sub_layers)

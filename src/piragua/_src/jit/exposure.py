@@ -1,0 +1,271 @@
+"""Journals all that code may do with a value, where what it really does cannot be seen.
+
+That is the case for a library's function, and for a function of the user's that has no source.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import dis
+import functools
+import types
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from piragua._src.dispatch import Tensor
+from piragua._src.jit.journal import Journal
+from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of
+from piragua._src.jit.modes import Tracing
+from piragua._src.jit.objects import (
+    COLLECTIONS,
+    attributes_of,
+    is_immutable,
+    is_python_class,
+    is_transparent,
+    members_of,
+    nested_code,
+)
+from piragua._src.jit.slots import ClassAttribute, Entry, Items, Member, Slot, Variable
+from piragua._src.jit.templates import Undecided, holds_tensors
+from piragua._src.nn.layer import Layer
+
+REGISTRIES = ("_parameters", "_sub_layers", "_buffers")
+# All that the methods of `Layer` itself use of a subclass's instance.
+_LAYER_STATE = (
+    *(*REGISTRIES, "training", "_dtype", "_non_persistable_buffer_names_set"),
+    *("_forward_pre_hooks", "_forward_post_hooks", "_state_dict_hooks"),
+)
+_REFLECTING = {"getattr", "hasattr", "setattr", "delattr", "vars", "__dict__"}
+_DESCRIPTORS = (
+    *(property, classmethod, staticmethod),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType),
+)
+_BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+
+
+def attribute_slots(journal: Journal, owner: Any, name: str) -> list[Slot]:
+    """Return the places where Python looks for an attribute, first those of `owner` itself."""
+    slots: list[Slot] = []
+    kind = type(owner)
+    classes = (*owner.__mro__, *kind.__mro__) if isinstance(owner, type) else kind.__mro__
+    if isinstance(owner, types.ModuleType):
+        journal.outermost().know(owner)
+    if name in members_of(kind):
+        slots.append(Member(owner, name))
+    elif (own := attributes_of(owner)) is not None:
+        slots.append(Entry(own, name))
+        if isinstance(owner, Layer):
+            for registry in filter(own.__contains__, REGISTRIES):
+                journal.read(Entry(own, registry))
+                slots.append(Entry(own[registry], name))
+    for base in filter(is_python_class, classes):
+        journal.outermost().know(base)
+        slots.append(ClassAttribute(base, name))
+        if name in vars(base):
+            break
+    return slots
+
+
+def expose_items(tracing: Tracing, value: Any) -> None:
+    """Journal going through the items of `value`, without looking into them."""
+    if isinstance(value, dict):
+        tracing.journal.read_dict(value)
+    elif isinstance(value, COLLECTIONS):
+        tracing.journal.read(Items(value))
+    elif not isinstance(value, (tuple, frozenset)):
+        expose(tracing, value)
+
+
+def expose(tracing: Tracing, *values: Any) -> None:
+    """Journal what a pure function of a library may do with `values`."""
+    _Walk(tracing).go(values)
+
+
+def expose_attributes(tracing: Tracing, owner: Any) -> None:
+    """Journal what a library's method may do with the object that it is called on."""
+    walk = _Walk(tracing)
+    walk.go([owner])
+    walk.go(walk.attributes(owner), through_attribute=True)
+
+
+class _Walk:
+    """Goes through all that can be reached from some values."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        self.tracing = tracing
+        self.seen: dict[int, object] = {}
+
+    @property
+    def journal(self) -> Journal:
+        return self.tracing.journal
+
+    def go(self, values: Iterable[Any], through_attribute: bool = False) -> None:
+        pending = [(value, through_attribute) for value in values]
+        while pending:
+            value, is_attribute = pending.pop()
+            if is_immutable(value) or id(value) in self.seen:
+                continue
+            self.seen[id(value)] = value
+            kind = type(value)
+            if kind is Undecided:
+                if not is_attribute:
+                    value.refuse()
+            elif issubclass(kind, Tensor) and not holds_tensors(value):
+                continue
+            elif issubclass(kind, np.ndarray):
+                self.array(value)
+            elif issubclass(kind, (type, types.ModuleType)):
+                pending += [(part, True) for part in self.namespace(value)]
+            elif is_transparent(kind):
+                pending += [(item, is_attribute) for item in self.items(value)]
+                pending += [(part, True) for part in self.inside(value)]
+            elif issubclass(kind, _DESCRIPTORS):
+                continue
+            elif callable(value) or kind is slice:
+                pending += [(part, is_attribute) for part in self.function(value, is_attribute)]
+            elif self.minds_opaque(is_attribute) and self.journal.knowing(value):
+                self.tracing.doubt(f"it uses a {kind.__name__}, whose state cannot be watched")
+
+    def minds_opaque(self, is_attribute: bool) -> bool:
+        """Libraries use the iterators that they are given, not those that objects hold."""
+        return not is_attribute
+
+    def array(self, array: Any) -> None:
+        if array.dtype.hasobject and self.journal.knowing(array):
+            self.tracing.doubt("it uses an array of objects")
+        elif not array.dtype.hasobject:
+            self.journal.read_array(array)
+
+    def items(self, value: Any) -> Collection[Any]:
+        if isinstance(value, dict):
+            self.journal.read_dict(value)
+            factory = value.default_factory if isinstance(value, collections.defaultdict) else None
+            return [*dict.keys(value), *dict.values(value), factory]
+        if isinstance(value, COLLECTIONS):
+            self.journal.read(slot := Items(value))
+            return slot.get()
+        return value if isinstance(value, (tuple, frozenset)) else ()
+
+    def inside(self, value: Any) -> list[Any]:
+        if isinstance(value, Layer) and not is_library(type(value).__module__):
+            return self.named(value, _LAYER_STATE)  # its own code reads the rest
+        return self.attributes(value)
+
+    def attributes(self, value: Any) -> list[Any]:
+        own = attributes_of(value) or {}
+        self.journal.read_dict(own)
+        return [*own.values(), *self.named(value, members_of(type(value)))]
+
+    def named(self, owner: Any, names: Iterable[str]) -> list[Any]:
+        slots = [slot for name in names for slot in attribute_slots(self.journal, owner, name)]
+        for slot in slots:
+            self.journal.read(slot)
+        return [slot.get() for slot in slots]
+
+    def namespace(self, value: Any) -> list[Any]:
+        if isinstance(value, type) and is_library(value.__module__):
+            self.check_pure(value, is_attribute=False)
+        return []
+
+    def function(self, value: Any, is_attribute: bool) -> list[Any]:
+        """Return what a library can reach by calling `value`. The user's code speaks for itself."""
+        if isinstance(value, slice):
+            return [value.start, value.stop, value.step]
+        if isinstance(value, functools.partial):
+            return [value.func, value.args, value.keywords]
+        if is_user_function(getattr(value, "__func__", value)):
+            enter(self.journal, getattr(value, "__func__", value))
+            return []
+        self.check_pure(getattr(value, "__func__", value), is_attribute)
+        return [value.__self__] if isinstance(value, _BOUND) else []
+
+    def check_pure(self, function: Any, is_attribute: bool) -> None:
+        if self.minds_opaque(is_attribute) and not is_pure(function):
+            self.tracing.doubt(impurity(function))
+
+
+def impurity(function: object) -> str:
+    """Return the reason to give for a call that is not known to be pure."""
+    name = getattr(function, "__qualname__", type(function).__name__)
+    module = module_of(function).replace("._src", "").lstrip("_")
+    name = name if module in ("builtins", "None") else f"{module}.{name}"
+    return f"it calls {name}, which may have effects or give another value each time"
+
+
+class Unseen(_Walk):
+    """Journals for the user's code that is not rewritten, by the names that occur in it."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing)
+        self._names: set[str] = set()
+        self._owners: dict[int, Any] = {}  # all that has been reached and has attributes
+
+    def add(self, function: types.FunctionType, arguments: Iterable[Any]) -> None:
+        """Journal a call that is about to run."""
+        code, journal = function.__code__, self.journal
+        journal.outermost().know(function.__globals__)
+        slots: list[Slot] = [Entry(function.__globals__, name) for name in _names(code, "_GLOBAL")]
+        slots += variables_of(function)
+        for slot in slots:
+            journal.read(slot)
+        names = _names(code, "_GLOBAL") - function.__globals__.keys()
+        used = [vars(builtins).get(name) for name in sorted(names)]
+        if _names(code, "IMPORT_NAME") or "globals" in names:
+            self.tracing.doubt(f"{code.co_name} reaches modules, and its source cannot be read")
+        self._names |= _words(code)
+        self.seen.clear()
+        owners = list(self._owners.values())  # code that has them may now use other names
+        self.go([*arguments, *(slot.get() for slot in slots), *used, *owners])
+
+    def minds_opaque(self, is_attribute: bool) -> bool:
+        return True
+
+    def inside(self, value: Any) -> list[Any]:
+        if is_library(type(value).__module__) or self._names & _REFLECTING:
+            self._owners[id(value)] = value
+            return [*self.attributes(value), *self.namespace(type(value))]
+        state = _LAYER_STATE if isinstance(value, Layer) else ()
+        return [*self.namespace(value), *self.named(value, state)]
+
+    def namespace(self, value: Any) -> list[Any]:
+        if isinstance(value, type) and is_library(value.__module__):
+            return super().namespace(value)
+        self._owners[id(value)] = value
+        return self.named(value, sorted(self._names))
+
+
+def variables_of(function: types.FunctionType) -> list[Slot]:
+    """Return the variables that `function` shares with the functions around it."""
+    pairs = zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
+    return [Variable(cell, name) for cell, name in pairs]
+
+
+def enter(journal: Journal, function: types.FunctionType) -> None:
+    """Get ready for `function` to run: it may assign variables that outlast it."""
+    code = function.__code__
+    journal.outermost().know(function.__globals__)
+    for name in _names(code, "STORE_GLOBAL", "DELETE_GLOBAL"):
+        journal.watch(Entry(function.__globals__, name))
+    assigned = _names(code, "STORE_DEREF", "DELETE_DEREF")
+    for slot in variables_of(function):
+        if slot.key in assigned:
+            journal.watch(slot)
+        for region in journal.knowing(slot.holder):  # it hears of no read of a local variable
+            if region.outer is not None:
+                region.know(slot.get())
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: types.CodeType, *endings: str) -> frozenset[str]:
+    """Return the names that some kinds of instruction use, in `code` or in functions inside it."""
+    steps = (step for part in nested_code(code) for step in dis.get_instructions(part))
+    return frozenset(step.argval for step in steps if step.opname.endswith(endings))
+
+
+def _words(code: types.CodeType) -> set[str]:
+    """Return what may be the names of attributes."""
+    words = (word for part in nested_code(code) for word in (*part.co_names, *part.co_consts))
+    return {word for word in words if isinstance(word, str) and word.isidentifier()}

@@ -1,0 +1,197 @@
+"""Sees every Python function that starts while a function is traced.
+
+Rewritten code reports what it reads. This catches all the rest: code without source, methods that
+an operator calls, callbacks, and those of piragua's own functions that a Program cannot repeat.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from piragua._src.autograd import hooks, leaves
+from piragua._src.core import flags, gpu
+from piragua._src.core.collector import uncollected
+from piragua._src.dispatch import Symbolic, Tensor, mutation
+from piragua._src.dispatch.state import state
+from piragua._src.jit import rewriting
+from piragua._src.jit.exposure import Unseen, expose
+from piragua._src.jit.libraries import is_library, is_pure_module, package_of
+from piragua._src.jit.modes import Mode, Tracing, running_line
+from piragua._src.jit.objects import nested_code
+from piragua._src.nn.parameter import make_parameter
+from piragua._src.ops import generator
+from piragua._src.tensor.conversion import to_numpy
+
+Handler = Callable[["Observer", types.FrameType], None]
+_TENSOR: Any = Tensor
+
+
+def _first_argument(frame: types.FrameType) -> Any:
+    return frame.f_locals.get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None
+
+
+class Observer:
+    """Python's profiling hook for one tracing."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        self._tracing = tracing
+        self._unseen = Unseen(tracing)
+        self._handlers: dict[int, Handler | None] = {}  # by the id of the code
+        self._codes: list[types.CodeType] = []  # which keeps those ids in use
+        self._functions: dict[int, list[types.FunctionType]] = {}
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Observe this thread. The collector waits, since it would run unrelated finalizers."""
+        with uncollected(), _profiling(self._hook()):
+            yield
+
+    def _hook(self) -> Callable[[types.FrameType, str, Any], None]:
+        handlers = self._handlers
+
+        def hook(frame: types.FrameType, event: str, _: Any) -> None:
+            if event == "call":
+                handler = handlers.get(id(frame.f_code), Observer._classify)
+                if handler is not None:
+                    handler(self, frame)
+
+        return hook
+
+    def _classify(self, frame: types.FrameType) -> None:
+        code, module = frame.f_code, frame.f_globals.get("__name__")
+        handler: Handler | None = None
+        if code in _SPECIAL:
+            handler = _SPECIAL[code]
+        elif "importlib" in package_of(module):
+            handler = Observer._import
+        elif not is_library(module):
+            is_seen = rewriting.is_rewritten(code) or code.co_name == "__del__"
+            handler = None if is_seen else Observer._unseen_call
+        elif package_of(module) == "piragua" and not is_pure_module(module):
+            handler = Observer._effect
+        self._handlers[id(code)] = handler
+        self._codes.append(code)
+        if handler is not None:
+            handler(self, frame)
+
+    def _import(self, frame: types.FrameType) -> None:
+        """Let a module load as if nothing were traced, since it loads only once."""
+        hook, tracer, convert = sys.getprofile(), state.tracer, state.convert
+
+        def wait(returning: types.FrameType, event: str, _: Any) -> None:
+            if event == "return" and returning is frame:
+                state.tracer, state.convert = tracer, convert
+                sys.setprofile(hook)
+
+        state.tracer = state.convert = None
+        sys.setprofile(wait)
+
+    def _unseen_call(self, frame: types.FrameType) -> None:
+        code = frame.f_code
+        if id(code) not in self._functions:
+            self._functions[id(code)] = _functions_with(frame)
+            for inner in nested_code(code)[1:]:  # what they can reach, this can
+                self._functions.setdefault(id(inner), [])
+        for function in self._functions[id(code)]:
+            self._tracing.journal.outermost().know(function)
+            self._unseen.add(function, frame.f_locals.values())
+
+    def _effect(self, frame: types.FrameType) -> None:
+        self._tracing.decline(f"it calls {frame.f_code.co_name}, which a Program cannot repeat")
+
+    def _gradient(self, frame: types.FrameType) -> None:
+        self._tracing.decline("it uses the gradient that a tensor holds")
+
+    def _eager_write(self, frame: types.FrameType) -> None:
+        if state.tracer is None and self._tracing.journal.knowing(_first_argument(frame)):
+            self._tracing.decline("it loads or converts a tensor that outlasts the call")
+
+    def _gradient_switch(self, frame: types.FrameType) -> None:
+        if not isinstance(_first_argument(frame), Symbolic):
+            self._tracing.decline("it changes whether a parameter has a gradient")
+
+    def _new_parameter(self, frame: types.FrameType) -> None:
+        if self._tracing.mode is Mode.CALL:  # in a whole graph it is made once, as in Paddle
+            self._tracing.decline("it creates a parameter")
+
+    def _flags(self, frame: types.FrameType) -> None:
+        self._tracing.journal.outermost().know(flags._values)
+        expose(self._tracing, flags._values)
+
+    def _text(self, frame: types.FrameType) -> None:
+        tensor = _first_argument(frame)
+        if isinstance(tensor, Symbolic):
+            self._tracing.formats.append(running_line())
+
+    def _value(self, frame: types.FrameType) -> None:
+        """An eager tensor's elements go into the Program as numbers, and so need a guard."""
+        given = _first_argument(frame)
+        journal = self._tracing.journal.outermost()
+        for tensor in journal.reads.tensors:
+            if tensor is given or tensor._array is given:
+                if state.tracer is not None and has_been_written(tensor):
+                    raise TypeError("a tensor that the Program has written to has no value yet")
+                journal.probe(lambda x=tensor: _contents(x), _contents(tensor))  # type: ignore[misc]
+
+
+def has_been_written(tensor: Tensor) -> bool:
+    """Tell whether the Program that is being built has given an eager tensor another value."""
+    lifted = state.tracer._lifted.get(tensor)
+    maker = None if lifted is None else lifted._value.producer
+    return lifted is not None and (maker is None or "parameter_name" not in maker.attrs)
+
+
+def _contents(tensor: Tensor) -> bytes:
+    return gpu.to_host(tensor._array).tobytes()
+
+
+def _functions_with(frame: types.FrameType) -> list[types.FunctionType]:
+    """Return the functions that may be running in `frame`, which itself knows only their code."""
+    code = frame.f_code
+    method = getattr(type(_first_argument(frame)), code.co_name, None)
+    if getattr(method, "__code__", None) is code:
+        return [method]  # type: ignore[list-item]
+    found = [x for x in gc.get_referrers(code) if isinstance(x, types.FunctionType)]
+    return found or [types.FunctionType(code.replace(co_freevars=()), frame.f_globals)]
+
+
+@contextlib.contextmanager
+def _profiling(hook: Callable[[types.FrameType, str, Any], None] | None) -> Iterator[None]:
+    before: Any = sys.getprofile()
+    sys.setprofile(hook)
+    try:
+        yield
+    finally:
+        if before is None or callable(before):
+            sys.setprofile(before)
+        else:  # `cProfile`, which is written in C
+            before.enable()
+
+
+def unobserved() -> contextlib.AbstractContextManager[None]:
+    """Return a context in which the hook is off."""
+    return _profiling(None)
+
+
+def _handling(handler: Handler, *functions: Any) -> dict[types.CodeType, Handler]:
+    return {function.__code__: handler for function in functions}
+
+
+_SPECIAL = (
+    _handling(Observer._effect, flags.set_flags, generator.next_stream, hooks._hooks_of)
+    | _handling(Observer._effect, generator.Generator.manual_seed, generator.Generator.set_state)
+    | _handling(Observer._effect, generator.Generator.get_state, generator.Generator.initial_seed)
+    | _handling(Observer._gradient, leaves.clear_grad, leaves.set_grad)
+    | _handling(Observer._gradient, _TENSOR.grad.fget, _TENSOR.gradient, _TENSOR._grad_ivar)
+    | _handling(Observer._gradient_switch, _TENSOR.requires_grad.fset, _TENSOR.detach_)
+    | _handling(Observer._eager_write, mutation.overwrite, mutation.note_write)
+    | _handling(Observer._new_parameter, make_parameter)
+    | _handling(Observer._flags, flags.get_flags)
+    | _handling(Observer._text, _TENSOR.__repr__, _TENSOR.__format__)
+    | _handling(Observer._value, to_numpy, gpu.to_host)
+)
