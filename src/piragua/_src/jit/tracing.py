@@ -75,6 +75,10 @@ class Trace:
             first_values = [handle._value for handle in handles]
             result, changes = self._call(call, handles)
             assigned, guarded = outcomes.effects_and_guards(journal, changes)
+            if mode is Mode.PROGRAM:  # asking for a Program counts as one call
+                for slot, value in assigned.items():
+                    if not found_in(value, (Symbolic, Undecided), journal):
+                        slot.set(value)
             self._slots = [] if mode is Mode.EXPORT else list(assigned)
             self._note_arguments(tracer, handles, first_values)
             written = [handles[number] for number in self._written]
