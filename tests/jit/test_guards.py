@@ -330,14 +330,30 @@ def test_a_value_that_keeps_changing_stops_being_traced_until_it_settles():
     assert static.concrete_program is not earlier
 
 
-def test_a_profiler_keeps_running():
-    import cProfile
-    import pstats
+def test_a_debuggers_hook_is_put_back():
+    def hook(*_):
+        return None
 
-    def afterwards():
-        pass
-
-    with cProfile.Profile() as profile:
+    before = sys.gettrace()
+    sys.settrace(hook)
+    try:
         to_static(lambda x: x + 1)(paddle.ones([1]))
-        afterwards()
-    assert "afterwards" in pstats.Stats(profile).get_stats_profile().func_profiles
+        assert sys.gettrace() is hook
+    finally:
+        sys.settrace(before)
+
+
+def test_a_module_that_is_first_imported_by_the_function_is_not_traced(tmp_path, monkeypatch):
+    (tmp_path / "late_module.py").write_text("import piragua\nTWO = piragua.full([1], 2.0)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def function(x):
+        import late_module
+
+        return x * late_module.TWO
+
+    try:
+        assert to_static(function)(paddle.ones([1])).item() == 2
+        assert sys.modules["late_module"].TWO.item() == 2
+    finally:
+        del sys.modules["late_module"]

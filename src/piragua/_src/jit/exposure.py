@@ -30,6 +30,7 @@ from piragua._src.jit.objects import (
 )
 from piragua._src.jit.slots import ClassAttribute, Entry, Items, Member, Slot, Variable
 from piragua._src.jit.templates import Undecided, holds_tensors
+from piragua._src.nn.hooks import Hooks
 from piragua._src.nn.layer import Layer
 
 REGISTRIES = ("_parameters", "_sub_layers", "_buffers")
@@ -119,6 +120,8 @@ class _Walk:
                 self.array(value)
             elif issubclass(kind, (type, types.ModuleType)):
                 pending += [(part, True) for part in self.namespace(value)]
+            elif kind is Hooks and not value:
+                self.journal.read_dict(value)
             elif is_transparent(kind):
                 pending += [(item, is_attribute) for item in self.items(value)]
                 pending += [(part, True) for part in self.inside(value)]
@@ -152,6 +155,8 @@ class _Walk:
     def inside(self, value: Any) -> list[Any]:
         if isinstance(value, Layer) and not is_library(type(value).__module__):
             return self.named(value, _LAYER_STATE)  # its own code reads the rest
+        if isinstance(value, Layer) and self.journal.has_read_dict(vars(value)):
+            return []  # and so all below it too, when the layer around it was called
         return self.attributes(value)
 
     def attributes(self, value: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from piragua._src.jit.journal import Changes, Journal, changed_entries
-from piragua._src.jit.objects import is_same
+from piragua._src.jit.objects import COLLECTIONS, is_same
 from piragua._src.jit.slots import MISSING, ClassAttribute, Entry, Items, Slot, dict_kind
 
 _form_of = operator.attrgetter("meta", "stop_gradient")
@@ -35,6 +35,7 @@ class Guards:
         self._forms = list(reads.tensors.values())
 
         self._collections: list[Collection[Any]] = []
+        self._empty: list[Collection[Any]] = []
         self._lengths: list[int] = []
         self._items: list[Any] = []
         self._lookups: list[tuple[Callable[[Any, Any], Any], Any]] = []
@@ -48,12 +49,13 @@ class Guards:
             if id(live) in with_free_keys:
                 entries = {Entry(live, key): value for key, value in saved.items()}
                 single |= {slot: old for slot, old in entries.items() if slot not in free}
-            else:
-                self._add_collection(dict_kind(live).values(live), saved.values())
+            elif saved:  # an OrderedDict is slow to go through in its own order
+                order = [key for key in dict.keys(live) if key in saved]
+                self._add_collection(dict.values(live), [saved[key] for key in order])
         single |= {slot: old for slot, old in self._old.items() if type(slot) is not Entry}
         looked_up = []
         for slot, old in single.items():
-            if type(slot) is Items and type(slot.holder) is list:
+            if type(slot) is Items and type(slot.holder) in COLLECTIONS:
                 self._add_collection(slot.holder, old)
             elif type(slot) in (Entry, ClassAttribute):
                 self._lookups.append((_getter(slot), slot.key))
@@ -63,13 +65,16 @@ class Guards:
         self._looked_up = looked_up
 
     def _add_collection(self, live: Collection[Any], items: Collection[Any]) -> None:
+        if not items:
+            self._empty.append(live)
+            return
         self._collections.append(live)
         self._lengths.append(len(items))
         self._items += items
 
     def __len__(self) -> int:
         """Return how many values each check compares."""
-        groups = self._items, self._lookups, self._others, self._probes, self._tensors
+        groups = self._items, self._empty, self._lookups, self._others, self._probes, self._tensors
         return sum(map(len, groups)) + sum(array.size for array, *_ in self._arrays)
 
     def obstacles(self) -> Changes | None:
@@ -88,7 +93,7 @@ class Guards:
         return changes if holds else None
 
     def _are_identical(self) -> bool:
-        if list(map(len, self._collections)) != self._lengths:
+        if any(self._empty) or list(map(len, self._collections)) != self._lengths:
             return False
         items = itertools.chain.from_iterable(self._collections)
         found = [get(key, MISSING) for get, key in self._lookups]

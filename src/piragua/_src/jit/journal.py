@@ -133,6 +133,10 @@ class Journal:
                 for value in (*saved, *saved.values()):
                     journal.know(value)
 
+    def has_read_dict(self, live: dict[Any, Any]) -> bool:
+        """Tell whether `read_dict` has been called for a dict that is older than this journal."""
+        return id(live) in self.reads.dicts
+
     def _as_it_was(self, live: dict[Any, Any]) -> dict[Any, Any]:
         saved = dict(dict_kind(live).items(live))
         for slot in self._entries.get(id(live), ()):

@@ -27,6 +27,7 @@ from piragua._src.nn.parameter import make_parameter
 from piragua._src.ops import generator
 from piragua._src.tensor.conversion import to_numpy
 
+Hook = Callable[[types.FrameType, str, object], None]
 Handler = Callable[["Observer", types.FrameType], None]
 _TENSOR: Any = Tensor
 
@@ -36,7 +37,7 @@ def _first_argument(frame: types.FrameType) -> Any:
 
 
 class Observer:
-    """Python's profiling hook for one tracing."""
+    """Python's tracing hook for one tracing."""
 
     def __init__(self, tracing: Tracing) -> None:
         self._tracing = tracing
@@ -48,17 +49,19 @@ class Observer:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Observe this thread. The collector waits, since it would run unrelated finalizers."""
-        with uncollected(), _profiling(self._hook()):
+        hook = self._hook()
+        with uncollected(), _hooked(hook):
             yield
+            if sys.gettrace() is not hook:
+                self._tracing.decline("a debugger has taken over while it was traced")
 
-    def _hook(self) -> Callable[[types.FrameType, str, Any], None]:
+    def _hook(self) -> Hook:
         handlers = self._handlers
 
-        def hook(frame: types.FrameType, event: str, _: Any) -> None:
-            if event == "call":
-                handler = handlers.get(id(frame.f_code), Observer._classify)
-                if handler is not None:
-                    handler(self, frame)
+        def hook(frame: types.FrameType, event: str, _: object) -> None:
+            handler = handlers.get(id(frame.f_code), Observer._classify)
+            if handler is not None:
+                handler(self, frame)
 
         return hook
 
@@ -81,15 +84,16 @@ class Observer:
 
     def _import(self, frame: types.FrameType) -> None:
         """Let a module load as if nothing were traced, since it loads only once."""
-        hook, tracer, convert = sys.getprofile(), state.tracer, state.convert
+        hook, tracer, convert = sys.gettrace(), state.tracer, state.convert
 
-        def wait(returning: types.FrameType, event: str, _: Any) -> None:
-            if event == "return" and returning is frame:
+        def wait(_: types.FrameType, event: str, __: object) -> None:
+            if event == "return":
                 state.tracer, state.convert = tracer, convert
-                sys.setprofile(hook)
+                sys.settrace(hook)
 
         state.tracer = state.convert = None
-        sys.setprofile(wait)
+        frame.f_trace, frame.f_trace_lines = wait, False
+        sys.settrace(lambda *_: None)
 
     def _unseen_call(self, frame: types.FrameType) -> None:
         code = frame.f_code
@@ -135,7 +139,7 @@ class Observer:
         for tensor in journal.reads.tensors:
             if tensor is given or tensor._array is given:
                 if state.tracer is not None and has_been_written(tensor):
-                    raise TypeError("a tensor that the Program has written to has no value yet")
+                    raise TypeError("it needs the value of a tensor that the Program writes to")
                 journal.probe(lambda x=tensor: _contents(x), _contents(tensor))  # type: ignore[misc]
 
 
@@ -161,21 +165,18 @@ def _functions_with(frame: types.FrameType) -> list[types.FunctionType]:
 
 
 @contextlib.contextmanager
-def _profiling(hook: Callable[[types.FrameType, str, Any], None] | None) -> Iterator[None]:
-    before: Any = sys.getprofile()
-    sys.setprofile(hook)
+def _hooked(hook: Hook | None) -> Iterator[None]:
+    before = sys.gettrace()
+    sys.settrace(hook)
     try:
         yield
     finally:
-        if before is None or callable(before):
-            sys.setprofile(before)
-        else:  # `cProfile`, which is written in C
-            before.enable()
+        sys.settrace(before)
 
 
 def unobserved() -> contextlib.AbstractContextManager[None]:
     """Return a context in which the hook is off."""
-    return _profiling(None)
+    return _hooked(None)
 
 
 def _handling(handler: Handler, *functions: Any) -> dict[types.CodeType, Handler]:
