@@ -312,6 +312,30 @@ def test_a_variable_stays_none_if_a_loop_makes_no_trip(tmp_path):
         paddle.jit.load(tmp_path / "model")(paddle.ones([1]))
 
 
+def set_by_a_branch(x):
+    if x.sum() > 0:
+        y = x * 2
+    if x.sum() > -5:
+        x = x + y
+    return x
+
+
+def set_in_a_loop(x):
+    for _ in range(x.astype("int64").sum()):
+        if x.sum() > 0:
+            y = x * 2
+    return x if x.sum() < -5 else x + y
+
+
+@pytest.mark.parametrize("function", [set_by_a_branch, set_in_a_loop])
+def test_a_variable_that_a_path_leaves_unset_is_an_error_only_if_it_is_used(function):
+    static = to_static(function)
+    assert [static(paddle.full([1], value)).item() for value in (1.0, -9.0)] == [3, -9]
+    with pytest.raises(UnboundLocalError):
+        static(paddle.full([1], -1.0))
+    assert static.get_traced_count() == 1
+
+
 def test_an_argument_that_is_written_to_comes_back_as_itself():
     x = paddle.ones([2])
     assert to_static(lambda x: x.scale_(2))(x) is x and x.tolist() == [2, 2]

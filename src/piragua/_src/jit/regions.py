@@ -17,7 +17,7 @@ import numpy as np
 from piragua._src import control
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
-from piragua._src.jit import numbers
+from piragua._src.jit import numbers, unset
 from piragua._src.jit.effects import is_deliberate, raise_when_run
 from piragua._src.jit.exposure import enter, expose_items, variables_of
 from piragua._src.jit.journal import Changes, Journal
@@ -51,7 +51,16 @@ def _as_yielded(hole: Any, value: Any, other: Any = None) -> Any:
     """Return what a region carries for a hole. A number keeps Python's precision."""
     if hole is NUMBER:
         return np.float64(value) if isinstance(value, float) else value
-    return numbers.plain(value, other)
+    return unset.without_flag(numbers.plain(value, other))
+
+
+def _with_flags(values: Sequence[Any], flagged: Collection[int]) -> list[Any]:
+    """Attach the last of `values`, which are flags, to the others at the positions `flagged`."""
+    count = len(values) - len(flagged)
+    flags = dict(zip(flagged, values[count:], strict=True))
+    return [
+        unset.with_flag(x, flags.get(position, True)) for position, x in enumerate(values[:count])
+    ]
 
 
 def _note_sharing(result: Any, sources: Sequence[Any]) -> None:
@@ -139,11 +148,13 @@ class Branch(_Region):
             self.outcomes: list[tuple[Any, Changes | None]] = []
             self.templates: dict[Slot, Any] = {}
             self.sources: list[tuple[Any, Any]] = []  # what each side has for each result
+            self.flags: dict[int, list[Any]] = {}  # for the results that a side may leave unset
             if_true, if_false = (functools.partial(self._side, journal, f) for f in self.sides)
             align = functools.partial(self._aligned, journal)
             with contextlib.suppress(_Again):
                 results = control.branch(condition, if_true, if_false, align)
                 break
+        results = _with_flags(results, self.flags)
         for result, pair in zip(results, self.sources, strict=True):
             _note_sharing(result, pair)
         remaining = iter(results)
@@ -189,12 +200,19 @@ class Branch(_Region):
             self.templates[slot] = template
             holes = (at_holes(template, value, journal) for value in pair)
             for (hole, first), (_, second) in zip(*holes, strict=True):
+                self._note_flags(slot, first, second)
                 self.sources.append((first, second))
                 yielded[0].append(self._yielded(0, hole, first, second))
                 yielded[1].append(self._yielded(1, hole, second, first))
         if self.growing:
             raise _Again
-        return yielded
+        return [[*yielded[n], *(pair[n] for pair in self.flags.values())] for n in (0, 1)]
+
+    def _note_flags(self, slot: Slot, *values: Any) -> None:
+        sides = zip(values, self.outcomes, strict=True)
+        flags = [found is None or unset.flag_of(value) for value, (_, found) in sides]
+        if unset.is_tracked(slot) and any(flag is not True for flag in flags):
+            self.flags[len(self.sources)] = flags
 
     def _yielded(self, side: int, hole: Any, value: Any, other: Any) -> Any:
         scope = self.outcomes[side][0]
@@ -240,8 +258,11 @@ class Loop(_Region):
                 journal.read(slot)
             self.first = self.last = self._at_holes(journal, {})
             initial = [_as_yielded(hole, value) for hole, value in self.first]
+            self.flagged = self._may_be_unset(journal)
+            initial += [unset.flag_of(self.first[position][1]) for position in self.flagged]
             with contextlib.suppress(_Again):
                 results = control.loop(condition, initial, functools.partial(self._step, journal))
+                results = _with_flags(results, self.flagged)
                 for result, (_, first), (_, last) in zip(
                     results, self.first, self.last, strict=True
                 ):
@@ -255,6 +276,19 @@ class Loop(_Region):
         self.templates = {}
         self.body()
         self.trace(self.test())
+
+    def _may_be_unset(self, journal: Journal) -> list[int]:
+        """Return the positions of the variables that are not surely set before the loop."""
+        slots = [
+            slot
+            for slot, template in self.templates.items()
+            for _ in at_holes(template, MISSING, journal)
+        ]
+        return [
+            position
+            for position, (slot, (_, value)) in enumerate(zip(slots, self.first, strict=True))
+            if unset.is_tracked(slot) and unset.flag_of(value) is not True
+        ]
 
     def _at_holes(self, journal: Journal, changes: Changes) -> list[tuple[Any, Any]]:
         return [
@@ -274,7 +308,7 @@ class Loop(_Region):
 
     def _step(self, journal: Journal, *values: Any) -> list[Any]:
         with self.undone(journal) as changes:
-            self._assign(journal, values)
+            self._assign(journal, _with_flags(values, self.flagged))
             self.body()
             again = self.test()
         is_settled = True
@@ -293,7 +327,8 @@ class Loop(_Region):
         if self.growing or not is_settled:
             raise _Again
         self.last = self._at_holes(journal, changes)
-        return [again, *(_as_yielded(hole, value) for hole, value in self.last)]
+        flags = [unset.flag_of(self.last[position][1]) for position in self.flagged]
+        return [again, *(_as_yielded(hole, value) for hole, value in self.last), *flags]
 
     @staticmethod
     def _fits(a: Tensor, b: Tensor) -> bool:

@@ -9,7 +9,9 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Symbolic, Tensor, dispatcher, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import Tracer
+from piragua._src.ir.program import flatten_operands
 from piragua._src.jit.modes import current
+from piragua._src.jit.unset import require_set
 from piragua._src.ops.basic import detach, inverse_permutation, reshape, transpose
 from piragua._src.ops.comparison import where
 from piragua._src.ops.indexing import with_part
@@ -91,6 +93,7 @@ class ViewTracer(Tracer):
         self, op: Any, operands: tuple[Any, ...], attrs: tuple[Any, ...], *rest: Any, **named: Any
     ) -> list[Tensor]:
         """Add an operation, and note what its results are views of."""
+        require_set(flatten_operands(operands))
         results = super().append(op, operands, attrs, *rest, **named)
         if op.is_view:
             (view,), source = results, operands[0]
