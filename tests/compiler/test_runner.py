@@ -180,3 +180,13 @@ def test_a_step_does_not_change_what_a_gradient_computes_again():
     weight.grad = p.ones([128, 128])
     p.optimizer.SGD(1.0, [weight]).step()
     assert p.grad(loss, weight)[0].unique().tolist() == [1]
+
+
+def test_to_static_leaves_stop_gradient_as_eager_code_does():
+    def cleared(x):
+        x.zero_()
+        return x + 1, (x.detach() * 2).requires_grad_()
+
+    x = leaf(1) * 1
+    plain, watched = p.jit.to_static(cleared, full_graph=True)(x)
+    assert [y.stop_gradient for y in (x, plain, watched)] == [True, True, False]

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.autograd.leaves import is_leaf
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.compiler.runner import Runner, kept_from_writes
 from piragua._src.core import dtypes
 from piragua._src.core.errors import reworded
 from piragua._src.core.nests import flatten
 from piragua._src.dispatch import Symbolic, Tensor, devices, structure
-from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import declare_input
 from piragua._src.ir import program as ir
@@ -32,6 +32,7 @@ from piragua._src.jit.views import ViewTracer
 from piragua._src.ops.basic import assign
 from piragua._src.static.program import Program
 from piragua._src.static.spec import InputSpec
+from piragua._src.tensor.in_place import write
 
 
 def explained(error: Exception, name: str) -> Exception:
@@ -149,6 +150,11 @@ class Trace:
             if is_cut or first.stop_gradient > _declared_stop(self.inputs[number]):
                 converter.decline("it stops the gradient of an argument")
         outlasting = [*self.ir.parameters.values()]
+        for tensor in outlasting if converter.mode.may_run_eagerly else ():
+            if (handle := tracer.handle_of(tensor)) in tracer.taped_writes and not (
+                handle.stop_gradient
+            ):
+                converter.decline("it writes a value with a gradient to a tensor that it keeps")
         if converter.mode is not Mode.EXPORT:
             outlasting += handles
         if any(map(tracer.is_stale, outlasting)):
@@ -173,6 +179,7 @@ class Trace:
         places = {x: n for n, x in enumerate(handles)}
         fetched = list(dict.fromkeys(x for x in returned if x not in places))
         places |= {x: len(handles) + n for n, x in enumerate(fetched)}
+        self._new_leaves = [places[x] for x in fetched if is_leaf(x) and not x.stop_gradient]
         self._places = [places[x] for x in returned]  # among the inputs, and then the outputs
         first = len(handles) + len(fetched)
         self._places += range(first, first + len(self._written))
@@ -247,13 +254,16 @@ class Trace:
     def finish(self, tensors: Sequence[Tensor], outputs: Sequence[Any]) -> Any:
         """Repeat the call's assignments, and return its result."""
         pool = [*tensors, *outputs]
+        for place in self._new_leaves:
+            if isinstance(pool[place], Tensor):
+                pool[place].stop_gradient = False
         values = map(numbers.as_python, map(pool.__getitem__, self._places), self._roles)
         result, assigned, written = outcomes.instance_of(self._template, values, self._known)
         for slot, value in zip(self._slots, assigned, strict=True):
             slot.set(value)
         for number, value in zip(self._written, written, strict=True):
             with using(grad_enabled=state.grad_enabled and number in self._taped):
-                overwrite(tensors[number], value)
+                write(tensors[number], value)
         return result
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from piragua._src.autograd import views  # noqa: F401  (it has gradients follow writes to views)
 from piragua._src.autograd.leaves import is_leaf
 from piragua._src.core.meta import may_match
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import meta_of
@@ -35,7 +35,11 @@ def is_recording(*arguments: Any) -> bool:
 
 def write(target: Tensor, value: Tensor, rebind: bool = False) -> Tensor:
     """Make `target` hold `value`. While recording, what it held before gets no more gradient."""
-    leaves_tape = is_recording(target) and value.stop_gradient and not is_leaf(target)
+    # An argument is a leaf of its function's Program, but eager code could not write to a leaf.
+    is_argument = isinstance(target, Symbolic) and not getattr(state.tracer, "is_static_mode", True)
+    leaves_tape = (
+        is_recording(target) and value.stop_gradient and (is_argument or not is_leaf(target))
+    )
     overwrite(target, value, rebind)
     if leaves_tape:
         target.stop_gradient, target._edge = True, None
