@@ -9,6 +9,9 @@ import pytest
 
 import piragua as paddle
 from piragua import extend, jit, nn, static
+from piragua._src.compiler import CompiledProgram
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch.tracer import trace
 from piragua.nn import functional as F
 from piragua.static import InputSpec
 from tests.fuzz.fuzzers import entries
@@ -194,11 +197,17 @@ def test_a_rank_that_the_data_decide_is_checked(saved):
 @pytest.mark.filterwarnings("ignore:to_static")
 def test_to_static_never_guesses_a_rank_in_silence():
     spec = [InputSpec([None, 2])]
-    lenient = jit.to_static(lambda x: x.squeeze(), spec)
-    assert [lenient(normal(n, 2)).shape for n in (3, 1)] == [[3, 2], [2]]
-    strict = jit.to_static(lambda x: (x * 2).squeeze() + 1, spec, full_graph=True)
-    assert strict(normal(3, 2)).shape == [3, 2]
-    assert strict(normal(1, 2)).shape == [2]
+    for full_graph in (False, True):
+        function = jit.to_static(lambda x: x.squeeze(), spec, full_graph=full_graph)
+        assert [function(normal(n, 2)).shape for n in (3, 1)] == [[3, 2], [2]]
+
+
+def test_a_compiled_program_checks_the_rank_that_it_guessed():
+    program = trace(lambda x: [(x * 2).squeeze() + 1], {"x": Meta((-1, 2), paddle.float32)})
+    compiled = CompiledProgram(program)
+    assert compiled(normal(3, 2))[0].shape == [3, 2]
+    with pytest.raises(ValueError, match="rank of squeeze"):
+        compiled(normal(1, 2))
 
 
 # Checks.
