@@ -154,6 +154,21 @@ def changing_a_set_in_a_branch(world, x):
 
 
 @eager
+def counting_in_a_branch(world, x):
+    if x.sum() < 0:
+        world.calls += 1
+    return x
+
+
+@eager
+def adding_a_key_in_a_loop(world, x):
+    for _ in range((x < 0).sum()):
+        world.kept.append("first" in world.counts)
+        world.counts["first"] = 1
+    return x
+
+
+@eager
 def changing_an_array(world, x):
     world.array += 1
     return x
@@ -418,6 +433,18 @@ def test_the_backward_of_a_py_layer_runs_when_it_is_due():
         y.backward()
         assert x.grad.item() == -3 * strength
     assert seen == [3, 3]
+
+
+def test_a_view_that_a_py_layer_returns_shares_memory():
+    class Flatten(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(context, x):
+            return x.reshape([-1])
+
+    x = paddle.ones([1, 2])
+    with pytest.warns(UserWarning, match="a view that a PyLayer"):
+        to_static(lambda x: Flatten.apply(x))(x)[0] = 5
+    assert x.tolist() == [[5, 1]]
 
 
 def export(function, folder):

@@ -22,6 +22,7 @@ from piragua._src.jit.effects import is_deliberate, raise_when_run
 from piragua._src.jit.exposure import enter, expose_items, variables_of
 from piragua._src.jit.journal import Changes, Journal
 from piragua._src.jit.modes import Tracing, running_line
+from piragua._src.jit.objects import is_same
 from piragua._src.jit.sequences import grow, is_grown
 from piragua._src.jit.slots import MISSING, Items, Slot, Variable
 from piragua._src.jit.templates import NUMBER, Undecided, Widening, at_holes, filled, found_in
@@ -45,6 +46,14 @@ def _subject(slot: Slot) -> str:
 
 def _is_resized(old: Any, new: Any) -> bool:
     return len(old) != len(new) or is_grown(old) != is_grown(new)
+
+
+def _differ_in_tensors(old: Any, new: Any) -> bool:
+    """Tell whether two values are the same but for their tensors."""
+    if isinstance(old, (list, tuple)) and type(old) is type(new):
+        return len(old) == len(new) and all(map(_differ_in_tensors, old, new))
+    are_tensors = all(isinstance(x, Tensor) and not numbers.role_of(x) for x in (old, new))
+    return are_tensors or is_same(old, new)
 
 
 def _as_yielded(hole: Any, value: Any, other: Any = None) -> Any:
@@ -106,6 +115,11 @@ class _Region:
         elif isinstance(root, dict):
             expose_items(self.tracing, root)
 
+    def check_lasting(self, slot: Slot, old: Any, new: Any) -> None:
+        """In an object that outlasts the call, a region may only put one tensor for another."""
+        if id(slot.holder) in self.tracing.journal.outermost() and not _differ_in_tensors(old, new):
+            self.tracing.decline(f"a tensor decides what {_subject(slot)} becomes in Python")
+
     @contextlib.contextmanager
     def undone(self, journal: Journal) -> Iterator[Changes]:
         """Run a block, and leave what it changed in the dict only."""
@@ -122,6 +136,7 @@ class _Region:
             is_all &= type(slot) is not Items or type(slot.holder) is list
             if not (old is MISSING and type(slot) is Variable and slot.key in self.private):
                 changes[slot] = old, new
+                self.check_lasting(slot, old, new)
         if not is_all:
             reason = "a tensor decides whether an array, a set or a queue is changed"
             self.tracing.decline(reason)

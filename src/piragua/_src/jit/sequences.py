@@ -97,8 +97,6 @@ def _as_item(value: Any) -> Tensor:
 
 def grow(items: list[Any], later: Sequence[Any] = ()) -> None:
     """Move the items of a list to a tensor array. `later` are items of the kind that it gets."""
-    if (tracing := current()) and id(items) in tracing.journal.outermost():
-        tracing.decline("a tensor decides the items of a list that outlasts the call")
     items[:] = [Grown(items, later)]
 
 

@@ -150,10 +150,8 @@ class Trace:
             if is_cut or first.stop_gradient > _declared_stop(self.inputs[number]):
                 converter.decline("it stops the gradient of an argument")
         outlasting = [*self.ir.parameters.values()]
-        for tensor in outlasting if converter.mode.may_run_eagerly else ():
-            if (handle := tracer.handle_of(tensor)) in tracer.taped_writes and not (
-                handle.stop_gradient
-            ):
+        for handle in map(tracer.handle_of, outlasting):
+            if handle in tracer.taped_writes and not handle.stop_gradient:
                 converter.decline("it writes a value with a gradient to a tensor that it keeps")
         if converter.mode is not Mode.EXPORT:
             outlasting += handles
@@ -197,6 +195,8 @@ class Trace:
         for output in (*self.outputs, *handles):
             if output not in written and tracer.roots_of(output) & written:
                 self._converter.decline("it returns a view of a tensor that it writes to")
+            if tracer.is_copied_view(output):
+                self._converter.decline("it returns a view that a PyLayer has made")
             if output in self._converter.labelled:
                 self._converter.decline("it sets an attribute of its own on a tensor")
 

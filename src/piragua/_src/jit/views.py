@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Symbolic, Tensor, dispatcher, structure
 from piragua._src.dispatch.state import state, using
@@ -53,6 +54,7 @@ class ViewTracer(Tracer):
         self._roots: dict[Tensor, frozenset[Tensor]] = {}  # the owners of what a view may show
         self._views: dict[Tensor, list[Tensor]] = {}  # by root
         self._recipes: dict[Tensor, _Recipe] = {}
+        self._copied_views: set[Tensor] = set()
         self._stale: set[Tensor] = set()
         self.written: set[Tensor] = set()
         self.taped_writes: set[Tensor] = (
@@ -69,6 +71,10 @@ class ViewTracer(Tracer):
         """Return the tensors whose memory `tensor` may be in."""
         handle = self._lifted.get(tensor, tensor)
         return self._roots.get(handle) or frozenset([handle])
+
+    def is_copied_view(self, tensor: Tensor) -> bool:
+        """Tell whether the Program has a copy where eager code would show another's memory."""
+        return not self._copied_views.isdisjoint(self.roots_of(tensor))
 
     def is_stale(self, tensor: Tensor) -> bool:
         """Tell whether `tensor` has missed a write."""
@@ -95,7 +101,13 @@ class ViewTracer(Tracer):
         """Add an operation, and note what its results are views of."""
         require_set(flatten_operands(operands))
         results = super().append(op, operands, attrs, *rest, **named)
-        if op.is_view:
+        if op is pylayer:  # it copies what `forward` has returned
+            for result, source in zip(results, operands[0], strict=True):
+                if source in self._roots or any(source is x for x in operands[1]):
+                    self.note_sharing(result, [source])
+                    self._roots[result] |= {result}
+                    self._copied_views.add(result)
+        elif op.is_view:
             (view,), source = results, operands[0]
             self.note_sharing(view, [source])
             if op is not reshape or self._is_surely_viewed(source, view):
