@@ -27,9 +27,10 @@ def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
 
 def leaves(tree: Any) -> list[Any]:
     """Return the leaves of `tree`, in order."""
-    found: list[Any] = []
-    tree_map(found.append, tree)
-    return found
+    if not isinstance(tree, (list, tuple, dict)):
+        return [tree]
+    items = tree.values() if isinstance(tree, dict) else tree
+    return [leaf for item in items for leaf in leaves(item)]
 
 
 def with_leaves(tree: Any, new_leaves: Iterable[Any]) -> Any:

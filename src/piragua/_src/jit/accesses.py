@@ -12,32 +12,41 @@ import functools
 import importlib.util
 import operator
 import sys
-import traceback
 import types
 from collections.abc import Callable, Iterator, MappingView
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.core.readings import type_of
+from piragua._src.dispatch import Array, Symbolic, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.jit import numbers
 from piragua._src.jit.exposure import attribute_slots, expose, expose_attributes, expose_items
+from piragua._src.jit.handlers import handled as handled
+from piragua._src.jit.handlers import suppressing
 from piragua._src.jit.libraries import is_library, is_user_function
-from piragua._src.jit.modes import Tracing, current
-from piragua._src.jit.objects import COLLECTIONS, is_immutable, is_transparent
+from piragua._src.jit.modes import Tracing, current, unobserved
+from piragua._src.jit.objects import (
+    COLLECTIONS,
+    Machinery,
+    attributes_of,
+    is_immutable,
+    is_transparent,
+)
 from piragua._src.jit.sequences import Indexed, grown, refuse_grown
 from piragua._src.jit.slots import MISSING, Entry, Items, Slot
-from piragua._src.jit.templates import Undecided, holds_tensors
+from piragua._src.jit.templates import found_in, holds_tensors
 from piragua._src.nn.layer import Layer
 
 # What an array and a tensor agree on. These work on the result of `x.numpy()`.
 _LIKE_AN_ARRAY = {"all", "any", "argmax", "argmin", "astype", "flatten", "item", "max", "mean"}
 _LIKE_AN_ARRAY |= {"min", "ndim", "reshape", "shape", "size", "squeeze", "sum"}
+# What the caller's own tensor may answer otherwise than the handle that stands for it.
+_OF_THE_HANDLE = {"grad_fn", "inplace_version", "is_contiguous", "is_distributed", "is_leaf"}
+_OF_THE_HANDLE |= {"name", "persistable", "strides"}
 _OF_ANY_ARRAY = {"dtype", "ndim", "shape", "size"}
-# No op raises these, so a handler for them may stand around ops.
-_NOT_FROM_OPS = (AttributeError, ImportError, KeyError, NameError, StopIteration)
-_NO_VALUE = vars(Symbolic)["_array"].fget.__code__
+_TRANSIENT = "_non_persistable_buffer_names_set"
 _DICT_LOOKUPS = (dict.__getitem__, dict.get)
 
 
@@ -67,19 +76,19 @@ def used(value: Any) -> Any:
     return value
 
 
-def iterated(value: Any) -> Any:
-    """Report going through `value`, and return it."""
+def iterated(value: Any, is_loop: bool = False) -> Any:
+    """Report going through `value`, and return it. Only a loop can if its length is unknown."""
     if tracing := current():
         expose_items(tracing, value)
+        if not is_loop:
+            refuse_grown(value)
     return value
 
 
-def unpacked(value: Any) -> Any:
+def unpacked(value: Any, is_loop: bool = False) -> Any:
     """Report going through `value` and through its items, and return it."""
-    tracing = current()
-    if tracing is None or isinstance(value, Tensor):
+    if current() is None or isinstance(iterated(value, is_loop), Tensor):
         return value
-    expose_items(tracing, value)
     if isinstance(value, Iterator):
         return map(_unpacked_item, value)
     can_be_repeated = isinstance(value, (tuple, MappingView, *COLLECTIONS))
@@ -88,10 +97,22 @@ def unpacked(value: Any) -> Any:
     return value
 
 
+def hashed(value: Any) -> Any:
+    """Report that `value` becomes a key or a member of a set, and return it."""
+    if tracing := current():
+        expose(tracing, value)
+        tensors = found_in(value, Symbolic)
+        if any(map(numbers.role_of, tensors)):
+            raise TypeError("a key of a dict or a member of a set needs the value of a tensor")
+        if tensors:
+            tracing.decline("it uses a tensor as a key of a dict or a member of a set")
+    return value
+
+
 def _unpacked_item(item: Any) -> Any:
     """Report the lists that an item is made of. Its other parts are only given names."""
     if isinstance(item, (list, tuple)):
-        for part in iterated(item):
+        for part in iterated(item, is_loop=True):
             _unpacked_item(part)
     return item
 
@@ -116,7 +137,7 @@ def _class_member(kind: type, name: str) -> Any:
 def attribute(owner: Any, name: str) -> Any:
     """`owner.name`."""
     tracing, kind = current(), type(owner)
-    if tracing is None or (is_immutable(owner) and is_library(kind.__module__)):
+    if tracing is None or (is_immutable(owner) and attributes_of(owner) is None):
         return getattr(owner, name)
     if kind is Symbolic:
         return _tensor_attribute(tracing, owner, name)
@@ -182,12 +203,28 @@ def _tensor_attribute(tracing: Tracing, tensor: Symbolic, name: str) -> Any:
         raise TypeError(f"`{name}` of an array needs the value of a tensor")
     if name not in vars(tensor) and _class_member(Symbolic, name) is MISSING:
         tracing.absent_names.add(name)  # the caller's own tensor may have it
-    if name == "name" and tensor._value.producer and "name" in tensor._value.producer.attrs:
-        tracing.decline("it reads the name of an argument")
+    if name in _OF_THE_HANDLE and tensor in tracing.classes:
+        tracing.decline(f"it reads `{name}` of an argument")
+    if name == "__class__":
+        return class_of(tensor)
+    for slot in attribute_slots(tracing.journal, Tensor, name):  # packages patch the methods
+        tracing.journal.read(slot)
     value = getattr(numbers.plain(tensor) if role is numbers.Role.NUMBER else tensor, name)
     if name == "shape":
         value[:] = map(numbers.number, value)
     return numbers.number(value) if name == "size" else value
+
+
+def class_of(value: Any) -> type:
+    """Return the class that `value` has in eager code. An export shows tensors, as Paddle's do."""
+    tracing = current()
+    if type(value) is not Symbolic or tracing is None:
+        return type_of(value)
+    if value._value in tracing.of_two_types:
+        tracing.decline("it asks for a type that a tensor decides")
+    if numbers.role_of(value) and tracing.mode.may_run_eagerly:
+        return numbers.type_of(value)
+    return tracing.classes.get(value, Tensor)
 
 
 class attributes:
@@ -201,12 +238,11 @@ class attributes:
 
     def slots(self, tracing: Tracing, name: str) -> list[Slot]:
         """Return the places that a change to the attribute may touch."""
-        slots = attribute_slots(tracing.journal, self.owner, name)
-        if isinstance(self.owner, Layer):
-            transient = attribute(self.owner, "__dict__").get("_non_persistable_buffer_names_set")
-            tracing.journal.read(Entry(vars(self.owner), "_non_persistable_buffer_names_set"))
-            slots += [] if transient is None else [Items(transient)]
-        return slots
+        if isinstance(self.owner, Layer) and _TRANSIENT in vars(self.owner):
+            journal = tracing.journal.outermost()  # a name too many in it does a region no harm
+            journal.read(Entry(vars(self.owner), _TRANSIENT))
+            journal.watch(Items(vars(self.owner)[_TRANSIENT]))
+        return attribute_slots(tracing.journal, self.owner, name)
 
     def __setitem__(self, name: str, value: Any) -> None:
         tracing, owner = current(), self.owner
@@ -234,7 +270,7 @@ class attributes:
 
 
 def _stores_plainly(owner: Any) -> bool:
-    if isinstance(owner, (type, types.ModuleType, types.FunctionType, Layer)):
+    if isinstance(owner, (type, types.ModuleType, types.FunctionType, Layer, Machinery)):
         return True
     return is_transparent(type(owner)) and not isinstance(owner, (dict, *COLLECTIONS))
 
@@ -280,7 +316,7 @@ class items:
     def slots(self, tracing: Tracing, key: Any) -> list[Slot]:
         """Return the place of an item, if it has one to itself."""
         is_plain = _is_plain_dict(self.owner, "__setitem__")
-        return [Entry(self.owner, key)] if is_plain and not _holds_symbolic(key) else []
+        return [Entry(self.owner, hashed(key))] if is_plain else []
 
     def __getitem__(self, key: Any) -> Any:
         tracing, owner = current(), self.owner
@@ -295,6 +331,8 @@ class items:
             read_key(tracing, owner, key)
         elif _is_one_of_many(tracing, owner, key):
             tracing.journal.probe(lambda: owner[key], owner[key])
+        elif type(owner) is np.ndarray and _is_basic(key):
+            return _part_of_array(tracing, owner, key)
         else:
             expose_items(tracing, owner)
         return self._target()[key]
@@ -310,6 +348,9 @@ class items:
         elif slots := self.slots(tracing, used(key)):
             with _changing(tracing, slots, value):
                 owner[key] = value
+        elif type(owner) is list and _is_one_of_many(tracing, owner, key):
+            tracing.journal.store(owner, key % len(owner))
+            owner[key] = value
         else:
             expose_items(tracing, owner)
             is_stored = isinstance(owner, list) and not isinstance(key, slice)
@@ -336,15 +377,36 @@ def _holds_symbolic(key: Any) -> bool:
 
 def read_key(tracing: Tracing, owner: dict[Any, Any], key: Any) -> None:
     """Journal looking a key up in a dict."""
-    if _holds_symbolic(key) and (numbers.role_of(key) or tracing.journal.knowing(owner)):
-        raise TypeError("a key of a dict needs the value of a tensor")
-    tracing.journal.read(Entry(owner, key))
+    tracing.journal.read(Entry(owner, hashed(key)))
+
+
+def _is_basic(key: Any) -> bool:
+    """Tell whether indexing an array by `key` gives a view or an element."""
+    parts = key if type(key) is tuple else (key,)
+    bounds = (x for part in parts for x in _bounds(part))
+    return all(x is None or x is ... or type(x) is int for x in bounds)
+
+
+def _bounds(part: Any) -> tuple[Any, ...]:
+    return (part.start, part.stop, part.step) if type(part) is slice else (part,)
+
+
+def _part_of_array(tracing: Tracing, array: Array, key: Any) -> Any:
+    """Return a part of an array, which is guarded apart from the rest once something reads it."""
+    part = array[key]
+    if not isinstance(part, np.ndarray):
+        expose(tracing, _part_of_array(tracing, array, (*np.index_exp[key], ...)))
+    elif journals := tracing.journal.knowing(array):
+        for journal in journals:
+            journal.know(part)
+        if id(array) in tracing.journal.outermost():
+            tracing.journal.probe(lambda: array.shape, array.shape)
+    return part
 
 
 def _is_one_of_many(tracing: Tracing, owner: Any, key: Any) -> bool:
-    """Tell whether one item of a list or of an array can be guarded apart from the others."""
-    is_flat = type(owner) is list or (type(owner) is np.ndarray and owner.ndim == 1)
-    if not is_flat or type(key) is not int or not -len(owner) <= key < len(owner):
+    """Tell whether one item of a list can be guarded apart from the others."""
+    if type(owner) is not list or type(key) is not int or not -len(owner) <= key < len(owner):
         return False
     return not tracing.is_in_region and tracing.journal.is_untouched(owner)
 
@@ -356,6 +418,7 @@ def contains(container: Any, item: Any) -> None:
         return
     expose(tracing, item)
     if _holds_symbolic(item):
+        tracing.compares_tensors = True
         expose(tracing, container)
     elif _is_plain_dict(container, "__contains__"):
         read_key(tracing, container, item)
@@ -374,6 +437,9 @@ def operation(name: str, *operands: Any) -> Any:
     if name in ("add", "iadd") and isinstance(first, (list, tuple)) and type(last) is not Symbolic:
         return _joined(tracing, function, first, last)
     expose(tracing, *operands)
+    if all(type(x) in (Symbolic, int, float) for x in operands):
+        with unobserved():
+            return numbers.applied(function, *operands)
     return numbers.applied(function, *operands)
 
 
@@ -439,46 +505,5 @@ def update(fetched: _Fetched, name: str, operand: Any) -> None:
 def entered(manager: Any) -> Any:
     """Return the context manager to enter in place of `manager`."""
     if isinstance(manager, contextlib.suppress) and current():
-        return _suppressing(manager)
+        return suppressing(manager)
     return used(manager)
-
-
-@contextlib.contextmanager
-def _suppressing(manager: Any) -> Iterator[None]:
-    with manager, handled(lambda: manager._exceptions):
-        yield
-
-
-@contextlib.contextmanager
-def handled(caught: Callable[[], Any]) -> Iterator[None]:
-    """Trace the body of a `try`. Its handlers would not be there for the errors of a run."""
-    tracing = current()
-    if tracing is None:
-        yield
-        return
-    block, count = state.tracer.block, len(state.tracer.block.ops)
-    tracing.open_handlers += 1
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, caught()) and _is_of_tracing(error):
-            tracing.decline(f"a handler would catch an error of the tracing ({error})")
-            tracing.failure = error
-        raise
-    finally:
-        tracing.open_handlers -= 1
-        if len(block.ops) > count and not tracing.doubts and _catches_ops(caught()):
-            tracing.decline("its `try` stands around ops, whose errors a Program cannot catch")
-
-
-def _catches_ops(kinds: Any) -> bool:
-    if isinstance(kinds, tuple):
-        return any(map(_catches_ops, kinds))
-    return not issubclass(kinds, _NOT_FROM_OPS)
-
-
-def _is_of_tracing(error: Exception) -> bool:
-    """Tell whether eager code might not have met `error`."""
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    needs_value = codes[-1] in (_NO_VALUE, Undecided.refuse.__code__)
-    return needs_value or "_is_from_region" in vars(error) or "of a tensor" in str(error)

@@ -7,8 +7,10 @@ import functools
 import logging
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Symbolic, Tensor
@@ -19,17 +21,19 @@ from piragua._src.jit.exposure import (
     expose,
     expose_attributes,
     expose_items,
+    expose_wholly,
     impurity,
     variables_of,
 )
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of, package_of
-from piragua._src.jit.modes import Tracing
+from piragua._src.jit.modes import Tracing, unobserved
 from piragua._src.jit.objects import COLLECTIONS, Machinery, is_immutable
-from piragua._src.jit.observer import has_been_written, unobserved
+from piragua._src.jit.observer import has_been_written
 from piragua._src.jit.slots import Items
 from piragua._src.jit.twins import traceable, with_code
 from piragua._src.nn.hooks import call_with_hooks
 from piragua._src.nn.layer import Layer
+from piragua._src.nn.parameter import ParamAttr, Parameter
 
 _CACHED = type(functools.cache(int))
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
@@ -162,12 +166,18 @@ class Converter(Tracing):
             self.doubt(impurity(plain))
             with unobserved():
                 return function(*args, **kwargs)
+        if package_of(module) != "piragua":
+            expose_wholly(self, function, args, tuple(kwargs.values()))
+            return function(*args, **kwargs)
         expose(self, function, args, tuple(kwargs.values()))
-        if isinstance(owner, Layer) and module.startswith("piragua._src.nn.layers"):
-            expose_attributes(self, owner)  # of a subclass too
-        if package_of(module) == "piragua":
-            args, kwargs = numbers.without_roles(args), numbers.without_roles(kwargs)
-        return function(*args, **kwargs)
+        layer = owner if owner is not None else next(iter(args), None)
+        if isinstance(layer, Layer) and _is_inherited(plain, type(layer)):
+            expose_attributes(self, layer)
+        args, kwargs = numbers.without_roles(args), numbers.without_roles(kwargs)
+        if not _only_adds_ops(plain, owner, leaves((args, kwargs))):
+            return function(*args, **kwargs)
+        with unobserved():
+            return function(*args, **kwargs)
 
     def _raw_attribute(self, method: Any, name: str, *value: Any) -> Any:
         owner = method.__self__
@@ -179,12 +189,14 @@ class Converter(Tracing):
 
     def _container_method(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         owner, name = method.__self__, method.__name__
+        if name in ("add", "setdefault") and args:
+            accesses.hashed(args[0])
         if isinstance(owner, dict) and name in _ONE_KEY and args:
             accesses.read_key(self, owner, accesses.used(args[0]))
         elif type(owner) is list and name in ("append", "extend"):
             self.journal.watch(Items(owner))  # what it holds does not matter
             if name == "extend" and args:
-                sequences.refuse_grown(accesses.iterated(args[0]))
+                accesses.iterated(args[0])
         elif name in _MOVING:
             expose_items(self, owner)
         else:
@@ -195,14 +207,20 @@ class Converter(Tracing):
         """Call a function that has a cache, which must not get the tensors of a Program."""
         arguments = leaves((args, kwargs))
         is_fixed = all(is_immutable(x) or id(x) in self.journal for x in arguments)
-        if not is_fixed or self.is_in_region or not is_pure_or_users(function.__wrapped__):
-            self.decline("it calls a function with a cache on values of the Program")
-            return self(function.__wrapped__)(*args, **kwargs)
+        if not is_fixed or self.is_in_region or not _is_pure_or_users(function.__wrapped__):
+            return self._uncached(function.__wrapped__, args, kwargs)
         question = functools.partial(function, *args, **kwargs)
         with unobserved(), using(tracer=None, convert=None):
             answer = question()
         self.journal.probe(question, answer)
         return answer
+
+    def _uncached(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        block, count = state.tracer.block, len(state.tracer.block.ops)
+        result = self(function)(*args, **kwargs)
+        if any(op.definition.effects for op in block.ops[count:]):
+            self.decline("it calls a function that has both a cache and effects")
+        return result
 
     def _tensor_method(self, method: Any, tensor: Tensor, name: str) -> Any:
         role = numbers.role_of(tensor)
@@ -212,7 +230,7 @@ class Converter(Tracing):
                 return functools.partial(_item if name == "item" else _array, tensor)
         if name in ("set_tensor", "set_", "resize_", "share_memory_", "data_ptr"):
             self.decline(f"it calls {name}, which concerns the memory of a tensor")
-        call = functools.partial(self._library, method, None)
+        call = functools.partial(self._library, method, tensor)
         if role is None:
             return call
         return lambda *args, **kwargs: numbers.in_role(call(*args, **kwargs), role)
@@ -224,8 +242,9 @@ class Converter(Tracing):
 
     def _number(self, kind: type, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != 1 or not isinstance(args[0], Tensor):
-            report: Callable[[Any], Any] = accesses.measured if kind is bool else accesses.used
-            return kind(*map(report, args), **kwargs)
+            if kind is bool and len(args) == 1:
+                return flow.truth(accesses.measured(args[0]))
+            return kind(*accesses.used(args), **kwargs)
         tensor = self._readable(args[0])
         if not isinstance(tensor, Symbolic):
             return kind(tensor)
@@ -235,7 +254,37 @@ class Converter(Tracing):
         return numbers.item(tensor, kind)
 
 
-def is_pure_or_users(function: object) -> bool:
+def _only_adds_ops(function: Any, owner: Any, arguments: list[Any]) -> bool:
+    """Tell whether a call of ours can neither call the user back nor read an eager tensor."""
+    module = str(getattr(function, "__module__", ""))
+    if isinstance(owner, Layer):
+        is_ours = type(owner).__module__.startswith("piragua._src.nn.layers")
+        if not is_ours or owner._sub_layers or function is not type(owner).forward:
+            return False
+        settings = [x for name, x in vars(owner).items() if not name.endswith("hooks")]
+        arguments = [*arguments, *leaves(settings)]
+    elif not module.startswith("piragua._src.ops.") or module.endswith(".generator"):
+        return False
+    elif owner is not None:
+        arguments = [*arguments, owner]
+    return all(map(_is_passive, arguments))
+
+
+def _is_passive(value: Any) -> bool:
+    if type(value) is Symbolic or is_immutable(value):
+        return True
+    if isinstance(value, Tensor):  # an op may read integers as sizes, and one element as a number
+        return isinstance(value, Parameter) and value.dtype.kind == "f" and value.meta.numel != 1
+    return isinstance(value, (np.ndarray, set, ParamAttr))
+
+
+def _is_inherited(function: object, kind: type) -> bool:
+    """Tell whether a user's layer has a method from a layer of the library, such as Conv2D."""
+    bases = (base for base in kind.__mro__[1:] if base is not Layer and issubclass(base, Layer))
+    return any(function is member for base in bases for member in vars(base).values())
+
+
+def _is_pure_or_users(function: object) -> bool:
     """Tell whether `function` is the user's, or a pure one of a library."""
     return is_user_function(function) or is_pure(function)
 

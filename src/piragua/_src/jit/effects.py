@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -37,6 +36,7 @@ def _is_export() -> bool:
 
 def print_(*values: Any, **options: Any) -> None:
     """`print`, each time that the Program comes here. A file cannot hold it."""
+    values = tuple(x if found_in(x, Tensor) else str(x) for x in values)  # as they are by now
     template, tensors = hollowed(values), found_in(values, Tensor)
     roles = list(map(numbers.role_of, tensors))
     have_gradients = [not tensor.stop_gradient for tensor in tensors]
@@ -55,7 +55,10 @@ class _Raising:
     error: BaseException
 
     def __call__(self) -> None:
-        raise copy.copy(self.error)
+        error = type(self.error).__new__(type(self.error))  # its `__init__` may take anything
+        error.args = self.error.args
+        vars(error).update(vars(self.error))
+        raise error
 
 
 def raise_when_run(error: BaseException, condition: Any = True, is_users: bool = True) -> None:

@@ -9,6 +9,7 @@ import builtins
 import collections
 import dis
 import functools
+import operator
 import types
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -18,7 +19,7 @@ import numpy as np
 from piragua._src.dispatch import Tensor
 from piragua._src.jit.journal import Journal
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of
-from piragua._src.jit.modes import Tracing
+from piragua._src.jit.modes import Tracing, unobserved
 from piragua._src.jit.objects import (
     COLLECTIONS,
     attributes_of,
@@ -28,6 +29,7 @@ from piragua._src.jit.objects import (
     members_of,
     nested_code,
 )
+from piragua._src.jit.sequences import Grown
 from piragua._src.jit.slots import ClassAttribute, Entry, Items, Member, Slot, Variable
 from piragua._src.jit.templates import Undecided, holds_tensors
 from piragua._src.nn.hooks import Hooks
@@ -54,6 +56,8 @@ def attribute_slots(journal: Journal, owner: Any, name: str) -> list[Slot]:
     classes = (*owner.__mro__, *kind.__mro__) if isinstance(owner, type) else kind.__mro__
     if isinstance(owner, types.ModuleType):
         journal.outermost().know(owner)
+    if is_python_class(kind):
+        journal.read_class(owner)
     if name in members_of(kind):
         slots.append(Member(owner, name))
     elif (own := attributes_of(owner)) is not None:
@@ -80,6 +84,13 @@ def expose_items(tracing: Tracing, value: Any) -> None:
         expose(tracing, value)
 
 
+def expose_wholly(tracing: Tracing, *values: Any) -> None:
+    """Do `expose` for a library that, unlike piragua, may read any attribute of a Layer."""
+    walk = _Walk(tracing)
+    walk.opens_layers = True
+    walk.go(values)
+
+
 def expose(tracing: Tracing, *values: Any) -> None:
     """Journal what a pure function of a library may do with `values`."""
     _Walk(tracing).go(values)
@@ -95,6 +106,8 @@ def expose_attributes(tracing: Tracing, owner: Any) -> None:
 class _Walk:
     """Goes through all that can be reached from some values."""
 
+    opens_layers = False
+
     def __init__(self, tracing: Tracing) -> None:
         self.tracing = tracing
         self.seen: dict[int, object] = {}
@@ -104,7 +117,10 @@ class _Walk:
         return self.tracing.journal
 
     def go(self, values: Iterable[Any], through_attribute: bool = False) -> None:
-        pending = [(value, through_attribute) for value in values]
+        with unobserved():
+            self._go([(value, through_attribute) for value in values])
+
+    def _go(self, pending: list[tuple[Any, bool]]) -> None:
         while pending:
             value, is_attribute = pending.pop()
             if is_immutable(value) or id(value) in self.seen:
@@ -120,9 +136,11 @@ class _Walk:
                 self.array(value)
             elif issubclass(kind, (type, types.ModuleType)):
                 pending += [(part, True) for part in self.namespace(value)]
+            elif kind is Grown:
+                iter(value)
             elif kind is Hooks and not value:
                 self.journal.read_dict(value)
-            elif is_transparent(kind):
+            elif is_transparent(kind) or issubclass(kind, tuple):
                 pending += [(item, is_attribute) for item in self.items(value)]
                 pending += [(part, True) for part in self.inside(value)]
             elif issubclass(kind, _DESCRIPTORS):
@@ -153,6 +171,8 @@ class _Walk:
         return value if isinstance(value, (tuple, frozenset)) else ()
 
     def inside(self, value: Any) -> list[Any]:
+        if self.opens_layers:
+            return self.attributes(value)
         if isinstance(value, Layer) and not is_library(type(value).__module__):
             return self.named(value, _LAYER_STATE)  # its own code reads the rest
         if isinstance(value, Layer) and self.journal.has_read_dict(vars(value)):
@@ -252,6 +272,9 @@ def enter(journal: Journal, function: types.FunctionType) -> None:
     """Get ready for `function` to run: it may assign variables that outlast it."""
     code = function.__code__
     journal.outermost().know(function.__globals__)
+    if journal.is_first_call(function):
+        definition = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
+        journal.probe(functools.partial(definition, function), definition(function))
     for name in _names(code, "STORE_GLOBAL", "DELETE_GLOBAL"):
         journal.watch(Entry(function.__globals__, name))
     assigned = _names(code, "STORE_DEREF", "DELETE_DEREF")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from piragua._src.core import dtypes, sizes
@@ -17,6 +17,7 @@ from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.jit import accesses, numbers
 from piragua._src.jit.effects import raise_when_run, raised
+from piragua._src.jit.journal import Journal
 from piragua._src.jit.modes import current
 from piragua._src.jit.numbers import number, shown_size
 from piragua._src.jit.regions import Block, Branch, Loop, nothing
@@ -34,7 +35,7 @@ def truth(value: Any) -> Any:
     """Return `bool(value)`: as a tensor with no axes, if only a run can tell."""
     if current() is None:
         return bool(value)
-    if grown(value):
+    if grown(value) or isinstance(value, Rows):
         value = len_(value)
     if not isinstance(value, Tensor):
         return bool(value)
@@ -71,6 +72,21 @@ def choose(condition: Any, if_true: Block, if_false: Block) -> Any:
     return defined(outcome["the expression"])
 
 
+@contextlib.contextmanager
+def speculating() -> Iterator[None]:
+    """Trace code that eager code may skip, and give up if it has any effect."""
+    tracing, tracer = current(), state.tracer
+    if tracing is None or not tracing.mode.may_run_eagerly:
+        yield
+        return
+    journal, count, written = Journal(tracing.journal), len(tracer.block.ops), len(tracer.written)
+    with tracing.region(journal):
+        yield
+    has_effects = any(op.definition.effects for op in tracer.block.ops[count:])
+    if has_effects or journal.changes() or len(tracer.written) > written:
+        tracing.decline("a tensor decides how far `any` or `all` goes through items with effects")
+
+
 def _disjunction(conditions: Iterable[Any]) -> Any:
     return number(functools.reduce(operator.or_, map(truth, conditions), False))
 
@@ -94,7 +110,7 @@ def compare(name: str, a: Any, b: Any) -> Any:
 
 def _is(a: Any, b: Any) -> bool:
     tracing = current()
-    if tracing and isinstance(a, Tensor) and isinstance(b, Tensor) and type(a) is not type(b):
+    if tracing and isinstance(a, Tensor) and isinstance(b, Tensor) and a is not b:
         tracing.compares_tensors = True
     if any(numbers.role_of(x) and isinstance(y, bool) for x, y in ((a, b), (b, a))):
         raise TypeError("`is True` and `is False` need the value of a tensor")
@@ -116,7 +132,10 @@ def _is_in(item: Any, container: Any) -> Any:
     """`item in container`, for a size or a loop's counter among numbers too."""
     accesses.contains(container, item)
     is_number = isinstance(item, Symbolic) and item.ndim == 0 and item.dtype.kind in "iu"
-    if is_number and isinstance(container, (list, tuple, set, frozenset, dict, range)):
+    has_numbers = any(map(numbers.role_of, item if isinstance(item, (list, tuple)) else [item]))
+    if (is_number or has_numbers) and isinstance(
+        container, (list, tuple, set, frozenset, dict, range)
+    ):
         return _disjunction(_equal(item, other) for other in container)
     return defined(item) in container
 

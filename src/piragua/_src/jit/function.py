@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import sys
 import threading
 import types
 import warnings
@@ -12,22 +13,20 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.core.errors import ArgumentError
-from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
-from piragua._src.jit import logs
+from piragua._src.jit import fed, logs
 from piragua._src.jit.callees import Callees
 from piragua._src.jit.calls import Converter
 from piragua._src.jit.effects import is_deliberate
 from piragua._src.jit.guards import Guards
 from piragua._src.jit.journal import Journal
 from piragua._src.jit.modes import Mode, Unproven, current, users_line
-from piragua._src.jit.objects import Machinery
+from piragua._src.jit.objects import Machinery, attributes_of
 from piragua._src.jit.rewriting import rewritten_tree
 from piragua._src.jit.signatures import Call, checked_spec
 from piragua._src.jit.slots import Items, Slot
 from piragua._src.jit.tracing import Trace, explained, settings
 from piragua._src.nn.layer import Layer
-from piragua._src.ops.generator import get_rng_state, set_rng_state
 from piragua._src.static.program import Program
 
 _MOST_SIGNATURES = 64  # that one function keeps Programs for
@@ -69,6 +68,7 @@ class StaticFunction(Machinery):
         self.input_spec, self.full_graph = checked_spec(input_spec), full_graph
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._signature = inspect.signature(function)
+        self._is_decorated = hasattr(function, "__wrapped__")
         self._traces: dict[Hashable, list[Trace | _Declined]] = {}
         self._fed: dict[Slot, None] = {}
         self._latest: tuple[Sequence[Any], dict[str, Any]] | None = None
@@ -81,13 +81,23 @@ class StaticFunction(Machinery):
     def __get__(self, instance: Any, owner: Any = None) -> StaticFunction:
         if instance is None:
             return self
+        if attributes_of(instance) is None:  # a class, or an object with `__slots__`
+            return types.MethodType(self._with_owner, instance)  # type: ignore[return-value]
         methods = vars(instance).setdefault("_static_methods", _Methods())
         if self not in methods.bound or methods.bound[self].class_instance is not instance:
             method = types.MethodType(self.dygraph_function, instance)
             methods.bound[self] = StaticFunction(method, self.input_spec, self.full_graph)
         return methods.bound[self]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    @functools.cached_property
+    def _with_owner(self) -> StaticFunction:
+        """The function for owners that cannot keep their own, and come as its first argument."""
+        specs = self.input_spec and [None, *self.input_spec]
+        return StaticFunction(self.dygraph_function, specs, self.full_graph)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if getattr(sys.modules.get(self.__module__), self._name, None) is self:
+            return self._name  # it has taken the place of the function, which has no name now
         return StaticFunction, (self.dygraph_function, self.input_spec, self.full_graph)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -101,26 +111,25 @@ class StaticFunction(Machinery):
                 return state.convert(function)(*args, **kwargs)
         if not _enabled:
             return function(*args, **kwargs)
-        call = Call(self._signature, args, kwargs, self.input_spec)
+        call = Call(self._signature, args, kwargs, self.input_spec, self._is_decorated)
         with self._lock:
             trace = self._trace_for(call)
         if isinstance(trace, _Declined):
             return self._run_eagerly(args, kwargs, trace.reason)
-        tensors = [*call.tensors, *(slot.get() for slot in trace.fed)]
+        tensors = [*call.tensors, *fed.tensors_in(trace.fed)]
         if not trace.fits(tensors):
             return self._run_eagerly(args, kwargs)
-        rng_state = get_rng_state() if trace.draws else None
+        rewind = trace.rewinding()
         try:
             outputs = trace.run(tensors)
         except Exception as error:
-            if not trace.can_be_redone:
+            if rewind is None:
                 raise
             reason = str(error)
         else:
-            return trace.finish(tensors, outputs)
+            return trace.finish(tensors, outputs, call.containers)
         # Eager code gets past what only a Program must refuse, or raises with all its effects.
-        if rng_state is not None:
-            set_rng_state(rng_state)
+        rewind()
         return self._run_eagerly(args, kwargs, reason)
 
     def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str = "") -> Any:
@@ -132,9 +141,7 @@ class StaticFunction(Machinery):
         return result
 
     def _key(self, call: Call) -> Hashable:
-        fed = [slot.get() for slot in self._fed]
-        metas = tuple([(x.meta, x.stop_gradient) if type(x) is Tensor else None for x in fed])
-        return call.key, metas, settings()
+        return call.key, tuple([fed.form_of(slot.get()) for slot in self._fed]), settings()
 
     def _trace_for(self, call: Call) -> Trace | _Declined:
         """Return the trace whose guards hold, or else make one."""
@@ -167,15 +174,15 @@ class StaticFunction(Machinery):
 
     def _is_charged(self, call: Call, is_known_signature: bool) -> bool:
         """Tell whether a new tracing may be due to Python's state, and not to the tensors."""
-        return is_known_signature or bool(call.constants)
+        return is_known_signature or not all(isinstance(x, Layer) for x in call.constants)
 
     def _new_trace(self, call: Call) -> Trace | _Declined:
-        fed = [slot for slot in self._fed if type(slot.get()) is Tensor]
+        slots = [slot for slot in self._fed if fed.is_state(slot.get())]
         logs.note_traced(self._name, call.specs())
-        self._latest = call.with_tensors(call.specs())[:2]
+        self._latest = call.with_specs()
         mode, journal = Mode.FULL_GRAPH if self.full_graph else Mode.CALL, Journal()
         try:
-            self._latest_trace = Trace(self.dygraph_function, call, mode, fed, journal)
+            self._latest_trace = Trace(self.dygraph_function, call, mode, slots, journal)
             return self._latest_trace
         except Unproven as error:
             reason = str(error)
@@ -184,7 +191,7 @@ class StaticFunction(Machinery):
                 raise explained(error, self._name) from None
             reason = f"{error}{users_line(error)}"
         return _Declined(
-            reason, Guards(journal, journal.reads.slots.keys() & journal.old, fed), call.constants
+            reason, Guards(journal, journal.reads.slots.keys() & journal.old, slots), call.constants
         )
 
     def call_for(self, input_spec: Any = None) -> Call:
@@ -198,9 +205,9 @@ class StaticFunction(Machinery):
 
     def get_concrete_program(self, *args: Any, **kwargs: Any) -> tuple[Trace, Trace]:
         """Trace a call with tensors or InputSpecs. The second result takes a list of tensors."""
-        call = Call(self._signature, args, kwargs, self.input_spec)
+        call = Call(self._signature, args, kwargs, self.input_spec, self._is_decorated)
         trace = self._latest_trace = self._traced(call)
-        self._latest = call.with_tensors(call.specs())[:2]
+        self._latest = call.with_specs()
         return trace, trace
 
     def _traced(self, call: Call) -> Trace:
@@ -271,7 +278,7 @@ class _Callee(StaticFunction):
         self._callees, self._has_warned = callees, True
 
     def _trace_for(self, call: Call) -> Trace | _Declined:
-        if call.has_arrays or not call.tensors:  # an array would come to it as a tensor
+        if call.arrays or not call.tensors:  # an array would come to it as a tensor
             return _Declined("it does not work on tensors")
         return super()._trace_for(call)
 
@@ -290,7 +297,7 @@ class _Methods(Machinery):
 
 
 def _are_states(slot: Slot, old: Any, new: Any) -> bool:
-    return type(slot) is not Items and type(old) is Tensor and type(new) is Tensor
+    return type(slot) is not Items and fed.is_state(old) and fed.is_state(new)
 
 
 def static_methods(layer: Layer) -> dict[str, StaticFunction]:

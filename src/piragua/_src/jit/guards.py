@@ -31,6 +31,8 @@ class Guards:
         self._free = free
         self._arrays = [(x, x.shape, x.dtype, data) for x, data in reads.arrays.values()]
         self._probes = reads.probes
+        self._objects = [value for value, _ in reads.classes.values()]
+        self._classes = [kind for _, kind in reads.classes.values()]
         self._tensors = list(reads.tensors)
         self._forms = list(reads.tensors.values())
 
@@ -84,6 +86,7 @@ class Guards:
             return changes
         holds = (
             list(map(_form_of, self._tensors)) == self._forms
+            and list(map(type, self._objects)) == self._classes
             and all(is_same(_answer(question), answer) for question, answer in self._probes)
             and all(
                 array.shape == shape and array.dtype == dtype and array.tobytes() == data

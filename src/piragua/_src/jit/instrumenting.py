@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Collection
 from typing import Any
 
@@ -178,7 +179,11 @@ class Instrumenter(ast.NodeTransformer):
 
     def visit_Match(self, node: ast.Match) -> Any:
         """Report the subject. A pattern must keep its form."""
-        node.subject = _reported("used", self.visit(node.subject))
+        patterns = (part for case in node.cases for part in ast.walk(case.pattern))
+        values = [copy.deepcopy(x.value) for x in patterns if isinstance(x, ast.MatchValue)]
+        read = ast.Tuple([self.visit(x) for x in (node.subject, *values)], ast.Load())
+        read = ast.copy_location(read, node.subject)
+        node.subject = ast.Subscript(_reported("used", read), ast.Constant(0), ast.Load())
         for case in node.cases:
             case.guard, case.body = case.guard and self._test(case.guard), self._block(case.body)
         return node
@@ -273,7 +278,27 @@ class Instrumenter(ast.NodeTransformer):
         self.generic_visit(node)
         pairs = zip(node.keys, node.values, strict=True)
         node.values = [value if key else _reported("iterated", value) for key, value in pairs]
+        node.keys = [key and _reported("hashed", key) for key in node.keys]
         return node
+
+    def visit_DictComp(self, node: ast.DictComp) -> Any:
+        """Report the keys."""
+        self.generic_visit(node)
+        node.key = _reported("hashed", node.key)
+        return node
+
+    def visit_Set(self, node: ast.Set | ast.SetComp) -> Any:
+        """Report the members, by way of a list."""
+        self.generic_visit(node)
+        listed = (
+            ast.List(node.elts, ast.Load())
+            if isinstance(node, ast.Set)
+            else ast.ListComp(node.elt, node.generators)
+        )
+        members = _reported("hashed", ast.copy_location(listed, node))
+        return ast.copy_location(ast.Set([ast.Starred(members, ast.Load())]), node)
+
+    visit_SetComp = visit_Set
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
         """Report what is made into text."""
@@ -294,6 +319,14 @@ def _depth_for(target: ast.expr, inside: bool = False) -> str:
     return (
         "unpacked" if any(isinstance(part, ast.Tuple | ast.List) for part in parts) else "iterated"
     )
+
+
+def as_loop(iterable: ast.expr) -> ast.expr:
+    """Return what a loop goes over, marked so that its length need not be known."""
+    match iterable:
+        case ast.Call(ast.Attribute(attr="iterated" | "unpacked"), args):
+            args.append(ast.Constant(True))
+    return iterable
 
 
 def _as_expression(index: ast.expr) -> ast.expr:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.dispatch import Array, Symbolic, Tensor
-from piragua._src.jit.objects import attributes_of, is_immutable, is_same
+from piragua._src.jit.objects import Machinery, attributes_of, is_immutable, is_same
 from piragua._src.jit.slots import MISSING, Entry, Items, Slot, dict_kind
 
 Changes = dict[Slot, tuple[Any, Any]]  # the old and the new value of each slot
@@ -35,6 +36,7 @@ class Reads:
         default_factory=dict
     )
     arrays: dict[int, tuple[Array, bytes]] = dataclasses.field(default_factory=dict)
+    classes: dict[int, tuple[object, type]] = dataclasses.field(default_factory=dict)
     probes: list[Probe] = dataclasses.field(default_factory=list)
     tensors: dict[Tensor, tuple[Any, bool]] = dataclasses.field(default_factory=dict)
 
@@ -48,7 +50,9 @@ class Journal:
         self.old: dict[Slot, Any] = {}  # what each slot that is watched first held
         self.assigned: set[Slot] = set()  # given a value that owes nothing to the old one
         self.counted: set[Slot] = set()  # changed only by adding integers
+        self.stored: dict[Slot, set[int]] = {}  # the positions in a list that were assigned
         self._known: dict[int, object] = {}
+        self._called: set[int] = set()
         self._entries: dict[int, list[Slot]] = {}  # the watched keys of each dict, by its id
 
     def __contains__(self, identity: object) -> bool:
@@ -71,7 +75,8 @@ class Journal:
 
     def know(self, value: object) -> None:
         """Learn that `value` was there before, and so was all that it is fixed to."""
-        if id(value) in self._known or is_immutable(value):
+        is_constant = is_immutable(value) and not isinstance(value, (enum.Enum, Machinery))
+        if id(value) in self._known or is_constant:
             return
         self._known[id(value)] = value
         if type(value) is not Symbolic and issubclass(type(value), Tensor):
@@ -88,7 +93,6 @@ class Journal:
         }
         for identity in identities:
             self.reads.dicts.pop(identity, None)
-            self._known.pop(identity, None)
 
     def watch(self, slot: Slot) -> None:
         """Note that `slot` may be about to change."""
@@ -149,11 +153,31 @@ class Journal:
             if id(array) not in journal.reads.arrays:
                 journal.reads.arrays[id(array)] = array, array.tobytes()
 
+    def read_class(self, value: object) -> None:
+        """Note that the code depends on the class of an object, which can be assigned."""
+        journal = self.outermost()
+        if id(value) in journal:
+            journal.reads.classes[id(value)] = value, type(value)
+
+    def is_first_call(self, function: object) -> bool:
+        """Tell whether a function is older than the trace, which has not called it before."""
+        journal = self.outermost()
+        is_first = id(function) in journal and id(function) not in journal._called
+        if is_first:
+            journal._called.add(id(function))
+        return is_first
+
     def probe(self, question: Callable[[], object], answer: object) -> None:
         """Note that the code depends on the answer to a question that changes nothing."""
         journal = self.outermost()
         journal.reads.probes.append((question, answer))
         journal.know(answer)
+
+    def store(self, items: list[Any], position: int) -> None:
+        """Note that one item of a list is about to be assigned."""
+        self.watch(Items(items))
+        self.stored.setdefault(Items(items), set()).add(position)
+        self.probe(items.__len__, len(items))
 
     def count(self, slot: Slot) -> None:
         """Note that an integer is about to be added to `slot`."""
@@ -169,6 +193,11 @@ class Journal:
         slots = [*journal._entries.get(identity, ()), Items(container)]
         pairs = ((journal.old[slot], slot.get()) for slot in slots if slot in journal.old)
         return identity in journal and all(is_same(*pair) for pair in pairs)
+
+    def disown(self, values: Iterable[object]) -> None:
+        """Take these objects for new ones from now on."""
+        for value in values:
+            self._known.pop(id(value), None)
 
     def changes(self) -> Changes:
         """Return the slots that hold something else now."""

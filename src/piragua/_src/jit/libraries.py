@@ -6,6 +6,7 @@ run while a function is traced, since later calls do not run them again.
 
 from __future__ import annotations
 
+import os
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable
@@ -32,7 +33,7 @@ _IMPURE_MODULES = {
     *(f"piragua._src.formats.{name}" for name in ("checkpoints", "files", "loading", "saving")),
     *(f"piragua._src.distributed.{name}" for name in ("checkpoints", "objects")),
     *(f"piragua._src.tensor.{name}" for name in ("memory", "streams")),
-    *(f"piragua._src.vision.{name}" for name in ("datasets", "images", "transforms.augmenting")),
+    *(f"piragua._src.vision.{name}" for name in ("datasets", "images")),
 }
 _IMPURE_FUNCTIONS = {
     "builtins": {"__import__", "breakpoint", "eval", "exec", "input", "open", "print"},
@@ -44,6 +45,7 @@ _IMPURE_FUNCTIONS = {
         *("savez", "savez_compressed", "set_printoptions", "seterr", "tofile"),
     },
 }
+_PURE_FUNCTIONS = {"basename", "dirname", "join", "normpath", "split", "splitext"}  # of `os.path`
 _ignored: set[str] = set()
 
 
@@ -100,6 +102,8 @@ def is_pure(function: object) -> bool:
     if isinstance(function, type) and issubclass(function, BaseException):
         return True
     module = module_of(function)
+    if module == os.path.__name__:
+        return getattr(function, "__name__", "") in _PURE_FUNCTIONS
     impure = _IMPURE_FUNCTIONS.get(package_of(module), ())
     return is_pure_module(module) and getattr(function, "__name__", "") not in impure
 

@@ -7,11 +7,14 @@ import enum
 import sys
 import traceback
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from piragua._src.dispatch.state import state
 from piragua._src.jit.journal import Journal
 from piragua._src.jit.libraries import is_library
+
+Hook = Callable[[types.FrameType, str, object], None]
 
 
 class Mode(enum.Enum):
@@ -51,6 +54,9 @@ class Tracing:
         self.failure: Exception | None = None  # an error of the tracing that a handler has caught
         self.absent_names: set[str] = set()  # attributes that tensors were found not to have
         self.labelled: set[object] = set()  # tensors that were given attributes of the user's
+        self.classes: dict[object, type] = {}  # of the caller's tensors, by their handles
+        self.of_two_types: set[object] = set()  # Values that may be numbers or arrays instead
+        self.merged: list[tuple[object, dict[Any, Any]]] = []  # see `regions.note_merged`
         self.compares_tensors = False  # by identity
         self.formats: list[str] = []  # where tensors were made into text
 
@@ -86,6 +92,27 @@ def current() -> Tracing | None:
     """Return the tracing that this thread is in, if it is in one."""
     tracing = state.convert
     return tracing if isinstance(tracing, Tracing) and state.tracer is not None else None
+
+
+class hooked:
+    """Make `hook` this thread's tracing hook for the length of a block."""
+
+    __slots__ = ("_before", "_hook")
+
+    def __init__(self, hook: Hook | None) -> None:
+        self._hook = hook
+
+    def __enter__(self) -> None:
+        self._before = sys.gettrace()
+        sys.settrace(self._hook)
+
+    def __exit__(self, *exception: object) -> None:
+        sys.settrace(self._before)
+
+
+def unobserved() -> hooked:
+    """Return a context for code that has nothing to tell the `observer`. That slows it down."""
+    return hooked(None)
 
 
 def _line_among(frames: Iterable[tuple[types.FrameType, int]]) -> str:

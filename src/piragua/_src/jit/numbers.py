@@ -8,20 +8,24 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import symbolic
+from piragua._src.jit.modes import current
+from piragua._src.ops.arithmetic import neg
 from piragua._src.ops.basic import as_type, detach, reshape
+from piragua._src.ops.checks import provided
 from piragua._src.tensor import properties
 
 _SAMPLES = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
-_BITWISE = (operator.and_, operator.or_, operator.xor)
+_GROWING = {"mul": operator.mul, "pow": operator.pow, "lshift": lambda a, b: a * 2.0**b}
+_BITWISE = ("and", "and_", "or", "or_", "xor")
 
 
 class Role(enum.Enum):
@@ -75,6 +79,14 @@ def sample(tensor: Tensor) -> Any:
     return _SAMPLES[tensor.dtype.kind]
 
 
+def type_of(value: Any) -> type:
+    """Return the type that `value` stands for."""
+    role = role_of(value)
+    return (
+        type(value) if role is None else np.ndarray if role is Role.ARRAY else type(sample(value))
+    )
+
+
 def plain(value: Any, beside: object = None) -> Any:
     """Return a tensor that has a role as an ordinary one, in the dtype that a number would get."""
     role = role_of(value)
@@ -111,6 +123,8 @@ def applied(function: Callable[..., Any], *operands: Any) -> Any:
     if tensors:
         return function(*(plain(x, tensors[0]) for x in operands))
     arrays = [x for x in operands if role_of(x) is Role.ARRAY or isinstance(x, np.ndarray)]
+    if function in (operator.mul, operator.imul) and any(isinstance(x, Sequence) for x in operands):
+        raise TypeError("repeating a list or a text needs the value of a tensor")
     if not all(isinstance(x, (int, float, Tensor, np.generic, np.ndarray)) for x in operands):
         return function(*operands)
     samples = [
@@ -118,13 +132,50 @@ def applied(function: Callable[..., Any], *operands: Any) -> Any:
         for x in operands
     ]
     dtype = np.result_type(*samples)
-    if function is operator.truediv and dtype.kind in "biu":
+    name = function.__name__.removeprefix("i")
+    if dtype.kind in "biu" and (name == "truediv" or (name == "pow" and _is_negative(operands[1]))):
         dtype = np.dtype(float)
-    elif dtype.kind == "b" and not arrays and function not in _BITWISE:
+    elif dtype.kind == "b" and not arrays and name not in _BITWISE:
         dtype = np.dtype(int)
     wanted = dtypes.as_dtype(dtype)
-    result = function(*(_converted(x, wanted) for x in operands))
+    converted = [_converted(x, wanted) for x in operands]
+    if not arrays:
+        converted[-1] = _checked(name, converted[-1])
+    result = function(*converted)
+    if name in _GROWING and not arrays and wanted is dtypes.int64:
+        result = _within_64_bits(result, _GROWING[name], converted)
     return in_role(result, Role.ARRAY if arrays else Role.NUMBER)
+
+
+def _is_negative(exponent: Any) -> bool:
+    """Guess the sign of an exponent, which decides whether a power is an integer."""
+    if not isinstance(exponent, Symbolic):
+        return exponent < 0
+    maker = exponent._value.producer
+    return maker is not None and maker.definition is neg
+
+
+def _checked(name: str, operand: Any) -> Any:
+    """Have a run stop where Python would raise an error, or give another type."""
+    tracing = current()
+    if not isinstance(operand, Symbolic) or tracing is None:
+        return operand
+    if name == "pow" and operand.dtype.kind == "i":
+        return provided(operand, operand >= 0, "an integer is raised to a negative power")
+    if name in ("truediv", "floordiv", "mod") and tracing.mode.may_run_eagerly:
+        return provided(operand, operand != 0, "a number is divided by zero")
+    return operand
+
+
+def _within_64_bits(result: Any, estimate: Callable[..., Any], operands: list[Any]) -> Any:
+    """Have a run stop where Python's integers would go on growing. Sizes are checked anyway."""
+    tracing = current()
+    contents = tuple(x._value.elements() for x in operands if isinstance(x, Symbolic))
+    are_sizes = all(symbol.is_length for symbol in sizes.symbols_in(contents))
+    if tracing is None or not tracing.mode.may_run_eagerly or are_sizes:
+        return result
+    rough = estimate(*(_converted(x, dtypes.float64) for x in operands))
+    return provided(result, abs(rough) < 2.0**62, "an integer does not fit in 64 bits")
 
 
 def _converted(value: Any, dtype: dtypes.DType) -> Any:

@@ -21,14 +21,14 @@ from piragua._src.dispatch.state import state
 from piragua._src.jit import rewriting
 from piragua._src.jit.exposure import Unseen, expose
 from piragua._src.jit.libraries import is_library, is_pure_module, package_of
-from piragua._src.jit.modes import Mode, Tracing, running_line
+from piragua._src.jit.modes import Hook, Mode, Tracing, hooked, running_line
 from piragua._src.jit.objects import nested_code
 from piragua._src.nn.parameter import make_parameter
 from piragua._src.ops import generator
 from piragua._src.tensor.conversion import to_numpy
 
-Hook = Callable[[types.FrameType, str, object], None]
 Handler = Callable[["Observer", types.FrameType], None]
+_AUGMENTING = "piragua._src.vision.transforms.augmenting"
 _TENSOR: Any = Tensor
 
 
@@ -50,7 +50,7 @@ class Observer:
     def active(self) -> Iterator[None]:
         """Observe this thread. The collector waits, since it would run unrelated finalizers."""
         hook = self._hook()
-        with uncollected(), _hooked(hook):
+        with uncollected(), hooked(hook):
             yield
             if sys.gettrace() is not hook:
                 self._tracing.decline("a debugger has taken over while it was traced")
@@ -75,6 +75,8 @@ class Observer:
         elif not is_library(module):
             is_seen = rewriting.is_rewritten(code) or code.co_name == "__del__"
             handler = None if is_seen else Observer._unseen_call
+        elif module == _AUGMENTING:
+            handler = Observer._augmentation
         elif package_of(module) == "piragua" and not is_pure_module(module):
             handler = Observer._effect
         self._handlers[id(code)] = handler
@@ -107,6 +109,15 @@ class Observer:
 
     def _effect(self, frame: types.FrameType) -> None:
         self._tracing.decline(f"it calls {frame.f_code.co_name}, which a Program cannot repeat")
+
+    def _augmentation(self, frame: types.FrameType) -> None:
+        """A random transform draws with ops only for an image of the Program."""
+        if "img" in frame.f_locals and not isinstance(frame.f_locals["img"], Symbolic):
+            self._effect(frame)
+
+    def _copy(self, frame: types.FrameType) -> None:
+        if not isinstance(_first_argument(frame), Symbolic):
+            self._tracing.decline("it copies a tensor with `copy` or `pickle`, not with `clone`")
 
     def _gradient(self, frame: types.FrameType) -> None:
         self._tracing.decline("it uses the gradient that a tensor holds")
@@ -164,21 +175,6 @@ def _functions_with(frame: types.FrameType) -> list[types.FunctionType]:
     return found or [types.FunctionType(code.replace(co_freevars=()), frame.f_globals)]
 
 
-@contextlib.contextmanager
-def _hooked(hook: Hook | None) -> Iterator[None]:
-    before = sys.gettrace()
-    sys.settrace(hook)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
-
-
-def unobserved() -> contextlib.AbstractContextManager[None]:
-    """Return a context in which the hook is off."""
-    return _hooked(None)
-
-
 def _handling(handler: Handler, *functions: Any) -> dict[types.CodeType, Handler]:
     return {function.__code__: handler for function in functions}
 
@@ -191,6 +187,7 @@ _SPECIAL = (
     | _handling(Observer._gradient, _TENSOR.grad.fget, _TENSOR.gradient, _TENSOR._grad_ivar)
     | _handling(Observer._gradient_switch, _TENSOR.requires_grad.fset, _TENSOR.detach_)
     | _handling(Observer._eager_write, mutation.overwrite, mutation.note_write)
+    | _handling(Observer._copy, _TENSOR.__getstate__)
     | _handling(Observer._new_parameter, make_parameter)
     | _handling(Observer._flags, flags.get_flags)
     | _handling(Observer._text, _TENSOR.__repr__, _TENSOR.__format__)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Iterator
+import types
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from piragua._src.dispatch import Tensor
+from piragua._src.core.meta import Layout
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.jit.journal import Changes, Journal
-from piragua._src.jit.libraries import is_library, is_user_function
+from piragua._src.jit.libraries import is_user_function
 from piragua._src.jit.objects import is_immutable, is_same
 from piragua._src.jit.sequences import is_grown
 from piragua._src.jit.slots import Slot
-from piragua._src.jit.templates import HOLE, found_in, replaced
+from piragua._src.jit.templates import HOLE, found_in, parts_of, rebuilt, replaced
 from piragua._src.nn.layer import Layer
 
 _COPIED = (np.ndarray, set, bytearray)
@@ -27,6 +29,16 @@ class _Appending(Slot):
 
     def set(self, value: Any) -> None:
         self.holder.extend(value)
+
+
+class _Storing(Slot):
+    """Some positions of a list."""
+
+    __slots__ = ()
+
+    def set(self, value: Any) -> None:
+        for position, item in value.items():
+            self.holder[position] = item
 
 
 class _Counting(Slot):
@@ -47,7 +59,14 @@ def effects_and_guards(journal: Journal, changes: Changes) -> tuple[dict[Slot, A
         if is_unread and slot in journal.counted:
             effects[_Counting(slot, None)] = new - old
             journal.probe(lambda slot=slot: type(slot.get()), int)  # type: ignore[misc]
-        elif is_unread and type(slot.holder) is list and is_same(new[: len(old)], old):
+        elif is_unread and slot in journal.stored and len(old) == len(new):
+            effects[_Storing(slot.holder, None)] = {n: new[n] for n in journal.stored[slot]}
+        elif (
+            is_unread
+            and slot not in journal.stored
+            and type(slot.holder) is list
+            and is_same(new[: len(old)], old)
+        ):
             effects[_Appending(slot.holder, None)] = new[len(old) :]
         else:
             effects[slot] = new
@@ -62,37 +81,48 @@ def with_arrays(value: Any, known: Container[int]) -> Any:
     """Return `value` with the tensor array in place of each list that stands for one."""
     if is_grown(value):
         return value[0].array
-    if id(value) in known or not isinstance(value, (list, tuple, dict)):
+    if id(value) in known or not any(
+        x.meta.layout is Layout.ARRAY for x in found_in(value, Symbolic, known)
+    ):
         return value
-    items = list(value.values() if isinstance(value, dict) else value)
-    new = {id(item): with_arrays(item, known) for item in items}
-    if all(new[id(item)] is item for item in items):
-        return value
-    return replaced(value, lambda item: new.get(id(item), item), new)
+    parts = parts_of(value) or {}
+    return rebuilt(value, {key: with_arrays(part, known) for key, part in parts.items()})
 
 
-def unrepeatable(outcome: Any, known: Container[int], keeps_layers: bool) -> Any:
+def unrepeatable(outcome: Any, known: Container[int], keeps_layers: bool) -> type | None:
     """Return the type of a new object in `outcome` that a run could not make again, or None."""
     for leaf in found_in(outcome, object, known):
-        is_fixed = isinstance(leaf, (Tensor, type, slice, frozenset)) or is_immutable(leaf)
-        is_kept = keeps_layers and isinstance(leaf, Layer)
-        is_librarys = callable(leaf) and is_library(getattr(leaf, "__module__", None))
-        is_librarys &= not (isinstance(leaf, Layer) or is_user_function(leaf))
-        if isinstance(leaf, set) and any(isinstance(item, Tensor) for item in leaf):
-            return set
-        if not (
-            id(leaf) in known or isinstance(leaf, _COPIED) or is_fixed or is_kept or is_librarys
-        ):
+        is_kept = id(leaf) in known or (keeps_layers and isinstance(leaf, Layer))
+        if not (is_kept or _can_be_made_again(leaf, known)):
             return type(leaf)
     return None
 
 
-def instance_of(template: Any, values: Iterator[Any], known: Container[int]) -> Any:
-    """Return a new outcome, which shares nothing that can change with an earlier one."""
+def _can_be_made_again(leaf: Any, known: Container[int]) -> bool:
+    if isinstance(leaf, (set, frozenset)):
+        return all(map(is_immutable, leaf))
+    if isinstance(leaf, slice):
+        return all(map(is_immutable, (leaf.start, leaf.stop, leaf.step)))
+    if isinstance(leaf, np.ndarray):  # a copy of a view would not share
+        return not leaf.dtype.hasobject and (leaf.base is None or id(leaf.base) not in known)
+    if isinstance(leaf, types.FunctionType):
+        return not is_user_function(leaf) and not leaf.__closure__
+    return isinstance(leaf, (Tensor, type, bytearray)) or is_immutable(leaf)
+
+
+def instance_of(
+    template: Any, values: Iterator[Any], known: Container[int], given: Mapping[int, Any]
+) -> Any:
+    """Return a new outcome, which shares nothing that can change with an earlier one.
+
+    `given` has the caller's own lists and dicts, by the ids of the copies that were traced.
+    """
 
     def fill(leaf: Any) -> Any:
         if leaf is HOLE:
             return next(values)
-        return copy.copy(leaf) if isinstance(leaf, _COPIED) and id(leaf) not in known else leaf
+        if id(leaf) in known:
+            return given.get(id(leaf), leaf)
+        return copy.copy(leaf) if isinstance(leaf, _COPIED) else leaf
 
     return replaced(template, fill, known)

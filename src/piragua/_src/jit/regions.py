@@ -9,7 +9,7 @@ import contextlib
 import functools
 import itertools
 import types
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,22 @@ from piragua._src.jit import numbers, unset
 from piragua._src.jit.effects import is_deliberate, raise_when_run
 from piragua._src.jit.exposure import enter, expose_items, variables_of
 from piragua._src.jit.journal import Changes, Journal
-from piragua._src.jit.modes import Tracing, running_line
+from piragua._src.jit.modes import Mode, Tracing, running_line
 from piragua._src.jit.objects import is_same
 from piragua._src.jit.sequences import grow, is_grown
 from piragua._src.jit.slots import MISSING, Items, Slot, Variable
-from piragua._src.jit.templates import NUMBER, Undecided, Widening, at_holes, filled, found_in
+from piragua._src.jit.templates import (
+    NUMBER,
+    Undecided,
+    Widening,
+    at_holes,
+    filled,
+    found_in,
+    parts_of,
+)
 from piragua._src.jit.views import ViewTracer
 
+Fits = Callable[[Tensor, Tensor], bool]
 Block = Callable[[], Any]
 RESULT = "_to_static_result"  # the variable that an early `return` assigns
 
@@ -72,6 +81,24 @@ def _with_flags(values: Sequence[Any], flagged: Collection[int]) -> list[Any]:
     ]
 
 
+def note_merged(objects: Iterable[Any]) -> None:
+    """Remember the parts of objects that eager code has as one, and a Program as several.
+
+    That comes to the same only as long as none is changed, which `has_changed_merged` tells.
+    """
+    for value in objects:
+        parts = dict(parts_of(value) or {})
+        state.convert.merged.append((value, parts))
+        if isinstance(value, tuple):
+            note_merged(parts.values())
+
+
+def has_changed_merged(tracing: Tracing) -> bool:
+    """Tell whether traced code has changed an object that `note_merged` was given."""
+    pairs = ((parts, parts_of(value) or {}) for value, parts in tracing.merged)
+    return not all(is_same(tuple(old.items()), tuple(new.items())) for old, new in pairs)
+
+
 def _note_sharing(result: Any, sources: Sequence[Any]) -> None:
     """In eager code a variable is the very tensor that was assigned to it."""
     tensors = [x for x in sources if isinstance(x, Tensor) and not numbers.role_of(x)]
@@ -88,13 +115,17 @@ class _Region:
 
     def __init__(self, roots: Sequence[Any], private: Collection[str]) -> None:
         self.roots, self.private = roots, private
+        self.merging: set[Slot] = set()  # those that get a copy in place of an older object
         self.tracing: Tracing = state.convert
         # Lists whose length turned out to depend on a tensor, each with what it came to hold.
         self.growing: list[tuple[list[Any], Any]] = []
 
     def start(self) -> Journal:
         while self.growing:
-            grow(*self.growing.pop())
+            items, later = self.growing.pop()
+            if id(items) in self.tracing.journal.outermost():
+                self.tracing.decline("a tensor decides the length of a list that outlasts the call")
+            grow(items, later)
         journal = Journal(self.tracing.journal)
         with self.tracing.region(journal):
             for root in self.roots:
@@ -115,10 +146,24 @@ class _Region:
         elif isinstance(root, dict):
             expose_items(self.tracing, root)
 
-    def check_lasting(self, slot: Slot, old: Any, new: Any) -> None:
-        """In an object that outlasts the call, a region may only put one tensor for another."""
-        if id(slot.holder) in self.tracing.journal.outermost() and not _differ_in_tensors(old, new):
+    def widened(
+        self, slot: Slot, fits: Fits, journal: Journal, values: Sequence[Any], pair: Sequence[Any]
+    ) -> Any:
+        """Return a template that covers `pair`, for a slot that has `values` on two paths."""
+        outlasts = id(slot.holder) in self.tracing.journal.outermost()
+        if outlasts and not _differ_in_tensors(*values):
             self.tracing.decline(f"a tensor decides what {_subject(slot)} becomes in Python")
+        widening = Widening(_subject(slot), fits, journal)
+        template = widening(*pair)
+        if merged := [x for x in widening.merged if id(x) in journal]:
+            note_merged(merged)
+            self.merging.add(slot)
+        return template
+
+    def put(self, slot: Slot, template: Any, values: Iterator[Any], journal: Journal) -> None:
+        """Give `slot` its value for what comes next."""
+        slot.set(value := filled(template, values, journal))
+        note_merged([value] if slot in self.merging else [])
 
     @contextlib.contextmanager
     def undone(self, journal: Journal) -> Iterator[Changes]:
@@ -136,7 +181,6 @@ class _Region:
             is_all &= type(slot) is not Items or type(slot.holder) is list
             if not (old is MISSING and type(slot) is Variable and slot.key in self.private):
                 changes[slot] = old, new
-                self.check_lasting(slot, old, new)
         if not is_all:
             reason = "a tensor decides whether an array, a set or a queue is changed"
             self.tracing.decline(reason)
@@ -172,9 +216,21 @@ class Branch(_Region):
         results = _with_flags(results, self.flags)
         for result, pair in zip(results, self.sources, strict=True):
             _note_sharing(result, pair)
+            if type(result) is Symbolic and self._are_of_two_types(pair):
+                self.tracing.of_two_types.add(result._value)
         remaining = iter(results)
         for slot, template in self.templates.items():
-            slot.set(filled(template, remaining, journal))
+            self.put(slot, template, remaining, journal)
+
+    def _are_of_two_types(self, pair: Sequence[Any]) -> bool:
+        """Tell whether eager code has something else than the one type that a result can have."""
+        present = [x for x in pair if x is not None]
+        if any(type(x) is Symbolic and x._value in self.tracing.of_two_types for x in present):
+            return True
+        kinds = {
+            Tensor if issubclass(kind, Tensor) else kind for kind in map(numbers.type_of, present)
+        }
+        return len(kinds) > 1 or np.ndarray in kinds
 
     def _side(self, journal: Journal, block: Block) -> list[Any]:
         scope, formats = state.tracer.scope, len(self.tracing.formats)
@@ -208,8 +264,11 @@ class Branch(_Region):
             if self.skips_loop and pair[1] is None:
                 pair[1] = MISSING
                 self._require_a_trip(slot)
-            template = Widening(_subject(slot), self._fits, journal)(pair[0], pair[1])
             finishing = sum(found is not None for _, found in self.outcomes)
+            alike = pair if finishing == 2 else (present or pair)[:1] * 2
+            template = self.widened(slot, self._fits, journal, alike, pair)
+            if self.tracing.mode is Mode.CALL and set(map(type, pair)) == {list, tuple}:
+                template = Undecided(_subject(slot), *pair)
             if len(present) < finishing and type(slot) is not Variable:  # code can ask for a key
                 template = Undecided(_subject(slot), *pair)
             self.templates[slot] = template
@@ -319,7 +378,7 @@ class Loop(_Region):
         for slot, template in self.templates.items():
             own = list(itertools.islice(remaining, len(at_holes(template, MISSING, journal))))
             if not own or own[0] is not None:  # else the first trip is yet to define it
-                slot.set(filled(template, iter(own), journal))
+                self.put(slot, template, iter(own), journal)
 
     def _step(self, journal: Journal, *values: Any) -> list[Any]:
         with self.undone(journal) as changes:
@@ -333,7 +392,7 @@ class Loop(_Region):
                 self.templates.pop(slot, None)
                 continue
             assumed = self.templates.get(slot, old)
-            template = Widening(_subject(slot), self._fits, journal)(assumed, new)
+            template = self.widened(slot, self._fits, journal, (old, new), (assumed, new))
             self.templates[slot] = template
             if template is not assumed:
                 is_settled = False

@@ -22,6 +22,7 @@ from piragua._src.jit.instrumenting import (
     READING_THE_FRAME,
     CallRewriter,
     Instrumenter,
+    as_loop,
     comparison,
     deferred,
     helper,
@@ -169,7 +170,7 @@ class _Rewriter(ast.NodeTransformer):
         first = ast.copy_location(ast.Assign([node.target], load(item)), node.target)
         body = self.block("for", [first, *node.body], node, item)
         stopped = deferred(getattr(node, "stopped", ast.Constant(False)))
-        call = _helper("for_", self.visit(node.iter), load(body.name), stopped, private)
+        call = _helper("for_", self.visit(as_loop(node.iter)), load(body.name), stopped, private)
         return [body, self.at_head(call, node)]
 
     @staticmethod
@@ -215,7 +216,7 @@ class _Rewriter(ast.NodeTransformer):
         if not is_plain:
             return node
         clause = node.generators[0]
-        iterable, clause.iter = clause.iter, load(_ITEMS)
+        iterable, clause.iter = as_loop(clause.iter), load(_ITEMS)
         listing = ast.Lambda(_arguments(_ITEMS), node)
         return ast.copy_location(_helper("listed", iterable, listing), node)
 

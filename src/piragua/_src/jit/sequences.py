@@ -10,9 +10,11 @@ from piragua._src.control.values import as_tensor, is_data
 from piragua._src.core import sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.state import state
 from piragua._src.jit.modes import Mode, current
 from piragua._src.jit.numbers import number, plain, role_of, shown_size
 from piragua._src.jit.templates import found_in
+from piragua._src.jit.views import ViewTracer
 from piragua._src.ops.basic import full
 from piragua._src.ops.indexing import slice_bounds
 from piragua._src.ops.slicing import resolve_slice
@@ -51,7 +53,13 @@ class Grown:
         if not is_data(item):
             found = type(item).__name__
             raise TypeError(f"a list whose length depends on a tensor cannot hold a {found}")
-        control.array_append(self.array, _as_item(item))
+        control.array_append(self.array, self._holding(_as_item(item)))
+
+    def _holding(self, tensor: Tensor) -> Tensor:
+        """A list would hold the very tensor, and so see any later write to it."""
+        if isinstance(state.tracer, ViewTracer):
+            state.tracer.note_held(tensor, self.array)
+        return tensor
 
     def extend(self, items: Iterable[Any]) -> None:
         """Add tensors or numbers at the end."""
@@ -65,7 +73,7 @@ class Grown:
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self._slice(*slice_bounds(index))]
-        return control.array_read(self.array, index)
+        return self._holding(control.array_read(self.array, index))
 
     def _slice(self, start: sizes.Size, end: sizes.Size, stride: int) -> Grown:
         if stride == 0:
@@ -81,7 +89,7 @@ class Grown:
         return part
 
     def __setitem__(self, index: Any, item: Any) -> None:
-        control.array_write(_as_item(item), index, self.array)
+        control.array_write(self._holding(_as_item(item)), index, self.array)
 
     def __iter__(self) -> NoReturn:
         raise TypeError("only a for statement can go over a list whose length depends on a tensor")
@@ -153,7 +161,7 @@ class Indexed:
 
 def len_(value: Any) -> Any:
     """`len`, which is a tensor where it is not known."""
-    rows = open_rows(value)
+    rows = value if isinstance(value, Rows) else open_rows(value)
     return shown_size(rows.length) if rows else len(value)
 
 

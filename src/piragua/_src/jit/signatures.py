@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
 import itertools
 import types
@@ -15,8 +14,8 @@ import numpy as np
 from piragua._src.core.errors import require_type
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
-from piragua._src.jit.objects import is_immutable
-from piragua._src.jit.templates import holds_tensors
+from piragua._src.jit.objects import Machinery, is_immutable, is_transparent
+from piragua._src.jit.templates import holds_tensors, parts_of, rebuilt
 from piragua._src.ops.basic import from_data
 from piragua._src.static.spec import InputSpec
 
@@ -29,7 +28,8 @@ def _is_input(value: Any) -> bool:
 
 
 def _is_nest(value: Any) -> bool:
-    return isinstance(value, (dict, list, tuple)) and len(value) <= _MOST_ITEMS
+    is_container = isinstance(value, (dict, list, tuple)) and is_transparent(type(value))
+    return is_container and len(value) <= _MOST_ITEMS
 
 
 def checked_spec(input_spec: Any) -> list[Any] | None:
@@ -51,22 +51,25 @@ class Call:
         args: Sequence[Any],
         kwargs: dict[str, Any],
         input_spec: Sequence[Any] | None = None,
+        is_decorated: bool = False,
     ) -> None:
         self.args, self.kwargs = args, kwargs
-        with contextlib.suppress(TypeError):  # a decorator may take others; the call will tell
-            bound = signature.bind(*args, **kwargs)  # so that passing by name changes nothing
-            self.args, self.kwargs = bound.args, bound.kwargs
+        if kwargs and not is_decorated:  # a decorator can tell what is passed by name
+            with contextlib.suppress(TypeError):  # the call will tell
+                bound = signature.bind(*args, **kwargs)
+                self.args, self.kwargs = bound.args, bound.kwargs
         self.tensors: list[Any] = []
         self.constants: list[Any] = []  # the objects that a trace knows by their identity
         self.containers: list[Any] = []  # the lists and dicts that a trace gets copies of
-        self.has_arrays = False
+        self.arrays: list[int] = []  # the places in `tensors` of those that came as arrays
         self._places: list[int] = []  # in `tensors`, of each argument that is one
         self._numbers: dict[int, int] = {}  # the place in `tensors` of each input, by its id
         self._described: list[tuple[Any, ...]] = []
         names = itertools.chain(_positional_names(signature), itertools.repeat("input"))
         specs = itertools.chain(input_spec or (), itertools.repeat(None))
         positional = tuple(map(self._key, self.args, specs, names))
-        named = tuple((name, self._key(value, None, name)) for name, value in self.kwargs.items())
+        by_name = dict(zip(signature.parameters, input_spec or (), strict=False))
+        named = tuple((k, self._key(value, by_name.get(k), k)) for k, value in self.kwargs.items())
         self.key: Hashable = positional, named
 
     def _key(self, value: Any, spec: Any, name: str) -> Any:
@@ -74,20 +77,19 @@ class Call:
             return self._input_key(value, spec if isinstance(spec, InputSpec) else None, name)
         if not _is_nest(value):
             return self._constant_key(value)
+        specs = dict(enumerate(spec)) if isinstance(spec, (list, tuple)) else spec
+        specs = specs if isinstance(specs, dict) else {}
+        parts = (parts_of(value) or {}).items()
+        keys = ((k, self._key(part, specs.get(k), f"{name}_{k}")) for k, part in parts)
+        key = type(value), tuple(keys)
         if not isinstance(value, tuple):
             self.containers.append(value)
-        if isinstance(value, dict):
-            specs = spec if isinstance(spec, dict) else {}
-            items = ((k, self._key(v, specs.get(k), f"{name}_{k}")) for k, v in value.items())
-            return type(value), tuple(items)
-        specs = dict(enumerate(spec)) if isinstance(spec, (list, tuple)) else {}
-        parts = (self._key(v, specs.get(n), f"{name}_{n}") for n, v in enumerate(value))
-        return type(value), tuple(parts)
+        return key
 
     def _constant_key(self, value: Any) -> tuple[object, object]:
         if isinstance(value, (float, complex, slice, np.inexact)):
             return type(value), repr(value)  # NaN equals itself here, and -0.0 is not 0.0
-        if is_immutable(value) and isinstance(value, Hashable):
+        if is_immutable(value) and not isinstance(value, Machinery):
             return type(value), value
         self.constants.append(value)
         if isinstance(value, types.MethodType):  # each lookup makes a new one
@@ -95,13 +97,13 @@ class Call:
         return type(value), value if isinstance(value, frozenset) else id(value)
 
     def _input_key(self, value: Any, spec: InputSpec | None, name: str) -> Hashable:
-        if isinstance(value, Tensor) and spec is None and id(value) in self._numbers:
-            self._places.append(self._numbers[id(value)])
-            return self._places[-1]  # the same tensor again, which `is` and writes can tell
-        self._numbers.setdefault(id(value), len(self.tensors))
-        self._places.append(len(self.tensors))
+        place = self._numbers.setdefault(id(value), len(self.tensors))
+        if not isinstance(value, Tensor):
+            place = len(self.tensors)
+        self._places.append(place)
         if isinstance(value, np.ndarray):
-            value, self.has_arrays = from_data(value), True
+            value = from_data(value)
+            self.arrays.append(place)
         if isinstance(value, InputSpec):
             spec, shape = spec or value, tuple(value.shape)
         else:
@@ -115,32 +117,36 @@ class Call:
                 shapes = f"{list(wanted)}, not {list(shape)}"
                 raise ValueError(f"the input_spec of {name!r} has the shape {shapes}")
             shape = wanted
-        self.tensors.append(value)
         self._described.append((shape, value.dtype, name, value.stop_gradient))
-        return shape, value.dtype, value.stop_gradient
+        if place < len(self.tensors):
+            return place  # the same tensor again, which `is` and writes can tell
+        self.tensors.append(value)
+        return shape, value.dtype, value.stop_gradient, id(type(value))
 
     def specs(self) -> list[InputSpec]:
         """Return the description of each tensor."""
-        return [InputSpec(*fields) for fields in self._described]
+        firsts = (self._places.index(place) for place in range(len(self.tensors)))
+        return [InputSpec(*self._described[first]) for first in firsts]
+
+    def with_specs(self) -> tuple[list[Any], dict[str, Any]]:
+        """Return the arguments with a description in place of each tensor."""
+        return self._with((InputSpec(*fields) for fields in self._described), [])
 
     def with_tensors(self, tensors: Sequence[Any]) -> tuple[Any, dict[str, Any], list[Any]]:
         """Return the arguments with other tensors, and the new lists and dicts among them."""
-        remaining, copies = (tensors[place] for place in self._places), list[Any]()
-        args = [_copied(value, remaining, copies) for value in self.args]
-        kwargs = {name: _copied(value, remaining, copies) for name, value in self.kwargs.items()}
-        return args, kwargs, copies
+        copies: list[Any] = []
+        return *self._with((tensors[place] for place in self._places), copies), copies
+
+    def _with(self, inputs: Iterator[Any], copies: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+        args = [_copied(value, inputs, copies) for value in self.args]
+        return args, {name: _copied(value, inputs, copies) for name, value in self.kwargs.items()}
 
 
-def _copied(value: Any, tensors: Iterator[Any], copies: list[Any]) -> Any:
+def _copied(value: Any, inputs: Iterator[Any], copies: list[Any]) -> Any:
     if not _is_nest(value):
-        return next(tensors) if _is_input(value) else value
-    if isinstance(value, dict):
-        twin = copy.copy(value)
-        for key, item in value.items():
-            twin[key] = _copied(item, tensors, copies)
-    else:
-        items = [_copied(item, tensors, copies) for item in value]
-        twin = type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+        return next(inputs) if _is_input(value) else value
+    parts = (parts_of(value) or {}).items()
+    twin = rebuilt(value, {key: _copied(part, inputs, copies) for key, part in parts})
     if not isinstance(twin, tuple):
         copies.append(twin)
     return twin

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import sys
@@ -11,17 +12,17 @@ from typing import Any
 
 from piragua._src import control
 from piragua._src.core import dtypes
-from piragua._src.core.readings import type_of
 from piragua._src.dispatch import Symbolic, Tensor, public
 from piragua._src.jit import accesses, effects, flow, numbers, sequences
-from piragua._src.jit.accesses import attribute, attributes, iterated, measured, used
-from piragua._src.jit.modes import Mode, current
+from piragua._src.jit.accesses import attribute, attributes, class_of, iterated, measured, used
+from piragua._src.jit.modes import current
 from piragua._src.jit.slots import MISSING
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.exponential import exp, log, sqrt
 from piragua._src.ops.joining import stack
 from piragua._src.ops.rounding import ceil, floor
 from piragua._src.ops.slicing import concat
+from piragua._src.tensor.limits import is_tensor
 
 
 def _joining(function: Callable[..., Tensor], use_stack: bool) -> Callable[..., Tensor]:
@@ -30,7 +31,9 @@ def _joining(function: Callable[..., Tensor], use_stack: bool) -> Callable[..., 
         return control.tensor_array_to_tensor(x[0].array, axis, use_stack)[0]
 
     def join(*args: Any, **kwargs: Any) -> Tensor:
-        is_array = any(map(sequences.grown, used([*args, *kwargs.values()])))
+        is_array = any(map(sequences.grown, [*args, *kwargs.values()]))
+        if not is_array:
+            used([*args, *kwargs.values()])
         args, kwargs = numbers.without_roles(args), numbers.without_roles(kwargs)
         return (join_array if is_array else function)(*args, **kwargs)
 
@@ -52,12 +55,28 @@ def _extreme(builtin: Callable[..., Any], beats: str) -> Callable[..., Any]:
 
 
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    if array := sequences.grown(iterated(iterable)):
+    if array := sequences.grown(iterated(iterable, is_loop=True)):
         return start + control.tensor_array_to_tensor(array.array, 0, True)[0].sum(0)
-    terms = [start, *iterable]
-    if not any(map(numbers.role_of, terms)):
-        return sum(used(terms)[1:], start)
-    return functools.reduce(functools.partial(accesses.operation, "add"), terms)
+    return _folded(sum, "add", iterable, start)
+
+
+def _product(iterable: Any, /, *, start: Any = 1) -> Any:
+    return _folded(
+        lambda rest, start: math.prod(rest, start=start), "mul", iterated(iterable), start
+    )
+
+
+def _folded(builtin: Callable[[Any, Any], Any], name: str, iterable: Any, start: Any) -> Any:
+    """Leave plain numbers to Python, which adds floats with more care than `+` does."""
+    numbers_first: list[float] = []
+    rest = iter(iterable)
+    for item in rest:
+        if not isinstance(item, (int, float)):
+            first = builtin(numbers_first, start)
+            apply = functools.partial(accesses.operation, name)
+            return functools.reduce(apply, itertools.chain([item], rest), first)
+        numbers_first.append(item)
+    return builtin(numbers_first, start)
 
 
 def _abs(value: Any) -> Any:
@@ -68,11 +87,15 @@ def _quantifier(decisive: bool) -> Callable[[Any], Any]:
     """Return `any` for True and `all` for False."""
 
     def quantify(iterable: Any) -> Any:
-        result: Any = not decisive
-        for item in map(flow.truth, map(measured, iterated(iterable))):
-            if item is decisive:
-                return decisive
-            result = result | item if decisive else result & item
+        truths = map(flow.truth, map(measured, iterated(iterable)))
+        result = next((item for item in truths if item is not (not decisive)), not decisive)
+        if not isinstance(result, Tensor):
+            return result
+        with flow.speculating():  # Python might have stopped by now
+            for item in truths:
+                if item is decisive:
+                    return decisive
+                result = result | item if decisive else result & item
         return numbers.number(result)
 
     return quantify
@@ -92,9 +115,9 @@ def _mathematical(
     return call
 
 
-def _over_items(function: Callable[..., Any]) -> Callable[..., Any]:
+def _over_items(function: Callable[..., Any], is_loop: bool = True) -> Callable[..., Any]:
     """Return a function that goes through its arguments, and does not look into their items."""
-    return lambda *args, **options: function(*map(iterated, args), **options)
+    return lambda *args, **options: function(*(iterated(x, is_loop) for x in args), **options)
 
 
 def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
@@ -114,26 +137,29 @@ def _hasattr(owner: Any, name: str, /) -> bool:
     return True
 
 
-def _class_of(value: Any) -> type:
-    """Return the class that `value` has in eager code. An export shows tensors, as Paddle's do."""
-    tracing = current()
-    if type(flow.defined(value)) is not Symbolic or tracing is None:
-        return type_of(value)
-    is_number = numbers.role_of(value) is numbers.Role.NUMBER and tracing.mode is Mode.CALL
-    return type(numbers.sample(value)) if is_number else Tensor
+def _is_tensor(x: Any) -> bool:
+    return _isinstance(x, Tensor)
+
+
+def _of_members(kind: Callable[[Any], Any]) -> Callable[..., Any]:
+    return lambda members=(), /: kind(map(accesses.hashed, iterated(members)))
 
 
 def _isinstance(value: Any, kinds: Any, /) -> bool:
-    kind = _class_of(value)
-    return isinstance(value, kinds) if kind in (type(value), Tensor) else issubclass(kind, kinds)
+    if type(flow.defined(value)) is Symbolic:
+        return issubclass(class_of(value), kinds)
+    if tracing := current():
+        tracing.journal.read_class(value)
+    return isinstance(value, kinds)
 
 
 def _type(*args: Any, **options: Any) -> Any:
     if len(args) != 1:
         return type(*used(args), **options)
     if tracing := current():
+        tracing.journal.read_class(args[0])
         tracing.journal.outermost().know(type(args[0]))
-    return _class_of(args[0])
+    return class_of(flow.defined(args[0]))
 
 
 def _id(value: Any, /) -> int:
@@ -157,9 +183,14 @@ _STAND_INS: dict[Callable[..., Any], Callable[..., Any]] = {
     reversed: _over_items(sequences.reversed_),
     zip: _over_items(sequences.zip_),
     list: _over_items(sequences.list_),
-    tuple: _over_items(tuple),
+    tuple: _over_items(tuple, is_loop=False),
     print: lambda *values, **options: effects.print_(*used(values), **options),
+    set: _of_members(set),
+    frozenset: _of_members(frozenset),
+    hash: lambda value, /: hash(accesses.hashed(value)),
     sum: _sum,
+    math.prod: _product,
+    is_tensor: _is_tensor,
     abs: _abs,
     any: _quantifier(True),
     all: _quantifier(False),

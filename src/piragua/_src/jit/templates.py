@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from piragua._src.control.values import is_data
 from piragua._src.dispatch import Tensor
-from piragua._src.jit.modes import current
+from piragua._src.jit.modes import current, running_line
 from piragua._src.jit.numbers import Role, is_number, number, role_of
 from piragua._src.jit.objects import (
     attributes_of,
@@ -28,10 +28,11 @@ NUMBER = object()  # a hole for what is a Python number in eager code
 class Undecided:
     """What a variable holds when its kind depends on a tensor. It is an error only if used."""
 
-    __slots__ = ("are_tensors", "reason")
+    __slots__ = ("are_tensors", "line", "reason")
 
     def __init__(self, subject: str, a: Any, b: Any) -> None:
         self.reason = f"{subject} is {_kind(a)} or {_kind(b)}, depending on the value of a tensor"
+        self.line = running_line()  # of the statement that a tensor decides
         self.are_tensors = isinstance(a, Tensor) and isinstance(b, Tensor)
 
     def refuse(self, *_: Any) -> NoReturn:
@@ -64,13 +65,13 @@ def holds_tensors(value: Any) -> bool:
     return getattr(type(value), "_holds_tensors", False)
 
 
-class _Field(NamedTuple):
+class Field(NamedTuple):
     """The key of an attribute among the parts of an object, which may have items too."""
 
     name: str
 
 
-def _parts(value: Any) -> dict[Any, Any] | None:
+def parts_of(value: Any) -> dict[Any, Any] | None:
     """Return the items and the attributes of a container or of a record, and None for a leaf."""
     kind = type(value)
     if kind is tuple or kind is list:
@@ -88,17 +89,17 @@ def _parts(value: Any) -> dict[Any, Any] | None:
         parts |= enumerate(value)
     fields = {name: Member(value, name).get() for name in members_of(kind)}
     fields |= attributes_of(value) or {}
-    return parts | {_Field(name): part for name, part in fields.items() if part is not MISSING}
+    return parts | {Field(name): part for name, part in fields.items() if part is not MISSING}
 
 
-def _rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
+def rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
     """Return an object like `value` with other parts. None of the user's code runs."""
     kind = type(value)
     if kind is tuple or kind is list:
         return kind(parts.values())
     if kind is dict:
         return parts
-    items = {key: part for key, part in parts.items() if type(key) is not _Field}
+    items = {key: part for key, part in parts.items() if type(key) is not Field}
     base: Any = next(base for base in kind.__mro__ if not is_python_class(base))
     twin = base.__new__(kind, items.values()) if base is tuple else base.__new__(kind)
     if base is collections.deque:
@@ -108,7 +109,7 @@ def _rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
     elif base is collections.defaultdict:
         base.__init__(twin, value.default_factory)
     for key, part in parts.items():
-        if type(key) is not _Field:
+        if type(key) is not Field:
             if isinstance(twin, dict):
                 Entry(twin, key).set(part)
         elif key.name in members_of(kind):
@@ -132,12 +133,12 @@ def _replaced(
 ) -> Any:
     if id(item) in made:
         return function(item) if made[id(item)] is MISSING else made[id(item)]
-    parts = None if id(item) in opaque else _parts(item)
+    parts = None if id(item) in opaque else parts_of(item)
     if parts is None:
         return function(item)
     made[id(item)] = MISSING  # an object that holds itself is a leaf there
     new = {key: _replaced(part, function, opaque, made) for key, part in parts.items()}
-    made[id(item)] = _rebuilt(item, new)
+    made[id(item)] = rebuilt(item, new)
     return made[id(item)]
 
 
@@ -172,8 +173,8 @@ def at_holes(template: Any, value: Any, opaque: Container[int] = ()) -> list[tup
     """Return each hole of `template`, with what `value` has there, or None where it has nothing."""
     if _is_hole(template):
         return [(template, None if value is MISSING else value)]
-    parts = None if template is value or id(template) in opaque else _parts(template)
-    own = (_parts(value) or {}) if parts else {}
+    parts = None if template is value or id(template) in opaque else parts_of(template)
+    own = (parts_of(value) or {}) if parts else {}
     return [
         pair
         for key, part in (parts or {}).items()
@@ -191,6 +192,7 @@ class Widening:
         self, subject: str, fits: Callable[[Any, Any], bool], known: Container[int]
     ) -> None:
         self._subject, self._fits, self._known = subject, fits, known
+        self.merged: list[Any] = []  # the objects for which the template has a copy
 
     def __call__(self, template: Any, value: Any) -> Any:
         """Return a template that covers `value` too: the same object, if it already does."""
@@ -204,12 +206,13 @@ class Widening:
             return template
         if (_is_hole(template) or is_data(template)) and is_data(value):
             return self._hole(template, value)
-        parts, others = _parts(template), _parts(value)
+        parts, others = parts_of(template), parts_of(value)
         kinds = {tuple if isinstance(x, (list, tuple)) else type(x) for x in (template, value)}
         if parts is None or others is None or len(kinds) > 1 or parts.keys() != others.keys():
             return Undecided(self._subject, template, value)
+        self.merged += [template, value]
         new = {key: self(part, others[key]) for key, part in parts.items()}
-        return template if all(new[key] is parts[key] for key in new) else _rebuilt(template, new)
+        return template if all(new[key] is parts[key] for key in new) else rebuilt(template, new)
 
     def _hole(self, template: Any, value: Any) -> Any:
         if (template is NUMBER or is_number(template)) and is_number(value):
@@ -222,7 +225,7 @@ class Widening:
     def _hollowed(self, value: Any) -> Any:
         if isinstance(value, Tensor) and not holds_tensors(value):
             return NUMBER if role_of(value) is Role.NUMBER else HOLE
-        parts = None if id(value) in self._known else _parts(value)
+        parts = None if id(value) in self._known else parts_of(value)
         if parts is None:
             return value
-        return _rebuilt(value, {key: self._hollowed(part) for key, part in parts.items()})
+        return rebuilt(value, {key: self._hollowed(part) for key, part in parts.items()})

@@ -15,21 +15,25 @@ from piragua._src.compiler.runner import Runner, kept_from_writes
 from piragua._src.core import dtypes
 from piragua._src.core.errors import reworded
 from piragua._src.core.nests import flatten
+from piragua._src.core.trees import with_leaves
 from piragua._src.dispatch import Symbolic, Tensor, devices, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import declare_input
 from piragua._src.ir import program as ir
 from piragua._src.jit import effects, numbers, outcomes
+from piragua._src.jit import fed as states
 from piragua._src.jit.calls import Converter
 from piragua._src.jit.guards import Guards
 from piragua._src.jit.journal import Changes, Journal
 from piragua._src.jit.modes import Mode, Unproven, users_line
 from piragua._src.jit.observer import Observer
+from piragua._src.jit.regions import has_changed_merged
 from piragua._src.jit.signatures import Call
 from piragua._src.jit.slots import Slot
 from piragua._src.jit.templates import Undecided, found_in, hollowed
 from piragua._src.jit.views import ViewTracer
-from piragua._src.ops.basic import assign
+from piragua._src.ops.basic import assign, detach
+from piragua._src.ops.generator import get_rng_state, set_rng_state
 from piragua._src.static.program import Program
 from piragua._src.static.spec import InputSpec
 from piragua._src.tensor.in_place import write
@@ -66,7 +70,7 @@ class Trace:
         journal: Journal | None = None,
     ) -> None:
         self.function, self.fed = function, fed
-        self.inputs = [*call.specs(), *(_spec_of(slot) for slot in fed)]
+        self.inputs = [*call.specs(), *states.specs_of(fed)]
         self._known = journal = Journal() if journal is None else journal
         self._converter = converter = Converter(mode, journal)
         tracer = ViewTracer(is_exact=mode.may_run_eagerly)
@@ -74,6 +78,11 @@ class Trace:
         with tracer.active(), converter.active():
             handles = [*map(_declared, self.inputs, _distinct_names(self.inputs))]
             first_values = [handle._value for handle in handles]
+            given = [*call.tensors, *states.tensors_in(fed)]
+            converter.classes = {
+                x: type(y) if isinstance(y, Tensor) else Tensor
+                for x, y in zip(handles, given, strict=True)
+            }
             result, changes = self._call(call, handles)
             assigned, guarded = outcomes.effects_and_guards(journal, changes)
             if mode is Mode.PROGRAM:  # asking for a Program counts as one call
@@ -82,6 +91,8 @@ class Trace:
                         slot.set(value)
             self._slots = [] if mode is Mode.EXPORT else list(assigned)
             self._note_arguments(tracer, handles, first_values)
+            if set(self._written) & set(call.arrays):
+                converter.decline("it writes to an array that it is given")
             written = [handles[number] for number in self._written]
             outcome = result, [assigned[slot] for slot in self._slots], written
             self._give(tracer, outcome, handles)
@@ -94,11 +105,12 @@ class Trace:
     def _call(self, call: Call, handles: Sequence[Symbolic]) -> tuple[Any, Changes]:
         """Run the function on the handles, undo what it changed, and return both."""
         converter, journal = self._converter, self._known
-        count = len(handles) - len(self.fed)
+        count = len(call.tensors)
         args, kwargs, copies = call.with_tensors(handles[:count])
         for value in (self.function, *call.constants, *copies):
             journal.know(value)
-        for slot, handle in zip(self.fed, handles[count:], strict=True):
+        fed = with_leaves([slot.get() for slot in self.fed], handles[count:])
+        for slot, handle in zip(self.fed, fed, strict=True):
             journal.know(slot.holder)
             journal.watch(slot)
             journal.assign(slot)
@@ -106,13 +118,18 @@ class Trace:
         try:
             with _settings_kept(converter), Observer(converter).active():
                 result = converter(self.function)(*args, **kwargs)
+            if has_changed_merged(converter):
+                converter.decline("it changes an object that a tensor has chosen")
         finally:
             changes, is_all = journal.restore()
-        for slot, handle in zip(self.fed, handles[count:], strict=True):
+        for slot, handle in zip(self.fed, fed, strict=True):
             if changes[slot][1] is handle:
                 del changes[slot]
         self._check_provable(call, copies, changes, is_all)
         journal.forget(copies)
+        if not converter.mode.may_run_eagerly:  # then there may be no caller to own them
+            journal.disown(copies)
+        self._copies = copies
         return result, changes
 
     def _check_provable(
@@ -163,6 +180,7 @@ class Trace:
         converter, mode = self._converter, self._converter.mode
         known: Any = () if mode is Mode.EXPORT else self._known
         for undecided in found_in(outcome, Undecided, known):
+            undecided.reason += undecided.line
             undecided.refuse()
         outcome = outcomes.with_arrays(outcome, known)
         if kind := outcomes.unrepeatable(outcome, known, mode.is_strict):
@@ -197,6 +215,8 @@ class Trace:
                 self._converter.decline("it returns a view of a tensor that it writes to")
             if tracer.is_copied_view(output):
                 self._converter.decline("it returns a view that a PyLayer has made")
+            if self._converter.mode is Mode.CALL and output._value in self._converter.of_two_types:
+                self._converter.decline("a tensor decides whether a result is a tensor or a number")
             if output in self._converter.labelled:
                 self._converter.decline("it sets an attribute of its own on a tensor")
 
@@ -209,11 +229,15 @@ class Trace:
         operations = list(program.block.walk())
         # The user's `backward` may read anything, so it must run when the gradient is due.
         self._has_py_layer = any(op.definition is pylayer for op in operations)
-        self.can_be_redone = all(
-            set(op.definition.effects) <= {"random"}
+        self._may_raise = any(map(effects.only_raises, operations))
+        lasting = {
+            kind
             for op in operations
             if not effects.only_raises(op)
-        )
+            for kind in op.definition.effects
+        }
+        # Only a Program that is expected to raise is worth saving its buffers for.
+        self._can_be_redone = lasting <= ({"random", "write"} if self._may_raise else {"random"})
         self._written_parameters = [
             x for x in program.parameters.values() if tracer.handle_of(x) in tracer.written
         ]
@@ -225,8 +249,10 @@ class Trace:
         converter = self._converter
         if any(not converter.absent_names.isdisjoint(vars(x)) for x in tensors):
             return False
-        if converter.compares_tensors and any(id(x) in self._known for x in tensors):
-            return False
+        if converter.compares_tensors:
+            identities = set(map(id, tensors))
+            if len(identities) < len(tensors) or any(x in self._known for x in identities):
+                return False
         if not (self._written or self._written_parameters):
             return True
         sources = [*tensors, *self.ir.parameters.values()]
@@ -241,6 +267,21 @@ class Trace:
             return True
         return all(counters.count(id(x._counter())) == 1 for x in self._written_parameters)
 
+    def rewinding(self) -> Callable[[], None] | None:
+        """Return what takes back the effects of the next run, if that can be done."""
+        if not self._can_be_redone:
+            return None
+        rng_state = get_rng_state() if self._runner.draws else None
+        saved = [(x, assign(detach(x))) for x in self._written_parameters]
+
+        def rewind() -> None:
+            if rng_state is not None:
+                set_rng_state(rng_state)
+            for tensor, value in saved:
+                tensor.set_value(value)
+
+        return rewind
+
     def run(self, tensors: Sequence[Tensor]) -> list[Any]:
         """Run the Program, and return its outputs."""
         for number in self._watched:
@@ -251,14 +292,17 @@ class Trace:
             return self._runner.interpret(inputs)
         return self._runner(*inputs)
 
-    def finish(self, tensors: Sequence[Tensor], outputs: Sequence[Any]) -> Any:
-        """Repeat the call's assignments, and return its result."""
+    def finish(
+        self, tensors: Sequence[Tensor], outputs: Sequence[Any], containers: Sequence[Any] = ()
+    ) -> Any:
+        """Repeat the call's assignments, and return its result, which may hold `containers`."""
+        given = dict(zip(map(id, self._copies), containers, strict=False))
         pool = [*tensors, *outputs]
         for place in self._new_leaves:
             if isinstance(pool[place], Tensor):
                 pool[place].stop_gradient = False
         values = map(numbers.as_python, map(pool.__getitem__, self._places), self._roles)
-        result, assigned, written = outcomes.instance_of(self._template, values, self._known)
+        result, assigned, written = outcomes.instance_of(self._template, values, self._known, given)
         for slot, value in zip(self._slots, assigned, strict=True):
             slot.set(value)
         for number, value in zip(self._written, written, strict=True):
@@ -269,11 +313,6 @@ class Trace:
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
         """Return what the function would for these tensors."""
         return self.finish(tensors, self.run(tensors))
-
-    @property
-    def draws(self) -> bool:
-        """Whether a run takes random numbers."""
-        return self._runner.draws
 
     @functools.cached_property
     def main_program(self) -> Program:
@@ -323,11 +362,6 @@ def _settings_kept(converter: Converter) -> Iterator[None]:
             devices.set_current(before[3])
     if is_changed:
         converter.decline("it changes a setting for the code that runs after it")
-
-
-def _spec_of(slot: Slot) -> InputSpec:
-    tensor = slot.get()
-    return InputSpec(tensor.meta.shape, tensor.dtype, str(slot.key), tensor.stop_gradient)
 
 
 def _distinct_names(specs: Sequence[InputSpec]) -> list[str]:

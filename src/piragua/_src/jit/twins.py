@@ -10,7 +10,7 @@ from piragua._src.jit import accesses, flow, logs
 from piragua._src.jit.exposure import variables_of
 from piragua._src.jit.instrumenting import ACCESSES, FLOW, NAMED
 from piragua._src.jit.libraries import keeps_control_flow
-from piragua._src.jit.observer import unobserved
+from piragua._src.jit.modes import unobserved
 from piragua._src.jit.rewriting import Depth, is_rewritten, rewritten_code
 from piragua._src.jit.slots import Entry, Slot
 

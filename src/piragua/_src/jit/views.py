@@ -55,6 +55,7 @@ class ViewTracer(Tracer):
         self._views: dict[Tensor, list[Tensor]] = {}  # by root
         self._recipes: dict[Tensor, _Recipe] = {}
         self._copied_views: set[Tensor] = set()
+        self._holders: dict[Tensor, set[Tensor]] = {}  # the tensor arrays that hold each root
         self._stale: set[Tensor] = set()
         self.written: set[Tensor] = set()
         self.taped_writes: set[Tensor] = (
@@ -132,6 +133,11 @@ class ViewTracer(Tracer):
         for root in roots:
             self._views.setdefault(root, []).append(view)
 
+    def note_held(self, item: Tensor, array: Tensor) -> None:
+        """Learn that `array` stands for a list which holds `item`."""
+        for root in self.roots_of(self.handle_of(item)):
+            self._holders.setdefault(root, set()).add(array)
+
     def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[Any]) -> None:
         """Learn that eager code would get `part` as a view, by these steps of an index."""
         source = self.handle_of(whole)
@@ -185,6 +191,7 @@ class ViewTracer(Tracer):
         if keeps_memory:
             for root in roots:
                 self._stale |= {root, *self._views.get(root, ())} - {handle}
+                self._stale |= self._holders.get(root, set())
         else:  # as after `reshape_`, it is now whatever `value` is
             self.note_sharing(handle, [value])
 

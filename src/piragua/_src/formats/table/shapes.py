@@ -247,6 +247,9 @@ def _(x: Tensor, value: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides:
     if not axes:
         return where(basic.full(x.meta.shape, True, "bool"), value, x)
     axes = tuple(normalize_axis(axis, x.ndim) for axis in axes)
+    part = slicing.strided_slice.meta_rule(x.meta, axes, starts, ends, strides)
+    if 0 in part.shape:  # Paddle cannot broadcast a value to an empty part
+        return x
     return written("set_value_with_tensor", x, value, starts, ends, strides, axes=axes)
 
 

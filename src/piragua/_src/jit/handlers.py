@@ -1,0 +1,81 @@
+"""`try` statements. A Program has no handlers, so they must not be needed when it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from piragua._src.core import sizes
+from piragua._src.dispatch import Symbolic, structure
+from piragua._src.dispatch.state import state
+from piragua._src.ir.program import Operation
+from piragua._src.jit.libraries import is_library
+from piragua._src.jit.modes import current
+from piragua._src.jit.templates import Undecided
+
+_NOT_FROM_OPS = (AttributeError, ImportError, KeyError, NameError, StopIteration)
+_NO_VALUE = vars(Symbolic)["_array"].fget.__code__
+# The ops of these modules take any floats, so with known shapes they fail in the tracing or never.
+_TOTAL_FAMILIES = {
+    f"piragua._src.ops.{name}"
+    for name in (
+        *("arithmetic", "basic", "comparison", "exponential", "logic", "matmul", "reduction"),
+        *("slicing", "trigonometry"),
+    )
+}
+
+
+@contextlib.contextmanager
+def suppressing(manager: Any) -> Iterator[None]:
+    """Enter a `contextlib.suppress`, which is a handler too."""
+    with manager, handled(lambda: manager._exceptions):
+        yield
+
+
+@contextlib.contextmanager
+def handled(caught: Callable[[], Any]) -> Iterator[None]:
+    """Trace the body of a `try`. Its handlers would not be there for the errors of a run."""
+    tracing = current()
+    if tracing is None:
+        yield
+        return
+    block, count = state.tracer.block, len(state.tracer.block.ops)
+    tracing.open_handlers += 1
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, caught()) and _is_of_tracing(error):
+            tracing.decline(f"a handler would catch an error of the tracing ({error})")
+            tracing.failure = error
+        raise
+    finally:
+        tracing.open_handlers -= 1
+        if not tracing.doubts and any(map(_may_fail, block.ops[count:])) and _catches_ops(caught()):
+            tracing.decline("its `try` stands around ops, whose errors a Program cannot catch")
+
+
+def _catches_ops(kinds: Any) -> bool:
+    if isinstance(kinds, tuple):
+        return any(map(_catches_ops, kinds))
+    return is_library(kinds.__module__) and not issubclass(kinds, _NOT_FROM_OPS)
+
+
+def _may_fail(operation: Operation) -> bool:
+    """Tell whether a run can raise an error here that the tracing did not."""
+    if operation.definition is structure.parameter:
+        return False
+    metas = [value.meta for value in (*operation.inputs(), *operation.results)]
+    return not (
+        operation.definition.__module__ in _TOTAL_FAMILIES
+        and all(sizes.is_known(meta.shape) for meta in metas)
+        and all(value.meta.dtype.kind in "fb" for value in operation.inputs())
+    )
+
+
+def _is_of_tracing(error: Exception) -> bool:
+    """Tell whether eager code might not have met `error`."""
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    needs_value = codes[-1] in (_NO_VALUE, Undecided.refuse.__code__)
+    return needs_value or "_is_from_region" in vars(error) or "of a tensor" in str(error)
