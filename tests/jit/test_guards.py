@@ -5,9 +5,11 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import gc
 import os
 import sys
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -357,3 +359,19 @@ def test_a_module_that_is_first_imported_by_the_function_is_not_traced(tmp_path,
         assert sys.modules["late_module"].TWO.item() == 2
     finally:
         del sys.modules["late_module"]
+
+
+def test_a_trace_keeps_no_value_that_it_only_replaced():
+    state = types.SimpleNamespace(last=paddle.ones([1]), kept=[paddle.ones([1])])
+    references = [weakref.ref(state.last), weakref.ref(state.kept[0])]
+
+    def remember(x):
+        state.last = x * 2
+        state.kept.append(x * 3)
+
+    static = to_static(remember)
+    static(paddle.ones([1]))
+    state.kept.clear()
+    gc.collect()
+    assert static.get_traced_count() == 1
+    assert [reference() for reference in references] == [None, None]

@@ -9,7 +9,7 @@ from typing import Any
 
 from piragua._src.dispatch.state import state, using
 from piragua._src.jit.libraries import is_user_function, keeps_control_flow
-from piragua._src.jit.twins import delegating
+from piragua._src.jit.source.twins import delegating
 from piragua._src.nn.hooks import call_with_hooks
 from piragua._src.nn.layer import Layer
 

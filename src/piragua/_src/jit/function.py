@@ -14,18 +14,19 @@ from typing import Any, NamedTuple
 
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch.state import state, using
-from piragua._src.jit import fed, logs
+from piragua._src.jit import logs
 from piragua._src.jit.callees import Callees
-from piragua._src.jit.calls import Converter
-from piragua._src.jit.effects import is_deliberate
-from piragua._src.jit.guards import Guards
-from piragua._src.jit.journal import Journal
 from piragua._src.jit.modes import Mode, Unproven, current, users_line
-from piragua._src.jit.objects import Machinery, attributes_of
-from piragua._src.jit.rewriting import rewritten_tree
+from piragua._src.jit.semantics.calls import Converter
+from piragua._src.jit.semantics.effects import is_deliberate
 from piragua._src.jit.signatures import Call, checked_spec
-from piragua._src.jit.slots import Items, Slot
+from piragua._src.jit.source.rewriting import rewritten_tree
 from piragua._src.jit.tracing import Trace, explained, settings
+from piragua._src.jit.watching import fed
+from piragua._src.jit.watching.guards import Guards
+from piragua._src.jit.watching.journal import Journal
+from piragua._src.jit.watching.objects import Machinery, attributes_of
+from piragua._src.jit.watching.slots import Items, Slot
 from piragua._src.nn.layer import Layer
 from piragua._src.static.program import Program
 

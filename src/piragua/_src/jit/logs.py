@@ -7,7 +7,7 @@ import dataclasses
 import sys
 import types
 
-from piragua._src.jit.rewriting import rewritten_tree
+from piragua._src.jit.source.rewriting import rewritten_tree
 
 
 @dataclasses.dataclass

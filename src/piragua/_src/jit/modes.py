@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from piragua._src.dispatch.state import state
-from piragua._src.jit.journal import Journal
 from piragua._src.jit.libraries import is_library
+from piragua._src.jit.watching.journal import Journal
 
 Hook = Callable[[types.FrameType, str, object], None]
 

@@ -14,8 +14,8 @@ import numpy as np
 from piragua._src.core.errors import require_type
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
-from piragua._src.jit.objects import Machinery, is_immutable, is_transparent
-from piragua._src.jit.templates import holds_tensors, parts_of, rebuilt
+from piragua._src.jit.semantics.templates import holds_tensors, parts_of, rebuilt
+from piragua._src.jit.watching.objects import Machinery, is_immutable, is_transparent
 from piragua._src.ops.basic import from_data
 from piragua._src.static.spec import InputSpec
 

@@ -20,18 +20,19 @@ from piragua._src.dispatch import Symbolic, Tensor, devices, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import declare_input
 from piragua._src.ir import program as ir
-from piragua._src.jit import effects, numbers, outcomes
-from piragua._src.jit import fed as states
-from piragua._src.jit.calls import Converter
-from piragua._src.jit.guards import Guards
-from piragua._src.jit.journal import Changes, Journal
 from piragua._src.jit.modes import Mode, Unproven, users_line
-from piragua._src.jit.observer import Observer
-from piragua._src.jit.regions import has_changed_merged
+from piragua._src.jit.semantics import effects, numbers
+from piragua._src.jit.semantics.calls import Converter
+from piragua._src.jit.semantics.regions import has_changed_merged
+from piragua._src.jit.semantics.templates import Undecided, found_in, hollowed
+from piragua._src.jit.semantics.views import ViewTracer
 from piragua._src.jit.signatures import Call
-from piragua._src.jit.slots import Slot
-from piragua._src.jit.templates import Undecided, found_in, hollowed
-from piragua._src.jit.views import ViewTracer
+from piragua._src.jit.watching import fed as states
+from piragua._src.jit.watching import outcomes
+from piragua._src.jit.watching.guards import Guards
+from piragua._src.jit.watching.journal import Changes, Journal
+from piragua._src.jit.watching.observer import Observer
+from piragua._src.jit.watching.slots import Slot
 from piragua._src.ops.basic import assign, detach
 from piragua._src.ops.generator import get_rng_state, set_rng_state
 from piragua._src.static.program import Program
@@ -99,6 +100,8 @@ class Trace:
         self.doubts = converter.doubts
         self.guards = Guards(journal, guarded, frozenset(fed))
         self._prepare_runs(tracer)
+        journal.old.clear()  # what no guard needs may be large, or hold a graph
+        converter.merged.clear()
 
     # Tracing
 

@@ -18,11 +18,11 @@ from piragua._src.core import flags, gpu
 from piragua._src.core.collector import uncollected
 from piragua._src.dispatch import Symbolic, Tensor, mutation
 from piragua._src.dispatch.state import state
-from piragua._src.jit import rewriting
-from piragua._src.jit.exposure import Unseen, expose
 from piragua._src.jit.libraries import is_library, is_pure_module, package_of
 from piragua._src.jit.modes import Hook, Mode, Tracing, hooked, running_line
-from piragua._src.jit.objects import nested_code
+from piragua._src.jit.source import rewriting
+from piragua._src.jit.watching.exposure import Unseen, expose
+from piragua._src.jit.watching.objects import nested_code
 from piragua._src.nn.parameter import make_parameter
 from piragua._src.ops import generator
 from piragua._src.tensor.conversion import to_numpy

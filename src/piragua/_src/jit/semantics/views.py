@@ -12,7 +12,7 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.ir.program import flatten_operands
 from piragua._src.jit.modes import current
-from piragua._src.jit.unset import require_set
+from piragua._src.jit.semantics.unset import require_set
 from piragua._src.ops.basic import detach, inverse_permutation, reshape, transpose
 from piragua._src.ops.comparison import where
 from piragua._src.ops.indexing import with_part

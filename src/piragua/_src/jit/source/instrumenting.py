@@ -7,7 +7,7 @@ import copy
 from collections.abc import Collection
 from typing import Any
 
-from piragua._src.jit.jumps import load, own_nodes
+from piragua._src.jit.source.jumps import load, own_nodes
 
 FLOW, ACCESSES, NAMED = "_to_static", "_to_static_do", "_to_static_named"  # free variables
 READING_THE_FRAME = {"eval", "exec", "locals"}

@@ -12,9 +12,9 @@ from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.state import state
 from piragua._src.jit.modes import Mode, current
-from piragua._src.jit.numbers import number, plain, role_of, shown_size
-from piragua._src.jit.templates import found_in
-from piragua._src.jit.views import ViewTracer
+from piragua._src.jit.semantics.numbers import number, plain, role_of, shown_size
+from piragua._src.jit.semantics.templates import found_in
+from piragua._src.jit.semantics.views import ViewTracer
 from piragua._src.ops.basic import full
 from piragua._src.ops.indexing import slice_bounds
 from piragua._src.ops.slicing import resolve_slice

@@ -15,15 +15,15 @@ from typing import Any
 from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
-from piragua._src.jit import accesses, numbers
-from piragua._src.jit.effects import raise_when_run, raised
-from piragua._src.jit.journal import Journal
 from piragua._src.jit.modes import current
-from piragua._src.jit.numbers import number, shown_size
-from piragua._src.jit.regions import Block, Branch, Loop, nothing
-from piragua._src.jit.sequences import Rows, grown, len_, open_rows, rows_of
-from piragua._src.jit.slots import Items
-from piragua._src.jit.templates import Undecided
+from piragua._src.jit.semantics import accesses, numbers
+from piragua._src.jit.semantics.effects import raise_when_run, raised
+from piragua._src.jit.semantics.numbers import number, shown_size
+from piragua._src.jit.semantics.regions import Block, Branch, Loop, nothing
+from piragua._src.jit.semantics.sequences import Rows, grown, len_, open_rows, rows_of
+from piragua._src.jit.semantics.templates import Undecided
+from piragua._src.jit.watching.journal import Journal
+from piragua._src.jit.watching.slots import Items
 from piragua._src.ops.basic import as_type, reshape
 
 _MOST_UNROLLED_ROWS = 32  # of a tensor whose length is known

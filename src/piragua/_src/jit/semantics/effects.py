@@ -10,9 +10,9 @@ from piragua._src.control.values import as_tensor
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, op, wrap
 from piragua._src.ir.program import Operation
-from piragua._src.jit import numbers
 from piragua._src.jit.modes import Mode, current
-from piragua._src.jit.templates import filled, found_in, hollowed
+from piragua._src.jit.semantics import numbers
+from piragua._src.jit.semantics.templates import filled, found_in, hollowed
 from piragua._src.ops.checks import ensure
 
 

@@ -13,10 +13,17 @@ from typing import Any
 from piragua._src import control
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Symbolic, Tensor, public
-from piragua._src.jit import accesses, effects, flow, numbers, sequences
-from piragua._src.jit.accesses import attribute, attributes, class_of, iterated, measured, used
 from piragua._src.jit.modes import current
-from piragua._src.jit.slots import MISSING
+from piragua._src.jit.semantics import accesses, effects, flow, numbers, sequences
+from piragua._src.jit.semantics.accesses import (
+    attribute,
+    attributes,
+    class_of,
+    iterated,
+    measured,
+    used,
+)
+from piragua._src.jit.watching.slots import MISSING
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.exponential import exp, log, sqrt
 from piragua._src.ops.joining import stack

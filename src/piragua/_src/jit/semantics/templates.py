@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, NoReturn
 from piragua._src.control.values import is_data
 from piragua._src.dispatch import Tensor
 from piragua._src.jit.modes import current, running_line
-from piragua._src.jit.numbers import Role, is_number, number, role_of
-from piragua._src.jit.objects import (
+from piragua._src.jit.semantics.numbers import Role, is_number, number, role_of
+from piragua._src.jit.watching.objects import (
     attributes_of,
     is_immutable,
     is_python_class,
@@ -18,7 +18,7 @@ from piragua._src.jit.objects import (
     is_transparent,
     members_of,
 )
-from piragua._src.jit.slots import MISSING, Entry, Member
+from piragua._src.jit.watching.slots import MISSING, Entry, Member
 from piragua._src.nn.layer import Layer
 
 HOLE = object()

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from piragua._src.dispatch import Array, Symbolic, Tensor
-from piragua._src.jit.objects import Machinery, attributes_of, is_immutable, is_same
-from piragua._src.jit.slots import MISSING, Entry, Items, Slot, dict_kind
+from piragua._src.jit.watching.objects import Machinery, attributes_of, is_immutable, is_same
+from piragua._src.jit.watching.slots import MISSING, Entry, Items, Slot, dict_kind
 
 Changes = dict[Slot, tuple[Any, Any]]  # the old and the new value of each slot
 Probe = tuple[Callable[[], object], object]  # a question about the state, and its answer

@@ -17,10 +17,12 @@ from typing import Any
 import numpy as np
 
 from piragua._src.dispatch import Tensor
-from piragua._src.jit.journal import Journal
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of
 from piragua._src.jit.modes import Tracing, unobserved
-from piragua._src.jit.objects import (
+from piragua._src.jit.semantics.sequences import Grown
+from piragua._src.jit.semantics.templates import Undecided, holds_tensors
+from piragua._src.jit.watching.journal import Journal
+from piragua._src.jit.watching.objects import (
     COLLECTIONS,
     attributes_of,
     is_immutable,
@@ -29,9 +31,7 @@ from piragua._src.jit.objects import (
     members_of,
     nested_code,
 )
-from piragua._src.jit.sequences import Grown
-from piragua._src.jit.slots import ClassAttribute, Entry, Items, Member, Slot, Variable
-from piragua._src.jit.templates import Undecided, holds_tensors
+from piragua._src.jit.watching.slots import ClassAttribute, Entry, Items, Member, Slot, Variable
 from piragua._src.nn.hooks import Hooks
 from piragua._src.nn.layer import Layer
 

@@ -13,7 +13,7 @@ from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Operation
 from piragua._src.jit.libraries import is_library
 from piragua._src.jit.modes import current
-from piragua._src.jit.templates import Undecided
+from piragua._src.jit.semantics.templates import Undecided
 
 _NOT_FROM_OPS = (AttributeError, ImportError, KeyError, NameError, StopIteration)
 _NO_VALUE = vars(Symbolic)["_array"].fget.__code__

@@ -11,12 +11,12 @@ import numpy as np
 
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Symbolic, Tensor
-from piragua._src.jit.journal import Changes, Journal
 from piragua._src.jit.libraries import is_user_function
-from piragua._src.jit.objects import is_immutable, is_same
-from piragua._src.jit.sequences import is_grown
-from piragua._src.jit.slots import Slot
-from piragua._src.jit.templates import HOLE, found_in, parts_of, rebuilt, replaced
+from piragua._src.jit.semantics.sequences import is_grown
+from piragua._src.jit.semantics.templates import HOLE, found_in, parts_of, rebuilt, replaced
+from piragua._src.jit.watching.journal import Changes, Journal
+from piragua._src.jit.watching.objects import is_immutable, is_same
+from piragua._src.jit.watching.slots import Slot
 from piragua._src.nn.layer import Layer
 
 _COPIED = (np.ndarray, set, bytearray)

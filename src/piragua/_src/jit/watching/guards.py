@@ -7,9 +7,9 @@ import operator
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from piragua._src.jit.journal import Changes, Journal, changed_entries
-from piragua._src.jit.objects import COLLECTIONS, is_same
-from piragua._src.jit.slots import MISSING, ClassAttribute, Entry, Items, Slot, dict_kind
+from piragua._src.jit.watching.journal import Changes, Journal, changed_entries
+from piragua._src.jit.watching.objects import COLLECTIONS, is_same
+from piragua._src.jit.watching.slots import MISSING, ClassAttribute, Entry, Items, Slot, dict_kind
 
 _form_of = operator.attrgetter("meta", "stop_gradient")
 

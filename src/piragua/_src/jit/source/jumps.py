@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from piragua._src.jit.regions import RESULT
+from piragua._src.jit.semantics.regions import RESULT
 
 _RETURNED = "_to_static_returned"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)

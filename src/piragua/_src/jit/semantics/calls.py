@@ -15,8 +15,11 @@ import numpy as np
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state, using
-from piragua._src.jit import accesses, flow, numbers, sequences, stand_ins
-from piragua._src.jit.exposure import (
+from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of, package_of
+from piragua._src.jit.modes import Tracing, unobserved
+from piragua._src.jit.semantics import accesses, flow, numbers, sequences, stand_ins
+from piragua._src.jit.source.twins import traceable, with_code
+from piragua._src.jit.watching.exposure import (
     enter,
     expose,
     expose_attributes,
@@ -25,12 +28,9 @@ from piragua._src.jit.exposure import (
     impurity,
     variables_of,
 )
-from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of, package_of
-from piragua._src.jit.modes import Tracing, unobserved
-from piragua._src.jit.objects import COLLECTIONS, Machinery, is_immutable
-from piragua._src.jit.observer import has_been_written
-from piragua._src.jit.slots import Items
-from piragua._src.jit.twins import traceable, with_code
+from piragua._src.jit.watching.objects import COLLECTIONS, Machinery, is_immutable
+from piragua._src.jit.watching.observer import has_been_written
+from piragua._src.jit.watching.slots import Items
 from piragua._src.nn.hooks import call_with_hooks
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.parameter import ParamAttr, Parameter

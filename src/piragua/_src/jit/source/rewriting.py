@@ -15,7 +15,7 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from piragua._src.jit.instrumenting import (
+from piragua._src.jit.source.instrumenting import (
     ACCESSES,
     FLOW,
     NAMED,
@@ -28,8 +28,8 @@ from piragua._src.jit.instrumenting import (
     helper,
     reads_its_frame,
 )
-from piragua._src.jit.jumps import SCOPES, load, own_nodes, without_jumps
-from piragua._src.jit.objects import nested_code
+from piragua._src.jit.source.jumps import SCOPES, load, own_nodes, without_jumps
+from piragua._src.jit.watching.objects import nested_code
 
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 _ITEMS = f"{FLOW}_items"

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Tensor
-from piragua._src.jit.slots import Slot
+from piragua._src.jit.watching.slots import Slot
 from piragua._src.static.spec import InputSpec
 
 

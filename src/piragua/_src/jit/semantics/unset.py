@@ -11,9 +11,9 @@ from typing import Any
 
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.tracer import snapshot
-from piragua._src.jit.effects import raise_when_run
 from piragua._src.jit.modes import current, running_line
-from piragua._src.jit.slots import Slot, Variable
+from piragua._src.jit.semantics.effects import raise_when_run
+from piragua._src.jit.watching.slots import Slot, Variable
 
 OWN_PREFIX = "_to_static"  # of the variables that rewriting adds, which are never read unset
 

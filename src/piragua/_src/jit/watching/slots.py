@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable
 from typing import Any
 
-from piragua._src.jit.objects import members_of
+from piragua._src.jit.watching.objects import members_of
 
 MISSING: Any = object()  # the value of a variable, an attribute or a key that is not there
 

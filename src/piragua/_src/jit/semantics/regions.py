@@ -17,15 +17,11 @@ import numpy as np
 from piragua._src import control
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
-from piragua._src.jit import numbers, unset
-from piragua._src.jit.effects import is_deliberate, raise_when_run
-from piragua._src.jit.exposure import enter, expose_items, variables_of
-from piragua._src.jit.journal import Changes, Journal
 from piragua._src.jit.modes import Mode, Tracing, running_line
-from piragua._src.jit.objects import is_same
-from piragua._src.jit.sequences import grow, is_grown
-from piragua._src.jit.slots import MISSING, Items, Slot, Variable
-from piragua._src.jit.templates import (
+from piragua._src.jit.semantics import numbers, unset
+from piragua._src.jit.semantics.effects import is_deliberate, raise_when_run
+from piragua._src.jit.semantics.sequences import grow, is_grown
+from piragua._src.jit.semantics.templates import (
     NUMBER,
     Undecided,
     Widening,
@@ -34,7 +30,11 @@ from piragua._src.jit.templates import (
     found_in,
     parts_of,
 )
-from piragua._src.jit.views import ViewTracer
+from piragua._src.jit.semantics.views import ViewTracer
+from piragua._src.jit.watching.exposure import enter, expose_items, variables_of
+from piragua._src.jit.watching.journal import Changes, Journal
+from piragua._src.jit.watching.objects import is_same
+from piragua._src.jit.watching.slots import MISSING, Items, Slot, Variable
 
 Fits = Callable[[Tensor, Tensor], bool]
 Block = Callable[[], Any]

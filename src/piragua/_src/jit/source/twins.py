@@ -6,13 +6,14 @@ import functools
 import types
 from collections.abc import Mapping
 
-from piragua._src.jit import accesses, flow, logs
-from piragua._src.jit.exposure import variables_of
-from piragua._src.jit.instrumenting import ACCESSES, FLOW, NAMED
+from piragua._src.jit import logs
 from piragua._src.jit.libraries import keeps_control_flow
 from piragua._src.jit.modes import unobserved
-from piragua._src.jit.rewriting import Depth, is_rewritten, rewritten_code
-from piragua._src.jit.slots import Entry, Slot
+from piragua._src.jit.semantics import accesses, flow
+from piragua._src.jit.source.instrumenting import ACCESSES, FLOW, NAMED
+from piragua._src.jit.source.rewriting import Depth, is_rewritten, rewritten_code
+from piragua._src.jit.watching.exposure import variables_of
+from piragua._src.jit.watching.slots import Entry, Slot
 
 _MODULES = {FLOW: types.CellType(flow), ACCESSES: types.CellType(accesses)}
 _codes: dict[tuple[str, types.CodeType, Depth], types.CodeType | None] = {}

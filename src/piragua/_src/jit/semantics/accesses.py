@@ -21,22 +21,27 @@ import numpy as np
 from piragua._src.core.readings import type_of
 from piragua._src.dispatch import Array, Symbolic, Tensor
 from piragua._src.dispatch.state import state
-from piragua._src.jit import numbers
-from piragua._src.jit.exposure import attribute_slots, expose, expose_attributes, expose_items
-from piragua._src.jit.handlers import handled as handled
-from piragua._src.jit.handlers import suppressing
 from piragua._src.jit.libraries import is_library, is_user_function
 from piragua._src.jit.modes import Tracing, current, unobserved
-from piragua._src.jit.objects import (
+from piragua._src.jit.semantics import numbers
+from piragua._src.jit.semantics.handlers import handled as handled
+from piragua._src.jit.semantics.handlers import suppressing
+from piragua._src.jit.semantics.sequences import Indexed, grown, refuse_grown
+from piragua._src.jit.semantics.templates import found_in, holds_tensors
+from piragua._src.jit.watching.exposure import (
+    attribute_slots,
+    expose,
+    expose_attributes,
+    expose_items,
+)
+from piragua._src.jit.watching.objects import (
     COLLECTIONS,
     Machinery,
     attributes_of,
     is_immutable,
     is_transparent,
 )
-from piragua._src.jit.sequences import Indexed, grown, refuse_grown
-from piragua._src.jit.slots import MISSING, Entry, Items, Slot
-from piragua._src.jit.templates import found_in, holds_tensors
+from piragua._src.jit.watching.slots import MISSING, Entry, Items, Slot
 from piragua._src.nn.layer import Layer
 
 # What an array and a tensor agree on. These work on the result of `x.numpy()`.

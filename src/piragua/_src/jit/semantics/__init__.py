@@ -1,0 +1,1 @@
+"""What Python's expressions and statements mean while a function is traced."""

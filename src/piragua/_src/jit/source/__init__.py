@@ -1,0 +1,1 @@
+"""Rewrites the source of a function, so that what it does goes through `semantics`."""
