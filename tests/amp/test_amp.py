@@ -191,4 +191,6 @@ def test_without_the_flag_only_a_program_is_cast():
 
     with pytest.warns(UserWarning, match="FLAGS_amp_on_cpu"):
         assert square(paddle.eye(2)).dtype == paddle.float32
+    with pytest.warns(UserWarning, match="FLAGS_amp_on_cpu"):
+        assert paddle.jit.to_static(square)(paddle.eye(2)).dtype == paddle.float32
     assert paddle.jit.to_static(square, full_graph=True)(paddle.eye(2)).dtype == paddle.bfloat16

@@ -125,7 +125,9 @@ class Policy:
 
 def takes_effect() -> bool:
     """Tell whether to mix precisions here, and warn if not. Paddle does not, eagerly on a CPU."""
-    if state.tracer is not None or gpu.loaded or get_flags("FLAGS_amp_on_cpu")["FLAGS_amp_on_cpu"]:
+    # A plain `to_static` call may run eagerly at any time, so it must do the same either way.
+    is_program = state.tracer is not None and (state.convert is None or state.convert.is_strict)
+    if is_program or gpu.loaded or get_flags("FLAGS_amp_on_cpu")["FLAGS_amp_on_cpu"]:
         return True
     warnings.warn(
         "as in Paddle, eager mixed precision has no effect on a CPU; "

@@ -23,6 +23,8 @@ class Callees:
     as a lambda is, so it is compiled only once a later call has met the very same one.
     """
 
+    is_strict = True  # of any Program that the eager code builds
+
     def __init__(
         self, compile: Callable[[Callable[..., Any], Callees], Callable[..., Any]]
     ) -> None:

@@ -61,6 +61,11 @@ class Tracing:
         self.formats: list[str] = []  # where tensors were made into text
 
     @property
+    def is_strict(self) -> bool:
+        """Whether the caller has asked for a Program, and not just for a faster call."""
+        return self.mode.is_strict
+
+    @property
     def is_in_region(self) -> bool:
         """Whether a tensor decides if, or how often, the code that is being traced runs."""
         return self.journal.outer is not None

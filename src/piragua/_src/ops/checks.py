@@ -79,7 +79,7 @@ def are_equal(x: Tensor, a: Size, b: Size, likely: bool, user: str) -> tuple[Ten
             return x, bool(assumed.holds(slack))
     other = b if isinstance(b, int) else "equal to another"
     question = f"{user} depends on whether an unknown size is {other}"
-    if state.convert is not None and not state.convert.mode.is_strict:
+    if state.convert is not None and not state.convert.is_strict:
         raise ValueError(question)
     message = f"{question}, and the Program was built for one that {'is' if likely else 'is not'}"
     return assuming(x, slack if likely else assumptions.opposite(slack), message), likely
