@@ -39,6 +39,19 @@ def test_a_second_pass_needs_retain_graph():
         y.backward()
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_grad_frees_the_graph_only_when_told_to(is_compiled):
+    def product(a, b):
+        return a * b
+
+    a, b = leaf(2), leaf(3)
+    y = (paddle.jit.to_static(product) if is_compiled else product)(a, b)
+    assert paddle.grad(y, a)[0].item() == 3
+    assert paddle.grad(y, b, retain_graph=False)[0].item() == 2
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        y.backward()
+
+
 def test_fifth_order():
     found = (x := leaf(0.3)).sin()
     for _ in range(5):

@@ -100,7 +100,7 @@ def test_each_call_keeps_its_own_values_and_random_numbers():
     (grad,) = paddle.grad(first, w, create_graph=True)
     close(grad, first * 1.5)
     close(paddle.grad(grad, w)[0], first * 1.5)
-    close(paddle.grad(second, w)[0], second * 1.5)
+    close(paddle.grad(second, w, retain_graph=False)[0], second * 1.5)
     with pytest.raises(RuntimeError, match="retain_graph"):
         paddle.grad(second, w)
 

@@ -27,6 +27,7 @@ def grad(
 
     With `create_graph` the results can be differentiated in turn. No gradient passes through
     `no_grad_vars`. An input that none reaches is an error, or None with `allow_unused`.
+    The graph can be walked again, unless `retain_graph` is False.
     """
     if dump_backward_graph_path is not None:
         raise NotImplementedError("grad: dump_backward_graph_path is not supported")
@@ -38,7 +39,8 @@ def grad(
     seeds = as_seeds(grad_outputs, len(results), "grad: grad_outputs")
     blocked = [] if no_grad_vars is None else no_grad_vars
     blocked = as_tensors(list(blocked) if isinstance(blocked, set) else blocked, "no_grad_vars")
-    found = gradients(results, sources, seeds, create_graph, bool(retain_graph), blocked)
+    retains = retain_graph is None or bool(retain_graph)  # Paddle frees only a copy of the graph
+    found = gradients(results, sources, seeds, create_graph, retains, blocked)
     for position, gradient in enumerate(found):
         if gradient is None and not allow_unused:
             reason = "stops gradients" if sources[position].stop_gradient else "is not used"
