@@ -64,6 +64,12 @@ def assigned_a_constant(y):
     return y * 7 + kept
 
 
+def filled_by_a_whole_slice(y):
+    kept, row = y * y, y[0]
+    y[:] = 7
+    return y * kept + row
+
+
 def slope_of(function, at):
     x = piragua.to_tensor(at, stop_gradient=False)
     loss = function(x * x).sin().sum()
@@ -82,6 +88,7 @@ def slope_of(function, at):
         after_the_whole_was_replaced,
         after_a_view_took_other_memory,
         assigned_a_constant,
+        filled_by_a_whole_slice,
     ],
 )
 def test_two_orders_of_gradients_agree_with_differences(function):
@@ -104,3 +111,12 @@ def test_copies_leave_the_views_behind():
     row = y[0]
     for tensor in (y, row):
         assert_allclose(pickle.loads(pickle.dumps(tensor)), copy.deepcopy(tensor))
+
+
+def test_a_row_keeps_its_place_when_another_is_assigned():
+    y, seen = piragua.to_tensor(X, stop_gradient=False) * 1, []
+    row = y[0]
+    row.register_hook(lambda grad: seen.append(grad.tolist()))
+    y[1] = row * 3
+    assert piragua.grad(y.sum(), row)[0].tolist() == [3, 3, 3]
+    assert seen == [[3, 3, 3]]

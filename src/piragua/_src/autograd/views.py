@@ -9,6 +9,7 @@ import numpy as np
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tape import Call, Node, edge_of
+from piragua._src.dispatch.tensor import Array
 from piragua._src.dispatch.views import ON_WRITE, origin_of
 from piragua._src.ops.basic import full, reshape
 from piragua._src.ops.creation import iota
@@ -39,8 +40,8 @@ class _WriteToView(Node):
         return [reshape(kept, shape), gather_slices(flat, places)]
 
 
-def follow_write(target: Tensor, value: Tensor) -> None:
-    """Make the tensors that share the memory of `target` depend on `value`, which it is to hold."""
+def follow_write(target: Tensor, value: Tensor, changed: Array) -> None:
+    """Make the tensors that share the memory `changed` depend on what `target` is to hold."""
     origin = origin_of(target)
     whole = origin.whole if origin else target
     updated = whole._alias()
@@ -56,7 +57,7 @@ def follow_write(target: Tensor, value: Tensor) -> None:
         if view is None or view is target or view.stop_gradient:
             continue
         own = origin_of(view)
-        if own and own.whole is whole and np.shares_memory(view._array, target._array):
+        if own and own.whole is whole and np.shares_memory(view._array, changed):
             view._edge = edge_of(_viewed(updated, own.calls))
             view.stop_gradient = view._edge is None
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from piragua._src.core import gpu
@@ -14,11 +16,15 @@ from piragua._src.dispatch.views import ON_WRITE
 
 
 def overwrite(
-    target: Tensor, value: Tensor, rebind: bool = False, is_update: bool = False
+    target: Tensor,
+    value: Tensor,
+    rebind: bool = False,
+    is_update: bool = False,
+    part: tuple[Any, ...] = (...,),
 ) -> Tensor:
     """Make `target` hold `value` and take its place on the tape, and return `target`.
 
-    Under `no_grad` it keeps its own place.
+    Under `no_grad` it keeps its own place. So do views outside `part`, the index of what changes.
     With `rebind` it takes over the memory of `value`, even if its own would fit. After an update,
     such as an optimizer's, an older graph can be walked: as in Paddle, it sees the new values.
     """
@@ -37,7 +43,7 @@ def overwrite(
     if same_form and not rebind and gpu.is_writeable(target._array):
         if state.grad_enabled and (target._origin or target._views):
             for function in ON_WRITE:
-                function(target, value)
+                function(target, value, target._array[part])
         note_write(target, is_update)
         np.copyto(target._array, value._array)
     else:  # the old memory stays as it is, for the views that share it

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
 _SWEEP_EVERY = 1024  # views of one tensor, after which the dead ones are forgotten
 
-# Called with the target and the value before a recorded write. `autograd.views` adds to it.
-ON_WRITE: list[Callable[[Tensor, Tensor], None]] = []
+# Called before a recorded write, with the target, the value and the part of the target's memory
+# that changes. `autograd.views` adds to it.
+ON_WRITE: list[Callable[[Tensor, Tensor, Array], None]] = []
 
 
 class Origin(NamedTuple):

@@ -320,7 +320,11 @@ def with_item(x: Tensor, index: Any, value: Any) -> Tensor:
         return where(padded, value, x)
     steps = _steps(x.meta.shape, entries)
     result = with_part(x, steps, value)
-    return assign(result) if all(isinstance(step, _UnitAxes) for step in steps) else result
+    if not all(isinstance(step, _UnitAxes) for step in steps):
+        return result
+    if state.grad_enabled and result.stop_gradient and not x.stop_gradient:
+        return where(full((), True, dtypes.bool_), result, x)  # the old values get a gradient of 0
+    return assign(result)
 
 
 def _is_whole(entry: Any) -> bool:
@@ -331,13 +335,21 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
     """Do `x[index] = value`. Outside Programs and the tape, only those elements are touched."""
     value = as_value(value, x.dtype)
     if not _is_plain(x, value) or not gpu.is_writeable(x._array):
-        overwrite(x, with_item(x, index, value))
+        overwrite(x, with_item(x, index, value), part=_enclosing(index))
     elif gpu.loaded:
         value = devices.for_writing(x, value)
         with gpu.selected(devices.device_of(x)):
             _write_in_place(x, index, value)
     else:
         _write_in_place(x, index, value)
+
+
+def _enclosing(index: Any) -> tuple[Any, ...]:
+    """Return a NumPy index of a view that holds all that `index` selects."""
+    items = index if type(index) is tuple else (index,)
+    if not all(map(_is_basic, items)):
+        return (...,)
+    return items if ... in items else (*items, ...)
 
 
 def _write_in_place(x: Tensor, index: Any, value: Tensor) -> None:
