@@ -2,6 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,17 +34,23 @@ def test_a_weight_does_not_remember_every_graph():
     assert len(weight._counter()) <= 32
 
 
-@pytest.mark.parametrize("pack", [lambda x: x, paddle.clone, paddle.Tensor.detach])
-def test_a_hook_keeps_the_old_value_or_the_gradient_is_refused(pack):
+def written_after_packing(pack, unpack):
     weight, x = paddle.ones([1], requires_grad=True), paddle.full([1], 3.0)
-    with paddle.autograd.saved_tensors_hooks(pack, lambda x: x):
+    with paddle.autograd.saved_tensors_hooks(pack, unpack):
         y = weight * x
     x.zero_()
-    if pack is paddle.Tensor.detach:
-        with pytest.raises(RuntimeError, match="changed in place"):
-            y.backward()
-    else:
-        assert paddle.grad(y, weight)[0].item() == 3
+    return paddle.grad(y, weight)[0].item()
+
+
+@pytest.mark.parametrize("pack", [lambda x: x, paddle.clone, paddle.Tensor.detach, paddle.flatten])
+def test_a_hook_keeps_the_old_value(pack):
+    assert written_after_packing(pack, lambda x: x) == 3
+    assert written_after_packing(lambda x: [pack(x), "note"], lambda x: x[0].clone()) == 3
+
+
+def test_a_view_that_a_hook_hides_is_refused_after_a_write():
+    with pytest.raises(RuntimeError, match="changed in place"):
+        written_after_packing(lambda x: SimpleNamespace(view=x.detach()), lambda x: x.view)
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from piragua._src.core import gpu
 from piragua._src.core.meta import Meta
+from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch.keepers import Write, enter
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import Symbolic, Tensor, wrap
@@ -140,13 +141,24 @@ class Saved:
     def rescue(self, write: Write) -> bool:
         """Take a copy, and tell whether it still holds the memory that is written to."""
         held = self.handle() if self.unpack else self.alias
-        if held is None or held._version is not write.counter:
-            return False
         if write.is_update and not self.outlasts_updates:
-            return True
-        held._array, held._version = write.copy_for(self, held._array)
-        held._is_reordered = False
+            return _is_at_risk(held, write) or self._packs(write)
+        if held is not None and _is_at_risk(held, write):
+            self._move(held, write)
+        if self._packs(write):  # those tensors may be the user's own, so they are not moved
+            self.alias = tree_map(
+                lambda x: self._move(x._alias(), write) if _is_at_risk(x, write) else x, self.alias
+            )
         return False
+
+    def _packs(self, write: Write) -> bool:
+        """Tell whether a hook's result has a view of the memory that is written to."""
+        return bool(self.unpack) and any(_is_at_risk(x, write) for x in leaves(self.alias))
+
+    def _move(self, tensor: Tensor, write: Write) -> Tensor:
+        tensor._array, tensor._version = write.copy_for(self, tensor._array)
+        tensor._is_reordered = False
+        return tensor
 
     def read(self, user: str, edge: Edge | None = None) -> Tensor:
         """Return the tensor, at its own place on the tape or at `edge`."""
@@ -161,6 +173,10 @@ class Saved:
                 "and a hook for saved tensors has not kept its old value"
             )
         return _placed(held._alias(), edge or self.edge)
+
+
+def _is_at_risk(held: object, write: Write) -> bool:
+    return isinstance(held, Tensor) and held._version is write.counter
 
 
 class Call:
