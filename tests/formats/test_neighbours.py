@@ -112,3 +112,11 @@ def test_a_reader_is_not_disturbed_by_another(kind, tmp_path, monkeypatch):
 
     monkeypatch.setattr(weights, "_check_fits", interrupted)
     assert weights.checksum_of(model.weights.read()) == expected
+
+
+def test_a_loaded_model_keeps_its_methods_under_a_new_spec(tmp_path):
+    paddle.jit.save(WithInverse(2.0), tmp_path / "m", SPEC)
+    loaded = paddle.jit.load(tmp_path / "m")
+    loaded.parameters()[0].set_value(paddle.full([1], 4.0))
+    paddle.jit.save(loaded, tmp_path / "m", [paddle.static.InputSpec([None])])
+    assert paddle.jit.load(tmp_path / "m").inverse(paddle.ones([1])).item() == 0.25

@@ -137,6 +137,8 @@ def save(
         for name, method in static_methods(owner).items() if owner is not None else ():
             if name != "forward":
                 builds[name] = functools.partial(_exported, method, None, None)
+        if isinstance(layer, TranslatedLayer):
+            builds |= {name: x.traced for name, x in layer._methods.items() if name != "forward"}
     if "forward" in builds and not (output_spec is None and input_names_after_prune is None):
         whole = builds["forward"]
         builds["forward"] = lambda: _pruned(whole(), output_spec, input_names_after_prune)
