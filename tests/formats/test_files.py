@@ -297,7 +297,9 @@ def test_saves_and_loads_at_one_path_take_turns(tmp_path, monkeypatch):
     assert sorted(os.listdir(tmp_path)) == ["m.json", "m.pdiparams"]
 
 
-def test_replacing_the_weights_of_an_older_program_warns(tmp_path):
+def test_replacing_the_weights_of_an_older_program_sets_it_aside(tmp_path):
     program, _ = dense().save(tmp_path)
     with pytest.warns(UserWarning, match=f"{program.name} no longer has its weights"):
         save_program(two_models()[1], program.with_suffix(""))
+    assert program.with_suffix(".pdmodel.old").exists()
+    assert run(load_program(program), X)[0].tolist() == run(two_models()[1], X)[0].tolist()

@@ -118,3 +118,13 @@ def test_the_loss_of_an_evaluation_is_over_all_the_data():
     model.prepare(loss=paddle.nn.L1Loss())
     data = paddle.io.TensorDataset([x, x * 0])
     assert model.evaluate(data, batch_size=4, verbose=0) == {"loss": [2]}
+
+
+def test_new_weights_do_not_resume_with_an_earlier_optimizer(tmp_path):
+    earlier, resumed = prepared(), prepared()
+    earlier.fit(Noisy(), batch_size=4, verbose=0)
+    earlier.save(tmp_path / "m")
+    paddle.Model(prepared(1).network).save(tmp_path / "m")
+    resumed.load(tmp_path / "m")
+    assert resumed._optimizer.get_lr() == 0.1 != earlier._optimizer.get_lr()
+    assert (tmp_path / "m.pdopt.old").exists()

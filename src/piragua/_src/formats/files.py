@@ -150,3 +150,9 @@ def replacing(
         for draft in drafts.values():
             draft.finish()
         move([draft.path for draft in drafts.values()], list(targets.values()))
+
+
+def set_aside(path: Path) -> None:
+    """Add `.old` to the name of a file, if there is one, that a save has put out of date."""
+    with contextlib.suppress(FileNotFoundError):
+        path.replace(f"{path}.old")

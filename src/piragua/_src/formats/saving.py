@@ -14,7 +14,7 @@ from pathlib import Path
 
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.exporting import Build, serialize_program
-from piragua._src.formats.files import folder_locked, replacing
+from piragua._src.formats.files import folder_locked, replacing, set_aside
 from piragua._src.formats.weights import write_weights
 from piragua._src.ir.program import Program
 
@@ -38,8 +38,9 @@ def write_model(
     """Do as `save_program` does, with what `serialize_program` gave."""
     path = Path(os.fspath(prefix) + (".json" if method == FORWARD else f".{method}.json"))
     weights_path, older = path.with_suffix(".pdiparams"), path.with_suffix(".pdmodel")
-    if older.exists() and weights_path.exists():
-        warnings.warn(f"{older} no longer has its weights: they are now {path}'s", stacklevel=3)
+    is_orphaned = older.exists() and weights_path.exists()
+    if is_orphaned:
+        warnings.warn(f"{older} no longer has its weights, and becomes {older}.old", stacklevel=3)
 
     def move(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
         with folder_locked(path, exclusive=True):
@@ -49,6 +50,8 @@ def write_model(
                 file.replace(target)
             if not weights:  # Paddle writes no such file, and an older one is another model's
                 weights_path.unlink(missing_ok=True)
+            if is_orphaned:  # it has no checksum, so it would take any weights that fit
+                set_aside(older)
 
     with replacing(*[weights_path] * bool(weights), path, move=move) as streams:
         write_weights(streams[0], weights)

@@ -10,6 +10,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import using
 from piragua._src.distributed.data_parallel import DataParallel, Wrapper
 from piragua._src.distributed.environment import init_parallel_env
+from piragua._src.formats.files import set_aside
 from piragua._src.hapi import counting
 from piragua._src.hapi.callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint
 from piragua._src.hapi.loggers import ProgBarLogger
@@ -398,6 +400,8 @@ class Model:
         if self._scaler.is_enable():
             states[f"{path}.pdscaler"] = self._scaler.state_dict()
         checkpoints.save_together(states)
+        for name in {f"{path}.pdopt", f"{path}.pdscaler"} - set(states):
+            set_aside(Path(name))  # or `load` would pair it with these weights
 
     def load(
         self,
