@@ -27,7 +27,7 @@ from piragua._src.ir.program import (
     map_operands,
 )
 from piragua._src.ops.basic import as_type, detach, full, full_int_array, reshape
-from piragua._src.ops.comparison import maximum, minimum, where
+from piragua._src.ops.comparison import where
 from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.runtime.interpreter import Run, find_last_uses
 
@@ -44,8 +44,9 @@ _SIZE_ARITHMETIC: dict[str, Any] = {
     "add": operator.add,
     "mul": operator.mul,
     "floordiv": operator.floordiv,
-    "max": maximum,
-    "min": minimum,
+    # paddle2onnx writes `maximum` and `minimum` for a version of ONNX that takes only floats there.
+    "max": lambda a, b: where(a > b, a, b),
+    "min": lambda a, b: where(a < b, a, b),
     "broadcast": lambda a, b: where(a == 1, b, a),
 }
 # Its results are its first operands, and its attributes say how their gradient reaches the second.
