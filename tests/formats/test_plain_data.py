@@ -187,7 +187,8 @@ def test_a_static_program_gets_its_float8_back(tmp_path):
 def test_damaged_plain_data_give_a_result_or_a_value_error():
     rng, refusals = random.Random(0), 0
     files = [saved([x]) for x in (*PLAIN, np.random.default_rng(0), np.zeros(2, "i2,M8[s]"))]
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 1500))):
+    rounds = int(os.environ.get("FUZZ_ROUNDS", 1500))
+    for _ in range(rounds):
         damaged = bytearray(rng.choice(files))
         damaged[rng.randrange(2, len(damaged))] = rng.randrange(256)
         try:
@@ -196,7 +197,7 @@ def test_damaged_plain_data_give_a_result_or_a_value_error():
                 loaded(bytes(damaged))
         except ValueError:
             refusals += 1
-    assert refusals > 500
+    assert refusals > rounds / 3
 
 
 def test_paddle_finds_the_bits_of_float8_as_int8():
