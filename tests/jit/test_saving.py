@@ -69,3 +69,11 @@ def test_an_export_never_falls_back(tmp_path):
     with pytest.raises(TypeError, match=r"line \d+: return paddle.to_tensor"):
         jit.save(sorted_by_numpy, tmp_path / "f", [InputSpec([2])])
     assert not list(tmp_path.iterdir())
+
+
+def test_a_saved_clip_gives_nan_no_gradient(tmp_path):
+    jit.save(lambda x: x.clip(min=0), tmp_path / "model", [InputSpec([3])])
+    x = paddle.to_tensor([float("nan"), -1, 2], stop_gradient=False)
+    y = jit.load(tmp_path / "model")(x)
+    np.testing.assert_array_equal(y, [np.nan, 0, 2])
+    assert paddle.grad(y, x)[0].tolist() == [0, 0, 1]

@@ -204,3 +204,10 @@ def test_gumbel_softmax_draws_classes_by_their_logits():
     assert_close(hard, np.eye(3)[soft.numpy().argmax(0)].T, 1e-300)
     assert_close(hard.mean(1), shares, 0.02)
     assert_close(piragua.grad(hard[0], x)[0], piragua.grad(soft[0], x)[0])
+
+
+def test_hypot_has_the_limit_of_its_gradient_at_infinity():
+    x = to_tensor([np.inf, -np.inf, 3.0], stop_gradient=False)
+    y = to_tensor([1.0, 1.0, np.inf], stop_gradient=False)
+    slopes = piragua.grad(piragua.hypot(x, y), [x, y])
+    assert [slope.tolist() for slope in slopes] == [[1, -1, 0], [0, 0, 1]]

@@ -11,6 +11,7 @@ from piragua._src.codegen.scalar import Scalar
 from piragua._src.core.dtypes import NUMBERS, REALS, float32, float64
 from piragua._src.dispatch import Tensor
 from piragua._src.ops.arithmetic import square
+from piragua._src.ops.basic import as_type
 from piragua._src.ops.comparison import isinf, where
 from piragua._src.ops.elementwise import Elementwise, elementwise
 
@@ -203,5 +204,13 @@ def hypot(x: Scalar, y: Scalar) -> Scalar:
 
 @hypot.vjp("x", "y")
 def _(grad: Tensor, x: Tensor, y: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
-    length = where(out == 0, 1, out)
-    return grad * (x / length), grad * (y / length)
+    return grad * _cosine(x, y, out), grad * _cosine(y, x, out)
+
+
+def _cosine(side: Tensor, other: Tensor, length: Tensor) -> Tensor:
+    """Return `side / length`, or its limit where just one of the two sides is infinite."""
+    ratio = side / where(length == 0, 1, length)
+    if side.dtype.kind == "c":
+        return ratio
+    limit = as_type(side == math.inf, side.dtype) - as_type(side == -math.inf, side.dtype)
+    return where(isinf(side) != isinf(other), limit, ratio)

@@ -248,6 +248,8 @@ def _(x: Tensor, eps: float | None) -> Any:
 def _(x: Tensor, min: Any, max: Any) -> Any:
     if min is not None and max is not None:
         return written("clip", x, min, max)
+    if x.dtype.kind == "f":  # NaN stays, but gets no gradient
+        x = where(x != x, math.nan, x)
     x = x if min is None else where(x < min, min, x)
     return x if max is None else where(x > max, max, x)
 
