@@ -77,3 +77,13 @@ def test_a_saved_clip_gives_nan_no_gradient(tmp_path):
     y = jit.load(tmp_path / "model")(x)
     np.testing.assert_array_equal(y, [np.nan, 0, 2])
     assert paddle.grad(y, x)[0].tolist() == [0, 0, 1]
+
+
+def test_a_saved_gammainc_keeps_its_small_values(tmp_path):
+    jit.save(lambda x, y: paddle.gammainc(x, y), tmp_path / "model", [InputSpec([1])] * 2)
+    x, y = paddle.full([1], 20.0), paddle.ones([1], requires_grad=True)
+    found, expected = jit.load(tmp_path / "model")(x, y), paddle.gammainc(x, y)
+    assert found.item() == expected.item() > 0
+    assert paddle.grad(found, y)[0].item() == pytest.approx(
+        paddle.grad(expected, y)[0].item(), 1e-4, 0
+    )
