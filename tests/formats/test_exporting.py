@@ -22,10 +22,8 @@ def normal(*shape):
 
 
 def predictor_of(prefix):
-    weights = prefix.with_suffix(".pdiparams")
-    config = paddle.inference.Config(f"{prefix}.json", str(weights) if weights.exists() else "")
-    predictor = paddle.inference.create_predictor(config)
-    return lambda *inputs: predictor.run(list(inputs))[0]
+    predict = entries.predicted(prefix)
+    return lambda *inputs: predict(*inputs)[0]
 
 
 def same(found, expected):

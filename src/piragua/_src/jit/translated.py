@@ -36,9 +36,10 @@ class Method:
     ) -> None:
         self.program, self._model = program, model
         self.weights: dict[str, Tensor] = {**(weights or {}), **program.parameters}
+        self._inputs = {name: x.meta for name, x in program.inputs().items()}
         self.declared = {
-            name: x.meta.with_shape(n if isinstance(n, int) else -1 for n in x.meta.shape)
-            for name, x in program.inputs().items()
+            name: meta.with_shape(n if isinstance(n, int) else -1 for n in meta.shape)
+            for name, meta in self._inputs.items()
         }
         self._conditions = conditions or Conditions()
         self._runners = Versions[Runner]()
@@ -79,7 +80,7 @@ class Method:
         for name, declared in self.declared.items():
             meta = meta_of(given[name], name)
             is_open = self._is_general() and meta.rank == declared.rank
-            wanted = meta.shape if is_open else self.program.inputs()[name].meta.shape
+            wanted = meta.shape if is_open else self._inputs[name].shape
             check_input(name, declared.with_shape(wanted), meta)
         if state.tracer is not None and self._model is None:
             return Interpreter(self.program)(*tensors)

@@ -25,7 +25,7 @@ from piragua._src.nn.shards import ShardedWeight
 from piragua._src.ops.basic import as_type, detach, from_data
 
 Self = TypeVar("Self", bound="Layer")
-_REGISTRIES = ("_parameters", "_sub_layers", "_buffers")
+REGISTRIES = ("_parameters", "_sub_layers", "_buffers")
 _takes_recurse = public_with(recurse="include_sublayers")
 
 
@@ -124,14 +124,14 @@ class Layer:
 
     def __getattr__(self, name: str) -> Any:
         own = self.__dict__
-        for registry in _REGISTRIES:
+        for registry in REGISTRIES:
             if name in own.get(registry, ()):
                 return own[registry][name]
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         own = self.__dict__
-        held = next((key for key in _REGISTRIES if name in own.get(key, ())), None)
+        held = next((key for key in REGISTRIES if name in own.get(key, ())), None)
         wanted = _registry_for(value)
         if isinstance(getattr(type(self), name, None), property) or not (held or wanted):
             object.__setattr__(self, name, value)
@@ -148,7 +148,7 @@ class Layer:
         registry[name] = value
 
     def __delattr__(self, name: str) -> None:
-        for registry in _REGISTRIES:
+        for registry in REGISTRIES:
             if name in self.__dict__.get(registry, ()):
                 del self.__dict__[registry][name]
                 self._non_persistable_buffer_names_set.discard(name)
@@ -580,7 +580,7 @@ def _registry_for(value: Any) -> str | None:
 
 def _priority(registry: str | None) -> int:
     """A member can be replaced by one of its own kind, or of a kind that comes earlier."""
-    return (*_REGISTRIES, None).index(registry)
+    return (*REGISTRIES, None).index(registry)
 
 
 def _mismatch(key: str, value: Any, target: Tensor) -> str | None:

@@ -353,7 +353,7 @@ class items:
         elif slots := self.slots(tracing, used(key)):
             with _changing(tracing, slots, value):
                 owner[key] = value
-        elif type(owner) is list and _is_one_of_many(tracing, owner, key):
+        elif _is_one_of_many(tracing, owner, key):
             tracing.journal.store(owner, key % len(owner))
             owner[key] = value
         else:
@@ -459,12 +459,7 @@ def _joined(tracing: Tracing, function: Callable[[Any, Any], Any], first: Any, l
     return function(first, last)
 
 
-class _Keys:
-    def __getitem__(self, key: Any) -> Any:
-        return key
-
-
-keys = _Keys()  # `keys[a:b]` is the index itself
+keys = np.s_  # `keys[a:b]` is the index itself
 
 
 class _Fetched(NamedTuple):

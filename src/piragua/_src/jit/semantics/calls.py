@@ -28,7 +28,7 @@ from piragua._src.jit.watching.exposure import (
     impurity,
     variables_of,
 )
-from piragua._src.jit.watching.objects import COLLECTIONS, Machinery, is_immutable
+from piragua._src.jit.watching.objects import BOUND_METHODS, COLLECTIONS, Machinery, is_immutable
 from piragua._src.jit.watching.observer import has_been_written
 from piragua._src.jit.watching.slots import Items
 from piragua._src.nn.hooks import call_with_hooks
@@ -36,7 +36,6 @@ from piragua._src.nn.layer import Layer
 from piragua._src.nn.parameter import ParamAttr, Parameter
 
 _CACHED = type(functools.cache(int))
-_BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 # The methods of built-in containers that move items without looking into them.
 _MOVING = {"append", "appendleft", "clear", "copy", "insert", "items", "keys", "pop", "popitem"}
 _MOVING |= {"popleft", "reverse", "setdefault", "values"}
@@ -71,7 +70,7 @@ class Converter(Tracing):
             return functools.partial(self._number, function)
         if isinstance(flow.defined(function), types.FunctionType):
             return self._function(function)
-        if isinstance(function, _BOUND):
+        if isinstance(function, BOUND_METHODS):
             return self._method(function)
         if isinstance(function, functools.partial):
             return functools.partial(self(function.func), *function.args, **function.keywords)

@@ -67,7 +67,7 @@ def shown_size(size: Any) -> Any:
 
 def item(tensor: Tensor, kind: type | None = None) -> Any:
     """Return the stand-in for `tensor.item()`, or for `kind(tensor)`."""
-    kind = kind or type(_SAMPLES[tensor.dtype.kind])
+    kind = kind or type(sample(tensor))
     dtype = dtypes.as_dtype(np.dtype(kind))
     tensor = state.tracer.lift(tensor)
     tensor = tensor if tensor.stop_gradient else detach(tensor)

@@ -44,8 +44,8 @@ class ViewTracer(Tracer):
     """Knows which tensors would share memory, and which of them have missed a write.
 
     A write to a view goes back to the tensor that was viewed, and a stale view is read anew. What
-    cannot be done so is refused. Eager code leaves the other tensors their old places on the tape,
-    so a tracer that `is_exact` also refuses where a gradient passes through the write.
+    cannot be done so is refused. A tracer that `is_exact` also refuses where a gradient passes
+    through the write, and leaves it to eager code which tensors that puts on the tape.
     """
 
     def __init__(self, is_exact: bool) -> None:
@@ -58,9 +58,7 @@ class ViewTracer(Tracer):
         self._holders: dict[Tensor, set[Tensor]] = {}  # the tensor arrays that hold each root
         self._stale: set[Tensor] = set()
         self.written: set[Tensor] = set()
-        self.taped_writes: set[Tensor] = (
-            set()
-        )  # the targets of those that a gradient passes through
+        self.taped_writes: set[Tensor] = set()  # the targets of writes that a gradient passes
 
     def handle_of(self, tensor: Tensor) -> Symbolic:
         """Return the handle that stands for `tensor`, even if it is stale."""
@@ -119,10 +117,8 @@ class ViewTracer(Tracer):
         """A reshape copies what is not contiguous, unless it only adds and drops unit axes."""
         lengths = ([n for n in x.meta.shape if n != 1] for x in (source, view))
         maker = source._value.producer  # type: ignore[attr-defined]
-        is_given = maker is None or maker.definition in (
-            structure.data,
-            structure.parameter,
-        )  # and so may lie in memory in any order
+        # What the caller gives may lie in memory in any order.
+        is_given = maker is None or maker.definition in (structure.data, structure.parameter)
         is_contiguous = source not in self._roots and not (is_given and self._is_exact)
         return is_contiguous or next(lengths) == next(lengths)
 

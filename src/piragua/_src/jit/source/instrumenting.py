@@ -25,9 +25,10 @@ def helper(module: str, name: str, *args: ast.expr | str) -> ast.expr:
     return ast.Call(ast.Attribute(load(module), name, ast.Load()), given, [])
 
 
-def deferred(expression: ast.expr) -> ast.expr:
+def deferred(expression: ast.expr, *parameters: str) -> ast.expr:
     """Return a lambda that works out `expression`."""
-    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), expression)
+    args = [ast.arg(name) for name in parameters]
+    return ast.Lambda(ast.arguments([], args, None, [], [], None, []), expression)
 
 
 def reads_its_frame(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> bool:
@@ -60,7 +61,17 @@ class CallRewriter(ast.NodeTransformer):
     visit_Lambda = visit_ClassDef = visit_AsyncFunctionDef = visit_FunctionDef
 
 
-class Instrumenter(ast.NodeTransformer):
+class BlockTransformer(ast.NodeTransformer):
+    """A transformer that can be applied to one block of a statement."""
+
+    def statements(self, block: list[ast.stmt]) -> list[ast.stmt]:
+        """Return the block, rewritten."""
+        holder = ast.Module(block, [])
+        self.generic_visit(holder)
+        return holder.body
+
+
+class Instrumenter(BlockTransformer):
     """Rewrites a function and those inside it. `outer` are its global and free variables."""
 
     def __init__(self, outer: Collection[str], owner: str) -> None:
@@ -71,11 +82,6 @@ class Instrumenter(ast.NodeTransformer):
     def _mangled(self, name: str) -> str:
         is_private = name.startswith("__") and not name.endswith("__") and self._owner.strip("_")
         return f"_{self._owner.lstrip('_')}{name}" if is_private else name
-
-    def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        holder = ast.Module(statements, [])
-        self.generic_visit(holder)
-        return holder.body
 
     def _test(self, node: ast.expr) -> ast.expr:
         """Rewrite an expression whose truth is asked for."""
@@ -97,7 +103,7 @@ class Instrumenter(ast.NodeTransformer):
             node.body = self.visit(node.body)
         else:
             node.decorator_list = [self.visit(value) for value in node.decorator_list]
-            node.body = self._block(node.body)
+            node.body = self.statements(node.body)
         self._first = outer
         return node
 
@@ -106,7 +112,7 @@ class Instrumenter(ast.NodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
         """Rewrite the body, whose private names belong to this class."""
         outer, self._owner = self._owner, node.name
-        node.body = self._block(node.body)
+        node.body = self.statements(node.body)
         self._owner = outer
         return node
 
@@ -115,7 +121,7 @@ class Instrumenter(ast.NodeTransformer):
     def visit_If(self, node: ast.If | ast.While) -> Any:
         """Report the test."""
         node.test = self._test(node.test)
-        node.body, node.orelse = self._block(node.body), self._block(node.orelse)
+        node.body, node.orelse = self.statements(node.body), self.statements(node.orelse)
         return node
 
     visit_While = visit_If
@@ -185,7 +191,8 @@ class Instrumenter(ast.NodeTransformer):
         read = ast.copy_location(read, node.subject)
         node.subject = ast.Subscript(_reported("used", read), ast.Constant(0), ast.Load())
         for case in node.cases:
-            case.guard, case.body = case.guard and self._test(case.guard), self._block(case.body)
+            case.guard = case.guard and self._test(case.guard)
+            case.body = self.statements(case.body)
         return node
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:

@@ -6,7 +6,6 @@ import __future__
 import ast
 import collections
 import copy
-import dis
 import enum
 import functools
 import itertools
@@ -20,6 +19,7 @@ from piragua._src.jit.source.instrumenting import (
     FLOW,
     NAMED,
     READING_THE_FRAME,
+    BlockTransformer,
     CallRewriter,
     Instrumenter,
     as_loop,
@@ -29,7 +29,7 @@ from piragua._src.jit.source.instrumenting import (
     reads_its_frame,
 )
 from piragua._src.jit.source.jumps import SCOPES, load, own_nodes, without_jumps
-from piragua._src.jit.watching.objects import nested_code
+from piragua._src.jit.watching.objects import names_in, nested_code
 
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 _ITEMS = f"{FLOW}_items"
@@ -43,10 +43,6 @@ class Depth(enum.Enum):
     CALLS = enum.auto()  # for running eagerly
     EXPRESSIONS = enum.auto()  # for tracing
     STATEMENTS = enum.auto()  # for tracing where a tensor may decide the control flow
-
-
-def _arguments(*names: str) -> ast.arguments:
-    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
 
 
 def _definition(name: str, parameters: Sequence[str], body: list[ast.stmt]) -> Any:
@@ -93,7 +89,7 @@ def _can_be_rewritten(function: ast.FunctionDef | ast.Lambda) -> bool:
     return not (suspends or reads_its_frame(function))
 
 
-class _Rewriter(ast.NodeTransformer):
+class _Rewriter(BlockTransformer):
     """Rewrites the body of one function."""
 
     def __init__(self, function: ast.FunctionDef | ast.Lambda) -> None:
@@ -122,11 +118,6 @@ class _Rewriter(ast.NodeTransformer):
         ]
         function.body = [*self.declarations, *local, *self.statements(body)]
         return function
-
-    def statements(self, block: list[ast.stmt]) -> list[ast.stmt]:
-        holder = ast.Module(block, [])
-        self.generic_visit(holder)
-        return holder.body
 
     def block(self, kind: str, body: list[ast.stmt], like: ast.AST, *parameters: str) -> Any:
         """Return the definition of a function that runs `body` on this function's variables."""
@@ -217,7 +208,7 @@ class _Rewriter(ast.NodeTransformer):
             return node
         clause = node.generators[0]
         iterable, clause.iter = as_loop(clause.iter), load(_ITEMS)
-        listing = ast.Lambda(_arguments(_ITEMS), node)
+        listing = deferred(node, _ITEMS)
         return ast.copy_location(_helper("listed", iterable, listing), node)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -251,9 +242,7 @@ class _Rewriter(ast.NodeTransformer):
         rest = ast.copy_location(
             ast.Compare(load(middle), node.ops[1:], node.comparators[1:]), node
         )
-        both = ast.Lambda(
-            _arguments(left, middle), self.visit(ast.BoolOp(ast.And(), [first, rest]))
-        )
+        both = deferred(self.visit(ast.BoolOp(ast.And(), [first, rest])), left, middle)
         operands = [self.visit(node.left), self.visit(node.comparators[0])]
         return ast.copy_location(ast.Call(both, operands, []), node)
 
@@ -305,7 +294,8 @@ def rewritten_tree(
     if depth is Depth.CALLS:
         node = CallRewriter().generic_visit(node)
     else:
-        node = Instrumenter({*code.co_freevars, *_global_names(code)}, owner).visit(node)
+        outer = {*code.co_freevars, *names_in(code, "LOAD_GLOBAL", "LOAD_NAME")}
+        node = Instrumenter(outer, owner).visit(node)
     if depth is Depth.STATEMENTS:
         node = _Rewriter(ast.fix_missing_locations(node)).rewritten()
     return ast.fix_missing_locations(node), owner
@@ -313,16 +303,9 @@ def rewritten_tree(
 
 def _spans(node: Any, code: types.CodeType) -> bool:
     """Tell whether the body of a lambda is just where the instructions of `code` come from."""
-    places: Iterable[object] = getattr(
-        code, "co_positions", list
-    )()  # Python 3.10 does not have them
+    places: Iterable[object] = getattr(code, "co_positions", list)()  # none in Python 3.10
     body = node.body
     return (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset) in places
-
-
-def _global_names(code: types.CodeType) -> set[str]:
-    steps = (step for part in nested_code(code) for step in dis.get_instructions(part))
-    return {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
 
 
 def is_rewritten(code: types.CodeType) -> bool:

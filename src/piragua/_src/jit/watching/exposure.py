@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import builtins
 import collections
-import dis
 import functools
 import operator
 import types
@@ -23,19 +22,20 @@ from piragua._src.jit.semantics.sequences import Grown
 from piragua._src.jit.semantics.templates import Undecided, holds_tensors
 from piragua._src.jit.watching.journal import Journal
 from piragua._src.jit.watching.objects import (
+    BOUND_METHODS,
     COLLECTIONS,
     attributes_of,
     is_immutable,
     is_python_class,
     is_transparent,
     members_of,
+    names_in,
     nested_code,
 )
 from piragua._src.jit.watching.slots import ClassAttribute, Entry, Items, Member, Slot, Variable
 from piragua._src.nn.hooks import Hooks
-from piragua._src.nn.layer import Layer
+from piragua._src.nn.layer import REGISTRIES, Layer
 
-REGISTRIES = ("_parameters", "_sub_layers", "_buffers")
 # All that the methods of `Layer` itself use of a subclass's instance.
 _LAYER_STATE = (
     *(*REGISTRIES, "training", "_dtype", "_non_persistable_buffer_names_set"),
@@ -46,7 +46,6 @@ _DESCRIPTORS = (
     *(property, classmethod, staticmethod),
     *(types.MemberDescriptorType, types.GetSetDescriptorType),
 )
-_BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 
 
 def attribute_slots(journal: Journal, owner: Any, name: str) -> list[Slot]:
@@ -205,7 +204,7 @@ class _Walk:
             enter(self.journal, getattr(value, "__func__", value))
             return []
         self.check_pure(getattr(value, "__func__", value), is_attribute)
-        return [value.__self__] if isinstance(value, _BOUND) else []
+        return [value.__self__] if isinstance(value, BOUND_METHODS) else []
 
     def check_pure(self, function: Any, is_attribute: bool) -> None:
         if self.minds_opaque(is_attribute) and not is_pure(function):
@@ -232,13 +231,14 @@ class Unseen(_Walk):
         """Journal a call that is about to run."""
         code, journal = function.__code__, self.journal
         journal.outermost().know(function.__globals__)
-        slots: list[Slot] = [Entry(function.__globals__, name) for name in _names(code, "_GLOBAL")]
+        global_names = names_in(code, "_GLOBAL")
+        slots: list[Slot] = [Entry(function.__globals__, name) for name in global_names]
         slots += variables_of(function)
         for slot in slots:
             journal.read(slot)
-        names = _names(code, "_GLOBAL") - function.__globals__.keys()
+        names = global_names - function.__globals__.keys()
         used = [vars(builtins).get(name) for name in sorted(names)]
-        if _names(code, "IMPORT_NAME") or "globals" in names:
+        if names_in(code, "IMPORT_NAME") or "globals" in names:
             self.tracing.doubt(f"{code.co_name} reaches modules, and its source cannot be read")
         self._names |= _words(code)
         self.seen.clear()
@@ -275,22 +275,15 @@ def enter(journal: Journal, function: types.FunctionType) -> None:
     if journal.is_first_call(function):
         definition = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
         journal.probe(functools.partial(definition, function), definition(function))
-    for name in _names(code, "STORE_GLOBAL", "DELETE_GLOBAL"):
+    for name in names_in(code, "STORE_GLOBAL", "DELETE_GLOBAL"):
         journal.watch(Entry(function.__globals__, name))
-    assigned = _names(code, "STORE_DEREF", "DELETE_DEREF")
+    assigned = names_in(code, "STORE_DEREF", "DELETE_DEREF")
     for slot in variables_of(function):
         if slot.key in assigned:
             journal.watch(slot)
         for region in journal.knowing(slot.holder):  # it hears of no read of a local variable
             if region.outer is not None:
                 region.know(slot.get())
-
-
-@functools.lru_cache(maxsize=4096)
-def _names(code: types.CodeType, *endings: str) -> frozenset[str]:
-    """Return the names that some kinds of instruction use, in `code` or in functions inside it."""
-    steps = (step for part in nested_code(code) for step in dis.get_instructions(part))
-    return frozenset(step.argval for step in steps if step.opname.endswith(endings))
 
 
 def _words(code: types.CodeType) -> set[str]:

@@ -19,7 +19,13 @@ from typing import Any
 import numpy as np
 
 from piragua._src.dispatch import Array, Symbolic, Tensor
-from piragua._src.jit.watching.objects import Machinery, attributes_of, is_immutable, is_same
+from piragua._src.jit.watching.objects import (
+    BOUND_METHODS,
+    Machinery,
+    attributes_of,
+    is_immutable,
+    is_same,
+)
 from piragua._src.jit.watching.slots import MISSING, Entry, Items, Slot, dict_kind
 
 Changes = dict[Slot, tuple[Any, Any]]  # the old and the new value of each slot
@@ -244,7 +250,7 @@ def _refill(live: dict[Any, Any], saved: dict[Any, Any]) -> None:
 def _fixed_parts(value: Any) -> list[object]:
     """Return what an object holds that cannot be replaced."""
     kind = type(value)
-    if issubclass(kind, (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)):
+    if issubclass(kind, BOUND_METHODS):
         return [value.__self__, getattr(value, "__func__", None)]
     if issubclass(kind, (staticmethod, classmethod)):
         return [value.__func__]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import datetime
 import decimal
+import dis
 import enum
 import functools
 import numbers
@@ -30,6 +31,7 @@ class Machinery:
 
 Fact = TypeVar("Fact")
 COLLECTIONS = (list, set, collections.deque)  # those whose items can change, but for dicts
+BOUND_METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _IMMUTABLE = (
     *(int, float, str, bytes, numbers.Number, decimal.Decimal, type(None), type(...), range),
     *(type(NotImplemented), np.bool_, np.str_, np.dtype, np.finfo, np.iinfo, DType, Place),
@@ -108,3 +110,10 @@ def nested_code(code: types.CodeType) -> list[types.CodeType]:
     """Return `code`, and that of all the functions and comprehensions inside it."""
     inner = (item for item in code.co_consts if isinstance(item, types.CodeType))
     return [code, *(found for item in inner for found in nested_code(item))]
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: types.CodeType, *endings: str) -> frozenset[str]:
+    """Return the names that some kinds of instruction use, in `code` or in functions inside it."""
+    steps = (step for part in nested_code(code) for step in dis.get_instructions(part))
+    return frozenset(step.argval for step in steps if step.opname.endswith(endings))

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable
 from typing import Any
 
-from piragua._src.jit.watching.objects import members_of
+from piragua._src.jit.watching.objects import COLLECTIONS, members_of
 
 MISSING: Any = object()  # the value of a variable, an attribute or a key that is not there
 
@@ -131,8 +131,7 @@ class Items(Slot):
         (set.update if kind is set else kind.extend)(self.holder, value)
 
     def _kind(self) -> Any:
-        kinds = (list, set, collections.deque)
-        return next(kind for kind in kinds if isinstance(self.holder, kind))
+        return next(kind for kind in COLLECTIONS if isinstance(self.holder, kind))
 
 
 def dict_kind(holder: dict[Any, Any]) -> type[dict[Any, Any]]:
