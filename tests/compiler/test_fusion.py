@@ -22,14 +22,14 @@ def test_a_chain_with_reductions_is_one_kernel():
     def function(x, y):
         return F.cosine_similarity(p.stanh(p.atan2(x, y)), p.fmax(x, y) + p.fmin(x, y))
 
-    assert kernels(function, [-1, -1], [-1, -1]).kernels == ["fold_rows"]
+    assert kernels(function, [-1, -1], [-1, -1]).kernels == ["reduce_rows"]
 
 
 def test_softmax_and_layer_norm_fuse_with_their_neighbours():
     def function(x, mask):
         return F.relu(F.layer_norm(F.softmax(x * 0.5 + mask), [20]))
 
-    assert kernels(function, [-1, 4, 20], [20]).kernels == ["fold_rows"]
+    assert kernels(function, [-1, 4, 20], [20]).kernels == ["reduce_rows"]
 
 
 def test_batch_norm_and_affine_steps_fold_into_the_weights():

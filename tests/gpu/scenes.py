@@ -9,7 +9,7 @@ from tests.kernels import scenes
 from tests.kernels.scenes import Scene, pick, with_gradients
 
 
-def long_folds(g):
+def long_reductions(g):
     def function(x):
         centred = x - x.mean([0, 2], True)
         return F.softmax(x), centred, (centred * centred).sum([0, 2]), x.max(), (x > 3).any()
@@ -66,12 +66,12 @@ def functions(g):
 
 def halves(g):
     make = pick(
-        *(g, scenes.row_folds, scenes.column_folds, scenes.matmul, scenes.transposes),
+        *(g, scenes.row_reductions, scenes.column_reductions, scenes.matmul, scenes.transposes),
         *(scenes.pooling, scenes.convolution_gradients, attention, lookup_gradients),
     )
     return dataclasses.replace(make(g), dtype=pick(g, "float16", "bfloat16"))
 
 
 SCENES = [make for make in scenes.SCENES if make is not scenes.resize]
-SCENES += long_folds, team_sizes, whole_images, attention, vector_products, lookup_gradients
+SCENES += long_reductions, team_sizes, whole_images, attention, vector_products, lookup_gradients
 SCENES += functions, halves

@@ -68,7 +68,7 @@ def test_a_new_size_or_a_strided_input_compiles_nothing(launched):
         (result,) = program(x.cuda()[1:, 1:], w.cuda(), b.cuda())
         assert_close(result, block(x[1:, 1:], w, b))
         counts.add(len(runtime._functions))
-    assert len(counts) == 1 and launched == ["cublas", "fold_rows"] * 3
+    assert len(counts) == 1 and launched == ["cublas", "reduce_rows"] * 3
 
 
 @on_stand_in
@@ -141,7 +141,7 @@ def test_large_eager_ops_and_their_gradients(thorough, launched, dtype, toleranc
 
     inputs = normal(4, 8, 32, 32, dtype=dtype), normal(8, 8, 3, 3, dtype=dtype) / 16
     found = results(*(x.cuda() for x in inputs))
-    assert {"cublas", "unfold", "pool", "pool_gradient", "fold_rows"} <= set(launched)
+    assert {"cublas", "unfold", "pool", "pool_gradient", "reduce_rows"} <= set(launched)
     with using(tuned=False):
         for result, expected in zip(found, results(*inputs), strict=True):
             assert_close(result, expected, tolerance)
@@ -153,7 +153,7 @@ def test_what_first_ran_on_the_host_has_kernels_on_a_gpu_too(launched, monkeypat
         patch.setattr(gpu, "loaded", None)
         expected = function(*inputs)
     assert_close(function(*(x.cuda() for x in inputs)), expected)
-    assert launched == ["cublas", "fold_rows"]
+    assert launched == ["cublas", "reduce_rows"]
 
 
 def test_a_layer_on_the_host_runs_there_while_a_gpu_is_current(cupy):
@@ -186,7 +186,7 @@ def test_a_traced_training_step(thorough, launched):
             yield float(loss)
 
     np.testing.assert_allclose(list(losses("gpu")), list(losses("cpu")), 1e-3)
-    assert {"gather", "scatter_add", "pool_gradient", "fold_columns", "cublas"} <= set(launched)
+    assert {"gather", "scatter_add", "pool_gradient", "reduce_columns", "cublas"} <= set(launched)
 
 
 @on_stand_in

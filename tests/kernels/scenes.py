@@ -47,7 +47,7 @@ def elementwise(g):
     return Scene(function, [["n", columns], [columns], [columns, "n"]])
 
 
-def row_folds(g):
+def row_reductions(g):
     columns = pick(g, "m", 5, 64, 131, 9000)
 
     def function(x, y):
@@ -60,7 +60,7 @@ def row_folds(g):
     return Scene(function, [["b", 3, columns], [3, columns]], dtype=pick(g, "float32", "float64"))
 
 
-def column_folds(g):
+def column_reductions(g):
     columns, axes = pick(g, "m", 7, 64, 200), pick(g, [0], [0, 1], [1], [0, 2])
     shapes = [["b", pick(g, "n", 300), 2, columns]]
     return Scene(lambda x: (p.mean(x * x, axes) + 1, p.amax(x, axes)), shapes)
@@ -243,8 +243,8 @@ SCENES = [
     pooling_gradients,
     transposes,
     elementwise,
-    row_folds,
-    column_folds,
+    row_reductions,
+    column_reductions,
     linear,
     matmul,
     convolution,

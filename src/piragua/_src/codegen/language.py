@@ -341,7 +341,7 @@ def any_lane(mask: Expr) -> Expr:
 
 
 def across(value: Expr, combine: Callable[[Expr, Expr], Expr], lanes: int = 1) -> Expr:
-    """Return the lanes of a vector folded into a scalar, or into a shorter vector."""
+    """Return the lanes of a vector reduced to a scalar, or to a shorter vector."""
     while value.lanes > max(lanes, 2):
         half = value.lanes // 2
         value = combine(value.shuffled(range(half)), value.shuffled(range(half, 2 * half)))

@@ -1,6 +1,6 @@
 """Calls of generated kernels, before their code or their sizes exist.
 
-A generator takes any tuples of numbers, Views and formulas. Each Dim and each Address in them is
+A generator takes any tuples of numbers, Views and expressions. Each Dim and each Address in them is
 passed at run time, and the rest is what the kernel is specialised on. So equal layers share code,
 and a new size compiles nothing.
 """

@@ -1,6 +1,6 @@
 """The rules for a GPU. Views and fused steps have the CPU's, whose kernels it replaces.
 
-cuBLAS takes no formula, so a product ends in memory. What follows it can then join a reduction:
+cuBLAS takes no epilogue, so a product ends in memory. What follows it can then join a reduction:
 a bias, a residual and a norm are one kernel, and so are attention's scale, mask and softmax.
 """
 

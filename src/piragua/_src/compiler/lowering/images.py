@@ -12,7 +12,7 @@ from piragua._src.core.dtypes import float32
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cpu import backward, loops, sampling
 from piragua._src.kernels.cpu.windows import Window
-from piragua._src.kernels.formula import Fill, Formula
+from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
@@ -63,7 +63,7 @@ def _pool_gradient(fusion: Fusion, op: Operation) -> View:
     images, grads = images_of(fusion, op) if is_max else None, images_of(fusion, op, -1)
     result = View.new(dtype, shape, channels_last(op))
     target = result.transposed(channels_last(op))
-    loops.elementwise(fusion.schedule, Formula.writing(target, Fill(0, dtype)))
+    loops.elementwise(fusion.schedule, FusedExpression.writing(target, Fill(0, dtype)))
     backward.pool_gradient(fusion.schedule, images, grads, *pooling_of(op, is_max), target)
     return result
 
@@ -86,12 +86,12 @@ def _gather(fusion: Fusion, op: Operation) -> None:
     else:
         table = fusion.view(source)
 
-    def kernel(formula: Formula) -> None:
+    def kernel(epilogue: FusedExpression) -> None:
         if axis < table.rank - 1:
-            sampling.gather(fusion.schedule, table, axis, index, formula)
+            sampling.gather(fusion.schedule, table, axis, index, epilogue)
         else:  # each element is a row of one
             sampling.gather(
-                fusion.schedule, table.unsqueezed(-1), axis, index, formula.map(_as_column)
+                fusion.schedule, table.unsqueezed(-1), axis, index, epilogue.map(_as_column)
             )
 
     fusion.start(op, tuple(range(op.result.meta.rank)), kernel)

@@ -15,7 +15,7 @@ from piragua._src.core import sizes
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.cpu import convolution, gemm, loops, weights
 from piragua._src.kernels.cpu.sources import LONGEST_WINDOW, Computed, Source
-from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolution_weight_grad
@@ -58,12 +58,12 @@ def _matmul(fusion: Fusion, op: Operation) -> None:
         view = view.unsqueezed(-1) if y.rank == 1 else view
         return view.unsqueezed(-2) if x.rank == 1 else view
 
-    def kernel(formula: Formula) -> None:
+    def kernel(epilogue: FusedExpression) -> None:
         left, right = (
             as_matrix(x, op.attrs["transpose_x"], -2),
             as_matrix(y, op.attrs["transpose_y"], -1),
         )
-        gemm.matmul(fusion.schedule, left, right, formula.map(as_matrices))
+        gemm.matmul(fusion.schedule, left, right, epilogue.map(as_matrices))
 
     start(fusion, op, tuple(range(op.result.meta.rank)), kernel)
 
@@ -106,8 +106,8 @@ def _as_source(fusion: Fusion, op: Operation, order: Order) -> Source | None:
     found = fusion.take(x, order, can_lead) if is_own else None
     if found is None:
         return None
-    head, formula = found
-    return head.as_depthwise(formula) if head else Computed(formula.as_rows(), x.meta.dtype)
+    head, epilogue = found
+    return head.as_depthwise(epilogue) if head else Computed(epilogue.as_rows(), x.meta.dtype)
 
 
 def _has_phases(op: Operation) -> bool:

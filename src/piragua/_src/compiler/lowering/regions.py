@@ -41,13 +41,13 @@ def lower_block(fusion: Fusion, block: Block) -> None:
 
 
 def _in_fusing_order(ops: list[Operation]) -> list[Operation]:
-    """Put off the small operations that use a fold, so that other folds can share its pass."""
+    """Put off the small operations that use a reduction, so that others can share its pass."""
     ordered: list[Operation] = []
     waiting: dict[Operation, None] = {}
     small: set[Value] = set()
     for op in ops:
-        folded = [x for x in op.inputs() if x in small]
-        if folded and not op.blocks and _count(op.result) <= max(map(_count, folded)):
+        reduced = [x for x in op.inputs() if x in small]
+        if reduced and not op.blocks and _count(op.result) <= max(map(_count, reduced)):
             waiting[op] = None
             small.add(op.result)
             continue

@@ -18,7 +18,7 @@ from piragua._src.ops.reduction import Reduction
 Lower = Callable[[Fusion, Operation], View | None]
 
 
-class Rule(NamedTuple):
+class LoweringRule(NamedTuple):
     """How an op is lowered."""
 
     lower: Lower  # returns the result, unless it leaves that to the Fusion
@@ -26,8 +26,8 @@ class Rule(NamedTuple):
     computes: bool
 
 
-_RULES: dict[Any, Rule] = {}
-_GPU_RULES: dict[Any, Rule] = {}
+_RULES: dict[Any, LoweringRule] = {}
+_GPU_RULES: dict[Any, LoweringRule] = {}
 
 
 def rule(
@@ -39,7 +39,9 @@ def rule(
     """Declare the rule for some ops, or for a family's class."""
 
     def declare(lower: Lower) -> Lower:
-        (_GPU_RULES if on_gpu else _RULES).update(dict.fromkeys(keys, Rule(lower, when, computes)))
+        (_GPU_RULES if on_gpu else _RULES).update(
+            dict.fromkeys(keys, LoweringRule(lower, when, computes))
+        )
         return lower
 
     return declare
@@ -50,7 +52,7 @@ def share_with_gpu(*keys: Any) -> None:
     _GPU_RULES.update({key: _RULES[key] for key in keys})
 
 
-def rule_of(op: Operation, on_gpu: bool = False) -> Rule | None:
+def rule_of(op: Operation, on_gpu: bool = False) -> LoweringRule | None:
     """Return the op's own rule, or else its family's."""
     family = next((x for x in (Elementwise, Reduction) if isinstance(op.definition, x)), None)
     rules = _GPU_RULES if on_gpu else _RULES

@@ -14,10 +14,10 @@ from piragua._src.core.dtypes import HALVES
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation, Value
-from piragua._src.kernels import formula as formulas
+from piragua._src.kernels import expression as expressions
 from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cpu import loops
-from piragua._src.kernels.formula import Fill, Functor
+from piragua._src.kernels.expression import Fill, Functor
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
 from piragua._src.ops.checks import assuming, provided
@@ -138,7 +138,7 @@ def _functor(op: Operation) -> Functor | None:
         return None  # a functor gets halves as float32, whose neighbours are far nearer
     function = _converted if op.definition is basic.cast else op.definition.functor
     dtypes = [operand.meta.dtype for operand in op.operands]
-    return formulas.functor(function, dtypes, tuple(op.attrs.values()), op.result.meta.dtype)
+    return expressions.functor(function, dtypes, tuple(op.attrs.values()), op.result.meta.dtype)
 
 
 def is_quick(op: Operation) -> bool:

@@ -15,7 +15,7 @@ from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu import depthwise, gemm, loops, winograd
 from piragua._src.kernels.cpu.sources import Matrices, Patches
 from piragua._src.kernels.cpu.windows import Window
-from piragua._src.kernels.formula import Fill, Formula
+from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View, estimate
 
@@ -34,44 +34,46 @@ class Convolution:
         """Whether it can be the source of a product."""
         return depthwise.fits(self.schedule, self.weight)
 
-    def as_depthwise(self, formula: Formula) -> depthwise.Depthwise:
+    def as_depthwise(self, epilogue: FusedExpression) -> depthwise.Depthwise:
         """Return that source."""
         return depthwise.Depthwise.of(
-            self.schedule, self.images, self.weight, self.windows, formula
+            self.schedule, self.images, self.weight, self.windows, epilogue
         )
 
-    def __call__(self, formula: Formula) -> None:
-        """Put the results through `formula`."""
+    def __call__(self, epilogue: FusedExpression) -> None:
+        """Put the results through `epilogue`."""
         schedule, images, weight, windows = self.schedule, self.images, self.weight, self.windows
         groups, inputs, outputs = weight.shape[0], *weight.shape[-2:]
-        results = formula.shape[:-1]
+        results = epilogue.shape[:-1]
         is_narrow = images.dtype is not weight.dtype
         if self.is_depthwise:
-            self.as_depthwise(formula).launch(schedule)
+            self.as_depthwise(epilogue).launch(schedule)
             return
         is_thin = groups == 1 and inputs < 8 and not is_pointwise(windows) and not is_narrow
         if is_thin and estimate(results[-1]) >= 24:
-            self._by_lines(formula)
+            self._by_lines(epilogue)
             return
         images = loops.with_dense_rows(schedule, images).split(-1, groups, inputs).moved(-2, 0)
-        formula = formula.map(lambda view: view.split(-1, groups, outputs).moved(-2, 0))
+        epilogue = epilogue.map(lambda view: view.split(-1, groups, outputs).moved(-2, 0))
         if side := not is_narrow and winograd.choose_side(weight, windows, results):
-            winograd.convolution(schedule, images, weight, windows, side, formula)
+            winograd.convolution(schedule, images, weight, windows, side, epilogue)
             return
         flat = None
         if is_pointwise(windows) and images.shape[2:-1] == results[1:]:
             flat = images.reshaped((groups, sizes.product(images.shape[1:-1]), inputs))
         left = Matrices(flat, 1) if flat else Patches(images, windows, results)
-        gemm.gemm(schedule, left, weight, 1, formula)
+        gemm.gemm(schedule, left, weight, 1, epilogue)
 
-    def _by_lines(self, formula: Formula) -> None:
+    def _by_lines(self, epilogue: FusedExpression) -> None:
         """With few channels, copying windows costs more than multiplying. So read them in place."""
         schedule, images, weight, windows = self.schedule, self.images, self.weight, self.windows
-        results = formula.shape[:-1]
+        results = epilogue.shape[:-1]
         patches = windowed(padded(schedule, images, windows, results[1:]), windows, results)
         left = Matrices(patches, len(windows))
         right = weight.part(0).moved(-2, 0)
-        gemm.gemm(schedule, left, right.with_rank(right.rank + len(windows)), len(windows), formula)
+        gemm.gemm(
+            schedule, left, right.with_rank(right.rank + len(windows)), len(windows), epilogue
+        )
 
 
 def is_pointwise(windows: Sequence[Window]) -> bool:
@@ -110,7 +112,9 @@ def padded(
             for start, count in ((0, before), (before + images.shape[axis], after)):
                 border = inner.sliced(axis, start, count).transposed(order)
                 if count != 0:
-                    loops.elementwise(schedule, Formula.writing(border, Fill(0, images.dtype)))
+                    loops.elementwise(
+                        schedule, FusedExpression.writing(border, Fill(0, images.dtype))
+                    )
             inner = inner.sliced(axis, before, images.shape[axis])
         loops.copy(schedule, images, inner)
     skipped = (sizes.maximum(-window.before, 0) for window in windows)
@@ -118,7 +122,11 @@ def padded(
 
 
 def transposed(
-    schedule: Schedule, images: View, weight: View, windows: Sequence[Window], formula: Formula
+    schedule: Schedule,
+    images: View,
+    weight: View,
+    windows: Sequence[Window],
+    epilogue: FusedExpression,
 ) -> None:
     """Do what `Convolution` does, with each window placed in the result rather than the input.
 
@@ -126,24 +134,24 @@ def transposed(
     convolution with those taps reversed. An axis has no dilation or no stride.
     """
     images, last = loops.with_dense_rows(schedule, images), windows[-1]
-    if any(map(_may_read_padding, windows, images.shape[1:], formula.shape[1:])):
+    if any(map(_may_read_padding, windows, images.shape[1:], epilogue.shape[1:])):
         loops.require_finite(schedule, weight)  # the transpose itself has no such terms
     is_tiling = last[:3] == (last.stride, last.stride, 0) and weight.shape[0] == 1
-    if is_tiling and formula.shape[-2] == images.shape[-2] * last.stride:
-        wide = _as_channels(schedule, formula, images.shape[-2], last.stride)
+    if is_tiling and epilogue.shape[-2] == images.shape[-2] * last.stride:
+        wide = _as_channels(schedule, epilogue, images.shape[-2], last.stride)
         if wide is not None:
             shape = (*weight.shape[:-3], 1, weight.shape[-2], wide.shape[-1])
             weight = loops.reshaped(schedule, weight.moved(-3, -2), shape)
-            windows, formula = (*windows[:-1], Window(1, 1, 0)), wide
+            windows, epilogue = (*windows[:-1], Window(1, 1, 0)), wide
     for phase in itertools.product(*(range(window.stride) for window in windows)):
-        taps, part, inner = weight, formula, []
+        taps, part, inner = weight, epilogue, []
         for axis, (first, window) in enumerate(zip(phase, windows, strict=True), 1):
             shift, first_tap = divmod(first + window.before, window.stride)
             count = ceil_divide(window.size - first_tap, window.stride)
             last_tap = first_tap + (count - 1) * window.stride
             taps = taps.sliced(axis, last_tap, count, -window.stride)
             inner.append(Window(count, 1, (count - 1) * window.dilation - shift, window.dilation))
-            length = ceil_divide(formula.shape[axis] - first, window.stride)
+            length = ceil_divide(epilogue.shape[axis] - first, window.stride)
             cut = functools.partial(
                 View.sliced, axis=axis, first=first, count=length, step=window.stride
             )
@@ -165,10 +173,10 @@ def _may_read_padding(window: Window, length: sizes.Size, count: sizes.Size) -> 
 
 
 def _as_channels(
-    schedule: Schedule, formula: Formula, count: sizes.Size, step: int
-) -> Formula | None:
-    """Return the formula with each `step` neighbours on a line as one pixel, if its views allow."""
-    shape = (*formula.shape[:-2], count, step * formula.shape[-1])
+    schedule: Schedule, epilogue: FusedExpression, count: sizes.Size, step: int
+) -> FusedExpression | None:
+    """Return the epilogue with each `step` neighbours on a line as one pixel, if views allow."""
+    shape = (*epilogue.shape[:-2], count, step * epilogue.shape[-1])
 
     def merged(view: View) -> View | None:
         if view.strides[-2] == view.strides[-1] * view.shape[-1] or view.shape[-1] == 1:
@@ -179,5 +187,7 @@ def _as_channels(
         by_channel = view.part(*[0] * (view.rank - 2)).sliced(0, 0, step)
         return loops.reshaped(schedule, by_channel, shape[-1:]).broadcast_to(shape)
 
-    views = {view: merged(view) for view in formula.views()}
-    return None if None in views.values() else formula.map(lambda v: views.get(v) or merged(v) or v)
+    views = {view: merged(view) for view in epilogue.views()}
+    return (
+        None if None in views.values() else epilogue.map(lambda v: views.get(v) or merged(v) or v)
+    )

@@ -19,7 +19,7 @@ from piragua._src.core.sizes import Shape
 from piragua._src.kernels.cpu import loops, packing
 from piragua._src.kernels.cpu.sources import Reader, row_buffer
 from piragua._src.kernels.cpu.windows import Window, frontier, lines
-from piragua._src.kernels.formula import Apply, Formula
+from piragua._src.kernels.expression import Apply, FusedExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
 
@@ -37,14 +37,14 @@ def fits(schedule: Schedule, weight: View) -> bool:
 
 
 class Depthwise(NamedTuple):
-    """A convolution and its formula. It can be launched, or be the source of a product."""
+    """A convolution and its epilogue. It can be launched, or be the source of a product."""
 
     images: View
     filters: View  # [vectors of channels, height * width * group, lanes]
     windows: tuple[Window, ...]
     group: int
     results: Shape  # (batch, height, width)
-    formula: Formula
+    epilogue: FusedExpression
     is_finite: bool  # whether the filters are known to be
     grain: int = _PIXELS
 
@@ -55,7 +55,7 @@ class Depthwise(NamedTuple):
         images: View,
         weight: View,
         windows: Sequence[Window],
-        formula: Formula,
+        epilogue: FusedExpression,
     ) -> Depthwise:
         """Return it for a `weight` that `fits`."""
         groups, height, width, group, _ = weight.shape
@@ -63,24 +63,24 @@ class Depthwise(NamedTuple):
         is_finite = taps.is_constant() and bool(np.isfinite(taps.array()).all())
         filters = packing.pack(schedule, taps, 0, schedule.target.lanes(images.dtype))
         images = loops.with_dense_rows(schedule, images)
-        results = formula.shape[:-1]
-        return cls(images, filters, tuple(windows), group, results, formula.as_rows(), is_finite)
+        results = epilogue.shape[:-1]
+        return cls(images, filters, tuple(windows), group, results, epilogue.as_rows(), is_finite)
 
     @property
     def dtype(self) -> DType:
         """See `Source`."""
-        last = self.formula.nodes[-1]
+        last = self.epilogue.nodes[-1]
         return last.functor.dtype if isinstance(last, Apply) else self.images.dtype
 
     def launch(self, schedule: Schedule) -> None:
-        """Make the formula's stores."""
+        """Make the epilogue's stores."""
         steps = sizes.product((*self.results, *self.filters.shape[:2]))
-        cycles = self.formula.cycles(self.filters.shape[-1]) + steps
+        cycles = self.epilogue.cycles(self.filters.shape[-1]) + steps
         schedule.launch(_depthwise, self, units=self.results[0] * self.results[1], cycles=cycles)
 
     def reader(self, work: Work, most_rows: int) -> Reader:
-        """See `Source`. The rows are the formula's last node."""
-        rows = row_buffer(work, self.dtype, most_rows + _PIXELS, self.formula.shape[-1])
+        """See `Source`. The rows are the epilogue's last node."""
+        rows = row_buffer(work, self.dtype, most_rows + _PIXELS, self.epilogue.shape[-1])
 
         def read(batch: Index, first: Index, count: Index) -> View:
             def keep(number: Index, channel: Index, value: Expr) -> None:
@@ -91,22 +91,22 @@ class Depthwise(NamedTuple):
 
         return read
 
-    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+    def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
         """See `Source`."""
         return [frontier(self.images, self.windows, self.results, row)]
 
     def generate(self, first: Index, last: Index, keep: Callable[..., None] | None = None) -> None:
         """Generate a range of pixels. `keep` gets each one's last node, and some past the range."""
-        width, formula = self.filters.shape[-1], self.formula
+        width, epilogue = self.filters.shape[-1], self.epilogue
         zeros = on_stack(self.images.dtype, width)
         zeros.store(0, Lanes.full(width))
         for (image, line), base, start, stop in lines(first, last, self.results):
             for left in loop(start, stop, _PIXELS):
-                rows = [formula.row(base + minimum(left + n, stop - 1)) for n in range(_PIXELS)]
-                for channel, lanes in vectors(formula.shape[-1], width):
+                rows = [epilogue.row(base + minimum(left + n, stop - 1)) for n in range(_PIXELS)]
+                for channel, lanes in vectors(epilogue.shape[-1], width):
                     sums = self._sums(self.images.part(image), line, left, channel, lanes, zeros)
                     values = [row.at(channel, lanes, x) for row, x in zip(rows, sums, strict=True)]
-                    ends = [value(len(formula.nodes) - 1) for value in values]
+                    ends = [value(len(epilogue.nodes) - 1) for value in values]
                     # Pixels past the line's end stand at its last one, whose own store comes after.
                     for n in reversed(range(_PIXELS)):
                         rows[n].store_from(values[n], channel, lanes)

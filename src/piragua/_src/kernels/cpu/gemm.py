@@ -1,7 +1,7 @@
 """Matrix products. A convolution is one too, whose left rows come from another source.
 
 Rows are cut into blocks that stay in the cache, blocks into tiles whose sums stay in registers, and
-columns into panels as wide as a tile. A finished tile goes through the formula while it is hot.
+columns into panels as wide as a tile. A finished tile goes through the epilogue while it is hot.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from piragua._src.kernels.cpu import narrow, packing, tiles
 from piragua._src.kernels.cpu.packing import Packed, Unpacked
 from piragua._src.kernels.cpu.sources import Matrices, Source
 from piragua._src.kernels.cpu.tiles import Ahead, Tile
-from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
 
@@ -33,7 +33,7 @@ class _Product(NamedTuple):
     left: Source
     right: Packed | Unpacked
     offsets: View | None  # what the sums of each column start from
-    formula: Formula
+    epilogue: FusedExpression
     dtype: DType  # of the sums
     tile: Tile
     rows: Size  # in each batch
@@ -49,14 +49,16 @@ class _Blocks(NamedTuple):
     parts: Size  # units of work in each
 
 
-def gemm(schedule: Schedule, left: Source, right: View, batch_rank: int, formula: Formula) -> None:
-    """Put the products with `right` [*batch, *depth, columns] through `formula`.
+def gemm(
+    schedule: Schedule, left: Source, right: View, batch_rank: int, epilogue: FusedExpression
+) -> None:
+    """Put the products with `right` [*batch, *depth, columns] through `epilogue`.
 
-    The formula's axes are those of the batch, then any that make up the rows, then the columns.
+    The epilogue's axes are those of the batch, then any that make up the rows, then the columns.
     If `left` has a narrow dtype, `right` is a constant that is converted to match.
     """
-    batch, columns = formula.shape[:batch_rank], right.shape[-1]
-    rows, batches = sizes.product(formula.shape[batch_rank:-1]), sizes.product(batch)
+    batch, columns = epilogue.shape[:batch_rank], right.shape[-1]
+    rows, batches = sizes.product(epilogue.shape[batch_rank:-1]), sizes.product(batch)
     tile = tiles.choose_tile(schedule.target, right.dtype, rows, columns)
     right, offsets, dtype = narrow.operand_for(left.dtype, right)
     depth = sizes.product(right.shape[batch_rank:-1]) // tiles.together(right.dtype)
@@ -79,15 +81,17 @@ def gemm(schedule: Schedule, left: Source, right: View, batch_rank: int, formula
     most_steps = schedule.target.cache_budget // 2 // (tile.width * dtype.itemsize)
     if isinstance(operand, Unpacked) or not is_plain:
         most_steps = most_steps // 4 if is_plain else estimate(depth)
-    formula = formula.as_rows()
+    epilogue = epilogue.as_rows()
     product = _Product(
-        left, operand, offsets, formula, dtype, tile, rows, depth, most_steps, is_streamed
+        left, operand, offsets, epilogue, dtype, tile, rows, depth, most_steps, is_streamed
     )
     blocks = _choose_blocks(schedule, product, batches)
     # Fetching a vector of the panels takes as long as using it for several rows.
     cycles = batches * (rows + 8) * ceil_divide(columns, tile.lanes) * depth // 2
     units = batches * blocks.in_batch * blocks.parts
-    schedule.launch(_gemm, product, blocks, units=units, cycles=cycles + formula.cycles(tile.lanes))
+    schedule.launch(
+        _gemm, product, blocks, units=units, cycles=cycles + epilogue.cycles(tile.lanes)
+    )
 
 
 def _choose_blocks(schedule: Schedule, product: _Product, batches: Size) -> _Blocks:
@@ -102,7 +106,7 @@ def _choose_blocks(schedule: Schedule, product: _Product, batches: Size) -> _Blo
     grain = math.lcm(tile.rows, left.grain or 1)
     most_grains = max(most_rows // grain, 1 + (grain < 12))
     count = ceil_divide(ceil_divide(rows, grain), most_grains)
-    panels = ceil_divide(product.formula.shape[-1], tile.width)
+    panels = ceil_divide(product.epilogue.shape[-1], tile.width)
     if left.grain and product.is_streamed and estimate(panels) >= 2 * threads:
         parts = 1 + sizes.minimum(batches * count % threads, 1) * (
             threads - 1
@@ -134,7 +138,7 @@ class _Writer:
 
     def generate(self) -> None:
         rows, height, (blocks, grain, _, parts) = self.product.rows, self.tile.rows, self.blocks
-        panels = ceil_divide(self.product.formula.shape[-1], self.tile.width)
+        panels = ceil_divide(self.product.epilogue.shape[-1], self.tile.width)
         for number, *part_range in spans(self.work.start, self.work.stop, parts):
             batch, block = number // blocks, number % blocks
             top, end = (ceil_divide(rows, grain) * n // blocks * grain for n in (block, block + 1))
@@ -149,9 +153,9 @@ class _Writer:
 
     def next_block(self, batch: Index, top: Index, count: Index, steps: Index) -> Ahead:
         """Return the fetch of the memory that the block from `top` on will read or write."""
-        left, formula, rows = self.product.left, self.product.formula, self.product.rows
+        left, epilogue, rows = self.product.left, self.product.epilogue, self.product.rows
         edges = [
-            [*left.frontiers(batch, n), *formula.frontiers(batch * rows + n)]
+            [*left.prefetch_addresses(batch, n), *epilogue.prefetch_addresses(batch * rows + n)]
             for n in (top, top + count)
         ]
         ranges = [] if self.product.is_streamed else list(zip(*edges, strict=True))
@@ -201,10 +205,10 @@ class _Writer:
                 tiles.multiply(rest, b, sums + top * tile.width, short, adds, ahead, is_short=True)
 
     def finish(self, sums: Pointer, first_row: Index, height: Index, panel: Index) -> None:
-        """Generate the formula for some rows of sums."""
-        formula, offsets, tile = self.product.formula, self.product.offsets, self.tile
-        for number, row in formula.rows(first_row, first_row + height):
-            for offset, lanes in tiles.panel_vectors(formula.shape[-1], panel, tile):
+        """Generate the epilogue for some rows of sums."""
+        epilogue, offsets, tile = self.product.epilogue, self.product.offsets, self.tile
+        for number, row in epilogue.rows(first_row, first_row + height):
+            for offset, lanes in tiles.panel_vectors(epilogue.shape[-1], panel, tile):
                 column = panel * tile.width + offset
                 total = (sums + ((number - first_row) * tile.width + offset)).load(
                     Lanes.full(tile.lanes)
@@ -216,9 +220,9 @@ class _Writer:
                 row.store(column, lanes, total)
 
 
-def matmul(schedule: Schedule, left: View, right: View, formula: Formula) -> None:
-    """Put `left @ right` through `formula`. Axes before the last two broadcast."""
-    batch = formula.shape[:-2]
+def matmul(schedule: Schedule, left: View, right: View, epilogue: FusedExpression) -> None:
+    """Put `left @ right` through `epilogue`. Axes before the last two broadcast."""
+    batch = epilogue.shape[:-2]
     if left.dtype is bfloat16:
         if narrow.FEATURES[int16] not in schedule.target.extras:
             raise NotImplementedError("a product of bfloat16s")
@@ -228,7 +232,7 @@ def matmul(schedule: Schedule, left: View, right: View, formula: Formula) -> Non
     if all(length == 1 for length in right.shape[:-2]):
         flat = left.reshaped((sizes.product(left.shape[:-1]), left.shape[-1]))
         if flat is not None:  # every batch is just more rows
-            gemm(schedule, Matrices(flat, 0), right.part(*[0] * (right.rank - 2)), 0, formula)
+            gemm(schedule, Matrices(flat, 0), right.part(*[0] * (right.rank - 2)), 0, epilogue)
             return
     left = left.broadcast_to((*batch, *left.shape[-2:]))
-    gemm(schedule, Matrices(left, len(batch)), right.with_rank(left.rank), len(batch), formula)
+    gemm(schedule, Matrices(left, len(batch)), right.with_rank(left.rank), len(batch), epilogue)

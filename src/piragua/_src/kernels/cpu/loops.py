@@ -1,4 +1,4 @@
-"""Kernels that are only a formula: elementwise chains, copies and reductions.
+"""Kernels that are only a fused expression: elementwise chains, copies and reductions.
 
 A GPU's schedule has its own versions of the functions that dispatch on it.
 """
@@ -19,7 +19,7 @@ from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, Variable, is_exa
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.kernels.formula import Apply, Fold, Formula, Load, Node, Store
+from piragua._src.kernels.expression import Apply, FusedExpression, Load, Node, Reduce, Store
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, coalesced, estimate
 
@@ -36,25 +36,25 @@ def _width() -> int:
 
 
 @functools.singledispatch
-def elementwise(schedule: Schedule, formula: Formula) -> None:
-    """Compute a formula without folds. Its axes are in the order of memory."""
-    formula = formula.as_rows(0)
-    rows, columns = sizes.product(formula.shape[:-1]), formula.shape[-1]
-    cycles = formula.cycles(schedule.target.lanes(float32))
+def elementwise(schedule: Schedule, expression: FusedExpression) -> None:
+    """Compute a fused expression without reductions. Its axes are in the order of memory."""
+    expression = expression.as_rows(0)
+    rows, columns = sizes.product(expression.shape[:-1]), expression.shape[-1]
+    cycles = expression.cycles(schedule.target.lanes(float32))
     units = rows * ceil_divide(columns, _PIECE)
-    schedule.launch(_elementwise, formula, units=units, cycles=cycles)
+    schedule.launch(_elementwise, expression, units=units, cycles=cycles)
 
 
-def _elementwise(work: Work, formula: Formula) -> None:
-    columns, width = formula.shape[-1], _width()
+def _elementwise(work: Work, expression: FusedExpression) -> None:
+    columns, width = expression.shape[-1], _width()
     pieces = ceil_divide(columns, _PIECE)
     if is_exactly(pieces, 1):
-        for _, row in formula.rows(work.start, work.stop):
+        for _, row in expression.rows(work.start, work.stop):
             for column, lanes in vectors(columns, width):
                 row.store(column, lanes)
         return
     for number, first, last in spans(work.start, work.stop, pieces):
-        row, left = formula.row(number), first * _PIECE
+        row, left = expression.row(number), first * _PIECE
         count = minimum(last * _PIECE, columns) - left
         for column, lanes in vectors(count, width, columns % width):
             row.store(left + column, lanes)
@@ -63,9 +63,9 @@ def _elementwise(work: Work, formula: Formula) -> None:
 @functools.singledispatch
 def copy(schedule: Schedule, source: View, target: View) -> None:
     """Write `source`, broadcast, to `target`."""
-    formula = Formula.writing(target, Load(source.broadcast_to(target.shape)))
-    formula = formula.map(lambda view: view.transposed(target.order())).as_rows(0)
-    source, target = formula.views()
+    expression = FusedExpression.writing(target, Load(source.broadcast_to(target.shape)))
+    expression = expression.map(lambda view: view.transposed(target.order())).as_rows(0)
+    source, target = expression.views()
     lanes = schedule.target.lanes(source.dtype)
     axis = source.strides.index(1) if 1 in source.strides else -1
     is_turned = source.strides[-1] not in (0, 1) and target.strides[-1] == 1 and axis >= 0
@@ -75,7 +75,7 @@ def copy(schedule: Schedule, source: View, target: View) -> None:
         cycles = sizes.product(source.shape) // 2
         schedule.launch(_transpose, source, target, units=units, cycles=cycles)
     else:
-        elementwise(schedule, formula)
+        elementwise(schedule, expression)
 
 
 def _transpose(work: Work, source: View, target: View) -> None:
@@ -107,16 +107,18 @@ def _count(work: Work, vector: View) -> None:
 
 def write_row(schedule: Schedule, rows: View, index: View, row: View) -> None:
     """Write `row` to `rows[index]`, or to the nearest row that there is."""
-    formula = Formula.writing(rows.part(0), Load(row.broadcast_to(rows.shape[1:]))).as_rows(0)
-    units = sizes.product(formula.shape[:-1]) * ceil_divide(formula.shape[-1], _PIECE)
-    cycles = formula.cycles(schedule.target.lanes(float32))
-    schedule.launch(_write_row, formula, rows, index, units=units, cycles=cycles)
+    expression = FusedExpression.writing(
+        rows.part(0), Load(row.broadcast_to(rows.shape[1:]))
+    ).as_rows(0)
+    units = sizes.product(expression.shape[:-1]) * ceil_divide(expression.shape[-1], _PIECE)
+    cycles = expression.cycles(schedule.target.lanes(float32))
+    schedule.launch(_write_row, expression, rows, index, units=units, cycles=cycles)
 
 
-def _write_row(work: Work, formula: Formula, rows: View, index: View) -> None:
-    (store,), number = formula.stores, index.base.load().astype(int64)
+def _write_row(work: Work, expression: FusedExpression, rows: View, index: View) -> None:
+    (store,), number = expression.stores, index.base.load().astype(int64)
     target = store.view._replace(base=rows.at(language.clamp(number, 0, rows.shape[0] - 1)))
-    _elementwise(work, formula._replace(stores=(Store(target, store.node),)))
+    _elementwise(work, expression._replace(stores=(Store(target, store.node),)))
 
 
 @functools.singledispatch
@@ -181,21 +183,23 @@ def reshaped(schedule: Schedule, view: View, shape: Shape) -> View:
 
 
 @functools.singledispatch
-def fold_rows(schedule: Schedule, formula: Formula, first_folded: int) -> None:
-    """Compute a formula whose folds run over the axes from `first_folded` on.
+def reduce_rows(schedule: Schedule, expression: FusedExpression, first_reduced: int) -> None:
+    """Compute a fused expression whose reductions run over the axes from `first_reduced` on.
 
-    Nodes may use earlier folds, so softmax and the norms are such formulas.
+    Nodes may use earlier reductions, so softmax and the norms are such expressions.
     """
-    units = sizes.product(formula.shape[:first_folded])
-    folded = formula.shape[first_folded:]
-    per_fold = [store for store in formula.stores if _repeats(store.view, first_folded)]
-    formula = formula.as_rows(first_folded)
-    subrows = sizes.product(folded) // formula.shape[-1]
+    units = sizes.product(expression.shape[:first_reduced])
+    reduced = expression.shape[first_reduced:]
+    per_reduction = [store for store in expression.stores if _repeats(store.view, first_reduced)]
+    expression = expression.as_rows(first_reduced)
+    subrows = sizes.product(reduced) // expression.shape[-1]
     once = tuple(
-        n for n, store in enumerate(formula.stores) if store.node in {s.node for s in per_fold}
+        n
+        for n, store in enumerate(expression.stores)
+        if store.node in {s.node for s in per_reduction}
     )
-    cycles = 2 * formula.cycles(schedule.target.lanes(float32))
-    schedule.launch(_fold_rows, formula, subrows, once, units=units, cycles=cycles)
+    cycles = 2 * expression.cycles(schedule.target.lanes(float32))
+    schedule.launch(_reduce_rows, expression, subrows, once, units=units, cycles=cycles)
 
 
 def _repeats(view: View, first: int) -> bool:
@@ -205,20 +209,22 @@ def _repeats(view: View, first: int) -> bool:
     )
 
 
-def _fold_rows(work: Work, formula: Formula, subrows: Index, once: tuple[int, ...]) -> None:
+def _reduce_rows(
+    work: Work, expression: FusedExpression, subrows: Index, once: tuple[int, ...]
+) -> None:
     depths: list[int] = []  # how many passes over the row come before a node is known
-    for node in formula.nodes:
-        operands = node.operands if isinstance(node, (Apply, Fold)) else ()
-        depths.append(max((depths[n] for n in operands), default=0) + isinstance(node, Fold))
-    folds = {n: node for n, node in enumerate(formula.nodes) if isinstance(node, Fold)}
+    for node in expression.nodes:
+        operands = node.operands if isinstance(node, (Apply, Reduce)) else ()
+        depths.append(max((depths[n] for n in operands), default=0) + isinstance(node, Reduce))
+    reductions = {n: node for n, node in enumerate(expression.nodes) if isinstance(node, Reduce)}
 
-    rows = [store for n, store in enumerate(formula.stores) if n not in once]
+    rows = [store for n, store in enumerate(expression.stores) if n not in once]
     last = max(rows, key=lambda store: depths[store.node], default=None)
     for unit in loop(work.start, work.stop):
         known: dict[int, Expr] = {}
-        nodes, is_free = list(formula.nodes), last is not None
+        nodes, is_free = list(expression.nodes), last is not None
         for depth in range(max(depths) + 1):
-            due = {n: fold for n, fold in folds.items() if depths[n] == depth + 1}
+            due = {n: reduction for n, reduction in reductions.items() if depths[n] == depth + 1}
             stores = [store for store in rows if depths[store.node] == depth]
             # What is costly, as the exponentials of softmax are, waits in the last result's memory.
             costly = [x.operands[0] for x in due.values() if _is_costly(nodes[x.operands[0]], last)]
@@ -228,11 +234,11 @@ def _fold_rows(work: Work, formula: Formula, subrows: Index, once: tuple[int, ..
                 else []
             )
             if due or stores:
-                step = Formula(formula.shape, tuple(nodes), (*stores, *parked))
+                step = FusedExpression(expression.shape, tuple(nodes), (*stores, *parked))
                 known |= _pass(step, unit * subrows, subrows, due, known)
             for view, number in parked:
                 nodes[number], is_free = Load(view), False
-        ends = formula._replace(stores=tuple(formula.stores[n] for n in once))
+        ends = expression._replace(stores=tuple(expression.stores[n] for n in once))
         ends.row(unit * subrows, known).store(0, SCALAR)
 
 
@@ -242,96 +248,113 @@ def _is_costly(node: Node, store: Store | None) -> bool:
     return node.functor.dtype is store.view.dtype and node.functor.cost > 16
 
 
-class _Folding:
+class _Accumulator:
     """A vector of partial results."""
 
-    def __init__(self, fold: Fold, width: int) -> None:
-        self._fold, self._start = fold, constant(fold.start, fold.functor.dtype, width)
+    def __init__(self, reduction: Reduce, width: int) -> None:
+        self._reduction, self._start = (
+            reduction,
+            constant(reduction.start, reduction.functor.dtype, width),
+        )
         self.total = Variable(self._start)
 
     def add(self, term: Expr, lanes: Lanes | None = None) -> None:
         if lanes and not is_exactly(lanes.count, lanes.width):
             term = where(lanes.mask(), term, self._start)
-        self.total.value = self._fold.functor(self.total.value, term)
+        self.total.value = self._reduction.functor(self.total.value, term)
 
 
 def _pass(
-    formula: Formula, first: Index, count: Index, folds: dict[int, Fold], known: dict[int, Expr]
+    expression: FusedExpression,
+    first: Index,
+    count: Index,
+    reductions: dict[int, Reduce],
+    known: dict[int, Expr],
 ) -> dict[int, Expr]:
-    """Generate one pass over some rows, which makes the formula's stores and returns `folds`."""
-    columns, width = formula.shape[-1], _width()
-    totals = {n: _Folding(fold, width) for n, fold in folds.items()}
-    for _, row in formula.rows(first, first + count, known):
+    """Generate a pass over some rows, which makes the stores and returns `reductions`."""
+    columns, width = expression.shape[-1], _width()
+    totals = {n: _Accumulator(reduction, width) for n, reduction in reductions.items()}
+    for _, row in expression.rows(first, first + count, known):
         for left in loop(0, columns, _BLOCK * width):
             length = minimum(columns - left, _BLOCK * width)
             done: Index = 0
             for wide in (_CHAINS * width, width):
-                partials = {n: _Folding(fold, wide) for n, fold in folds.items()}
+                partials = {n: _Accumulator(reduction, wide) for n, reduction in reductions.items()}
                 count = length - done if wide == width else length - length % wide
                 for column, lanes in vectors(count, wide, columns % width if wide == width else 0):
                     value = row.at(left + done + column, lanes)
-                    for number, fold in folds.items():
-                        partials[number].add(value(fold.operands[0]), lanes)
+                    for number, reduction in reductions.items():
+                        partials[number].add(value(reduction.operands[0]), lanes)
                     row.store_from(value, left + done + column, lanes)
-                for number, fold in folds.items():
+                for number, reduction in reductions.items():
                     totals[number].add(
-                        language.across(partials[number].total.value, fold.functor, width)
+                        language.across(partials[number].total.value, reduction.functor, width)
                     )
                 done = count
-    return {n: language.across(totals[n].total.value, fold.functor) for n, fold in folds.items()}
+    return {
+        n: language.across(totals[n].total.value, reduction.functor)
+        for n, reduction in reductions.items()
+    }
 
 
 @functools.singledispatch
-def fold_columns(
-    schedule: Schedule, formula: Formula, folds: Sequence[Fold], axes: Collection[int]
-) -> list[Callable[[Formula], None]]:
-    """Compute a formula and fold some nodes over `axes`, which leave out the last axis.
+def reduce_columns(
+    schedule: Schedule,
+    expression: FusedExpression,
+    reductions: Sequence[Reduce],
+    axes: Collection[int],
+) -> list[Callable[[FusedExpression], None]]:
+    """Compute a fused expression and reduce some nodes over `axes`, which leave out the last axis.
 
-    For each fold, return a function that takes its result's formula, where `axes` have length 1.
+    For each reduction, return a function that takes its epilogue, where `axes` have length 1.
     """
-    rank = len(formula.shape)
+    rank = len(expression.shape)
     columns_from = max(axes) + 1
-    columns = formula.as_rows(columns_from).shape[-1]
-    first_column = next(n for n in range(rank) if sizes.product(formula.shape[n:]) == columns)
+    columns = expression.as_rows(columns_from).shape[-1]
+    first_column = next(n for n in range(rank) if sizes.product(expression.shape[n:]) == columns)
     first_column = max(first_column, columns_from)
     outer = [axis for axis in range(first_column) if axis not in axes]
     order = [*outer, *sorted(axes), *range(first_column, rank)]
-    terms = sizes.product(formula.shape[axis] for axis in axes)
+    terms = sizes.product(expression.shape[axis] for axis in axes)
     blocks = ceil_divide(terms, _BLOCK)
-    shape = sizes.product(formula.shape[axis] for axis in outer), blocks, columns
-    partials = tuple(View.new(fold.functor.dtype, shape) for fold in folds)
-    formula = formula.map(lambda view: view.transposed(order)).as_rows(first_column)
+    shape = sizes.product(expression.shape[axis] for axis in outer), blocks, columns
+    partials = tuple(View.new(reduction.functor.dtype, shape) for reduction in reductions)
+    expression = expression.map(lambda view: view.transposed(order)).as_rows(first_column)
     lanes = schedule.target.lanes(float32)
     units = shape[0] * blocks * ceil_divide(columns, _CHAINS * lanes)
-    args = formula, tuple(folds), terms, partials
-    schedule.launch(_fold_blocks, *args, units=units, cycles=formula.cycles(lanes))
+    args = expression, tuple(reductions), terms, partials
+    schedule.launch(_reduce_blocks, *args, units=units, cycles=expression.cycles(lanes))
 
-    def finish(fold: Fold, flat: View, result: Formula) -> None:
+    def finish(reduction: Reduce, flat: View, result: FusedExpression) -> None:
         result = result.map(lambda view: view.transposed(order)).as_rows(first_column)
         rows = sizes.product(result.shape[:-1])
         source = reshaped(schedule, flat.moved(1, 0), (blocks, rows, result.shape[-1]))
         units = rows * ceil_divide(result.shape[-1], lanes)
         cycles = result.cycles(lanes) + 4 * units * blocks
-        fold = fold._replace(operands=(0,))  # so that all sums share this kernel
-        schedule.launch(_fold_partials, source, fold, result, units=units, cycles=cycles)
+        reduction = reduction._replace(operands=(0,))  # so that all sums share this kernel
+        schedule.launch(_reduce_partials, source, reduction, result, units=units, cycles=cycles)
 
-    return [functools.partial(finish, *pair) for pair in zip(folds, partials, strict=True)]
+    return [functools.partial(finish, *pair) for pair in zip(reductions, partials, strict=True)]
 
 
-def _fold_blocks(
-    work: Work, formula: Formula, folds: tuple[Fold, ...], terms: Index, partials: tuple[View, ...]
+def _reduce_blocks(
+    work: Work,
+    expression: FusedExpression,
+    reductions: tuple[Reduce, ...],
+    terms: Index,
+    partials: tuple[View, ...],
 ) -> None:
-    """Generate the folds of each block of rows. Few rows are read at a time, in memory's order."""
+    """Reduce each block of rows. Few rows are read at a time, in memory's order."""
     width, (*blocks, columns) = _width(), partials[0].shape
     strip = _CHAINS * width
 
-    def fold_strip(rows: tuple[Index, Index], starts: list[Pointer], parts: list[Any]) -> None:
-        totals = [[_Folding(fold, width) for fold in folds] for _ in parts]
-        for _, row in formula.rows(*rows):
+    def reduce_strip(rows: tuple[Index, Index], starts: list[Pointer], parts: list[Any]) -> None:
+        totals = [[_Accumulator(reduction, width) for reduction in reductions] for _ in parts]
+        for _, row in expression.rows(*rows):
             for sums, (column, lanes) in zip(totals, parts, strict=True):
                 value = row.at(column, lanes)
-                for total, fold in zip(sums, folds, strict=True):
-                    total.add(value(fold.operands[0]))
+                for total, reduction in zip(sums, reductions, strict=True):
+                    total.add(value(reduction.operands[0]))
                 row.store_from(value, column, lanes)
         for sums, (column, lanes) in zip(totals, parts, strict=True):
             for total, start in zip(sums, starts, strict=True):
@@ -344,27 +367,29 @@ def _fold_blocks(
         bottom = minimum(top + _BLOCK, (outer + 1) * terms)
         left, right = first * strip, minimum(last * strip, columns)
         for column, lanes in vectors(right - left, width, columns % width):
-            for start, fold in zip(starts, folds, strict=True):
-                (start + left + column).store(fold.start, lanes)
+            for start, reduction in zip(starts, reductions, strict=True):
+                (start + left + column).store(reduction.start, lanes)
         whole = right - right % strip
         for row in loop(top, bottom, _ROWS_TOGETHER):
             rows = row, minimum(row + _ROWS_TOGETHER, bottom)
             for column in loop(left, whole, strip) if not is_exactly(columns // strip, 0) else ():
                 parts = [(column + n * width, Lanes.full(width)) for n in range(_CHAINS)]
-                fold_strip(rows, starts, parts)
+                reduce_strip(rows, starts, parts)
             if not is_exactly(columns % strip, 0):
                 for column, lanes in vectors(right - whole, width, columns % width):
-                    fold_strip(rows, starts, [(whole + column, lanes)])
+                    reduce_strip(rows, starts, [(whole + column, lanes)])
 
 
-def _fold_partials(work: Work, partials: View, fold: Fold, formula: Formula) -> None:
+def _reduce_partials(
+    work: Work, partials: View, reduction: Reduce, expression: FusedExpression
+) -> None:
     width, (blocks, _, columns) = _width(), partials.shape
     for number, first, last in spans(work.start, work.stop, ceil_divide(columns, width)):
-        row, left = formula.row(number), first * width
+        row, left = expression.row(number), first * width
         for column, lanes in vectors(minimum(last * width, columns) - left, width, columns % width):
-            total = _Folding(fold, width)
+            total = _Accumulator(reduction, width)
             for top in loop(0, blocks, _BLOCK // 4):
-                part = _Folding(fold, width)
+                part = _Accumulator(reduction, width)
                 for block in loop(top, minimum(top + _BLOCK // 4, blocks)):
                     part.add((partials.at(block, number) + left + column).load(lanes))
                 total.add(part.total.value)

@@ -12,7 +12,7 @@ from piragua._src.codegen.language import Expr, call, fma
 from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32, uint8
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.kernels.cpu import loops
-from piragua._src.kernels.formula import Apply, Fill, Formula, Load, Node, Store, functor
+from piragua._src.kernels.expression import Apply, Fill, FusedExpression, Load, Node, Store, functor
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import Address, View
 
@@ -66,7 +66,7 @@ def paired(schedule: Schedule, view: View) -> View:
         source, view = view, View.new(bfloat16, (*outer, 2 * count))
         if depth % 2 != 0:
             end = view.sliced(-1, 2 * count - 1, 1)
-            loops.elementwise(schedule, Formula.writing(end, Fill(0, bfloat16)))
+            loops.elementwise(schedule, FusedExpression.writing(end, Fill(0, bfloat16)))
         loops.copy(schedule, source, view.sliced(-1, 0, depth))
     base = Address(view.base.storage, view.base.offset // 2, int32)
     return View(base, (*outer, count), (*(stride // 2 for stride in view.strides[:-1]), 1))
@@ -80,5 +80,7 @@ def _join(schedule: Schedule, low: Node, high: Node, words: View) -> None:
     word = functor(_word, (bfloat16, bfloat16), (), int32)
     assert word is not None
     if words.shape[-1] != 0:
-        formula = Formula(words.shape, (low, high, Apply(word, (0, 1))), (Store(words, 2),))
-        loops.elementwise(schedule, formula.map(lambda view: view.transposed(words.order())))
+        expression = FusedExpression(
+            words.shape, (low, high, Apply(word, (0, 1))), (Store(words, 2),)
+        )
+        loops.elementwise(schedule, expression.map(lambda view: view.transposed(words.order())))

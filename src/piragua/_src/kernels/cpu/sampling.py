@@ -25,19 +25,24 @@ from piragua._src.core.dtypes import float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.cpu.windows import Window, covered, lines
-from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
 
 
 def _launch(
-    schedule: Schedule, generator: Any, images: View, formula: Formula, reads: Any, *args: Any
+    schedule: Schedule,
+    generator: Any,
+    images: View,
+    epilogue: FusedExpression,
+    reads: Any,
+    *args: Any,
 ) -> None:
-    results, formula = formula.shape[:-1], formula.as_rows()
+    results, epilogue = epilogue.shape[:-1], epilogue.as_rows()
     width, units = schedule.target.lanes(images.dtype), sizes.product(results)
-    cycles = formula.cycles(width) + units * ceil_divide(formula.shape[-1], width) * reads
+    cycles = epilogue.cycles(width) + units * ceil_divide(epilogue.shape[-1], width) * reads
     images = loops.with_dense_rows(schedule, images)
-    schedule.launch(generator, images, results, formula, *args, units=units, cycles=cycles)
+    schedule.launch(generator, images, results, epilogue, *args, units=units, cycles=cycles)
 
 
 def _channels(images: View) -> Iterator[tuple[Index, Lanes]]:
@@ -49,42 +54,42 @@ def pool(
     images: View,
     windows: tuple[Window, ...] | None,
     kind: str,
-    formula: Formula,
+    epilogue: FusedExpression,
 ) -> None:
-    """Put the windows' "max", "exclusive" or "inclusive" average through `formula`.
+    """Put the windows' "max", "exclusive" or "inclusive" average through `epilogue`.
 
     Without `windows`, each result covers an equal part of the image.
     """
     reads = math.prod(window.size for window in windows) if windows else 8
-    _launch(schedule, _pool, images, formula, 2 * reads, windows, kind)
+    _launch(schedule, _pool, images, epilogue, 2 * reads, windows, kind)
 
 
 def _pool(
     work: Work,
     images: View,
     results: Shape,
-    formula: Formula,
+    epilogue: FusedExpression,
     windows: tuple[Window, ...] | None,
     kind: str,
 ) -> None:
     combine, start = (maximum, -math.inf) if kind == "max" else (operator.add, 0)
 
-    def fold(view: View, ranges: list[tuple[Index, Index]], channel: Index, lanes: Lanes) -> Expr:
+    def reduce(view: View, ranges: list[tuple[Index, Index]], channel: Index, lanes: Lanes) -> Expr:
         """Each axis has a total of its own, so that a large window's sum keeps its digits."""
         if not ranges:
             return (view.base + channel).load(lanes)
         total = Variable(constant(start, view.dtype, lanes.width))
         for index in loop(*ranges[0]):
-            total.value = combine(total.value, fold(view.part(index), ranges[1:], channel, lanes))
+            total.value = combine(total.value, reduce(view.part(index), ranges[1:], channel, lanes))
         return total.value
 
     for (image, *line), base, first, last in lines(work.start, work.stop, results):
-        for number, row in formula.rows(base + first, base + last):
+        for number, row in epilogue.rows(base + first, base + last):
             position = [*line, number - base]
             ranges, count = covered(windows, kind, images.shape[1:-1], results[1:], position)
             share = 1 / as_expr(count, images.dtype)
             for channel, lanes in _channels(images):
-                total = fold(images.part(image), ranges, channel, lanes)
+                total = reduce(images.part(image), ranges, channel, lanes)
                 row.store(channel, lanes, total if kind == "max" else total * share)
 
 
@@ -94,21 +99,21 @@ def resize(
     mode: str,
     alignment: str,
     scales: tuple[float, ...] | None,
-    formula: Formula,
+    epilogue: FusedExpression,
 ) -> None:
-    """Put float32 `images`, resampled by "nearest" or "linear", through `formula`.
+    """Put float32 `images`, resampled by "nearest" or "linear", through `epilogue`.
 
     Input and result agree at their "corners", their "starts", or the "edges" of their pixels.
     """
     reads = 2 if mode == "nearest" else 2 ** (images.rank - 1)
-    _launch(schedule, _resize, images, formula, reads, mode, alignment, scales)
+    _launch(schedule, _resize, images, epilogue, reads, mode, alignment, scales)
 
 
 def _resize(
     work: Work,
     images: View,
     results: Shape,
-    formula: Formula,
+    epilogue: FusedExpression,
     mode: str,
     alignment: str,
     scales: tuple[float, ...] | None,
@@ -152,19 +157,27 @@ def _resize(
 
     for (image, *line), base, first, last in lines(work.start, work.stop, results):
         outer = [source(axis, index) for axis, index in enumerate(line)]
-        for number, row in formula.rows(base + first, base + last):
+        for number, row in epilogue.rows(base + first, base + last):
             sources = [*outer, source(len(line), number - base)]
             for channel, lanes in _channels(images):
                 row.store(channel, lanes, sample(images.part(image), sources, channel, lanes))
 
 
-def gather(schedule: Schedule, table: View, axis: int, index: View, formula: Formula) -> None:
-    """Put the parts of `table` at `index` on `axis`, which is not the last, through `formula`."""
-    _launch(schedule, _gather, table, formula, 2, axis, index, schedule.fault)
+def gather(
+    schedule: Schedule, table: View, axis: int, index: View, epilogue: FusedExpression
+) -> None:
+    """Put the parts of `table` at `index` on `axis`, which is not the last, through `epilogue`."""
+    _launch(schedule, _gather, table, epilogue, 2, axis, index, schedule.fault)
 
 
 def _gather(
-    work: Work, table: View, results: Shape, formula: Formula, axis: int, index: View, fault: View
+    work: Work,
+    table: View,
+    results: Shape,
+    epilogue: FusedExpression,
+    axis: int,
+    index: View,
+    fault: View,
 ) -> None:
     length = table.shape[axis]
     for number in loop(work.start, work.stop):
@@ -176,6 +189,6 @@ def _gather(
         source = table.at(
             *position[:axis], clamp(chosen, 0, length - 1), *position[axis + index.rank :]
         )
-        row = formula.row(number)
+        row = epilogue.row(number)
         for column, lanes in _channels(table):
             row.store(column, lanes, (source + column).load(lanes))

@@ -18,7 +18,7 @@ from piragua._src.core.sizes import Shape
 from piragua._src.kernels.cpu import narrow
 from piragua._src.kernels.cpu.tiles import padded_row
 from piragua._src.kernels.cpu.windows import Window, frontier, lines
-from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Work
 from piragua._src.kernels.views import View
 
@@ -40,7 +40,7 @@ class Source(Protocol):
     def reader(self, work: Work, most_rows: int) -> Reader:
         """Return a function from (batch, first row, row count) to a view of those rows."""
 
-    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+    def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
         """Return how far it has read in each operand when it gets to a row. This is only a hint."""
 
 
@@ -71,36 +71,36 @@ class Matrices(NamedTuple):
 
         return read
 
-    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+    def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
         """See `Source`."""
         index = unravel(batch, self.view.shape[: self.batch_rank])
         return [self.view.at(*index, row)] if self.view.rank == len(index) + 2 else []
 
 
 class Computed(NamedTuple):
-    """Rows that are the last node of a formula."""
+    """Rows that are the last node of a fused expression."""
 
-    formula: Formula
+    expression: FusedExpression
     dtype: DType
     grain: int = 1
 
     def reader(self, work: Work, most_rows: int) -> Reader:
         """See `Source`."""
-        rows = row_buffer(work, self.dtype, most_rows, self.formula.shape[-1])
+        rows = row_buffer(work, self.dtype, most_rows, self.expression.shape[-1])
         width = language.current().target.lanes(self.dtype)
 
         def read(batch: Index, first: Index, count: Index) -> View:
-            for number, row in self.formula.rows(first, first + count):
+            for number, row in self.expression.rows(first, first + count):
                 for column, lanes in vectors(rows.shape[1], width):
-                    value = row.at(column, lanes)(len(self.formula.nodes) - 1)
+                    value = row.at(column, lanes)(len(self.expression.nodes) - 1)
                     rows.at(number - first, column).store(value, Lanes.full(width))
             return rows
 
         return read
 
-    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+    def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
         """See `Source`."""
-        return self.formula.frontiers(row)
+        return self.expression.prefetch_addresses(row)
 
 
 class Patches(NamedTuple):
@@ -130,7 +130,7 @@ class Patches(NamedTuple):
 
         return read
 
-    def frontiers(self, batch: Index, row: Index) -> list[Pointer]:
+    def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
         """See `Source`."""
         return [frontier(self.images.part(batch), self.windows, self.results, row)]
 

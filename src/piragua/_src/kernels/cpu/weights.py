@@ -20,7 +20,7 @@ from piragua._src.core.dtypes import float32
 from piragua._src.kernels.cpu import convolution, gemm, loops, winograd_weights
 from piragua._src.kernels.cpu.sources import Matrices
 from piragua._src.kernels.cpu.windows import Window
-from piragua._src.kernels.formula import Fold, Formula, Load, binary
+from piragua._src.kernels.expression import FusedExpression, Load, Reduce, binary
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
 
@@ -45,10 +45,12 @@ def gradient(
         return parts.part(0)
     order = (0, *(axis for axis in parts.order() if axis))
     total = View.new(parts.dtype, (1, *parts.shape[1:]), order)
-    formula = Formula(parts.shape, (Load(parts),), ()).map(lambda view: view.transposed(order))
-    fold = Fold(binary(operator.add, parts.dtype), (0,), 0)
-    (finish,) = loops.fold_columns(schedule, formula, [fold], [0])
-    finish(Formula.writing(total.transposed(order)))
+    expression = FusedExpression(parts.shape, (Load(parts),), ()).map(
+        lambda view: view.transposed(order)
+    )
+    reduction = Reduce(binary(operator.add, parts.dtype), (0,), 0)
+    (finish,) = loops.reduce_columns(schedule, expression, [reduction], [0])
+    finish(FusedExpression.writing(total.transposed(order)))
     return total.part(0)
 
 
@@ -86,7 +88,9 @@ def _by_products(
     strides = (*left.strides[:2], *[0] * (len(batch) - 2), *left.strides[2:])
     left = View(left.base, (*batch, *left.shape[2:]), strides)
     result = View.new(images.dtype, (*batch, outputs, right.shape[-1]))
-    gemm.gemm(schedule, Matrices(left, len(batch)), right, len(batch), Formula.writing(result))
+    gemm.gemm(
+        schedule, Matrices(left, len(batch)), right, len(batch), FusedExpression.writing(result)
+    )
     return result.split(-1, kernel[-1], inputs).moved(-2, -3) if is_one_piece else result
 
 

@@ -32,7 +32,7 @@ from piragua._src.kernels.cpu.tiles import (
     panel_vectors,
 )
 from piragua._src.kernels.cpu.windows import Window
-from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
 
@@ -85,11 +85,11 @@ def convolution(
     weight: View,
     windows: Sequence[Window],
     side: int,
-    formula: Formula,
+    epilogue: FusedExpression,
 ) -> None:
     """Put `images` [groups, ...] correlated with `weight` [groups, 3, 3, in, out] through it."""
     groups, _, _, inputs, outputs = weight.shape
-    counts, points = transforms.counts(formula.shape[1:-1], windows, side), (side + 2) ** 2
+    counts, points = transforms.counts(epilogue.shape[1:-1], windows, side), (side + 2) ** 2
     total = sizes.product(counts)
     tile = choose_tile(schedule.target, float32, total, outputs)
     filters = _filters(schedule, weight, side, tile.width)
@@ -103,9 +103,9 @@ def convolution(
     if not is_streamed or panels.shape[1] % schedule.threads:
         blocks += sizes.minimum(tiles // schedule.threads, 1) * (-blocks % schedule.threads)
     parts = 1 + sizes.minimum(groups * blocks % schedule.threads, 1) * (schedule.threads - 1)
-    squares = _Squares(side, counts, formula.shape[2:4], blocks, most_tiles * tile.rows, parts)
+    squares = _Squares(side, counts, epilogue.shape[2:4], blocks, most_tiles * tile.rows, parts)
     cycles = groups * total * points * inputs * panels.shape[1] * tile.vectors // 2
-    args = images, filters, tuple(windows), squares, tile, formula.as_rows()
+    args = images, filters, tuple(windows), squares, tile, epilogue.as_rows()
     schedule.launch(_winograd, *args, units=groups * blocks * parts, cycles=cycles)
 
 
@@ -161,7 +161,7 @@ def _winograd(
     windows: tuple[Window, ...],
     squares: _Squares,
     tile: Tile,
-    formula: Formula,
+    epilogue: FusedExpression,
 ) -> None:
     writer = _Writer(work, images, windows, squares, tile)
     total, panels = functools.reduce(operator.mul, squares.counts), filters.taps.shape[1]
@@ -188,7 +188,7 @@ def _winograd(
                         writer.interpolate(n)
                     else:
                         writer.sum_plainly(images.part(group, image), corner, taps)
-                writer.write(group * squares.counts[0] + image, corner, panel, formula)
+                writer.write(group * squares.counts[0] + image, corner, panel, epilogue)
 
 
 def _frontier(images: View, number: Index, squares: _Squares) -> Pointer:
@@ -269,11 +269,13 @@ class _Writer:
             patches = View(self.inputs.at(i), (side, 3, 3 * channels), strides)
             multiply(patches, taps, self.results.at(i), self.tile._replace(rows=side))
 
-    def write(self, image: Index, corner: list[Index], panel: Index, formula: Formula) -> None:
-        """Generate the formula for one square's results."""
+    def write(
+        self, image: Index, corner: list[Index], panel: Index, epilogue: FusedExpression
+    ) -> None:
+        """Generate the epilogue for one square's results."""
         (side, _, (height, width), *_), tile = self.squares, self.tile
         for index, (y, x) in transforms.results(corner, side, self.windows, (height, width)):
-            row = formula.row((image * height + y) * width + x)
-            for offset, lanes in panel_vectors(formula.shape[-1], panel, tile):
+            row = epilogue.row((image * height + y) * width + x)
+            for offset, lanes in panel_vectors(epilogue.shape[-1], panel, tile):
                 value = (self.results.at(*index) + offset).load(self.whole)
                 row.store(panel * tile.width + offset, lanes, value)

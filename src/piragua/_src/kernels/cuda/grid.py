@@ -18,7 +18,7 @@ from piragua._src.codegen.target import cuda
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType, int64
 from piragua._src.core.sizes import Size, ceil_divide
-from piragua._src.kernels.formula import Formula, Row
+from piragua._src.kernels.expression import ExpressionRow, FusedExpression
 from piragua._src.kernels.schedule import Launch, Schedule
 from piragua._src.kernels.views import Address, View
 
@@ -114,27 +114,33 @@ class Vectors(NamedTuple):
 
 
 class Results(NamedTuple):
-    """Results that do not depend on each other, and the formula that they go through."""
+    """Results that do not depend on each other, and the expression that they go through."""
 
     shape: tuple[Any, ...]
-    formula: Formula
+    expression: FusedExpression
     vectors: Vectors
 
-    def each(self) -> Iterator[tuple[list[Index], Index, Lanes, Row]]:
+    def each(self) -> Iterator[tuple[list[Index], Index, Lanes, ExpressionRow]]:
         """Generate a loop over this thread's: the index on all axes but the last, and the rest."""
         *outer, columns = self.shape
         for row, column, lanes in self.vectors.over(sizes.product(outer), columns):
-            yield unravel(row, outer), column, lanes, self.formula.row(row)
+            yield unravel(row, outer), column, lanes, self.expression.row(row)
 
 
 def run_for_each(
-    schedule: GpuSchedule, generator: Any, formula: Formula, reads: Sequence[View], *args: Any
+    schedule: GpuSchedule,
+    generator: Any,
+    expression: FusedExpression,
+    reads: Sequence[View],
+    *args: Any,
 ) -> None:
     """Add `generator(results, *reads, *args)`. It reads at the columns of its results."""
-    rows = formula.as_rows()
-    vectors = Vectors.of(formula.shape[-1], [*rows.views(), *reads])
-    threads = ceil_divide(sizes.product(formula.shape), vectors.width)
-    schedule.run(generator, Results(formula.shape, rows, vectors), *reads, *args, threads=threads)
+    rows = expression.as_rows()
+    vectors = Vectors.of(expression.shape[-1], [*rows.views(), *reads])
+    threads = ceil_divide(sizes.product(expression.shape), vectors.width)
+    schedule.run(
+        generator, Results(expression.shape, rows, vectors), *reads, *args, threads=threads
+    )
 
 
 def read(view: View, index: Sequence[Index], column: Index, lanes: Lanes) -> Expr:
@@ -143,7 +149,7 @@ def read(view: View, index: Sequence[Index], column: Index, lanes: Lanes) -> Exp
 
 
 class Team(NamedTuple):
-    """Neighbouring threads that fold one row together. Their number is a power of two."""
+    """Neighbouring threads that reduce one row together. Their number is a power of two."""
 
     size: Any
 
@@ -157,14 +163,14 @@ class Team(NamedTuple):
     def rows(self, count: Index) -> Iterator[tuple[Index, Index]]:
         """Generate a loop over rows, and yield this thread's place in its team too.
 
-        A block's threads must all take part in `fold`, so a row may be past the last.
+        A block's threads must all take part in `reduce`, so a row may be past the last.
         """
         teams = THREADS // self.size
         for first in loop(BLOCK * teams, count, BLOCKS * teams):
             yield first + THREAD // self.size, THREAD % self.size
 
-    def fold(self, value: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
-        """Generate the fold of all members' values, for each of them. Its order is fixed."""
+    def reduce(self, value: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+        """Generate the reduction of all members' values, for each of them. Its order is fixed."""
         for distance in (1, 2, 4, 8, 16):
             if (is_member := distance < self.size) is not False:
                 text = f"__shfl_xor_sync(0xffffffffu, {{}}, {distance})"

@@ -1,4 +1,4 @@
-"""Kernels that are only a formula. Each takes the place of the CPU's function of its name."""
+"""Kernels that are only a fused expression. Each replaces the CPU's function of its name."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from piragua._src.kernels.cuda.grid import (
     Team,
     Vectors,
 )
-from piragua._src.kernels.formula import Apply, Fold, Formula, Load, Store
+from piragua._src.kernels.expression import Apply, FusedExpression, Load, Reduce, Store
 from piragua._src.kernels.views import View, estimate
 
 _TILE = 32
@@ -31,9 +31,9 @@ _PIECE = 4096  # the fewest elements of a row that are worth a block
 
 
 @common.elementwise.register(GpuSchedule)
-def elementwise(schedule: GpuSchedule, formula: Formula) -> None:
-    """Compute a formula without folds. Its axes are in the order of memory."""
-    grid.run_for_each(schedule, _elementwise, formula.as_rows(0), ())
+def elementwise(schedule: GpuSchedule, expression: FusedExpression) -> None:
+    """Compute a fused expression without reductions. Its axes are in the order of memory."""
+    grid.run_for_each(schedule, _elementwise, expression.as_rows(0), ())
 
 
 def _elementwise(results: Results) -> None:
@@ -44,9 +44,9 @@ def _elementwise(results: Results) -> None:
 @common.copy.register(GpuSchedule)
 def copy(schedule: GpuSchedule, source: View, target: View) -> None:
     """Write `source`, broadcast, to `target`."""
-    formula = Formula.writing(target, Load(source.broadcast_to(target.shape)))
-    formula = formula.map(lambda view: view.transposed(target.order())).as_rows(0)
-    source, target = formula.views()
+    expression = FusedExpression.writing(target, Load(source.broadcast_to(target.shape)))
+    expression = expression.map(lambda view: view.transposed(target.order())).as_rows(0)
+    source, target = expression.views()
     axis = source.strides.index(1) if 1 in source.strides[:-1] else -1
     is_turned = axis >= 0 and source.strides[-1] not in (0, 1) and target.strides[-1] == 1
     if is_turned and min(estimate(source.shape[axis]), estimate(source.shape[-1])) >= _TILE // 4:
@@ -54,7 +54,7 @@ def copy(schedule: GpuSchedule, source: View, target: View) -> None:
         tiles = (*source.shape[:-2], *(ceil_divide(n, _TILE) for n in source.shape[-2:]))
         schedule.run(_transpose, source, target, tiles, threads=sizes.product(tiles) * THREADS)
     else:
-        elementwise(schedule, formula)
+        elementwise(schedule, expression)
 
 
 def _transpose(source: View, target: View, tiles: tuple[Index, ...]) -> None:
@@ -99,198 +99,217 @@ def _count(vector: View) -> None:
         vector.at(number).store(number)
 
 
-@common.fold_rows.register(GpuSchedule)
-def fold_rows(schedule: GpuSchedule, formula: Formula, first_folded: int) -> None:
-    """Compute a formula whose folds run over the axes from `first_folded` on."""
-    units, length = _extents(formula, first_folded)
+@common.reduce_rows.register(GpuSchedule)
+def reduce_rows(schedule: GpuSchedule, expression: FusedExpression, first_reduced: int) -> None:
+    """Compute a fused expression whose reductions run over the axes from `first_reduced` on."""
+    units, length = _extents(expression, first_reduced)
     is_long = isinstance(length, Dim) or length >= 2 * _PIECE
     if is_long and estimate(units) < _ENOUGH_BLOCKS // 8:
-        _in_pieces(schedule, formula, first_folded)
+        _in_pieces(schedule, expression, first_reduced)
     else:
-        _by_teams(schedule, formula, first_folded)
+        _by_teams(schedule, expression, first_reduced)
 
 
-def _extents(formula: Formula, first_folded: int) -> tuple[Size, Size]:
-    return sizes.product(formula.shape[:first_folded]), sizes.product(formula.shape[first_folded:])
+def _extents(expression: FusedExpression, first_reduced: int) -> tuple[Size, Size]:
+    return sizes.product(expression.shape[:first_reduced]), sizes.product(
+        expression.shape[first_reduced:]
+    )
 
 
-def _repeating(formula: Formula, first_folded: int) -> list[bool]:
-    """Tell for each store whether it has one result for a whole fold."""
-    axes = [axis for axis, n in enumerate(formula.shape) if axis >= first_folded and n != 1]
-    return [all(store.view.strides[axis] == 0 for axis in axes) for store in formula.stores]
+def _repeating(expression: FusedExpression, first_reduced: int) -> list[bool]:
+    """Tell for each store whether it has one result for a whole reduction."""
+    axes = [axis for axis, n in enumerate(expression.shape) if axis >= first_reduced and n != 1]
+    return [all(store.view.strides[axis] == 0 for axis in axes) for store in expression.stores]
 
 
-def _depths(formula: Formula) -> list[int]:
+def _depths(expression: FusedExpression) -> list[int]:
     """Return how many passes over a row come before each node is known."""
     depths: list[int] = []
-    for node in formula.nodes:
-        operands = node.operands if isinstance(node, (Apply, Fold)) else ()
-        depths.append(max((depths[n] for n in operands), default=0) + isinstance(node, Fold))
+    for node in expression.nodes:
+        operands = node.operands if isinstance(node, (Apply, Reduce)) else ()
+        depths.append(max((depths[n] for n in operands), default=0) + isinstance(node, Reduce))
     return depths
 
 
-def _due(formula: Formula, depths: list[int], depth: int) -> dict[int, Fold]:
-    nodes = enumerate(formula.nodes)
-    return {n: x for n, x in nodes if isinstance(x, Fold) and depths[n] == depth + 1}
+def _due(expression: FusedExpression, depths: list[int], depth: int) -> dict[int, Reduce]:
+    nodes = enumerate(expression.nodes)
+    return {n: x for n, x in nodes if isinstance(x, Reduce) and depths[n] == depth + 1}
 
 
-def _by_teams(schedule: GpuSchedule, formula: Formula, first_folded: int) -> None:
-    """Give each fold to a team, which makes all passes over it while it is in the cache."""
-    (units, length), rows = _extents(formula, first_folded), formula.as_rows(first_folded)
+def _by_teams(schedule: GpuSchedule, expression: FusedExpression, first_reduced: int) -> None:
+    """Give each reduction to a team, which makes all passes over it while it is in the cache."""
+    (units, length), rows = _extents(expression, first_reduced), expression.as_rows(first_reduced)
     team, vectors = Team.for_length(length), Vectors.of(rows.shape[-1], rows.views())
     args = rows, units, length // rows.shape[-1], team, vectors
-    once = tuple(_repeating(formula, first_folded))
-    schedule.run(_fold_rows, *args, once, threads=units * team.size)
+    once = tuple(_repeating(expression, first_reduced))
+    schedule.run(_reduce_rows, *args, once, threads=units * team.size)
 
 
-def _fold_rows(
-    formula: Formula,
+def _reduce_rows(
+    expression: FusedExpression,
     units: Index,
     subrows: Index,
     team: Team,
     vectors: Vectors,
     once: tuple[bool, ...],
 ) -> None:
-    depths, pairs = _depths(formula), list(zip(formula.stores, once, strict=True))
+    depths, pairs = _depths(expression), list(zip(expression.stores, once, strict=True))
     for unit, member in team.rows(units):
-        start = where(unit < units, member, subrows * formula.shape[-1])
+        start = where(unit < units, member, subrows * expression.shape[-1])
         known: dict[int, Expr] = {}
         for depth in range(max(depths) + 1):
-            due = _due(formula, depths, depth)
+            due = _due(expression, depths, depth)
             stores = tuple(x for x, is_once in pairs if not is_once and depths[x.node] == depth)
             if due or stores:
-                step = formula._replace(stores=stores)
+                step = expression._replace(stores=stores)
                 parts = _pass(step, unit, subrows, start, team.size, vectors, due, known)
-                known |= {n: team.fold(parts[n], fold.functor) for n, fold in due.items()}
+                known |= {
+                    n: team.reduce(parts[n], reduction.functor) for n, reduction in due.items()
+                }
         with when((unit < units) & (member == 0)):
-            ends = formula._replace(stores=tuple(x for x, is_once in pairs if is_once))
+            ends = expression._replace(stores=tuple(x for x, is_once in pairs if is_once))
             ends.row(unit * subrows, known).store(0, SCALAR)
 
 
 def _pass(
-    formula: Formula,
+    expression: FusedExpression,
     unit: Index,
     subrows: Index,
     start: Index,
     step: Index,
     vectors: Vectors,
-    folds: Mapping[int, Fold],
+    reductions: Mapping[int, Reduce],
     known: Mapping[int, Expr],
 ) -> dict[int, Expr]:
-    """Generate a pass over every `step`-th vector of a unit. Return this thread's folds."""
-    totals = {n: Variable(constant(fold.start, fold.functor.dtype)) for n, fold in folds.items()}
+    """Generate a pass over every `step`-th vector of a unit. Return this thread's reductions."""
+    totals = {
+        n: Variable(constant(reduction.start, reduction.functor.dtype))
+        for n, reduction in reductions.items()
+    }
     for lanes in vectors.forms():
-        count = formula.shape[-1] // lanes.width
+        count = expression.shape[-1] // lanes.width
         for flat in loop(start, subrows * count, step):
             subrow, number = grid.divided(flat, subrows, count)
-            row, column = formula.row(unit * subrows + subrow, known), number * lanes.width
+            row, column = expression.row(unit * subrows + subrow, known), number * lanes.width
             value = row.at(column, lanes)
-            for n, fold in folds.items():
-                term = across(value(fold.operands[0]).repeated(lanes.width), fold.functor)
-                totals[n].value = fold.functor(totals[n].value, term)
+            for n, reduction in reductions.items():
+                term = across(value(reduction.operands[0]).repeated(lanes.width), reduction.functor)
+                totals[n].value = reduction.functor(totals[n].value, term)
             row.store_from(value, column, lanes)
     return {n: total.value for n, total in totals.items()}
 
 
-def _in_pieces(schedule: GpuSchedule, formula: Formula, first_folded: int) -> None:
-    """Give each fold to many blocks. Those cannot wait for each other, so a pass is a launch."""
-    (units, length), depths = _extents(formula, first_folded), _depths(formula)
+def _in_pieces(schedule: GpuSchedule, expression: FusedExpression, first_reduced: int) -> None:
+    """Give each reduction to many blocks. A pass is a launch, since blocks cannot wait."""
+    (units, length), depths = _extents(expression, first_reduced), _depths(expression)
     pieces = sizes.maximum(sizes.minimum(length // _PIECE, _ENOUGH_BLOCKS // units), 1)
-    kept, ones = formula.shape[:first_folded], (1,) * (len(formula.shape) - first_folded)
-    pairs = list(zip(formula.stores, _repeating(formula, first_folded), strict=True))
+    kept, ones = expression.shape[:first_reduced], (1,) * (len(expression.shape) - first_reduced)
+    pairs = list(zip(expression.stores, _repeating(expression, first_reduced), strict=True))
     for depth in range(max(depths) + 1):
-        due = _due(formula, depths, depth)
+        due = _due(expression, depths, depth)
         stores = tuple(x for x, is_once in pairs if not is_once and depths[x.node] == depth)
         if not due:
-            _store(schedule, formula, stores)
+            _store(schedule, expression, stores)
             continue
-        rows = formula._replace(stores=stores).as_rows(first_folded)
-        partials = {n: View.new(fold.functor.dtype, (*kept, pieces)) for n, fold in due.items()}
+        rows = expression._replace(stores=stores).as_rows(first_reduced)
+        partials = {
+            n: View.new(reduction.functor.dtype, (*kept, pieces)) for n, reduction in due.items()
+        }
         args = rows, units, length // rows.shape[-1], Vectors.of(rows.shape[-1], rows.views())
         threads = units * pieces * THREADS
-        schedule.run(_fold_pieces, *args, pieces, tuple(partials.items()), threads=threads)
-        nodes = list(formula.nodes)
-        for n, fold in due.items():
-            totals = _totals(schedule, partials[n], fold, kept + ones)
-            nodes[n] = Load(totals.broadcast_to(formula.shape))
-        formula = formula._replace(nodes=tuple(nodes))
-    ends = formula._replace(stores=tuple(x for x, is_once in pairs if is_once))
+        schedule.run(_reduce_pieces, *args, pieces, tuple(partials.items()), threads=threads)
+        nodes = list(expression.nodes)
+        for n, reduction in due.items():
+            totals = _totals(schedule, partials[n], reduction, kept + ones)
+            nodes[n] = Load(totals.broadcast_to(expression.shape))
+        expression = expression._replace(nodes=tuple(nodes))
+    ends = expression._replace(stores=tuple(x for x, is_once in pairs if is_once))
     ends = ends.map(lambda view: view._replace(shape=kept + ones))
     _store(schedule, ends, ends.stores)
 
 
-def _store(schedule: GpuSchedule, formula: Formula, stores: tuple[Store, ...]) -> None:
+def _store(schedule: GpuSchedule, expression: FusedExpression, stores: tuple[Store, ...]) -> None:
     if stores:
-        elementwise(schedule, formula._replace(stores=stores))
+        elementwise(schedule, expression._replace(stores=stores))
 
 
-def _fold_pieces(
-    formula: Formula,
+def _reduce_pieces(
+    expression: FusedExpression,
     units: Index,
     subrows: Index,
     vectors: Vectors,
     pieces: Index,
     partials: tuple[tuple[int, View], ...],
 ) -> None:
-    folds = {n: fold for n, _ in partials if isinstance(fold := formula.nodes[n], Fold)}
+    reductions = {
+        n: reduction for n, _ in partials if isinstance(reduction := expression.nodes[n], Reduce)
+    }
     for number in loop(BLOCK, units * pieces, BLOCKS):
         unit, piece = grid.divided(number, units, pieces)
         start, step = piece * THREADS + THREAD, pieces * THREADS
-        parts = _pass(formula, unit, subrows, start, step, vectors, folds, {})
+        parts = _pass(expression, unit, subrows, start, step, vectors, reductions, {})
         for n, view in partials:
-            total = Team(THREADS).fold(parts[n], folds[n].functor)
+            total = Team(THREADS).reduce(parts[n], reductions[n].functor)
             with when(THREAD == 0):
                 view.base[number] = total
 
 
-def _totals(schedule: GpuSchedule, partials: View, fold: Fold, shape: sizes.Shape) -> View:
-    """Return `partials`, folded over their last axis, in `shape`."""
+def _totals(schedule: GpuSchedule, partials: View, reduction: Reduce, shape: sizes.Shape) -> View:
+    """Return `partials`, reduced over their last axis, in `shape`."""
     totals = partials
     if partials.shape[-1] != 1:
         totals = View.new(partials.dtype, (*partials.shape[:-1], 1))
-        nodes = Load(partials), fold._replace(operands=(0,))
+        nodes = Load(partials), reduction._replace(operands=(0,))
         stores = (Store(totals.broadcast_to(partials.shape), 1),)
-        _by_teams(schedule, Formula(partials.shape, nodes, stores), partials.rank - 1)
+        _by_teams(schedule, FusedExpression(partials.shape, nodes, stores), partials.rank - 1)
     return common.reshaped(schedule, totals, shape)
 
 
-@common.fold_columns.register(GpuSchedule)
-def fold_columns(
-    schedule: GpuSchedule, formula: Formula, folds: Sequence[Fold], axes: Collection[int]
-) -> list[Callable[[Formula], None]]:
-    """Do what the CPU's function does, with a pass for each fold. The first makes the stores."""
-    passes = [formula, *[formula._replace(stores=())] * (len(folds) - 1)]
-    return [_fold_one(schedule, *pair, axes) for pair in zip(passes, folds, strict=True)]
+@common.reduce_columns.register(GpuSchedule)
+def reduce_columns(
+    schedule: GpuSchedule,
+    expression: FusedExpression,
+    reductions: Sequence[Reduce],
+    axes: Collection[int],
+) -> list[Callable[[FusedExpression], None]]:
+    """Do what the CPU's function does, with a pass for each reduction. The first also stores."""
+    passes = [expression, *[expression._replace(stores=())] * (len(reductions) - 1)]
+    return [_reduce_one(schedule, *pair, axes) for pair in zip(passes, reductions, strict=True)]
 
 
-def _fold_one(
-    schedule: GpuSchedule, formula: Formula, fold: Fold, axes: Collection[int]
-) -> Callable[[Formula], None]:
-    shape = tuple(1 if axis in axes else n for axis, n in enumerate(formula.shape))
+def _reduce_one(
+    schedule: GpuSchedule, expression: FusedExpression, reduction: Reduce, axes: Collection[int]
+) -> Callable[[FusedExpression], None]:
+    shape = tuple(1 if axis in axes else n for axis, n in enumerate(expression.shape))
     order = sorted(range(len(shape)), key=lambda axis: axis not in axes)
-    formula = formula.map(lambda view: view.transposed(order))
-    (terms, count), rows = _extents(formula, len(axes)), formula.as_rows(len(axes))
+    expression = expression.map(lambda view: view.transposed(order))
+    (terms, count), rows = _extents(expression, len(axes)), expression.as_rows(len(axes))
     pieces = sizes.maximum(sizes.minimum(terms // 8, _ENOUGH_SUMS // count), 1)
-    partials = View.new(fold.functor.dtype, (pieces, count))
+    partials = View.new(reduction.functor.dtype, (pieces, count))
     vectors = Vectors.of(rows.shape[-1], rows.views())
     threads = ceil_divide(pieces * count, vectors.width)
-    args = rows, fold, terms, count // rows.shape[-1], vectors, partials
-    schedule.run(_fold_columns, *args, threads=threads)
-    totals = _totals(schedule, partials.moved(0, 1), fold, shape)
+    args = rows, reduction, terms, count // rows.shape[-1], vectors, partials
+    schedule.run(_reduce_columns, *args, threads=threads)
+    totals = _totals(schedule, partials.moved(0, 1), reduction, shape)
     return lambda result: elementwise(schedule, result.given(Load(totals)))
 
 
-def _fold_columns(
-    formula: Formula, fold: Fold, terms: Index, lines: Index, vectors: Vectors, partials: View
+def _reduce_columns(
+    expression: FusedExpression,
+    reduction: Reduce,
+    terms: Index,
+    lines: Index,
+    vectors: Vectors,
+    partials: View,
 ) -> None:
     """Each term has `lines` rows. The pieces take turns, so neighbours read neighbours."""
-    pieces, columns = partials.shape[0], formula.shape[-1]
+    pieces, columns = partials.shape[0], expression.shape[-1]
     for number, column, lanes in vectors.over(pieces * lines, columns):
         piece, line = grid.divided(number, pieces, lines)
-        total = Variable(constant(fold.start, fold.functor.dtype, lanes.width))
+        total = Variable(constant(reduction.start, reduction.functor.dtype, lanes.width))
         for term in loop(piece, terms, pieces):
-            row = formula.row(term * lines + line)
+            row = expression.row(term * lines + line)
             value = row.at(column, lanes)
-            total.value = fold.functor(total.value, value(fold.operands[0]))
+            total.value = reduction.functor(total.value, value(reduction.operands[0]))
             row.store_from(value, column, lanes)
         (partials.base + (number * columns + column)).store(total.value, lanes)

@@ -19,7 +19,7 @@ from piragua._src.kernels.cpu.loops import dense, require_finite, reshaped, with
 from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.cuda import grid, loops
 from piragua._src.kernels.cuda.grid import GpuSchedule, Results, read
-from piragua._src.kernels.formula import Apply, Fold, Formula, Load, functor
+from piragua._src.kernels.expression import Apply, FusedExpression, Load, Reduce, functor
 from piragua._src.kernels.views import View
 
 _LARGEST = 2**31 - 1  # cuBLAS takes its sizes as ints
@@ -97,7 +97,7 @@ def _patches(schedule: GpuSchedule, images: View, taps: Taps, pixels: Shape, gro
     if not (is_own_pixel and images.shape[:-1] == pixels):
         images = with_dense_rows(schedule, images).split(-1, groups, inputs)
         patches = View.new(images.dtype, (*pixels, groups, *taps.kernel, inputs))
-        grid.run_for_each(schedule, _unfold, Formula.writing(patches), [images], taps)
+        grid.run_for_each(schedule, _unfold, FusedExpression.writing(patches), [images], taps)
     shape = count, groups, sizes.product(taps.kernel) * inputs
     return reshaped(schedule, patches, shape).moved(1, 0)
 
@@ -129,11 +129,13 @@ def convolution(
     return reshaped(schedule, result, shape)
 
 
-def depthwise(schedule: GpuSchedule, images: View, weight: View, taps: Taps, then: Formula) -> None:
-    """Put a convolution whose groups have one channel through a formula."""
+def depthwise(
+    schedule: GpuSchedule, images: View, weight: View, taps: Taps, epilogue: FusedExpression
+) -> None:
+    """Put a convolution whose groups have one channel through an epilogue."""
     weight = weight.moved(-1, 0).moved(-1, 0).part(0, 0).moved(0, -1)
     reads = [with_dense_rows(schedule, view) for view in (images, weight)]
-    grid.run_for_each(schedule, _depthwise, then, reads, taps)
+    grid.run_for_each(schedule, _depthwise, epilogue, reads, taps)
 
 
 def _depthwise(results: Results, images: View, weight: View, taps: Taps) -> None:
@@ -174,8 +176,8 @@ def _sum_products(schedule: GpuSchedule, a: View, b: View) -> View:
     plus = functor(operator.add, (wide, wide), (), wide)
     assert times and plus
     nodes = Load(a), Load(b.broadcast_to(a.shape)), Apply(times, (0, 1))
-    (finish,) = loops.fold_columns(
-        schedule, Formula(a.shape, nodes, ()), [Fold(plus, (2,), 0)], [0]
+    (finish,) = loops.reduce_columns(
+        schedule, FusedExpression(a.shape, nodes, ()), [Reduce(plus, (2,), 0)], [0]
     )
-    finish(Formula.writing(result))
+    finish(FusedExpression.writing(result))
     return result

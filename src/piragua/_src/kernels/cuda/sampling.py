@@ -26,15 +26,17 @@ from piragua._src.kernels.cpu.loops import with_dense_rows
 from piragua._src.kernels.cpu.windows import Window, covered
 from piragua._src.kernels.cuda import grid
 from piragua._src.kernels.cuda.grid import GpuSchedule, Results, Team, read
-from piragua._src.kernels.formula import Formula
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 
 Windows = tuple[Window, ...] | None  # without them, each result covers an equal part of the image
 
 
-def pool(schedule: GpuSchedule, images: View, windows: Windows, kind: str, then: Formula) -> None:
-    """Put the windows' "max", "exclusive" or "inclusive" average through a formula."""
-    grid.run_for_each(schedule, _pool, then, [with_dense_rows(schedule, images)], windows, kind)
+def pool(
+    schedule: GpuSchedule, images: View, windows: Windows, kind: str, epilogue: FusedExpression
+) -> None:
+    """Put the windows' "max", "exclusive" or "inclusive" average through an epilogue."""
+    grid.run_for_each(schedule, _pool, epilogue, [with_dense_rows(schedule, images)], windows, kind)
 
 
 def _pool(results: Results, images: View, windows: Windows, kind: str) -> None:
@@ -50,11 +52,15 @@ def _pool(results: Results, images: View, windows: Windows, kind: str) -> None:
 
 
 def pool_gradient(
-    schedule: GpuSchedule, operands: Sequence[View], windows: Windows, kind: str, then: Formula
+    schedule: GpuSchedule,
+    operands: Sequence[View],
+    windows: Windows,
+    kind: str,
+    epilogue: FusedExpression,
 ) -> None:
-    """Put the gradient of `pool` through a formula. Before its own, "max" takes the images."""
+    """Put the gradient of `pool` through an epilogue. Before its own, "max" takes the images."""
     reads = [with_dense_rows(schedule, view) for view in operands]
-    grid.run_for_each(schedule, _pool_gradient, then, (reads[0], reads[-1]), windows, kind)
+    grid.run_for_each(schedule, _pool_gradient, epilogue, (reads[0], reads[-1]), windows, kind)
 
 
 def _pool_gradient(
@@ -116,11 +122,13 @@ def _chosen(table: View, axis: int, index: View, position: list[Index], fault: V
     return [*position[:axis], clamp(chosen, 0, length - 1), *position[end:]]
 
 
-def gather(schedule: GpuSchedule, table: View, axis: int, index: View, then: Formula) -> None:
-    """Put the parts of `table` at `index` on `axis` through a formula."""
+def gather(
+    schedule: GpuSchedule, table: View, axis: int, index: View, epilogue: FusedExpression
+) -> None:
+    """Put the parts of `table` at `index` on `axis` through an epilogue."""
     if axis == table.rank - 1:  # each element is a row of one
-        table, then = table.unsqueezed(-1), then.map(lambda view: view.unsqueezed(-1))
-    grid.run_for_each(schedule, _gather, then, [table], axis, index, schedule.fault)
+        table, epilogue = table.unsqueezed(-1), epilogue.map(lambda view: view.unsqueezed(-1))
+    grid.run_for_each(schedule, _gather, epilogue, [table], axis, index, schedule.fault)
 
 
 def _gather(results: Results, table: View, axis: int, index: View, fault: View) -> None:
@@ -153,16 +161,16 @@ def sequence_softmax(schedule: GpuSchedule, x: View, offsets: View, result: View
 def _sequence_softmax(x: View, offsets: View, result: View, team: Team) -> None:
     count, dtype = offsets.shape[0] - 1, dtypes.widened(x.dtype)
 
-    def folded(term: Callable[[Expr], Expr], combine: Callable[..., Expr], first: float) -> Expr:
+    def reduced(term: Callable[[Expr], Expr], combine: Callable[..., Expr], first: float) -> Expr:
         total = Variable(constant(first, dtype))
         for n in loop(start + member, stop, team.size):
             total.value = combine(total.value, term(x.base[n].astype(dtype)))
-        return team.fold(total.value, combine)
+        return team.reduce(total.value, combine)
 
     for number, member in team.rows(count):
         ends = (offsets.base[minimum(n, count)] for n in (number, number + 1))
         start, stop = (clamp(end, 0, x.shape[0]) for end in ends)
-        peak = folded(lambda value: value, maximum, -math.inf)
-        total = folded(lambda value: scalar.exp(value - peak), operator.add, 0)  # noqa: B023
+        peak = reduced(lambda value: value, maximum, -math.inf)
+        total = reduced(lambda value: scalar.exp(value - peak), operator.add, 0)  # noqa: B023
         for n in loop(start + member, stop, team.size):
             result.base[n] = scalar.exp(x.base[n].astype(dtype) - peak) / total

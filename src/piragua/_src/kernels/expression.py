@@ -1,4 +1,4 @@
-"""Fused elementwise ops, as data. Every kernel ends in a formula, and some are nothing else."""
+"""Fused elementwise ops, as data. They are the epilogue of a tuned kernel, or a kernel alone."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ class Fill(NamedTuple):
 
 
 class Given(NamedTuple):
-    """What the kernel computed before the formula."""
+    """What the kernel computed before the expression."""
 
 
 class Apply(NamedTuple):
@@ -107,7 +107,7 @@ class Apply(NamedTuple):
     operands: tuple[int, ...]
 
 
-class Fold(NamedTuple):
+class Reduce(NamedTuple):
     """A reduction of an earlier node. Its kernel knows over which axes."""
 
     functor: Functor
@@ -116,16 +116,16 @@ class Fold(NamedTuple):
 
 
 class Store(NamedTuple):
-    """A result. One that follows a Fold may repeat itself, as a broadcast view does."""
+    """A result. One that follows a Reduce may repeat itself, as a broadcast view does."""
 
     view: View
     node: int
 
 
-Node: TypeAlias = "Load | Fill | Given | Apply | Fold"
+Node: TypeAlias = "Load | Fill | Given | Apply | Reduce"
 
 
-class Formula(NamedTuple):
+class FusedExpression(NamedTuple):
     """Nodes that are computed at each index of `shape`, which every view in them has too."""
 
     shape: tuple[Any, ...]
@@ -133,25 +133,27 @@ class Formula(NamedTuple):
     stores: tuple[Store, ...]
 
     @classmethod
-    def writing(cls, target: View, source: Node | None = None) -> Formula:
-        """Return the formula that only stores one node, by default the given value."""
+    def writing(cls, target: View, source: Node | None = None) -> FusedExpression:
+        """Return the expression that only stores one node, by default the given value."""
         return cls(target.shape, (Given() if source is None else source,), (Store(target, 0),))
 
     def views(self) -> list[View]:
         """Return what it loads, and then what it stores."""
         return [x.view for x in (*self.nodes, *self.stores) if isinstance(x, (Load, Store))]
 
-    def _with_views(self, change: Callable[[list[View]], list[View]]) -> Formula:
+    def _with_views(self, change: Callable[[list[View]], list[View]]) -> FusedExpression:
         space, *views = change([View(0, self.shape, (0,) * len(self.shape)), *self.views()])
         new = iter(views)
         nodes = tuple(Load(next(new)) if isinstance(x, Load) else x for x in self.nodes)
-        return Formula(space.shape, nodes, tuple(Store(next(new), x.node) for x in self.stores))
+        return FusedExpression(
+            space.shape, nodes, tuple(Store(next(new), x.node) for x in self.stores)
+        )
 
-    def map(self, change: Callable[[View], View]) -> Formula:
+    def map(self, change: Callable[[View], View]) -> FusedExpression:
         """Return it over another index space, such as a transposed or a sliced one."""
         return self._with_views(lambda views: list(map(change, views)))
 
-    def as_rows(self, columns_from: int = -1) -> Formula:
+    def as_rows(self, columns_from: int = -1) -> FusedExpression:
         """Return it with as few axes as can be. Columns are cut from the axes `columns_from` on."""
 
         def merge(views: list[View]) -> list[View]:
@@ -160,49 +162,54 @@ class Formula(NamedTuple):
 
         return self._with_views(merge)
 
-    def given(self, node: Node) -> Formula:
+    def given(self, node: Node) -> FusedExpression:
         """Return it with `node` in place of what a kernel would give."""
         return self._replace(nodes=tuple(node if isinstance(x, Given) else x for x in self.nodes))
 
     def cycles(self, lanes: int) -> Any:
         """Return a rough cost."""
-        steps = sum(x.functor.cost if isinstance(x, (Apply, Fold)) else 2 for x in self.nodes)
+        steps = sum(x.functor.cost if isinstance(x, (Apply, Reduce)) else 2 for x in self.nodes)
         vectors = sizes.product(self.shape[:-1]) * sizes.ceil_divide(self.shape[-1], lanes)
         return vectors * (4 + steps // 2)
 
-    def frontiers(self, row: Index) -> list[Pointer]:
+    def prefetch_addresses(self, row: Index) -> list[Pointer]:
         """Generate the address of a row in each view that moves on from row to row."""
         index = flow.unravel(row, self.shape[:-1])
         return [view.at(*index) for view in self.views() if not is_exactly(view.strides[-2], 0)]
 
-    def row(self, number: Index, folds: Mapping[int, Expr] | None = None) -> Row:
+    def row(self, number: Index, reductions: Mapping[int, Expr] | None = None) -> ExpressionRow:
         """Generate the way to one row. Rows are numbered through all axes but the last."""
-        return Row(self, flow.unravel(number, self.shape[:-1]), folds or {})
+        return ExpressionRow(self, flow.unravel(number, self.shape[:-1]), reductions or {})
 
     def rows(
-        self, first: Index, last: Index, folds: Mapping[int, Expr] | None = None
-    ) -> Iterator[tuple[Index, Row]]:
+        self, first: Index, last: Index, reductions: Mapping[int, Expr] | None = None
+    ) -> Iterator[tuple[Index, ExpressionRow]]:
         """Generate a loop over a range of rows. Yield each one's number too."""
         if len(self.shape) == 2:
-            yield from ((number, self.row(number, folds)) for number in flow.loop(first, last))
+            yield from ((number, self.row(number, reductions)) for number in flow.loop(first, last))
             return
         for outer, start, stop in flow.spans(first, last, self.shape[-2]):
             index = flow.unravel(outer, self.shape[:-2])
             for inner in flow.loop(start, stop):
-                yield outer * self.shape[-2] + inner, Row(self, [*index, inner], folds or {})
+                yield (
+                    outer * self.shape[-2] + inner,
+                    ExpressionRow(self, [*index, inner], reductions or {}),
+                )
 
 
-class Row:
-    """A formula at one row, in a generator. What is the same in all columns is computed once."""
+class ExpressionRow:
+    """An expression at one row, in a generator. What all columns share is computed once."""
 
-    def __init__(self, formula: Formula, index: list[Index], folds: Mapping[int, Expr]) -> None:
-        self._formula = formula
-        self._targets = [store.view.at(*index) for store in formula.stores]
+    def __init__(
+        self, expression: FusedExpression, index: list[Index], reductions: Mapping[int, Expr]
+    ) -> None:
+        self._expression = expression
+        self._targets = [store.view.at(*index) for store in expression.stores]
         self._sources = {
-            n: x.view.at(*index) for n, x in enumerate(formula.nodes) if type(x) is Load
+            n: x.view.at(*index) for n, x in enumerate(expression.nodes) if type(x) is Load
         }
-        self._uniform = dict(folds)
-        for number, node in enumerate(formula.nodes):
+        self._uniform = dict(reductions)
+        for number, node in enumerate(expression.nodes):
             if isinstance(node, Fill):
                 self._uniform[number] = as_expr(node.value, node.dtype)
             elif isinstance(node, Load) and is_exactly(node.view.strides[-1], 0):
@@ -215,7 +222,7 @@ class Row:
 
         @functools.cache
         def value(number: int) -> Expr:
-            node = self._formula.nodes[number]
+            node = self._expression.nodes[number]
             if number in self._uniform:
                 return self._uniform[number]
             if isinstance(node, Load):
@@ -234,8 +241,10 @@ class Row:
 
     def store_from(self, value: Callable[[int], Expr], column: Index, lanes: Lanes) -> None:
         """Generate what `store` does, from values that `at` gave."""
-        results = [value(store.node) for store in self._formula.stores]
-        for store, target, result in zip(self._formula.stores, self._targets, results, strict=True):
+        results = [value(store.node) for store in self._expression.stores]
+        for store, target, result in zip(
+            self._expression.stores, self._targets, results, strict=True
+        ):
             stride = store.view.strides[-1]
             if is_exactly(stride, 0):
                 target.store(result.lane(0), SCALAR)
