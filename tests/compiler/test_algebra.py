@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import piragua as p
-from piragua._src.compiler import CompiledProgram, passes
+from piragua._src.compiler import Options, compile, passes
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 
@@ -32,7 +32,7 @@ def test_a_value_survives(name):
     with using(tuned=False):
         expected = function(x)
     program = trace(lambda x: [function(x)], {"x": x.meta})
-    (found,) = CompiledProgram(program, freeze_parameters=True)(x)
+    (found,) = compile(program, options=Options(freeze_parameters=True))(x)
     np.testing.assert_allclose(found.numpy(), expected.numpy(), 1e-5)
 
 

@@ -9,7 +9,7 @@ import pytest
 import piragua as p
 import piragua.nn.functional as F
 from piragua._src import control
-from piragua._src.compiler import CompiledProgram, splitting
+from piragua._src.compiler import compile, splitting
 from piragua._src.compiler.runner import Runner
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
@@ -71,7 +71,7 @@ def test_every_result_of_a_compiled_program_is_new_memory(rows):
         return [x.clone(), x.T, (y := x * 2), y.clone(), y.T]
 
     x = p.ones([rows, 3])
-    results = CompiledProgram(trace(function, {"x": x.meta._replace(shape=(-1, 3))}))(x)
+    results = compile(trace(function, {"x": x.meta._replace(shape=(-1, 3))}))(x)
     assert len({id(y._counter()) for y in (x, *results)}) == 6
     assert not any(sharing([x, *results]))
 
@@ -84,7 +84,7 @@ def test_a_result_is_from_before_the_update_of_its_parameter():
         total.scale_(2)
         return [before]
 
-    (before,) = CompiledProgram(trace(function, {}))()
+    (before,) = compile(trace(function, {}))()
     assert (before.tolist(), total.tolist()) == ([1, 1], [2, 2])
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import piragua as p
 import piragua.nn.functional as F
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import Options, compile
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import structure, wrap
 from piragua._src.dispatch.tracer import trace
@@ -70,7 +70,7 @@ def test_packed_weights_replace_the_originals_and_still_serve_the_interpreter():
     try:
         tracemalloc.reset_peak()
         before = tracemalloc.get_traced_memory()[0]
-        program = CompiledProgram(source, freeze_parameters=True, takes_parameters=True)
+        program = compile(source, options=Options(freeze_parameters=True, takes_parameters=True))
         np.testing.assert_allclose(program(x, x * 0)[0].numpy(), expected, atol=1e-4)
         assert tracemalloc.get_traced_memory()[1] - before < size * 0.7
     finally:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import piragua as p
-from piragua._src.compiler.compiled import TrustingProgram
+from piragua._src.compiler.compiled import _UncheckedExecutable
 from piragua._src.dispatch.state import using
 
 CALLS = [
@@ -55,8 +55,10 @@ def test_a_repeated_view_shares_memory_and_notices_writes():
 
 @pytest.mark.parametrize("call", CALLS[:-1])
 def test_reference_kernels_can_be_had_after_a_generated_one_has_run(call, monkeypatch):
-    runs, run = [], TrustingProgram.__call__
-    monkeypatch.setattr(TrustingProgram, "__call__", lambda *args: runs.append(1) or run(*args))
+    runs, run = [], _UncheckedExecutable.__call__
+    monkeypatch.setattr(
+        _UncheckedExecutable, "__call__", lambda *args: runs.append(1) or run(*args)
+    )
     x, y = p.ones([256, 256]), p.ones([256, 256])
     for _ in range(3):
         call(x, y)

@@ -126,7 +126,7 @@ def test_legacy_ops_become_collectives():
     model.op("c_embedding", "z", W="y", Ids="ids", start_index=5)
     program = piragua._src.formats.load_program(*model.fetch("z").content())
     assert sum("collective" in op.definition.effects for op in program.block.ops) == 13
-    (found,) = piragua._src.compiler.CompiledProgram(program)(piragua.eye(2))
+    (found,) = piragua._src.compiler.compile(program)(piragua.eye(2))
     assert found.tolist() == [[0, 1], [0, 0]]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import piragua
 from piragua import extend
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import compile
 from piragua._src.dispatch import OPS
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.ir.parser import parse_program
@@ -47,7 +47,7 @@ def test_an_op_agrees_in_every_mode(dtype):
     results = [
         damped(*tensors_of(arrays), 0.5),
         damped(*tensors_of(arrays, stop_gradient=False), rate=0.5),
-        *CompiledProgram(parse_program(text, OPS))(*tensors_of(arrays)),
+        *compile(parse_program(text, OPS))(*tensors_of(arrays)),
     ]
     for result in results:
         assert result.dtype.label == dtype
@@ -132,7 +132,7 @@ def test_a_kernel_serves_its_dtype_in_every_mode():
     assert_close(leaky_relu(x, 0.5), X + 0.5)
     assert_close(leaky_relu(wide, 0.5), np.maximum(X, X / 2))
     program = program_of(lambda x: [leaky_relu(x * 2, 0.5) + 1], [X])
-    assert_close(CompiledProgram(program)(x)[0], 2 * X + 1.5)
+    assert_close(compile(program)(x)[0], 2 * X + 1.5)
 
 
 def test_a_kernel_cannot_harm_its_operands():

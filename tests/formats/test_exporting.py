@@ -9,7 +9,7 @@ import pytest
 
 import piragua as paddle
 from piragua import extend, jit, nn, static
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import compile
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch.tracer import trace
 from piragua.nn import functional as F
@@ -202,7 +202,7 @@ def test_to_static_never_guesses_a_rank_in_silence():
 
 def test_a_compiled_program_checks_the_rank_that_it_guessed():
     program = trace(lambda x: [(x * 2).squeeze() + 1], {"x": Meta((-1, 2), paddle.float32)})
-    compiled = CompiledProgram(program)
+    compiled = compile(program)
     assert compiled(normal(3, 2))[0].shape == [3, 2]
     with pytest.raises(ValueError, match="rank of squeeze"):
         compiled(normal(1, 2))

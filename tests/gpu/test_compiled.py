@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from piragua._src.autograd.engine import gradients
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import compile
 from piragua._src.core import gpu
 from piragua._src.core.dtypes import as_dtype, int64
 from piragua._src.core.meta import Meta
@@ -47,7 +47,7 @@ def test_entry(case, cupy):
         if IS_REAL or call in (case.samples[0], case.samples[-1]):
             expected = call(case.function, tensors_of(arrays))
             function = lambda *tensors: call(case.function, tensors)  # noqa: B023, E731
-            program = CompiledProgram(program_of(function, arrays, not case.fixed_sizes))
+            program = compile(program_of(function, arrays, not case.fixed_sizes))
             for result, wanted in zip(program(*on_gpu(arrays)), expected, strict=True):
                 assert result.meta == wanted.meta
                 assert_close(gpu.to_host(result._array), wanted, TOLERANCES.get(dtype))
@@ -80,7 +80,7 @@ def test_random_program(seed, cupy):
 
     metas = {"trips": Meta((), int64)} | {name: Meta((-1, -1), as_dtype(dtype)) for name in "xyz"}
     program, generator = trace(function, metas), np.random.default_rng(seed)
-    interpreter, on_any_device = Interpreter(program), CompiledProgram(program)
+    interpreter, on_any_device = Interpreter(program), compile(program)
     for shapes in ([(5, 12)] * 3, [(3, 19), (1, 19), (3, 1)]):
         arrays = [np.array(2), *(generator.normal(size=shape).astype(dtype) for shape in shapes)]
         expected = interpreter(*tensors_of(arrays))

@@ -10,7 +10,7 @@ import piragua as p
 import piragua.nn.functional as F
 from piragua._src.cli import commands
 from piragua._src.codegen import nvrtc
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import compile
 from piragua._src.core import gpu
 from piragua._src.core.errors import RangeError
 from piragua._src.core.meta import Meta
@@ -92,7 +92,7 @@ def test_addresses_that_come_again_replay_a_graph(cupy, monkeypatch):
 
 def test_bad_input_gets_the_usual_errors(cupy):
     metas = {"ids": Meta((-1,), p.int64), "table": Meta((-1, 4), p.float32)}
-    program = CompiledProgram(trace(lambda ids, table: [F.embedding(ids, table) + table], metas))
+    program = compile(trace(lambda ids, table: [F.embedding(ids, table) + table], metas))
     table = normal(3, 4).cuda()
     assert_close(program(p.to_tensor([0, 1, 2]).cuda(), table)[0], 2 * table)
     for bad in (3, -1, 2**62, -(2**63)):

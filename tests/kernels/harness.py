@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from piragua._src.codegen import pool, target
-from piragua._src.compiler import CompiledProgram, halves, lowering, passes, precision
+from piragua._src.compiler import Options, compile, halves, lowering, passes, precision
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
@@ -132,7 +132,8 @@ def assert_same(results, expected, tolerance=1e-4):
 
 def compiled(function, *shapes, dtype="float32", **options):
     metas = {str(n): Meta(tuple(shape), dtypes.as_dtype(dtype)) for n, shape in enumerate(shapes)}
-    return CompiledProgram(trace(lambda *xs: as_list(function(*xs)), metas), **options)
+    program = trace(lambda *xs: as_list(function(*xs)), metas)
+    return compile(program, options=Options(**options))
 
 
 @contextlib.contextmanager

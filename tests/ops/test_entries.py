@@ -9,7 +9,7 @@ import pytest
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.codegen import language
-from piragua._src.compiler import CompiledProgram, eager
+from piragua._src.compiler import compile, eager
 from piragua._src.core import dtypes
 from piragua._src.core.meta import may_match
 from piragua._src.dispatch import OPS, fusing, shortcuts, wrap
@@ -88,7 +88,7 @@ def test_compiled_matches_eager(case, request):
     for call, arrays, tolerance in chosen:
         expected = call(case.function, tensors_of(arrays))
         for unknown_sizes in {not case.fixed_sizes, not (case.fixed_sizes or len(chosen) > 1)}:
-            program = CompiledProgram(program_of(flat(case, call), arrays, unknown_sizes))
+            program = compile(program_of(flat(case, call), arrays, unknown_sizes))
             for result, wanted in zip(program(*tensors_of(arrays)), expected, strict=True):
                 assert result.meta == wanted.meta
                 assert_close(result, wanted, tolerance)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from piragua._src.codegen import target
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import Options, compile
 from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
@@ -34,7 +34,7 @@ def as_program(function, arrays, shapes, threads):
     pairs = enumerate(zip(shapes, arrays, strict=True))
     metas = {str(n): Meta(tuple(shape), dtypes.as_dtype(x.dtype)) for n, (shape, x) in pairs}
     program = trace(lambda *tensors: as_list(function(*tensors)), metas)
-    compiled = CompiledProgram(program, threads=threads, freeze_parameters=True)
+    compiled = compile(program, options=Options(threads=threads, freeze_parameters=True))
     return [x._array for x in compiled(*map(wrap, arrays))]
 
 

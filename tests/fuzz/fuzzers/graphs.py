@@ -12,7 +12,7 @@ import piragua as p
 import piragua.nn.functional as F
 from piragua._src import control
 from piragua._src.autograd.engine import gradients
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import compile
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
 from piragua._src.dispatch.state import using
@@ -162,7 +162,7 @@ def check(seed):
     metas = {"trips": Meta((), p.int64)} | {name: Meta((-1, -1), dtype) for name in "xyz"}
     program = trace(function, metas)
     verify(program)
-    runners = Interpreter(program), CompiledProgram(program)
+    runners = Interpreter(program), compile(program)
     generator = np.random.default_rng(seed)
     for trips, full in [(2, (3, 19)), (0, (5, 2)), (3, (1, 4)), (1, (2, 1))]:
         shapes = [full, *(np.where(generator.random(2) < 0.4, 1, full) for _ in range(2))]

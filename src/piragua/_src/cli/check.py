@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from piragua._src.cli import feeding, models, output
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import Options, compile
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Array, structure
 from piragua._src.dispatch.state import using
@@ -62,9 +62,9 @@ def check(
         seed(0)
         with using(tuned=False, grad_enabled=False):
             expected = [x._array.copy() for x in Interpreter(program)(*inputs)]
-        options: Any = {"threads": threads, "freeze_parameters": True, "precisions": precisions}
+        options = Options(threads, freeze_parameters=True, precisions=tuple(precisions))
         seed(0)
-        results = CompiledProgram(program, **options)(*inputs)
+        results = compile(program, options=options)(*inputs)
         return [_error(x._array, y) for x, y in zip(results, expected, strict=True)]
 
     with models.blaming_inputs(loaded, [x.meta for x in inputs]):

@@ -1,5 +1,6 @@
 """From a Program to native plans: simplify, cut into segments, fuse, and choose kernels."""
 
-from piragua._src.compiler.compiled import CompiledProgram
+from piragua._src.compiler.compiled import Executable, compile
+from piragua._src.compiler.options import Options
 
-__all__ = ["CompiledProgram"]
+__all__ = ["Executable", "Options", "compile"]

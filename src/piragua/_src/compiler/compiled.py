@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Mapping
 
 from piragua._src.codegen import target
 from piragua._src.compiler import cuda, passes, precision, segments, sharing
+from piragua._src.compiler.options import Options
 from piragua._src.core import gpu
 from piragua._src.core.collector import uncollected
 from piragua._src.dispatch import Tensor, devices, structure
@@ -19,28 +19,17 @@ from piragua._src.runtime.interpreter import Interpreter, copy_program
 _ENDS = (structure.data, structure.parameter, structure.fetch)
 
 
-class CompiledProgram:
-    """Gives what `Interpreter` gives, on eager tensors and off the tape.
+def compile(program: Program, backend: None = None, options: Options = Options()) -> Executable:  # noqa: B008
+    """Return `program`, ready to run. Without a back end, it runs wherever its inputs are."""
+    return (Executable if options.checked else _UncheckedExecutable)(program, options)
 
-    `threads` is an upper limit; None means every core. Kernels are generated when first needed.
-    With `freeze_parameters`, their present values become the code's constants. `precisions` may
-    then allow "bfloat16" and "int8". With `takes_parameters`, `program` is used up, so that
-    weights are not held twice while they are folded and packed.
 
-    The first `owned` outputs, or by default all, have memory of their own in every call.
-    """
+class Executable:
+    """Gives what `Interpreter` gives, on eager tensors and off the tape."""
 
     @uncollected()
-    def __init__(
-        self,
-        program: Program,
-        *,
-        threads: int | None = None,
-        freeze_parameters: bool = False,
-        takes_parameters: bool = False,
-        precisions: Collection[str] = (),
-        owned: int | None = None,
-    ) -> None:
+    def __init__(self, program: Program, options: Options) -> None:
+        threads, freeze_parameters, takes_parameters, precisions, owned, *_ = options
         host = target.host()
         with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
             program = program if takes_parameters else copy_program(program)
@@ -67,7 +56,7 @@ class CompiledProgram:
             outputs = (on_gpu or self._interpreter)(*inputs)
             return [assign(x) if segments.is_constant_data(x) else x for x in outputs]
 
-    def clone(self) -> CompiledProgram:
+    def clone(self) -> Executable:
         """Return one that shares code and weights. Each thread has its own memory in any case."""
         return copy.copy(self)
 
@@ -76,17 +65,9 @@ class CompiledProgram:
         arena.release()
 
 
-class TrustingProgram(CompiledProgram):
-    """One for callers that have checked their inputs, and take outputs with axes in any order.
-
-    `donors` names, for an output, an input that it may be written over. No index may then be bad.
-    An output after the first `owned` may share memory with an input, a parameter or another.
-    """
-
-    def __init__(
-        self, program: Program, donors: Mapping[int, int] | None = None, owned: int = 0
-    ) -> None:
-        super().__init__(program, owned=owned)
+class _UncheckedExecutable(Executable):
+    def __init__(self, program: Program, options: Options) -> None:
+        super().__init__(program, options)
         self._given = program
         program, self._only = self._interpreter.program, None
         for segment in self.segments:
@@ -102,7 +83,7 @@ class TrustingProgram(CompiledProgram):
         self._operands = [numbers[value] for value in segment.inputs]
         self._outputs = [numbers[value] for _, value in program.outputs()]
         self._only = segment  # it needs no interpreter around it
-        for output, donor in (donors or {}).items():
+        for output, donor in options.donors:
             value = values[self._outputs[output]]
             if value in segment.outputs and donor in self._operands and donor not in self._outputs:
                 segment.donors[segment.outputs.index(value)] = self._operands.index(donor)
@@ -116,5 +97,5 @@ class TrustingProgram(CompiledProgram):
                 values += results
                 return [values[number] for number in self._outputs]
         if gpu.loaded and self._on_gpus is None:  # it was compiled before a GPU was asked for
-            self._on_gpus = CompiledProgram(self._given, owned=self._owned)._on_gpus
+            self._on_gpus = Executable(self._given, Options(owned=self._owned))._on_gpus
         return super().__call__(*inputs)

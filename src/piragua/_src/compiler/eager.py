@@ -18,8 +18,9 @@ import numpy as np
 from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.llvm import LLVM
 from piragua._src.compiler import cuda
-from piragua._src.compiler.compiled import CompiledProgram, TrustingProgram
+from piragua._src.compiler.compiled import compile
 from piragua._src.compiler.lowering.simple import is_quick
+from piragua._src.compiler.options import Options
 from piragua._src.compiler.runner import Runner
 from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
@@ -134,14 +135,15 @@ def _new_updater(function: Any, count: int, args: tuple[Any, ...] | None) -> Any
         program = _traced(function, args)
     if program and isinstance(function, Elementwise) and not any(map(is_quick, program.block.ops)):
         return None
-    compiled = program and TrustingProgram(program, {number: number for number in range(count)})
+    donors = tuple((number, number) for number in range(count))
+    compiled = program and compile(program, options=Options(owned=0, checked=False, donors=donors))
     return compiled if compiled and compiled.segments else None
 
 
 def _for_gpu(op: OpDef[Any], args: tuple[Any, ...] | None) -> Any:
     with using(amp=None):
         program = _traced(op, args)
-    return program and CompiledProgram(program)
+    return program and compile(program)
 
 
 @functools.lru_cache(maxsize=1024)

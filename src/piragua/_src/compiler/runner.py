@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from piragua._src.autograd.engine import gradients
-from piragua._src.compiler.compiled import TrustingProgram
+from piragua._src.compiler.compiled import Executable, compile
+from piragua._src.compiler.options import Options
 from piragua._src.compiler.sharing import TangledError, Views, written_parameters
 from piragua._src.compiler.splitting import Split, UnsplittableError, Used
 from piragua._src.core import gpu
@@ -58,7 +59,7 @@ class Runner:
         self.core = self._views.core if self._views else program  # what is compiled
         self._count = len(self.core.outputs())
         self._splits: dict[tuple[bool, ...], Split | None] = {}
-        self._inference: TrustingProgram | None = None
+        self._inference: Executable | None = None
 
     def __call__(self, *inputs: Tensor) -> list[Any]:
         """Return the outputs. A tensor array comes as a list."""
@@ -79,7 +80,9 @@ class Runner:
         sources = [*inputs, *self.core.parameters.values()]
         needs_grad = tuple([edge_of(x) is not None for x in sources]) if state.grad_enabled else ()
         if not any(needs_grad):
-            self._inference = self._inference or TrustingProgram(self.core, owned=self._count)
+            if self._inference is None:
+                options = Options(owned=self._count, checked=False)
+                self._inference = compile(self.core, options=options)
             return self._inference(*inputs)
         if needs_grad not in self._splits:
             try:

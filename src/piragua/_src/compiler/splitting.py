@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.compiler import keeping
-from piragua._src.compiler.compiled import TrustingProgram
+from piragua._src.compiler.compiled import Executable, compile
+from piragua._src.compiler.options import Options
 from piragua._src.control.gradients import BranchNode, LoopNode
 from piragua._src.control.regions import if_, while_
 from piragua._src.core.meta import Layout
@@ -70,9 +71,9 @@ class Backward:
         return found
 
     @functools.cached_property
-    def _compiled(self) -> TrustingProgram:
+    def _compiled(self) -> Executable:
         with using(grad_enabled=False):
-            return TrustingProgram(self._program)
+            return compile(self._program, options=Options(owned=0, checked=False))
 
 
 class Split:
@@ -118,7 +119,7 @@ class Split:
         results = [*(output._value for output in outputs), *extra]
         forward = _excerpt(tracer.program.parameters, sources[: len(inputs)], earlier, results)
         with using(grad_enabled=False):
-            self.forward = TrustingProgram(forward, owned=len(outputs))
+            self.forward = compile(forward, options=Options(owned=len(outputs), checked=False))
         self._study_tape()
         self._lock = threading.RLock()
         self._backwards = {everything: self._backward(everything, found, later)}

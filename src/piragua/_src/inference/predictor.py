@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from piragua._src.compiler import CompiledProgram
+from piragua._src.compiler import Executable, Options, compile
 from piragua._src.core import gpu
 from piragua._src.core.assumptions import Conditions
 from piragua._src.core.collector import uncollected
@@ -25,7 +25,7 @@ from piragua._src.runtime.interpreter import Interpreter
 
 
 class _OpByOp(Interpreter):
-    """Stands in for a CompiledProgram when optimisation is off."""
+    """Stands in for an Executable when optimisation is off."""
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         with using(tuned=False):
@@ -38,7 +38,7 @@ class _OpByOp(Interpreter):
         pass
 
 
-_Version = tuple[Conditions, CompiledProgram | _OpByOp]
+_Version = tuple[Conditions, Executable | _OpByOp]
 
 
 class _Engine:
@@ -59,23 +59,23 @@ class _Engine:
         with devices.using(None):
             conditions, program = self.model.version(signature)
         self.outputs = [(name, Meta((), value.meta.dtype)) for name, value in program.outputs()]
-        self._runners = Versions[CompiledProgram | _OpByOp]()
+        self._runners = Versions[Executable | _OpByOp]()
         self._runners.add(signature, (conditions, self._ready(program)))
 
-    def _ready(self, program: Program) -> CompiledProgram | _OpByOp:
+    def _ready(self, program: Program) -> Executable | _OpByOp:
         if program.has_lod() or not self._config.ir_optim():
             for parameter in program.parameters.values():
                 devices.move(parameter, self.device)
             return _OpByOp(program)
         hints = self._config._hints if self.device is None else {}
+        options = Options(
+            threads=self._config._threads,
+            freeze_parameters=True,
+            takes_parameters=True,
+            precisions=tuple(name for name in ("bfloat16", "int8") if hints.get(name)),
+        )
         with devices.using(self.device):
-            return CompiledProgram(
-                program,
-                threads=self._config._threads,
-                freeze_parameters=True,
-                takes_parameters=True,
-                precisions=[name for name in ("bfloat16", "int8") if hints.get(name)],
-            )
+            return compile(program, options=options)
 
     def _made(self, signature: Signature, shapes: Shapes) -> _Version:
         conditions, program = self.model.version(signature, shapes)
@@ -103,7 +103,7 @@ class Predictor:
 
     def _start(self, engine: _Engine) -> None:
         self._engine = engine
-        self._runners = Versions[CompiledProgram | _OpByOp]()
+        self._runners = Versions[Executable | _OpByOp]()
         self._inputs = {name: Handle(name, meta) for name, meta in engine.declared.items()}
         self._outputs = {name: Handle(name, meta) for name, meta in engine.outputs}
 

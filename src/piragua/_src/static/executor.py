@@ -189,7 +189,7 @@ def _plan(
         if unknown := sorted(feed.keys() - program.ir.inputs().keys() - parameters.keys()):
             warnings.warn(f"the Program has no inputs called {unknown}", stacklevel=3)
         part = extract(program, fetches, scope=scope, effects=effects, lod_levels=levels)
-        function = Interpreter(part) if part.has_lod() else compiler.CompiledProgram(part)
+        function = Interpreter(part) if part.has_lod() else compiler.compile(part)
         if len(program.plans) >= _MOST_PLANS:
             del program.plans[next(iter(program.plans))]
         inputs = {name: value.meta for name, value in part.inputs().items()}
