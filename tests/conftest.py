@@ -7,6 +7,8 @@ import pytest
 
 import piragua
 
+os.environ["PIRAGUA_CHECK_COMPILER"] = "1"
+
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="try many samples, not a few")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import piragua as p
-from piragua._src.compiler import Options, compile, passes
+from piragua._src.compiler import Options, backends, compile, passes
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 
@@ -40,6 +40,7 @@ def test_factors_of_either_sign_move_where_a_term_follows():
     def function(x):
         return [(product(x, 0.3) + 0.5) * p.to_tensor([-2.0, 3.0]) + 0.25]
 
-    program = passes.simplify(trace(function, {"x": p.ones([3, 9]).meta}), True)
+    program = trace(function, {"x": p.ones([3, 9]).meta})
+    passes.run_passes(program, backends.for_device(None), Options(freeze_parameters=True))
     steps = [op.definition.label for op in program.block.ops if op.operands]
     assert steps == ["matmul", "add", "fetch"]

@@ -41,7 +41,7 @@ def network(generator, left, right):
 
 
 def check(name, generator, function, reference, channels):
-    if not precision.usable([name], target.host()):
+    if name not in precision.fast_on(target.host()):
         pytest.skip(f"this processor has no dot product of {name}")
     lowered = Lowered.of(function, [[-1, channels, -1, -1]], target.host(), precisions=[name])
     sources = [x.source(target.host()) for x in lowered.schedule.launches if x.name == "gemm"]
@@ -80,4 +80,4 @@ def test_int8_gives_what_the_quantized_model_does(seed):
 
 
 def test_a_processor_without_the_instructions_keeps_float32():
-    assert not precision.usable(["bfloat16", "int8"], target.TARGETS["avx2"])
+    assert not precision.fast_on(target.TARGETS["avx2"])

@@ -25,6 +25,7 @@ TURN_SECONDS = 60
 def take_turn(name, first, last, seconds):
     """Try seeds from `first`. Return the first one that was not tried, and those that failed."""
     faulthandler.enable()
+    os.environ["PIRAGUA_CHECK_COMPILER"] = "1"
     check = subjects.load(name).check
     deadline = time.monotonic() + seconds
     seed, failed = first, []

@@ -11,7 +11,8 @@ import pytest
 
 import piragua as p
 from piragua._src.codegen import nvrtc, target
-from piragua._src.compiler import cuda, lowering, passes
+from piragua._src.compiler import backends, lowering, passes
+from piragua._src.compiler.options import Options
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch.state import OPS, using
@@ -33,8 +34,7 @@ def lowered(scene, shapes):
     schedule = grid.GpuSchedule(target.cuda(), 1)
     with using(grad_enabled=False), sizes.collecting_conditions() as conditions:
         program = trace(lambda *xs: as_list(scene.function(*xs)), metas)
-        program = passes.simplify(program, True)
-        cuda.prepare(program)
+        passes.run_passes(program, backends.for_device(0), Options(freeze_parameters=True))
         inputs, outputs = lowering.lower(program, schedule)
     values = program.inputs().values()
     symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}

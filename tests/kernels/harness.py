@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from piragua._src.codegen import pool, target
-from piragua._src.compiler import Options, compile, halves, lowering, passes, precision
+from piragua._src.compiler import Options, backends, compile, lowering, passes
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
@@ -65,8 +65,8 @@ class Lowered:
         schedule = Schedule(machine, threads)
         with using(grad_enabled=False), sizes.collecting_conditions() as conditions:
             program = trace(lambda *xs: as_list(function(*xs)), metas)
-            program = passes.simplify(program, True, precision.usable(precisions, machine))
-            halves.widen_for_cpu(program, machine)
+            options = Options(freeze_parameters=True, precisions=tuple(precisions))
+            passes.run_passes(program, backends.for_target(machine), options)
             steps = [op for op in program.block.ops if op.results and op.inputs()]
             if not all(map(lowering.supports, steps)):
                 raise NotImplementedError("it needs the interpreter")

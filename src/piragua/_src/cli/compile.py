@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Collection
 from pathlib import Path
 
 import click
 
 from piragua._src.cli import feeding, models, output
 from piragua._src.codegen import nvrtc, pool, target
-from piragua._src.codegen.target import Target
-from piragua._src.compiler import cuda, passes, segments
+from piragua._src.compiler import backends, passes, segments
+from piragua._src.compiler.backend import Backend
+from piragua._src.compiler.options import Options
 from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Program
 from piragua._src.kernels.cuda import grid, products
@@ -57,15 +57,14 @@ def compile(
     architecture = named[1]
     if architecture and (threads or precisions):
         raise click.UsageError("--threads and --precision are only for the target cpu")
-    machine = target.cuda() if architecture else target.host()
-    if machine is None:
-        raise ValueError("no code can be generated for this processor")
+    backend = backends.for_target(target.cuda()) if architecture else models.host_backend()
+    machine = backend.target
     compiles = not architecture or nvrtc.is_installed()
     if not (compiles or dump):
         raise ValueError("compiling for a GPU needs NVRTC: pip install 'piragua[nvrtc]'")
     if (program := models.load(model, weights).program()).has_lod():
         raise ValueError("a model with sequences is never compiled: it runs op by op")
-    schedules = _schedules(program, machine, threads, precisions)
+    schedules = _schedules(program, backend, models.predictor_options(precisions, threads))
     launches = [x for schedule in schedules for x in schedule.launches if isinstance(x, Launch)]
     kernels = {x.description: x for x in launches if x.generator is not products.cublas}
     if dump:
@@ -94,16 +93,13 @@ def compile(
     output.print_json(report) if as_json else output.print_facts(facts)
 
 
-def _schedules(
-    program: Program, machine: Target, threads: int | None, precisions: Collection[str]
-) -> list[Schedule]:
+def _schedules(program: Program, backend: Backend, options: Options) -> list[Schedule]:
     """Return the launches of each segment, as a predictor makes them."""
     with using(tracer=None, grad_enabled=False, amp=None):
-        program = passes.simplify(copy_program(program), True, precisions)
-        if machine.is_gpu:
-            cuda.prepare(program := copy_program(program))
+        program = copy_program(program)
+        passes.run_passes(program, backend, options)
         schedules = []
-        for segment in segments.outline(program, machine, threads):
+        for segment in segments.outline(program, backend, options.threads):
             with contextlib.suppress(*segments.UNPLANNED):
                 schedules.append(segment.lower().schedule)
         return schedules

@@ -11,8 +11,7 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from piragua._src.cli import costs, output
-from piragua._src.codegen import target
+from piragua._src.cli import costs, models, output
 from piragua._src.compiler import passes, segments
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import structure
@@ -65,12 +64,13 @@ def _printable(tree: Any) -> Any:
 
 def _compiled(program: Program, precisions: Collection[str]) -> dict[str, Any]:
     """Return the simplified operations, and which of them share a kernel."""
-    program = passes.simplify(copy_program(program), True, precisions)
+    program, backend = copy_program(program), models.host_backend()
+    passes.run_passes(program, backend, models.predictor_options(precisions))
     description = _Description(program)
     for op, number in description.numbers.items():
         op.location = str(number)  # a plan is made from copies, which keep their locations
     kernels: dict[int, dict[str, list[Any]]] = {}
-    for segment in segments.outline(program, target.host(), None):
+    for segment in segments.outline(program, backend, None):
         segment.times = Counter()
         if (plan := segment._plan(segment._shapes)) is None:
             continue

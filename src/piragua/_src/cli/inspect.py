@@ -11,8 +11,7 @@ from typing import Any
 import click
 
 from piragua._src.cli import checkpoints, costs, graph, models, output
-from piragua._src.codegen import target
-from piragua._src.compiler import passes, segments
+from piragua._src.compiler import backends, passes, segments
 from piragua._src.core import sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OpDef
@@ -35,8 +34,8 @@ _NOT_OPS = ("data", "feed", "fetch")
 @click.option(
     "--after",
     metavar="PASS",
-    help="Print the program as this pass leaves it: freeze, int8, fold, multiply-add, bfloat16, "
-    "merge or all.",
+    help="Print the program as this pass leaves it: "
+    f"{', '.join(each.name for each in passes.PASSES)} or all.",
 )
 @click.option(
     "--html",
@@ -130,9 +129,10 @@ def _declared(file: Path, model: Model, gaps: Gaps) -> dict[str, Any]:
 def _traced(program: Program, precisions: Collection[str]) -> dict[str, Any]:
     flops = sum(map(costs.flops, program.block.walk()))
     left = copy_program(program)
-    if not program.has_lod():
-        left = passes.simplify(left, True, precisions)
-        segments.outline(left, target.host(), None)
+    backend = backends.for_device(None)
+    if backend and not program.has_lod():
+        passes.run_passes(left, backend, models.predictor_options(precisions))
+        segments.outline(left, backend, None)
     rest = [op for op in left.block.walk() if isinstance(op.definition, OpDef)]
     return {
         "inputs": [_tensor(name, value.meta) for name, value in program.inputs().items()],
@@ -183,7 +183,8 @@ def _text(
     def note(name: str) -> None:
         texts[name] = print_program(program, _LONGEST_LITERAL)
 
-    texts["all"] = print_program(passes.simplify(program, True, precisions, note), _LONGEST_LITERAL)
+    passes.run_passes(program, models.host_backend(), models.predictor_options(precisions), note)
+    note("all")
     order = list(texts)
     if name not in texts:
         raise click.UsageError(f"no pass {name!r} runs here, only: {', '.join(order[1:])}")

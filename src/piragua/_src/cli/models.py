@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import glob
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 import click
 
 from piragua._src import formats
-from piragua._src.codegen import target
-from piragua._src.compiler import precision
+from piragua._src.compiler import backends
+from piragua._src.compiler.backend import Backend
+from piragua._src.compiler.options import Options
 from piragua._src.core.meta import Meta
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -54,9 +55,22 @@ precision_option = click.option(
 
 def _usable(names: tuple[str, ...]) -> tuple[str, ...]:
     for name in names:
-        if not precision.usable([name], target.host()):
+        if name not in host_backend().precisions:
             raise click.BadParameter(f"this processor has no instructions for {name}")
     return names
+
+
+def host_backend() -> Backend:
+    """Return the back end of this machine's processor."""
+    backend = backends.for_device(None)
+    if backend is None:
+        raise ValueError("no code can be generated for this processor")
+    return backend
+
+
+def predictor_options(precisions: Collection[str], threads: int | None = None) -> Options:
+    """Return the options that a predictor compiles with."""
+    return Options(threads=threads, freeze_parameters=True, precisions=tuple(precisions))
 
 
 def load(name: str, weights: str | None = None) -> formats.Model:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from piragua._src.compiler.constants import is_constant, is_ours, tensor_of
 from piragua._src.compiler.forms import from_code, multiply_add, peak, squeezed
-from piragua._src.control.recurrence import recurrence
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, OpDef, Tensor, structure
+from piragua._src.dispatch import Array, Tensor, structure
 from piragua._src.ir.program import Operation, Value
-from piragua._src.ir.rewriter import Builder, Pattern, pattern
+from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cpu.sources import LONGEST_WINDOW
 from piragua._src.ops.arithmetic import add, divide, multiply, neg, subtract
@@ -24,9 +22,7 @@ from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.exponential import exp, log
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
-from piragua._src.ops.nn.normalization import layer_norm_op, moments
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
-from piragua._src.ops.quantized import dequantize_linear, fake_quantize, quantize_linear
 from piragua._src.ops.reduction import Reduction, reduce_sum
 from piragua._src.ops.slicing import slice_axis
 
@@ -64,18 +60,6 @@ def expand_softmax(op: Operation, build: Builder) -> Value | None:
         return powers * (1 / total) if op.definition is softmax_op else shifted - log(total)
 
     return build(expanded, x)
-
-
-def decomposing(*ops: OpDef[Any]) -> Pattern:
-    """Return the pattern that replaces these ops by their decompositions, which fuse."""
-
-    @pattern(*ops)
-    def decompose(op: Operation, build: Builder) -> Value | None:
-        if op.results[0].meta.dtype not in _NATIVE_FLOATS:
-            return None
-        return build(op.definition.decompose, *op.operands, *op.attrs.values())
-
-    return decompose
 
 
 @pattern()
@@ -304,9 +288,6 @@ PATTERNS = [
     drop_copy,
     merge_transposes,
     expand_softmax,
-    decomposing(
-        layer_norm_op, moments, recurrence, quantize_linear, dequantize_linear, fake_quantize
-    ),
     keep_reduced_axes,
     keep_summed_axes,
     delay_squeeze,

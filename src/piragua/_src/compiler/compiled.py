@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import copy
 
-from piragua._src.codegen import target
-from piragua._src.compiler import cuda, passes, precision, segments, sharing
+from piragua._src.compiler import backends, cuda, passes, segments, sharing
 from piragua._src.compiler.options import Options
 from piragua._src.core import gpu
 from piragua._src.core.collector import uncollected
@@ -29,16 +28,15 @@ class Executable:
 
     @uncollected()
     def __init__(self, program: Program, options: Options) -> None:
-        threads, freeze_parameters, takes_parameters, precisions, owned, *_ = options
-        host = target.host()
+        threads, _, takes_parameters, _, owned, *_ = options
+        backend = backends.for_device(None)
         with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
             program = program if takes_parameters else copy_program(program)
-            program = passes.simplify(
-                program, freeze_parameters, precision.usable(precisions, host)
-            )
             self._owned = len(program.outputs()) if owned is None else owned
-            self._on_gpus = cuda.OnGpus(program, self._owned) if gpu.loaded else None
-            self.segments = segments.outline(program, host, threads)
+            self._on_gpus = cuda.OnGpus(program, options, self._owned) if gpu.loaded else None
+            if backend is not None:
+                passes.run_passes(program, backend, options)
+            self.segments = segments.outline(program, backend, threads)
             sharing.copy_borrowed(program, self._owned)
         self._interpreter = Interpreter(program)
 

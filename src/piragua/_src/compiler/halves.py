@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from piragua._src.codegen.target import Target
-from piragua._src.compiler import algebra, constants, passes, precision
-from piragua._src.core.dtypes import DType, bfloat16
+from piragua._src.core.dtypes import DType
 from piragua._src.dispatch import Tensor
-from piragua._src.ir.program import Operation, Program, Value, map_operands
+from piragua._src.ir.program import Operation, Value, map_operands
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ops.basic import as_type, sum_to, widened
-from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolution_weight_grad
 from piragua._src.ops.nn.normalization import layer_norm_op
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
@@ -20,7 +17,7 @@ from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.reduction import Reduction
 
 _SUMS = softmax_op, log_softmax_op, layer_norm_op, sum_to
-_WINDOWED = (
+WINDOWED = (
     *(op for family in (CONVOLUTIONS, TRANSPOSES, POOLS, ADAPTIVE_POOLS) for op in family.values()),
     *(convolution_weight_grad, avg_pool_grad, max_pool_grad),
 )
@@ -43,11 +40,3 @@ def widening(halves: Collection[DType], *others: Any) -> Pattern:
         return build(in_float32, *op.operands)
 
     return widen
-
-
-def widen_for_cpu(program: Program, target: Target) -> None:
-    """A CPU's only sums of bfloat16 are matrix products, if it has the instruction."""
-    if any(x.meta.dtype is bfloat16 for op in program.block.walk() for x in op.results):
-        products = [] if precision.usable(["bfloat16"], target) else [matmul]
-        widen = widening([bfloat16], *_WINDOWED, *products)
-        passes.rewrite(program, [widen, *constants.PATTERNS, *algebra.PATTERNS])

@@ -1,117 +1,151 @@
-"""The rewrites that a Program goes through before kernels are chosen."""
+"""The list of passes that every Program goes through, in order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 from piragua._src.compiler import algebra, constants, counted, precision
+from piragua._src.compiler.backend import Backend
+from piragua._src.compiler.decomposing import decomposing, decomposing_unclaimed
+from piragua._src.compiler.merging import merge_duplicates
+from piragua._src.compiler.options import Options
+from piragua._src.compiler.rewriting import rewrite
 from piragua._src.core import gpu
-from piragua._src.core.trees import tree_map
-from piragua._src.dispatch import Symbolic, structure
+from piragua._src.core.debugging import checks_compiler
+from piragua._src.dispatch import devices, structure
 from piragua._src.dispatch.state import using
-from piragua._src.dispatch.tensor import symbolic
-from piragua._src.dispatch.tracer import Tracer
-from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
-from piragua._src.ir.rewriter import Builder, Pattern, apply_patterns, pattern
+from piragua._src.ir.program import Operation, Program, Value
+from piragua._src.ir.rewriter import Builder, Pattern, pattern
+from piragua._src.ir.verifier import verify
 from piragua._src.kernels.constants import Constant
-from piragua._src.ops.basic import full
 from piragua._src.ops.quantized import dequantize_linear, fake_quantize
 from piragua._src.runtime.interpreter import copy_program
 
 
-def simplify(
+class Pass(NamedTuple):
+    """A rewrite of a whole Program, in place. The command line knows it by its name."""
+
+    name: str
+    run: Callable[[Program, Backend, Options], None]
+    is_wanted: Callable[[Backend, Options], bool] = lambda backend, options: True
+
+
+def run_passes(
     program: Program,
-    freeze_parameters: bool,
-    precisions: Collection[str] = (),
+    backend: Backend,
+    options: Options,
     after: Callable[[str], None] = lambda name: None,
-) -> Program:
-    """Return what `program`, which is used up, comes to. `after` is told of each pass."""
-    if freeze_parameters:
-        rewrite(program, [_freezing(program)])
-        _merge_duplicates(program.block)  # or each would be folded into a constant of its own
-        after("freeze")
-    if "int8" in precisions:  # before the weights are dequantized for good
-        early = [
-            constants.fold_all_but(dequantize_linear),
-            algebra.drop_copy,
-            algebra.decomposing(fake_quantize),
-        ]
-        rewrite(program, [*early, precision.multiply_integers])
-        rewrite(program, [precision.scale_once, precision.skip_rounding])
-        after("int8")
-    rewrite(program, [*constants.PATTERNS, *algebra.PATTERNS])
-    after("fold")
-    if freeze_parameters:
-        rewrite(program, [algebra.fuse_multiply_add])
-        after("multiply-add")
-    if "bfloat16" in precisions:
-        rewrite(program, [precision.round_to_bfloat16])
-        after("bfloat16")
-    _merge_duplicates(program.block)
-    program.block.sweep()
-    after("merge")
-    used = {op.attrs.get("parameter_name") for op in program.block.walk()}
-    program.parameters = {name: x for name, x in program.parameters.items() if name in used}
-    if counted.densify_logs(program.block):
-        program.block.sweep()
-        return simplify(copy_program(program), freeze_parameters=False)
-    return program
+) -> None:
+    """Rewrite `program` in place. `after` is told the name of each pass that has run."""
+    for each in PASSES:
+        if each.is_wanted(backend, options):
+            run_pass(each, program, backend, options)
+            after(each.name)
 
 
-def rewrite(program: Program, patterns: list[Pattern]) -> None:
-    """Apply patterns to every operation but those that a user's kernel computes."""
-    tracer = Tracer(program)
-
-    def builder_at(op: Operation) -> Builder:
-        def build(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            assert op.block is not None
-            tracer.block, tracer.location = op.block, op.location
-            args = tree_map(lambda x: symbolic(x) if isinstance(x, Value) else x, args)
-            with using(tracer=tracer, grad_enabled=False):
-                result = function(*args, **kwargs)
-            return tree_map(lambda x: x._value if isinstance(x, Symbolic) else x, result)
-
-        return build
-
-    with using(tuned=False):  # a constant is folded once, which is not worth a kernel
-        apply_patterns(program, patterns, builder_at, constants.is_ours)
+def run_pass(each: Pass, program: Program, backend: Backend, options: Options) -> None:
+    """Run one pass. Constants are folded on the host, whatever the back end."""
+    with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
+        each.run(program, backend, options)
+    if checks_compiler():
+        try:
+            verify(program)
+        except ValueError as error:
+            raise AssertionError(f"after the pass {each.name}, {error}") from error
 
 
-def _freezing(program: Program) -> Pattern:
-    written = {
-        op.attrs["parameter_name"]
-        for op in program.block.walk()
-        if op.definition is structure.set_parameter
-    }
+def _freeze(program: Program, backend: Backend, options: Options) -> None:
+    """Parameters that the Program does not write to become constants."""
+    writes = (op for op in program.block.walk() if op.definition is structure.set_parameter)
+    written = {op.attrs["parameter_name"] for op in writes}
 
     @pattern(structure.parameter)
     def freeze_parameter(op: Operation, build: Builder) -> Value | None:
         name = op.attrs["parameter_name"]
         if name in written or program.parameters[name].meta.lod:
             return None
-        return build(structure.constant, Constant(gpu.to_host(program.parameters.pop(name)._array)))
+        array = gpu.to_host(program.parameters.pop(name)._array)
+        return build(structure.constant, Constant(array))
 
-    return freeze_parameter
+    rewrite(program, [freeze_parameter])
+    merge_duplicates(program.block)  # or each would be folded into a constant of its own
+    program.block.sweep()
 
 
-def _merge_duplicates(block: Block) -> None:
-    """Compute once what a block computes twice. Fills stay, since they cost nothing when fused."""
-    seen: dict[Hashable, Operation] = {}
+def _use_int8(program: Program, backend: Backend, options: Options) -> None:
+    """Quantized matmuls and convolutions read integers. Later passes would dequantize them."""
+    preparing = [
+        constants.fold_all_but(dequantize_linear),
+        algebra.drop_copy,
+        decomposing(fake_quantize),
+    ]
+    rewrite(program, [*preparing, precision.multiply_integers])
+    rewrite(program, [precision.scale_once, precision.skip_rounding])
 
-    def attributes(op: Operation) -> Hashable:
-        values = tuple(op.attrs.values())
-        return op.definition, values, repr(values)  # as keys, 0.0 and -0.0 are equal
 
-    def identity(value: Value) -> Hashable:
-        op = value.producer
-        return attributes(op) if op is not None and op.definition is full else value
+def _decompose(program: Program, backend: Backend, options: Options) -> None:
+    """Composite ops that the back end has no rule for are taken apart, so that they fuse."""
+    rewrite(program, [decomposing_unclaimed(backend)])
 
-    for op in block.ops:
-        for inner in op.blocks:
-            _merge_duplicates(inner)
-        if op.results and op.operands and not op.blocks and not op.has_effects():
-            first = seen.setdefault((attributes(op), map_operands(identity, op.operands)), op)
-            if first is not op and not any(result.symbols for result in op.results):
-                for old, new in zip(op.results, first.results, strict=True):
-                    old.replace_with(new)
+
+def _fold(program: Program, backend: Backend, options: Options) -> None:
+    """Constants are computed now, and algebra removes work."""
+    rewrite(program, _FOLDING)
+
+
+def _use_multiply_add(program: Program, backend: Backend, options: Options) -> None:
+    """A constant factor and a constant term become one instruction."""
+    rewrite(program, [algebra.fuse_multiply_add])
+
+
+def _use_bfloat16(program: Program, backend: Backend, options: Options) -> None:
+    """Matmuls and convolutions with constant weights read bfloat16."""
+    rewrite(program, [precision.round_to_bfloat16])
+
+
+def _merge(program: Program, backend: Backend, options: Options) -> None:
+    """What is computed twice is computed once, and what is not used goes."""
+    merge_duplicates(program.block)
+    program.block.sweep()
+    used = {op.attrs.get("parameter_name") for op in program.block.walk()}
+    program.parameters = {name: x for name, x in program.parameters.items() if name in used}
+
+
+def _densify(program: Program, backend: Backend, options: Options) -> None:
+    """The tensor arrays that a counting loop fills become tensors."""
+    while counted.densify_logs(program.block):
+        program.block.sweep()
+        copy = copy_program(program)  # which infers the Metas anew
+        program.block, program.parameters = copy.block, copy.parameters
+        _fold(program, backend, options)
+        _merge(program, backend, options)
+
+
+def _legalize(program: Program, backend: Backend, options: Options) -> None:
+    """The back end brings ops into the forms that it has kernels for."""
+    if patterns := backend.legalizing(program):
+        rewrite(program, [*patterns, decomposing_unclaimed(backend), *_FOLDING])
+
+
+def _is_frozen(backend: Backend, options: Options) -> bool:
+    return options.freeze_parameters
+
+
+def _allows(name: str) -> Callable[[Backend, Options], bool]:
+    return lambda backend, options: name in options.precisions and name in backend.precisions
+
+
+_FOLDING: list[Pattern] = [*constants.PATTERNS, *algebra.PATTERNS]
+
+PASSES = [
+    Pass("freeze", _freeze, _is_frozen),
+    Pass("int8", _use_int8, _allows("int8")),
+    Pass("decompose", _decompose),
+    Pass("fold", _fold),
+    Pass("multiply-add", _use_multiply_add, _is_frozen),
+    Pass("bfloat16", _use_bfloat16, _allows("bfloat16")),
+    Pass("merge", _merge),
+    Pass("densify", _densify),
+    Pass("legalize", _legalize),
+]

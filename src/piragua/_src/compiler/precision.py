@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 import numpy as np
 
 from piragua._src.codegen.target import Target
@@ -31,9 +29,10 @@ _STORED_AS = {"bfloat16": dtypes.int16, "int8": dtypes.uint8}
 _WINOGRAD_PIXELS = 400  # from here on, Winograd's method in float32 beats the plain sum in bfloat16
 
 
-def usable(names: Collection[str], target: Target | None) -> set[str]:
-    """Return those of "bfloat16" and "int8" that are asked for, and that the target is fast at."""
-    return {name for name in names if target and narrow.FEATURES[_STORED_AS[name]] in target.extras}
+def fast_on(target: Target) -> frozenset[str]:
+    """Return those of "bfloat16" and "int8" that the target has dot products for."""
+    pairs = _STORED_AS.items()
+    return frozenset(name for name, dtype in pairs if narrow.FEATURES[dtype] in target.extras)
 
 
 def _axes(op: Operation) -> tuple[int, int] | None:

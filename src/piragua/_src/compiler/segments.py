@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from piragua._src.codegen import machine, pool
-from piragua._src.codegen.target import Target
-from piragua._src.compiler import halves, lowering
+from piragua._src.codegen import machine
+from piragua._src.compiler import lowering
+from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.constants import is_constant
 from piragua._src.core import gpu, sizes
 from piragua._src.core.collector import uncollected
@@ -24,7 +24,6 @@ from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tensor import fresh
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Block, Operation, Program, Value
-from piragua._src.kernels.cuda.grid import GpuSchedule
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
 from piragua._src.ops.basic import assign
@@ -62,7 +61,7 @@ class Segment:
     name = "piragua.segment"
     effects = frozenset[str]()
 
-    def __init__(self, ops: list[Operation], target: Target, threads: int | None) -> None:
+    def __init__(self, ops: list[Operation], backend: Backend, threads: int | None) -> None:
         inside = {inner for op in ops for inner in _with_nested(op)}
         read = {
             x: None
@@ -80,7 +79,7 @@ class Segment:
         self._block = Block()
         end = Operation(structure.yield_, [tuple(self.outputs)], {}, self._block)
         self._block.ops = [*(x.producer for x in read if x.producer and is_constant(x)), *ops, end]
-        self._target, self._threads = target, threads
+        self._backend, self._target, self._threads = backend, backend.target, threads
         self._shapes = tuple(x.meta.shape for x in self.inputs)
         self._layouts: dict[Any, _Layouts | None] = {}  # by the operands' Metas and strides
         self._dtypes = [x.meta.dtype for x in self.outputs]
@@ -152,7 +151,7 @@ class Segment:
     def _plan(self, shapes: tuple[Any, ...], orders: Any = ()) -> Plan | GpuPlan | None:
         try:
             lowered = self.lower(shapes, orders)
-            plan = (GpuPlan if self._target.is_gpu else Plan)(*lowered[1:])
+            plan = self._backend.plan_type(*lowered[1:])
         except UNPLANNED as error:
             _log.debug("no plan for a segment on %s: %r", shapes, error)
             return None
@@ -163,11 +162,7 @@ class Segment:
         """Return its launches for inputs of `shapes`, which by default are as declared."""
         pairs = zip(shapes or self._shapes, self.inputs, strict=True)
         metas = {str(n): Meta(shape, x.meta.dtype) for n, (shape, x) in enumerate(pairs)}
-        if self._target.is_gpu:
-            schedule: Schedule = GpuSchedule(self._target, 1)
-        else:
-            cores = pool.shared().cores
-            schedule = Schedule(self._target, min(self._threads or cores, cores))
+        schedule = self._backend.new_schedule(self._threads)
         with sizes.collecting_conditions() as conditions:
             program = trace(self._interpret, metas)
             inputs, outputs = lowering.lower(
@@ -227,15 +222,12 @@ def is_constant_data(tensor: Tensor) -> bool:
     )
 
 
-def outline(program: Program, target: Target | None, threads: int | None) -> list[Segment]:
+def outline(program: Program, backend: Backend | None, threads: int | None) -> list[Segment]:
     """Replace what generated code can do by segments, and return those.
 
     Afterwards `program` is only fit to be interpreted: its values no longer know their users.
     """
     made: list[Segment] = []
-    on_gpu = target is not None and target.is_gpu
-    if target and not on_gpu:
-        halves.widen_for_cpu(program, target)
 
     def standing_for(definition: Any, inputs: Any, outputs: Any, block: Block) -> Operation:
         op = Operation(definition, inputs, {}, block)
@@ -244,9 +236,9 @@ def outline(program: Program, target: Target | None, threads: int | None) -> lis
 
     def visit(block: Block) -> None:
         ordered: list[Operation] = []
-        for is_native, ops in _stages(block.ops, on_gpu):
-            if is_native and target and any(lowering.computes(op, on_gpu) for op in ops):
-                made.append(segment := Segment(ops, target, threads))
+        for is_native, ops in _stages(block.ops, backend):
+            if is_native and backend and any(map(backend.computes, ops)):
+                made.append(segment := Segment(ops, backend, threads))
                 ops = [standing_for(segment, segment.inputs, segment.outputs, block)]
             ordered += ops
         block.ops = ordered
@@ -265,7 +257,7 @@ def outline(program: Program, target: Target | None, threads: int | None) -> lis
     return made
 
 
-def _stages(ops: list[Operation], on_gpu: bool) -> list[tuple[bool, list[Operation]]]:
+def _stages(ops: list[Operation], backend: Backend | None) -> list[tuple[bool, list[Operation]]]:
     """Return the operations in runs that are native or not, reordered to make few runs."""
     stages: list[tuple[bool, list[Operation]]] = []
     before: list[Operation] = []
@@ -275,7 +267,7 @@ def _stages(ops: list[Operation], on_gpu: bool) -> list[tuple[bool, list[Operati
     for op in ops:
         producers = [x.producer for x in (*op.inputs(), *op.captures())]
         is_leaf = len(op.results) == 1 and is_constant(op.result)
-        if not is_leaf and lowering.supports(op, on_gpu):
+        if not is_leaf and backend and backend.supports(op):
             # A size that is read from data must be there when a plan starts.
             reads_size = any(
                 symbol.origin.producer in native

@@ -1,0 +1,50 @@
+"""The back end of CPUs: LLVM's code, on the native thread pool."""
+
+from __future__ import annotations
+
+from piragua._src.codegen import pool
+from piragua._src.codegen.target import Target
+from piragua._src.compiler import halves, lowering, precision
+from piragua._src.compiler.backend import Backend
+from piragua._src.compiler.lowering.rules import rule_of
+from piragua._src.core.dtypes import bfloat16
+from piragua._src.ir.program import Operation, Program
+from piragua._src.ir.rewriter import Pattern
+from piragua._src.kernels.schedule import Schedule
+from piragua._src.ops.matmul import matmul
+from piragua._src.runtime.plan import Plan
+
+
+class CpuBackend(Backend):
+    """One instruction set."""
+
+    plan_type = Plan
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.precisions = precision.fast_on(target)
+
+    def legalizing(self, program: Program) -> list[Pattern]:
+        """Its only sums of bfloat16 are matmuls, if it has the instruction."""
+        results = (x for op in program.block.walk() for x in op.results)
+        if not any(x.meta.dtype is bfloat16 for x in results):
+            return []
+        matmuls = [] if "bfloat16" in self.precisions else [matmul]
+        return [halves.widening([bfloat16], *halves.WINDOWED, *matmuls)]
+
+    def claims(self, op: Operation) -> bool:
+        """Tell whether it has a rule for this kind of op."""
+        return rule_of(op) is not None
+
+    def supports(self, op: Operation) -> bool:
+        """Tell whether its generated code can do this very operation."""
+        return lowering.supports(op)
+
+    def computes(self, op: Operation) -> bool:
+        """Tell whether a supported operation is worth a plan."""
+        return lowering.computes(op)
+
+    def new_schedule(self, threads: int | None) -> Schedule:
+        """Return a schedule whose work is cut for `threads`, or for every core."""
+        cores = pool.shared().cores
+        return Schedule(self.target, min(threads or cores, cores))

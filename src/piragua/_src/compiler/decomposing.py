@@ -1,0 +1,41 @@
+"""Patterns that replace composite ops by their decompositions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from piragua._src.compiler.backend import Backend
+from piragua._src.core import dtypes
+from piragua._src.dispatch import OpDef
+from piragua._src.ir.program import Operation, Value, flatten_operands
+from piragua._src.ir.rewriter import Builder, Pattern, pattern
+
+_NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
+
+
+def decomposing(*ops: OpDef[Any]) -> Pattern:
+    """Return the pattern that takes these ops apart."""
+    return pattern(*ops)(decompose)
+
+
+def decomposing_unclaimed(backend: Backend) -> Pattern:
+    """Return the pattern that takes apart every composite op that `backend` has no rule for."""
+
+    @pattern()
+    def decompose_unclaimed(op: Operation, build: Builder) -> Value | Sequence[Value] | None:
+        if op.definition.decompose is None or backend.claims(op):
+            return None
+        if any(x.meta.lod for x in flatten_operands(op.operands)):
+            return None  # no generated code would serve its parts either
+        return decompose(op, build)
+
+    return decompose_unclaimed
+
+
+def decompose(op: Operation, build: Builder) -> Value | Sequence[Value] | None:
+    """An op with a kernel stays whole in low precision, where each of its parts would round."""
+    is_native = all(x.meta.dtype in _NATIVE_FLOATS for x in op.results[:1])
+    if op.definition.kernels and not is_native:
+        return None
+    return build(op.definition.decompose, *op.operands, *op.attrs.values())
