@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from piragua._src.core import sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.ir.printer import print_type
 from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
@@ -9,7 +10,8 @@ from piragua._src.ir.program import Block, Operation, Program, Value, map_operan
 
 def verify(program: Program) -> None:
     """Raise ValueError at the first operation that breaks a rule of the IR."""
-    _verify_block(program.block, set())
+    with sizes.collecting_conditions():  # those of a check are not the Program's
+        _verify_block(program.block, set())
 
 
 def agree(a: Meta, b: Meta) -> bool:
