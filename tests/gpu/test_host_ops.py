@@ -8,12 +8,13 @@ import pytest
 
 import piragua as pg
 from piragua._src.core import gpu, trees
-from piragua._src.dispatch import OPS
-from piragua._src.dispatch.host_ops import HOST_OPS
+from piragua._src.dispatch import OPS, Tag
 from piragua._src.dispatch.kernels import Kernel
+from piragua._src.static import callbacks  # noqa: F401
 from tests.gpu.conftest import on_stand_in
 from tests.gpu.test_entries import CASES, on_device
 
+HOST_OPS = [op.label for op in OPS.values() if Tag.HOST_KERNEL in op.tags]
 CALL_THE_USER = {"print", "py_func"}  # they have no entries
 
 
@@ -24,8 +25,10 @@ def test_the_list_is_exact(cupy, monkeypatch, request):
         pytest.skip("it runs every entry")
     found, for_call = set(), Kernel.for_call
 
-    def watched(kernel, label, backend, metas):
-        function = for_call(kernel, label, backend, metas)
+    labels = {id(kernel): op.label for op in OPS.values() for kernel in op.kernels}
+
+    def watched(kernel, tags, backend, metas):
+        function, label = for_call(kernel, tags, backend, metas), labels[id(kernel)]
 
         def call(*args):
             try:

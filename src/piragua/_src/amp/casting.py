@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -16,58 +15,14 @@ from piragua._src.core.flags import get_flags
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.traits import Amp, AmpRule
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.creation import check_device
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_LOW = _names("conv1d conv2d einsum linear matmul scaled_dot_product_attention flash_attention")
-# Their gradients add up many small terms.
-_ALWAYS_WIDE = _names("embedding interpolate scatter upsample")
-# They overflow, or lose too many digits, in a half.
-_WIDE = _names(
-    """acos asin atanh binary_cross_entropy_with_logits cosh cross_entropy cumprod cumsum dist
-    erfinv exp expm1 group_norm hsigmoid_loss layer_norm log log10 log2 log_loss log_softmax
-    margin_cross_entropy mean nll_loss norm pow prod reciprocal renorm rsqrt sinh smooth_l1_loss
-    softmax softmax_with_cross_entropy softplus square sum tan tanh_shrink triplet_margin_loss"""
-)
-# They take operands of different precisions as they are.
-_UNTOUCHED = _names("assign batch_norm cast detach group_norm instance_norm layer_norm view_dtype")
-# Made of ops, they would refuse operands of different precisions before any op could join them.
-_OTHER_FUNCTIONS = _names("conv1d_transpose conv2d_transpose conv3d conv3d_transpose prelu")
-# Paddle's names for ops, as custom lists use them.
-_SPELLINGS = {
-    "matmul_v2": "matmul linear",
-    "matmul": "matmul linear",
-    "mul": "linear",
-    "linear_v2": "linear",
-    "conv2d": "conv1d conv2d",
-    "depthwise_conv2d": "conv2d",
-    "elementwise_add": "add",
-    "elementwise_sub": "subtract",
-    "elementwise_mul": "multiply",
-    "elementwise_div": "divide",
-    "elementwise_pow": "pow",
-    "reduce_sum": "sum",
-    "reduce_mean": "mean",
-    "reduce_prod": "prod",
-    "lookup_table": "embedding",
-    "lookup_table_v2": "embedding",
-    "hard_swish": "hardswish",
-    "hard_sigmoid": "hardsigmoid",
-    "flash_attn": "scaled_dot_product_attention flash_attention",
-    "softmax_with_cross_entropy": "softmax_with_cross_entropy cross_entropy",
-    "sigmoid_cross_entropy_with_logits": "binary_cross_entropy_with_logits",
-}
-
-
-def _meant(names: Collection[str] | None) -> frozenset[str]:
+def _names(names: Collection[str] | None) -> frozenset[str]:
     require(not isinstance(names, str), "a custom list", names, "a list or a set of names")
-    spelled = ("interpolate upsample" if "_interp" in name else name for name in names or ())
-    return _names(" ".join(_SPELLINGS.get(name, name) for name in spelled))
+    return frozenset(names or ())
 
 
 def _map_tensors(function: Callable[[Tensor], Any], argument: Any) -> Any:
@@ -83,21 +38,32 @@ class Policy:
 
     level: str
     dtype: DType
-    low: frozenset[str]
-    wide: frozenset[str]
+    white: frozenset[str]  # the user's custom lists
+    black: frozenset[str]
     promotes: bool
 
-    @functools.cached_property
-    def listed(self) -> frozenset[str]:
-        """The functions that are converted as a whole, and not op by op."""
-        return self.low | self.wide | _UNTOUCHED | _OTHER_FUNCTIONS
-
-    def _precision(self, name: str, given: set[DType]) -> DType | None:
-        if name in self.low:
-            return self.dtype
-        if name in self.wide:
+    def _fixed_precision(self, rule: AmpRule) -> DType | None:
+        """Return the dtype that an op runs in whatever its operands are, if there is one."""
+        if not self.black.isdisjoint(rule.names):
             return dtypes.float32
-        if name in _UNTOUCHED:
+        if Amp.LOW in rule.precision or not self.white.isdisjoint(rule.names):
+            return self.dtype
+        if Amp.ALWAYS_FLOAT32 in rule.precision:
+            return dtypes.float32
+        if Amp.FLOAT32 in rule.precision and self.level == "O1":
+            return dtypes.float32
+        return None
+
+    def covers(self, rule: AmpRule) -> bool:
+        """Tell whether a public function is converted as a whole, and not op by op."""
+        if Amp.MIXED in rule.precision or Amp.PROMOTE in rule.precision:
+            return True
+        return self._fixed_precision(rule) is not None
+
+    def _precision(self, rule: AmpRule, given: set[DType]) -> DType | None:
+        if fixed := self._fixed_precision(rule):
+            return fixed
+        if Amp.MIXED in rule.precision:
             return None
         if self.level == "OD":
             return dtypes.float32
@@ -105,19 +71,24 @@ class Policy:
             return dtypes.float32 if self.promotes else self.dtype
         return None
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Call an op or a listed function, with its float operands in the precision it gets."""
+    def call(
+        self,
+        function: Callable[..., Any],
+        rule: AmpRule,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """Call an op or a public function, with its float operands in the precision it gets."""
         given: set[DType] = set()
         _map_tensors(lambda x: given.add(x.dtype), [*args, *kwargs.values()])
-        name = getattr(function, "label", function.__name__)
-        dtype = self._precision(name, given)
+        dtype = self._precision(rule, given)
 
         def converted(x: Tensor) -> Tensor:
             is_free = x.dtype is dtypes.float32 or x.dtype in dtypes.HALVES
             return as_type(x, dtype) if dtype and is_free else x
 
         with using(amp=None):
-            if name == "batch_norm":  # it writes to its statistics, so they cannot be copies
+            if Amp.FIRST_ONLY in rule.precision:
                 return function(*_map_tensors(converted, args[:1]), *args[1:], **kwargs)
             named = {k: x if k == "out" else _map_tensors(converted, x) for k, x in kwargs.items()}
             return function(*_map_tensors(converted, args), **named)
@@ -163,12 +134,10 @@ def auto_cast(
     require(level in ("O0", "OD", "O1", "O2"), "level", level, "O0, OD, O1 or O2")
     policy = None
     if enable and level != "O0":
-        both = set(custom_white_list or ()) & set(custom_black_list or ())
-        require(not both, "the names in both custom lists", both, "none")
-        white, black = _meant(custom_white_list), _meant(custom_black_list)
-        wide = (_ALWAYS_WIDE | _WIDE if level == "O1" else _ALWAYS_WIDE) - white | black
+        white, black = _names(custom_white_list), _names(custom_black_list)
+        require(not white & black, "the names in both custom lists", set(white & black), "none")
         promotes = use_promote or level != "O2"
-        policy = Policy(level, half_dtype(dtype), (_LOW | white) - black, wide, promotes)
+        policy = Policy(level, half_dtype(dtype), white, black, promotes)
     with using(amp=policy if policy and takes_effect() else None):
         yield
 
@@ -189,8 +158,8 @@ def amp_state() -> dict[str, Any] | None:
         return None
     return {
         "enable": True,
-        "custom_white_list": policy.low,
-        "custom_black_list": policy.wide,
+        "custom_white_list": policy.white,
+        "custom_black_list": policy.black,
         "level": policy.level,
         "dtype": policy.dtype.label,
         "use_promote": policy.promotes,

@@ -9,7 +9,7 @@ from typing import Any
 
 from piragua._src.core.meta import Meta, may_broadcast_to
 from piragua._src.core.trees import leaves, tree_map, with_leaves
-from piragua._src.dispatch import Array, Tensor, op
+from piragua._src.dispatch import Array, Tag, Tensor, op
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Node, Saved, edge_of
 from piragua._src.ops.basic import assign, meta_of
@@ -142,7 +142,7 @@ class _PyLayerNode(Node):
         self.saved = self.saved and None
 
 
-@op()
+@op(tags=Tag.OWN_GRADIENT)
 def pylayer(
     outputs: Sequence[Meta], inputs: Sequence[Meta], saved: Sequence[Meta], backward: Any
 ) -> list[Meta]:

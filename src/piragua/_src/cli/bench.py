@@ -15,8 +15,9 @@ from typing import Any
 
 import click
 
-from piragua._src.cli import costs, feeding, models, output, timeline
+from piragua._src.cli import feeding, models, output, timeline
 from piragua._src.codegen import pool, target
+from piragua._src.dispatch import OPS
 from piragua._src.formats.files import replacing
 from piragua._src.profiler.events import Span
 from piragua._src.runtime import peak
@@ -196,7 +197,7 @@ def _print(report: dict[str, Any], inputs: str, top: int) -> None:
 
 def _abridged(names: Sequence[str]) -> str:
     """Return the first few kinds of op, products first."""
-    products = {definition.label for definition in costs.PRODUCTS}
+    products = {definition.label for definition in OPS.values() if definition.count_flops}
     counts = sorted(Counter(names).items(), key=lambda item: item[0] not in products)
     kinds = [name if count == 1 else f"{count} {name}" for name, count in counts]
     return ", ".join(kinds if len(", ".join(kinds)) < 26 else [*kinds[:2], "..."])

@@ -133,7 +133,7 @@ class _Description:
         family = "elementwise" if isinstance(op.definition, Elementwise) else "other"
         return {
             "name": op.definition.label,
-            "family": "product" if op.definition in costs.PRODUCTS else family,
+            "family": "product" if costs.counts_flops(op) else family,
             "title": op.attrs["name"] if op.definition in _ENDS[:2] else None,
             "location": op.location,
             "blocks": len(op.blocks),

@@ -76,7 +76,7 @@ def _spans(segment: Segment, plan: Plan, arrays: Sequence[Array], steps: _Steps)
     @functools.cache
     def details(ops: tuple[Operation, ...]) -> dict[str, Any]:
         plain = [op for op in ops if not op.blocks]
-        products = [op for op in ops if op.definition in costs.PRODUCTS]
+        products = [op for op in ops if costs.counts_flops(op)]
         return {
             "ops": [op.definition.label for op in ops],
             "location": next((op.location for op in (*products, *ops)), ""),

@@ -13,7 +13,7 @@ from piragua._src.compiler.sharing import TangledError, Views, written_parameter
 from piragua._src.compiler.splitting import Split, UnsplittableError, Used
 from piragua._src.core import gpu
 from piragua._src.core.meta import Layout
-from piragua._src.dispatch import Tensor, devices
+from piragua._src.dispatch import Effect, Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Composite, Node, Saved, edge_of
 from piragua._src.ir.program import Program, Value
@@ -51,7 +51,7 @@ class Runner:
     def __init__(self, program: Program, label: str = "a to_static function") -> None:
         self.program, self.label = program, label
         self.interpreter = Interpreter(program)
-        self.draws = any("random" in op.definition.effects for op in program.block.walk())
+        self.draws = any(Effect.RANDOM in op.definition.effects for op in program.block.walk())
         self._views: Views | None = None  # without them, each call is interpreted
         if all(value.meta.layout is not Layout.ARRAY for _, value in program.outputs()):
             with contextlib.suppress(TangledError):

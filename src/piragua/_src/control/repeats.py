@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType
-from piragua._src.dispatch import OPS, OpDef, Tensor, structure
+from piragua._src.dispatch import OPS, Effect, OpDef, Tensor, structure
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
@@ -37,7 +37,7 @@ def _kind_of(value: Value) -> Kind:
 
 def _is_logged(op: Operation) -> bool:
     """An op whose only effect is output gives back its operands, and so needs no log."""
-    return bool(set(op.definition.effects) - {"output"})
+    return bool(set(op.definition.effects) - {Effect.OUTPUT})
 
 
 def _kinds_in(operation: Operation) -> list[Kind]:

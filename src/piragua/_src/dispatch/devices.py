@@ -21,15 +21,11 @@ from piragua._src.core.trees import leaves
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Node, edge_of
 from piragua._src.dispatch.tensor import Symbolic, Tensor, wrap
+from piragua._src.dispatch.traits import Tag
 from piragua._src.ir.program import flatten_operands, map_operands
 
 if TYPE_CHECKING:
     from piragua._src.dispatch.opdef import OpDef
-
-# Their results are read by the host, so they stay there, as that of `shape` does in Paddle.
-_FOR_THE_HOST = {
-    *("pd_op.array_length", "pd_op.full_int_array", "pd_op.lod_offsets", "pd_op.random_key")
-}
 
 
 class _Current(threading.local):
@@ -166,10 +162,10 @@ def _brought(device: int | None, may_share: bool, x: Tensor) -> Tensor:
 def apply(run: Callable[..., Any], op: OpDef[Any], operands: tuple[Any, ...], attrs: Any) -> Any:
     """Bring the operands together, and return what `run` gives for the back end of that device."""
     # The key of a random op seeds its kernel, so it stays on the host and has no say.
-    is_key = [name == "key" and op.__module__.endswith("ops.random") for name in op.operand_names]
+    is_key = [name == "key" and Tag.SEEDED in op.tags for name in op.operand_names]
     pairs = list(zip(operands, is_key, strict=True))
     tensors = flatten_operands([x for x, key in pairs if not key])
-    if op.name in _FOR_THE_HOST:
+    if Tag.HOST_RESULT in op.tags:
         answer = run(op, operands, attrs, "cpu")
     else:
         device, is_elementwise = common(op.label, tensors), hasattr(op, "functor")
@@ -182,7 +178,7 @@ def apply(run: Callable[..., Any], op: OpDef[Any], operands: tuple[Any, ...], at
         with gpu.selected(device), using(device):
             answer = run(op, operands, attrs, "cpu" if device is None else "gpu")
     # A tensor array fixes nothing, since a gap in it has no device.
-    is_free = op.name in _FOR_THE_HOST or all(
+    is_free = Tag.HOST_RESULT in op.tags or all(
         x._is_free or x.meta.layout is not Layout.DENSE for x in tensors
     )
     for result in leaves(answer):

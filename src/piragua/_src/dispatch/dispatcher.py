@@ -111,7 +111,7 @@ def _prepare_on(
     kernel = kernels.choose(op.kernels, backend, [*flatten_operands(metas), *results][0])
     named = {f"{name}_meta": meta for name, meta in zip(op.operand_names, metas, strict=True)}
     named["out_meta"] = packer(results)
-    function = kernel.for_call(op.label, backend, named) if kernel else None
+    function = kernel.for_call(op.tags, backend, named) if kernel else None
     exact = all(sizes.is_known(meta.shape) and meta.layout is Layout.DENSE for meta in results)
     call = Call(op, metas, attrs, packer) if op.rules else None
     return Prepared(results, packer, function, exact, call=call), kernel

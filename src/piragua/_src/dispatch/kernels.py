@@ -14,7 +14,7 @@ from piragua._src.core import gpu
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import tree_map
-from piragua._src.dispatch.host_ops import HOST_OPS
+from piragua._src.dispatch.traits import Tag
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,15 +44,11 @@ class Kernel:
         wanted = {name: metas[name] for name in self._wanted}
         return functools.partial(self.function, **wanted) if wanted else self.function
 
-    def visits_host(self, label: str) -> bool:
-        """Tell whether, as the kernel of the op `label`, it needs a GPU's operands on the host."""
-        return self.backend is None and label in HOST_OPS
-
-    def for_call(self, label: str, backend: str, metas: dict[str, Any]) -> Callable[..., Any]:
+    def for_call(self, tags: Tag, backend: str, metas: dict[str, Any]) -> Callable[..., Any]:
         """Return the function that takes the arrays of `backend`."""
         if backend == "cpu":
             return self.bound({**metas, "xp": np})
-        if self.visits_host(label):
+        if self.backend is None and Tag.HOST_KERNEL in tags:
             return functools.partial(_through_host, self.bound({**metas, "xp": np}))
         return self.bound({**metas, "xp": gpu.cupy()})
 

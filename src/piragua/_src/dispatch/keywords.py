@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state
+from piragua._src.dispatch.traits import Amp, AmpRule
 
 Result = TypeVar("Result")
 _Given = TypeVar("_Given", covariant=True)
@@ -99,17 +100,23 @@ class Public(Protocol[_Own, _Given]):
     def __call__(self, *args: Any, **kwargs: Any) -> _Given: ...
 
 
-def public_with(**aliases: str) -> Callable[[Callable[_Own, Result]], Public[_Own, Result]]:
-    """Return `public` for a function with aliases of its own, each given as alias="parameter"."""
+def public_with(
+    amp: Amp = Amp.DEFAULT, amp_names: Collection[str] = (), **aliases: str
+) -> Callable[[Callable[_Own, Result]], Public[_Own, Result]]:
+    """Return `public` for a function with aliases of its own, each given as alias="parameter".
+
+    With `amp`, `auto_cast` converts its operands once, and leaves the ops inside it alone.
+    """
 
     def decorate(function: Callable[..., Result]) -> Any:
         keywords = Keywords(function, aliases)
         named_length = keywords.name_position + 1
+        rule = AmpRule(amp, frozenset([function.__name__, *amp_names]))
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Result:
-            if state.amp is not None and function.__name__ in state.amp.listed:
-                return state.amp.call(call, args, kwargs)
+            if state.amp is not None and state.amp.covers(rule):
+                return state.amp.call(call, rule, args, kwargs)
             if kwargs or len(args) == named_length:
                 return keywords.call(function, args, kwargs)
             return function(*args)
@@ -127,4 +134,4 @@ def public(function: Callable[_Own, Result]) -> Public[_Own, Result]:
 
 def public_method(**aliases: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Return `public_with(**aliases)`, typed so that a subclass may have other parameters."""
-    return public_with(**aliases)
+    return public_with(Amp.DEFAULT, (), **aliases)

@@ -13,12 +13,14 @@ from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError, reworded
 from piragua._src.core.meta import Meta
+from piragua._src.core.sizes import Size
 from piragua._src.dispatch import attributes, dispatcher, kernels, shortcuts
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.dispatch.keywords import Keywords
 from piragua._src.dispatch.state import OPS, state
 from piragua._src.dispatch.tape import Rule
 from piragua._src.dispatch.tensor import Tensor
+from piragua._src.dispatch.traits import Amp, AmpRule, Effect, Tag
 from piragua._src.ir.program import flatten_operands
 
 Result = TypeVar("Result")
@@ -30,7 +32,8 @@ class OpDef(Generic[Result]):
     """An op. Call it as a function, in any mode.
 
     It is made from its meta rule, whose parameters are the op's: first the operands, annotated
-    `Meta`, `Meta | None` or `Sequence[Meta]`, then the attributes (see `attributes`).
+    `Meta`, `Meta | None` or `Sequence[Meta]`, then the attributes (see `attributes`). Its traits
+    are described in `traits`. `amp_names` are Paddle's other names for it in custom lists.
     """
 
     operand_annotations: tuple[str, ...] = ("Meta", "Meta | None", "Sequence[Meta]")
@@ -41,7 +44,10 @@ class OpDef(Generic[Result]):
         *,
         name: str | None = None,
         accepts: Collection[DType] = dtypes.ALL,
-        effects: Collection[str] = (),
+        effects: Collection[Effect] = (),
+        tags: Tag = Tag.NONE,
+        amp: Amp = Amp.DEFAULT,
+        amp_names: Collection[str] = (),
         is_view: bool = False,
         aliases: dict[str, str] | None = None,
     ) -> None:
@@ -51,7 +57,10 @@ class OpDef(Generic[Result]):
         self.__module__, self.__doc__ = function.__module__, function.__doc__
         self.meta_rule = function
         self.accepts = frozenset(accepts)  # the dtypes of the first operand
-        self.effects = frozenset(effects)  # "random", "write" or "collective"
+        self.effects = frozenset(effects)
+        self.tags = tags
+        self.amp = AmpRule(amp, frozenset([self.label, *amp_names]))
+        self.count_flops: Callable[..., Size] | None = None
         self.is_view = is_view  # whether results may share memory with the first operand
         self.rules: dict[str, Rule] = {}
         self.kernels: list[Kernel] = []
@@ -97,6 +106,14 @@ class OpDef(Generic[Result]):
         self.decompose = function
         return function
 
+    def flops(self, function: Function) -> Function:
+        """Declare the op's arithmetic, as a function of the result's Meta and the meta rule's args.
+
+        Only matmuls and convolutions count theirs: two for each multiplication.
+        """
+        self.count_flops = function
+        return function
+
     def vjp(self, *operands: str) -> Callable[[Function], Function]:
         """Declare the gradient of `operands`, written in ops.
 
@@ -131,7 +148,7 @@ class OpDef(Generic[Result]):
 
     def _call(self, *args: Any, **kwargs: Any) -> Result:
         if state.amp is not None:
-            return state.amp.call(self, args, kwargs)
+            return state.amp.call(self, self.amp, args, kwargs)
         if kwargs or len(args) != len(self._names):
             return self._keywords.call(self._call_by_name, args, kwargs)
         count = len(self.operand_names)

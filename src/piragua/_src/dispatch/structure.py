@@ -11,6 +11,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch.attributes import Ints
 from piragua._src.dispatch.opdef import op
 from piragua._src.dispatch.tensor import Array
+from piragua._src.dispatch.traits import Effect, Tag
 from piragua._src.ir.program import Literal
 
 
@@ -21,7 +22,7 @@ def data(name: str, shape: Ints, dtype: DType, lod_level: int = 0) -> Meta:
     return Meta(lengths, dtype, lod=(None,) * lod_level)
 
 
-@op()
+@op(tags=Tag.SIZE_FREE)
 def fetch(x: Meta, name: str) -> tuple[()]:
     """An output of the Program."""
     return ()
@@ -39,7 +40,7 @@ def parameter(parameter_name: str, shape: Ints, dtype: DType) -> Meta:
     return Meta(shape, dtype)
 
 
-@op(name="builtin.set_parameter", effects=["write"])
+@op(name="builtin.set_parameter", effects=[Effect.WRITE])
 def set_parameter(value: Meta, parameter_name: str) -> tuple[()]:
     """Give a tensor in `Program.parameters` a new value when the run ends."""
     return ()

@@ -12,7 +12,7 @@ from typing import Any, overload
 import numpy as np
 
 from piragua._src.core import dtypes
-from piragua._src.dispatch import Array, Tensor
+from piragua._src.dispatch import Array, Tag, Tensor
 from piragua._src.dispatch.tape import Rule
 from piragua._src.ops.basic import as_type, assign, detach
 from piragua._src.ops.comparison import where
@@ -34,9 +34,11 @@ class UserOp(Elementwise):
             name=f"custom_op.{path}",
             accepts=dtypes.REALS,
             integers_as=dtypes.float32,
+            may_raise=True,
         )
         self.decomposition(self._on_tensors)
         if gradient is not None:
+            self.tags |= Tag.OWN_GRADIENT
             rule = functools.partial(self._pull, gradient)
             self.rules = dict.fromkeys(
                 self.operand_names, Rule(rule, self.operand_names, ("grad", *self._names))

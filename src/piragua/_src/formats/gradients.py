@@ -19,14 +19,9 @@ from piragua._src.dispatch.tracer import trace
 from piragua._src.formats.forms import WRITERS
 from piragua._src.formats.model import Model
 from piragua._src.ir.program import Program
-from piragua._src.ops.exponential import logaddexp
-from piragua._src.ops.nn.alignment import path_total, with_scaled_gradient
-from piragua._src.ops.rounding import times_power_of_two
 from piragua._src.runtime.interpreter import Interpreter
 
 Backward = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor | None]]
-# The ops that the last three are saved as have a gradient of NaN at infinities.
-_WITH_OWN = (pylayer, with_scaled_gradient, path_total, times_power_of_two, logaddexp)
 
 
 class Traced(NamedTuple):
@@ -57,14 +52,8 @@ class SavedGradient:
         return [next(found) if is_given else None for is_given in self.given]
 
 
-def has_own_gradient(op: OpDef[Any]) -> bool:
-    """Tell whether saving the op's result alone would change its gradient."""
-    is_users = op.name.startswith("custom_op.") and bool(op.rules)
-    return is_users or op in _WITH_OWN
-
-
 def traced_gradient(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Traced:
-    """Compute the results of an op that `has_own_gradient`, and trace that gradient."""
+    """Compute the results of an op that has `Tag.OWN_GRADIENT`, and trace that gradient."""
     if op is pylayer:
         backward = attrs[0]
         name = getattr(getattr(backward, "layer", None), "__name__", "a loaded model")

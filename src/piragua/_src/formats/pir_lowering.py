@@ -10,12 +10,12 @@ from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
+from piragua._src.dispatch import Effect, OpDef, Symbolic, Tag, Tensor, structure
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.formats.forms import Form, Written, written
-from piragua._src.formats.gradients import has_own_gradient, traced_gradient
+from piragua._src.formats.gradients import traced_gradient
 from piragua._src.formats.model import Gaps
 from piragua._src.formats.table import WRITERS
 from piragua._src.ir.program import (
@@ -123,7 +123,7 @@ class Lowering(Tracer):
     ) -> list[Tensor]:
         if op.name == "pd_op.print":  # a model file prints nothing, as when one is read
             return list(operands)
-        if has_own_gradient(op) and self._order < _HIGHEST_ORDER:
+        if Tag.OWN_GRADIENT in op.tags and self._order < _HIGHEST_ORDER:
             return self._with_gradient(op, operands, attrs)
         rule = WRITERS.get(op, op.decompose)
         try:
@@ -140,7 +140,7 @@ class Lowering(Tracer):
         if not sizes.symbols_in(tuple(answer.attrs.values())):
             metas = answer.metas if answer.finish else result_metas
             results = self._record(answer, metas, blocks, bool(op.rules or op.decompose))
-            if op.effects & {"collective", "output"}:  # needed even if no result is
+            if op.effects & {Effect.COLLECTIVE, Effect.OUTPUT}:  # needed even if no result is
                 recorded = self.block.ops[-1]
                 recorded.definition = FileOp(recorded.definition.name, answer.form, op.effects)
             return leaves(answer.finish(*results)) if answer.finish else results

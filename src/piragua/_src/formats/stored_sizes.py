@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from piragua._src.core import sizes
-from piragua._src.dispatch import structure
+from piragua._src.dispatch import Tag, structure
 from piragua._src.ir.program import Operation, Program, Value
-from piragua._src.ops import basic, slicing
-from piragua._src.ops.elementwise import Elementwise
-from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.convolution import CONVOLUTIONS
 from piragua._src.ops.nn.pooling import POOLS
-from piragua._src.ops.reduction import Reduction
-
-_COPIES = (structure.fetch, basic.assign, basic.cast, basic.detach, basic.transpose, slicing.concat)
-_NAMED = ("softmax", "log_softmax", "layer_norm", "batch_norm", "embedding", "linear")
 
 
 def may_store_sizes(program: Program) -> bool:
@@ -49,10 +42,7 @@ def _is_free_of_sizes(op: Operation) -> bool:
     definition = op.definition
     if definition in (*CONVOLUTIONS.values(), *POOLS.values()):
         return not _may_be_same_padding(op)
-    if isinstance(definition, Elementwise):  # `scale` may well divide by a count
-        return definition.label != "scale"
-    is_listed = definition in (matmul, *_COPIES) or definition.label in _NAMED
-    return is_listed or isinstance(definition, Reduction)
+    return Tag.SIZE_FREE in definition.tags
 
 
 def _may_be_same_padding(op: Operation) -> bool:

@@ -13,7 +13,7 @@ from piragua._src.core.dtypes import BOOL, NUMBERS, float32
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import may_match
 from piragua._src.core.sizes import may_equal
-from piragua._src.dispatch import OPS, Tensor, public
+from piragua._src.dispatch import OPS, Amp, Tensor, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.ops.basic import as_type, assign, meta_of
@@ -44,7 +44,7 @@ __all__ = [
 ]
 
 
-@elementwise(accepts=NUMBERS | BOOL, ufunc="add", on_sizes=True)
+@elementwise(accepts=NUMBERS | BOOL, ufunc="add", on_sizes=True, amp_names=["elementwise_add"])
 def add(x: Scalar, y: Scalar) -> Scalar:
     """Return `x + y`."""
     return x + y
@@ -73,7 +73,7 @@ def _(grad: Tensor) -> tuple[Tensor, Tensor]:
     return grad, grad
 
 
-@elementwise(accepts=NUMBERS, ufunc="subtract", on_sizes=True)
+@elementwise(accepts=NUMBERS, ufunc="subtract", on_sizes=True, amp_names=["elementwise_sub"])
 def subtract(x: Scalar, y: Scalar) -> Scalar:
     """Return `x - y`."""
     return x - y
@@ -109,7 +109,9 @@ class _Scaling(Elementwise):
         return super()._call(*args, **kwargs)
 
 
-@functools.partial(_Scaling, accepts=NUMBERS | BOOL, ufunc="multiply", on_sizes=True)
+@functools.partial(
+    _Scaling, accepts=NUMBERS | BOOL, ufunc="multiply", on_sizes=True, amp_names=["elementwise_mul"]
+)
 def multiply(x: Scalar, y: Scalar) -> Scalar:
     """Return `x * y`."""
     return x * y
@@ -125,7 +127,13 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * x
 
 
-@functools.partial(_Scaling, accepts=NUMBERS | BOOL, integers_as=float32, ufunc="divide")
+@functools.partial(
+    _Scaling,
+    accepts=NUMBERS | BOOL,
+    integers_as=float32,
+    ufunc="divide",
+    amp_names=["elementwise_div"],
+)
 def divide(x: Scalar, y: Scalar) -> Scalar:
     """Return `x / y`."""
     return x / y
@@ -162,7 +170,7 @@ def _(grad: Tensor) -> Tensor:
     return -grad
 
 
-@elementwise(accepts=NUMBERS, on_sizes=True)
+@elementwise(accepts=NUMBERS, on_sizes=True, amp=Amp.FLOAT32)
 def square(x: Scalar) -> Scalar:
     """Return `x * x`."""
     return x * x
@@ -173,7 +181,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (x + x)
 
 
-@elementwise(accepts=NUMBERS, integers_as=float32)
+@elementwise(accepts=NUMBERS, integers_as=float32, amp=Amp.FLOAT32)
 def reciprocal(x: Scalar) -> Scalar:
     """Return `1 / x`."""
     return 1 / x

@@ -16,7 +16,7 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError, RangeError
 from piragua._src.core.meta import Layout, Meta, normalize_axis
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Ints, Sizes, Symbolic, Tensor, devices, op
+from piragua._src.dispatch import Array, Ints, Sizes, Symbolic, Tag, Tensor, devices, op
 from piragua._src.dispatch.absence import absent_if
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.dispatcher import Sequences
@@ -157,7 +157,7 @@ def _(dtype: DType, shape: Ints | None) -> Elements:
     return Elements({}, 0)
 
 
-@op()
+@op(tags=Tag.HOST_RESULT)
 def array_length(array: Meta) -> Meta:
     """Return the number of elements, as an int64 tensor with no axes."""
     _checked(array)

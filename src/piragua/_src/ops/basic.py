@@ -13,7 +13,18 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Meta, may_broadcast_to, normalize_axis
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Ints, Number, Sizes, Tensor, devices, op, structure
+from piragua._src.dispatch import (
+    Amp,
+    Array,
+    Ints,
+    Number,
+    Sizes,
+    Tag,
+    Tensor,
+    devices,
+    op,
+    structure,
+)
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Literal
 
@@ -65,7 +76,7 @@ def number_as(value: Number, dtype: DType) -> Array:
     return np.array(value if dtype.kind == "c" else np.real(value)).astype(dtype.numpy)
 
 
-@op()
+@op(tags=Tag.TOTAL)
 def full(shape: Sizes, value: Number, dtype: DType) -> Meta:
     """Return a tensor whose every element is `value`."""
     check_lengths(shape)
@@ -88,7 +99,7 @@ def filled_like(x: Tensor, value: Number) -> Tensor:
     return devices.beside(x, full, x.meta.shape, value, x.dtype)
 
 
-@op()
+@op(tags=Tag.HOST_RESULT | Tag.TOTAL)
 def full_int_array(value: Sizes, dtype: DType = dtypes.int64) -> Meta:
     """Return sizes as a vector."""
     return Meta((len(value),), dtype)
@@ -104,7 +115,7 @@ def _(value: Sizes, dtype: DType) -> Array:
     return np.array(value, object)
 
 
-@op()
+@op(amp=Amp.MIXED, tags=Tag.TOTAL | Tag.SIZE_FREE)
 def assign(x: Meta) -> Meta:
     """Return a copy of `x`."""
     return x
@@ -121,7 +132,7 @@ def _(grad: Tensor) -> Tensor:
     return grad
 
 
-@op(is_view=True)
+@op(is_view=True, amp=Amp.MIXED, tags=Tag.TOTAL | Tag.SIZE_FREE)
 def detach(x: Meta) -> Meta:
     """Return a tensor that shares the data of `x`, and through which no gradient passes."""
     return x
@@ -133,7 +144,7 @@ def _(x: Array) -> Array:
     return x
 
 
-@op()
+@op(amp=Amp.MIXED, tags=Tag.TOTAL | Tag.SIZE_FREE | Tag.STREAMING)
 def cast(x: Meta, dtype: DType) -> Meta:
     """Return a copy of `x` converted to `dtype`. A complex number gives its real part."""
     return x.with_dtype(dtype)
@@ -179,7 +190,7 @@ def _may_be_placeholder(length: sizes.Size) -> bool:
     return any(not symbol.is_length for symbol in sizes.symbols_in(length))
 
 
-@op(is_view=True)
+@op(is_view=True, tags=Tag.TOTAL)
 def reshape(x: Meta, shape: Sizes) -> Meta:
     """Return the elements of `x` in another shape. One size may be -1, and 0 keeps a size."""
     lengths = list(shape)
@@ -219,7 +230,7 @@ def _(grad: Tensor, x_meta: Meta) -> Tensor:
     return reshape(grad, x_meta.shape)
 
 
-@op(is_view=True)
+@op(is_view=True, tags=Tag.TOTAL | Tag.SIZE_FREE)
 def transpose(x: Meta, perm: Ints) -> Meta:
     """Return `x` with its axes in the order `perm`."""
     if sorted(normalize_axis(axis, x.rank) for axis in perm) != list(range(x.rank)):
@@ -242,7 +253,7 @@ def _(grad: Tensor, perm: Ints) -> Tensor:
     return transpose(grad, inverse_permutation(perm))
 
 
-@op()
+@op(tags=Tag.TOTAL)
 def expand(x: Meta, shape: Sizes) -> Meta:
     """Return a copy of `x` broadcast to `shape`, in which -1 keeps a size."""
     new_axes = len(shape) - x.rank
@@ -287,7 +298,7 @@ def array_total(x: Array, axes: Ints, keepdim: bool, dtype: DType) -> Array:
     return kept if keepdim else kept.squeeze(axes)
 
 
-@op()
+@op(tags=Tag.TOTAL | Tag.ACCUMULATES | Tag.STREAMING)
 def sum_to(x: Meta, shape: Sizes) -> Meta:
     """Return `x` summed over the axes along which a tensor of `shape` would be broadcast to it."""
     if not may_broadcast_to(shape, x.shape):

@@ -14,7 +14,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.meta import Layout, Meta
-from piragua._src.dispatch import Array, Tensor, op
+from piragua._src.dispatch import Array, Tag, Tensor, op
 from piragua._src.dispatch.dispatcher import Sequences
 from piragua._src.ops.arrays import Elements
 from piragua._src.ops.basic import as_type, reshape
@@ -84,7 +84,7 @@ def beam_step(
     return rows[0], rows[1], as_type(chosen, dtypes.int32)
 
 
-@op()
+@op(tags=Tag.HOST_KERNEL)
 def beam_paths(ids: Meta, scores: Meta, end_id: int) -> tuple[Meta, Meta]:
     """Return the hypotheses that two arrays of steps end with, best first for each source."""
     if not (ids.layout is scores.layout is Layout.ARRAY):

@@ -6,7 +6,7 @@ from piragua._src.core import assumptions, dtypes, sizes
 from piragua._src.core.errors import DTypeError, RangeError
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Dim, Size
-from piragua._src.dispatch import Array, Tensor, op
+from piragua._src.dispatch import Array, Effect, Tensor, op
 from piragua._src.dispatch.state import state
 
 
@@ -30,7 +30,7 @@ def _(grad: Tensor) -> Tensor:
     return grad
 
 
-@op(effects=["output"])
+@op(effects=[Effect.OUTPUT])
 def ensure(condition: Meta, message: str) -> tuple[()]:
     """Raise ValueError with `message` unless all of `condition` holds."""
     return ()

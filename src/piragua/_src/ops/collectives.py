@@ -14,10 +14,10 @@ from piragua._src.core import dtypes, groups, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.groups import Group, ReduceOp
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Ints, Tensor, op
+from piragua._src.dispatch import Array, Effect, Ints, Tensor, op
 from piragua._src.ops.basic import assign, expand, full
 
-collective = op(effects=["collective"])
+collective = op(effects=[Effect.COLLECTIVE])
 
 
 def _group(ring_id: int, member: int = 0, nranks: int | None = None) -> Group:
@@ -161,7 +161,7 @@ def _(grad: Tensor, ring_id: int, nranks: int, reduce_type: int) -> Tensor:
     return all_gather(grad if is_sum else grad / nranks, ring_id, nranks)
 
 
-@op(name="pd_op.c_gather", effects=["collective"])
+@op(name="pd_op.c_gather", effects=[Effect.COLLECTIVE])
 def gather(x: Meta, ring_id: int = 0, root: int = 0, nranks: int = 1) -> Meta:
     """Return what `all_gather` does on `root`, and zeros on the others."""
     return _joined(x, nranks)
@@ -179,7 +179,7 @@ def _(grad: Tensor, ring_id: int, root: int, nranks: int) -> Tensor:
     return scatter(grad, ring_id, root, nranks)
 
 
-@op(name="pd_op.c_scatter", effects=["collective"])
+@op(name="pd_op.c_scatter", effects=[Effect.COLLECTIVE])
 def scatter(x: Meta, ring_id: int = 0, root: int = 0, nranks: int = 1) -> Meta:
     """Return this member's share of the rows of the `x` of `root`."""
     return _divided(x, nranks)

@@ -18,7 +18,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.places import as_place, place_of
 from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, Size
-from piragua._src.dispatch import Array, Symbolic, Tensor, devices, op, public, wrap
+from piragua._src.dispatch import Amp, Array, Symbolic, Tensor, devices, op, public, wrap
 from piragua._src.dispatch.attributes import as_number, as_size
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
@@ -203,7 +203,7 @@ def from_numpy(ndarray: Array) -> Tensor:
     return basic.from_array(array) if state.tracer else wrap(array)
 
 
-@public
+@public_with(amp=Amp.MIXED)
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """Return a copy of a tensor, array, list or number, written to `output` if that is given."""
     if isinstance(x, (int, float, list, tuple)) and not _holds_tensors(x):

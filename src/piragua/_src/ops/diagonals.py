@@ -12,7 +12,7 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Axis, Tensor, op, public
+from piragua._src.dispatch import Array, Axis, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
 from piragua._src.ops.basic import assign, check_lengths, full, meta_of, reshape
 from piragua._src.ops.comparison import where
@@ -175,7 +175,7 @@ def triu(x: Tensor, diagonal: int = 0) -> Tensor:
     return _triangle(x, diagonal, is_upper=True)
 
 
-@op()
+@op(tags=Tag.HOST_KERNEL)
 def triangle_indices(row: Size, col: Size, offset: int, is_upper: bool, dtype: DType) -> Meta:
     """Return the rows, and under them the columns, of a triangle's elements, row by row."""
 

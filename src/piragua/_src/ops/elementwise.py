@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, may_equal
 from piragua._src.core.trees import tree_map
-from piragua._src.dispatch import Array, OpDef, Tensor, devices
+from piragua._src.dispatch import Array, OpDef, Tag, Tensor, devices
 from piragua._src.dispatch.attributes import as_number
 from piragua._src.dispatch.fusing import LARGE, fused
 from piragua._src.dispatch.kernels import Kernel
@@ -42,7 +42,8 @@ class Elementwise(OpDef[Tensor]):
     result's dtype from the operands'. `ufunc` names a NumPy shortcut for the functor. `on_sizes`
     says that the op can work on Dims. With `heeds_0d`, a 0-d operand widens the result as any other
     tensor does; Paddle decides that op by op. Gradient rules are written as for real numbers: a
-    complex op is taken to be holomorphic unless it says otherwise.
+    complex op is taken to be holomorphic unless it says otherwise. `may_raise` says that the
+    functor refuses some floats.
     """
 
     operand_annotations = ("Scalar", "Mask")
@@ -57,9 +58,13 @@ class Elementwise(OpDef[Tensor]):
         on_sizes: bool = False,
         heeds_0d: bool = False,
         is_holomorphic: bool = True,
+        may_raise: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(functor, **options)
+        self.tags |= Tag.SIZE_FREE | Tag.STREAMING
+        if not may_raise:
+            self.tags |= Tag.TOTAL
         self.functor = functor
         self.meta_rule = self._meta_rule
         self.reference(self._reference)
@@ -250,9 +255,26 @@ def no_slope(grad: Tensor) -> Tensor:
     return filled_like(grad, 0)
 
 
-def elementwise(**options: Any) -> Callable[[Callable[..., Scalar]], Elementwise]:
+class Declaration:
+    """A decorator that makes an op. Called with more options, it gives another decorator."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+
+    @overload
+    def __call__(self, functor: Callable[..., Scalar], /) -> Elementwise: ...
+    @overload
+    def __call__(self, /, **options: Any) -> Declaration: ...
+    def __call__(self, functor: Any = None, /, **options: Any) -> Elementwise | Declaration:
+        """Make the op, or add `options`."""
+        if functor is None:
+            return Declaration(self._options | options)
+        return Elementwise(functor, **self._options)
+
+
+def elementwise(**options: Any) -> Declaration:
     """Make an op from a scalar functor. The options are those of `Elementwise` and `OpDef`."""
-    return functools.partial(Elementwise, **options)
+    return Declaration(options)
 
 
 def always_bool(dtype: DType) -> DType:

@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core.dtypes import NUMBERS, REALS, float32, float64
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Amp, Tag, Tensor
 from piragua._src.ops.arithmetic import square
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.comparison import isinf, where
@@ -48,7 +48,7 @@ class _Power(Elementwise):
         return super()._call(*args, **kwargs)
 
 
-@functools.partial(_Power, accepts=NUMBERS)
+@functools.partial(_Power, accepts=NUMBERS, amp=Amp.FLOAT32, amp_names=["elementwise_pow"])
 def pow(x: Scalar, y: Scalar) -> Scalar:
     """Return `x` to the power of `y`. A negative power of an integer is rounded towards zero."""
     if x.dtype.kind != "i":
@@ -78,7 +78,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return 0.5 * grad / out
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def exp(x: Scalar) -> Scalar:
     """Return e to the power of `x`."""
     return scalar.exp(x)
@@ -89,7 +89,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return grad * out
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def log(x: Scalar) -> Scalar:
     """Return the natural logarithm of `x`."""
     return scalar.log(x)
@@ -100,7 +100,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / x
 
 
-@real_valued
+@real_valued(amp=Amp.FLOAT32)
 def rsqrt(x: Scalar) -> Scalar:
     """Return `1 / sqrt(x)`."""
     return 1 / scalar.sqrt(x)
@@ -111,7 +111,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return -0.5 * grad * out * out * out
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def expm1(x: Scalar) -> Scalar:
     """Return `exp(x) - 1`, without losing digits near zero."""
     return scalar.expm1(x)
@@ -133,7 +133,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (1 + x)
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def log2(x: Scalar) -> Scalar:
     """Return the logarithm of `x` to base 2."""
     return scalar.log2(x)
@@ -144,7 +144,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (x * math.log(2))
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def log10(x: Scalar) -> Scalar:
     """Return the logarithm of `x` to base 10."""
     return scalar.log10(x)
@@ -183,7 +183,7 @@ def _(grad: Tensor, x: Tensor, eps: float | None) -> Tensor:
     return where(outside, 0, grad / where(outside, 1, x * (1 - x)))
 
 
-@elementwise(accepts=REALS, integers_as=float32, heeds_0d=True)
+@elementwise(accepts=REALS, integers_as=float32, heeds_0d=True, tags=Tag.OWN_GRADIENT)
 def logaddexp(x: Scalar, y: Scalar) -> Scalar:
     """Return `log(exp(x) + exp(y))`, without overflow."""
     gap = scalar.where(x == y, 0, abs(x - y))  # equal infinities have no difference

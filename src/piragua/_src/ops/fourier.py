@@ -9,7 +9,7 @@ from __future__ import annotations
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Ints, Tensor, op
+from piragua._src.dispatch import Array, Ints, Tag, Tensor, op
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.comparison import where
 from piragua._src.ops.complex import real
@@ -53,7 +53,7 @@ def as_spectrum(x: Tensor) -> Tensor:
     return as_type(x, dtypes.complex_of(x.dtype))
 
 
-@op(accepts=dtypes.COMPLEX)
+@op(accepts=dtypes.COMPLEX, tags=Tag.HOST_KERNEL)
 def fft_c2c(x: Meta, axes: Ints, normalization: str, forward: bool) -> Meta:
     """Return the transform of a complex signal."""
     _checked(x, axes, normalization)
@@ -72,7 +72,7 @@ def _(grad: Tensor, axes: Ints, normalization: str, forward: bool) -> Tensor:
     return fft_c2c(grad, axes, _ADJOINT[normalization], not forward)
 
 
-@op(accepts={dtypes.float32, dtypes.float64})
+@op(accepts={dtypes.float32, dtypes.float64}, tags=Tag.HOST_KERNEL)
 def fft_r2c(x: Meta, axes: Ints, normalization: str, forward: bool) -> Meta:
     """Return the first half of the transform of a real signal."""
     length = _checked(x, axes, normalization)
@@ -92,7 +92,7 @@ def _(grad: Tensor, x_meta: Meta, axes: Ints, normalization: str, forward: bool)
     return real_part_of_half(grad, axes, _ADJOINT[normalization], not forward, length)
 
 
-@op(accepts=dtypes.COMPLEX)
+@op(accepts=dtypes.COMPLEX, tags=Tag.HOST_KERNEL)
 def fft_c2r(x: Meta, axes: Ints, normalization: str, forward: bool, length: Size) -> Meta:
     """Return the real transform, of `length`, of the Hermitian signal whose first half is `x`."""
     terms = _checked(x, axes, normalization)

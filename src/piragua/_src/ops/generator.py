@@ -14,7 +14,7 @@ import numpy as np
 from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, op
+from piragua._src.dispatch import Array, Effect, Tag, op
 from piragua._src.ops.creation import check_device
 
 __all__ = ["Generator", "get_rng_state", "manual_seed", "seed", "set_rng_state"]
@@ -90,7 +90,7 @@ def drawing_from(generator: Generator | None) -> Iterator[None]:
         _source.generator = before
 
 
-@op(effects=["random"])
+@op(effects=[Effect.RANDOM], tags=Tag.HOST_RESULT)
 def random_key() -> Meta:
     """Return a key that no earlier draw since the last `seed` has had."""
     return KEY

@@ -13,7 +13,7 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Tensor, op
+from piragua._src.dispatch import Array, Tag, Tensor, op
 from piragua._src.dispatch.dispatcher import Sequences
 from piragua._src.ops.basic import meta_of
 
@@ -34,7 +34,7 @@ def sequence_count(x: Meta, level: int = -1) -> Size:
     return sizes.unknown() if offsets is None else len(offsets) - 1
 
 
-@op()
+@op(tags=Tag.HOST_RESULT)
 def lod_offsets(x: Meta, level: int = -1, count: Size | None = None) -> Meta:
     """Return where each sequence of a level starts, and then where the last ends.
 
@@ -56,7 +56,7 @@ def _(x: Array, level: int, count: int | None, *, x_meta: Meta) -> Array:
     return np.array(x_meta.lod[level], np.int64)
 
 
-@op()
+@op(tags=Tag.HOST_KERNEL)
 def with_lod(x: Meta, levels: Sequence[Meta]) -> Meta:
     """Return a copy of `x` with the offsets in `levels`, outermost first."""
     if any(level.dtype.kind not in "iu" for level in levels):

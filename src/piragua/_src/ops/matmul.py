@@ -10,8 +10,8 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes
-from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, OpDef, Tensor
+from piragua._src.core.sizes import Shape, Size
+from piragua._src.dispatch import Amp, Array, OpDef, Tag, Tensor
 from piragua._src.ops.basic import as_type, from_data, reshape
 from piragua._src.ops.elementwise import conj_if_complex
 
@@ -25,7 +25,7 @@ def matrix_shapes(x: Shape, y: Shape, transpose_x: bool, transpose_y: bool) -> t
     return left, right
 
 
-class _Product(OpDef[Tensor]):
+class _Matmul(OpDef[Tensor]):
     def checked_operands(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return tensors. A real one beside a complex one is promoted, and no other is."""
         given = (from_data(x) if isinstance(x, np.ndarray) else x for x in operands)
@@ -35,7 +35,13 @@ class _Product(OpDef[Tensor]):
         return tuple(as_type(operand, dtypes.join(x.dtype, y.dtype)) for operand in (x, y))
 
 
-@functools.partial(_Product, accepts=dtypes.NUMBERS)
+@functools.partial(
+    _Matmul,
+    accepts=dtypes.NUMBERS,
+    amp=Amp.LOW,
+    amp_names=["matmul_v2"],
+    tags=Tag.TOTAL | Tag.SIZE_FREE,
+)
 def matmul(x: Meta, y: Meta, transpose_x: bool = False, transpose_y: bool = False) -> Meta:
     """Return the matrix product over the last two axes. The other axes broadcast."""
     if x.dtype is not y.dtype:
@@ -48,6 +54,11 @@ def matmul(x: Meta, y: Meta, transpose_x: bool = False, transpose_y: bool = Fals
         raise ValueError(f"cannot multiply shapes {shapes}: {left[-1]} columns, {right[-2]} rows")
     rows, columns = left[-2:-1] if x.rank > 1 else (), right[-1:] if y.rank > 1 else ()
     return x.with_shape(broadcast_shapes(left[:-2], right[:-2]) + rows + columns)
+
+
+@matmul.flops
+def _(out: Meta, x: Meta, y: Meta, transpose_x: bool, transpose_y: bool) -> Size:
+    return 2 * out.numel * x.shape[-2 if transpose_x and x.rank > 1 else -1]
 
 
 @matmul.reference

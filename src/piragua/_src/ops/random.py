@@ -12,7 +12,17 @@ from piragua._src.core.dtypes import FLOATS, DType, int64
 from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Ints, Sizes, Symbolic, Tensor, devices, op, public
+from piragua._src.dispatch import (
+    Array,
+    Ints,
+    Sizes,
+    Symbolic,
+    Tag,
+    Tensor,
+    devices,
+    op,
+    public,
+)
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.ops.basic import (
     as_type,
@@ -73,7 +83,7 @@ def key_for(seed: int) -> Tensor:
         return from_array(Generator().manual_seed(seed).get_state().key())
 
 
-@op(name="pd_op.uniform")
+@op(name="pd_op.uniform", tags=Tag.SEEDED)
 def draw_uniform(key: Meta, shape: Sizes, dtype: DType, min: float, max: float) -> Meta:
     """Return values that are uniform from `min` up to but not including `max`."""
     return _drawn(key, shape, dtype, FLOATS)
@@ -89,7 +99,7 @@ def _(key: Array, shape: Ints, dtype: DType, min: float, max: float, *, xp: Any)
     return np.where(values == high, low, values)  # rounding can reach the open end
 
 
-@op(name="pd_op.gaussian")
+@op(name="pd_op.gaussian", tags=Tag.SEEDED)
 def draw_normal(key: Meta, shape: Sizes, dtype: DType, mean: float, std: float) -> Meta:
     """Return normal values. The two parts of a complex one share the variance."""
     return _drawn(key, shape, dtype, dtypes.INEXACT)
@@ -104,7 +114,7 @@ def _(key: Array, shape: Ints, dtype: DType, mean: float, std: float, *, xp: Any
     return parts[0] + 1j * parts[1]
 
 
-@op(name="pd_op.randint")
+@op(name="pd_op.randint", tags=Tag.SEEDED)
 def draw_integers(key: Meta, shape: Sizes, dtype: DType, low: Size, high: Size) -> Meta:
     """Return integers that are uniform from `low` up to but not including `high`."""
     if not sizes.may_be_at_most(low + 1, high):
@@ -117,7 +127,7 @@ def _(key: Array, shape: Ints, dtype: DType, low: int, high: int, *, xp: Any) ->
     return _stream(key, xp).integers(low, high, shape, dtype.numpy)
 
 
-@op(name="pd_op.randperm")
+@op(name="pd_op.randperm", tags=Tag.SEEDED)
 def draw_order(key: Meta, n: Size, dtype: DType) -> Meta:
     """Return the integers below `n` in a random order."""
     return _drawn(key, (n,), dtype, dtypes.REALS)
@@ -128,7 +138,7 @@ def _(key: Array, n: int, dtype: DType, *, xp: Any) -> Array:
     return _stream(key, xp).permutation(n)
 
 
-@op(name="pd_op.poisson", accepts=FLOATS)
+@op(name="pd_op.poisson", accepts=FLOATS, tags=Tag.HOST_KERNEL | Tag.SEEDED)
 def draw_poisson(x: Meta, key: Meta) -> Meta:
     """Return a Poisson count for each rate in `x`."""
     return _drawn(key, x.shape, x.dtype)
@@ -146,7 +156,7 @@ def _(grad: Tensor) -> Tensor:
     return filled_like(grad, 0)
 
 
-@op(name="pd_op.standard_gamma", accepts=FLOATS)
+@op(name="pd_op.standard_gamma", accepts=FLOATS, tags=Tag.HOST_KERNEL | Tag.SEEDED)
 def draw_gamma(x: Meta, key: Meta) -> Meta:
     """Return a gamma value of scale 1 for each concentration in `x`."""
     return _drawn(key, x.shape, x.dtype)
@@ -165,7 +175,7 @@ def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return grad * gamma_slope(x, out)
 
 
-@op(name="pd_op.binomial", accepts=dtypes.REALS)
+@op(name="pd_op.binomial", accepts=dtypes.REALS, tags=Tag.HOST_KERNEL | Tag.SEEDED)
 def draw_binomial(count: Meta, prob: Meta, key: Meta) -> Meta:
     """Return the number of successes in `count` trials of probability `prob`."""
     return _drawn(key, broadcast_shapes(count.shape, prob.shape), int64)
@@ -178,7 +188,7 @@ def _(count: Array, prob: Array, key: Array) -> Array:
     return _stream(key).binomial(count.astype(np.int64), prob.astype(float))
 
 
-@op(name="pd_op.multinomial", accepts=FLOATS)
+@op(name="pd_op.multinomial", accepts=FLOATS, tags=Tag.SEEDED)
 def draw_categories(x: Meta, key: Meta, num_samples: Size, replacement: bool) -> Meta:
     """Return indices into the last axis of `x`, drawn in proportion to its weights."""
     if x.rank not in (1, 2):
@@ -207,7 +217,7 @@ def _(x: Array, key: Array, num_samples: int, replacement: bool, *, xp: Any) -> 
     return (found - row * x.shape[-1]).reshape(*x.shape[:-1], num_samples)
 
 
-@op(name="pd_op.bernoulli", accepts=FLOATS)
+@op(name="pd_op.bernoulli", accepts=FLOATS, tags=Tag.SEEDED)
 def draw_bernoulli(x: Meta, key: Meta) -> Meta:
     """Return 1 with each probability in `x`, and otherwise 0."""
     return _drawn(key, x.shape, x.dtype)

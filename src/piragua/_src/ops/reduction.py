@@ -16,8 +16,9 @@ from piragua._src.codegen.scalar import Scalar
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Axes, OpDef, Tensor, public
+from piragua._src.dispatch import Amp, Array, Axes, OpDef, Tag, Tensor, public
 from piragua._src.dispatch.attributes import as_axes
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.shortcuts import quick
 from piragua._src.ops.basic import (
@@ -55,6 +56,7 @@ class Reduction(OpDef[Tensor]):
         **options: Any,
     ) -> None:
         super().__init__(meta_rule, **options)
+        self.tags |= Tag.TOTAL | Tag.SIZE_FREE | Tag.STREAMING | Tag.ACCUMULATES
         self.combine, self.start, self.averages = combine, start, averages
 
 
@@ -85,7 +87,14 @@ def _folded(fold: str, x: Array, axis: Axes, keepdim: bool, *dtype: Any) -> Arra
     return kept if keepdim else kept.squeeze(axis)
 
 
-@reduction(name="pd_op.sum", accepts=dtypes.NUMBERS, combine=operator.add, start=0)
+@reduction(
+    name="pd_op.sum",
+    accepts=dtypes.NUMBERS,
+    combine=operator.add,
+    start=0,
+    amp=Amp.FLOAT32,
+    amp_names=["reduce_sum"],
+)
 def reduce_sum(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
     """Return the sum over `axis`, in the dtype of `x`."""
     return reduced(x, axis, keepdim)
@@ -102,7 +111,7 @@ def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
 
 
 @quick
-@public
+@public_with(amp=Amp.FLOAT32, amp_names=["reduce_sum"])
 def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
     """Return the sum over `axis`, or over all axes. Bools and integers are summed as int64."""
     if isinstance(dtype, bool):  # PyTorch's order: sum(input, dim, keepdim)
@@ -110,7 +119,15 @@ def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -
     return reduce_sum(as_summand(x, dtype), axis, keepdim)
 
 
-@reduction(name="pd_op.mean", accepts=dtypes.INEXACT, combine=operator.add, start=0, averages=True)
+@reduction(
+    name="pd_op.mean",
+    accepts=dtypes.INEXACT,
+    combine=operator.add,
+    start=0,
+    averages=True,
+    amp=Amp.FLOAT32,
+    amp_names=["reduce_mean"],
+)
 def reduce_mean(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
     """Return the mean over `axis`. That of no elements is NaN."""
     return reduced(x, axis, keepdim)
@@ -130,7 +147,7 @@ def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
 
 
 @quick
-@public
+@public_with(amp=Amp.FLOAT32, amp_names=["reduce_mean"])
 def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """Return the mean over `axis`, or over all axes. That of integers is cut to an integer."""
     result = meta_of(x).dtype if dtype is None else dtypes.as_dtype(dtype)
@@ -200,7 +217,14 @@ def as_rows(x: Tensor, axis: Axes) -> Tensor:
     return reshape(moved, (*reduced_shape(shape, axis, False), merged))
 
 
-@reduction(name="pd_op.prod", accepts=dtypes.NUMBERS, combine=operator.mul, start=1)
+@reduction(
+    name="pd_op.prod",
+    accepts=dtypes.NUMBERS,
+    combine=operator.mul,
+    start=1,
+    amp=Amp.FLOAT32,
+    amp_names=["reduce_prod"],
+)
 def reduce_prod(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
     """Return the product over `axis`, in the dtype of `x`."""
     return reduced(x, axis, keepdim)
@@ -224,7 +248,7 @@ def _(grad: Tensor, x: Tensor, axis: Axes) -> Tensor:
     return aligned(grad, x.meta, axis) * conj_if_complex(slope)
 
 
-@public
+@public_with(amp=Amp.FLOAT32, amp_names=["reduce_prod"])
 def prod(
     x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None, out: Tensor | None = None
 ) -> Tensor:

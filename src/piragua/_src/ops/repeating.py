@@ -11,7 +11,7 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_broadcast_to
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
 from piragua._src.ops.basic import expand, full, meta_of, reshape
 from piragua._src.ops.comparison import where
@@ -31,7 +31,7 @@ def _length(x: Tensor, user: str) -> Size:
     return x.meta.shape[0]
 
 
-@op(accepts=dtypes.INTEGERS)
+@op(accepts=dtypes.INTEGERS, tags=Tag.HOST_KERNEL)
 def repeated_indices(repeats: Meta, length: Size) -> Meta:
     """Return each index below `length` as often as `repeats` says. One count serves them all."""
     if repeats.rank > 1 or not may_broadcast_to(repeats.shape, (length,)):
@@ -79,7 +79,7 @@ def cartesian_prod(x: Any) -> Tensor:
     return reshape(stack(meshgrid(vectors), -1), (count, len(vectors)))
 
 
-@op()
+@op(tags=Tag.HOST_KERNEL)
 def index_combinations(length: Size, r: int, with_replacement: bool) -> Meta:
     """Return a row for each way to choose `r` indices below `length`, in ascending order."""
     if r <= 0:

@@ -11,7 +11,7 @@ from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar, array_only
 from piragua._src.core.dtypes import BOOL, FLOATS, INTEGERS, NUMBERS, REALS, float32, float64
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.ops.basic import as_type, meta_of
 from piragua._src.ops.comparison import where
@@ -197,7 +197,7 @@ def nextafter(x: Scalar, y: Scalar) -> Scalar:
 nextafter.register(Kernel(np.nextafter))  # a half must not be widened first
 
 
-@elementwise(accepts=FLOATS)
+@elementwise(accepts=FLOATS, tags=Tag.OWN_GRADIENT)
 def times_power_of_two(x: Scalar, y: Scalar) -> Scalar:
     """Return `x * 2 ** y`, also where the power alone would overflow."""
     limit = 3000 if x.dtype.itemsize == 8 else 360  # beyond this, every result is 0 or infinite

@@ -10,7 +10,7 @@ import numpy as np
 from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match
-from piragua._src.dispatch import Array, Axis, Tensor, op, public
+from piragua._src.dispatch import Amp, Array, Axis, Tag, Tensor, op, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_asked, as_type, full, meta_of, reshape
 from piragua._src.ops.comparison import where
@@ -60,7 +60,7 @@ def check_has_axes(x: Meta) -> Meta:
     return x
 
 
-@op(name="pd_op.cumsum", accepts=dtypes.NUMBERS)
+@op(name="pd_op.cumsum", accepts=dtypes.NUMBERS, amp=Amp.FLOAT32)
 def running_sum(x: Meta, axis: Axis) -> Meta:
     """Return the running sum along `axis`, in the dtype of `x`."""
     return check_has_axes(x)
@@ -119,7 +119,7 @@ def _(grad: Tensor, factors: Tensor, out: Tensor, axis: Axis) -> tuple[Tensor, T
     return carried * conj_if_complex(delayed(out, axis, 0)), carried
 
 
-@op(name="pd_op.cumprod", accepts=dtypes.NUMBERS)
+@op(name="pd_op.cumprod", accepts=dtypes.NUMBERS, amp=Amp.FLOAT32)
 def running_product(x: Meta, axis: Axis) -> Meta:
     """Return the running product along `axis`, in the dtype of `x`."""
     return check_has_axes(x)
@@ -142,7 +142,7 @@ def product_of_others(x: Tensor) -> Tensor:
     return before * _flipped(after, -1)
 
 
-@op(name="pd_op.logcumsumexp", accepts=dtypes.FLOATS)
+@op(name="pd_op.logcumsumexp", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
 def running_logsumexp(x: Meta, axis: Axis) -> Meta:
     """Return the running `logsumexp` along `axis`."""
     return check_has_axes(x)
@@ -160,13 +160,13 @@ def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axis) -> Tensor:
     return _carried_back(factors, grad, axis) * exp(x - level)
 
 
-@public
+@public_with(amp=Amp.FLOAT32)
 def cumsum(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
     """Return the running sum along `axis`, or of the flattened `x`. Integers sum as int64."""
     return along_axis(running_sum, as_summand(x, dtype), axis)
 
 
-@public_with(axis="dim")
+@public_with(axis="dim", amp=Amp.FLOAT32)
 def cumprod(x: Tensor, dim: Any = None, dtype: Any = None) -> Tensor:
     """Return the running product along `dim`, or of the flattened `x`."""
     return along_axis(running_product, as_asked(x, dtype), dim)

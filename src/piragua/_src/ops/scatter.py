@@ -11,7 +11,7 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import RangeError
 from piragua._src.core.meta import broadcast_shapes, may_match, normalize_axis
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, full, meta_of, reshape, sum_to
@@ -136,7 +136,7 @@ def _scatter_elements(
 
 
 @or_with_dim(_scatter_elements)
-@public
+@public_with(amp=Amp.ALWAYS_FLOAT32)
 def scatter(x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True) -> Tensor:
     """Return `x` with the rows that `index` names replaced by those of `updates`.
 

@@ -10,7 +10,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes, may_match
-from piragua._src.dispatch import Array, Axis, OpDef, Tensor, op, public
+from piragua._src.dispatch import Array, Axis, OpDef, Tag, Tensor, op, public
 from piragua._src.ops import comparison
 from piragua._src.ops.basic import as_type, expand, meta_of, reshape, widened_array
 from piragua._src.ops.gather import check_index_dtype, columns, select, take_along
@@ -152,7 +152,7 @@ def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int
     return _place(place_of_min, x, axis, keepdim, dtype)
 
 
-@op(accepts=ORDERED)
+@op(accepts=ORDERED, tags=Tag.HOST_KERNEL)
 def running_place(x: Meta, axis: Axis, largest: bool) -> Meta:
     """Return the last position so far of the extreme so far. NaN is more extreme than all else."""
     return check_has_axes(x).with_dtype(dtypes.int64)

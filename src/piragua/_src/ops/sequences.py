@@ -10,7 +10,7 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Tensor, op, public
+from piragua._src.dispatch import Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.ops.basic import as_type, detach, from_data, full, meta_of, reshape, widened
 from piragua._src.ops.checks import provided
@@ -99,7 +99,7 @@ def _rows_or(x: Tensor, places: Tensor, is_wanted: Tensor, padding: Any) -> Tens
     return gather_slices(concat([x, as_type(extra, x.dtype)]), where(is_wanted, places, beyond))
 
 
-@op(name="pd_op.sequence_softmax", accepts=dtypes.FLOATS)
+@op(name="pd_op.sequence_softmax", accepts=dtypes.FLOATS, tags=Tag.SLOW_REFERENCE)
 def sequence_softmax_op(x: Meta) -> Meta:
     """Return the softmax of each sequence of single numbers."""
     if not x.shape or not sizes.may_equal(sizes.product(x.shape[1:]), 1):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from piragua._src.core import sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_axis
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tensor, op
+from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op
 from piragua._src.ops.basic import full, reshape
 
 __all__ = ["concat", "strided_slice"]
@@ -67,7 +68,7 @@ def _index(rank: int, axes: Ints, *bounds: Ints) -> Any:
     return (*index, ...)
 
 
-@op(is_view=True)
+@op(is_view=True, tags=Tag.TOTAL)
 def strided_slice(x: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
     """Return `x[start:end:stride]` along each of `axes`."""
     return _sliced(x, axes, starts, ends, strides)
@@ -89,7 +90,7 @@ def slice_axis(x: Tensor, axis: int, start: Size, end: Size) -> Tensor:
     return strided_slice(x, (axis,), (start,), (end,), (1,))
 
 
-@op()
+@op(tags=Tag.TOTAL)
 def set_slice(x: Meta, value: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
     """Return a copy of `x` in which a slice is `value`, broadcast to the slice's shape."""
     part = _sliced(x, axes, starts, ends, strides).shape
@@ -124,7 +125,7 @@ class _Joining(OpDef[Tensor]):
         return (tuple([part if part.meta.shape else reshape(part, (1,)) for part in parts]),)
 
 
-@_Joining
+@functools.partial(_Joining, tags=Tag.TOTAL | Tag.SIZE_FREE)
 def concat(x: Sequence[Meta], axis: Axis = 0) -> Meta:
     """Return the tensors of `x` joined along `axis`."""
     if not x or any(part.rank == 0 for part in x):

@@ -6,7 +6,7 @@ import math
 
 from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Amp, Tag, Tensor, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.ops.arithmetic import add_n, subtract
 from piragua._src.ops.comparison import where
@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 
-@real_valued
+@real_valued(tags=Tag.SLOW_REFERENCE)
 def erf(x: Scalar) -> Scalar:
     """Return the error function of `x`."""
     return scalar.erf(x)
@@ -41,7 +41,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (2 / math.sqrt(math.pi)) * exp(-x * x)
 
 
-@real_valued
+@real_valued(amp=Amp.FLOAT32)
 def erfinv(x: Scalar) -> Scalar:
     """Return the number whose error function is `x`."""
     return scalar.special("erfinv")(x)
@@ -77,7 +77,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * polygamma(x, 1)
 
 
-@real_valued
+@real_valued(tags=Tag.HOST_KERNEL)
 def polygamma(x: Scalar, n: int) -> Scalar:
     """Return the derivative of order `n` of `digamma` at `x`."""
     return scalar.special("polygamma")(n, x)
@@ -110,7 +110,7 @@ def _incomplete_gamma(name: str, x: Scalar, y: Scalar) -> Scalar:
     return scalar.special(name)(x, y)
 
 
-@real_valued
+@real_valued(may_raise=True)
 def gammainc(x: Scalar, y: Scalar) -> Scalar:
     """Return the share of the gamma function's integral at `x` that lies below `y`."""
     return _incomplete_gamma("gammainc", x, y)
@@ -122,7 +122,7 @@ def _gamma_density(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return grad * exp((x - 1) * logarithm - y - lgamma(x))
 
 
-@real_valued
+@real_valued(may_raise=True)
 def gammaincc(x: Scalar, y: Scalar) -> Scalar:
     """Return the share of the gamma function's integral at `x` that lies above `y`."""
     return _incomplete_gamma("gammaincc", x, y)

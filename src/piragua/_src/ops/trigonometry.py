@@ -7,7 +7,7 @@ import math
 from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core.dtypes import FLOATS, float64, int32, int64
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Amp, Tensor
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.exponential import analytic, hypot, sqrt
@@ -53,7 +53,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return -grad * sin(x)
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def tan(x: Scalar) -> Scalar:
     """Return the tangent of `x`."""
     return scalar.tan(x)
@@ -64,7 +64,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return grad * (1 + out * out)
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def asin(x: Scalar) -> Scalar:
     """Return the angle whose sine is `x`."""
     return scalar.asin(x)
@@ -75,7 +75,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / sqrt((1 - x) * (1 + x))
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def acos(x: Scalar) -> Scalar:
     """Return the angle whose cosine is `x`."""
     return scalar.acos(x)
@@ -116,7 +116,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return -grad * x / (x * x + y * y)
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def sinh(x: Scalar) -> Scalar:
     """Return the hyperbolic sine of `x`."""
     return scalar.sinh(x)
@@ -127,7 +127,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * cosh(x)
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def cosh(x: Scalar) -> Scalar:
     """Return the hyperbolic cosine of `x`."""
     return scalar.cosh(x)
@@ -171,7 +171,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (sqrt(x - 1) * sqrt(x + 1))
 
 
-@analytic
+@analytic(amp=Amp.FLOAT32)
 def atanh(x: Scalar) -> Scalar:
     """Return the inverse hyperbolic tangent of `x`."""
     return scalar.atanh(x)

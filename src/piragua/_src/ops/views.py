@@ -10,7 +10,7 @@ from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Axis, Ints, Sizes, Symbolic, Tensor, op, public
+from piragua._src.dispatch import Amp, Array, Axis, Ints, Sizes, Symbolic, Tensor, op, public
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import check_lengths, full, meta_of, reshape, transpose
@@ -92,7 +92,7 @@ def as_strided(x: Tensor, shape: Any, stride: Any, offset: Any = 0) -> Tensor:
     return strided_view(flatten(_in_memory_order(x)), shape, stride, start // width)
 
 
-@op(is_view=True)
+@op(is_view=True, amp=Amp.MIXED)
 def view_dtype(x: Meta, dtype: DType) -> Meta:
     """Return the bytes of `x` read as `dtype`. The last axis takes up a change of width."""
     if dtype.itemsize == x.dtype.itemsize:

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 from piragua._src.core import gpu
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import OpDef, Tensor, devices, dispatcher, shortcuts
-from piragua._src.dispatch.host_ops import HOST_OPS
+from piragua._src.dispatch import OpDef, Tag, Tensor, devices, dispatcher, shortcuts
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import flatten_operands
 from piragua._src.optimizer.base import Optimizer
@@ -112,7 +111,7 @@ class Recording:
             found = {devices.device_of(x) for x in (*tensors, *leaves(results))} | {None}
             for device in found - {None}:  # or the time would be that of the launch alone
                 gpu.cupy().cuda.get_current_stream(device).synchronize()
-            if found != {None} and op.label in HOST_OPS:
+            if found != {None} and Tag.HOST_KERNEL in op.tags:
                 name += " (through the host)"
         self.add(name, TracerEventType.Operator, start, **details)
         return results

@@ -8,8 +8,9 @@ from typing import Any
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import normalize_axis
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Amp, OpDef, Tensor, public
 from piragua._src.dispatch.attributes import as_axes, as_ints, as_sizes
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops import (
     arithmetic,
     basic,
@@ -74,7 +75,8 @@ def _on_values(dense: Any) -> Callable[..., SparseTensor]:
 
     apply.__name__ = apply.__qualname__ = dense.__name__
     apply.__doc__ = f"Return `{dense.__name__}` of each stored element."
-    return public(apply)
+    amp = dense.amp.precision if isinstance(dense, OpDef) else Amp.DEFAULT
+    return public_with(amp)(apply)
 
 
 abs = _on_values(complex.abs)
@@ -96,13 +98,13 @@ tan = _on_values(trigonometry.tan)
 tanh = _on_values(trigonometry.tanh)
 
 
-@public
+@public_with(amp=Amp.FLOAT32)
 def pow(x: Tensor, factor: float) -> SparseTensor:
     """Return each stored element raised to `factor`."""
     return sparse_of(x).mapped(lambda values: values**factor)
 
 
-@public
+@public_with(amp=Amp.MIXED)
 def cast(x: Tensor, index_dtype: Any = None, value_dtype: Any = None) -> SparseTensor:
     """Return `x` with other dtypes for its indices and its values."""
     x = sparse_of(x)
@@ -183,7 +185,7 @@ def divide(x: Tensor, y: Any) -> SparseTensor:
     return x.rebuilt(everywhere.coordinates(), quotient, x.meta.shape)
 
 
-@public
+@public_with(amp=Amp.FLOAT32)
 def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> SparseTensor:
     """Return the sum over `axis`. At least one sparse axis stays, or two in the CSR form."""
     x = sparse_of(x)

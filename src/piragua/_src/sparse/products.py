@@ -7,7 +7,8 @@ from typing import Any
 from piragua._src.core import sizes
 from piragua._src.core.meta import may_match
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Amp, Tensor, public
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import meta_of
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.gather import gather_slices, select
@@ -31,7 +32,7 @@ def _product_shape(x: Tensor, y: Tensor) -> Shape:
     return (*left[:-1], right[-1])
 
 
-@public
+@public_with(amp=Amp.LOW, amp_names=["matmul_v2"])
 def matmul(x: Tensor, y: Tensor) -> Tensor:
     """Return the product of sparse matrices `x` and `y`, which is dense or sparse as `y` is."""
     x, shape = sparse_of(x).by_element(), _product_shape(x, y)

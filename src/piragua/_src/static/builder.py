@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Symbolic, Tensor, structure
+from piragua._src.dispatch import Effect, Symbolic, Tensor, structure
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import edge_of
@@ -157,7 +157,7 @@ def needed_for(
 def effects_of(op: Operation) -> set[str]:
     """Return what an operation and its blocks do, besides giving results and drawing keys."""
     inner = (each for block in op.blocks for each in block.walk())
-    return {effect for each in (op, *inner) for effect in each.definition.effects} - {"random"}
+    return {effect for each in (op, *inner) for effect in each.definition.effects} - {Effect.RANDOM}
 
 
 def without_training(block: ir.Block, test_forms: TestForms) -> set[Operation]:

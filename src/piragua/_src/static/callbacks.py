@@ -13,7 +13,7 @@ from piragua._src.autograd.py_layer import PyLayer
 from piragua._src.core import sizes
 from piragua._src.core.errors import require_type
 from piragua._src.core.meta import Meta, may_match
-from piragua._src.dispatch import Array, Tensor, op
+from piragua._src.dispatch import Array, Effect, Tag, Tensor, op
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
 from piragua._src.ops.basic import meta_of
@@ -31,7 +31,7 @@ def _open(meta: Meta) -> Meta:
     return Meta(tuple(n if isinstance(n, int) else -1 for n in meta.shape), meta.dtype)
 
 
-@op(name="pd_op.py_func", effects=["python"])
+@op(name="pd_op.py_func", effects=[Effect.PYTHON], tags=Tag.HOST_KERNEL)
 def _call_python(x: Sequence[Meta], callback: Any) -> list[Meta]:
     """Return what a Python function gives for arrays."""
     return [
@@ -107,7 +107,7 @@ class _Printout:
     backward: _Printout | None = None
 
 
-@op(name="pd_op.print", effects=["output"])
+@op(name="pd_op.print", effects=[Effect.OUTPUT], tags=Tag.HOST_KERNEL)
 def _print(x: Meta, printout: Any) -> Meta:
     """Return a copy of `x`, and print it."""
     return x

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Tensor, op, public, wrap
+from piragua._src.dispatch import Array, Effect, Tensor, op, public, wrap
 
 __all__ = ["get_image_backend", "image_load", "set_image_backend"]
 
@@ -58,7 +58,7 @@ def image_load(path: str | os.PathLike[str], backend: str | None = None) -> Any:
     return pixels[..., ::-1].copy() if backend == "cv2" else wrap(pixels.transpose(2, 0, 1).copy())
 
 
-@op(name="pd_op.read_file", effects=["random"])  # the file may differ from run to run
+@op(name="pd_op.read_file", effects=[Effect.RANDOM])  # the file may differ from run to run
 def file_bytes(filename: str) -> Meta:
     """Return the bytes that a file has when the op runs."""
     return Meta((sizes.unknown(),), dtypes.uint8)

@@ -8,6 +8,7 @@ from piragua._src.compiler import halves, lowering, precision
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.lowering.rules import rule_of
 from piragua._src.core.dtypes import bfloat16
+from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Operation, Program
 from piragua._src.ir.rewriter import Pattern
 from piragua._src.kernels.schedule import Schedule
@@ -30,7 +31,7 @@ class CpuBackend(Backend):
         if not any(x.meta.dtype is bfloat16 for x in results):
             return []
         matmuls = [] if "bfloat16" in self.precisions else [matmul]
-        return [halves.widening([bfloat16], *halves.WINDOWED, *matmuls)]
+        return [halves.widening([bfloat16], Tag.ACCUMULATES | Tag.WINDOWED, *matmuls)]
 
     def claims(self, op: Operation) -> bool:
         """Tell whether it has a rule for this kind of op."""

@@ -7,6 +7,7 @@ from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.lowering import cuda  # noqa: F401 (it adds the rules)
 from piragua._src.compiler.lowering.rules import rule_of
 from piragua._src.core import dtypes
+from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.kernels.cuda.grid import GpuSchedule
@@ -23,7 +24,7 @@ class CudaBackend(Backend):
 
     def legalizing(self, program: Program) -> list[Pattern]:
         """Only cuBLAS sums float16 and bfloat16 as they are."""
-        return [pool_whole_images, halves.widening(dtypes.HALVES, scatter_at)]
+        return [pool_whole_images, halves.widening(dtypes.HALVES, Tag.ACCUMULATES, scatter_at)]
 
     def claims(self, op: Operation) -> bool:
         """Tell whether it has a rule for this kind of op."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from piragua._src.control.values import as_tensor
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Tensor, op, wrap
+from piragua._src.dispatch import Array, Effect, Tensor, op, wrap
 from piragua._src.ir.program import Operation
 from piragua._src.jit.modes import Mode, current
 from piragua._src.jit.semantics import numbers
@@ -16,7 +16,7 @@ from piragua._src.jit.semantics.templates import filled, found_in, hollowed
 from piragua._src.ops.checks import ensure
 
 
-@op(effects=["output"])
+@op(effects=[Effect.OUTPUT])
 def call_python(condition: Meta, values: Sequence[Meta], function: Any) -> tuple[()]:
     """Call `function` with `values` if `condition` holds."""
     return ()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from piragua._src.core import sizes
-from piragua._src.dispatch import Symbolic, structure
+from piragua._src.dispatch import Symbolic, Tag, structure
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Operation
 from piragua._src.jit.libraries import is_library
@@ -17,14 +17,6 @@ from piragua._src.jit.semantics.templates import Undecided
 
 _NOT_FROM_OPS = (AttributeError, ImportError, KeyError, NameError, StopIteration)
 _NO_VALUE = vars(Symbolic)["_array"].fget.__code__
-# The ops of these modules take any floats, so with known shapes they fail in the tracing or never.
-_TOTAL_FAMILIES = {
-    f"piragua._src.ops.{name}"
-    for name in (
-        *("arithmetic", "basic", "comparison", "exponential", "logic", "matmul", "reduction"),
-        *("slicing", "trigonometry"),
-    )
-}
 
 
 @contextlib.contextmanager
@@ -68,7 +60,7 @@ def _may_fail(operation: Operation) -> bool:
         return False
     metas = [value.meta for value in (*operation.inputs(), *operation.results)]
     return not (
-        operation.definition.__module__ in _TOTAL_FAMILIES
+        Tag.TOTAL in operation.definition.tags
         and all(sizes.is_known(meta.shape) for meta in metas)
         and all(value.meta.dtype.kind in "fb" for value in operation.inputs())
     )

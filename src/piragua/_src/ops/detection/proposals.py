@@ -9,7 +9,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.ops.basic import as_type, detach, meta_of, reshape
 from piragua._src.ops.comparison import clip, where
 from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
@@ -27,7 +27,7 @@ __all__ = ["distribute_fpn_proposals", "generate_proposals"]
 _MOST_GROWTH = math.log(1000 / 16)  # trained models expect an anchor to grow no further
 
 
-@op(name="pd_op.generate_proposals", accepts=dtypes.FLOATS)
+@op(name="pd_op.generate_proposals", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
 def proposed(
     scores: Meta,
     bbox_deltas: Meta,

@@ -11,7 +11,7 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op, public
+from piragua._src.dispatch import Array, Ints, Sizes, Tag, Tensor, op, public
 from piragua._src.ops.basic import as_type, detach, meta_of, reshape
 from piragua._src.ops.comparison import clip, maximum, minimum, where
 from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
@@ -38,7 +38,7 @@ def _images(boxes_num: Array, images: int, boxes: int) -> Array:
     return np.repeat(np.arange(images), boxes_num.ravel())
 
 
-@op(name="pd_op.roi_align", accepts=dtypes.FLOATS)
+@op(name="pd_op.roi_align", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
 def aligned_regions(
     x: Meta,
     boxes: Meta,
@@ -53,7 +53,7 @@ def aligned_regions(
     return _pooled(x, boxes, pooled_height, pooled_width)
 
 
-@op(accepts=dtypes.FLOATS)
+@op(accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
 def spread_regions(
     x: Meta,
     boxes: Meta,
@@ -148,7 +148,7 @@ def roi_align(
     return aligned_regions(x, detach(boxes), boxes_num, *grid, *options)
 
 
-@op(name="pd_op.roi_pool", accepts=dtypes.FLOATS)
+@op(name="pd_op.roi_pool", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
 def region_peaks(
     x: Meta,
     boxes: Meta,

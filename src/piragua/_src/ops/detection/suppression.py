@@ -9,7 +9,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.ops.basic import meta_of
 from piragua._src.ops.detection.boxes import check_shape
 from piragua._src.ops.gather import gather, positions
@@ -43,7 +43,7 @@ def _listed(bboxes: Array, found: Sequence[tuple[Any, ...]]) -> tuple[Any, Any, 
     return rows, index[:, None], np.bincount(images, minlength=len(bboxes))
 
 
-@op(name="pd_op.multiclass_nms3", accepts=dtypes.FLOATS)
+@op(name="pd_op.multiclass_nms3", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
 def multiclass_nms(
     bboxes: Meta,
     scores: Meta,
@@ -106,7 +106,7 @@ def _or_all(count: int) -> int | None:
     return None if count < 0 else count
 
 
-@op(name="pd_op.nms", accepts=dtypes.FLOATS)
+@op(name="pd_op.nms", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
 def unsuppressed(x: Meta, threshold: float) -> Meta:
     """Return the places of the boxes that overlap no earlier kept one by more than `threshold`."""
     check_shape("boxes", x, (None, 4))
@@ -151,7 +151,7 @@ def nms(
     return gather(order, kept if top_k is None else slice_axis(kept, 0, 0, top_k))
 
 
-@op(name="pd_op.matrix_nms", accepts=dtypes.FLOATS)
+@op(name="pd_op.matrix_nms", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
 def decayed_detections(
     bboxes: Meta,
     scores: Meta,

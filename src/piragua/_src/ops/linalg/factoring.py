@@ -9,7 +9,7 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import cast, full, meta_of
 from piragua._src.ops.creation import iota
@@ -41,7 +41,7 @@ def _mirrored(x: Tensor) -> Tensor:
     return half + adjoint(half)
 
 
-@op(accepts=LAPACK)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def cholesky(x: Meta, upper: bool = False) -> Meta:
     """Return the lower triangle `L` with `L @ L.T == x`, or its transpose. It reads that half."""
     return squares(x)
@@ -73,7 +73,7 @@ def cholesky_inverse(x: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(identity_like(x), x, upper)
 
 
-@op(name="pd_op.qr", accepts=LAPACK)
+@op(name="pd_op.qr", accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def factor_qr(x: Meta, mode: str) -> tuple[Meta, Meta]:
     """Return orthonormal columns and an upper triangle, whose product is `x`."""
     if mode not in ("reduced", "complete"):
@@ -129,7 +129,7 @@ def ormqr(x: Tensor, tau: Tensor, y: Tensor, left: bool = True, transpose: bool 
     return matmul(q, y, transpose, False) if left else matmul(y, q, False, transpose)
 
 
-@op(name="pd_op.lu", accepts=LAPACK)
+@op(name="pd_op.lu", accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def factor_lu(x: Meta) -> tuple[Meta, Meta, Meta]:
     """Return both triangles in one matrix, the row swaps, and where the first zero pivot is."""
     batch, rows, columns = split_matrices(x)
@@ -183,7 +183,7 @@ def lu(x: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, 
     return factor_lu(x)[: 3 if get_infos else 2]
 
 
-@op(accepts=dtypes.INTEGERS)
+@op(accepts=dtypes.INTEGERS, tags=Tag.HOST_KERNEL)
 def row_order(pivots: Meta, rows: Size) -> Meta:
     """Return which row is at each place after the swaps that `lu` gives."""
     if not pivots.rank or not sizes.may_be_at_most(pivots.shape[-1], rows):

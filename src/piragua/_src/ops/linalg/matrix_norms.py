@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from piragua._src.core import dtypes
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
@@ -45,7 +45,7 @@ def matrix_norm(x: Tensor, p: Any = "fro", axis: Any = (-2, -1), keepdim: bool =
     return (amax if p > 0 else amin)(sums, axes, keepdim)
 
 
-@public_with(ord="p", A="x")
+@public_with(ord="p", A="x", amp=Amp.FLOAT32)
 def norm(
     x: Tensor,
     p: Any = None,

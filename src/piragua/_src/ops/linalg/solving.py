@@ -7,7 +7,7 @@ import numpy as np
 from piragua._src.core import sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import assign, expand, filled_like, meta_of
@@ -32,7 +32,7 @@ from piragua._src.ops.shapes import matrix_transpose, squeeze, unsqueeze
 from piragua._src.ops.slicing import concat
 
 
-@op(accepts=LAPACK, aliases={"A": "x"})
+@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL)
 def inverse(x: Meta) -> Meta:
     """Return the inverse of each matrix."""
     return squares(x)
@@ -48,7 +48,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return -(adjoint(out) @ grad @ adjoint(out))
 
 
-@op(name="pd_op.solve", accepts=LAPACK)
+@op(name="pd_op.solve", accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def solve_columns(x: Meta, y: Meta) -> Meta:
     """Return the matrices `out` for which `x @ out` is `y`."""
     return solution(x, y)
@@ -91,7 +91,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
     return solve_columns(x, y)
 
 
-@op(accepts=LAPACK)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def triangular_solve(
     x: Meta, y: Meta, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Meta:
@@ -125,7 +125,7 @@ def _(
     return triu(whole, int(unitriangular)) if upper else tril(whole, -int(unitriangular)), pulled
 
 
-@op(accepts=LAPACK, aliases={"A": "x"})
+@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL)
 def det(x: Meta) -> Meta:
     """Return the determinant of each matrix."""
     return Meta(split_squares(x)[0], x.dtype)
@@ -141,7 +141,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return unsqueeze(grad, (-1, -1)) * conj_if_complex(cofactors(x))
 
 
-@op(accepts=LAPACK)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def cofactors(x: Meta) -> Meta:
     """Return the slopes of the determinant, which singular matrices have too."""
     return squares(x)
@@ -164,7 +164,7 @@ def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return reduce_sum(grad * slopes, (-2, -1), True) * back - back @ matrix_transpose(grad) @ slopes
 
 
-@op(accepts=LAPACK)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def slogdet(x: Meta) -> Meta:
     """Return the determinants' signs, stacked on the logarithms of their magnitudes."""
     return Meta((2, *split_squares(x)[0]), x.dtype)
@@ -195,7 +195,7 @@ def matrix_power(x: Tensor, n: int) -> Tensor:
     return result
 
 
-@op(accepts=LAPACK)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def expm(x: Meta) -> Meta:
     """Return the exponential of each matrix."""
     return squares(x)

@@ -8,7 +8,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, broadcast_shapes
-from piragua._src.dispatch import Array, Tensor, devices, op, public
+from piragua._src.dispatch import Array, Tag, Tensor, devices, op, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, detach, full, meta_of
 from piragua._src.ops.comparison import maximum, where
@@ -62,7 +62,7 @@ def _skew(x: Tensor) -> Tensor:
     return x - adjoint(x)
 
 
-@op(accepts=LAPACK)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def eigh(x: Meta, UPLO: str = "L") -> tuple[Meta, Meta]:
     """Return ascending eigenvalues and eigenvectors of Hermitian matrices. It reads one half."""
     return eigvalsh.meta_rule(x, UPLO), squares(x)
@@ -80,7 +80,7 @@ def _(grad: Results, out: Results) -> Tensor:
     return vectors @ inner @ adjoint(vectors)
 
 
-@op(accepts=LAPACK)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def eigvalsh(x: Meta, UPLO: str = "L") -> Meta:
     """Return the eigenvalues that `eigh` does."""
     if UPLO not in ("L", "U"):
@@ -100,7 +100,7 @@ def _(grad: Tensor, x: Tensor, UPLO: str) -> Tensor:
     return (vectors * unsqueeze(grad, -2)) @ adjoint(vectors)
 
 
-@op(accepts=LAPACK)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def eig(x: Meta) -> tuple[Meta, Meta]:
     """Return the complex eigenvalues, and eigenvectors of length 1 as columns."""
     vectors = squares(x).with_dtype(dtypes.complex_of(x.dtype))
@@ -133,7 +133,7 @@ def eigvals(x: Tensor) -> Tensor:
     return eig(x)[0]
 
 
-@op(accepts=LAPACK, aliases={"A": "x"})
+@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL)
 def svd(x: Meta, full_matrices: bool = False) -> tuple[Meta, Meta, Meta]:
     """Return `U`, descending singular values `S`, and `VH`, where `x` is `U @ diag(S) @ VH`."""
     batch, rows, columns = split_matrices(x)
@@ -167,7 +167,7 @@ def _(grad: Results, out: Results) -> Tensor:
     return result
 
 
-@op(accepts=LAPACK, aliases={"A": "x"})
+@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL)
 def svdvals(x: Meta) -> Meta:
     """Return the singular values that `svd` does."""
     batch, rows, columns = split_matrices(x)
@@ -185,7 +185,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return (u * unsqueeze(grad, -2)) @ vh
 
 
-@op(accepts=LAPACK)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def pseudo_inverse(x: Meta, rcond: Meta) -> Meta:
     """Return the pseudo-inverse, without singular values up to `rcond` times the largest."""
     batch, rows, columns = split_matrices(x)

@@ -9,7 +9,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Axes, Tensor, op, public
+from piragua._src.dispatch import Amp, Array, Axes, Tensor, op, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_asked, as_type, cast, filled_like, meta_of
 from piragua._src.ops.comparison import where
@@ -97,7 +97,7 @@ def vector_norm(
     return p_norm(abs(x) if meta_of(x).dtype.kind == "c" else x, p, axis, keepdim)
 
 
-@public
+@public_with(amp=Amp.FLOAT32)
 def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
     """Return the norm of order `p` of all of `x - y`."""
     return vector_norm(x - y, p)
@@ -134,7 +134,7 @@ def pdist(x: Tensor, p: float = 2.0) -> Tensor:
     return vector_norm(gather_slices(x, first) - gather_slices(x, second), p, -1)
 
 
-@public_with(maxnorm="max_norm")
+@public_with(maxnorm="max_norm", amp=Amp.FLOAT32)
 def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
     """Return `x` with each slice along `axis` scaled down to a norm of at most `max_norm`."""
     axis = axis_of(x, axis)

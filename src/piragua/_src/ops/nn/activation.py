@@ -12,8 +12,9 @@ from piragua._src.codegen.scalar import Scalar
 from piragua._src.core.dtypes import FLOATS, INEXACT, REALS
 from piragua._src.core.meta import normalize_axis
 from piragua._src.core.sizes import may_equal
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Amp, Tag, Tensor, public
 from piragua._src.dispatch.attributes import as_int
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.ops.basic import assign, meta_of, reshape
 from piragua._src.ops.comparison import clip_between, isnan, where
@@ -110,7 +111,7 @@ def _(grad: Tensor, x: Tensor, negative_slope: float) -> Tensor:
     return where(x < 0, grad * negative_slope, grad)
 
 
-@public
+@public_with(amp=Amp.PROMOTE)
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW") -> Tensor:
     """Return `x`, multiplied where it is negative by one weight, or by its channel's."""
     shape, slopes = meta_of(x).shape, meta_of(weight, "weight").shape
@@ -190,7 +191,7 @@ _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
 
 
-@_activation
+@_activation(tags=Tag.SLOW_REFERENCE)
 def gelu(x: Scalar, approximate: str | bool = False) -> Scalar:
     """Return `x` times the normal distribution's share below `x`, or its estimate by `tanh`."""
     x = scalar.maximum(x, -_FAR)
@@ -256,7 +257,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (gate + _held(x) * sigmoid(x) * (1 - gate * gate))
 
 
-@_activation
+@_activation(amp_names=["hard_sigmoid"])
 def hardsigmoid(x: Scalar, slope: float = 0.1666667, offset: float = 0.5) -> Scalar:
     """Return `slope * x + offset`, held between 0 and 1."""
     return scalar.minimum(scalar.maximum(x * slope + offset, 0), 1)
@@ -267,7 +268,7 @@ def _(grad: Tensor, out: Tensor, slope: float) -> Tensor:
     return where((out > 0) & (out < 1), grad * slope, 0)
 
 
-@_analytic
+@_analytic(amp_names=["hard_swish"])
 def hardswish(x: Scalar) -> Scalar:
     """Return `x * relu6(x + 3) / 6`."""
     x = scalar.maximum(x, -3)
@@ -285,7 +286,7 @@ def _softplus(x: Scalar) -> Scalar:
     return scalar.maximum(x, 0) + scalar.log1p(scalar.exp(-abs(x)))
 
 
-@_analytic
+@_analytic(amp=Amp.FLOAT32)
 def softplus(x: Scalar, beta: float = 1.0, threshold: float = 20.0) -> Scalar:
     """Return `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
     if beta == 1:
@@ -366,7 +367,7 @@ def _(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
     return where(abs(x) > threshold, grad, 0)
 
 
-@elementwise(accepts=FLOATS, name="pd_op.tanh_shrink")
+@elementwise(accepts=FLOATS, name="pd_op.tanh_shrink", amp=Amp.FLOAT32)
 def tanhshrink(x: Scalar) -> Scalar:
     """Return `x - tanh(x)`."""
     return x - scalar.tanh(x)

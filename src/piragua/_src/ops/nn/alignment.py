@@ -10,7 +10,7 @@ import numpy as np
 
 from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta, may_match
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
@@ -34,7 +34,7 @@ from piragua._src.ops.slicing import concat
 __all__ = ["ctc_loss", "gather_tree", "rnnt_loss", "sequence_mask"]
 
 
-@op(accepts=dtypes.FLOATS)
+@op(accepts=dtypes.FLOATS, tags=Tag.OWN_GRADIENT)
 def path_total(scores: Meta, steps: Meta, ends: Meta) -> Meta:
     """Return for each sample the `logsumexp`, over all paths, of the scores along the path.
 
@@ -99,7 +99,7 @@ def _() -> Tensor:
     raise NotImplementedError("ctc_loss and rnnt_loss have no second-order gradient")
 
 
-@op(is_view=True)
+@op(is_view=True, tags=Tag.OWN_GRADIENT)
 def with_scaled_gradient(x: Meta, factor: Meta) -> Meta:
     """Return `x`, and multiply the gradient that comes back through it by `factor`."""
     return x

@@ -9,8 +9,9 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import SettingError
 from piragua._src.core.trees import as_list
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.fusing import fused
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import minimum, where
@@ -96,7 +97,7 @@ def _causal_bias(query: Tensor, key: Tensor) -> Tensor:
     return as_bias(positions(key.meta.shape[2]) <= positions(query.meta.shape[2], 1), query.dtype)
 
 
-@public
+@public_with(amp=Amp.LOW, amp_names=["flash_attn"])
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -128,7 +129,7 @@ def scaled_dot_product_attention(
     return swap_axes(attention(query, key, value, bias, scale, dropout_p * training), 1, 2)
 
 
-@public
+@public_with(amp=Amp.LOW, amp_names=["flash_attn"])
 def flash_attention(
     query: Tensor,
     key: Tensor,

@@ -8,9 +8,10 @@ from typing import Any
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import may_match, normalize_axis
-from piragua._src.dispatch import Tensor, devices, public
+from piragua._src.dispatch import Amp, Tensor, devices, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.fusing import fused
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import where
@@ -97,7 +98,7 @@ def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float
     return kept + full((), epsilon, kept.dtype) / label.meta.shape[axis]
 
 
-@public_loss
+@public_with(amp=Amp.FLOAT32, amp_names=["softmax_with_cross_entropy"], target="label")
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -172,7 +173,7 @@ def _cross_entropy(
     return as_type(reduced_loss(loss, reduction), input.dtype)
 
 
-@public
+@public_with(amp=Amp.FLOAT32)
 def softmax_with_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -196,7 +197,7 @@ def softmax_with_cross_entropy(
     return (loss, as_type(exp(scores), logits.dtype)) if return_softmax else loss
 
 
-@public_loss
+@public_with(amp=Amp.FLOAT32, target="label")
 def nll_loss(
     input: Tensor,
     label: Tensor,
@@ -249,7 +250,7 @@ def _check_alone(group: Any, user: str) -> None:
         raise NotImplementedError(f"{user}: classes cannot be split over a group of processes")
 
 
-@public
+@public_with(amp=Amp.FLOAT32)
 def margin_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -299,7 +300,7 @@ def class_center_sample(
     return gather_slices(running_sum(used, 0) - 1, label), as_type(sample, label.dtype)
 
 
-@public
+@public_with(amp=Amp.FLOAT32)
 def hsigmoid_loss(
     input: Tensor,
     label: Tensor,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from piragua._src.dispatch import Sizes, Tensor, public
+from piragua._src.dispatch import Amp, Sizes, Tensor
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import meta_of
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
@@ -63,7 +64,7 @@ def convolve(
     return spatial.without_unit_height(result, channels_last) if rank == 1 else result
 
 
-@public
+@public_with(amp=Amp.LOW, amp_names=["conv2d"])
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -78,7 +79,7 @@ def conv1d(
     return convolve(1, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
-@public
+@public_with(amp=Amp.PROMOTE)
 def conv1d_transpose(
     x: Tensor,
     weight: Tensor,
@@ -96,7 +97,7 @@ def conv1d_transpose(
     return convolve(1, x, weight, bias, *options)
 
 
-@public
+@public_with(amp=Amp.LOW, amp_names=["depthwise_conv2d"])
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -111,7 +112,7 @@ def conv2d(
     return convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
-@public
+@public_with(amp=Amp.PROMOTE)
 def conv2d_transpose(
     x: Tensor,
     weight: Tensor,
@@ -129,7 +130,7 @@ def conv2d_transpose(
     return convolve(2, x, weight, bias, *options)
 
 
-@public
+@public_with(amp=Amp.PROMOTE)
 def conv3d(
     x: Tensor,
     weight: Tensor,
@@ -144,7 +145,7 @@ def conv3d(
     return convolve(3, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
-@public
+@public_with(amp=Amp.PROMOTE)
 def conv3d_transpose(
     x: Tensor,
     weight: Tensor,

@@ -12,7 +12,7 @@ from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Shape, Size
-from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
+from piragua._src.dispatch import Amp, Array, Ints, Sizes, Tag, Tensor, op
 from piragua._src.ops.basic import widened_array
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.spatial import check_option, join_shape, split_shape
@@ -83,7 +83,13 @@ def _convolved(rank: int, x: Meta, weight: Meta, *options: Any) -> Meta:
     return x.with_shape(join_shape(batch, weight.shape[0], counts, geometry.channels_last))
 
 
-@op(name="pd_op.conv2d", accepts=dtypes.FLOATS)
+@op(
+    name="pd_op.conv2d",
+    accepts=dtypes.FLOATS,
+    amp=Amp.LOW,
+    amp_names=["depthwise_conv2d"],
+    tags=Tag.WINDOWED | Tag.SLOW_REFERENCE,
+)
 def convolution2d(
     x: Meta,
     weight: Meta,
@@ -100,7 +106,7 @@ def convolution2d(
     return _convolved(2, x, weight, strides, paddings, dilations, groups, channels_last)
 
 
-@op(name="pd_op.conv3d", accepts=dtypes.FLOATS)
+@op(name="pd_op.conv3d", accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
 def convolution3d(
     x: Meta,
     weight: Meta,
@@ -135,7 +141,7 @@ def _spread(rank: int, x: Meta, weight: Meta, output_padding: Sizes, *options: A
     return x.with_shape(join_shape(batch, filters, counts, geometry.channels_last))
 
 
-@op(name="pd_op.conv2d_transpose", accepts=dtypes.FLOATS)
+@op(name="pd_op.conv2d_transpose", accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
 def convolution2d_transpose(
     x: Meta,
     weight: Meta,
@@ -154,7 +160,7 @@ def convolution2d_transpose(
     return _spread(2, x, weight, output_padding, *options)
 
 
-@op(name="pd_op.conv3d_transpose", accepts=dtypes.FLOATS)
+@op(name="pd_op.conv3d_transpose", accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
 def convolution3d_transpose(
     x: Meta,
     weight: Meta,
@@ -170,7 +176,7 @@ def convolution3d_transpose(
     return _spread(3, x, weight, output_padding, *options)
 
 
-@op(name="pd_op.conv_weight_grad", accepts=dtypes.FLOATS)
+@op(name="pd_op.conv_weight_grad", accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
 def convolution_weight_grad(
     x: Meta,
     y: Meta,
@@ -192,6 +198,18 @@ def convolution_weight_grad(
 
 CONVOLUTIONS = {2: convolution2d, 3: convolution3d}
 TRANSPOSES = {2: convolution2d_transpose, 3: convolution3d_transpose}
+
+
+@convolution2d.flops
+@convolution3d.flops
+def _(out: Meta, x: Meta, weight: Meta, *options: Any) -> Size:
+    return 2 * out.numel * sizes.product(weight.shape[1:])
+
+
+@convolution2d_transpose.flops
+@convolution3d_transpose.flops
+def _(out: Meta, x: Meta, weight: Meta, *options: Any) -> Size:
+    return 2 * x.numel * sizes.product(weight.shape[1:])
 
 
 # The reference kernels unfold a part of the input at a time, and multiply it by the weights.

@@ -10,8 +10,9 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import RangeError
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch import Amp, Array, Tensor, op, public
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
@@ -40,7 +41,7 @@ def _limit_norms(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float)
         overwrite(weight, scatter_at(weight, [ids], limited))
 
 
-@public
+@public_with(amp=Amp.ALWAYS_FLOAT32, amp_names=["lookup_table", "lookup_table_v2"])
 def embedding(
     x: Tensor,
     weight: Tensor,

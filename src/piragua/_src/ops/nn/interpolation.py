@@ -8,8 +8,9 @@ import numpy as np
 
 from piragua._src.core import dtypes, gpu, trees
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Sizes, Symbolic, Tensor, public
+from piragua._src.dispatch import Amp, Sizes, Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import cast, detach, meta_of, reshape
 from piragua._src.ops.joining import unbind
 from piragua._src.ops.nn import spatial
@@ -18,6 +19,12 @@ from piragua._src.ops.nn.resize import resize, scaled_size
 from piragua._src.ops.nn.sampling import resampled
 
 __all__ = ["interpolate", "upsample"]
+
+_KERNEL_NAMES = [
+    f"{mode}_interp{version}"
+    for mode in ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+    for version in ("", "_v2")
+]
 
 # For each mode, its kernel and the numbers of spatial axes that it works on.
 _MODES = {
@@ -77,7 +84,7 @@ def _scales(scale_factor: Any, lengths: Shape) -> list[Any]:
     return found
 
 
-@public
+@public_with(amp=Amp.ALWAYS_FLOAT32, amp_names=_KERNEL_NAMES)
 def interpolate(
     x: Tensor,
     size: Any = None,
@@ -121,7 +128,7 @@ def interpolate(
     return resize(x, counts, *options)
 
 
-@public
+@public_with(amp=Amp.ALWAYS_FLOAT32, amp_names=_KERNEL_NAMES)
 def upsample(
     x: Tensor,
     size: Any = None,

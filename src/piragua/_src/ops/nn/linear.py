@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from piragua._src.core.meta import may_match
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.fusing import fused
+from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import meta_of, reshape
 from piragua._src.ops.matmul import matmul
 
 __all__ = ["bilinear", "linear"]
 
 
-@public
+@public_with(amp=Amp.LOW, amp_names=["linear_v2", "matmul", "matmul_v2", "mul"])
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight + bias`, with `weight` [in, out]."""
     return _linear(x, weight, bias)

@@ -13,7 +13,7 @@ from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core import dtypes
 from piragua._src.core.meta import may_match
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, widened
 from piragua._src.ops.checks import provided, within
@@ -117,7 +117,7 @@ def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     return reduced_loss(abs(input - label), reduction)
 
 
-@public_loss
+@public_with(amp=Amp.FLOAT32, target="label")
 def smooth_l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True
 ) -> Tensor:
@@ -134,7 +134,7 @@ def smooth_l1_loss(
     return reduced_loss(loss if is_huber else loss / delta, reduction)
 
 
-@public_loss
+@public_with(amp=Amp.FLOAT32, target="label")
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
     """Return the binary cross entropy of each probability, with `epsilon` inside the logarithms."""
     label = _fixed_label("log_loss", input, label)
@@ -170,7 +170,9 @@ def _logistic_loss(logit: Tensor, label: Tensor, pos_weight: Tensor | None = Non
     return -ones - where(label == 1, 0, log_sigmoid(-logit)) * (1 - label)
 
 
-@public_with(target="label", input="logit")
+@public_with(
+    target="label", input="logit", amp=Amp.FLOAT32, amp_names=["sigmoid_cross_entropy_with_logits"]
+)
 def binary_cross_entropy_with_logits(
     logit: Tensor,
     label: Tensor,
@@ -348,7 +350,7 @@ def triplet_margin_with_distance_loss(
     return reduced_loss(clip(near - far + margin, 0), reduction)
 
 
-@public_with(eps="epsilon")
+@public_with(eps="epsilon", amp=Amp.FLOAT32)
 def triplet_margin_loss(
     input: Tensor,
     positive: Tensor,

@@ -12,7 +12,7 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match, normalize_axis
-from piragua._src.dispatch import Array, Axes, Tensor, op, public
+from piragua._src.dispatch import Amp, Array, Axes, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_sizes
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
@@ -83,7 +83,12 @@ def _standardized(x: Tensor, first_axis: int, epsilon: float) -> tuple[Tensor, T
     return centred / deviation, deviation
 
 
-@op(name="pd_op.layer_norm", accepts=dtypes.FLOATS)
+@op(
+    name="pd_op.layer_norm",
+    accepts=dtypes.FLOATS,
+    amp=Amp.FLOAT32 | Amp.MIXED,
+    tags=Tag.SIZE_FREE | Tag.ACCUMULATES | Tag.SLOW_REFERENCE,
+)
 def layer_norm_op(
     x: Meta, scale: Meta | None, bias: Meta | None, epsilon: float, begin_norm_axis: int
 ) -> Meta:
@@ -165,7 +170,7 @@ def _flat(x: Tensor | None, name: str) -> Tensor | None:
     return x if x is None or meta_of(x, name).rank == 1 else reshape(x, (x.meta.numel,))
 
 
-@public_with(eps="epsilon")
+@public_with(eps="epsilon", amp=Amp.FLOAT32 | Amp.MIXED)
 def layer_norm(
     x: Tensor,
     normalized_shape: Any,
@@ -186,7 +191,7 @@ def _layer_norm(x: Tensor, scale: Any, shift: Any, epsilon: float, axis: int) ->
     return layer_norm_op(x, scale, shift, epsilon, axis)
 
 
-@public
+@public_with(amp=Amp.MIXED | Amp.FIRST_ONLY)
 @has_test_form(use_global_stats=True)
 def batch_norm(
     x: Tensor,
@@ -298,7 +303,7 @@ def _or_weight_first(function: Function) -> Function:
 
 
 @_or_weight_first
-@public_with(eps="epsilon")
+@public_with(eps="epsilon", amp=Amp.FLOAT32 | Amp.MIXED)
 def group_norm(
     x: Tensor,
     num_groups: int,
@@ -316,7 +321,7 @@ def group_norm(
     return _scaled_channels(unit, x, weight, bias, channels_last)
 
 
-@public
+@public_with(amp=Amp.MIXED)
 def instance_norm(
     x: Tensor,
     running_mean: Tensor | None = None,
