@@ -56,7 +56,7 @@ def test_a_repeated_view_shares_memory_and_notices_writes():
 @pytest.mark.parametrize("call", CALLS[:-1])
 def test_reference_kernels_can_be_had_after_a_generated_one_has_run(call, monkeypatch):
     runs, run = [], _UncheckedExecutable.__call__
-    monkeypatch.setattr(
+    monkeypatch.setattr(_UncheckedExecutable, "__call__", lambda *xs: runs.append(1) or run(*xs))
         _UncheckedExecutable, "__call__", lambda *args: runs.append(1) or run(*args)
     )
     x, y = p.ones([256, 256]), p.ones([256, 256])
