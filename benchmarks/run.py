@@ -19,6 +19,7 @@ import memory
 import pages
 import steps
 import training
+import weights
 from cases import CASES
 from engines import ENGINES, PRECISIONS
 from processes import PEERS, TORCH, CommandError, python_with
@@ -31,6 +32,7 @@ SUITES = {
     "decoding": decoding.measure,
     "training": training.measure,
     "training-memory": memory.measure,
+    "predictor-memory": weights.measure,
     "footprint": footprint.measure,
 }
 # The precisions and instruction sets that `inference` takes when everything is run.
@@ -76,7 +78,7 @@ def _measure(options: argparse.Namespace) -> Iterator[tuple[str, Table]]:
     """Yield the tables, under names such as `pages` and `inference-int8`."""
     asked = [(options.precision or "float32", options.isa or "host")]
     settings = asked if options.suites or options.precision or options.isa else SETTINGS
-    if options.suites != ["footprint"]:
+    if set(options.suites or SUITES) - {"footprint", "predictor-memory"}:
         options.peers = options.peers or python_with(PEERS)
     if "training" in (options.suites or SUITES):
         options.torch = options.torch or python_with(TORCH)

@@ -50,30 +50,22 @@ def test_run_takes_and_gives_tensors(predictor_of):
     assert_allclose(y.numpy(), dense_result(X))
 
 
-@pytest.mark.skipif(os.name == "nt", reason="there the weights are read again by name")
-def test_sizes_may_differ_from_the_declared_even_once_the_files_are_gone(predictor_of, tmp_path):
+@pytest.mark.parametrize("stays_open", [False, os.name != "nt"])
+def test_sizes_may_differ_from_the_declared_even_once_the_files_are_gone(
+    predictor_of, tmp_path, monkeypatch, stays_open
+):
+    monkeypatch.setattr("piragua._src.formats.weights._CAN_STAY_OPEN", stays_open)
     predictor = predictor_of(dense(shape=(1, 3)))
     shutil.rmtree(tmp_path / "model")
     for x in (X[:1], X, X.reshape(2, 2, 3)):
         assert_allclose(predict(predictor, x), dense_result(x))
 
 
-def test_weights_are_read_again_where_a_file_cannot_stay_open(predictor_of, tmp_path, monkeypatch):
-    monkeypatch.setattr("piragua._src.formats.weights._CAN_STAY_OPEN", False)
-    predictor = predictor_of(dense(shape=(1, 3)))
-    assert_allclose(predict(predictor, X), dense_result(X))
-    shutil.rmtree(tmp_path / "model")
-    assert_allclose(predict(predictor, X[:1]), dense_result(X[:1]))
-    with pytest.raises(FileNotFoundError, match="pdiparams"):
-        predict(predictor, X.reshape(2, 2, 3))
-
-
 def test_weights_that_were_overwritten_are_never_mixed_in(predictor_of, tmp_path):
     predictor = predictor_of(dense(shape=(1, 3)))
     (tmp_path / "model/model.pdiparams").write_bytes(dense(weight=-WEIGHT).content()[1] + b"\0")
-    assert_allclose(predict(predictor, X[:1]), dense_result(X[:1]))
-    with pytest.raises(ValueError, match="has changed"):
-        predict(predictor, X)
+    for x in (X[:1], X):
+        assert_allclose(predict(predictor, x), dense_result(x))
 
 
 def test_clones_run_side_by_side_and_outlive_the_first(predictor_of):

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from piragua._src.compiler.constants import is_constant, is_ours, tensor_of
+from piragua._src.compiler.constants import (
+    constant_of,
+    inverse_of,
+    is_constant,
+    is_ours,
+    scaled_by,
+    tensor_of,
+)
 from piragua._src.compiler.forms import from_code, multiply_add, peak, squeezed
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Tensor, structure
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
-from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cpu.sources import LONGEST_WINDOW
 from piragua._src.ops.arithmetic import add, divide, multiply, neg, subtract
 from piragua._src.ops.basic import assign, cast, detach, expand, reshape, sum_to, transpose
@@ -189,15 +194,6 @@ def _biased_product(value: Value) -> tuple[Value, Value] | None:
     return pair if _is_product(pair[0]) else None
 
 
-def _in_range(function: Callable[..., Array], *arrays: Array) -> Constant | None:
-    """Return a function of constants, unless an element of it overflows or underflows."""
-    try:
-        with np.errstate(all="raise"):
-            return Constant(np.asarray(function(*arrays)))
-    except FloatingPointError:
-        return None
-
-
 def _hides_sign_of_zero(value: Value) -> bool:
     """Tell whether its only use is to be added to a constant, after which -0 and 0 are alike."""
     if len(value.users) != 1:
@@ -237,7 +233,7 @@ def invert_constant(op: Operation, build: Builder) -> Value | None:
     x, c = pair
     if op.definition is subtract:
         return build(add, x, build(neg, c))
-    inverse = _in_range(np.reciprocal, tensor_of(c)._array)
+    inverse = inverse_of(constant_of(c))
     return None if inverse is None else build(multiply, x, build(structure.constant, inverse))
 
 
@@ -256,8 +252,8 @@ def scale_weights(op: Operation, build: Builder) -> Value | None:
     factors = tensor_of(c)._array
     if (factors <= 0).any() and not _hides_sign_of_zero(op.result):
         return None
-    weights = _in_range(np.multiply, tensor_of(product.operands[1])._array, factors.reshape(shape))
-    terms = None if bias is None else _in_range(np.multiply, tensor_of(bias)._array, factors)
+    weights = scaled_by(constant_of(product.operands[1]), constant_of(c), shape)
+    terms = None if bias is None else scaled_by(constant_of(bias), constant_of(c), c.meta.shape)
     if weights is None or (bias is not None and terms is None):
         return None
     weight = build(structure.constant, weights)

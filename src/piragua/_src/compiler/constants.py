@@ -2,18 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
-from piragua._src.core import sizes
+import numpy as np
+
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.meta import Layout
-from piragua._src.dispatch import Tensor, structure, wrap
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import Array, OpDef, Tensor, devices, structure, wrap
+from piragua._src.dispatch.attributes import as_ints
+from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Operation, Value, flatten_operands, map_operands
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
-from piragua._src.kernels.constants import Constant
-from piragua._src.ops.basic import full, full_int_array, reshape
+from piragua._src.kernels.constants import (
+    MIN_LARGE,
+    Constant,
+    StoredWeight,
+    Widened,
+    derive,
+    without_repeats,
+)
+from piragua._src.ops.arithmetic import divide, multiply
+from piragua._src.ops.basic import cast, full, full_int_array, reshape, transpose
+from piragua._src.ops.elementwise import Elementwise
+from piragua._src.ops.gather import gather_slices
+from piragua._src.ops.matmul import matmul
+from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
+from piragua._src.ops.slicing import strided_slice
 
-_MOST_GROWTH = 1 << 16  # elements; a larger constant is better made by each run
+_MAX_GROWTH = 1 << 16  # elements; a larger constant is better made by each run
+_MAX_CHAIN = 8  # operations between a weight in low precision and its use
 _LEAVES = (structure.constant, structure.data, structure.parameter, full)
+_LOW_PRECISION = (dtypes.int8, dtypes.uint8, dtypes.bfloat16)
+_PLAIN = (int, float, complex, str, type(None), dtypes.DType)  # whose `repr` tells all of them
 
 
 def is_ours(op: Operation) -> bool:
@@ -36,9 +59,23 @@ def tensor_of(value: Value) -> Tensor:
     )
 
 
+def constant_of(value: Value) -> Constant:
+    """Return the data of a constant as a member of a store."""
+    assert value.producer is not None
+    data = value.producer.attrs["value"]
+    return data if isinstance(data, Constant) else Constant.of(tensor_of(value)._array)
+
+
+def frozen(parameter: Tensor) -> Constant:
+    """Return the present value of a parameter. A model's weight stays in the model's store."""
+    if isinstance(parameter, StoredWeight):
+        return parameter.constant
+    return Constant.of(gpu.to_host(parameter._array))
+
+
 @pattern()
 def fold_constants(op: Operation, build: Builder) -> Sequence[Value] | None:
-    """An operation on constants is a constant."""
+    """An operation on constants is a constant, unless it would widen a weight for good."""
     operands = flatten_operands(op.operands)
     if op.definition in _LEAVES or op.blocks or op.symbols or op.definition.effects:
         return None
@@ -48,20 +85,201 @@ def fold_constants(op: Operation, build: Builder) -> Sequence[Value] | None:
     if any(m.layout is not Layout.DENSE or m.lod or not sizes.is_known(m.shape) for m in metas):
         return None
     held = sum(x.meta.numel for x in operands if x.producer.definition is structure.constant)
-    if max(value.meta.numel for value in (*operands, *op.results)) > held + _MOST_GROWTH:
+    if max(value.meta.numel for value in (*operands, *op.results)) > held + _MAX_GROWTH:
+        return None
+    if any(map(_is_low_precision, operands)) and any(map(_is_wide, op.results)):
         return None
     try:
-        attrs = tuple(op.attrs.values())
-        results = op.definition.replay(map_operands(tensor_of, op.operands), attrs, ())
+        results = _folded(op, [constant_of(x) for x in operands])
     except (TypeError, ValueError, IndexError, ArithmeticError, NotImplementedError):
         return None  # a run that gets there reports it
-    return [build(structure.constant, Constant(result._array)) for result in results]
+    return [build(structure.constant, result) for result in results]
+
+
+def _folded(op: Operation, operands: Sequence[Constant]) -> list[Constant]:
+    """Return the results of `op` on other operands, which are given as a flat list."""
+    function, attrs = _on_arrays(op), tuple(op.attrs.values())
+    if not all(isinstance(leaf, _PLAIN) for leaf in leaves(attrs)):
+        return [Constant.of(array) for array in function(*(x.array for x in operands))]
+    how = op.definition.name, attrs, _positions(op)
+    return derive(how, operands, function, len(op.results), may_defer=True)
+
+
+def _positions(op: Operation) -> tuple[object, ...]:
+    """Return the operands, with each Value's position in their flat list in its place."""
+    counter = iter(range(len(flatten_operands(op.operands))))
+    return map_operands(lambda _: next(counter), op.operands)
+
+
+def _on_arrays(op: Operation) -> Callable[..., list[Array]]:
+    """Return what `op` does, as a function that does not keep the Program alive."""
+    return functools.partial(_replayed, op.definition, _positions(op), tuple(op.attrs.values()))
+
+
+def _replayed(
+    definition: OpDef[...], positions: Sequence[object], attrs: tuple[object, ...], *arrays: Array
+) -> list[Array]:
+    operands = map_operands(lambda position: wrap(arrays[position]), positions)
+    with using(tracer=None, grad_enabled=False, amp=None, tuned=False), devices.using(None):
+        return [result._array for result in definition.replay(operands, attrs, ())]
 
 
 def fold_all_but(definition: object) -> Pattern:
-    """Return `fold_constants`, for all ops but one."""
-    fold = fold_constants.rewrite
-    return pattern()(lambda op, build: None if op.definition is definition else fold(op, build))
+    """Return `fold_constants`, for all ops but one. That one gets its weights as constants."""
+
+    @pattern()
+    def fold_others(op: Operation, build: Builder) -> Value | Sequence[Value] | None:
+        if op.definition is definition:
+            return _with_widened_operand(op, 0, build)
+        return fold_constants.rewrite(op, build)
+
+    return fold_others
+
+
+def inverse_of(divisors: Constant) -> Constant | None:
+    """Return `1 / divisors`, unless an element overflows or underflows."""
+    with _in_range():
+        return derive("inverse", [divisors], lambda x: [np.asarray(np.reciprocal(x))])[0]
+    return None
+
+
+def scaled_by(weight: Constant, factors: Constant, shape: sizes.Shape) -> Constant | None:
+    """Return `weight` times `factors` in `shape`, unless an element overflows or underflows."""
+    lengths = as_ints(shape)
+    if isinstance(weight, Widened):
+        return _rescaled(weight, np.multiply, factors.array.reshape(lengths))
+
+    def scale(x: Array, y: Array) -> list[Array]:
+        return [np.asarray(x * y.reshape(lengths))]
+
+    with _in_range():
+        return derive(("scale", lengths), [weight, factors], scale, may_defer=True)[0]
+    return None
+
+
+@contextlib.contextmanager
+def _in_range() -> Iterator[None]:
+    """Leave the block as soon as a float overflows or underflows."""
+    with contextlib.suppress(FloatingPointError), np.errstate(all="raise"):
+        yield
+
+
+# A weight keeps the type that it is stored in. Matmuls and convolutions widen it as they run,
+# lookups widen only what they find, and other ops widen it in each run.
+
+
+def _is_low_precision(value: Value) -> bool:
+    """Tell whether it is a large constant that is held in int8, uint8 or bfloat16."""
+    op = value.producer
+    if op is None or op.definition is not structure.constant or value.meta.numel < MIN_LARGE:
+        return False
+    return value.meta.dtype in _LOW_PRECISION or isinstance(op.attrs["value"], Widened)
+
+
+def _is_wide(value: Value) -> bool:
+    return value.meta.dtype.itemsize >= 4 and value.meta.numel >= MIN_LARGE
+
+
+def _widening_chain(value: Value) -> list[Operation] | None:
+    """Return the operations, in order, that make `value` of a weight in low precision alone."""
+    chain: list[Operation] = []
+    while len(chain) <= _MAX_CHAIN:
+        if _is_low_precision(value):
+            return chain
+        op = value.producer
+        if op is None or op.blocks or op.symbols or not isinstance(op.definition, OpDef):
+            return None
+        operands = flatten_operands(op.operands)
+        others = [x for x in operands if _is_low_precision(x) or not is_constant(x)]
+        if len(others) != 1 or not is_ours(op):
+            return None
+        chain.insert(0, op)
+        (value,) = others
+    return None
+
+
+def _as_widened(value: Value) -> Widened | None:
+    """Return `value` as codes and scales, if it is that and not yet a constant."""
+    chain = _widening_chain(value)
+    if not chain or value.meta.dtype is not dtypes.float32:
+        return None
+    source = next(filter(_is_low_precision, flatten_operands(chain[0].operands)))
+    weight: Constant | None = constant_of(source)
+    for op in chain:
+        weight = None if weight is None else _after(op, source, weight)
+        source = op.results[0]
+    return weight if isinstance(weight, Widened) else None
+
+
+def _after(op: Operation, source: Value, weight: Constant) -> Widened | None:
+    """Return the result of `op`, whose operand `source` is `weight`."""
+    if not isinstance(weight, Widened):
+        is_widening = op.definition is cast and op.result.meta.dtype is dtypes.float32
+        return Widened(weight) if is_widening else None
+    if op.definition in (transpose, reshape, strided_slice):
+        (codes,) = _folded(op, [weight.codes])
+        if weight.scales is None:
+            return Widened(codes)
+        (scales,) = _on_arrays(op)(np.broadcast_to(weight.scales, weight.shape))
+        return _with_scales(codes, scales)
+    if op.definition not in (multiply, divide) or op.result.meta != source.meta:
+        return None
+    first, second = op.operands
+    if op.definition is multiply:
+        factors = second if first is source else first
+        return _rescaled(weight, np.multiply, tensor_of(factors)._array)
+    return _rescaled(weight, np.divide, tensor_of(second)._array) if first is source else None
+
+
+def _rescaled(weight: Widened, operation: np.ufunc, factors: Array) -> Widened | None:
+    ones = np.ones((1,) * len(weight.shape), np.float32)
+    with _in_range():
+        scales = operation(ones if weight.scales is None else weight.scales, factors)
+        operation(weight.array, factors)  # only to see that each value stays in range
+        return _with_scales(weight.codes, scales)
+    return None
+
+
+def _with_scales(codes: Constant, scales: Array) -> Widened | None:
+    scales = without_repeats(scales)
+    is_vector = sum(length != 1 for length in scales.shape) <= 1
+    return Widened(codes, scales) if is_vector and np.isfinite(scales).all() else None
+
+
+def _with_widened_operand(op: Operation, position: int, build: Builder) -> Value | None:
+    weight = _as_widened(op.operands[position])
+    if weight is None:
+        return None
+    operands = list(op.operands)
+    operands[position] = build(structure.constant, weight)
+    return build(op.definition, *operands, *op.attrs.values())
+
+
+@pattern(matmul, *CONVOLUTIONS.values(), *TRANSPOSES.values())
+def widen_in_kernel(op: Operation, build: Builder) -> Value | None:
+    """A weight that is only converted and scaled is a constant, which is held as it is stored."""
+    return _with_widened_operand(op, 1, build)
+
+
+@pattern(gather_slices)
+def gather_before_widening(op: Operation, build: Builder) -> Value | None:
+    """Only the rows that are looked up in a table of low precision are converted and scaled."""
+    (table, index), axis = op.operands, op.attrs["axis"]
+    chain = _widening_chain(table)
+    if not chain or op.result.meta.lod:
+        return None
+    last = chain[-1]
+    if last.definition is not cast and not isinstance(last.definition, Elementwise):
+        return None
+
+    def gathered(x: Tensor, index: Tensor) -> Tensor:
+        shape = (1,) * (table.meta.rank - x.ndim) + x.meta.shape
+        if shape[axis] == table.meta.shape[axis]:
+            return gather_slices(reshape(x, shape), index, axis)
+        return reshape(x, shape[:axis] + (1,) * index.ndim + shape[axis + 1 :])
+
+    operands = [build(gathered, x, index) for x in last.operands]
+    return build(last.definition, *operands, *last.attrs.values())
 
 
 @pattern()
@@ -82,4 +300,4 @@ def compute_from_sizes(op: Operation, build: Builder) -> Value | None:
     return flat if result.meta.rank == 1 else build(reshape, flat, result.meta.shape)
 
 
-PATTERNS = [fold_constants, compute_from_sizes]
+PATTERNS = [fold_constants, compute_from_sizes, widen_in_kernel, gather_before_widening]

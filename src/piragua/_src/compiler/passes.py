@@ -11,14 +11,12 @@ from piragua._src.compiler.decomposing import decomposing, decomposing_unclaimed
 from piragua._src.compiler.merging import merge_duplicates
 from piragua._src.compiler.options import Options
 from piragua._src.compiler.rewriting import rewrite
-from piragua._src.core import gpu
 from piragua._src.core.debugging import checks_compiler
 from piragua._src.dispatch import devices, structure
 from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ir.verifier import verify
-from piragua._src.kernels.constants import Constant
 from piragua._src.ops.quantized import dequantize_linear, fake_quantize
 from piragua._src.runtime.interpreter import copy_program
 
@@ -65,8 +63,7 @@ def _freeze(program: Program, backend: Backend, options: Options) -> None:
         name = op.attrs["parameter_name"]
         if name in written or program.parameters[name].meta.lod:
             return None
-        array = gpu.to_host(program.parameters.pop(name)._array)
-        return build(structure.constant, Constant(array))
+        return build(structure.constant, constants.frozen(program.parameters.pop(name)))
 
     rewrite(program, [freeze_parameter])
     merge_duplicates(program.block)  # or each would be folded into a constant of its own

@@ -49,7 +49,7 @@ def set_parameter(value: Meta, parameter_name: str) -> tuple[()]:
 @op(name="builtin.constant")
 def constant(value: Literal) -> Meta:
     """Data that is part of the Program."""
-    return Meta(value.array.shape, as_dtype(value.array.dtype))
+    return Meta(value.shape, as_dtype(value.dtype))
 
 
 @constant.reference

@@ -35,7 +35,7 @@ DTYPE_CODES = {
     dtypes.uint64: 38,
 }
 _DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
-_MOST_LEVELS, _MOST_AXES, _LONGEST_DESCRIPTOR = 32, 32, 1024
+_MAX_LEVELS, _MAX_AXES, _MAX_DESCRIPTOR_BYTES = 32, 32, 1024
 
 
 def dtype_of_code(code: int) -> DType:
@@ -67,25 +67,25 @@ class Reader:
             np.minimum(data, 1, out=data)  # generated code takes a bool to be 0 or 1
         return data.view(dtype).reshape(shape)
 
-    def number(self, code: str, most: int) -> int:
+    def number(self, code: str, limit: int) -> int:
         """Return the next number, whose NumPy dtype is `code`."""
         value = int(self.array((), np.dtype(code)))
-        if value > most:
+        if value > limit:
             raise ValueError("it does not hold tensor records, as a .pdiparams file does")
         return value
 
     def record(self) -> Tensor:
         """Return the next tensor record."""
-        self.number("<u4", most=0)  # the version
+        self.number("<u4", limit=0)  # the version
         lod = tuple(
             tuple(self.array((self.number("<u8", self.left) // 8,), np.dtype("<u8")).tolist())
-            for _ in range(self.number("<u8", _MOST_LEVELS))
+            for _ in range(self.number("<u8", _MAX_LEVELS))
         )
-        self.number("<u4", most=0)  # the tensor's version
-        descriptor = self.array((self.number("<u4", _LONGEST_DESCRIPTOR),), np.dtype("u1"))
+        self.number("<u4", limit=0)  # the tensor's version
+        descriptor = self.array((self.number("<u4", _MAX_DESCRIPTOR_BYTES),), np.dtype("u1"))
         described = schema.parse("TensorDesc", descriptor.tobytes())
         shape, dtype = tuple(described.dims), dtype_of_code(described.data_type)
-        if len(shape) > _MOST_AXES or min(shape, default=0) < 0:
+        if len(shape) > _MAX_AXES or min(shape, default=0) < 0:
             raise ValueError(f"it is damaged: a tensor has the shape {list(shape)!s:.80}")
         return wrap(self.array(shape, dtype.numpy), Meta(shape, dtype, lod=lod))
 

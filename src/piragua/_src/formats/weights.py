@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import itertools
+import math
 import os
 import weakref
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -16,10 +18,12 @@ import numpy as np
 
 from piragua._src.core import gpu
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch import Array, Tensor, wrap
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.formats.files import PrivateView, Source, blamed_on, label_of, opened
-from piragua._src.formats.records import read_records, write_record
+from piragua._src.formats.records import Reader, read_records, write_record
+from piragua._src.kernels.constants import Constant, MemoryLayout, StoredWeight
+from piragua._src.kernels.store import WeightStore
 
 CHECKSUM_KEY = "weights_crc32"
 _CAN_STAY_OPEN = hasattr(os, "preadv")
@@ -45,6 +49,7 @@ class Weights:
     ) -> None:
         self._source, self._wanted, self._checksum = source, wanted, checksum
         self._stamps: dict[str, tuple[int, int]] = {}
+        self._places: dict[str, tuple[int, Meta]] = {}  # where each weight's record starts
         self._stream = None
         self._is_folder = not isinstance(source, bytes) and Path(source).is_dir()
         if isinstance(source, bytes) or (_CAN_STAY_OPEN and not self._is_folder):
@@ -55,45 +60,77 @@ class Weights:
 
     def read(self) -> dict[str, Tensor]:
         """Return new tensors, by name."""
-        weights = self._read_all()
-        if self._checksum is not None and self._checksum != checksum_of(weights):
+        return {name: self._labelled(name, tensor) for name, tensor in self._each()}
+
+    def shared(self, store: WeightStore) -> dict[str, Tensor]:
+        """Return tensors by name, for a Program that keeps its weights in `store`.
+
+        An empty store gets all of them now, so that it no longer needs the file. Otherwise a weight
+        is only read if something must be made of it that the store lacks.
+        """
+        constants = {}
+        if not store.nbytes:
+            constants = {name: Constant.of(x._array, store, _key(name)) for name, x in self._each()}
+        elif not self._places:
+            for _ in self._each():  # which checks the weights, and finds their places
+                pass
+        tensors = {}
+        for name, (_, meta) in self._places.items():
+            constant = constants.get(name) or store.constants.get(_key(name))
+            if constant is None:
+                layout = MemoryLayout(as_ints(meta.shape), meta.dtype.numpy, (*range(meta.rank),))
+                read = functools.partial(self._read_one, name)
+                constant = Constant(store, _key(name), layout, read)
+            tensors[name] = self._labelled(name, StoredWeight(constant, meta))
+        filters = (x.meta for x in tensors.values() if x.meta.shape[2:] == (3, 3))
+        store.filter_bytes = sum(4 * math.prod(as_ints(meta.shape)) for meta in filters)
+        return tensors
+
+    def _labelled(self, name: str, tensor: Tensor) -> Tensor:
+        tensor._name = name
+        tensor.stop_gradient = not (self._wanted[name].is_trainable and tensor.dtype.kind in "fc")
+        return tensor
+
+    def _each(self) -> Iterator[tuple[str, Tensor]]:
+        """Read and check the weights one at a time, in the order of their names."""
+        names, checksum, places = sorted(self._wanted), 0, {}
+        for group in [[name] for name in names] if self._is_folder else [names]:
+            with self._opened(group[0] if group else "") as stream:
+                start = 0
+                for name, tensor in itertools.zip_longest(group, read_records(stream)):
+                    if name is None or tensor is None:
+                        more = "more" if name is None else "fewer"
+                        raise ValueError(f"it holds {more} tensors than the program's {len(group)}")
+                    _check_fits(name, tensor.meta, self._wanted[name].meta)
+                    places[name], start = (start, tensor.meta), stream.tell()
+                    if self._checksum is not None:
+                        checksum = _continued(checksum, tensor)
+                    yield name, tensor
+        if self._checksum not in (None, checksum):
             raise ValueError(
                 f"cannot load {label_of(self._source)}: these weights are damaged or another "
                 f'model\'s. To use them anyway, remove "{CHECKSUM_KEY}" from the program file'
             )
-        return weights
+        self._places = places
 
-    def _read_all(self) -> dict[str, Tensor]:
-        names = sorted(self._wanted)
-        if self._stream is not None:
-            with _reader_of(self._stream) as stream:
-                return self._read(stream, self._source, names)
-        if not self._is_folder:
-            with opened(self._source) as stream:
-                return self._read(stream, self._source, names)
-        weights: dict[str, Tensor] = {}
-        for name in names:
+    def _read_one(self, name: str) -> Array:
+        with self._opened(name) as stream:
+            stream.seek(self._places[name][0])
+            return Reader(stream).record()._array
+
+    @contextlib.contextmanager
+    def _opened(self, name: str) -> Iterator[BinaryIO]:
+        """Open what holds a weight, at its start. A ValueError in the block is blamed on it."""
+        source = self._source
+        if self._is_folder:
             if Path(name).anchor or ".." in Path(name).parts:
                 raise ValueError(f"the weight {name!r} names a file outside the model's folder")
-            with opened(path := Path(label_of(self._source), name)) as stream:
-                weights |= self._read(stream, path, [name])
-        return weights
-
-    def _read(self, stream: BinaryIO, source: Source, names: list[str]) -> dict[str, Tensor]:
-        weights = {}
-        with blamed_on(source, stream):
+            source = Path(label_of(source), name)
+        stream = opened(source) if self._stream is None else _reader_of(self._stream)
+        with stream, blamed_on(source, stream):
             self._check_unchanged(stream, label_of(source))
-            for name, tensor in itertools.zip_longest(names, read_records(stream)):
-                if name is None or tensor is None:
-                    more = "more" if name is None else "fewer"
-                    raise ValueError(f"it holds {more} tensors than the program's {len(names)}")
-                declared, is_trainable = self._wanted[name]
-                _check_fits(name, tensor.meta, declared)
-                tensor._name = name
-                tensor.stop_gradient = not (is_trainable and tensor.dtype.kind in "fc")
-                weights[name] = tensor
+            yield stream
             self._check_unchanged(stream, label_of(source))
-        return weights
 
     def _check_unchanged(self, stream: BinaryIO, label: str) -> None:
         with contextlib.suppress(OSError):  # a buffer has no status, and cannot change
@@ -101,6 +138,10 @@ class Weights:
             stamp = status.st_size, status.st_mtime_ns
             if self._stamps.setdefault(label, stamp) != stamp:
                 raise ValueError("it has changed since the model was loaded")
+
+
+def _key(name: str) -> str:
+    return f"weight {name}"
 
 
 def _reader_of(shared: BinaryIO) -> BinaryIO:
@@ -114,10 +155,12 @@ def checksum_of(weights: Mapping[str, Tensor]) -> int:
     """Return the CRC-32 of the elements of all weights, in the order of their names."""
     checksum = 0
     for name in sorted(weights):
-        checksum = zlib.crc32(
-            np.ravel(gpu.to_host(weights[name]._array)).view(np.uint8).data, checksum
-        )
+        checksum = _continued(checksum, weights[name])
     return checksum
+
+
+def _continued(checksum: int, weight: Tensor) -> int:
+    return zlib.crc32(np.ravel(gpu.to_host(weight._array)).view(np.uint8).data, checksum)
 
 
 def stand_ins(wanted: Mapping[str, Wanted]) -> dict[str, Tensor]:

@@ -20,6 +20,7 @@ from piragua._src.formats.versions import Shapes, Signature, Versions, widened
 from piragua._src.inference.config import Config
 from piragua._src.inference.handle import Handle
 from piragua._src.ir.program import Program
+from piragua._src.kernels.store import WeightStore
 from piragua._src.ops.basic import assign
 from piragua._src.runtime.interpreter import Interpreter
 
@@ -44,8 +45,8 @@ _Version = tuple[Conditions, Executable | _OpByOp]
 class _Engine:
     """What the clones of a predictor share: the model, ready to run for each kind of input.
 
-    Compiled code packs its weights, so no other copy is kept. Inputs that the file does not
-    declare need a Program of their own, and for that the weights are read again.
+    Inputs that the file does not declare need a Program of their own. All of those find their
+    weights, folded and packed, in one store.
     """
 
     @uncollected()
@@ -53,14 +54,21 @@ class _Engine:
         self.model = load_model(*config._sources())
         self._config = Config(config)
         self._lock = threading.Lock()
+        self._store = WeightStore()
         self.device = config._device
         self.declared = self.model.input_metas()
         signature = tuple(self.declared.values())
         with devices.using(None):
-            conditions, program = self.model.version(signature)
+            conditions, program = self._traced(signature)
         self.outputs = [(name, Meta((), value.meta.dtype)) for name, value in program.outputs()]
         self._runners = Versions[Executable | _OpByOp]()
         self._runners.add(signature, (conditions, self._ready(program)))
+
+    def _traced(
+        self, signature: Signature, shapes: Shapes | None = None
+    ) -> tuple[Conditions, Program]:
+        weights = self.model.weights.shared(self._store) if self.model.weights else None
+        return self.model.version(signature, shapes, weights)
 
     def _ready(self, program: Program) -> Executable | _OpByOp:
         if program.has_lod() or not self._config.ir_optim():
@@ -78,7 +86,7 @@ class _Engine:
             return compile(program, options=options)
 
     def _made(self, signature: Signature, shapes: Shapes) -> _Version:
-        conditions, program = self.model.version(signature, shapes)
+        conditions, program = self._traced(signature, shapes)
         return conditions, self._ready(program)
 
     def runner(self, signature: Signature, shapes: Shapes) -> _Version:

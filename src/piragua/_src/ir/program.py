@@ -23,6 +23,16 @@ class Literal:
     def __init__(self, array: np.ndarray[Any, Any]) -> None:
         self.array = array
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        return self.array.dtype
+
 
 class Value:
     """The result of an operation, or the argument of a block."""

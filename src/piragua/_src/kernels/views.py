@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,11 @@ import numpy as np
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, as_dtype
 from piragua._src.core.sizes import Shape, Size
-from piragua._src.kernels.constants import Constant
+from piragua._src.dispatch import Array
+from piragua._src.kernels.constants import Constant, Region, Unpack, Widened, derive, key_of
 
 _TYPICAL_LENGTH = 256
+_MIN_SUMMARY_RATIO = 64
 
 
 def estimate(size: Size) -> int:
@@ -75,15 +77,8 @@ class View(NamedTuple):
     @classmethod
     def of_constant(cls, constant: Constant) -> View:
         """Return data that is known now."""
-        view = cls.new(as_dtype(constant.dtype), constant.shape, constant.order)
+        view = cls.new(as_dtype(constant.dtype), constant.shape, constant.layout.order)
         view.base.storage.constant = constant
-        return view
-
-    @classmethod
-    def of_array(cls, array: np.ndarray[Any, Any]) -> View:
-        """Return a constant in C order."""
-        view = cls.new(as_dtype(array.dtype), array.shape)
-        view.base.storage.constant = Constant(array.reshape(-1))
         return view
 
     @property
@@ -101,11 +96,62 @@ class View(NamedTuple):
         numbers = (self.base.offset, *self.shape, *self.strides)
         return self.base.storage.constant is not None and sizes.is_known(numbers)
 
-    def array(self) -> np.ndarray[Any, Any]:
+    @property
+    def constant(self) -> Constant:
+        """What it is a view of, if it `is_constant`."""
+        return self.base.storage.constant
+
+    @property
+    def region(self) -> Region:
+        """Where it lies in that constant."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        strides = tuple(0 if length == 1 else stride for length, stride in pairs)
+        return Region(self.base.offset, self.shape, strides)
+
+    @property
+    def is_widened(self) -> bool:
+        """Whether it is a constant that is held in lower precision."""
+        return self.is_constant() and isinstance(self.constant, Widened)
+
+    def codes_and_scales(self) -> tuple[View, Array | None]:
+        """Return the two factors of a view that `is_widened`. The scales broadcast."""
+        weight = self.constant
+        assert isinstance(weight, Widened)
+        codes = View.of_constant(weight.codes).base + self.base.offset
+        return self._replace(base=codes), weight.scales_of(self.region)
+
+    def array(self) -> Array:
         """Return the elements of a constant."""
-        data, size = self.base.storage.constant.memory(), self.dtype.itemsize
-        strides = [stride * size for stride in self.strides]
-        return np.ndarray(self.shape, data.dtype, data, self.base.offset * size, strides)
+        return self.region.of(self.constant.memory())
+
+    def derived(
+        self, function: Callable[..., Array], *args: object, unpack: Unpack | None = None
+    ) -> View:
+        """Return `function(self.array(), *args)` as a constant in C order, made once for a model.
+
+        If `unpack` can undo that, the result takes the place of these elements.
+        """
+        constant, region = self.constant, self.region
+
+        def compute(array: Array) -> list[Array]:
+            elements = region.of(constant.layout.flattened(array))
+            return [np.asarray(function(elements, *args), order="C")]
+
+        (form,) = derive(self._derivation(function, args), [constant], compute)
+        if unpack is not None:
+            constant.note_packed(region, form, unpack)
+        elif form.size * _MIN_SUMMARY_RATIO <= constant.size:
+            constant.summaries.add(form)
+        view = View.new(as_dtype(form.dtype), form.shape)
+        view.base.storage.constant = form
+        return view
+
+    def has_derived(self, function: Callable[..., Array], *args: object) -> bool:
+        """Tell whether the model already holds what `derived` would return."""
+        return key_of(self._derivation(function, args), [self.constant]) in self.constant.store
+
+    def _derivation(self, function: Callable[..., Array], args: object) -> object:
+        return function.__module__, function.__qualname__, self.region, args
 
     def at(self, *index: Any) -> Any:
         """Return the address of an element. Axes that are left out start at 0."""

@@ -195,10 +195,10 @@ def loaded(launch: Launch) -> Callable[[int, tuple[int, ...], int, Any], None]:
 
 
 def _uploaded(constant: Constant) -> Any:
-    key = "gpu", gpu.cupy().cuda.Device().id
-    if key not in constant.packed:
-        constant.packed[key] = gpu.moved(constant.memory(), key[1])
-    return constant.packed[key]
+    device = gpu.cupy().cuda.Device().id
+    if device not in constant.on_gpus:
+        constant.on_gpus[device] = gpu.moved(constant.memory(), device)
+    return constant.on_gpus[device]
 
 
 # CuPy's own wrappers of cuBLAS refuse to be captured, so these are the bindings that it depends on.

@@ -6,6 +6,7 @@ import functools
 import itertools
 from typing import Any
 
+from piragua._src.compiler.constants import constant_of
 from piragua._src.compiler.forms import squeezed
 from piragua._src.compiler.lowering.fusion import Fusion, Order
 from piragua._src.compiler.lowering.rules import rule, supports
@@ -15,7 +16,6 @@ from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels import expression as expressions
-from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.expression import Fill, Functor
 from piragua._src.kernels.views import View
@@ -31,8 +31,7 @@ from piragua._src.ops.rounding import nextafter
 
 @rule(structure.constant, computes=False)
 def _constant(fusion: Fusion, op: Operation) -> View:
-    literal = op.attrs["value"]
-    return View.of_constant(literal if isinstance(literal, Constant) else Constant(literal.array))
+    return View.of_constant(constant_of(op.result))
 
 
 @rule(basic.full, computes=False)

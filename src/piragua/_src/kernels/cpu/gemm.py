@@ -17,7 +17,7 @@ from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.cpu import narrow, packing, tiles
-from piragua._src.kernels.cpu.packing import Packed, Unpacked
+from piragua._src.kernels.cpu.packing import Packed, PackedCodes, Unpacked
 from piragua._src.kernels.cpu.sources import Matrices, Source
 from piragua._src.kernels.cpu.tiles import Ahead, Tile
 from piragua._src.kernels.expression import FusedExpression
@@ -31,7 +31,7 @@ _LARGEST_PACKED = 256 << 20  # bytes; packing more at once would double a large 
 
 class _Product(NamedTuple):
     left: Source
-    right: Packed | Unpacked
+    right: Packed | PackedCodes | Unpacked
     offsets: View | None  # what the sums of each column start from
     epilogue: FusedExpression
     dtype: DType  # of the sums
@@ -59,7 +59,8 @@ def gemm(
     """
     batch, columns = epilogue.shape[:batch_rank], right.shape[-1]
     rows, batches = sizes.product(epilogue.shape[batch_rank:-1]), sizes.product(batch)
-    tile = tiles.choose_tile(schedule.target, right.dtype, rows, columns)
+    vectors = packing.packed_vectors(right, batch_rank, schedule.target.lanes(right.dtype))
+    tile = tiles.choose_tile(schedule.target, right.dtype, rows, columns, vectors)
     right, offsets, dtype = narrow.operand_for(left.dtype, right)
     depth = sizes.product(right.shape[batch_rank:-1]) // tiles.together(right.dtype)
     size = estimate(depth * columns) * dtype.itemsize
@@ -67,19 +68,23 @@ def gemm(
     is_used_once = is_streamed or estimate(rows) <= _SHORT
     is_kept = right.is_constant() or right.base.storage in schedule.unchanging
     is_plain = not isinstance(left, Matrices) or left.view.rank == left.batch_rank + 2
-    operand: Packed | Unpacked
-    if (
-        is_plain
-        and not left.grain
-        and left.dtype not in narrow.FEATURES
-        and (size > _LARGEST_PACKED if is_kept else is_used_once)
-    ):
+    may_pack_late = is_plain and not left.grain and left.dtype not in narrow.FEATURES
+    codes = None
+    if is_plain and right.is_widened:
+        codes = packing.pack_codes(right, batch_rank, tile.width)
+    operand: Packed | PackedCodes | Unpacked
+    if codes is not None:
+        operand = codes.broadcast_to(batch)
+    elif may_pack_late and (size > _LARGEST_PACKED if is_kept else is_used_once):
         operand = Unpacked(right.broadcast_to((*batch, *right.shape[batch_rank:])), batch_rank)
     else:
-        panels = packing.pack(schedule, right, batch_rank, tile.width)
+        if left.dtype in narrow.FEATURES:
+            panels = packing.pack_words(right, batch_rank, tile.width)
+        else:
+            panels = packing.pack(schedule, right, batch_rank, tile.width)
         operand = Packed(panels.broadcast_to((*batch, *panels.shape[batch_rank:])))
     most_steps = schedule.target.cache_budget // 2 // (tile.width * dtype.itemsize)
-    if isinstance(operand, Unpacked) or not is_plain:
+    if not isinstance(operand, Packed) or not is_plain:
         most_steps = most_steps // 4 if is_plain else estimate(depth)
     epilogue = epilogue.as_rows()
     product = _Product(
@@ -115,7 +120,7 @@ def _choose_blocks(schedule: Schedule, product: _Product, batches: Size) -> _Blo
         is_plenty = sizes.minimum(rows // (max(24, grain) * threads), 1)
         count += is_plenty * (-count % threads)
         parts = ceil_divide(threads, batches * count)
-    elif isinstance(product.right, Unpacked):  # and those that share a panel would each pack it
+    elif not isinstance(product.right, Packed):  # and those that share a panel would each pack it
         is_plenty = sizes.minimum(batches * count * panels // (4 * threads), 1)
         parts = panels * (threads - is_plenty * (threads - 1))
     else:

@@ -19,6 +19,8 @@ from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, Variable, is_exa
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
+from piragua._src.dispatch import Array
+from piragua._src.kernels.constants import Widened
 from piragua._src.kernels.expression import Apply, FusedExpression, Load, Node, Reduce, Store
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, coalesced, estimate
@@ -164,10 +166,26 @@ def _require_finite(work: Work, rows: View, fault: View) -> None:
 def dense(schedule: Schedule, view: View) -> View:
     """Return a copy in C order. That of a constant is made now."""
     if view.is_constant() and 0 not in view.strides[1:]:
-        return View.of_array(view.array())
+        return _dense_constant(view)
     result = View.new(view.dtype, view.shape)
     copy(schedule, view, result)
     return result
+
+
+def _dense_constant(view: View) -> View:
+    if not view.is_widened:
+        return view.derived(_in_c_order, unpack=_copy_back)
+    codes, scales = view.codes_and_scales()
+    widened = View.of_constant(Widened(_dense_constant(codes).constant, scales))
+    return View.new(view.dtype, view.shape)._replace(base=widened.base)
+
+
+def _in_c_order(elements: Array) -> Array:
+    return np.asarray(elements, order="C")
+
+
+def _copy_back(copied: Array, elements: Array) -> None:
+    elements[...] = copied
 
 
 def with_dense_rows(schedule: Schedule, view: View) -> View:

@@ -11,6 +11,7 @@ import numpy as np
 from piragua._src.codegen.language import Expr, call, fma
 from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32, uint8
 from piragua._src.core.sizes import ceil_divide
+from piragua._src.dispatch import Array
 from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.expression import Apply, Fill, FusedExpression, Load, Node, Store, functor
 from piragua._src.kernels.schedule import Schedule
@@ -29,11 +30,31 @@ def operand_for(left: DType, right: View) -> tuple[View, View | None, DType]:
     """Return the right operand as the instruction takes it, and the start and dtype of the sums."""
     if left not in FEATURES:
         return right, None, float32 if left is int32 else left
-    values = right.array()
     if left is int16:
-        return View.of_array(values.astype(bfloat16.numpy).view(np.int16)), None, float32
-    offsets = -CODE_OFFSET * values.sum(tuple(range(values.ndim - 1)), np.int32)
-    return View.of_array(values.astype(np.int8)), View.of_array(offsets), int32
+        return right.derived(_bfloat16_bits), None, float32
+    return right.derived(_as_int8), right.derived(_column_offsets), int32
+
+
+def _bfloat16_bits(values: Array) -> Array:
+    return values.astype(bfloat16.numpy).view(np.int16)
+
+
+def _as_int8(values: Array) -> Array:
+    return values.astype(np.int8)
+
+
+def _column_offsets(values: Array) -> Array:
+    """Return what takes `CODE_OFFSET` out of the accumulators again."""
+    return -CODE_OFFSET * values.sum(tuple(range(values.ndim - 1)), np.int32)
+
+
+def _as_pairs(values: Array) -> Array:
+    padding = [*[(0, 0)] * (values.ndim - 1), (0, values.shape[-1] % 2)]
+    return np.ascontiguousarray(np.pad(values.view(np.int16), padding)).view(np.int32)
+
+
+def _unpair(pairs: Array, values: Array) -> None:
+    values[...] = np.ascontiguousarray(pairs).view(values.dtype)[..., : values.shape[-1]]
 
 
 def accumulate(left: DType, total: Expr, a: Expr, b: Expr) -> Expr:
@@ -52,8 +73,7 @@ def paired(schedule: Schedule, view: View) -> View:
     *outer, depth = view.shape
     count = ceil_divide(depth, 2)
     if view.is_constant():
-        padded = np.pad(view.array().view(np.int16), [*[(0, 0)] * len(outer), (0, depth % 2)])
-        return View.of_array(np.ascontiguousarray(padded).view(np.int32))
+        return view.derived(_as_pairs, unpack=_unpair)
     if view.strides[-1] != 1:
         words = View.new(int32, (*outer, count), view.order())
         even, odd = (Load(view.sliced(-1, first, depth // 2, 2)) for first in (0, 1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,14 +10,19 @@ import numpy as np
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, spans, unravel, vectors, when
-from piragua._src.codegen.language import Index, maximum, minimum
+from piragua._src.codegen.language import Expr, Index, maximum, minimum
 from piragua._src.codegen.memory import Lanes, is_exactly
 from piragua._src.codegen.pool import aligned_bytes
 from piragua._src.core import sizes
-from piragua._src.core.sizes import ceil_divide
+from piragua._src.core.dtypes import float32
+from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.dispatch import Array
+from piragua._src.kernels.constants import Constant
+from piragua._src.kernels.cpu.tiles import MAX_VECTORS
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
+
+_MIN_SHARED = 1 << 15  # elements; a smaller weight is packed to suit each of its uses
 
 # From (batch, panel, first step, steps) to that part of the panel.
 Reader = Callable[[Index, Index, Index, Index], View]
@@ -37,6 +41,59 @@ class Packed(NamedTuple):
             return self.panels.part(*index, panel).sliced(0, first, count)
 
         return read
+
+
+class PackedCodes(NamedTuple):
+    """Panels in low precision, of which each part is widened just before its use."""
+
+    panels: View
+    scales: View | None  # of the same shape, and repeated along K or along the columns
+
+    def reader(self, work: Work, most_steps: int, width: int) -> Reader:
+        """Return the function that gives those parts, in float32."""
+        scratch = work.scratch(float32, most_steps * width)
+
+        def read(batch: Index, panel: Index, first: Index, count: Index) -> View:
+            part = View(scratch, (count, width), (width, 1))
+            self.panel(batch, panel).widen(first, part)
+            return part
+
+        return read
+
+    def broadcast_to(self, batch: Shape) -> PackedCodes:
+        """Return them repeated for each matrix of a batch."""
+        shape = (*batch, *self.panels.shape[-3:])
+        scales = None if self.scales is None else self.scales.broadcast_to(shape)
+        return PackedCodes(self.panels.broadcast_to(shape), scales)
+
+    def panel(self, batch: Index, panel: Index) -> Panel:
+        """Return one of them."""
+        index = *unravel(batch, self.panels.shape[:-3]), panel
+        scales = None if self.scales is None else self.scales.part(*index)
+        return Panel(self.panels.part(*index), scales)
+
+
+class Panel(NamedTuple):
+    """A panel [K, width] in float32 or in lower precision."""
+
+    values: View
+    scales: View | None
+
+    def load(self, k: Index, column: Index) -> Expr:
+        """Generate a vector of it in float32."""
+        whole = Lanes.full(language.current().target.lanes(float32))
+        values = self.values.at(k, column).load(whole).astype(float32)
+        if self.scales is None:
+            return values
+        scale = self.scales.at(k, column)
+        return values * (scale.load(whole) if self.scales.has_dense_rows() else scale.load())
+
+    def widen(self, first: Index, part: View) -> None:
+        """Generate the copy of its rows from `first` on to `part`, in float32."""
+        whole = Lanes.full(language.current().target.lanes(float32))
+        for k in loop(0, part.shape[0]):
+            for column in range(0, part.shape[1], whole.width):
+                part.at(k, column).store(self.load(first + k, column), whole)
 
 
 class Unpacked(NamedTuple):
@@ -73,40 +130,70 @@ def pack(schedule: Schedule, matrix: View, batch_rank: int, width: int) -> View:
         if matrix.base.storage in schedule.unchanging:
             schedule.hoist()
         return panels
-    constant, key = matrix.base.storage.constant, (matrix.base.offset, *matrix[1:], shape)
-    if key not in constant.packed:
-        packed = _packed_array(matrix.array(), shape)
-        constant.packed[key] = View.of_array(packed)
-        is_all = math.prod(matrix.shape) == math.prod(constant.shape)
-        if is_all and all(n == 1 or step != 0 for n, step in zip(*matrix[1:], strict=True)):
-            constant.memory = functools.partial(_unpacked_memory, packed, *key[:3])
-    return constant.packed[key]
+    return matrix.derived(as_panels, batch_rank, width, unpack=_from_panels)
 
 
-def _packed_array(matrix: Array, shape: tuple[int, ...]) -> Array:
-    *batch, count, depth, width = shape
-    packed = aligned_bytes(math.prod(shape) * matrix.itemsize).view(matrix.dtype).reshape(shape)
-    packed[..., -1, :, :] = 0
+def pack_words(matrix: View, batch_rank: int, width: int) -> View:
+    """Return the panels of a constant for a dot product instruction, whose words hold several K."""
+    return matrix.derived(_as_words, batch_rank, width)
+
+
+def pack_codes(matrix: View, batch_rank: int, width: int) -> PackedCodes | None:
+    """Return the panels of a matrix that `is_widened`, if its scales go by rows or by columns."""
+    codes, scales = matrix.codes_and_scales()
+    batch, depth, columns = matrix.shape[:batch_rank], matrix.shape[batch_rank:-1], matrix.shape[-1]
+    if scales is None:
+        packed = None
+    elif all(length == 1 for length in scales.shape[batch_rank:-1]):
+        by_column = np.broadcast_to(scales, (*batch, *[1] * len(depth), columns))
+        packed = as_panels(by_column, batch_rank, width)
+    elif scales.shape[-1] == 1:
+        packed = np.broadcast_to(scales, (*batch, *depth, 1)).reshape(*batch, 1, -1, 1).copy()
+    else:
+        return None
+    panels = codes.derived(as_panels, batch_rank, width, unpack=_from_panels)
+    if packed is None:
+        return PackedCodes(panels, None)
+    factors = View.of_constant(Constant.of(packed, matrix.constant.store))
+    return PackedCodes(panels, factors.broadcast_to(panels.shape))
+
+
+def packed_vectors(matrix: View, batch_rank: int, lanes: int) -> int | None:
+    """Return how many vectors wide the panels of a matrix are, if the model already holds some."""
+    if not matrix.is_constant() or math.prod(matrix.shape) < _MIN_SHARED:
+        return None
+    stored = matrix.codes_and_scales()[0] if matrix.is_widened else matrix
+    counts = range(1, MAX_VECTORS + 1)
+    return next((n for n in counts if stored.has_derived(as_panels, batch_rank, n * lanes)), None)
+
+
+def as_panels(matrix: Array, batch_rank: int, width: int) -> Array:
+    """Return what `pack` does, for an array."""
+    batch, depth = matrix.shape[:batch_rank], math.prod(matrix.shape[batch_rank:-1])
+    count = ceil_divide(matrix.shape[-1], width)
+    shape = (*batch, count, depth, width)
+    panels = aligned_bytes(math.prod(shape) * matrix.itemsize).view(matrix.dtype).reshape(shape)
+    panels[..., -1, :, :] = 0
     for panel in range(count):
         part = matrix[..., panel * width : (panel + 1) * width]
-        packed[..., panel, :, : part.shape[-1]] = part.reshape(*batch, depth, -1)
-    if matrix.itemsize >= 4:
-        return packed
-    # A dot product instruction takes the narrow values of a few steps as one word.
-    together = 4 // matrix.itemsize
-    words = packed.reshape(*batch, count, depth // together, together, width)
-    packed.reshape(words.mT.shape)[...] = words.mT.copy()
-    return packed.reshape(*batch, count, depth // together, -1).view(np.int32)
+        panels[..., panel, :, : part.shape[-1]] = part.reshape(*batch, depth, -1)
+    return panels
 
 
-def _unpacked_memory(packed: Array, offset: int, shape: Any, strides: Any) -> Array:
-    memory, width = np.empty(math.prod(shape), packed.dtype), packed.shape[-1]
-    steps = [stride * memory.itemsize for stride in strides]
-    matrix: Array = np.ndarray(shape, memory.dtype, memory, offset * memory.itemsize, steps)
-    for panel in range(packed.shape[-3]):
+def _from_panels(panels: Array, matrix: Array) -> None:
+    width = panels.shape[-1]
+    for panel in range(panels.shape[-3]):
         part = matrix[..., panel * width : (panel + 1) * width]
-        part[...] = packed[..., panel, :, : part.shape[-1]].reshape(part.shape)
-    return memory
+        part[...] = panels[..., panel, :, : part.shape[-1]].reshape(part.shape)
+
+
+def _as_words(matrix: Array, batch_rank: int, width: int) -> Array:
+    panels = as_panels(matrix, batch_rank, width)
+    *outer, depth, _ = panels.shape
+    together = 4 // matrix.itemsize
+    words = panels.reshape(*outer, depth // together, together, width)
+    panels.reshape(words.mT.shape)[...] = words.mT.copy()
+    return panels.reshape(*outer, depth // together, -1).view(np.int32)
 
 
 def _pack(work: Work, matrices: View, panels: View) -> None:

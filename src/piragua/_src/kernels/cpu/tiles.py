@@ -17,6 +17,7 @@ from piragua._src.kernels.cpu import narrow
 from piragua._src.kernels.views import View, estimate
 
 LINE = 64  # bytes in a cache line
+MAX_VECTORS = 5  # in a row of a tile
 
 
 class Tile(NamedTuple):
@@ -32,8 +33,13 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
 
-def choose_tile(target: Target, dtype: DType, rows: Size, columns: Size) -> Tile:
-    """Return the tile that wastes least on padding, on loads and on waiting for its own sums."""
+def choose_tile(
+    target: Target, dtype: DType, rows: Size, columns: Size, vectors: int | None = None
+) -> Tile:
+    """Return the tile that wastes least on padding, on loads and on waiting for its accumulators.
+
+    `vectors` fixes its width, for a weight that has been packed for another use.
+    """
     lanes = target.lanes(dtype)
     height, needed = estimate(rows), ceil_divide(estimate(columns), lanes)
     if not isinstance(rows, int):
@@ -44,7 +50,8 @@ def choose_tile(target: Target, dtype: DType, rows: Size, columns: Size) -> Tile
         count = ceil_divide(needed, tile.vectors) * ceil_divide(height, tile.rows)
         return count * (max(tile.rows * tile.vectors, 9) + tile.rows / 5 + tile.vectors * 0.6)
 
-    most = {n: min((target.registers - spare - n) // n, 25 // n, 12) for n in range(1, 6)}
+    widths = [vectors] if vectors else range(1, MAX_VECTORS + 1)
+    most = {n: min((target.registers - spare - n) // n, 25 // n, 12) for n in widths}
     # A size that varies may be anything, so only a known one gets a lower tile.
     least = most if not isinstance(rows, int) else dict.fromkeys(most, 1)
     return min(

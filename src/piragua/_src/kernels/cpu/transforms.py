@@ -78,6 +78,22 @@ def forward(data: Sequence[Expr]) -> list[Expr]:
     return [*results, dot(vanishing(points), data[1::2])]
 
 
+def filter_at_points(taps: Sequence[Sequence[Expr]], side: int) -> Iterator[Expr]:
+    """Yield a 3×3 filter at each pair of points, in C order."""
+    columns = [_taps_at_points(column, side) for column in zip(*taps, strict=True)]
+    for row in zip(*columns, strict=True):
+        yield from _taps_at_points(row, side)
+
+
+def _taps_at_points(taps: Sequence[Expr], side: int) -> list[Expr]:
+    matrix = at_points(side).tolist()
+    results = [dot(matrix[0], taps)]
+    for constant_factor, linear, quadratic in matrix[1:-1:2]:  # -p differs from p in one sign
+        even = dot((constant_factor, quadratic), taps[::2])
+        results += [fma(taps[1], linear, even), fma(taps[1], -linear, even)]
+    return [*results, taps[2]]
+
+
 def backward(data: Sequence[Expr]) -> list[Expr]:
     """Return a line of results, from its products at the points."""
     side, pairs = len(data) - 2, list(zip(data[1:-1:2], data[2:-1:2], strict=True))

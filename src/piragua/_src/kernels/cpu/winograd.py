@@ -21,7 +21,9 @@ from piragua._src.codegen.memory import Lanes, Pointer
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32
 from piragua._src.core.sizes import Shape, Size, ceil_divide
+from piragua._src.dispatch import Array
 from piragua._src.kernels.cpu import packing, ranges, transforms
+from piragua._src.kernels.cpu.packing import PackedCodes, Panel
 from piragua._src.kernels.cpu.tiles import (
     Ahead,
     Tile,
@@ -37,6 +39,11 @@ from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
 
 _CYCLES_A_VECTOR = 8  # to stream a vector of weights from memory
+# Filters at the points take up to four times the room of their taps. A model keeps them only if
+# its 3×3 filters are this small in all, as ResNet-50's are. Otherwise the kernel transforms them.
+_MAX_KEPT_FILTER_BYTES = 48 << 20
+_MAX_BLOCK_BYTES = 3 << 19  # of transformed inputs, so that scratch memory holds the rest too
+_CYCLES_A_POINT = 2  # to transform a vector of filters in the kernel
 
 
 class _Squares(NamedTuple):
@@ -51,8 +58,8 @@ class _Squares(NamedTuple):
 class _Filters(NamedTuple):
     """The weights, as [groups, panels, rows, width]."""
 
-    at_points: View  # a row for each pair of points and each input channel
-    taps: View  # for each tap and each input channel
+    at_points: View | None  # a row for each pair of points and each input channel, if it is kept
+    taps: PackedCodes  # a row for each tap and each input channel
     zeros: View  # the rows add up to what `ranges` counts
 
 
@@ -70,13 +77,23 @@ def choose_side(weight: View, windows: Sequence[Window], results: Shape) -> int 
         squares = estimate(sizes.product(transforms.counts(results, windows, side)))
         fetch = _CYCLES_A_VECTOR * (1 if weight.is_constant() else 3)
         moves = 0 if side == 1 else 3 * squares * (1 / inputs + 1 / outputs)
+        if side != 1 and _is_transformed_late(weight):
+            transform = _CYCLES_A_POINT * max(squares / 8, 1)  # each block of tiles repeats it
+            return points * (max(squares, 4) / 2 + transform + moves) + 9 * fetch / 4
         return points * (max(squares / 2, fetch) + fetch / 4 + moves)
 
     best = min((1, *transforms.POINTS), key=cycles)
     if best != 1 and weight.is_constant():  # the plain sum has a better kernel than ours
-        is_sparse = ranges.is_sparse(ranges.zeros_in_array(weight.array()), inputs)
+        is_sparse = ranges.is_sparse(weight.derived(_zero_counts).array(), inputs)
         return None if is_sparse.mean() > 0.25 else best
     return None if best == 1 else best
+
+
+def _is_transformed_late(weight: View) -> bool:
+    """Tell whether a weight is held only as taps, which each block of tiles transforms."""
+    if not weight.is_constant():
+        return False
+    return weight.is_widened or weight.constant.store.filter_bytes > _MAX_KEPT_FILTER_BYTES
 
 
 def convolution(
@@ -91,12 +108,14 @@ def convolution(
     groups, _, _, inputs, outputs = weight.shape
     counts, points = transforms.counts(epilogue.shape[1:-1], windows, side), (side + 2) ** 2
     total = sizes.product(counts)
-    tile = choose_tile(schedule.target, float32, total, outputs)
+    vectors = packing.packed_vectors(weight, 1, schedule.target.lanes(float32))
+    tile = choose_tile(schedule.target, float32, total, outputs, vectors)
     filters = _filters(schedule, weight, side, tile.width)
-    panels = filters.at_points
+    panels = filters.zeros
     square_bytes = points * (inputs + tile.width) * 4
+    tile = tile._replace(rows=min(tile.rows, _MAX_BLOCK_BYTES // square_bytes))
     budget = schedule.target.cache_budget
-    is_streamed = points * inputs * outputs * 4 > budget
+    is_streamed = points * inputs * outputs * 4 > budget or filters.at_points is None
     most_tiles = max((2 * budget if is_streamed else budget // 2) // (square_bytes * tile.rows), 1)
     tiles = ceil_divide(total, tile.rows)
     blocks = ceil_divide(tiles, most_tiles)
@@ -112,25 +131,39 @@ def convolution(
 def _filters(schedule: Schedule, weight: View, side: int, width: int) -> _Filters:
     groups, _, _, inputs, outputs = weight.shape
     if weight.is_constant():
-        matrix, array = np.kron(*[transforms.at_points(side)] * 2), weight.array()
-        with np.errstate(all="ignore"):  # what is not finite is never used
-            values = View.of_array(matrix.astype(np.float32) @ array.reshape(groups, 9, -1))
-        zeros = View.of_array(ranges.zeros_in_array(array)[:, None])
-        views = values.split(2, inputs, outputs), weight, zeros
-        return _Filters(*(packing.pack(schedule, view, 1, width) for view in views))
+        at_points = None
+        if not _is_transformed_late(weight):
+            at_points = weight.derived(_panels_at_points, side, width)
+        zeros = packing.pack(schedule, weight.derived(_zero_counts), 1, width)
+        codes = packing.pack_codes(weight, 1, width) if weight.is_widened else None
+        taps = codes or PackedCodes(packing.pack(schedule, weight, 1, width), None)
+        return _Filters(at_points, taps, zeros)
     count = ceil_divide(outputs, width)
     shapes = ((groups, count, rows * inputs, width) for rows in ((side + 2) ** 2, 9, 1))
-    filters = _Filters(*(View.new(float32, shape) for shape in shapes))
+    at_points, plain, zeros = (View.new(float32, shape) for shape in shapes)
+    filters = _Filters(at_points, PackedCodes(plain, None), zeros)
     units = groups * count * inputs
     schedule.launch(_evaluate, weight, side, filters, units=units, cycles=units * 30 * width)
     return filters
 
 
+def _zero_counts(weight: Array) -> Array:
+    return ranges.zeros_in_array(weight)[:, None]
+
+
+def _panels_at_points(weight: Array, side: int, width: int) -> Array:
+    groups, _, _, inputs, outputs = weight.shape
+    matrix = np.kron(*[transforms.at_points(side)] * 2).astype(np.float32)
+    with np.errstate(all="ignore"):  # what is not finite is never used
+        values = matrix @ weight.reshape(groups, 9, -1)
+    return packing.as_panels(values.reshape(groups, -1, inputs, outputs), 1, width)
+
+
 def _evaluate(work: Work, weight: View, side: int, filters: _Filters) -> None:
     panels = filters.at_points
-    (_, _, _, inputs, outputs), width, size = weight.shape, panels.shape[-1], side + 2
+    assert panels is not None
+    (_, _, _, inputs, outputs), width = weight.shape, panels.shape[-1]
     whole = Lanes.full(language.current().target.lanes(float32))
-    matrix = transforms.at_points(side).tolist()
     for number, first, last in spans(work.start, work.stop, inputs):
         group, panel = unravel(number, panels.shape[:2])
         for channel, offset in nested([(first, last), (0, width // whole.width)]):
@@ -146,12 +179,10 @@ def _evaluate(work: Work, weight: View, side: int, filters: _Filters) -> None:
             ]
             flat, left = [tap for row in taps for tap in row], offset * whole.width
             for n, tap in enumerate(flat):
-                filters.taps.at(group, panel, n * inputs + channel, left).store(tap, whole)
+                filters.taps.panels.at(group, panel, n * inputs + channel, left).store(tap, whole)
             filters.zeros.at(group, panel, channel, left).store(ranges.zeros_in(flat), whole)
-            half = [[transforms.dot(factors, row) for row in taps] for factors in matrix]
-            for i, j in np.ndindex(size, size):
-                place = panels.at(group, panel, (i * size + j) * inputs + channel, left)
-                place.store(transforms.dot(matrix[i], half[j]), whole)
+            for point, value in enumerate(transforms.filter_at_points(taps, side)):
+                panels.at(group, panel, point * inputs + channel, left).store(value, whole)
 
 
 def _winograd(
@@ -163,8 +194,8 @@ def _winograd(
     tile: Tile,
     epilogue: FusedExpression,
 ) -> None:
-    writer = _Writer(work, images, windows, squares, tile)
-    total, panels = functools.reduce(operator.mul, squares.counts), filters.taps.shape[1]
+    writer = _Writer(work, images, windows, squares, tile, filters.at_points is None)
+    total, panels = functools.reduce(operator.mul, squares.counts), filters.zeros.shape[1]
     for number, first_part, last_part in spans(work.start, work.stop, squares.parts):
         group, block = number // squares.blocks, number % squares.blocks
         top, bottom = (
@@ -177,10 +208,13 @@ def _winograd(
         steps, budget = writer.size**2 * panels, language.current().target.cache_budget
         ahead = Ahead([(next(edges), next(edges))], steps, budget)
         for panel in loop(*(panels * n // squares.parts for n in (first_part, last_part))):
-            at_points, taps, zeros = (view.part(group, panel) for view in filters)
+            taps, zeros = filters.taps.panel(group, panel), filters.zeros.part(group, panel)
             is_dense = ~ranges.has_sparse_filter(zeros, images.shape[-1])
             with when(is_dense):
-                writer.multiply(at_points, count, ahead)
+                if filters.at_points is None:
+                    writer.transform_and_multiply(taps, count)
+                else:
+                    writer.multiply(filters.at_points.part(group, panel), count, ahead)
             for n in loop(0, count):
                 image, *corner = transforms.corner(top + n, squares.counts, squares.side, windows)
                 for is_fit in branches(is_dense & writer.is_even[n]):
@@ -201,7 +235,13 @@ class _Writer:
     """The steps that a block of squares goes through, and the memory between them."""
 
     def __init__(
-        self, work: Work, images: View, windows: Sequence[Window], squares: _Squares, tile: Tile
+        self,
+        work: Work,
+        images: View,
+        windows: Sequence[Window],
+        squares: _Squares,
+        tile: Tile,
+        transforms_filters: bool,
     ) -> None:
         self.images, self.windows, self.squares, self.tile = images, windows, squares, tile
         self.size = size = squares.side + 2
@@ -224,6 +264,13 @@ class _Writer:
         self.zeros = work.scratch(float32, self.data.strides[1])
         for offset, lanes in vectors(self.data.strides[1], tile.lanes):
             (self.zeros + offset).store(0, lanes)
+        if transforms_filters:
+            room = language.current().target.cache_budget // 4
+            self.k_block = min(max(room // (size * size * tile.width * 4), 16), inputs)
+            step = padded_row(self.k_block * tile.width, float32)
+            memory = work.scratch(float32, size * size * step)
+            shape = size * size, self.k_block, tile.width
+            self.filters = View(memory, shape, (step, tile.width, 1))
 
     def read(self, group: Index, top: Index, count: Index) -> None:
         """Generate the inputs at the points, and the test of their range."""
@@ -244,6 +291,26 @@ class _Writer:
                 share = next_panel(b, row // tile.rows, ceil_divide(count, tile.rows))
                 multiply(a, b, self.sums.at(point, row), tile, ahead=share)
 
+    def transform_and_multiply(self, taps: Panel, count: Index) -> None:
+        """Generate the same from a panel of taps, which is transformed a K block at a time."""
+        tile, inputs = self.tile, self.images.shape[-1]
+        for first in loop(0, inputs, self.k_block):
+            channels = minimum(inputs - first, self.k_block)
+            for channel, offset in nested([(0, channels), (0, tile.vectors)]):
+                rows = [tap * inputs + first + channel for tap in range(9)]
+                flat = [taps.load(row, offset * tile.lanes) for row in rows]
+                square = [flat[:3], flat[3:6], flat[6:]]
+                for point, value in enumerate(transforms.filter_at_points(square, self.size - 2)):
+                    self.filters.at(point, channel, offset * tile.lanes).store(value, self.whole)
+            for point in loop(0, self.size**2):
+                data, b = self.data.part(point).sliced(1, first, channels), self.filters.part(point)
+                # The next K block of each tap is fetched during the matmuls of one point.
+                following = taps.values.part(minimum(point, 8) * inputs + first + self.k_block)
+                ahead = View(following.base, (channels,), (tile.width,))
+                for row in loop(0, count, tile.rows):
+                    a = data.sliced(0, row, tile.rows)
+                    multiply(a, b, self.sums.at(point, row), tile, first > 0, ahead)
+
     def interpolate(self, number: Index) -> None:
         """Generate one square's results from its products."""
         for offset in loop(0, self.tile.width, self.tile.lanes):
@@ -257,7 +324,7 @@ class _Writer:
             transform = transforms.backward
             transforms.both_ways(transform, self.size, load, store, self.spare, self.whole)
 
-    def sum_plainly(self, image: View, corner: list[Index], taps: View) -> None:
+    def sum_plainly(self, image: View, corner: list[Index], taps: Panel) -> None:
         """Generate one square's results from its inputs, a line at a time."""
         side, channels = self.squares.side, image.shape[-1]
         first = [window.start(n) for window, n in zip(self.windows, corner, strict=True)]
@@ -265,9 +332,20 @@ class _Writer:
             source = transforms.pixel(image, first, index, self.windows, self.zeros)
             transforms.copy(source, self.inputs.at(*index), channels)
         strides = channels, self.size * channels, 1
-        for i in loop(0, side):
-            patches = View(self.inputs.at(i), (side, 3, 3 * channels), strides)
-            multiply(patches, taps, self.results.at(i), self.tile._replace(rows=side))
+        tile = self.tile._replace(rows=side)
+        if taps.values.dtype is float32:
+            for i in loop(0, side):
+                patches = View(self.inputs.at(i), (side, 3, 3 * channels), strides)
+                multiply(patches, taps.values, self.results.at(i), tile)
+            return
+        for y, x in nested([(0, 3)] * 2):
+            for k in loop(0, channels, self.k_block):
+                count = minimum(channels - k, self.k_block)
+                widened = self.filters.part(0).sliced(0, 0, count)
+                taps.widen((y * 3 + x) * channels + k, widened)
+                for i in loop(0, side):
+                    pixels = View(self.inputs.at(i + y, x) + k, (side, count), (channels, 1))
+                    multiply(pixels, widened, self.results.at(i), tile, y + x + k > 0)
 
     def write(
         self, image: Index, corner: list[Index], panel: Index, epilogue: FusedExpression
