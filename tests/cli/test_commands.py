@@ -134,7 +134,14 @@ def test_malformed_repository(cli, name):
 def test_cache(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("PIRAGUA_CACHE_DIR", str(tmp_path))
     folder = tmp_path / "kernels"
-    assert cli.json("cache") == {"folder": str(folder), "kernels": 0, "bytes": 0, "problem": None}
+    assert cli.json("cache") == {
+        "folder": str(tmp_path),
+        "kernels": 0,
+        "models": 0,
+        "bytes": 0,
+        "model_bytes": 0,
+        "problem": None,
+    }
     (folder / "a.o").write_bytes(bytes(1500))
     (folder / "notes.txt").touch()
     assert "1 (1.5 kB)" in cli("cache")

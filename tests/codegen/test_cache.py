@@ -37,18 +37,18 @@ def test_a_second_process_compiles_only_what_is_damaged(folder):
 
 
 def test_an_entry_under_another_name_is_not_used(folder):
-    cache.write("a", b"code")
-    assert cache.read("a") == b"code"
+    cache.KERNELS.write("a", b"code")
+    assert cache.KERNELS.read("a") == b"code"
     (folder / "a.o").rename(folder / "b.o")
-    assert cache.read("b") is None
+    assert cache.KERNELS.read("b") is None
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs file modes")
 def test_a_folder_that_others_can_write_to_is_not_used(folder):
-    cache.write("a", b"code")
+    cache.KERNELS.write("a", b"code")
     assert folder.stat().st_mode & 0o777 == 0o700
     folder.chmod(0o777)
-    assert cache.read("a") is None
+    assert cache.KERNELS.read("a") is None
 
 
 @pytest.mark.parametrize("place", ["", os.devnull])
@@ -59,9 +59,9 @@ def test_it_works_without_a_cache(place, monkeypatch):
 
 def test_trimming_keeps_what_was_used_last(folder):
     for age, key in enumerate("abc"):
-        cache.write(key, bytes(1000))
+        cache.KERNELS.write(key, bytes(1000))
         os.utime(folder / f"{key}.o", (1000 - age, 1000 - age))
-    cache.trim(folder, 2500)
+    cache.KERNELS.trim(2500)
     assert sorted(entry.stem for entry in folder.iterdir()) == ["a", "b"]
 
 
@@ -77,15 +77,30 @@ def test_a_user_without_a_home_has_no_cache(monkeypatch):
     for name in ("PIRAGUA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
-    assert cache.folder() is None
+    assert cache.root() is None
 
 
 def test_pythons_with_other_layouts_share_no_code(monkeypatch):
-    version = machine._version.__wrapped__()
+    version = machine.version.__wrapped__()
     monkeypatch.setattr(machine, "tuple", list, raising=False)
-    assert machine._version.__wrapped__() != version
+    assert machine.version.__wrapped__() != version
 
 
 def test_a_copy_without_sources_trusts_no_stored_code(monkeypatch, tmp_path):
-    monkeypatch.setattr(machine, "__file__", str(tmp_path / "codegen" / "machine.pyc"))
-    assert machine._version.__wrapped__() != machine._version.__wrapped__()
+    monkeypatch.setattr(cache, "_PACKAGE", str(tmp_path))
+    assert cache.source_digest.__wrapped__("codegen") != cache.source_digest.__wrapped__("codegen")
+
+
+def test_one_process_keeps_the_cache_within_its_limit(folder, monkeypatch):
+    monkeypatch.setenv("PIRAGUA_CACHE_MB", "1")
+    for number in range(300):
+        cache.KERNELS.write(str(number), bytes(500))
+        assert sum(entry.stat().st_size for entry in folder.iterdir()) <= 1 << 16
+    assert cache.KERNELS.read("299") == bytes(500)
+
+
+def test_a_write_that_fails_leaves_nothing(folder):
+    with pytest.raises(OSError, match="full"), cache.KERNELS.writing("a", 4) as stream:
+        stream.write(b"co")
+        raise OSError("the disk is full")
+    assert not list(folder.iterdir())

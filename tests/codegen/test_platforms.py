@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import piragua as p
-from piragua._src.codegen import machine, pool, target
-from piragua._src.runtime import tables
+from piragua._src.codegen import machine, target, workers
+from piragua._src.runtime import driver
 from tests.kernels.harness import Lowered
 
 ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
@@ -22,7 +22,7 @@ SYSTEMS = [
 def sources(chosen):
     lowered = Lowered.of(lambda x: p.sin(x @ x.T), [[-1, 40]], chosen)
     yield from (launch.source(chosen) for launch in lowered.schedule.launches)
-    for body in (pool._share, pool._worker, tables._measure, tables._execute):
+    for body in (workers.share, workers.worker, driver.measure, driver.execute):
         yield machine.source(body, body.__code__.co_argcount, chosen)
 
 

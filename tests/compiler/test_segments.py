@@ -94,7 +94,7 @@ def test_a_weight_that_many_steps_share_is_held_once(step):
     program = compiled(
         lambda x: step(step(step(x, weight), weight), weight), [2, 8], freeze_parameters=True
     )
-    held = [op for op in program.segments[0]._block.ops if op.definition is structure.constant]
+    held = [op for op in program.segments[0].body.block.ops if op.definition is structure.constant]
     assert [op.result.meta.shape for op in held].count((8, 8)) == 1
 
 

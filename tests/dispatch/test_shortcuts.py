@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import piragua as p
-from piragua._src.compiler.compiled import _UncheckedExecutable
+from piragua._src.compiler import Executable
 from piragua._src.dispatch.state import using
 
 CALLS = [
@@ -55,10 +55,8 @@ def test_a_repeated_view_shares_memory_and_notices_writes():
 
 @pytest.mark.parametrize("call", CALLS[:-1])
 def test_reference_kernels_can_be_had_after_a_generated_one_has_run(call, monkeypatch):
-    runs, run = [], _UncheckedExecutable.__call__
-    monkeypatch.setattr(_UncheckedExecutable, "__call__", lambda *xs: runs.append(1) or run(*xs))
-        _UncheckedExecutable, "__call__", lambda *args: runs.append(1) or run(*args)
-    )
+    runs, run = [], Executable.__call__
+    monkeypatch.setattr(Executable, "__call__", lambda *xs: runs.append(1) or run(*xs))
     x, y = p.ones([256, 256]), p.ones([256, 256])
     for _ in range(3):
         call(x, y)

@@ -44,7 +44,8 @@ class ThisProcess:
         return array.ctypes.data
 
     def call(self, launch, machine, *arguments):
-        ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(launch.load(machine))(*arguments)
+        function = launch.load(machine)
+        ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(function.address)(*arguments)
 
 
 @dataclasses.dataclass
@@ -140,6 +141,6 @@ def compiled(function, *shapes, dtype="float32", **options):
 def nothing_compiled():
     from piragua._src.codegen import machine
 
-    before = len(machine._loaded)
+    before = set(machine._recent)
     yield
-    assert len(machine._loaded) == before
+    assert set(machine._recent) == before

@@ -110,7 +110,7 @@ def test_shrinking_gives_the_arena_back(network):
     program = compiled(network, [-1, 3, -1, -1])
     x = image(4, 1, 3, 20, 20)
     before = program(x)[0].tolist()
-    program.shrink()
+    arena.release()
     assert arena._idle.arena is None
     assert program(x)[0].tolist() == before
 
@@ -118,7 +118,7 @@ def test_shrinking_gives_the_arena_back(network):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_it_works_after_a_fork_during_another_threads_first_run(monkeypatch):
-    program, x = compiled(lambda x: x + 1, [3]), p.ones([3])
+    program, x = compiled(lambda x: x + 1, [3], checked=False), p.ones([3])
     lower, is_planning = lowering.lower, threading.Event()
 
     def lower_slowly(*args):

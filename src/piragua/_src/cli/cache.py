@@ -1,4 +1,4 @@
-"""`piragua cache`: the compiled kernels on disk."""
+"""`piragua cache`: the compiled kernels and models on disk."""
 
 from __future__ import annotations
 
@@ -7,36 +7,45 @@ from typing import Any
 import click
 
 from piragua._src.cli import output
-from piragua._src.codegen import cache as kernels
+from piragua._src.codegen import cache as store
 
 
 @click.command()
-@click.option("--clear", is_flag=True, help="Remove the kernels. They compile again when needed.")
+@click.option("--clear", is_flag=True, help="Remove everything. It compiles again when needed.")
 @output.json_option
 def cache(clear: bool, as_json: bool) -> None:
-    """Show or clear the cache of compiled kernels.
+    """Show or clear the cache of compiled kernels and models.
 
-    PIRAGUA_CACHE_DIR moves it, or turns it off if it is empty.
+    PIRAGUA_CACHE_DIR moves it, or turns it off if it is empty. PIRAGUA_CACHE_MB limits its size.
     """
-    if clear and (folder := kernels.folder()):
-        kernels.trim(folder, most_bytes=-1)
+    if clear:
+        store.KERNELS.trim(-1)
+        store.MODELS.trim(-1)
     report = status()
     output.print_json(report) if as_json else output.print_facts(facts(report))
 
 
 def status() -> dict[str, Any]:
     """Return where the cache is, what it holds, and why it is not used, if it is not."""
-    folder = kernels.folder()
-    lengths = [entry.stat().st_size for entry in folder.glob("*.o")] if folder else []
+    folder = store.root()
+    kernels, models = store.KERNELS.entries(), store.MODELS.entries()
     return {
         "folder": folder and str(folder),
-        "kernels": len(lengths),
-        "bytes": sum(lengths),
-        "problem": kernels.problem(),
+        "kernels": len(kernels),
+        "models": len(models),
+        "bytes": sum(entry.st_size for entry in (kernels | models).values()),
+        "model_bytes": sum(entry.st_size for entry in models.values()),
+        "problem": store.KERNELS.problem() or store.MODELS.problem(),
     }
 
 
 def facts(report: dict[str, Any]) -> dict[str, Any]:
     """Return `status` in words."""
-    held = f"{report['kernels']:,} ({output.amount(report['bytes'], 'B')})"
-    return {"Cache": report["folder"], "Kernels": held, "Cache unused": report["problem"]}
+    kernel_bytes = output.amount(report["bytes"] - report["model_bytes"], "B")
+    model_bytes = output.amount(report["model_bytes"], "B")
+    return {
+        "Cache": report["folder"],
+        "Kernels": f"{report['kernels']:,} ({kernel_bytes})",
+        "Models": f"{report['models']:,} ({model_bytes})",
+        "Cache unused": report["problem"],
+    }

@@ -19,6 +19,7 @@ from piragua._src.kernels.cuda import grid, products
 from piragua._src.kernels.schedule import Launch, Schedule
 from piragua._src.runtime import tables
 from piragua._src.runtime.interpreter import copy_program
+from piragua._src.runtime.segment import Variant
 
 
 @click.command(epilog=models.NAMING)
@@ -75,10 +76,10 @@ def compile(
                 grid.source(launch) if architecture else launch.source(machine), "utf-8"
             )
     if not architecture:
-        tables.load()
+        tables.entry()
         pool.shared().threads(threads)  # its workers are generated too
         for schedule in schedules:
-            schedule.load()
+            schedule.object_code()
     elif compiles:
         _compile_for_gpu(list(kernels.values()), architecture)
     report = {
@@ -99,9 +100,9 @@ def _schedules(program: Program, backend: Backend, options: Options) -> list[Sch
         program = copy_program(program)
         passes.run_passes(program, backend, options)
         schedules = []
-        for segment in segments.outline(program, backend, options.threads):
+        for body in segments.outline(program, backend, options.threads).values():
             with contextlib.suppress(*segments.UNPLANNED):
-                schedules.append(segment.lower().schedule)
+                schedules.append(body.lower(Variant()).schedule)
         return schedules
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Collection, Mapping
 from importlib import resources
 from string import Template
@@ -20,6 +19,7 @@ from piragua._src.ir.program import Block, Operation, Program, Value, flatten_op
 from piragua._src.ops.basic import detach, full, reshape
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.runtime.interpreter import copy_program
+from piragua._src.runtime.segment import Variant
 
 _DATA = (structure.parameter, structure.constant)
 _ENDS = (structure.data, structure.fetch, structure.yield_)
@@ -70,11 +70,11 @@ def _compiled(program: Program, precisions: Collection[str]) -> dict[str, Any]:
     for op, number in description.numbers.items():
         op.location = str(number)  # a plan is made from copies, which keep their locations
     kernels: dict[int, dict[str, list[Any]]] = {}
-    for segment in segments.outline(program, backend, None):
-        segment.times = Counter()
-        if (plan := segment._plan(segment._shapes)) is None:
+    for body in segments.outline(program, backend, None).values():
+        try:
+            lowered, schedule, *_ = body.lower(Variant())
+        except segments.UNPLANNED:
             continue
-        lowered, schedule = segment.lowered[plan]
         for op in lowered.block.walk():
             if op.location.isdigit():
                 description.ops[int(op.location)]["native"] = True

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from piragua._src.cli import costs
-from piragua._src.compiler.segments import Segment
+from piragua._src.compiler.segments import Lowered, SegmentBody
 from piragua._src.core import sizes
 from piragua._src.dispatch import Array, Tensor
 from piragua._src.inference.predictor import Predictor
@@ -34,20 +34,22 @@ def record(predictor: Predictor, inputs: list[Tensor], runs: int) -> list[list[S
 
     A generated kernel's `details` have its ops and their costs. A reference kernel's have neither.
     """
-    segments = [x for each in predictor._runners.values() for x in getattr(each, "segments", ())]
-    for segment in segments:  # plans that are made while it is timed keep their ops
-        segment.times, segment.plans = Counter(), {}
-    predictor.run(inputs)
     calls: list[Callable[[], list[Span]]] = []
 
-    def watch(segment: Segment, plan: Plan, arrays: Sequence[Array], threads: Any, _: Any) -> Any:
+    def watch(lowered: Lowered, plan: Plan, arrays: Sequence[Array], threads: int | None) -> Any:
         steps = _Steps()
-        calls.append(functools.partial(_spans, segment, plan, arrays, steps))
+        calls.append(functools.partial(_spans, lowered, plan, arrays, steps))
         return plan(arrays, threads, steps)
 
-    for segment in segments:
-        for shapes, plan in segment.plans.items():
-            segment.plans[shapes] = plan and functools.partial(watch, segment, plan)
+    for segment in predictor._segments():
+        body = segment.body.restored()
+        assert isinstance(body, SegmentBody)
+        for variant in [variant for variant, plan in segment.plans.items() if plan]:
+            lowered = body.lower(variant)  # a plan no longer knows its ops
+            plan = body.backend.make_plan(*lowered[1:])
+            segment.plans[variant] = functools.partial(watch, lowered, plan)  # type: ignore[assignment]
+    predictor.run(inputs)
+    calls.clear()
     found = []
     for _ in range(runs):
         recording = Recording(record_shapes=True)
@@ -62,8 +64,8 @@ def record(predictor: Predictor, inputs: list[Tensor], runs: int) -> list[list[S
     return found
 
 
-def _spans(segment: Segment, plan: Plan, arrays: Sequence[Array], steps: _Steps) -> list[Span]:
-    program, schedule = segment.lowered[plan]
+def _spans(lowered: Lowered, plan: Plan, arrays: Sequence[Array], steps: _Steps) -> list[Span]:
+    program, schedule = lowered.program, lowered.schedule
     given = dict(zip(program.inputs().values(), arrays, strict=True))
 
     def size_of(symbol: sizes.Symbol) -> int:

@@ -1,4 +1,4 @@
-"""Object code on disk. The cache is optional: any failure only means compiling again."""
+"""Compiled code on disk. The cache is optional: any failure only means compiling again."""
 
 from __future__ import annotations
 
@@ -7,81 +7,161 @@ import functools
 import hashlib
 import os
 import pathlib
-import tempfile
+from collections.abc import Iterator
+from typing import IO
 
-_MOST_BYTES = 256 << 20
 _CHECK_BYTES = hashlib.sha256().digest_size
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIMIT_VARIABLE = "PIRAGUA_CACHE_MB"
 
 
-def folder() -> pathlib.Path | None:
+def root() -> pathlib.Path | None:
     """Return the cache's folder, or None if it is turned off or the user has no home."""
     chosen = os.environ.get("PIRAGUA_CACHE_DIR")
     if chosen is not None:
-        return pathlib.Path(chosen).expanduser() / "kernels" if chosen else None
+        return pathlib.Path(chosen).expanduser() if chosen else None
     import platformdirs
 
     # For a user who has no home, old versions give a path that starts with `~`, and new ones raise.
     with contextlib.suppress(RuntimeError):
         if (path := platformdirs.user_cache_path("piragua", appauthor=False)).is_absolute():
-            return path / "kernels"
+            return path
     return None
 
 
-def _private_folder() -> pathlib.Path:
-    """Return the folder, unless another user could have put code in it."""
-    path = folder()
-    if path is None:
-        raise FileNotFoundError("PIRAGUA_CACHE_DIR names no folder")
-    path.mkdir(0o700, parents=True, exist_ok=True)
-    status = path.stat()
-    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-        raise PermissionError("another user owns the folder, or can write to it")
-    return path
+class Shelf:
+    """The entries of one kind, in a folder of their own. Those used longest ago make room."""
+
+    def __init__(self, name: str, suffix: str, share: float) -> None:
+        self._name, self._suffix, self._share = name, suffix, share
+        self._room: dict[pathlib.Path, int] = {}  # what may be added before a folder is trimmed
+
+    @property
+    def max_bytes(self) -> int:
+        """Its share of the cache's limit."""
+        text = os.environ.get(_LIMIT_VARIABLE) or "4096"
+        if not text.isdecimal():
+            raise ValueError(f"{_LIMIT_VARIABLE} must be a whole number, not {text!r}")
+        return int((int(text) << 20) * self._share)
+
+    def folder(self) -> pathlib.Path | None:
+        """Return its folder, which may not exist yet."""
+        path = root()
+        return path and path / self._name
+
+    def _private_folder(self) -> pathlib.Path:
+        """Return the folder, unless another user could have put code in it."""
+        path = self.folder()
+        if path is None:
+            raise FileNotFoundError("PIRAGUA_CACHE_DIR names no folder")
+        if not path.is_dir():
+            path.mkdir(0o700, parents=True, exist_ok=True)
+        status = path.stat()
+        if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+            raise PermissionError("another user owns the folder, or can write to it")
+        return path
+
+    def is_usable(self) -> bool:
+        """Tell whether entries may be read from it."""
+        try:
+            self._private_folder()
+        except OSError:
+            return False
+        return True
+
+    def problem(self) -> str | None:
+        """Return why new entries cannot be stored, if they cannot."""
+        import tempfile
+
+        try:
+            tempfile.TemporaryFile(dir=self._private_folder()).close()
+        except OSError as error:
+            return error.strerror or str(error)
+        return None
+
+    def path(self, key: str) -> pathlib.Path:
+        """Return the file of an entry. It raises OSError if the folder must not be used."""
+        return self._private_folder() / f"{key}{self._suffix}"
+
+    @contextlib.contextmanager
+    def writing(self, key: str, size: int) -> Iterator[IO[bytes]]:
+        """Give a stream for about `size` bytes. Readers see all of it or none."""
+        path = self.path(key)
+        self._make_room(path.parent, size)
+        # A draft is named as an entry is, so one that a killed process leaves is trimmed too.
+        draft = path.with_stem(f"draft-{os.urandom(8).hex()}")
+        try:
+            with open(draft, "xb", opener=functools.partial(os.open, mode=0o600)) as stream:
+                yield stream
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _make_room(self, folder: pathlib.Path, size: int) -> None:
+        limit = self.max_bytes
+        if size > limit:
+            raise OSError(f"{size} bytes are more than the cache may hold")
+        if size <= self._room.get(folder, 0):
+            self._room[folder] -= size
+            return
+        # Listing the folder for each small entry would cost more than compiling it.
+        spare = min(limit // 64, limit - size)
+        self.trim(limit - size - spare)
+        self._room = {folder: spare}
+
+    def read(self, key: str) -> bytes | None:
+        """Return what `write` stored under `key`, if it is there and whole."""
+        with contextlib.suppress(OSError):
+            stored = self.path(key).read_bytes()
+            data = stored[:-_CHECK_BYTES]
+            if stored[-_CHECK_BYTES:] == _checksum(key, data):
+                return data
+        return None
+
+    def write(self, key: str, data: bytes) -> None:
+        """Store a small entry."""
+        with contextlib.suppress(OSError), self.writing(key, len(data) + _CHECK_BYTES) as stream:
+            stream.write(data + _checksum(key, data))
+
+    def entries(self) -> dict[pathlib.Path, os.stat_result]:
+        """Return its files."""
+        found, folder = {}, self.folder()
+        for entry in folder.glob(f"*{self._suffix}") if folder else ():
+            with contextlib.suppress(OSError):  # another process may be trimming
+                found[entry] = entry.stat()
+        return found
+
+    def trim(self, max_bytes: int) -> None:
+        """Remove the entries that were used longest ago, until the rest fit."""
+        entries = self.entries()
+        for entry in sorted(entries, key=lambda entry: -entries[entry].st_atime):
+            max_bytes -= entries[entry].st_size
+            if max_bytes < 0:
+                entry.unlink(missing_ok=True)
 
 
-def problem() -> str | None:
-    """Return why new code cannot be stored, if it cannot."""
-    try:
-        tempfile.TemporaryFile(dir=_private_folder()).close()
-    except OSError as error:
-        return error.strerror or str(error)
-    return None
+KERNELS = Shelf("kernels", ".o", 1 / 16)
+MODELS = Shelf("models", ".model", 15 / 16)
 
 
-def _checksum(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+def _checksum(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).digest()
 
 
-def read(key: str) -> bytes | None:
-    """Return the code stored under `key`, if it is there and whole."""
-    with contextlib.suppress(OSError):
-        stored = (_private_folder() / f"{key}.o").read_bytes()
-        code = stored[:-_CHECK_BYTES]
-        if stored[-_CHECK_BYTES:] == _checksum(key, code):
-            return code
-    return None
-
-
-def write(key: str, code: bytes) -> None:
-    """Store code under `key`. Readers see all of it or none."""
-    with contextlib.suppress(OSError):
-        path = _private_folder()
-        _trim_once(path)
-        with tempfile.NamedTemporaryFile(suffix=".o", dir=path, delete=False) as file:
-            file.write(code + _checksum(key, code))
-        os.replace(file.name, path / f"{key}.o")
-
-
-def trim(path: pathlib.Path, most_bytes: int = _MOST_BYTES) -> None:
-    """Remove the entries that were used longest ago, until the rest fit."""
-    entries = {entry: entry.stat() for entry in path.glob("*.o")}
-    for entry in sorted(entries, key=lambda entry: -entries[entry].st_atime):
-        most_bytes -= entries[entry].st_size
-        if most_bytes < 0:
-            entry.unlink(missing_ok=True)
+def key_of(*parts: object) -> str:
+    """Return the key of plain data."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 @functools.cache
-def _trim_once(path: pathlib.Path) -> None:
-    with contextlib.suppress(OSError):  # another process may be trimming too
-        trim(path)
+def source_digest(layer: str) -> str:
+    """Return a digest of the source of one of the package's layers."""
+    digest, count = hashlib.sha256(), 0
+    for folder, subfolders, names in os.walk(os.path.join(_PACKAGE, layer)):
+        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(name.encode() + file.read())
+            count += 1
+    # A program that was bundled without its sources cannot tell whose code the cache holds.
+    return digest.hexdigest() if count else os.urandom(16).hex()

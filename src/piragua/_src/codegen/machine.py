@@ -1,27 +1,34 @@
-"""From a generator to machine code in this process."""
+"""From a generator to object code, and from that to a function in this process."""
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import ctypes
 import functools
-import hashlib
+import importlib
+import itertools
 import logging
 import os
-import pathlib
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from piragua._src.codegen import cache, functions, language  # noqa: F401 (it adds the primitives)
-from piragua._src.codegen.target import Target, core_count
+from piragua._src.codegen import cache
+from piragua._src.codegen.target import Target, core_count, plainest
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 _log = logging.getLogger("piragua.compile")
 Body = Callable[..., Any]
 _NAME = "kernel"
-_MOST_THREADS = 8  # with more, the generators, which hold the GIL, cannot keep up
+_MAX_RECENT = 1024  # kernels whose object code stays in memory; each has about 4 kB
+_MAX_LINKS = 256  # for one linker, which keeps a little of each library until it goes itself
+_SWITCH_SECONDS = 2e-4
 lock = threading.RLock()  # held while code, or a plan of it, is being made
-_loaded: dict[tuple[str, Target], Any] = {}  # code is never unloaded, since any thread may be in it
 
 if hasattr(os, "register_at_fork"):  # a child must not inherit that work half done
     os.register_at_fork(
@@ -29,50 +36,107 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit that work half d
     )
 
 
-def load(description: str, body: Body, arity: int, target: Target) -> int:
-    """Return the address of the function that `body` generates."""
-    return load_all({description: body}, arity, target)[description]
+class ObjectCode(NamedTuple):
+    """One compiled function. It holds no address of this process."""
+
+    key: str
+    data: bytes
 
 
-def load_all(bodies: Mapping[str, Body], arity: int, target: Target) -> dict[str, int]:
-    """Return the address of each function, by its description. They are compiled on all cores.
+# Compiling.
 
-    A description must tell a function from every other, given this version of the generators.
-    That is what lets a warm start skip the generators as well as LLVM.
-    """
+_recent: collections.OrderedDict[str, bytes] = collections.OrderedDict()
 
-    def compiled(description: str) -> bytes:
+
+class Batch:
+    """Compiles functions on all cores, while the thread that has it goes on generating more."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, bytes | Future[bytes] | Callable[[], bytes]] = {}
+        self._threads: ThreadPoolExecutor | None = None
+        self._waiting: str | None = None  # the first job, which alone is not worth a thread
+        self._switch_seconds = sys.getswitchinterval()
+
+    def start(self, description: str, body: Body, arity: int, target: Target) -> str:
+        """Begin on the function that `body` generates, and return its key.
+
+        A description must tell a function from every other, given this version of the generators.
+        That is what lets a cached function skip its generator as well as LLVM.
+        """
+        key = cache.key_of(version(), target, description)
+        if key in self._jobs:
+            return key
+        if data := _recent.get(key) or cache.KERNELS.read(key):
+            self._jobs[key] = data
+            return key
         _log.debug("compiling %s", description)
-        code = object_code(source(bodies[description], arity, target), target)
-        cache.write(keys[description], code)
-        return code
+        text = source(body, arity, target)
+        self._jobs[key] = functools.partial(_compile_and_store, key, text, target)
+        if self._waiting is None:
+            self._waiting = key
+        else:
+            self._submit(self._waiting)
+            self._submit(key)
+        return key
 
+    def _submit(self, key: str) -> None:
+        if self._threads is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            _llvm()  # it is set up once
+            self._threads = ThreadPoolExecutor(core_count())
+            # A job needs the GIL between its calls of LLVM, and by default waits 5 ms each time.
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        if callable(job := self._jobs[key]):
+            # Without a thread, as when Python is ending, `result` does the job.
+            with contextlib.suppress(RuntimeError):
+                self._jobs[key] = self._threads.submit(job)
+
+    def result(self, key: str) -> ObjectCode:
+        """Wait for a function that was started."""
+        data = self._jobs[key]
+        if not isinstance(data, bytes):
+            data = self._jobs[key] = data() if callable(data) else data.result()
+        _recent[key] = data
+        _recent.move_to_end(key)
+        if len(_recent) > _MAX_RECENT:
+            _recent.popitem(last=False)
+        return ObjectCode(key, data)
+
+    def _close(self) -> None:
+        if self._threads is not None:
+            sys.setswitchinterval(self._switch_seconds)
+            self._threads.shutdown(cancel_futures=True)
+
+
+_open_batches: list[Batch] = []
+
+
+@contextlib.contextmanager
+def batch() -> Iterator[Batch]:
+    """Hold the lock, and give a batch: that of an enclosing block, if there is one."""
     with lock:
-        keys = {name: _key(name, target) for name in bodies if (name, target) not in _loaded}
-        codes = {name: code for name, key in keys.items() if (code := cache.read(key))}
-        missing = [name for name in keys if name not in codes]
-        codes |= zip(missing, _in_parallel(compiled, missing), strict=True)
-        for name, code in codes.items():
-            _loaded[name, target] = _linked(code, keys[name])
-        return {name: _loaded[name, target][_NAME] for name in bodies}
+        _open_batches.append(_open_batches[-1] if _open_batches else Batch())
+        try:
+            yield _open_batches[-1]
+        finally:
+            closing = _open_batches.pop()
+            if not _open_batches:
+                closing._close()
+    _unload_dropped()
 
 
-def _key(description: str, target: Target) -> str:
-    return hashlib.sha256(f"{_version()} {target} {description}".encode()).hexdigest()
-
-
-def _in_parallel(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-    if len(items) < 4:
-        return list(map(function, items))
-    _llvm()  # it is set up once
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(min(core_count(), _MOST_THREADS)) as threads:
-        return list(threads.map(function, items))
+def _compile_and_store(key: str, text: str, target: Target) -> bytes:
+    data = object_code(text, target)
+    cache.KERNELS.write(key, data)
+    return data
 
 
 def source(body: Body, arity: int, target: Target) -> str:
     """Return the LLVM IR that `body` generates."""
+    # A process that finds all of its code in the cache needs neither.
+    from piragua._src.codegen import functions, language  # noqa: F401 (it adds the primitives)
+
     return language.generate(body, arity, target, _NAME)
 
 
@@ -134,26 +198,80 @@ def _machine(target: Target) -> Any:
 
 
 @functools.cache
-def _linker() -> Any:
-    return _llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
+def version() -> str:
+    """Return a digest of all that code depends on, other than its description and target."""
+    layout = object.__basicsize__, tuple.__basicsize__  # a trampoline reads Python's objects
+    sources = [cache.source_digest(layer) for layer in ("codegen", "kernels", "runtime")]
+    return cache.key_of(_llvm().llvm_version_info, layout, sources)
 
 
-def _linked(code: bytes, key: str) -> Any:
-    library = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+# Loading.
+
+
+class Function:
+    """Object code, mapped and relocated. Whoever may call `address` holds this, which frees it."""
+
+    def __init__(self, library: Any) -> None:
+        self.address: int = library[_NAME]
+        weakref.finalize(self, _drop, [library]).atexit = False
+
+
+_linked: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
+_dropped: list[Any] = []
+_link_numbers = itertools.count()
+
+
+def link(code: ObjectCode) -> Function:
+    """Return the function of `code`, which all who hold it at one time share."""
+    with lock:
+        if (function := _linked.get(code.key)) is None:
+            function = _linked[code.key] = Function(_library(code.data))
+        return function
+
+
+def _library(data: bytes) -> Any:
+    library = _llvm().JITLibraryBuilder().add_object_img(data).add_current_process()
     if sys.platform == "win32":  # whose C library has this one only under another name
         address = ctypes.cast(ctypes.cdll.ucrtbase._hypotf, ctypes.c_void_p).value
         library.import_symbol("hypotf", address)
-    return library.export_symbol(_NAME).link(_linker(), key)
+    number = next(_link_numbers)
+    return library.export_symbol(_NAME).link(_linker(number // _MAX_LINKS), str(number))
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int = 0) -> Any:
+    """An earlier one lives on for as long as any of its libraries."""
+    return _llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
+
+
+def _drop(libraries: list[Any]) -> None:
+    _dropped.append(libraries.pop())
+    _unload_dropped()
+
+
+def _unload_dropped() -> None:
+    """A collection may come here in any thread, even one that the lock's holder waits for."""
+    while _dropped and lock.acquire(blocking=False):
+        try:
+            if _dropped:
+                _dropped.pop().close()
+        finally:
+            lock.release()
+
+
+def load(description: str, body: Body, arity: int, target: Target) -> Function:
+    """Return the function that `body` generates."""
+    with batch() as jobs:
+        return link(jobs.result(jobs.start(description, body, arity, target)))
 
 
 @functools.cache
-def _version() -> str:
-    """Return a digest of all that code depends on, other than its description and target."""
-    layout = object.__basicsize__, tuple.__basicsize__  # plans read Python's objects directly
-    digest = hashlib.sha256(repr((_llvm().llvm_version_info, layout)).encode())
-    package = pathlib.Path(__file__).parent.parent
-    for layer in ("codegen", "kernels", "runtime"):
-        sources = [path.read_bytes() for path in sorted((package / layer).rglob("*.py"))]
-        # A program that was bundled without them cannot tell whose code the cache holds.
-        digest.update(b"".join(sources) or os.urandom(16))
-    return digest.hexdigest()
+def routine(module: str, name: str, arity: int) -> Function:
+    """Return a function of the runtime, which stays. Its module is imported only to compile it."""
+
+    def body(*parameters: Any) -> Any:
+        return getattr(importlib.import_module(module), name)(*parameters)
+
+    function = load(f"{module}.{name}", body, arity, plainest())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(function))  # threads run it until the very end
+    return function

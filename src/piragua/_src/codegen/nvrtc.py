@@ -27,10 +27,10 @@ def cubin(source: str, architecture: str) -> bytes:
     # As on a CPU, operators never fuse by themselves.
     options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--fmad=false"]
     key = hashlib.sha256(f"{nvrtc.nvrtcVersion()} {options} {source}".encode()).hexdigest()
-    code = cache.read(key)
+    code = cache.KERNELS.read(key)
     if code is None:
         code = _compile(nvrtc, source, options)
-        cache.write(key, code)
+        cache.KERNELS.write(key, code)
     return code
 
 

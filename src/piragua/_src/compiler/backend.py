@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from piragua._src.codegen.target import Target
 from piragua._src.ir.program import Operation, Program
 from piragua._src.ir.rewriter import Pattern
-from piragua._src.kernels.schedule import Schedule
-from piragua._src.runtime.cuda import GpuPlan
-from piragua._src.runtime.plan import Plan
+from piragua._src.kernels.schedule import Launch, Schedule
+from piragua._src.runtime.segment import Runnable
 
 
 class Backend(abc.ABC):
     """One device's rewrites, lowering rules, emitter and runtime. `backends/` has one for each."""
 
-    plan_type: type[Plan | GpuPlan]  # loads a schedule's code, allocates for it, and runs it
+    make_plan: Callable[..., Runnable]  # loads a schedule's code, and lays out its memory
     precisions: frozenset[str] = frozenset()  # the low precisions that it is fast at
 
     def __init__(self, target: Target) -> None:
         self.target = target
+
+    def __reduce__(self) -> tuple[type[Backend], tuple[Target]]:
+        return type(self), (self.target,)
+
+    def start_compiling(self, launch: Launch) -> None:  # noqa: B027
+        """Learn of a launch that a plan will have, if its kernel can be compiled meanwhile."""
 
     @abc.abstractmethod
     def legalizing(self, program: Program) -> Sequence[Pattern]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from piragua._src.autograd.engine import gradients
-from piragua._src.compiler.compiled import Executable, compile
+from piragua._src.compiler.compiled import compile
 from piragua._src.compiler.options import Options
 from piragua._src.compiler.sharing import TangledError, Views, written_parameters
 from piragua._src.compiler.splitting import Split, UnsplittableError, Used
@@ -20,6 +20,7 @@ from piragua._src.ir.program import Program, Value
 from piragua._src.ops import arrays
 from piragua._src.ops.basic import assign
 from piragua._src.ops.generator import get_rng_state, set_rng_state
+from piragua._src.runtime.executable import Executable
 from piragua._src.runtime.interpreter import Interpreter
 
 

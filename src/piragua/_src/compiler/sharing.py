@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from piragua._src.compiler.forms import squeezed
-from piragua._src.compiler.segments import Segment
 from piragua._src.control.regions import if_, while_
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import OpDef, Tensor, structure
@@ -20,6 +19,7 @@ from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
 from piragua._src.ops.basic import assign, detach, reshape
 from piragua._src.runtime.interpreter import Run, check_input
+from piragua._src.runtime.segment import Segment
 
 _SOURCES = (structure.data, structure.parameter)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.compiler import keeping
-from piragua._src.compiler.compiled import Executable, compile
+from piragua._src.compiler.compiled import compile
 from piragua._src.compiler.options import Options
 from piragua._src.control.gradients import BranchNode, LoopNode
 from piragua._src.control.regions import if_, while_
@@ -23,6 +23,7 @@ from piragua._src.dispatch.tape import Edge, Node, OpNode, edge_of
 from piragua._src.dispatch.tracer import Tracer, declare_input, declare_inputs, snapshot
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ops.basic import full
+from piragua._src.runtime.executable import Executable
 from piragua._src.runtime.interpreter import Interpreter
 
 Used = tuple[int, ...]  # the results that have been given a gradient, by their place in `seeded`

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from piragua._src.compiler import Executable, Options, compile
+from piragua._src.compiler import Executable, Options, backends, compile
 from piragua._src.core import gpu
 from piragua._src.core.assumptions import Conditions
 from piragua._src.core.collector import uncollected
@@ -22,7 +22,9 @@ from piragua._src.inference.handle import Handle
 from piragua._src.ir.program import Program
 from piragua._src.kernels.store import WeightStore
 from piragua._src.ops.basic import assign
+from piragua._src.runtime import arena
 from piragua._src.runtime.interpreter import Interpreter
+from piragua._src.runtime.segment import Segment
 
 
 class _OpByOp(Interpreter):
@@ -31,12 +33,6 @@ class _OpByOp(Interpreter):
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         with using(tuned=False):
             return super().__call__(*inputs)
-
-    def clone(self) -> _OpByOp:
-        return self
-
-    def shrink(self) -> None:
-        pass
 
 
 _Version = tuple[Conditions, Executable | _OpByOp]
@@ -83,17 +79,16 @@ class _Engine:
             precisions=tuple(name for name in ("bfloat16", "int8") if hints.get(name)),
         )
         with devices.using(self.device):
-            return compile(program, options=options)
+            return compile(program, backends.for_device(self.device), options)
 
     def _made(self, signature: Signature, shapes: Shapes) -> _Version:
         conditions, program = self._traced(signature, shapes)
         return conditions, self._ready(program)
 
     def runner(self, signature: Signature, shapes: Shapes) -> _Version:
-        """Return one that no other thread uses, and the conditions on which it serves."""
+        """Return what runs such inputs, and the conditions on which it serves."""
         with self._lock, using(tracer=None), devices.using(None):
-            conditions, runner = self._runners.find(signature, shapes, self._made)
-            return conditions, runner.clone()
+            return self._runners.find(signature, shapes, self._made)
 
 
 def _widened(name: str, declared: Meta, given: Meta) -> Meta:
@@ -154,6 +149,10 @@ class Predictor:
                 self._outputs[name]._set(output)
             return None if inputs is None else [devices.fixed(assign(x)) for x in outputs]
 
+    def _segments(self) -> list[Segment]:
+        executables = [x for x in self._runners.values() if isinstance(x, Executable)]
+        return [segment for executable in executables for segment in executable.segments]
+
     def clone(self, stream: Any = None) -> Predictor:
         """Return a predictor with handles of its own, which shares the code and the weights."""
         twin = object.__new__(type(self))
@@ -162,8 +161,7 @@ class Predictor:
 
     def try_shrink_memory(self) -> int:
         """Give back the memory of intermediate results. Code, weights and outputs stay."""
-        for runner in self._runners.values():
-            runner.shrink()
+        arena.release()
         return 0
 
     def clear_intermediate_tensor(self) -> None:

@@ -74,9 +74,13 @@ class Launch(NamedTuple):
         """What tells its kernel from every other."""
         return f"{self.generator.__module__}.{self.name}{self.specialisation}"
 
-    def load(self, target: Target) -> int:
-        """Return the address of the kernel's code."""
+    def load(self, target: Target) -> machine.Function:
+        """Return the kernel's code, in this process."""
         return machine.load(self.description, self._body, 4, target)
+
+    def start(self, jobs: machine.Batch, target: Target) -> str:
+        """Begin to compile the kernel, and return its key in the batch."""
+        return jobs.start(self.description, self._body, 4, target)
 
     def source(self, target: Target) -> str:
         """Return the kernel's LLVM IR."""
@@ -116,6 +120,7 @@ class Schedule:
         self.launches: list[Launch | Jump] = []
         self.ops: tuple[Any, ...] = ()  # what the next launches are for
         self.unchanging: Collection[Storage] = ()  # what the present loop only reads
+        self.on_launch: Callable[[Launch], None] | None = None  # hears of each as it is added
         self._loop: Jump | None = None
         # A kernel that meets a bad index skips it and sets this. The interpreter then says why.
         self.fault = View.new(int64, ())
@@ -133,17 +138,14 @@ class Schedule:
         specialisation = _map_leaves(set_aside, args)
         launch = Launch(generator, specialisation, tuple(slots), units, cycles, self.ops)
         self.launches.append(launch)
+        if self.on_launch is not None:
+            self.on_launch(launch)
 
-    def load(self) -> list[int]:
-        """Return the address of each launch's code, and 0 for each jump."""
-        names = [x.description if isinstance(x, Launch) else "" for x in self.launches]
-        bodies = {
-            name: x._body
-            for name, x in zip(names, self.launches, strict=True)
-            if isinstance(x, Launch)
-        }
-        addresses = machine.load_all(bodies, 4, self.target)
-        return [addresses.get(name, 0) for name in names]
+    def object_code(self) -> list[machine.ObjectCode | None]:
+        """Return the code of each launch, and None for each jump."""
+        with machine.batch() as jobs:
+            keys = [isinstance(x, Launch) and x.start(jobs, self.target) for x in self.launches]
+            return [jobs.result(key) if key else None for key in keys]
 
     @contextlib.contextmanager
     def repeating(self, condition: View, unchanging: Collection[Storage]) -> Iterator[None]:

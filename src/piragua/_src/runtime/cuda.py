@@ -20,7 +20,7 @@ from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cuda import grid, products
 from piragua._src.kernels.schedule import Launch, Schedule
 from piragua._src.kernels.views import Address, Storage, View
-from piragua._src.runtime import arena
+from piragua._src.runtime import planning
 
 _log = logging.getLogger("piragua.compile")
 _ALIGNMENT = 256
@@ -68,7 +68,7 @@ class GpuPlan:
         self._may_fail = schedule.fault.base.storage in used
         ends = [*inputs, *outputs, *[schedule.fault] * self._may_fail]
         self._outside = [*(view.base.storage for view in ends), *(x for x in used if x.constant)]
-        self._places = arena.assign_places(steps, set(self._outside))
+        self._places = planning.assign_places(steps, set(self._outside))
         with gpu.selected(self._device):
             self._functions = list(map(loaded, steps))
             self._constants = [_uploaded(x.constant) for x in used if x.constant]

@@ -14,7 +14,7 @@ from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import float32
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
-from piragua._src.runtime.plan import Plan
+from piragua._src.runtime.planning import make_plan
 
 _TRIPS, _UNITS = 4096, 32
 _UNIT = 1024  # the elements that a unit of work writes
@@ -44,7 +44,7 @@ def _move(work: Work, source: Pointer | None, out: Pointer, width: int) -> None:
 
 def _least_seconds(schedule: Schedule) -> float:
     """Return the best time of the last launch."""
-    plan = Plan(schedule, [], [], {}, [])
+    plan = make_plan(schedule, [], [], {}, [])
     tries: list[Counter[Any]] = [Counter() for _ in range(_TRIES)]
     for times in tries:
         plan([], pool.shared().threads(schedule.threads), times)

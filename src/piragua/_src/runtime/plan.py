@@ -1,149 +1,68 @@
-"""Launches with their code loaded and their memory laid out, for inputs of any size."""
+"""A plan that is loaded: its code is linked, and its tables hold this process's addresses."""
 
 from __future__ import annotations
 
-import functools
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from piragua._src.codegen import pool
+from piragua._src.codegen import machine, pool
 from piragua._src.core import buffers
-from piragua._src.core.sizes import Dim, Size, Symbol
 from piragua._src.dispatch import Array
-from piragua._src.kernels.schedule import Jump, Launch, Schedule
-from piragua._src.kernels.views import Address, Storage, View
 from piragua._src.runtime import arena, tables
-from piragua._src.runtime.tables import Register, SizeTable
+from piragua._src.runtime.tables import Output, PlanData
 
 _CYCLES_BETWEEN_SIGNALS = 200_000_000  # then Python gets a turn, so that Ctrl-C works
 
-
-class _Form(NamedTuple):
-    """The registers that describe an output."""
-
-    shape: list[Register]
-    dtype: np.dtype[Any]
-    strides: list[Register]
-    size: Register
-
-    @classmethod
-    def of(cls, view: View, table: SizeTable) -> _Form:
-        width = view.dtype.itemsize
-        shape, strides = list(map(table.holding, view.shape)), (n * width for n in view.strides)
-        size = table.holding(view.base.storage.count * width)
-        return cls(shape, view.dtype.numpy, list(map(table.holding, strides)), size)
-
-    def read(self, values: Array) -> tuple[Any, ...]:
-        shape, strides = (tuple(values[part].tolist()) for part in (self.shape, self.strides))
-        return shape, self.dtype, strides, int(values[self.size])
+Times: TypeAlias = "Counter[tuple[object, int]]"  # seconds, by plan and step
+_Form: TypeAlias = "tuple[tuple[int, ...], np.dtype[np.generic], tuple[int, ...], int]"
 
 
 class _Registers:
     """What one run at a time writes to. It keeps the sizes of the last, which often come again."""
 
-    def __init__(self, initial: Array, first_argument: int, fault: Register) -> None:
-        self.array = initial.copy()
+    def __init__(self, initial: Array, data: PlanData) -> None:
+        self.array = np.concatenate([initial, np.zeros(data.max_arguments, np.int64)])
         self.values, self.address = self.array.data, self.array.ctypes.data
-        self.values[tables.ARGUMENTS] = self.address + 8 * first_argument
-        self.values[fault] = self.address + 8 * tables.FAULT
-        self.sizes: list[Any] | None = None  # the inputs' shapes, and the sizes that they hold
-        self.results: list[Any] = []  # for each output, the input that it replaces, or its form
+        self.values[tables.ARGUMENTS] = self.address + 8 * len(initial)
+        self.values[data.fault] = self.address + 8 * tables.FAULT
+        self.sizes: list[object] | None = None  # the inputs' shapes, and the sizes that they hold
+        self.outputs: list[_Form | int] = []  # a number is that of the input which it replaces
+
+    def form_of(self, output: Output) -> _Form:
+        shape = tuple(self.array[output.shape].tolist())
+        strides = tuple(self.array[output.strides].tolist())
+        return shape, output.dtype.numpy, strides, self.values[output.size]
 
 
 class Plan:
-    """Runs a schedule natively. Any number of threads may call it at once.
+    """Runs launches natively, for inputs of any size. Any number of threads may call it at once.
 
-    `inputs` and `outputs` fill whole storages. An output that has an input's is written over it.
-    `symbols` says from which input each unknown is read. `conditions` must not be negative.
+    It holds its kernels and constants, and a call holds it, so no thread is ever in freed code.
     """
 
-    def __init__(
-        self,
-        schedule: Schedule,
-        inputs: Sequence[View],
-        outputs: Sequence[View],
-        symbols: Mapping[Symbol, int],
-        conditions: Iterable[Size],
-    ) -> None:
-        self.launches = [launch.name for launch in schedule.launches]
-        table = SizeTable()
-        outside = dict.fromkeys(view.base.storage for view in (*inputs, *outputs, schedule.fault))
-        bases = [table.new() for _ in outside]
-        for condition in conditions:
-            table.compute("at_least", condition, 0)
-        places = {x: (base, table.holding(0)) for x, base in zip(outside, bases, strict=True)}
-        given = {view.base.storage: number for number, view in enumerate(inputs)}
-        self._shapes = [list(map(table.holding, view.shape)) for view in inputs]
-        self._results = [given.get(view.base.storage, _Form.of(view, table)) for view in outputs]
-        self._arena_size = self._lay_out(table, schedule.launches, places)
-        self._constants: list[Array] = []  # the tables hold only their addresses
-        rows = [
-            self._row(table, places, *pair)
-            for pair in zip(schedule.launches, schedule.load(), strict=True)
-        ]
-        self._starts = np.cumsum([0, *map(len, rows)]).tolist()
-        for row, launch in zip(rows, schedule.launches, strict=True):
-            if isinstance(launch, Jump):
-                row[1] = self._starts[launch.target]
-        self._launches = np.array([number for row in rows for number in row], np.int64)
-        self._sizes = table.rows()
-        self._unknowns = [(symbols[symbol], symbol) for symbol in table.symbols]
-        self._unknown_registers = list(table.symbols.values())
-        self._in_data = [(n, symbol.index) for n, symbol in self._unknowns if not symbol.is_length]
-        room = max((len(launch.arguments) for launch in schedule.launches), default=0)
-        initial = np.array([*table.initial, *[0] * room], np.int64)
-        header = [tables.STOP, tables.TABLE, tables.ARRAYS]
-        initial[header] = self._starts[-1], self._launches.ctypes.data, len(bases) - 1
-        self._new_registers = functools.partial(_Registers, initial, len(table.initial), bases[-1])
+    def __init__(self, data: PlanData) -> None:
+        self.data, self.launches = data, data.names
+        self._functions = [code and machine.link(code) for code in data.kernels]
+        self._launches = data.launches.copy()
+        self._launches[data.starts[:-1]] = [x.address if x else 0 for x in self._functions]
+        self._initial = data.registers.copy()
+        self._initial[tables.TABLE] = self._launches.ctypes.data
+        self._initial[tables.ENTRY] = tables.entry()
+        for register, array in data.constants.items():
+            self._initial[register] = array.ctypes.data
+        self._in_data = [(x.input, x.position) for x in data.unknowns if not x.is_length]
+        self._arena_size = data.arena_size
         self._idle: list[_Registers] = []
 
-    def _lay_out(
-        self,
-        table: SizeTable,
-        launches: list[Launch | Jump],
-        places: dict[Storage, tuple[Register, Register]],
-    ) -> Register:
-        """Give each intermediate result its offset in the arena, and return the arena's size."""
-        offset = table.holding(pool.SCRATCH_BYTES)
-        for group in arena.assign_places(launches, places):
-            places |= dict.fromkeys(group, (Register(tables.ARENA), offset))
-            sizes = map(table.holding, (x.count * x.dtype.itemsize for x in group))
-            largest = functools.reduce(functools.partial(table.compute, "max"), sizes)
-            # Each place starts on a cache line, and not on the same line of a page as the last.
-            lines = table.compute("floordiv", table.compute("add", largest, 63 + 1088), 64)
-            offset = table.compute("add", offset, table.compute("mul", lines, 64))
-        return offset
-
-    def _row(
-        self,
-        table: SizeTable,
-        places: dict[Storage, tuple[Register, Register]],
-        launch: Launch | Jump,
-        kernel: int,
-    ) -> list[int]:
-        def parts(argument: Dim | Address) -> tuple[Register, Register]:
-            if isinstance(argument, Dim):
-                return table.holding(0), table.holding(argument)
-            storage = argument.storage
-            if storage not in places:
-                assert storage.constant is not None
-                self._constants.append(memory := storage.constant.memory())
-                places[storage] = table.new(memory.ctypes.data), table.holding(0)
-            base, offset = places[storage]
-            return base, table.compute("add", offset, argument.offset * argument.dtype.itemsize)
-
-        arguments = list(map(parts, launch.arguments))
-        if isinstance(launch, Jump):
-            return tables.launch_row(0, 0, 0, arguments)
-        units, cycles = table.holding(launch.units), table.holding(launch.cycles)
-        return tables.launch_row(kernel, units, cycles, arguments)
+    def __reduce__(self) -> tuple[type[Plan], tuple[PlanData]]:
+        return Plan, (self.data,)
 
     def __call__(
-        self, inputs: Sequence[Array], threads: int | None, times: Counter[Any] | None = None
+        self, inputs: Sequence[Array], threads: int | None, times: Times | None = None
     ) -> list[Array] | None:
         """Return the outputs, or None if the plan does not hold for these inputs.
 
@@ -153,7 +72,7 @@ class Plan:
         try:
             registers = self._idle.pop()
         except IndexError:
-            registers = self._new_registers()
+            registers = _Registers(self._initial, self.data)
         try:
             sizes = [x.shape for x in inputs] + [inputs[n].item(at) for n, at in self._in_data]
             if sizes != registers.sizes and not self._measure(registers, inputs, sizes):
@@ -162,26 +81,56 @@ class Plan:
         finally:
             self._idle.append(registers)
 
-    def _measure(self, registers: _Registers, inputs: Sequence[Array], sizes: list[Any]) -> bool:
-        values, registers.sizes = registers.array, None
-        values[self._unknown_registers] = [
-            inputs[n].shape[symbol.index] if symbol.is_length else inputs[n].item(symbol.index)
-            for n, symbol in self._unknowns
+    def bind(
+        self, examples: Sequence[Array], threads: int | None
+    ) -> Callable[..., list[Array] | None] | None:
+        """Return a quicker call for inputs of these shapes, if the shapes alone let it hold."""
+        first = _Registers(self._initial, self.data)
+        if self._in_data or not self._measure(first, examples, [x.shape for x in examples]):
+            return None
+        measured, outputs = first.array[: len(self._initial)].copy(), first.outputs
+        idle, run = [first], self._run
+
+        def call(*inputs: Array) -> list[Array] | None:
+            try:
+                registers = idle.pop()
+            except IndexError:
+                registers = _Registers(measured, self.data)
+                registers.outputs = outputs
+            try:
+                return run(registers, inputs, threads, None)
+            finally:
+                idle.append(registers)
+
+        return call
+
+    def _measure(
+        self, registers: _Registers, inputs: Sequence[Array], sizes: Sequence[object]
+    ) -> bool:
+        data, values, registers.sizes = self.data, registers.array, None
+        for register, number, position, is_length in data.unknowns:
+            array = inputs[number]
+            values[register] = array.shape[position] if is_length else array.item(position)
+        if not tables.measure(data.sizes.ctypes.data, len(data.sizes), registers.address):
+            return False
+        if [tuple(values[shape].tolist()) for shape in data.input_shapes] != sizes[: len(inputs)]:
+            return False
+        registers.outputs = [
+            x if isinstance(x, int) else registers.form_of(x) for x in data.outputs
         ]
-        if not tables.measure(self._sizes.ctypes.data, len(self._sizes), registers.address):
-            return False
-        if [tuple(values[shape].tolist()) for shape in self._shapes] != sizes[: len(inputs)]:
-            return False
-        registers.results = [x if isinstance(x, int) else x.read(values) for x in self._results]
-        registers.sizes = sizes
+        registers.sizes = list(sizes)
         return True
 
     def _run(
-        self, registers: _Registers, inputs: Sequence[Array], threads: int | None, times: Any
+        self,
+        registers: _Registers,
+        inputs: Sequence[Array],
+        threads: int | None,
+        times: Times | None,
     ) -> list[Array] | None:
         values, shared, outputs, arrays = registers.values, pool.shared(), [], [*inputs]
-        for form in registers.results:
-            if type(form) is int:
+        for form in registers.outputs:
+            if isinstance(form, int):
                 outputs.append(inputs[form])
             else:
                 outputs.append(buffers.empty(*form))
@@ -196,8 +145,9 @@ class Plan:
             if times is None:
                 is_left = tables.execute(registers.address, held) > 0
             else:
-                step, before = self._starts.index(values[tables.POSITION]), time.perf_counter()
+                step = self.data.starts.index(values[tables.POSITION])
+                before = time.perf_counter()
                 is_left = tables.execute(registers.address, held) > 0
-                times[self, step] += time.perf_counter() - before
+                times[self, step] += time.perf_counter() - before  # type: ignore[assignment]
         arena.keep(memory)
         return None if values[tables.FAULT] else outputs

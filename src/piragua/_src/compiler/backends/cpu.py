@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from piragua._src.codegen import pool
+from piragua._src.codegen import machine, pool
 from piragua._src.codegen.target import Target
 from piragua._src.compiler import halves, lowering, precision
 from piragua._src.compiler.backend import Backend
@@ -11,15 +11,15 @@ from piragua._src.core.dtypes import bfloat16
 from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Operation, Program
 from piragua._src.ir.rewriter import Pattern
-from piragua._src.kernels.schedule import Schedule
+from piragua._src.kernels.schedule import Launch, Schedule
 from piragua._src.ops.matmul import matmul
-from piragua._src.runtime.plan import Plan
+from piragua._src.runtime.planning import make_plan
 
 
 class CpuBackend(Backend):
     """One instruction set."""
 
-    plan_type = Plan
+    make_plan = staticmethod(make_plan)
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -44,6 +44,11 @@ class CpuBackend(Backend):
     def computes(self, op: Operation) -> bool:
         """Tell whether a supported operation is worth a plan."""
         return lowering.computes(op)
+
+    def start_compiling(self, launch: Launch) -> None:
+        """Add the kernel to the batch that is open."""
+        with machine.batch() as jobs:
+            launch.start(jobs, self.target)
 
     def new_schedule(self, threads: int | None) -> Schedule:
         """Return a schedule whose work is cut for `threads`, or for every core."""

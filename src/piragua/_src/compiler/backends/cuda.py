@@ -20,7 +20,7 @@ from piragua._src.runtime.cuda import GpuPlan
 class CudaBackend(Backend):
     """One GPU."""
 
-    plan_type = GpuPlan
+    make_plan = GpuPlan
 
     def legalizing(self, program: Program) -> list[Pattern]:
         """Only cuBLAS sums float16 and bfloat16 as they are."""

@@ -1,0 +1,102 @@
+"""Generates the native functions that read a plan's tables."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from piragua._src.codegen import flow, workers
+from piragua._src.codegen.flow import leave, loop, when
+from piragua._src.codegen.language import Expr, maximum, minimum, where
+from piragua._src.codegen.memory import Pointer, Variable
+from piragua._src.core.dtypes import bool_, int64
+from piragua._src.runtime.tables import (
+    ARENA,
+    ARGUMENTS,
+    ARRAYS,
+    BUDGET,
+    ENTRY,
+    HEADER,
+    INSTRUCTIONS,
+    POOL,
+    POSITION,
+    SHARE,
+    STOP,
+    TABLE,
+    THREADS,
+)
+
+# Where CPython keeps a tuple's items, and NumPy an array's data. Asking Python takes a microsecond.
+_ITEMS, _DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
+
+
+def _floor_divide(a: Expr, b: Expr) -> tuple[Expr, Expr | bool]:
+    divisor = maximum(b, 1)
+    return where(a < 0, ~(~a // divisor), a // divisor), b < 1
+
+
+# Each gives a result, and whether the run must be refused.
+_MEANINGS: dict[str, Callable[[Expr, Expr], tuple[Expr, Expr | bool]]] = {
+    "add": functools.partial(flow.checked, "add"),
+    "mul": functools.partial(flow.checked, "mul"),
+    "floordiv": _floor_divide,
+    "max": lambda a, b: (maximum(a, b), False),
+    "min": lambda a, b: (minimum(a, b), False),
+    "at_least": lambda a, b: (a, a < b),
+}
+
+
+def measure(table_address: Expr, count: Expr, registers_address: Expr) -> int:
+    """Generate the run of a size table, which returns whether the sizes are allowed."""
+    table, registers = Pointer.at(table_address, int64), Pointer.at(registers_address, int64)
+    for row in loop(0, 4 * count, 4):
+        code, result, a, b = (table[row + column] for column in range(4))
+        for number, name in enumerate(INSTRUCTIONS):
+            with when(code == number):
+                registers[result], is_refused = _MEANINGS[name](registers[a], registers[b])
+                with when(is_refused):
+                    leave(0)
+    return 1
+
+
+def execute(registers_address: Expr) -> Expr:
+    """Generate the entry of every plan. The addresses of its inputs and outputs follow the header.
+
+    It runs launches from `POSITION` to `STOP` and returns 0, or until `BUDGET` cycles are spent.
+    """
+    registers = Pointer.at(registers_address, int64)
+    table, arguments = (Pointer.at(registers[name], int64) for name in (TABLE, ARGUMENTS))
+    position, left = Variable(registers[POSITION]), Variable(registers[BUDGET])
+    stop, state = registers[STOP], registers[POOL]
+    workers.count_run(state, 1)
+    with flow.while_(lambda: (position.value < stop) & (left.value >= 0)):
+        row = table + position.value
+        kernel, length = row[0], row[3]
+        for number in loop(0, length):  # each is a base and an offset, or zero and a size
+            arguments[number] = registers[row[4 + 2 * number]] + registers[row[5 + 2 * number]]
+        position.value += 4 + 2 * length
+        left.value -= 100
+        for is_launch in flow.branches(kernel != 0):
+            if is_launch:
+                job = kernel, registers[ARGUMENTS], registers[row[1]], registers[row[2]]
+                flow.call_address(
+                    registers[SHARE], state, *job, registers[THREADS], registers[ARENA]
+                )
+                left.value -= job[-1]
+            else:
+                with when(length == 0):
+                    position.value = row[1]
+                with when(length == 1), when(~Pointer.at(arguments[0], bool_).load()):
+                    position.value = row[1]
+    workers.count_run(state, -1)
+    registers[POSITION] = position.value
+    return stop - position.value
+
+
+def execute_on_arrays(registers_address: Expr, tuple_address: Expr) -> Expr:
+    """Generate the trampoline from CPython, which reads the addresses out of a tuple of arrays."""
+    registers = Pointer.at(registers_address, int64)
+    arrays = Pointer.at(tuple_address, int64) + _ITEMS
+    for number in loop(0, registers[ARRAYS]):
+        registers[HEADER + number] = Pointer.at(arrays[number], int64)[_DATA]
+    return flow.call_address(registers[ENTRY], registers_address)

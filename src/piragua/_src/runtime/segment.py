@@ -1,0 +1,182 @@
+"""A native part of an executable, as one operation among those that are interpreted.
+
+Its first plan assumes that no tensor is empty and that unknown sizes do not broadcast. If an input
+breaks that, it tries a plan that knows which sizes are 1, and then it interprets its operations:
+that gives the rare right answer, or else the usual error.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, Protocol
+
+from piragua._src.codegen import machine
+from piragua._src.core import gpu, sizes
+from piragua._src.core.dtypes import DType
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import Array, Tensor, devices
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tensor import fresh
+from piragua._src.ops.basic import assign
+from piragua._src.runtime.plan import Plan
+
+_log = logging.getLogger("piragua.compile")
+_MAX_PLANS = 16
+_MAX_LAYOUTS = 64
+
+
+class Variant(NamedTuple):
+    """The inputs that one plan of a segment is for."""
+
+    # For each input, its axes from the outermost in memory, or None for C order. () is all None.
+    orders: tuple[tuple[int, ...] | None, ...] = ()
+    ones: tuple[tuple[int, int], ...] = ()  # the input and the axis of each unknown size that is 1
+
+
+class Runnable(Protocol):
+    """A loaded plan of any back end."""
+
+    launches: list[str]
+
+    def __call__(self, inputs: Sequence[Array], threads: int | None, /) -> list[Array] | None:
+        """Return the outputs, or None if the plan does not hold for these inputs."""
+
+
+class Body(Protocol):
+    """The operations of a segment. Only inputs that its plans do not serve need them."""
+
+    def plan(self, variant: Variant) -> Runnable | None:
+        """Return a new plan, if there can be one."""
+
+    def interpret(self, *inputs: Tensor) -> Sequence[Tensor]:
+        """Return the outputs, op by op."""
+
+    def restored(self) -> Body:
+        """Return the body itself, if this one only stands for one in a file."""
+
+
+class _Layouts(NamedTuple):
+    """How the operands of a call lie in memory."""
+
+    variant: Variant
+    scattered: list[int]  # those that have gaps, and must be copied
+
+
+class Segment:
+    """The definition of an operation that stands for `body`."""
+
+    name = "piragua.segment"
+    effects = frozenset[str]()
+
+    def __init__(
+        self,
+        body: Body,
+        inputs: Sequence[Meta],
+        dtypes: Sequence[DType],
+        device: int | None,
+        threads: int | None,
+    ) -> None:
+        self.body, self.inputs, self.dtypes = body, inputs, dtypes
+        self.device, self.threads = device, threads
+        self.plans: dict[Variant, Runnable | None] = {}
+        self._layouts: dict[Hashable, _Layouts] = {}  # by the operands' Metas and strides
+
+    def replay(self, operands: Sequence[Tensor], attrs: object, blocks: object) -> Sequence[Tensor]:
+        """Return the outputs."""
+        if (results := self.run(operands)) is not None:
+            return results
+        _log.debug("interpreting a segment on %s", [x.meta for x in operands])
+        with using(tuned=False):  # or a single op would come back to the plan that refused it
+            return [*map(assign, self.body.interpret(*operands))]  # a plan gives no views either
+
+    def run(self, operands: Sequence[Tensor]) -> list[Tensor] | None:
+        """Return the outputs, if there is a plan for these operands."""
+        if gpu.loaded and devices.common("a compiled program", operands) != self.device:
+            return None
+        arrays = [x._array for x in operands]
+        if gpu.loaded and self.device is None:  # a free tensor may have been made on a GPU
+            arrays = list(map(gpu.to_host, arrays))
+        key = (*[x.meta for x in operands], *[getattr(x, "strides", None) for x in arrays])
+        layouts = self._layouts.get(key) or self._inspect(key, operands, arrays)
+        if layouts is None:
+            return None
+        for number in layouts.scattered:
+            arrays[number] = gpu.copied(arrays[number])
+        plan = self.plans.get(layouts.variant) or self._plan(layouts.variant)
+        results = plan and plan(arrays, self.threads)
+        if results is None:
+            plan = self._plan_with_ones(layouts.variant, arrays)
+            results = plan and plan(arrays, self.threads)
+        if results is None:
+            return None
+        return [
+            fresh(x, Meta(x.shape, dtype)) for x, dtype in zip(results, self.dtypes, strict=True)
+        ]
+
+    def bind(self, operands: Sequence[Tensor]) -> Callable[..., list[Array] | None] | None:
+        """Return a call on host arrays that have the shapes, dtypes and strides of these."""
+        arrays = [x._array for x in operands]
+        layouts = self._layouts_of(operands, arrays)
+        if layouts is None:
+            return None
+        call = self._bound(self._plan(layouts.variant), arrays)
+        call = call or self._bound(self._plan_with_ones(layouts.variant, arrays), arrays)
+        if call is None or not layouts.scattered:
+            return call
+        scattered = set(layouts.scattered)
+        return lambda *xs: call(*[gpu.copied(x) if n in scattered else x for n, x in enumerate(xs)])
+
+    def _bound(
+        self, plan: Runnable | None, arrays: Sequence[Array]
+    ) -> Callable[..., list[Array] | None] | None:
+        return plan.bind(arrays, self.threads) if isinstance(plan, Plan) else None
+
+    def _inspect(
+        self, key: Hashable, operands: Sequence[Tensor], arrays: Sequence[Array]
+    ) -> _Layouts | None:
+        if (layouts := self._layouts_of(operands, arrays)) is not None:
+            if len(self._layouts) >= _MAX_LAYOUTS:
+                self._layouts.clear()
+            self._layouts[key] = layouts
+        return layouts
+
+    def _layouts_of(self, operands: Sequence[Tensor], arrays: Sequence[Array]) -> _Layouts | None:
+        if not all(map(_is_as_declared, [x.meta for x in operands], self.inputs)):
+            return None
+        orders, scattered = [], []
+        for number, array in enumerate(arrays):
+            order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+            is_dense = array.transpose(order).flags.c_contiguous
+            orders.append(order if is_dense and not array.flags.c_contiguous else None)
+            scattered += [] if is_dense else [number]
+        return _Layouts(Variant(tuple(orders) if any(orders) else ()), scattered)
+
+    def _plan_with_ones(self, variant: Variant, arrays: Sequence[Array]) -> Runnable | None:
+        ones = tuple(
+            (number, axis)
+            for number, (declared, array) in enumerate(zip(self.inputs, arrays, strict=True))
+            for axis, length in enumerate(array.shape)
+            if length == 1 and declared.shape[axis] != 1
+        )
+        return self._plan(variant._replace(ones=ones)) if ones else None
+
+    def _plan(self, variant: Variant) -> Runnable | None:
+        if self._may_plan(variant):
+            with machine.lock:
+                if self._may_plan(variant):
+                    self.plans[variant] = self.body.plan(variant)
+        return self.plans.get(variant)
+
+    def _may_plan(self, variant: Variant) -> bool:
+        return variant not in self.plans and len(self.plans) < _MAX_PLANS
+
+
+def _is_as_declared(meta: Meta, declared: Meta) -> bool:
+    """Generated code trusts this. Sequences need the interpreter, which passes their LoD on."""
+    if meta.lod or meta.dtype is not declared.dtype:
+        return False
+    if meta.layout is not declared.layout or meta.rank != declared.rank:
+        return False
+    pairs = zip(meta.shape, declared.shape, strict=True)
+    return all(isinstance(known, sizes.Dim) or given == known for given, known in pairs)
