@@ -142,6 +142,20 @@ def test_an_infinite_slope_counts_only_in_runs_that_use_it(run, trips, use):
     assert_array_equal(run(slope, x=[0], trips=[1]), [[np.inf]])
 
 
+def test_a_gradient_that_is_absent_inside_a_block_is_so_in_the_second_order(run, trips):
+    x = leaf("x")
+    steep = piragua.sqrt(x)
+
+    def body(total):
+        scaled = steep * x
+        return [cond(trips > 1, lambda: total + scaled, lambda: total * x)]
+
+    (total,) = repeat(trips, body, x + 1)
+    (slope,) = static.gradients(total, x)
+    (curve,) = static.gradients(slope**2, x)
+    assert_array_equal(run(slope, curve, x=[0], trips=[1]), [[1], [4]])
+
+
 def test_a_write_under_no_grad_in_a_region_keeps_the_gradient(run, trips):
     x = leaf("x")
     y = x * 3

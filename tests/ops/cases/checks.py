@@ -1,4 +1,5 @@
 from piragua._src.ops import checks
+from piragua._src.ops.absence import zeroed_if
 from tests.ops.harness import Call, OpCase, Raises, ones, uniform
 
 
@@ -12,6 +13,12 @@ def doubled_if_long(x):
 
 
 CASES = [
+    OpCase(
+        lambda x: zeroed_if(x, x.sum() > 0),
+        lambda x: x * (x.sum() <= 0),
+        [Call(uniform(3)), Call(-uniform(3))],
+        name="zeroed_if",
+    ),
     OpCase(doubled_if_positive, lambda x: x * 2, [Call(uniform(3))], name="ensure"),
     OpCase(
         doubled_if_long,

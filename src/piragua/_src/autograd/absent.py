@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from piragua._src.dispatch import OPS, Tensor
-from piragua._src.dispatch.absence import absence_of, absent_if
-from piragua._src.dispatch.tape import Node, edge_of
+from piragua._src.dispatch.absence import absence_of, absent_if, also_absent_if
+from piragua._src.dispatch.tape import Node
+from piragua._src.ops.absence import zeroed_if
 from piragua._src.ops.arrays import accumulated, is_array, zeros_for
-from piragua._src.ops.comparison import where
 
 
 class FlagReadingNode(Node):
@@ -23,24 +23,6 @@ class FlagReadingNode(Node):
 
     __slots__ = ()
     takes_none = True
-
-
-class _Zeroing(FlagReadingNode):
-    """The step of `zeroed`. A gradient of a higher order is absent in the same runs."""
-
-    __slots__ = ("flag",)
-
-    def __init__(self, source: Tensor, flag: Tensor) -> None:
-        super().__init__([edge_of(source)], [source.meta])
-        self.flag = flag
-
-    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
-        return [_also_absent_if(grads[0], self.flag)]
-
-
-def _also_absent_if(grad: Tensor, flag: Tensor) -> Tensor:
-    own = absence_of(grad)
-    return absent_if(grad, flag if own is None else own.flag | flag, is_zero=False)
 
 
 def zeroed(grad: Tensor) -> Tensor:
@@ -51,16 +33,13 @@ def zeroed(grad: Tensor) -> Tensor:
     if is_array(grad):  # it needs no flag after this, since each gap counts as absent
         sides = [lambda: [zeros_for(grad.meta)], lambda: [grad]]
         return OPS["pd_op.if"].replay((absence.flag,), (), sides)[0]
-    result = where(absence.flag, 0, grad)
-    if not result.stop_gradient:
-        _Zeroing(grad, absence.flag).attach([result])
-    return absent_if(result, absence.flag, is_zero=True)
+    return absent_if(zeroed_if(grad, absence.flag), absence.flag, is_zero=True)
 
 
 def with_flag_of(grad: Tensor, changed: Tensor) -> Tensor:
     """Return `changed`, which was made from `grad`, as absent in the same runs."""
     absence = absence_of(grad)
-    return changed if absence is None or changed is grad else _also_absent_if(changed, absence.flag)
+    return changed if absence is None or changed is grad else also_absent_if(changed, absence.flag)
 
 
 def _with_one_flag(grads: Sequence[Tensor]) -> tuple[list[Tensor], Tensor | None, bool]:
@@ -92,4 +71,4 @@ def pull(node: Node, grads: Sequence[Any], complete: Sequence[Any], wanted: Sequ
     pulled = node.pull(given, wanted)
     if flag is None:
         return pulled
-    return [None if grad is None else _also_absent_if(grad, flag) for grad in pulled]
+    return [None if grad is None else also_absent_if(grad, flag) for grad in pulled]

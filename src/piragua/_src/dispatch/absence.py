@@ -36,3 +36,9 @@ def absent_if(grad: Tensor, flag: Tensor | None, is_zero: bool) -> Tensor:
     if flag is not None:
         vars(handle)["_absence"] = Absence(state.tracer.lift(flag), is_zero, handle._value)
     return handle
+
+
+def also_absent_if(grad: Tensor, flag: Tensor) -> Tensor:
+    """Return a new handle that is absent where `grad` is, and where `flag` holds."""
+    own = absence_of(grad)
+    return absent_if(grad, flag if own is None else own.flag | flag, is_zero=False)
