@@ -299,6 +299,13 @@ def test_a_loaded_model_has_the_gradient_that_was_saved(function, saved):
     same(gradients[2], gradients[0])
 
 
+def test_a_saved_pseudo_inverse_has_a_gradient_at_equal_singular_values(saved):
+    loaded, *_ = saved(paddle.linalg.pinv, [2, 2])
+    x = paddle.eye(2)
+    x.stop_gradient = False
+    same(paddle.grad(loaded(x).sum(), x)[0], -paddle.ones([2, 2]))
+
+
 def test_a_gradient_that_cannot_be_saved_is_refused_by_name(saved):
     class ThroughNumpy(paddle.autograd.PyLayer):
         @staticmethod

@@ -185,7 +185,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return (u * unsqueeze(grad, -2)) @ vh
 
 
-@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL | Tag.OWN_GRADIENT)
 def pseudo_inverse(x: Meta, rcond: Meta) -> Meta:
     """Return the pseudo-inverse, without singular values up to `rcond` times the largest."""
     batch, rows, columns = split_matrices(x)
