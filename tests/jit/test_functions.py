@@ -206,6 +206,25 @@ def test_writes_through_shared_memory_run_eagerly_if_a_gradient_passes(function)
     close(paddle.grad(found, x)[0], paddle.grad(function(x), x)[0])
 
 
+def test_a_write_that_broadcasts_unknown_sizes_reaches_what_shares_the_memory():
+    def add_to_chosen(x, y):
+        chosen = x if y.sum() > 0 else x * 2
+        chosen.add_(y)
+
+    static = to_static(add_to_chosen, [InputSpec([None]), InputSpec([None])])
+    x = paddle.ones([2])
+    with pytest.warns(UserWarning, match="shares memory"):
+        static(x, paddle.ones([2]))
+    assert x.tolist() == [2, 2]
+
+
+def test_a_write_cannot_make_a_tensor_of_unknown_size_larger():
+    static = to_static(lambda x, y: (x * 1).add_(y), [InputSpec([None]), InputSpec([None])])
+    assert static(paddle.ones([3]), paddle.ones([1])).tolist() == [2, 2, 2]
+    with pytest.raises(ValueError):
+        static(paddle.ones([1]), paddle.ones([3]))
+
+
 def test_a_global_that_only_shares_an_attributes_name_is_not_watched(monkeypatch):
     static = to_static(Gate())
     for step in range(3):

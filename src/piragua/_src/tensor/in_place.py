@@ -13,7 +13,7 @@ from piragua._src.core.meta import may_match
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
-from piragua._src.ops.basic import meta_of
+from piragua._src.ops.basic import expand, meta_of
 from piragua._src.tensor import names
 
 
@@ -67,6 +67,8 @@ def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., T
         if not reshapes and not may_match(result.meta.shape, target.meta.shape):
             shapes = f"{list(result.meta.shape)}, differs from that of x, {list(target.meta.shape)}"
             raise ValueError(f"{label}: the shape of the broadcast result, {shapes}")
+        if not reshapes and result.meta.shape != target.meta.shape:
+            result = expand(result, target.meta.shape)  # each run checks the unknown sizes
         return write(target, result, rebind=reshapes)
 
     functools.update_wrapper(call, function, ("__module__",), ())

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.autograd.py_layer import pylayer
-from piragua._src.core.meta import Meta
+from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Symbolic, Tensor, dispatcher, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import Tracer
@@ -179,16 +179,17 @@ class ViewTracer(Tracer):
     def overwrite(self, target: Tensor, value: Tensor) -> None:
         """Make `target` mean `value`, and note which other tensors miss that."""
         handle, value = self.handle_of(target), self.lift(value)
-        roots, keeps_memory = self.roots_of(handle), handle.meta[:2] == value.meta[:2]
+        roots, before = self.roots_of(handle), handle.meta
         self._stale.discard(handle)
         self._recipes.pop(handle, None)
         super().overwrite(target, value)
         self.written.add(handle)
-        if keeps_memory:
+        if before.dtype is value.dtype and may_match(before.shape, value.meta.shape):
             for root in roots:
                 self._stale |= {root, *self._views.get(root, ())} - {handle}
                 self._stale |= self._holders.get(root, set())
-        else:  # as after `reshape_`, it is now whatever `value` is
+        if before.dtype is not value.dtype or before.shape != value.meta.shape:
+            # As after `reshape_`, it is now whatever `value` is.
             self.note_sharing(handle, [value])
 
 
