@@ -12,6 +12,7 @@ import pytest
 import piragua as p
 from piragua._src.codegen import nvrtc, target
 from piragua._src.compiler import backends, lowering, passes
+from piragua._src.compiler.lowering.cuda import GPU
 from piragua._src.compiler.options import Options
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
@@ -35,7 +36,7 @@ def lowered(scene, shapes):
     with using(grad_enabled=False), sizes.collecting_conditions() as conditions:
         program = trace(lambda *xs: as_list(scene.function(*xs)), metas)
         passes.run_passes(program, backends.for_device(0), Options(freeze_parameters=True))
-        inputs, outputs = lowering.lower(program, schedule)
+        inputs, outputs = lowering.lower(program, schedule, GPU)
     values = program.inputs().values()
     symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
     return Lowered(schedule, inputs, outputs, symbols, conditions)
@@ -131,7 +132,7 @@ def all_functors(dtype):
         with contextlib.suppress(TypeError):  # it takes other dtypes, or needs attributes
             program = program_of(applying([op]), [np.ones(2, dtypes.as_dtype(dtype).numpy)] * 2)
             steps = [x for x in program.block.ops if x.results and x.operands]
-            chosen += [op] if all(lowering.supports(x, on_gpu=True) for x in steps) else []
+            chosen += [op] if all(map(GPU.supports, steps)) else []
     assert len(chosen) > (50 if "float" in dtype else 10)
     return scenes.Scene(applying(chosen), [[9, 8], [8]], dtype=dtype)
 

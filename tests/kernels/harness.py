@@ -69,9 +69,9 @@ class Lowered:
             options = Options(freeze_parameters=True, precisions=tuple(precisions))
             passes.run_passes(program, backends.for_target(machine), options)
             steps = [op for op in program.block.ops if op.results and op.inputs()]
-            if not all(map(lowering.supports, steps)):
+            if not all(map(lowering.CPU.supports, steps)):
                 raise NotImplementedError("it needs the interpreter")
-            inputs, outputs = lowering.lower(program, schedule)
+            inputs, outputs = lowering.lower(program, schedule, lowering.CPU)
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
         return cls(schedule, inputs, outputs, symbols, conditions)

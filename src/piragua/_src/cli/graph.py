@@ -12,6 +12,7 @@ from typing import Any
 
 from piragua._src.cli import costs, models, output
 from piragua._src.compiler import passes, segments
+from piragua._src.compiler.fusion.operation import is_elementwise
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import structure
 from piragua._src.ir.printer import _Printer
@@ -78,8 +79,11 @@ def _compiled(program: Program, precisions: Collection[str]) -> dict[str, Any]:
         for op in lowered.block.walk():
             if op.location.isdigit():
                 description.ops[int(op.location)]["native"] = True
+        firsts: dict[str, Operation] = {}
         for launch in schedule.launches:
             ops = getattr(launch, "ops", ())
+            # A rematerialised op is drawn in the first kernel that has a copy of it.
+            ops = [x for x in ops if firsts.setdefault(x.location, x) is x or not is_elementwise(x)]
             members = {int(op.location) for op in ops if op.location.isdigit() and not op.blocks}
             earlier = list({id(kernels[n]): kernels[n] for n in members if n in kernels}.values())
             kernel: dict[str, list[Any]] = {

@@ -35,7 +35,7 @@ _NOT_OPS = ("data", "feed", "fetch")
     "--after",
     metavar="PASS",
     help="Print the program as this pass leaves it: "
-    f"{', '.join(each.name for each in passes.PASSES)} or all.",
+    f"{', '.join(each.name for each in passes.PASSES)}, all (of those) or {passes.FUSE.name}.",
 )
 @click.option(
     "--html",
@@ -183,8 +183,12 @@ def _text(
     def note(name: str) -> None:
         texts[name] = print_program(program, _LONGEST_LITERAL)
 
-    passes.run_passes(program, models.host_backend(), models.predictor_options(precisions), note)
+    backend, options = models.host_backend(), models.predictor_options(precisions)
+    passes.run_passes(program, backend, options, note)
     note("all")
+    if name not in texts:
+        passes.run_pass(passes.FUSE, program, backend, options)
+        note(passes.FUSE.name)
     order = list(texts)
     if name not in texts:
         raise click.UsageError(f"no pass {name!r} runs here, only: {', '.join(order[1:])}")

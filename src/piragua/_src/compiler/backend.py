@@ -6,6 +6,7 @@ import abc
 from collections.abc import Callable, Sequence
 
 from piragua._src.codegen.target import Target
+from piragua._src.compiler.lowering.rules import LoweringRules
 from piragua._src.ir.program import Operation, Program
 from piragua._src.ir.rewriter import Pattern
 from piragua._src.kernels.schedule import Launch, Schedule
@@ -16,6 +17,7 @@ class Backend(abc.ABC):
     """One device's rewrites, lowering rules, emitter and runtime. `backends/` has one for each."""
 
     make_plan: Callable[..., Runnable]  # loads a schedule's code, and lays out its memory
+    rules: LoweringRules  # what its generated code can do, and how
     precisions: frozenset[str] = frozenset()  # the low precisions that it is fast at
 
     def __init__(self, target: Target) -> None:
@@ -31,17 +33,17 @@ class Backend(abc.ABC):
     def legalizing(self, program: Program) -> Sequence[Pattern]:
         """Return the patterns that bring `program` into the forms that it has kernels for."""
 
-    @abc.abstractmethod
     def claims(self, op: Operation) -> bool:
         """Tell whether it has a rule for this kind of op, which is then not decomposed."""
+        return self.rules.claims(op)
 
-    @abc.abstractmethod
     def supports(self, op: Operation) -> bool:
         """Tell whether its generated code can do this very operation."""
+        return self.rules.supports(op)
 
-    @abc.abstractmethod
     def computes(self, op: Operation) -> bool:
         """Tell whether a supported operation is worth a plan, or only moves data."""
+        return self.rules.computes(op)
 
     @abc.abstractmethod
     def new_schedule(self, threads: int | None) -> Schedule:

@@ -19,7 +19,7 @@ from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.llvm import LLVM
 from piragua._src.compiler import cuda
 from piragua._src.compiler.compiled import compile
-from piragua._src.compiler.lowering.simple import is_quick
+from piragua._src.compiler.lowering import is_quick
 from piragua._src.compiler.options import Options
 from piragua._src.compiler.runner import Runner
 from piragua._src.core import gpu, sizes

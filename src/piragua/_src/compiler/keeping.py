@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from piragua._src.compiler import lowering
-from piragua._src.compiler.lowering.simple import is_quick
+from piragua._src.compiler.lowering import is_quick
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.views import estimate

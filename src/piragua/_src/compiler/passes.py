@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from piragua._src.compiler import algebra, constants, counted, precision
+from piragua._src.compiler import algebra, constants, counted, fusion, precision
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.decomposing import decomposing, decomposing_unclaimed
 from piragua._src.compiler.merging import merge_duplicates
@@ -125,6 +125,11 @@ def _legalize(program: Program, backend: Backend, options: Options) -> None:
         rewrite(program, [*patterns, decomposing_unclaimed(backend), *_FOLDING])
 
 
+def _fuse(program: Program, backend: Backend, options: Options) -> None:
+    """Operations that will share a kernel move into a `piragua.fusion`."""
+    fusion.fuse(program, backend.rules.describing(backend.target))
+
+
 def _is_frozen(backend: Backend, options: Options) -> bool:
     return options.freeze_parameters
 
@@ -146,3 +151,5 @@ PASSES = [
     Pass("densify", _densify),
     Pass("legalize", _legalize),
 ]
+# The last pass depends on how the inputs lie in memory, so `lowering.lower` runs it for each plan.
+FUSE = Pass("fuse", _fuse)

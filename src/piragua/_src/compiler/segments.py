@@ -88,7 +88,7 @@ class SegmentBody:
         with sizes.collecting_conditions() as conditions:
             program = trace(self.interpret, metas)
             inputs, outputs = lowering.lower(
-                program, schedule, variant.orders, self.keeps_order, self.donors
+                program, schedule, self.backend.rules, variant.orders, self.keeps_order, self.donors
             )
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}

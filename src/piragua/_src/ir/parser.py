@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -110,6 +110,8 @@ class _Parser:
             metas = inferred  # the same types, with the formulas that the text leaves out
         if blocks:
             metas = [_with_elements(meta, blocks, n - len(metas)) for n, meta in enumerate(metas)]
+        if name == "piragua.fusion":
+            metas = _as_yielded(metas, blocks)
         if len(names) != len(metas):
             self.fail(f"{name} has {len(names)} results and {len(metas)} types")
         op = block.append(definition, operands, attrs, metas, blocks)
@@ -218,6 +220,15 @@ def _with_elements(meta: Meta, blocks: list[Block], position: int) -> Meta:
             if len(values) >= -position and (meta := values[position].meta).shape != UNWRITTEN:
                 return _unsized(meta)
     return meta
+
+
+def _as_yielded(metas: Sequence[Meta], blocks: list[Block]) -> Sequence[Meta]:
+    """The text leaves out the formulas of sizes, which are those of the one block's results."""
+    ends = [block.ops[-1] for block in blocks if block.ops]
+    if len(ends) != 1 or ends[0].definition.name != "cf.yield":
+        return metas
+    yielded = [value.meta for value in ends[0].operands[0]]
+    return yielded if [*map(_printed, yielded)] == [*map(_printed, metas)] else metas
 
 
 def _unsized(meta: Meta) -> Meta:

@@ -29,6 +29,8 @@ def _verify_block(block: Block, defined: set[Value]) -> None:
             if not inner.ops or inner.ops[-1].definition.name != "cf.yield":
                 raise ValueError(f"{op.definition.name} has a block that does not end in cf.yield")
             _verify_block(inner, defined)
+        if op.blocks and (fault := op.definition.fault_in_blocks(op)):
+            raise ValueError(f"{op.definition.name} {fault}")
         defined.update(op.results)
 
 

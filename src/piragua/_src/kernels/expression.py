@@ -153,6 +153,12 @@ class FusedExpression(NamedTuple):
         """Return it over another index space, such as a transposed or a sliced one."""
         return self._with_views(lambda views: list(map(change, views)))
 
+    def transposed(self, order: Sequence[int]) -> FusedExpression:
+        """Return it with its axes in another order."""
+        if list(order) == sorted(order):
+            return self
+        return self.map(lambda view: view.transposed(order))
+
     def as_rows(self, columns_from: int = -1) -> FusedExpression:
         """Return it with as few axes as can be. Columns are cut from the axes `columns_from` on."""
 
@@ -165,6 +171,18 @@ class FusedExpression(NamedTuple):
     def given(self, node: Node) -> FusedExpression:
         """Return it with `node` in place of what a kernel would give."""
         return self._replace(nodes=tuple(node if isinstance(x, Given) else x for x in self.nodes))
+
+    def preceded_by(self, functor: Functor, operand: Fill) -> FusedExpression:
+        """Return it with `functor` of the given value and `operand` in place of the given value."""
+        nodes: list[Node] = [Given(), operand]
+        for node in self.nodes:
+            if isinstance(node, Given):
+                node = Apply(functor, (0, 1))
+            elif isinstance(node, Apply):
+                node = Apply(node.functor, tuple(number + 2 for number in node.operands))
+            nodes.append(node)
+        stores = tuple(Store(store.view, store.node + 2) for store in self.stores)
+        return FusedExpression(self.shape, tuple(nodes), stores)
 
     def cycles(self, lanes: int) -> Any:
         """Return a rough cost."""

@@ -6,10 +6,9 @@ from piragua._src.codegen import machine, pool
 from piragua._src.codegen.target import Target
 from piragua._src.compiler import halves, lowering, precision
 from piragua._src.compiler.backend import Backend
-from piragua._src.compiler.lowering.rules import rule_of
 from piragua._src.core.dtypes import bfloat16
 from piragua._src.dispatch import Tag
-from piragua._src.ir.program import Operation, Program
+from piragua._src.ir.program import Program
 from piragua._src.ir.rewriter import Pattern
 from piragua._src.kernels.schedule import Launch, Schedule
 from piragua._src.ops.matmul import matmul
@@ -20,6 +19,7 @@ class CpuBackend(Backend):
     """One instruction set."""
 
     make_plan = staticmethod(make_plan)
+    rules = lowering.CPU
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -32,18 +32,6 @@ class CpuBackend(Backend):
             return []
         matmuls = [] if "bfloat16" in self.precisions else [matmul]
         return [halves.widening([bfloat16], Tag.ACCUMULATES | Tag.WINDOWED, *matmuls)]
-
-    def claims(self, op: Operation) -> bool:
-        """Tell whether it has a rule for this kind of op."""
-        return rule_of(op) is not None
-
-    def supports(self, op: Operation) -> bool:
-        """Tell whether its generated code can do this very operation."""
-        return lowering.supports(op)
-
-    def computes(self, op: Operation) -> bool:
-        """Tell whether a supported operation is worth a plan."""
-        return lowering.computes(op)
 
     def start_compiling(self, launch: Launch) -> None:
         """Add the kernel to the batch that is open."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from piragua._src.compiler import halves, lowering
+from piragua._src.compiler import halves
 from piragua._src.compiler.backend import Backend
-from piragua._src.compiler.lowering import cuda  # noqa: F401 (it adds the rules)
-from piragua._src.compiler.lowering.rules import rule_of
+from piragua._src.compiler.lowering.cuda import GPU
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Operation, Program, Value
@@ -21,22 +20,11 @@ class CudaBackend(Backend):
     """One GPU."""
 
     make_plan = GpuPlan
+    rules = GPU
 
     def legalizing(self, program: Program) -> list[Pattern]:
         """Only cuBLAS sums float16 and bfloat16 as they are."""
         return [pool_whole_images, halves.widening(dtypes.HALVES, Tag.ACCUMULATES, scatter_at)]
-
-    def claims(self, op: Operation) -> bool:
-        """Tell whether it has a rule for this kind of op."""
-        return rule_of(op, on_gpu=True) is not None
-
-    def supports(self, op: Operation) -> bool:
-        """Tell whether its generated code can do this very operation."""
-        return lowering.supports(op, on_gpu=True)
-
-    def computes(self, op: Operation) -> bool:
-        """Tell whether a supported operation is worth a plan."""
-        return lowering.computes(op, on_gpu=True)
 
     def new_schedule(self, threads: int | None) -> GpuSchedule:
         """Return a schedule. Each kernel has a grid of its own, so `threads` means nothing."""

@@ -5,51 +5,94 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 
+from piragua._src.compiler.fusion import fuse
+from piragua._src.compiler.fusion.operation import Order, is_fusible
 from piragua._src.compiler.lowering import images, products, regions, simple
-from piragua._src.compiler.lowering.fusion import Fusion, Order, is_fusible
-from piragua._src.compiler.lowering.rules import computes, supports
+from piragua._src.compiler.lowering.context import LoweringContext
+from piragua._src.compiler.lowering.fused import is_quick
+from piragua._src.compiler.lowering.rules import CPU, LoweringRules
+from piragua._src.core import sizes
+from piragua._src.core.debugging import checks_compiler
+from piragua._src.dispatch import structure
 from piragua._src.ir.program import Program, Value
+from piragua._src.ir.verifier import verify
 from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
+from piragua._src.ops.basic import reshape
+from piragua._src.ops.slicing import concat
 
-__all__ = ["computes", "images", "is_fusible", "lower", "products", "simple", "supports"]
+__all__ = ["CPU", "images", "is_fusible", "is_quick", "lower", "products", "simple"]
 
 
 def lower(
     program: Program,
     schedule: Schedule,
+    rules: LoweringRules,
     orders: Sequence[Order | None] = (),
     keeps_order: bool = False,
     donors: Mapping[int, int] | None = None,
 ) -> tuple[list[View], list[View]]:
-    """Schedule a Program of supported operations, and return its inputs and its outputs.
+    """Fuse a Program of supported operations in place, schedule it, and return its ends.
 
     The axes of the inputs lie in `orders`. Those of the outputs lie in C order or, with
     `keeps_order`, as they were computed. An output may overwrite its input in `donors`.
     """
-    fusion, results = Fusion(schedule), [value for _, value in program.outputs()]
+    _require_elements(program)
+    fuse(program, rules.describing(schedule.target), orders)
+    if checks_compiler():
+        try:
+            verify(program)
+        except ValueError as error:
+            raise AssertionError(f"after the pass fuse, {error}") from error
     given = list(program.inputs().values())
-    inputs = [
-        View.new(x.meta.dtype, x.meta.shape, o) for x, o in itertools.zip_longest(given, orders)
-    ]
-    fusion.views |= zip(given, inputs, strict=True)
-    fusion.donors = {results[n]: given[donor] for n, donor in (donors or {}).items()}
-    regions.lower_block(fusion, program.block)
+    results = [value for _, value in program.outputs()]
+    context = LoweringContext(schedule, rules)
+    for value, order in itertools.zip_longest(given, orders):
+        context.views[value] = View.new(value.meta.dtype, value.meta.shape, order)
+    inputs = list(context.views.values())
+    context.donors = {results[n]: given[donor] for n, donor in (donors or {}).items()}
+    regions.lower_block(context, program.block)
+    return inputs, _outputs(context, results, inputs, keeps_order)
+
+
+def _outputs(
+    context: LoweringContext, results: Sequence[Value], inputs: Sequence[View], keeps_order: bool
+) -> list[View]:
+    """Return each result as all of a storage of its own. One that is not is copied."""
     taken = {view.base.storage for view in inputs}
     outputs = []
     for value in results:
-        view = fusion.view(value)
+        view = context.view(value)
         storage = view.base.storage
-        order = view.order() if keeps_order and _is_all_of(view, value) else None
-        is_whole = _is_all_of(view, value) and view.transposed(order or range(view.rank)).is_dense()
-        is_donated = value in fusion.donors and view is fusion.views[fusion.donors[value]]
-        if not is_donated and (not is_whole or storage in taken or storage.constant):
-            loops.copy(schedule, view, view := View.new(view.dtype, view.shape, order))
+        is_all = view.base.offset == 0 and storage.count == value.meta.numel
+        order = view.order() if keeps_order and is_all else None
+        is_dense = is_all and view.transposed(order or range(view.rank)).is_dense()
+        is_own = is_dense and storage not in taken and not storage.constant
+        is_donated = value in context.donors and view is context.views[context.donors[value]]
+        if not (is_own or is_donated):
+            source, view = view, View.new(view.dtype, view.shape, order)
+            loops.copy(context.schedule, source, view)
         taken.add(view.base.storage)
         outputs.append(view)
-    return inputs, outputs
+    return outputs
 
 
-def _is_all_of(view: View, value: Value) -> bool:
-    return view.base.offset == 0 and view.base.storage.count == value.meta.numel
+def _require_elements(program: Program) -> None:
+    """Make it a condition of the plan that no tensor is empty."""
+    values = (x for op in program.block.walk() for x in op.results if not _may_be_empty(x))
+    lengths = dict.fromkeys(length for value in values for length in value.meta.shape)
+    if not all(sizes.may_be_at_most(1, length) for length in lengths):
+        raise NotImplementedError("a tensor is empty")
+
+
+def _may_be_empty(value: Value) -> bool:
+    """An input that is only joined to others may be, as a cache of keys is at first."""
+    maker = value.producer
+    if maker is not None and maker.definition is reshape:
+        maker = maker.operands[0].producer
+    is_input = maker is not None and maker.definition is structure.data
+    return is_input and all(
+        op.definition is concat or (op.definition is reshape and _may_be_empty(op.result))
+        for op in value.users
+    )

@@ -1,110 +1,115 @@
-"""The rules for a GPU. Views and fused steps have the CPU's, whose kernels it replaces.
+"""The rules for a GPU. It has the common ones too, whose kernels it replaces.
 
-cuBLAS takes no epilogue, so a product ends in memory. What follows it can then join a reduction:
+cuBLAS takes no epilogue, so a matmul ends in memory. What follows it can then join a reduction:
 a bias, a residual and a norm are one kernel, and so are attention's scale, mask and softmax.
 """
 
 from __future__ import annotations
 
-import functools
-from typing import Any, cast
+from typing import cast
 
-from piragua._src.compiler.forms import squeezed
-from piragua._src.compiler.lowering import images, rules, simple
-from piragua._src.compiler.lowering.fusion import Fusion
+from piragua._src.codegen.cuda import Cuda
+from piragua._src.codegen.target import Target
+from piragua._src.compiler.fusion.groups import KernelTraits
+from piragua._src.compiler.lowering import fused, images
+from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.images import channels_last, images_of, windows_of
+from piragua._src.compiler.lowering.products import as_matrix, grouped
+from piragua._src.compiler.lowering.rules import COMMON, LoweringRules, tuned_traits
 from piragua._src.core.dtypes import HALVES, float32, float64
-from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cpu.loops import reshaped
 from piragua._src.kernels.cuda import products, sampling
 from piragua._src.kernels.cuda.grid import GpuSchedule
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
-from piragua._src.ops import basic, slicing
-from piragua._src.ops.checks import assuming, provided
-from piragua._src.ops.creation import iota
+from piragua._src.ops import basic
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.gather import gather_slices, scatter_at
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolution_weight_grad
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
-from piragua._src.ops.reduction import Reduction
 
-_VIEWS = basic.reshape, squeezed, basic.transpose, basic.expand, slicing.strided_slice
-_COPIES = structure.constant, basic.full, iota, slicing.set_slice, slicing.concat, provided
-_STEPS = basic.cast, Reduction, basic.sum_to, assuming
-rules.share_with_gpu(*_VIEWS, *_COPIES, *_STEPS)
-rule = functools.partial(rules.rule, on_gpu=True)
+GPU = LoweringRules(Cuda.stored, COMMON)
 
 
-def _schedule(fusion: Fusion) -> GpuSchedule:
-    return cast(GpuSchedule, fusion.schedule)
+def _schedule(context: LoweringContext) -> GpuSchedule:
+    return cast(GpuSchedule, context.schedule)
 
 
-def _start(fusion: Fusion, op: Operation, kernel: Any, *args: Any) -> None:
-    """Open a group whose kernel gives channels-last images."""
-    fusion.start(op, channels_last(op), functools.partial(kernel, fusion.schedule, *args))
+def _image_traits(op: Operation, target: Target) -> KernelTraits:
+    return tuned_traits(op, channels_last(op))
 
 
 def _has_functor(op: Operation) -> bool:
     """A functor gets halves as float32. An op that must not has a second kernel, as `nextafter`."""
     needs_halves = op.result.meta.dtype in HALVES and len(op.definition.kernels) > 1
-    on_cpu = rules.rule_of(op)
-    return not needs_halves and on_cpu is not None and bool(on_cpu.applies(op))
+    return not needs_halves and fused.functor_of(op) is not None
 
 
-rule(Elementwise, when=_has_functor)(simple.apply_functor)
+GPU.fusible(Elementwise, when=_has_functor, cost=fused.cost_of)
 
 
-@rule(matmul, when=lambda op: op.result.meta.dtype.kind == "f")
-def _matmul(fusion: Fusion, op: Operation) -> View:
-    (x, y), shape = map(fusion.view, op.operands), op.result.meta.shape
+@GPU.rule(matmul, when=lambda op: op.result.meta.dtype.kind == "f")
+def _matmul(context: LoweringContext, op: Operation) -> View:
+    x, y = map(context.view, op.operands)
+    shape = op.result.meta.shape
     batch = shape[: max(x.rank, y.rank, 2) - 2]
-    x = x.unsqueezed(0) if x.rank == 1 else x.moved(-1, -2) if op.attrs["transpose_x"] else x
-    y = y.unsqueezed(1) if y.rank == 1 else y.moved(-1, -2) if op.attrs["transpose_y"] else y
-    return reshaped(fusion.schedule, products.matmul(_schedule(fusion), x, y, batch), shape)
+    x = as_matrix(x, op.attrs["transpose_x"], -2)
+    y = as_matrix(y, op.attrs["transpose_y"], -1)
+    return reshaped(context.schedule, products.matmul(_schedule(context), x, y, batch), shape)
 
 
-@rule(*CONVOLUTIONS.values(), *TRANSPOSES.values())
-def _convolution(fusion: Fusion, op: Operation) -> View | None:
-    weight, groups, order = fusion.view(op.operands[1]), op.attrs["groups"], channels_last(op)
-    taps = products.Taps(windows_of(op, weight.shape[2:]), op.definition in TRANSPOSES.values())
-    weight = weight.split(0, groups, weight.shape[0] // groups).moved(1, -1).moved(1, -1)
-    args = images_of(fusion, op), weight if taps.is_transposed else weight.moved(-1, -2), taps
-    if weight.shape[-2:] == (1, 1):
-        _start(fusion, op, products.depthwise, *args)
-        return None
+def _taps_of(op: Operation) -> products.Taps:
+    windows = windows_of(op, op.operands[1].meta.shape[2:])
+    return products.Taps(windows, op.definition in TRANSPOSES.values())
+
+
+@GPU.rule(*CONVOLUTIONS.values(), *TRANSPOSES.values(), order=channels_last)
+def _convolution(context: LoweringContext, op: Operation) -> View:
+    weight, order = grouped(context.view(op.operands[1]), op), channels_last(op)
     shape = tuple(op.result.meta.shape[axis] for axis in order)
-    result = products.convolution(_schedule(fusion), *args, shape)
+    source = images_of(context, op)
+    result = products.convolution(_schedule(context), source, weight, _taps_of(op), shape)
     return result.transposed(basic.inverse_permutation(order))
 
 
-@rule(convolution_weight_grad)
-def _weight_gradient(fusion: Fusion, op: Operation) -> View:
+def _is_depthwise(op: Operation) -> bool:
+    return bool(op.operands[1].meta.shape[:2] == (op.attrs["groups"], 1))
+
+
+@GPU.tuned(*CONVOLUTIONS.values(), *TRANSPOSES.values(), when=_is_depthwise, traits=_image_traits)
+def _depthwise(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    weight = grouped(context.view(op.operands[1]), op)
+    products.depthwise(_schedule(context), images_of(context, op), weight, _taps_of(op), epilogue)
+
+
+@GPU.rule(convolution_weight_grad, order=lambda op: (0, *range(2, op.result.meta.rank), 1))
+def _weight_gradient(context: LoweringContext, op: Operation) -> View:
     shape = op.attrs["shape"]
-    args = images_of(fusion, op), images_of(fusion, op, 1), products.Taps(windows_of(op, shape[2:]))
-    grouped = products.weight_gradient(_schedule(fusion), *args, op.attrs["groups"])
-    return reshaped(fusion.schedule, grouped.moved(3, 2), shape)
+    source, grads = images_of(context, op), images_of(context, op, 1)
+    taps = products.Taps(windows_of(op, shape[2:]))
+    result = products.weight_gradient(_schedule(context), source, grads, taps, op.attrs["groups"])
+    return reshaped(context.schedule, result.moved(3, 2), shape)
 
 
-@rule(*POOLS.values(), *ADAPTIVE_POOLS.values())
-def _pool(fusion: Fusion, op: Operation) -> None:
-    options = images.pooling_of(op, op.attrs["pooling_type"] == "max")
-    _start(fusion, op, sampling.pool, images_of(fusion, op), *options)
+@GPU.tuned(*POOLS.values(), *ADAPTIVE_POOLS.values(), traits=_image_traits)
+def _pool(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    windows, kind = images.pooling_of(op, op.attrs["pooling_type"] == "max")
+    sampling.pool(_schedule(context), images_of(context, op), windows, kind, epilogue)
 
 
-@rule(avg_pool_grad, max_pool_grad)
-def _pool_gradient(fusion: Fusion, op: Operation) -> None:
-    operands = [images_of(fusion, op, n) for n in range(len(op.operands))]
-    options = images.pooling_of(op, op.definition is max_pool_grad)
-    _start(fusion, op, sampling.pool_gradient, operands, *options)
+@GPU.tuned(avg_pool_grad, max_pool_grad, traits=_image_traits)
+def _pool_gradient(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    operands = [images_of(context, op, n) for n in range(len(op.operands))]
+    windows, kind = images.pooling_of(op, op.definition is max_pool_grad)
+    sampling.pool_gradient(_schedule(context), operands, windows, kind, epilogue)
 
 
-@rule(gather_slices, when=lambda op: op.operands[0].meta.rank)
-def _gather(fusion: Fusion, op: Operation) -> None:
-    table, index = map(fusion.view, op.operands)
-    kernel = functools.partial(sampling.gather, _schedule(fusion), table, op.attrs["axis"], index)
-    fusion.start(op, tuple(range(op.result.meta.rank)), kernel)
+@GPU.tuned(gather_slices, when=lambda op: op.operands[0].meta.rank)
+def _gather(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    table, index = map(context.view, op.operands)
+    sampling.gather(_schedule(context), table, op.attrs["axis"], index, epilogue)
 
 
 def _adds_slices(op: Operation) -> bool:
@@ -113,10 +118,10 @@ def _adds_slices(op: Operation) -> bool:
     return is_float and x.meta.rank > 0 and len(indices) == 1 and op.attrs["reduce"] == "add"
 
 
-@rule(scatter_at, when=_adds_slices)
-def _scatter(fusion: Fusion, op: Operation) -> View:
+@GPU.rule(scatter_at, when=_adds_slices)
+def _scatter(context: LoweringContext, op: Operation) -> View:
     x, (index,), values = op.operands
-    fusion.write(x, result := View.new(x.meta.dtype, x.meta.shape))
-    args = op.attrs["axis"], fusion.view(index), fusion.view(values)
-    sampling.scatter_add(_schedule(fusion), result, *args)
+    context.write(x, result := View.new(x.meta.dtype, x.meta.shape))
+    args = op.attrs["axis"], context.view(index), context.view(values)
+    sampling.scatter_add(_schedule(context), result, *args)
     return result

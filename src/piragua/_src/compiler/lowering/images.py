@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from typing import Any
-
-from piragua._src.compiler.lowering.fusion import Fusion, Order
-from piragua._src.compiler.lowering.rules import rule
+from piragua._src.codegen.target import Target
+from piragua._src.compiler.fusion.groups import KernelTraits
+from piragua._src.compiler.fusion.operation import Order
+from piragua._src.compiler.lowering.context import LoweringContext
+from piragua._src.compiler.lowering.rules import CPU, tuned_traits
 from piragua._src.core.dtypes import float32
+from piragua._src.core.sizes import Shape
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cpu import backward, loops, sampling
 from piragua._src.kernels.cpu.windows import Window
@@ -19,11 +19,15 @@ from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, ma
 from piragua._src.ops.nn.resize import resize
 
 
-def start(fusion: Fusion, op: Operation, order: Order, kernel: Callable[..., None]) -> None:
-    """Open a group whose kernel sees the result with its axes in `order`."""
-    fusion.start(op, order, kernel)
-    if order and op.result.meta.shape[order[-1]] == 1:  # what follows would use one lane
-        fusion.view(op.result)
+def cpu_traits(op: Operation, order: Order) -> KernelTraits:
+    """Return the traits of a kernel whose vectors lie along the innermost axis of `order`."""
+    has_one_lane = bool(order) and op.result.meta.shape[order[-1]] == 1
+    return tuned_traits(op, order)._replace(takes_epilogue=not has_one_lane)
+
+
+def image_traits(op: Operation, target: Target) -> KernelTraits:
+    """Return the traits of a CPU's kernel that gives channels-last images."""
+    return cpu_traits(op, channels_last(op))
 
 
 def channels_last(op: Operation) -> Order:
@@ -32,12 +36,12 @@ def channels_last(op: Operation) -> Order:
     return tuple(range(rank)) if op.attrs["channels_last"] else (0, *range(2, rank), 1)
 
 
-def images_of(fusion: Fusion, op: Operation, position: int = 0) -> View:
+def images_of(context: LoweringContext, op: Operation, position: int = 0) -> View:
     """Return an operand as channels-last."""
-    return fusion.view(op.operands[position]).transposed(channels_last(op))
+    return context.view(op.operands[position]).transposed(channels_last(op))
 
 
-def windows_of(op: Operation, kernel_size: Any) -> tuple[Window, ...]:
+def windows_of(op: Operation, kernel_size: Shape) -> tuple[Window, ...]:
     """Return the windows that an op's attributes describe."""
     dilations = op.attrs.get("dilations", [1] * len(kernel_size))
     befores = op.attrs["paddings"][::2]
@@ -51,53 +55,56 @@ def pooling_of(op: Operation, is_max: bool) -> tuple[tuple[Window, ...] | None, 
     return windows_of(op, size) if size else None, "max" if is_max else average
 
 
-@rule(*POOLS.values(), *ADAPTIVE_POOLS.values())
-def _pool(fusion: Fusion, op: Operation) -> None:
-    args = images_of(fusion, op), *pooling_of(op, op.attrs["pooling_type"] == "max")
-    start(fusion, op, channels_last(op), functools.partial(sampling.pool, fusion.schedule, *args))
+@CPU.tuned(*POOLS.values(), *ADAPTIVE_POOLS.values(), traits=image_traits)
+def _pool(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    windows, kind = pooling_of(op, op.attrs["pooling_type"] == "max")
+    sampling.pool(context.schedule, images_of(context, op), windows, kind, epilogue)
 
 
-@rule(avg_pool_grad, max_pool_grad)
-def _pool_gradient(fusion: Fusion, op: Operation) -> View:
-    is_max, (shape, dtype) = op.definition is max_pool_grad, op.result.meta[:2]
-    images, grads = images_of(fusion, op) if is_max else None, images_of(fusion, op, -1)
+@CPU.rule(avg_pool_grad, max_pool_grad, order=channels_last)
+def _pool_gradient(context: LoweringContext, op: Operation) -> View:
+    shape, dtype = op.result.meta.shape, op.result.meta.dtype
+    is_max = op.definition is max_pool_grad
+    images = images_of(context, op) if is_max else None
+    grads = images_of(context, op, -1)
     result = View.new(dtype, shape, channels_last(op))
     target = result.transposed(channels_last(op))
-    loops.elementwise(fusion.schedule, FusedExpression.writing(target, Fill(0, dtype)))
-    backward.pool_gradient(fusion.schedule, images, grads, *pooling_of(op, is_max), target)
+    loops.elementwise(context.schedule, FusedExpression.writing(target, Fill(0, dtype)))
+    backward.pool_gradient(context.schedule, images, grads, *pooling_of(op, is_max), target)
     return result
 
 
-@rule(resize, when=lambda op: op.result.meta.dtype is float32 and op.attrs["mode"] != "cubic")
-def _resize(fusion: Fusion, op: Operation) -> None:
+def _can_resize(op: Operation) -> bool:
+    return op.result.meta.dtype is float32 and op.attrs["mode"] != "cubic"
+
+
+@CPU.tuned(resize, when=_can_resize, traits=image_traits)
+def _resize(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     mode = op.attrs["mode"]
     alignment = "edges" if mode == "linear" and op.attrs["align_mode"] == 0 else "starts"
     alignment = "corners" if op.attrs["align_corners"] else alignment
-    args = fusion.schedule, images_of(fusion, op), mode, alignment, op.attrs["scales"]
-    start(fusion, op, channels_last(op), functools.partial(sampling.resize, *args))
+    images = images_of(context, op)
+    sampling.resize(context.schedule, images, mode, alignment, op.attrs["scales"], epilogue)
 
 
-@rule(gather_slices, when=lambda op: op.operands[0].meta.rank)
-def _gather(fusion: Fusion, op: Operation) -> None:
-    (source, index), axis = (op.operands[0], fusion.view(op.operands[1])), op.attrs["axis"]
-    if source in fusion.fills:  # as the gradient of an unused result is, of which loops read rows
-        fusion.write(source, row := View.new(source.meta.dtype, source.meta.shape[-1:]))
+def _gathers_elements(op: Operation) -> bool:
+    return bool(op.attrs["axis"] == op.operands[0].meta.rank - 1)
+
+
+def _gather_traits(op: Operation, target: Target) -> KernelTraits:
+    return tuned_traits(op)._replace(takes_epilogue=not _gathers_elements(op))
+
+
+@CPU.tuned(gather_slices, when=lambda op: op.operands[0].meta.rank, traits=_gather_traits)
+def _gather(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    source, index = op.operands
+    if source in context.fills:  # as the gradient of an unused result is, of which loops read rows
+        row = View.new(source.meta.dtype, source.meta.shape[-1:])
+        context.write(source, row)
         table = row.broadcast_to(source.meta.shape)
     else:
-        table = fusion.view(source)
-
-    def kernel(epilogue: FusedExpression) -> None:
-        if axis < table.rank - 1:
-            sampling.gather(fusion.schedule, table, axis, index, epilogue)
-        else:  # each element is a row of one
-            sampling.gather(
-                fusion.schedule, table.unsqueezed(-1), axis, index, epilogue.map(_as_column)
-            )
-
-    fusion.start(op, tuple(range(op.result.meta.rank)), kernel)
-    if axis == table.rank - 1:
-        fusion.view(op.result)
-
-
-def _as_column(view: View) -> View:
-    return view.unsqueezed(-1)
+        table = context.view(source)
+    if _gathers_elements(op):  # each is a row of one
+        table = table.unsqueezed(-1)
+        epilogue = epilogue.map(lambda view: view.unsqueezed(-1))
+    sampling.gather(context.schedule, table, op.attrs["axis"], context.view(index), epilogue)

@@ -1,19 +1,26 @@
-"""Rules for matrix products and convolutions."""
+"""Rules for matmuls and convolutions."""
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import Any
 
+from piragua._src.codegen.target import Target
 from piragua._src.compiler.forms import DECODERS
-from piragua._src.compiler.lowering.fusion import Fusion, Order
-from piragua._src.compiler.lowering.images import channels_last, images_of, start, windows_of
-from piragua._src.compiler.lowering.rules import rule, supports
-from piragua._src.compiler.lowering.simple import apply_functor
+from piragua._src.compiler.fusion.groups import KernelTraits
+from piragua._src.compiler.fusion.layouts import c_order
+from piragua._src.compiler.lowering.context import LoweringContext
+from piragua._src.compiler.lowering.fused import Prologue, prologue_of
+from piragua._src.compiler.lowering.images import (
+    channels_last,
+    cpu_traits,
+    image_traits,
+    images_of,
+    windows_of,
+)
+from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.core import sizes
 from piragua._src.ir.program import Operation, Value
-from piragua._src.kernels.cpu import convolution, gemm, loops, weights
+from piragua._src.kernels.cpu import convolution, depthwise, gemm, loops, weights
 from piragua._src.kernels.cpu.sources import LONGEST_WINDOW, Computed, Source
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
@@ -21,51 +28,38 @@ from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolution_weight_grad
 
 
-def _is_read_narrow(decoder: Operation) -> bool:
-    """Tell whether only products use a decoder's result. They read its operand instead."""
-    return all(
-        user.definition in (matmul, *CONVOLUTIONS.values())
-        and supports(user)
-        and user.block is decoder.block
-        for user in decoder.result.users
-    )
-
-
-@rule(*DECODERS)
-def _decode(fusion: Fusion, op: Operation) -> None:
-    if not _is_read_narrow(op):
-        apply_functor(fusion, op)
-
-
 def _left(op: Operation) -> Value:
-    maker = op.operands[0].producer
-    is_narrow = maker is not None and maker.definition in DECODERS and _is_read_narrow(maker)
-    return maker.operands[0] if is_narrow else op.operands[0]
+    """Return the first operand or, if its decoder is fused with the kernel, what that decodes."""
+    x: Value = op.operands[0]
+    maker = x.producer
+    if maker is not None and maker.block is op.block and maker.definition in DECODERS:
+        x = maker.operands[0]
+    return x
 
 
-@rule(matmul, when=lambda op: op.result.meta.dtype.kind == "f")
-def _matmul(fusion: Fusion, op: Operation) -> None:
-    x, y = fusion.view(_left(op)), fusion.view(op.operands[1])
+def _matmul_traits(op: Operation, target: Target) -> KernelTraits:
+    return cpu_traits(op, c_order(op.result))._replace(reads_low_precision=True)
+
+
+def as_matrix(view: View, is_transposed: bool, missing_axis: int) -> View:
+    """Return an operand of a matmul with its rows and columns as the last two axes."""
+    if view.rank == 1:
+        return view.unsqueezed(missing_axis)
+    return view.moved(-1, -2) if is_transposed else view
+
+
+@CPU.tuned(matmul, when=lambda op: op.result.meta.dtype.kind == "f", traits=_matmul_traits)
+def _matmul(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    x, y = context.view(_left(op)), context.view(op.operands[1])
     if x.dtype is not y.dtype:
-        x = loops.with_dense_rows(fusion.schedule, x)
-
-    def as_matrix(view: View, is_transposed: bool, missing_axis: int) -> View:
-        if view.rank == 1:
-            return view.unsqueezed(missing_axis)
-        return view.moved(-1, -2) if is_transposed else view
-
-    def as_matrices(view: View) -> View:
-        view = view.unsqueezed(-1) if y.rank == 1 else view
-        return view.unsqueezed(-2) if x.rank == 1 else view
-
-    def kernel(epilogue: FusedExpression) -> None:
-        left, right = (
-            as_matrix(x, op.attrs["transpose_x"], -2),
-            as_matrix(y, op.attrs["transpose_y"], -1),
-        )
-        gemm.matmul(fusion.schedule, left, right, epilogue.map(as_matrices))
-
-    start(fusion, op, tuple(range(op.result.meta.rank)), kernel)
+        x = loops.with_dense_rows(context.schedule, x)
+    if y.rank == 1:
+        epilogue = epilogue.map(lambda view: view.unsqueezed(-1))
+    if x.rank == 1:
+        epilogue = epilogue.map(lambda view: view.unsqueezed(-2))
+    left = as_matrix(x, op.attrs["transpose_x"], -2)
+    right = as_matrix(y, op.attrs["transpose_y"], -1)
+    gemm.matmul(context.schedule, left, right, epilogue)
 
 
 def _has_known_weight(op: Operation) -> bool:
@@ -76,38 +70,52 @@ def _has_known_weight(op: Operation) -> bool:
     )
 
 
-def _grouped_weight(fusion: Fusion, op: Operation) -> View:
-    """Return the weight as [groups, *kernel, its axis 0 within a group, its axis 1]."""
-    weight, groups = fusion.view(op.operands[1]), op.attrs["groups"]
-    return weight.split(0, groups, weight.shape[0] // groups).moved(1, -1).moved(1, -1)
+def grouped(weight: View, op: Operation) -> View:
+    """Return a convolution's weight as [groups, *kernel, in, out]."""
+    groups = op.attrs["groups"]
+    weight = weight.split(0, groups, weight.shape[0] // groups)  # [groups, axis 0, axis 1, *kernel]
+    channels = (1, 2) if op.definition in TRANSPOSES.values() else (2, 1)
+    return weight.transposed((0, *range(3, weight.rank), *channels))
 
 
-@rule(*CONVOLUTIONS.values(), when=_has_known_weight)
-def _convolution(fusion: Fusion, op: Operation) -> None:
-    weight, order = _grouped_weight(fusion, op).moved(-1, -2), channels_last(op)
-    windows = windows_of(op, weight.shape[1:-2])
+def _convolution_traits(op: Operation, target: Target) -> KernelTraits:
+    x, weight = (operand.meta for operand in op.operands)
+    is_grouped = op.attrs["groups"] > 1
+    is_depthwise = is_grouped and depthwise.fits(
+        target, grouped(View.new(weight.dtype, weight.shape), op)
+    )
     is_unpadded = all(padding == 0 for padding in op.attrs["paddings"])
-    is_product = weight.shape[0] == 1 and is_unpadded and convolution.is_pointwise(windows)
-    if is_product and (source := _as_source(fusion, op, order)):
-        start(fusion, op, order, functools.partial(gemm.gemm, fusion.schedule, source, weight, 0))
-    else:
-        images = fusion.view(_left(op)).transposed(order)
-        start(fusion, op, order, convolution.Convolution(fusion.schedule, images, weight, windows))
+    is_pointwise = is_unpadded and convolution.is_pointwise(windows_of(op, weight.shape[2:]))
+    has_known_channels = isinstance(x.shape[channels_last(op)[-1]], int)
+    return image_traits(op, target)._replace(
+        takes_prologue=is_pointwise and not is_grouped and has_known_channels,
+        can_be_prologue=is_depthwise,
+        reads_low_precision=True,
+    )
 
 
-def _as_source(fusion: Fusion, op: Operation, order: Order) -> Source | None:
-    """Return the first operand as rows that a product computes for itself, if it can be."""
+def _convolution_of(context: LoweringContext, op: Operation) -> convolution.Convolution:
+    weight = grouped(context.view(op.operands[1]), op)
+    images = context.view(_left(op)).transposed(channels_last(op))
+    windows = windows_of(op, weight.shape[1:-2])
+    return convolution.Convolution(context.schedule, images, weight, windows)
 
-    def can_lead(head: Any) -> bool:
-        return head is None or (isinstance(head, convolution.Convolution) and head.is_depthwise)
 
-    x = _left(op)
-    is_own = len(op.operands[0].users) == 1 and isinstance(x.meta.shape[order[-1]], int)
-    found = fusion.take(x, order, can_lead) if is_own else None
-    if found is None:
-        return None
-    head, epilogue = found
-    return head.as_depthwise(epilogue) if head else Computed(epilogue.as_rows(), x.meta.dtype)
+def _as_source(context: LoweringContext, prologue: Prologue, x: Value) -> Source:
+    """Return the rows of `x`, which a matmul computes for itself."""
+    if prologue.head is None:
+        return Computed(prologue.expression.as_rows(), x.meta.dtype)
+    return _convolution_of(context, prologue.head).as_depthwise(prologue.expression)
+
+
+@CPU.tuned(*CONVOLUTIONS.values(), when=_has_known_weight, traits=_convolution_traits)
+def _convolution(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    prologue = prologue_of(context, op, _left(op), channels_last(op))
+    if prologue is None:
+        _convolution_of(context, op)(epilogue)
+        return
+    weight = grouped(context.view(op.operands[1]), op)
+    gemm.gemm(context.schedule, _as_source(context, prologue, _left(op)), weight, 0, epilogue)
 
 
 def _has_phases(op: Operation) -> bool:
@@ -117,23 +125,25 @@ def _has_phases(op: Operation) -> bool:
     return all(1 in pair for pair in pairs) and math.prod(op.attrs["strides"]) <= 256
 
 
-@rule(*TRANSPOSES.values(), when=_has_phases)
-def _transposed_convolution(fusion: Fusion, op: Operation) -> None:
-    weight = _grouped_weight(fusion, op)
-    args = fusion.schedule, images_of(fusion, op), weight, windows_of(op, weight.shape[1:-2])
-    start(fusion, op, channels_last(op), functools.partial(convolution.transposed, *args))
+@CPU.tuned(*TRANSPOSES.values(), when=_has_phases, traits=image_traits)
+def _transposed(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    weight = grouped(context.view(op.operands[1]), op)
+    windows = windows_of(op, weight.shape[1:-2])
+    convolution.transposed(context.schedule, images_of(context, op), weight, windows, epilogue)
 
 
-@rule(
-    convolution_weight_grad,
-    when=lambda op: sizes.is_known(
-        (*op.attrs["shape"], *(x.meta.shape[channels_last(op)[-1]] for x in op.operands))
-    ),
-)
-def _weight_gradient(fusion: Fusion, op: Operation) -> View:
+def _has_known_channels(op: Operation) -> bool:
+    channels = (x.meta.shape[channels_last(op)[-1]] for x in op.operands)
+    return sizes.is_known(op.attrs["shape"]) and sizes.is_known(channels)
+
+
+@CPU.rule(convolution_weight_grad, when=_has_known_channels)
+def _weight_gradient(context: LoweringContext, op: Operation) -> View:
     shape = op.attrs["shape"]
-    args = images_of(fusion, op), images_of(fusion, op, 1), windows_of(op, shape[2:])
-    grouped = weights.gradient(fusion.schedule, *args, op.attrs["groups"]).moved(-1, 1).moved(-1, 1)
-    if not grouped.is_dense():  # an optimizer reads it beside the weight
-        grouped = loops.dense(fusion.schedule, grouped)
-    return loops.reshaped(fusion.schedule, grouped, shape)
+    images, grads = images_of(context, op), images_of(context, op, 1)
+    windows = windows_of(op, shape[2:])
+    result = weights.gradient(context.schedule, images, grads, windows, op.attrs["groups"])
+    result = result.moved(-1, 1).moved(-1, 1)  # [groups, out, in, *kernel]
+    if not result.is_dense():  # an optimizer reads it beside the weight
+        result = loops.dense(context.schedule, result)
+    return loops.reshaped(context.schedule, result, shape)

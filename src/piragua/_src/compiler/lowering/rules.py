@@ -1,81 +1,164 @@
-"""The table of what generated code can do."""
+"""The tables of what each back end's generated code can do."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Collection, Hashable
+from typing import NamedTuple
 
-from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.llvm import LLVM
+from piragua._src.codegen.target import Target
 from piragua._src.compiler.constants import is_ours
-from piragua._src.compiler.lowering.fusion import Fusion
+from piragua._src.compiler.fusion.groups import Describe, KernelTraits, Role
+from piragua._src.compiler.fusion.layouts import c_order
+from piragua._src.compiler.fusion.operation import Order
+from piragua._src.compiler.lowering.context import LoweringContext
+from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout
 from piragua._src.ir.program import Operation, Value, flatten_operands
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.reduction import Reduction
 
-Lower = Callable[[Fusion, Operation], View | None]
+# It returns the result's memory, unless it enters the results in the context itself.
+Lower = Callable[[LoweringContext, Operation], View | None]
+# It launches a kernel that ends in the epilogue, whose axes are in the order of the result's.
+LowerTuned = Callable[[LoweringContext, Operation, FusedExpression], None]
+Condition = Callable[[Operation], object]
+TraitsOf = Callable[[Operation, Target], KernelTraits]
+_FAMILIES = Elementwise, Reduction
+_UNSUPPORTED = KernelTraits(Role.OPAQUE)
 
 
 class LoweringRule(NamedTuple):
-    """How an op is lowered."""
+    """How an op is lowered. One without either function is a part of a fused expression."""
 
-    lower: Lower  # returns the result, unless it leaves that to the Fusion
-    applies: Callable[[Operation], Any]
-    computes: bool
-
-
-_RULES: dict[Any, LoweringRule] = {}
-_GPU_RULES: dict[Any, LoweringRule] = {}
+    applies: Condition
+    traits: TraitsOf
+    computes: bool = True  # False if it only moves data
+    lower: Lower | None = None
+    lower_tuned: LowerTuned | None = None
 
 
-def rule(
-    *keys: Any,
-    when: Callable[[Operation], Any] = lambda op: True,
-    computes: bool = True,
-    on_gpu: bool = False,
-) -> Callable[[Lower], Lower]:
-    """Declare the rule for some ops, or for a family's class."""
-
-    def declare(lower: Lower) -> Lower:
-        (_GPU_RULES if on_gpu else _RULES).update(
-            dict.fromkeys(keys, LoweringRule(lower, when, computes))
-        )
-        return lower
-
-    return declare
+def _always(op: Operation) -> bool:
+    return True
 
 
-def share_with_gpu(*keys: Any) -> None:
-    """Declare that some rules launch only what a GPU has too."""
-    _GPU_RULES.update({key: _RULES[key] for key in keys})
+def tuned_traits(op: Operation, order: Order | None = None) -> KernelTraits:
+    """Return the traits of a kernel that ends in an epilogue, by default in C order."""
+    return KernelTraits(Role.TUNED, order or c_order(op.result))
 
 
-def rule_of(op: Operation, on_gpu: bool = False) -> LoweringRule | None:
-    """Return the op's own rule, or else its family's."""
-    family = next((x for x in (Elementwise, Reduction) if isinstance(op.definition, x)), None)
-    rules = _GPU_RULES if on_gpu else _RULES
-    return rules.get(op.definition) or rules.get(family)
+class LoweringRules:
+    """The rules of one back end, for each op or family of ops. The latest that applies is used."""
+
+    def __init__(self, dtypes: Collection[DType], base: LoweringRules | None = None) -> None:
+        self._dtypes = dtypes  # those that its code can load and store
+        self._base = base  # it has the rules of this table too
+        self._rules: dict[Hashable, list[LoweringRule]] = {}
+
+    # Declaring rules.
+
+    def rule(
+        self,
+        *ops: Hashable,
+        when: Condition = _always,
+        computes: bool = True,
+        order: Callable[[Operation], Order] | None = None,
+    ) -> Callable[[Lower], Lower]:
+        """Declare how some ops are lowered from memory to memory. `order` is their result's."""
+        role = Role.OPAQUE if computes else Role.MOVEMENT
+
+        def traits(op: Operation, target: Target) -> KernelTraits:
+            return KernelTraits(role, order(op) if order else None)
+
+        def declare(lower: Lower) -> Lower:
+            self._add(ops, LoweringRule(when, traits, computes, lower=lower))
+            return lower
+
+        return declare
+
+    def tuned(
+        self,
+        *ops: Hashable,
+        when: Condition = _always,
+        traits: TraitsOf = lambda op, target: tuned_traits(op),
+    ) -> Callable[[LowerTuned], LowerTuned]:
+        """Declare the kernel of some ops, which ends in an epilogue."""
+        if any(isinstance(op, _FAMILIES) for op in ops):
+            raise TypeError("the kernel of an elementwise op or a reduction must be a plain rule")
+
+        def declare(lower: LowerTuned) -> LowerTuned:
+            self._add(ops, LoweringRule(when, traits, lower_tuned=lower))
+            return lower
+
+        return declare
+
+    def fusible(self, *ops: Hashable, when: Condition, cost: Callable[[Operation], int]) -> None:
+        """Declare that some ops become parts of fused expressions."""
+
+        def traits(op: Operation, target: Target) -> KernelTraits:
+            return KernelTraits(Role.FUSIBLE, cost=cost(op))
+
+        self._add(ops, LoweringRule(when, traits))
+
+    def _add(self, ops: Collection[Hashable], rule: LoweringRule) -> None:
+        for op in ops:
+            self._rules.setdefault(op, []).insert(0, rule)
+
+    # Looking them up.
+
+    def _candidates(self, op: Operation) -> list[LoweringRule]:
+        """Return the op's own rules, and then its family's."""
+        definition = op.definition
+        found = list(self._rules.get(definition, ()))
+        for family in _FAMILIES:
+            if isinstance(definition, family):
+                found += self._rules.get(family, ())
+        return found + self._base._candidates(op) if self._base else found
+
+    def find(self, op: Operation) -> LoweringRule | None:
+        """Return the rule for an operation."""
+        for rule in self._candidates(op):
+            if rule.applies(op):
+                return rule
+        return None
+
+    def claims(self, op: Operation) -> bool:
+        """Tell whether there is a rule for this kind of op."""
+        return bool(self._candidates(op))
+
+    def supports(self, op: Operation) -> bool:
+        """Tell whether generated code can do an operation."""
+        return self._supporting(op) is not None
+
+    def computes(self, op: Operation) -> bool:
+        """Tell whether a supported operation is worth a plan, or only moves data."""
+        found = self.find(op)
+        return found is not None and found.computes
+
+    def describing(self, target: Target) -> Describe:
+        """Return what tells the fusion pass of the kernels for `target`."""
+        return functools.partial(self._describe, target)
+
+    def _describe(self, target: Target, op: Operation) -> KernelTraits:
+        found = self._supporting(op)
+        return _UNSUPPORTED if found is None else found.traits(op, target)
+
+    def _supporting(self, op: Operation) -> LoweringRule | None:
+        made = [*op.results, *(arg for block in op.blocks for arg in block.args)]
+        if any(symbol.is_length for value in made for symbol in value.symbols):
+            return None  # the data decide a length
+        if not all(map(self._is_plain, (*flatten_operands(op.operands), *made))):
+            return None
+        found = self.find(op)
+        return found if found is not None and is_ours(op) else None
+
+    def _is_plain(self, value: Value) -> bool:
+        shape, dtype, layout, lod = value.meta
+        return layout is Layout.DENSE and not lod and dtype in self._dtypes and 0 not in shape
 
 
-def _is_plain(value: Value, on_gpu: bool) -> bool:
-    shape, dtype, layout, lod = value.meta
-    stored = Cuda.stored if on_gpu else LLVM.stored
-    return layout is Layout.DENSE and not lod and 0 not in shape and dtype in stored
-
-
-def supports(op: Operation, on_gpu: bool = False) -> bool:
-    """Tell whether generated code can do an operation. It cannot if the data decide a length."""
-    found = rule_of(op, on_gpu)
-    made = [*op.results, *(arg for block in op.blocks for arg in block.args)]
-    if found is None or not is_ours(op) or any(s.is_length for x in made for s in x.symbols):
-        return False
-    values = (*flatten_operands(op.operands), *made)
-    return all(_is_plain(x, on_gpu) for x in values) and bool(found.applies(op))
-
-
-def computes(op: Operation, on_gpu: bool = False) -> bool:
-    """Tell whether a supported operation is worth a plan, or only moves data."""
-    found = rule_of(op, on_gpu)
-    return found is not None and found.computes
+COMMON = LoweringRules(())  # the rules that launch only what every back end has
+CPU = LoweringRules(LLVM.stored, COMMON)

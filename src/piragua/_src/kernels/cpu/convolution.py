@@ -32,7 +32,7 @@ class Convolution:
     @property
     def is_depthwise(self) -> bool:
         """Whether it can be the source of a product."""
-        return depthwise.fits(self.schedule, self.weight)
+        return depthwise.fits(self.schedule.target, self.weight)
 
     def as_depthwise(self, epilogue: FusedExpression) -> depthwise.Depthwise:
         """Return that source."""

@@ -13,6 +13,7 @@ import numpy as np
 from piragua._src.codegen.flow import branches, loop, vectors
 from piragua._src.codegen.language import Expr, Index, constant, fma, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, Variable, either, on_stack
+from piragua._src.codegen.target import Target
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Shape
@@ -27,12 +28,10 @@ _PIXELS = 8  # neighbours on a line that are computed together, and share their 
 _MOST_UNROLLED = 32  # taps on a line, times the channels in a group
 
 
-def fits(schedule: Schedule, weight: View) -> bool:
+def fits(target: Target, weight: View) -> bool:
     """Tell whether this kernel is the one for `weight` [groups, height, width, in, out]."""
     groups, *kernel, inputs, outputs = weight.shape
-    is_small = (
-        schedule.target.lanes(weight.dtype) % inputs == 0 and kernel[-1] * inputs <= _MOST_UNROLLED
-    )
+    is_small = target.lanes(weight.dtype) % inputs == 0 and kernel[-1] * inputs <= _MOST_UNROLLED
     return groups > 1 and len(kernel) == 2 and inputs == outputs and is_small
 
 
