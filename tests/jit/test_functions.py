@@ -225,6 +225,20 @@ def test_a_write_cannot_make_a_tensor_of_unknown_size_larger():
         static(paddle.ones([1]), paddle.ones([3]))
 
 
+def test_an_index_that_only_unknown_sizes_need_does_not_forbid_a_second_backward():
+    def without_first(x):
+        y = x.clone()
+        y[0] = 0
+        return y
+
+    x = paddle.ones([3])
+    x.stop_gradient = False
+    y = to_static(without_first, [InputSpec([None])])(x)
+    y.backward()
+    y.backward()
+    assert x.grad.tolist() == [0, 2, 2]
+
+
 def test_a_global_that_only_shares_an_attributes_name_is_not_watched(monkeypatch):
     static = to_static(Gate())
     for step in range(3):

@@ -21,7 +21,7 @@ from piragua._src.dispatch.absence import absence_of
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tape import Edge, Node, OpNode, edge_of
 from piragua._src.dispatch.tracer import Tracer, declare_input, declare_inputs, snapshot
-from piragua._src.ir.program import Operation, Program, Value
+from piragua._src.ir.program import Operation, Program, Value, flatten_operands
 from piragua._src.ops.basic import full
 from piragua._src.runtime.executable import Executable
 from piragua._src.runtime.interpreter import Interpreter
@@ -151,7 +151,8 @@ class Split:
         regions = (BranchNode, LoopNode)
         self.has_regions = any(isinstance(node, regions) for found in nodes for node in found)
         # For each result, the steps that an eager backward walk from it would use up.
-        self._holders = [{x for x in found if isinstance(x, OpNode) and x.kept} for found in nodes]
+        data = _data_in(self._tracer.program.block.ops)
+        self._holders = [{x for x in found if _holds_any(x, data)} for found in nodes]
         self._walkable: dict[Used, Used] = {}
         self.feeding: dict[int, list[int]] = {}
         for number, output in enumerate(self._outputs):
@@ -256,6 +257,24 @@ def _computed_from(operations: Iterable[Operation]) -> set[Value]:
                 value = value.producer.operands[0]
             found.add(value)
     return found
+
+
+def _data_in(operations: Iterable[Operation]) -> set[Value]:
+    """Return the values that sizes and constants do not decide.
+
+    The others do not count as held: eager code may have a number or a slice in their place.
+    """
+    data = set[Value]()
+    for op in operations:
+        is_source = op.definition in (structure.data, structure.parameter) or op.has_effects()
+        if is_source or op.blocks or not data.isdisjoint(flatten_operands(op.operands)):
+            data.update(op.results)
+    return data
+
+
+def _holds_any(node: Node, values: set[Value]) -> bool:
+    kept = node.kept if isinstance(node, OpNode) else None
+    return any(saved.alias._value in values for saved in (kept or {}).values())
 
 
 def _edges_behind(start: Edge | None) -> set[Edge]:
