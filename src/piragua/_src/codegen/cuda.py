@@ -9,14 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 from piragua._src.codegen.emitter import DTYPES, Emitter
+from piragua._src.codegen.operands import Operand
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType, bool_, float32, float64, int64
-
-if TYPE_CHECKING:
-    from piragua._src.codegen.language import Expr
 
 _PRELUDE = """\
 using u8 = unsigned char; using u16 = unsigned short; using u32 = unsigned;
@@ -49,7 +46,7 @@ def _element(dtype: DType) -> str:
     return "u8" if dtype is bool_ else dtype.short
 
 
-def _lanes(x: Expr) -> list[str]:
+def _lanes(x: Operand) -> list[str]:
     return x.name.split(_BETWEEN)
 
 
@@ -75,7 +72,7 @@ class Cuda(Emitter):
         self.entry.append(f"__shared__ {_element(dtype)} {name}[{count}];")
         return name
 
-    def each(self, dtype: DType, template: str, *operands: Expr) -> str:
+    def each(self, dtype: DType, template: str, *operands: Operand) -> str:
         """Write an expression for each lane. A scalar operand serves them all."""
         count = max((x.lanes for x in operands), default=1)
         columns = [_lanes(x) * (count // x.lanes) for x in operands]
@@ -87,7 +84,7 @@ class Cuda(Emitter):
         self.lines.append(f"{kind} {name}; {name} = {text};")  # goto may not pass an initialiser
         return name
 
-    def literal(self, value: Any, dtype: DType, lanes: int) -> str:
+    def literal(self, value: float, dtype: DType, lanes: int) -> str:
         if dtype in dtypes.HALVES:
             text = f"u16({dtype.numpy.type(value).view('uint16')})"
         elif dtype.kind == "f" and not math.isfinite(value):
@@ -98,86 +95,86 @@ class Cuda(Emitter):
             text = f"{_type(dtype)}({str(value).lower()})"
         return _BETWEEN.join([text] * lanes)
 
-    def arithmetic(self, name: str, a: Expr, b: Expr) -> str:
+    def arithmetic(self, name: str, a: Operand, b: Operand) -> str:
         if a.dtype.kind == "f" or name in ("and", "or", "xor", "ashr"):
             return self.each(a.dtype, f"{{}} {_SIGNS[name]} {{}}", a, b)
         unsigned = "u64" if a.dtype is int64 else "u32"  # signed overflow is undefined
         return self.each(a.dtype, f"{unsigned}({{}}) {_SIGNS[name]} {unsigned}({{}})", a, b)
 
-    def compare(self, name: str, a: Expr, b: Expr) -> str:
+    def compare(self, name: str, a: Operand, b: Operand) -> str:
         return self.each(bool_, f"{{}} {_SIGNS[name]} {{}}", a, b)
 
-    def negate(self, x: Expr) -> str:
+    def negate(self, x: Operand) -> str:
         return self.each(x.dtype, "-{}", x)
 
-    def convert(self, x: Expr, dtype: DType) -> str:
+    def convert(self, x: Operand, dtype: DType) -> str:
         if x.dtype in dtypes.HALVES:
             return self.each(dtype, f"from_{x.dtype.short}({{}})", x)
         function = f"to_{dtype.short}" if dtype in dtypes.HALVES else _type(dtype)
         return self.each(dtype, f"{function}({{}})", x)
 
-    def view(self, x: Expr, dtype: DType) -> str:
+    def view(self, x: Operand, dtype: DType) -> str:
         return self.each(dtype, f"bits<{_type(dtype)}>({{}})", x)
 
-    def select(self, condition: Expr, a: Expr, b: Expr) -> str:
+    def select(self, condition: Operand, a: Operand, b: Operand) -> str:
         return self.each(a.dtype, "{} ? {} : {}", condition, a, b)
 
-    def intrinsic(self, name: str, values: Sequence[Expr]) -> str:
+    def intrinsic(self, name: str, values: Sequence[Operand]) -> str:
         return self.library("fma" if name == "fmuladd" else name, values)
 
-    def library(self, name: str, values: Sequence[Expr]) -> str:
+    def library(self, name: str, values: Sequence[Operand]) -> str:
         dtype, listed = values[0].dtype, ", ".join(["{}"] * len(values))
         return self.each(dtype, f"{name}{'' if dtype is float64 else 'f'}({listed})", *values)
 
-    def extract(self, vector: Expr, lane: int) -> str:
+    def extract(self, vector: Operand, lane: int) -> str:
         return _lanes(vector)[lane]
 
-    def insert(self, vector: Expr, element: Expr, lane: int) -> str:
+    def insert(self, vector: Operand, element: Operand, lane: int) -> str:
         lanes = _lanes(vector)
         lanes[lane] = element.name
         return _BETWEEN.join(lanes)
 
-    def shuffle(self, a: Expr, b: Expr, picks: Sequence[int]) -> str:
+    def shuffle(self, a: Operand, b: Operand, picks: Sequence[int]) -> str:
         lanes = _lanes(a) + _lanes(b)
         return _BETWEEN.join(lanes[pick] for pick in picks)
 
-    def branch(self, condition: Expr, if_true: str, if_false: str, following: str) -> None:
+    def branch(self, condition: Operand, if_true: str, if_false: str, following: str) -> None:
         self.lines.append(f"if ({condition.name}) goto {if_true}; else goto {if_false};")
         self.label(following)
 
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:;")
 
-    def offset(self, pointer: str, dtype: DType, count: Expr) -> str:
+    def offset(self, pointer: str, dtype: DType, count: Operand) -> str:
         return self._define(f"{_element(dtype)} *", f"{pointer} + {count.name}")
 
-    def load(self, pointer: str, like: Expr) -> str:
+    def load(self, pointer: str, like: Operand) -> str:
         if like.lanes == 1:
             return self._define(_type(like.dtype), f"*{pointer}")
         pack = f"Pack<{like.dtype.short}, {like.lanes}>"
         name = self._define(pack, f"*({pack} *){pointer}")
         return _BETWEEN.join(f"{name}.at[{n}]" for n in range(like.lanes))
 
-    def store(self, pointer: str, value: Expr) -> None:
+    def store(self, pointer: str, value: Operand) -> None:
         if value.lanes == 1:
             self.lines.append(f"*{pointer} = {value.name};")
         else:
             pack = f"Pack<{value.dtype.short}, {value.lanes}>"
             self.lines.append(f"*({pack} *){pointer} = {pack}{{{{{', '.join(_lanes(value))}}}}};")
 
-    def atomic(self, name: str, pointer: str, value: Expr) -> str:
+    def atomic(self, name: str, pointer: str, value: Operand) -> str:
         kind = "u64" if value.dtype is int64 else value.dtype.short
         function = {"add": "atomicAdd", "xchg": "atomicExch"}[name]
         return self.each(value.dtype, f"{function}(({kind} *){pointer}, {kind}({{}}))", value)
 
-    def variable(self, like: Expr) -> str:
+    def variable(self, like: Operand) -> str:
         names = [self.fresh() for _ in range(like.lanes)]
         self.entry.append(f"{_type(like.dtype)} {', '.join(names)};")
         return _BETWEEN.join(names)
 
-    def read(self, variable: str, like: Expr) -> str:
+    def read(self, variable: str, like: Operand) -> str:
         return _BETWEEN.join([self._define(_type(like.dtype), x) for x in variable.split(_BETWEEN)])
 
-    def write(self, variable: str, value: Expr) -> None:
+    def write(self, variable: str, value: Operand) -> None:
         pairs = zip(variable.split(_BETWEEN), _lanes(value), strict=True)
         self.lines += [f"{name} = {lane};" for name, lane in pairs]

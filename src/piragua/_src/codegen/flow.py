@@ -20,7 +20,7 @@ from piragua._src.codegen.language import (
     minimum,
     statement,
 )
-from piragua._src.codegen.memory import Lanes, Variable, is_exactly
+from piragua._src.codegen.memory import Lanes, Local, is_exactly
 from piragua._src.core.dtypes import bool_, int64
 from piragua._src.core.sizes import ceil_divide
 
@@ -66,7 +66,7 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
     if all(isinstance(n, int) for n in (start, stop, step)) and stop - start <= step:
         yield from range(start, stop, step)
         return
-    index = Variable(start)
+    index = Local(start)
     body, end = current().fresh(), current().fresh()
     _branch(start < stop, body, end, body)
     value = index.value

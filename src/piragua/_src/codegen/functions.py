@@ -163,20 +163,20 @@ _VECTOR_FORMS: dict[str, Callable[[Expr], Expr]] = {
 }
 _LIBRARY = "log10 sin cos tan asin acos sinh cosh asinh acosh atanh erfc hypot fmod nextafter"
 
-language.PRIMITIVES.update(
-    {name: _from_library(name, form) for name, form in _VECTOR_FORMS.items()},
+PRIMITIVES: language.Primitives = {
+    **{name: _from_library(name, form) for name, form in _VECTOR_FORMS.items()},
     **{name: _from_library(name) for name in _LIBRARY.split()},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
-    where=where,
-    maximum=language.maximum,
-    minimum=minimum,
-    power=_power,
-    signbit=_signbit,
-    full_like=lambda x, value: language.as_expr(value, x.dtype, x.lanes),
-    sign=lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x))),
-    copysign=lambda x, y: intrinsic("copysign", *_floats(x, y)),
-    sqrt=lambda x: intrinsic("sqrt", *_floats(x)),
-    isnan=lambda x: x != x,
-    isinf=lambda x: abs(x) == math.inf,
-    isfinite=lambda x: abs(x) < math.inf,
-)
+    "where": where,
+    "maximum": language.maximum,
+    "minimum": minimum,
+    "power": _power,
+    "signbit": _signbit,
+    "full_like": lambda x, value: language.as_expr(value, x.dtype, x.lanes),
+    "sign": lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x))),
+    "copysign": lambda x, y: intrinsic("copysign", *_floats(x, y)),
+    "sqrt": lambda x: intrinsic("sqrt", *_floats(x)),
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+}

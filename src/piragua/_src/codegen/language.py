@@ -9,44 +9,36 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from piragua._src.codegen.emitter import DTYPES as DTYPES
 from piragua._src.codegen.emitter import Emitter
 from piragua._src.codegen.llvm import LLVM
-from piragua._src.codegen.llvm import type_name as type_name
+from piragua._src.codegen.operands import Opaque, Operand
 from piragua._src.codegen.scalar import Traced
-from piragua._src.codegen.target import Target
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType, bool_, float32, float64, int32, int64
 
 Index: TypeAlias = Any  # an int, or a scalar Expr of int64
-PRIMITIVES: dict[str, Callable[..., Any]] = {}  # those of `scalar`, filled in by `functions`
+Primitives: TypeAlias = "Mapping[str, Callable[..., Expr]]"  # the functions of `scalar`, by name
 
-
-_current: contextvars.ContextVar[Emitter] = contextvars.ContextVar("emitter")
-current = _current.get
+_emitter: contextvars.ContextVar[Emitter] = contextvars.ContextVar("emitter")
+_primitives: contextvars.ContextVar[Primitives] = contextvars.ContextVar("primitives")
+current = _emitter.get
 
 
 @contextlib.contextmanager
-def writing(emitter: Emitter) -> Iterator[None]:
-    """Have `emitter` write what is generated meanwhile."""
-    token = _current.set(emitter)
+def emitting(emitter: Emitter, primitives: Primitives) -> Iterator[None]:
+    """Have `emitter` write what is generated meanwhile. `generating.writing` calls this."""
+    outer_emitter, outer_primitives = _emitter.set(emitter), _primitives.set(primitives)
     try:
         yield
     finally:
-        _current.reset(token)
-
-
-def generate(body: Callable[..., Index | None], arity: int, target: Target, name: str) -> str:
-    """Return LLVM IR for one function of `arity` integers, which returns what `body` does."""
-    with writing(function := LLVM(target)):
-        parameters = [Expr(f"%{function.fresh()}", int64) for _ in range(arity)]
-        result = body(*parameters)
-        return function.text(name, parameters, as_expr(0 if result is None else result, int64))
+        _emitter.reset(outer_emitter)
+        _primitives.reset(outer_primitives)
 
 
 # What only a CPU has, such as its dot products, is written as LLVM's own instructions.
@@ -69,16 +61,6 @@ def assign(text: str) -> str:
     return _llvm().assign(text)
 
 
-class Operand(NamedTuple):
-    """A value whose type the language cannot compute with."""
-
-    type: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.name}"
-
-
 def call(name: str, result: str, *args: object) -> str:
     """Call an LLVM intrinsic or a C function on typed arguments, and return the result's name."""
     return _llvm().call(name, result, *args)
@@ -96,36 +78,14 @@ def _comparison(name: str) -> Callable[[Expr, Any], Expr]:
     return compare
 
 
-class Expr(Traced):
+class Expr(Operand, Traced):
     """A scalar or a vector in generated code. A scalar beside a vector is repeated.
 
     `//` and `%` are for indices: scalars that are not negative.
     """
 
-    __slots__ = ("dtype", "known", "lanes", "name")
+    __slots__ = ()
     __array_ufunc__ = None  # so that a NumPy number on the left defers to these operators
-
-    def __init__(self, name: str, dtype: DType, lanes: int = 1, known: Any = None) -> None:
-        self.name, self.dtype, self.lanes = name, dtype, lanes
-        self.known = known  # the value, if it is a constant
-
-    @property
-    def type(self) -> str:
-        """LLVM's name for the type."""
-        return type_name(self.dtype, self.lanes)
-
-    @property
-    def suffix(self) -> str:
-        """The type as it ends the name of an intrinsic."""
-        element = f"{'f' if self.dtype in (float32, float64) else 'i'}{8 * self.dtype.itemsize}"
-        return element if self.lanes == 1 else f"v{self.lanes}{element}"
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.name}"
-
-    def like(self, text: str) -> Expr:
-        """Write an instruction whose result has this type."""
-        return Expr(assign(text), self.dtype, self.lanes)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -164,9 +124,10 @@ class Expr(Traced):
 
     def primitive(self, name: str, *args: Any) -> Expr:
         """Write a function of `scalar`."""
-        if name not in PRIMITIVES:
+        primitives = _primitives.get()
+        if name not in primitives:
             raise NotImplementedError(name)
-        return PRIMITIVES[name](*args)
+        return primitives[name](*args)
 
     def astype(self, dtype: Any) -> Expr:
         """Return the value converted as NumPy converts it."""
@@ -188,9 +149,9 @@ class Expr(Traced):
         dtype = dtypes.as_dtype(dtype)
         return Expr(current().view(self, dtype), dtype, self.lanes)
 
-    def reinterpreted(self, type_text: str) -> Operand:
+    def reinterpreted(self, type_text: str) -> Opaque:
         """Return the same bits as a type that only an intrinsic takes."""
-        return Operand(type_text, assign(f"bitcast {self} to {type_text}"))
+        return Opaque(type_text, assign(f"bitcast {self} to {type_text}"))
 
     def repeated(self, lanes: int) -> Expr:
         """Return a scalar in each lane of a vector."""

@@ -4,28 +4,17 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from piragua._src.codegen.emitter import DTYPES, Emitter
+from piragua._src.codegen.operands import Operand, type_name
 from piragua._src.codegen.target import Target
-from piragua._src.core.dtypes import DType, bfloat16, bool_, float32, float64, int16, int32
-
-if TYPE_CHECKING:
-    from piragua._src.codegen.language import Expr
-
-_NAMES = {bool_: "i1", float32: "float", float64: "double"}
-
-
-def type_name(dtype: DType, lanes: int = 1) -> str:
-    """Return LLVM's name for a scalar or a vector."""
-    element = _NAMES.get(dtype) or f"i{8 * dtype.itemsize}"
-    return element if lanes == 1 else f"<{lanes} x {element}>"
+from piragua._src.core.dtypes import DType, bfloat16, bool_, float32, int16, int32
 
 
 class LLVM(Emitter):
-    """A module of one function. An Expr prints as LLVM writes an operand."""
+    """A module of one function."""
 
     stored = DTYPES | {bfloat16}
 
@@ -33,7 +22,7 @@ class LLVM(Emitter):
         super().__init__(target)
         self._declarations: dict[str, None] = {}
 
-    def text(self, name: str, parameters: Sequence[Expr], result: Expr) -> str:
+    def text(self, name: str, parameters: Sequence[Operand], result: Operand) -> str:
         """Return the module."""
         head = f"define i64 @{name}({', '.join(map(str, parameters))}) nounwind {{"
         body = [*self.entry, *self.lines, f"ret {result}"]
@@ -45,7 +34,7 @@ class LLVM(Emitter):
         self.lines.append(f"{name} = {text}")
         return name
 
-    def call(self, name: str, result: str, *args: Any) -> str:
+    def call(self, name: str, result: str, *args: object) -> str:
         """Call an intrinsic or a C function on typed arguments, and return the result's name."""
         types = [getattr(arg, "type", None) or str(arg).split()[0] for arg in args]
         self._declarations[f"declare {result} @{name}({', '.join(types)})"] = None
@@ -55,7 +44,7 @@ class LLVM(Emitter):
         self.lines.append(text)
         return ""
 
-    def literal(self, value: Any, dtype: DType, lanes: int) -> str:
+    def literal(self, value: float, dtype: DType, lanes: int) -> str:
         if dtype is bfloat16:
             text = str(np.array(value, dtype.numpy).view(np.int16))
         elif dtype.kind == "f":
@@ -64,7 +53,7 @@ class LLVM(Emitter):
             text = str(value).lower()
         return text if lanes == 1 else f"splat ({type_name(dtype)} {text})"
 
-    def arithmetic(self, name: str, a: Expr, b: Expr) -> str:
+    def arithmetic(self, name: str, a: Operand, b: Operand) -> str:
         if name == "div" and a.lanes > 1 and not (a.known or b.known):
             # LLVM's instruction selection (SimplifyDemandedVectorElts) takes a lane of a quotient
             # for zero if it knows that lane of both operands to be, as the spare ones of a load
@@ -77,7 +66,7 @@ class LLVM(Emitter):
             name = {"ashr": "lshr", "add": "or" if a.dtype is bool_ else "add"}.get(name, name)
         return self.assign(f"{name} {a}, {b.name}")
 
-    def compare(self, name: str, a: Expr, b: Expr) -> str:
+    def compare(self, name: str, a: Operand, b: Operand) -> str:
         if a.dtype.kind == "f":
             test = "fcmp une" if name == "ne" else f"fcmp o{name}"
         else:
@@ -85,19 +74,17 @@ class LLVM(Emitter):
             test = f"icmp {sign}{name}"
         return self.assign(f"{test} {a}, {b.name}")
 
-    def negate(self, x: Expr) -> str:
+    def negate(self, x: Operand) -> str:
         return self.assign(f"fneg {x}")
 
-    def convert(self, x: Expr, dtype: DType) -> str:
+    def convert(self, x: Operand, dtype: DType) -> str:
         source, result = x.dtype, type_name(dtype, x.lanes)
         if source is bfloat16:
-            return (x.view(int16).astype(int32) << 16).view(float32).name
-        if dtype is bfloat16:  # to the nearest, and ties to even
-            bits = x.view(int32)
-            rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-            nan = (bits >> 16) | 0x40
-            return bits.like(f"select {x == x}, {rounded}, {nan}").astype(int16).name
-        widens, is_signed = source is bool_ or dtype.itemsize > source.itemsize, source.kind == "i"
+            return self._from_bfloat16(x)
+        if dtype is bfloat16:
+            return self._to_bfloat16(x)
+        widens = source is bool_ or dtype.itemsize > source.itemsize
+        is_signed = source.kind == "i"
         if source.kind == "f" and dtype.kind != "f":
             whole = self.assign(f"fptosi {x} to {result}")
             return self.assign(f"freeze {result} {whole}")
@@ -111,53 +98,76 @@ class LLVM(Emitter):
             instruction = "trunc" if dtype.itemsize < source.itemsize else "bitcast"
         return self.assign(f"{instruction} {x} to {result}")
 
-    def view(self, x: Expr, dtype: DType) -> str:
+    def _from_bfloat16(self, x: Operand) -> str:
+        words = type_name(int32, x.lanes)
+        wide = self.assign(f"sext {x} to {words}")
+        bits = self._on_words("shl", wide, 16, x.lanes)
+        return self.view(Operand(bits, int32, x.lanes), float32)
+
+    def _to_bfloat16(self, x: Operand) -> str:
+        """Round to the nearest, and ties to even. A NaN stays one."""
+        words, bits = type_name(int32, x.lanes), self.view(x, int32)
+        high = self._on_words("ashr", bits, 16, x.lanes)
+        is_odd = self._on_words("and", high, 1, x.lanes)
+        below_half = self._on_words("add", bits, 0x7FFF, x.lanes)
+        carried = self.assign(f"add {words} {below_half}, {is_odd}")
+        rounded = self._on_words("ashr", carried, 16, x.lanes)
+        quiet = self._on_words("or", high, 0x40, x.lanes)
+        is_number = Operand(self.compare("eq", x, x), bool_, x.lanes)
+        chosen = self.assign(f"select {is_number}, {words} {rounded}, {words} {quiet}")
+        return self.assign(f"trunc {words} {chosen} to {type_name(int16, x.lanes)}")
+
+    def _on_words(self, instruction: str, name: str, number: int, lanes: int) -> str:
+        literal = self.literal(number, int32, lanes)
+        return self.assign(f"{instruction} {type_name(int32, lanes)} {name}, {literal}")
+
+    def view(self, x: Operand, dtype: DType) -> str:
         return self.assign(f"bitcast {x} to {type_name(dtype, x.lanes)}")
 
-    def select(self, condition: Expr, a: Expr, b: Expr) -> str:
+    def select(self, condition: Operand, a: Operand, b: Operand) -> str:
         return self.assign(f"select {condition}, {a}, {b}")
 
-    def intrinsic(self, name: str, values: Sequence[Expr]) -> str:
+    def intrinsic(self, name: str, values: Sequence[Operand]) -> str:
         return self.call(f"llvm.{name}.{values[0].suffix}", values[0].type, *values)
 
-    def library(self, name: str, values: Sequence[Expr]) -> str:
+    def library(self, name: str, values: Sequence[Operand]) -> str:
         return self.call(name + "f" * (values[0].dtype is float32), values[0].type, *values)
 
-    def extract(self, vector: Expr, lane: int) -> str:
+    def extract(self, vector: Operand, lane: int) -> str:
         return self.assign(f"extractelement {vector}, i32 {lane}")
 
-    def insert(self, vector: Expr, element: Expr, lane: int) -> str:
+    def insert(self, vector: Operand, element: Operand, lane: int) -> str:
         return self.assign(f"insertelement {vector}, {element}, i32 {lane}")
 
-    def shuffle(self, a: Expr, b: Expr, picks: Sequence[int]) -> str:
+    def shuffle(self, a: Operand, b: Operand, picks: Sequence[int]) -> str:
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
         return self.assign(f"shufflevector {a}, {b}, {mask}")
 
-    def branch(self, condition: Expr, if_true: str, if_false: str, following: str) -> None:
+    def branch(self, condition: Operand, if_true: str, if_false: str, following: str) -> None:
         self.lines += f"br {condition}, label %{if_true}, label %{if_false}", f"{following}:"
 
     def label(self, name: str) -> None:
         self.lines += f"br label %{name}", f"{name}:"
 
-    def offset(self, pointer: str, dtype: DType, count: Expr) -> str:
+    def offset(self, pointer: str, dtype: DType, count: Operand) -> str:
         return self.assign(f"getelementptr {type_name(dtype)}, ptr {pointer}, {count}")
 
-    def load(self, pointer: str, like: Expr) -> str:
+    def load(self, pointer: str, like: Operand) -> str:
         return self.assign(f"load {like.type}, ptr {pointer}, align {like.dtype.itemsize}")
 
-    def store(self, pointer: str, value: Expr) -> None:
+    def store(self, pointer: str, value: Operand) -> None:
         self.lines.append(f"store {value}, ptr {pointer}, align {value.dtype.itemsize}")
 
-    def atomic(self, name: str, pointer: str, value: Expr) -> str:
+    def atomic(self, name: str, pointer: str, value: Operand) -> str:
         return self.assign(f"atomicrmw {name} ptr {pointer}, {value} seq_cst")
 
-    def variable(self, like: Expr) -> str:
+    def variable(self, like: Operand) -> str:
         name = f"%{self.fresh()}"
         self.entry.append(f"{name} = alloca {like.type}")
         return name
 
-    def read(self, variable: str, like: Expr) -> str:
+    def read(self, variable: str, like: Operand) -> str:
         return self.assign(f"load {like.type}, ptr {variable}")
 
-    def write(self, variable: str, value: Expr) -> None:
+    def write(self, variable: str, value: Operand) -> None:
         self.lines.append(f"store {value}, ptr {variable}")

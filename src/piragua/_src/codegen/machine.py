@@ -134,10 +134,10 @@ def _compile_and_store(key: str, text: str, target: Target) -> bytes:
 
 def source(body: Body, arity: int, target: Target) -> str:
     """Return the LLVM IR that `body` generates."""
-    # A process that finds all of its code in the cache needs neither.
-    from piragua._src.codegen import functions, language  # noqa: F401 (it adds the primitives)
+    # A process that finds all of its code in the cache never loads the language.
+    from piragua._src.codegen import generating
 
-    return language.generate(body, arity, target, _NAME)
+    return generating.generate(body, arity, target, _NAME)
 
 
 def object_code(text: str, target: Target) -> bytes:

@@ -15,6 +15,7 @@ from piragua._src.codegen.language import (
     current,
     statement,
 )
+from piragua._src.codegen.operands import Opaque
 from piragua._src.core.dtypes import DType, bool_, int32, int64, uint8
 
 
@@ -126,7 +127,7 @@ class Pointer:
         if is_exactly(stride, 1):
             return f"llvm.masked.{dense}.{like.suffix}.p0", self
         places = self._offset_by(_counting(like.lanes).astype(int64) * stride)
-        pointers = language.Operand(f"<{like.lanes} x ptr>", places)
+        pointers = Opaque(f"<{like.lanes} x ptr>", places)
         return f"llvm.masked.{spread}.{like.suffix}.v{like.lanes}p0", pointers
 
     def prefetch(self, level: int) -> None:
@@ -164,7 +165,7 @@ def on_stack(dtype: DType, count: int) -> Pointer:
     return Pointer(name, dtype)
 
 
-class Variable:
+class Local:
     """A value that loops and branches can change. It lives in a register."""
 
     def __init__(self, initial: Any) -> None:

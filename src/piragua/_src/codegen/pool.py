@@ -11,15 +11,20 @@ from typing import Any
 import numpy as np
 
 from piragua._src.codegen import machine, target
+from piragua._src.codegen.queues import (
+    CORES,
+    LOCK,
+    NUMBER,
+    QUEUES,
+    ROW,
+    SCRATCH,
+    WAIT,
+    WAKE,
+    YIELD,
+)
 
 SCRATCH_BYTES = 2 << 20  # for each thread; only the pages that kernels touch take memory
 _CODE = "piragua._src.codegen.workers"
-
-# The shared state is rows of int64, two cache lines each: the job, two counters, then the queues.
-ROW = 16
-KERNEL, ARGUMENTS, UNITS, THREADS, CHUNKS, WAIT, WAKE, YIELD, CORES = range(9)
-UNFINISHED, BUSY, RUNNING, QUEUES = ROW, 2 * ROW, 2 * ROW + 1, 3 * ROW
-LEFT, ASLEEP, LOCK, SCRATCH, NUMBER = range(5)
 
 
 def aligned_bytes(count: int) -> np.ndarray[tuple[int, ...], np.dtype[np.uint8]]:

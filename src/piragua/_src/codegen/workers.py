@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from piragua._src.codegen.flow import branches, call_address, leave, loop, pause, when, while_
 from piragua._src.codegen.language import Expr, Index, clamp, minimum
-from piragua._src.codegen.memory import Pointer, Variable
-from piragua._src.codegen.pool import (
+from piragua._src.codegen.memory import Local, Pointer
+from piragua._src.codegen.queues import (
     ARGUMENTS,
     ASLEEP,
     BUSY,
@@ -62,7 +62,7 @@ def worker(address: Expr) -> None:
     """Generate the loop of the thread whose queue is at `address`."""
     queue = Pointer.at(address, int64)
     state = queue + (-QUEUES - queue[NUMBER] * ROW)
-    spins = Variable(0)
+    spins = Local(0)
     with while_(lambda: True):
         for has_work in branches((queue + LEFT).acquire() > 0):
             if has_work:
@@ -97,7 +97,7 @@ def share(
                 (queue + ASLEEP).release(0)
                 call_address(state[WAKE], queue[LOCK])
         _take_all_chunks(state, 0, threads, scratch)
-        spins = Variable(0)
+        spins = Local(0)
         with while_(lambda: (state + UNFINISHED).acquire() > 0):
             pause()
             spins.value += 1

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from piragua._src.codegen import flow, functions, language  # noqa: F401 (it adds the primitives)
+from piragua._src.codegen import flow, generating
 from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.language import Expr, Index, as_expr
 from piragua._src.codegen.llvm import LLVM
@@ -55,7 +55,7 @@ def _functor(
 
     emitter = Cuda(cuda()) if float16 in (*operands, result) else LLVM(TARGETS["sse2"])
     try:
-        with language.writing(emitter):  # on vectors of two lanes, with names that suit both
+        with generating.writing(emitter):  # on vectors of two lanes, with names that suit both
             value = traced(*(Expr(f"%x{n};%y{n}", d, 2) for n, d in enumerate(operands)))
     except (NotImplementedError, TypeError, AttributeError):  # a user's may call NumPy directly
         return None

@@ -40,7 +40,7 @@ class Work:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Slot:
+class _Placeholder:
     """Stands for an argument that is passed at run time: a pointer, if it has a dtype."""
 
     number: int
@@ -89,17 +89,21 @@ class Launch(NamedTuple):
     def given(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """Return the generator's arguments, with `values` in the places of `arguments`."""
         return _map_leaves(
-            lambda x: values[x.number] if isinstance(x, _Slot) else x, self.specialisation
+            lambda x: values[x.number] if isinstance(x, _Placeholder) else x, self.specialisation
         )
 
     def _body(self, address: Expr, start: Expr, stop: Expr, scratch: Expr) -> None:
         table = Pointer.at(address, int64)
 
         @functools.cache
-        def passed(slot: _Slot) -> Expr | Pointer:
-            return Pointer.at(table[slot.number], slot.dtype) if slot.dtype else table[slot.number]
+        def passed(place: _Placeholder) -> Expr | Pointer:
+            return (
+                Pointer.at(table[place.number], place.dtype) if place.dtype else table[place.number]
+            )
 
-        args = _map_leaves(lambda x: passed(x) if isinstance(x, _Slot) else x, self.specialisation)
+        args = _map_leaves(
+            lambda x: passed(x) if isinstance(x, _Placeholder) else x, self.specialisation
+        )
         self.generator(Work(start, stop, scratch), *args)
 
 
@@ -127,16 +131,16 @@ class Schedule:
 
     def launch(self, generator: Callable[..., None], *args: Any, units: Size, cycles: Size) -> None:
         """Add a call of the kernel that `generator(work, *args)` writes."""
-        slots: dict[Dim | Address, _Slot] = {}
+        placeholders: dict[Dim | Address, _Placeholder] = {}
 
         def set_aside(leaf: Any) -> Any:
             if not isinstance(leaf, (Dim, Address)):
                 return leaf
             dtype = leaf.dtype if isinstance(leaf, Address) else None
-            return slots.setdefault(leaf, _Slot(len(slots), dtype))
+            return placeholders.setdefault(leaf, _Placeholder(len(placeholders), dtype))
 
         specialisation = _map_leaves(set_aside, args)
-        launch = Launch(generator, specialisation, tuple(slots), units, cycles, self.ops)
+        launch = Launch(generator, specialisation, tuple(placeholders), units, cycles, self.ops)
         self.launches.append(launch)
         if self.on_launch is not None:
             self.on_launch(launch)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from piragua._src.codegen import flow, workers
 from piragua._src.codegen.flow import leave, loop, when
 from piragua._src.codegen.language import Expr, maximum, minimum, where
-from piragua._src.codegen.memory import Pointer, Variable
+from piragua._src.codegen.memory import Local, Pointer
 from piragua._src.core.dtypes import bool_, int64
 from piragua._src.runtime.tables import (
     ARENA,
@@ -66,7 +66,7 @@ def execute(registers_address: Expr) -> Expr:
     """
     registers = Pointer.at(registers_address, int64)
     table, arguments = (Pointer.at(registers[name], int64) for name in (TABLE, ARGUMENTS))
-    position, left = Variable(registers[POSITION]), Variable(registers[BUDGET])
+    position, left = Local(registers[POSITION]), Local(registers[BUDGET])
     stop, state = registers[STOP], registers[POOL]
     workers.count_run(state, 1)
     with flow.while_(lambda: (position.value < stop) & (left.value >= 0)):

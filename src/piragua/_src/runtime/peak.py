@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.codegen import pool
 from piragua._src.codegen.flow import loop
 from piragua._src.codegen.language import fma
-from piragua._src.codegen.memory import Lanes, Pointer, Variable
+from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import float32
 from piragua._src.kernels.schedule import Schedule, Work
@@ -26,7 +26,7 @@ def _multiply(work: Work, out: Pointer, width: int, chains: int) -> None:
     for unit in loop(work.start, work.stop):
         place = out + unit * _UNIT
         factor = place.load(lanes)
-        sums = [Variable((place + n * width).load(lanes)) for n in range(chains)]
+        sums = [Local((place + n * width).load(lanes)) for n in range(chains)]
         for _ in loop(0, _TRIPS):
             for total in sums:
                 total.value = fma(factor, factor, total.value)

@@ -7,7 +7,7 @@ import math
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import nested, spans, vectors
 from piragua._src.codegen.language import Index, as_expr, constant, minimum, where
-from piragua._src.codegen.memory import Variable
+from piragua._src.codegen.memory import Local
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import int32
 from piragua._src.core.sizes import ceil_divide
@@ -51,16 +51,16 @@ def _pool_gradient(
             ranges, share = covered(windows, kind, result.shape[1:-1], grads.shape[1:-1], position)
             for offset, lanes in vectors(count, width, channels % width):
                 grad = (grads.at(image, *position) + left + offset).load(lanes)
-                chosen = Variable(constant(0, int32, width))
+                chosen = Local(constant(0, int32, width))
                 if images is not None:  # find the first largest, or the first NaN
-                    best, number = Variable(constant(-math.inf, result.dtype, width)), Variable(0)
+                    best, number = Local(constant(-math.inf, result.dtype, width)), Local(0)
                     for index in nested(ranges):
                         value = (images.at(image, *index) + left + offset).load(lanes)
                         wins = ~(value <= best.value) & (best.value == best.value)
                         best.value = where(wins, value, best.value)
                         chosen.value = where(wins, number.value.astype(int32), chosen.value)
                         number.value += 1
-                turn: Index = Variable(0)
+                turn: Index = Local(0)
                 for index in nested(ranges):
                     if images is None:
                         part = grad / as_expr(share, result.dtype)

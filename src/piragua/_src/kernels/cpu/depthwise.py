@@ -12,7 +12,7 @@ import numpy as np
 
 from piragua._src.codegen.flow import branches, loop, vectors
 from piragua._src.codegen.language import Expr, Index, constant, fma, minimum
-from piragua._src.codegen.memory import Lanes, Pointer, Variable, either, on_stack
+from piragua._src.codegen.memory import Lanes, Local, Pointer, either, on_stack
 from piragua._src.codegen.target import Target
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType
@@ -123,12 +123,12 @@ class Depthwise(NamedTuple):
         corner = across.start(left)
         filters = self.filters.part(channel // width).split(0, down.size, across.size * self.group)
         first, last = down.taps_inside(line, image.shape[0])
-        padding = Variable(constant(0, image.dtype, width))  # NaN, if a tap on it is not finite
+        padding = Local(constant(0, image.dtype, width))  # NaN, if a tap on it is not finite
         for rows in () if self.is_finite else ((0, minimum(first, down.size)), (last, down.size)):
             for row in loop(*rows):
                 taps = [filters.at(row, n).load(Lanes.full(width)) for n in range(filters.shape[1])]
                 padding.value += functools.reduce(operator.add, [tap * 0 for tap in taps])
-        totals = [Variable(padding.value) for _ in range(_PIXELS)]
+        totals = [Local(padding.value) for _ in range(_PIXELS)]
         for is_inside in branches((corner >= 0) & (corner + max(uses) < image.shape[1])):
             for row in loop(first, last):
                 taps = [filters.at(row, n).load(Lanes.full(width)) for n in range(filters.shape[1])]

@@ -15,7 +15,7 @@ import numpy as np
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
 from piragua._src.codegen.language import Expr, Index, constant, minimum, where
-from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, Variable, is_exactly
+from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
@@ -153,7 +153,7 @@ def require_finite(schedule: Schedule, view: View) -> None:
 
 def _require_finite(work: Work, rows: View, fault: View) -> None:
     columns, stride, width = rows.shape[-1], rows.strides[-1], _width()
-    holds = Variable(constant(True, bool_, width))
+    holds = Local(constant(True, bool_, width))
     for number, first, last in spans(work.start, work.stop, ceil_divide(columns, _PIECE)):
         start = rows.at(*unravel(number, rows.shape[:-1]), first * _PIECE)
         count = minimum(last * _PIECE, columns) - first * _PIECE
@@ -274,7 +274,7 @@ class _Accumulator:
             reduction,
             constant(reduction.start, reduction.functor.dtype, width),
         )
-        self.total = Variable(self._start)
+        self.total = Local(self._start)
 
     def add(self, term: Expr, lanes: Lanes | None = None) -> None:
         if lanes and not is_exactly(lanes.count, lanes.width):

@@ -16,7 +16,7 @@ import numpy as np
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, vectors, when
 from piragua._src.codegen.language import Expr, Index, any_lane, constant, maximum, minimum, where
-from piragua._src.codegen.memory import Lanes, Pointer, Variable
+from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core.dtypes import bool_, float32, int32
 from piragua._src.kernels.cpu import transforms
 from piragua._src.kernels.cpu.windows import Window
@@ -40,10 +40,10 @@ def is_even(
     first = [window.start(n) for window, n in zip(windows, corner, strict=True)]
     # For each line of inputs, the peaks of every three neighbours.
     lines = View(Pointer(spare.name, int32), (side + 2, side), (side * whole.width, whole.width))
-    top = Variable(constant(0, int32, whole.width))
+    top = Local(constant(0, int32, whole.width))
     for i in loop(0, side + 2):
         pixels = [transforms.pixel(image, first, (i, j), windows, zeros) for j in range(side + 2)]
-        peaks = [Variable(constant(0, int32, whole.width)) for _ in pixels]
+        peaks = [Local(constant(0, int32, whole.width)) for _ in pixels]
         for channel, lanes in vectors(image.shape[-1], whole.width):
             for pixel, peak in zip(pixels, peaks, strict=True):
                 value = transforms.magnitude((pixel + channel).load(lanes))
@@ -53,7 +53,7 @@ def is_even(
         top.value = _largest([top.value, *(peak.value for peak in peaks)])
     largest = language.across(top.value, maximum)
     floor = maximum(largest - (_OCTAVES << 23), minimum(largest, 1))
-    holds = Variable(largest.view(float32) < _HUGE)
+    holds = Local(largest.view(float32) < _HUGE)
     for i in loop(0, side):
         with when(corner[0] + i * windows[0].dilation < results[0]):
             for j in range(side):
@@ -93,9 +93,9 @@ def is_sparse(count: Any, inputs: int) -> Any:
 def has_sparse_filter(counts: View, inputs: int) -> Expr:
     """Generate that test for a panel, whose `counts` are [parts, width]."""
     whole = Lanes.full(language.current().target.lanes(float32))
-    found = Variable(constant(False, bool_))
+    found = Local(constant(False, bool_))
     for offset in loop(0, counts.shape[1], whole.width):
-        total = Variable(constant(0, float32, whole.width))
+        total = Local(constant(0, float32, whole.width))
         for part in loop(0, counts.shape[0]):
             total.value += counts.at(part, offset).load(whole)
         found.value |= any_lane(is_sparse(total.value, inputs))

@@ -19,7 +19,7 @@ from piragua._src.codegen.language import (
     minimum,
     where,
 )
-from piragua._src.codegen.memory import Lanes, Variable
+from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
@@ -78,7 +78,7 @@ def _pool(
         """Each axis has a total of its own, so that a large window's sum keeps its digits."""
         if not ranges:
             return (view.base + channel).load(lanes)
-        total = Variable(constant(start, view.dtype, lanes.width))
+        total = Local(constant(start, view.dtype, lanes.width))
         for index in loop(*ranges[0]):
             total.value = combine(total.value, reduce(view.part(index), ranges[1:], channel, lanes))
         return total.value

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from piragua._src.codegen.flow import branches, loop, nested, vectors
 from piragua._src.codegen.language import Index, constant, minimum, where
-from piragua._src.codegen.memory import Lanes, Pointer, Variable, is_exactly
+from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import DType, uint8
 from piragua._src.core.sizes import Size, ceil_divide
@@ -87,7 +87,7 @@ def multiply(
     starts = [a.at(minimum(row, a.shape[0] - 1) if is_short else row) for row in rows]
     columns = range(0, tile.width, tile.lanes)
     zero = constant(0, sums.dtype, tile.lanes)
-    totals = {(row, column): Variable(zero) for row in rows for column in columns}
+    totals = {(row, column): Local(zero) for row in rows for column in columns}
     *outer, inner = a.shape[1:]
     inner //= together(a.dtype)
     for index in nested([(0, length) for length in outer]):
@@ -123,7 +123,7 @@ class Ahead:
         for start, stop in ranges:
             size = stop.address - start.address
             lines = where((size > 0) & (size <= most), ceil_divide(size, LINE * steps), 0)
-            self._streams.append((Variable(start.address), lines))
+            self._streams.append((Local(start.address), lines))
 
     def step(self) -> None:
         """Generate the fetch of one share."""

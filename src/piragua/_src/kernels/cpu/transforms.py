@@ -10,7 +10,7 @@ import numpy as np
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, nested, unravel, vectors, when
 from piragua._src.codegen.language import Expr, Index, constant, fma, maximum
-from piragua._src.codegen.memory import Lanes, Pointer, Variable, either
+from piragua._src.codegen.memory import Lanes, Local, Pointer, either
 from piragua._src.core.dtypes import int32
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu.windows import Window
@@ -176,7 +176,7 @@ def read(
     size = round(data.shape[0] ** 0.5)
     whole = Lanes.full(language.current().target.lanes(image.dtype))
     first = [n if as_results else w.start(n) for w, n in zip(windows, first, strict=True)]
-    peak = Variable(constant(0, int32, whole.width))
+    peak = Local(constant(0, int32, whole.width))
     for channel, lanes in vectors(image.shape[-1], whole.width):
 
         def load(i: Index, j: int, channel: Index = channel, lanes: Lanes = lanes) -> Expr:

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, nested, unravel, vectors
 from piragua._src.codegen.language import constant, fma
-from piragua._src.codegen.memory import Lanes, Variable, either, on_stack
+from piragua._src.codegen.memory import Lanes, Local, either, on_stack
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32
 from piragua._src.kernels.cpu import convolution, gemm, loops, winograd_weights
@@ -113,7 +113,7 @@ def _depthwise_weights(
 
     def add_line(source: View, grad: View, sums: View) -> None:
         for channel, lanes in vectors(grad.shape[-1], width):
-            totals = [Variable(constant(0, grad.dtype, width)) for _ in range(across.size)]
+            totals = [Local(constant(0, grad.dtype, width)) for _ in range(across.size)]
             for column in loop(0, grad.shape[0]):
                 value, start = (grad.at(column) + channel).load(lanes), across.start(column)
                 for is_inside in branches((start >= 0) & (start + reach < source.shape[0])):
@@ -129,7 +129,7 @@ def _depthwise_weights(
     def add_padding(grad: View, sums: View) -> None:
         """It gives zero, or NaN where a gradient is not finite."""
         for channel, lanes in vectors(grad.shape[-1], width):
-            total = Variable(constant(0, grad.dtype, width))
+            total = Local(constant(0, grad.dtype, width))
             for column in loop(0, grad.shape[0]):
                 total.value += (grad.at(column) + channel).load(lanes) * 0
             for tap in range(across.size):

@@ -25,7 +25,7 @@ from piragua._src.codegen.language import (
     minimum,
     where,
 )
-from piragua._src.codegen.memory import Lanes, Pointer, Variable
+from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, float64
 from piragua._src.core.sizes import Shape, ceil_divide
@@ -166,7 +166,7 @@ class _Block(NamedTuple):
     def correct(self) -> Expr:
         """Generate the plain sum for each doubtful result. Return whether they were too many."""
         rows, columns = self.results.shape[2:]
-        budget = Variable((self.stop - self.start) * rows * columns // _MOST_REDONE + 1)
+        budget = Local((self.stop - self.start) * rows * columns // _MOST_REDONE + 1)
         for tap in nested([(0, 3)] * 2):
             floor = self._largest_sound_scale(tap) / _SCALE_RANGE
             for row, column, sums, lanes in self._vectors():
@@ -182,7 +182,7 @@ class _Block(NamedTuple):
         data, slopes, _, _, zeros = self.buffers
         rows, columns = self.results.shape[2:]
         for number in loop(self.start, self.stop):
-            count = Variable(0)
+            count = Local(0)
             for image, position in self._pixels(number):
                 transforms.copy(self.grads.at(image, *position), slopes.at(0, count.value), rows)
                 for i, j in nested([(0, 3)] * 2):
@@ -196,7 +196,7 @@ class _Block(NamedTuple):
                 self._taps(row, column).at(i, j).store(sums.at(3 * i + j).load(lanes), lanes)
 
     def _largest_sound_scale(self, tap: Sequence[Index]) -> Expr:
-        largest = Variable(constant(0, float32, self.blocks.tile.lanes))
+        largest = Local(constant(0, float32, self.blocks.tile.lanes))
         for row, column, sums, lanes in self._vectors():
             result, scale = (
                 self._taps(row, column).at(*tap).load(lanes),
@@ -212,8 +212,8 @@ class _Block(NamedTuple):
         """Generate one plain sum, which ends early if it clears `result`. Return its squares."""
         is_finite = (abs(result.load()) < math.inf) & (scale < math.inf)
         enough = where(is_finite, scale / _TERMS_RANGE, math.nan)
-        total, magnitude = (Variable(constant(0, float64)) for _ in range(2))
-        number = Variable(self.start)
+        total, magnitude = (Local(constant(0, float64)) for _ in range(2))
+        number = Local(self.start)
         with while_(lambda: (number.value < self.stop) & ~(magnitude.value >= enough)):
             for image, position in self._pixels(number.value):
                 value = self._input(image, position, tap, self.buffers.zeros)[column]

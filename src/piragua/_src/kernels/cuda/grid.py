@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, cast
 
-from piragua._src.codegen import language
+from piragua._src.codegen import generating, language
 from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.flow import branches, loop, unravel, when
 from piragua._src.codegen.language import Expr, Index, where
-from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, Variable, is_exactly
+from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, is_exactly
 from piragua._src.codegen.target import cuda
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType, int64
@@ -46,7 +46,7 @@ def symbol(launch: Launch) -> str:
 
 def source(launch: Launch) -> str:
     """Return the CUDA C of a kernel. Its parameters are the launch's arguments."""
-    with language.writing(emitter := Cuda(cuda())):
+    with generating.writing(emitter := Cuda(cuda())):
         kinds = [x.dtype if isinstance(x, Address) else None for x in launch.arguments]
         parameters = dict(map(emitter.parameter, kinds))
         values = [
@@ -176,7 +176,7 @@ class Team(NamedTuple):
                 text = f"__shfl_xor_sync(0xffffffffu, {{}}, {distance})"
                 other = Expr(_emitter().each(value.dtype, text, value), value.dtype)
                 value = where(is_member, combine(value, other), value)
-        total = Variable(value)
+        total = Local(value)
         for spans_warps in branches(self.size > _WARP):
             if spans_warps:
                 parts, warps = shared(value.dtype, THREADS // _WARP), self.size // _WARP

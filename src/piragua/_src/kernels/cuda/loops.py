@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from piragua._src.codegen.flow import loop, unravel, when
 from piragua._src.codegen.language import Expr, Index, across, constant, where
-from piragua._src.codegen.memory import SCALAR, Variable
+from piragua._src.codegen.memory import SCALAR, Local
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Dim, Size, ceil_divide
 from piragua._src.kernels.cpu import loops as common
@@ -183,7 +183,7 @@ def _pass(
 ) -> dict[int, Expr]:
     """Generate a pass over every `step`-th vector of a unit. Return this thread's reductions."""
     totals = {
-        n: Variable(constant(reduction.start, reduction.functor.dtype))
+        n: Local(constant(reduction.start, reduction.functor.dtype))
         for n, reduction in reductions.items()
     }
     for lanes in vectors.forms():
@@ -306,7 +306,7 @@ def _reduce_columns(
     pieces, columns = partials.shape[0], expression.shape[-1]
     for number, column, lanes in vectors.over(pieces * lines, columns):
         piece, line = grid.divided(number, pieces, lines)
-        total = Variable(constant(reduction.start, reduction.functor.dtype, lanes.width))
+        total = Local(constant(reduction.start, reduction.functor.dtype, lanes.width))
         for term in loop(piece, terms, pieces):
             row = expression.row(term * lines + line)
             value = row.at(column, lanes)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from piragua._src.codegen.flow import nested, when
 from piragua._src.codegen.language import Index, constant, fma
-from piragua._src.codegen.memory import Variable
+from piragua._src.codegen.memory import Local
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
 from piragua._src.kernels.cpu.loops import dense, require_finite, reshaped, with_dense_rows
@@ -106,7 +106,7 @@ def _unfold(results: Results, images: View, taps: Taps) -> None:
     rank = len(taps.windows)
     for (image, *index), channel, lanes, row in results.each():
         pixel, exists = taps.find(images, index[:rank], index[rank + 1 :])
-        value = Variable(constant(0, images.dtype, lanes.width))
+        value = Local(constant(0, images.dtype, lanes.width))
         with when(exists):
             source = images.at(image, *pixel, index[rank], channel)
             value.value = source.load(lanes, images.strides[-1])
@@ -140,10 +140,10 @@ def depthwise(
 
 def _depthwise(results: Results, images: View, weight: View, taps: Taps) -> None:
     for (image, *position), channel, lanes, row in results.each():
-        total = Variable(constant(0, dtypes.widened(images.dtype), lanes.width))
+        total = Local(constant(0, dtypes.widened(images.dtype), lanes.width))
         for tap in nested([(0, length) for length in taps.kernel]):
             pixel, exists = taps.find(images, position, tap)
-            value = Variable(constant(0, total.value.dtype, lanes.width))
+            value = Local(constant(0, total.value.dtype, lanes.width))
             with when(exists):
                 value.value = read(images, (image, *pixel), channel, lanes)
             # Padding times a tap that is not finite is NaN, but a transpose has no such terms.

@@ -18,7 +18,7 @@ from piragua._src.codegen.language import (
     minimum,
     where,
 )
-from piragua._src.codegen.memory import Lanes, Variable
+from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import int32, int64
 from piragua._src.core.sizes import ceil_divide
@@ -44,7 +44,7 @@ def _pool(results: Results, images: View, windows: Windows, kind: str) -> None:
     combine, start = (maximum, -math.inf) if kind == "max" else (operator.add, 0)
     for (image, *position), channel, lanes, row in results.each():
         ranges, count = covered(windows, kind, images.shape[1:-1], results.shape[1:-1], position)
-        total = Variable(constant(start, dtype, lanes.width))
+        total = Local(constant(start, dtype, lanes.width))
         for index in nested(ranges):
             total.value = combine(total.value, read(images, (image, *index), channel, lanes))
         value = total.value if kind == "max" else total.value / as_expr(count, dtype)
@@ -69,7 +69,7 @@ def _pool_gradient(
     """Each pixel collects from the windows that it is in, so no two threads write to one place."""
     dtype, lengths, counts = dtypes.widened(grads.dtype), results.shape[1:-1], grads.shape[1:-1]
     for (image, *pixel), channel, lanes, row in results.each():
-        total = Variable(constant(0, dtype, lanes.width))
+        total = Local(constant(0, dtype, lanes.width))
         axes = zip(windows or [None] * len(pixel), pixel, lengths, counts, strict=True)
         for position in nested([_covering(*axis) for axis in axes]):
             ranges, count = covered(windows, kind, lengths, counts, position)
@@ -98,12 +98,12 @@ def _is_first_largest(
     lanes: Lanes,
 ) -> Expr:
     """Generate whether a window's first largest, or its first NaN, is at `pixel`."""
-    best = Variable(constant(-math.inf, dtypes.widened(image.dtype), lanes.width))
+    best = Local(constant(-math.inf, dtypes.widened(image.dtype), lanes.width))
 
     def is_pixel(index: Sequence[Index]) -> Expr:
         return as_expr(math.prod(map(operator.eq, index, pixel)), int32, lanes.width)
 
-    found = Variable(is_pixel([first for first, _ in ranges]))
+    found = Local(is_pixel([first for first, _ in ranges]))
     for index in nested(ranges):
         value = read(image, index, channel, lanes)
         wins = ~(value <= best.value) & (best.value == best.value)
@@ -162,7 +162,7 @@ def _sequence_softmax(x: View, offsets: View, result: View, team: Team) -> None:
     count, dtype = offsets.shape[0] - 1, dtypes.widened(x.dtype)
 
     def reduced(term: Callable[[Expr], Expr], combine: Callable[..., Expr], first: float) -> Expr:
-        total = Variable(constant(first, dtype))
+        total = Local(constant(first, dtype))
         for n in loop(start + member, stop, team.size):
             total.value = combine(total.value, term(x.base[n].astype(dtype)))
         return team.reduce(total.value, combine)
