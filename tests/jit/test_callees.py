@@ -67,9 +67,13 @@ def test_an_array_stays_an_array():
 
 
 def test_shapes_that_the_data_decide_are_not_traced_for_ever():
-    static = to_static(lambda x: marked(paddle.zeros([int(x)])))
-    compiled = [static(paddle.to_tensor(length))[0].item() for length in range(1, 12)]
-    assert compiled == [1] * 4 + [0] * 7
+    def unrolled(x):
+        return sum(x[row] for row in range(len(x))) + (not paddle.in_dynamic_mode())
+
+    for callee, count in ((marked, 11), (unrolled, 4)):
+        static = to_static(lambda x, callee=callee: callee(paddle.zeros([int(x)])))
+        compiled = [static(paddle.to_tensor(length)).max().item() for length in range(1, 12)]
+        assert compiled == [1] * count + [0] * (11 - count)
 
 
 def test_a_function_that_each_call_makes_anew_is_not_traced_in_each():

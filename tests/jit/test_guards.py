@@ -322,7 +322,7 @@ def test_identity_of_tensors_is_seen():
 
 def test_a_value_that_keeps_changing_stops_being_traced_until_it_settles():
     options = types.SimpleNamespace(weight=0)
-    static, x = to_static(lambda x: x * options.weight), paddle.ones([1])
+    static, x = to_static(lambda x: x * len("a" * options.weight)), paddle.ones([1])
     with pytest.warns(UserWarning, match="keep changing"):
         for options.weight in range(24):
             assert static(x).item() == options.weight

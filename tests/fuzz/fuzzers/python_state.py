@@ -1,7 +1,8 @@
 """Random functions that read and change Python state, with more changes between their calls.
 
 One copy of the state serves the plain function, and another the same function under `to_static`.
-After every call, the results, the gradients and the two states must be equal.
+The arguments change too: two numbers, and the length of a tensor. After every call, the results,
+the gradients and the two states must be equal.
 """
 
 import collections
@@ -16,6 +17,7 @@ import warnings
 import numpy as np
 
 import piragua as paddle
+from piragua._src.core.readings import Reading
 from piragua._src.dispatch.state import using
 
 QUICK = 40
@@ -114,6 +116,13 @@ NUMBERS = [
     *("functools.reduce(lambda a, b: a + b * level, items)", "len(f'{table}')", "(*items, 0)[1]"),
     *("next(iter(table.values()))", "{**table}['a']", "(items == [1.0, 2.0, 3.0])"),
 ]
+# These are made of the arguments.
+CHANGING = [
+    *("rate", "step", "len(rows)", "rows.shape[0] / 2", "rate**2", "step // 2", "-step % 3"),
+    *("math.sqrt(rows.size)", "int(rate * 3)", "min(rate, 1)", "round(rate, 1)", "(step > 1)"),
+    *("len(rows[step:])", "isinstance(rate, float)", "len(str(step))", "float(step)", "abs(rate)"),
+    *("len(range(step))", "sum([rate, step])", "(rows.shape == [3, 2])", "len(rows[:-step])"),
+]
 UNREPEATABLE = ["next(steps)", "dice.random()", "file.write('a')", "float(x.numpy()[0])"]
 CHANGES = [
     *("set_level({})", "put_cell({})", "unseen_change({})", "items.append({})", "items.reverse()"),
@@ -129,12 +138,15 @@ STEPS = [
     *("block.total.add_(x.detach())", "block.state = (block.state + x).detach() / 2"),
     *("x = x + block.state", "options.last = [x, {}]", "print(x.sum() > 0, {}, file=file)"),
     *("count += 1", "count = count + {}", "x = x.tile([size])[:2]"),
+    *("x = x + rows.sum(0)", "x = x * rows[-1]", "x = x + sum(row * x for row in rows)"),
+    *("x = x + rows[:step].sum(0)", "x = paddle.where(x > 0, x, rate)", "kept.append(rows.shape)"),
 ]
 TESTS = ["x.sum() > 0.3", "x[0] < x[1]", "x.max() > 1.1 and {} > 1", "{} > 1.2"]
 
 
 def number(rng):
-    return rng.choice(UNREPEATABLE if rng.random() < 0.03 else NUMBERS)
+    chance = rng.random()
+    return rng.choice(UNREPEATABLE if chance < 0.03 else CHANGING if chance < 0.4 else NUMBERS)
 
 
 def change(rng, value):
@@ -177,6 +189,7 @@ def indented(lines):
 
 def described(value, depth=0):
     """Return plain data that is equal for equal states, but for rounding."""
+    assert type(value) is not Reading, "a stand-in has outlived its tracing"
     if isinstance(value, paddle.Tensor):
         return ["tensor", str(value.dtype), value.tolist()]
     if isinstance(value, (np.ndarray, np.generic)):
@@ -217,9 +230,9 @@ def is_close(a, b):
     return a == b
 
 
-def outcome(world, function, values):
+def outcome(world, function, values, rows, *numbers):
     x = paddle.to_tensor(values, "float64", stop_gradient=False)
-    y, count = function(x)
+    y, count = function(x, paddle.to_tensor(rows), *numbers)
     grads = paddle.grad(y, [x, world.block.weight], allow_unused=True)
     return described([y, count, grads]), state_of(world)
 
@@ -227,7 +240,7 @@ def outcome(world, function, values):
 def check(seed):
     rng = random.Random(seed)
     body = ["count = 0", *block_of(rng, 2), "return x * 1, count"]
-    text = "\n".join(["def function(x):", *indented(body), ""])
+    text = "\n".join(["def function(x, rows, rate, step):", *indented(body), ""])
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         path = pathlib.Path(folder, "made.py")
@@ -238,10 +251,13 @@ def check(seed):
         static = paddle.jit.to_static(traced.function)
         for call in range(6):
             values = [rng.uniform(-2, 2) for _ in range(2)]
+            rows = np.linspace(0, 1, rng.randint(1, 5) * 2).reshape(-1, 2)
+            arguments = values, rows, rng.uniform(-1, 2), rng.randint(-1, 4)
+            text += f"# call {call}: {len(rows)} rows, and {arguments[2:]}\n"
             with using(tuned=False):
-                expected = outcome(plain, plain.function, values)
+                expected = outcome(plain, plain.function, *arguments)
             with contextlib.redirect_stdout(io.StringIO()):
-                found = outcome(traced, static, values)
+                found = outcome(traced, static, *arguments)
             differences = [
                 (a, b)
                 for ours, theirs in zip(found, expected, strict=True)

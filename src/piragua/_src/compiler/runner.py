@@ -12,6 +12,7 @@ from piragua._src.compiler.options import Options
 from piragua._src.compiler.sharing import TangledError, Views, written_parameters
 from piragua._src.compiler.splitting import Split, UnsplittableError, Used
 from piragua._src.core import gpu
+from piragua._src.core.lru import LruCache
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Effect, Tensor, devices
 from piragua._src.dispatch.state import state, using
@@ -22,6 +23,12 @@ from piragua._src.ops.basic import assign
 from piragua._src.ops.generator import get_rng_state, set_rng_state
 from piragua._src.runtime.executable import Executable
 from piragua._src.runtime.interpreter import Interpreter
+
+MAX_SPLITS = 8  # for one Program: the sets of inputs and parameters that have had gradients
+
+
+def _needs_grad(sources: Sequence[Tensor]) -> tuple[bool, ...]:
+    return tuple([edge_of(x) is not None for x in sources]) if state.grad_enabled else ()
 
 
 def _as_python(output: Tensor) -> Any:
@@ -59,8 +66,8 @@ class Runner:
                 self._views = Views(program)
         self.core = self._views.core if self._views else program  # what is compiled
         self._count = len(self.core.outputs())
-        self._splits: dict[tuple[bool, ...], Split | None] = {}
-        self._inference: Executable | None = None
+        self._splits = LruCache[tuple[bool, ...], Split | None](MAX_SPLITS)
+        self._executable: Executable | None = None  # for calls without a gradient
 
     def __call__(self, *inputs: Tensor) -> list[Any]:
         """Return the outputs. A tensor array comes as a list."""
@@ -73,24 +80,40 @@ class Runner:
         """Return the outputs, op by op."""
         return [*map(_as_python, self.interpreter(*inputs))]
 
+    def prepare(self, inputs: Sequence[Tensor]) -> Split | None:
+        """Compile what a call with these inputs runs. Return its Split, if it has a gradient."""
+        if self._views is None:
+            return None
+        needs_grad = _needs_grad([*inputs, *self.core.parameters.values()])
+        if any(needs_grad):
+            return self._split(needs_grad)
+        self._inference()
+        return None
+
+    def _inference(self) -> Executable:
+        if self._executable is None:
+            options = Options(owned=self._count, checked=False)
+            self._executable = compile(self.core, options=options)
+        return self._executable
+
+    def _split(self, needs_grad: tuple[bool, ...]) -> Split | None:
+        split = self._splits.get(needs_grad)
+        if split is None and needs_grad not in self._splits:
+            with contextlib.suppress(UnsplittableError):
+                split = Split(self.core, needs_grad)
+            self._splits[needs_grad] = split
+        return split
+
     def _compiled(self, inputs: Sequence[Tensor]) -> list[Tensor] | None:
         """Return the results of `core`, or None if the call is to be interpreted."""
         if gpu.loaded:  # what the tape keeps no longer follows other tensors
             device = devices.common(self.label, [*inputs, *self.core.parameters.values()])
             inputs = tuple(devices.moved(x, device) if x._is_free else x for x in inputs)
         sources = [*inputs, *self.core.parameters.values()]
-        needs_grad = tuple([edge_of(x) is not None for x in sources]) if state.grad_enabled else ()
+        needs_grad = _needs_grad(sources)
         if not any(needs_grad):
-            if self._inference is None:
-                options = Options(owned=self._count, checked=False)
-                self._inference = compile(self.core, options=options)
-            return self._inference(*inputs)
-        if needs_grad not in self._splits:
-            try:
-                self._splits[needs_grad] = Split(self.core, needs_grad)
-            except UnsplittableError:
-                self._splits[needs_grad] = None
-        split = self._splits[needs_grad]
+            return self._inference()(*inputs)
+        split = self._split(needs_grad)
         if split is None:
             return None
         node = _CallNode(self, split, sources)  # first, since the run may write to a parameter

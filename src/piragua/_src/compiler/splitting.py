@@ -86,7 +86,8 @@ class Split:
 
     def __init__(self, program: Program, needs_grad: Sequence[bool]) -> None:
         tracer = self._tracer = Tracer()
-        block = tracer.program.block
+        self.program = tracer.program  # the forward operations, and then those of each gradient
+        block = self.program.block
         with using(tracer=tracer, grad_enabled=True):
             inputs = declare_inputs({name: value.meta for name, value in program.inputs().items()})
             for tensor, is_needed in zip(inputs, needs_grad, strict=False):

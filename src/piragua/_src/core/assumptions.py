@@ -10,13 +10,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NewType, TypeAlias
+
+import numpy as np
 
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Dim, Shape, Size, Symbol
 
 Place: TypeAlias = "tuple[str, int]"  # the name of an input, and one of its axes
-_MOST_BITS = 256
+Step = NewType("Step", int)  # a number that Python works out before each run; see `compute`
+_MAX_BITS = 256
 
 
 def if_equal(a: Size, b: Size) -> Size:
@@ -51,7 +54,7 @@ class Conditions(NamedTuple):
                 value = 0  # the op that divides will tell
             else:
                 value = sizes.ARITHMETIC[function](values[a], values[b])
-            if isinstance(value, int) and value.bit_length() > _MOST_BITS:
+            if isinstance(value, int) and value.bit_length() > _MAX_BITS:
                 raise ValueError("a size is too large")
             values.append(value)
         return [values[position] for position in self.results]
@@ -79,6 +82,8 @@ class Assumptions:
     calls of `choose` that get the other answer.
     """
 
+    integer_types: tuple[type, ...] = (int, np.integer)  # with these, a Reading stays a size
+
     def __init__(
         self,
         examples: Mapping[str, Shape] | None = None,
@@ -100,6 +105,11 @@ class Assumptions:
         """Make these the assumptions of this thread."""
         with sizes.consulting(self):
             yield self
+
+    @property
+    def is_active(self) -> bool:
+        """Whether this thread is tracing with these, so that a Reading is more than its value."""
+        return current() is self
 
     def traced_shape(self, owner: object, name: str, shape: Sequence[int]) -> Sequence[int]:
         """Return the shape to trace an input of `owner` with, in which -1 is an unknown size."""
@@ -146,6 +156,23 @@ class Assumptions:
         if (value := self.example(size)) is not None:
             self.require(if_equal(size, value))
         return value
+
+    def fix(self, term: Dim | Step) -> None:
+        """Assume that a Reading is its example."""
+        assert isinstance(term, Dim)
+        self.value_of(term)
+
+    def as_size(self, size: Dim) -> Size:
+        """Return what an op gets for a Reading that is a length or an index."""
+        return size
+
+    def as_number(self, size: Dim) -> Size:
+        """Return what an op gets for a Reading that it computes with."""
+        return size
+
+    def compute(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        """Return a Reading of a call that no size can express, or NotImplemented as for a file."""
+        return NotImplemented
 
     def holds(self, slack: Size) -> bool | None:
         """Tell whether the example of `slack` is at least 0, and assume that answer."""

@@ -247,7 +247,12 @@ def _divide_exactly(size: Dim, divisor: Dim) -> Size:
 
 def unknown(is_length: bool = True, typical: int = 0) -> Dim:
     """Return a new unknown: a length, or else any integer that a tensor holds."""
-    return Dim({(Symbol(is_length, typical),): 1})
+    return of_symbol(Symbol(is_length, typical))
+
+
+def of_symbol(symbol: Symbol) -> Dim:
+    """Return the size that is just `symbol`."""
+    return Dim({(symbol,): 1})
 
 
 def as_symbol(size: Size) -> Symbol | None:
@@ -356,7 +361,7 @@ def collecting_conditions() -> Iterator[list[Size]]:
 
 
 @contextlib.contextmanager
-def consulting(oracle: Oracle) -> Iterator[None]:
+def consulting(oracle: Oracle | None) -> Iterator[None]:
     """Let `oracle` answer what would be an error to ask of a Dim."""
     outer, _open.oracle = _open.oracle, oracle
     try:

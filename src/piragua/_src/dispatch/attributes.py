@@ -93,6 +93,8 @@ def as_axes(value: Any, rank: int) -> Axes:
 
 def as_number(value: Any) -> Number:
     """Return a number, or a tensor that holds one, as a Python number."""
+    if type(value) is Reading:
+        return value.number
     if isinstance(value, Symbolic):
         if value.dtype.kind not in "iu":
             raise ArgumentError("must be a number, not a tensor of a Program")
@@ -100,8 +102,6 @@ def as_number(value: Any) -> Number:
     value = gpu.to_host(value._array) if isinstance(value, Tensor) else value
     if isinstance(value, (np.ndarray, np.generic)) and value.size == 1:
         return value.item()
-    if type(value) is Reading:
-        return value.size
     if not isinstance(value, (int, float, complex, Dim)):
         raise ArgumentError(f"must be a number, not {type(value).__name__}")
     return value

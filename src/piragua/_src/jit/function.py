@@ -9,43 +9,28 @@ import sys
 import threading
 import types
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable
+from typing import Any
 
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch.state import state, using
-from piragua._src.jit import logs
+from piragua._src.jit.cache import MAX_SIGNATURES, Budget, Declined, Match, TraceCache
 from piragua._src.jit.callees import Callees
-from piragua._src.jit.modes import Mode, Unproven, current, users_line
+from piragua._src.jit.modes import Mode, current
 from piragua._src.jit.semantics.calls import Converter
 from piragua._src.jit.semantics.effects import is_deliberate
-from piragua._src.jit.signatures import Call, checked_spec
+from piragua._src.jit.signatures import Arguments, checked_spec
 from piragua._src.jit.source.rewriting import rewritten_tree
-from piragua._src.jit.tracing import Trace, explained, settings
-from piragua._src.jit.watching import fed
-from piragua._src.jit.watching.guards import Guards
+from piragua._src.jit.tracing import Trace, explained
 from piragua._src.jit.watching.journal import Journal
 from piragua._src.jit.watching.objects import Machinery, attributes_of
-from piragua._src.jit.watching.slots import Items, Slot
 from piragua._src.nn.layer import Layer
 from piragua._src.static.program import Program
 
-_MOST_SIGNATURES = 64  # that one function keeps Programs for
-_MOST_VARIANTS = 8  # of one signature, for different modes and attributes
-# A tracing takes as long as a hundred calls or so. A function can afford this many for changes in
-# its Python state, and earns another with every so many calls.
-_FREE_TRACINGS = 16
-_FREE_TRACINGS_OF_A_CALLEE = 4  # these count for new shapes too, since nobody asked for them
-_CALLS_PER_TRACING = 128
+_MAX_TRACINGS_FOR_STATE = 16  # at first; see `Budget`
+_MAX_TRACINGS_OF_A_CALLEE = 4  # for any reason, since nobody asked for them
 _enabled = True
-
-
-class _Declined(NamedTuple):
-    """A call that runs eagerly. As long as the guards hold, another tracing would end the same."""
-
-    reason: str
-    guards: Guards | None = None
-    constants: Sequence[object] = ()  # the key has their ids, so they must stay alive
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:
@@ -59,8 +44,6 @@ def enable_to_static(enable_to_static_bool: bool) -> None:
 class StaticFunction(Machinery):
     """A function that runs as a Program, which is traced once for each kind of call."""
 
-    _free_tracings = _FREE_TRACINGS
-
     def __init__(
         self, function: Callable[..., Any], input_spec: Any = None, full_graph: bool = False
     ) -> None:
@@ -70,14 +53,22 @@ class StaticFunction(Machinery):
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._signature = inspect.signature(function)
         self._is_decorated = hasattr(function, "__wrapped__")
-        self._traces: dict[Hashable, list[Trace | _Declined]] = {}
-        self._fed: dict[Slot, None] = {}
-        self._latest: tuple[Sequence[Any], dict[str, Any]] | None = None
+        mode = Mode.FULL_GRAPH if full_graph else Mode.CALL
+        self._traces = TraceCache(function, self._name, mode, *self._budgets())
         self._latest_trace: Trace | None = None
-        self._callees = Callees(_Callee)
-        self._credit: float = self._free_tracings
         self._has_warned = False
         self._lock = threading.RLock()  # a tracing puts its own tensors into shared objects
+
+    def _budgets(self) -> tuple[Budget, Budget]:
+        """Return what pays for changes in the Python state, and for changes in the arguments."""
+        return Budget(_MAX_TRACINGS_FOR_STATE), Budget(MAX_SIGNATURES)
+
+    @functools.cached_property
+    def _own_callees(self) -> Callees:
+        return Callees(_Callee)
+
+    def _callees(self) -> Callees:
+        return self._own_callees
 
     def __get__(self, instance: Any, owner: Any = None) -> StaticFunction:
         if instance is None:
@@ -112,106 +103,61 @@ class StaticFunction(Machinery):
                 return state.convert(function)(*args, **kwargs)
         if not _enabled:
             return function(*args, **kwargs)
-        call = Call(self._signature, args, kwargs, self.input_spec, self._is_decorated)
-        with self._lock:
-            trace = self._trace_for(call)
-        if isinstance(trace, _Declined):
-            return self._run_eagerly(args, kwargs, trace.reason)
-        tensors = [*call.tensors, *fed.tensors_in(trace.fed)]
-        if not trace.fits(tensors):
-            return self._run_eagerly(args, kwargs)
-        rewind = trace.rewinding()
-        try:
-            outputs = trace.run(tensors)
-        except Exception as error:
-            if rewind is None:
-                raise
-            reason = str(error)
-        else:
-            return trace.finish(tensors, outputs, call.containers)
-        # Eager code gets past what only a Program must refuse, or raises with all its effects.
-        rewind()
-        return self._run_eagerly(args, kwargs, reason)
+        arguments = Arguments(self._signature, args, kwargs, self.input_spec, self._is_decorated)
+        is_exact = False
+        while True:
+            with self._lock:
+                found = self._find(arguments, is_exact)
+            if isinstance(found, Declined):
+                return self._run_eagerly(args, kwargs, found.reason)
+            trace, tensors, values = found
+            self._latest_trace = trace
+            if not trace.fits(tensors):
+                return self._run_eagerly(args, kwargs)
+            rewind = trace.rewinding()
+            try:
+                outputs = trace.run(tensors, values)
+            except Exception as error:
+                if rewind is None:
+                    raise
+                reason = str(error)
+                is_exact = trace.prologue is not None and not is_deliberate(error)
+            else:
+                return trace.finish(tensors, outputs, values, arguments.containers)
+            rewind()
+            if not is_exact:  # else the Program may have failed only for its unknowns
+                # Eager code gets past what only a Program must refuse, or raises with its effects.
+                return self._run_eagerly(args, kwargs, reason)
+
+    def _find(self, arguments: Arguments, is_exact: bool) -> Match | Declined:
+        return self._traces.find(arguments, is_exact)
 
     def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str = "") -> Any:
         # If this fails too, the mistake is not ours to report.
-        result = self._callees.run(self.dygraph_function, args, kwargs)
+        result = self._callees().run(self.dygraph_function, args, kwargs)
         if reason and not self._has_warned:
             self._has_warned = True
             warnings.warn(f"to_static: {self._name} runs eagerly: {reason}", stacklevel=3)
         return result
 
-    def _key(self, call: Call) -> Hashable:
-        return call.key, tuple([fed.form_of(slot.get()) for slot in self._fed]), settings()
-
-    def _trace_for(self, call: Call) -> Trace | _Declined:
-        """Return the trace whose guards hold, or else make one."""
-        key = self._key(call)
-        self._credit = min(self._credit + 1 / _CALLS_PER_TRACING, self._free_tracings)
-        variants = self._traces.pop(key, [])
-        if variants:
-            self._traces[key] = variants  # the key that was used last comes last
-        replaced: list[Slot] = []
-        for trace in reversed(variants):
-            obstacles = trace.guards.obstacles() if trace.guards is not None else {}
-            if obstacles == {}:
-                self._latest_trace = trace if isinstance(trace, Trace) else self._latest_trace
-                return trace
-            replaced += [
-                slot for slot, pair in (obstacles or {}).items() if _are_states(slot, *pair)
-            ]
-        if set(replaced) - self._fed.keys():
-            self._fed |= dict.fromkeys(replaced)
-            return self._trace_for(call)
-        if self._is_charged(call, bool(variants)):
-            if self._credit < 1:
-                return _Declined("the Python values that it reads keep changing")
-            self._credit -= 1
-        trace = self._new_trace(call)
-        self._traces[key] = [*variants, trace][-_MOST_VARIANTS:]
-        if len(self._traces) > _MOST_SIGNATURES:
-            del self._traces[next(iter(self._traces))]
-        return trace
-
-    def _is_charged(self, call: Call, is_known_signature: bool) -> bool:
-        """Tell whether a new tracing may be due to Python's state, and not to the tensors."""
-        return is_known_signature or not all(isinstance(x, Layer) for x in call.constants)
-
-    def _new_trace(self, call: Call) -> Trace | _Declined:
-        slots = [slot for slot in self._fed if fed.is_state(slot.get())]
-        logs.note_traced(self._name, call.specs())
-        self._latest = call.with_specs()
-        mode, journal = Mode.FULL_GRAPH if self.full_graph else Mode.CALL, Journal()
-        try:
-            self._latest_trace = Trace(self.dygraph_function, call, mode, slots, journal)
-            return self._latest_trace
-        except Unproven as error:
-            reason = str(error)
-        except Exception as error:
-            if self.full_graph and not is_deliberate(error):
-                raise explained(error, self._name) from None
-            reason = f"{error}{users_line(error)}"
-        return _Declined(
-            reason, Guards(journal, journal.reads.slots.keys() & journal.old, slots), call.constants
-        )
-
-    def call_for(self, input_spec: Any = None) -> Call:
+    def call_for(self, input_spec: Any = None) -> Arguments:
         """Return the call that `input_spec` describes, else the function's own, else the latest."""
         args = checked_spec(input_spec) or self.input_spec
         if args is not None:
-            return Call(self._signature, args, {})
-        if self._latest is None and self._signature.parameters:
+            return Arguments(self._signature, args, {})
+        latest = self._traces.latest
+        if latest is None and self._signature.parameters:
             raise ValueError(f"{self._name} has no input_spec, and has not been called")
-        return Call(self._signature, *(self._latest or ((), {})))
+        return Arguments(self._signature, *(latest or ((), {})))
 
     def get_concrete_program(self, *args: Any, **kwargs: Any) -> tuple[Trace, Trace]:
         """Trace a call with tensors or InputSpecs. The second result takes a list of tensors."""
-        call = Call(self._signature, args, kwargs, self.input_spec, self._is_decorated)
+        call = Arguments(self._signature, args, kwargs, self.input_spec, self._is_decorated)
         trace = self._latest_trace = self._traced(call)
-        self._latest = call.with_specs()
+        self._traces.latest = call.with_specs()
         return trace, trace
 
-    def _traced(self, call: Call) -> Trace:
+    def _traced(self, call: Arguments) -> Trace:
         try:
             with using(grad_enabled=True):
                 return Trace(self.dygraph_function, call, Mode.PROGRAM)
@@ -258,7 +204,7 @@ class StaticFunction(Machinery):
 
     def get_traced_count(self) -> int:
         """Return the number of Programs that are kept."""
-        return sum(isinstance(x, Trace) for variants in self._traces.values() for x in variants)
+        return len(self._traces)
 
     def rollback(self) -> Callable[..., Any]:
         """Return the plain function, and put it back on its Layer and on all the sublayers."""
@@ -272,19 +218,22 @@ class StaticFunction(Machinery):
 class _Callee(StaticFunction):
     """A function that is compiled because its caller could not be. It says nothing if it fails."""
 
-    _free_tracings = _FREE_TRACINGS_OF_A_CALLEE
-
     def __init__(self, function: Callable[..., Any], callees: Callees) -> None:
         super().__init__(function)
-        self._callees, self._has_warned = callees, True
+        self._shared_callees = weakref.ref(callees)  # they hold this, and must not form a cycle
+        self._has_warned = True
 
-    def _trace_for(self, call: Call) -> Trace | _Declined:
-        if call.arrays or not call.tensors:  # an array would come to it as a tensor
-            return _Declined("it does not work on tensors")
-        return super()._trace_for(call)
+    def _budgets(self) -> tuple[Budget, Budget]:
+        budget = Budget(_MAX_TRACINGS_OF_A_CALLEE)
+        return budget, budget
 
-    def _is_charged(self, call: Call, is_known_signature: bool) -> bool:
-        return True
+    def _callees(self) -> Callees:
+        return self._shared_callees() or self._own_callees
+
+    def _find(self, arguments: Arguments, is_exact: bool) -> Match | Declined:
+        if arguments.arrays or not arguments.tensors:  # an array would come to it as a tensor
+            return Declined("it does not work on tensors")
+        return super()._find(arguments, is_exact)
 
 
 class _Methods(Machinery):
@@ -295,10 +244,6 @@ class _Methods(Machinery):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Methods, ()
-
-
-def _are_states(slot: Slot, old: Any, new: Any) -> bool:
-    return type(slot) is not Items and fed.is_state(old) and fed.is_state(new)
 
 
 def static_methods(layer: Layer) -> dict[str, StaticFunction]:

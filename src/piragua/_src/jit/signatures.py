@@ -14,13 +14,14 @@ import numpy as np
 from piragua._src.core.errors import require_type
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
+from piragua._src.jit.prologue import NUMBER_TYPES
 from piragua._src.jit.semantics.templates import holds_tensors, parts_of, rebuilt
 from piragua._src.jit.watching.objects import Machinery, is_immutable, is_transparent
 from piragua._src.ops.basic import from_data
 from piragua._src.static.spec import InputSpec
 
 _INPUTS = (Tensor, np.ndarray, InputSpec)
-_MOST_ITEMS = 1024  # a longer list or dict is taken as one object, and guarded as far as it is read
+_MAX_ITEMS = 1024  # a longer list or dict is taken as one object, and guarded as far as it is read
 
 
 def _is_input(value: Any) -> bool:
@@ -29,7 +30,7 @@ def _is_input(value: Any) -> bool:
 
 def _is_nest(value: Any) -> bool:
     is_container = isinstance(value, (dict, list, tuple)) and is_transparent(type(value))
-    return is_container and len(value) <= _MOST_ITEMS
+    return is_container and len(value) <= _MAX_ITEMS
 
 
 def checked_spec(input_spec: Any) -> list[Any] | None:
@@ -42,8 +43,11 @@ def checked_spec(input_spec: Any) -> list[Any] | None:
     return None if input_spec is None else tree_map(described, list(input_spec))
 
 
-class Call:
-    """One call's arguments. An InputSpec may stand for a tensor, if the call is only traced."""
+class Arguments:
+    """One call's arguments. An InputSpec may stand for a tensor, if the call is only traced.
+
+    `key` is equal for calls that differ in nothing but their `lengths` and `numbers`.
+    """
 
     def __init__(
         self,
@@ -59,11 +63,13 @@ class Call:
                 bound = signature.bind(*args, **kwargs)
                 self.args, self.kwargs = bound.args, bound.kwargs
         self.tensors: list[Any] = []
+        self.lengths: list[int] = []  # of all their axes, with -1 where `input_spec` has None
+        self.numbers: list[Any] = []
         self.constants: list[Any] = []  # the objects that a trace knows by their identity
         self.containers: list[Any] = []  # the lists and dicts that a trace gets copies of
         self.arrays: list[int] = []  # the places in `tensors` of those that came as arrays
         self._places: list[int] = []  # in `tensors`, of each argument that is one
-        self._numbers: dict[int, int] = {}  # the place in `tensors` of each input, by its id
+        self._places_by_id: dict[int, int] = {}
         self._described: list[tuple[Any, ...]] = []
         names = itertools.chain(_positional_names(signature), itertools.repeat("input"))
         specs = itertools.chain(input_spec or (), itertools.repeat(None))
@@ -73,6 +79,9 @@ class Call:
         self.key: Hashable = positional, named
 
     def _key(self, value: Any, spec: Any, name: str) -> Any:
+        if type(value) in NUMBER_TYPES:
+            self.numbers.append(value)
+            return type(value)
         if _is_input(value):
             return self._input_key(value, spec if isinstance(spec, InputSpec) else None, name)
         if not _is_nest(value):
@@ -97,7 +106,7 @@ class Call:
         return type(value), value if isinstance(value, frozenset) else id(value)
 
     def _input_key(self, value: Any, spec: InputSpec | None, name: str) -> Hashable:
-        place = self._numbers.setdefault(id(value), len(self.tensors))
+        place = self._places_by_id.setdefault(id(value), len(self.tensors))
         if not isinstance(value, Tensor):
             place = len(self.tensors)
         self._places.append(place)
@@ -121,7 +130,8 @@ class Call:
         if place < len(self.tensors):
             return place  # the same tensor again, which `is` and writes can tell
         self.tensors.append(value)
-        return shape, value.dtype, value.stop_gradient, id(type(value))
+        self.lengths += shape
+        return len(shape), value.dtype, value.stop_gradient, id(type(value))
 
     def specs(self) -> list[InputSpec]:
         """Return the description of each tensor."""
@@ -130,23 +140,33 @@ class Call:
 
     def with_specs(self) -> tuple[list[Any], dict[str, Any]]:
         """Return the arguments with a description in place of each tensor."""
-        return self._with((InputSpec(*fields) for fields in self._described), [])
+        specs = (InputSpec(*fields) for fields in self._described)
+        return self._with(specs, iter(self.numbers), [])
 
-    def with_tensors(self, tensors: Sequence[Any]) -> tuple[Any, dict[str, Any], list[Any]]:
-        """Return the arguments with other tensors, and the new lists and dicts among them."""
+    def with_inputs(
+        self, tensors: Sequence[Any], numbers: Sequence[Any]
+    ) -> tuple[list[Any], dict[str, Any], list[Any]]:
+        """Return the arguments with other tensors and numbers, and the new lists and dicts."""
         copies: list[Any] = []
-        return *self._with((tensors[place] for place in self._places), copies), copies
+        inputs = (tensors[place] for place in self._places)
+        args, kwargs = self._with(inputs, iter(numbers), copies)
+        return args, kwargs, copies
 
-    def _with(self, inputs: Iterator[Any], copies: list[Any]) -> tuple[list[Any], dict[str, Any]]:
-        args = [_copied(value, inputs, copies) for value in self.args]
-        return args, {name: _copied(value, inputs, copies) for name, value in self.kwargs.items()}
+    def _with(
+        self, inputs: Iterator[Any], numbers: Iterator[Any], copies: list[Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        args = [_copied(x, inputs, numbers, copies) for x in self.args]
+        kwargs = {name: _copied(x, inputs, numbers, copies) for name, x in self.kwargs.items()}
+        return args, kwargs
 
 
-def _copied(value: Any, inputs: Iterator[Any], copies: list[Any]) -> Any:
+def _copied(value: Any, inputs: Iterator[Any], numbers: Iterator[Any], copies: list[Any]) -> Any:
+    if type(value) in NUMBER_TYPES:
+        return next(numbers)
     if not _is_nest(value):
         return next(inputs) if _is_input(value) else value
     parts = (parts_of(value) or {}).items()
-    twin = rebuilt(value, {key: _copied(part, inputs, copies) for key, part in parts})
+    twin = rebuilt(value, {key: _copied(part, inputs, numbers, copies) for key, part in parts})
     if not isinstance(twin, tuple):
         copies.append(twin)
     return twin

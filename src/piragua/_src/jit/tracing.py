@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,24 @@ from piragua._src.autograd.leaves import is_leaf
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.compiler.runner import Runner, kept_from_writes
 from piragua._src.core import dtypes
+from piragua._src.core.assumptions import Step
 from piragua._src.core.errors import reworded
 from piragua._src.core.nests import flatten
+from piragua._src.core.readings import Reading
 from piragua._src.core.trees import with_leaves
-from piragua._src.dispatch import Symbolic, Tensor, devices, structure
+from piragua._src.dispatch import Effect, Symbolic, Tensor, devices, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import declare_input
 from piragua._src.ir import program as ir
+from piragua._src.jit import generality
 from piragua._src.jit.modes import Mode, Unproven, users_line
+from piragua._src.jit.prologue import Prologue, Source, ValueNeeded
 from piragua._src.jit.semantics import effects, numbers
 from piragua._src.jit.semantics.calls import Converter
 from piragua._src.jit.semantics.regions import has_changed_merged
 from piragua._src.jit.semantics.templates import Undecided, found_in, hollowed
 from piragua._src.jit.semantics.views import ViewTracer
-from piragua._src.jit.signatures import Call
+from piragua._src.jit.signatures import Arguments
 from piragua._src.jit.watching import fed as states
 from piragua._src.jit.watching import outcomes
 from piragua._src.jit.watching.guards import Guards
@@ -59,32 +63,38 @@ class Trace:
     """The Program of a call, what else the call did, and what it depended on.
 
     The slots `fed` hold another tensor from call to call, so they are inputs after the arguments.
-    `journal` is filled even if the tracing fails.
+    The lengths and numbers `free` are left unknown: positions count the lengths of those inputs,
+    and then the numbers among the arguments. `journal` is filled even if the tracing fails.
     """
 
     def __init__(
         self,
         function: Callable[..., Any],
-        call: Call,
+        call: Arguments,
         mode: Mode,
         fed: Sequence[Slot] = (),
+        free: Collection[Source] = (),
         journal: Journal | None = None,
     ) -> None:
         self.function, self.fed = function, fed
+        self._arguments = call.numbers
         self.inputs = [*call.specs(), *states.specs_of(fed)]
         self._known = journal = Journal() if journal is None else journal
         self._converter = converter = Converter(mode, journal)
         tracer = ViewTracer(is_exact=mode.may_run_eagerly)
         self.ir = tracer.program
-        with tracer.active(), converter.active():
-            handles = [*map(_declared, self.inputs, _distinct_names(self.inputs))]
+        self.prologue = tracer.prologue = Prologue(self.ir) if free else None
+        self._numbers: dict[int, Step] = {}  # by the id of each Reading in the template
+        number_slots = [source for source in free if isinstance(source, Slot)]
+        with tracer.active(), converter.active(), _recording(self.prologue):
+            handles, arguments = self._declare(call, free)
             first_values = [handle._value for handle in handles]
             given = [*call.tensors, *states.tensors_in(fed)]
             converter.classes = {
                 x: type(y) if isinstance(y, Tensor) else Tensor
                 for x, y in zip(handles, given, strict=True)
             }
-            result, changes = self._call(call, handles)
+            result, changes = self._call(call, handles, arguments, number_slots)
             assigned, guarded = outcomes.effects_and_guards(journal, changes)
             if mode is Mode.PROGRAM:  # asking for a Program counts as one call
                 for slot, value in assigned.items():
@@ -97,36 +107,72 @@ class Trace:
             written = [handles[number] for number in self._written]
             outcome = result, [assigned[slot] for slot in self._slots], written
             self._give(tracer, outcome, handles)
+            if self.prologue is not None:
+                self._finish_prologue(self.prologue, len(handles))
         self.doubts = converter.doubts
-        self.guards = Guards(journal, guarded, frozenset(fed))
+        self.guards = Guards(journal, guarded, frozenset([*fed, *number_slots]))
         self._prepare_runs(tracer)
         journal.old.clear()  # what no guard needs may be large, or hold a graph
         converter.merged.clear()
 
     # Tracing
 
-    def _call(self, call: Call, handles: Sequence[Symbolic]) -> tuple[Any, Changes]:
+    def _declare(
+        self, call: Arguments, free: Collection[Source]
+    ) -> tuple[list[Symbolic], list[Any]]:
+        """Return what stands for each tensor, and for each number among the arguments."""
+        names = _distinct_names(self.inputs)
+        prologue = self.prologue
+        if prologue is None:
+            return list(map(_declared, self.inputs, names)), call.numbers
+        handles, first = [], 0
+        for spec, name in zip(self.inputs, names, strict=True):
+            examples = dict(enumerate(spec.shape, first))
+            spec.shape = tuple(-1 if n in free else length for n, length in examples.items())
+            handles.append(_declared(spec, name))
+            for position, length in enumerate(handles[-1].meta.shape, first):
+                if position in free:
+                    prologue.free_length(position, length, examples[position])
+            first += len(examples)
+        arguments = [
+            prologue.free_number(position, number) if position in free else number
+            for position, number in enumerate(call.numbers, first)
+        ]
+        return handles, arguments
+
+    def _call(
+        self,
+        call: Arguments,
+        handles: Sequence[Symbolic],
+        arguments: Sequence[Any],
+        number_slots: Sequence[Slot],
+    ) -> tuple[Any, Changes]:
         """Run the function on the handles, undo what it changed, and return both."""
         converter, journal = self._converter, self._known
         count = len(call.tensors)
-        args, kwargs, copies = call.with_tensors(handles[:count])
+        args, kwargs, copies = call.with_inputs(handles[:count], arguments)
         for value in (self.function, *call.constants, *copies):
             journal.know(value)
         fed = with_leaves([slot.get() for slot in self.fed], handles[count:])
-        for slot, handle in zip(self.fed, fed, strict=True):
+        stand_ins = dict(zip(self.fed, fed, strict=True))
+        if self.prologue is not None:
+            stand_ins |= {x: self.prologue.free_number(x, x.get()) for x in number_slots}
+        for slot, stand_in in stand_ins.items():
             journal.know(slot.holder)
             journal.watch(slot)
             journal.assign(slot)
-            slot.set(handle)
+            slot.set(stand_in)
         try:
             with _settings_kept(converter), Observer(converter).active():
                 result = converter(self.function)(*args, **kwargs)
             if has_changed_merged(converter):
                 converter.decline("it changes an object that a tensor has chosen")
         finally:
+            finals = {slot: slot.get() for slot in stand_ins}
             changes, is_all = journal.restore()
-        for slot, handle in zip(self.fed, fed, strict=True):
-            if changes[slot][1] is handle:
+        for slot, final in finals.items():
+            changes[slot] = journal.old[slot], final  # even if that is what it held at first
+            if final is stand_ins[slot]:
                 del changes[slot]
         self._check_provable(call, copies, changes, is_all)
         journal.forget(copies)
@@ -136,7 +182,7 @@ class Trace:
         return result, changes
 
     def _check_provable(
-        self, call: Call, copies: list[Any], changes: Changes, is_all: bool
+        self, call: Arguments, copies: list[Any], changes: Changes, is_all: bool
     ) -> None:
         converter = self._converter
         if converter.doubts and converter.mode.may_run_eagerly:
@@ -186,7 +232,8 @@ class Trace:
             undecided.reason += undecided.line
             undecided.refuse()
         outcome = outcomes.with_arrays(outcome, known)
-        if kind := outcomes.unrepeatable(outcome, known, mode.is_strict):
+        keeps_layers = mode.is_strict and self.prologue is None  # one may hold a Reading
+        if kind := outcomes.unrepeatable(outcome, known, keeps_layers):
             converter.decline(f"it keeps a {kind.__name__} that it has made")
         kind = Tensor if mode is Mode.EXPORT else Symbolic
         self._template = hollowed(outcome, kind, known)
@@ -223,6 +270,18 @@ class Trace:
             if output in self._converter.labelled:
                 self._converter.decline("it sets an attribute of its own on a tensor")
 
+    def _finish_prologue(self, prologue: Prologue, count: int) -> None:
+        for number in found_in(self._template, Reading, self._known):
+            self._numbers[id(number)] = prologue.step_of(number)
+        generality.check(self.ir, prologue)
+        gives_numbers = any(map(numbers.role_of, self.outputs))
+        if self._converter.is_strict and gives_numbers and generality.has_open_lengths(self.ir):
+            prologue.give_up()  # a length that would be an int might come back as a tensor
+        self.ir.block.sweep()
+        prologue.finish(count)
+        added = list(self.ir.inputs().items())[count:]
+        self.inputs += [InputSpec((), value.meta.dtype, name, True) for name, value in added]
+
     def _prepare_runs(self, tracer: ViewTracer) -> None:
         program = self.ir
         program.block.sweep()
@@ -239,8 +298,12 @@ class Trace:
             if not effects.only_raises(op)
             for kind in op.definition.effects
         }
-        # Only a Program that is expected to raise is worth saving its buffers for.
-        self._can_be_redone = lasting <= ({"random", "write"} if self._may_raise else {"random"})
+        # Only a Program that is expected to raise is worth saving its buffers for. One that fails
+        # for its unknowns does so before its writes, which come last.
+        undoable = {Effect.RANDOM}
+        if self._may_raise or self.prologue is not None:
+            undoable.add(Effect.WRITE)
+        self._can_be_redone = lasting <= undoable
         self._written_parameters = [
             x for x in program.parameters.values() if tracer.handle_of(x) in tracer.written
         ]
@@ -275,7 +338,8 @@ class Trace:
         if not self._can_be_redone:
             return None
         rng_state = get_rng_state() if self._runner.draws else None
-        saved = [(x, assign(detach(x))) for x in self._written_parameters]
+        written = self._written_parameters if self._may_raise else ()
+        saved = [(x, assign(detach(x))) for x in written]
 
         def rewind() -> None:
             if rng_state is not None:
@@ -285,27 +349,42 @@ class Trace:
 
         return rewind
 
-    def run(self, tensors: Sequence[Tensor]) -> list[Any]:
-        """Run the Program, and return its outputs."""
+    def prepare(self, tensors: Sequence[Tensor]) -> None:
+        """Compile for a call now, and raise if the Program's unknowns stand in the way."""
+        assert self.prologue is not None
+        split = self._runner.prepare([*tensors, *self.prologue.tensors(self.prologue.examples)])
+        if split is not None and generality.guesses(split.program):
+            raise Unproven("its gradient depends on an unknown length")
+
+    def run(self, tensors: Sequence[Tensor], values: Sequence[Any] = ()) -> list[Any]:
+        """Run the Program, and return its outputs. `values` are the prologue's."""
         for number in self._watched:
             tensors[number].stop_gradient = False
         # The gradient may need the old value of an input that is written to.
         inputs = [assign(x) if n in self._written else x for n, x in enumerate(tensors)]
+        if self.prologue is not None:
+            inputs += self.prologue.tensors(values)
         if self._has_py_layer and state.grad_enabled:
             return self._runner.interpret(inputs)
         return self._runner(*inputs)
 
     def finish(
-        self, tensors: Sequence[Tensor], outputs: Sequence[Any], containers: Sequence[Any] = ()
+        self,
+        tensors: Sequence[Tensor],
+        outputs: Sequence[Any],
+        values: Sequence[Any] = (),
+        containers: Sequence[Any] = (),
     ) -> Any:
         """Repeat the call's assignments, and return its result, which may hold `containers`."""
         given = dict(zip(map(id, self._copies), containers, strict=False))
+        for identity, step in self._numbers.items():
+            given[identity] = values[step]
         pool = [*tensors, *outputs]
         for place in self._new_leaves:
             if isinstance(pool[place], Tensor):
                 pool[place].stop_gradient = False
-        values = map(numbers.as_python, map(pool.__getitem__, self._places), self._roles)
-        result, assigned, written = outcomes.instance_of(self._template, values, self._known, given)
+        leaves = map(numbers.as_python, map(pool.__getitem__, self._places), self._roles)
+        result, assigned, written = outcomes.instance_of(self._template, leaves, self._known, given)
         for slot, value in zip(self._slots, assigned, strict=True):
             slot.set(value)
         for number, value in zip(self._written, written, strict=True):
@@ -315,7 +394,12 @@ class Trace:
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
         """Return what the function would for these tensors."""
-        return self.finish(tensors, self.run(tensors))
+        values: Sequence[Any] | None = ()
+        if self.prologue is not None:
+            values = self.prologue.run([n for x in tensors for n in x.meta.shape] + self._arguments)
+        if values is None:
+            raise ValueError("the Program was traced for tensors of other shapes")
+        return self.finish(tensors, self.run(tensors, values), values)
 
     @functools.cached_property
     def main_program(self) -> Program:
@@ -328,7 +412,7 @@ class Trace:
         return list(self.ir.parameters.values())
 
 
-def exported(function: Callable[..., Any], call: Call) -> Trace:
+def exported(function: Callable[..., Any], call: Arguments) -> Trace:
     """Trace for a file. What no guard covers must at least not show in the Program."""
     trace = Trace(function, call, Mode.EXPORT)
     if trace.doubts and _facts(trace.ir) != _facts(Trace(function, call, Mode.EXPORT).ir):
@@ -350,6 +434,20 @@ def _fact(attribute: Any) -> Any:
     if isinstance(attribute, ir.Literal):
         return attribute.array.tobytes()
     return repr(attribute) if isinstance(attribute, (int, float, complex, str)) else None
+
+
+@contextlib.contextmanager
+def _recording(prologue: Prologue | None) -> Iterator[None]:
+    if prologue is None:
+        yield
+        return
+    try:
+        with prologue.active():
+            yield
+    finally:
+        prologue.close()
+        if prologue.needed:  # whatever a handler, or C code, has made of the first one
+            raise ValueNeeded(prologue.needed)
 
 
 @contextlib.contextmanager

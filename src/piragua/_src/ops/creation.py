@@ -126,6 +126,10 @@ def _gathered(data: Any, dtype: DType | None) -> Tensor:
     """Return numbers, arrays, sizes and tensors, in lists of any depth, as one tensor."""
     if isinstance(data, Tensor):
         return as_type(data, dtype or data.dtype)
+    if type(data) is Reading and not isinstance(data, int):
+        if isinstance(data, np.generic):  # its dtype depends on whether it is in a list
+            return from_data(data, dtype)
+        return basic.full((), data, dtype_or(dtype))
     if isinstance(data, (Dim, Reading)):
         return basic.full((), data, dtype or int64)
     if not _holds_tensors(data):

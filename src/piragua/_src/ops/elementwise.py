@@ -186,7 +186,7 @@ def _tensor_or_number(name: str, operand: Any) -> Any:
     if isinstance(operand, np.generic):
         return operand.item()
     if type(operand) is Reading:
-        return operand.size
+        return operand.number
     if isinstance(operand, (Tensor, int, float, complex, Dim)):
         return operand
     if isinstance(operand, np.ndarray):

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from piragua._src.core.readings import type_of
+from piragua._src.core.readings import Reading, type_of
 from piragua._src.dispatch import Array, Symbolic, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.jit.libraries import is_library, is_user_function
@@ -142,6 +142,8 @@ def _class_member(kind: type, name: str) -> Any:
 def attribute(owner: Any, name: str) -> Any:
     """`owner.name`."""
     tracing, kind = current(), type(owner)
+    if kind is Reading:
+        return type_of(owner) if name == "__class__" else Reading.__getattr__(owner, name)
     if tracing is None or (is_immutable(owner) and attributes_of(owner) is None):
         return getattr(owner, name)
     if kind is Symbolic:

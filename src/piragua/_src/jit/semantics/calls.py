@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core.trees import leaves
+from piragua._src.core import sizes
+from piragua._src.core.readings import Reading, computed, fixed
+from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state, using
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of, package_of
@@ -167,6 +169,8 @@ class Converter(Tracing):
                 return function(*args, **kwargs)
         if package_of(module) != "piragua":
             expose_wholly(self, function, args, tuple(kwargs.values()))
+            if _is_arithmetic(function) and not kwargs:
+                return computed(function, *args)
             return function(*args, **kwargs)
         expose(self, function, args, tuple(kwargs.values()))
         layer = owner if owner is not None else next(iter(args), None)
@@ -208,8 +212,10 @@ class Converter(Tracing):
         is_fixed = all(is_immutable(x) or id(x) in self.journal for x in arguments)
         if not is_fixed or self.is_in_region or not _is_pure_or_users(function.__wrapped__):
             return self._uncached(function.__wrapped__, args, kwargs)
+        if any(type(x) is Reading for x in arguments):
+            args, kwargs = tree_map(fixed, (args, kwargs))
         question = functools.partial(function, *args, **kwargs)
-        with unobserved(), using(tracer=None, convert=None):
+        with unobserved(), using(tracer=None, convert=None), sizes.consulting(None):
             answer = question()
         self.journal.probe(question, answer)
         return answer
@@ -243,6 +249,8 @@ class Converter(Tracing):
         if kwargs or len(args) != 1 or not isinstance(args[0], Tensor):
             if kind is bool and len(args) == 1:
                 return flow.truth(accesses.measured(args[0]))
+            if len(args) == 1 and not kwargs:
+                return computed(kind, accesses.used(args[0]))
             return kind(*accesses.used(args), **kwargs)
         tensor = self._readable(args[0])
         if not isinstance(tensor, Symbolic):
@@ -251,6 +259,11 @@ class Converter(Tracing):
         if not (self.mode.is_strict or is_size):
             raise TypeError(f"{kind.__name__}() needs the value of a tensor")
         return numbers.item(tensor, kind)
+
+
+def _is_arithmetic(function: object) -> bool:
+    """Tell whether a library's function gives a number that depends on its numbers alone."""
+    return function is pow or isinstance(function, np.ufunc) or module_of(function) == "math"
 
 
 def _only_adds_ops(function: Any, owner: Any, arguments: list[Any]) -> bool:

@@ -8,11 +8,12 @@ from typing import Any
 
 from piragua._src.control.values import as_tensor
 from piragua._src.core.meta import Meta
+from piragua._src.core.readings import Reading, fixed
 from piragua._src.dispatch import Array, Effect, Tensor, op, wrap
 from piragua._src.ir.program import Operation
 from piragua._src.jit.modes import Mode, current
 from piragua._src.jit.semantics import numbers
-from piragua._src.jit.semantics.templates import filled, found_in, hollowed
+from piragua._src.jit.semantics.templates import filled, found_in, hollowed, replaced
 from piragua._src.ops.checks import ensure
 
 
@@ -37,6 +38,7 @@ def _is_export() -> bool:
 def print_(*values: Any, **options: Any) -> None:
     """`print`, each time that the Program comes here. A file cannot hold it."""
     values = tuple(x if found_in(x, Tensor) else str(x) for x in values)  # as they are by now
+    values = replaced(values, fixed)
     template, tensors = hollowed(values), found_in(values, Tensor)
     roles = list(map(numbers.role_of, tensors))
     have_gradients = [not tensor.stop_gradient for tensor in tensors]
@@ -65,6 +67,8 @@ def raise_when_run(error: BaseException, condition: Any = True, is_users: bool =
     """Have each run that comes here raise `error`, if `condition` holds."""
     if is_users and (tracing := current()) and tracing.open_handlers:
         tracing.decline("a tensor decides whether it raises an error inside a `try`")
+    for number in found_in((error.args, vars(error)), Reading):
+        fixed(number)
     if _is_export():  # a file holds it as Paddle's assert op
         ensure(~as_tensor(condition), f"{type(error).__name__}: {error}".removesuffix(": "))
     else:

@@ -11,6 +11,7 @@ from piragua._src.core import sizes
 from piragua._src.dispatch import Symbolic, Tag, structure
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Operation
+from piragua._src.jit import prologue
 from piragua._src.jit.libraries import is_library
 from piragua._src.jit.modes import current
 from piragua._src.jit.semantics.templates import Undecided
@@ -38,6 +39,8 @@ def handled(caught: Callable[[], Any]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if not isinstance(error, _NOT_FROM_OPS):
+            prologue.require_known()  # it may come from taking a Reading for a plain number
         if isinstance(error, caught()) and _is_of_tracing(error):
             tracing.decline(f"a handler would catch an error of the tracing ({error})")
             tracing.failure = error

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.readings import Reading, computed, example_of, fixed
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import symbolic
@@ -25,6 +26,7 @@ from piragua._src.tensor import properties
 
 _SAMPLES = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
 _GROWING = {"mul": operator.mul, "pow": operator.pow, "lshift": lambda a, b: a * 2.0**b}
+_DIVIDING = ("truediv", "floordiv", "mod")
 _BITWISE = ("and", "and_", "or", "or_", "xor")
 
 
@@ -82,9 +84,9 @@ def sample(tensor: Tensor) -> Any:
 def type_of(value: Any) -> type:
     """Return the type that `value` stands for."""
     role = role_of(value)
-    return (
-        type(value) if role is None else np.ndarray if role is Role.ARRAY else type(sample(value))
-    )
+    if role is None:
+        return type(example_of(value))
+    return np.ndarray if role is Role.ARRAY else type(sample(value))
 
 
 def plain(value: Any, beside: object = None) -> Any:
@@ -118,6 +120,8 @@ def applied(function: Callable[..., Any], *operands: Any) -> Any:
     """Apply one of Python's operators."""
     roles = set(map(role_of, operands)) - {None}
     if not roles:
+        if isinstance(operands[0], np.generic) and type(operands[-1]) is Reading:
+            return computed(function, *operands)  # NumPy would take its value
         return function(*operands)
     tensors = [x for x in operands if isinstance(x, Tensor) and role_of(x) is None]
     if tensors:
@@ -129,7 +133,7 @@ def applied(function: Callable[..., Any], *operands: Any) -> Any:
         return function(*operands)
     samples = [
         np.zeros(0, x.dtype.numpy) if role_of(x) is Role.ARRAY else sample(x) if role_of(x) else x
-        for x in operands
+        for x in map(example_of, operands)
     ]
     dtype = np.result_type(*samples)
     name = function.__name__.removeprefix("i")
@@ -158,11 +162,13 @@ def _is_negative(exponent: Any) -> bool:
 def _checked(name: str, operand: Any) -> Any:
     """Have a run stop where Python would raise an error, or give another type."""
     tracing = current()
+    if type(operand) is Reading and name in _DIVIDING and operand == 0:
+        return fixed(operand)
     if not isinstance(operand, Symbolic) or tracing is None:
         return operand
     if name == "pow" and operand.dtype.kind == "i":
         return provided(operand, operand >= 0, "an integer is raised to a negative power")
-    if name in ("truediv", "floordiv", "mod") and tracing.mode.may_run_eagerly:
+    if name in _DIVIDING and tracing.mode.may_run_eagerly:
         return provided(operand, operand != 0, "a number is divided by zero")
     return operand
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from piragua._src.core import sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.state import state
+from piragua._src.jit import prologue
 from piragua._src.jit.modes import Mode, current
 from piragua._src.jit.semantics.numbers import number, plain, role_of, shown_size
 from piragua._src.jit.semantics.templates import found_in
@@ -129,10 +131,18 @@ def rows_of(value: Any) -> Rows | None:
     if array := grown(value):
         return Rows(as_size(control.array_length(array.array)), array.__getitem__)
     if isinstance(value, Tensor) and value.ndim:
-        return Rows(value.meta.shape[0], value.__getitem__)
+        return Rows(_row_count(value), value.__getitem__)
     if isinstance(value, range):
         return Rows(len(value), lambda position: number(value.start + position * value.step))
     return value if isinstance(value, Rows) else None
+
+
+def _row_count(tensor: Tensor) -> sizes.Size:
+    """A whole graph's loop gives tensors for numbers, so one that could be unrolled must be."""
+    length, tracing, recording = tensor.meta.shape[0], current(), prologue.current()
+    if tracing and tracing.is_strict and recording and recording.is_freed(length):
+        return operator.index(length)
+    return length
 
 
 def open_rows(value: Any) -> Rows | None:
@@ -161,6 +171,8 @@ class Indexed:
 
 def len_(value: Any) -> Any:
     """`len`, which is a tensor where it is not known."""
+    if isinstance(value, Tensor) and value.ndim:
+        return shown_size(value.meta.shape[0])
     rows = value if isinstance(value, Rows) else open_rows(value)
     return shown_size(rows.length) if rows else len(value)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from piragua._src import control
 from piragua._src.core import dtypes
+from piragua._src.core.readings import computed, fixed
 from piragua._src.dispatch import Symbolic, Tensor, public
 from piragua._src.jit.modes import current
 from piragua._src.jit.semantics import accesses, effects, flow, numbers, sequences
@@ -76,14 +77,20 @@ def _product(iterable: Any, /, *, start: Any = 1) -> Any:
 def _folded(builtin: Callable[[Any, Any], Any], name: str, iterable: Any, start: Any) -> Any:
     """Leave plain numbers to Python, which adds floats with more care than `+` does."""
     numbers_first: list[float] = []
+
+    def total() -> Any:
+        if all(isinstance(x, int) for x in numbers_first) or not isinstance(start, (int, float)):
+            return builtin(numbers_first, start)
+        return computed(lambda first, *others: builtin(others, first), start, *numbers_first)
+
     rest = iter(iterable)
     for item in rest:
         if not isinstance(item, (int, float)):
-            first = builtin(numbers_first, start)
+            first = total()
             apply = functools.partial(accesses.operation, name)
             return functools.reduce(apply, itertools.chain([item], rest), first)
         numbers_first.append(item)
-    return builtin(numbers_first, start)
+    return total()
 
 
 def _abs(value: Any) -> Any:
@@ -115,7 +122,7 @@ def _mathematical(
 
     def call(x: Any, *rest: Any) -> Any:
         if rest or not isinstance(x, Symbolic):
-            return function(used(x), *rest)
+            return computed(function, used(x), *rest)
         result = op(numbers.item(x, float))
         return numbers.number(as_type(result, dtypes.int64) if gives_int else result)
 
@@ -172,7 +179,7 @@ def _type(*args: Any, **options: Any) -> Any:
 def _id(value: Any, /) -> int:
     if type(value) is Symbolic and (tracing := current()):
         tracing.decline("it takes the id of a tensor")
-    return id(value)
+    return id(fixed(value))
 
 
 def _vars(*owner: Any) -> Any:

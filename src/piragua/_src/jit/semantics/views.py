@@ -6,14 +6,28 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.autograd.py_layer import pylayer
+from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta, may_match
-from piragua._src.dispatch import Symbolic, Tensor, dispatcher, structure
+from piragua._src.core.readings import Reading, fixed
+from piragua._src.core.sizes import Shape
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import Effect, Symbolic, Tensor, dispatcher, structure
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.ir.program import flatten_operands
 from piragua._src.jit.modes import current
+from piragua._src.jit.prologue import Prologue, require_known
+from piragua._src.jit.semantics.effects import call_python
 from piragua._src.jit.semantics.unset import require_set
-from piragua._src.ops.basic import detach, inverse_permutation, reshape, transpose
+from piragua._src.ops.basic import (
+    assign,
+    detach,
+    expand,
+    full,
+    inverse_permutation,
+    reshape,
+    transpose,
+)
 from piragua._src.ops.comparison import where
 from piragua._src.ops.indexing import with_part
 
@@ -51,6 +65,7 @@ class ViewTracer(Tracer):
     def __init__(self, is_exact: bool) -> None:
         super().__init__()
         self._is_exact = is_exact
+        self.prologue: Prologue | None = None  # set if some lengths or numbers may change
         self._roots: dict[Tensor, frozenset[Tensor]] = {}  # the owners of what a view may show
         self._views: dict[Tensor, list[Tensor]] = {}  # by root
         self._recipes: dict[Tensor, _Recipe] = {}
@@ -99,6 +114,10 @@ class ViewTracer(Tracer):
     ) -> list[Tensor]:
         """Add an operation, and note what its results are views of."""
         require_set(flatten_operands(operands))
+        if self.prologue is not None:
+            if op is full and type(attrs[1]) is Reading:
+                return [_filled(self.prologue, *attrs)]
+            _require_constant(op, attrs)
         results = super().append(op, operands, attrs, *rest, **named)
         if op is pylayer:  # it copies what `forward` has returned
             for result, source in zip(results, operands[0], strict=True):
@@ -191,6 +210,21 @@ class ViewTracer(Tracer):
         if before.dtype is not value.dtype or before.shape != value.meta.shape:
             # As after `reshape_`, it is now whatever `value` is.
             self.note_sharing(handle, [value])
+
+
+def _filled(prologue: Prologue, shape: Shape, number: Reading, dtype: DType) -> Tensor:
+    """Do `full` for a float that changes from call to call."""
+    given = prologue.tensor_of(number, dtype)
+    return expand(given, shape) if shape else assign(given)
+
+
+def _require_constant(op: Any, attrs: tuple[Any, ...]) -> None:
+    """Keep Readings out of a Program, and out of the user's functions that a run calls."""
+    for attribute in leaves(attrs):
+        fixed(attribute)
+    calls_back = op is pylayer or Effect.PYTHON in op.effects or any(map(callable, attrs))
+    if calls_back and op is not call_python:
+        require_known()
 
 
 def _recipe_for(

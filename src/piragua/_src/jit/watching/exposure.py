@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.dispatch import Tensor
+from piragua._src.jit import prologue
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of
 from piragua._src.jit.modes import Tracing, unobserved
 from piragua._src.jit.semantics.sequences import Grown
@@ -125,6 +126,8 @@ class _Walk:
             if is_immutable(value) or id(value) in self.seen:
                 continue
             self.seen[id(value)] = value
+            if value is type or value is sum:  # they would see that a Reading is no plain number
+                prologue.require_known()
             kind = type(value)
             if kind is Undecided:
                 if not is_attribute:

@@ -18,10 +18,13 @@ def is_state(value: object) -> bool:
 
 
 def form_of(value: object) -> Hashable:
-    """Return what a trace takes for granted about a state, and None for anything else."""
+    """Return what a trace takes for granted about a state, but for its lengths, or else None."""
     if type(value) is tuple:
         return tuple(map(form_of, value))
-    return (value.meta, value.stop_gradient) if type(value) is Tensor else None
+    if type(value) is not Tensor:
+        return None
+    meta = value.meta
+    return meta.rank, meta.dtype, meta.layout, meta.lod, value.stop_gradient
 
 
 def tensors_in(slots: Iterable[Slot]) -> list[Tensor]:

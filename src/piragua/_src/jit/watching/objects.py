@@ -20,7 +20,7 @@ import numpy as np
 
 from piragua._src.core.dtypes import DType
 from piragua._src.core.places import Place
-from piragua._src.core.readings import Reading
+from piragua._src.core.readings import Reading, type_of
 from piragua._src.dispatch import OpDef
 from piragua._src.jit.libraries import is_library, is_pure_module
 
@@ -97,7 +97,7 @@ def is_same(a: object, b: object) -> bool:
     """Tell whether no code can tell two values apart, except by `is`."""
     if a is b:
         return True
-    if type(a) is not type(b):
+    if type(a) is not type(b) or (type(a) is Reading and type_of(a) is not type_of(b)):
         return False
     if isinstance(a, (float, complex, np.inexact)):
         return repr(a) == repr(b)  # NaN equals itself here, and -0.0 is not 0.0

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core.meta import Layout
+from piragua._src.core.readings import Reading, fixed
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.jit.libraries import is_user_function
 from piragua._src.jit.semantics.sequences import is_grown
@@ -102,7 +103,7 @@ def _can_be_made_again(leaf: Any, known: Container[int]) -> bool:
     if isinstance(leaf, (set, frozenset)):
         return all(map(is_immutable, leaf))
     if isinstance(leaf, slice):
-        return all(map(is_immutable, (leaf.start, leaf.stop, leaf.step)))
+        return all(is_immutable(fixed(x)) for x in (leaf.start, leaf.stop, leaf.step))
     if isinstance(leaf, np.ndarray):  # a copy of a view would not share
         return not leaf.dtype.hasobject and (leaf.base is None or id(leaf.base) not in known)
     if isinstance(leaf, types.FunctionType):
@@ -115,13 +116,13 @@ def instance_of(
 ) -> Any:
     """Return a new outcome, which shares nothing that can change with an earlier one.
 
-    `given` has the caller's own lists and dicts, by the ids of the copies that were traced.
+    `given` has the caller's own lists, dicts and numbers, by the ids of what was traced for them.
     """
 
     def fill(leaf: Any) -> Any:
         if leaf is HOLE:
             return next(values)
-        if id(leaf) in known:
+        if id(leaf) in known or type(leaf) is Reading:
             return given.get(id(leaf), leaf)
         return copy.copy(leaf) if isinstance(leaf, _COPIED) else leaf
 
