@@ -20,14 +20,14 @@ def number(value):
     return piragua.full([1], value, "int64")
 
 
-def repeat(trips, body, *start):
+def repeat(iterations, body, *start):
     step = lambda i, *values: [i + 1, *body(*values)]  # noqa: E731
-    return while_loop(lambda i, *_: i < trips, step, [number(0), *start])[1:]
+    return while_loop(lambda i, *_: i < iterations, step, [number(0), *start])[1:]
 
 
 @pytest.fixture
-def trips(main):
-    return static.data("trips", [1], "int64")
+def iterations(main):
+    return static.data("iterations", [1], "int64")
 
 
 def test_an_input_that_was_incremented_is_differentiated_as_it_was_fed(run):
@@ -56,7 +56,7 @@ def test_an_input_that_was_written_to_is_still_the_input_of_a_saved_model(run, t
     assert_array_equal(run(*outputs, program=program, x=[3]), [[8]])
 
 
-def test_a_tensor_that_all_paths_hand_back_is_the_same_tensor(run, trips):
+def test_a_tensor_that_all_paths_hand_back_is_the_same_tensor(run, iterations):
     total = number(0)
 
     def outer(value):
@@ -64,27 +64,29 @@ def test_a_tensor_that_all_paths_hand_back_is_the_same_tensor(run, trips):
         value = cond(value > 2, lambda: piragua.increment(value, 10), lambda: value)
         return [piragua.increment(value, 100)]
 
-    assert repeat(trips, outer, total)[0] is total
-    assert [run(total, trips=[n])[0].item() for n in range(3)] == [0, 102, 214]
+    assert repeat(iterations, outer, total)[0] is total
+    assert [run(total, iterations=[n])[0].item() for n in range(3)] == [0, 102, 214]
 
 
-def test_only_the_first_trip_writes_to_an_input_that_the_body_replaces(run, trips):
+def test_only_the_first_iteration_writes_to_an_input_that_the_body_replaces(run, iterations):
     first = number(1)
-    (last,) = repeat(trips, lambda x: [piragua.increment(x) * 10], first)
-    found = [np.ravel(run(first, last, trips=[n])).tolist() for n in range(3)]
+    (last,) = repeat(iterations, lambda x: [piragua.increment(x) * 10], first)
+    found = [np.ravel(run(first, last, iterations=[n])).tolist() for n in range(3)]
     assert found == [[1, 1], [2, 20], [2, 210]]
 
 
-def test_writes_follow_swapped_variables(run, trips):
+def test_writes_follow_swapped_variables(run, iterations):
     a, b = number(0), number(100)
-    repeat(trips, lambda x, y: [y, piragua.increment(x)], a, b)
-    assert_array_equal(run(a, b, trips=[5]), [[3], [102]])
+    repeat(iterations, lambda x, y: [y, piragua.increment(x)], a, b)
+    assert_array_equal(run(a, b, iterations=[5]), [[3], [102]])
 
 
-def test_a_body_sees_a_write_to_its_variable_through_the_outer_name(run, trips):
+def test_a_body_sees_a_write_to_its_variable_through_the_outer_name(run, iterations):
     counter = number(0)
-    _, total = repeat(trips, lambda c, t: [piragua.increment(c), t + counter], counter, number(0))
-    assert_array_equal(run(total, trips=[3]), [[6]])
+    _, total = repeat(
+        iterations, lambda c, t: [piragua.increment(c), t + counter], counter, number(0)
+    )
+    assert_array_equal(run(total, iterations=[3]), [[6]])
 
 
 def test_a_counter_in_the_scope_gives_each_run_its_own_index(run):
@@ -94,33 +96,33 @@ def test_a_counter_in_the_scope_gives_each_run_its_own_index(run):
     assert [run(picked)[0].item() for _ in range(2)] == [5, 7]
 
 
-def in_a_branch(steep, x, trips):
-    return cond(trips > 0, lambda: steep * 2, lambda: x * 3)
+def in_a_branch(steep, x, iterations):
+    return cond(iterations > 0, lambda: steep * 2, lambda: x * 3)
 
 
-def in_a_loop(steep, x, trips):
-    return repeat(trips, lambda total: [total + steep], x * 3)[0]
+def in_a_loop(steep, x, iterations):
+    return repeat(iterations, lambda total: [total + steep], x * 3)[0]
 
 
-def replaced_unless_skipped(steep, x, trips):
-    return repeat(1 - trips, lambda _: [x * 3], steep)[0]
+def replaced_unless_skipped(steep, x, iterations):
+    return repeat(1 - iterations, lambda _: [x * 3], steep)[0]
 
 
-def only_on_the_last_trip(steep, x, trips):
-    return repeat(1 + trips, lambda a, b: [b, steep], x, x * 3)[0]
+def only_on_the_last_iteration(steep, x, iterations):
+    return repeat(1 + iterations, lambda a, b: [b, steep], x, x * 3)[0]
 
 
-def in_an_array(steep, x, trips):
-    return array_read(array_write(steep, 1, array_write(x * 3, 0)), trips)
+def in_an_array(steep, x, iterations):
+    return array_read(array_write(steep, 1, array_write(x * 3, 0)), iterations)
 
 
-def overwritten_in_both_branches(steep, x, trips):
+def overwritten_in_both_branches(steep, x, iterations):
     def side(value):
         piragua.assign(piragua.full([1], value), steep)
 
     kept = steep * 1
-    cond(trips > 0, lambda: side(1.0), lambda: side(2.0))
-    return steep + in_a_branch(kept, x, trips)
+    cond(iterations > 0, lambda: side(1.0), lambda: side(2.0))
+    return steep + in_a_branch(kept, x, iterations)
 
 
 @pytest.mark.parametrize(
@@ -129,34 +131,34 @@ def overwritten_in_both_branches(steep, x, trips):
         in_a_branch,
         in_a_loop,
         replaced_unless_skipped,
-        only_on_the_last_trip,
+        only_on_the_last_iteration,
         in_an_array,
         overwritten_in_both_branches,
     ],
 )
-def test_an_infinite_slope_counts_only_in_runs_that_use_it(run, trips, use):
+def test_an_infinite_slope_counts_only_in_runs_that_use_it(run, iterations, use):
     x = leaf("x")
-    (slope,) = static.gradients(use(piragua.sqrt(x), x, trips), x)
+    (slope,) = static.gradients(use(piragua.sqrt(x), x, iterations), x)
     (curve,) = static.gradients((slope + x) ** 2, x)
-    assert_array_equal(run(slope, curve, x=[0], trips=[0]), [[3], [6]])
-    assert_array_equal(run(slope, x=[0], trips=[1]), [[np.inf]])
+    assert_array_equal(run(slope, curve, x=[0], iterations=[0]), [[3], [6]])
+    assert_array_equal(run(slope, x=[0], iterations=[1]), [[np.inf]])
 
 
-def test_a_gradient_that_is_absent_inside_a_block_is_so_in_the_second_order(run, trips):
+def test_a_gradient_that_is_absent_inside_a_block_is_so_in_the_second_order(run, iterations):
     x = leaf("x")
     steep = piragua.sqrt(x)
 
     def body(total):
         scaled = steep * x
-        return [cond(trips > 1, lambda: total + scaled, lambda: total * x)]
+        return [cond(iterations > 1, lambda: total + scaled, lambda: total * x)]
 
-    (total,) = repeat(trips, body, x + 1)
+    (total,) = repeat(iterations, body, x + 1)
     (slope,) = static.gradients(total, x)
     (curve,) = static.gradients(slope**2, x)
-    assert_array_equal(run(slope, curve, x=[0], trips=[1]), [[1], [4]])
+    assert_array_equal(run(slope, curve, x=[0], iterations=[1]), [[1], [4]])
 
 
-def test_a_write_under_no_grad_in_a_region_keeps_the_gradient(run, trips):
+def test_a_write_under_no_grad_in_a_region_keeps_the_gradient(run, iterations):
     x = leaf("x")
     y = x * 3
 
@@ -164,20 +166,20 @@ def test_a_write_under_no_grad_in_a_region_keeps_the_gradient(run, trips):
     def halve():
         y.scale_(0.5)
 
-    cond(trips > 0, halve)
-    repeat(trips, lambda: halve() or [])
+    cond(iterations > 0, halve)
+    repeat(iterations, lambda: halve() or [])
     (slope,) = static.gradients(y * y, x)
-    assert [run(slope, x=[4], trips=[n])[0].item() for n in range(2)] == [72, 18]
+    assert [run(slope, x=[4], iterations=[n])[0].item() for n in range(2)] == [72, 18]
 
 
-def test_what_only_an_unused_result_needs_has_no_gradient(main, trips):
+def test_what_only_an_unused_result_needs_has_no_gradient(main, iterations):
     x, y = leaf("x"), leaf("y")
-    used, _ = cond(trips > 0, lambda: (x * 2, y * 2), lambda: (x * 3, y * 3))
-    (used,) = repeat(trips, lambda value: [value * y.detach()], used)
+    used, _ = cond(iterations > 0, lambda: (x * 2, y * 2), lambda: (x * 3, y * 3))
+    (used,) = repeat(iterations, lambda value: [value * y.detach()], used)
     assert static.gradients(used, [x, y])[1] is None
 
 
-def test_a_gradient_does_not_call_or_print_again(run, trips, capsys):
+def test_a_gradient_does_not_call_or_print_again(run, iterations, capsys):
     x, factors = leaf("x", [None]), []
 
     def scaled(array):
@@ -189,7 +191,9 @@ def test_a_gradient_does_not_call_or_print_again(run, trips, capsys):
         result = static.py_func(scaled, shown, shown * 0, lambda a, b, grad: grad * b / a)
         return [result * result]
 
-    (slope,) = static.gradients(repeat(trips, body, x), x)
-    assert_allclose(run(slope, x=[1, 2], trips=[2])[0], [576, 4608])  # of (3 * (2 * x) ** 2) ** 2
+    (slope,) = static.gradients(repeat(iterations, body, x), x)
+    assert_allclose(
+        run(slope, x=[1, 2], iterations=[2])[0], [576, 4608]
+    )  # of (3 * (2 * x) ** 2) ** 2
     assert factors == [2, 3]
     assert capsys.readouterr().out.count("seen") == 2

@@ -15,15 +15,13 @@ from piragua._src.ops.comparison import less_than
 
 def _filled_with(value: Value) -> object:
     op = value.producer
-    return (
-        op.attrs["value"]
-        if op is not None and op.definition is full and value.meta.numel == 1
-        else None
-    )
+    if op is None or op.definition is not full or value.meta.numel != 1:
+        return None
+    return op.attrs["value"]
 
 
 def _counter(loop: Operation) -> tuple[Value, sizes.Size] | None:
-    """Return the variable that counts trips from 0, and how many there are."""
+    """Return the variable that counts iterations from 0, and how many there are."""
     (condition, inputs), (body,) = loop.operands, loop.blocks
     again, *yielded = body.ops[-1].operands[0]
     test = again.producer
@@ -34,12 +32,10 @@ def _counter(loop: Operation) -> tuple[Value, sizes.Size] | None:
         return None
     for first, arg, last in zip(inputs, body.args, yielded, strict=True):
         step = last.producer
-        is_step = step is not None and step.definition is add and step.operands[0] is arg
-        if (
-            last is following
-            and is_step
-            and (_filled_with(first), _filled_with(step.operands[1])) == (0, 1)
-        ):
+        if last is not following or step is None or step.definition is not add:
+            continue
+        counted, increment = step.operands
+        if counted is arg and _filled_with(first) == 0 and _filled_with(increment) == 1:
             return arg, sizes.maximum(limit, 1)
     return None
 
@@ -53,7 +49,7 @@ def _sole_user(value: Value, definition: object) -> Operation | None:
     return user if user is not None and user.definition is definition else None
 
 
-def _densify(loop: Operation, position: int, index: Value, trips: sizes.Size) -> bool:
+def _densify(loop: Operation, position: int, index: Value, iterations: sizes.Size) -> bool:
     (body,), first, result = loop.blocks, loop.operands[1][position], loop.results[position]
     write = _sole_user(body.args[position], arrays.array_write)
     stack, maker = _sole_user(result, arrays.array_to_tensor), first.producer
@@ -66,19 +62,16 @@ def _densify(loop: Operation, position: int, index: Value, trips: sizes.Size) ->
         return False
     if row.meta.lod or not _is_from_outside(row.meta.shape, body) or maker.block is not loop.block:
         return False
-    meta = Meta((trips, *row.meta.shape), row.meta.dtype)
+    meta = Meta((iterations, *row.meta.shape), row.meta.dtype)
     assert loop.block is not None
     blank = loop.block.append(
         full, (), {"shape": meta.shape, "value": 0, "dtype": meta.dtype}, [meta]
     )
     loop.block.ops.insert(loop.block.ops.index(loop), loop.block.ops.pop())
     first.replace_with(blank.result)
-    write.definition, write.operands, write.attrs, write.symbols = (
-        write_row,
-        (write.operands[0], index, row),
-        {},
-        [],
-    )
+    write.definition = write_row
+    write.operands = (write.operands[0], index, row)
+    write.attrs, write.symbols = {}, []
     body.args[position].meta = write.result.meta = result.meta = meta
     stack.results[0].replace_with(result)
     return True

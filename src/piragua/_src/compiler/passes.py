@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from piragua._src.compiler import algebra, constants, counted, fusion, precision
+from piragua._src.compiler import affine, algebra, constants, counted, fusion, precision
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.decomposing import decomposing, decomposing_unclaimed
 from piragua._src.compiler.merging import merge_duplicates
@@ -93,7 +93,7 @@ def _fold(program: Program, backend: Backend, options: Options) -> None:
 
 def _use_multiply_add(program: Program, backend: Backend, options: Options) -> None:
     """A constant factor and a constant term become one instruction."""
-    rewrite(program, [algebra.fuse_multiply_add])
+    rewrite(program, [affine.fuse_multiply_add])
 
 
 def _use_bfloat16(program: Program, backend: Backend, options: Options) -> None:
@@ -138,7 +138,7 @@ def _allows(name: str) -> Callable[[Backend, Options], bool]:
     return lambda backend, options: name in options.precisions and name in backend.precisions
 
 
-_FOLDING: list[Pattern] = [*constants.PATTERNS, *algebra.PATTERNS]
+_FOLDING: list[Pattern] = [*constants.PATTERNS, *algebra.PATTERNS, *affine.PATTERNS]
 
 PASSES = [
     Pass("freeze", _freeze, _is_frozen),

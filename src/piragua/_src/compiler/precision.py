@@ -1,4 +1,4 @@
-"""Patterns that move products to bfloat16 or int8. They are only applied on request."""
+"""Patterns that move matmuls and convolutions to bfloat16 or int8. They are only applied on request."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def fast_on(target: Target) -> frozenset[str]:
 
 
 def _axes(op: Operation) -> tuple[int, int] | None:
-    """Return the axis of the outputs in the weight and in the result, if a narrow kernel fits."""
+    """Return the axis of the outputs in the weight and in the result, if such a kernel fits."""
     x, weight = op.operands
     if x.meta.dtype is not dtypes.float32 or x.meta.lod or not sizes.is_known(weight.meta.shape):
         return None
@@ -52,7 +52,7 @@ def _axes(op: Operation) -> tuple[int, int] | None:
 
 @pattern(matmul, convolution2d)
 def round_to_bfloat16(op: Operation, build: Builder) -> Value | None:
-    """The operands of a product with constant weights are rounded. Its sums stay float32."""
+    """The operands of a linear op with constant weights are rounded. Its sums stay float32."""
     x, weight = op.operands
     if not is_constant(weight) or _axes(op) is None:
         return None

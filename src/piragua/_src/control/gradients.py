@@ -110,9 +110,9 @@ class LoopNode(_RegionNode):
     __slots__ = ()
 
     def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
-        """Run the loop again, keeping what each trip starts with, and go back over the trips."""
+        """Run the loop again, keeping what each iteration starts with, and go back over them."""
         count, (body,) = len(grads), self.operation.blocks
-        trips, histories, is_array = self._histories()
+        iterations, histories, is_array = self._histories()
         needed = _feeding(body, [index for index, grad in enumerate(grads) if grad is not None])
         live = [index for index, arg in enumerate(body.args) if arg in needed]
         outer = [
@@ -120,12 +120,12 @@ class LoopNode(_RegionNode):
         ]
         captured = [self.tensors[index] for index in outer]
 
-        reached: list[bool] = []  # whether any trip can give each capture a gradient
+        reached: list[bool] = []  # whether any iteration can give each capture a gradient
 
-        def step_back(trip: Tensor, *carried: Any) -> list[Any]:
-            trip = trip - 1
+        def step_back(iteration: Tensor, *carried: Any) -> list[Any]:
+            iteration = iteration - 1
             args = [
-                (arrays.array_read_array if nested else arrays.array_read)(history, trip)
+                (arrays.array_read_array if nested else arrays.array_read)(history, iteration)
                 for history, nested in zip(histories, is_array, strict=True)
             ]
             later: list[Any] = _received(carried)
@@ -137,32 +137,34 @@ class LoopNode(_RegionNode):
                 _carried(total if term is None else added(total, term), total.meta)
                 for total, term in zip(later[len(live) :], terms, strict=True)
             ]
-            return [trip > 0, trip, *_flat([*pairs[: len(live)], *totals])]
+            return [iteration > 0, iteration, *_flat([*pairs[: len(live)], *totals])]
 
         start = [_carried(grads[index], self.result_metas[index]) for index in live]
         start += [_carried(None, x.meta) for x in captured]
-        _, *ends = self._loop(trips > 0, [trips, *_flat(start)], step_back)
+        _, *ends = self._loop(iterations > 0, [iterations, *_flat(start)], step_back)
         edges = zip([*live, *outer], _received(ends), [True] * len(live) + reached, strict=True)
         by_edge = {index: grad for index, grad, is_reached in edges if is_reached}
         return [by_edge.get(index) for index in range(len(wanted))]
 
     def _histories(self) -> tuple[Tensor, list[Tensor], list[bool]]:
-        """Return the number of trips, an array for each variable, and which are arrays."""
+        """Return the number of iterations, an array for each variable, and which are arrays."""
         cursors, (body,) = self.first_cursors(), self.operation.blocks
         condition, inputs = self.operation.operands
         count = len(self.result_metas)
         start = [*self.tensors[:count], *map(symbolic, inputs[count:]), *cursors]
 
-        def step(trip: Tensor, *carried: Tensor) -> list[Tensor]:
+        def step(iteration: Tensor, *carried: Tensor) -> list[Tensor]:
             args, histories = carried[: len(start)], carried[len(start) :]
             again, *finals = self.repeat(body, self.captured(), args)
-            longer = [arrays.array_write(*pair, trip) for pair in zip(histories, args, strict=True)]
-            return [again, trip + 1, *finals, *longer]
+            longer = [
+                arrays.array_write(*pair, iteration) for pair in zip(histories, args, strict=True)
+            ]
+            return [again, iteration + 1, *finals, *longer]
 
         empty = [arrays.create_array(tensor.dtype) for tensor in start]
         first = full((), 0, dtypes.int64)
-        trips, *ends = self._loop(symbolic(condition), [first, *start, *empty], step)
-        return trips, ends[len(start) :], [*map(arrays.is_array, start)]
+        iterations, *ends = self._loop(symbolic(condition), [first, *start, *empty], step)
+        return iterations, ends[len(start) :], [*map(arrays.is_array, start)]
 
     def _loop(self, condition: Tensor, inputs: list[Tensor], step: Any) -> Sequence[Tensor]:
         return self.operation.definition.replay((condition, inputs), (), [step])
@@ -191,7 +193,7 @@ def _received(values: Sequence[Any]) -> list[Tensor | None]:
 
 
 def _feeding(body: Block, seeded: Sequence[int]) -> set[Value]:
-    """Return the values that the seeded loop variables depend on, after any number of trips."""
+    """Return the values that the seeded loop variables depend on, in any iteration."""
     yielded = body.ops[-1].operands[0][1:]
     reached, stack = set[Value](), [body.args[index] for index in seeded]
     while stack:

@@ -1,6 +1,6 @@
 """A recurrent cell over all steps as one op, whose gradient is a second loop.
 
-Differentiating the first loop would keep every value of every trip, and add to the weight's
+Differentiating the first loop would keep every value of every iteration, and add to the weight's
 gradient in each. This keeps the gates and the states, and makes that gradient in one product.
 """
 

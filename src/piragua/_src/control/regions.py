@@ -20,7 +20,7 @@ from piragua._src.ir.program import UNWRITTEN, Operation, Value
 
 Step = Callable[..., Sequence[Any]]
 _CONDITION = "the condition"
-_MOST_TRACES = 64  # each but the last learns something new; most bodies need one or two
+_MAX_TRACES = 64  # each but the last learns something new; most bodies need one or two
 
 
 class Region(OpDef[Any]):
@@ -144,7 +144,7 @@ class _Loop:
         # The inputs, a flag for each of `pairs`, and the outer tensors that the body writes to.
         self.sources = list(inputs)
         self.pairs: list[sharing.Pair] = []
-        # For each one that is a tensor in the Program: what the trips so far have made of it.
+        # For each one that is a tensor in the Program: what the iterations so far have made of it.
         self.seen: dict[int, Meta] = {}
         # When an enclosing body is traced again, this loop starts from what it found the last
         # time. Otherwise the time for nested loops would be exponential in their depth.
@@ -164,7 +164,7 @@ class _Loop:
     def trace(self, condition: Any) -> list[Any]:
         tracer = self.tracer
         condition = snapshot(tracer.lift(values.as_condition(condition, _CONDITION)))
-        for _ in range(_MOST_TRACES):
+        for _ in range(_MAX_TRACES):
             roll_back, scopes = tracer.checkpoint(), list[Scope]()
             with _undone_on_error(tracer, scopes):
                 results = self.attempt(condition, scopes)
@@ -175,7 +175,7 @@ class _Loop:
         raise ValueError("the loop's body does something else each time that it is traced")
 
     def start(self) -> tuple[dict[int, Tensor], dict[int, Meta]]:
-        """Return the first value of each variable that is a tensor, and a Meta for all trips."""
+        """Return the first value of each variable that is a tensor, and a Meta for all of them."""
         tracer, initial, metas = self.tracer, dict[int, Tensor](), {}
         for index, source in enumerate(self.sources):
             seen = self.seen.get(index)
@@ -205,10 +205,10 @@ class _Loop:
             for index in range(self.first_target, len(self.sources)):
                 tracer.overwrite(self.sources[index], args[index])
             flags = [args[index] for index in range(self.count, self.first_target)]
-            again, trip = self.trip(scope, variables, flags)
+            again, iteration = self.iteration(scope, variables, flags)
             again = _frozen(tracer, values.as_condition(again, _CONDITION))
-            finals = self.finals([*trip.given, *self.sources[self.first_target :]], metas)
-        if self.learn_pairs(trip):
+            finals = self.finals([*iteration.given, *self.sources[self.first_target :]], metas)
+        if self.learn_pairs(iteration):
             return None
         is_settled = self.learn(finals, metas)
         late = self.late_targets(scope, known)
@@ -234,15 +234,15 @@ class _Loop:
             tracer.overwrite(self.sources[index], outputs[index])
         for index, variable in enumerate(variables):
             source = self.sources[index]
-            if trip.given[index] is variable and isinstance(source, Tensor):
-                if variable in trip.written:
+            if iteration.given[index] is variable and isinstance(source, Tensor):
+                if variable in iteration.written:
                     tracer.overwrite(source, outputs[index])
                 outputs[index] = source  # as in Python, it is the same tensor throughout
         return [outputs[index] for index in range(self.count)]
 
-    def trip(
+    def iteration(
         self, scope: Scope, variables: list[Any], flags: Sequence[Tensor]
-    ) -> tuple[Any, sharing.Trip]:
+    ) -> tuple[Any, sharing.Iteration]:
         """Trace the body, and return the condition too. The next flags follow what it gives."""
         tracer, around = self.tracer, self.tracer.partners
         inputs = [x for x in self.sources[: self.count] if isinstance(x, Tensor)]
@@ -259,12 +259,12 @@ class _Loop:
             raise ValueError(f"the loop has {self.count} variables, but gets {len(given)} back")
         given += [sharing.is_same(*sharing.tensors_of(x, given), partners) for x in self.pairs]
         read = {x for x, handle in handles.items() if handle._reads != reads[x]}
-        return again, sharing.Trip(variables, given, read, set(scope.before))
+        return again, sharing.Iteration(variables, given, read, set(scope.before))
 
-    def learn_pairs(self, trip: sharing.Trip) -> bool:
+    def learn_pairs(self, iteration: sharing.Iteration) -> bool:
         """Find the tensors that must hear of each other's writes. Tell whether any are new."""
         inputs, partners = self.sources[: self.count], self.tracer.partners
-        pairs = sharing.pairs_for(inputs, trip, self.tracer.block, partners)
+        pairs = sharing.pairs_for(inputs, iteration, self.tracer.block, partners)
         if len(pairs) <= len(self.pairs):
             return False
         flags = [sharing.is_same(*sharing.tensors_of(pair, inputs), partners) for pair in pairs]
@@ -273,7 +273,7 @@ class _Loop:
         return True
 
     def finals(self, given: Sequence[Any], metas: Mapping[int, Meta]) -> dict[int, Tensor]:
-        """Return, as tensors, the values with which a trip ends."""
+        """Return, as tensors, the values with which an iteration ends."""
         finals = {}
         for index, (source, value) in enumerate(zip(self.sources, given, strict=True)):
             if index in metas and (value is None or values.is_data(value)):
@@ -285,7 +285,7 @@ class _Loop:
         return {index: _frozen(self.tracer, tensor) for index, tensor in finals.items()}
 
     def learn(self, finals: Mapping[int, Tensor], assumed: Mapping[int, Meta]) -> bool:
-        """Widen `seen` by what a trip gives, and tell whether `assumed` was wide enough."""
+        """Widen `seen` by what an iteration gives, and tell whether `assumed` was wide enough."""
         for index, final in finals.items():
             meta = values.seen_from(self.tracer.block, final.meta)
             before = assumed.get(index, meta)

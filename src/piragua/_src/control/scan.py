@@ -1,4 +1,4 @@
-"""Loops that collect what each trip puts out, as recurrent layers and decoders need."""
+"""Loops that collect what each iteration puts out, as recurrent layers and decoders need."""
 
 from __future__ import annotations
 
@@ -42,35 +42,36 @@ def _(grad: Tensor, x_meta: Meta) -> Tensor:
 def _(x: Tensor) -> Tensor:
     count, start = x.meta.shape[0], full((), 0, dtypes.int64)
 
-    def trip(index: Tensor, rows: Tensor) -> list[Tensor]:
+    def iteration(index: Tensor, rows: Tensor) -> list[Tensor]:
         longer = arrays.array_write(rows, gather_slices(x, index), index)
         return [index + 1 < count, index + 1, longer]
 
-    return loop(start < count, [start, arrays.create_array(x.dtype)], trip)[1]
+    return loop(start < count, [start, arrays.create_array(x.dtype)], iteration)[1]
 
 
 def unfold(step: Callable[[Tensor, Any], tuple[Any, Any, Any]], carried: Any) -> tuple[Any, Any]:
-    """Return the outputs of one or more trips, stacked, and what the last one carries.
+    """Return the outputs of one or more iterations, stacked, and what the last one carries.
 
     `step(index, carried)` gives whether to go on, its outputs, and what to carry. The last two are
     tensors in any lists, tuples and dicts.
     """
 
-    def trip(_: Any, index: Tensor, carried: Any, logs: Any) -> list[Any]:
+    def iteration(_: Any, index: Tensor, carried: Any, logs: Any) -> list[Any]:
         again, outputs, carried = step(index, carried)
         logs = tree_map(lambda x: arrays.create_array(x.dtype), outputs) if logs is None else logs
         logs = zip_map(lambda log, x: arrays.array_write(log, x, index), logs, outputs)
         return [again, index + 1, carried, logs]
 
     start, logs = [full((), True, dtypes.bool_), full((), 0, dtypes.int64), carried], None
-    if tracer := state.tracer:  # a Program needs the arrays first, so try a trip and take it back
+    if tracer := state.tracer:
+        # A Program needs the arrays first, so try an iteration and take it back.
         roll_back = tracer.checkpoint()
         with tracer.nested() as block:
-            kinds = trip(start[0], start[1], carried, None)[-1]
+            kinds = iteration(start[0], start[1], carried, None)[-1]
         unlink(block.ops)
         roll_back()
         logs = tree_map(lambda kind: arrays.create_array(kind.dtype), kinds)
-    *_, carried, logs = while_loop(lambda again, *_: again, trip, [*start, logs])
+    *_, carried, logs = while_loop(lambda again, *_: again, iteration, [*start, logs])
     return tree_map(lambda log: arrays.array_to_tensor(log, 0, True)[0], logs), carried
 
 

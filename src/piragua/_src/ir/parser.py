@@ -142,7 +142,7 @@ class _Parser:
         self.take(",", "inputs", "=")
         inputs = self.items(self.operand, ")")
         self.take("{", "^")
-        # The text gives no types for a loop, and its values may change shape from trip to trip.
+        # The text gives no types for a loop, and its values may change shape as it runs.
         body = Block([_unsized(value.meta) for value in inputs], block)
         for arg in body.args:
             self.values[self.take()] = arg
