@@ -19,6 +19,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch.state import OPS, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.kernels.cuda import grid, products
+from piragua._src.kernels.cuda.schedule import GpuSchedule
 from piragua._src.kernels.views import Address
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.runtime import cuda as runtime
@@ -32,7 +33,7 @@ TOLERANCES = {"float16": 1e-2, "bfloat16": 8e-2}
 
 def lowered(scene, shapes):
     metas = {str(n): Meta(tuple(x), dtypes.as_dtype(scene.dtype)) for n, x in enumerate(shapes)}
-    schedule = grid.GpuSchedule(target.cuda(), 1)
+    schedule = GpuSchedule(target.cuda(), 1)
     with using(grad_enabled=False), sizes.collecting_conditions() as conditions:
         program = trace(lambda *xs: as_list(scene.function(*xs)), metas)
         passes.run_passes(program, backends.for_device(0), Options(freeze_parameters=True))

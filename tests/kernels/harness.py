@@ -16,6 +16,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
+from piragua._src.kernels.cpu.schedule import CpuSchedule
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import Address
 
@@ -63,7 +64,7 @@ class Lowered:
         kinds = [dtype] * len(shapes) if isinstance(dtype, str) else dtype
         pairs = enumerate(zip(shapes, map(dtypes.as_dtype, kinds), strict=True))
         metas = {str(number): Meta(tuple(shape), kind) for number, (shape, kind) in pairs}
-        schedule = Schedule(machine, threads)
+        schedule = CpuSchedule(machine, threads)
         with using(grad_enabled=False), sizes.collecting_conditions() as conditions:
             program = trace(lambda *xs: as_list(function(*xs)), metas)
             options = Options(freeze_parameters=True, precisions=tuple(precisions))

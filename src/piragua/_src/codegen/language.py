@@ -18,7 +18,7 @@ from piragua._src.codegen.emitter import DTYPES as DTYPES
 from piragua._src.codegen.emitter import Emitter
 from piragua._src.codegen.llvm import LLVM
 from piragua._src.codegen.operands import Opaque, Operand
-from piragua._src.codegen.scalar import Traced
+from piragua._src.codegen.scalar import Generated
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType, bool_, float32, float64, int32, int64
 
@@ -78,7 +78,7 @@ def _comparison(name: str) -> Callable[[Expr, Any], Expr]:
     return compare
 
 
-class Expr(Operand, Traced):
+class Expr(Operand, Generated):
     """A scalar or a vector in generated code. A scalar beside a vector is repeated.
 
     `//` and `%` are for indices: scalars that are not negative.

@@ -16,7 +16,7 @@ Scalar: TypeAlias = Any
 Mask: TypeAlias = Any  # a bool operand, which takes no part in type promotion
 
 
-class Traced:
+class Generated:
     """A value in generated code."""
 
     __slots__ = ()
@@ -31,7 +31,7 @@ def _primitive(name: str, on_arrays: Callable[..., Any] | None = None) -> Callab
 
     def call(*args: Scalar) -> Scalar:
         for arg in args:
-            if isinstance(arg, Traced):
+            if isinstance(arg, Generated):
                 return arg.primitive(name, *args)
         return function(*args)
 
@@ -40,7 +40,7 @@ def _primitive(name: str, on_arrays: Callable[..., Any] | None = None) -> Callab
 
 def array_only(x: Scalar) -> Any:
     """Return `x`, which is then an array, or tell the compiler that it cannot fuse this functor."""
-    if isinstance(x, Traced):
+    if isinstance(x, Generated):
         raise NotImplementedError("the functor needs an array")
     return x
 

@@ -12,7 +12,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Tensor
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
-from piragua._src.kernels.cpu.sources import LONGEST_WINDOW
+from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES
 from piragua._src.ops.arithmetic import add
 from piragua._src.ops.basic import assign, cast, detach, expand, reshape, sum_to, transpose
 from piragua._src.ops.elementwise import Elementwise
@@ -123,7 +123,7 @@ def halve_channels(op: Operation, build: Builder) -> Value | None:
     x_axis = x.meta.rank - 1 if op.attrs["channels_last"] else 1
     weight_axis = 1 if op.definition in CONVOLUTIONS.values() else 0
     channels, channel_bytes = shape[weight_axis], math.prod(shape[2:]) * dtype.itemsize
-    is_too_long = channel_bytes <= LONGEST_WINDOW < channels * channel_bytes
+    is_too_long = channel_bytes <= MAX_WINDOW_BYTES < channels * channel_bytes
     if not is_too_long or x.meta.shape[x_axis] != channels:
         return None
 

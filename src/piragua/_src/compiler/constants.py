@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -117,7 +118,7 @@ def _on_arrays(op: Operation) -> Callable[..., list[Array]]:
 
 
 def _replayed(
-    definition: OpDef[...], positions: Sequence[object], attrs: tuple[object, ...], *arrays: Array
+    definition: OpDef[Any], positions: Sequence[object], attrs: tuple[object, ...], *arrays: Array
 ) -> list[Array]:
     operands = map_operands(lambda position: wrap(arrays[position]), positions)
     with using(tracer=None, grad_enabled=False, amp=None, tuned=False), devices.using(None):

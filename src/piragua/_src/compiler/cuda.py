@@ -12,7 +12,7 @@ from piragua._src.codegen import target
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.kernels.cuda import sampling
-from piragua._src.kernels.cuda.grid import GpuSchedule
+from piragua._src.kernels.cuda.schedule import GpuSchedule
 from piragua._src.kernels.views import View
 from piragua._src.ops.lod import check_lod
 from piragua._src.runtime.cuda import GpuPlan

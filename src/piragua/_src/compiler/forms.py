@@ -14,7 +14,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.dtypes import float32, int16, uint8
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Array, Axes, op
-from piragua._src.kernels.cpu.narrow import CODE_OFFSET
+from piragua._src.kernels.cpu.low_precision import CODE_OFFSET
 from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.reduction import reduced, reduced_shape, reduction
 

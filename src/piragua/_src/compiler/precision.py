@@ -11,7 +11,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Tensor
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
-from piragua._src.kernels.cpu import narrow
+from piragua._src.kernels.cpu import low_precision
 from piragua._src.kernels.views import estimate
 from piragua._src.ops.basic import as_type, reshape
 from piragua._src.ops.comparison import clip
@@ -32,7 +32,9 @@ _WINOGRAD_PIXELS = 400  # from here on, Winograd's method in float32 beats the p
 def fast_on(target: Target) -> frozenset[str]:
     """Return those of "bfloat16" and "int8" that the target has dot products for."""
     pairs = _STORED_AS.items()
-    return frozenset(name for name, dtype in pairs if narrow.FEATURES[dtype] in target.extras)
+    return frozenset(
+        name for name, dtype in pairs if low_precision.FEATURES[dtype] in target.extras
+    )
 
 
 def _axes(op: Operation) -> tuple[int, int] | None:

@@ -19,7 +19,7 @@ import numpy as np
 from piragua._src.core import dtypes, gpu
 from piragua._src.dispatch import Array, Tensor, devices, wrap
 from piragua._src.formats.pickles import DTYPE_NOTE, MOST_DEPTH, as_shape, read_pickle
-from piragua._src.formats.records import Reader
+from piragua._src.formats.records import RecordReader
 from piragua._src.ops.generator import GeneratorState
 
 NAME_TABLE = "StructuredToParameterName@@"
@@ -229,7 +229,7 @@ def read_checkpoint(
         tensors = _read_safetensors(stream)
         return {key: give(tensor) for key, tensor in tensors.items()}
     if head.startswith(bytes(4)):
-        return give(Reader(stream).record())
+        return give(RecordReader(stream).record())
     if not head.startswith((pickle.PROTO, b"(d", b"}q", b"ccollect")):
         raise ValueError("it is not a checkpoint: neither a pickle, a tensor nor safetensors")
     obj = read_pickle(stream, allow)
@@ -241,7 +241,7 @@ def read_checkpoint(
 
 def _read_safetensors(stream: BinaryIO) -> dict[str, Tensor]:
     # The library reads only named files without a second copy, and lacks some dtypes for NumPy.
-    reader, tensors, position = Reader(stream), {}, 0
+    reader, tensors, position = RecordReader(stream), {}, 0
     text = reader.array((reader.number("<u8", 2**32),), np.dtype("u1")).tobytes()
     try:
         header = json.loads(text)

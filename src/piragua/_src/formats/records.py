@@ -45,7 +45,7 @@ def dtype_of_code(code: int) -> DType:
     return _DTYPES[code]
 
 
-class Reader:
+class RecordReader:
     """Reads from a stream, and allocates only what the stream can fill."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -92,7 +92,7 @@ class Reader:
 
 def read_records(stream: BinaryIO) -> Iterator[Tensor]:
     """Yield the tensors in the rest of `stream`. Each is read straight into its own array."""
-    reader = Reader(stream)
+    reader = RecordReader(stream)
     while reader.left:
         yield reader.record()
 

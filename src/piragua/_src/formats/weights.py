@@ -21,7 +21,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, wrap
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.formats.files import PrivateView, Source, blamed_on, label_of, opened
-from piragua._src.formats.records import Reader, read_records, write_record
+from piragua._src.formats.records import RecordReader, read_records, write_record
 from piragua._src.kernels.constants import Constant, MemoryLayout, StoredWeight
 from piragua._src.kernels.store import WeightStore
 
@@ -116,7 +116,7 @@ class Weights:
     def _read_one(self, name: str) -> Array:
         with self._opened(name) as stream:
             stream.seek(self._places[name][0])
-            return Reader(stream).record()._array
+            return RecordReader(stream).record()._array
 
     @contextlib.contextmanager
     def _opened(self, name: str) -> Iterator[BinaryIO]:

@@ -47,7 +47,7 @@ class MemoryLayout(NamedTuple):
         return stored.transpose([self.order.index(axis) for axis in range(stored.ndim)])
 
 
-class Region(NamedTuple):
+class StridedRange(NamedTuple):
     """Some elements of a constant's memory. Its numbers count elements."""
 
     offset: int
@@ -61,7 +61,7 @@ class Region(NamedTuple):
 
 
 class _PackedPart(NamedTuple):
-    region: Region
+    region: StridedRange
     form: Constant
     unpack: Unpack
 
@@ -76,7 +76,7 @@ class Constant(Literal):
     def __init__(self, store: WeightStore, key: str, layout: MemoryLayout, source: _Source) -> None:
         self.store, self.key, self.layout = store, key, layout
         self._source = self._shared(source) if isinstance(source, np.ndarray) else source
-        self._parts: dict[Region, _PackedPart] = {}
+        self._parts: dict[StridedRange, _PackedPart] = {}
         self.summaries: set[Constant] = set()  # small forms, kept to spare a pass over the data
         self.on_gpus: dict[int, Array] = {}
         store.constants[key] = self
@@ -132,7 +132,7 @@ class Constant(Literal):
             part.unpack(part.form.array, part.region.of(memory))
         return self._shared(memory)
 
-    def note_packed(self, region: Region, form: Constant, unpack: Unpack) -> None:
+    def note_packed(self, region: StridedRange, form: Constant, unpack: Unpack) -> None:
         """Learn that `form` holds a region. Once such forms hold everything, only they are kept."""
         if isinstance(self._source, tuple):
             return
@@ -166,10 +166,10 @@ class Widened(Constant):
     def __reduce__(self) -> tuple[object, ...]:
         return Widened, (self.codes, self.scales)
 
-    def note_packed(self, region: Region, form: Constant, unpack: Unpack) -> None:
+    def note_packed(self, region: StridedRange, form: Constant, unpack: Unpack) -> None:
         """Keep the codes, which are smaller than any form of the values."""
 
-    def scales_of(self, region: Region) -> Array | None:
+    def scales_of(self, region: StridedRange) -> Array | None:
         """Return the scales of a region, with the length 1 along the axes where they are equal."""
         if self.scales is None:
             return None

@@ -7,6 +7,7 @@ and a new size compiles nothing.
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import dataclasses
 import functools
@@ -19,7 +20,8 @@ from piragua._src.codegen.memory import Pointer
 from piragua._src.codegen.pool import SCRATCH_BYTES
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import DType, int64, uint8
-from piragua._src.core.sizes import Dim, Size, ceil_divide
+from piragua._src.core.sizes import Dim, Shape, Size, ceil_divide
+from piragua._src.kernels.expression import FusedExpression, Reduce
 from piragua._src.kernels.views import Address, Storage, View
 
 
@@ -40,7 +42,7 @@ class Work:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Placeholder:
+class _Argument:
     """Stands for an argument that is passed at run time: a pointer, if it has a dtype."""
 
     number: int
@@ -89,20 +91,20 @@ class Launch(NamedTuple):
     def given(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """Return the generator's arguments, with `values` in the places of `arguments`."""
         return _map_leaves(
-            lambda x: values[x.number] if isinstance(x, _Placeholder) else x, self.specialisation
+            lambda x: values[x.number] if isinstance(x, _Argument) else x, self.specialisation
         )
 
     def _body(self, address: Expr, start: Expr, stop: Expr, scratch: Expr) -> None:
         table = Pointer.at(address, int64)
 
         @functools.cache
-        def passed(place: _Placeholder) -> Expr | Pointer:
+        def passed(place: _Argument) -> Expr | Pointer:
             return (
                 Pointer.at(table[place.number], place.dtype) if place.dtype else table[place.number]
             )
 
         args = _map_leaves(
-            lambda x: passed(x) if isinstance(x, _Placeholder) else x, self.specialisation
+            lambda x: passed(x) if isinstance(x, _Argument) else x, self.specialisation
         )
         self.generator(Work(start, stop, scratch), *args)
 
@@ -116,8 +118,11 @@ class Jump:
     name = "jump"
 
 
-class Schedule:
-    """The launches of a plan, in order. `threads` only guides how work is cut."""
+class Schedule(abc.ABC):
+    """The launches of a plan, in order. `threads` only guides how work is cut.
+
+    A back end makes its own kind, which has its kernels for what is only a fused expression.
+    """
 
     def __init__(self, target: Target, threads: int) -> None:
         self.target, self.threads = target, threads
@@ -131,19 +136,70 @@ class Schedule:
 
     def launch(self, generator: Callable[..., None], *args: Any, units: Size, cycles: Size) -> None:
         """Add a call of the kernel that `generator(work, *args)` writes."""
-        placeholders: dict[Dim | Address, _Placeholder] = {}
+        self.add(generator, *args, units=units, cycles=cycles)
+
+    def add(self, generator: Callable[..., None], *args: Any, units: Size, cycles: Size) -> None:
+        """Add a launch for any kind of device."""
+        passed: dict[Dim | Address, _Argument] = {}
 
         def set_aside(leaf: Any) -> Any:
             if not isinstance(leaf, (Dim, Address)):
                 return leaf
             dtype = leaf.dtype if isinstance(leaf, Address) else None
-            return placeholders.setdefault(leaf, _Placeholder(len(placeholders), dtype))
+            return passed.setdefault(leaf, _Argument(len(passed), dtype))
 
         specialisation = _map_leaves(set_aside, args)
-        launch = Launch(generator, specialisation, tuple(placeholders), units, cycles, self.ops)
+        launch = Launch(generator, specialisation, tuple(passed), units, cycles, self.ops)
         self.launches.append(launch)
         if self.on_launch is not None:
             self.on_launch(launch)
+
+    @abc.abstractmethod
+    def elementwise(self, expression: FusedExpression, /) -> None:
+        """Compute a fused expression without reductions. Its axes are in the order of memory."""
+
+    @abc.abstractmethod
+    def copy(self, source: View, target: View, /) -> None:
+        """Write `source`, broadcast, to `target`."""
+
+    @abc.abstractmethod
+    def count(self, vector: View, /) -> None:
+        """Write 0, 1, 2 and so on."""
+
+    @abc.abstractmethod
+    def require(self, condition: View, /) -> None:
+        """Make the run fail unless every element of `condition` holds."""
+
+    @abc.abstractmethod
+    def reduce_rows(self, expression: FusedExpression, first_reduced: int, /) -> None:
+        """Compute a fused expression whose reductions run over the axes from `first_reduced` on."""
+
+    @abc.abstractmethod
+    def reduce_columns(
+        self, expression: FusedExpression, reductions: Sequence[Reduce], axes: Collection[int], /
+    ) -> list[Callable[[FusedExpression], None]]:
+        """Compute a fused expression and reduce some nodes over `axes`, which leave out the last.
+
+        For each reduction, return a function that takes its epilogue, where `axes` have length 1.
+        """
+
+    def dense(self, view: View) -> View:
+        """Return a copy in C order. That of a constant is made now."""
+        if view.is_constant() and 0 not in view.strides[1:]:
+            return view.dense_constant()
+        result = View.new(view.dtype, view.shape)
+        self.copy(view, result)
+        return result
+
+    def with_dense_rows(self, view: View) -> View:
+        """Return `view`, or a copy if vectors cannot be loaded along its last axis."""
+        return view if view.has_dense_rows() else self.dense(view)
+
+    def reshaped(self, view: View, shape: Shape) -> View:
+        """Return `view` in another shape, copied if need be."""
+        result = view.reshaped(shape) or self.dense(view).reshaped(shape)
+        assert result is not None
+        return result
 
     def object_code(self) -> list[machine.ObjectCode | None]:
         """Return the code of each launch, and None for each jump."""

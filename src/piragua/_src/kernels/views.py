@@ -12,7 +12,7 @@ from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, as_dtype
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Array
-from piragua._src.kernels.constants import Constant, Region, Unpack, Widened, derive, key_of
+from piragua._src.kernels.constants import Constant, StridedRange, Unpack, Widened, derive, key_of
 
 _TYPICAL_LENGTH = 256
 _MIN_SUMMARY_RATIO = 64
@@ -102,11 +102,11 @@ class View(NamedTuple):
         return self.base.storage.constant
 
     @property
-    def region(self) -> Region:
+    def region(self) -> StridedRange:
         """Where it lies in that constant."""
         pairs = zip(self.shape, self.strides, strict=True)
         strides = tuple(0 if length == 1 else stride for length, stride in pairs)
-        return Region(self.base.offset, self.shape, strides)
+        return StridedRange(self.base.offset, self.shape, strides)
 
     @property
     def is_widened(self) -> bool:
@@ -123,6 +123,18 @@ class View(NamedTuple):
     def array(self) -> Array:
         """Return the elements of a constant."""
         return self.region.of(self.constant.memory())
+
+    def check_finite(self) -> None:
+        """Leave the work to the interpreter unless every element of a constant is finite."""
+        if not np.isfinite(self.array()).all():
+            raise NotImplementedError("a weight is not finite")
+
+    def dense_constant(self) -> View:
+        """Return a copy of a constant in C order, which takes its place."""
+        if not self.is_widened:
+            return self.derived(_copied, unpack=_copy_back)
+        codes, scales = self.codes_and_scales()
+        return View._in_c_order(Widened(codes.dense_constant().constant, scales))
 
     def derived(
         self, function: Callable[..., Array], *args: object, unpack: Unpack | None = None
@@ -142,8 +154,13 @@ class View(NamedTuple):
             constant.note_packed(region, form, unpack)
         elif form.size * _MIN_SUMMARY_RATIO <= constant.size:
             constant.summaries.add(form)
-        view = View.new(as_dtype(form.dtype), form.shape)
-        view.base.storage.constant = form
+        return View._in_c_order(form)
+
+    @staticmethod
+    def _in_c_order(constant: Constant) -> View:
+        """Its own order may differ from that in axes of length 1."""
+        view = View.new(as_dtype(constant.dtype), constant.shape)
+        view.base.storage.constant = constant
         return view
 
     def has_derived(self, function: Callable[..., Array], *args: object) -> bool:
@@ -231,6 +248,14 @@ class View(NamedTuple):
             if runs and covered == length:
                 (length, stride), covered = runs.pop(), 1
         return None if runs else View(self.base, tuple(shape), tuple(reversed(strides)))
+
+
+def _copied(elements: Array) -> Array:
+    return np.asarray(elements, order="C")
+
+
+def _copy_back(copied: Array, elements: Array) -> None:
+    elements[...] = copied
 
 
 def coalesced(views: Sequence[View], columns_from: int = 0) -> list[View]:

@@ -12,6 +12,7 @@ from piragua._src.codegen.language import fma
 from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import float32
+from piragua._src.kernels.cpu.schedule import CpuSchedule
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
 from piragua._src.runtime.planning import make_plan
@@ -54,7 +55,10 @@ def _least_seconds(schedule: Schedule) -> float:
 @functools.cache
 def flops_per_second(target: Target, threads: int) -> float:
     """Return the rate of float32 multiply-adds in registers, each counted as two."""
-    schedule, out = Schedule(target, threads), View.new(float32, (threads * _UNITS * _UNIT,)).base
+    schedule, out = (
+        CpuSchedule(target, threads),
+        View.new(float32, (threads * _UNITS * _UNIT,)).base,
+    )
     width, chains, units = target.lanes(float32), target.registers * 3 // 4, threads * _UNITS
     schedule.launch(_move, None, out, width, units=units, cycles=0)
     schedule.launch(_multiply, out, width, chains, units=units, cycles=units * _TRIPS * chains)
@@ -64,7 +68,7 @@ def flops_per_second(target: Target, threads: int) -> float:
 @functools.cache
 def bytes_per_second(target: Target, threads: int, count: int) -> float:
     """Return the rate of a copy that reads and writes about `count` bytes in all."""
-    schedule, units = Schedule(target, threads), max(count // (8 * _UNIT), 1)
+    schedule, units = CpuSchedule(target, threads), max(count // (8 * _UNIT), 1)
     a, b = (View.new(float32, (units * _UNIT,)).base for _ in range(2))
     for source, out in ((None, a), (a, b)):
         schedule.launch(_move, source, out, target.lanes(float32), units=units, cycles=units * 256)

@@ -10,6 +10,7 @@ from piragua._src.core.dtypes import bfloat16
 from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Program
 from piragua._src.ir.rewriter import Pattern
+from piragua._src.kernels.cpu.schedule import CpuSchedule
 from piragua._src.kernels.schedule import Launch, Schedule
 from piragua._src.ops.matmul import matmul
 from piragua._src.runtime.planning import make_plan
@@ -41,4 +42,4 @@ class CpuBackend(Backend):
     def new_schedule(self, threads: int | None) -> Schedule:
         """Return a schedule whose work is cut for `threads`, or for every core."""
         cores = pool.shared().cores
-        return Schedule(self.target, min(threads or cores, cores))
+        return CpuSchedule(self.target, min(threads or cores, cores))

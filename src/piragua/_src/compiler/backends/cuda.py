@@ -9,7 +9,7 @@ from piragua._src.core import dtypes
 from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
-from piragua._src.kernels.cuda.grid import GpuSchedule
+from piragua._src.kernels.cuda.schedule import GpuSchedule
 from piragua._src.ops.gather import scatter_at
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS
 from piragua._src.ops.reduction import amax, reduce_mean

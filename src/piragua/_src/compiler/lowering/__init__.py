@@ -16,7 +16,6 @@ from piragua._src.core.debugging import checks_compiler
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Program, Value
 from piragua._src.ir.verifier import verify
-from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
 from piragua._src.ops.basic import reshape
@@ -72,7 +71,7 @@ def _outputs(
         is_donated = value in context.donors and view is context.views[context.donors[value]]
         if not (is_own or is_donated):
             source, view = view, View.new(view.dtype, view.shape, order)
-            loops.copy(context.schedule, source, view)
+            context.schedule.copy(source, view)
         taken.add(view.base.storage)
         outputs.append(view)
     return outputs

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.ir.program import Value
-from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
@@ -40,9 +39,9 @@ class LoweringContext:
         """Copy a value, broadcast, to `target`, unless it was computed there."""
         if value in self.fills:
             fill = FusedExpression.writing(target.transposed(target.order()), self.fills[value])
-            loops.elementwise(self.schedule, fill)
+            self.schedule.elementwise(fill)
         elif self.views[value] != target:
-            loops.copy(self.schedule, self.views[value], target)
+            self.schedule.copy(self.views[value], target)
 
     def allocate(self, value: Value, order: Order) -> View:
         """Return the memory for a value that is about to be computed."""

@@ -6,8 +6,6 @@ a bias, a residual and a norm are one kernel, and so are attention's scale, mask
 
 from __future__ import annotations
 
-from typing import cast
-
 from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.target import Target
 from piragua._src.compiler.fusion.groups import KernelTraits
@@ -18,9 +16,7 @@ from piragua._src.compiler.lowering.products import as_matrix, grouped
 from piragua._src.compiler.lowering.rules import COMMON, LoweringRules, tuned_traits
 from piragua._src.core.dtypes import HALVES, float32, float64
 from piragua._src.ir.program import Operation
-from piragua._src.kernels.cpu.loops import reshaped
 from piragua._src.kernels.cuda import products, sampling
-from piragua._src.kernels.cuda.grid import GpuSchedule
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic
@@ -31,10 +27,6 @@ from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolutio
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
 
 GPU = LoweringRules(Cuda.stored, COMMON)
-
-
-def _schedule(context: LoweringContext) -> GpuSchedule:
-    return cast(GpuSchedule, context.schedule)
 
 
 def _image_traits(op: Operation, target: Target) -> KernelTraits:
@@ -57,12 +49,12 @@ def _matmul(context: LoweringContext, op: Operation) -> View:
     batch = shape[: max(x.rank, y.rank, 2) - 2]
     x = as_matrix(x, op.attrs["transpose_x"], -2)
     y = as_matrix(y, op.attrs["transpose_y"], -1)
-    return reshaped(context.schedule, products.matmul(_schedule(context), x, y, batch), shape)
+    return context.schedule.reshaped(products.matmul(context.schedule, x, y, batch), shape)
 
 
-def _taps_of(op: Operation) -> products.Taps:
+def _taps_of(op: Operation) -> products.WindowReads:
     windows = windows_of(op, op.operands[1].meta.shape[2:])
-    return products.Taps(windows, op.definition in TRANSPOSES.values())
+    return products.WindowReads(windows, op.definition in TRANSPOSES.values())
 
 
 @GPU.rule(*CONVOLUTIONS.values(), *TRANSPOSES.values(), order=channels_last)
@@ -70,7 +62,7 @@ def _convolution(context: LoweringContext, op: Operation) -> View:
     weight, order = grouped(context.view(op.operands[1]), op), channels_last(op)
     shape = tuple(op.result.meta.shape[axis] for axis in order)
     source = images_of(context, op)
-    result = products.convolution(_schedule(context), source, weight, _taps_of(op), shape)
+    result = products.convolution(context.schedule, source, weight, _taps_of(op), shape)
     return result.transposed(basic.inverse_permutation(order))
 
 
@@ -81,35 +73,35 @@ def _is_depthwise(op: Operation) -> bool:
 @GPU.tuned(*CONVOLUTIONS.values(), *TRANSPOSES.values(), when=_is_depthwise, traits=_image_traits)
 def _depthwise(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     weight = grouped(context.view(op.operands[1]), op)
-    products.depthwise(_schedule(context), images_of(context, op), weight, _taps_of(op), epilogue)
+    products.depthwise(context.schedule, images_of(context, op), weight, _taps_of(op), epilogue)
 
 
 @GPU.rule(convolution_weight_grad, order=lambda op: (0, *range(2, op.result.meta.rank), 1))
 def _weight_gradient(context: LoweringContext, op: Operation) -> View:
     shape = op.attrs["shape"]
     source, grads = images_of(context, op), images_of(context, op, 1)
-    taps = products.Taps(windows_of(op, shape[2:]))
-    result = products.weight_gradient(_schedule(context), source, grads, taps, op.attrs["groups"])
-    return reshaped(context.schedule, result.moved(3, 2), shape)
+    taps = products.WindowReads(windows_of(op, shape[2:]))
+    result = products.weight_gradient(context.schedule, source, grads, taps, op.attrs["groups"])
+    return context.schedule.reshaped(result.moved(3, 2), shape)
 
 
 @GPU.tuned(*POOLS.values(), *ADAPTIVE_POOLS.values(), traits=_image_traits)
 def _pool(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     windows, kind = images.pooling_of(op, op.attrs["pooling_type"] == "max")
-    sampling.pool(_schedule(context), images_of(context, op), windows, kind, epilogue)
+    sampling.pool(context.schedule, images_of(context, op), windows, kind, epilogue)
 
 
 @GPU.tuned(avg_pool_grad, max_pool_grad, traits=_image_traits)
 def _pool_gradient(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     operands = [images_of(context, op, n) for n in range(len(op.operands))]
     windows, kind = images.pooling_of(op, op.definition is max_pool_grad)
-    sampling.pool_gradient(_schedule(context), operands, windows, kind, epilogue)
+    sampling.pool_gradient(context.schedule, operands, windows, kind, epilogue)
 
 
 @GPU.tuned(gather_slices, when=lambda op: op.operands[0].meta.rank)
 def _gather(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     table, index = map(context.view, op.operands)
-    sampling.gather(_schedule(context), table, op.attrs["axis"], index, epilogue)
+    sampling.gather(context.schedule, table, op.attrs["axis"], index, epilogue)
 
 
 def _adds_slices(op: Operation) -> bool:
@@ -123,5 +115,5 @@ def _scatter(context: LoweringContext, op: Operation) -> View:
     x, (index,), values = op.operands
     context.write(x, result := View.new(x.meta.dtype, x.meta.shape))
     args = op.attrs["axis"], context.view(index), context.view(values)
-    sampling.scatter_add(_schedule(context), result, *args)
+    sampling.scatter_add(context.schedule, result, *args)
     return result

@@ -27,7 +27,6 @@ from piragua._src.core.dtypes import HALVES, DType
 from piragua._src.core.sizes import Shape
 from piragua._src.ir.program import Operation, Value, flatten_operands
 from piragua._src.kernels import expression as expressions
-from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.expression import (
     Apply,
     Fill,
@@ -218,9 +217,9 @@ def _fusion(context: LoweringContext, op: Operation) -> None:
         order = tuple(sorted(order, key=lambda axis: axis in axes))
     expression = translation.expression(order, stores)
     if kind is Kind.LOOP:
-        loops.elementwise(context.schedule, expression)
+        context.schedule.elementwise(expression)
     elif kind is Kind.ROWS:
-        loops.reduce_rows(context.schedule, expression, len(order) - len(axes))
+        context.schedule.reduce_rows(expression, len(order) - len(axes))
     elif kind is Kind.COLUMNS:
         numbers = [translation.numbers[value] for value in partials.values()]
         finishes = _reduce_columns(context, expression, numbers, list(map(order.index, axes)))
@@ -240,7 +239,7 @@ def _reduce_columns(
 ) -> list[_Finish]:
     nodes = (expression.nodes[number] for number in numbers)
     reductions = [node for node in nodes if isinstance(node, Reduce)]
-    return loops.reduce_columns(context.schedule, expression, reductions, axes)
+    return context.schedule.reduce_columns(expression, reductions, axes)
 
 
 def _averaging(reduced: Value, finish: _Finish) -> _Finish:

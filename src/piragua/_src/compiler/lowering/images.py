@@ -10,10 +10,10 @@ from piragua._src.compiler.lowering.rules import CPU, tuned_traits
 from piragua._src.core.dtypes import float32
 from piragua._src.core.sizes import Shape
 from piragua._src.ir.program import Operation
-from piragua._src.kernels.cpu import backward, loops, sampling
-from piragua._src.kernels.cpu.windows import Window
+from piragua._src.kernels.cpu import backward, sampling
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
 from piragua._src.ops.nn.resize import resize
@@ -69,7 +69,7 @@ def _pool_gradient(context: LoweringContext, op: Operation) -> View:
     grads = images_of(context, op, -1)
     result = View.new(dtype, shape, channels_last(op))
     target = result.transposed(channels_last(op))
-    loops.elementwise(context.schedule, FusedExpression.writing(target, Fill(0, dtype)))
+    context.schedule.elementwise(FusedExpression.writing(target, Fill(0, dtype)))
     backward.pool_gradient(context.schedule, images, grads, *pooling_of(op, is_max), target)
     return result
 

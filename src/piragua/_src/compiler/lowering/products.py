@@ -20,8 +20,8 @@ from piragua._src.compiler.lowering.images import (
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.core import sizes
 from piragua._src.ir.program import Operation, Value
-from piragua._src.kernels.cpu import convolution, depthwise, gemm, loops, weights
-from piragua._src.kernels.cpu.sources import LONGEST_WINDOW, Computed, Source
+from piragua._src.kernels.cpu import convolution, depthwise, gemm, weights
+from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES, ComputedRows, RowSource
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.ops.matmul import matmul
@@ -52,7 +52,7 @@ def as_matrix(view: View, is_transposed: bool, missing_axis: int) -> View:
 def _matmul(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     x, y = context.view(_left(op)), context.view(op.operands[1])
     if x.dtype is not y.dtype:
-        x = loops.with_dense_rows(context.schedule, x)
+        x = context.schedule.with_dense_rows(x)
     if y.rank == 1:
         epilogue = epilogue.map(lambda view: view.unsqueezed(-1))
     if x.rank == 1:
@@ -66,7 +66,7 @@ def _has_known_weight(op: Operation) -> bool:
     shape, dtype = op.operands[1].meta[:2]
     inputs = shape[0] // op.attrs["groups"] if op.definition in TRANSPOSES.values() else shape[1]
     return (
-        sizes.is_known(shape) and inputs * math.prod(shape[2:]) * dtype.itemsize <= LONGEST_WINDOW
+        sizes.is_known(shape) and inputs * math.prod(shape[2:]) * dtype.itemsize <= MAX_WINDOW_BYTES
     )
 
 
@@ -101,10 +101,10 @@ def _convolution_of(context: LoweringContext, op: Operation) -> convolution.Conv
     return convolution.Convolution(context.schedule, images, weight, windows)
 
 
-def _as_source(context: LoweringContext, prologue: Prologue, x: Value) -> Source:
+def _as_source(context: LoweringContext, prologue: Prologue, x: Value) -> RowSource:
     """Return the rows of `x`, which a matmul computes for itself."""
     if prologue.head is None:
-        return Computed(prologue.expression.as_rows(), x.meta.dtype)
+        return ComputedRows(prologue.expression.as_rows(), x.meta.dtype)
     return _convolution_of(context, prologue.head).as_depthwise(prologue.expression)
 
 
@@ -145,5 +145,5 @@ def _weight_gradient(context: LoweringContext, op: Operation) -> View:
     result = weights.gradient(context.schedule, images, grads, windows, op.attrs["groups"])
     result = result.moved(-1, 1).moved(-1, 1)  # [groups, out, in, *kernel]
     if not result.is_dense():  # an optimizer reads it beside the weight
-        result = loops.dense(context.schedule, result)
-    return loops.reshaped(context.schedule, result, shape)
+        result = context.schedule.dense(result)
+    return context.schedule.reshaped(result, shape)

@@ -52,11 +52,9 @@ def _run_block(context: LoweringContext, block: Block, targets: Sequence[View]) 
         view = context.view(value)
         if view != target:
             is_at_risk = view.base.storage in storages
-            sources[target] = loops.dense(context.schedule, view) if is_at_risk else view
+            sources[target] = context.schedule.dense(view) if is_at_risk else view
     for target, view in sources.items():
-        loops.copy(
-            context.schedule, loops.reshaped(context.schedule, view, _matched(view, target)), target
-        )
+        context.schedule.copy(context.schedule.reshaped(view, _matched(view, target)), target)
     for value, target in zip(values, targets, strict=True):
         if value in context.fills:
             context.write(value, target)

@@ -15,7 +15,6 @@ from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.constants import Constant, MemoryLayout
-from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.expression import Fill
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
@@ -43,13 +42,13 @@ def _full(context: LoweringContext, op: Operation) -> None:
 
 @COMMON.rule(iota, computes=False)
 def _iota(context: LoweringContext, op: Operation) -> View:
-    loops.count(context.schedule, result := context.allocate(op.result, (0,)))
+    context.schedule.count(result := context.allocate(op.result, (0,)))
     return result
 
 
 @COMMON.rule(basic.reshape, squeezed, assuming, computes=False)
 def _reshape(context: LoweringContext, op: Operation) -> View:
-    return loops.reshaped(context.schedule, context.view(op.operands[0]), op.result.meta.shape)
+    return context.schedule.reshaped(context.view(op.operands[0]), op.result.meta.shape)
 
 
 @COMMON.rule(basic.transpose, computes=False)
@@ -128,5 +127,5 @@ def _concat(context: LoweringContext, op: Operation) -> View:
 
 @COMMON.rule(provided, computes=False)
 def _check(context: LoweringContext, op: Operation) -> View:
-    loops.require(context.schedule, context.view(op.operands[1]))
+    context.schedule.require(context.view(op.operands[1]))
     return context.view(op.operands[0])

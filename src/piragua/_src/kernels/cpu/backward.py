@@ -11,10 +11,9 @@ from piragua._src.codegen.memory import Local
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import int32
 from piragua._src.core.sizes import ceil_divide
-from piragua._src.kernels.cpu import loops
-from piragua._src.kernels.cpu.windows import Window, covered
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window, covered
 
 _STRIP = 4  # vectors of channels in a unit of work
 
@@ -28,9 +27,9 @@ def pool_gradient(
     result: View,
 ) -> None:
     """Add to `result` the gradient of what `sampling.pool` does. Only "max" needs the `images`."""
-    images = None if images is None else loops.with_dense_rows(schedule, images)
+    images = None if images is None else schedule.with_dense_rows(images)
     strips = ceil_divide(result.shape[-1], _STRIP * schedule.target.lanes(result.dtype))
-    args = images, loops.with_dense_rows(schedule, grads), windows, kind, result
+    args = images, schedule.with_dense_rows(grads), windows, kind, result
     cycles = sizes.product(result.shape) // 2
     schedule.launch(_pool_gradient, *args, units=result.shape[0] * strips, cycles=cycles)
 

@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu import depthwise, gemm, loops, winograd
-from piragua._src.kernels.cpu.sources import Matrices, Patches
-from piragua._src.kernels.cpu.windows import Window
+from piragua._src.kernels.cpu.sources import Im2col, Matrices
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View, estimate
+from piragua._src.kernels.windows import Window
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,31 +45,31 @@ class Convolution:
         schedule, images, weight, windows = self.schedule, self.images, self.weight, self.windows
         groups, inputs, outputs = weight.shape[0], *weight.shape[-2:]
         results = epilogue.shape[:-1]
-        is_narrow = images.dtype is not weight.dtype
+        is_low_precision = images.dtype is not weight.dtype
         if self.is_depthwise:
             self.as_depthwise(epilogue).launch(schedule)
             return
-        is_thin = groups == 1 and inputs < 8 and not is_pointwise(windows) and not is_narrow
+        is_thin = groups == 1 and inputs < 8 and not is_pointwise(windows) and not is_low_precision
         if is_thin and estimate(results[-1]) >= 24:
             self._by_lines(epilogue)
             return
-        images = loops.with_dense_rows(schedule, images).split(-1, groups, inputs).moved(-2, 0)
+        images = schedule.with_dense_rows(images).split(-1, groups, inputs).moved(-2, 0)
         epilogue = epilogue.map(lambda view: view.split(-1, groups, outputs).moved(-2, 0))
-        if side := not is_narrow and winograd.choose_side(weight, windows, results):
+        if side := not is_low_precision and winograd.choose_side(weight, windows, results):
             winograd.convolution(schedule, images, weight, windows, side, epilogue)
             return
         flat = None
         if is_pointwise(windows) and images.shape[2:-1] == results[1:]:
             flat = images.reshaped((groups, sizes.product(images.shape[1:-1]), inputs))
-        left = Matrices(flat, 1) if flat else Patches(images, windows, results)
+        left = Matrices(flat, 1) if flat else Im2col(images, windows, results)
         gemm.gemm(schedule, left, weight, 1, epilogue)
 
     def _by_lines(self, epilogue: FusedExpression) -> None:
         """With few channels, copying windows costs more than multiplying. So read them in place."""
         schedule, images, weight, windows = self.schedule, self.images, self.weight, self.windows
         results = epilogue.shape[:-1]
-        patches = windowed(padded(schedule, images, windows, results[1:]), windows, results)
-        left = Matrices(patches, len(windows))
+        im2col = windowed(padded(schedule, images, windows, results[1:]), windows, results)
+        left = Matrices(im2col, len(windows))
         right = weight.part(0).moved(-2, 0)
         gemm.gemm(
             schedule, left, right.with_rank(right.rank + len(windows)), len(windows), epilogue
@@ -112,11 +112,9 @@ def padded(
             for start, count in ((0, before), (before + images.shape[axis], after)):
                 border = inner.sliced(axis, start, count).transposed(order)
                 if count != 0:
-                    loops.elementwise(
-                        schedule, FusedExpression.writing(border, Fill(0, images.dtype))
-                    )
+                    schedule.elementwise(FusedExpression.writing(border, Fill(0, images.dtype)))
             inner = inner.sliced(axis, before, images.shape[axis])
-        loops.copy(schedule, images, inner)
+        schedule.copy(images, inner)
     skipped = (sizes.maximum(-window.before, 0) for window in windows)
     return result._replace(base=result.at(0, *skipped))
 
@@ -133,7 +131,7 @@ def transposed(
     The results that lie a stride apart meet the same taps, so each such phase is a plain
     convolution with those taps reversed. An axis has no dilation or no stride.
     """
-    images, last = loops.with_dense_rows(schedule, images), windows[-1]
+    images, last = schedule.with_dense_rows(images), windows[-1]
     if any(map(_may_read_padding, windows, images.shape[1:], epilogue.shape[1:])):
         loops.require_finite(schedule, weight)  # the transpose itself has no such terms
     is_tiling = last[:3] == (last.stride, last.stride, 0) and weight.shape[0] == 1
@@ -141,7 +139,7 @@ def transposed(
         wide = _as_channels(schedule, epilogue, images.shape[-2], last.stride)
         if wide is not None:
             shape = (*weight.shape[:-3], 1, weight.shape[-2], wide.shape[-1])
-            weight = loops.reshaped(schedule, weight.moved(-3, -2), shape)
+            weight = schedule.reshaped(weight.moved(-3, -2), shape)
             windows, epilogue = (*windows[:-1], Window(1, 1, 0)), wide
     for phase in itertools.product(*(range(window.stride) for window in windows)):
         taps, part, inner = weight, epilogue, []
@@ -159,7 +157,7 @@ def transposed(
         if not all(sizes.may_be_at_most(1, length) for length in part.shape):
             continue
         if any(window.size == 0 for window in inner):  # windows are shorter than their stride
-            loops.elementwise(schedule, part.given(Fill(0, images.dtype)))
+            schedule.elementwise(part.given(Fill(0, images.dtype)))
         else:
             Convolution(schedule, images, taps, tuple(inner))(part)
 
@@ -185,7 +183,7 @@ def _as_channels(
         if any(stride != 0 for stride in view.strides[:-1]):
             return None
         by_channel = view.part(*[0] * (view.rank - 2)).sliced(0, 0, step)
-        return loops.reshaped(schedule, by_channel, shape[-1:]).broadcast_to(shape)
+        return schedule.reshaped(by_channel, shape[-1:]).broadcast_to(shape)
 
     views = {view: merged(view) for view in epilogue.views()}
     return (

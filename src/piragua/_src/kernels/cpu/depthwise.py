@@ -17,21 +17,21 @@ from piragua._src.codegen.target import Target
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Shape
-from piragua._src.kernels.cpu import loops, packing
-from piragua._src.kernels.cpu.sources import Reader, row_buffer
-from piragua._src.kernels.cpu.windows import Window, frontier, lines
+from piragua._src.kernels.cpu import packing
+from piragua._src.kernels.cpu.sources import RowReader, row_buffer
 from piragua._src.kernels.expression import Apply, FusedExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window, lines, prefetch_address
 
 _PIXELS = 8  # neighbours on a line that are computed together, and share their loads
-_MOST_UNROLLED = 32  # taps on a line, times the channels in a group
+_MAX_UNROLLED = 32  # taps on a line, times the channels in a group
 
 
 def fits(target: Target, weight: View) -> bool:
     """Tell whether this kernel is the one for `weight` [groups, height, width, in, out]."""
     groups, *kernel, inputs, outputs = weight.shape
-    is_small = target.lanes(weight.dtype) % inputs == 0 and kernel[-1] * inputs <= _MOST_UNROLLED
+    is_small = target.lanes(weight.dtype) % inputs == 0 and kernel[-1] * inputs <= _MAX_UNROLLED
     return groups > 1 and len(kernel) == 2 and inputs == outputs and is_small
 
 
@@ -58,16 +58,16 @@ class Depthwise(NamedTuple):
     ) -> Depthwise:
         """Return it for a `weight` that `fits`."""
         groups, height, width, group, _ = weight.shape
-        taps = loops.reshaped(schedule, weight.moved(0, -2), (height, width, group, groups * group))
+        taps = schedule.reshaped(weight.moved(0, -2), (height, width, group, groups * group))
         is_finite = taps.is_constant() and bool(np.isfinite(taps.array()).all())
         filters = packing.pack(schedule, taps, 0, schedule.target.lanes(images.dtype))
-        images = loops.with_dense_rows(schedule, images)
+        images = schedule.with_dense_rows(images)
         results = epilogue.shape[:-1]
         return cls(images, filters, tuple(windows), group, results, epilogue.as_rows(), is_finite)
 
     @property
     def dtype(self) -> DType:
-        """See `Source`."""
+        """See `RowSource`."""
         last = self.epilogue.nodes[-1]
         return last.functor.dtype if isinstance(last, Apply) else self.images.dtype
 
@@ -77,9 +77,9 @@ class Depthwise(NamedTuple):
         cycles = self.epilogue.cycles(self.filters.shape[-1]) + steps
         schedule.launch(_depthwise, self, units=self.results[0] * self.results[1], cycles=cycles)
 
-    def reader(self, work: Work, most_rows: int) -> Reader:
-        """See `Source`. The rows are the epilogue's last node."""
-        rows = row_buffer(work, self.dtype, most_rows + _PIXELS, self.epilogue.shape[-1])
+    def reader(self, work: Work, max_rows: int) -> RowReader:
+        """See `RowSource`. The rows are the epilogue's last node."""
+        rows = row_buffer(work, self.dtype, max_rows + _PIXELS, self.epilogue.shape[-1])
 
         def read(batch: Index, first: Index, count: Index) -> View:
             def keep(number: Index, channel: Index, value: Expr) -> None:
@@ -91,8 +91,8 @@ class Depthwise(NamedTuple):
         return read
 
     def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
-        """See `Source`."""
-        return [frontier(self.images, self.windows, self.results, row)]
+        """See `RowSource`."""
+        return [prefetch_address(self.images, self.windows, self.results, row)]
 
     def generate(self, first: Index, last: Index, keep: Callable[..., None] | None = None) -> None:
         """Generate a range of pixels. `keep` gets each one's last node, and some past the range."""

@@ -16,21 +16,21 @@ from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32
 from piragua._src.core.sizes import Size, ceil_divide
-from piragua._src.kernels.cpu import narrow, packing, tiles
+from piragua._src.kernels.cpu import low_precision, packing, tiles
 from piragua._src.kernels.cpu.packing import Packed, PackedCodes, Unpacked
-from piragua._src.kernels.cpu.sources import Matrices, Source
-from piragua._src.kernels.cpu.tiles import Ahead, Tile
+from piragua._src.kernels.cpu.sources import Matrices, RowSource
+from piragua._src.kernels.cpu.tiles import Prefetcher, Tile
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
 
 _TALL, _SHORT = 264, 96  # rows in a block, where the panels do not stay in the cache, and do
-_SUMS_IN_FLIGHT = 8  # it takes this many to keep the multipliers busy
-_LARGEST_PACKED = 256 << 20  # bytes; packing more at once would double a large part of a model
+_MIN_ACCUMULATORS = 8  # it takes this many to keep the multipliers busy
+_MAX_PACKED_BYTES = 256 << 20  # bytes; packing more at once would double a large part of a model
 
 
 class _Product(NamedTuple):
-    left: Source
+    left: RowSource
     right: Packed | PackedCodes | Unpacked
     offsets: View | None  # what the sums of each column start from
     epilogue: FusedExpression
@@ -38,19 +38,19 @@ class _Product(NamedTuple):
     tile: Tile
     rows: Size  # in each batch
     depth: Size  # steps of the inner loop
-    most_steps: int  # that are done in one go
+    k_block: int  # that are done in one go
     is_streamed: bool  # whether the panels are too large to stay in the cache
 
 
-class _Blocks(NamedTuple):
+class _RowBlocks(NamedTuple):
     in_batch: Size
     grain: int  # they start at multiples of this many rows
-    most_rows: int
+    max_rows: int
     parts: Size  # units of work in each
 
 
 def gemm(
-    schedule: Schedule, left: Source, right: View, batch_rank: int, epilogue: FusedExpression
+    schedule: Schedule, left: RowSource, right: View, batch_rank: int, epilogue: FusedExpression
 ) -> None:
     """Put the products with `right` [*batch, *depth, columns] through `epilogue`.
 
@@ -61,34 +61,34 @@ def gemm(
     rows, batches = sizes.product(epilogue.shape[batch_rank:-1]), sizes.product(batch)
     vectors = packing.packed_vectors(right, batch_rank, schedule.target.lanes(right.dtype))
     tile = tiles.choose_tile(schedule.target, right.dtype, rows, columns, vectors)
-    right, offsets, dtype = narrow.operand_for(left.dtype, right)
+    right, offsets, dtype = low_precision.operand_for(left.dtype, right)
     depth = sizes.product(right.shape[batch_rank:-1]) // tiles.together(right.dtype)
     size = estimate(depth * columns) * dtype.itemsize
     is_streamed = size > schedule.target.cache_budget
     is_used_once = is_streamed or estimate(rows) <= _SHORT
     is_kept = right.is_constant() or right.base.storage in schedule.unchanging
     is_plain = not isinstance(left, Matrices) or left.view.rank == left.batch_rank + 2
-    may_pack_late = is_plain and not left.grain and left.dtype not in narrow.FEATURES
+    may_pack_late = is_plain and not left.grain and left.dtype not in low_precision.FEATURES
     codes = None
     if is_plain and right.is_widened:
         codes = packing.pack_codes(right, batch_rank, tile.width)
     operand: Packed | PackedCodes | Unpacked
     if codes is not None:
         operand = codes.broadcast_to(batch)
-    elif may_pack_late and (size > _LARGEST_PACKED if is_kept else is_used_once):
+    elif may_pack_late and (size > _MAX_PACKED_BYTES if is_kept else is_used_once):
         operand = Unpacked(right.broadcast_to((*batch, *right.shape[batch_rank:])), batch_rank)
     else:
-        if left.dtype in narrow.FEATURES:
+        if left.dtype in low_precision.FEATURES:
             panels = packing.pack_words(right, batch_rank, tile.width)
         else:
             panels = packing.pack(schedule, right, batch_rank, tile.width)
         operand = Packed(panels.broadcast_to((*batch, *panels.shape[batch_rank:])))
-    most_steps = schedule.target.cache_budget // 2 // (tile.width * dtype.itemsize)
+    k_block = schedule.target.cache_budget // 2 // (tile.width * dtype.itemsize)
     if not isinstance(operand, Packed) or not is_plain:
-        most_steps = most_steps // 4 if is_plain else estimate(depth)
+        k_block = k_block // 4 if is_plain else estimate(depth)
     epilogue = epilogue.as_rows()
     product = _Product(
-        left, operand, offsets, epilogue, dtype, tile, rows, depth, most_steps, is_streamed
+        left, operand, offsets, epilogue, dtype, tile, rows, depth, k_block, is_streamed
     )
     blocks = _choose_blocks(schedule, product, batches)
     # Fetching a vector of the panels takes as long as using it for several rows.
@@ -99,18 +99,18 @@ def gemm(
     )
 
 
-def _choose_blocks(schedule: Schedule, product: _Product, batches: Size) -> _Blocks:
+def _choose_blocks(schedule: Schedule, product: _Product, batches: Size) -> _RowBlocks:
     left, tile, rows, threads = product.left, product.tile, product.rows, schedule.threads
     budget, row_bytes = (
         schedule.target.cache_budget,
         max(estimate(product.depth), 1) * product.dtype.itemsize,  # a difference may come to 0
     )
-    most_rows = _TALL if product.is_streamed else min(_SHORT, budget // 4 // row_bytes)
+    max_rows = _TALL if product.is_streamed else min(_SHORT, budget // 4 // row_bytes)
     if left.grain:
-        most_rows = min(most_rows, budget // row_bytes)
+        max_rows = min(max_rows, budget // row_bytes)
     grain = math.lcm(tile.rows, left.grain or 1)
-    most_grains = max(most_rows // grain, 1 + (grain < 12))
-    count = ceil_divide(ceil_divide(rows, grain), most_grains)
+    max_grains = max(max_rows // grain, 1 + (grain < 12))
+    count = ceil_divide(ceil_divide(rows, grain), max_grains)
     panels = ceil_divide(product.epilogue.shape[-1], tile.width)
     if left.grain and product.is_streamed and estimate(panels) >= 2 * threads:
         parts = 1 + sizes.minimum(batches * count % threads, 1) * (
@@ -124,21 +124,21 @@ def _choose_blocks(schedule: Schedule, product: _Product, batches: Size) -> _Blo
         is_plenty = sizes.minimum(batches * count * panels // (4 * threads), 1)
         parts = panels * (threads - is_plenty * (threads - 1))
     else:
-        parts = panels * most_grains
-    return _Blocks(count, grain, most_grains * grain, parts)
+        parts = panels * max_grains
+    return _RowBlocks(count, grain, max_grains * grain, parts)
 
 
-def _gemm(work: Work, product: _Product, blocks: _Blocks) -> None:
-    _Writer(work, product, blocks).generate()
+def _gemm(work: Work, product: _Product, blocks: _RowBlocks) -> None:
+    _GemmWriter(work, product, blocks).generate()
 
 
-class _Writer:
-    def __init__(self, work: Work, product: _Product, blocks: _Blocks) -> None:
+class _GemmWriter:
+    def __init__(self, work: Work, product: _Product, blocks: _RowBlocks) -> None:
         self.work, self.product, self.blocks, self.tile = work, product, blocks, product.tile
-        self.read_left = product.left.reader(work, blocks.most_rows)
-        self.read_right = product.right.reader(work, product.most_steps, self.tile.width)
+        self.read_left = product.left.reader(work, blocks.max_rows)
+        self.read_right = product.right.reader(work, product.k_block, self.tile.width)
         self.sums = work.scratch(
-            product.dtype, (blocks.most_rows + self.tile.rows) * self.tile.width
+            product.dtype, (blocks.max_rows + self.tile.rows) * self.tile.width
         )
 
     def generate(self) -> None:
@@ -156,7 +156,7 @@ class _Writer:
                     span = start * height, minimum(stop * height, count)
                     self.panel(left, span, batch, top, panel, ahead)
 
-    def next_block(self, batch: Index, top: Index, count: Index, steps: Index) -> Ahead:
+    def next_block(self, batch: Index, top: Index, count: Index, steps: Index) -> Prefetcher:
         """Return the fetch of the memory that the block from `top` on will read or write."""
         left, epilogue, rows = self.product.left, self.product.epilogue, self.product.rows
         edges = [
@@ -164,7 +164,7 @@ class _Writer:
             for n in (top, top + count)
         ]
         ranges = [] if self.product.is_streamed else list(zip(*edges, strict=True))
-        return Ahead(ranges, steps, language.current().target.cache_budget)
+        return Prefetcher(ranges, steps, language.current().target.cache_budget)
 
     def panel(
         self,
@@ -173,11 +173,11 @@ class _Writer:
         batch: Index,
         first_row: Index,
         panel: Index,
-        ahead: Ahead,
+        ahead: Prefetcher,
     ) -> None:
         """Generate the products of the rows of `left` in `span` and one panel."""
         product, tile, together = self.product, self.tile, tiles.together(left.dtype)
-        goes = ceil_divide(product.depth, product.most_steps)
+        goes = ceil_divide(product.depth, product.k_block)
         steps = ceil_divide(product.depth, goes)
         for k in loop(0, product.depth, steps):
             count = minimum(steps, product.depth - k)
@@ -199,7 +199,7 @@ class _Writer:
     ) -> None:
         """Generate one tile, of the first `height` rows of `a`."""
         tile = self.tile
-        short = tile._replace(rows=min(ceil_divide(_SUMS_IN_FLIGHT, tile.vectors), tile.rows))
+        short = tile._replace(rows=min(ceil_divide(_MIN_ACCUMULATORS, tile.vectors), tile.rows))
         is_even = is_exactly(self.product.rows % tile.rows, 0)
         for is_whole in branches(is_even or height == tile.rows):
             if is_whole:
@@ -229,11 +229,11 @@ def matmul(schedule: Schedule, left: View, right: View, epilogue: FusedExpressio
     """Put `left @ right` through `epilogue`. Axes before the last two broadcast."""
     batch = epilogue.shape[:-2]
     if left.dtype is bfloat16:
-        if narrow.FEATURES[int16] not in schedule.target.extras:
+        if low_precision.FEATURES[int16] not in schedule.target.extras:
             raise NotImplementedError("a product of bfloat16s")
         sizes.require_equal(left.shape[-1], right.shape[-2])
-        left = narrow.paired(schedule, left)
-        right = narrow.paired(schedule, right.moved(-2, -1)).moved(-1, -2)
+        left = low_precision.paired(schedule, left)
+        right = low_precision.paired(schedule, right.moved(-2, -1)).moved(-1, -2)
     if all(length == 1 for length in right.shape[:-2]):
         flat = left.reshaped((sizes.product(left.shape[:-1]), left.shape[-1]))
         if flat is not None:  # every batch is just more rows

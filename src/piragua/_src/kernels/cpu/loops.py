@@ -1,7 +1,4 @@
-"""Kernels that are only a fused expression: elementwise chains, copies and reductions.
-
-A GPU's schedule has its own versions of the functions that dispatch on it.
-"""
+"""Kernels that are only a fused expression: elementwise chains, copies and reductions."""
 
 from __future__ import annotations
 
@@ -10,17 +7,13 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
 from piragua._src.codegen.language import Expr, Index, constant, minimum, where
 from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32, int64
-from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.dispatch import Array
-from piragua._src.kernels.constants import Widened
+from piragua._src.core.sizes import ceil_divide
 from piragua._src.kernels.expression import Apply, FusedExpression, Load, Node, Reduce, Store
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, coalesced, estimate
@@ -37,7 +30,6 @@ def _width() -> int:
     return language.current().target.lanes(float32)
 
 
-@functools.singledispatch
 def elementwise(schedule: Schedule, expression: FusedExpression) -> None:
     """Compute a fused expression without reductions. Its axes are in the order of memory."""
     expression = expression.as_rows(0)
@@ -62,7 +54,6 @@ def _elementwise(work: Work, expression: FusedExpression) -> None:
             row.store(left + column, lanes)
 
 
-@functools.singledispatch
 def copy(schedule: Schedule, source: View, target: View) -> None:
     """Write `source`, broadcast, to `target`."""
     expression = FusedExpression.writing(target, Load(source.broadcast_to(target.shape)))
@@ -96,7 +87,6 @@ def _transpose(work: Work, source: View, target: View) -> None:
                         b.at(top + row + number, left).store(value, across)
 
 
-@functools.singledispatch
 def count(schedule: Schedule, vector: View) -> None:
     """Write 0, 1, 2 and so on."""
     schedule.launch(_count, vector, units=vector.shape[0], cycles=vector.shape[0])
@@ -123,7 +113,6 @@ def _write_row(work: Work, expression: FusedExpression, rows: View, index: View)
     _elementwise(work, expression._replace(stores=(Store(target, store.node),)))
 
 
-@functools.singledispatch
 def require(schedule: Schedule, condition: View) -> None:
     """Make the run fail unless every element of `condition` holds."""
     (rows,) = coalesced([condition])
@@ -142,8 +131,7 @@ def _require(work: Work, condition: View, fault: View) -> None:
 def require_finite(schedule: Schedule, view: View) -> None:
     """Leave the run to the interpreter unless every element of `view` is finite."""
     if view.is_constant():
-        if not np.isfinite(view.array()).all():
-            raise NotImplementedError("a weight is not finite")
+        view.check_finite()
         return
     (rows,) = coalesced([view.transposed(view.order())])
     units = sizes.product(rows.shape[:-1]) * ceil_divide(rows.shape[-1], _PIECE)
@@ -163,44 +151,6 @@ def _require_finite(work: Work, rows: View, fault: View) -> None:
         fault.base.release(1)
 
 
-def dense(schedule: Schedule, view: View) -> View:
-    """Return a copy in C order. That of a constant is made now."""
-    if view.is_constant() and 0 not in view.strides[1:]:
-        return _dense_constant(view)
-    result = View.new(view.dtype, view.shape)
-    copy(schedule, view, result)
-    return result
-
-
-def _dense_constant(view: View) -> View:
-    if not view.is_widened:
-        return view.derived(_in_c_order, unpack=_copy_back)
-    codes, scales = view.codes_and_scales()
-    widened = View.of_constant(Widened(_dense_constant(codes).constant, scales))
-    return View.new(view.dtype, view.shape)._replace(base=widened.base)
-
-
-def _in_c_order(elements: Array) -> Array:
-    return np.asarray(elements, order="C")
-
-
-def _copy_back(copied: Array, elements: Array) -> None:
-    elements[...] = copied
-
-
-def with_dense_rows(schedule: Schedule, view: View) -> View:
-    """Return `view`, or a copy if vectors cannot be loaded along its last axis."""
-    return view if view.has_dense_rows() else dense(schedule, view)
-
-
-def reshaped(schedule: Schedule, view: View, shape: Shape) -> View:
-    """Return `view` in another shape, copied if need be."""
-    result = view.reshaped(shape) or dense(schedule, view).reshaped(shape)
-    assert result is not None
-    return result
-
-
-@functools.singledispatch
 def reduce_rows(schedule: Schedule, expression: FusedExpression, first_reduced: int) -> None:
     """Compute a fused expression whose reductions run over the axes from `first_reduced` on.
 
@@ -315,7 +265,6 @@ def _pass(
     }
 
 
-@functools.singledispatch
 def reduce_columns(
     schedule: Schedule,
     expression: FusedExpression,
@@ -346,7 +295,7 @@ def reduce_columns(
     def finish(reduction: Reduce, flat: View, result: FusedExpression) -> None:
         result = result.map(lambda view: view.transposed(order)).as_rows(first_column)
         rows = sizes.product(result.shape[:-1])
-        source = reshaped(schedule, flat.moved(1, 0), (blocks, rows, result.shape[-1]))
+        source = schedule.reshaped(flat.moved(1, 0), (blocks, rows, result.shape[-1]))
         units = rows * ceil_divide(result.shape[-1], lanes)
         cycles = result.cycles(lanes) + 4 * units * blocks
         reduction = reduction._replace(operands=(0,))  # so that all sums share this kernel

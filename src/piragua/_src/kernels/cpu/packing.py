@@ -25,7 +25,7 @@ from piragua._src.kernels.views import View
 _MIN_SHARED = 1 << 15  # elements; a smaller weight is packed to suit each of its uses
 
 # From (batch, panel, first step, steps) to that part of the panel.
-Reader = Callable[[Index, Index, Index, Index], View]
+PanelReader = Callable[[Index, Index, Index, Index], View]
 
 
 class Packed(NamedTuple):
@@ -33,7 +33,7 @@ class Packed(NamedTuple):
 
     panels: View
 
-    def reader(self, work: Work, most_steps: int, width: int) -> Reader:
+    def reader(self, work: Work, k_block: int, width: int) -> PanelReader:
         """Return the function that gives parts of them."""
 
         def read(batch: Index, panel: Index, first: Index, count: Index) -> View:
@@ -49,9 +49,9 @@ class PackedCodes(NamedTuple):
     panels: View
     scales: View | None  # of the same shape, and repeated along K or along the columns
 
-    def reader(self, work: Work, most_steps: int, width: int) -> Reader:
+    def reader(self, work: Work, k_block: int, width: int) -> PanelReader:
         """Return the function that gives those parts, in float32."""
-        scratch = work.scratch(float32, most_steps * width)
+        scratch = work.scratch(float32, k_block * width)
 
         def read(batch: Index, panel: Index, first: Index, count: Index) -> View:
             part = View(scratch, (count, width), (width, 1))
@@ -102,9 +102,9 @@ class Unpacked(NamedTuple):
     matrices: View
     batch_rank: int
 
-    def reader(self, work: Work, most_steps: int, width: int) -> Reader:
+    def reader(self, work: Work, k_block: int, width: int) -> PanelReader:
         """Return the function that gives those parts."""
-        scratch = work.scratch(self.matrices.dtype, most_steps * width)
+        scratch = work.scratch(self.matrices.dtype, k_block * width)
 
         def read(batch: Index, panel: Index, first: Index, count: Index) -> View:
             part = View(scratch, (count, width), (width, 1))

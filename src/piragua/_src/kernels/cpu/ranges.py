@@ -19,8 +19,8 @@ from piragua._src.codegen.language import Expr, Index, any_lane, constant, maxim
 from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core.dtypes import bool_, float32, int32
 from piragua._src.kernels.cpu import transforms
-from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window
 
 _OCTAVES = 4  # by which a square's largest input may exceed the largest in one of its windows
 _HUGE = 2.0**50  # with inputs and weights below this, no transform or product overflows

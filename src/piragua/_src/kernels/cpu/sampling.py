@@ -23,11 +23,10 @@ from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, int64
 from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.kernels.cpu import loops
-from piragua._src.kernels.cpu.windows import Window, covered, lines
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window, covered, lines
 
 
 def _launch(
@@ -41,7 +40,7 @@ def _launch(
     results, epilogue = epilogue.shape[:-1], epilogue.as_rows()
     width, units = schedule.target.lanes(images.dtype), sizes.product(results)
     cycles = epilogue.cycles(width) + units * ceil_divide(epilogue.shape[-1], width) * reads
-    images = loops.with_dense_rows(schedule, images)
+    images = schedule.with_dense_rows(images)
     schedule.launch(generator, images, results, epilogue, *args, units=units, cycles=cycles)
 
 

@@ -15,18 +15,18 @@ from piragua._src.codegen.language import Index
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Shape
-from piragua._src.kernels.cpu import narrow
+from piragua._src.kernels.cpu import low_precision
 from piragua._src.kernels.cpu.tiles import padded_row
-from piragua._src.kernels.cpu.windows import Window, frontier, lines
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Work
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window, lines, prefetch_address
 
-Reader = Callable[[Index, Index, Index], View]
-LONGEST_WINDOW = 1 << 16  # bytes; scratch memory must hold two dozen
+RowReader = Callable[[Index, Index, Index], View]
+MAX_WINDOW_BYTES = 1 << 16  # bytes; scratch memory must hold two dozen
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     """A left operand. It is a tuple, like all that a generator takes."""
 
     @property
@@ -37,7 +37,7 @@ class Source(Protocol):
     def grain(self) -> int:
         """How many rows it likes to compute together, or 0 if they are in memory already."""
 
-    def reader(self, work: Work, most_rows: int) -> Reader:
+    def reader(self, work: Work, max_rows: int) -> RowReader:
         """Return a function from (batch, first row, row count) to a view of those rows."""
 
     def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
@@ -59,11 +59,11 @@ class Matrices(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        """See `Source`."""
+        """See `RowSource`."""
         return self.view.dtype
 
-    def reader(self, work: Work, most_rows: int) -> Reader:
-        """See `Source`."""
+    def reader(self, work: Work, max_rows: int) -> RowReader:
+        """See `RowSource`."""
 
         def read(batch: Index, first: Index, count: Index) -> View:
             matrix = self.view.part(*unravel(batch, self.view.shape[: self.batch_rank]))
@@ -72,21 +72,21 @@ class Matrices(NamedTuple):
         return read
 
     def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
-        """See `Source`."""
+        """See `RowSource`."""
         index = unravel(batch, self.view.shape[: self.batch_rank])
         return [self.view.at(*index, row)] if self.view.rank == len(index) + 2 else []
 
 
-class Computed(NamedTuple):
+class ComputedRows(NamedTuple):
     """Rows that are the last node of a fused expression."""
 
     expression: FusedExpression
     dtype: DType
     grain: int = 1
 
-    def reader(self, work: Work, most_rows: int) -> Reader:
-        """See `Source`."""
-        rows = row_buffer(work, self.dtype, most_rows, self.expression.shape[-1])
+    def reader(self, work: Work, max_rows: int) -> RowReader:
+        """See `RowSource`."""
+        rows = row_buffer(work, self.dtype, max_rows, self.expression.shape[-1])
         width = language.current().target.lanes(self.dtype)
 
         def read(batch: Index, first: Index, count: Index) -> View:
@@ -99,11 +99,11 @@ class Computed(NamedTuple):
         return read
 
     def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
-        """See `Source`."""
+        """See `RowSource`."""
         return self.expression.prefetch_addresses(row)
 
 
-class Patches(NamedTuple):
+class Im2col(NamedTuple):
     """For each result of a convolution, a row with all that its window holds."""
 
     images: View  # [groups, batch, *spatial, channels]
@@ -113,13 +113,13 @@ class Patches(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        """See `Source`."""
+        """See `RowSource`."""
         return self.images.dtype
 
-    def reader(self, work: Work, most_rows: int) -> Reader:
-        """See `Source`."""
+    def reader(self, work: Work, max_rows: int) -> RowReader:
+        """See `RowSource`."""
         depth = math.prod(window.size for window in self.windows) * self.images.shape[-1]
-        rows = row_buffer(work, self.images.dtype, most_rows, depth)
+        rows = row_buffer(work, self.images.dtype, max_rows, depth)
 
         def read(group: Index, first: Index, count: Index) -> View:
             for (image, *line), base, start, stop in lines(first, first + count, self.results):
@@ -131,8 +131,8 @@ class Patches(NamedTuple):
         return read
 
     def prefetch_addresses(self, batch: Index, row: Index) -> list[Pointer]:
-        """See `Source`."""
-        return [frontier(self.images.part(batch), self.windows, self.results, row)]
+        """See `RowSource`."""
+        return [prefetch_address(self.images.part(batch), self.windows, self.results, row)]
 
     def _copy(self, image: View, position: list[Index], row: Pointer) -> None:
         """Generate the copy of one window. Whole vectors are stored, and overwritten in order."""
@@ -143,7 +143,9 @@ class Patches(NamedTuple):
         def run(source: Pointer | None, target: Pointer, count: int) -> None:
             for offset, lanes in vectors(count, width):
                 value = (
-                    narrow.zero_of(image.dtype) if source is None else (source + offset).load(lanes)
+                    low_precision.zero_of(image.dtype)
+                    if source is None
+                    else (source + offset).load(lanes)
                 )
                 (target + offset).store(value, Lanes.full(width))
 

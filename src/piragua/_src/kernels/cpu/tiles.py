@@ -13,7 +13,7 @@ from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import DType, uint8
 from piragua._src.core.sizes import Size, ceil_divide
-from piragua._src.kernels.cpu import narrow
+from piragua._src.kernels.cpu import low_precision
 from piragua._src.kernels.views import View, estimate
 
 LINE = 64  # bytes in a cache line
@@ -99,7 +99,9 @@ def multiply(
                 element = Pointer((starts[row] + offset).name, b.dtype).load()
                 for column in columns:
                     total = totals[row, column]
-                    total.value = narrow.accumulate(a.dtype, total.value, element, right[column])
+                    total.value = low_precision.accumulate(
+                        a.dtype, total.value, element, right[column]
+                    )
             if ahead is not None:
                 ahead.at(k).prefetch(level=2)
     for is_added in branches(adds):
@@ -115,7 +117,7 @@ def next_panel(b: View, number: Index, count: Index) -> View:
     return View(b.at(depth) + number * depth * step, (depth,), (step,))
 
 
-class Ahead:
+class Prefetcher:
     """Fetches memory that will be needed next, a share for each of `steps`, while sums go on."""
 
     def __init__(self, ranges: Sequence[tuple[Pointer, Pointer]], steps: Index, most: int) -> None:

@@ -13,11 +13,11 @@ from piragua._src.codegen.language import Expr, Index, constant, fma, maximum
 from piragua._src.codegen.memory import Lanes, Local, Pointer, either
 from piragua._src.core.dtypes import int32
 from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window
 
-_LARGEST = 6  # points on a side
-SPARE = _LARGEST**2  # vectors that `both_ways` needs between its halves
+_MAX_POINTS = 6  # points on a side
+SPARE = _MAX_POINTS**2  # vectors that `both_ways` needs between its halves
 # For each side of a square, its positive points. Those near 1 keep the transforms accurate.
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 
@@ -127,9 +127,9 @@ def both_ways(
     for i in loop(0, size):
         row = transform([load(i, j) for j in range(size)])
         for j, value in enumerate(row):
-            (between + (i * _LARGEST + j) * lanes.width).store(value, lanes)
+            (between + (i * _MAX_POINTS + j) * lanes.width).store(value, lanes)
     for j in loop(0, len(row)):
-        column = [(between + (i * _LARGEST + j) * lanes.width).load(lanes) for i in range(size)]
+        column = [(between + (i * _MAX_POINTS + j) * lanes.width).load(lanes) for i in range(size)]
         for i, value in enumerate(transform(column)):
             store(i, j, value)
 

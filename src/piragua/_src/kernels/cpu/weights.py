@@ -17,12 +17,12 @@ from piragua._src.codegen.language import constant, fma
 from piragua._src.codegen.memory import Lanes, Local, either, on_stack
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32
-from piragua._src.kernels.cpu import convolution, gemm, loops, winograd_weights
+from piragua._src.kernels.cpu import convolution, gemm, winograd_weights
 from piragua._src.kernels.cpu.sources import Matrices
-from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.expression import FusedExpression, Load, Reduce, binary
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
+from piragua._src.kernels.windows import Window
 
 _UNITS = 16  # of work, where the pixels are enough
 
@@ -31,7 +31,7 @@ def gradient(
     schedule: Schedule, images: View, grads: View, windows: Sequence[Window], groups: int
 ) -> View:
     """Return it as [groups, *kernel, out, in]."""
-    images, grads = (loops.with_dense_rows(schedule, view) for view in (images, grads))
+    images, grads = (schedule.with_dense_rows(view) for view in (images, grads))
     inputs, outputs = images.shape[-1] // groups, grads.shape[-1] // groups
     is_plain = [window[:2] for window in windows] == [(3, 1)] * 2 and groups == 1
     if inputs == outputs == 1 and windows[-1].size <= 12:
@@ -49,7 +49,7 @@ def gradient(
         lambda view: view.transposed(order)
     )
     reduction = Reduce(binary(operator.add, parts.dtype), (0,), 0)
-    (finish,) = loops.reduce_columns(schedule, expression, [reduction], [0])
+    (finish,) = schedule.reduce_columns(expression, [reduction], [0])
     finish(FusedExpression.writing(total.transposed(order)))
     return total.part(0)
 
@@ -65,15 +65,15 @@ def _by_products(
     rank, kernel, pixels = len(windows), [window.size for window in windows], grads.shape[:-1]
     inputs, outputs = images.shape[-1] // groups, grads.shape[-1] // groups
     padded = convolution.padded(schedule, images, windows, pixels[1:], dense_rows=True)
-    patches = convolution.windowed(padded, windows, pixels).split(rank + 1, groups, inputs)
-    rows = loops.reshaped(schedule, grads, (sizes.product(pixels), groups, outputs))
+    im2col = convolution.windowed(padded, windows, pixels).split(rank + 1, groups, inputs)
+    rows = schedule.reshaped(grads, (sizes.product(pixels), groups, outputs))
     if estimate(sizes.product(pixels[1:])) >= max(2 * math.prod(kernel) * min(inputs, outputs), 64):
         rows = rows.split(0, pixels[0], sizes.product(pixels[1:]))  # each image is a part
-        patches = patches.unsqueezed(1)
+        im2col = im2col.unsqueezed(1)
     else:
-        rows, patches = rows.unsqueezed(0), patches.unsqueezed(0)
+        rows, im2col = rows.unsqueezed(0), im2col.unsqueezed(0)
     # [parts, groups, *kernel, *pixels, in]
-    right = patches.transposed(
+    right = im2col.transposed(
         [0, rank + 2, *range(rank + 4, 2 * rank + 4), *range(1, rank + 2), rank + 3]
     )
     # Where a line of taps lies in one piece, it makes wider rows, which waste fewer lanes.

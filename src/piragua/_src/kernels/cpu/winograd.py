@@ -25,7 +25,7 @@ from piragua._src.dispatch import Array
 from piragua._src.kernels.cpu import packing, ranges, transforms
 from piragua._src.kernels.cpu.packing import PackedCodes, Panel
 from piragua._src.kernels.cpu.tiles import (
-    Ahead,
+    Prefetcher,
     Tile,
     choose_tile,
     multiply,
@@ -33,10 +33,10 @@ from piragua._src.kernels.cpu.tiles import (
     padded_row,
     panel_vectors,
 )
-from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View, estimate
+from piragua._src.kernels.windows import Window
 
 _CYCLES_A_VECTOR = 8  # to stream a vector of weights from memory
 # Filters at the points take up to four times the room of their taps. A model keeps them only if
@@ -194,7 +194,7 @@ def _winograd(
     tile: Tile,
     epilogue: FusedExpression,
 ) -> None:
-    writer = _Writer(work, images, windows, squares, tile, filters.at_points is None)
+    writer = _WinogradWriter(work, images, windows, squares, tile, filters.at_points is None)
     total, panels = functools.reduce(operator.mul, squares.counts), filters.zeros.shape[1]
     for number, first_part, last_part in spans(work.start, work.stop, squares.parts):
         group, block = number // squares.blocks, number % squares.blocks
@@ -206,7 +206,7 @@ def _winograd(
         writer.read(group, top, count)
         edges = (_frontier(images.part(group), top + n * count, squares) for n in (0, 1))
         steps, budget = writer.size**2 * panels, language.current().target.cache_budget
-        ahead = Ahead([(next(edges), next(edges))], steps, budget)
+        ahead = Prefetcher([(next(edges), next(edges))], steps, budget)
         for panel in loop(*(panels * n // squares.parts for n in (first_part, last_part))):
             taps, zeros = filters.taps.panel(group, panel), filters.zeros.part(group, panel)
             is_dense = ~ranges.has_sparse_filter(zeros, images.shape[-1])
@@ -231,7 +231,7 @@ def _frontier(images: View, number: Index, squares: _Squares) -> Pointer:
     return images.at(image, (down + 1) * squares.side + 1, across * squares.side**2)
 
 
-class _Writer:
+class _WinogradWriter:
     """The steps that a block of squares goes through, and the memory between them."""
 
     def __init__(
@@ -281,7 +281,7 @@ class _Writer:
             transforms.read(image, corner, windows, self.data.moved(1, 0).part(n), *memory)
             self.is_even[n] = ranges.is_even(image, corner, side, windows, results, *memory)
 
-    def multiply(self, panel: View, count: Index, ahead: Ahead) -> None:
+    def multiply(self, panel: View, count: Index, ahead: Prefetcher) -> None:
         """Generate the products at each pair of points."""
         tile, weights = self.tile, panel.split(0, self.size**2, self.images.shape[-1])
         for point in loop(0, self.size**2):
@@ -335,8 +335,8 @@ class _Writer:
         tile = self.tile._replace(rows=side)
         if taps.values.dtype is float32:
             for i in loop(0, side):
-                patches = View(self.inputs.at(i), (side, 3, 3 * channels), strides)
-                multiply(patches, taps.values, self.results.at(i), tile)
+                im2col = View(self.inputs.at(i), (side, 3, 3 * channels), strides)
+                multiply(im2col, taps.values, self.results.at(i), tile)
             return
         for y, x in nested([(0, 3)] * 2):
             for k in loop(0, channels, self.k_block):

@@ -31,9 +31,9 @@ from piragua._src.core.dtypes import float32, float64
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu import tiles, transforms
 from piragua._src.kernels.cpu.tiles import Tile
-from piragua._src.kernels.cpu.windows import Window
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window
 
 _UNITS = 16  # of work, where the pixels are enough
 _CHANNELS, _SQUARES = 64, 32  # that are taken at a time, so that the sums stay in the cache
@@ -47,10 +47,10 @@ _RESULT_RANGE, _TERMS_RANGE = 1024, 32
 # Channels that are seldom active, as after a ReLU without a norm, give many results with hardly any
 # terms. Their scales are this far below those of sound results, beside which their errors vanish.
 _SCALE_RANGE = 4
-_MOST_REDONE = 32  # past one result in this many, it is quicker to do a whole block again
+_MAX_REDONE = 32  # past one result in this many, it is quicker to do a whole block again
 
 
-class _Blocks(NamedTuple):
+class _Blocking(NamedTuple):
     counts: Shape  # of squares
     inputs: int  # channels in a block
     outputs: int
@@ -65,7 +65,7 @@ def gradient(schedule: Schedule, images: View, grads: View, windows: tuple[Windo
         schedule.target, float32, min(outputs, _CHANNELS), min(inputs, _CHANNELS)
     )
     width = ceil_divide(min(inputs, _CHANNELS), tile.width) * tile.width
-    blocks, squares = _Blocks(counts, width, min(outputs, _CHANNELS), tile), sizes.product(counts)
+    blocks, squares = _Blocking(counts, width, min(outputs, _CHANNELS), tile), sizes.product(counts)
     pairs = ceil_divide(inputs, blocks.inputs) * ceil_divide(outputs, blocks.outputs)
     count = sizes.minimum(ceil_divide(squares, 4 * _SQUARES), ceil_divide(_UNITS, pairs))
     parts = View.new(float32, (count, 3, 3, outputs, inputs))
@@ -75,7 +75,12 @@ def gradient(schedule: Schedule, images: View, grads: View, windows: tuple[Windo
 
 
 def _winograd_weights(
-    work: Work, images: View, grads: View, windows: tuple[Window, ...], blocks: _Blocks, parts: View
+    work: Work,
+    images: View,
+    grads: View,
+    windows: tuple[Window, ...],
+    blocks: _Blocking,
+    parts: View,
 ) -> None:
     total, (outputs, inputs) = functools.reduce(operator.mul, blocks.counts), parts.shape[-2:]
     grid = parts.shape[0], ceil_divide(outputs, blocks.outputs), ceil_divide(inputs, blocks.inputs)
@@ -87,7 +92,7 @@ def _winograd_weights(
             minimum(outputs - top, blocks.outputs) if outputs % blocks.outputs else blocks.outputs
         )
         columns = minimum(inputs - left, blocks.inputs) if inputs % blocks.inputs else blocks.inputs
-        block = _Block(
+        block = _ChannelBlock(
             images.sliced(3, left, columns),
             grads.sliced(3, top, rows),
             windows,
@@ -104,13 +109,13 @@ def _winograd_weights(
 
 class _Buffers(NamedTuple):
     data: View  # [planes, squares, in]
-    slopes: View  # [planes, squares, out]
+    gradients: View  # [planes, squares, out]
     sums: View  # [planes, panels, out, a panel's columns]
     spare: Pointer
     zeros: Pointer
 
     @classmethod
-    def of(cls, work: Work, blocks: _Blocks) -> _Buffers:
+    def of(cls, work: Work, blocks: _Blocking) -> _Buffers:
         tile, planes = blocks.tile, _SCALES + 1
         height = ceil_divide(blocks.outputs, tile.rows) * tile.rows
 
@@ -132,13 +137,13 @@ class _Buffers(NamedTuple):
         )
 
 
-class _Block(NamedTuple):
+class _ChannelBlock(NamedTuple):
     """Some channels of the images and the gradients, over the squares from `start` to `stop`."""
 
     images: View
     grads: View
     windows: tuple[Window, ...]
-    blocks: _Blocks
+    blocks: _Blocking
     buffers: _Buffers
     start: Index
     stop: Index
@@ -146,15 +151,17 @@ class _Block(NamedTuple):
 
     def by_points(self) -> None:
         """Generate the results by Winograd's method, and their scales."""
-        (data, slopes, _, spare, zeros), windows = self.buffers, self.windows
+        (data, gradients, _, spare, zeros), windows = self.buffers, self.windows
         for first in loop(self.start, self.stop, _SQUARES):
             count = minimum(self.stop - first, _SQUARES)
             for n in loop(0, count):
                 image, *corner = transforms.corner(first + n, self.blocks.counts, _SIDE, windows)
-                for source, target in ((self.images, data), (self.grads, slopes)):
+                for source, target in ((self.images, data), (self.grads, gradients)):
                     points = target.sliced(0, 0, _POINTS).moved(1, 0).part(n)
                     args = source.part(image), corner, windows, points, zeros, spare
-                    transforms.read(*args, as_results=target is slopes, peaks=target.at(_PEAKS, n))
+                    transforms.read(
+                        *args, as_results=target is gradients, peaks=target.at(_PEAKS, n)
+                    )
             for plane in loop(0, _PEAKS + 1):
                 self._multiply(plane, plane, count, (first > self.start) & (plane < _PEAKS))
             for _, _, sums, lanes in self._vectors():
@@ -166,7 +173,7 @@ class _Block(NamedTuple):
     def correct(self) -> Expr:
         """Generate the plain sum for each doubtful result. Return whether they were too many."""
         rows, columns = self.results.shape[2:]
-        budget = Local((self.stop - self.start) * rows * columns // _MOST_REDONE + 1)
+        budget = Local((self.stop - self.start) * rows * columns // _MAX_REDONE + 1)
         for tap in nested([(0, 3)] * 2):
             floor = self._largest_sound_scale(tap) / _SCALE_RANGE
             for row, column, sums, lanes in self._vectors():
@@ -179,12 +186,12 @@ class _Block(NamedTuple):
 
     def by_taps(self) -> None:
         """Generate the results as plain sums, a square at a time."""
-        data, slopes, _, _, zeros = self.buffers
+        data, gradients, _, _, zeros = self.buffers
         rows, columns = self.results.shape[2:]
         for number in loop(self.start, self.stop):
             count = Local(0)
             for image, position in self._pixels(number):
-                transforms.copy(self.grads.at(image, *position), slopes.at(0, count.value), rows)
+                transforms.copy(self.grads.at(image, *position), gradients.at(0, count.value), rows)
                 for i, j in nested([(0, 3)] * 2):
                     source = self._input(image, position, (i, j), zeros)
                     transforms.copy(source, data.at(3 * i + j, count.value), columns)
@@ -226,13 +233,13 @@ class _Block(NamedTuple):
         return number.value - self.start
 
     def _multiply(self, left: Index, plane: Index, count: Index, adds: Expr) -> None:
-        """Generate a plane of sums, from that plane of the data and the slopes' plane `left`."""
-        (data, slopes, sums, *_), tile = self.buffers, self.blocks.tile
+        """Generate a plane of sums, from that plane of the data and the gradients' plane `left`."""
+        (data, gradients, sums, *_), tile = self.buffers, self.blocks.tile
         rows, columns = self.results.shape[2:]
         for panel in loop(0, ceil_divide(columns, tile.width)):
             b = data.part(plane).sliced(1, panel * tile.width, tile.width)
             for row in loop(0, rows, tile.rows):
-                a = slopes.part(left).sliced(0, 0, count).moved(0, 1).sliced(0, row, tile.rows)
+                a = gradients.part(left).sliced(0, 0, count).moved(0, 1).sliced(0, row, tile.rows)
                 tiles.multiply(a, b, sums.at(plane, panel, row), tile, adds)
 
     def _vectors(self) -> Iterator[tuple[Index, Index, View, Lanes]]:

@@ -7,7 +7,7 @@ blocks is right.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, cast
 
 from piragua._src.codegen import generating, language
 from piragua._src.codegen.cuda import Cuda
@@ -27,16 +27,9 @@ _WARP = 32
 THREAD, BLOCK, BLOCKS = (Expr(f"i64({x}.x)", int64) for x in ("threadIdx", "blockIdx", "gridDim"))
 
 
-class GpuSchedule(Schedule):
-    """The launches of a plan for a GPU. The `units` of each are its blocks."""
-
-    def launch(self, generator: Callable[..., None], *args: Any, **work: Size) -> NoReturn:
-        """Refuse a kernel for the CPU."""
-        raise NotImplementedError(f"{generator.__name__} on a GPU")
-
-    def run(self, generator: Callable[..., None], *args: Any, threads: Size) -> None:
-        """Add a call of the kernel that `generator(*args)` writes."""
-        super().launch(generator, *args, units=ceil_divide(threads, THREADS), cycles=0)
+def run(schedule: Schedule, generator: Callable[..., None], *args: object, threads: Size) -> None:
+    """Add a call of the kernel that `generator(*args)` writes."""
+    schedule.add(generator, *args, units=ceil_divide(threads, THREADS), cycles=0)
 
 
 def symbol(launch: Launch) -> str:
@@ -128,7 +121,7 @@ class Results(NamedTuple):
 
 
 def run_for_each(
-    schedule: GpuSchedule,
+    schedule: Schedule,
     generator: Any,
     expression: FusedExpression,
     reads: Sequence[View],
@@ -138,8 +131,13 @@ def run_for_each(
     rows = expression.as_rows()
     vectors = Vectors.of(expression.shape[-1], [*rows.views(), *reads])
     threads = ceil_divide(sizes.product(expression.shape), vectors.width)
-    schedule.run(
-        generator, Results(expression.shape, rows, vectors), *reads, *args, threads=threads
+    run(
+        schedule,
+        generator,
+        Results(expression.shape, rows, vectors),
+        *reads,
+        *args,
+        threads=threads,
     )
 
 

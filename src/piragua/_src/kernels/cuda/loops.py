@@ -1,4 +1,4 @@
-"""Kernels that are only a fused expression. Each replaces the CPU's function of its name."""
+"""Kernels that are only a fused expression. `GpuSchedule` has them as its methods."""
 
 from __future__ import annotations
 
@@ -9,29 +9,27 @@ from piragua._src.codegen.language import Expr, Index, across, constant, where
 from piragua._src.codegen.memory import SCALAR, Local
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Dim, Size, ceil_divide
-from piragua._src.kernels.cpu import loops as common
 from piragua._src.kernels.cuda import grid
 from piragua._src.kernels.cuda.grid import (
     BLOCK,
     BLOCKS,
     THREAD,
     THREADS,
-    GpuSchedule,
     Results,
     Team,
     Vectors,
 )
 from piragua._src.kernels.expression import Apply, FusedExpression, Load, Reduce, Store
+from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View, estimate
 
 _TILE = 32
 # These fill the largest GPUs. They do not depend on which one it is, and so results do not.
-_ENOUGH_BLOCKS, _ENOUGH_SUMS = 1 << 11, 1 << 19
+_ENOUGH_BLOCKS, _ENOUGH_ACCUMULATORS = 1 << 11, 1 << 19
 _PIECE = 4096  # the fewest elements of a row that are worth a block
 
 
-@common.elementwise.register(GpuSchedule)
-def elementwise(schedule: GpuSchedule, expression: FusedExpression) -> None:
+def elementwise(schedule: Schedule, expression: FusedExpression) -> None:
     """Compute a fused expression without reductions. Its axes are in the order of memory."""
     grid.run_for_each(schedule, _elementwise, expression.as_rows(0), ())
 
@@ -41,8 +39,7 @@ def _elementwise(results: Results) -> None:
         row.store(column, lanes)
 
 
-@common.copy.register(GpuSchedule)
-def copy(schedule: GpuSchedule, source: View, target: View) -> None:
+def copy(schedule: Schedule, source: View, target: View) -> None:
     """Write `source`, broadcast, to `target`."""
     expression = FusedExpression.writing(target, Load(source.broadcast_to(target.shape)))
     expression = expression.map(lambda view: view.transposed(target.order())).as_rows(0)
@@ -52,7 +49,9 @@ def copy(schedule: GpuSchedule, source: View, target: View) -> None:
     if is_turned and min(estimate(source.shape[axis]), estimate(source.shape[-1])) >= _TILE // 4:
         source, target = source.moved(axis, -2), target.moved(axis, -2)
         tiles = (*source.shape[:-2], *(ceil_divide(n, _TILE) for n in source.shape[-2:]))
-        schedule.run(_transpose, source, target, tiles, threads=sizes.product(tiles) * THREADS)
+        grid.run(
+            schedule, _transpose, source, target, tiles, threads=sizes.product(tiles) * THREADS
+        )
     else:
         elementwise(schedule, expression)
 
@@ -76,10 +75,9 @@ def _transpose(source: View, target: View, tiles: tuple[Index, ...]) -> None:
             grid.barrier()
 
 
-@common.require.register(GpuSchedule)
-def require(schedule: GpuSchedule, condition: View) -> None:
+def require(schedule: Schedule, condition: View) -> None:
     """Make the run fail unless every element of `condition` holds."""
-    schedule.run(_require, condition, schedule.fault, threads=sizes.product(condition.shape))
+    grid.run(schedule, _require, condition, schedule.fault, threads=sizes.product(condition.shape))
 
 
 def _require(condition: View, fault: View) -> None:
@@ -88,10 +86,9 @@ def _require(condition: View, fault: View) -> None:
             fault.base.store(1)
 
 
-@common.count.register(GpuSchedule)
-def count(schedule: GpuSchedule, vector: View) -> None:
+def count(schedule: Schedule, vector: View) -> None:
     """Write 0, 1, 2 and so on."""
-    schedule.run(_count, vector, threads=vector.shape[0])
+    grid.run(schedule, _count, vector, threads=vector.shape[0])
 
 
 def _count(vector: View) -> None:
@@ -99,8 +96,7 @@ def _count(vector: View) -> None:
         vector.at(number).store(number)
 
 
-@common.reduce_rows.register(GpuSchedule)
-def reduce_rows(schedule: GpuSchedule, expression: FusedExpression, first_reduced: int) -> None:
+def reduce_rows(schedule: Schedule, expression: FusedExpression, first_reduced: int) -> None:
     """Compute a fused expression whose reductions run over the axes from `first_reduced` on."""
     units, length = _extents(expression, first_reduced)
     is_long = isinstance(length, Dim) or length >= 2 * _PIECE
@@ -136,13 +132,13 @@ def _due(expression: FusedExpression, depths: list[int], depth: int) -> dict[int
     return {n: x for n, x in nodes if isinstance(x, Reduce) and depths[n] == depth + 1}
 
 
-def _by_teams(schedule: GpuSchedule, expression: FusedExpression, first_reduced: int) -> None:
+def _by_teams(schedule: Schedule, expression: FusedExpression, first_reduced: int) -> None:
     """Give each reduction to a team, which makes all passes over it while it is in the cache."""
     (units, length), rows = _extents(expression, first_reduced), expression.as_rows(first_reduced)
     team, vectors = Team.for_length(length), Vectors.of(rows.shape[-1], rows.views())
     args = rows, units, length // rows.shape[-1], team, vectors
     once = tuple(_repeating(expression, first_reduced))
-    schedule.run(_reduce_rows, *args, once, threads=units * team.size)
+    grid.run(schedule, _reduce_rows, *args, once, threads=units * team.size)
 
 
 def _reduce_rows(
@@ -199,7 +195,7 @@ def _pass(
     return {n: total.value for n, total in totals.items()}
 
 
-def _in_pieces(schedule: GpuSchedule, expression: FusedExpression, first_reduced: int) -> None:
+def _in_pieces(schedule: Schedule, expression: FusedExpression, first_reduced: int) -> None:
     """Give each reduction to many blocks. A pass is a launch, since blocks cannot wait."""
     (units, length), depths = _extents(expression, first_reduced), _depths(expression)
     pieces = sizes.maximum(sizes.minimum(length // _PIECE, _ENOUGH_BLOCKS // units), 1)
@@ -217,7 +213,7 @@ def _in_pieces(schedule: GpuSchedule, expression: FusedExpression, first_reduced
         }
         args = rows, units, length // rows.shape[-1], Vectors.of(rows.shape[-1], rows.views())
         threads = units * pieces * THREADS
-        schedule.run(_reduce_pieces, *args, pieces, tuple(partials.items()), threads=threads)
+        grid.run(schedule, _reduce_pieces, *args, pieces, tuple(partials.items()), threads=threads)
         nodes = list(expression.nodes)
         for n, reduction in due.items():
             totals = _totals(schedule, partials[n], reduction, kept + ones)
@@ -228,7 +224,7 @@ def _in_pieces(schedule: GpuSchedule, expression: FusedExpression, first_reduced
     _store(schedule, ends, ends.stores)
 
 
-def _store(schedule: GpuSchedule, expression: FusedExpression, stores: tuple[Store, ...]) -> None:
+def _store(schedule: Schedule, expression: FusedExpression, stores: tuple[Store, ...]) -> None:
     if stores:
         elementwise(schedule, expression._replace(stores=stores))
 
@@ -254,7 +250,7 @@ def _reduce_pieces(
                 view.base[number] = total
 
 
-def _totals(schedule: GpuSchedule, partials: View, reduction: Reduce, shape: sizes.Shape) -> View:
+def _totals(schedule: Schedule, partials: View, reduction: Reduce, shape: sizes.Shape) -> View:
     """Return `partials`, reduced over their last axis, in `shape`."""
     totals = partials
     if partials.shape[-1] != 1:
@@ -262,12 +258,11 @@ def _totals(schedule: GpuSchedule, partials: View, reduction: Reduce, shape: siz
         nodes = Load(partials), reduction._replace(operands=(0,))
         stores = (Store(totals.broadcast_to(partials.shape), 1),)
         _by_teams(schedule, FusedExpression(partials.shape, nodes, stores), partials.rank - 1)
-    return common.reshaped(schedule, totals, shape)
+    return schedule.reshaped(totals, shape)
 
 
-@common.reduce_columns.register(GpuSchedule)
 def reduce_columns(
-    schedule: GpuSchedule,
+    schedule: Schedule,
     expression: FusedExpression,
     reductions: Sequence[Reduce],
     axes: Collection[int],
@@ -278,18 +273,18 @@ def reduce_columns(
 
 
 def _reduce_one(
-    schedule: GpuSchedule, expression: FusedExpression, reduction: Reduce, axes: Collection[int]
+    schedule: Schedule, expression: FusedExpression, reduction: Reduce, axes: Collection[int]
 ) -> Callable[[FusedExpression], None]:
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(expression.shape))
     order = sorted(range(len(shape)), key=lambda axis: axis not in axes)
     expression = expression.map(lambda view: view.transposed(order))
     (terms, count), rows = _extents(expression, len(axes)), expression.as_rows(len(axes))
-    pieces = sizes.maximum(sizes.minimum(terms // 8, _ENOUGH_SUMS // count), 1)
+    pieces = sizes.maximum(sizes.minimum(terms // 8, _ENOUGH_ACCUMULATORS // count), 1)
     partials = View.new(reduction.functor.dtype, (pieces, count))
     vectors = Vectors.of(rows.shape[-1], rows.views())
     threads = ceil_divide(pieces * count, vectors.width)
     args = rows, reduction, terms, count // rows.shape[-1], vectors, partials
-    schedule.run(_reduce_columns, *args, threads=threads)
+    grid.run(schedule, _reduce_columns, *args, threads=threads)
     totals = _totals(schedule, partials.moved(0, 1), reduction, shape)
     return lambda result: elementwise(schedule, result.given(Load(totals)))
 

@@ -15,14 +15,14 @@ from piragua._src.codegen.language import Index, constant, fma
 from piragua._src.codegen.memory import Local
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
-from piragua._src.kernels.cpu.loops import dense, require_finite, reshaped, with_dense_rows
-from piragua._src.kernels.cpu.windows import Window
-from piragua._src.kernels.cuda import grid, loops
-from piragua._src.kernels.cuda.grid import GpuSchedule, Results, read
+from piragua._src.kernels.cuda import grid
+from piragua._src.kernels.cuda.grid import Results, read
 from piragua._src.kernels.expression import Apply, FusedExpression, Load, Reduce, functor
+from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window
 
-_LARGEST = 2**31 - 1  # cuBLAS takes its sizes as ints
+_MAX_SIZE = 2**31 - 1  # cuBLAS takes its sizes as ints
 
 
 def cublas(left: View, right: View, result: View) -> None:
@@ -35,31 +35,31 @@ def is_row_major(view: View) -> bool:
     return view.has_dense_rows() and (rows == 1 or sizes.is_non_negative(pitch - columns))
 
 
-def _multiply(schedule: GpuSchedule, left: View, right: View, result: View) -> None:
+def _multiply(schedule: Schedule, left: View, right: View, result: View) -> None:
     def readable(view: View) -> View:
         fits = is_row_major(view) or is_row_major(view.moved(1, 2))
-        return view if fits and sizes.is_non_negative(view.strides[0]) else dense(schedule, view)
+        return view if fits and sizes.is_non_negative(view.strides[0]) else schedule.dense(view)
 
     views = readable(left), readable(right), result
-    if not all(sizes.may_be_at_most(n, _LARGEST) for x in views for n in x.shape + x.strides[1:]):
+    if not all(sizes.may_be_at_most(n, _MAX_SIZE) for x in views for n in x.shape + x.strides[1:]):
         raise NotImplementedError("a matrix is too large for cuBLAS")
-    schedule.run(cublas, *views, threads=0)
+    grid.run(schedule, cublas, *views, threads=0)
 
 
-def matmul(schedule: GpuSchedule, left: View, right: View, batch: Shape) -> View:
+def matmul(schedule: Schedule, left: View, right: View, batch: Shape) -> View:
     """Return the products of matrices whose other axes broadcast to `batch`, as one stack."""
     count, (rows, steps), columns = sizes.product(batch), left.shape[-2:], right.shape[-1]
     if all(length == 1 for length in right.shape[:-2]):  # the whole batch is just more rows
         count, rows = 1, count * rows
     else:
         left, right = (x.broadcast_to((*batch, *x.shape[-2:])) for x in (left, right))
-    left = reshaped(schedule, left, (count, rows, steps))
-    right = reshaped(schedule, right, (count, right.shape[-2], columns))
+    left = schedule.reshaped(left, (count, rows, steps))
+    right = schedule.reshaped(right, (count, right.shape[-2], columns))
     _multiply(schedule, left, right, result := View.new(left.dtype, (count, rows, columns)))
     return result
 
 
-class Taps(NamedTuple):
+class WindowReads(NamedTuple):
     """What a convolution reads. The windows of a transposed one lie in its result instead."""
 
     windows: tuple[Window, ...]
@@ -89,20 +89,22 @@ class Taps(NamedTuple):
         return pixel, exists
 
 
-def _patches(schedule: GpuSchedule, images: View, taps: Taps, pixels: Shape, groups: int) -> View:
+def _im2col(
+    schedule: Schedule, images: View, taps: WindowReads, pixels: Shape, groups: int
+) -> View:
     """Return the unfolded windows as [groups, pixels, taps * in]."""
     inputs, count = images.shape[-1] // groups, sizes.product(pixels)
     is_own_pixel = all(window[:3] == (1, 1, 0) for window in taps.windows)
-    patches = images
+    im2col = images
     if not (is_own_pixel and images.shape[:-1] == pixels):
-        images = with_dense_rows(schedule, images).split(-1, groups, inputs)
-        patches = View.new(images.dtype, (*pixels, groups, *taps.kernel, inputs))
-        grid.run_for_each(schedule, _unfold, FusedExpression.writing(patches), [images], taps)
+        images = schedule.with_dense_rows(images).split(-1, groups, inputs)
+        im2col = View.new(images.dtype, (*pixels, groups, *taps.kernel, inputs))
+        grid.run_for_each(schedule, _unfold, FusedExpression.writing(im2col), [images], taps)
     shape = count, groups, sizes.product(taps.kernel) * inputs
-    return reshaped(schedule, patches, shape).moved(1, 0)
+    return schedule.reshaped(im2col, shape).moved(1, 0)
 
 
-def _unfold(results: Results, images: View, taps: Taps) -> None:
+def _unfold(results: Results, images: View, taps: WindowReads) -> None:
     rank = len(taps.windows)
     for (image, *index), channel, lanes, row in results.each():
         pixel, exists = taps.find(images, index[:rank], index[rank + 1 :])
@@ -114,31 +116,31 @@ def _unfold(results: Results, images: View, taps: Taps) -> None:
 
 
 def convolution(
-    schedule: GpuSchedule, images: View, weight: View, taps: Taps, shape: Shape
+    schedule: Schedule, images: View, weight: View, taps: WindowReads, shape: Shape
 ) -> View:
     """Return the results, which have `shape`."""
     groups, outputs = weight.shape[0], weight.shape[-1]
     # A transpose's unfolded windows hold zeros for terms that do not exist. Only a constant is
     # checked, since the answer for any other weight would make the host wait for the GPU.
     if taps.is_transposed and weight.is_constant():
-        require_finite(schedule, weight)
-    left = _patches(schedule, images, taps, shape[:-1], groups)
-    right = reshaped(schedule, weight, (groups, left.shape[-1], outputs))
+        weight.check_finite()
+    left = _im2col(schedule, images, taps, shape[:-1], groups)
+    right = schedule.reshaped(weight, (groups, left.shape[-1], outputs))
     result = View.new(images.dtype, (left.shape[1], groups, outputs))
     _multiply(schedule, left, right, result.moved(1, 0))
-    return reshaped(schedule, result, shape)
+    return schedule.reshaped(result, shape)
 
 
 def depthwise(
-    schedule: GpuSchedule, images: View, weight: View, taps: Taps, epilogue: FusedExpression
+    schedule: Schedule, images: View, weight: View, taps: WindowReads, epilogue: FusedExpression
 ) -> None:
     """Put a convolution whose groups have one channel through an epilogue."""
     weight = weight.moved(-1, 0).moved(-1, 0).part(0, 0).moved(0, -1)
-    reads = [with_dense_rows(schedule, view) for view in (images, weight)]
+    reads = [schedule.with_dense_rows(view) for view in (images, weight)]
     grid.run_for_each(schedule, _depthwise, epilogue, reads, taps)
 
 
-def _depthwise(results: Results, images: View, weight: View, taps: Taps) -> None:
+def _depthwise(results: Results, images: View, weight: View, taps: WindowReads) -> None:
     for (image, *position), channel, lanes, row in results.each():
         total = Local(constant(0, dtypes.widened(images.dtype), lanes.width))
         for tap in nested([(0, length) for length in taps.kernel]):
@@ -153,31 +155,31 @@ def _depthwise(results: Results, images: View, weight: View, taps: Taps) -> None
 
 
 def weight_gradient(
-    schedule: GpuSchedule, images: View, grads: View, taps: Taps, groups: int
+    schedule: Schedule, images: View, grads: View, taps: WindowReads, groups: int
 ) -> View:
     """Return the gradient of a convolution's weight, as [groups, out, taps, in]."""
     inputs, outputs = images.shape[-1] // groups, grads.shape[-1] // groups
     pixels, count = grads.shape[:-1], sizes.product(taps.kernel)
-    rows = reshaped(schedule, grads, (sizes.product(pixels), groups, outputs))
+    rows = schedule.reshaped(grads, (sizes.product(pixels), groups, outputs))
     if inputs == outputs == 1:  # products of single columns would waste cuBLAS
-        patches = _patches(schedule, images, taps, pixels, 1).part(0).split(1, count, groups)
-        sums = _sum_products(schedule, patches, with_dense_rows(schedule, rows.moved(1, 2)))
+        im2col = _im2col(schedule, images, taps, pixels, 1).part(0).split(1, count, groups)
+        sums = _sum_products(schedule, im2col, schedule.with_dense_rows(rows.moved(1, 2)))
         return sums.transposed((2, 0, 1)).unsqueezed(-1)
-    patches = _patches(schedule, images, taps, pixels, groups)
+    im2col = _im2col(schedule, images, taps, pixels, groups)
     result = View.new(images.dtype, (groups, outputs, count * inputs))
-    _multiply(schedule, rows.moved(0, 2), patches, result)
+    _multiply(schedule, rows.moved(0, 2), im2col, result)
     return result.split(2, count, inputs)
 
 
-def _sum_products(schedule: GpuSchedule, a: View, b: View) -> View:
+def _sum_products(schedule: Schedule, a: View, b: View) -> View:
     """Return the sum of `a * b` over the first axis."""
     wide, result = dtypes.widened(a.dtype), View.new(a.dtype, (1, *a.shape[1:]))
     times = functor(operator.mul, (a.dtype, a.dtype), (), wide)
     plus = functor(operator.add, (wide, wide), (), wide)
     assert times and plus
     nodes = Load(a), Load(b.broadcast_to(a.shape)), Apply(times, (0, 1))
-    (finish,) = loops.reduce_columns(
-        schedule, FusedExpression(a.shape, nodes, ()), [Reduce(plus, (2,), 0)], [0]
+    (finish,) = schedule.reduce_columns(
+        FusedExpression(a.shape, nodes, ()), [Reduce(plus, (2,), 0)], [0]
     )
     finish(FusedExpression.writing(result))
     return result

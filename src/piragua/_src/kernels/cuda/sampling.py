@@ -22,21 +22,21 @@ from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import int32, int64
 from piragua._src.core.sizes import ceil_divide
-from piragua._src.kernels.cpu.loops import with_dense_rows
-from piragua._src.kernels.cpu.windows import Window, covered
 from piragua._src.kernels.cuda import grid
-from piragua._src.kernels.cuda.grid import GpuSchedule, Results, Team, read
+from piragua._src.kernels.cuda.grid import Results, Team, read
 from piragua._src.kernels.expression import FusedExpression
+from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import Window, covered
 
 Windows = tuple[Window, ...] | None  # without them, each result covers an equal part of the image
 
 
 def pool(
-    schedule: GpuSchedule, images: View, windows: Windows, kind: str, epilogue: FusedExpression
+    schedule: Schedule, images: View, windows: Windows, kind: str, epilogue: FusedExpression
 ) -> None:
     """Put the windows' "max", "exclusive" or "inclusive" average through an epilogue."""
-    grid.run_for_each(schedule, _pool, epilogue, [with_dense_rows(schedule, images)], windows, kind)
+    grid.run_for_each(schedule, _pool, epilogue, [schedule.with_dense_rows(images)], windows, kind)
 
 
 def _pool(results: Results, images: View, windows: Windows, kind: str) -> None:
@@ -52,14 +52,14 @@ def _pool(results: Results, images: View, windows: Windows, kind: str) -> None:
 
 
 def pool_gradient(
-    schedule: GpuSchedule,
+    schedule: Schedule,
     operands: Sequence[View],
     windows: Windows,
     kind: str,
     epilogue: FusedExpression,
 ) -> None:
     """Put the gradient of `pool` through an epilogue. Before its own, "max" takes the images."""
-    reads = [with_dense_rows(schedule, view) for view in operands]
+    reads = [schedule.with_dense_rows(view) for view in operands]
     grid.run_for_each(schedule, _pool_gradient, epilogue, (reads[0], reads[-1]), windows, kind)
 
 
@@ -123,7 +123,7 @@ def _chosen(table: View, axis: int, index: View, position: list[Index], fault: V
 
 
 def gather(
-    schedule: GpuSchedule, table: View, axis: int, index: View, epilogue: FusedExpression
+    schedule: Schedule, table: View, axis: int, index: View, epilogue: FusedExpression
 ) -> None:
     """Put the parts of `table` at `index` on `axis` through an epilogue."""
     if axis == table.rank - 1:  # each element is a row of one
@@ -137,11 +137,11 @@ def _gather(results: Results, table: View, axis: int, index: View, fault: View) 
         row.store(column, lanes, source.load(lanes, table.strides[-1]))
 
 
-def scatter_add(schedule: GpuSchedule, table: View, axis: int, index: View, values: View) -> None:
+def scatter_add(schedule: Schedule, table: View, axis: int, index: View, values: View) -> None:
     """Add `values` to what `gather` would read. Those that meet are added in any order."""
     values = values.broadcast_to((*table.shape[:axis], *index.shape, *table.shape[axis + 1 :]))
     args = table, axis, index, values, schedule.fault
-    schedule.run(_scatter_add, *args, threads=sizes.product(values.shape))
+    grid.run(schedule, _scatter_add, *args, threads=sizes.product(values.shape))
 
 
 def _scatter_add(table: View, axis: int, index: View, values: View, fault: View) -> None:
@@ -151,11 +151,11 @@ def _scatter_add(table: View, axis: int, index: View, values: View, fault: View)
         target.atomic("add", values.at(*position).load())
 
 
-def sequence_softmax(schedule: GpuSchedule, x: View, offsets: View, result: View) -> None:
+def sequence_softmax(schedule: Schedule, x: View, offsets: View, result: View) -> None:
     """Write the softmax of each run of the vector `x` that lies between two `offsets`."""
     count = offsets.shape[0] - 1
     team = Team.for_length(x.shape[0] // count)
-    schedule.run(_sequence_softmax, x, offsets, result, team, threads=count * team.size)
+    grid.run(schedule, _sequence_softmax, x, offsets, result, team, threads=count * team.size)
 
 
 def _sequence_softmax(x: View, offsets: View, result: View, team: Team) -> None:

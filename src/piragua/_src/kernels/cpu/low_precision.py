@@ -12,7 +12,6 @@ from piragua._src.codegen.language import Expr, call, fma
 from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32, uint8
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.dispatch import Array
-from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.expression import Apply, Fill, FusedExpression, Load, Node, Store, functor
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import Address, View
@@ -86,8 +85,8 @@ def paired(schedule: Schedule, view: View) -> View:
         source, view = view, View.new(bfloat16, (*outer, 2 * count))
         if depth % 2 != 0:
             end = view.sliced(-1, 2 * count - 1, 1)
-            loops.elementwise(schedule, FusedExpression.writing(end, Fill(0, bfloat16)))
-        loops.copy(schedule, source, view.sliced(-1, 0, depth))
+            schedule.elementwise(FusedExpression.writing(end, Fill(0, bfloat16)))
+        schedule.copy(source, view.sliced(-1, 0, depth))
     base = Address(view.base.storage, view.base.offset // 2, int32)
     return View(base, (*outer, count), (*(stride // 2 for stride in view.strides[:-1]), 1))
 
@@ -103,4 +102,4 @@ def _join(schedule: Schedule, low: Node, high: Node, words: View) -> None:
         expression = FusedExpression(
             words.shape, (low, high, Apply(word, (0, 1))), (Store(words, 2),)
         )
-        loops.elementwise(schedule, expression.map(lambda view: view.transposed(words.order())))
+        schedule.elementwise(expression.map(lambda view: view.transposed(words.order())))

@@ -55,7 +55,7 @@ def covered(
     return ranges, divisor
 
 
-def frontier(
+def prefetch_address(
     images: View, windows: Sequence[Window], results: Sequence[Index], pixel: Index
 ) -> Pointer:
     """Return where the last tap of a result lies, which may be outside the images."""
