@@ -16,13 +16,16 @@ from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, is_exactly
 from piragua._src.codegen.target import TARGETS, cuda
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, float16, widened
+from piragua._src.core.sizes import Size
 from piragua._src.kernels.views import View, coalesced
+
+ScalarFunction: TypeAlias = Callable[..., Any]  # of Exprs and attributes, to an Expr or a number
 
 
 class Functor:
     """A scalar function on given dtypes and attributes. Its repr is a digest of its code."""
 
-    def __init__(self, function: Callable[..., Any], attrs: tuple[Any, ...], result: DType) -> None:
+    def __init__(self, function: ScalarFunction, attrs: tuple[object, ...], result: DType) -> None:
         self._function, self._attrs, self.dtype = function, attrs, result
         self._digest = ""
         self.cost = 0  # instructions
@@ -39,17 +42,22 @@ class Functor:
 
 
 def functor(
-    function: Callable[..., Any], operands: Sequence[DType], attrs: Sequence[Any], result: DType
+    function: ScalarFunction, operands: Sequence[DType], attrs: Sequence[object], result: DType
 ) -> Functor | None:
     """Return a Functor, or None if `function` does something that generated code cannot."""
-    if not all(attr is None or isinstance(attr, (int, float, str, DType)) for attr in attrs):
-        return None
+    for attr in attrs:
+        if attr is not None and not isinstance(attr, (int, float, str, DType)):
+            return None
     return _functor(function, tuple(operands), tuple(attrs), repr(attrs), result)
 
 
 @functools.lru_cache(maxsize=4096)
 def _functor(
-    function: Any, operands: tuple[DType, ...], attrs: tuple[Any, ...], exact: str, result: DType
+    function: ScalarFunction,
+    operands: tuple[DType, ...],
+    attrs: tuple[object, ...],
+    exact: str,
+    result: DType,
 ) -> Functor | None:  # `exact` tells 0.0 from -0.0 and 1 from 1.0, which are equal as keys
     traced = Functor(function, attrs, result)
 
@@ -60,12 +68,13 @@ def _functor(
     except (NotImplementedError, TypeError, AttributeError):  # a user's may call NumPy directly
         return None
     text = "\n".join([repr(operands), *emitter.lines, value.name, result.label])
-    traced._digest, traced.cost = hashlib.sha256(text.encode()).hexdigest()[:24], text.count(" = ")
+    traced._digest = hashlib.sha256(text.encode()).hexdigest()[:24]
+    traced.cost = text.count(" = ")
     traced.calls_library = bool(re.search(r"@(?!llvm\.)", text))
     return traced
 
 
-def binary(function: Callable[[Any, Any], Any], dtype: DType) -> Functor:
+def binary(function: ScalarFunction, dtype: DType) -> Functor:
     """Return a Functor of two operands that keeps their dtype."""
     found = functor(function, (dtype, dtype), (), dtype)
     assert found is not None
@@ -92,7 +101,7 @@ class Load(NamedTuple):
 class Fill(NamedTuple):
     """A number, or a size."""
 
-    value: Any
+    value: Any  # a number or a Dim; in a generator, an Expr stands for the Dim
     dtype: DType
 
 
@@ -112,7 +121,7 @@ class Reduce(NamedTuple):
 
     functor: Functor
     operands: tuple[int]
-    start: Any
+    start: float
 
 
 class Store(NamedTuple):
@@ -164,7 +173,7 @@ class FusedExpression(NamedTuple):
 
         def merge(views: list[View]) -> list[View]:
             merged = coalesced(views, columns_from % max(len(self.shape), 1))
-            return [view._replace(shape=merged[0].shape) for view in merged]
+            return [View(view.base, merged[0].shape, view.strides) for view in merged]
 
         return self._with_views(merge)
 
@@ -184,7 +193,7 @@ class FusedExpression(NamedTuple):
         stores = tuple(Store(store.view, store.node + 2) for store in self.stores)
         return FusedExpression(self.shape, tuple(nodes), stores)
 
-    def cycles(self, lanes: int) -> Any:
+    def cycles(self, lanes: int) -> Size:
         """Return a rough cost."""
         steps = sum(x.functor.cost if isinstance(x, (Apply, Reduce)) else 2 for x in self.nodes)
         vectors = sizes.product(self.shape[:-1]) * sizes.ceil_divide(self.shape[-1], lanes)

@@ -49,11 +49,9 @@ class _Argument:
     dtype: DType | None
 
 
-def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if not isinstance(tree, tuple):
-        return function(tree)
-    items = [_map_leaves(function, item) for item in tree]
-    return tuple(items) if type(tree) is tuple else type(tree)(*items)
+def _map_leaves(function: Callable[[Any], Any], tree: tuple[Any, ...]) -> Any:
+    items = [_map_leaves(function, x) if isinstance(x, tuple) else function(x) for x in tree]
+    return tuple.__new__(type(tree), items)  # which makes a NamedTuple too
 
 
 class Launch(NamedTuple):

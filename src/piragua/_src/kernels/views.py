@@ -20,7 +20,7 @@ _MIN_SUMMARY_RATIO = 64
 
 def estimate(size: Size) -> int:
     """Return a size for typical unknowns. It may guide a choice, but never decide what is right."""
-    return sizes.Evaluator(_typical)(size)
+    return size if isinstance(size, int) else sizes.Evaluator(_typical)(size)
 
 
 def _typical(symbol: sizes.Symbol) -> int:
@@ -180,7 +180,7 @@ class View(NamedTuple):
 
     def order(self) -> tuple[int, ...]:
         """Return the axes from the outermost in memory to the innermost."""
-        steps = [abs(sizes.Evaluator(lambda _: _TYPICAL_LENGTH)(stride)) for stride in self.strides]
+        steps = list(map(abs, sizes.Evaluator(lambda _: _TYPICAL_LENGTH)(self.strides)))
         return tuple(sorted(range(self.rank), key=lambda n: (-steps[n], self.shape[n] == 1)))
 
     def is_dense(self) -> bool:
@@ -264,13 +264,19 @@ def coalesced(views: Sequence[View], columns_from: int = 0) -> list[View]:
     The last axis of the results is made of axes from `columns_from` on, and of no others.
     """
     rank = views[0].rank
+    layouts = dict.fromkeys(view[1:] for view in views)  # most share one, and Dims multiply slowly
+
+    def continues(outer: int, inner: int) -> bool:
+        for shape, strides in layouts:
+            step = strides[inner]
+            if strides[outer] != (0 if step == 0 else step * shape[inner]):
+                return False
+        return True
 
     def runs(axes: range) -> list[list[int]]:
         found: list[list[int]] = []
         for axis in (axis for axis in axes if views[0].shape[axis] != 1):
-            if found and all(
-                v.strides[found[-1][-1]] == v.strides[axis] * v.shape[axis] for v in views
-            ):
+            if found and continues(found[-1][-1], axis):
                 found[-1].append(axis)
             else:
                 found.append([axis])
@@ -278,11 +284,11 @@ def coalesced(views: Sequence[View], columns_from: int = 0) -> list[View]:
 
     columns = (runs(range(columns_from, rank)) or [[]])[-1]
     merged = [*(runs(range(columns[0] if columns else rank)) or [[]]), columns]
+    shapes = {
+        shape: tuple([sizes.product([shape[axis] for axis in run]) for run in merged])
+        for shape in {shape for shape, _ in layouts}
+    }
     return [
-        View(
-            view.base,
-            tuple(sizes.product(view.shape[axis] for axis in run) for run in merged),
-            tuple(view.strides[run[-1]] if run else 0 for run in merged),
-        )
-        for view in views
+        View(base, shapes[shape], tuple([strides[run[-1]] if run else 0 for run in merged]))
+        for base, shape, strides in views
     ]

@@ -162,7 +162,7 @@ class Grouping:
 
     def _gather(self, member: Member) -> Group | None:
         """Return the open groups of the operands as one. Those that cannot join are closed."""
-        operands = member.op.operands
+        operands = list(filter(self._open.of, member.op.operands))
         for operand in operands:
             self._reduce_columns(operand)
         for operand in operands:

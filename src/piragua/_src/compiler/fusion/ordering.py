@@ -16,16 +16,15 @@ def in_fusing_order(ops: Sequence[Operation], analysis: Analysis) -> Iterator[Op
     small: dict[Value, int] = {}  # reductions and what is made of them, with their sizes
     for op in ops:
         member = analysis.member(op)
-        inputs = op.inputs()
-        largest = max((small[x] for x in inputs if x in small), default=None)
-        if largest is not None and member.traits.role is not Role.OPAQUE:
+        reduced = [x for x in op.inputs() if x in small]
+        if reduced and member.traits.role is not Role.OPAQUE:
             count = _count(op.result)
-            if count <= largest:
+            if count <= max(map(small.__getitem__, reduced)):
                 waiting[op] = None
                 small[op.result] = count
                 continue
         is_costly = member.traits.role in (Role.TUNED, Role.OPAQUE)
-        if is_costly or any(x.producer in waiting for x in inputs):
+        if is_costly or any(x.producer in waiting for x in reduced):
             yield from waiting
             waiting.clear()
         if member.axes and (count := _count(op.result)) < _count(op.operands[0]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from piragua._src.compiler.fusion import rules
 from piragua._src.compiler.fusion.analysis import Analysis
 from piragua._src.compiler.fusion.groups import Group, Member, Recomputation, Role
-from piragua._src.ir.program import Operation, Value, flatten_operands
+from piragua._src.ir.program import Operation, Value
 from piragua._src.ops.basic import full
 
 
@@ -82,15 +82,14 @@ class Rematerialiser:
 
     def _is_for_kernels(self, member: Member) -> bool:
         value = member.op.result
-
-        def takes_it(user: Operation) -> bool:
+        for user in value.users:
             kernel = self._analysis.member(user)
             if kernel.traits.role is not Role.TUNED or user.block is not value.block:
                 return False
-            first, *others = flatten_operands(user.operands)
-            return first is value and value not in others and rules.inlines(kernel, member)
-
-        return not value.symbols and all(map(takes_it, value.users))
+            first, *others = user.inputs()
+            if first is not value or value in others or not rules.inlines(kernel, member):
+                return False
+        return not value.symbols
 
 
 def _is_fill(value: Value) -> bool:

@@ -66,7 +66,7 @@ def _outputs(
         storage = view.base.storage
         is_all = view.base.offset == 0 and storage.count == value.meta.numel
         order = view.order() if keeps_order and is_all else None
-        is_dense = is_all and view.transposed(order or range(view.rank)).is_dense()
+        is_dense = is_all and (view.transposed(order) if order else view).is_dense()
         is_own = is_dense and storage not in taken and not storage.constant
         is_donated = value in context.donors and view is context.views[context.donors[value]]
         if not (is_own or is_donated):

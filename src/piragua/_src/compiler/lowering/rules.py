@@ -112,11 +112,11 @@ class LoweringRules:
     def _candidates(self, op: Operation) -> list[LoweringRule]:
         """Return the op's own rules, and then its family's."""
         definition = op.definition
-        found = list(self._rules.get(definition, ()))
-        for family in _FAMILIES:
-            if isinstance(definition, family):
-                found += self._rules.get(family, ())
-        return found + self._base._candidates(op) if self._base else found
+        own = self._rules.get(definition, [])
+        if isinstance(definition, _FAMILIES):
+            family = Elementwise if isinstance(definition, Elementwise) else Reduction
+            own = own + self._rules.get(family, [])
+        return own + self._base._candidates(op) if self._base else own
 
     def find(self, op: Operation) -> LoweringRule | None:
         """Return the rule for an operation."""
@@ -147,9 +147,12 @@ class LoweringRules:
         return _UNSUPPORTED if found is None else found.traits(op, target)
 
     def _supporting(self, op: Operation) -> LoweringRule | None:
-        made = [*op.results, *(arg for block in op.blocks for arg in block.args)]
-        if any(symbol.is_length for value in made for symbol in value.symbols):
-            return None  # the data decide a length
+        made = list(op.results)
+        for block in op.blocks:
+            made += block.args
+        for value in made:
+            if value.symbols and any(symbol.is_length for symbol in value.symbols):
+                return None  # the data decide a length
         if not all(map(self._is_plain, (*flatten_operands(op.operands), *made))):
             return None
         found = self.find(op)
