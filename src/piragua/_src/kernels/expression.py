@@ -148,15 +148,15 @@ class FusedExpression(NamedTuple):
 
     def views(self) -> list[View]:
         """Return what it loads, and then what it stores."""
-        return [x.view for x in (*self.nodes, *self.stores) if isinstance(x, (Load, Store))]
+        loaded = [node.view for node in self.nodes if type(node) is Load]
+        return loaded + [store.view for store in self.stores]
 
     def _with_views(self, change: Callable[[list[View]], list[View]]) -> FusedExpression:
         space, *views = change([View(0, self.shape, (0,) * len(self.shape)), *self.views()])
         new = iter(views)
-        nodes = tuple(Load(next(new)) if isinstance(x, Load) else x for x in self.nodes)
-        return FusedExpression(
-            space.shape, nodes, tuple(Store(next(new), x.node) for x in self.stores)
-        )
+        nodes = [Load(next(new)) if type(x) is Load else x for x in self.nodes]
+        stores = [Store(next(new), x.node) for x in self.stores]
+        return FusedExpression(space.shape, tuple(nodes), tuple(stores))
 
     def map(self, change: Callable[[View], View]) -> FusedExpression:
         """Return it over another index space, such as a transposed or a sliced one."""

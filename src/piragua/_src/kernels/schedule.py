@@ -50,7 +50,13 @@ class _Argument:
 
 
 def _map_leaves(function: Callable[[Any], Any], tree: tuple[Any, ...]) -> Any:
-    items = [_map_leaves(function, x) if isinstance(x, tuple) else function(x) for x in tree]
+    """Return nested tuples with `function` applied to each leaf but the ints, which are most."""
+    items = list(tree)
+    for number, item in enumerate(tree):
+        if type(item) is not int:
+            items[number] = (
+                _map_leaves(function, item) if isinstance(item, tuple) else function(item)
+            )
     return tuple.__new__(type(tree), items)  # which makes a NamedTuple too
 
 

@@ -194,8 +194,8 @@ class View(NamedTuple):
 
     def transposed(self, order: Sequence[int]) -> View:
         """Return the axes in another order."""
-        shape, strides = (tuple(values[axis] for axis in order) for values in self[1:])
-        return View(self.base, shape, strides)
+        base, shape, strides = self
+        return View(base, tuple([shape[n] for n in order]), tuple([strides[n] for n in order]))
 
     def moved(self, axis: int, position: int) -> View:
         """Return it with one axis in another place."""
@@ -227,6 +227,8 @@ class View(NamedTuple):
 
     def broadcast_to(self, shape: Shape) -> View:
         """Return it repeated along its axes of length 1. The other lengths must be equal."""
+        if shape == self.shape and 1 not in shape:
+            return self
         new = len(shape) - self.rank
         lengths, strides = list(shape), [0] * len(shape)
         for axis, (length, stride) in enumerate(zip(self.shape, self.strides, strict=True), new):

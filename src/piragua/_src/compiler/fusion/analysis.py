@@ -40,6 +40,8 @@ class Analysis:
 
     def shape(self, value: Value) -> Shape:
         """Return a value's shape, in which lengths that must be equal at run time are equal."""
+        if not self._equals:
+            return value.meta.shape
         shape = self._shapes.get(value)
         if shape is None:
             shape = self._shapes[value] = tuple(map(self._root, value.meta.shape))
@@ -66,8 +68,10 @@ class Analysis:
         if operand == result:
             return
         for given, wanted in zip(reversed(operand), reversed(result), strict=False):
-            given, wanted = self._root(given), self._root(wanted)
             if given in (1, wanted):
+                continue
+            given, wanted = self._root(given), self._root(wanted)
+            if given == wanted:
                 continue
             if isinstance(given, Dim):
                 self._equals[given] = wanted

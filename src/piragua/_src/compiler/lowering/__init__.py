@@ -80,7 +80,8 @@ def _outputs(
 def _require_elements(program: Program) -> None:
     """Make it a condition of the plan that no tensor is empty."""
     values = (x for op in program.block.walk() for x in op.results if not _may_be_empty(x))
-    lengths = dict.fromkeys(length for value in values for length in value.meta.shape)
+    shapes = dict.fromkeys(value.meta.shape for value in values)
+    lengths = dict.fromkeys(itertools.chain.from_iterable(shapes))
     if not all(sizes.may_be_at_most(1, length) for length in lengths):
         raise NotImplementedError("a tensor is empty")
 
