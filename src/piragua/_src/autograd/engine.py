@@ -13,6 +13,7 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Composite, Edge, Leaf, Node, edge_of
 from piragua._src.ops.arrays import accumulated, is_array, zeros_for
 from piragua._src.ops.basic import cast, filled_like, sum_to
+from piragua._src.ops.composite import CompositeNode
 
 
 def gradients(
@@ -90,10 +91,12 @@ def propagate(
                     zeros_for(meta) if grad is None and not node.takes_none else grad
                     for grad, meta in zip(grads, node.result_metas, strict=True)
                 ]
-                if is_traced:
-                    pulled = absent.pull(node, grads, complete, wanted)
-                else:
+                if not is_traced:
                     pulled = node.pull(complete, wanted)
+                elif isinstance(node, CompositeNode):
+                    pulled = node.pull_by(gradients, complete[0], wanted)
+                else:
+                    pulled = absent.pull(node, grads, complete, wanted)
             for edge, is_wanted, grad in zip(node.edges, wanted, pulled, strict=True):
                 if edge and is_wanted and grad is not None:
                     send(edge, grad)

@@ -10,6 +10,8 @@ from piragua._src.core import dtypes
 from piragua._src.dispatch import OpDef
 from piragua._src.ir.program import Operation, Value, flatten_operands
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
+from piragua._src.ops.basic import transpose
+from piragua._src.ops.nn.normalization import batch_norm_op
 
 _NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
 
@@ -31,6 +33,20 @@ def decomposing_unclaimed(backend: Backend) -> Pattern:
         return decompose(op, build)
 
     return decompose_unclaimed
+
+
+@pattern(batch_norm_op)
+def normalize_before_transpose(op: Operation, build: Builder) -> Value | None:
+    """Files have batch norm channels-first. Before the transpose, it folds into a convolution."""
+    x, *others = op.operands
+    maker = x.producer
+    if op.attrs["channels_last"] or maker is None or maker.definition is not transpose:
+        return None
+    last = x.meta.rank - 1
+    if maker.attrs["perm"] != (0, last, *range(1, last)):
+        return None
+    result = build(batch_norm_op, maker.operands[0], *others, op.attrs["epsilon"], True)
+    return build(transpose, result, maker.attrs["perm"])
 
 
 def decompose(op: Operation, build: Builder) -> Value | Sequence[Value] | None:

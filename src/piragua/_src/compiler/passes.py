@@ -7,7 +7,11 @@ from typing import NamedTuple
 
 from piragua._src.compiler import affine, algebra, constants, counted, fusion, precision
 from piragua._src.compiler.backend import Backend
-from piragua._src.compiler.decomposing import decomposing, decomposing_unclaimed
+from piragua._src.compiler.decomposing import (
+    decomposing,
+    decomposing_unclaimed,
+    normalize_before_transpose,
+)
 from piragua._src.compiler.merging import merge_duplicates
 from piragua._src.compiler.options import Options
 from piragua._src.compiler.rewriting import rewrite
@@ -17,6 +21,7 @@ from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ir.verifier import verify
+from piragua._src.ops.nn.linear import linear_op
 from piragua._src.ops.quantized import dequantize_linear, fake_quantize
 from piragua._src.runtime.interpreter import copy_program
 
@@ -75,7 +80,7 @@ def _use_int8(program: Program, backend: Backend, options: Options) -> None:
     preparing = [
         constants.fold_all_but(dequantize_linear),
         algebra.drop_copy,
-        decomposing(fake_quantize),
+        decomposing(fake_quantize, linear_op),
     ]
     rewrite(program, [*preparing, precision.multiply_integers])
     rewrite(program, [precision.scale_once, precision.skip_rounding])
@@ -83,7 +88,7 @@ def _use_int8(program: Program, backend: Backend, options: Options) -> None:
 
 def _decompose(program: Program, backend: Backend, options: Options) -> None:
     """Composite ops that the back end has no rule for are taken apart, so that they fuse."""
-    rewrite(program, [decomposing_unclaimed(backend)])
+    rewrite(program, [normalize_before_transpose, decomposing_unclaimed(backend)])
 
 
 def _fold(program: Program, backend: Backend, options: Options) -> None:

@@ -88,6 +88,7 @@ class Split:
         tracer = self._tracer = Tracer()
         self.program = tracer.program  # the forward operations, and then those of each gradient
         block = self.program.block
+        tracer.keeps_composites = False  # what is best kept for the gradient lies inside them
         with using(tracer=tracer, grad_enabled=True):
             inputs = declare_inputs({name: value.meta for name, value in program.inputs().items()})
             for tensor, is_needed in zip(inputs, needs_grad, strict=False):

@@ -60,6 +60,7 @@ class Tracer:
     """Appends operations to `block` while it is the thread's tracer."""
 
     is_static_mode = False  # True if it records a whole script, and not one function
+    keeps_composites = True  # False if it records their decompositions; see `ops.composite`
 
     def __init__(self, program: Program | None = None) -> None:
         self.program = program or Program()
@@ -276,6 +277,9 @@ def has_test_form(**settings: Any) -> Callable[[Function], Function]:
             given = inspect.signature(function).bind(*args, **kwargs).arguments
             given |= {name: snapshot(x) for name, x in given.items() if isinstance(x, Symbolic)}
             result = function(*args, **kwargs)
+            producer = result._value.producer if isinstance(result, Symbolic) else None
+            if producer and len(producer.results) > 1:  # the test form replaces a whole operation
+                result = OPS["pd_op.assign"](result)
             state.tracer.note_test_form(result, functools.partial(function, **given | settings))
             return result
 

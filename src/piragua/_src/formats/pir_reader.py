@@ -20,6 +20,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.formats.flow import Branch, Copy, Loop, written_outside
 from piragua._src.formats.forms import report_unread
 from piragua._src.formats.gradients import SavedGradient
+from piragua._src.formats.idioms import with_idioms
 from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
 from piragua._src.formats.table import FORMS
 from piragua._src.formats.weights import CHECKSUM_KEY, Wanted
@@ -91,7 +92,7 @@ class _Reader:
         )
 
     def steps(self, ops: Any) -> list[Any]:
-        return [each for op in ops for each in self.steps_of(op)]
+        return list(with_idioms([each for op in ops for each in self.steps_of(op)]))
 
     def nested(self, region: Any, targets: list[Variable], location: str) -> Any:
         """Return the steps of a region, which end by assigning `targets`, and its outer writes."""

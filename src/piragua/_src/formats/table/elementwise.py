@@ -10,8 +10,7 @@ import numpy as np
 
 from piragua._src.core import dtypes
 from piragua._src.core.meta import broadcast_shapes
-from piragua._src.dispatch import OPS, Symbolic, Tensor
-from piragua._src.dispatch.tensor import symbolic
+from piragua._src.dispatch import OPS, Tensor
 from piragua._src.formats.forms import (
     FORMS,
     number_in,
@@ -98,7 +97,7 @@ same("bitwise_left_shift", logic.bitwise_left_shift, "x", "y", is_arithmetic=Boo
 same("bitwise_right_shift", logic.bitwise_right_shift, "x", "y", is_arithmetic=Bool)
 
 for _name in (
-    *("add", "multiply", "floor_divide", "remainder", "maximum", "minimum"),
+    *("add", "subtract", "multiply", "floor_divide", "remainder", "maximum", "minimum"),
     *("fmax", "fmin", "heaviside", "atan2", "copysign", "nextafter", "complex", "gammaincc"),
     *("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor"),
@@ -115,17 +114,6 @@ def _divide(x: Tensor, y: Tensor) -> Tensor:
     # Paddle converts integers before this op if a true quotient is meant.
     is_integral = x.dtype.kind in "iu" and y.dtype.kind in "iu"
     return rounding.trunc_divide(x, y) if is_integral else arithmetic.divide(x, y)
-
-
-@reads("subtract")
-def _subtract(x: Tensor, y: Tensor) -> Any:
-    """Files spell `gammainc` as `1 - gammaincc`, which would lose its small values."""
-    maker = y._value.producer if isinstance(y, Symbolic) else None
-    if maker is not None and maker.definition is special.gammaincc and x.ndim == 0:
-        one = number_in(x)
-        if not isinstance(one, Tensor) and one == 1 and x.dtype is y.dtype:
-            return special.gammainc(*map(symbolic, maker.operands))
-    return arithmetic.subtract(x, y)
 
 
 @reads("scale")
@@ -221,7 +209,6 @@ def _alike(*operands: Tensor) -> list[Tensor]:
 
 
 writes_as(activation.mish, "mish")
-writes_as(arithmetic.subtract, "subtract")
 writes_as(arithmetic.divide, "divide")
 writes(where)(lambda *operands: written("where", *_alike(*operands)))
 writes(special.gammaincc)(lambda *operands: written("gammaincc", *_alike(*operands)))
@@ -288,7 +275,7 @@ def _(x: Tensor) -> Any:
 
 @writes(special.gammainc)
 def _(x: Tensor, y: Tensor) -> Any:
-    return 1 - special.gammaincc(x, y)
+    return 1 - special.gammaincc(x, y)  # `idioms` puts it together again
 
 
 @writes(rounding.trunc_divide)

@@ -1,20 +1,24 @@
-"""Matrix products, softmax, norms and dropout."""
+"""Matmuls, softmax, norms and dropout."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import number_in, reads, same, writes_as
+from piragua._src.core import dtypes, sizes
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import Axes, Symbolic, Tensor, structure
+from piragua._src.formats.forms import number_in, reads, same, writes, writes_as, written
 from piragua._src.formats.kinds import F32, F64, I32, Bool, I32s, I64s, Text
 from piragua._src.formats.rows import attr, first_present, fixed, legacy, slot
 from piragua._src.formats.table.shapes import as_matrix
 from piragua._src.formats.table.windows import layout_of
-from piragua._src.ops.basic import as_type, assign, reshape
+from piragua._src.ops.basic import as_type, assign, full, reshape
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import normalization, patches, rearranging, softmax
-from piragua._src.ops.nn.dropout import dropout
-from piragua._src.ops.nn.spatial import per_channel
+from piragua._src.ops.nn.dropout import dropout, dropout_op
+from piragua._src.ops.nn.linear import linear_op
+from piragua._src.ops.nn.spatial import from_channels_first, per_channel, to_channels_first
 
 same("matmul", matmul, "x", "y", transpose_x=Bool, transpose_y=Bool)
 same("softmax", softmax.softmax_op, "x", axis=I32)
@@ -25,7 +29,9 @@ same("log_softmax", softmax.log_softmax_op, "x", axis=I32)
 def _linear(
     input: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: Bool = False
 ) -> Tensor:
-    return matmul(input, weight, False, transpose_weight) + bias
+    if transpose_weight:
+        return matmul(input, weight, False, True) + bias
+    return linear_op(input, weight, bias)
 
 
 @reads("legacy_matmul")
@@ -81,6 +87,60 @@ def _batch_norm(
     return y, mean, variance
 
 
+def _has_kernel(x: Tensor, *others: Tensor | None) -> bool:
+    """Tell whether Paddle's norms take these operands on a CPU."""
+    is_one_dtype = all(other is None or other.dtype is x.dtype for other in others)
+    return is_one_dtype and x.dtype in (dtypes.float32, dtypes.float64) and x.ndim <= 5
+
+
+def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return both, since Paddle's predictor and paddle2onnx go wrong if one is left out."""
+    channels = x.meta.shape[1:2]
+    return (
+        full(channels, 1, x.dtype) if scale is None else scale,
+        full(channels, 0, x.dtype) if bias is None else bias,
+    )
+
+
+def _with_channels_first(norm: Callable[..., Tensor], x: Tensor, *rest: Any) -> Tensor:
+    """Return a norm of channels-last images. paddle2onnx pays no heed to `data_format`."""
+    return from_channels_first(norm(to_channels_first(x, True), *rest, False), True)
+
+
+def _first(result: Tensor, *others: Tensor) -> Tensor:
+    """Return what we use of a norm's results. Paddle keeps the others for its gradient."""
+    for other in others:
+        other.stop_gradient = True
+    return result
+
+
+def _is_weight(x: Tensor) -> bool:
+    producer = x._value.producer if isinstance(x, Symbolic) else None
+    return producer is not None and producer.definition is structure.parameter
+
+
+@writes(normalization.batch_norm_op)
+def _(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    epsilon: float,
+    channels_last: bool,
+) -> Any:
+    norm, operands = normalization.batch_norm_op, (x, mean, variance, scale, bias)
+    if not _has_kernel(*operands):
+        return norm.decompose(*operands, epsilon, channels_last)
+    if channels_last:
+        return _with_channels_first(norm, *operands, epsilon)
+    # Paddle's layers write the form that could move the statistics in place.
+    name = "batch_norm_" if _is_weight(mean) and _is_weight(variance) else "batch_norm"
+    affine = _affine(x, scale, bias)
+    op = written(name, x, mean, variance, *affine, epsilon=epsilon, use_global_stats=True)
+    return op.then(_first, x.meta, *[mean.meta] * 4, Meta((-1,), dtypes.uint8))
+
+
 @reads("group_norm", results=3)
 def _group_norm(
     x: Tensor,
@@ -95,11 +155,48 @@ def _group_norm(
     return normalization.group_norm(x, groups, epsilon, scale, bias, layout)
 
 
+@writes(normalization.group_norm_op)
+def _(
+    x: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    epsilon: float,
+    groups: int,
+    channels_last: bool,
+) -> Any:
+    norm, shape = normalization.group_norm_op, x.meta.shape
+    if not _has_kernel(x, scale, bias):
+        return norm.decompose(x, scale, bias, epsilon, groups, channels_last)
+    if channels_last:
+        return _with_channels_first(norm, x, scale, bias, epsilon, groups)
+    if x.ndim != 4:  # paddle2onnx takes only images
+        images = reshape(x, (*shape[:2], sizes.product(shape[2:]), 1))
+        return reshape(norm(images, scale, bias, epsilon, groups, False), shape)
+    op = written("group_norm", x, *_affine(x, scale, bias), epsilon=epsilon, groups=groups)
+    statistics = Meta((shape[0], groups), x.dtype)
+    return op.then(_first, x.meta, statistics, statistics)
+
+
 @reads("instance_norm", results=3)
 def _instance_norm(x: Tensor, scale: Any, bias: Any, *, epsilon: F32 = 1e-5) -> Any:
     return normalization.instance_norm(x, weight=scale, bias=bias, eps=epsilon)
 
 
+@writes(normalization.instance_norm_op)
+def _(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, channels_last: bool
+) -> Any:
+    norm, shape = normalization.instance_norm_op, x.meta.shape
+    if not _has_kernel(x, scale, bias) or x.ndim < 3:
+        return norm.decompose(x, scale, bias, epsilon, channels_last)
+    if channels_last:
+        return _with_channels_first(norm, x, scale, bias, epsilon)
+    op = written("instance_norm", x, *_affine(x, scale, bias), epsilon=epsilon)
+    statistics = Meta((shape[0] * shape[1],), x.dtype)
+    return op.then(_first, x.meta, statistics, statistics)
+
+
+# Paddle has this op, and `flash_attn`, only on a GPU, so they are saved as their decompositions.
 @reads("rms_norm", results=2)
 def _rms_norm(x: Tensor, scale: Any, *, normalized_shape: I64s, epsilon: F64 = 1e-5) -> Any:
     return normalization.rms_norm(x, list(normalized_shape), scale, epsilon)
@@ -143,14 +240,22 @@ def _dropout(
     seed: I32 = 0,
     fix_seed: Bool = False,
 ) -> Any:
+    if is_test and mode == "upscale_in_train":
+        return x
+    p = number_in(p)
+    if is_test and isinstance(p, Tensor):
+        return x * (1 - as_type(reshape(p, ()), x.dtype))
     mode = mode if mode == "upscale_in_train" else "downscale_in_infer"
-    if is_test:
-        return x if mode == "upscale_in_train" else x * (1 - _like(x, number_in(p)))
-    return dropout(x, number_in(p), mode=mode)
+    return dropout(x, p, training=not is_test, mode=mode)
 
 
-def _like(x: Tensor, factor: Any) -> Any:
-    return as_type(reshape(factor, ()), x.dtype) if isinstance(factor, Tensor) else factor
+@writes(dropout_op)
+def _(x: Tensor, key: Tensor | None, p: float, axes: Axes, upscales: bool) -> Any:
+    if len(axes) < x.ndim:  # Paddle's op has no axes, and Paddle spells this out too
+        return dropout_op.decompose(x, key, p, axes, upscales)
+    mode = "upscale_in_train" if upscales else "downgrade_in_infer"
+    op = written("dropout", x, None, p, is_test=key is None, mode=mode)
+    return op.then(_first, x.meta, Meta(x.meta.shape, dtypes.uint8))
 
 
 LAYOUT = first_present(attr("data_layout"), attr("data_format"))

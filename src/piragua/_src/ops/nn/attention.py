@@ -1,4 +1,4 @@
-"""Attention, composed of products, a bias and a softmax."""
+"""Attention, composed of matmuls, a bias and a softmax."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import SettingError
+from piragua._src.core.meta import Meta, broadcast_shapes
+from piragua._src.core.sizes import Size
 from piragua._src.core.trees import as_list
 from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.fusing import fused
@@ -15,8 +17,11 @@ from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import minimum, where
+from piragua._src.ops.composite import composite
 from piragua._src.ops.gather import gather_at, gather_slices, grid, positions, scatter_at
+from piragua._src.ops.generator import random_key
 from piragua._src.ops.matmul import matmul
+from piragua._src.ops.nn.dropout import checked_probability, dropout_op
 from piragua._src.ops.nn.dropout import dropout as drop
 from piragua._src.ops.nn.softmax import softmax
 from piragua._src.ops.reduction import logsumexp
@@ -44,18 +49,90 @@ def attend(
     dropout: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """Return the mixed values and their weights. The axes are batch, head, position and feature."""
-    scores = _scores(query, key, scale)
-    weights = softmax(scores if bias is None else scores + bias)
-    weights = drop(weights, dropout) if dropout else weights
+    seed, dropout = _seeded(dropout)
+    weights = _weights(query, key, bias, seed, scale, dropout)
     return matmul(weights, value), weights
 
 
-@fused()
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, bias: Any, scale: float | None, dropout: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    scale: float | None,
+    dropout: float,
+    is_causal: bool = False,
 ) -> Tensor:
-    """Return the first result of `attend`."""
-    return attend(query, key, value, bias, scale, dropout)[0]
+    """Return the first result of `attend`. With `is_causal`, query `i` sees the keys up to `i`."""
+    seed, dropout = _seeded(dropout)
+    return attention_op(query, key, value, bias, seed, scale, dropout, is_causal)
+
+
+def _seeded(dropout: float) -> tuple[Tensor | None, float]:
+    """Return a random key if there is anything to drop, and the probability."""
+    return (random_key(), checked_probability(dropout)) if dropout else (None, 0.0)
+
+
+@composite(name="pd_op.attention", accepts=dtypes.FLOATS)
+def attention_op(
+    query: Meta,
+    key: Meta,
+    value: Meta,
+    bias: Meta | None,
+    seed: Meta | None,
+    scale: float | None,
+    dropout: float,
+    is_causal: bool,
+) -> Meta:
+    """Return `softmax(scale * query @ key.T + bias) @ value`.
+
+    The axes are batch, head, position and feature. The default `scale` is one over the root of the
+    features. `seed` is the random key of `dropout`.
+    """
+    if any(x.rank != 4 for x in (query, key, value)):
+        raise ValueError("query, key and value must have 4 axes")
+    scores = matmul.meta_rule(query, key, False, True)
+    if bias is not None:
+        if bias.dtype is not query.dtype or bias.rank > 4:
+            raise ValueError(f"bias must be {query.dtype.label}, with at most 4 axes")
+        scores = scores.with_shape(broadcast_shapes(scores.shape, bias.shape))
+    return matmul.meta_rule(scores, value)
+
+
+@attention_op.decomposition
+@fused("seed")
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    seed: Tensor | None,
+    scale: float | None,
+    dropout: float,
+    is_causal: bool,
+) -> Tensor:
+    if is_causal:
+        bias = _causal_bias(query, key) if bias is None else bias + _causal_bias(query, key)
+    return matmul(_weights(query, key, bias, seed, scale, dropout), value)
+
+
+@attention_op.flops
+def _(out: Meta, query: Meta, key: Meta, value: Meta, *rest: Any) -> Size:
+    scores = sizes.product(out.shape[:-1]) * key.shape[2]
+    return 2 * scores * (query.shape[3] + value.shape[3])
+
+
+def _weights(
+    query: Tensor,
+    key: Tensor,
+    bias: Tensor | None,
+    seed: Tensor | None,
+    scale: float | None,
+    dropout: float,
+) -> Tensor:
+    scores = _scores(query, key, scale)
+    weights = softmax(scores if bias is None else scores + bias)
+    return weights if seed is None else dropout_op(weights, seed, dropout, None, True)
 
 
 def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
@@ -124,9 +201,8 @@ def scaled_dot_product_attention(
     if bias is not None and meta_of(bias, "attn_mask").dtype is dtypes.bool_:
         bias = where(bias, full((), 0, query.dtype), -math.inf)
     bias = None if bias is None else as_type(bias, query.dtype)
-    if is_causal:
-        bias = _causal_bias(query, key) if bias is None else bias + _causal_bias(query, key)
-    return swap_axes(attention(query, key, value, bias, scale, dropout_p * training), 1, 2)
+    mixed = attention(query, key, value, bias, scale, dropout_p * training, is_causal)
+    return swap_axes(mixed, 1, 2)
 
 
 @public_with(amp=Amp.LOW, amp_names=["flash_attn"])
@@ -147,9 +223,12 @@ def flash_attention(
     if dropout and training and (fixed_seed_offset is not None or rng_name):
         raise NotImplementedError("flash_attention takes no fixed_seed_offset or rng_name")
     query, key, value = _heads_first(query, key, value)
+    if not return_softmax:
+        mixed = attention(query, key, value, None, softmax_scale, dropout * training, causal)
+        return swap_axes(mixed, 1, 2), None
     bias = _causal_bias(query, key) if causal else None
     mixed, weights = attend(query, key, value, bias, softmax_scale, dropout * training)
-    return swap_axes(mixed, 1, 2), weights if return_softmax else None
+    return swap_axes(mixed, 1, 2), weights
 
 
 def _hidden_rows(limits: Tensor, query: Tensor, causal: bool) -> Tensor:

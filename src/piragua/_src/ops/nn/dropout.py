@@ -6,13 +6,16 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
-from piragua._src.dispatch import Symbolic, Tensor, devices, public
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import Axes, Symbolic, Tag, Tensor, devices, public
 from piragua._src.dispatch.attributes import as_axes, as_number
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.tracer import has_test_form
 from piragua._src.ops.basic import as_type, detach, meta_of, reshape
 from piragua._src.ops.comparison import where
-from piragua._src.ops.random import rand
+from piragua._src.ops.composite import composite
+from piragua._src.ops.generator import random_key
+from piragua._src.ops.random import draw_uniform
 
 __all__ = [
     "alpha_dropout",
@@ -27,7 +30,8 @@ _MODES = ("upscale_in_train", "downscale_in_infer")
 _SELU_FLOOR = -1.0507009873554805 * 1.6732632423543772  # what SELU tends to on the left
 
 
-def _probability(p: Any) -> Any:
+def checked_probability(p: Any) -> Any:
+    """Return `p` as a float between 0 and 1, or as a 0-d tensor of a Program."""
     if isinstance(p, Symbolic):
         return reshape(as_type(detach(p), dtypes.float32), ())
     p = float(as_number(p))
@@ -36,13 +40,33 @@ def _probability(p: Any) -> Any:
     return p
 
 
-def _kept(x: Tensor, p: Any, axis: Any) -> Tensor:
+def _kept(x: Tensor, key: Tensor, p: Any, axis: Any) -> Tensor:
     """Return a mask that varies only along `axis`, or along all axes for None."""
     if x.dtype not in dtypes.FLOATS:
         raise DTypeError(f"dropout: x is {x.dtype.label}, but must be a float")
     axes = as_axes(axis, x.ndim)
     shape = [n if i in axes else 1 for i, n in enumerate(x.meta.shape)]
-    return devices.beside(x, rand, shape, dtypes.float32) >= p
+    return devices.beside(x, draw_uniform, key, shape, dtypes.float32, 0.0, 1.0) >= p
+
+
+@composite(name="pd_op.dropout", accepts=dtypes.FLOATS, tags=Tag.SEEDED)
+def dropout_op(x: Meta, key: Meta | None, p: float, axes: Axes, upscales: bool) -> Meta:
+    """Return `x` with each index of `axes` zeroed with probability `p`.
+
+    With `upscales`, the rest is divided by `1 - p`. Without a `key`, return the mean of all that.
+    """
+    if not 0 <= p <= 1:
+        raise ValueError(f"p must be between 0 and 1, not {p}")
+    return x
+
+
+@dropout_op.decomposition
+def _(x: Tensor, key: Tensor | None, p: Any, axes: Any, upscales: bool) -> Tensor:
+    if key is None:
+        return as_type(x * (1 if upscales else 1 - p), x.dtype)
+    # With p = 1 nothing is kept, and a division by zero would put NaN in the gradient.
+    survivors = x / (1 - p + (p == 1)) if upscales else x
+    return where(_kept(x, key, p, axes), as_type(survivors, x.dtype), 0)
 
 
 @public
@@ -64,15 +88,13 @@ def dropout(
         axis, training = None, axis
     if mode not in _MODES:
         raise ValueError(f"dropout: mode must be one of {', '.join(_MODES)}, not {mode!r}")
-    dtype, p, upscales = meta_of(x).dtype, _probability(p), mode == "upscale_in_train"
+    rank, p, upscales = meta_of(x).rank, checked_probability(p), mode == "upscale_in_train"
     if (upscales and not training) or (isinstance(p, float) and p == 0):
         return x
     if training:
-        # With p = 1 nothing is kept, and a division by zero would put NaN in the gradient.
-        survivors = x / (1 - p + (p == 1)) if upscales else x
-        result = where(_kept(x, p, axis), as_type(survivors, dtype), 0)
+        result = dropout_op(x, random_key(), p, as_axes(axis, rank), upscales)
     else:
-        result = as_type(x * (1 - p), dtype)
+        result = dropout_op(x, None, p, None, upscales)
     return overwrite(x, result) if inplace else result
 
 
@@ -112,11 +134,11 @@ def dropout3d(
 
 @has_test_form(training=False)
 def _alpha_dropout(x: Tensor, p: Any, training: bool, axis: Any) -> Tensor:
-    p = _probability(p)
+    p = checked_probability(p)
     if not training:
         return x
     scale = 0 if p == 1 else ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
-    return (where(_kept(x, p, axis), x, _SELU_FLOOR) - _SELU_FLOOR * p) * scale
+    return (where(_kept(x, random_key(), p, axis), x, _SELU_FLOOR) - _SELU_FLOOR * p) * scale
 
 
 @public

@@ -31,6 +31,7 @@ from piragua._src.ops.basic import (
     widened_array,
 )
 from piragua._src.ops.comparison import maximum, where
+from piragua._src.ops.composite import composite
 from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.linalg.vector_norms import p_norm
 from piragua._src.ops.matmul import matmul
@@ -215,8 +216,8 @@ def batch_norm(
         raise ValueError(f"batch_norm: x needs a batch and channels, not {list(x.meta.shape)}")
     args = x, running_mean, running_var, weight, bias, epsilon, channels_last
     if not training if use_global_stats is None else use_global_stats:
-        return _batch_norm(*args, None)
-    result, *moved = _batch_norm(*args, momentum)
+        return batch_norm_op(*args)
+    result, *moved = batch_norm_training(*args, momentum)
     # As in Paddle, a channel of one element passes unchanged, and leaves the statistics alone.
     lengths = [x.meta.shape[axis] for axis in spatial.batch_axes(x, channels_last)]
     if not any(isinstance(length, int) and length > 1 for length in lengths):
@@ -229,6 +230,78 @@ def batch_norm(
     return result
 
 
+def _check_channels(x: Meta, channels_last: bool, **per_channel: Meta | None) -> Meta:
+    """Refuse operands that are not one value for each channel. Return the result's Meta."""
+    if x.rank < 2:
+        raise ValueError(f"x needs a batch and channels, but its shape is {list(x.shape)}")
+    shape, axis = list(x.shape), x.rank - 1 if channels_last else 1
+    for name, meta in per_channel.items():
+        if meta is None:
+            continue
+        if meta.dtype not in dtypes.FLOATS:
+            raise DTypeError(f"{name} is {meta.dtype.label}, but must be a float")
+        if not may_match(meta.shape, (shape[axis],)):
+            raise ValueError(f"{name} must have the shape [{shape[axis]}], not {list(meta.shape)}")
+        if isinstance(meta.shape[0], int):  # they may know the channels where `x` does not
+            shape[axis] = meta.shape[0]
+    return x.with_shape(tuple(shape))
+
+
+_norm = functools.partial(composite, accepts=dtypes.FLOATS, tags=Tag.TOTAL | Tag.SIZE_FREE)
+
+
+@_norm(name="pd_op.batch_norm", constant_operands=["mean", "variance"])
+def batch_norm_op(
+    x: Meta,
+    mean: Meta,
+    variance: Meta,
+    scale: Meta | None,
+    bias: Meta | None,
+    epsilon: float,
+    channels_last: bool,
+) -> Meta:
+    """Return each channel of `x` standardised by the running statistics, scaled and shifted."""
+    return _check_channels(x, channels_last, mean=mean, variance=variance, scale=scale, bias=bias)
+
+
+@_norm(constant_operands=["mean", "variance"])
+def batch_norm_training(
+    x: Meta,
+    mean: Meta,
+    variance: Meta,
+    scale: Meta | None,
+    bias: Meta | None,
+    epsilon: float,
+    channels_last: bool,
+    momentum: float,
+) -> tuple[Meta, Meta, Meta]:
+    """Return the batch norm by the statistics of `x`, and the next running mean and variance."""
+    result = batch_norm_op.meta_rule(x, mean, variance, scale, bias, epsilon, channels_last)
+    return result, mean, variance
+
+
+def _per_channel(
+    x: Tensor,
+    channels_last: bool,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor | int, Tensor | None]:
+    """Return a batch norm's operands in the dtype of `x`, shaped to broadcast against it."""
+
+    def shaped(values: Tensor, name: str) -> Tensor:
+        return as_type(spatial.per_channel(values, x, channels_last, name), x.dtype)
+
+    return (
+        shaped(detach(mean), "running_mean"),
+        shaped(detach(variance), "running_var"),
+        1 if scale is None else shaped(scale, "weight"),
+        None if bias is None else shaped(bias, "bias"),
+    )
+
+
+@batch_norm_op.decomposition
 @fused("running_mean")
 def _batch_norm(
     x: Tensor,
@@ -238,22 +311,30 @@ def _batch_norm(
     bias: Tensor | None,
     epsilon: float,
     channels_last: bool,
-    momentum: float | None,
-) -> Any:
-    """Use the running statistics or, given a `momentum`, return their next values too."""
+) -> Tensor:
     wide = widened(x)
+    operands = running_mean, running_var, weight, bias
+    mean, variance, scale, shift = _per_channel(wide, channels_last, *operands)
+    gain = scale / sqrt(variance + epsilon)
+    shift = -mean * gain if shift is None else shift - mean * gain
+    return as_type(wide * gain + shift, x.dtype)  # this form folds into a convolution
 
-    def per_channel(values: Tensor, name: str) -> Tensor:
-        return as_type(spatial.per_channel(values, x, channels_last, name), wide.dtype)
 
-    mean = per_channel(detach(running_mean), "running_mean")
-    variance = per_channel(detach(running_var), "running_var")
-    scale = 1 if weight is None else per_channel(weight, "weight")
-    shift = None if bias is None else per_channel(bias, "bias")
-    if momentum is None:
-        gain = scale / sqrt(variance + epsilon)
-        shift = -mean * gain if shift is None else shift - mean * gain
-        return as_type(wide * gain + shift, x.dtype)  # this form folds into a convolution
+@batch_norm_training.decomposition
+@fused("running_mean")
+def _batch_norm_training(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    epsilon: float,
+    channels_last: bool,
+    momentum: float,
+) -> tuple[Tensor, ...]:
+    wide = widened(x)
+    operands = running_mean, running_var, weight, bias
+    mean, variance, scale, shift = _per_channel(wide, channels_last, *operands)
     seen = moments(wide, spatial.batch_axes(x, channels_last))
     result = (wide - seen[0]) * (scale / sqrt(seen[1] + epsilon))
     statistics = zip((mean, variance), seen, (running_mean, running_var), strict=True)
@@ -289,6 +370,67 @@ def _standardized_groups(x: Tensor, groups: Any, epsilon: float, channels_last: 
     return spatial.from_channels_first(unit, channels_last)
 
 
+@_norm(name="pd_op.group_norm")
+def group_norm_op(
+    x: Meta, scale: Meta | None, bias: Meta | None, epsilon: float, groups: int, channels_last: bool
+) -> Meta:
+    """Return each sample's groups of channels standardised, times `scale`, plus `bias`."""
+    result = _check_channels(x, channels_last, scale=scale, bias=bias)
+    channels = result.shape[-1 if channels_last else 1]
+    if groups < 1 or not sizes.may_equal(channels % groups, 0):
+        raise ValueError(f"{groups} groups do not divide {channels} channels")
+    return result
+
+
+@group_norm_op.decomposition
+def _(
+    x: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    epsilon: float,
+    groups: int,
+    channels_last: bool,
+) -> Tensor:
+    unit = _standardized_groups(x, groups, epsilon, channels_last)
+    return _scaled_channels(unit, x, scale, bias, channels_last)
+
+
+@_norm(name="pd_op.instance_norm")
+def instance_norm_op(
+    x: Meta, scale: Meta | None, bias: Meta | None, epsilon: float, channels_last: bool
+) -> Meta:
+    """Return each channel of each sample standardised, times `scale`, plus `bias`."""
+    return _check_channels(x, channels_last, scale=scale, bias=bias)
+
+
+@instance_norm_op.decomposition
+def _(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, channels_last: bool
+) -> Tensor:
+    unit = _standardized_groups(x, _channel_count(x, channels_last), epsilon, channels_last)
+    return _scaled_channels(unit, x, scale, bias, channels_last)
+
+
+@_norm(name="pd_op.rms_norm")
+def rms_norm_op(x: Meta, scale: Meta | None, epsilon: float, begin_norm_axis: int) -> Meta:
+    """Return `x` over its root mean square along the axes from `begin_norm_axis`, times `scale`."""
+    if not 0 <= begin_norm_axis < x.rank:
+        raise ValueError(f"begin_norm_axis {begin_norm_axis} is not an axis of {list(x.shape)}")
+    shape = x.shape[begin_norm_axis:]
+    if scale is not None and not (scale.dtype in dtypes.FLOATS and may_match(scale.shape, shape)):
+        raise ValueError(f"scale must be floats of the shape {list(shape)}")
+    return x
+
+
+@rms_norm_op.decomposition
+def _(x: Tensor, scale: Tensor | None, epsilon: float, begin_norm_axis: int) -> Tensor:
+    wide, axes = widened(x), tuple(range(begin_norm_axis, x.ndim))
+    result = wide / sqrt(reduce_mean(wide * wide, axes, True) + epsilon)
+    if scale is not None:
+        result = result * reshape(scale, x.meta.shape[begin_norm_axis:])
+    return as_type(result, x.dtype)
+
+
 def _or_weight_first(function: Function) -> Function:
     """Let `group_norm` also be called in PyTorch's order, with `weight, bias, eps`."""
     order = ("weight", "bias", "epsilon", "data_format", "name")
@@ -317,8 +459,7 @@ def group_norm(
     channels = _channel_count(x, channels_last)
     if groups < 1 or not sizes.may_equal(channels % groups, 0):
         raise ValueError(f"group_norm: {groups} groups do not divide {channels} channels")
-    unit = _standardized_groups(x, groups, epsilon, channels_last)
-    return _scaled_channels(unit, x, weight, bias, channels_last)
+    return group_norm_op(x, weight, bias, epsilon, groups, channels_last)
 
 
 @public_with(amp=Amp.MIXED)
@@ -337,9 +478,7 @@ def instance_norm(
 
     As in Paddle, the running statistics and their options are obsolete and have no effect.
     """
-    channels_last = spatial.is_channels_last(data_format)
-    unit = _standardized_groups(x, _channel_count(x, channels_last), eps, channels_last)
-    return _scaled_channels(unit, x, weight, bias, channels_last)
+    return instance_norm_op(x, weight, bias, eps, spatial.is_channels_last(data_format))
 
 
 @public
@@ -347,11 +486,7 @@ def rms_norm(
     input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Return `input` divided by the root mean square over its last axes, times `weight`."""
-    first, wide = _first_normalized_axis(input, normalized_shape), widened(input)
-    result = wide / sqrt(reduce_mean(wide * wide, tuple(range(first, input.ndim)), True) + eps)
-    if weight is not None:
-        result = result * reshape(weight, input.meta.shape[first:])
-    return as_type(result, input.dtype)
+    return rms_norm_op(input, weight, eps, _first_normalized_axis(input, normalized_shape))
 
 
 @public
