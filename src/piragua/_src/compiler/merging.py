@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from piragua._src.ir.program import Block, Operation, Value, map_operands
 from piragua._src.ops.basic import full
+from piragua._src.ops.creation import iota
 
 
 def merge_duplicates(block: Block) -> None:
@@ -30,4 +31,4 @@ def _kind(op: Operation) -> Hashable:
 
 def _identity(value: Value) -> Hashable:
     op = value.producer
-    return _kind(op) if op is not None and op.definition is full else value
+    return _kind(op) if op is not None and op.definition in (full, iota) else value

@@ -89,6 +89,10 @@ def _use_int8(program: Program, backend: Backend, options: Options) -> None:
 def _decompose(program: Program, backend: Backend, options: Options) -> None:
     """Composite ops that the back end has no rule for are taken apart, so that they fuse."""
     rewrite(program, [normalize_before_transpose, decomposing_unclaimed(backend)])
+    if not options.freeze_parameters:
+        # A gradient has traced them again. After folding, each would have constants of its own.
+        rewrite(program, [algebra.drop_copy])
+        merge_duplicates(program.block)
 
 
 def _fold(program: Program, backend: Backend, options: Options) -> None:
