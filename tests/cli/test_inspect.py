@@ -43,8 +43,9 @@ def test_program_before_and_after_each_pass(cli, model):
     assert "builtin.parameter" in loaded and cli.json("inspect", model, "--ir") == {"ir": loaded}
     assert cli("inspect", model, "--before", "freeze") == loaded
     frozen = cli("inspect", model, "--after", "freeze")
-    assert "builtin.parameter" not in frozen and "pd_op.sqrt" in frozen
-    assert cli("inspect", model, "--before", "fold") == frozen
+    assert "builtin.parameter" not in frozen and "pd_op.batch_norm" in frozen
+    assert cli("inspect", model, "--before", "decompose") == frozen
+    assert "pd_op.sqrt" in cli("inspect", model, "--before", "fold")
     assert "pd_op.sqrt" not in cli("inspect", model, "--after", "fold")
     names = cli.error("inspect", model, "--after", "int8", status=2).split("only: ")[1].split(", ")
     assert all(name in " ".join(cli("inspect", "-h").split()).replace("- ", "-") for name in names)

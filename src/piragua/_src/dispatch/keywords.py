@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 from collections.abc import Callable, Collection
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
@@ -121,7 +122,7 @@ def public_with(
                 return keywords.call(function, args, kwargs)
             return function(*args)
 
-        call.__signature__ = keywords.signature()  # type: ignore[attr-defined]
+        vars(call).update(__signature__=keywords.signature(), is_made_of_ops=True)
         return call
 
     return decorate
@@ -130,6 +131,15 @@ def public_with(
 def public(function: Callable[_Own, Result]) -> Public[_Own, Result]:
     """Give a function made of ops `name`, `out` and the keyword aliases, unless it has its own."""
     return public_with()(function)
+
+
+def is_made_of_ops(function: object) -> bool:
+    """Tell whether `function` is `public`, or only wraps one that is."""
+    while isinstance(function, types.FunctionType):
+        if vars(function).get("is_made_of_ops"):
+            return True
+        function = vars(function).get("__wrapped__")
+    return False
 
 
 def public_method(**aliases: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:

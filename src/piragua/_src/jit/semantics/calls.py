@@ -15,7 +15,8 @@ import numpy as np
 from piragua._src.core import sizes
 from piragua._src.core.readings import Reading, computed, fixed
 from piragua._src.core.trees import leaves, tree_map
-from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch import OpDef, Symbolic, Tensor
+from piragua._src.dispatch.keywords import is_made_of_ops
 from piragua._src.dispatch.state import state, using
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of, package_of
 from piragua._src.jit.modes import Tracing, unobserved
@@ -268,14 +269,13 @@ def _is_arithmetic(function: object) -> bool:
 
 def _only_adds_ops(function: Any, owner: Any, arguments: list[Any]) -> bool:
     """Tell whether a call of ours can neither call the user back nor read an eager tensor."""
-    module = str(getattr(function, "__module__", ""))
     if isinstance(owner, Layer):
         is_ours = type(owner).__module__.startswith("piragua._src.nn.layers")
         if not is_ours or owner._sub_layers or function is not type(owner).forward:
             return False
         settings = [x for name, x in vars(owner).items() if not name.endswith("hooks")]
         arguments = [*arguments, *leaves(settings)]
-    elif not module.startswith("piragua._src.ops.") or module.endswith(".generator"):
+    elif not (isinstance(getattr(function, "op", function), OpDef) or is_made_of_ops(function)):
         return False
     elif owner is not None:
         arguments = [*arguments, owner]
