@@ -19,8 +19,8 @@ def cache(clear: bool, as_json: bool) -> None:
     PIRAGUA_CACHE_DIR moves it, or turns it off if it is empty. PIRAGUA_CACHE_MB limits its size.
     """
     if clear:
-        store.KERNELS.trim(-1)
-        store.MODELS.trim(-1)
+        for shelf in (store.KERNELS, store.MODELS, store.INDEX):
+            shelf.trim(-1)
     report = status()
     output.print_json(report) if as_json else output.print_facts(facts(report))
 

@@ -1,4 +1,4 @@
-"""`piragua compile`: a model's kernels, made ahead of time for this CPU or for any NVIDIA GPU."""
+"""`piragua compile`: a model, compiled ahead of time for this CPU or for any NVIDIA GPU."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from piragua._src import formats
 from piragua._src.cli import feeding, models, output
 from piragua._src.codegen import nvrtc, pool, target
 from piragua._src.compiler import backends, passes, segments
@@ -17,7 +18,6 @@ from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Program
 from piragua._src.kernels.cuda import grid, products
 from piragua._src.kernels.schedule import Launch, Schedule
-from piragua._src.runtime import tables
 from piragua._src.runtime.interpreter import copy_program
 from piragua._src.runtime.segment import Variant
 
@@ -43,7 +43,7 @@ def compile(
     precisions: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Put a model's kernels in the cache.
+    """Put a model, or for a GPU its kernels, in the cache.
 
     A predictor with the same settings then starts without compiling. A CUDA target needs no GPU.
     Without NVRTC, --dump still writes the sources.
@@ -63,7 +63,8 @@ def compile(
     compiles = not architecture or nvrtc.is_installed()
     if not (compiles or dump):
         raise ValueError("compiling for a GPU needs NVRTC: pip install 'piragua[nvrtc]'")
-    if (program := models.load(model, weights).program()).has_lod():
+    path = models.locate(model)
+    if (program := formats.load_program(path, weights)).has_lod():
         raise ValueError("a model with sequences is never compiled: it runs op by op")
     schedules = _schedules(program, backend, models.predictor_options(precisions, threads))
     launches = [x for schedule in schedules for x in schedule.launches if isinstance(x, Launch)]
@@ -71,15 +72,13 @@ def compile(
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
         for number, launch in enumerate(kernels.values()):
-            path = dump / f"{number:03}_{launch.name}.{'cu' if architecture else 'll'}"
-            path.write_text(
+            file = dump / f"{number:03}_{launch.name}.{'cu' if architecture else 'll'}"
+            file.write_text(
                 grid.source(launch) if architecture else launch.source(machine), "utf-8"
             )
     if not architecture:
-        tables.entry()
+        feeding.predictor_for(path, weights, threads, precisions)
         pool.shared().threads(threads)  # its workers are generated too
-        for schedule in schedules:
-            schedule.object_code()
     elif compiles:
         _compile_for_gpu(list(kernels.values()), architecture)
     report = {

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import IO
 
 _CHECK_BYTES = hashlib.sha256().digest_size
+_MIN_LARGE = 1 << 20  # bytes
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _LIMIT_VARIABLE = "PIRAGUA_CACHE_MB"
 
@@ -101,7 +102,9 @@ class Shelf:
         limit = self.max_bytes
         if size > limit:
             raise OSError(f"{size} bytes are more than the cache may hold")
-        if size <= self._room.get(folder, 0):
+        if size > _MIN_LARGE and 2 * size > _free_bytes(folder):
+            raise OSError("the disk is nearly full")
+        if size <= self._room.get(folder, -1):
             self._room[folder] -= size
             return
         # Listing the folder for each small entry would cost more than compiling it.
@@ -141,7 +144,14 @@ class Shelf:
 
 
 KERNELS = Shelf("kernels", ".o", 1 / 16)
-MODELS = Shelf("models", ".model", 15 / 16)
+MODELS = Shelf("models", ".model", 15 / 16 - 1 / 256)
+INDEX = Shelf("models", ".index", 1 / 256)  # the weights that each program wants
+
+
+def _free_bytes(folder: pathlib.Path) -> int:
+    import shutil
+
+    return shutil.disk_usage(folder).free
 
 
 def _checksum(key: str, data: bytes) -> bytes:

@@ -156,3 +156,18 @@ def set_aside(path: Path) -> None:
     """Add `.old` to the name of a file, if there is one, that a save has put out of date."""
     with contextlib.suppress(FileNotFoundError):
         path.replace(f"{path}.old")
+
+
+def current_program(path: Path) -> Path:
+    """Return the file that holds the program at `path`, which an interrupted save may change."""
+    pending, weights = pending_name(path), path.with_suffix(".pdiparams")
+    if not (pending.exists() and weights.exists()) or pending_name(weights).exists():
+        return path
+    # Weights that are newer than it come from a later save by other software.
+    return pending if pending.stat().st_mtime_ns >= weights.stat().st_mtime_ns else path
+
+
+def pending_name(path: Path) -> Path:
+    """Return what a file is called between being written in full and being moved into place."""
+    path = path.resolve()
+    return path.with_name(f".{path.name}.pending")

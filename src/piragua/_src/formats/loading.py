@@ -5,15 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from piragua._src.core.meta import Meta
-from piragua._src.formats.files import Source, folder_locked, label_of, reading
-from piragua._src.formats.legacy_reader import read_program_desc
+from piragua._src.formats.files import Source, current_program, folder_locked, label_of, reading
 from piragua._src.formats.model import Gaps, Model
-from piragua._src.formats.pir_reader import read_pir
-from piragua._src.formats.saving import current_program
 from piragua._src.formats.weights import Weights
 from piragua._src.ir.program import Program
 
@@ -30,15 +27,20 @@ def load_program(
     return load_model(program, weights).program(inputs)
 
 
-def load_model(program: Source, weights: Source | None = None) -> Model:
-    """Return the Model of what `load_program` takes."""
+def load_model(
+    program: Source,
+    weights: Source | None = None,
+    read: Callable[[Source, str], Model] | None = None,
+) -> Model:
+    """Return the Model of what `load_program` takes. `read` may stand in for `read_program`."""
+    read = read or read_program
     if isinstance(program, bytes):
-        return _with_weights(read_program(program, label_of(program)), weights)
+        return _with_weights(read(program, label_of(program)), weights)
     path = find_program(Path(program))
     with folder_locked(path, exclusive=False):
         file = current_program(path)
         before = file.stat()
-        model = read_program(file, path.name)
+        model = read(file, path.name)
         if model.wanted:
             _with_weights(model, _with_suffix(weights) or _find_weights(path, min(model.wanted)))
         if not os.path.samestat(before, current_program(path).stat()):  # Paddle takes no lock
@@ -58,10 +60,21 @@ def read_program(source: Source, name: str, noted: Gaps | None = None) -> Model:
             found = "weights" if head.startswith((bytes(4), b"\x80")) else "something else"
             raise ValueError(f"it holds {found}, not a program (.json, .pdmodel or __model__)")
         stream.seek(0)
-        model = (read_pir if _is_json(head) else read_program_desc)(stream.read(), name, gaps)
+        model = _reader(head)(stream.read(), name, gaps)
     if noted is None:
         gaps.report(f"cannot load {label_of(source)}")
     return model
+
+
+def _reader(head: bytes) -> Callable[[bytes, str, Gaps], Model]:
+    """The readers bring the table of all ops, which a cached model does without."""
+    if _is_json(head):
+        from piragua._src.formats.pir_reader import read_pir
+
+        return read_pir
+    from piragua._src.formats.legacy_reader import read_program_desc
+
+    return read_program_desc
 
 
 def _with_weights(model: Model, weights: Source | None) -> Model:

@@ -14,7 +14,13 @@ from pathlib import Path
 
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.exporting import Build, serialize_program
-from piragua._src.formats.files import folder_locked, replacing, set_aside
+from piragua._src.formats.files import (
+    current_program,
+    folder_locked,
+    pending_name,
+    replacing,
+    set_aside,
+)
 from piragua._src.formats.weights import write_weights
 from piragua._src.ir.program import Program
 
@@ -45,7 +51,7 @@ def write_model(
     def move(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
         with folder_locked(path, exclusive=True):
             _settle(path)
-            pending = list(map(Path.replace, drafts, map(_pending, targets)))
+            pending = list(map(Path.replace, drafts, map(pending_name, targets)))
             for file, target in zip(pending, targets, strict=True):
                 file.replace(target)
             if not weights:  # Paddle writes no such file, and an older one is another model's
@@ -64,18 +70,4 @@ def _settle(path: Path) -> None:
     if (current := current_program(path)) != path:
         current.replace(path.resolve())
     for file in (path, path.with_suffix(".pdiparams")):
-        _pending(file).unlink(missing_ok=True)
-
-
-def current_program(path: Path) -> Path:
-    """Return the file that holds the program at `path`, which an interrupted save may change."""
-    pending, weights = _pending(path), path.with_suffix(".pdiparams")
-    if not (pending.exists() and weights.exists()) or _pending(weights).exists():
-        return path
-    # Weights that are newer than it come from a later save by other software.
-    return pending if pending.stat().st_mtime_ns >= weights.stat().st_mtime_ns else path
-
-
-def _pending(path: Path) -> Path:
-    path = path.resolve()
-    return path.with_name(f".{path.name}.pending")
+        pending_name(file).unlink(missing_ok=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import io
 import itertools
 import math
@@ -26,6 +27,7 @@ from piragua._src.kernels.constants import Constant, MemoryLayout, StoredWeight
 from piragua._src.kernels.store import WeightStore
 
 CHECKSUM_KEY = "weights_crc32"
+_CHUNK_BYTES = 1 << 18
 _CAN_STAY_OPEN = hasattr(os, "preadv")
 
 
@@ -85,6 +87,17 @@ class Weights:
         filters = (x.meta for x in tensors.values() if x.meta.shape[2:] == (3, 3))
         store.filter_bytes = sum(4 * math.prod(as_ints(meta.shape)) for meta in filters)
         return tensors
+
+    def digest(self) -> bytes:
+        """Return a digest of the content, which is not parsed for that."""
+        whole = hashlib.sha256()
+        for name in sorted(self._wanted) if self._is_folder else [""]:
+            part = hashlib.sha256()
+            with self._opened(name) as stream:
+                while chunk := stream.read(_CHUNK_BYTES):
+                    part.update(chunk)
+            whole.update(part.digest())
+        return whole.digest()
 
     def _labelled(self, name: str, tensor: Tensor) -> Tensor:
         tensor._name = name

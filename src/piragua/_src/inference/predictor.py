@@ -2,93 +2,22 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from piragua._src.compiler import Executable, Options, backends, compile
 from piragua._src.core import gpu
-from piragua._src.core.assumptions import Conditions
-from piragua._src.core.collector import uncollected
 from piragua._src.core.errors import DTypeError, require_type
 from piragua._src.core.meta import Meta
 from piragua._src.core.release import PADDLE_VERSION
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import using
-from piragua._src.formats import load_model
-from piragua._src.formats.versions import Shapes, Signature, Versions, widened
+from piragua._src.formats.versions import Versions, widened
 from piragua._src.inference.config import Config
+from piragua._src.inference.engine import Engine, Version
 from piragua._src.inference.handle import Handle
-from piragua._src.ir.program import Program
-from piragua._src.kernels.store import WeightStore
 from piragua._src.ops.basic import assign
 from piragua._src.runtime import arena
-from piragua._src.runtime.interpreter import Interpreter
 from piragua._src.runtime.segment import Segment
-
-
-class _OpByOp(Interpreter):
-    """Stands in for an Executable when optimisation is off."""
-
-    def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        with using(tuned=False):
-            return super().__call__(*inputs)
-
-
-_Version = tuple[Conditions, Executable | _OpByOp]
-
-
-class _Engine:
-    """What the clones of a predictor share: the model, ready to run for each kind of input.
-
-    Inputs that the file does not declare need a Program of their own. All of those find their
-    weights, folded and packed, in one store.
-    """
-
-    @uncollected()
-    def __init__(self, config: Config) -> None:
-        self.model = load_model(*config._sources())
-        self._config = Config(config)
-        self._lock = threading.Lock()
-        self._store = WeightStore()
-        self.device = config._device
-        self.declared = self.model.input_metas()
-        signature = tuple(self.declared.values())
-        with devices.using(None):
-            conditions, program = self._traced(signature)
-        self.outputs = [(name, Meta((), value.meta.dtype)) for name, value in program.outputs()]
-        self._runners = Versions[Executable | _OpByOp]()
-        self._runners.add(signature, (conditions, self._ready(program)))
-
-    def _traced(
-        self, signature: Signature, shapes: Shapes | None = None
-    ) -> tuple[Conditions, Program]:
-        weights = self.model.weights.shared(self._store) if self.model.weights else None
-        return self.model.version(signature, shapes, weights)
-
-    def _ready(self, program: Program) -> Executable | _OpByOp:
-        if program.has_lod() or not self._config.ir_optim():
-            for parameter in program.parameters.values():
-                devices.move(parameter, self.device)
-            return _OpByOp(program)
-        hints = self._config._hints if self.device is None else {}
-        options = Options(
-            threads=self._config._threads,
-            freeze_parameters=True,
-            takes_parameters=True,
-            precisions=tuple(name for name in ("bfloat16", "int8") if hints.get(name)),
-        )
-        with devices.using(self.device):
-            return compile(program, backends.for_device(self.device), options)
-
-    def _made(self, signature: Signature, shapes: Shapes) -> _Version:
-        conditions, program = self._traced(signature, shapes)
-        return conditions, self._ready(program)
-
-    def runner(self, signature: Signature, shapes: Shapes) -> _Version:
-        """Return what runs such inputs, and the conditions on which it serves."""
-        with self._lock, using(tracer=None), devices.using(None):
-            return self._runners.find(signature, shapes, self._made)
 
 
 def _widened(name: str, declared: Meta, given: Meta) -> Meta:
@@ -102,12 +31,12 @@ class Predictor:
 
     def __init__(self, config: Config) -> None:
         require_type(config, Config, "a predictor needs a Config")
-        self._start(_Engine(config))
+        self._start(Engine(config))
 
-    def _start(self, engine: _Engine) -> None:
+    def _start(self, engine: Engine) -> None:
         self._engine = engine
-        self._runners = Versions[Executable | _OpByOp]()
-        self._inputs = {name: Handle(name, meta) for name, meta in engine.declared.items()}
+        self._versions = Versions[Version]()
+        self._inputs = {name: Handle(name, meta) for name, meta in engine.inputs.items()}
         self._outputs = {name: Handle(name, meta) for name, meta in engine.outputs}
 
     def get_input_names(self) -> list[str]:
@@ -134,24 +63,23 @@ class Predictor:
             for handle, tensor in zip(self._inputs.values(), inputs, strict=True):
                 handle.share_external_data(tensor)
         tensors = [handle._get() for handle in self._inputs.values()]
-        declared = self._engine.declared
+        declared = self._engine.inputs
         signature = tuple(map(_widened, declared, declared.values(), [x.meta for x in tensors]))
         shapes = {name: x.meta.shape for name, x in zip(declared, tensors, strict=True)}
-        _, runner = self._runners.find(signature, shapes, self._engine.runner)
+        _, version = self._versions.find(signature, shapes, self._engine.version)
         with using(tracer=None, grad_enabled=False):
             device = self._engine.device
             if gpu.loaded:
                 with devices.using(device):
-                    outputs = runner(*[devices.moved(x, device) for x in tensors])
+                    outputs = self._engine.run(version, [devices.moved(x, device) for x in tensors])
             else:
-                outputs = runner(*tensors)
+                outputs = self._engine.run(version, tensors)
             for (name, _), output in zip(self._engine.outputs, outputs, strict=True):
                 self._outputs[name]._set(output)
             return None if inputs is None else [devices.fixed(assign(x)) for x in outputs]
 
     def _segments(self) -> list[Segment]:
-        executables = [x for x in self._runners.values() if isinstance(x, Executable)]
-        return [segment for executable in executables for segment in executable.segments]
+        return [segment for version in self._versions.values() for segment in version.segments]
 
     def clone(self, stream: Any = None) -> Predictor:
         """Return a predictor with handles of its own, which shares the code and the weights."""
