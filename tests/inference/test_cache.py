@@ -201,18 +201,18 @@ def test_a_folder_that_others_can_write_to_is_not_used(tmp_path, linear, entries
 
 @pytest.mark.parametrize("starts", [1, 2])
 def test_a_dropped_predictor_frees_its_weights_and_code_at_once(starts, tmp_path):
-    net = p.nn.Sequential(p.nn.Linear(3, 1237), p.nn.Softsign(), p.nn.Linear(1237, 5))
-    p.jit.save(net, str(tmp_path / "m"), [InputSpec([4, 3])])
+    net = p.nn.Sequential(p.nn.Conv2D(3, 1237, 2, 2), p.nn.Softsign(), p.nn.Conv2D(1237, 5, 1))
+    p.jit.save(net, str(tmp_path / "m"), [InputSpec([1, 3, None, None])])
     gc.collect()
     gc.disable()
     try:
         for _ in range(starts):
             predictor = create(tmp_path / "m")
-            predict(predictor, X)
-            predict(predictor, X[:3])
-            store, (segment, _) = predictor._engine._store, predictor._segments()
+            for batch in (1, 2):
+                predict(predictor, np.ones([batch, 3, 4, 4], "float32"))
+            store, segment = predictor._engine._store, predictor._segments()[0]
             code = weakref.ref(next(iter(segment.plans.values()))._functions[0])
-            assert store.nbytes > 9 * 1237 * 4 and code() in machine._linked.values()
+            assert store.nbytes > 17 * 1237 * 4 and code() in machine._linked.values()
             del predictor, segment
             assert store.nbytes == 0 and code() is None
     finally:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from piragua._src.codegen import machine
@@ -59,7 +59,7 @@ class SegmentBody:
         self.block.ops = [*constants, *ops, end]
 
     def __del__(self) -> None:
-        # A Program's nodes refer to each other, so its weights would wait for the collector.
+        # This is `_drop_constants`, without the globals that are gone when Python is ending.
         for op in self.block.walk() if hasattr(self, "block") else ():
             op.attrs = {}
 
@@ -95,6 +95,13 @@ class SegmentBody:
         return Lowered(program, schedule, inputs, outputs, symbols, conditions)
 
 
+def _drop_constants(ops: Iterable[Operation]) -> None:
+    """A Program's nodes refer to each other, so its weights would wait for the collector."""
+    for op in ops:
+        if op.definition is structure.constant:
+            op.attrs = {}
+
+
 def _copied(constant: Operation, block: Block) -> Operation:
     copy = Operation(constant.definition, (), constant.attrs, block)
     copy.results = constant.results
@@ -126,6 +133,7 @@ def make_plans(bodies: Sequence[SegmentBody], variant: Variant) -> list[Runnable
                 plans[body] = body.backend.make_plan(*parts[1:])
             except UNPLANNED as error:
                 _log.debug("no plan for a segment on %s: %r", variant, error)
+            _drop_constants(parts.program.block.walk())
     return [plans.get(body) for body in bodies]
 
 
@@ -173,8 +181,7 @@ def outline(
         ]
 
     visit(program.block)
-    for op in replaced:
-        op.attrs = {}
+    _drop_constants(replaced)
     return made
 
 

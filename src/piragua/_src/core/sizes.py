@@ -186,7 +186,13 @@ def _size(terms: _Terms) -> Size:
 
 
 def _call(function: str, *args: Size) -> Dim:
-    return Dim({(_calls.setdefault((function, args), _Call(function, args)),): 1})
+    # The key holds no symbol, or its origin would keep the call alive, and a whole Program with it.
+    key = function, *map(_identity, args)
+    return Dim({(_calls.get(key) or _calls.setdefault(key, _Call(function, args)),): 1})
+
+
+def _identity(size: Size) -> frozenset[tuple[int, ...]]:
+    return frozenset((n, *[atom.serial for atom in atoms]) for atoms, n in _terms(size).items())
 
 
 def _age(size: Size) -> list[tuple[list[int], int]]:
