@@ -71,7 +71,7 @@ def test_the_two_layouts_are_paddles():
 
 
 def test_large_arrays_are_split_under_old_protocols(monkeypatch):
-    monkeypatch.setattr(checkpoints, "_LARGEST_PIECE", 16)
+    monkeypatch.setattr(checkpoints, "_MAX_PIECE", 16)
     x = paddle.rand([2, 5])
     data = saved({"w": x}, protocol=2)
     assert pickle.loads(data)["UnpackBigParamInfor@@"]["w"]["slices"][-1] == "w@@.2"

@@ -165,7 +165,7 @@ def test_every_dtype_in_every_kind_of_checkpoint(label, tmp_path, monkeypatch):
         target = paddle.zeros([2, 2]).astype(label)
         paddle.distributed.load_state_dict({"a": target}, tmp_path)
         check_same(target, x)
-    monkeypatch.setattr(checkpoints, "_LARGEST_PIECE", 2 * x.dtype.itemsize)
+    monkeypatch.setattr(checkpoints, "_MAX_PIECE", 2 * x.dtype.itemsize)
     check_same(loaded(saved({"a": x}, protocol=2))["a"], x)
 
 

@@ -108,7 +108,7 @@ def takes_effect() -> bool:
     return False
 
 
-def half_dtype(dtype: Any) -> DType:
+def low_precision_dtype(dtype: Any) -> DType:
     """Return the DType of `dtype`, which must be float16 or bfloat16."""
     found = dtypes.as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)
     require(found in dtypes.HALVES, "dtype", dtype, "float16 or bfloat16")
@@ -124,10 +124,10 @@ def auto_cast(
     dtype: Any = "float16",
     use_promote: bool = True,
 ) -> Iterator[None]:
-    """In this block, run products and convolutions in `dtype`.
+    """In this block, run matmuls and convolutions in `dtype`.
 
     At level O1, ops that need range run in float32. O2 keeps almost all in `dtype`, and OD only
-    the products. The white list adds ops to run in `dtype`, and the black list in float32.
+    those. The white list adds ops to run in `dtype`, and the black list in float32.
     Eagerly on a CPU, it needs the flag `FLAGS_amp_on_cpu`.
     """
     level = str(level).upper()
@@ -137,7 +137,7 @@ def auto_cast(
         white, black = _names(custom_white_list), _names(custom_black_list)
         require(not white & black, "the names in both custom lists", set(white & black), "none")
         promotes = use_promote or level != "O2"
-        policy = Policy(level, half_dtype(dtype), white, black, promotes)
+        policy = Policy(level, low_precision_dtype(dtype), white, black, promotes)
     with using(amp=policy if policy and takes_effect() else None):
         yield
 
@@ -173,7 +173,7 @@ class _GlobalState:
 
 
 def amp_global_state() -> _GlobalState:
-    """Return an object whose `amp_dtype` names the dtype that products run in."""
+    """Return an object whose `amp_dtype` names the dtype that matmuls run in."""
     return _GlobalState()
 
 

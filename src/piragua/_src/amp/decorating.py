@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from piragua._src.amp.casting import half_dtype, takes_effect
+from piragua._src.amp.casting import low_precision_dtype, takes_effect
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import require
@@ -59,7 +59,7 @@ def decorate(
     gradients add up in float32. `state_dict` gives `save_dtype`. Return the first two arguments.
     """
     require(level in ("O0", "OD", "O1", "O2"), "level", level, "O0, OD, O1 or O2")
-    low, excluded = half_dtype(dtype), as_list(excluded_layers)
+    low, excluded = low_precision_dtype(dtype), as_list(excluded_layers)
     saved = None if save_dtype is None else dtypes.as_dtype(save_dtype)
     require(saved is None or saved in dtypes.FLOATS, "save_dtype", save_dtype, "a float type")
     inner = [getattr(x, "_inner_opt", x) for x in as_list(optimizers)]  # `fleet` wraps them

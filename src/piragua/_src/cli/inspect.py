@@ -17,7 +17,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OpDef
 from piragua._src.formats import Model, loading
 from piragua._src.formats.files import replacing
-from piragua._src.formats.model import Gaps
+from piragua._src.formats.model import UnsupportedOps
 from piragua._src.ir.printer import print_program
 from piragua._src.ir.program import Program
 from piragua._src.runtime.interpreter import copy_program
@@ -72,13 +72,13 @@ def inspect(
         if ir or html or shapes or weights or precisions:
             raise click.UsageError(f"{model} is a checkpoint, which takes no option but --json")
         return checkpoints.list_checkpoint(path, as_json)
-    file, gaps = loading.find_program(path), Gaps()
+    file, unsupported = loading.find_program(path), UnsupportedOps()
     show = output.print_json if as_json else _print_summary
-    loaded = loading.read_program(file, file.name, gaps)
-    report = _declared(file, loaded, gaps)
+    loaded = loading.read_program(file, file.name, unsupported)
+    report = _declared(file, loaded, unsupported)
     if report["unsupported"]:
         show(report)
-        gaps.report(f"cannot load {file}")
+        unsupported.report(f"cannot load {file}")
     loaded = loading.load_model(file, weights)
     metas = models.input_metas(loaded, shapes)
     with models.blaming_inputs(loaded, metas.values()):
@@ -107,8 +107,8 @@ def _tensor(name: str, meta: Meta) -> dict[str, Any]:
     return {"name": name, "dtype": meta.dtype.label, "shape": shape, "lod_level": len(meta.lod)}
 
 
-def _declared(file: Path, model: Model, gaps: Gaps) -> dict[str, Any]:
-    """Return what can be told without tracing, which a model with gaps does not allow."""
+def _declared(file: Path, model: Model, unsupported: UnsupportedOps) -> dict[str, Any]:
+    """Return what can be told without tracing, which unsupported ops do not allow."""
     metas = [wanted.meta for wanted in model.wanted.values()]
     counts = [abs(math.prod(meta.shape)) for meta in metas]  # type: ignore[arg-type]
     return {
@@ -122,7 +122,7 @@ def _declared(file: Path, model: Model, gaps: Gaps) -> dict[str, Any]:
             "bytes": sum(n * x.dtype.itemsize for n, x in zip(counts, metas, strict=True)),
         },
         "ops": dict(Counter(x for x in model.op_names if x not in _NOT_OPS).most_common()),
-        "unsupported": sorted(gaps.ops) + sorted(gaps.options),
+        "unsupported": sorted(unsupported.ops) + sorted(unsupported.options),
     }
 
 

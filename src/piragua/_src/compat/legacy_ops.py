@@ -10,7 +10,7 @@ from piragua._src.core.trees import as_list
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.formats.legacy_reader import step_of
-from piragua._src.formats.model import Gaps
+from piragua._src.formats.model import UnsupportedOps
 from piragua._src.formats.rows import LegacyOp
 from piragua._src.formats.table import ROWS
 from piragua._src.ops.basic import detach
@@ -21,10 +21,10 @@ def _run(kind: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> dict
     """Return the op's results by the names of their slots."""
     if kind not in ROWS:
         raise NotImplementedError(f"piragua has no op named {kind!r}")
-    gaps = Gaps()
+    unsupported = UnsupportedOps()
     slots = {name: as_list(given) for name, given in inputs.items() if given is not None}
-    step = step_of(kind, LegacyOp(slots, {}, dict(attrs), version=2_006_002), kind, gaps)
-    gaps.report(kind)
+    step = step_of(kind, LegacyOp(slots, {}, dict(attrs), version=2_006_002), kind, unsupported)
+    unsupported.report(kind)
     results = step.function(*step.args, **step.keywords)
     names = (name.removesuffix("[]") for name in ROWS[kind].outputs)
     return dict(zip(names, results if isinstance(results, tuple) else [results], strict=False))

@@ -40,6 +40,8 @@ class Tag(enum.Flag):
     SLOW_REFERENCE = enum.auto()
     # The ops that it is saved as have another gradient, so a file must hold its own.
     OWN_GRADIENT = enum.auto()
+    # Its results are its operands, and a file leaves it out.
+    UNSAVED = enum.auto()
 
 
 class Amp(enum.Flag):

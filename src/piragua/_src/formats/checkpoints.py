@@ -18,13 +18,13 @@ import numpy as np
 
 from piragua._src.core import dtypes, gpu
 from piragua._src.dispatch import Array, Tensor, devices, wrap
-from piragua._src.formats.pickles import DTYPE_NOTE, MOST_DEPTH, as_shape, read_pickle
+from piragua._src.formats.pickles import DTYPE_NOTE, MAX_DEPTH, as_shape, read_pickle
 from piragua._src.formats.records import RecordReader
 from piragua._src.ops.generator import GeneratorState
 
 NAME_TABLE = "StructuredToParameterName@@"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"
-_LARGEST_PIECE = 2**30 - 1  # bytes; protocols 2 and 3 cannot hold 4 GiB in one object
+_MAX_PIECE = 2**30 - 1  # bytes; protocols 2 and 3 cannot hold 4 GiB in one object
 _FLOAT8 = (dtypes.float8_e4m3fn.label, dtypes.float8_e5m2.label)
 _SAFETENSORS_DTYPES = {dtype.short.upper(): dtype for dtype in dtypes.REALS} | {
     "BOOL": dtypes.bool_,
@@ -81,7 +81,7 @@ def is_state_dict(obj: Any) -> bool:
     )
 
 
-class _Pickler(pickle.Pickler):
+class _CheckpointPickler(pickle.Pickler):
     refused: tuple[type, ...] = ()
     has_met_tensor = False
 
@@ -116,7 +116,7 @@ def write_pickle(
             obj[NAME_TABLE] = {key: tensor.name for key, tensor in tensors.items()}
         if protocol < 4:
             _split_large(obj, tensors)
-    pickler = _Pickler(stream, protocol)
+    pickler = _CheckpointPickler(stream, protocol)
     pickler.refused = refused
     pickler.dump(obj)
     if pickler.has_met_tensor:
@@ -125,7 +125,7 @@ def write_pickle(
 
 def _split_large(state: dict[Any, Any], keys: Iterable[Any]) -> None:
     for key in keys:
-        array, most = state[key], _LARGEST_PIECE // state[key].itemsize
+        array, most = state[key], _MAX_PIECE // state[key].itemsize
         if array.size > most:
             flat, starts = state.pop(key).ravel(), range(0, array.size, most)
             pieces = {f"{key}@@.{n}": flat[start : start + most] for n, start in enumerate(starts)}
@@ -157,8 +157,8 @@ def _replaced(tree: Any, replace: Callable[[Any], Any]) -> Any:
             return part
         if id(part) in done:
             return done[id(part)][1]
-        if depth > MOST_DEPTH:
-            raise ValueError(f"it nests more than {MOST_DEPTH} deep")
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it nests more than {MAX_DEPTH} deep")
         done[id(part)] = part, part
         takes_arrays &= isinstance(part, (dict, list, tuple))
         if entries is None or _is_named_array(part):

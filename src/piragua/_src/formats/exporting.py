@@ -15,14 +15,14 @@ from collections.abc import Callable, Iterator
 from piragua._src.core.assumptions import Assumptions
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import using
-from piragua._src.formats.pir_writer import Spelled, file_content, spelled
+from piragua._src.formats.pir_writer import SerializedProgram, file_content, serialized
 from piragua._src.formats.stored_sizes import may_store_sizes
 from piragua._src.ir.program import Program
 from piragua._src.runtime.interpreter import copy_program
 
 Build = Callable[[], Program]  # traces the model anew
 Frees = Callable[[int, int], bool]  # takes an axis and the rank
-_MOST_VARIANTS = 15
+_MAX_VARIANTS = 15
 # The later ones are for a model that cannot be traced or saved with every size unknown.
 _FREEDOMS: tuple[Frees, ...] = (
     lambda axis, rank: True,
@@ -43,7 +43,7 @@ def serialize_program(
     if not isinstance(program, Program):
         versions = _most_general(program)
     elif may_store_sizes(program):
-        versions = [spelled(program)]
+        versions = [serialized(program)]
     else:
         # Outputs that differ from the other ops in this would be saved as cut off from them.
         with using(grad_enabled=any(op.differentiable for op in program.block.ops[-1:])):
@@ -51,7 +51,7 @@ def serialize_program(
     return file_content(versions, with_checksum, notes), versions[0].weights
 
 
-def _most_general(build: Build) -> list[Spelled]:
+def _most_general(build: Build) -> list[SerializedProgram]:
     attempts = (_attempt(build, frees) for frees in _FREEDOMS)
     first = next(attempts)
     if first and not first[0].own_ops:
@@ -63,29 +63,29 @@ def _most_general(build: Build) -> list[Spelled]:
     return as_declared
 
 
-def _attempt(build: Build, frees: Frees) -> list[Spelled] | None:
+def _attempt(build: Build, frees: Frees) -> list[SerializedProgram] | None:
     try:
         return _versions(build, frees)
     except Exception:
         return None
 
 
-def _versions(build: Build, frees: Frees | None) -> list[Spelled]:
+def _versions(build: Build, frees: Frees | None) -> list[SerializedProgram]:
     assumptions = Assumptions(frees=frees)
     with assumptions.active():
         program = build()
     if assumptions.freed:  # unknown sizes hide the mistakes that known ones show
         inputs, declared = program.inputs().items(), assumptions.declared
         copy_program(program, {name: x.meta._replace(shape=declared[name]) for name, x in inputs})
-    main = spelled(program, assumptions)
+    main = serialized(program, assumptions)
     variants = _variants(build, frees, assumptions.choices)
     return [main, *(variant for variant in variants if _can_join(variant, main))]
 
 
-def _variants(build: Build, frees: Frees | None, choices: int) -> Iterator[Spelled]:
+def _variants(build: Build, frees: Frees | None, choices: int) -> Iterator[SerializedProgram]:
     """Yield the traces that answer some questions otherwise, those that differ least first."""
     pending = collections.deque[tuple[int, ...]]((number,) for number in range(choices))
-    for _ in range(_MOST_VARIANTS):
+    for _ in range(_MAX_VARIANTS):
         if not pending:
             return
         flipped = pending.popleft()
@@ -93,11 +93,11 @@ def _variants(build: Build, frees: Frees | None, choices: int) -> Iterator[Spell
         with contextlib.suppress(Exception):  # the model fails for such inputs, or is refused them
             with assumptions.active():
                 program = build()
-            yield spelled(program, assumptions)
+            yield serialized(program, assumptions)
         pending += [(*flipped, later) for later in range(flipped[-1] + 1, assumptions.choices)]
 
 
-def _can_join(variant: Spelled, main: Spelled) -> bool:
+def _can_join(variant: SerializedProgram, main: SerializedProgram) -> bool:
     """Paddle reads the weights by the names that the main program has."""
     has_weights = all(main.weights.get(name) is x for name, x in variant.weights.items())
     return has_weights and variant.ends == main.ends

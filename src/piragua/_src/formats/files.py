@@ -19,7 +19,7 @@ if sys.platform != "win32":
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes"  # a path, or the content itself
 
-_LARGEST_READ = 1 << 30  # bytes; macOS refuses 2 GiB at once
+_MAX_READ = 1 << 30  # bytes; macOS refuses 2 GiB at once
 
 # What people get in place of a model, by how it begins.
 _IMPOSTORS = {
@@ -71,7 +71,7 @@ class PrivateView(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         """Fill `buffer` as far as the file goes, and return the number of bytes."""
         rest, start = memoryview(buffer), self._position
-        while rest and (count := os.preadv(self.fileno(), [rest[:_LARGEST_READ]], self._position)):
+        while rest and (count := os.preadv(self.fileno(), [rest[:_MAX_READ]], self._position)):
             self._position += count
             rest = rest[count:]
         return self._position - start

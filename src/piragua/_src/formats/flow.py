@@ -14,24 +14,24 @@ from piragua._src.control import branch, loop
 from piragua._src.control.scan import scan
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import number_in
-from piragua._src.formats.model import Scope, Variable, run_steps, value_in
+from piragua._src.formats.model import FileVariable, Scope, run_steps, value_in
 from piragua._src.ops.basic import reshape
 
 _UNDEFINED = 1.77113e27  # what Paddle's `to_static` puts in a variable that has no value yet
 
 
-def _held(scope: Scope, variable: Variable) -> Any:
+def _held(scope: Scope, variable: FileVariable) -> Any:
     """Return the value of a variable, or None if it has none."""
     number = number_in(value := scope.get(variable))
     is_undefined = isinstance(number, float) and math.isclose(number, _UNDEFINED, rel_tol=1e-6)
     return None if is_undefined else value
 
 
-class Copy(NamedTuple):
+class CopyStep(NamedTuple):
     """Assigns several variables at once. One that is unset may be copied."""
 
-    targets: Sequence[Variable]
-    sources: Sequence[Variable]
+    targets: Sequence[FileVariable]
+    sources: Sequence[FileVariable]
     location: str
 
     def run(self, scope: Scope) -> None:
@@ -39,39 +39,39 @@ class Copy(NamedTuple):
         scope.update(zip(self.targets, [scope.get(x) for x in self.sources], strict=True))
 
 
-def written_outside(steps: Iterable[Any], is_local: Any) -> list[Variable]:
+def written_outside(steps: Iterable[Any], is_local: Any) -> list[FileVariable]:
     """Return the variables that `steps` write and that are not their block's own."""
     return [*{x: None for step in steps for x in step.targets if not is_local(x)}]
 
 
-class Loop(NamedTuple):
+class LoopStep(NamedTuple):
     """Runs `body` while `condition`, which the body assigns, is true."""
 
-    condition: Variable
+    condition: FileVariable
     body: Sequence[Any]
-    targets: Sequence[Variable]  # what the body writes that outlives a trip
+    targets: Sequence[FileVariable]  # what the body writes that outlives an iteration
     location: str
 
     def run(self, scope: Scope) -> None:
         """Trace the loop."""
 
-        def trip(*values: Any) -> list[Any]:
+        def iteration(*values: Any) -> list[Any]:
             inner = collections.ChainMap(dict(zip(self.targets, values, strict=True)), scope)
             run_steps(self.body, inner)
             return [value_in(inner, self.condition), *map(inner.get, self.targets)]
 
         first = [_held(scope, variable) for variable in self.targets]
-        last = loop(value_in(scope, self.condition), first, trip)
+        last = loop(value_in(scope, self.condition), first, iteration)
         scope.update(zip(self.targets, last, strict=True))
 
 
-class Branch(NamedTuple):
+class BranchStep(NamedTuple):
     """Runs one of two lists of steps."""
 
-    condition: Variable
+    condition: FileVariable
     if_true: Sequence[Any]
     if_false: Sequence[Any]
-    targets: Sequence[Variable]  # what either writes that outlives it
+    targets: Sequence[FileVariable]  # what either writes that outlives it
     location: str
 
     def run(self, scope: Scope) -> None:
@@ -90,11 +90,11 @@ class Branch(NamedTuple):
 class Recurrence(NamedTuple):
     """Runs `body` over time. In it, the names of `inputs` and `targets` stand for one step."""
 
-    inputs: Sequence[Variable]
-    firsts: Sequence[Variable]
-    before: Sequence[Variable]  # the states, as a step finds them
-    after: Sequence[Variable]  # and as it leaves them
-    targets: Sequence[Variable]
+    inputs: Sequence[FileVariable]
+    firsts: Sequence[FileVariable]
+    before: Sequence[FileVariable]  # the states, as a step finds them
+    after: Sequence[FileVariable]  # and as it leaves them
+    targets: Sequence[FileVariable]
     body: Sequence[Any]
     is_reverse: bool
     location: str
@@ -113,12 +113,12 @@ class Recurrence(NamedTuple):
         scope.update(zip(self.targets, stacked, strict=True))
 
 
-class Select(NamedTuple):
+class SelectStep(NamedTuple):
     """Assigns the variable that an integer chooses. The others may be unset."""
 
-    targets: Sequence[Variable]  # only one
-    choices: Sequence[Variable]
-    selector: Variable
+    targets: Sequence[FileVariable]  # only one
+    choices: Sequence[FileVariable]
+    selector: FileVariable
     location: str
 
     def run(self, scope: Scope) -> None:

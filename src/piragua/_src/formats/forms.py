@@ -14,8 +14,8 @@ from piragua._src.core import gpu
 from piragua._src.core.extras import is_extra
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
-from piragua._src.formats.kinds import Kind, kind_of
-from piragua._src.formats.model import Gaps, Step
+from piragua._src.formats.kinds import AttributeKind, kind_of
+from piragua._src.formats.model import Step, UnsupportedOps
 from piragua._src.ir.program import Operation
 from piragua._src.ops import basic
 
@@ -29,7 +29,7 @@ class Form:
     name: str
     function: Callable[..., Any]
     operands: tuple[str, ...]
-    attributes: dict[str, Kind | None]
+    attributes: dict[str, AttributeKind | None]
     results: int = 1  # in a file; the function gives the leading ones, and the rest are never made
     by_position: bool = False  # whether the function has its own names for the attributes
 
@@ -61,10 +61,12 @@ class Form:
         return Step(self.function, args, keywords, results, location)
 
 
-def report_unread(op: str, attrs: Mapping[str, Any], read: Collection[str], gaps: Gaps) -> None:
+def report_unread(
+    op: str, attrs: Mapping[str, Any], read: Collection[str], unsupported: UnsupportedOps
+) -> None:
     """Report each attribute that could matter and that nothing has asked for."""
     unread = (name for name in attrs if name not in read and not is_extra(name, attrs[name]))
-    gaps.options.update(f"{op}.{name}" for name in unread)
+    unsupported.options.update(f"{op}.{name}" for name in unread)
 
 
 # Reading PIR.

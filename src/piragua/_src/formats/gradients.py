@@ -24,7 +24,7 @@ from piragua._src.runtime.interpreter import Interpreter
 Backward = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor | None]]
 
 
-class Traced(NamedTuple):
+class TracedGradient(NamedTuple):
     """A call as `pylayer` takes it, with a Program in the place of its Python function."""
 
     outputs: Sequence[Tensor]
@@ -52,7 +52,9 @@ class SavedGradient:
         return [next(found) if is_given else None for is_given in self.given]
 
 
-def traced_gradient(op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]) -> Traced:
+def traced_gradient(
+    op: OpDef[Any], operands: tuple[Any, ...], attrs: tuple[Any, ...]
+) -> TracedGradient:
     """Compute the results of an op that has `Tag.OWN_GRADIENT`, and trace that gradient."""
     if op is pylayer:
         backward = attrs[0]
@@ -77,7 +79,7 @@ def _traced(
     inputs: Sequence[Tensor],
     saved: Sequence[Tensor],
     backward: Backward,
-) -> Traced:
+) -> TracedGradient:
     given: list[bool] = []
 
     def run(*tensors: Tensor) -> list[Tensor]:
@@ -92,7 +94,7 @@ def _traced(
     except Exception as error:
         reason = f"its own gradient cannot be made part of a Program: {error}"
         raise NotImplementedError(f"cannot save {name}: {reason}") from error
-    return Traced(outputs, inputs, [*saved, *_made_inputs(program)], program, given)
+    return TracedGradient(outputs, inputs, [*saved, *_made_inputs(program)], program, given)
 
 
 def _made_inputs(program: Program) -> list[Tensor]:

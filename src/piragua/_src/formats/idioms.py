@@ -7,14 +7,14 @@ from typing import Any
 
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import number_in
-from piragua._src.formats.model import Step, Variable
+from piragua._src.formats.model import FileVariable, Step
 from piragua._src.ops.arithmetic import subtract
 from piragua._src.ops.special import gammainc, gammaincc
 
 
 def with_idioms(steps: Sequence[Any]) -> Iterator[Any]:
     """Yield the steps of a block. The last step of an idiom is replaced by one that knows it."""
-    upper_gammas: dict[Variable, Step] = {}  # those whose operands and result still stand
+    upper_gammas: dict[FileVariable, Step] = {}  # those whose operands and result still stand
     for step in steps:
         function = step.function if isinstance(step, Step) else None
         if function is subtract and step.args[1] in upper_gammas:

@@ -12,9 +12,16 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
 from piragua._src.formats import schema
-from piragua._src.formats.flow import Branch, Copy, Loop, Recurrence, Select, written_outside
+from piragua._src.formats.flow import (
+    BranchStep,
+    CopyStep,
+    LoopStep,
+    Recurrence,
+    SelectStep,
+    written_outside,
+)
 from piragua._src.formats.forms import report_unread
-from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
+from piragua._src.formats.model import MAX_NESTING, FileVariable, Model, Step, UnsupportedOps
 from piragua._src.formats.records import dtype_of_code
 from piragua._src.formats.rows import LegacyOp
 from piragua._src.formats.table import ROWS
@@ -27,15 +34,15 @@ _DENSE_TENSOR, _TENSOR_ARRAY = 7, 13  # kinds of variable
 _FIRST_WITH_SCALARS = 2_005_000  # before it, a result that would have no axis has the shape [1]
 
 
-def read_program_desc(data: bytes, file_name: str, gaps: Gaps) -> Model:
-    """Return the Model, still without weights, and add what it needs and we lack to `gaps`."""
-    return _Reader(schema.parse("ProgramDesc", data), file_name, gaps).model()
+def read_program_desc(data: bytes, file_name: str, unsupported: UnsupportedOps) -> Model:
+    """Return the Model, still without weights, and add what we cannot run to `unsupported`."""
+    return _LegacyReader(schema.parse("ProgramDesc", data), file_name, unsupported).model()
 
 
-class _Reader:
-    def __init__(self, program: Any, file_name: str, gaps: Gaps) -> None:
-        self.program, self.file_name, self.gaps = program, file_name, gaps
-        self.columns: dict[str, list[tuple[int, Variable]]] = {"feed": [], "fetch": []}
+class _LegacyReader:
+    def __init__(self, program: Any, file_name: str, unsupported: UnsupportedOps) -> None:
+        self.program, self.file_name, self.unsupported = program, file_name, unsupported
+        self.columns: dict[str, list[tuple[int, FileVariable]]] = {"feed": [], "fetch": []}
         self.visited: set[int] = set()
         self.declared = {var.name: var for block in program.blocks[::-1] for var in block.vars}
 
@@ -66,7 +73,7 @@ class _Reader:
     def steps(self, number: int, depth: int) -> list[Any]:
         block = self.program.blocks[number]
         steps: list[Any] = [
-            Step(create_array, [float32], {}, [Variable(var.name)], self.file_name)
+            Step(create_array, [float32], {}, [FileVariable(var.name)], self.file_name)
             for var in block.vars
             if var.type.type == _TENSOR_ARRAY
         ]
@@ -92,58 +99,60 @@ class _Reader:
                 return []
             case "assign" | "print":
                 sources = op.inputs["X" if kind == "assign" else "In"]
-                return [Copy(op.outputs.get("Out", sources), sources, location)]
+                return [CopyStep(op.outputs.get("Out", sources), sources, location)]
             case "select_output":  # what it would leave unset is never read
                 targets = op.outputs["Out"]
-                return [Copy(targets, op.inputs["X"][:1] * len(targets), location)]
+                return [CopyStep(targets, op.inputs["X"][:1] * len(targets), location)]
             case "select_input":
                 target, selector = op.outputs["Out"][0], op.inputs["Mask"][0]
-                return [Select([target], op.inputs["X"], selector, location)]
+                return [SelectStep([target], op.inputs["X"], selector, location)]
             case "while":
                 body, carried = self.nested(op.attrs["sub_block"], depth + 1)
-                return [Loop(op.inputs["Condition"][0], body, carried, location)]
+                return [LoopStep(op.inputs["Condition"][0], body, carried, location)]
             case "recurrent":
                 body, _ = self.nested(op.attrs["sub_block"], depth + 1)
                 given = op.inputs["inputs"], op.inputs.get("initial_states", [])
-                before, after = (list(map(Variable, op.attrs[x])) for x in ("ex_states", "states"))
+                before, after = (
+                    list(map(FileVariable, op.attrs[x])) for x in ("ex_states", "states")
+                )
                 outputs, is_reverse = op.outputs["outputs"], bool(op.attrs.get("reverse"))
                 return [Recurrence(*given, before, after, outputs, body, is_reverse, location)]
             case "conditional_block" | "conditional_block_infer":
                 body, carried = self.nested(op.attrs["sub_block"], depth + 1)
                 if op.attrs.get("is_scalar_condition"):
-                    return [Branch(op.inputs["Cond"][0], body, [], carried, location)]
-                holds = Variable(location)
+                    return [BranchStep(op.inputs["Cond"][0], body, [], carried, location)]
+                holds = FileVariable(location)
                 test = Step(_none_is_empty, op.inputs["Cond"], {}, [holds], location)
-                return [test, Branch(holds, body, [], carried, location)]
+                return [test, BranchStep(holds, body, [], carried, location)]
         if kind in ROWS:
-            step = step_of(kind, op, location, self.gaps)
+            step = step_of(kind, op, location, self.unsupported)
             if op.version < _FIRST_WITH_SCALARS and any(map(self.is_vector, step.targets)):
                 step = step._replace(function=_without_scalars(step.function))
             return [step]
-        self.gaps.ops.add(kind)
+        self.unsupported.ops.add(kind)
         return []
 
-    def is_vector(self, variable: Variable) -> bool:
+    def is_vector(self, variable: FileVariable) -> bool:
         var = self.declared.get(variable.name)
         return var is not None and len(var.type.dense_tensor.tensor.dims) == 1
 
-    def nested(self, number: int, depth: int) -> tuple[list[Any], list[Variable]]:
+    def nested(self, number: int, depth: int) -> tuple[list[Any], list[FileVariable]]:
         """Return the steps of a sub-block, and the outer variables that they write."""
         if number in self.visited or not 0 < number < len(self.program.blocks):
             raise ValueError(f"it is damaged: block {number} is missing or used twice")
-        if depth > MOST_NESTING:
-            raise ValueError(f"its blocks are nested more than {MOST_NESTING} deep")
+        if depth > MAX_NESTING:
+            raise ValueError(f"its blocks are nested more than {MAX_NESTING} deep")
         self.visited.add(number)
         steps = self.steps(number, depth)
-        own = {Variable(var.name) for var in self.program.blocks[number].vars}
+        own = {FileVariable(var.name) for var in self.program.blocks[number].vars}
         return steps, written_outside(steps, own.__contains__)
 
 
-def step_of(kind: str, op: LegacyOp, location: str, gaps: Gaps) -> Step:
+def step_of(kind: str, op: LegacyOp, location: str, unsupported: UnsupportedOps) -> Step:
     """Return the call that an op of the table stands for."""
     row = ROWS[kind]
-    report_unread(kind, op.attrs, row.known, gaps)
-    gaps.options.update(f"{kind}.{name}" for name in op.inputs.keys() - row.known)
+    report_unread(kind, op.attrs, row.known, unsupported)
+    unsupported.options.update(f"{kind}.{name}" for name in op.inputs.keys() - row.known)
     given = {}
     for name, origin in row.origins.items():
         value, stored_as = origin.find(op), row.form.attributes.get(name)
@@ -170,7 +179,9 @@ def _none_is_empty(*tensors: Tensor) -> Tensor:
 
 
 def _slots(described: Any) -> dict[str, list[Any]]:
-    return {str(s.parameter): list(map(Variable, s.arguments)) for s in described if s.arguments}
+    return {
+        str(s.parameter): list(map(FileVariable, s.arguments)) for s in described if s.arguments
+    }
 
 
 def _meta(described: Any) -> Meta:
@@ -201,8 +212,8 @@ def _scalar(scalar: Any) -> Any:
 _CONVERTERS: dict[str, Any] = {
     "s": _text,
     "strings": _text,
-    "var_name": Variable,
-    "vars_name": Variable,
+    "var_name": FileVariable,
+    "vars_name": FileVariable,
     "scalar": _scalar,
     "scalars": _scalar,
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from piragua._src.core.meta import Meta
 from piragua._src.formats.files import Source, current_program, folder_locked, label_of, reading
-from piragua._src.formats.model import Gaps, Model
+from piragua._src.formats.model import Model, UnsupportedOps
 from piragua._src.formats.weights import Weights
 from piragua._src.ir.program import Program
 
@@ -48,25 +48,25 @@ def load_model(
     return model
 
 
-def read_program(source: Source, name: str, noted: Gaps | None = None) -> Model:
+def read_program(source: Source, name: str, noted: UnsupportedOps | None = None) -> Model:
     """Return the Model of a program, without weights. `name` is what its errors call the file.
 
     What it needs and we lack is an error, unless it can be `noted`.
     """
-    gaps = noted or Gaps()
+    unsupported = noted or UnsupportedOps()
     with reading(source) as stream:
         head = stream.read(4096)
         if not (_is_json(head) or head.startswith(b"\x0a")):
             found = "weights" if head.startswith((bytes(4), b"\x80")) else "something else"
             raise ValueError(f"it holds {found}, not a program (.json, .pdmodel or __model__)")
         stream.seek(0)
-        model = _reader(head)(stream.read(), name, gaps)
+        model = _reader(head)(stream.read(), name, unsupported)
     if noted is None:
-        gaps.report(f"cannot load {label_of(source)}")
+        unsupported.report(f"cannot load {label_of(source)}")
     return model
 
 
-def _reader(head: bytes) -> Callable[[bytes, str, Gaps], Model]:
+def _reader(head: bytes) -> Callable[[bytes, str, UnsupportedOps], Model]:
     """The readers bring the table of all ops, which a cached model does without."""
     if _is_json(head):
         from piragua._src.formats.pir_reader import read_pir

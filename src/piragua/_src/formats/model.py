@@ -22,27 +22,27 @@ from piragua._src.formats.weights import Wanted, Weights, stand_ins
 from piragua._src.ir.program import Program
 from piragua._src.ops.checks import assuming
 
-MOST_NESTING = 32  # of blocks
-_LONGEST_NAME, _LONGEST_CAUSE = 120, 600  # in a message
+MAX_NESTING = 32  # of blocks
+_MAX_NAME, _MAX_CAUSE = 120, 600  # in a message
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Variable:
+class FileVariable:
     """A place that holds a tensor. It may be assigned more than once."""
 
     name: str
 
 
-Scope: TypeAlias = "MutableMapping[Variable, Any]"
+Scope: TypeAlias = "MutableMapping[FileVariable, Any]"
 
 
 class Step(NamedTuple):
-    """One call. A Variable among its arguments stands for its value at that time."""
+    """One call. A FileVariable among its arguments stands for its value at that time."""
 
     function: Callable[..., Any]
     args: Sequence[Any]
     keywords: Mapping[str, Any]
-    results: Sequence[Variable | list[Variable] | None]
+    results: Sequence[FileVariable | list[FileVariable] | None]
     location: str
 
     def run(self, scope: Scope) -> None:
@@ -59,14 +59,14 @@ class Step(NamedTuple):
                 raise ValueError(f"the op gives {len(value)} results, not {len(target)}")
 
     @property
-    def targets(self) -> Iterator[Variable]:
+    def targets(self) -> Iterator[FileVariable]:
         """The variables that it writes."""
         return filter(None, leaves(self.results))
 
 
 def value_in(scope: Scope, argument: Any) -> Any:
-    """Return the value of a Variable. Anything else stands for itself."""
-    if not isinstance(argument, Variable):
+    """Return the value of a FileVariable. Anything else stands for itself."""
+    if not isinstance(argument, FileVariable):
         return argument
     if scope.get(argument) is None:
         raise ValueError(f"{argument.name!r:.120} is read, but no op gives it a value")
@@ -83,12 +83,12 @@ def run_steps(steps: Sequence[Any], scope: Scope) -> None:
             if "\n  in the op from " in str(error):
                 raise
             known = isinstance(error, (TypeError, ValueError, IndexError, NotImplementedError))
-            is_clear = known and len(str(error)) < _LONGEST_CAUSE
+            is_clear = known and len(str(error)) < _MAX_CAUSE
             cause = error if is_clear else ValueError(f"the op is damaged: {error!r:.80}")
             raise reworded(cause, after=f"\n  in the op from {step.location:.300}") from None
 
 
-class Gaps:
+class UnsupportedOps:
     """What a model needs and we lack, gathered so that one error can tell it all."""
 
     def __init__(self) -> None:
@@ -98,7 +98,7 @@ class Gaps:
     def report(self, opening: str) -> None:
         """Raise the error, if there is anything to report."""
         parts = [
-            f"{what}: {', '.join(name[:_LONGEST_NAME] for name in sorted(names))}"
+            f"{what}: {', '.join(name[:_MAX_NAME] for name in sorted(names))}"
             for what, names in (("ops", self.ops), ("attributes and inputs", self.options))
             if names
         ]
@@ -111,8 +111,8 @@ class Gaps:
 class Model:
     """A program file, read. Sizes that it leaves open are -1 in its Metas."""
 
-    inputs: dict[str, tuple[Variable, Meta]] = dataclasses.field(default_factory=dict)
-    outputs: list[tuple[str, Variable]] = dataclasses.field(default_factory=list)
+    inputs: dict[str, tuple[FileVariable, Meta]] = dataclasses.field(default_factory=dict)
+    outputs: list[tuple[str, FileVariable]] = dataclasses.field(default_factory=list)
     steps: list[Any] = dataclasses.field(default_factory=list)
     wanted: dict[str, Wanted] = dataclasses.field(default_factory=dict)  # weights, by name
     checksum: int | None = None  # of the weights, if we saved the program
@@ -172,7 +172,7 @@ class Model:
         """Add the model's ops to the Program that is being built, and return its outputs."""
         inputs = dict(zip(self.inputs, tensors, strict=True))
         chosen = self if self.conditions is None else self._variant_for(inputs)
-        scope: Scope = {Variable(name): weight for name, weight in weights.items()}
+        scope: Scope = {FileVariable(name): weight for name, weight in weights.items()}
         scope.update({place: inputs[name] for name, (place, _) in chosen.inputs.items()})
         location = state.tracer.location
         try:

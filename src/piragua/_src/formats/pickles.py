@@ -22,15 +22,15 @@ import numpy as np
 
 from piragua._src.formats.plain_data import (
     FILLERS,
+    LOW_PRECISION_FLOATS,
     MAKERS,
-    NARROW_FLOATS,
     Maker,
     as_bytes,
     name_of,
     require_sound,
 )
 
-MOST_DEPTH = 100
+MAX_DEPTH = 100
 ALLOW_VARIABLE = "PIRAGUA_ALLOW_GLOBALS"
 DTYPE_NOTE = "piragua.dtype"  # in the metadata of an int8 dtype: the float8 whose bits these are
 _CONTAINERS = (tuple, list, set, frozenset, dict)
@@ -157,7 +157,7 @@ class _Unpickler(pickle._Unpickler):
             self._budget -= len(value)
         require_sound(self._budget > 0, "it unpacks to far more than its size")
         if isinstance(value, kinds):
-            require_sound(depth < MOST_DEPTH, f"it nests more than {MOST_DEPTH} deep")
+            require_sound(depth < MAX_DEPTH, f"it nests more than {MAX_DEPTH} deep")
             for item in value:  # type: ignore[attr-defined]
                 if (depth == 0 and kinds is _CONTAINERS) or isinstance(item, kinds):
                     self._spend(item, kinds, depth + 1)
@@ -188,13 +188,13 @@ class _Unpickler(pickle._Unpickler):
     def _dtype_of(self, code: Any, state: Any) -> np.dtype[Any]:
         """Return a dtype, made by the calls that check what they are given."""
         if isinstance(code, type):
-            return NARROW_FLOATS[name_of(code)].numpy
+            return LOW_PRECISION_FLOATS[name_of(code)].numpy
         is_known = isinstance(code, str) and re.fullmatch(r"[biufcSUOVMm]\d{1,8}", code)
         require_sound(bool(is_known), "an array has an unknown dtype")
         order, subarray, names, fields = state[1:5]
         notes = state[8] if len(state) > 8 else None
         if code == "i1" and isinstance(notes, dict) and DTYPE_NOTE in notes:
-            return NARROW_FLOATS[f"ml_dtypes.{notes[DTYPE_NOTE]}"].numpy
+            return LOW_PRECISION_FLOATS[f"ml_dtypes.{notes[DTYPE_NOTE]}"].numpy
         if code[0] in "Mm":
             unit, count = notes[1][:2]  # type: ignore[index]
             code = f"{code}[{count:d}{as_bytes(unit).decode()}]"
@@ -210,7 +210,7 @@ class _Unpickler(pickle._Unpickler):
 
     def _member(self, dtype: Any, depth: int = 0) -> np.dtype[Any]:
         """Check the dtype of a field, and pay for the fields below it."""
-        require_sound(isinstance(dtype, np.dtype) and depth < MOST_DEPTH, "a field has no dtype")
+        require_sound(isinstance(dtype, np.dtype) and depth < MAX_DEPTH, "a field has no dtype")
         if dtype.hasobject:
             raise ValueError("it holds records with objects in them, which are not supported")
         self._spend(dtype.base.names, ())

@@ -16,7 +16,7 @@ from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.formats.forms import Form, Written, written
 from piragua._src.formats.gradients import traced_gradient
-from piragua._src.formats.model import Gaps
+from piragua._src.formats.model import UnsupportedOps
 from piragua._src.formats.table import WRITERS
 from piragua._src.ir.program import (
     Block,
@@ -33,7 +33,7 @@ from piragua._src.runtime.interpreter import Run, find_last_uses
 
 
 class FileOp(NamedTuple):
-    """The definition of an operation that is ready to be spelled out."""
+    """The definition of an operation that is ready to be serialised."""
 
     name: str
     form: Form
@@ -51,7 +51,7 @@ _SIZE_ARITHMETIC: dict[str, Any] = {
 }
 # Its results are its first operands, and its attributes say how their gradient reaches the second.
 WITH_GRADIENT = FileOp("with_gradient", Form("with_gradient", pylayer, (), {}))
-_HIGHEST_ORDER = 2  # of the gradients that are saved: one that calls its own op has no end of them
+_MAX_ORDER = 2  # of the gradients that are saved: one that calls its own op has no end of them
 _INTERFACE = (structure.data, structure.fetch, structure.yield_)
 
 
@@ -74,7 +74,7 @@ def _may_get_gradient(value: Value) -> bool:
 
 
 def replayed(program: Program, inputs: Iterable[Tensor]) -> list[Tensor]:
-    """Return the outputs of a Program, whose ops the active `Lowering` records."""
+    """Return the outputs of a Program, whose ops the active `PirLowering` records."""
     run = _CuttingRun(program.parameters, find_last_uses(program.block))
     run.tensors.update(zip(program.inputs().values(), inputs, strict=True))
     run.block(program.block)
@@ -83,14 +83,14 @@ def replayed(program: Program, inputs: Iterable[Tensor]) -> list[Tensor]:
     return run.outputs
 
 
-class Lowering(Tracer):
+class PirLowering(Tracer):
     """Records each op as the table says that it is written."""
 
     def __init__(self, source: Program, order: int = 0) -> None:
         super().__init__()
         self._order = order  # of the gradient that `source` computes
         self.location = ""
-        self.gaps = Gaps()
+        self.unsupported = UnsupportedOps()
         self._evaluators: dict[Block, sizes.Evaluator] = {}
         # Claiming their names first keeps a constant that becomes a weight from taking one.
         self._names = {tensor: name for name, tensor in source.parameters.items()}
@@ -121,19 +121,19 @@ class Lowering(Tracer):
         result_metas: Sequence[Meta],
         blocks: Sequence[Block] = (),
     ) -> list[Tensor]:
-        if op.name == "pd_op.print":  # a model file prints nothing, as when one is read
+        if Tag.UNSAVED in op.tags:
             return list(operands)
-        if Tag.OWN_GRADIENT in op.tags and self._order < _HIGHEST_ORDER:
+        if Tag.OWN_GRADIENT in op.tags and self._order < _MAX_ORDER:
             return self._with_gradient(op, operands, attrs)
         rule = WRITERS.get(op, op.decompose)
         try:
             answer = rule(*operands, *attrs) if rule else None
         except NotImplementedError as limit:
-            self.gaps.options.add(f"{op.label} {limit}")
+            self.unsupported.options.add(f"{op.label} {limit}")
             return super().append(op, operands, attrs, result_metas, blocks)
         if answer is None:
             if op not in _INTERFACE:
-                self.gaps.ops.add(op.label)
+                self.unsupported.ops.add(op.label)
             return super().append(op, operands, attrs, result_metas, blocks)
         if not isinstance(answer, Written):
             return [self.lift(x) for x in ([answer] if isinstance(answer, Tensor) else answer)]
@@ -144,7 +144,9 @@ class Lowering(Tracer):
                 recorded = self.block.ops[-1]
                 recorded.definition = FileOp(recorded.definition.name, answer.form, op.effects)
             return leaves(answer.finish(*results)) if answer.finish else results
-        self.gaps.options.add(f"{op.label} with an attribute that depends on an unknown size")
+        self.unsupported.options.add(
+            f"{op.label} with an attribute that depends on an unknown size"
+        )
         return super().append(op, operands, attrs, result_metas, blocks)
 
     def _with_gradient(

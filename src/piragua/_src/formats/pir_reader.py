@@ -17,11 +17,11 @@ from piragua._src.core import dtypes
 from piragua._src.core.assumptions import Conditions
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
-from piragua._src.formats.flow import Branch, Copy, Loop, written_outside
+from piragua._src.formats.flow import BranchStep, CopyStep, LoopStep, written_outside
 from piragua._src.formats.forms import report_unread
 from piragua._src.formats.gradients import SavedGradient
 from piragua._src.formats.idioms import with_idioms
-from piragua._src.formats.model import MOST_NESTING, Gaps, Model, Step, Variable
+from piragua._src.formats.model import MAX_NESTING, FileVariable, Model, Step, UnsupportedOps
 from piragua._src.formats.table import FORMS
 from piragua._src.formats.weights import CHECKSUM_KEY, Wanted
 from piragua._src.ops.basic import full
@@ -37,8 +37,8 @@ VERSIONS_KEY, GRADIENT_KEY = "shapes", "piragua_gradient"
 _NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
 
 
-def read_pir(data: bytes, file_name: str, gaps: Gaps) -> Model:
-    """Return the Model, still without weights, and add what it needs and we lack to `gaps`."""
+def read_pir(data: bytes, file_name: str, unsupported: UnsupportedOps) -> Model:
+    """Return the Model, still without weights, and add what we cannot run to `unsupported`."""
     try:
         document = json.loads(data)
     except (ValueError, RecursionError):
@@ -47,13 +47,15 @@ def read_pir(data: bytes, file_name: str, gaps: Gaps) -> Model:
         raise ValueError("it is JSON, but not a Paddle program")
     try:
         header = document["base_code"]
-        model = _Reader(file_name, header["version"], gaps).model(document["program"])
+        model = _PirReader(file_name, header["version"], unsupported).model(document["program"])
         model.checksum = header.get(CHECKSUM_KEY)
         if VERSIONS_KEY in header:
             first, *others = header[VERSIONS_KEY]
             model.conditions = _conditions(first, model)
             for other in others:
-                variant = _Reader(file_name, header["version"], gaps).model(other["program"])
+                variant = _PirReader(file_name, header["version"], unsupported).model(
+                    other["program"]
+                )
                 if variant.input_metas() != model.input_metas():
                     raise TypeError("a variant has other inputs")
                 variant.conditions = _conditions(other, variant)
@@ -69,15 +71,15 @@ def _conditions(stored: Any, model: Model) -> Conditions:
     return conditions
 
 
-class _Reader:
-    def __init__(self, file_name: str, version: int, gaps: Gaps) -> None:
-        self.file_name, self.version, self.gaps = file_name, version, gaps
+class _PirReader:
+    def __init__(self, file_name: str, version: int, unsupported: UnsupportedOps) -> None:
+        self.file_name, self.version, self.unsupported = file_name, version, unsupported
         self.result = Model(format=f"PIR JSON, version {version!s:.20}")
-        self.fetches: list[tuple[int, str, Variable]] = []
+        self.fetches: list[tuple[int, str, FileVariable]] = []
         # The result of an in-place op is its operand under another number.
-        self.aliases: dict[int, Variable] = {}
+        self.aliases: dict[int, FileVariable] = {}
         self.depth = 0  # of the block that is being read
-        self.depths: dict[Variable, int] = {}  # of the block that each variable belongs to
+        self.depths: dict[FileVariable, int] = {}  # of the block that each variable belongs to
 
     def model(self, program: Any) -> Model:
         self.result.steps = self.steps(program["regions"][0]["blocks"][0]["ops"])
@@ -88,40 +90,42 @@ class _Reader:
 
     def variable(self, number: int) -> Any:
         return self.aliases.get(number) or (
-            Variable(f"%{operator.index(number)}") if number else None
+            FileVariable(f"%{operator.index(number)}") if number else None
         )
 
     def steps(self, ops: Any) -> list[Any]:
         return list(with_idioms([each for op in ops for each in self.steps_of(op)]))
 
-    def nested(self, region: Any, targets: list[Variable], location: str) -> Any:
+    def nested(self, region: Any, targets: list[FileVariable], location: str) -> Any:
         """Return the steps of a region, which end by assigning `targets`, and its outer writes."""
         *ops, last = region["blocks"][0]["ops"] or [{"#": "2.yield", "I": []}]
-        if self.depth >= MOST_NESTING:
-            raise ValueError(f"its blocks are nested more than {MOST_NESTING} deep")
+        if self.depth >= MAX_NESTING:
+            raise ValueError(f"its blocks are nested more than {MAX_NESTING} deep")
         self.depth += 1
         steps = self.steps(ops)
         self.depth -= 1
         sources = [self.variable(operand["%"]) for operand in last["I"]]
         if last["#"] != "2.yield" or len(sources) != len(targets):
             raise ValueError(f"it is damaged: a block does not yield {len(targets)} values")
-        steps.append(Copy(targets, sources, location))
+        steps.append(CopyStep(targets, sources, location))
         return steps, written_outside(steps, lambda x: self.depths.get(x, 0) > self.depth)
 
     def loop(self, op: Any, operands: list[Any], results: list[Any], location: str) -> Any:
         (region,) = op["regions"]
         args = [self.variable(arg["#"]) for arg in region["blocks"][0]["args"]]
-        state = [Variable(f"the condition of {location}"), *args]
+        state = [FileVariable(f"the condition of {location}"), *args]
         self.depths |= dict.fromkeys(state, self.depth)
         body, carried = self.nested(region, state, location)
-        loop = Loop(state[0], body, carried, location)
-        return [Copy(state, operands, location), loop, Copy(results, args, location)]
+        loop = LoopStep(state[0], body, carried, location)
+        return [CopyStep(state, operands, location), loop, CopyStep(results, args, location)]
 
-    def branch(self, op: Any, condition: Variable, results: list[Any], location: str) -> Branch:
+    def branch(
+        self, op: Any, condition: FileVariable, results: list[Any], location: str
+    ) -> BranchStep:
         (if_true, some), (if_false, more) = (
             self.nested(r, results, location) for r in op["regions"]
         )
-        return Branch(condition, if_true, if_false, [*dict.fromkeys(some + more)], location)
+        return BranchStep(condition, if_true, if_false, [*dict.fromkeys(some + more)], location)
 
     def parameter(self, op: Any) -> list[Step]:
         variable, meta, name = self.variable(op["O"]["%"]), _meta(op["O"]["TT"]), str(op["A"][3])
@@ -129,14 +133,14 @@ class _Reader:
         if not is_saved:  # scratch space, such as the dropout state of an RNN
             return [Step(full, [(0,), 0, meta.dtype], {}, [variable], self.file_name)]
         self.result.wanted[name] = Wanted(meta, bool(trainable and not stop_gradient))
-        self.aliases[op["O"]["%"]] = Variable(name)
+        self.aliases[op["O"]["%"]] = FileVariable(name)
         return []
 
     def gradient(self, text: str, location: str) -> Step:
         """Return the step that gives earlier results the gradient that was saved with them."""
         stored = json.loads(text)
         outputs, inputs, saved = (list(map(self.variable, ids)) for ids in stored["values"])
-        reader = _Reader(self.file_name, self.version, self.gaps)
+        reader = _PirReader(self.file_name, self.version, self.unsupported)
         reader.depth = self.depth + 1
         model = reader.model(stored["program"])
         model.conditions = _conditions(stored, model)
@@ -157,14 +161,17 @@ class _Reader:
         location = f"{self.file_name}, {results[0].name if results else 'an op'} ({name})"
         self.result.op_names.append(name.removeprefix("0."))
         if GRADIENT_KEY in attrs:
-            return [Copy(results, operands, location), self.gradient(attrs[GRADIENT_KEY], location)]
+            return [
+                CopyStep(results, operands, location),
+                self.gradient(attrs[GRADIENT_KEY], location),
+            ]
         match name:
             case "while":
                 return self.loop(op, operands, results, location)
             case "if":
                 return [self.branch(op, operands[0], results, location)]
             case "0.shadow_output" | "print":
-                return [Copy(results, operands[: len(results)], location)]
+                return [CopyStep(results, operands[: len(results)], location)]
             case "data" | "feed":
                 self.result.inputs[str(attrs["name"])] = results[0], _meta(op["O"][0]["TT"])
                 return []
@@ -183,10 +190,10 @@ class _Reader:
         elif name in _CHANGED_OPERAND:
             self.aliases[op["O"][0]["%"]] = results[0] = operands[_CHANGED_OPERAND[name]]
         if form is None:
-            self.gaps.ops.add(name)
+            self.unsupported.ops.add(name)
             return []
-        report_unread(name, attrs, form.attributes, self.gaps)
-        self.gaps.options.update(
+        report_unread(name, attrs, form.attributes, self.unsupported)
+        self.unsupported.options.update(
             f"{name}.operand{number}"
             for number, operand in enumerate(operands)
             if operand and number >= len(form.operands)

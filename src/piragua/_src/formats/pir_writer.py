@@ -1,6 +1,6 @@
 """Writes a Program as PIR JSON and its weights as tensor records.
 
-The Program is first replayed into one that has only Paddle's ops, and that one is then spelled out.
+The Program is first replayed into one that has only Paddle's ops, and that one is then serialised.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from piragua._src.dispatch import Tensor, structure
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import declare_input
 from piragua._src.formats.forms import OWN_PREFIX
-from piragua._src.formats.kinds import Kind
-from piragua._src.formats.pir_lowering import WITH_GRADIENT, FileOp, Lowering, replayed
+from piragua._src.formats.kinds import AttributeKind
+from piragua._src.formats.pir_lowering import WITH_GRADIENT, FileOp, PirLowering, replayed
 from piragua._src.formats.pir_reader import GRADIENT_KEY, TYPE_TAGS, VERSIONS_KEY
 from piragua._src.formats.weights import CHECKSUM_KEY, checksum_of
 from piragua._src.ir.program import (
@@ -35,7 +35,7 @@ from piragua._src.ir.program import (
 _VERSION = 4
 
 
-class Spelled(NamedTuple):
+class SerializedProgram(NamedTuple):
     """One Program as JSON, with all that it needs."""
 
     program: Any
@@ -45,12 +45,14 @@ class Spelled(NamedTuple):
     ends: list[Any]  # the names of its inputs, and the names and dtypes of its outputs
 
 
-def spelled(program: Program, traced: Assumptions | None = None, order: int = 0) -> Spelled:
+def serialized(
+    program: Program, traced: Assumptions | None = None, order: int = 0
+) -> SerializedProgram:
     """Return the JSON of a Program, which was `traced` under some assumptions or none.
 
     `order` says which gradient of a model it is, if it is one.
     """
-    lowering = Lowering(program, order)
+    lowering = PirLowering(program, order)
     assumed = Assumptions(traced.declared if traced else None)
     with using(tracer=lowering, grad_enabled=False, amp=None), assumed.active():
         inputs = {name: declare_input(name, value.meta) for name, value in program.inputs().items()}
@@ -62,18 +64,18 @@ def spelled(program: Program, traced: Assumptions | None = None, order: int = 0)
             structure.fetch(output, name)
     for slack in traced.conditions().slacks(dict(traced.declared) | shapes) if traced else ():
         assumed.require(slack)
-    lowering.gaps.report("cannot save the program")
+    lowering.unsupported.report("cannot save the program")
     lowering.program.block.sweep()
-    speller = _Speller(lowering.program, assumed)
-    regions = {"regions": [speller.region(lowering.program.block)]}
+    serializer = _Serializer(lowering.program, assumed)
+    regions = {"regions": [serializer.region(lowering.program.block)]}
     parts = {op.definition.name.partition(OWN_PREFIX)[2] for op in lowering.program.block.walk()}
     ends = [*inputs, *((name, value.meta.dtype) for name, value in program.outputs())]
     conditions = assumed.conditions(fixed=shapes)
-    return Spelled(regions, conditions, speller.weights, parts - {""}, ends)
+    return SerializedProgram(regions, conditions, serializer.weights, parts - {""}, ends)
 
 
 def file_content(
-    versions: Sequence[Spelled], with_checksum: bool, notes: Mapping[str, str]
+    versions: Sequence[SerializedProgram], with_checksum: bool, notes: Mapping[str, str]
 ) -> bytes:
     """Return the `.json` file of a program and its variants. Paddle sees only the first."""
     main, *variants = versions
@@ -94,8 +96,8 @@ def _text(document: Any) -> str:
     return json.dumps(document, separators=(",", ":"), allow_nan=False)
 
 
-class _Speller:
-    """Turns the operations that `Lowering` recorded into JSON."""
+class _Serializer:
+    """Turns the operations that `PirLowering` recorded into JSON."""
 
     def __init__(self, program: Program, assumed: Assumptions) -> None:
         self.program, self._assumed = program, assumed
@@ -151,9 +153,9 @@ class _Speller:
 
     def _own_copy(self, value: Value, ops: list[Any]) -> Any:
         """Return the id of a copy. It is named, since Paddle merges ops that are equal."""
-        copy = self._result(_settled(value))
+        copy = self._result(_final_meta(value))
         name = "1.assign_array" if value.meta.layout is Layout.ARRAY else "1.assign"
-        mark = {"N": "name", "AT": _attribute(Kind("0.a_str"), f"copy_{copy['%']}")}
+        mark = {"N": "name", "AT": _attribute(AttributeKind("0.a_str"), f"copy_{copy['%']}")}
         ops.append(_op(name, [self._numbers[value]], [copy], [mark], [value.stop_gradient]))
         return copy["%"]
 
@@ -163,12 +165,14 @@ class _Speller:
             self._numbers[result] = self._own_copy(source, ops)
             ops[-1]["OA"] = [_flags("stop_gradient", [result.stop_gradient])]
         values = [[self._numbers[x] for x in group] for group in (op.results, *op.operands[1:])]
-        backward = spelled(op.attrs["program"], None, op.attrs["order"])
+        backward = serialized(op.attrs["program"], None, op.attrs["order"])
         if backward.weights:
             raise NotImplementedError("cannot save a gradient of your own that has large constants")
         stored = {"values": values, "given": op.attrs["given"], "program": backward.program}
         stored |= backward.conditions._asdict()
-        ops[-1]["A"].append({"N": GRADIENT_KEY, "AT": _attribute(Kind("0.a_str"), _text(stored))})
+        ops[-1]["A"].append(
+            {"N": GRADIENT_KEY, "AT": _attribute(AttributeKind("0.a_str"), _text(stored))}
+        )
         return ops.pop()
 
     def _operands(self, op: Operation, ops: list[Any]) -> list[int]:
@@ -184,7 +188,7 @@ class _Speller:
         if op.definition is WITH_GRADIENT:
             return self._with_gradient(op, ops)
         operands = self._operands(op, ops)
-        results = [self._result(_settled(value), value) for value in op.results]
+        results = [self._result(_final_meta(value), value) for value in op.results]
         stops = [value.stop_gradient for value in op.results]
         attrs, kinds = dict(op.attrs), _INTERFACE_KINDS
         match op.definition:
@@ -198,27 +202,27 @@ class _Speller:
                 results, stops = [self._result(op.operands[0].meta)], [True]
             case FileOp(form=form):
                 if form.name == "create_array":
-                    attrs["dtype"] = _settled(op.result).dtype
+                    attrs["dtype"] = _final_meta(op.result).dtype
                 kinds = form.attributes
                 for _ in range(form.results - len(results)):
                     results.append(self._result(Meta((-1,), op.results[0].meta.dtype)))
                     stops.append(True)
         name = op.definition.name.replace("pd_op.", "1.")
         stored = [{"N": k.rstrip("_"), "AT": _attribute(kinds[k], v)} for k, v in attrs.items()]
-        spelled = _op(name, operands, results, stored, stops)
+        stored_op = _op(name, operands, results, stored, stops)
         if op.definition is structure.fetch:
-            spelled["OA"].append(_flags("persistable", [True]))
-        return spelled | ({"regions": list(map(self.region, op.blocks))} if op.blocks else {})
+            stored_op["OA"].append(_flags("persistable", [True]))
+        return stored_op | ({"regions": list(map(self.region, op.blocks))} if op.blocks else {})
 
 
 _CHANGES_ARRAY = ("pd_op.array_write_", "pd_op.array_pop")  # in place, where ours are pure
 
 
-def _settled(value: Value) -> Meta:
+def _final_meta(value: Value) -> Meta:
     """Return the Meta of a value. An empty array takes that of the loop that fills it."""
     for user in value.users if value.meta.shape == UNWRITTEN else ():
         if user.definition.name == "pd_op.while" and value in user.operands:
-            return _settled(user.results[user.operands.index(value) - 1])
+            return _final_meta(user.results[user.operands.index(value) - 1])
     return value.meta
 
 
@@ -238,11 +242,11 @@ def _is_consumed(op: Operation, position: int) -> bool:
 
 
 _INTERFACE_KINDS: dict[str, Any] = {
-    "name": Kind("0.a_str"),
-    "shape": Kind("1.a_intarray"),
-    "dtype": Kind("1.a_dtype"),
-    "place": Kind("1.a_place"),
-    "col": Kind("0.a_i32"),
+    "name": AttributeKind("0.a_str"),
+    "shape": AttributeKind("1.a_intarray"),
+    "dtype": AttributeKind("1.a_dtype"),
+    "place": AttributeKind("1.a_place"),
+    "col": AttributeKind("0.a_i32"),
 }
 
 
@@ -252,12 +256,15 @@ def _op(name: str, operands: list[int], results: Any, attrs: Any, stops: list[bo
 
 
 def _flags(name: str, values: list[bool]) -> Any:
-    return {"N": name, "AT": _attribute(Kind("0.a_bool", is_list=True), values)}
+    return {"N": name, "AT": _attribute(AttributeKind("0.a_bool", is_list=True), values)}
 
 
-def _attribute(kind: Kind, value: Any) -> Any:
+def _attribute(kind: AttributeKind, value: Any) -> Any:
     if kind.is_list:
-        return {"#": "0.a_array", "D": [_attribute(Kind(kind.tag), item) for item in value]}
+        return {
+            "#": "0.a_array",
+            "D": [_attribute(AttributeKind(kind.tag), item) for item in value],
+        }
     match kind.tag:
         case "1.a_dtype":
             value = "Undefined(ALL_DTYPE)" if value is None else value.label

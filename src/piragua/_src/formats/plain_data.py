@@ -30,7 +30,7 @@ _BIT_GENERATORS = {
 }
 _TWISTER_WORDS, _PHILOX_WORDS = 624, 4
 _PLACES = [f"piragua._src.core.places.{x}Place" for x in ("", "CPU", "CUDA", "CUDAPinned")]
-NARROW_FLOATS = {
+LOW_PRECISION_FLOATS = {
     f"ml_dtypes.{dtype.label}": dtype
     for dtype in (dtypes.bfloat16, dtypes.float8_e4m3fn, dtypes.float8_e5m2)
 }
@@ -179,7 +179,7 @@ MAKERS: dict[str, Maker] = {
     "uuid.UUID": _blank,
     "random.Random": _taking(),
     **_each("numpy", _NUMPY_TYPES, _never),
-    **dict.fromkeys([*NARROW_FLOATS, *_STREAMS], _never),
+    **dict.fromkeys([*LOW_PRECISION_FLOATS, *_STREAMS], _never),
     "numpy.random.bit_generator.SeedSequence": _never,
     "numpy.random.bit_generator.__pyx_unpickle_SeedSequence": lambda *_: np.random.SeedSequence(0),
     "numpy.random._pickle.__bit_generator_ctor": _bit_generator,

@@ -19,77 +19,79 @@ class LegacyOp:
     version: int  # of the Paddle that wrote it: 2006002 for 2.6.2, and 0 if the file does not say
 
 
-class Origin(NamedTuple):
+class ArgumentSource(NamedTuple):
     """Where a legacy op keeps an argument. `find` gives None if the op does not have it."""
 
     find: Callable[[LegacyOp], Any]
     names: tuple[str, ...] = ()  # the slots and attributes that this accounts for
 
 
-def slot(name: str) -> Origin:
+def slot(name: str) -> ArgumentSource:
     """The tensor in an input slot."""
-    return Origin(lambda op: op.inputs.get(name, [None])[0], (name,))
+    return ArgumentSource(lambda op: op.inputs.get(name, [None])[0], (name,))
 
 
-def slots(name: str) -> Origin:
+def slots(name: str) -> ArgumentSource:
     """The list of tensors in an input slot."""
-    return Origin(lambda op: op.inputs.get(name), (name,))
+    return ArgumentSource(lambda op: op.inputs.get(name), (name,))
 
 
-def output(name: str) -> Origin:
+def output(name: str) -> ArgumentSource:
     """What an output slot holds before the op, which changes it in place."""
-    return Origin(lambda op: op.outputs.get(name, [None])[0])
+    return ArgumentSource(lambda op: op.outputs.get(name, [None])[0])
 
 
-def attr(name: str) -> Origin:
+def attr(name: str) -> ArgumentSource:
     """An attribute."""
-    return Origin(lambda op: op.attrs.get(name), (name,))
+    return ArgumentSource(lambda op: op.attrs.get(name), (name,))
 
 
-def fixed(value: Any) -> Origin:
+def fixed(value: Any) -> ArgumentSource:
     """A value that the op's name implies."""
-    return Origin(lambda op: value)
+    return ArgumentSource(lambda op: value)
 
 
-def written_before(major: int, minor: int) -> Origin:
+def written_before(major: int, minor: int) -> ArgumentSource:
     """Whether the file is from an earlier Paddle than this, in which the op may have differed."""
-    return Origin(lambda op: op.version < major * 1_000_000 + minor * 1_000)
+    return ArgumentSource(lambda op: op.version < major * 1_000_000 + minor * 1_000)
 
 
-def known_to_be_before(major: int, minor: int) -> Origin:
+def known_to_be_before(major: int, minor: int) -> ArgumentSource:
     """As `written_before`, but false if the file does not say: a nightly build writes 0."""
-    return Origin(lambda op: op.version > 0 and written_before(major, minor).find(op))
+    return ArgumentSource(lambda op: op.version > 0 and written_before(major, minor).find(op))
 
 
-def first_present(*origins: Origin) -> Origin:
+def first_present(*origins: ArgumentSource) -> ArgumentSource:
     """The first of `origins` that the op has."""
 
     def find(op: LegacyOp) -> Any:
         return next((x for origin in origins if (x := origin.find(op)) is not None), None)
 
-    return Origin(find, tuple(name for origin in origins for name in origin.names))
+    return ArgumentSource(find, tuple(name for origin in origins for name in origin.names))
 
 
-def together(*origins: Origin) -> Origin:
+def together(*origins: ArgumentSource) -> ArgumentSource:
     """A list of what each of `origins` gives."""
-    return Origin(lambda op: [origin.find(op) for origin in origins], first_present(*origins).names)
+    return ArgumentSource(
+        lambda op: [origin.find(op) for origin in origins], first_present(*origins).names
+    )
 
 
-def first_filled(*origins: Origin) -> Origin:
+def first_filled(*origins: ArgumentSource) -> ArgumentSource:
     """The first of `origins` that the op has, passing over an empty list or text."""
 
     def find(op: LegacyOp) -> Any:
         found = (origin.find(op) for origin in origins)
         return next((x for x in found if x not in (None, "", [])), None)
 
-    return Origin(find, first_present(*origins).names)
+    return ArgumentSource(find, first_present(*origins).names)
 
 
 class Row(NamedTuple):
     """How a legacy op maps onto a Form."""
 
     form: Form
-    origins: dict[str, Origin]  # for each operand and attribute of the form
+    origins: dict[str, ArgumentSource]  # for each operand and attribute of the form
     outputs: Sequence[str]  # the slot of each result; one that holds a list ends in "[]"
     known: frozenset[str]  # the slots and attributes that are accounted for
 
@@ -104,7 +106,7 @@ def legacy(
     *,
     outputs: Sequence[str] = ("Out",),
     ignore: Collection[str] = (),
-    **origins: Origin,
+    **origins: ArgumentSource,
 ) -> None:
     """Declare a legacy op. It means the PIR op of its own name, another one, or a function.
 

@@ -87,9 +87,9 @@ def _pool() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="program_desc.proto", syntax="proto2")
     for message, fields in _MESSAGES.items():
         described = file.message_type.add(name=message)
-        for number, name, spelled in fields:
-            kind = spelled.removesuffix("*")
-            label = kinds.LABEL_OPTIONAL if kind == spelled else kinds.LABEL_REPEATED
+        for number, name, declared in fields:
+            kind = declared.removesuffix("*")
+            label = kinds.LABEL_OPTIONAL if kind == declared else kinds.LABEL_REPEATED
             field = described.field.add(name=name, number=number, label=label)
             if kind in _MESSAGES:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"

@@ -97,7 +97,7 @@ def vector_to_parameters(
 
 
 @dataclasses.dataclass
-class _Computed:
+class _WeightHook:
     """A hook that works out a weight before each call of its layer."""
 
     name: str
@@ -112,7 +112,7 @@ class _Computed:
 
 def _parameter_named(layer: Layer, name: str, user: str) -> Tensor:
     hooks = layer._forward_pre_hooks.values()
-    if any(isinstance(hook, _Computed) and hook.name == name for hook in hooks):
+    if any(isinstance(hook, _WeightHook) and hook.name == name for hook in hooks):
         raise RuntimeError(f"{user}: {name!r} is already computed from other parameters")
     if layer._parameters.get(name) is None:
         raise ValueError(f"{user}: {type(layer).__name__} has no parameter {name!r}")
@@ -125,7 +125,7 @@ def _add_copy(layer: Layer, name: str, value: Tensor) -> None:
         layer.add_parameter(name, overwrite(copy, detach(value)))
 
 
-class _WeightNorm(_Computed):
+class _WeightNormHook(_WeightHook):
     def lengths(self, direction: Tensor) -> Tensor:
         """Return the norm over all axes but `axis`, in a shape that broadcasts."""
         squares = direction * direction
@@ -144,7 +144,9 @@ def weight_norm(layer: Layer, name: str = "weight", dim: int | None = 0) -> Laye
     With None, or -1 as in Paddle, the whole weight has one length.
     """
     weight = _parameter_named(layer, name, "weight_norm")
-    hook = _WeightNorm(name, None if dim is None or dim == -1 else normalize_axis(dim, weight.ndim))
+    hook = _WeightNormHook(
+        name, None if dim is None or dim == -1 else normalize_axis(dim, weight.ndim)
+    )
     with using(tracer=None):
         delattr(layer, name)
         _add_copy(layer, f"{name}_v", weight)
@@ -158,7 +160,7 @@ def weight_norm(layer: Layer, name: str = "weight", dim: int | None = 0) -> Laye
 def remove_weight_norm(layer: Layer, name: str = "weight") -> Layer:
     """Undo `weight_norm`, keeping the weight's present value."""
     for key, hook in layer._forward_pre_hooks.items():
-        if isinstance(hook, _WeightNorm) and hook.name == name:
+        if isinstance(hook, _WeightNormHook) and hook.name == name:
             with using(tracer=None):
                 weight = hook.weight(layer)
             for member in (name, f"{name}_v", f"{name}_g"):
@@ -170,7 +172,7 @@ def remove_weight_norm(layer: Layer, name: str = "weight") -> Layer:
 
 
 @dataclasses.dataclass
-class _SpectralNorm(_Computed):
+class _SpectralNormHook(_WeightHook):
     iterations: int
     epsilon: float
 
@@ -208,7 +210,7 @@ def spectral_norm(
         raise ValueError(f"spectral_norm: n_power_iterations is {n_power_iterations}, not positive")
     if dim is None:
         dim = int(isinstance(layer, (Linear, Conv1DTranspose, Conv2DTranspose, Conv3DTranspose)))
-    hook = _SpectralNorm(name, normalize_axis(dim, weight.ndim), n_power_iterations, eps)
+    hook = _SpectralNormHook(name, normalize_axis(dim, weight.ndim), n_power_iterations, eps)
     with using(tracer=None):
         delattr(layer, name)
         layer.add_parameter(f"{name}_orig", weight)

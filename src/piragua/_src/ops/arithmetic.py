@@ -95,15 +95,15 @@ def _(grad: Tensor) -> Tensor:
 
 
 class _Scaling(Elementwise):
-    """A Python number keeps its digits and range beside a half: 65536 is infinite in float16."""
+    """A Python number keeps its digits and range in low precision: 65536 is infinite in float16."""
 
     def _call(self, *args: Any, **kwargs: Any) -> Tensor:
-        """Run the op, in float32 if a half meets a number."""
+        """Run the op, in float32 if low precision meets a number."""
         if len(args) == 2 and type(args[0]) is not type(args[1]) and not kwargs:
             x, y = args
             tensor, number = (x, y) if isinstance(x, Tensor) else (y, x)
-            is_half = isinstance(tensor, Tensor) and tensor.meta.dtype in dtypes.HALVES
-            if is_half and isinstance(number, (int, float)):
+            is_low_precision = isinstance(tensor, Tensor) and tensor.meta.dtype in dtypes.HALVES
+            if is_low_precision and isinstance(number, (int, float)):
                 wide = as_type(tensor, float32)
                 return as_type(self(wide, y) if tensor is x else self(x, wide), tensor.dtype)
         return super()._call(*args, **kwargs)

@@ -30,7 +30,7 @@ from piragua._src.ir.program import Literal
 
 __all__ = ["cast"]
 
-_LONGEST_PLAIN_SUM = 128  # as NumPy's own block
+_MAX_PLAIN_SUM = 128  # as NumPy's own block
 
 
 def meta_of(x: Any, what: str = "x") -> Meta:
@@ -176,7 +176,7 @@ def as_asked(x: Tensor, dtype: Any) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """Return `x` in the dtype that it is computed in: float32 for a narrower float."""
+    """Return `x` in the dtype that it is computed in: float32 for a low-precision float."""
     return as_type(x, dtypes.widened(meta_of(x).dtype))
 
 
@@ -287,11 +287,11 @@ def array_total(x: Array, axes: Ints, keepdim: bool, dtype: DType) -> Array:
 
     NumPy adds in pairs only along memory, so a long sum across it is taken in double precision.
     """
-    if x.size <= _LONGEST_PLAIN_SUM and dtype is dtypes.float32 and type(x) is np.ndarray:
+    if x.size <= _MAX_PLAIN_SUM and dtype is dtypes.float32 and type(x) is np.ndarray:
         return np.add.reduce(x, axes, None, None, keepdim)  # type: ignore[call-overload]
     wide = dtypes.widened(dtype)
     is_along_memory = x.flags.c_contiguous and axes == tuple(range(x.ndim))[x.ndim - len(axes) :]
-    is_long = math.prod(x.shape[n] for n in axes) > _LONGEST_PLAIN_SUM
+    is_long = math.prod(x.shape[n] for n in axes) > _MAX_PLAIN_SUM
     if is_long and wide.kind in "fc" and not (is_along_memory and wide is dtype):
         wide = dtypes.join(wide, dtypes.float64)
     kept: Array = np.asarray(np.add.reduce(x, axes, wide.numpy, keepdims=True), like=x)

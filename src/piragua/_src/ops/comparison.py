@@ -14,7 +14,7 @@ from piragua._src.core.dtypes import BOOL, REALS
 from piragua._src.core.errors import DTypeError
 from piragua._src.dispatch import Number, Tensor, public
 from piragua._src.ops.basic import as_type, assign, meta_of
-from piragua._src.ops.elementwise import always_bool, elementwise, no_slope, single_value
+from piragua._src.ops.elementwise import always_bool, elementwise, single_value, zero_gradient
 
 __all__ = [
     "clamp",
@@ -248,7 +248,7 @@ def heaviside(x: Scalar, y: Scalar) -> Scalar:
 
 @heaviside.vjp("x", "y")
 def _(grad: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    return no_slope(grad), where(x == 0, grad, 0)
+    return zero_gradient(grad), where(x == 0, grad, 0)
 
 
 @public

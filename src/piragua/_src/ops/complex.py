@@ -15,7 +15,7 @@ from piragua._src.core.sizes import may_equal
 from piragua._src.dispatch import Array, Tensor, op, public
 from piragua._src.ops.basic import full, meta_of
 from piragua._src.ops.comparison import where
-from piragua._src.ops.elementwise import conj, elementwise, no_slope
+from piragua._src.ops.elementwise import conj, elementwise, zero_gradient
 from piragua._src.ops.trigonometry import cos, sin
 
 __all__ = [
@@ -58,7 +58,7 @@ def sign(x: Scalar) -> Scalar:
 @sign.vjp("x")
 def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     if x.dtype.kind != "c":
-        return no_slope(grad)
+        return zero_gradient(grad)
     return 1j * out * (imag(grad * conj(out)) / where(x == 0, 1, abs(x)))
 
 
@@ -81,7 +81,7 @@ def imag(x: Scalar) -> Scalar:
 
 @imag.vjp("x")
 def _(grad: Tensor, x_meta: Meta) -> Tensor:
-    return complex(0.0, grad) if x_meta.dtype.kind == "c" else no_slope(grad)
+    return complex(0.0, grad) if x_meta.dtype.kind == "c" else zero_gradient(grad)
 
 
 @elementwise(accepts=NUMBERS, integers_as=float32, result=real_of, is_holomorphic=False)
@@ -95,7 +95,7 @@ def angle(x: Scalar) -> Scalar:
 @angle.vjp("x")
 def _(grad: Tensor, x: Tensor) -> Tensor:
     if x.dtype.kind != "c":
-        return no_slope(grad)
+        return zero_gradient(grad)
     return where(x == 0, 0, 1j * grad / conj(where(x == 0, 1, x)))
 
 

@@ -175,7 +175,7 @@ class Elementwise(OpDef[Tensor]):
 
 
 def _conjugated(rule: Callable[..., Any], position: int, *args: Any) -> Any:
-    """A complex gradient is `grad * conj(slope)`, which is `conj(conj(grad) * slope)`."""
+    """A complex gradient is `grad * conj(derivative)`, which is `conj(conj(grad) * derivative)`."""
     if args[position].meta.dtype.kind != "c":
         return rule(*args)
     answer = rule(*args[:position], conj(args[position]), *args[position + 1 :])
@@ -250,7 +250,7 @@ def single_value(value: Any, what: str) -> Any:
     return reshape(value, ()) if value.ndim else value
 
 
-def no_slope(grad: Tensor) -> Tensor:
+def zero_gradient(grad: Tensor) -> Tensor:
     """The gradient rule of a step function."""
     return filled_like(grad, 0)
 

@@ -73,11 +73,11 @@ _default = Generator()
 _drawing = threading.Lock()
 
 
-class _Source(threading.local):
+class _ThreadGenerator(threading.local):
     generator: Generator | None = None
 
 
-_source = _Source()
+_source = _ThreadGenerator()
 
 
 @contextlib.contextmanager

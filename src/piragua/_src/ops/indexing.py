@@ -42,7 +42,7 @@ _END = 2**63 - 1
 _BASIC = frozenset({int, type(None)})
 
 
-class _Step(Protocol):
+class _IndexStep(Protocol):
     def read(self, x: Tensor) -> Tensor: ...
     def write(self, x: Tensor, part: Tensor) -> Tensor: ...
 
@@ -72,7 +72,7 @@ class _UnitAxes(NamedTuple):
         return reshape(part, x.meta.shape)
 
 
-class _Transpose(NamedTuple):
+class _Permutation(NamedTuple):
     perm: tuple[int, ...]
 
     def read(self, x: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ class _Transpose(NamedTuple):
         return transpose(part, inverse_permutation(self.perm))
 
 
-class _Select(NamedTuple):
+class _Selection(NamedTuple):
     indices: list[Tensor]
     axis: int
 
@@ -179,10 +179,10 @@ def fitted_mask(mask: Tensor, lengths: Shape) -> Tensor:
     return mask if mask.meta.shape == lengths else reshape(mask, lengths)  # checked when it runs
 
 
-def _steps(shape: Shape, entries: list[Any]) -> list[_Step]:
+def _steps(shape: Shape, entries: list[Any]) -> list[_IndexStep]:
     slices: list[tuple[int, Size, Size, int]] = []
     kept: list[int | None] = []
-    late_integers: list[_Step] = []  # those that can be checked only when a Program runs
+    late_integers: list[_IndexStep] = []  # those that can be checked only when a Program runs
     indices: dict[int, Tensor] = {}  # by the axis that they index once the integers are applied
     axis = 0
     for entry in entries:
@@ -205,7 +205,7 @@ def _steps(shape: Shape, entries: list[Any]) -> list[_Step]:
             slices.append((axis, start, start + 1, 1))
             sources = []
         elif isinstance(entry, int):
-            late_integers.append(_Select([full((), entry, dtypes.int64)], place))
+            late_integers.append(_Selection([full((), entry, dtypes.int64)], place))
         elif entry is None:
             pass
         elif entry.dtype is dtypes.bool_:
@@ -214,11 +214,11 @@ def _steps(shape: Shape, entries: list[Any]) -> list[_Step]:
         elif entry.ndim:
             indices[place] = entry
         else:
-            late_integers.append(_Select([entry], place))
+            late_integers.append(_Selection([entry], place))
         kept += sources
         axis += taken
 
-    steps: list[_Step] = [_Slice(*zip(*slices, strict=True))] if slices else []
+    steps: list[_IndexStep] = [_Slice(*zip(*slices, strict=True))] if slices else []
     if kept != list(range(len(shape))) or not (steps or late_integers or indices):
         steps.append(_UnitAxes(kept))
     return steps + late_integers + _selection(indices, len(kept) - len(late_integers))
@@ -232,14 +232,14 @@ def _is_inside(index: int, length: Size) -> bool:
     return bool(assumed.holds(length - (index + 1 if index >= 0 else -index)))
 
 
-def _selection(indices: dict[int, Tensor], rank: int) -> list[_Step]:
+def _selection(indices: dict[int, Tensor], rank: int) -> list[_IndexStep]:
     """Index tensors that are neighbours give their axes in place, and others at the front."""
     if not indices:
         return []
     if max(indices) - min(indices) < len(indices):
-        return [_Select(list(indices.values()), min(indices))]
+        return [_Selection(list(indices.values()), min(indices))]
     perm = (*indices, *(axis for axis in range(rank) if axis not in indices))
-    return [_Transpose(perm), _Select(list(indices.values()), 0)]
+    return [_Permutation(perm), _Selection(list(indices.values()), 0)]
 
 
 def _is_basic(item: Any) -> bool:
@@ -273,8 +273,8 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     return part
 
 
-def _gives_view(step: _Step) -> bool:
-    return not isinstance(step, _Select) or all(index.ndim == 0 for index in step.indices)
+def _gives_view(step: _IndexStep) -> bool:
+    return not isinstance(step, _Selection) or all(index.ndim == 0 for index in step.indices)
 
 
 def as_value(value: Any, dtype: dtypes.DType) -> Tensor:
@@ -293,17 +293,17 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
     return reshape(value, given[extra:]) if extra else value
 
 
-def _shape_read(step: _Select, x: Tensor) -> Shape:
+def _shape_read(step: _Selection, x: Tensor) -> Shape:
     return selected_shape(x.meta.shape, [index.meta.shape for index in step.indices], step.axis)
 
 
-def with_part(x: Tensor, steps: list[_Step], value: Tensor) -> Tensor:
+def with_part(x: Tensor, steps: list[_IndexStep], value: Tensor) -> Tensor:
     """Return `x` with `value` in place of the part that `steps` read."""
     if not steps:
         value = _fitted(value, x.meta.shape)
         return value if value.meta.shape == x.meta.shape else expand(value, x.meta.shape)
     step, *rest = steps
-    if isinstance(step, _Select) and not rest:
+    if isinstance(step, _Selection) and not rest:
         return step.write(x, _fitted(value, _shape_read(step, x)))
     return step.write(x, with_part(step.read(x), rest, value))
 
@@ -358,7 +358,7 @@ def _write_in_place(x: Tensor, index: Any, value: Tensor) -> None:
     view = x
     for step in views:
         view = step.read(view)
-    if isinstance(last, _Select):
+    if isinstance(last, _Selection):
         array = _fitted(value, _shape_read(last, view))._array
         array = array.copy() if np.may_share_memory(array, x._array) else array
         indices = [gpu.moved(index._array, gpu.device_of(array)) for index in last.indices]

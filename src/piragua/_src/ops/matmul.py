@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matmul."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def _(x: Array, y: Array, transpose_x: bool, transpose_y: bool, *, out_meta: Met
     wide = dtypes.widened(out_meta.dtype).numpy
     left = (x.mT if transpose_x and x.ndim > 1 else x).astype(wide, copy=False)
     right = (y.mT if transpose_y and y.ndim > 1 else y).astype(wide, copy=False)
-    if left.ndim > 2 and right.ndim == 2 and left.size:  # one large product beats many small ones
+    if left.ndim > 2 and right.ndim == 2 and left.size:  # one large matmul beats many small ones
         return np.reshape(
             left.reshape(-1, left.shape[-1]) @ right, (*left.shape[:-1], right.shape[1])
         )

@@ -39,7 +39,7 @@ from piragua._src.ops.counting import CountingStream
 from piragua._src.ops.creation import dtype_or, factory, to_tensor
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.generator import KEY, Generator, random_key
-from piragua._src.ops.quantile_slopes import gamma_slope
+from piragua._src.ops.quantile_derivatives import gamma_derivative
 from piragua._src.ops.shapes import spread_sizes
 
 __all__ = [
@@ -172,7 +172,7 @@ def _(x: Array, key: Array) -> Array:
 
 @draw_gamma.vjp("x")
 def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    return grad * gamma_slope(x, out)
+    return grad * gamma_derivative(x, out)
 
 
 @op(name="pd_op.binomial", accepts=dtypes.REALS, tags=Tag.HOST_KERNEL | Tag.SEEDED)

@@ -244,8 +244,8 @@ def _(x: Array, axis: Axes, keepdim: bool) -> Array:
 def _(grad: Tensor, x: Tensor, axis: Axes) -> Tensor:
     order = _moved_last(x.ndim, axis)
     others = reshape(product_of_others(as_rows(x, axis)), [x.meta.shape[n] for n in order])
-    slope = transpose(others, inverse_permutation(order))
-    return aligned(grad, x.meta, axis) * conj_if_complex(slope)
+    derivative = transpose(others, inverse_permutation(order))
+    return aligned(grad, x.meta, axis) * conj_if_complex(derivative)
 
 
 @public_with(amp=Amp.FLOAT32, amp_names=["reduce_prod"])

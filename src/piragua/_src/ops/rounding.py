@@ -15,7 +15,7 @@ from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.ops.basic import as_type, meta_of
 from piragua._src.ops.comparison import where
-from piragua._src.ops.elementwise import always_bool, elementwise, no_slope
+from piragua._src.ops.elementwise import always_bool, elementwise, zero_gradient
 
 __all__ = [
     "ceil",
@@ -149,7 +149,7 @@ remainder.on_sizes(operator.mod)
 
 for _steps in (floor, ceil, trunc, round, floor_divide, trunc_divide):
     for _operand in _steps.operand_names:
-        _steps.vjp(_operand)(no_slope)
+        _steps.vjp(_operand)(zero_gradient)
 
 
 @elementwise(accepts=INTEGERS)
@@ -185,7 +185,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return where(x == 0, 0, where(signbit(x) == signbit(y), grad, -grad))
 
 
-copysign.vjp("y")(no_slope)
+copysign.vjp("y")(zero_gradient)
 
 
 @elementwise(accepts=FLOATS, heeds_0d=True)
@@ -194,7 +194,7 @@ def nextafter(x: Scalar, y: Scalar) -> Scalar:
     return scalar.nextafter(x, y)
 
 
-nextafter.register(Kernel(np.nextafter))  # a half must not be widened first
+nextafter.register(Kernel(np.nextafter))  # low precision must not be widened first
 
 
 @elementwise(accepts=FLOATS, tags=Tag.OWN_GRADIENT)

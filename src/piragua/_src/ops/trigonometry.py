@@ -203,7 +203,7 @@ def sinc(x: Scalar) -> Scalar:
 
 @sinc.vjp("x")
 def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    # Near zero the two terms of the slope cancel, so it comes from its series.
+    # Near zero the two terms of the derivative cancel, so it comes from its series.
     angle = math.pi * x
     is_small = abs(angle) < 0.1
     square = where(is_small, angle * angle, 0)

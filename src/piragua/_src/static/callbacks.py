@@ -107,7 +107,7 @@ class _Printout:
     backward: _Printout | None = None
 
 
-@op(name="pd_op.print", effects=[Effect.OUTPUT], tags=Tag.HOST_KERNEL)
+@op(name="pd_op.print", effects=[Effect.OUTPUT], tags=Tag.HOST_KERNEL | Tag.UNSAVED)
 def _print(x: Meta, printout: Any) -> Meta:
     """Return a copy of `x`, and print it."""
     return x

@@ -28,7 +28,7 @@ from piragua._src.ops.sequences import Spans
 from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import OPEN, concat, slice_axis
 
-_MOST_PRIORS = 1 << 12  # around one cell
+_MAX_PRIORS = 1 << 12  # around one cell
 
 
 @reads("prior_box", results=2)
@@ -54,8 +54,8 @@ def _prior_box(
 
 
 def _check_count(count: int) -> None:
-    if not 0 < count <= _MOST_PRIORS:
-        raise ValueError(f"a cell can have 1 to {_MOST_PRIORS} boxes, not {count}")
+    if not 0 < count <= _MAX_PRIORS:
+        raise ValueError(f"a cell can have 1 to {_MAX_PRIORS} boxes, not {count}")
 
 
 def _with_variances(corners: Tensor, variances: Sequence[float]) -> tuple[Tensor, Tensor]:

@@ -19,8 +19,8 @@ from piragua._src.formats.rows import attr, first_filled, legacy, slot, slots
 from piragua._src.ir.program import Literal
 from piragua._src.ops import basic, complex, creation, shapes
 
-_LARGEST_EXACT = 2**53  # the file holds the numbers of a literal as float64
-_LONGEST_LITERAL = 256  # a longer constant goes among the weights
+_MAX_EXACT = 2**53  # the file holds the numbers of a literal as float64
+_MAX_LITERAL = 256  # a longer constant goes among the weights
 
 
 def _exact(value: Any, dtype: DType) -> Any:
@@ -191,7 +191,7 @@ def _(shape: Sizes, value: Number, dtype: DType) -> Any:
         return complex.complex(*[basic.full(shape, x, part) for x in (value.real, value.imag)])
     if not isinstance(value, sizes.Dim):
         value = basic.number_as(value, dtype).item()
-    if isinstance(value, int) and abs(value) > _LARGEST_EXACT:
+    if isinstance(value, int) and abs(value) > _MAX_EXACT:
         return basic.expand(basic.reshape(basic.full_int_array([value]), ()), shape)
     if isinstance(value, float) and math.isnan(value):  # Paddle cannot read its own "NaN"
         return basic.full(shape, math.inf, dtype) * 0
@@ -211,9 +211,9 @@ def _(value: Sizes, dtype: DType) -> Any:
 def _(value: Literal) -> Any:
     array, dtype = value.array, dtypes.as_dtype(value.array.dtype)
     is_plain = dtype in (dtypes.bool_, dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64)
-    if is_plain and 0 < array.size <= _LONGEST_LITERAL:
+    if is_plain and 0 < array.size <= _MAX_LITERAL:
         values = array.ravel().tolist()
-        if all(abs(number) <= _LARGEST_EXACT for number in values):
+        if all(abs(number) <= _MAX_EXACT for number in values):
             return written("assign_value", shape=array.shape, dtype=dtype, values=values)
     return wrap(array)
 

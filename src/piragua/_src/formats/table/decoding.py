@@ -113,11 +113,13 @@ def _to_steps(x: Tensor, rank_table: Tensor) -> Tensor:
     order, lengths = unbind(rank_table)
     starts, longest = gather_slices(Spans.of(x).starts, order), amax(lengths, None)
 
-    def trip(step: Tensor, steps: Tensor) -> list[Tensor]:
+    def iteration(step: Tensor, steps: Tensor) -> list[Tensor]:
         rows = gather_slices(x, masked_select(starts + step, lengths > step))
         return [step + 1 < longest, step + 1, arrays.array_write(steps, rows, step)]
 
-    return loop(longest > 0, [full((), 0, dtypes.int64), arrays.create_array(x.dtype)], trip)[1]
+    return loop(longest > 0, [full((), 0, dtypes.int64), arrays.create_array(x.dtype)], iteration)[
+        1
+    ]
 
 
 def _from_steps(x: Tensor, rank_table: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from piragua._src.ops.reduction import reduce_mean
 from piragua._src.ops.shapes import flatten
 from piragua._src.ops.slicing import concat, strided_slice
 
-_MOST_PARTS = 1 << 12  # of an op that is a few ops for each part
+_MAX_PARTS = 1 << 12  # of an op that is a few ops for each part
 
 same("affine_grid", sampling.affine_grid, "input", "output_shape", align_corners=Bool)
 same(
@@ -191,7 +191,7 @@ def _correlation(
 ) -> Tensor:
     """FlowNet's cost volume: a channel for each shift of the second image against the first."""
     reach, border = max_displacement // stride2, max_displacement
-    if kernel_size != 1 or corr_type_multiply != 1 or (2 * reach + 1) ** 2 > _MOST_PARTS:
+    if kernel_size != 1 or corr_type_multiply != 1 or (2 * reach + 1) ** 2 > _MAX_PARTS:
         raise NotImplementedError("no support for correlation but of single pixels, up to 31 apart")
     first, second = (pad(x, [pad_size] * 4) for x in (input1, input2))
 

@@ -25,11 +25,11 @@ from piragua._src.ops.slicing import concat, slice_axis
 _TAYLOR_TERMS = 18  # 1 / 19! is below the precision of float64
 
 
-def _counted(count: Any, first: list[Tensor], trip: Any) -> list[Tensor]:
-    """Return the values after `trip(number, *values)` has run for each number below `count`."""
+def _counted(count: Any, first: list[Tensor], iteration: Any) -> list[Tensor]:
+    """Return the values after `iteration(number, *values)` for each number below `count`."""
 
     def step(number: Tensor, *values: Tensor) -> list[Tensor]:
-        return [number + 1 < count, number + 1, *trip(number, *values)]
+        return [number + 1 < count, number + 1, *iteration(number, *values)]
 
     zero = full((), 0, dtypes.int64)
     return loop(zero < count, [zero, *first], step)[1:]

@@ -145,8 +145,8 @@ def _(x: Tensor, y: Tensor) -> Any:
 def _(x: Tensor, rcond: Tensor) -> Any:
     u, values, vh = spectra.svd(x, False)
     counts = values > unsqueeze(rcond, -1) * slice_axis(values, -1, 0, 1)
-    slopes = as_type(where(counts, 1 / values, 0), x.dtype)
-    return adjoint((u * unsqueeze(slopes, -2)) @ vh)
+    reciprocals = as_type(where(counts, 1 / values, 0), x.dtype)
+    return adjoint((u * unsqueeze(reciprocals, -2)) @ vh)
 
 
 @reads("lu")

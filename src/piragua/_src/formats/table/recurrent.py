@@ -29,7 +29,7 @@ from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.trigonometry import tanh
 
-_MOST_LAYERS = 1024
+_MAX_LAYERS = 1024
 _ACTIVATIONS: dict[str, Any] = {
     "sigmoid": sigmoid,
     "tanh": tanh,
@@ -101,8 +101,8 @@ def _cudnn_lstm(
 ) -> Any:
     """`w` is the weights of `rnn`, flattened and joined."""
     directions, rows = 1 + is_bidirec, 4 * hidden_size
-    if not 0 < num_layers <= _MOST_LAYERS:
-        raise ValueError(f"an LSTM has 1 to {_MOST_LAYERS} layers, not {num_layers}")
+    if not 0 < num_layers <= _MAX_LAYERS:
+        raise ValueError(f"an LSTM has 1 to {_MAX_LAYERS} layers, not {num_layers}")
     if weight_list is None and w is not None:
         widths = [input.meta.shape[2], *[directions * hidden_size] * (num_layers - 1)]
         matrices = [(rows, n) for width in widths for n in (width, hidden_size) * directions]

@@ -26,7 +26,7 @@ from piragua._src.ops.comparison import where
 from piragua._src.ops.nn import padding
 from piragua._src.ops.reduction import reduce_sum
 
-_MOST_PARTS = 1 << 16
+_MAX_PARTS = 1 << 16
 
 # Reshaping.
 
@@ -329,8 +329,8 @@ same("concat", slicing.concat, "x", "axis")
 
 
 def _check_parts(count: sizes.Size) -> None:
-    if isinstance(count, int) and count > _MOST_PARTS:
-        raise ValueError(f"a tensor can be cut into at most {_MOST_PARTS} parts, not {count}")
+    if isinstance(count, int) and count > _MAX_PARTS:
+        raise ValueError(f"a tensor can be cut into at most {_MAX_PARTS} parts, not {count}")
 
 
 @reads("stack")

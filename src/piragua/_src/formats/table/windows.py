@@ -125,7 +125,7 @@ for _name in ("conv2d", "depthwise_conv2d", "conv3d"):
 # Pooling.
 
 _POOLS = {2: pooling.pool2d, 3: pooling.pool3d}
-_MOST_MEANS = 32  # along one axis, that are saved one by one
+_MAX_MEANS = 32  # along one axis, that are saved one by one
 _ADAPTIVE_POOLS = {2: pooling.adaptive_pool2d, 3: pooling.adaptive_pool3d}
 
 
@@ -184,7 +184,7 @@ def _(x: Tensor, size: Sizes, pooling_type: str, channels_last: bool) -> Any:
     lengths = spatial.spatial_shape(x.meta, channels_last)
     assumed = assumptions.current() or assumptions.Assumptions()
     declared = list(map(assumed.example, lengths))
-    is_small = sizes.is_known(size) and all(0 < n <= _MOST_MEANS for n in size)
+    is_small = sizes.is_known(size) and all(0 < n <= _MAX_MEANS for n in size)
     if is_small and None not in declared and any(map(operator.mod, declared, size)):
         return _uneven_means(x, lengths, size, channels_last)
     attrs = _placement(x, size, (1,) * len(size), (0, 0) * len(size), channels_last)
@@ -246,8 +246,8 @@ _METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 
 def _as_written(scale: float) -> float:
     """Return the decimal that a float32 stands for, so that 10 times 0.7 is 7, as in Paddle."""
-    narrow = np.float32(scale)
-    return float(str(narrow)) if float(narrow) == scale else scale
+    single = np.float32(scale)
+    return float(str(single)) if float(single) == scale else scale
 
 
 @reads(*[f"{method}_interp" for method in _METHODS])

@@ -163,7 +163,7 @@ class LSTMCell(_GatedCell):
 
 
 class GRUCell(_GatedCell):
-    """A gated recurrent unit. Its reset gate acts after the product with the state."""
+    """A gated recurrent unit. Its reset gate acts after the matmul with the state."""
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ def attr_for_each(attr: Any, count: int) -> list[Any]:
     return attrs
 
 
-class _Block(Layer):
+class _TransformerBlock(Layer):
     """One or two attentions and then a feed-forward net, each with a residual path and a norm."""
 
     _attentions: tuple[str, ...]
@@ -95,7 +95,7 @@ class _Block(Layer):
         return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
 
-class TransformerEncoderLayer(_Block):
+class TransformerEncoderLayer(_TransformerBlock):
     """Self-attention and a feed-forward net. A list of attributes has one for each of the two."""
 
     _attentions = ("self_attn",)
@@ -112,7 +112,7 @@ class TransformerEncoderLayer(_Block):
         return self.self_attn.gen_cache(src, type=self.self_attn.Cache)
 
 
-class TransformerDecoderLayer(_Block):
+class TransformerDecoderLayer(_TransformerBlock):
     """Self-attention, attention to the encoder's `memory`, and a feed-forward net."""
 
     _attentions = ("self_attn", "cross_attn")

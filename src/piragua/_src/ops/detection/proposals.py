@@ -24,7 +24,7 @@ from piragua._src.ops.sorting import argsort
 
 __all__ = ["distribute_fpn_proposals", "generate_proposals"]
 
-_MOST_GROWTH = math.log(1000 / 16)  # trained models expect an anchor to grow no further
+_MAX_GROWTH = math.log(1000 / 16)  # trained models expect an anchor to grow no further
 
 
 @op(name="pd_op.generate_proposals", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
@@ -55,7 +55,7 @@ def proposed(
 def _moved(anchors: Array, deltas: Array, margin: int) -> Array:
     sides = anchors[:, 2:] - anchors[:, :2] + margin
     centre = anchors[:, :2] + sides / 2 + deltas[:, :2] * sides
-    half = np.exp(np.minimum(deltas[:, 2:], _MOST_GROWTH)) * sides / 2
+    half = np.exp(np.minimum(deltas[:, 2:], _MAX_GROWTH)) * sides / 2
     return np.hstack([centre - half, centre + half - margin])
 
 

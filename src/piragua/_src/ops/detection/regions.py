@@ -67,12 +67,12 @@ def spread_regions(
     return Meta(shape, x.dtype)
 
 
-_MOST_SAMPLES = 1 << 16  # in a cell, along one axis
+_MAX_SAMPLES = 1 << 16  # in a cell, along one axis
 
 
 def _cell_weights(start: Any, extent: Any, cells: int, samples: int, length: int) -> Array:
     """Return the share that each position of an axis has in each cell."""
-    if not abs(extent) < _MOST_SAMPLES * cells or samples > _MOST_SAMPLES:
+    if not abs(extent) < _MAX_SAMPLES * cells or samples > _MAX_SAMPLES:
         raise ValueError(f"roi_align: cannot sample a box with a side of {extent}")
     samples = samples if samples > 0 else max(math.ceil(extent / cells), 0)
     cell = np.repeat(np.arange(cells), samples)

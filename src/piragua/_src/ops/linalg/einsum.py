@@ -18,7 +18,7 @@ from piragua._src.ops.shapes import moveaxis, tensor_list
 
 __all__ = ["einsum"]
 
-TYPICAL_LENGTH = 64  # stands for an unknown size when an order of products is chosen
+TYPICAL_LENGTH = 64  # stands for an unknown size when an order of contractions is chosen
 _TERM = re.compile(r"[a-z]*(\.\.\.)?[a-z]*")
 _SPARE = "".join(map(chr, range(0x100, 0x140)))  # labels for the axes under an ellipsis
 

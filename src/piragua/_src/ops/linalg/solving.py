@@ -143,7 +143,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
 
 @op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def cofactors(x: Meta) -> Meta:
-    """Return the slopes of the determinant, which singular matrices have too."""
+    """Return the derivatives of the determinant, which singular matrices have too."""
     return squares(x)
 
 
@@ -160,8 +160,11 @@ def _(x: Array) -> Array:
 
 @cofactors.vjp("x")
 def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    slopes, back = conj_if_complex(out), adjoint(inverse(x))
-    return reduce_sum(grad * slopes, (-2, -1), True) * back - back @ matrix_transpose(grad) @ slopes
+    derivatives, back = conj_if_complex(out), adjoint(inverse(x))
+    return (
+        reduce_sum(grad * derivatives, (-2, -1), True) * back
+        - back @ matrix_transpose(grad) @ derivatives
+    )
 
 
 @op(accepts=LAPACK, tags=Tag.HOST_KERNEL)

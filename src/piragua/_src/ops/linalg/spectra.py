@@ -195,8 +195,8 @@ def pseudo_inverse(x: Meta, rcond: Meta) -> Meta:
 @pseudo_inverse.reference
 def _(x: Array, rcond: Array) -> Array:
     u, values, vh = np.linalg.svd(_finite(x), full_matrices=False)
-    slopes = np.where(values > rcond[..., None] * values[..., :1], 1 / values, 0)
-    return ((u * slopes[..., None, :]) @ vh).conj().mT
+    reciprocals = np.where(values > rcond[..., None] * values[..., :1], 1 / values, 0)
+    return ((u * reciprocals[..., None, :]) @ vh).conj().mT
 
 
 @pseudo_inverse.vjp("x")

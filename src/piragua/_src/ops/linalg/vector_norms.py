@@ -24,7 +24,7 @@ from piragua._src.ops.shapes import axis_of, unsqueeze
 
 __all__ = ["cdist", "dist", "pdist", "renorm"]
 
-# The number of rows above which `cdist` uses a matrix product, for each `compute_mode`.
+# The number of rows above which `cdist` uses a matmul, for each `compute_mode`.
 _ROWS_FOR_MATMUL = {
     "use_mm_for_euclid_dist_if_necessary": 25,
     "use_mm_for_euclid_dist": -1,

@@ -1,6 +1,6 @@
 """Activations.
 
-These run in the last step of matrix products and convolutions, so each functor is kept short.
+These run in the last step of matmuls and convolutions, so each functor is kept short.
 """
 
 from __future__ import annotations
@@ -147,7 +147,7 @@ def elu(x: Scalar, alpha: float = 1.0) -> Scalar:
 
 
 @elu.vjp("x")
-def _elu_slope(grad: Tensor, x: Tensor, alpha: float) -> Tensor:
+def _elu_gradient(grad: Tensor, x: Tensor, alpha: float) -> Tensor:
     return where(x > 0, grad, grad * alpha * exp(clip_between(x, None, 0)))
 
 
@@ -182,7 +182,7 @@ def _(scale: float, alpha: float) -> None:
 
 @selu.vjp("x")
 def _(grad: Tensor, x: Tensor, scale: float, alpha: float) -> Tensor:
-    return _elu_slope(grad * scale, x, alpha)
+    return _elu_gradient(grad * scale, x, alpha)
 
 
 _ROOT_HALF = math.sqrt(0.5)
@@ -331,7 +331,7 @@ def softsign(x: Scalar) -> Scalar:
 @softsign.vjp("x")
 def _(grad: Tensor, x: Tensor) -> Tensor:
     divisor = 1 + abs(x)
-    if x.dtype.kind == "c":  # across the direction of `x`, the slope is 1 / divisor
+    if x.dtype.kind == "c":  # across the direction of `x`, the derivative is 1 / divisor
         grad = grad + (grad * abs(x) - conj(grad) * x * sgn(x)) / 2
     return grad / divisor / divisor
 

@@ -126,7 +126,7 @@ def _lp_pool(
     sums = means * math.prod(kernel)
     if power < 0:
         return as_type(sums ** (1 / power), x.dtype)
-    is_zero = (sums == 0) & (power != 1)  # where the root has no slope, the gradient is 0
+    is_zero = (sums == 0) & (power != 1)  # where the root has no derivative, the gradient is 0
     return as_type(where(is_zero, 0, where(is_zero, 1, sums) ** (1 / power)), x.dtype)
 
 

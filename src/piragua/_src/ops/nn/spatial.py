@@ -14,7 +14,7 @@ from piragua._src.dispatch import Array, Ints, Sizes, Tensor
 from piragua._src.dispatch.attributes import as_ints, as_sizes
 from piragua._src.ops.basic import meta_of, reshape, transpose
 
-_LARGEST = 2**31 - 1  # so that no product of two options overflows in generated code
+_MAX_OPTION = 2**31 - 1  # so that no product of two options overflows in generated code
 _AXIS_LETTERS = {0: [""], 1: ["L", "W"], 2: ["HW"], 3: ["DHW"]}
 CHANNELS_FIRST = {1: "NCL", 2: "NCHW", 3: "NCDHW"}  # for each number of spatial axes
 
@@ -57,7 +57,7 @@ def check_option(name: str, values: Sizes, count: int, lowest: int = 1) -> None:
     if len(values) != count:
         raise ValueError(f"{name} must have {count} entries, but is {list(values)}")
     for value in values:
-        if not (sizes.may_be_at_most(lowest, value) and sizes.may_be_at_most(value, _LARGEST)):
+        if not (sizes.may_be_at_most(lowest, value) and sizes.may_be_at_most(value, _MAX_OPTION)):
             raise ValueError(f"{name} must lie between {lowest} and 2**31, but is {list(values)}")
 
 

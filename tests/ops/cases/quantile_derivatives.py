@@ -1,7 +1,7 @@
 import numpy as np
 import scipy.stats
 
-from piragua._src.ops.quantile_slopes import gamma_slope
+from piragua._src.ops.quantile_derivatives import gamma_derivative
 from tests.ops.harness import Call, OpCase, uniform
 
 
@@ -14,7 +14,7 @@ def moved_quantile(concentration, value):
 
 CASES = [
     OpCase(
-        gamma_slope,
+        gamma_derivative,
         moved_quantile,
         [
             Call(uniform(2, 3), uniform(2, 3)),

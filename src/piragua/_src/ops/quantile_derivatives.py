@@ -1,6 +1,6 @@
 """How a random draw moves with a parameter while the share of draws below it stays the same.
 
-That slope is the implicit reparameterisation gradient: the derivative of the cumulative
+That derivative is the implicit reparameterisation gradient: the derivative of the cumulative
 distribution for the parameter, over the density, negated.
 """
 
@@ -17,14 +17,14 @@ _STEP = 1e-5  # of a central difference, whose two errors are then about 1e-9 in
 _LARGE = 1e5  # from this concentration on, the asymptotic form is the more exact
 
 
-def gamma_slope(concentration: Tensor, value: Tensor) -> Tensor:
+def gamma_derivative(concentration: Tensor, value: Tensor) -> Tensor:
     """Return the derivative for `concentration` of a gamma draw of scale 1 that gave `value`."""
     is_positive = (concentration > 0) & (value > 0)  # small concentrations underflow
     shape, x = (where(is_positive, as_type(each, float64), 1) for each in (concentration, value))
     is_large = shape > _LARGE
     moderate = _by_difference(where(is_large, 1, shape), where(is_large, 1, x))
-    slope = where(is_large, _asymptotic(shape, x), moderate)
-    return as_type(where(is_positive, slope, 0), value.dtype)
+    derivative = where(is_large, _asymptotic(shape, x), moderate)
+    return as_type(where(is_positive, derivative, 0), value.dtype)
 
 
 def _by_difference(shape: Tensor, x: Tensor) -> Tensor:
