@@ -50,7 +50,7 @@ class CompositeOp(OpDef[Result]):
         super().__init__(meta_rule, **options)
         self.has_gradient = [name not in constant_operands for name in self.operand_names]
 
-    def __call__(self, *args: Any) -> Result:  # type: ignore[override]
+    def __call__(self, *args: Any) -> Result:
         """Compute the op, or add it to the Program that is being built."""
         tracer = state.tracer
         is_wanted_whole = self.kernels or (tracer is not None and tracer.keeps_composites)

@@ -78,10 +78,10 @@ def factory(**aliases: str) -> Callable[[Function], Function]:
     """Return `public_with(**aliases)`, which also adds `device`, `requires_grad`, `pin_memory`."""
 
     def decorate(function: Function) -> Function:
-        body = public_with(**aliases)(function)
+        body = public_with(Amp.DEFAULT, (), **aliases)(function)
         is_like = function.__name__.endswith("_like")  # the default device is then the model's
 
-        @functools.wraps(function)
+        @functools.wraps(body)
         def create(
             *args: Any,
             device: Any = None,

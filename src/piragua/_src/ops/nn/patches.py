@@ -17,7 +17,9 @@ from piragua._src.ops.nn.padding import pad_axis
 
 __all__ = ["fold", "unfold"]
 
-SINGULARS = {name: f"{name}s" for name in ("kernel_size", "stride", "padding", "dilation")}
+SINGULARS: dict[str, Any] = {
+    name: f"{name}s" for name in ("kernel_size", "stride", "padding", "dilation")
+}
 
 
 class _Windows(NamedTuple):
