@@ -81,7 +81,7 @@ def factory(**aliases: str) -> Callable[[Function], Function]:
         body = public_with(Amp.DEFAULT, (), **aliases)(function)
         is_like = function.__name__.endswith("_like")  # the default device is then the model's
 
-        @functools.wraps(body)
+        @functools.wraps(body, updated=())  # with its signature, `create` would show no options
         def create(
             *args: Any,
             device: Any = None,
