@@ -20,7 +20,7 @@ from piragua._src.runtime.interpreter import Interpreter
 
 FOLDER = pathlib.Path(__file__).parent / "passes"
 FILES = sorted(FOLDER.glob("*/*.pir"))
-PASSES = {each.name: each for each in passes.PASSES}
+PASSES = {each.name: each for each in (*passes.PASSES, passes.FUSE)}
 TARGETS = target.TARGETS | {"cuda": target.cuda()}
 OPTIONS = Options(freeze_parameters=True, precisions=("bfloat16", "int8"))
 ARROW = "// ---->\n"

@@ -36,9 +36,9 @@ def checkpoints():
 
 
 def compiler():
-    names = _names_in("codegen.flow", "codegen.target", "kernels.schedule")
+    names = _names_in("codegen.flow", "codegen.target", "kernels.views", "kernels.cpu.schedule")
     x, out = (names["View"].new(paddle.float32, (4, 20)) for _ in range(2))
-    return names | {"schedule": names["Schedule"](names["host"](), 1), "x": x, "out": out}
+    return names | {"schedule": names["CpuSchedule"](names["host"](), 1), "x": x, "out": out}
 
 
 def data():

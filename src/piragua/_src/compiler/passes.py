@@ -136,6 +136,7 @@ def _legalize(program: Program, backend: Backend, options: Options) -> None:
 
 def _fuse(program: Program, backend: Backend, options: Options) -> None:
     """Operations that will share a kernel move into a `piragua.fusion`."""
+    program.block.sweep()
     fusion.fuse(program, backend.rules.describing(backend.target))
 
 

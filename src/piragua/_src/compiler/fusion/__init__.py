@@ -16,6 +16,7 @@ def fuse(program: Program, describe: Describe, orders: Sequence[Order | None] = 
 
     `describe` tells what a back end makes of an operation. The axes of the inputs lie in `orders`,
     or else in C order. Every value that is left outside the fusions is the same object as before.
+    The Program must have no dead operations.
     """
     analysis = Analysis(program, describe)
     for value, order in zip(program.inputs().values(), orders, strict=False):

@@ -46,7 +46,7 @@ def lower(
             raise AssertionError(f"after the pass fuse, {error}") from error
     given = list(program.inputs().values())
     results = [value for _, value in program.outputs()]
-    context = LoweringContext(schedule, rules)
+    context = LoweringContext(schedule, rules.find)
     for value, order in itertools.zip_longest(given, orders):
         context.views[value] = View.new(value.meta.dtype, value.meta.shape, order)
     inputs = list(context.views.values())

@@ -1,26 +1,45 @@
-"""Where each value of a Program lies, as its operations are lowered in order."""
+"""The form of a lowering rule, and the state that the rules share as a Program is lowered."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import NamedTuple, TypeAlias
 
+from piragua._src.codegen.target import Target
+from piragua._src.compiler.fusion.groups import KernelTraits
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
-from piragua._src.ir.program import Value
+from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
 
-if TYPE_CHECKING:
-    from piragua._src.compiler.lowering.rules import LoweringRules
+# It returns the result's memory, unless it enters the results in the context itself.
+Lower: TypeAlias = "Callable[[LoweringContext, Operation], View | None]"
+# It launches a kernel that ends in the epilogue, whose axes are in the order of the result's.
+LowerTuned: TypeAlias = "Callable[[LoweringContext, Operation, FusedExpression], None]"
+Condition = Callable[[Operation], object]
+TraitsOf = Callable[[Operation, Target], KernelTraits]
+
+
+class LoweringRule(NamedTuple):
+    """How an op is lowered. One without either function is a part of a fused expression."""
+
+    applies: Condition
+    traits: TraitsOf
+    computes: bool = True  # False if it only moves data
+    lower: Lower | None = None
+    lower_tuned: LowerTuned | None = None
 
 
 class LoweringContext:
     """What a lowering rule gets: the schedule to add launches to, and the memory of the values."""
 
-    def __init__(self, schedule: Schedule, rules: LoweringRules) -> None:
-        self.schedule, self.rules = schedule, rules
+    def __init__(
+        self, schedule: Schedule, rule_for: Callable[[Operation], LoweringRule | None]
+    ) -> None:
+        self.schedule = schedule
+        self.rule_for = rule_for
         self.views: dict[Value, View] = {}
         self.fills: dict[Value, Fill] = {}  # numbers, which get memory only if a kernel needs it
         self.places: dict[Value, Callable[[Order], View]] = {}  # where a user wants a value put

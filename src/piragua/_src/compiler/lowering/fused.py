@@ -226,7 +226,7 @@ def _fusion(context: LoweringContext, op: Operation) -> None:
         for (result, value), finish in zip(partials.items(), finishes, strict=True):
             context.partials[result] = _averaging(value, finish)
     else:
-        found = context.rules.find(main[0])
+        found = context.rule_for(main[0])
         assert found is not None and found.lower_tuned is not None
         found.lower_tuned(context, main[0], expression)
 

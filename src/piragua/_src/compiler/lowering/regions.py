@@ -24,7 +24,7 @@ def lower_block(context: LoweringContext, block: Block) -> None:
         if op.definition is concat:
             place_parts(context, op)
     for op in ops:
-        found = context.rules.find(op)
+        found = context.rule_for(op)
         if found is None or found.lower is None:
             raise NotImplementedError(op.definition.name)
         context.schedule.ops = (op,)

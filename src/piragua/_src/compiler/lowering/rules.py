@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Hashable
-from typing import NamedTuple
 
 from piragua._src.codegen.llvm import LLVM
 from piragua._src.codegen.target import Target
@@ -12,33 +11,21 @@ from piragua._src.compiler.constants import is_ours
 from piragua._src.compiler.fusion.groups import Describe, KernelTraits, Role
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
-from piragua._src.compiler.lowering.context import LoweringContext
+from piragua._src.compiler.lowering.context import (
+    Condition,
+    Lower,
+    LoweringRule,
+    LowerTuned,
+    TraitsOf,
+)
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout
 from piragua._src.ir.program import Operation, Value, flatten_operands
-from piragua._src.kernels.expression import FusedExpression
-from piragua._src.kernels.views import View
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.reduction import Reduction
 
-# It returns the result's memory, unless it enters the results in the context itself.
-Lower = Callable[[LoweringContext, Operation], View | None]
-# It launches a kernel that ends in the epilogue, whose axes are in the order of the result's.
-LowerTuned = Callable[[LoweringContext, Operation, FusedExpression], None]
-Condition = Callable[[Operation], object]
-TraitsOf = Callable[[Operation, Target], KernelTraits]
 _FAMILIES = Elementwise, Reduction
 _UNSUPPORTED = KernelTraits(Role.OPAQUE)
-
-
-class LoweringRule(NamedTuple):
-    """How an op is lowered. One without either function is a part of a fused expression."""
-
-    applies: Condition
-    traits: TraitsOf
-    computes: bool = True  # False if it only moves data
-    lower: Lower | None = None
-    lower_tuned: LowerTuned | None = None
 
 
 def _always(op: Operation) -> bool:
