@@ -16,6 +16,7 @@ from piragua._src.core.ranks import follow_launcher as _follow_launcher
 from piragua._src.core.readers import batch as batch
 from piragua._src.core.release import PADDLE_VERSION as _PADDLE_VERSION
 from piragua._src.dispatch import Tensor as Tensor
+from piragua._src.dispatch.opdef import publish as _publish
 from piragua._src.nn.initializers import LazyGuard as LazyGuard
 from piragua._src.nn.parameter import *
 from piragua._src.ops.arithmetic import *
@@ -76,6 +77,7 @@ from piragua._src.tensor.printing import set_printoptions as set_printoptions
 from piragua._src.tensor.properties import Size as Size
 from piragua._src.tensor.random_fills import *
 
+_publish(globals())
 _derive_from(globals())  # Tensor's methods, and in-place forms such as `add_`
 _derive_from(vars(linalg))
 _serve_private_names()

@@ -1,5 +1,6 @@
 """Linear algebra."""
 
+from piragua._src.dispatch.opdef import publish as _publish
 from piragua._src.ops.diagonals import diagonal
 from piragua._src.ops.linalg.covariance import corrcoef, cov
 from piragua._src.ops.linalg.factoring import (
@@ -83,3 +84,5 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+_publish(globals())

@@ -1,4 +1,5 @@
-import collections
+import logging
+import math
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import pytest
 import piragua as p
 import piragua.nn.functional as F
 from piragua._src.compiler import eager
+from piragua._src.dispatch import cache
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.state import using
 from piragua._src.ops.nn import convolution, pooling
 from tests.kernels.harness import nothing_compiled
@@ -95,14 +98,79 @@ def test_moving_the_running_statistics_leaves_graphs_walkable():
     np.testing.assert_allclose(penalty(), expected, rtol=1e-3)
 
 
-def test_a_decay_that_changes_with_every_step_is_not_compiled_each_time(monkeypatch):
-    monkeypatch.setattr(eager, "_MOST_SETTINGS", 1)
-    monkeypatch.setattr(eager, "_settings", collections.defaultdict(set))
-    weight = p.nn.Parameter(p.ones([128, 128]))
-    weight.grad = p.zeros([128, 128])
-    optimizer = p.optimizer.SGD(1.0, [{"params": [weight], "weight_decay": 0.375}])
-    optimizer.step()
-    optimizer._param_groups[0]["weight_decay"] = 0.125
-    with nothing_compiled():
+def stepped(kind, x, **settings):
+    weight = p.nn.Parameter(x.detach().clone())
+    optimizer = kind(0.5, parameters=[weight], **settings)
+    for _ in range(2):
+        weight.grad = x.detach().cos()
         optimizer.step()
-    np.testing.assert_allclose(weight.numpy(), 0.625 * 0.875)
+    return weight.detach()
+
+
+def normed(x, value):
+    mean, variance = p.zeros([256]), p.ones([256])
+    y = F.batch_norm(x, mean, variance, training=True, momentum=value, epsilon=value / 2)
+    return y + mean + variance
+
+
+WITH_SETTINGS = {
+    "leaky_relu": lambda x, v: F.leaky_relu(x, v),
+    "celu": lambda x, v: F.celu(x, v),
+    "softplus": lambda x, v: F.softplus(x, v, 3 * v),
+    "clip": lambda x, v: x.clip(-v, v),
+    "logit": lambda x, v: p.logit(x, v / 4),
+    "layer_norm": lambda x, v: F.layer_norm(x, 256, epsilon=v),
+    "batch_norm": normed,
+    "cosine": lambda x, v: F.cosine_similarity(x, x + 1, eps=1000 * v),
+    "smoothing": lambda x, v: F.cross_entropy(x, p.arange(256), label_smoothing=v),
+    "SGD": lambda x, v: stepped(p.optimizer.SGD, x, weight_decay=v),
+    "AdamW": lambda x, v: stepped(p.optimizer.AdamW, x, beta1=v, epsilon=v, weight_decay=v),
+    "Rprop": lambda x, v: stepped(p.optimizer.Rprop, x, etas=(v, 1 + v)),
+}
+
+
+@pytest.mark.parametrize("name", WITH_SETTINGS)
+def test_a_new_value_of_a_float_setting_is_neither_traced_nor_compiled(name, monkeypatch):
+    x = p.to_tensor(np.random.default_rng(0).normal(size=(256, 256)), "float32", None, False)
+
+    def outcome(value):
+        y = WITH_SETTINGS[name](x, value)
+        return [y] if y.stop_gradient else [y, *p.grad(y, x, y.detach().cos())]
+
+    outcome(0.375)
+    monkeypatch.delattr(eager, "trace")
+    with nothing_compiled():
+        results = outcome(0.625)
+    with using(tuned=False):
+        for result, wanted in zip(results, outcome(0.625), strict=True):
+            np.testing.assert_allclose(result.numpy(), wanted.numpy(), rtol=1e-4, atol=1e-5)
+
+
+def test_what_a_function_asks_of_a_setting_is_checked_for_each_value():
+    @fused()
+    def scaled(x, scale):
+        if scale < 0:
+            raise ValueError(f"scale is {scale}")
+        return x * math.sqrt(scale) if scale > 2 else x * (1 - scale)
+
+    x = p.ones([128, 128])
+    assert [scaled(x, v)[0, 0].item() for v in (0.5, 4.0, 0.25, 9.0)] == [0.5, 2, 0.75, 3]
+    with pytest.raises(ValueError, match=r"scale is -1\.0"):
+        scaled(x, -1.0)
+
+
+def test_an_error_of_the_compiler_fails_in_tests_and_is_logged_otherwise(monkeypatch, caplog):
+    def fail(*args, **options):
+        raise ValueError("a bug")
+
+    monkeypatch.setattr(eager, "compile", fail)
+    x, doubled = p.ones([256, 256]), fused()(lambda x: x + x)
+    cache.clear()
+    for call in (p.exp, doubled):
+        with pytest.raises(AssertionError, match="the compiler failed"):
+            call(x)
+    monkeypatch.setenv("PIRAGUA_CHECK_COMPILER", "0")
+    with caplog.at_level(logging.WARNING, "piragua.compile"):
+        assert [doubled(x)[0, 0].item() for _ in range(2)] == [2, 2]
+    assert ["a bug" in line for line in caplog.messages] == [True, True]  # it, and then its `add`
+    cache.clear()

@@ -24,7 +24,7 @@ def compiled(function, *examples):
 
 
 def sharing(tensors):
-    pairs = itertools.combinations([x._settled() for x in tensors], 2)
+    pairs = itertools.combinations([x._contiguous() for x in tensors], 2)
     return [np.shares_memory(a, b) for a, b in pairs]
 
 

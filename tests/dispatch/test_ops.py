@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import inspect
+import pickle
+import pkgutil
+import pydoc
 import warnings
 
 import numpy as np
@@ -11,10 +16,12 @@ import pytest
 import piragua as paddle
 from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import OPS, Axis, op, public
+from piragua._src.dispatch import OPS, Axis, OpDef, cache, op, public
 from piragua._src.dispatch.attributes import as_axes, as_sizes
 from piragua._src.dispatch.kernels import Kernel
-from piragua._src.dispatch.tracer import trace
+from piragua._src.dispatch.opdef import op_of
+from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import Tracer, trace
 
 
 @pytest.fixture
@@ -93,11 +100,54 @@ def test_the_tape_keeps_only_what_a_rule_names(mirror):
     assert not mirror(x).grad_fn.kept and list(x.exp().grad_fn.kept) == [~0]  # its first result
 
 
-def test_new_shapes_do_not_grow_the_memo(mirror):
+def test_the_cache_drops_entries_singly_and_keeps_code_that_is_in_use(mirror, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 64)
     mirror.reference(flipped)
-    for length in range(1100):
+    cache.clear()
+    large = paddle.ones([256, 256])
+    large.exp()
+    (compiled,) = [x for x in cache.entries.values() if isinstance(x, cache.Costly)]
+    for length in range(200):
         mirror(paddle.from_numpy(np.empty((0, length))))
-    assert len(mirror.memo) <= 1024
+        assert len(cache.entries) == 64 or length < 32
+        large.exp()
+    assert compiled in cache.entries.values()
+
+
+def public_ops():
+    modules = [paddle, paddle.linalg, paddle.nn.functional, paddle.static.nn, paddle.vision.ops]
+    return [x for owner in (*modules, paddle.Tensor) for x in vars(owner).values() if op_of(x)]
+
+
+def test_public_ops_are_plain_functions():
+    functions = public_ops()
+    assert len(functions) > 200
+    for function in functions:
+        assert inspect.isfunction(function)
+        assert pickle.loads(pickle.dumps(function)) is function
+    assert list(inspect.signature(paddle.sqrt).parameters) == ["x", "name", "out"]
+    assert "def sqrt(" in inspect.getsource(paddle.sqrt)
+    assert "sqrt(x, name=None, *, out=None)" in pydoc.render_doc(
+        paddle.sqrt, renderer=pydoc.plaintext
+    )
+    wrapper = functools.wraps(paddle.sqrt)(lambda x: x)
+    assert (wrapper.__name__, wrapper.__doc__) == ("sqrt", paddle.sqrt.op.__doc__)
+
+
+def test_no_public_module_holds_an_op_object():
+    found = pkgutil.walk_packages(paddle.__path__, "piragua.")
+    for name in [module.name for module in found if "._" not in module.name]:
+        held = vars(importlib.import_module(name))
+        assert [key for key, x in held.items() if isinstance(x, OpDef)] == [], name
+
+
+def test_modes_stack_in_one_order_however_they_are_entered():
+    tracer = Tracer()
+    with tracer.active(), paddle.amp.auto_cast(), paddle.profiler.Profiler(on_trace_ready=id):
+        assert state.modes == (state.amp, tracer, state.profiler)
+        with using(amp=None):
+            assert state.modes == (tracer, state.profiler)
+    assert state.modes == ()
 
 
 def test_overflow_is_silent():

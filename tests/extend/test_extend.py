@@ -6,7 +6,7 @@ import pytest
 import piragua
 from piragua import extend
 from piragua._src.compiler import compile
-from piragua._src.dispatch import OPS
+from piragua._src.dispatch import OPS, cache
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.ir.parser import parse_program
 from piragua._src.ir.printer import print_program
@@ -24,7 +24,7 @@ def _restore_ops():
         del OPS[name]
     for op, kernels in before.values():
         op.kernels[:] = kernels
-        op.memo.clear()
+    cache.clear()
 
 
 @extend.elementwise
@@ -128,7 +128,7 @@ def test_a_kernel_serves_its_dtype_in_every_mode():
     def _(x, negative_slope):
         return x + negative_slope
 
-    leaky_relu.register(Kernel(lambda x, slope: np.where(x < 0, x * slope, x)))  # as ours are
+    leaky_relu.op.register(Kernel(lambda x, slope: np.where(x < 0, x * slope, x)))  # as ours are
     assert_close(leaky_relu(x, 0.5), X + 0.5)
     assert_close(leaky_relu(wide, 0.5), np.maximum(X, X / 2))
     program = program_of(lambda x: [leaky_relu(x * 2, 0.5) + 1], [X])

@@ -16,7 +16,8 @@ from piragua._src.compiler.lowering.cuda import GPU
 from piragua._src.compiler.options import Options
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch.state import OPS, using
+from piragua._src.dispatch import OPS
+from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.kernels.cuda import grid, products
 from piragua._src.kernels.cuda.schedule import GpuSchedule

@@ -16,7 +16,7 @@ from piragua import inference
 from piragua._src import compiler
 from piragua._src.codegen import machine
 from piragua._src.compiler import lowering
-from piragua._src.dispatch import OPS
+from piragua._src.dispatch import OPS, cache
 from piragua._src.formats import loading
 from piragua.static import InputSpec
 from tests.formats.legacy import dense, dense_result
@@ -175,9 +175,9 @@ def test_an_entry_does_not_bypass_a_users_kernel(tmp_path, monkeypatch):
     create(tmp_path / "m")
     with monkeypatch.context() as patched:
         patched.setattr(OPS["pd_op.tanh"], "kernels", [*OPS["pd_op.tanh"].kernels])
-        patched.setattr(OPS["pd_op.tanh"], "memo", {})
         p.extend.register_kernel("pd_op.tanh", backend="cpu", dtype="float32")(np.negative)
         assert_allclose(predict(create(tmp_path / "m"), X), 1 - X, atol=1e-6)
+    cache.clear()
     assert_allclose(predict(create(tmp_path / "m"), X), np.tanh(X) + 1, 1e-5)
 
 

@@ -1,6 +1,5 @@
 """Drives every entry in `cases/` through every mode. Pick a family with `-k "arithmetic."`."""
 
-import collections
 import math
 import types
 
@@ -9,17 +8,17 @@ import pytest
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.codegen import language
-from piragua._src.compiler import compile, eager
+from piragua._src.compiler import compile
 from piragua._src.core import dtypes
 from piragua._src.core.meta import may_match
-from piragua._src.dispatch import OPS, fusing, shortcuts, wrap
+from piragua._src.dispatch import OPS, cache, fusing, wrap
 from piragua._src.dispatch.state import using
 from piragua._src.ir.parser import parse_program
 from piragua._src.ir.printer import print_program
 from piragua._src.ir.verifier import verify
+from piragua._src.ops import work
 from piragua._src.ops.basic import from_array
 from piragua._src.runtime.interpreter import Interpreter
-from piragua._src.tensor import tuned
 from tests.ops.harness import TOLERANCES, all_cases, assert_close, program_of, tensors_of
 
 CASES = all_cases()
@@ -171,18 +170,12 @@ def every_tensor_is_large(monkeypatch, request):
     if not request.config.getoption("thorough"):
         pytest.skip("it compiles every op and its gradient; pass --thorough")
 
-    def forget():
-        shortcuts.forget()
-        for op in OPS.values():
-            op.memo.clear()
-
     monkeypatch.setattr(fusing, "math", types.SimpleNamespace(prod=lambda _: math.inf))
-    monkeypatch.setattr(eager, "_settings", collections.defaultdict(set))
-    for name in ("_FEWEST_IN_WINDOWS", "_FEWEST_ELEMENTS", "_FEWEST_PRODUCTS"):
-        monkeypatch.setattr(tuned, name, 0)
-    forget()
+    monkeypatch.setattr(work, "MIN_STREAMED", 0)
+    monkeypatch.setattr(work, "MIN_REVISITED", 0)
+    cache.clear()
     yield
-    forget()
+    cache.clear()
 
 
 @each_case

@@ -1,12 +1,13 @@
 """The profiler's schedule, traces and tables."""
 
 import json
+import threading
 
 import pytest
 
 import piragua
 from piragua import profiler
-from piragua._src.dispatch import dispatcher
+from piragua._src.dispatch.state import state
 
 
 def test_the_schedule_cycles():
@@ -15,7 +16,7 @@ def test_the_schedule_cycles():
 
 
 def test_the_chosen_steps_are_written_as_a_chrome_trace(tmp_path, capsys):
-    x, plain = piragua.ones([2, 3]), dispatcher.apply
+    x = piragua.ones([2, 3])
     export = profiler.export_chrome_tracing(tmp_path / "logs")
     with profiler.Profiler(scheduler=(1, 3), on_trace_ready=export, record_shapes=True) as run:
         for _ in range(5):
@@ -28,7 +29,7 @@ def test_the_chosen_steps_are_written_as_a_chrome_trace(tmp_path, capsys):
     assert [event["name"] for event in events] == names
     assert events[0]["args"] == {"input_shapes": [[2, 3]]}
     assert events[1]["ts"] <= events[0]["ts"] and 0 < events[0]["dur"] <= events[1]["dur"]
-    assert dispatcher.apply is plain
+    assert not state.modes
     assert run.step_info("images").endswith("images/s")
     run.summary(views=profiler.SummaryView.UDFView)
     table = capsys.readouterr().out
@@ -36,10 +37,10 @@ def test_the_chosen_steps_are_written_as_a_chrome_trace(tmp_path, capsys):
 
 
 def test_an_error_ends_the_recording():
-    ready, plain = [], dispatcher.apply
+    ready = []
     with profiler.Profiler(on_trace_ready=ready.append), pytest.raises(RuntimeError, match="other"):
         profiler.Profiler().start()
-    assert len(ready) == 1 and dispatcher.apply is plain
+    assert len(ready) == 1 and not state.modes
 
 
 def test_what_cannot_be_measured_is_refused():
@@ -71,3 +72,22 @@ def test_compiled_calls_and_optimizer_steps_are_shown(tmp_path):
     assert {"linear", "linear_grad", "tanh", "tanh_grad"} < set(events)
     assert events["linear"]["args"] == {"input_shapes": [[256, 256], [256, 256], [256]]}
     assert events["SGD"]["cat"] == "Optimization"
+
+
+def test_cached_calls_fused_calls_and_steps_of_any_thread_are_seen(tmp_path):
+    layer, x = piragua.nn.Linear(128, 128), piragua.ones([2, 128])
+    optimizer = piragua.optimizer.SGD(parameters=layer.parameters())
+
+    def step():
+        layer(x).tanh().sum().backward()
+        optimizer.step()
+
+    for _ in range(3):
+        step()
+    with profiler.Profiler(on_trace_ready=profiler.export_chrome_tracing(tmp_path)):
+        thread = threading.Thread(target=step)
+        thread.start()
+        thread.join()
+    (path,) = tmp_path.iterdir()
+    names = {event["name"] for event in json.loads(path.read_text())["traceEvents"]}
+    assert {"linear", "linear_grad", "tanh", "sum", "SGD"} <= names

@@ -7,7 +7,7 @@ import pytest
 
 import piragua as paddle
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import OPS
+from piragua._src.dispatch import OPS, cache
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.dispatch.tracer import trace
 from piragua._src.runtime.interpreter import Interpreter, copy_program
@@ -92,7 +92,7 @@ def test_a_tensor_cannot_leave_its_program():
         interpreted(lambda x: x + leaked[0])
 
 
-def test_a_result_is_dropped_after_its_last_use(monkeypatch):
+def test_a_result_is_dropped_after_its_last_use(monkeypatch, request):
     made, alive = [], []
 
     def watched(x):
@@ -101,6 +101,7 @@ def test_a_result_is_dropped_after_its_last_use(monkeypatch):
         return result
 
     monkeypatch.setattr(OPS["pd_op.sin"], "kernels", [Kernel(watched)])
-    monkeypatch.setattr(OPS["pd_op.sin"], "memo", {})
+    cache.clear()
+    request.addfinalizer(cache.clear)
     interpreted(lambda x: x.sin().sin().sin().sin())(paddle.ones([1]))
     assert alive == [0, 1, 1, 1]

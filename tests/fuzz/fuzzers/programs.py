@@ -171,7 +171,7 @@ def value(x):
 
 
 def shares(a, b):
-    return np.shares_memory(a._settled(), b._settled())
+    return np.shares_memory(a._contiguous(), b._contiguous())
 
 
 def loss_of(results, rng):

@@ -14,6 +14,7 @@ from piragua._src.core.errors import require
 from piragua._src.core.flags import get_flags
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor, devices
+from piragua._src.dispatch.modes import AmpMode
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.traits import Amp, AmpRule
 from piragua._src.ops.basic import as_type
@@ -33,7 +34,7 @@ def _map_tensors(function: Callable[[Tensor], Any], argument: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Policy:
+class Policy(AmpMode):
     """The settings of an `auto_cast` block. Equal ones trace a function to the same Program."""
 
     level: str

@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.autograd.engine import gradients
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_int
-from piragua._src.dispatch.operators import Operators
+from piragua._src.dispatch.operators import OPERATORS
 from piragua._src.dispatch.state import using
 from piragua._src.ops.basic import filled_like, full, meta_of, reshape
 from piragua._src.ops.slicing import concat, slice_axis
@@ -77,9 +77,8 @@ def _on_values(operator: Callable[..., Any], *operands: Any) -> Any:
     return operator(*(x[...] if isinstance(x, Jacobian) else x for x in operands))
 
 
-for _name, _operator in vars(Operators).items():
-    if callable(_operator) and _name != "__hash__":
-        setattr(Jacobian, _name, functools.partialmethod(functools.partial(_on_values, _operator)))
+for _name, _operator in OPERATORS.items():
+    setattr(Jacobian, _name, functools.partialmethod(functools.partial(_on_values, _operator)))
 
 
 def _for_each(function: Callable[[Tensor], Any], tensors: Any) -> Any:

@@ -1,7 +1,8 @@
 """What a scalar functor may use besides Python's operators.
 
 A functor runs on whole arrays in eager mode, and on the loop language's values in a fused kernel.
-It must not branch on a value; it may branch on `x.dtype.kind` and on its attributes. Each `where`
+It must not branch on a value; it may branch on `x.dtype.kind` and on its attributes. If it asks
+of a float attribute only what `equals` does, a new value of that compiles nothing. Each `where`
 needs one branch that is not a Python number: `full_like` makes one.
 """
 
@@ -72,3 +73,8 @@ asin, acos, atan = _primitive("asin"), _primitive("acos"), _primitive("atan")
 sinh, cosh, tanh = _primitive("sinh"), _primitive("cosh"), _primitive("tanh")
 asinh, acosh, atanh = _primitive("asinh"), _primitive("acosh"), _primitive("atanh")
 conj, erf = _primitive("conj"), special("erf")
+
+
+def equals(setting: Scalar, number: int) -> bool:
+    """Tell whether a float attribute is 0, or 1. Any other value may come as a `Scalar`."""
+    return isinstance(setting, (int, float)) and setting == number

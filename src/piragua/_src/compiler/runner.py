@@ -15,7 +15,7 @@ from piragua._src.core import gpu
 from piragua._src.core.lru import LruCache
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Effect, Tensor, devices
-from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.state import profiled, state, using
 from piragua._src.dispatch.tape import Composite, Node, Saved, edge_of
 from piragua._src.ir.program import Program, Value
 from piragua._src.ops import arrays
@@ -69,6 +69,7 @@ class Runner:
         self._splits = LruCache[tuple[bool, ...], Split | None](MAX_SPLITS)
         self._executable: Executable | None = None  # for calls without a gradient
 
+    @profiled(lambda runner: runner.label)
     def __call__(self, *inputs: Tensor) -> list[Any]:
         """Return the outputs. A tensor array comes as a list."""
         views = self._views
@@ -159,6 +160,7 @@ class _CallNode(Composite):
             )
         return used
 
+    @profiled(lambda node: f"{node.runner.label}_grad")
     def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
         """Run a backward Program or, if the gradient is to be differentiated, the tape."""
         used = self._begin(grads)

@@ -12,10 +12,11 @@ from piragua._src.control import sharing, values
 from piragua._src.control.gradients import BranchNode, LoopNode
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
+from piragua._src.dispatch.modes import Scope
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Node
 from piragua._src.dispatch.tensor import symbolic
-from piragua._src.dispatch.tracer import Scope, Tracer, snapshot, unlink
+from piragua._src.dispatch.tracer import Tracer, snapshot, unlink
 from piragua._src.ir.program import UNWRITTEN, Operation, Value
 
 Step = Callable[..., Sequence[Any]]

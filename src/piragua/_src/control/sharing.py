@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from piragua._src.dispatch import Symbolic, Tensor
-from piragua._src.dispatch.tracer import Partners
+from piragua._src.dispatch.modes import Partners
 from piragua._src.ir.program import Block
 
 # The number of a variable, and that of another or else an outer tensor.

@@ -137,7 +137,7 @@ def _work(
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process decides what Ctrl-C means
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     pipe.end.settimeout(None)
-    vars(state).clear()  # a fork inherits static mode and the like
+    state.reset()  # a fork inherits static mode and the like
     # These are Paddle's seeds, so that both frameworks augment the data alike.
     entropy = [info.id, info.seed % 2**32, info.seed >> 32, 0]
     np.random.seed(np.random.SeedSequence(entropy).generate_state(4))

@@ -15,6 +15,7 @@ from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import normalize_axis
 from piragua._src.core.readings import Reading
+from piragua._src.core.settings import Setting
 from piragua._src.core.sizes import Dim, Size, is_known
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Symbolic, Tensor
@@ -25,7 +26,8 @@ Ints: TypeAlias = "tuple[int, ...]"
 Sizes: TypeAlias = "tuple[Size, ...]"  # may be given as tensors, and be unknown until run
 Number: TypeAlias = Any  # a bool, int, float, complex or Dim, of the type that it was given in
 
-_MOST_SIZES = 1 << 16
+MAX_SIZES = 1 << 16
+_FLOATS = float, Setting
 
 
 def as_sizes(value: Any) -> Sizes:
@@ -38,8 +40,8 @@ def as_sizes(value: Any) -> Sizes:
         if value.dtype.kind not in "iu":
             raise ArgumentError(f"must hold integers, not {value.dtype.label}")
         count = value.meta.numel
-        if isinstance(count, Dim) or count > _MOST_SIZES:
-            raise ValueError(f"must have a known number of entries, at most {_MOST_SIZES}")
+        if isinstance(count, Dim) or count > MAX_SIZES:
+            raise ValueError(f"must have a known number of entries, at most {MAX_SIZES}")
         if value.persistable and state.tracer is not None and state.tracer.is_static_mode:
             value = state.tracer.lift(value)  # each run finds its own value in the scope
         if isinstance(value, Symbolic):
@@ -128,7 +130,7 @@ _CONVERTERS: dict[str, Converter] = {
     "Number": lambda value, _: as_number(value),
     "DType": lambda value, _: dtypes.as_dtype(value),
     "int": lambda value, _: as_int(value),
-    "float": lambda value, _: value if type(value) is float else float(as_number(value)),
+    "float": lambda value, _: value if type(value) in _FLOATS else float(as_number(value)),
     "bool": lambda value, _: bool(value),
     "str": lambda value, _: _as_text(value),
 }

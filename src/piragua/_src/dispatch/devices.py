@@ -1,4 +1,4 @@
-"""Which device a call runs on. The dispatcher comes here only once a GPU has been asked for.
+"""Which device a call runs on. Calls on tensors that are fixed on the host never come here.
 
 A call runs where its operands are, and one without any on the current device. Functions and
 gradient rules make tensors of their own, such as constants, masks and indices. Those are *free*:
@@ -11,21 +11,19 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from piragua._src.core import gpu, places
 from piragua._src.core.meta import Layout
 from piragua._src.core.trees import leaves
+from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Node, edge_of
 from piragua._src.dispatch.tensor import Symbolic, Tensor, wrap
 from piragua._src.dispatch.traits import Tag
 from piragua._src.ir.program import flatten_operands, map_operands
-
-if TYPE_CHECKING:
-    from piragua._src.dispatch.opdef import OpDef
 
 
 class _Current(threading.local):
@@ -159,14 +157,31 @@ def _brought(device: int | None, may_share: bool, x: Tensor) -> Tensor:
     return wrap(gpu.moved(x._array, device), x.meta)
 
 
-def apply(run: Callable[..., Any], op: OpDef[Any], operands: tuple[Any, ...], attrs: Any) -> Any:
-    """Bring the operands together, and return what `run` gives for the back end of that device."""
+def are_on_host(tensors: Sequence[Tensor]) -> bool:
+    """Tell whether a call on `tensors` runs on the host, and gives results that stay there."""
+    if not gpu.loaded:
+        return True
+    is_fixed = any([x.meta.layout is Layout.DENSE and not x._is_free for x in tensors])
+    return is_fixed and all([x._device() is None for x in tensors])
+
+
+def stay_on_host(op: Primitive, operands: Operands) -> bool:
+    """Tell whether `apply` would do nothing but run this call on the host."""
+    if not gpu.loaded:
+        return True
+    if op.decompose or op.tags & (Tag.SEEDED | Tag.HOST_RESULT):
+        return False  # what a decomposition makes must be made beside its operands
+    return are_on_host(flatten_operands(operands))
+
+
+def apply(run: Callable[..., Any], op: Primitive, operands: Operands, attrs: Attrs) -> Any:
+    """Bring the operands together, and return what `run` gives on their device."""
     # The key of a random op seeds its kernel, so it stays on the host and has no say.
     is_key = [name == "key" and Tag.SEEDED in op.tags for name in op.operand_names]
     pairs = list(zip(operands, is_key, strict=True))
     tensors = flatten_operands([x for x, key in pairs if not key])
     if Tag.HOST_RESULT in op.tags:
-        answer = run(op, operands, attrs, "cpu")
+        answer = run(op, operands, attrs, None)
     else:
         device, is_elementwise = common(op.label, tensors), hasattr(op, "functor")
         operands = tuple(
@@ -176,7 +191,7 @@ def apply(run: Callable[..., Any], op: OpDef[Any], operands: tuple[Any, ...], at
             for x, key in pairs
         )
         with gpu.selected(device), using(device):
-            answer = run(op, operands, attrs, "cpu" if device is None else "gpu")
+            answer = run(op, operands, attrs, device)
     # A tensor array fixes nothing, since a gap in it has no device.
     is_free = Tag.HOST_RESULT in op.tags or all(
         x._is_free or x.meta.layout is not Layout.DENSE for x in tensors

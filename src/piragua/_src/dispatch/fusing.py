@@ -5,31 +5,33 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from piragua._src.dispatch import kernels
+from piragua._src.dispatch.jit import jit
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-LARGE = 1 << 14  # elements; on fewer, a few calls of NumPy are done before a plan has started
+MIN_ELEMENTS = 1 << 14  # on fewer, a few calls of NumPy are done before a plan has started
 
 
-def fused(*fixed: str, least: int = LARGE) -> Callable[[Function], Function]:
-    """Mark a pure function whose arguments, by position, are tensors and hashable settings.
+def fused(*fixed: str, least: int = MIN_ELEMENTS) -> Callable[[Function], Function]:
+    """Mark a function for `jit`, which serves the calls with an operand of `least` elements.
 
-    It returns a tensor or a tuple of them. Its code is specialised on the shapes of the `fixed`
-    arguments. The choice depends on sizes alone, so that results never depend on earlier calls.
+    The choice depends on sizes alone, so that results never depend on earlier calls.
     """
 
-    def decorate(function: Any) -> Any:
+    def decorate(function: Function) -> Function:
+        compiled = jit(function, fixed=fixed)
+
         @functools.wraps(function)
         def call(*args: Any) -> Any:
-            for x in args if state.tracer is None and state.tuned else ():
-                if isinstance(x, Tensor) and math.prod(x.meta.shape) >= least:
-                    return kernels.compiler.call(function, fixed, args)
+            if state.tracer is None:
+                for x in args:
+                    if isinstance(x, Tensor) and math.prod(x.meta.shape) >= least:
+                        return compiled(*args)
             return function(*args)
 
-        return call
+        return cast(Function, call)
 
     return decorate

@@ -17,7 +17,7 @@ from piragua._src.dispatch.tensor import Array
 Counter: TypeAlias = list[Any]
 _MINDS_UPDATES = 2
 _FIRST = 3  # where the references start
-_TIDY_AT = frozenset(1 << power for power in range(5, 48))  # lengths of the list
+TIDY_AT = frozenset(1 << power for power in range(5, 48))  # lengths of the list
 
 # It guards what threads share on the tape: these lists, and the gradients of leaves.
 _lock = threading.RLock()
@@ -65,11 +65,11 @@ def enter(keeper: Keeper, counter: Counter, minds_updates: bool = False) -> None
     counter.append(ref(keeper))
     if minds_updates:
         counter[_MINDS_UPDATES] = True
-    if len(counter) in _TIDY_AT:
-        _tidy(counter)
+    if len(counter) in TIDY_AT:
+        tidy(counter)
 
 
-def _tidy(counter: Counter) -> None:
+def tidy(counter: Counter) -> None:
     """Drop dead references, but only if most are, so that the time stays linear."""
     with _lock:
         references = counter[_FIRST:]

@@ -57,30 +57,6 @@ def _through_host(function: Callable[..., Any], *args: Any) -> Any:
     return function(*tree_map(gpu.to_host, args))  # the dispatcher brings the results back
 
 
-class Compiler:
-    """Gives generated kernels to eager code while `state.tuned` holds. This one has none."""
-
-    def __init__(self) -> None:
-        self.made: dict[Any, Any] = {}  # its Programs, which a newly registered kernel makes stale
-
-    def kernel(self, op: Any, metas: Sequence[Any], attrs: Sequence[Any], result: Meta) -> Any:
-        """Return a kernel for a call on the host, or None."""
-
-    def gpu_kernel(self, op: Any, metas: Sequence[Any], attrs: Sequence[Any], result: Meta) -> Any:
-        """Return a kernel for a call on a GPU, or None."""
-
-    def call(self, function: Any, fixed: Collection[str], args: Sequence[Any]) -> Any:
-        """Return the results of a `fused` function."""
-        return function(*args)
-
-    def update(self, function: Any, count: int, args: Sequence[Any]) -> Any:
-        """Return a function's results, which may be written over its first `count` arguments."""
-        return function(*args)
-
-
-compiler = Compiler()  # a higher layer puts the real one here
-
-
 def choose(kernels: Sequence[Kernel], backend: str, meta: Meta) -> Kernel | None:
     """Return the most recently registered kernel for an operand that `meta` describes."""
     for kernel in reversed(kernels):

@@ -36,7 +36,7 @@ def overwrite(
             state.tracer.write_to_partners(target)
         return target
     if target._is_reordered and not gpu.is_writeable(target._array):
-        target._settled()
+        target._contiguous()
     if gpu.loaded:
         value = devices.for_writing(target, value, rebind)
     same_form = (target.meta.shape, target.dtype) == (value.meta.shape, value.dtype)
@@ -47,7 +47,7 @@ def overwrite(
         note_write(target, is_update)
         np.copyto(target._array, value._array)
     else:  # the old memory stays as it is, for the views that share it
-        target._array, target._version = value._settled(), value._counter()
+        target._array, target._version = value._contiguous(), value._counter()
         target._is_reordered = False
         if target._edge and isinstance(target._edge[0], Leaf):
             target._edge[0].result_metas = (value.meta,)
@@ -59,7 +59,7 @@ def overwrite(
 
 def update_rows(target: Tensor, ids: Tensor, values: Tensor) -> None:
     """Do an eager update of some rows of `target`, at the cost of those rows alone."""
-    if not gpu.is_writeable(target._settled()):
+    if not gpu.is_writeable(target._contiguous()):
         target._array, target._version = target._array.copy(), None
     note_write(target, is_update=True)
     with gpu.selected(gpu.device_of(target._array)):

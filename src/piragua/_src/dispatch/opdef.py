@@ -1,4 +1,4 @@
-"""`OpDef`: everything that is known about an op, stated once."""
+"""`OpDef`: everything that is known about an op, stated once, and the way to call it."""
 
 from __future__ import annotations
 
@@ -6,131 +6,39 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
-from piragua._src.core import dtypes
-from piragua._src.core.dtypes import DType
-from piragua._src.core.errors import ArgumentError, DTypeError, reworded
+from piragua._src.core.errors import ArgumentError, reworded
 from piragua._src.core.meta import Meta
-from piragua._src.core.sizes import Size
-from piragua._src.dispatch import attributes, dispatcher, kernels, shortcuts
-from piragua._src.dispatch.kernels import Kernel
+from piragua._src.dispatch import attributes, dispatcher
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.keywords import Keywords
-from piragua._src.dispatch.state import OPS, state
-from piragua._src.dispatch.tape import Rule
+from piragua._src.dispatch.primitive import Primitive
+from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Tensor
-from piragua._src.dispatch.traits import Amp, AmpRule, Effect, Tag
 from piragua._src.ir.program import flatten_operands
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
-_MOST_AXES = 32
+
+OPS: dict[str, OpDef[Any]] = {}  # every op, by its name in a Program
 
 
-class OpDef(Generic[Result]):
-    """An op. Call it as a function, in any mode.
-
-    It is made from its meta rule, whose parameters are the op's: first the operands, annotated
-    `Meta`, `Meta | None` or `Sequence[Meta]`, then the attributes (see `attributes`). Its traits
-    are described in `traits`. `amp_names` are Paddle's other names for it in custom lists.
-    """
-
-    operand_annotations: tuple[str, ...] = ("Meta", "Meta | None", "Sequence[Meta]")
+class OpDef(Primitive, Generic[Result]):
+    """An op. Call it as a function, in any mode. The options are those of `Primitive`."""
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        *,
-        name: str | None = None,
-        accepts: Collection[DType] = dtypes.ALL,
-        effects: Collection[Effect] = (),
-        tags: Tag = Tag.NONE,
-        amp: Amp = Amp.DEFAULT,
-        amp_names: Collection[str] = (),
-        is_view: bool = False,
-        aliases: dict[str, str] | None = None,
+        self, function: Callable[..., Any], *, aliases: dict[str, str] | None = None, **options: Any
     ) -> None:
-        self.name = name or f"pd_op.{function.__name__}"
-        self.label = self.name.rpartition(".")[2]
-        self.__name__ = self.__qualname__ = function.__name__
-        self.__module__, self.__doc__ = function.__module__, function.__doc__
-        self.meta_rule = function
-        self.accepts = frozenset(accepts)  # the dtypes of the first operand
-        self.effects = frozenset(effects)
-        self.tags = tags
-        self.amp = AmpRule(amp, frozenset([self.label, *amp_names]))
-        self.count_flops: Callable[..., Size] | None = None
-        self.is_view = is_view  # whether results may share memory with the first operand
-        self.rules: dict[str, Rule] = {}
-        self.kernels: list[Kernel] = []
-        self.decompose: Callable[..., Any] | None = None
-        self.size_kernel: Kernel | None = None
-        self.memo: dict[Any, dispatcher.Prepared] = {}
-
-        code = function.__code__
-        names = code.co_varnames[: code.co_argcount]
-        kinds = [str(function.__annotations__.get(name)) for name in names]
-        count = sum(kind in self.operand_annotations for kind in kinds)
-        self.operand_names, self.attribute_names = names[:count], names[count:]
-        self._names = names
-        self._defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
-        self._operand_kinds = kinds[:count]
-        self._converters = [attributes.converter_for(kind) for kind in kinds[count:]]
+        super().__init__(function, **options)
+        defaults = function.__defaults__ or ()
+        self._source = function
+        self._defaults = dict(zip(self._names[::-1], defaults[::-1], strict=False))
+        attribute_kinds = self._kinds[len(self.operand_names) :]
+        self._converters = [attributes.converter_for(kind) for kind in attribute_kinds]
         self._keywords = Keywords(function, aliases or {})
-        self.is_plain = not any("None" in kind or "[" in kind for kind in self._operand_kinds)
         OPS[self.name] = self
-
-    # Declaring the rest of the op.
-
-    def reference(self, function: Function) -> Function:
-        """Declare the kernel that serves every device and dtype. See `Kernel` for its form."""
-        self.kernels.insert(0, Kernel(function))
-        return function
-
-    def register(self, kernel: Kernel) -> None:
-        """Add a kernel, which is preferred to the earlier ones where it applies."""
-        self.kernels.append(kernel)
-        self.kernels.sort(key=lambda known: known.is_from_user)  # ours may be registered late
-        self.memo.clear()
-        shortcuts.forget()
-        kernels.compiler.made.clear()
-
-    def on_sizes(self, function: Function) -> Function:
-        """Declare a kernel that works on arrays of Dims, so shape arithmetic stays symbolic."""
-        self.size_kernel = Kernel(function)
-        return function
-
-    def decomposition(self, function: Function) -> Function:
-        """Declare the op in terms of others. It stands in for a missing kernel or gradient."""
-        self.decompose = function
-        return function
-
-    def flops(self, function: Function) -> Function:
-        """Declare the op's arithmetic, as a function of the result's Meta and the meta rule's args.
-
-        Only matmuls and convolutions count theirs: two for each multiplication.
-        """
-        self.count_flops = function
-        return function
-
-    def vjp(self, *operands: str) -> Callable[[Function], Function]:
-        """Declare the gradient of `operands`, written in ops.
-
-        The rule names what it needs: `grad`, `out`, operands, attributes, `out_meta` and `x_meta`.
-        As `*options` it gets the attributes that it does not name, in order.
-        What it returns is summed to the operand's shape and cast to its dtype. None means zero.
-        """
-
-        def declare(function: Function) -> Function:
-            code = inspect.unwrap(function).__code__
-            parameters = code.co_varnames[: code.co_argcount]
-            if code.co_flags & inspect.CO_VARARGS:
-                parameters += tuple(name for name in self.attribute_names if name not in parameters)
-            self.rules |= dict.fromkeys(operands, Rule(function, operands, parameters))
-            return function
-
-        return declare
 
     # Calling it.
 
@@ -144,7 +52,9 @@ class OpDef(Generic[Result]):
 
     @functools.cached_property
     def _entry(self) -> Callable[..., Result]:
-        return shortcuts.quick(self._call) if self.is_plain and self.operand_names else self._call
+        if self.is_plain and self.operand_names:
+            return cached(self._call, len(self.operand_names))
+        return self._call
 
     def _call(self, *args: Any, **kwargs: Any) -> Result:
         if state.amp is not None:
@@ -203,32 +113,7 @@ class OpDef(Generic[Result]):
             raise reworded(error, f"{self.label}: {subject}") from None
         return tuple(converted)
 
-    def result_metas(
-        self, metas: Sequence[Any], attrs: Sequence[Any]
-    ) -> tuple[Sequence[Meta], Callable[[Any], Any]]:
-        """Return the results' Metas, and the function that packs results as the op returns them."""
-        try:
-            for first in flatten_operands(metas[:1]):
-                self.check_dtype(self._names[0], first.dtype)
-            answer = self.meta_rule(*metas, *attrs)
-        except (TypeError, ValueError, IndexError) as error:
-            raise reworded(error, f"{self.label}: ") from None
-        results = [answer] if isinstance(answer, Meta) else answer
-        if any(len(meta.shape) > _MOST_AXES for meta in results):
-            raise ValueError(f"{self.label}: a tensor can have at most {_MOST_AXES} axes")
-        return results, dispatcher.only if isinstance(answer, Meta) else type(answer)
-
-    def check_dtype(self, operand: str, dtype: DType) -> None:
-        """Refuse a dtype that the op does not accept."""
-        if dtype not in self.accepts:
-            accepted = ", ".join(name for name, d in dtypes.BY_LABEL.items() if d in self.accepts)
-            raise DTypeError(f"{operand} is {dtype.label}, but must be one of {accepted}")
-
     # What the IR asks of it.
-
-    def infer(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Sequence[Meta] | None:
-        """Return the Metas of an operation's results."""
-        return self.result_metas(operands, [attrs[name] for name in self.attribute_names])[0]
 
     def checked_attributes(self, operands: Sequence[Any], attrs: dict[str, Any]) -> dict[str, Any]:
         """Return attributes that were read from text: complete, in order and converted."""
@@ -245,7 +130,7 @@ class OpDef(Generic[Result]):
         answer = dispatcher.apply(self, operands, attrs)
         return [answer] if isinstance(answer, Tensor) else answer
 
-    # Passing for a function.
+    # Its public form.
 
     @functools.cached_property
     def __signature__(self) -> inspect.Signature:
@@ -253,14 +138,46 @@ class OpDef(Generic[Result]):
         plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
         return inspect.Signature(plain)
 
+    @functools.cached_property
+    def function(self) -> Callable[..., Result]:
+        """The plain Python function that users get. Its attribute `op` leads back here."""
+        entry = self._entry
+
+        def uncached(*args: Any, **kwargs: Any) -> Result:
+            return entry(*args, **kwargs)
+
+        function = entry if inspect.isfunction(entry) else uncached
+        functools.update_wrapper(function, self._source, ("__module__", "__doc__"), ())
+        function.__name__ = function.__qualname__ = self.__name__
+        function.__annotations__ = {}
+        vars(function).update(op=self, __signature__=self.__signature__)
+        return function
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else types.MethodType(self, instance)  # for a user's op
 
     def __reduce__(self) -> str:
         return self.__qualname__
 
-    def __repr__(self) -> str:
-        return f"<op {self.name}>"
+
+def publish(namespace: dict[str, Any]) -> None:
+    """Put functions in place of the ops that a public module has imported."""
+    ops = {name: x for name, x in namespace.items() if isinstance(x, OpDef)}
+    for name, definition in ops.items():
+        function = namespace[name] = definition.function
+        if "._src." in function.__module__:  # pickle looks a function up by these
+            function.__module__ = namespace["__name__"]
+            is_there = ops.get(definition.__name__) is definition
+            function.__qualname__ = definition.__name__ if is_there else name
+
+
+def op_of(function: object) -> OpDef[Any] | None:
+    """Return the op that `function` is, or is the public form of."""
+    if isinstance(function, OpDef):
+        return function
+    found = vars(function).get("op") if inspect.isfunction(function) else None
+    is_own = isinstance(found, OpDef) and found.function is function  # `wraps` copies attributes
+    return found if is_own else None
 
 
 class _Declare(Protocol):

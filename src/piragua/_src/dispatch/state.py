@@ -1,37 +1,101 @@
-"""What decides how an op call is handled."""
+"""What decides how a thread's op calls are handled."""
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
-# Every OpDef, by its name in a Program.
-OPS: dict[str, Any] = {}
+from piragua._src.dispatch.modes import AmpMode, Conversion, Mode, ProfilingMode, TracingMode
+from piragua._src.dispatch.tensor import Tensor
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 # Called by each thread when it first reads its state.
 ON_NEW_THREAD: list[Callable[[], None]] = []
+_OWN_MODES = ("amp", "tracer", "watcher")  # a thread's own, from the top of its stack
+
+
+class _ModeSlot:
+    """Keeps the stack in step with an assignment. It has no `__get__`, so reads stay fast."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __set__(self, owner: _State, mode: Mode | None) -> None:
+        set_mode(vars(owner), self._name, mode)
 
 
 class _State(threading.local):
-    tracer: Any = None  # the Tracer that records calls, or None to run them at once
+    modes: tuple[Mode, ...] = ()  # those of the next four that are set
+    amp: AmpMode | None
+    tracer: TracingMode | None  # None runs calls at once
+    watcher: Mode | None  # lists the ops of a call that is being cached
+    profiler: ProfilingMode | None = None  # all threads share it
+
     grad_enabled: bool = True
     tuned: bool = True  # whether eager ops may use generated kernels, or only reference ones
-    convert: Any = None  # under `to_static`, rewrites the `forward` that a Layer is about to call
-    amp: Any = None  # under `auto_cast`, makes each call, on operands that it may convert
-    saved_hooks: Any = None  # the functions that pack and unpack what the tape saves
-    calls: Any = None  # while a shortcut is being learnt, the list of the ops that have run
-    receivers: Any = None  # during `backward`, the leaves' receivers that have had a gradient
+    convert: Conversion | None = None
+    # The functions that pack and unpack what the tape saves.
+    saved_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Any]] | None = None
+    # During `backward`, the leaves' receivers that have had a gradient.
+    receivers: dict[Any, None] | None = None
 
     def __init__(self) -> None:
+        self.reset()
         for function in ON_NEW_THREAD:
             function()
 
+    def reset(self) -> None:
+        """Leave every mode and every block."""
+        vars(self).clear()
+        vars(self).update(dict.fromkeys(_OWN_MODES), grad_enabled=True)
 
+
+for _name in _OWN_MODES:
+    setattr(_State, _name, _ModeSlot(_name))
 state = _State()
 
 
+def set_mode(settings: dict[str, Any], name: str, mode: Mode | None) -> None:
+    """Change a mode of the thread whose `vars(state)` are `settings`."""
+    settings[name] = mode
+    _restack(settings)
+
+
+def _restack(settings: dict[str, Any]) -> None:
+    own = [mode for name in _OWN_MODES if (mode := settings[name]) is not None]
+    if own:
+        settings["modes"] = (*own, *_State.modes)
+    else:
+        settings.pop("modes", None)  # the class holds the stack that all threads share
+
+
+def set_profiler(profiler: ProfilingMode | None) -> None:
+    """Put `profiler` at the bottom of every thread's stack, or take it away."""
+    _State.profiler = profiler
+    _State.modes = () if profiler is None else (profiler,)
+    _restack(vars(state))
+
+
+def profiled(name: Callable[[Any], str], kind: str = "Operator") -> Callable[[Method], Method]:
+    """Mark a method that stands for many ops. A profiler times it, as `name` of its object."""
+
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def call(owner: Any, *args: Any, **kwargs: Any) -> Any:
+            if state.profiler is None or state.tracer is not None:
+                return method(owner, *args, **kwargs)
+            with state.profiler.span(name(owner), kind, args):
+                return method(owner, *args, **kwargs)
+
+        return cast(Method, call)
+
+    return decorate
+
+
 class using:
-    """Change this thread's `tracer` or `grad_enabled` for the length of a block."""
+    """Change some of this thread's `state` for the length of a block."""
 
     __slots__ = ("_before", "_settings")
 
@@ -40,7 +104,14 @@ class using:
 
     def __enter__(self) -> None:
         self._before = {name: getattr(state, name) for name in self._settings}
-        state.__dict__.update(self._settings)
+        _update(self._settings)
 
     def __exit__(self, *exception: object) -> None:
-        state.__dict__.update(self._before)
+        _update(self._before)
+
+
+def _update(changes: dict[str, Any]) -> None:
+    settings = state.__dict__
+    settings.update(changes)
+    if "modes" in settings or settings["amp"] or settings["tracer"] or settings["watcher"]:
+        _restack(settings)

@@ -5,71 +5,20 @@ Symbolic tensors are taped exactly as eager ones are, so the same walk different
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from piragua._src.core import gpu
-from piragua._src.core.meta import Meta
 from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch.keepers import Write, enter
+from piragua._src.dispatch.primitive import Attrs, Operands, Packer, Primitive
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tensor import Symbolic, Tensor, wrap
+from piragua._src.dispatch.tensor import Edge as Edge
+from piragua._src.dispatch.tensor import Node as Node
+from piragua._src.dispatch.tensor import Symbolic, Tensor, serials, wrap
 from piragua._src.dispatch.views import note_view
 from piragua._src.ir.program import flatten_operands, map_operands
-
-if TYPE_CHECKING:
-    from piragua._src.dispatch.opdef import OpDef
-
-Edge: TypeAlias = "tuple[Node, int]"  # a node, and which of its results
-_serials = itertools.count()
-
-
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    """Gives the gradients of some operands. The tape keeps only what its parameters name."""
-
-    function: Callable[..., Any]
-    operands: tuple[str, ...]
-    parameters: tuple[str, ...]
-
-
-class Node:
-    """One step of a computation. A later node has a larger serial."""
-
-    __slots__ = ("edges", "hooks", "result_metas", "serial")
-    takes_none = False  # whether `pull` wants None, not zeros, for a result without a gradient
-
-    def __init__(self, edges: Sequence[Edge | None], result_metas: Sequence[Meta]) -> None:
-        self.serial = next(_serials)
-        self.edges = edges  # where each input's gradient goes
-        self.result_metas = result_metas
-        self.hooks: dict[int, dict[Any, Callable[[Tensor], Tensor | None]]] | None = None
-
-    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
-        """Return a gradient for each wanted edge, given one for each result."""
-        raise NotImplementedError
-
-    def name(self) -> str:
-        """Return a name for this kind of step, as `Tensor.grad_fn` shows it."""
-        return f"{type(self).__name__.strip('_')}GradNode"
-
-    @property
-    def next_functions(self) -> list[Node]:
-        """The steps that this one sends gradients to."""
-        return [edge[0] for edge in self.edges if edge]
-
-    def release(self) -> None:
-        """Drop what was kept for `pull`."""
-
-    def attach(self, results: Sequence[Tensor]) -> None:
-        """Put the results that can have a gradient on the tape."""
-        for index, result in enumerate(results):
-            if result.meta.dtype.kind in "fc":
-                result.stop_gradient = False
-                result._edge = (self, index)
 
 
 class Composite(Node):
@@ -182,9 +131,7 @@ def _is_at_risk(held: object, write: Write) -> bool:
 class Call:
     """What the Metas and attributes of a call decide about its place on the tape."""
 
-    def __init__(
-        self, op: OpDef[Any], metas: tuple[Any, ...], attrs: tuple[Any, ...], packer: Any
-    ) -> None:
+    def __init__(self, op: Primitive, metas: Operands, attrs: Attrs, packer: Packer) -> None:
         self.op, self.metas, self.attrs, self.packer = op, metas, attrs, packer
         self.flat_metas = flatten_operands(metas)
         numbers = itertools.count()
@@ -218,7 +165,7 @@ class OpNode(Node):
     ) -> None:
         edges: list[Edge | None] = []
         self.call, self.edges, self.result_metas, self.hooks = call, edges, metas, None
-        self.serial, mask = next(_serials), 0
+        self.serial, mask = next(serials), 0
         for number in call.sources:
             tensor = operands[number]
             is_cut = number < 0 or tensor.stop_gradient
@@ -239,7 +186,7 @@ class OpNode(Node):
             source, view = operands[0], results[0]
             is_shared = view._version is not None and view._version is source._version
             if is_shared and view.meta.dtype is source.meta.dtype:
-                note_view(call, source, view)
+                note_view(call.op, call.attrs, source, view)
 
     def name(self) -> str:
         """Return a name such as `MultiplyGradNode`."""
@@ -315,7 +262,7 @@ class OpNode(Node):
 
 def _saved(node: OpNode, tensor: Tensor) -> Any:
     """Return a `Saved` or, in the usual case, the same facts as a tuple, which is much faster."""
-    if state.saved_hooks or state.tracer is not None or gpu.loaded:
+    if state.saved_hooks or state.tracer is not None:
         return Saved(tensor)
     counter = tensor._version or tensor._counter()
     edge = None if tensor.stop_gradient else tensor._edge or edge_of(tensor)

@@ -1,32 +1,38 @@
-"""Tensor handles. Their methods are attached in `piragua._src.tensor`, for both kinds at once."""
+"""Tensor handles, and what they point at on the tape.
+
+Their methods are attached in `piragua._src.tensor`, for both kinds at once.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
 from piragua._src.core import gpu
 from piragua._src.core.dtypes import DType, as_dtype
 from piragua._src.core.meta import Layout, Meta
-from piragua._src.dispatch.operators import Operators
-from piragua._src.dispatch.state import OPS
+from piragua._src.dispatch.primitive import Attrs, Primitive
 from piragua._src.ir.program import Value
 
 if TYPE_CHECKING:
-    import weakref
-
     from piragua._src.dispatch.members import Members
-    from piragua._src.dispatch.tape import Edge
-    from piragua._src.dispatch.views import Origin
 else:
     Members = object  # a generated stub, which shows type checkers what is attached at run time
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
+Edge: TypeAlias = "tuple[Node, int]"  # a node, and which of its results
+serials = itertools.count()
 
 
-class Tensor(Operators, Members):
+class Tensor(Members):
     """An n-dimensional array that can take part in gradients."""
+
+    __array_ufunc__ = None  # makes `array + tensor` come to `__radd__`
+    __hash__ = object.__hash__
 
     # Packages set attributes on tensors, so there is a `__dict__`, and a new handle need only
     # store what differs from these defaults.
@@ -77,7 +83,7 @@ class Tensor(Operators, Members):
             alias._is_reordered = True
         return alias
 
-    def _settled(self) -> Array:
+    def _contiguous(self) -> Array:
         """Return the array as a user may see it. Until then, ops keep the order that suits them."""
         if self._is_reordered:
             copy = gpu.copied(self._array)
@@ -87,23 +93,13 @@ class Tensor(Operators, Members):
 
 
 class Symbolic(Tensor):
-    """A tensor in a Program that is being built. It has a Meta, but no data."""
+    """A tensor in a Program that is being built. It has a Meta, but no data.
+
+    Its `stop_gradient` is that of its value; see `tracer`.
+    """
 
     _value: Value
     _reads = 0  # how often this handle has been used, which tells a loop what its body reaches
-
-    @property
-    def stop_gradient(self) -> bool:
-        """Whether gradients stop here."""
-        return self._value.stop_gradient
-
-    @stop_gradient.setter
-    def stop_gradient(self, stop: bool) -> None:
-        if stop and not self._value.stop_gradient and self._edge is not None:
-            # The cut must be an operation, or a copy of the Program would not have it.
-            self._value = OPS["pd_op.detach"](self)._value
-            self._edge = None
-        self._value.stop_gradient = bool(stop)
 
     @property
     def _array(self) -> NoReturn:  # type: ignore[override]
@@ -111,6 +107,51 @@ class Symbolic(Tensor):
 
     def _alias(self) -> Tensor:
         return symbolic(self._value)
+
+
+class Node:
+    """One step of a computation. A later node has a larger serial."""
+
+    __slots__ = ("edges", "hooks", "result_metas", "serial")
+    takes_none = False  # whether `pull` wants None, not zeros, for a result without a gradient
+
+    def __init__(self, edges: Sequence[Edge | None], result_metas: Sequence[Meta]) -> None:
+        self.serial = next(serials)
+        self.edges = edges  # where each input's gradient goes
+        self.result_metas = result_metas
+        self.hooks: dict[int, dict[Any, Callable[[Tensor], Tensor | None]]] | None = None
+
+    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+        """Return a gradient for each wanted edge, given one for each result."""
+        raise NotImplementedError
+
+    def name(self) -> str:
+        """Return a name for this kind of step, as `Tensor.grad_fn` shows it."""
+        return f"{type(self).__name__.strip('_')}GradNode"
+
+    @property
+    def next_functions(self) -> list[Node]:
+        """The steps that this one sends gradients to."""
+        return [edge[0] for edge in self.edges if edge]
+
+    def release(self) -> None:
+        """Drop what was kept for `pull`."""
+
+    def attach(self, results: Sequence[Tensor]) -> None:
+        """Put the results that can have a gradient on the tape."""
+        for index, result in enumerate(results):
+            if result.meta.dtype.kind in "fc":
+                result.stop_gradient = False
+                result._edge = (self, index)
+
+
+class Origin(NamedTuple):
+    """How a view was made. It holds for as long as both tensors keep their arrays."""
+
+    whole: Tensor
+    steps: tuple[tuple[Primitive, Attrs], ...]
+    whole_array: Array
+    array: Array
 
 
 _new = object.__new__

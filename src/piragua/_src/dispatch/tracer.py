@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import itertools
+import operator
 import os
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from piragua._src.core import assumptions, dtypes, names, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.names import unique_name
 from piragua._src.dispatch import structure
-from piragua._src.dispatch.opdef import OpDef
-from piragua._src.dispatch.state import OPS, state, using
-from piragua._src.dispatch.tape import Edge, edge_of
+from piragua._src.dispatch.modes import Proceed, Scope, TracingMode
+from piragua._src.dispatch.opdef import OPS
+from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
+from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tape import Call, Edge, OpNode, edge_of
 from piragua._src.dispatch.tensor import Symbolic, Tensor, symbolic
 from piragua._src.ir.program import (
     VARIES,
@@ -33,42 +35,20 @@ from piragua._src.ir.program import (
 )
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# For a tensor, those that eager code might hold as the same one, each with a flag that says if so.
-Partners: TypeAlias = "dict[Tensor, dict[Tensor, Tensor]]"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_MOST_TRACKED = 32  # elements of an integer tensor; enough for any shape
+MAX_TRACKED = 32  # elements of an integer tensor; enough for any shape
 
 
-class Scope:
-    """What the tracing of one nested block learns about the tensors around it."""
-
-    def __init__(self, block: Block, outer: Scope | None, notes: dict[int, Any]) -> None:
-        self.block = block
-        self.outer = outer
-        self.captured: dict[Value, Symbolic] = {}  # the outer values it reads that have gradients
-        self.before: dict[Tensor, Symbolic] = {}  # each tensor it writes to, as it first was
-        self.written: dict[Tensor, Symbolic] = {}  # the outer ones of those, as it leaves them
-        self._notes = notes
-        self._positions = itertools.count()
-
-    def next_notes(self) -> dict[Any, Any]:
-        """Return what the next loop or branch here noted when this block was last traced."""
-        return self._notes.setdefault(next(self._positions), {})
-
-
-class Tracer:
+class Tracer(TracingMode):
     """Appends operations to `block` while it is the thread's tracer."""
-
-    is_static_mode = False  # True if it records a whole script, and not one function
-    keeps_composites = True  # False if it records their decompositions; see `ops.composite`
 
     def __init__(self, program: Program | None = None) -> None:
         self.program = program or Program()
         self.block = self.program.block
-        self.location: str | None = None  # if set, used in place of the user's line
-        self.sizes_as_tensors = False  # whether `shape` gives unknown sizes as tensors, or as -1
-        self.scope: Scope | None = None  # None in the Program's own block
-        self.partners: Partners = {}  # see `control.sharing`
+        self.scope = None
+        self.location = None
+        self.sizes_as_tensors = False
+        self.partners = {}
         self._lifted: dict[Tensor, Symbolic] = {}
         self._names: dict[Tensor, str] = {}
 
@@ -169,19 +149,23 @@ class Tracer:
             sides = [lambda x=x: [x] for x in (target, other)]
             self.write(other, OPS["pd_op.if"].replay((is_same,), (), sides)[0])
 
-    def original(self, tensor: Tensor) -> Symbolic | None:
-        """Return `tensor` as it was before the first write. Only static mode remembers that."""
-        return None
-
-    def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[Any]) -> None:
-        """Learn that eager code would get `part` as a view, by these steps of an index."""
-
-    def note_test_form(self, result: Tensor, call: functools.partial[Tensor]) -> None:
-        """Learn the call that gives `result` outside training. Only static mode needs it."""
+    def apply(self, op: Primitive, operands: Operands, attrs: Attrs, proceed: Proceed) -> Any:
+        """Record a call, and tape it as eager code would."""
+        operands = map_operands(self.lift, operands)
+        tensors = flatten_operands(operands)
+        is_taped = state.grad_enabled and not all([tensor.stop_gradient for tensor in tensors])
+        metas = map_operands(lambda tensor: tensor.meta, operands)
+        result_metas, packer = op.result_metas(metas, attrs)
+        if is_taped and op.decompose and not op.rules:
+            return op.decompose(*operands, *attrs)
+        results = self.append(op, operands, attrs, result_metas)
+        if is_taped and op.rules:
+            OpNode(Call(op, metas, attrs, packer), tensors, results, [x.meta for x in results])
+        return packer(results)
 
     def append(
         self,
-        op: OpDef[Any],
+        op: Primitive,
         operands: tuple[Any, ...],
         attrs: tuple[Any, ...],
         result_metas: Sequence[Meta],
@@ -197,6 +181,19 @@ class Tracer:
         operation.differentiable = state.grad_enabled
         _track_content(operation)
         return [symbolic(result) for result in operation.results]
+
+
+def _set_stop_gradient(tensor: Symbolic, stop: bool) -> None:
+    if stop and not tensor._value.stop_gradient and tensor._edge is not None:
+        # The cut must be an operation, or a copy of the Program would not have it.
+        tensor._value = OPS["pd_op.detach"](tensor)._value
+        tensor._edge = None
+    tensor._value.stop_gradient = bool(stop)
+
+
+Symbolic.stop_gradient = property(  # type: ignore[assignment]
+    operator.attrgetter("_value.stop_gradient"), _set_stop_gradient
+)
 
 
 def snapshot(tensor: Any) -> Symbolic:
@@ -223,12 +220,13 @@ def trace(
     function: Callable[..., Sequence[Tensor]],
     inputs: dict[str, Meta],
     output_names: Sequence[str] | None = None,
+    tracer: Tracer | None = None,
 ) -> Program:
     """Return the Program of a function from tensors to a list of tensors.
 
     Sizes below 0 vary. So do Dims, but the caller promises that equal ones stay equal.
     """
-    tracer = Tracer()
+    tracer = tracer or Tracer()
     with tracer.active():
         outputs = function(*declare_inputs(inputs))
         for number, output in enumerate(outputs):
@@ -298,7 +296,7 @@ def _user_line() -> str:
 def _could_be_sizes(value: Value) -> bool:
     meta = value.meta
     is_index = meta.dtype in (dtypes.int32, dtypes.int64) and meta.layout is Layout.DENSE
-    return is_index and isinstance(meta.numel, int) and meta.numel <= _MOST_TRACKED
+    return is_index and isinstance(meta.numel, int) and meta.numel <= MAX_TRACKED
 
 
 def _track_content(operation: Operation) -> None:

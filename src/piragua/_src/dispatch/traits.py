@@ -34,10 +34,6 @@ class Tag(enum.Flag):
     ACCUMULATES = enum.auto()
     # It slides a window over an image. It accumulates too, but a GPU's kernels widen for it.
     WINDOWED = enum.auto()
-    # It is one pass over memory, so a generated kernel only gains on large tensors.
-    STREAMING = enum.auto()
-    # The reference kernel makes many passes, so a generated kernel gains on small tensors too.
-    SLOW_REFERENCE = enum.auto()
     # The ops that it is saved as have another gradient, so a file must hold its own.
     OWN_GRADIENT = enum.auto()
     # Its results are its operands, and a file leaves it out.

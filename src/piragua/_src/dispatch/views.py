@@ -4,27 +4,15 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
 
-from piragua._src.dispatch.tensor import Array, Tensor
-
-if TYPE_CHECKING:
-    from piragua._src.dispatch.tape import Call
+from piragua._src.dispatch.primitive import Attrs, Primitive
+from piragua._src.dispatch.tensor import Array, Origin, Tensor
 
 _SWEEP_EVERY = 1024  # views of one tensor, after which the dead ones are forgotten
 
 # Called before a recorded write, with the target, the value and the part of the target's memory
 # that changes. `autograd.views` adds to it.
 ON_WRITE: list[Callable[[Tensor, Tensor, Array], None]] = []
-
-
-class Origin(NamedTuple):
-    """How a view was made. It holds for as long as both tensors keep their arrays."""
-
-    whole: Tensor
-    calls: tuple[Call, ...]
-    whole_array: Array
-    array: Array
 
 
 def origin_of(view: Tensor) -> Origin | None:
@@ -35,11 +23,11 @@ def origin_of(view: Tensor) -> Origin | None:
     return None
 
 
-def note_view(call: Call, source: Tensor, view: Tensor) -> None:
+def note_view(op: Primitive, attrs: Attrs, source: Tensor, view: Tensor) -> None:
     """Learn that a taped call has made `view` of the memory of `source`."""
     outer = source._origin and origin_of(source)
-    whole, calls = (outer.whole, (*outer.calls, call)) if outer else (source, (call,))
-    view._origin = Origin(whole, calls, whole._array, view._array)
+    whole, steps = (outer.whole, outer.steps) if outer else (source, ())
+    view._origin = Origin(whole, (*steps, (op, attrs)), whole._array, view._array)
     known = whole._views
     if known is None:
         whole._views = [weakref.ref(view)]

@@ -11,7 +11,7 @@ from piragua._src.core.dtypes import as_dtype
 from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import OPS, Array, OpDef
 from piragua._src.dispatch.kernels import Kernel
-from piragua._src.dispatch.opdef import Function
+from piragua._src.dispatch.opdef import Function, op_of
 
 _BACKENDS = ("cpu",)
 
@@ -22,8 +22,8 @@ def register_kernel(op: Any, *, backend: str, dtype: Any) -> Callable[[Function]
     `op` is a primitive op, or its name in a printed Program. The function takes the operands as
     read-only arrays and the attributes by keyword, and returns the result.
     """
-    definition = OPS.get(op) if isinstance(op, str) else op
-    if not isinstance(definition, OpDef):
+    definition = OPS.get(op) if isinstance(op, str) else op_of(op)
+    if definition is None:
         raise ValueError(
             f"register_kernel: {getattr(op, '__name__', op)!r} is not a primitive op; "
             "give the name that an op has in a printed Program, such as 'pd_op.matmul'"

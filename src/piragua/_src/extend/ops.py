@@ -13,7 +13,7 @@ import numpy as np
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Array, Tag, Tensor
-from piragua._src.dispatch.tape import Rule
+from piragua._src.dispatch.primitive import GradientRule
 from piragua._src.ops.basic import as_type, assign, detach
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import Elementwise
@@ -41,11 +41,12 @@ class UserOp(Elementwise):
             self.tags |= Tag.OWN_GRADIENT
             rule = functools.partial(self._pull, gradient)
             self.rules = dict.fromkeys(
-                self.operand_names, Rule(rule, self.operand_names, ("grad", *self._names))
+                self.operand_names, GradientRule(rule, self.operand_names, ("grad", *self._names))
             )
 
-    def _reference(self, *args: Any) -> Array:
-        result = super()._reference(*args)
+    def on_arrays(self, *args: Any) -> Array:
+        """Apply the function to arrays, and give its result their common shape."""
+        result = super().on_arrays(*args)
         shape = np.broadcast_shapes(*(x.shape for x in args[: len(self.operand_names)]))
         # The function may leave an operand unused.
         return result if np.shape(result) == shape else np.broadcast_to(result, shape).copy()

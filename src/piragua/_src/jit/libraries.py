@@ -12,6 +12,8 @@ import types
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeGuard
 
+from piragua._src.dispatch.opdef import op_of
+
 # The standard library, piragua, and what piragua itself calls.
 _PACKAGES = {
     *sys.stdlib_module_names,
@@ -80,6 +82,8 @@ def is_pure_module(module_name: object) -> bool:
 
 def module_of(function: object) -> str:
     """Return the name of the module that defines something callable."""
+    if op := op_of(function):
+        return op.__module__
     if isinstance(function, types.FunctionType):
         return str(function.__globals__.get("__name__"))
     if isinstance(function, type):

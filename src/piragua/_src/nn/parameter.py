@@ -50,7 +50,7 @@ class Parameter(Tensor):
             check_lengths(as_ints(data))
             data, requires_grad = devices.free(np.zeros(as_ints(data), dtype.numpy)), True
         self.meta = meta_of(data, "Parameter: data")
-        self._array, self._version = data._settled(), data._counter()
+        self._array, self._version = data._contiguous(), data._counter()
         self._name = attributes.pop("name", None) or names.unique_name("_eager_param_base")
         self.stop_gradient = not requires_grad
         self.optimize_attr = {"learning_rate": 1.0}

@@ -25,8 +25,10 @@ from piragua._src.dispatch import (
     op,
     structure,
 )
+from piragua._src.dispatch.primitive import Payoff, Workload
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Literal
+from piragua._src.ops import work
 
 __all__ = ["cast"]
 
@@ -144,7 +146,7 @@ def _(x: Array) -> Array:
     return x
 
 
-@op(amp=Amp.MIXED, tags=Tag.TOTAL | Tag.SIZE_FREE | Tag.STREAMING)
+@op(amp=Amp.MIXED, tags=Tag.TOTAL | Tag.SIZE_FREE, payoff=Payoff(work.streams_on_host))
 def cast(x: Meta, dtype: DType) -> Meta:
     """Return a copy of `x` converted to `dtype`. A complex number gives its real part."""
     return x.with_dtype(dtype)
@@ -298,7 +300,25 @@ def array_total(x: Array, axes: Ints, keepdim: bool, dtype: DType) -> Array:
     return kept if keepdim else kept.squeeze(axes)
 
 
-@op(tags=Tag.TOTAL | Tag.ACCUMULATES | Tag.STREAMING)
+def _summed_axes(call: Workload) -> Ints:
+    x, shape = call.args.values()
+    padded = (1,) * (x.rank - len(shape)) + shape
+    return tuple(axis for axis, length in enumerate(x.shape) if length != padded[axis])
+
+
+def _sum_over(x: Tensor, axes: Ints, rank: int) -> Tensor:
+    """Do `sum_to`, with attributes that hold no sizes."""
+    shape = [1 if axis in axes else length for axis, length in enumerate(x.meta.shape)]
+    return sum_to(x, shape[x.ndim - rank :])
+
+
+_SUM_PAYOFF = Payoff(
+    pays=lambda call: work.streams_on_host(call) and bool(_summed_axes(call)),
+    form=lambda call: (_sum_over, (call.args["x"], _summed_axes(call), call.result.rank)),
+)
+
+
+@op(tags=Tag.TOTAL | Tag.ACCUMULATES, payoff=_SUM_PAYOFF)
 def sum_to(x: Meta, shape: Sizes) -> Meta:
     """Return `x` summed over the axes along which a tensor of `shape` would be broadcast to it."""
     if not may_broadcast_to(shape, x.shape):

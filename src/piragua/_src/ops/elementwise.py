@@ -24,15 +24,17 @@ from piragua._src.core.sizes import Dim, may_equal
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Array, OpDef, Tag, Tensor, devices
 from piragua._src.dispatch.attributes import as_number
-from piragua._src.dispatch.fusing import LARGE, fused
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.dispatch.keywords import Keywords
 from piragua._src.dispatch.opdef import Function
+from piragua._src.dispatch.primitive import GradientRule
 from piragua._src.dispatch.state import state
-from piragua._src.dispatch.tape import Rule
+from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, filled_like, from_array, full, reshape
 
 _REAL_NUMBERS = (int, float)
+MIN_FUSED_GRADIENT = 1 << 15  # elements; a rule is only a few ops
 
 
 class Elementwise(OpDef[Tensor]):
@@ -62,19 +64,20 @@ class Elementwise(OpDef[Tensor]):
         **options: Any,
     ) -> None:
         super().__init__(functor, **options)
-        self.tags |= Tag.SIZE_FREE | Tag.STREAMING
+        self.tags |= Tag.SIZE_FREE
+        self.payoff = self.payoff or work.STREAMING
         if not may_raise:
             self.tags |= Tag.TOTAL
         self.functor = functor
         self.meta_rule = self._meta_rule
-        self.reference(self._reference)
+        self.reference(self.on_arrays)
         if ufunc:
             self.kernels.append(Kernel(getattr(np, ufunc), dtypes=dtypes.NUMBERS - dtypes.HALVES))
         if on_sizes:
             self.on_sizes(functor)
         self._integers_as, self._result, self._is_holomorphic = integers_as, result, is_holomorphic
         self._heeds_0d = heeds_0d
-        self._on_arrays = getattr(np, ufunc) if ufunc else functor
+        self._function = getattr(np, ufunc) if ufunc else functor
         self._check: Callable[..., Any] | None = None
         self._promoted = [n for n, kind in enumerate(self._operand_kinds) if kind == "Scalar"]
 
@@ -145,14 +148,15 @@ class Elementwise(OpDef[Tensor]):
         lod = next((meta.lod for meta in metas if meta.lod and meta.rank == len(shape)), ())
         return Meta(shape, self._result(dtype) if self._result else dtype, lod=lod)
 
-    def _reference(self, *args: Any) -> Array:
+    def on_arrays(self, *args: Any) -> Array:
+        """Apply the functor to arrays. This is the reference kernel."""
         narrow = args[self._promoted[0]].dtype
         if narrow.kind == "V" or (narrow.kind == "f" and narrow.itemsize < 4):
             args = tuple(
                 arg.astype(np.float32) if position in self._promoted else arg
                 for position, arg in enumerate(args)
             )
-        result = self._on_arrays(*args)
+        result = self._function(*args)
         return result.copy() if any(result is arg for arg in args) else result
 
     def vjp(self, *operands: str) -> Callable[[Function], Function]:
@@ -165,10 +169,10 @@ class Elementwise(OpDef[Tensor]):
             parameters = self.rules[operands[0]].parameters
             if len(parameters) > 1 and not any(name.endswith("_meta") for name in parameters):
                 rule.__name__ = f"{self.label}_grad"  # for errors and the profiler
-                rule = fused(least=2 * LARGE)(rule)
+                rule = fused(least=MIN_FUSED_GRADIENT)(rule)
             if self._is_holomorphic and self.accepts & dtypes.COMPLEX:
                 rule = functools.partial(_conjugated, rule, parameters.index("grad"))
-            self.rules |= dict.fromkeys(operands, Rule(rule, operands, parameters))
+            self.rules |= dict.fromkeys(operands, GradientRule(rule, operands, parameters))
             return function
 
         return declare_wrapped

@@ -170,7 +170,8 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
 def logit(x: Scalar, eps: float | None = None) -> Scalar:
     """Return `log(x / (1 - x))`. With `eps`, `x` is first held between `eps` and `1 - eps`."""
     rest = 1 - x
-    if eps:  # each side has its own floor, since `1 - eps` may round to 1
+    if eps is not None and not scalar.equals(eps, 0):
+        # Each side has its own floor, since `1 - eps` may round to 1.
         x, rest = (scalar.minimum(scalar.maximum(part, eps), 1 - eps) for part in (x, rest))
     return scalar.log(x / rest)
 

@@ -260,7 +260,7 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     if _is_plain(x) and not x.meta.lod and all(map(_is_basic, items)):
         # Loops over rows and elements are common, and this is ten times as fast as the steps.
         with contextlib.suppress(IndexError, ValueError):  # the steps word the error
-            view = wrap(x._settled()[items if ... in items else (*items, ...)])
+            view = wrap(x._contiguous()[items if ... in items else (*items, ...)])
             view._version = x._counter()
             if x._is_free:
                 view._is_free = True

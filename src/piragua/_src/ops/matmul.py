@@ -12,10 +12,14 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Amp, Array, OpDef, Tag, Tensor
+from piragua._src.dispatch.primitive import Payoff, Workload
+from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, from_data, reshape
 from piragua._src.ops.elementwise import conj_if_complex
 
 __all__ = ["matmul"]
+
+MIN_FLOPS = 1 << 20  # for generated code to pay
 
 
 def matrix_shapes(x: Shape, y: Shape, transpose_x: bool, transpose_y: bool) -> tuple[Shape, Shape]:
@@ -35,8 +39,17 @@ class _Matmul(OpDef[Tensor]):
         return tuple(as_type(operand, dtypes.join(x.dtype, y.dtype)) for operand in (x, y))
 
 
+def _pays(call: Workload) -> bool:
+    if call.device is not None:
+        # The reference kernel multiplies low precisions in float32, without the tensor cores.
+        return call.result.dtype in dtypes.HALVES and work.revisits(call)
+    flops = _flops(call.result, *call.args.values())
+    return work.streams(call) or (work.is_on_floats(call) and flops >= MIN_FLOPS)
+
+
 @functools.partial(
     _Matmul,
+    payoff=Payoff(_pays),
     accepts=dtypes.NUMBERS,
     amp=Amp.LOW,
     amp_names=["matmul_v2"],
@@ -57,7 +70,7 @@ def matmul(x: Meta, y: Meta, transpose_x: bool = False, transpose_y: bool = Fals
 
 
 @matmul.flops
-def _(out: Meta, x: Meta, y: Meta, transpose_x: bool, transpose_y: bool) -> Size:
+def _flops(out: Meta, x: Meta, y: Meta, transpose_x: bool, transpose_y: bool) -> Size:
     return 2 * out.numel * x.shape[-2 if transpose_x and x.rank > 1 else -1]
 
 

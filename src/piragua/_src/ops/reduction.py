@@ -18,9 +18,10 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Amp, Array, Axes, OpDef, Tag, Tensor, public
 from piragua._src.dispatch.attributes import as_axes
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
-from piragua._src.dispatch.shortcuts import quick
+from piragua._src.ops import work
 from piragua._src.ops.basic import (
     array_total,
     as_type,
@@ -56,7 +57,8 @@ class Reduction(OpDef[Tensor]):
         **options: Any,
     ) -> None:
         super().__init__(meta_rule, **options)
-        self.tags |= Tag.TOTAL | Tag.SIZE_FREE | Tag.STREAMING | Tag.ACCUMULATES
+        self.tags |= Tag.TOTAL | Tag.SIZE_FREE | Tag.ACCUMULATES
+        self.payoff = work.STREAMING
         self.combine, self.start, self.averages = combine, start, averages
 
 
@@ -110,7 +112,7 @@ def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
     return expand(aligned(grad, x_meta, axis), x_meta.shape)
 
 
-@quick
+@cached
 @public_with(amp=Amp.FLOAT32, amp_names=["reduce_sum"])
 def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
     """Return the sum over `axis`, or over all axes. Bools and integers are summed as int64."""
@@ -146,7 +148,7 @@ def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
     return expand(share, x_meta.shape)
 
 
-@quick
+@cached
 @public_with(amp=Amp.FLOAT32, amp_names=["reduce_mean"])
 def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """Return the mean over `axis`, or over all axes. That of integers is cut to an integer."""
@@ -191,14 +193,14 @@ def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return where(chosen, aligned(grad, x.meta, axis) / sum(chosen, axis, grad.dtype, True), 0)
 
 
-@quick
+@cached
 @public
 def max(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return the largest value over `axis`, or over all axes, as `amax` does."""
     return amax(x, axis, keepdim)
 
 
-@quick
+@cached
 @public
 def min(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return the smallest value over `axis`, or over all axes, as `amin` does."""

@@ -10,8 +10,10 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Tag, Tensor, op, public
+from piragua._src.dispatch import Tensor, op, public
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.primitive import Payoff, Workload
+from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, detach, from_data, full, meta_of, reshape, widened
 from piragua._src.ops.checks import provided
 from piragua._src.ops.comparison import where
@@ -99,7 +101,11 @@ def _rows_or(x: Tensor, places: Tensor, is_wanted: Tensor, padding: Any) -> Tens
     return gather_slices(concat([x, as_type(extra, x.dtype)]), where(is_wanted, places, beyond))
 
 
-@op(name="pd_op.sequence_softmax", accepts=dtypes.FLOATS, tags=Tag.SLOW_REFERENCE)
+def _pays_on_gpu(call: Workload) -> bool:
+    return call.device is not None and bool(call.operands[0].lod) and work.revisits(call)
+
+
+@op(name="pd_op.sequence_softmax", accepts=dtypes.FLOATS, payoff=Payoff(_pays_on_gpu))
 def sequence_softmax_op(x: Meta) -> Meta:
     """Return the softmax of each sequence of single numbers."""
     if not x.shape or not sizes.may_equal(sizes.product(x.shape[1:]), 1):

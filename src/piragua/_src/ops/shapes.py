@@ -14,8 +14,8 @@ from piragua._src.core.meta import normalize_axis
 from piragua._src.core.sizes import Dim, Size
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_int, as_ints, as_sizes
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.keywords import public_with
-from piragua._src.dispatch.shortcuts import quick
 from piragua._src.ops import basic
 from piragua._src.ops.basic import meta_of
 from piragua._src.ops.checks import are_equal
@@ -112,14 +112,14 @@ def check_shape(
 
 
 @spread_sizes(1)
-@quick
+@cached
 @public
 def reshape(x: Tensor, shape: Any) -> Tensor:
     """Return the elements of `x` in another shape. One size may be -1, and 0 keeps a size."""
     return basic.reshape(x, shape)
 
 
-@quick
+@cached
 @public
 def squeeze(x: Tensor, axis: Any = None) -> Tensor:
     """Return `x` without its axes of length 1, or without those of them that are in `axis`."""
@@ -135,7 +135,7 @@ def squeeze(x: Tensor, axis: Any = None) -> Tensor:
     return basic.reshape(x, kept)
 
 
-@quick
+@cached
 @public
 def unsqueeze(x: Tensor, axis: Any) -> Tensor:
     """Return `x` with a new axis of length 1 at `axis`. Several are put in one after another."""
@@ -145,7 +145,7 @@ def unsqueeze(x: Tensor, axis: Any) -> Tensor:
     return basic.reshape(x, lengths)
 
 
-@quick
+@cached
 @public
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     """Return `x` with the axes from `start_axis` to `stop_axis`, inclusive, merged into one."""
@@ -208,7 +208,7 @@ def _or_two_axes(function: Function) -> Function:
 
 
 @_or_two_axes
-@quick
+@cached
 @public
 def transpose(x: Tensor, perm: Any) -> Tensor:
     """Return `x` with its axes in the order `perm`. `transpose(x, dim0, dim1)` swaps two."""

@@ -8,6 +8,7 @@ from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.dispatch import Amp, Tag, Tensor, public
 from piragua._src.dispatch.attributes import as_int
+from piragua._src.ops import work
 from piragua._src.ops.arithmetic import add_n, subtract
 from piragua._src.ops.comparison import where
 from piragua._src.ops.complex import sign
@@ -30,7 +31,7 @@ __all__ = [
 ]
 
 
-@real_valued(tags=Tag.SLOW_REFERENCE)
+@real_valued(payoff=work.MANY_PASSES)
 def erf(x: Scalar) -> Scalar:
     """Return the error function of `x`."""
     return scalar.erf(x)

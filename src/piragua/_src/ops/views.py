@@ -75,7 +75,7 @@ def _(grad: Tensor, x_meta: Meta, shape: Sizes, stride: Sizes, first: Size) -> T
 
 def _in_memory_order(x: Tensor) -> Tensor:
     """Return `x` with its axes in the order in which strides count. A Program has no other."""
-    if isinstance(x, Symbolic) or x._settled().flags.c_contiguous:
+    if isinstance(x, Symbolic) or x._contiguous().flags.c_contiguous:
         return x
     order = sorted(range(x.ndim), key=lambda axis: -x._array.strides[axis])
     if not x._array.transpose(order).flags.c_contiguous:

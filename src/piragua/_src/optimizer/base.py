@@ -17,10 +17,10 @@ from piragua._src.core.errors import SettingError, require
 from piragua._src.core.meta import Meta
 from piragua._src.core.names import unique_name
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Symbolic, Tensor, devices, kernels
-from piragua._src.dispatch.fusing import LARGE
+from piragua._src.dispatch import Array, Symbolic, Tensor, devices
+from piragua._src.dispatch.jit import jit
 from piragua._src.dispatch.mutation import note_write, overwrite, update_rows
-from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.state import profiled, state, using
 from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, reshape, widened
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.rows import RowGradient, is_compact
@@ -39,6 +39,7 @@ Decay: TypeAlias = "float | WeightDecayRegularizer | None"
 Clip: TypeAlias = "ClipGradBase | None"
 Pairs: TypeAlias = "list[tuple[Tensor, Tensor]]"  # parameters with their gradients
 Group: TypeAlias = "Mapping[str, Any]"
+MIN_FUSED_ELEMENTS = 1 << 14  # in all parameters together, for generated code to pay
 
 
 class Slot(NamedTuple):
@@ -223,13 +224,14 @@ class Optimizer:
             grad.name = f"{param.name}@GRAD"
         return pairs
 
+    @profiled(lambda optimizer: type(optimizer).__name__, "Optimization")
     def apply_gradients(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[Any]:
         """Clip the gradients, add weight decay and update. Return the ops added to a Program."""
         ops = state.tracer.block.ops if state.tracer else []
         start = len(ops)
         grads = {p: grad for p, grad in params_grads if grad is not None and not p.stop_gradient}
         groups = self._groups() if self._has_groups() else [{"params": list(grads)}]
-        self._is_fused = sum([math.prod(param.meta.shape) for param in grads]) >= LARGE
+        self._is_fused = sum([math.prod(param.meta.shape) for param in grads]) >= MIN_FUSED_ELEMENTS
         with using(grad_enabled=False, amp=None):
             for group in groups:
                 pairs = [(param, grads[param]) for param in group["params"] if param in grads]
@@ -297,9 +299,7 @@ class Optimizer:
             grad, penalty = grad + penalty(widened(kept[0]), grad, None), None
         decay = penalty and (type(penalty), penalty._coeff)  # type: ignore[attr-defined]
         args = *kept, grad, rate, *settings.values(), (self._rule, decay, tuple(settings))
-        if self._is_fused and state.tracer is None and state.tuned:
-            return kernels.compiler.update(_advanced, len(kept), args)
-        return _advanced(*args)
+        return jit(_advanced, donate=len(kept))(*args) if self._is_fused else _advanced(*args)
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Set the gradients to zero or, without `set_to_zero`, drop them."""
@@ -419,12 +419,12 @@ class Optimizer:
 def _advanced(*args: Any) -> tuple[Tensor, ...]:
     """Apply a rule to (value, *accumulators, grad, rate, *settings, (rule, decay, names)).
 
-    `decay` has its coefficient as a number, so that the compiler sees if it keeps changing.
+    `decay` has its coefficient as a number, so that generated code takes it at run time.
     """
     rule, decay, names = args[-1]
     *kept, grad, rate = args[: -1 - len(names)]
     value, *accumulators = map(widened, kept)
-    grad = grad if decay is None else grad + decay[0](decay[1])(value, grad, None)
+    grad = grad if decay is None else grad + decay[1] * decay[0].derivative(value)
     settings = {
         name: reshape(as_type(x, value.dtype), ()) if isinstance(x, Tensor) else x
         for name, x in zip(names, args[-1 - len(names) :], strict=False)

@@ -20,6 +20,15 @@ class _Decay(WeightDecayRegularizer):
     def __init__(self, coeff: float = 0.0) -> None:
         self._coeff = float(coeff)
 
+    @staticmethod
+    def derivative(param: Tensor) -> Tensor:
+        """Return the gradient of the penalty for a coefficient of 1."""
+        raise NotImplementedError
+
+    def __call__(self, param: Tensor, grad: Tensor, block: Any = None) -> Tensor:
+        """Return the gradient of the penalty on `param`."""
+        return self._coeff * self.derivative(param)
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
@@ -33,17 +42,19 @@ class _Decay(WeightDecayRegularizer):
 class L1Decay(_Decay):
     """The penalty `coeff * sum(abs(param))`, which drives weights to exactly zero."""
 
-    def __call__(self, param: Tensor, grad: Tensor, block: Any = None) -> Tensor:
-        """Return the gradient of the penalty on `param`."""
-        return self._coeff * sign(param)
+    @staticmethod
+    def derivative(param: Tensor) -> Tensor:
+        """Return the sign of `param`."""
+        return sign(param)
 
 
 class L2Decay(_Decay):
     """The penalty `coeff / 2 * sum(param ** 2)`, which keeps weights small."""
 
-    def __call__(self, param: Tensor, grad: Tensor, block: Any = None) -> Tensor:
-        """Return the gradient of the penalty on `param`."""
-        return self._coeff * param
+    @staticmethod
+    def derivative(param: Tensor) -> Tensor:
+        """Return `param`."""
+        return param
 
 
 def as_regularizer(weight_decay: Any) -> WeightDecayRegularizer | None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from piragua._src.dispatch.state import state
 from piragua._src.formats.files import replacing
 from piragua._src.profiler.events import RecordEvent, Recording, TracerEventType
 from piragua._src.profiler.summary import SortedKeys, SummaryView, print_summary
@@ -96,7 +97,7 @@ class Profiler:
         )
         if self.current_state in (ProfilerState.CLOSED, ProfilerState.READY):
             self._finish_recording()
-        elif Recording.running is not self._recording:
+        elif state.profiler is not self._recording:
             self._recording = Recording(self.record_shapes)
             self._recording.start()
         self._step = RecordEvent(f"ProfileStep#{self.step_num}", TracerEventType.ProfileStep)
@@ -116,13 +117,13 @@ class Profiler:
 
     def stop(self) -> None:
         """End the last step, and hand any recording to `on_trace_ready`."""
-        if Recording.running is self._recording:
+        if state.profiler is self._recording:
             self._step.end()
         self._finish_recording()
         self.current_state = ProfilerState.CLOSED
 
     def _finish_recording(self) -> None:
-        if Recording.running is self._recording:
+        if state.profiler is self._recording:
             self._recording.stop()
             self.on_trace_ready(self)
 

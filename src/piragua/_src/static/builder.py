@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Effect, Symbolic, Tensor, structure
+from piragua._src.dispatch.modes import Scope
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import edge_of
 from piragua._src.dispatch.tensor import symbolic
-from piragua._src.dispatch.tracer import Scope, Tracer, snapshot
+from piragua._src.dispatch.tracer import Tracer, snapshot
 from piragua._src.ir import program as ir
 from piragua._src.ir.program import Operation, Value, map_operands
 from piragua._src.runtime.interpreter import Run

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
-from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.state import set_mode, state, using
 from piragua._src.static.builder import Builder
 
 
@@ -113,6 +113,6 @@ class Modes(Generic[Program]):
             ]
             yield
             for thread, settings in following:
-                settings["tracer"] = self.defaults(thread).main.builder
+                set_mode(settings, "tracer", self.defaults(thread).main.builder)
             if state.tracer is not None and state.tracer.is_static_mode:
                 self._enter_static_mode()

@@ -16,7 +16,6 @@ from piragua._src.tensor import (  # noqa: F401
     printing,
     properties,
     random_fills,
-    tuned,
     writing,
 )
 from piragua._src.tensor.attach import attach_functions

@@ -50,7 +50,7 @@ class _Conversions(Tensor):
             return to_numpy(self)
         if copy is False and gpu.is_on_gpu(self._array):
             raise ValueError("a tensor on a GPU must be copied to become a NumPy array")
-        return np.array(gpu.to_host(self._settled()), dtype, copy=copy is not False)
+        return np.array(gpu.to_host(self._contiguous()), dtype, copy=copy is not False)
 
     def item(self, *position: int) -> Any:
         """Return one element as a Python number: the only one, or that at a flat or full index."""

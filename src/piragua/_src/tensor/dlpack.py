@@ -101,8 +101,8 @@ def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) ->
 def _export(x: Tensor, **options: Any) -> Any:
     if x.dtype is not dtypes.bfloat16 or gpu.is_on_gpu(x._array):
         with gpu.selected(gpu.device_of(x._array)):
-            return x._settled().__dlpack__(**options)
-    capsule = x._settled().view(np.uint16).__dlpack__(**options)
+            return x._contiguous().__dlpack__(**options)
+    capsule = x._contiguous().view(np.uint16).__dlpack__(**options)
     _type_code(capsule).value = _BFLOAT
     return capsule
 
@@ -125,7 +125,9 @@ class _Exchange(Tensor):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        array: Any = None if isinstance(self, Symbolic) or not self.is_dense() else self._settled()
+        array: Any = (
+            None if isinstance(self, Symbolic) or not self.is_dense() else self._contiguous()
+        )
         if not gpu.is_on_gpu(array):
             raise AttributeError("only a dense tensor on a GPU has __cuda_array_interface__")
         if not self.stop_gradient:

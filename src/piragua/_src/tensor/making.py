@@ -72,7 +72,7 @@ class _Making(Tensor):
             shares_array = zero_copy and args and not isinstance(args[0], Tensor)
             made = creation.from_numpy(args[0]) if shares_array else _described(args, None)
             made = made if (place or device) is None else creation.placed(made, place or device)
-        self._array, self.meta, self._version = made._settled(), made.meta, made._counter()
+        self._array, self.meta, self._version = made._contiguous(), made.meta, made._counter()
         self._name, self.persistable, self.stop_gradient = name, persistable, stop_gradient
 
     def __getstate__(self) -> dict[str, Any]:

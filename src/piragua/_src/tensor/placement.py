@@ -107,7 +107,7 @@ class _Placement(Tensor):
     @property
     def strides(self) -> list[int]:
         """For each axis, the number of elements in memory from one index to the next."""
-        return [stride // self.dtype.itemsize for stride in self._settled().strides]
+        return [stride // self.dtype.itemsize for stride in self._contiguous().strides]
 
     def stride(self, dim: int | None = None) -> Any:
         """Return `strides`, or its entry for one axis."""
@@ -117,7 +117,7 @@ class _Placement(Tensor):
 
     def data_ptr(self) -> int:
         """Return the address of the first element."""
-        array: Any = self._settled()
+        array: Any = self._contiguous()
         return array.data.ptr if gpu.is_on_gpu(array) else array.ctypes.data
 
     def is_contiguous(self) -> bool:

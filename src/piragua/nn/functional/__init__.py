@@ -1,6 +1,7 @@
 """The functions that layers are made of."""
 
 from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
+from piragua._src.dispatch.opdef import publish as _publish
 from piragua._src.ops.nn.activation import *
 from piragua._src.ops.nn.alignment import *
 from piragua._src.ops.nn.attention import *
@@ -24,3 +25,5 @@ from piragua._src.ops.nn.softmax import *
 from piragua._src.tensor.activations import *
 
 __getattr__, __dir__ = _lazy_submodules(__name__)
+
+_publish(globals())

@@ -15,8 +15,9 @@ import numpy as np
 from piragua._src.core import sizes
 from piragua._src.core.readings import Reading, computed, fixed
 from piragua._src.core.trees import leaves, tree_map
-from piragua._src.dispatch import OpDef, Symbolic, Tensor
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.keywords import is_made_of_ops
+from piragua._src.dispatch.opdef import op_of
 from piragua._src.dispatch.state import state, using
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of, package_of
 from piragua._src.jit.modes import Tracing, unobserved
@@ -275,7 +276,7 @@ def _only_adds_ops(function: Any, owner: Any, arguments: list[Any]) -> bool:
             return False
         settings = [x for name, x in vars(owner).items() if not name.endswith("hooks")]
         arguments = [*arguments, *leaves(settings)]
-    elif not (isinstance(getattr(function, "op", function), OpDef) or is_made_of_ops(function)):
+    elif not (op_of(function) or is_made_of_ops(function)):
         return False
     elif owner is not None:
         arguments = [*arguments, owner]

@@ -229,7 +229,7 @@ _STAND_INS: dict[Callable[..., Any], Callable[..., Any]] = {
     math.sqrt: _mathematical(math.sqrt, sqrt),
     math.exp: _mathematical(math.exp, exp),
     math.log: _mathematical(math.log, log),
-    concat: _joining(concat, use_stack=False),
+    concat.function: _joining(concat, use_stack=False),
     stack: _joining(stack, use_stack=True),
 }
 BY_ID = {id(function): stand_in for function, stand_in in _STAND_INS.items()}

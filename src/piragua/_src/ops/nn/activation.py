@@ -12,10 +12,11 @@ from piragua._src.codegen.scalar import Scalar
 from piragua._src.core.dtypes import FLOATS, INEXACT, REALS
 from piragua._src.core.meta import normalize_axis
 from piragua._src.core.sizes import may_equal
-from piragua._src.dispatch import Amp, Tag, Tensor, public
+from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.ops import work
 from piragua._src.ops.basic import assign, meta_of, reshape
 from piragua._src.ops.comparison import clip_between, isnan, where
 from piragua._src.ops.complex import sgn
@@ -103,7 +104,9 @@ def _(grad: Tensor, x: Tensor, min: float, max: float) -> Tensor:
 @_activation
 def leaky_relu(x: Scalar, negative_slope: float = 0.01) -> Scalar:
     """Return `x`, multiplied by `negative_slope` where it is negative."""
-    return scalar.where(x < 0, x * negative_slope, x) if negative_slope else scalar.maximum(x, 0)
+    if scalar.equals(negative_slope, 0):
+        return scalar.maximum(x, 0)
+    return scalar.where(x < 0, x * negative_slope, x)
 
 
 @leaky_relu.vjp("x")
@@ -191,7 +194,7 @@ _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
 
 
-@_activation(tags=Tag.SLOW_REFERENCE)
+@_activation(payoff=work.MANY_PASSES)
 def gelu(x: Scalar, approximate: str | bool = False) -> Scalar:
     """Return `x` times the normal distribution's share below `x`, or its estimate by `tanh`."""
     x = scalar.maximum(x, -_FAR)
@@ -289,7 +292,7 @@ def _softplus(x: Scalar) -> Scalar:
 @_analytic(amp=Amp.FLOAT32)
 def softplus(x: Scalar, beta: float = 1.0, threshold: float = 20.0) -> Scalar:
     """Return `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
-    if beta == 1:
+    if scalar.equals(beta, 1):
         return scalar.where(x > threshold, x, _softplus(x))
     scaled = x * beta
     return scalar.where(scaled > threshold, x, _softplus(scaled) * (1 / beta))

@@ -13,6 +13,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Amp, Array, Ints, Sizes, Tag, Tensor, op
+from piragua._src.ops import work
 from piragua._src.ops.basic import widened_array
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.spatial import check_option, join_shape, split_shape
@@ -88,7 +89,8 @@ def _convolved(rank: int, x: Meta, weight: Meta, *options: Any) -> Meta:
     accepts=dtypes.FLOATS,
     amp=Amp.LOW,
     amp_names=["depthwise_conv2d"],
-    tags=Tag.WINDOWED | Tag.SLOW_REFERENCE,
+    tags=Tag.WINDOWED,
+    payoff=work.WINDOWS,
 )
 def convolution2d(
     x: Meta,
@@ -106,7 +108,7 @@ def convolution2d(
     return _convolved(2, x, weight, strides, paddings, dilations, groups, channels_last)
 
 
-@op(name="pd_op.conv3d", accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+@op(name="pd_op.conv3d", accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS)
 def convolution3d(
     x: Meta,
     weight: Meta,
@@ -141,7 +143,7 @@ def _spread(rank: int, x: Meta, weight: Meta, output_padding: Sizes, *options: A
     return x.with_shape(join_shape(batch, filters, counts, geometry.channels_last))
 
 
-@op(name="pd_op.conv2d_transpose", accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+@op(name="pd_op.conv2d_transpose", accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS)
 def convolution2d_transpose(
     x: Meta,
     weight: Meta,
@@ -160,7 +162,7 @@ def convolution2d_transpose(
     return _spread(2, x, weight, output_padding, *options)
 
 
-@op(name="pd_op.conv3d_transpose", accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+@op(name="pd_op.conv3d_transpose", accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS)
 def convolution3d_transpose(
     x: Meta,
     weight: Meta,
@@ -176,7 +178,7 @@ def convolution3d_transpose(
     return _spread(3, x, weight, output_padding, *options)
 
 
-@op(name="pd_op.conv_weight_grad", accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+@op(name="pd_op.conv_weight_grad", accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS)
 def convolution_weight_grad(
     x: Meta,
     y: Meta,

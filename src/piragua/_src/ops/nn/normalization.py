@@ -20,6 +20,7 @@ from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.opdef import Function
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import has_test_form
+from piragua._src.ops import work
 from piragua._src.ops.basic import (
     as_type,
     detach,
@@ -88,7 +89,8 @@ def _standardized(x: Tensor, first_axis: int, epsilon: float) -> tuple[Tensor, T
     name="pd_op.layer_norm",
     accepts=dtypes.FLOATS,
     amp=Amp.FLOAT32 | Amp.MIXED,
-    tags=Tag.SIZE_FREE | Tag.ACCUMULATES | Tag.SLOW_REFERENCE,
+    tags=Tag.SIZE_FREE | Tag.ACCUMULATES,
+    payoff=work.MANY_PASSES,
 )
 def layer_norm_op(
     x: Meta, scale: Meta | None, bias: Meta | None, epsilon: float, begin_norm_axis: int

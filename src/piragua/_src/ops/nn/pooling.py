@@ -12,6 +12,8 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tag, Tensor, op
+from piragua._src.dispatch.primitive import Workload
+from piragua._src.ops import work
 from piragua._src.ops.basic import reshape, widened_array
 from piragua._src.ops.creation import iota
 from piragua._src.ops.nn import peaks, spatial, taps
@@ -62,7 +64,7 @@ def _pooled(rank: int, x: Meta, pooling_type: str, channels_last: bool, *windows
     return _with_size(rank, x, counts, channels_last)
 
 
-@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS)
 def pool2d(
     x: Meta,
     kernel_size: Ints,
@@ -82,7 +84,7 @@ def pool2d(
     return _pooled(2, x, pooling_type, channels_last, kernel_size, strides, paddings, ceil_mode)
 
 
-@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS)
 def pool3d(
     x: Meta,
     kernel_size: Ints,
@@ -97,14 +99,14 @@ def pool3d(
     return _pooled(3, x, pooling_type, channels_last, kernel_size, strides, paddings, ceil_mode)
 
 
-@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS)
 def adaptive_pool2d(x: Meta, output_size: Sizes, pooling_type: str, channels_last: bool) -> Meta:
     """Return the "max" or "avg" of equal parts of each axis, widened to whole elements."""
     _check_type(pooling_type)
     return _with_size(2, x, output_size, channels_last)
 
 
-@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS)
 def adaptive_pool3d(x: Meta, output_size: Sizes, pooling_type: str, channels_last: bool) -> Meta:
     """Return what `adaptive_pool2d` does, for three spatial axes."""
     _check_type(pooling_type)
@@ -194,7 +196,15 @@ def _check_pair(x: Meta, y: Meta, channels_last: bool, kernel_size: Ints, *windo
         raise ValueError(f"y must be {x.dtype.label} {list(expected.shape)}, not {found}")
 
 
-@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+def _with_shape_as_data(call: Workload) -> tuple[Any, list[Any]]:
+    """The result's size varies too, so generated code reads it at run time."""
+    args = call.args | {"shape": np.array(call.args["shape"], np.int64)}
+    return avg_pool_grad, list(args.values())
+
+
+@op(
+    accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS._replace(form=_with_shape_as_data)
+)
 def avg_pool_grad(
     y: Meta,
     shape: Sizes,
@@ -224,7 +234,7 @@ def _(grad: Tensor, y_meta: Meta, shape: Sizes, channels_last: bool, *options: A
     return pooled(grad, spatial_shape(y_meta, channels_last), "avg", *options, channels_last)
 
 
-@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED | Tag.SLOW_REFERENCE)
+@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS)
 def max_pool_grad(
     x: Meta,
     y: Meta,

@@ -9,9 +9,10 @@ import numpy as np
 from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Amp, Array, Axis, Tag, Tensor, op
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
-from piragua._src.dispatch.shortcuts import quick
+from piragua._src.ops import work
 from piragua._src.ops.basic import as_asked, widened_array
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.reduction import reduce_sum
@@ -23,7 +24,8 @@ __all__ = ["log_softmax", "softmax"]
     name="pd_op.softmax",
     accepts=dtypes.FLOATS,
     amp=Amp.FLOAT32,
-    tags=Tag.SIZE_FREE | Tag.ACCUMULATES | Tag.SLOW_REFERENCE,
+    tags=Tag.SIZE_FREE | Tag.ACCUMULATES,
+    payoff=work.MANY_PASSES,
 )
 def softmax_op(x: Meta, axis: Axis) -> Meta:
     """Return `exp(x)`, scaled to sum to 1 along `axis`."""
@@ -34,7 +36,8 @@ def softmax_op(x: Meta, axis: Axis) -> Meta:
     name="pd_op.log_softmax",
     accepts=dtypes.FLOATS,
     amp=Amp.FLOAT32,
-    tags=Tag.SIZE_FREE | Tag.ACCUMULATES | Tag.SLOW_REFERENCE,
+    tags=Tag.SIZE_FREE | Tag.ACCUMULATES,
+    payoff=work.MANY_PASSES,
 )
 def log_softmax_op(x: Meta, axis: Axis) -> Meta:
     """Return the logarithm of the softmax along `axis`."""
@@ -72,14 +75,14 @@ def _log_softmax_grad(grad: Tensor, out: Tensor, axis: Axis) -> Tensor:
     return grad - exp(out) * reduce_sum(grad, axis, True)
 
 
-@quick
+@cached
 @public_with(amp=Amp.FLOAT32)
 def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     """Return `exp(x)`, scaled to sum to 1 along `axis`. `x` is first converted to `dtype`."""
     return softmax_op(as_asked(x, dtype), axis)
 
 
-@quick
+@cached
 @public_with(amp=Amp.FLOAT32)
 def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
     """Return the logarithm of `softmax`, which keeps its digits where that underflows."""
