@@ -182,7 +182,7 @@ def test_recurrence_and_attention(level, dtype, compiled):
     assert all(x.grad.dtype == x.dtype for x in net.parameters())
 
 
-def test_without_the_flag_only_a_program_is_cast():
+def test_without_the_flag_only_a_file_is_cast(tmp_path):
     paddle.set_flags({"FLAGS_amp_on_cpu": False})
 
     def square(x):
@@ -191,6 +191,9 @@ def test_without_the_flag_only_a_program_is_cast():
 
     with pytest.warns(UserWarning, match="FLAGS_amp_on_cpu"):
         assert square(paddle.eye(2)).dtype == paddle.float32
-    with pytest.warns(UserWarning, match="FLAGS_amp_on_cpu"):
-        assert paddle.jit.to_static(square)(paddle.eye(2)).dtype == paddle.float32
-    assert paddle.jit.to_static(square, full_graph=True)(paddle.eye(2)).dtype == paddle.bfloat16
+    for full_graph in (False, True):
+        static = paddle.jit.to_static(square, full_graph=full_graph)
+        with pytest.warns(UserWarning, match="FLAGS_amp_on_cpu"):
+            assert static(paddle.eye(2)).dtype == paddle.float32
+    paddle.jit.save(static, tmp_path / "model")
+    assert paddle.jit.load(tmp_path / "model")(paddle.eye(2)).dtype == paddle.bfloat16

@@ -505,3 +505,23 @@ def through_a_reshape(x):
 def test_an_export_follows_writes_through_views(tmp_path):
     x = paddle.ones([2])
     assert export(through_a_reshape, tmp_path)(x).tolist() == through_a_reshape(x).tolist()
+
+
+def test_only_an_error_of_the_tracing_keeps_a_handler_from_being_traced():
+    def refusing(x):
+        try:
+            raise TypeError("that is no rank of a tensor")
+        except TypeError:
+            return x + 1
+
+    def counting(x):
+        try:
+            return x + len(range(x.meta.shape[0]))
+        except ValueError:
+            return x
+
+    static = to_static(refusing)
+    assert static(paddle.ones([1])).item() == 2 and static.get_traced_count() == 1
+    with pytest.warns(UserWarning, match="error of the tracing"):
+        static = to_static(counting, [paddle.static.InputSpec([None])])
+        assert static(paddle.ones([2])).tolist() == [3, 3]

@@ -13,6 +13,7 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import require
 from piragua._src.core.flags import get_flags
 from piragua._src.core.meta import Layout
+from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.modes import AmpMode
 from piragua._src.dispatch.state import state, using
@@ -27,10 +28,11 @@ def _names(names: Collection[str] | None) -> frozenset[str]:
 
 
 def _map_tensors(function: Callable[[Tensor], Any], argument: Any) -> Any:
-    if type(argument) in (list, tuple):
-        return type(argument)(_map_tensors(function, item) for item in argument)
-    is_dense = isinstance(argument, Tensor) and argument.meta.layout is Layout.DENSE
-    return function(argument) if is_dense else argument
+    def applied(leaf: Any) -> Any:
+        is_dense = isinstance(leaf, Tensor) and leaf.meta.layout is Layout.DENSE
+        return function(leaf) if is_dense else leaf
+
+    return tree_map(applied, argument, lambda part: type(part) not in (list, tuple))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,9 +99,13 @@ class Policy(AmpMode):
 
 def takes_effect() -> bool:
     """Tell whether to mix precisions here, and warn if not. Paddle does not, eagerly on a CPU."""
-    # A plain `to_static` call may run eagerly at any time, so it must do the same either way.
-    is_program = state.tracer is not None and (state.convert is None or state.convert.is_strict)
-    if is_program or gpu.loaded or get_flags("FLAGS_amp_on_cpu")["FLAGS_amp_on_cpu"]:
+    # A `to_static` call may run eagerly at any time, so it must do the same either way.
+    is_call = state.convert is not None and state.convert.may_run_eagerly
+    if (
+        (state.tracer is not None and not is_call)
+        or gpu.loaded
+        or get_flags("FLAGS_amp_on_cpu")["FLAGS_amp_on_cpu"]
+    ):
         return True
     warnings.warn(
         "as in Paddle, eager mixed precision has no effect on a CPU; "

@@ -14,6 +14,7 @@ from piragua._src.cli import costs, models, output
 from piragua._src.compiler import passes, segments
 from piragua._src.compiler.fusion.operation import is_elementwise
 from piragua._src.core.meta import Layout, Meta
+from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import structure
 from piragua._src.ir.printer import _Printer
 from piragua._src.ir.program import Block, Operation, Program, Value, flatten_operands
@@ -56,11 +57,7 @@ def page(
 
 
 def _printable(tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _printable(item) for key, item in tree.items()}
-    if isinstance(tree, list):
-        return list(map(_printable, tree))
-    return output.printable(tree) if isinstance(tree, str) else tree
+    return tree_map(lambda leaf: output.printable(leaf) if isinstance(leaf, str) else leaf, tree)
 
 
 def _compiled(program: Program, precisions: Collection[str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -58,7 +59,6 @@ class Runner:
 
     def __init__(self, program: Program, label: str = "a to_static function") -> None:
         self.program, self.label = program, label
-        self.interpreter = Interpreter(program)
         self.draws = any(Effect.RANDOM in op.definition.effects for op in program.block.walk())
         self._views: Views | None = None  # without them, each call is interpreted
         if all(value.meta.layout is not Layout.ARRAY for _, value in program.outputs()):
@@ -79,7 +79,11 @@ class Runner:
 
     def interpret(self, inputs: Sequence[Tensor]) -> list[Any]:
         """Return the outputs, op by op."""
-        return [*map(_as_python, self.interpreter(*inputs))]
+        return [*map(_as_python, self._interpreter(*inputs))]
+
+    @functools.cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self.program)
 
     def prepare(self, inputs: Sequence[Tensor]) -> Split | None:
         """Compile what a call with these inputs runs. Return its Split, if it has a gradient."""

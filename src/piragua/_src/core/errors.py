@@ -26,6 +26,18 @@ class SettingError(TypeError, ValueError, AssertionError):
     """Something was given a setting, or a saved state, that it cannot use."""
 
 
+class TracingError(Exception):
+    """Code needs something while it is traced that only a run can tell. Eager code would not."""
+
+
+class UnknownValueError(TracingError, TypeError):
+    """That is the value of a tensor."""
+
+
+class UnknownSizeError(TracingError, ValueError):
+    """That is a size."""
+
+
 def require(holds: Any, name: str, value: Any, expected: str) -> None:
     """Refuse the setting `name` unless the condition on it holds."""
     if not holds:
@@ -47,7 +59,7 @@ def require_count(name: str, value: Any, least: int = 1) -> int:
 
 def reworded(error: Exception, before: str = "", after: str = "") -> Exception:
     """Return an error that is caught as `error` is, with more words around its message."""
-    ours = (ArgumentError, DTypeError, RangeError)
+    ours = (ArgumentError, DTypeError, RangeError, UnknownValueError, UnknownSizeError)
     builtin = (NotImplementedError, TypeError, ValueError, IndexError, MemoryError, OverflowError)
     kind = next((kind for kind in (*ours, *builtin) if isinstance(error, kind)), RuntimeError)
     return kind(f"{before}{error}{after}")

@@ -1,10 +1,12 @@
-"""Nested lists, tuples and dicts. Unlike in `trees`, a dict's items are in key order."""
+"""Paddle's functions for `trees`, which take the items of a dict in the order of its keys."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from piragua._src.core.trees import leaves, tree_map, with_leaves
 
 __all__ = ["assert_same_structure", "flatten", "is_sequence", "map_structure", "pack_sequence_as"]
 
@@ -20,34 +22,25 @@ def _keys(nest: Any) -> Sequence[Any]:
 
 def flatten(nest: Any) -> list[Any]:
     """Return the leaves of `nest`."""
-    if not is_sequence(nest):
-        return [nest]
-    return [leaf for key in _keys(nest) for leaf in flatten(nest[key])]
-
-
-def _filled(nest: Any, leaves: Iterator[Any]) -> Any:
-    if not is_sequence(nest):
-        return next(leaves)
-    if isinstance(nest, dict):
-        filled = copy.copy(nest)
-        for key in _keys(nest):
-            filled[key] = _filled(nest[key], leaves)
-        return filled
-    items = [_filled(item, leaves) for item in nest]
-    return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+    return leaves(nest, sorts_keys=True)
 
 
 def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
     """Return `structure` with `flat_sequence` as its leaves."""
-    if (count := len(flatten(structure))) != len(flat_sequence):
-        raise ValueError(f"the structure has {count} leaves, but {len(flat_sequence)} are given")
-    return _filled(structure, iter(flat_sequence))
+    numbered = with_leaves(structure, itertools.count())
+    order = flatten(numbered)
+    if len(order) != len(flat_sequence):
+        raise ValueError(
+            f"the structure has {len(order)} leaves, but {len(flat_sequence)} are given"
+        )
+    by_number = dict(zip(order, flat_sequence, strict=True))
+    return tree_map(by_number.__getitem__, numbered)
 
 
 def map_structure(func: Callable[..., Any], *structure: Any) -> Any:
     """Return the first structure, with `func` of the matching leaves of all in place of its own."""
     columns = zip(*map(flatten, structure), strict=True)
-    return pack_sequence_as(structure[0], [func(*leaves) for leaves in columns])
+    return pack_sequence_as(structure[0], [func(*column) for column in columns])
 
 
 def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True) -> None:

@@ -21,6 +21,8 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from piragua._src.core.errors import UnknownSizeError
+
 _serials = itertools.count()
 _NONE: frozenset[Symbol] = frozenset()
 # Products beyond these stay unexpanded, so that no file can make sizes grow exponentially.
@@ -166,7 +168,7 @@ class Oracle(Protocol):
 
 def _answer(answer: int | None) -> int:
     if answer is None:
-        raise ValueError("this needs a size that is not known until the program runs")
+        raise UnknownSizeError("this needs a size that is not known until the program runs")
     return answer
 
 

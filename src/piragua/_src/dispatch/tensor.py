@@ -14,6 +14,7 @@ import numpy as np
 
 from piragua._src.core import gpu
 from piragua._src.core.dtypes import DType, as_dtype
+from piragua._src.core.errors import UnknownValueError
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch.primitive import Attrs, Primitive
 from piragua._src.ir.program import Value
@@ -103,7 +104,7 @@ class Symbolic(Tensor):
 
     @property
     def _array(self) -> NoReturn:  # type: ignore[override]
-        raise TypeError("a tensor in a Program has no value until the Program runs")
+        raise UnknownValueError("a tensor in a Program has no value until the Program runs")
 
     def _alias(self) -> Tensor:
         return symbolic(self._value)

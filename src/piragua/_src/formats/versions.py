@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Generic, TypeAlias, TypeVar
 
 from piragua._src.core.assumptions import Conditions
+from piragua._src.core.lru import LruCache
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
 
 Item = TypeVar("Item")
 Signature: TypeAlias = "tuple[Meta, ...]"  # of the inputs, with -1 for a size that varies
 Shapes: TypeAlias = "Mapping[str, Shape]"  # of the inputs of one run
+_MAX_SIGNATURES = 32
 _MOST_VERSIONS = 16  # for one signature
 
 
@@ -26,11 +28,11 @@ class Versions(Generic[Item]):
     """Keeps what was made for each signature, with the conditions on which it serves."""
 
     def __init__(self) -> None:
-        self._kept: dict[Signature, list[tuple[Conditions, Item]]] = {}
+        self._kept = LruCache[Signature, list[tuple[Conditions, Item]]](_MAX_SIGNATURES)
 
     def add(self, signature: Signature, version: tuple[Conditions, Item]) -> None:
         """Keep one more, and forget the oldest if there are too many."""
-        self._kept[signature] = [*self._kept.get(signature, ()), version][-_MOST_VERSIONS:]
+        self._kept[signature] = [*(self._kept.get(signature) or ()), version][-_MOST_VERSIONS:]
 
     def find(
         self,
@@ -39,7 +41,7 @@ class Versions(Generic[Item]):
         make: Callable[[Signature, Shapes], tuple[Conditions, Item]],
     ) -> tuple[Conditions, Item]:
         """Return the version that serves a run, which `make` supplies if none does yet."""
-        for version in self._kept.get(signature, ()):
+        for version in self._kept.get(signature) or ():
             if not version[0].results or version[0].hold(shapes):
                 return version
         self.add(signature, version := make(signature, shapes))

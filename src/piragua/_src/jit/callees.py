@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from piragua._src.core.lru import LruCache
 from piragua._src.dispatch.state import state, using
 from piragua._src.jit.libraries import is_user_function, keeps_control_flow
 from piragua._src.jit.source.twins import delegating
@@ -23,14 +24,16 @@ class Callees:
     as a lambda is, so it is compiled only once a later call has met the very same one.
     """
 
-    is_strict = True  # of any Program that the eager code builds
+    # These hold for any Program that the eager code builds.
+    is_strict = True
+    may_run_eagerly = False
 
     def __init__(
         self, compile: Callable[[Callable[..., Any], Callees], Callable[..., Any]]
     ) -> None:
         self._compile = compile
-        self._compiled: dict[tuple[int, int], Callable[..., Any]] = {}
-        self._met: dict[tuple[int, int], tuple[weakref.ref[Any], int]] = {}
+        self._compiled = LruCache[tuple[int, int], Callable[..., Any]](_MOST_CALLEES)
+        self._met = LruCache[tuple[int, int], tuple[weakref.ref[Any], int]](_MOST_CALLEES)
         self.calls = 0  # of the outermost function
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -50,18 +53,15 @@ class Callees:
         if state.tracer is not None or not _is_worth_compiling(function, owner):
             return callee
         key = id(function), id(owner)
-        if key in self._compiled:  # which keeps both alive, and so the ids in use
-            return self._compiled[key]
-        reference, first_call = self._met.get(key, (None, 0))
+        compiled = self._compiled.get(key)  # which keeps both alive, and so the ids in use
+        if compiled is not None:
+            return compiled
+        reference, first_call = self._met.get(key) or (None, 0)
         is_met = reference is not None and reference() is owner
         if self.calls > 1 and not (is_met and first_call < self.calls):
             self._met[key] = weakref.ref(owner), self.calls
-            if len(self._met) > _MOST_CALLEES:
-                del self._met[next(iter(self._met))]
             return callee
         self._compiled[key] = compiled = self._compile(callee, self)
-        if len(self._compiled) > _MOST_CALLEES:
-            del self._compiled[next(iter(self._compiled))]
         return compiled
 
     def call_layer(self, layer: Layer, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -66,6 +66,11 @@ class Tracing:
         return self.mode.is_strict
 
     @property
+    def may_run_eagerly(self) -> bool:
+        """Whether the caller can do without a Program."""
+        return self.mode.may_run_eagerly
+
+    @property
     def is_in_region(self) -> bool:
         """Whether a tensor decides if, or how often, the code that is being traced runs."""
         return self.journal.outer is not None

@@ -15,12 +15,13 @@ from piragua._src.core.errors import require_type
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
 from piragua._src.jit.prologue import NUMBER_TYPES
-from piragua._src.jit.semantics.templates import holds_tensors, parts_of, rebuilt
+from piragua._src.jit.semantics.templates import ObjectMap, holds_tensors, parts_of
 from piragua._src.jit.watching.objects import Machinery, is_immutable, is_transparent
 from piragua._src.ops.basic import from_data
 from piragua._src.static.spec import InputSpec
 
 _INPUTS = (Tensor, np.ndarray, InputSpec)
+_Copies = tuple[list[Any], dict[str, Any], list[Any]]
 _MAX_ITEMS = 1024  # a longer list or dict is taken as one object, and guarded as far as it is read
 
 
@@ -141,35 +142,22 @@ class Arguments:
     def with_specs(self) -> tuple[list[Any], dict[str, Any]]:
         """Return the arguments with a description in place of each tensor."""
         specs = (InputSpec(*fields) for fields in self._described)
-        return self._with(specs, iter(self.numbers), [])
+        return self._with(specs, iter(self.numbers))[:2]
 
-    def with_inputs(
-        self, tensors: Sequence[Any], numbers: Sequence[Any]
-    ) -> tuple[list[Any], dict[str, Any], list[Any]]:
+    def with_inputs(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> _Copies:
         """Return the arguments with other tensors and numbers, and the new lists and dicts."""
-        copies: list[Any] = []
-        inputs = (tensors[place] for place in self._places)
-        args, kwargs = self._with(inputs, iter(numbers), copies)
-        return args, kwargs, copies
+        return self._with((tensors[place] for place in self._places), iter(numbers))
 
-    def _with(
-        self, inputs: Iterator[Any], numbers: Iterator[Any], copies: list[Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
-        args = [_copied(x, inputs, numbers, copies) for x in self.args]
-        kwargs = {name: _copied(x, inputs, numbers, copies) for name, x in self.kwargs.items()}
-        return args, kwargs
+    def _with(self, inputs: Iterator[Any], numbers: Iterator[Any]) -> _Copies:
+        def other(leaf: Any) -> Any:
+            if type(leaf) in NUMBER_TYPES:
+                return next(numbers)
+            return next(inputs) if _is_input(leaf) else leaf
 
-
-def _copied(value: Any, inputs: Iterator[Any], numbers: Iterator[Any], copies: list[Any]) -> Any:
-    if type(value) in NUMBER_TYPES:
-        return next(numbers)
-    if not _is_nest(value):
-        return next(inputs) if _is_input(value) else value
-    parts = (parts_of(value) or {}).items()
-    twin = rebuilt(value, {key: _copied(part, inputs, numbers, copies) for key, part in parts})
-    if not isinstance(twin, tuple):
-        copies.append(twin)
-    return twin
+        copied = ObjectMap(other, lambda item: not _is_nest(item), shares=False)
+        args = list(map(copied, self.args))
+        kwargs = {name: copied(value) for name, value in self.kwargs.items()}
+        return args, kwargs, [twin for twin in copied.made if not isinstance(twin, tuple)]
 
 
 def _positional_names(signature: inspect.Signature) -> Iterator[str]:

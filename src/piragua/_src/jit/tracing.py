@@ -14,6 +14,7 @@ from piragua._src.autograd.py_layer import pylayer
 from piragua._src.compiler.runner import Runner, kept_from_writes
 from piragua._src.core import dtypes
 from piragua._src.core.assumptions import Step
+from piragua._src.core.collector import uncollected
 from piragua._src.core.errors import reworded
 from piragua._src.core.nests import flatten
 from piragua._src.core.readings import Reading
@@ -67,6 +68,7 @@ class Trace:
     and then the numbers among the arguments. `journal` is filled even if the tracing fails.
     """
 
+    @uncollected()
     def __init__(
         self,
         function: Callable[..., Any],

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,11 +25,10 @@ from piragua._src.ops.lod import check_lod
 from piragua._src.runtime.interpreter import Interpreter
 from piragua._src.static.builder import Copy, effects_of, needed_for
 from piragua._src.static.inspection import Operation
-from piragua._src.static.program import Program, default_main_program
+from piragua._src.static.program import Compiled, Program, default_main_program
 from piragua._src.static.scopes import DenseTensor, Scope, global_scope
 from piragua._src.tensor.conversion import to_numpy
 
-_MOST_PLANS = 16  # for one Program
 _FIRST_WEIGHT_KEY = 2**63  # far from the keys of a main program with the same seed
 
 
@@ -98,12 +97,6 @@ def _only_checks(op: ir.Operation) -> bool:
     return {inner.definition for inner in nested if inner.definition.effects} == {ensure}
 
 
-class _Plan(NamedTuple):
-    inputs: dict[str, Meta]
-    function: Callable[..., list[Tensor]]
-    parameters: dict[str, Tensor]  # kept alive, since the plan's key holds their ids
-
-
 class Executor:
     """Runs Programs on a device."""
 
@@ -141,19 +134,19 @@ class Executor:
         scope, feed = scope or global_scope(), feed or {}
         with using(tracer=None, grad_enabled=False), devices.using(self._device):
             _start(program, scope)
-            plan = _plan(program, fetches, feed, scope, effects)
-            if missing := [name for name in plan.inputs if name not in feed]:
+            compiled = _compiled(program, fetches, feed, scope, effects)
+            if missing := [name for name in compiled.inputs if name not in feed]:
                 raise ValueError(f"run: feed lacks the inputs {missing}")
-            inputs = [_fed(name, feed[name], meta) for name, meta in plan.inputs.items()]
+            inputs = [_fed(name, feed[name], meta) for name, meta in compiled.inputs.items()]
             if gpu.loaded:
                 inputs = [devices.fixed(devices.moved(x, self._device)) for x in inputs]
-                for parameter in plan.parameters.values():
+                for parameter in compiled.parameters.values():
                     if parameter.ndim or parameter.is_cuda:  # a number on the host can stay
                         devices.move(parameter, self._device)
-            if feed.keys() & plan.parameters.keys():
+            if feed.keys() & compiled.parameters.keys():
                 program.set_state_dict(feed, scope)
             with drawing_from(program.generator):
-                outputs = plan.function(*inputs)
+                outputs = compiled.function(*inputs)
             return [_fetched(output, return_numpy) for output in outputs]
 
 
@@ -172,9 +165,9 @@ def _start(program: Program, scope: Scope) -> None:
         DenseTensor(scope.enter(name, tensor)).set(gpu.to_host(value._array))
 
 
-def _plan(
+def _compiled(
     program: Program, fetches: list[Any], feed: Mapping[str, Any], scope: Scope, effects: bool
-) -> _Plan:
+) -> Compiled:
     tensors = {name: x.tensor if isinstance(x, DenseTensor) else x for name, x in feed.items()}
     levels = {name: len(x.meta.lod) if isinstance(x, Tensor) else 0 for name, x in tensors.items()}
     values = (*map(program.value_of, fetches),)
@@ -185,16 +178,15 @@ def _plan(
         frozenset(levels.items()),
         (*map(id, parameters.values()),),
     )
-    if key not in program.plans:
+    compiled = program.compiled.get(key)
+    if compiled is None:
         if unknown := sorted(feed.keys() - program.ir.inputs().keys() - parameters.keys()):
             warnings.warn(f"the Program has no inputs called {unknown}", stacklevel=3)
         part = extract(program, fetches, scope=scope, effects=effects, lod_levels=levels)
         function = Interpreter(part) if part.has_lod() else compiler.compile(part)
-        if len(program.plans) >= _MOST_PLANS:
-            del program.plans[next(iter(program.plans))]
         inputs = {name: value.meta for name, value in part.inputs().items()}
-        program.plans[key] = _Plan(inputs, function, parameters)
-    return program.plans[key]
+        compiled = program.compiled[key] = Compiled(inputs, function, parameters)
+    return compiled
 
 
 def _fed(name: str, given: Any, declared: Meta) -> Tensor:

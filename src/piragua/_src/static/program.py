@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import require_type
+from piragua._src.core.lru import LruCache
+from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, devices, structure, wrap
 from piragua._src.dispatch.state import ON_NEW_THREAD, state, using
 from piragua._src.ir import parser
@@ -22,6 +24,16 @@ from piragua._src.static.modes import Defaults, Modes
 from piragua._src.static.scopes import DenseTensor, Scope, global_scope
 from piragua._src.static.spec import declared_shape
 
+MAX_COMPILED = 16  # for one Program: the sets of feeds, fetches and scopes that it has run with
+
+
+class Compiled(NamedTuple):
+    """The part of a Program that an Executor runs for some feeds and fetches."""
+
+    inputs: dict[str, Meta]
+    function: Callable[..., list[Tensor]]
+    parameters: dict[str, Tensor]  # kept alive, since its key holds their ids
+
 
 class Program:
     """Operations that are recorded in static mode, for an `Executor` to run."""
@@ -32,7 +44,7 @@ class Program:
         self.named: dict[str, Symbolic] = {}
         self.scoped: set[str] = set()  # the parameters whose values a scope holds
         self.initial: dict[str, tuple[Tensor, Array]] = {}  # what it sets, as a startup program
-        self.plans: dict[Any, Any] = {}  # what Executors have compiled from it
+        self.compiled = LruCache[Hashable, Compiled](MAX_COMPILED)  # by Executors
         self.generator: Generator | None = None  # its own, once it has a seed
         self._random_seed = 0
         self._copies: dict[ir.Value, Symbolic] = {}  # by the values that it was cloned from

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from piragua._src.core.errors import UnknownValueError
 from piragua._src.core.readings import Reading, type_of
 from piragua._src.dispatch import Array, Symbolic, Tensor
 from piragua._src.dispatch.state import state
@@ -108,7 +109,7 @@ def hashed(value: Any) -> Any:
         expose(tracing, value)
         tensors = found_in(value, Symbolic)
         if any(map(numbers.role_of, tensors)):
-            raise TypeError("a key of a dict or a member of a set needs the value of a tensor")
+            raise UnknownValueError("a dict's key or a set's member needs the value of a tensor")
         if tensors:
             tracing.decline("it uses a tensor as a key of a dict or a member of a set")
     return value
@@ -207,7 +208,7 @@ def _builtin_attribute(tracing: Tracing, owner: Any, name: str) -> Any:
 def _tensor_attribute(tracing: Tracing, tensor: Symbolic, name: str) -> Any:
     role = numbers.role_of(tensor)
     if role is numbers.Role.ARRAY and name not in _LIKE_AN_ARRAY:
-        raise TypeError(f"`{name}` of an array needs the value of a tensor")
+        raise UnknownValueError(f"`{name}` of an array needs the value of a tensor")
     if name not in vars(tensor) and _class_member(Symbolic, name) is MISSING:
         tracing.absent_names.add(name)  # the caller's own tensor may have it
     if name in _OF_THE_HANDLE and tensor in tracing.classes:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core import sizes
+from piragua._src.core.errors import UnknownValueError
 from piragua._src.core.readings import Reading, computed, fixed
 from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import Symbolic, Tensor
@@ -137,7 +138,7 @@ class Converter(Tracing):
         function = getattr(method, "__func__", None)
         if array := sequences.grown(owner):
             if not hasattr(array, name):
-                raise TypeError(f"a list whose length depends on a tensor has no {name}()")
+                raise UnknownValueError(f"a list whose length depends on a tensor has no {name}()")
             return getattr(array, name)
         if function is not None and (function is Layer.__call__ or _wraps_user_code(function)):
             return types.MethodType(self(function), owner)
@@ -259,7 +260,7 @@ class Converter(Tracing):
             return kind(tensor)
         is_size = numbers.role_of(tensor) or tensor._value.content is not None
         if not (self.mode.is_strict or is_size):
-            raise TypeError(f"{kind.__name__}() needs the value of a tensor")
+            raise UnknownValueError(f"{kind.__name__}() needs the value of a tensor")
         return numbers.item(tensor, kind)
 
 

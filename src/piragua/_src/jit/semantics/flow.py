@@ -14,6 +14,7 @@ from numbers import Number
 from typing import Any
 
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.errors import UnknownValueError
 from piragua._src.core.readings import fixed, type_of
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
@@ -115,7 +116,7 @@ def _is(a: Any, b: Any) -> bool:
     if tracing and isinstance(a, Tensor) and isinstance(b, Tensor) and a is not b:
         tracing.compares_tensors = True
     if any(numbers.role_of(x) and isinstance(y, bool) for x, y in ((a, b), (b, a))):
-        raise TypeError("`is True` and `is False` need the value of a tensor")
+        raise UnknownValueError("`is True` and `is False` need the value of a tensor")
     if a is not b and isinstance(a, Number) and type_of(a) is type_of(b):
         a, b = fixed(a), fixed(b)
     return defined(a) is defined(b)

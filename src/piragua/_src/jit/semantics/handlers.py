@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from piragua._src.core import sizes
-from piragua._src.dispatch import Symbolic, Tag, structure
+from piragua._src.core.errors import TracingError
+from piragua._src.dispatch import Tag, structure
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Operation
 from piragua._src.jit import prologue
 from piragua._src.jit.libraries import is_library
 from piragua._src.jit.modes import current
-from piragua._src.jit.semantics.templates import Undecided
 
 _NOT_FROM_OPS = (AttributeError, ImportError, KeyError, NameError, StopIteration)
-_NO_VALUE = vars(Symbolic)["_array"].fget.__code__
 
 
 @contextlib.contextmanager
@@ -69,8 +67,10 @@ def _may_fail(operation: Operation) -> bool:
     )
 
 
-def _is_of_tracing(error: Exception) -> bool:
-    """Tell whether eager code might not have met `error`."""
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    needs_value = codes[-1] in (_NO_VALUE, Undecided.refuse.__code__)
-    return needs_value or "_is_from_region" in vars(error) or "of a tensor" in str(error)
+def _is_of_tracing(error: BaseException | None) -> bool:
+    """Tell whether eager code might not have met `error`, or what it was raised in place of."""
+    if error is None:
+        return False
+    if isinstance(error, TracingError) or "_is_from_region" in vars(error):
+        return True
+    return _is_of_tracing(error.__context__)

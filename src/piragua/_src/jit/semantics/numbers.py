@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.errors import UnknownValueError
 from piragua._src.core.readings import Reading, computed, example_of, fixed
+from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import symbolic
@@ -100,15 +102,11 @@ def plain(value: Any, beside: object = None) -> Any:
 
 def without_roles(value: Any) -> Any:
     """Return the arguments of a call with `plain` applied, also inside lists, tuples and dicts."""
-    if isinstance(value, dict):
-        changed = {key: without_roles(part) for key, part in value.items()}
-        return value if all(map(operator.is_, changed.values(), value.values())) else changed
-    if not isinstance(value, (list, tuple)):
-        return plain(value)
-    parts = list(map(without_roles, value))
-    if all(map(operator.is_, parts, value)):
-        return value
-    return parts if isinstance(value, list) else tuple(parts)
+
+    def is_plain(part: Any) -> bool:
+        return not any(map(role_of, leaves(part)))
+
+    return tree_map(plain, value, is_plain)
 
 
 def as_python(tensor: Any, role: Role | None) -> Any:
@@ -128,7 +126,7 @@ def applied(function: Callable[..., Any], *operands: Any) -> Any:
         return function(*(plain(x, tensors[0]) for x in operands))
     arrays = [x for x in operands if role_of(x) is Role.ARRAY or isinstance(x, np.ndarray)]
     if function in (operator.mul, operator.imul) and any(isinstance(x, Sequence) for x in operands):
-        raise TypeError("repeating a list or a text needs the value of a tensor")
+        raise UnknownValueError("repeating a list or a text needs the value of a tensor")
     if not all(isinstance(x, (int, float, Tensor, np.generic, np.ndarray)) for x in operands):
         return function(*operands)
     samples = [

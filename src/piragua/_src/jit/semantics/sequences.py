@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from piragua._src import control
 from piragua._src.control.values import as_tensor, is_data
 from piragua._src.core import sizes
+from piragua._src.core.errors import UnknownValueError
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.state import state
@@ -30,7 +31,7 @@ class Rows:
 
     def __iter__(self) -> Any:
         if isinstance(self.length, sizes.Dim):
-            raise TypeError("only a for statement can go over a sequence of unknown length")
+            raise UnknownValueError("only a for statement can go over a sequence of unknown length")
         return map(self.item, range(self.length))
 
 
@@ -54,7 +55,9 @@ class Grown:
         """Add a tensor or a number at the end."""
         if not is_data(item):
             found = type(item).__name__
-            raise TypeError(f"a list whose length depends on a tensor cannot hold a {found}")
+            raise UnknownValueError(
+                f"a list whose length depends on a tensor cannot hold a {found}"
+            )
         control.array_append(self.array, self._holding(_as_item(item)))
 
     def _holding(self, tensor: Tensor) -> Tensor:
@@ -94,7 +97,9 @@ class Grown:
         control.array_write(self._holding(_as_item(item)), index, self.array)
 
     def __iter__(self) -> NoReturn:
-        raise TypeError("only a for statement can go over a list whose length depends on a tensor")
+        raise UnknownValueError(
+            "only a for statement can go over a list whose length depends on a tensor"
+        )
 
 
 def _as_item(value: Any) -> Tensor:

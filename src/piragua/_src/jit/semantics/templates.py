@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from piragua._src.control.values import is_data
+from piragua._src.core.errors import UnknownValueError
 from piragua._src.dispatch import Tensor
 from piragua._src.jit.modes import current, running_line
 from piragua._src.jit.semantics.numbers import Role, is_number, number, role_of
@@ -39,7 +40,7 @@ class Undecided:
         """Raise the error, or have the call run eagerly."""
         if self.are_tensors and (tracing := current()):
             tracing.decline(self.reason)
-        raise TypeError(self.reason)
+        raise UnknownValueError(self.reason)
 
     __getattr__ = __getitem__ = __call__ = __bool__ = __iter__ = __len__ = __str__ = refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __matmul__ = __neg__ = __lt__ = __gt__ = refuse
@@ -124,35 +125,62 @@ def replaced(value: Any, function: Callable[[Any], Any], opaque: Container[int] 
 
     Every container and record is made anew, and one that occurs twice is made once.
     """
-    return _replaced(value, function, opaque, {})
+    return ObjectMap(function, lambda item: id(item) in opaque)(value)
 
 
-# A recursive closure would be a cycle, and would keep the tensors of each call until a collection.
-def _replaced(
-    item: Any, function: Callable[[Any], Any], opaque: Container[int], made: dict[int, Any]
-) -> Any:
-    if id(item) in made:
-        return function(item) if made[id(item)] is MISSING else made[id(item)]
-    parts = None if id(item) in opaque else parts_of(item)
-    if parts is None:
-        return function(item)
-    made[id(item)] = MISSING  # an object that holds itself is a leaf there
-    new = {key: _replaced(part, function, opaque, made) for key, part in parts.items()}
-    made[id(item)] = rebuilt(item, new)
-    return made[id(item)]
+class ObjectMap:
+    """`trees.tree_map` for any object whose state is in its items and attributes.
+
+    With `shares`, an object that occurs twice is made once. `made` lists the new ones.
+    """
+
+    __slots__ = ("_function", "_is_leaf", "_shares", "_twins", "made")
+
+    def __init__(
+        self, function: Callable[[Any], Any], is_leaf: Callable[[Any], bool], shares: bool = True
+    ) -> None:
+        self._function, self._is_leaf, self._shares = function, is_leaf, shares
+        self._twins: dict[int, Any] = {}
+        self.made: list[Any] = []
+
+    def __call__(self, item: Any) -> Any:
+        """Return `item` with the function applied to each leaf."""
+        twins = self._twins
+        if id(item) in twins:
+            return self._function(item) if twins[id(item)] is MISSING else twins[id(item)]
+        parts = None if self._is_leaf(item) else parts_of(item)
+        if parts is None:
+            return self._function(item)
+        twins[id(item)] = MISSING  # an object that holds itself is a leaf there
+        twin = twins[id(item)] = rebuilt(item, {key: self(part) for key, part in parts.items()})
+        if not self._shares:
+            del twins[id(item)]
+        self.made.append(twin)
+        return twin
 
 
 def found_in(value: Any, kind: Any, opaque: Container[int] = ()) -> list[Any]:
-    """Return the leaves of `value` that are instances of `kind`."""
-    found = []
+    """Return the leaves that are instances of `kind`, in the order that `replaced` meets them."""
+    found: list[Any] = []
+    _add_leaves(value, opaque, {}, found)
+    return [leaf for leaf in found if isinstance(leaf, kind)]
 
-    def note(leaf: Any) -> Any:
-        if isinstance(leaf, kind):
-            found.append(leaf)
-        return leaf
 
-    replaced(value, note, opaque)
-    return found
+def _add_leaves(
+    item: Any, opaque: Container[int], is_open: dict[int, bool], found: list[Any]
+) -> None:
+    if id(item) in is_open:
+        if is_open[id(item)]:  # it holds itself
+            found.append(item)
+        return
+    parts = None if id(item) in opaque else parts_of(item)
+    if parts is None:
+        found.append(item)
+        return
+    is_open[id(item)] = True
+    for part in parts.values():
+        _add_leaves(part, opaque, is_open, found)
+    is_open[id(item)] = False
 
 
 def hollowed(value: Any, kind: Any = Tensor, opaque: Container[int] = ()) -> Any:
@@ -201,7 +229,7 @@ class Widening:
         if isinstance(value, Undecided):
             return value
         if template is MISSING or value is MISSING:
-            return self._hollowed(value if template is MISSING else template)
+            return self._structure_of(value if template is MISSING else template)
         if is_same(template, value):
             return template
         if (_is_hole(template) or is_data(template)) and is_data(value):
@@ -222,10 +250,11 @@ class Widening:
             return Undecided(self._subject, template, value)
         return HOLE
 
-    def _hollowed(self, value: Any) -> Any:
-        if isinstance(value, Tensor) and not holds_tensors(value):
-            return NUMBER if role_of(value) is Role.NUMBER else HOLE
-        parts = None if id(value) in self._known else parts_of(value)
-        if parts is None:
-            return value
-        return rebuilt(value, {key: self._hollowed(part) for key, part in parts.items()})
+    def _structure_of(self, value: Any) -> Any:
+        return ObjectMap(_as_hole, lambda item: id(item) in self._known, shares=False)(value)
+
+
+def _as_hole(leaf: Any) -> Any:
+    if not isinstance(leaf, Tensor) or holds_tensors(leaf):
+        return leaf
+    return NUMBER if role_of(leaf) is Role.NUMBER else HOLE

@@ -11,6 +11,7 @@ import functools
 import itertools
 import linecache
 import types
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -34,7 +35,8 @@ from piragua._src.jit.watching.objects import names_in, nested_code
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 _ITEMS = f"{FLOW}_items"
 _helper = functools.partial(helper, FLOW)
-_rewritten: dict[int, types.CodeType] = {}  # all the code that reports what it reads, by id
+# All the code that reports what it reads, by id.
+_rewritten = weakref.WeakValueDictionary[int, types.CodeType]()
 
 
 class Depth(enum.Enum):

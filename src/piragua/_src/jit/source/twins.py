@@ -6,6 +6,7 @@ import functools
 import types
 from collections.abc import Mapping
 
+from piragua._src.core.lru import LruCache
 from piragua._src.jit import logs
 from piragua._src.jit.libraries import keeps_control_flow
 from piragua._src.jit.modes import unobserved
@@ -16,7 +17,8 @@ from piragua._src.jit.watching.exposure import variables_of
 from piragua._src.jit.watching.slots import Entry, Slot
 
 _MODULES = {FLOW: types.CellType(flow), ACCESSES: types.CellType(accesses)}
-_codes: dict[tuple[str, types.CodeType, Depth], types.CodeType | None] = {}
+_MAX_CODES = 4096
+_codes = LruCache[tuple[str, types.CodeType, Depth], types.CodeType | None](_MAX_CODES)
 
 
 def with_code(
@@ -35,12 +37,13 @@ def _code_for(function: types.FunctionType, depth: Depth) -> types.CodeType | No
     if is_rewritten(old):
         return None
     key = (old.co_filename, old, depth)
-    if key not in _codes:
+    code = _codes.get(key)
+    if code is None and key not in _codes:
         with unobserved():
-            _codes[key] = rewritten_code(function, depth)
+            code = _codes[key] = rewritten_code(function, depth)
         if depth is Depth.STATEMENTS:
             logs.note_rewritten(function)
-    return _codes[key]
+    return code
 
 
 def traceable(function: types.FunctionType) -> types.FunctionType:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.jit import prologue
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of
 from piragua._src.jit.modes import Tracing, unobserved
@@ -25,6 +25,7 @@ from piragua._src.jit.watching.journal import Journal
 from piragua._src.jit.watching.objects import (
     BOUND_METHODS,
     COLLECTIONS,
+    SCALARS,
     attributes_of,
     is_immutable,
     is_python_class,
@@ -42,6 +43,8 @@ _LAYER_STATE = (
     *(*REGISTRIES, "training", "_dtype", "_non_persistable_buffer_names_set"),
     *("_forward_pre_hooks", "_forward_post_hooks", "_state_dict_hooks"),
 )
+_PLAIN_CONTAINERS = frozenset({tuple, dict, *COLLECTIONS})
+_INERT = SCALARS | {Symbolic}  # there is nothing to journal of these
 _REFLECTING = {"getattr", "hasattr", "setattr", "delattr", "vars", "__dict__"}
 _DESCRIPTORS = (
     *(property, classmethod, staticmethod),
@@ -103,6 +106,10 @@ def expose_attributes(tracing: Tracing, owner: Any) -> None:
     walk.go(walk.attributes(owner), through_attribute=True)
 
 
+def _pending(values: Iterable[Any], is_attribute: bool) -> list[tuple[Any, bool]]:
+    return [(value, is_attribute) for value in values if type(value) not in _INERT]
+
+
 class _Walk:
     """Goes through all that can be reached from some values."""
 
@@ -117,8 +124,9 @@ class _Walk:
         return self.tracing.journal
 
     def go(self, values: Iterable[Any], through_attribute: bool = False) -> None:
-        with unobserved():
-            self._go([(value, through_attribute) for value in values])
+        if pending := _pending(values, through_attribute):
+            with unobserved():
+                self._go(pending)
 
     def _go(self, pending: list[tuple[Any, bool]]) -> None:
         while pending:
@@ -129,7 +137,9 @@ class _Walk:
             if value is type or value is sum:  # they would see that a Reading is no plain number
                 prologue.require_known()
             kind = type(value)
-            if kind is Undecided:
+            if kind in _PLAIN_CONTAINERS:  # they have no attributes
+                pending += _pending(self.items(value), is_attribute)
+            elif kind is Undecided:
                 if not is_attribute:
                     value.refuse()
             elif issubclass(kind, Tensor) and not holds_tensors(value):
@@ -137,18 +147,18 @@ class _Walk:
             elif issubclass(kind, np.ndarray):
                 self.array(value)
             elif issubclass(kind, (type, types.ModuleType)):
-                pending += [(part, True) for part in self.namespace(value)]
+                pending += _pending(self.namespace(value), True)
             elif kind is Grown:
                 iter(value)
             elif kind is Hooks and not value:
                 self.journal.read_dict(value)
             elif is_transparent(kind) or issubclass(kind, tuple):
-                pending += [(item, is_attribute) for item in self.items(value)]
-                pending += [(part, True) for part in self.inside(value)]
+                pending += _pending(self.items(value), is_attribute)
+                pending += _pending(self.inside(value), True)
             elif issubclass(kind, _DESCRIPTORS):
                 continue
             elif callable(value) or kind is slice:
-                pending += [(part, is_attribute) for part in self.function(value, is_attribute)]
+                pending += _pending(self.function(value, is_attribute), is_attribute)
             elif self.minds_opaque(is_attribute) and self.journal.knowing(value):
                 self.tracing.doubt(f"it uses a {kind.__name__}, whose state cannot be watched")
 
@@ -182,9 +192,9 @@ class _Walk:
         return self.attributes(value)
 
     def attributes(self, value: Any) -> list[Any]:
-        own = attributes_of(value) or {}
+        own, members = attributes_of(value) or {}, members_of(type(value))
         self.journal.read_dict(own)
-        return [*own.values(), *self.named(value, members_of(type(value)))]
+        return [*own.values(), *self.named(value, members)] if members else [*own.values()]
 
     def named(self, owner: Any, names: Iterable[str]) -> list[Any]:
         slots = [slot for name in names for slot in attribute_slots(self.journal, owner, name)]

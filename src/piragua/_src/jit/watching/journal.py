@@ -8,10 +8,11 @@ region. A region's journal lies inside the trace's, which hears of all that the 
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import enum
 import functools
+import itertools
+import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -21,6 +22,8 @@ import numpy as np
 from piragua._src.dispatch import Array, Symbolic, Tensor
 from piragua._src.jit.watching.objects import (
     BOUND_METHODS,
+    COLLECTIONS,
+    SCALARS,
     Machinery,
     attributes_of,
     is_immutable,
@@ -73,16 +76,19 @@ class Journal:
 
     def knowing(self, value: object) -> list[Journal]:
         """Return the journals that began after `value` was made."""
+        if self.outer is None:
+            return [self] if id(value) in self._known else []
         return [journal for journal in self.chain() if id(value) in journal]
 
     def outermost(self) -> Journal:
         """Return the journal of the whole trace."""
-        return [*self.chain()][-1]
+        return self if self.outer is None else self.outer.outermost()
 
     def know(self, value: object) -> None:
         """Learn that `value` was there before, and so was all that it is fixed to."""
-        is_constant = is_immutable(value) and not isinstance(value, (enum.Enum, Machinery))
-        if id(value) in self._known or is_constant:
+        if type(value) in SCALARS or id(value) in self._known:
+            return
+        if is_immutable(value) and not isinstance(value, (enum.Enum, Machinery)):
             return
         self._known[id(value)] = value
         if type(value) is not Symbolic and issubclass(type(value), Tensor):
@@ -94,6 +100,8 @@ class Journal:
     def forget(self, containers: Iterable[object]) -> None:
         """Keep no guard on these containers."""
         identities = set(map(id, containers))
+        if not identities:
+            return
         self.old = {
             slot: old for slot, old in self.old.items() if id(slot.holder) not in identities
         }
@@ -141,7 +149,8 @@ class Journal:
                 saved = journal._as_it_was(live)
                 journal.reads.dicts[id(live)] = live, saved
                 for value in (*saved, *saved.values()):
-                    journal.know(value)
+                    if type(value) not in SCALARS:
+                        journal.know(value)
 
     def has_read_dict(self, live: dict[Any, Any]) -> bool:
         """Tell whether `read_dict` has been called for a dict that is older than this journal."""
@@ -216,13 +225,14 @@ class Journal:
     def restore(self) -> tuple[Changes, bool]:
         """Undo the changes. Return them, and whether they are all that has changed."""
         changes, is_all = self.changes(), True
-        for live, saved in self.reads.dicts.values():
+        dicts = [pair for pair in self.reads.dicts.values() if not _has_keys_of(*pair)]
+        for live, saved in dicts:
             expected = [key for key in saved if dict.__contains__(live, key)]
             is_all &= list(dict_kind(live).__iter__(live))[: len(expected)] == expected
         for slot, (old, _) in changes.items():
             slot.set(old)
-        for live, saved in self.reads.dicts.values():
-            if list(dict_kind(live).__iter__(live)) != list(saved):
+        for live, saved in dicts:
+            if not _has_keys_of(live, saved):
                 _refill(live, saved)
         for array, data in reversed(self.reads.arrays.values()):  # two may overlap
             if array.tobytes() != data:
@@ -234,11 +244,19 @@ class Journal:
 def changed_entries(live: dict[Any, Any], saved: dict[Any, Any]) -> Changes:
     """Return the keys whose values differ between a dict and an earlier copy of it."""
     found: Changes = {}
+    if len(saved) == dict.__len__(live):
+        values = map(dict.get.__get__(live), saved, itertools.repeat(MISSING))
+        if all(map(operator.is_, values, saved.values())):
+            return found
     for key in {**saved, **dict(dict.items(live))}:
         old, new = saved.get(key, MISSING), dict.get(live, key, MISSING)
         if not is_same(old, new):
             found[Entry(live, key)] = old, new
     return found
+
+
+def _has_keys_of(live: dict[Any, Any], saved: dict[Any, Any]) -> bool:
+    return list(dict_kind(live).__iter__(live)) == list(saved)
 
 
 def _refill(live: dict[Any, Any], saved: dict[Any, Any]) -> None:
@@ -250,6 +268,8 @@ def _refill(live: dict[Any, Any], saved: dict[Any, Any]) -> None:
 def _fixed_parts(value: Any) -> list[object]:
     """Return what an object holds that cannot be replaced."""
     kind = type(value)
+    if kind is dict or kind in COLLECTIONS:
+        return []
     if issubclass(kind, BOUND_METHODS):
         return [value.__self__, getattr(value, "__func__", None)]
     if issubclass(kind, (staticmethod, classmethod)):
@@ -266,6 +286,8 @@ def _fixed_parts(value: Any) -> list[object]:
     if issubclass(kind, type):
         return list(value.__mro__)
     parts: list[object] = [attributes_of(value)]
-    with contextlib.suppress(TypeError):
-        parts += (frozenset if issubclass(kind, frozenset) else tuple).__iter__(value)
+    if issubclass(kind, tuple):
+        parts += tuple.__iter__(value)
+    elif issubclass(kind, frozenset):
+        parts += frozenset.__iter__(value)
     return parts

@@ -31,6 +31,7 @@ class Machinery:
 
 Fact = TypeVar("Fact")
 COLLECTIONS = (list, set, collections.deque)  # those whose items can change, but for dicts
+SCALARS = frozenset({str, int, float, bool, type(None)})  # most immutable values; quick to test for
 BOUND_METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _IMMUTABLE = (
     *(int, float, str, bytes, numbers.Number, decimal.Decimal, type(None), type(...), range),
@@ -51,7 +52,12 @@ def _for_each_class(function: Callable[[type], Fact]) -> Callable[[type], Fact]:
 
 def is_immutable(value: object) -> bool:
     """Tell whether `value` can never change, and holds nothing that can."""
-    return issubclass(type(value), _IMMUTABLE) or type(value) is object
+    return _is_immutable_class(type(value))
+
+
+@_for_each_class
+def _is_immutable_class(kind: type) -> bool:
+    return issubclass(kind, _IMMUTABLE) or kind is object
 
 
 def is_python_class(kind: type) -> bool:
@@ -86,6 +92,8 @@ def members_of(kind: type) -> dict[str, types.MemberDescriptorType]:
 
 def attributes_of(value: object) -> dict[str, Any] | None:
     """Return an instance's `__dict__`, if it has one, without running any of its code."""
+    if not type(value).__dictoffset__:
+        return None
     try:
         found = object.__getattribute__(value, "__dict__")
     except AttributeError:

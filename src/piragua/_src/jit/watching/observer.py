@@ -16,6 +16,7 @@ from typing import Any
 from piragua._src.autograd import hooks, leaves
 from piragua._src.core import flags, gpu
 from piragua._src.core.collector import uncollected
+from piragua._src.core.errors import UnknownValueError
 from piragua._src.dispatch import Symbolic, Tensor, mutation
 from piragua._src.dispatch.state import state
 from piragua._src.jit.libraries import is_library, is_pure_module, package_of
@@ -150,7 +151,9 @@ class Observer:
         for tensor in journal.reads.tensors:
             if tensor is given or tensor._array is given:
                 if state.tracer is not None and has_been_written(tensor):
-                    raise TypeError("it needs the value of a tensor that the Program writes to")
+                    raise UnknownValueError(
+                        "it needs the value of a tensor that the Program writes to"
+                    )
                 journal.probe(lambda x=tensor: _contents(x), _contents(tensor))  # type: ignore[misc]
 
 

@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core.meta import Layout
 from piragua._src.core.readings import Reading, fixed
-from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch import Tensor
 from piragua._src.jit.libraries import is_user_function
 from piragua._src.jit.semantics.sequences import is_grown
-from piragua._src.jit.semantics.templates import HOLE, found_in, parts_of, rebuilt, replaced
+from piragua._src.jit.semantics.templates import (
+    HOLE,
+    ObjectMap,
+    found_in,
+    replaced,
+)
 from piragua._src.jit.watching.journal import Changes, Journal
 from piragua._src.jit.watching.objects import is_immutable, is_same
 from piragua._src.jit.watching.slots import Slot
@@ -80,14 +84,11 @@ def effects_and_guards(journal: Journal, changes: Changes) -> tuple[dict[Slot, A
 
 def with_arrays(value: Any, known: Container[int]) -> Any:
     """Return `value` with the tensor array in place of each list that stands for one."""
-    if is_grown(value):
-        return value[0].array
-    if id(value) in known or not any(
-        x.meta.layout is Layout.ARRAY for x in found_in(value, Symbolic, known)
-    ):
-        return value
-    parts = parts_of(value) or {}
-    return rebuilt(value, {key: with_arrays(part, known) for key, part in parts.items()})
+
+    def is_leaf(item: Any) -> bool:
+        return is_grown(item) or id(item) in known
+
+    return ObjectMap(lambda leaf: leaf[0].array if is_grown(leaf) else leaf, is_leaf)(value)
 
 
 def unrepeatable(outcome: Any, known: Container[int], keeps_layers: bool) -> type | None:

@@ -14,10 +14,11 @@ MISSING: Any = object()  # the value of a variable, an attribute or a key that i
 class Slot:
     """A place for a value. Two are equal if they are the same place."""
 
-    __slots__ = ("holder", "key")
+    __slots__ = ("_hash", "holder", "key")
 
     def __init__(self, holder: Any, key: Hashable) -> None:
         self.holder, self.key = holder, key
+        self._hash = hash((id(holder), key))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Slot) or self.holder is not other.holder:
@@ -25,7 +26,7 @@ class Slot:
         return self.key is other.key or self.key == other.key
 
     def __hash__(self) -> int:
-        return hash((id(self.holder), self.key))
+        return self._hash
 
     def get(self) -> Any:
         """Return the value, or `MISSING`."""
@@ -131,6 +132,8 @@ class Items(Slot):
         (set.update if kind is set else kind.extend)(self.holder, value)
 
     def _kind(self) -> Any:
+        if type(self.holder) in COLLECTIONS:
+            return type(self.holder)
         return next(kind for kind in COLLECTIONS if isinstance(self.holder, kind))
 
 

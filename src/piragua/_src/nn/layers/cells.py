@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.core import dtypes
-from piragua._src.core.trees import leaves, with_leaves
+from piragua._src.core.nests import is_sequence
+from piragua._src.core.trees import leaves, tree_map, with_leaves
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.nn.initializers import Constant, Uniform
 from piragua._src.nn.layer import Layer
@@ -51,13 +52,15 @@ class RNNCellBase(Layer):
 
 def _with_batch(shapes: Any, batch: Any) -> Any:
     """Return `shapes` with, for each shape, a function that fills a batch of it."""
-    if isinstance(shapes, dict):
-        return {key: _with_batch(shape, batch) for key, shape in shapes.items()}
-    if any(isinstance(item, (list, tuple, dict)) for item in shapes):
-        items = [_with_batch(shape, batch) for shape in shapes]
-        return type(shapes)(*items) if hasattr(shapes, "_fields") else type(shapes)(items)
-    rest = shapes[1:] if shapes and shapes[0] == -1 else shapes
-    return lambda value, dtype: devices.freed(full([batch, *rest], value, dtype))
+
+    def is_shape(part: Any) -> bool:
+        return not (isinstance(part, dict) or any(map(is_sequence, part)))
+
+    def filler(shape: Any) -> Any:
+        rest = shape[1:] if shape and shape[0] == -1 else shape
+        return lambda value, dtype: devices.freed(full([batch, *rest], value, dtype))
+
+    return tree_map(filler, shapes, is_shape)
 
 
 class _GatedCell(RNNCellBase):
