@@ -53,7 +53,7 @@ def _tensors_in(tree: Any) -> list[Tensor]:
 _HOLE = object()  # marks the place of a tensor
 
 
-def _hollowed(tree: Any) -> Any:
+def _structure_of(tree: Any) -> Any:
     return tree_map(lambda leaf: _HOLE if isinstance(leaf, Tensor) else leaf, tree)
 
 
@@ -205,7 +205,7 @@ class PyLayer:
         names = [n for n in attributes if (state.tracer or n == "_saved")]
         kept = {name: attributes.pop(name) for name in names if _tensors_in(attributes[name])}
         metas = [[x.meta for x in _tensors_in(argument)] for argument in arguments]
-        backward = _Backward(cls, context, _hollowed(kept), metas, _hollowed(groups))
+        backward = _Backward(cls, context, _structure_of(kept), metas, _structure_of(groups))
         if state.tracer is not None:
             results = pylayer(outputs, inputs, _tensors_in(kept), backward)
         else:

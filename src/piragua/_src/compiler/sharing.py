@@ -143,7 +143,7 @@ class Views:
 
     def _choice(self, op: Operation, result: Value) -> _Choice:
         first, second = self._seen_through(result)
-        if op.definition is while_:  # without a trip, a variable is its first value
+        if op.definition is while_:  # without an iteration, a variable is its first value
             is_kept = second is op.blocks[0].args[op.results.index(result)]
             first, second = first if is_kept else second, first
         # What the blocks make for this result alone is simply its own memory.

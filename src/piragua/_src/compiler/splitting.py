@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.autograd.engine import gradients
-from piragua._src.compiler import keeping
+from piragua._src.compiler import partitioner
 from piragua._src.compiler.compiled import compile
 from piragua._src.compiler.options import Options
 from piragua._src.control.gradients import BranchNode, LoopNode
@@ -27,7 +27,7 @@ from piragua._src.runtime.executable import Executable
 from piragua._src.runtime.interpreter import Interpreter
 
 Used = tuple[int, ...]  # the results that have been given a gradient, by their place in `seeded`
-_MOST_BACKWARDS = 16  # for one forward Program
+_MAX_BACKWARDS = 16  # for one forward Program
 
 
 def _excerpt(
@@ -48,7 +48,7 @@ def _excerpt(
     return view
 
 
-class _Gradients(NamedTuple):
+class _GradientValues(NamedTuple):
     """The sources that may get a gradient, and those of them that get none in some runs."""
 
     reached: list[int]
@@ -56,10 +56,10 @@ class _Gradients(NamedTuple):
     values: list[Value]  # the gradients, and then whether each flagged one is absent
 
 
-class Backward:
+class BackwardProgram:
     """Gives the gradients of the sources, from the seeds and the kept values `read`."""
 
-    def __init__(self, program: Program, read: list[int], gradients: _Gradients) -> None:
+    def __init__(self, program: Program, read: list[int], gradients: _GradientValues) -> None:
         self._program, self.read = program, read
         self._reached, self._flagged = gradients.reached, gradients.flagged
 
@@ -105,8 +105,8 @@ class Split:
         self.reached, grads = found.reached, found.values
         cut = block.ops.index(boundary) + 1  # a gradient may add to the forward's operations too
         earlier, later = block.ops[:cut], block.ops[cut:]
-        self._again = keeping.to_repeat(grads, earlier, later)
-        steps, read = keeping.arranged(grads, later, self._again)
+        self._rematerialised = partitioner.rematerialised(grads, earlier, later)
+        steps, read = partitioner.arranged(grads, later, self._rematerialised)
         if any(value.meta.layout is Layout.ARRAY for value in read):
             raise UnsplittableError("a tensor array would pass from one Program to the other")
         sources = [tensor._value for tensor in self._sources]
@@ -116,7 +116,7 @@ class Split:
         # The first extra results. If one is false, a result may turn out to have no gradient.
         self.condition_count = len(conditions)
         self._kept = {value: number for number, value in enumerate([*sources, *extra])}
-        remade_from = _computed_from(op for op in steps if op in self._again or op.blocks)
+        remade_from = _computed_from(op for op in steps if op in self._rematerialised or op.blocks)
         # Eager code would keep what is made of these, so an update of one must not show.
         self.frozen = [value in remade_from for value in sources]
         results = [*(output._value for output in outputs), *extra]
@@ -127,7 +127,7 @@ class Split:
         self._lock = threading.RLock()
         self._backwards = {everything: self._backward(everything, found, later)}
 
-    def _differentiate(self, used: Used) -> _Gradients:
+    def _differentiate(self, used: Used) -> _GradientValues:
         """Add the operations that give the gradients."""
         outputs, seeds = [self._outputs[n] for n in used], [self._seeds[n] for n in used]
         with using(tracer=self._tracer, grad_enabled=True):
@@ -135,12 +135,12 @@ class Split:
             grads = {number: grad for number, grad in found if grad is not None}
             flags = {n: absence.flag for n, x in grads.items() if (absence := absence_of(x))}
             values = [self._tracer.lift(x)._value for x in (*grads.values(), *flags.values())]
-        return _Gradients(list(grads), list(flags), values)
+        return _GradientValues(list(grads), list(flags), values)
 
     def _conditions_for_gradients(
         self, forward: Sequence[Operation], sources: Sequence[Value]
     ) -> list[Value]:
-        """Return the first conditions of the loops that need a trip to give results gradients."""
+        """Return the first conditions of the loops that must iterate to give results gradients."""
         sure, conditions = {x for x in sources if not x.stop_gradient}, dict[Value, None]()
         _spread_gradients(forward, sure, conditions)
         if not all(output._value in sure for output in self._outputs):
@@ -165,21 +165,21 @@ class Split:
                 self.feeding[number] = fed
 
     def _backward(
-        self, used: Used, found: _Gradients, later: Sequence[Operation]
-    ) -> Backward | None:
-        steps, read = keeping.arranged(found.values, later, self._again)
+        self, used: Used, found: _GradientValues, later: Sequence[Operation]
+    ) -> BackwardProgram | None:
+        steps, read = partitioner.arranged(found.values, later, self._rematerialised)
         seeds = [self._seeds[number]._value for number in used]
         kept = [value for value in read if value not in seeds]
         if not all(value in self._kept for value in kept):
             return None
         program = _excerpt(self._tracer.program.parameters, seeds + kept, steps, found.values)
-        return Backward(program, [self._kept[value] for value in kept], found)
+        return BackwardProgram(program, [self._kept[value] for value in kept], found)
 
-    def backward(self, used: Used) -> Backward | None:
+    def backward(self, used: Used) -> BackwardProgram | None:
         """Return the backward Program for these results. With None, the tape must do its work."""
         if used not in self._backwards:
             with self._lock:
-                if used not in self._backwards and len(self._backwards) < _MOST_BACKWARDS:
+                if used not in self._backwards and len(self._backwards) < _MAX_BACKWARDS:
                     block = self._tracer.program.block
                     start = len(block.ops)
                     found = self._differentiate(used)
@@ -194,7 +194,7 @@ class Split:
         if found is None:
             freed = set[Node]().union(*(self._holders[number] for number in used))
             found = tuple(n for n, holders in enumerate(self._holders) if not holders & freed)
-            if len(self._walkable) < _MOST_BACKWARDS:
+            if len(self._walkable) < _MAX_BACKWARDS:
                 self._walkable[used] = found
         return found
 
@@ -214,7 +214,7 @@ def _spread_gradients(
 ) -> None:
     """Add to `sure` the values that have a gradient whichever way the branches go.
 
-    A loop is taken to make a trip if its condition can be noted in `conditions`.
+    A loop is taken to make an iteration if its condition can be noted in `conditions`.
     """
     for op in operations:
         if op.definition is while_:
@@ -239,8 +239,10 @@ def _sure_after_loop(
         inside = sure | set(itertools.compress(body.args, always))
         _spread_gradients(body.ops, inside, None)
         at_end = [x in inside for x in finals]
-        if always == (always := list(map(operator.and_, always, at_end))):
+        still = list(map(operator.and_, always, at_end))
+        if still == always:
             break
+        always = still
     maker = condition.producer
     if at_end == always or (maker and maker.definition is full and maker.attrs["value"] == 1):
         return at_end

@@ -18,7 +18,8 @@ from piragua._src.core import sizes
 from piragua._src.core.sizes import Dim, Shape, Size, Symbol
 
 Place: TypeAlias = "tuple[str, int]"  # the name of an input, and one of its axes
-Step = NewType("Step", int)  # a number that Python works out before each run; see `compute`
+# The place of a value that Python works out before each run; see `compute`.
+StepNumber = NewType("StepNumber", int)
 _MAX_BITS = 256
 
 
@@ -157,7 +158,7 @@ class Assumptions:
             self.require(if_equal(size, value))
         return value
 
-    def fix(self, term: Dim | Step) -> None:
+    def fix(self, term: Dim | StepNumber) -> None:
         """Assume that a Reading is its example."""
         assert isinstance(term, Dim)
         self.value_of(term)

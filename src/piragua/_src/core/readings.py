@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core.assumptions import Assumptions, Step, if_equal
+from piragua._src.core.assumptions import Assumptions, StepNumber, if_equal
 from piragua._src.core.sizes import Dim, Size
 
 _Binary = Callable[[Any, Any], Any]
@@ -107,7 +107,9 @@ class Reading:
 
     __slots__ = ("assumptions", "example", "term")
 
-    def __init__(self, term: Dim | Step, assumptions: Assumptions, example: Any = None) -> None:
+    def __init__(
+        self, term: Dim | StepNumber, assumptions: Assumptions, example: Any = None
+    ) -> None:
         self.term = term  # an int is always a Dim
         self.assumptions = assumptions
         self.example = assumptions.example(term) if isinstance(term, Dim) else example

@@ -26,7 +26,7 @@ from piragua._src.core.errors import UnknownSizeError
 _serials = itertools.count()
 _NONE: frozenset[Symbol] = frozenset()
 # Products beyond these stay unexpanded, so that no file can make sizes grow exponentially.
-_MOST_TERMS, _HIGHEST_DEGREE, _MOST_BITS = 128, 16, 256
+_MAX_TERMS, _MAX_DEGREE, _MAX_BITS = 128, 16, 256
 
 
 class Symbol:
@@ -42,7 +42,7 @@ class Symbol:
         self.typical = typical  # if not 0, about what it will be: a hint for choosing kernels
 
 
-class _Call:
+class _Application:
     """A function of sizes that polynomials cannot express. Equal calls are one object."""
 
     __slots__ = ("__weakref__", "args", "function", "serial", "symbols")
@@ -54,9 +54,9 @@ class _Call:
         self.symbols = symbols_in(args)
 
 
-_Monomial: TypeAlias = "tuple[Symbol | _Call, ...]"
+_Monomial: TypeAlias = "tuple[Symbol | _Application, ...]"
 _Terms: TypeAlias = "dict[_Monomial, int]"
-_calls: weakref.WeakValueDictionary[Any, _Call] = weakref.WeakValueDictionary()
+_calls: weakref.WeakValueDictionary[Any, _Application] = weakref.WeakValueDictionary()
 
 
 class Dim:
@@ -92,7 +92,7 @@ class Dim:
             return self if other == 1 else _size({x: n * int(other) for x, n in self.terms.items()})
         left, right = self.terms, other.terms
         degree = max(map(len, left)) + max(map(len, right))
-        if len(left) * len(right) > _MOST_TERMS or degree > _HIGHEST_DEGREE:
+        if len(left) * len(right) > _MAX_TERMS or degree > _MAX_DEGREE:
             return _call("mul", self, other)
         terms: _Terms = {}
         for (first, a), (second, b) in itertools.product(left.items(), right.items()):
@@ -182,7 +182,7 @@ def _terms(size: Size) -> _Terms:
 
 def _size(terms: _Terms) -> Size:
     terms = {monomial: factor for monomial, factor in terms.items() if factor}
-    if any(factor.bit_length() > _MOST_BITS for factor in terms.values()):
+    if any(factor.bit_length() > _MAX_BITS for factor in terms.values()):
         raise ValueError("a size is too large")
     return Dim(terms) if any(terms) else terms.get((), 0)
 
@@ -190,7 +190,7 @@ def _size(terms: _Terms) -> Size:
 def _call(function: str, *args: Size) -> Dim:
     # The key holds no symbol, or its origin would keep the call alive, and a whole Program with it.
     key = function, *map(_identity, args)
-    return Dim({(_calls.get(key) or _calls.setdefault(key, _Call(function, args)),): 1})
+    return Dim({(_calls.get(key) or _calls.setdefault(key, _Application(function, args)),): 1})
 
 
 def _identity(size: Size) -> frozenset[tuple[int, ...]]:
@@ -202,7 +202,7 @@ def _age(size: Size) -> list[tuple[list[int], int]]:
     return sorted(([atom.serial for atom in atoms], n) for atoms, n in _terms(size).items())
 
 
-def _lone_atom(size: Size) -> Symbol | _Call | None:
+def _lone_atom(size: Size) -> Symbol | _Application | None:
     match list(_terms(size).items()):
         case [((atom,), 1)]:
             return atom
@@ -224,7 +224,11 @@ def _divide(size: Dim, divisor: int) -> Size:
     inner = _size({key: factor // common for key, factor in rest.items()})
     constant, divisor = constant // common, divisor // common
     atom = _lone_atom(inner)
-    if isinstance(atom, _Call) and atom.function == "floordiv" and isinstance(atom.args[1], int):
+    if (
+        isinstance(atom, _Application)
+        and atom.function == "floordiv"
+        and isinstance(atom.args[1], int)
+    ):
         # Strided layers in a row divide again and again: (a // p + k) // q is (a + kp) // pq.
         return quotient + (atom.args[0] + constant * atom.args[1]) // (atom.args[1] * divisor)
     return quotient + _call("floordiv", inner + constant, divisor)
@@ -239,7 +243,7 @@ def _divide_exactly(size: Dim, divisor: Dim) -> Size:
     head, head_factor = leading(divisor.terms)
     quotient: Size = 0
     rest: Size = size
-    for _ in range(_MOST_TERMS):
+    for _ in range(_MAX_TERMS):
         monomial, factor = leading(_terms(rest))
         if factor % head_factor or any(monomial.count(a) < head.count(a) for a in head):
             break
@@ -289,7 +293,7 @@ def is_known(shape: Iterable[Size]) -> bool:
 def is_non_negative(size: Size) -> bool:
     """Tell whether `size` is certainly at least zero."""
 
-    def holds(atom: Symbol | _Call) -> bool:
+    def holds(atom: Symbol | _Application) -> bool:
         if isinstance(atom, Symbol):
             return atom.is_length
         test = any if atom.function == "max" else all
@@ -342,8 +346,8 @@ def broadcast(a: Size, b: Size) -> Size | None:
     parts: set[Size] = set()
     for size in (a, b):
         atom = _lone_atom(size)
-        nested = isinstance(atom, _Call) and atom.function == "broadcast"
-        parts.update(atom.args if isinstance(atom, _Call) and nested else [size])
+        nested = isinstance(atom, _Application) and atom.function == "broadcast"
+        parts.update(atom.args if isinstance(atom, _Application) and nested else [size])
     return _call("broadcast", *sorted(parts, key=_age))
 
 
@@ -449,7 +453,7 @@ class Evaluator:
     ) -> None:
         self._value_of = value_of
         self._arithmetic = arithmetic
-        self._done: dict[Dim | Symbol | _Call, Any] = {}
+        self._done: dict[Dim | Symbol | _Application, Any] = {}
 
     def __call__(self, value: Any) -> Any:
         """Return a size, or nested tuples that hold some, with every Dim computed."""
@@ -466,7 +470,7 @@ class Evaluator:
         factors = [*map(self._atom, monomial), *([factor] if factor != 1 or not monomial else [])]
         return functools.reduce(self._arithmetic["mul"], factors)
 
-    def _atom(self, atom: Symbol | _Call) -> Any:
+    def _atom(self, atom: Symbol | _Application) -> Any:
         if atom not in self._done:
             if isinstance(atom, Symbol):
                 self._done[atom] = self._value_of(atom)
@@ -476,12 +480,12 @@ class Evaluator:
                     self._done[call] = functools.reduce(function, self(call.args))
         return self._done[atom]
 
-    def _pending(self, last: _Call) -> list[_Call]:
+    def _pending(self, last: _Application) -> list[_Application]:
         """Return the calls that `last` needs, oldest first. Recursion would limit their depth."""
         found, stack = {last}, [last]
         while stack:
             atoms = {atom for arg in stack.pop().args for term in _terms(arg) for atom in term}
-            new = {x for x in atoms - found if isinstance(x, _Call) and x not in self._done}
+            new = {x for x in atoms - found if isinstance(x, _Application) and x not in self._done}
             found |= new
             stack += new
         return sorted(found, key=operator.attrgetter("serial"))

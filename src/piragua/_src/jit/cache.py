@@ -10,14 +10,14 @@ from piragua._src.core.lru import LruCache
 from piragua._src.dispatch import Tensor
 from piragua._src.jit import logs
 from piragua._src.jit.modes import Mode, Unproven, users_line
-from piragua._src.jit.prologue import NUMBER_TYPES, Source, ValueNeeded
+from piragua._src.jit.preamble import NUMBER_TYPES, Source, ValueNeeded
 from piragua._src.jit.semantics.effects import is_deliberate
 from piragua._src.jit.signatures import Arguments
 from piragua._src.jit.tracing import Trace, explained, settings
 from piragua._src.jit.watching import fed
 from piragua._src.jit.watching.guards import Guards
 from piragua._src.jit.watching.journal import Changes, Journal
-from piragua._src.jit.watching.slots import Items, Slot
+from piragua._src.jit.watching.slots import AllItems, Slot
 from piragua._src.nn.layer import Layer
 
 MAX_SIGNATURES = 64  # that one function keeps Programs for
@@ -41,7 +41,7 @@ class Declined(NamedTuple):
 
 
 class Match(NamedTuple):
-    """A trace that serves a call, with the call's tensors and what the trace's prologue gave."""
+    """A trace that serves a call, with the call's tensors and what the trace's preamble gave."""
 
     trace: Trace
     tensors: list[Tensor]
@@ -200,8 +200,8 @@ class TraceCache:
         variants = self._traces.get(request.signature(mask)) or []
         for trace in reversed(variants):
             values: Sequence[Any] | None = ()
-            if isinstance(trace, Trace) and trace.prologue is not None:
-                values = None if is_exact else trace.prologue.run(request.values)
+            if isinstance(trace, Trace) and trace.preamble is not None:
+                values = None if is_exact else trace.preamble.run(request.values)
             if values is None:
                 misses.of_conditions += 1
                 continue
@@ -238,7 +238,7 @@ class TraceCache:
         count = len(self._tensor_slots)
         for _, _, obstacles in misses.of_guards:
             for slot, (old, new) in obstacles.items():
-                if type(slot) is Items:
+                if type(slot) is AllItems:
                     continue
                 if fed.is_state(old) and fed.is_state(new):
                     self._tensor_slots[slot] = None
@@ -269,8 +269,8 @@ class TraceCache:
         self._latest_signature = None
         self._note_latest(request)
         trace = self._general_trace(request, free) or self._exact_trace(request)
-        prologue = trace.prologue if isinstance(trace, Trace) else None
-        freed = frozenset(prologue.sources if prologue else ())
+        preamble = trace.preamble if isinstance(trace, Trace) else None
+        freed = frozenset(preamble.sources if preamble else ())
         for source in free:
             history.failures[source] = 0 if source in freed else history.failures[source] + 1
         for slot in [x for x in history.failures if isinstance(x, Slot)]:
@@ -287,7 +287,7 @@ class TraceCache:
         self._traces[signature] = [*variants, trace][-MAX_VARIANTS:]
         if isinstance(trace, Declined):
             return trace
-        return Match(trace, request.tensors, prologue.examples if prologue else ())
+        return Match(trace, request.tensors, preamble.examples if preamble else ())
 
     def _general_trace(self, request: _Request, free: frozenset[Source]) -> Trace | None:
         """Return a trace that leaves as much of `free` unknown as the function allows."""

@@ -14,7 +14,7 @@ from piragua._src.jit.source.twins import delegating
 from piragua._src.nn.hooks import call_with_hooks
 from piragua._src.nn.layer import Layer
 
-_MOST_CALLEES = 4096
+_MAX_CALLEES = 4096
 
 
 class Callees:
@@ -32,8 +32,8 @@ class Callees:
         self, compile: Callable[[Callable[..., Any], Callees], Callable[..., Any]]
     ) -> None:
         self._compile = compile
-        self._compiled = LruCache[tuple[int, int], Callable[..., Any]](_MOST_CALLEES)
-        self._met = LruCache[tuple[int, int], tuple[weakref.ref[Any], int]](_MOST_CALLEES)
+        self._compiled = LruCache[tuple[int, int], Callable[..., Any]](_MAX_CALLEES)
+        self._met = LruCache[tuple[int, int], tuple[weakref.ref[Any], int]](_MAX_CALLEES)
         self.calls = 0  # of the outermost function
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -42,7 +42,8 @@ class Callees:
             function = delegating(function)
         elif isinstance(function, types.MethodType) and is_user_function(function.__func__):
             function = types.MethodType(delegating(function.__func__), function.__self__)
-        self.calls += state.convert is not self
+        if state.convert is not self:
+            self.calls += 1
         with using(convert=self):
             return function(*args, **kwargs)
 

@@ -121,7 +121,7 @@ class StaticFunction(Machinery):
                 if rewind is None:
                     raise
                 reason = str(error)
-                is_exact = trace.prologue is not None and not is_deliberate(error)
+                is_exact = trace.preamble is not None and not is_deliberate(error)
             else:
                 return trace.finish(tensors, outputs, values, arguments.containers)
             rewind()

@@ -6,12 +6,12 @@ from piragua._src.core import sizes
 from piragua._src.core.sizes import Dim, Size
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation, Program
-from piragua._src.jit.prologue import Prologue
+from piragua._src.jit.preamble import Preamble
 from piragua._src.ops.basic import reshape
 from piragua._src.ops.checks import assuming
 
 
-def check(program: Program, prologue: Prologue) -> None:
+def check(program: Program, preamble: Preamble) -> None:
     """Add the conditions that meta rules have left open, or have the function traced again."""
     lengths: dict[Size, None] = {}
     for operation in program.block.walk():
@@ -21,12 +21,12 @@ def check(program: Program, prologue: Prologue) -> None:
             given = operation.attrs["shape"]
             lengths |= dict.fromkeys(n - 1 for n in given if isinstance(n, Dim))
         if _loses_lengths(operation):
-            _fix_numbers(operation, prologue)
+            _fix_numbers(operation, preamble)
     for length in lengths:
-        if isinstance(length, Dim) and prologue.is_freed(length) and not prologue.holds(length):
-            prologue.fix(length)
+        if isinstance(length, Dim) and preamble.is_freed(length) and not preamble.holds(length):
+            preamble.fix(length)
     if guesses(program):
-        prologue.give_up()
+        preamble.give_up()
 
 
 def guesses(program: Program) -> bool:
@@ -44,8 +44,8 @@ def _loses_lengths(operation: Operation) -> bool:
     return operation.definition is not structure.data and any(x.is_length for x in symbols)
 
 
-def _fix_numbers(operation: Operation, prologue: Prologue) -> None:
+def _fix_numbers(operation: Operation, preamble: Preamble) -> None:
     """An op cannot tell its result's shape from a number, as it can from a length."""
     for symbol in operation.symbols:
-        if symbol in prologue.freed and not symbol.is_length:
-            prologue.fix(sizes.of_symbol(symbol))
+        if symbol in preamble.freed and not symbol.is_length:
+            preamble.fix(sizes.of_symbol(symbol))

@@ -14,7 +14,7 @@ import numpy as np
 from piragua._src.core.errors import require_type
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Tensor
-from piragua._src.jit.prologue import NUMBER_TYPES
+from piragua._src.jit.preamble import NUMBER_TYPES
 from piragua._src.jit.semantics.templates import ObjectMap, holds_tensors, parts_of
 from piragua._src.jit.watching.objects import Machinery, is_immutable, is_transparent
 from piragua._src.ops.basic import from_data

@@ -13,7 +13,7 @@ from piragua._src.autograd.leaves import is_leaf
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.compiler.runner import Runner, kept_from_writes
 from piragua._src.core import dtypes
-from piragua._src.core.assumptions import Step
+from piragua._src.core.assumptions import StepNumber
 from piragua._src.core.collector import uncollected
 from piragua._src.core.errors import reworded
 from piragua._src.core.nests import flatten
@@ -25,11 +25,11 @@ from piragua._src.dispatch.tracer import declare_input
 from piragua._src.ir import program as ir
 from piragua._src.jit import generality
 from piragua._src.jit.modes import Mode, Unproven, users_line
-from piragua._src.jit.prologue import Prologue, Source, ValueNeeded
+from piragua._src.jit.preamble import Preamble, Source, ValueNeeded
 from piragua._src.jit.semantics import effects, numbers
 from piragua._src.jit.semantics.calls import Converter
 from piragua._src.jit.semantics.regions import has_changed_merged
-from piragua._src.jit.semantics.templates import Undecided, found_in, hollowed
+from piragua._src.jit.semantics.templates import Undecided, found_in, structure_of
 from piragua._src.jit.semantics.views import ViewTracer
 from piragua._src.jit.signatures import Arguments
 from piragua._src.jit.watching import fed as states
@@ -85,10 +85,10 @@ class Trace:
         self._converter = converter = Converter(mode, journal)
         tracer = ViewTracer(is_exact=mode.may_run_eagerly)
         self.ir = tracer.program
-        self.prologue = tracer.prologue = Prologue(self.ir) if free else None
-        self._numbers: dict[int, Step] = {}  # by the id of each Reading in the template
+        self.preamble = tracer.preamble = Preamble(self.ir) if free else None
+        self._numbers: dict[int, StepNumber] = {}  # by the id of each Reading in the template
         number_slots = [source for source in free if isinstance(source, Slot)]
-        with tracer.active(), converter.active(), _recording(self.prologue):
+        with tracer.active(), converter.active(), _recording(self.preamble):
             handles, arguments = self._declare(call, free)
             first_values = [handle._value for handle in handles]
             given = [*call.tensors, *states.tensors_in(fed)]
@@ -109,8 +109,8 @@ class Trace:
             written = [handles[number] for number in self._written]
             outcome = result, [assigned[slot] for slot in self._slots], written
             self._give(tracer, outcome, handles)
-            if self.prologue is not None:
-                self._finish_prologue(self.prologue, len(handles))
+            if self.preamble is not None:
+                self._finish_preamble(self.preamble, len(handles))
         self.doubts = converter.doubts
         self.guards = Guards(journal, guarded, frozenset([*fed, *number_slots]))
         self._prepare_runs(tracer)
@@ -124,8 +124,8 @@ class Trace:
     ) -> tuple[list[Symbolic], list[Any]]:
         """Return what stands for each tensor, and for each number among the arguments."""
         names = _distinct_names(self.inputs)
-        prologue = self.prologue
-        if prologue is None:
+        preamble = self.preamble
+        if preamble is None:
             return list(map(_declared, self.inputs, names)), call.numbers
         handles, first = [], 0
         for spec, name in zip(self.inputs, names, strict=True):
@@ -134,10 +134,10 @@ class Trace:
             handles.append(_declared(spec, name))
             for position, length in enumerate(handles[-1].meta.shape, first):
                 if position in free:
-                    prologue.free_length(position, length, examples[position])
+                    preamble.free_length(position, length, examples[position])
             first += len(examples)
         arguments = [
-            prologue.free_number(position, number) if position in free else number
+            preamble.free_number(position, number) if position in free else number
             for position, number in enumerate(call.numbers, first)
         ]
         return handles, arguments
@@ -157,8 +157,8 @@ class Trace:
             journal.know(value)
         fed = with_leaves([slot.get() for slot in self.fed], handles[count:])
         stand_ins = dict(zip(self.fed, fed, strict=True))
-        if self.prologue is not None:
-            stand_ins |= {x: self.prologue.free_number(x, x.get()) for x in number_slots}
+        if self.preamble is not None:
+            stand_ins |= {x: self.preamble.free_number(x, x.get()) for x in number_slots}
         for slot, stand_in in stand_ins.items():
             journal.know(slot.holder)
             journal.watch(slot)
@@ -234,11 +234,11 @@ class Trace:
             undecided.reason += undecided.line
             undecided.refuse()
         outcome = outcomes.with_arrays(outcome, known)
-        keeps_layers = mode.is_strict and self.prologue is None  # one may hold a Reading
+        keeps_layers = mode.is_strict and self.preamble is None  # one may hold a Reading
         if kind := outcomes.unrepeatable(outcome, known, keeps_layers):
             converter.decline(f"it keeps a {kind.__name__} that it has made")
         kind = Tensor if mode is Mode.EXPORT else Symbolic
-        self._template = hollowed(outcome, kind, known)
+        self._template = structure_of(outcome, kind, known)
         self.outputs = found_in(outcome, kind, known)
         self._check_outputs(tracer, handles)
         self._roles = [numbers.role_of(x) if mode is Mode.CALL else None for x in self.outputs]
@@ -272,15 +272,15 @@ class Trace:
             if output in self._converter.labelled:
                 self._converter.decline("it sets an attribute of its own on a tensor")
 
-    def _finish_prologue(self, prologue: Prologue, count: int) -> None:
+    def _finish_preamble(self, preamble: Preamble, count: int) -> None:
         for number in found_in(self._template, Reading, self._known):
-            self._numbers[id(number)] = prologue.step_of(number)
-        generality.check(self.ir, prologue)
+            self._numbers[id(number)] = preamble.step_of(number)
+        generality.check(self.ir, preamble)
         gives_numbers = any(map(numbers.role_of, self.outputs))
         if self._converter.is_strict and gives_numbers and generality.has_open_lengths(self.ir):
-            prologue.give_up()  # a length that would be an int might come back as a tensor
+            preamble.give_up()  # a length that would be an int might come back as a tensor
         self.ir.block.sweep()
-        prologue.finish(count)
+        preamble.finish(count)
         added = list(self.ir.inputs().items())[count:]
         self.inputs += [InputSpec((), value.meta.dtype, name, True) for name, value in added]
 
@@ -303,7 +303,7 @@ class Trace:
         # Only a Program that is expected to raise is worth saving its buffers for. One that fails
         # for its unknowns does so before its writes, which come last.
         undoable = {Effect.RANDOM}
-        if self._may_raise or self.prologue is not None:
+        if self._may_raise or self.preamble is not None:
             undoable.add(Effect.WRITE)
         self._can_be_redone = lasting <= undoable
         self._written_parameters = [
@@ -353,19 +353,19 @@ class Trace:
 
     def prepare(self, tensors: Sequence[Tensor]) -> None:
         """Compile for a call now, and raise if the Program's unknowns stand in the way."""
-        assert self.prologue is not None
-        split = self._runner.prepare([*tensors, *self.prologue.tensors(self.prologue.examples)])
+        assert self.preamble is not None
+        split = self._runner.prepare([*tensors, *self.preamble.tensors(self.preamble.examples)])
         if split is not None and generality.guesses(split.program):
             raise Unproven("its gradient depends on an unknown length")
 
     def run(self, tensors: Sequence[Tensor], values: Sequence[Any] = ()) -> list[Any]:
-        """Run the Program, and return its outputs. `values` are the prologue's."""
+        """Run the Program, and return its outputs. `values` are the preamble's."""
         for number in self._watched:
             tensors[number].stop_gradient = False
         # The gradient may need the old value of an input that is written to.
         inputs = [assign(x) if n in self._written else x for n, x in enumerate(tensors)]
-        if self.prologue is not None:
-            inputs += self.prologue.tensors(values)
+        if self.preamble is not None:
+            inputs += self.preamble.tensors(values)
         if self._has_py_layer and state.grad_enabled:
             return self._runner.interpret(inputs)
         return self._runner(*inputs)
@@ -397,8 +397,8 @@ class Trace:
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
         """Return what the function would for these tensors."""
         values: Sequence[Any] | None = ()
-        if self.prologue is not None:
-            values = self.prologue.run([n for x in tensors for n in x.meta.shape] + self._arguments)
+        if self.preamble is not None:
+            values = self.preamble.run([n for x in tensors for n in x.meta.shape] + self._arguments)
         if values is None:
             raise ValueError("the Program was traced for tensors of other shapes")
         return self.finish(tensors, self.run(tensors, values), values)
@@ -439,17 +439,17 @@ def _fact(attribute: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _recording(prologue: Prologue | None) -> Iterator[None]:
-    if prologue is None:
+def _recording(preamble: Preamble | None) -> Iterator[None]:
+    if preamble is None:
         yield
         return
     try:
-        with prologue.active():
+        with preamble.active():
             yield
     finally:
-        prologue.close()
-        if prologue.needed:  # whatever a handler, or C code, has made of the first one
-            raise ValueNeeded(prologue.needed)
+        preamble.close()
+        if preamble.needed:  # whatever a handler, or C code, has made of the first one
+            raise ValueNeeded(preamble.needed)
 
 
 @contextlib.contextmanager

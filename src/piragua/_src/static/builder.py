@@ -30,7 +30,7 @@ class RootBlock(ir.Block):
     owner: Any
 
 
-class Builder(Tracer):
+class StaticTracer(Tracer):
     """A tracer that remembers its tensors, and treats parameters of one name as one."""
 
     is_static_mode = True
@@ -183,7 +183,7 @@ def without_training(block: ir.Block, test_forms: TestForms) -> set[Operation]:
     return needed(set(block.ops) - dropped)
 
 
-class Copy(Run):
+class ProgramCopy(Run):
     """Records operations of one Program in the one that is being built."""
 
     def __init__(

@@ -20,7 +20,7 @@ from piragua._src.ops.basic import meta_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Callback:
+class _PyFunc:
     function: Callable[..., Any]
     results: Sequence[Meta]  # -1 for a length that the call decides
     backward: Callable[..., Any] | None = None
@@ -41,7 +41,7 @@ def _call_python(x: Sequence[Meta], callback: Any) -> list[Meta]:
 
 
 @_call_python.reference
-def _(x: Sequence[Array], callback: _Callback, *, out_meta: Sequence[Meta]) -> list[Array]:
+def _(x: Sequence[Array], callback: _PyFunc, *, out_meta: Sequence[Meta]) -> list[Array]:
     answer = callback.function(*(array.copy() for array in x))
     answers = list(answer) if isinstance(answer, (list, tuple)) else [answer]
     if not out_meta:
@@ -61,7 +61,7 @@ def _(x: Sequence[Array], callback: _Callback, *, out_meta: Sequence[Meta]) -> l
 
 @_call_python.vjp("x")
 def _(
-    grad: Sequence[Tensor], x: Sequence[Tensor], out: Sequence[Tensor], callback: _Callback
+    grad: Sequence[Tensor], x: Sequence[Tensor], out: Sequence[Tensor], callback: _PyFunc
 ) -> list[Tensor] | None:
     if (backward := callback.backward) is None:
         return None
@@ -73,7 +73,7 @@ def _(
         answers = answer if isinstance(answer, (list, tuple)) else [answer]
         return [np.zeros_like(v) if a is None else a for a, v in zip(answers, values, strict=False)]
 
-    return _call_python([*x, *out, *grad], _Callback(with_zeros, [_open(v.meta) for v in x]))
+    return _call_python([*x, *out, *grad], _PyFunc(with_zeros, [_open(v.meta) for v in x]))
 
 
 def py_func(
@@ -92,7 +92,7 @@ def py_func(
         for given in (x, out, skip_vars_in_backward_input)
     )
     shown = [all(tensor is not other for other in skipped) for tensor in (*inputs, *outputs)]
-    callback = _Callback(func, [_open(tensor.meta) for tensor in outputs], backward_func, shown)
+    callback = _PyFunc(func, [_open(tensor.meta) for tensor in outputs], backward_func, shown)
     for target, result in zip(outputs, _call_python(inputs, callback), strict=True):
         overwrite(target, result)
     return out

@@ -23,7 +23,7 @@ from piragua._src.ops.checks import ensure
 from piragua._src.ops.generator import Generator, GeneratorState, drawing_from
 from piragua._src.ops.lod import check_lod
 from piragua._src.runtime.interpreter import Interpreter
-from piragua._src.static.builder import Copy, effects_of, needed_for
+from piragua._src.static.builder import ProgramCopy, effects_of, needed_for
 from piragua._src.static.inspection import Operation
 from piragua._src.static.program import Compiled, Program, default_main_program
 from piragua._src.static.scopes import DenseTensor, Scope, global_scope
@@ -76,7 +76,7 @@ def extract(
     for op in block.ops:
         if op.definition is structure.data and op in kept:
             given[op.result] = op.attrs["name"]
-    copy, inputs = Copy(program.bound(scope), {}), dict[str, Tensor]()
+    copy, inputs = ProgramCopy(program.bound(scope), {}), dict[str, Tensor]()
     for name, tensor in copy.parameters.items():
         tensor._name = tensor._name or name
     with tracer.active(), using(grad_enabled=False):

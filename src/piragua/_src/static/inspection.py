@@ -217,7 +217,7 @@ class WhileOp(_WithBlocks):
     """A `pd_op.while`."""
 
     def body(self) -> Block:
-        """Return the block that each trip runs."""
+        """Return the block that each iteration runs."""
         return Block(self._op.blocks[0])
 
     def block_arguments(self) -> list[Symbolic]:
@@ -237,7 +237,7 @@ class IfOp(_WithBlocks):
         return Block(self._op.blocks[1])
 
 
-class _Members(Symbolic):
+class _StaticMembers(Symbolic):
     @property
     def name(self) -> str:
         """The name by which it can be fetched. It gets an automatic one when first asked."""
@@ -297,6 +297,6 @@ class _Members(Symbolic):
     pop = arrays.array_pop
 
 
-for _name, _member in vars(_Members).items():
+for _name, _member in vars(_StaticMembers).items():
     if not _name.startswith("__"):
         setattr(Symbolic, _name, _member)

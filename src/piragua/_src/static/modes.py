@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
 from piragua._src.dispatch.state import set_mode, state, using
-from piragua._src.static.builder import Builder
+from piragua._src.static.builder import StaticTracer
 
 
 class _HasBuilder(Protocol):
-    builder: Builder
+    builder: StaticTracer
 
 
 Program = TypeVar("Program", bound=_HasBuilder)

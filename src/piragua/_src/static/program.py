@@ -18,7 +18,7 @@ from piragua._src.ir import parser
 from piragua._src.ir import program as ir
 from piragua._src.ir.printer import print_program
 from piragua._src.ops.generator import Generator
-from piragua._src.static.builder import Builder, Copy, without_training
+from piragua._src.static.builder import ProgramCopy, StaticTracer, without_training
 from piragua._src.static.inspection import Block, owner_of
 from piragua._src.static.modes import Defaults, Modes
 from piragua._src.static.scopes import DenseTensor, Scope, global_scope
@@ -39,7 +39,7 @@ class Program:
     """Operations that are recorded in static mode, for an `Executor` to run."""
 
     def __init__(self) -> None:
-        self.builder = Builder(self, self._declare)
+        self.builder = StaticTracer(self, self._declare)
         self.ir = self.builder.program
         self.named: dict[str, Symbolic] = {}
         self.scoped: set[str] = set()  # the parameters whose values a scope holds
@@ -74,13 +74,13 @@ class Program:
     @classmethod
     def from_ir(cls, source: ir.Program) -> tuple[Program, list[Tensor]]:
         """Return a Program that does what `source` does, on its parameters, and the outputs."""
-        program, copy = cls(), Copy(source.parameters, {})
+        program, copy = cls(), ProgramCopy(source.parameters, {})
         program._fill(copy, source.block, set(source.block.ops))
         outputs: list[Any] = copy.outputs
         program.named.update(zip([name for name, _ in source.outputs()], outputs, strict=True))
         return program, outputs
 
-    def _fill(self, copy: Copy, block: ir.Block, kept: set[ir.Operation]) -> None:
+    def _fill(self, copy: ProgramCopy, block: ir.Block, kept: set[ir.Operation]) -> None:
         self._is_copying = True
         with using(grad_enabled=True):
             copy.run(block, kept, self.builder)
@@ -98,7 +98,7 @@ class Program:
         With `for_test` it updates no parameter, drops nothing out, and uses running statistics.
         """
         clone, block = Program(), self.ir.block
-        copy = Copy(self.ir.parameters, self.builder.test_forms, for_test)
+        copy = ProgramCopy(self.ir.parameters, self.builder.test_forms, for_test)
         kept = without_training(block, copy.test_forms) if for_test else set(block.ops)
         clone._fill(copy, block, kept)
         if not for_test:  # those that no operation uses can still be fetched and saved

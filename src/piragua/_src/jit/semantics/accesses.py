@@ -42,7 +42,7 @@ from piragua._src.jit.watching.objects import (
     is_immutable,
     is_transparent,
 )
-from piragua._src.jit.watching.slots import MISSING, Entry, Items, Slot
+from piragua._src.jit.watching.slots import MISSING, AllItems, Entry, Slot
 from piragua._src.nn.layer import Layer
 
 # What an array and a tensor agree on. These work on the result of `x.numpy()`.
@@ -207,7 +207,7 @@ def _builtin_attribute(tracing: Tracing, owner: Any, name: str) -> Any:
 
 def _tensor_attribute(tracing: Tracing, tensor: Symbolic, name: str) -> Any:
     role = numbers.role_of(tensor)
-    if role is numbers.Role.ARRAY and name not in _LIKE_AN_ARRAY:
+    if role is numbers.StandsFor.ARRAY and name not in _LIKE_AN_ARRAY:
         raise UnknownValueError(f"`{name}` of an array needs the value of a tensor")
     if name not in vars(tensor) and _class_member(Symbolic, name) is MISSING:
         tracing.absent_names.add(name)  # the caller's own tensor may have it
@@ -217,7 +217,7 @@ def _tensor_attribute(tracing: Tracing, tensor: Symbolic, name: str) -> Any:
         return class_of(tensor)
     for slot in attribute_slots(tracing.journal, Tensor, name):  # packages patch the methods
         tracing.journal.read(slot)
-    value = getattr(numbers.plain(tensor) if role is numbers.Role.NUMBER else tensor, name)
+    value = getattr(numbers.plain(tensor) if role is numbers.StandsFor.NUMBER else tensor, name)
     if name == "shape":
         value[:] = map(numbers.number, value)
     return numbers.number(value) if name == "size" else value
@@ -249,7 +249,7 @@ class attributes:
         if isinstance(self.owner, Layer) and _TRANSIENT in vars(self.owner):
             journal = tracing.journal.outermost()  # a name too many in it does a region no harm
             journal.read(Entry(vars(self.owner), _TRANSIENT))
-            journal.watch(Items(vars(self.owner)[_TRANSIENT]))
+            journal.watch(AllItems(vars(self.owner)[_TRANSIENT]))
         return attribute_slots(tracing.journal, self.owner, name)
 
     def __setitem__(self, name: str, value: Any) -> None:

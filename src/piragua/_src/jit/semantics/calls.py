@@ -35,7 +35,7 @@ from piragua._src.jit.watching.exposure import (
 )
 from piragua._src.jit.watching.objects import BOUND_METHODS, COLLECTIONS, Machinery, is_immutable
 from piragua._src.jit.watching.observer import has_been_written
-from piragua._src.jit.watching.slots import Items
+from piragua._src.jit.watching.slots import AllItems
 from piragua._src.nn.hooks import call_with_hooks
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.parameter import ParamAttr, Parameter
@@ -200,7 +200,7 @@ class Converter(Tracing):
         if isinstance(owner, dict) and name in _ONE_KEY and args:
             accesses.read_key(self, owner, accesses.used(args[0]))
         elif type(owner) is list and name in ("append", "extend"):
-            self.journal.watch(Items(owner))  # what it holds does not matter
+            self.journal.watch(AllItems(owner))  # what it holds does not matter
             if name == "extend" and args:
                 accesses.iterated(args[0])
         elif name in _MOVING:
@@ -310,7 +310,7 @@ def _item(tensor: Tensor, *position: int) -> Any:
 
 
 def _array(tensor: Tensor) -> Any:
-    return numbers.in_role(tensor.detach(), numbers.Role.ARRAY)
+    return numbers.in_role(tensor.detach(), numbers.StandsFor.ARRAY)
 
 
 def _wraps_user_code(function: Any) -> bool:

@@ -13,7 +13,7 @@ from piragua._src.dispatch import Array, Effect, Tensor, op, wrap
 from piragua._src.ir.program import Operation
 from piragua._src.jit.modes import Mode, current
 from piragua._src.jit.semantics import numbers
-from piragua._src.jit.semantics.templates import filled, found_in, hollowed, replaced
+from piragua._src.jit.semantics.templates import filled, found_in, replaced, structure_of
 from piragua._src.ops.checks import ensure
 
 
@@ -39,7 +39,7 @@ def print_(*values: Any, **options: Any) -> None:
     """`print`, each time that the Program comes here. A file cannot hold it."""
     values = tuple(x if found_in(x, Tensor) else str(x) for x in values)  # as they are by now
     values = replaced(values, fixed)
-    template, tensors = hollowed(values), found_in(values, Tensor)
+    template, tensors = structure_of(values), found_in(values, Tensor)
     roles = list(map(numbers.role_of, tensors))
     have_gradients = [not tensor.stop_gradient for tensor in tensors]
 

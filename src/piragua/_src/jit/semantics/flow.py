@@ -22,15 +22,15 @@ from piragua._src.jit.modes import current
 from piragua._src.jit.semantics import accesses, numbers
 from piragua._src.jit.semantics.effects import raise_when_run, raised
 from piragua._src.jit.semantics.numbers import number, shown_size
-from piragua._src.jit.semantics.regions import Block, Branch, Loop, nothing
+from piragua._src.jit.semantics.regions import Block, BranchStatement, LoopStatement, nothing
 from piragua._src.jit.semantics.sequences import Rows, grown, len_, open_rows, rows_of
 from piragua._src.jit.semantics.templates import Undecided
 from piragua._src.jit.watching.journal import Journal
-from piragua._src.jit.watching.slots import Items
+from piragua._src.jit.watching.slots import AllItems
 from piragua._src.ops.basic import as_type, reshape
 
-_MOST_UNROLLED_ROWS = 32  # of a tensor whose length is known
-_MOST_GUARDED_TRIPS = 1000  # of a Python loop that a tensor may already have ended
+_MAX_UNROLLED_ROWS = 32  # of a tensor whose length is known
+_MAX_GUARDED_ITERATIONS = 1000  # of a Python loop that a tensor may already have ended
 _ORDERINGS = {"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge}
 
 
@@ -71,7 +71,7 @@ def choose(condition: Any, if_true: Block, if_false: Block) -> Any:
         return if_true() if condition else if_false()
     outcome: dict[str, Any] = {"the expression": None}
     sides = [lambda f=f: outcome.update({"the expression": f()}) for f in (if_true, if_false)]
-    Branch(sides, (if_true, if_false, outcome)).trace(condition)
+    BranchStatement(sides, (if_true, if_false, outcome)).trace(condition)
     return defined(outcome["the expression"])
 
 
@@ -159,24 +159,24 @@ def assert_(condition: Any, message: Block | None = None) -> None:
         raise_when_run(AssertionError(), ~condition)
     elif condition is not True:  # the message is worked out only if it is due
         failing = functools.partial(assert_, False, message)
-        Branch((nothing, failing), [message]).trace(condition)
+        BranchStatement((nothing, failing), [message]).trace(condition)
 
 
 def if_(condition: Any, body: Block, orelse: Block | None, private: Collection[str]) -> None:
     """The `if` statement."""
     condition, sides = truth(condition), (body, orelse or nothing)
     if isinstance(condition, Tensor):
-        Branch(sides, sides, private).trace(condition)
+        BranchStatement(sides, sides, private).trace(condition)
     else:
         sides[not condition]()
 
 
 def while_(test: Block, body: Block, private: Collection[str]) -> None:
-    """The `while` statement. Trips run in Python for as long as no tensor decides them."""
+    """The `while` statement. Iterations run in Python for as long as no tensor decides them."""
     while (condition := truth(test())) is True:
         body()
     if condition is not False:
-        Loop(lambda: truth(test()), body, (test, body), private).trace(condition)
+        LoopStatement(lambda: truth(test()), body, (test, body), private).trace(condition)
 
 
 def for_(
@@ -194,7 +194,7 @@ def for_(
         return False
 
     if rows and not isinstance(iterable, range):
-        is_long = isinstance(rows.length, sizes.Dim) or rows.length > _MOST_UNROLLED_ROWS
+        is_long = isinstance(rows.length, sizes.Dim) or rows.length > _MAX_UNROLLED_ROWS
         if is_long and loop_from(rows, 0):
             return
     stop, guarded = False, 0
@@ -203,7 +203,7 @@ def for_(
             body(item)
         elif guarded == 0 and rows and loop_from(rows, position):
             return
-        elif (guarded := guarded + 1) > _MOST_GUARDED_TRIPS:
+        elif (guarded := guarded + 1) > _MAX_GUARDED_ITERATIONS:
             raise ValueError("a tensor ends a loop over too many Python values: use range or while")
         else:
             if_(stop, nothing, functools.partial(body, item), private)
@@ -221,7 +221,7 @@ def listed(iterable: Any, listing: Callable[[Any], list[Any]]) -> list[Any]:
 
 
 def _extend(items: list[Any], listing: Callable[[Any], list[Any]], item: Any) -> None:
-    state.convert.journal.watch(Items(items))
+    state.convert.journal.watch(AllItems(items))
     (grown(items) or items).extend(listing([item]))
 
 
@@ -233,8 +233,8 @@ def _counted_loop(
     def test() -> Any:
         return truth(not_(stopped()) & truth(counter["position"] < shown_size(rows.length)))
 
-    def trip() -> None:
+    def iteration() -> None:
         body(rows.item(counter["position"]))
         counter["position"] = number(counter["position"] + 1)
 
-    Loop(test, trip, (body, stopped, counter), private).trace(test())
+    LoopStatement(test, iteration, (body, stopped, counter), private).trace(test())

@@ -11,7 +11,7 @@ from piragua._src.core.errors import TracingError
 from piragua._src.dispatch import Tag, structure
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Operation
-from piragua._src.jit import prologue
+from piragua._src.jit import preamble
 from piragua._src.jit.libraries import is_library
 from piragua._src.jit.modes import current
 
@@ -38,7 +38,7 @@ def handled(caught: Callable[[], Any]) -> Iterator[None]:
         yield
     except Exception as error:
         if not isinstance(error, _NOT_FROM_OPS):
-            prologue.require_known()  # it may come from taking a Reading for a plain number
+            preamble.require_known()  # it may come from taking a Reading for a plain number
         if isinstance(error, caught()) and _is_of_tracing(error):
             tracing.decline(f"a handler would catch an error of the tracing ({error})")
             tracing.failure = error

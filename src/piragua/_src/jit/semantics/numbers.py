@@ -32,19 +32,19 @@ _DIVIDING = ("truediv", "floordiv", "mod")
 _BITWISE = ("and", "and_", "or", "or_", "xor")
 
 
-class Role(enum.Enum):
+class StandsFor(enum.Enum):
     """What a tensor stands for."""
 
     NUMBER = enum.auto()
     ARRAY = enum.auto()
 
 
-def role_of(value: object) -> Role | None:
+def role_of(value: object) -> StandsFor | None:
     """Return what `value` stands for, if it is such a tensor."""
     return vars(value).get("_role") if type(value) is Symbolic else None
 
 
-def in_role(value: Any, role: Role | None) -> Any:
+def in_role(value: Any, role: StandsFor | None) -> Any:
     """Return a new handle on a tensor, with a role. Anything else comes back as it is."""
     if type(value) is not Symbolic:
         return value
@@ -56,12 +56,12 @@ def in_role(value: Any, role: Role | None) -> Any:
 
 def number(value: Any) -> Any:
     """Return a tensor with no axes as one that stands for a number."""
-    return in_role(value, Role.NUMBER)
+    return in_role(value, StandsFor.NUMBER)
 
 
 def is_number(value: object) -> bool:
     """Tell whether `value` is a real Python number, or a tensor that stands for one."""
-    return isinstance(value, (int, float)) or role_of(value) is Role.NUMBER
+    return isinstance(value, (int, float)) or role_of(value) is StandsFor.NUMBER
 
 
 def shown_size(size: Any) -> Any:
@@ -88,13 +88,13 @@ def type_of(value: Any) -> type:
     role = role_of(value)
     if role is None:
         return type(example_of(value))
-    return np.ndarray if role is Role.ARRAY else type(sample(value))
+    return np.ndarray if role is StandsFor.ARRAY else type(sample(value))
 
 
 def plain(value: Any, beside: object = None) -> Any:
     """Return a tensor that has a role as an ordinary one, in the dtype that a number would get."""
     role = role_of(value)
-    if role is Role.NUMBER:
+    if role is StandsFor.NUMBER:
         other = beside.dtype if isinstance(beside, Tensor) else dtypes.bool_
         value = as_type(value, dtypes.promote_with_number(other, sample(value)))
     return value if role is None else in_role(value, None)
@@ -109,9 +109,9 @@ def without_roles(value: Any) -> Any:
     return tree_map(plain, value, is_plain)
 
 
-def as_python(tensor: Any, role: Role | None) -> Any:
+def as_python(tensor: Any, role: StandsFor | None) -> Any:
     """Return an eager tensor as what it stood for."""
-    return tensor if role is None else tensor.item() if role is Role.NUMBER else tensor.numpy()
+    return tensor if role is None else tensor.item() if role is StandsFor.NUMBER else tensor.numpy()
 
 
 def applied(function: Callable[..., Any], *operands: Any) -> Any:
@@ -124,13 +124,17 @@ def applied(function: Callable[..., Any], *operands: Any) -> Any:
     tensors = [x for x in operands if isinstance(x, Tensor) and role_of(x) is None]
     if tensors:
         return function(*(plain(x, tensors[0]) for x in operands))
-    arrays = [x for x in operands if role_of(x) is Role.ARRAY or isinstance(x, np.ndarray)]
+    arrays = [x for x in operands if role_of(x) is StandsFor.ARRAY or isinstance(x, np.ndarray)]
     if function in (operator.mul, operator.imul) and any(isinstance(x, Sequence) for x in operands):
         raise UnknownValueError("repeating a list or a text needs the value of a tensor")
     if not all(isinstance(x, (int, float, Tensor, np.generic, np.ndarray)) for x in operands):
         return function(*operands)
     samples = [
-        np.zeros(0, x.dtype.numpy) if role_of(x) is Role.ARRAY else sample(x) if role_of(x) else x
+        np.zeros(0, x.dtype.numpy)
+        if role_of(x) is StandsFor.ARRAY
+        else sample(x)
+        if role_of(x)
+        else x
         for x in map(example_of, operands)
     ]
     dtype = np.result_type(*samples)
@@ -146,7 +150,7 @@ def applied(function: Callable[..., Any], *operands: Any) -> Any:
     result = function(*converted)
     if name in _GROWING and not arrays and wanted is dtypes.int64:
         result = _within_64_bits(result, _GROWING[name], converted)
-    return in_role(result, Role.ARRAY if arrays else Role.NUMBER)
+    return in_role(result, StandsFor.ARRAY if arrays else StandsFor.NUMBER)
 
 
 def _is_negative(exponent: Any) -> bool:

@@ -34,7 +34,7 @@ from piragua._src.jit.semantics.views import ViewTracer
 from piragua._src.jit.watching.exposure import enter, expose_items, variables_of
 from piragua._src.jit.watching.journal import Changes, Journal
 from piragua._src.jit.watching.objects import is_same
-from piragua._src.jit.watching.slots import MISSING, Items, Slot, Variable
+from piragua._src.jit.watching.slots import MISSING, AllItems, ClosureCell, Slot
 
 Fits = Callable[[Tensor, Tensor], bool]
 Block = Callable[[], Any]
@@ -106,7 +106,7 @@ def _note_sharing(result: Any, sources: Sequence[Any]) -> None:
         state.tracer.note_sharing(result, tensors)
 
 
-class _Region:
+class _Statement:
     """What the tracing of a branch and of a loop share.
 
     `roots` are all that its blocks start from: functions, and containers that they fill.
@@ -178,8 +178,8 @@ class _Region:
         finally:
             found, is_all = journal.restore()
         for slot, (old, new) in found.items():
-            is_all &= type(slot) is not Items or type(slot.holder) is list
-            if not (old is MISSING and type(slot) is Variable and slot.key in self.private):
+            is_all &= type(slot) is not AllItems or type(slot.holder) is list
+            if not (old is MISSING and type(slot) is ClosureCell and slot.key in self.private):
                 changes[slot] = old, new
         if not is_all:
             reason = "a tensor decides whether an array, a set or a queue is changed"
@@ -187,8 +187,8 @@ class _Region:
             raise TypeError(reason)
 
 
-class Branch(_Region):
-    """One `pd_op.if`. With `skips_loop`, its false side is the one where a loop has no trips."""
+class BranchStatement(_Statement):
+    """One `pd_op.if`. With `skips_loop`, its false side is where a loop has no iterations."""
 
     def __init__(
         self,
@@ -256,20 +256,20 @@ class Branch(_Region):
                 for _, found in self.outcomes
             ]
             present = [value for value in pair if value is not MISSING]
-            if type(slot) is Items and (
+            if type(slot) is AllItems and (
                 _is_resized(present[0], present[-1]) or is_grown(present[0]) > is_grown(old)
             ):
                 self.growing.append((slot.holder, present))
                 continue
             if self.skips_loop and pair[1] is None:
                 pair[1] = MISSING
-                self._require_a_trip(slot)
+                self._require_an_iteration(slot)
             finishing = sum(found is not None for _, found in self.outcomes)
             alike = pair if finishing == 2 else (present or pair)[:1] * 2
             template = self.widened(slot, self._fits, journal, alike, pair)
             if self.tracing.mode is Mode.CALL and set(map(type, pair)) == {list, tuple}:
                 template = Undecided(_subject(slot), *pair)
-            if len(present) < finishing and type(slot) is not Variable:  # code can ask for a key
+            if len(present) < finishing and type(slot) is not ClosureCell:  # code can ask for a key
                 template = Undecided(_subject(slot), *pair)
             self.templates[slot] = template
             holes = (at_holes(template, value, journal) for value in pair)
@@ -294,10 +294,10 @@ class Branch(_Region):
             value = _as_yielded(hole, value, other)
         return scope.written.get(value, value) if isinstance(value, Tensor) else value
 
-    def _require_a_trip(self, slot: Slot) -> None:
+    def _require_an_iteration(self, slot: Slot) -> None:
         """A result cannot be None, so a run that would leave it so has to stop."""
-        if type(slot) is not Variable or slot.key not in self.private:
-            reason = f"{_subject(slot)} stays None, since a loop makes no trip"
+        if type(slot) is not ClosureCell or slot.key not in self.private:
+            reason = f"{_subject(slot)} stays None, since a loop makes no iteration"
             with state.tracer.inside(self.outcomes[1][0]):
                 raise_when_run(TypeError(reason + running_line()), is_users=False)
 
@@ -309,7 +309,7 @@ class Branch(_Region):
         return a.ndim == b.ndim or is_one
 
 
-class Loop(_Region):
+class LoopStatement(_Statement):
     """One `pd_op.while`. Its body is traced until it assigns nothing that is not carried.
 
     `test` gives the truth of the condition.
@@ -342,11 +342,13 @@ class Loop(_Region):
                 ):
                     _note_sharing(result, [first, last])
                 return self._assign(journal, results)
-        # The first trip gives a variable another kind, as in `if state is None`. It goes in front.
+        # The first iteration gives a variable another kind, as in `if state is None`, so is peeled.
         self.templates, self.may_peel, self.must_peel = {}, False, False
-        return Branch((self._first_trip, nothing), self.roots, self.private, True).trace(condition)
+        return BranchStatement(
+            (self._first_iteration, nothing), self.roots, self.private, True
+        ).trace(condition)
 
-    def _first_trip(self) -> None:
+    def _first_iteration(self) -> None:
         self.templates = {}
         self.body()
         self.trace(self.test())
@@ -377,7 +379,7 @@ class Loop(_Region):
         remaining = iter(values)
         for slot, template in self.templates.items():
             own = list(itertools.islice(remaining, len(at_holes(template, MISSING, journal))))
-            if not own or own[0] is not None:  # else the first trip is yet to define it
+            if not own or own[0] is not None:  # else the first iteration is yet to define it
                 self.put(slot, template, iter(own), journal)
 
     def _step(self, journal: Journal, *values: Any) -> list[Any]:
@@ -387,7 +389,7 @@ class Loop(_Region):
             again = self.test()
         is_settled = True
         for slot, (old, new) in changes.items():
-            if type(slot) is Items and _is_resized(old, new):
+            if type(slot) is AllItems and _is_resized(old, new):
                 self.growing.append((slot.holder, new))
                 self.templates.pop(slot, None)
                 continue

@@ -13,7 +13,7 @@ from piragua._src.core.errors import UnknownValueError
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.state import state
-from piragua._src.jit import prologue
+from piragua._src.jit import preamble
 from piragua._src.jit.modes import Mode, current
 from piragua._src.jit.semantics.numbers import number, plain, role_of, shown_size
 from piragua._src.jit.semantics.templates import found_in
@@ -144,7 +144,7 @@ def rows_of(value: Any) -> Rows | None:
 
 def _row_count(tensor: Tensor) -> sizes.Size:
     """A whole graph's loop gives tensors for numbers, so one that could be unrolled must be."""
-    length, tracing, recording = tensor.meta.shape[0], current(), prologue.current()
+    length, tracing, recording = tensor.meta.shape[0], current(), preamble.current()
     if tracing and tracing.is_strict and recording and recording.is_freed(length):
         return operator.index(length)
     return length

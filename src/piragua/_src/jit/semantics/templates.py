@@ -10,7 +10,7 @@ from piragua._src.control.values import is_data
 from piragua._src.core.errors import UnknownValueError
 from piragua._src.dispatch import Tensor
 from piragua._src.jit.modes import current, running_line
-from piragua._src.jit.semantics.numbers import Role, is_number, number, role_of
+from piragua._src.jit.semantics.numbers import StandsFor, is_number, number, role_of
 from piragua._src.jit.watching.objects import (
     attributes_of,
     is_immutable,
@@ -19,7 +19,7 @@ from piragua._src.jit.watching.objects import (
     is_transparent,
     members_of,
 )
-from piragua._src.jit.watching.slots import MISSING, Entry, Member
+from piragua._src.jit.watching.slots import MISSING, DeclaredAttribute, Entry
 from piragua._src.nn.layer import Layer
 
 HOLE = object()
@@ -88,7 +88,7 @@ def parts_of(value: Any) -> dict[Any, Any] | None:
         parts |= dict.items(value)
     elif isinstance(value, (list, tuple, collections.deque)):
         parts |= enumerate(value)
-    fields = {name: Member(value, name).get() for name in members_of(kind)}
+    fields = {name: DeclaredAttribute(value, name).get() for name in members_of(kind)}
     fields |= attributes_of(value) or {}
     return parts | {Field(name): part for name, part in fields.items() if part is not MISSING}
 
@@ -114,7 +114,7 @@ def rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
             if isinstance(twin, dict):
                 Entry(twin, key).set(part)
         elif key.name in members_of(kind):
-            Member(twin, key.name).set(part)
+            DeclaredAttribute(twin, key.name).set(part)
         else:
             Entry(attributes_of(twin), key.name).set(part)
     return twin
@@ -183,7 +183,7 @@ def _add_leaves(
     is_open[id(item)] = False
 
 
-def hollowed(value: Any, kind: Any = Tensor, opaque: Container[int] = ()) -> Any:
+def structure_of(value: Any, kind: Any = Tensor, opaque: Container[int] = ()) -> Any:
     """Return `value` with a hole for each instance of `kind`."""
     return replaced(value, lambda leaf: HOLE if isinstance(leaf, kind) else leaf, opaque)
 
@@ -257,4 +257,4 @@ class Widening:
 def _as_hole(leaf: Any) -> Any:
     if not isinstance(leaf, Tensor) or holds_tensors(leaf):
         return leaf
-    return NUMBER if role_of(leaf) is Role.NUMBER else HOLE
+    return NUMBER if role_of(leaf) is StandsFor.NUMBER else HOLE

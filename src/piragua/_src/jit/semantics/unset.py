@@ -13,7 +13,7 @@ from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.tracer import snapshot
 from piragua._src.jit.modes import current, running_line
 from piragua._src.jit.semantics.effects import raise_when_run
-from piragua._src.jit.watching.slots import Slot, Variable
+from piragua._src.jit.watching.slots import ClosureCell, Slot
 
 OWN_PREFIX = "_to_static"  # of the variables that rewriting adds, which are never read unset
 
@@ -21,7 +21,7 @@ OWN_PREFIX = "_to_static"  # of the variables that rewriting adds, which are nev
 def is_tracked(slot: Slot) -> bool:
     """Tell whether `slot` is a variable of the user's, in a call that eager code could finish."""
     tracing = current()
-    is_users = type(slot) is Variable and not str(slot.key).startswith(OWN_PREFIX)
+    is_users = type(slot) is ClosureCell and not str(slot.key).startswith(OWN_PREFIX)
     return is_users and tracing is not None and tracing.mode.may_run_eagerly
 
 

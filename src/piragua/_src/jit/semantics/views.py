@@ -16,7 +16,7 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.ir.program import flatten_operands
 from piragua._src.jit.modes import current
-from piragua._src.jit.prologue import Prologue, require_known
+from piragua._src.jit.preamble import Preamble, require_known
 from piragua._src.jit.semantics.effects import call_python
 from piragua._src.jit.semantics.unset import require_set
 from piragua._src.ops.basic import (
@@ -34,7 +34,7 @@ from piragua._src.ops.indexing import with_part
 _SHARING = "a tensor shares memory with another that is changed in place"
 
 
-class _Recipe(NamedTuple):
+class _Derivation(NamedTuple):
     """How a view is read from its source and, if it can be, written back."""
 
     source: Symbolic
@@ -65,10 +65,10 @@ class ViewTracer(Tracer):
     def __init__(self, is_exact: bool) -> None:
         super().__init__()
         self._is_exact = is_exact
-        self.prologue: Prologue | None = None  # set if some lengths or numbers may change
+        self.preamble: Preamble | None = None  # set if some lengths or numbers may change
         self._roots: dict[Tensor, frozenset[Tensor]] = {}  # the owners of what a view may show
         self._views: dict[Tensor, list[Tensor]] = {}  # by root
-        self._recipes: dict[Tensor, _Recipe] = {}
+        self._derivations: dict[Tensor, _Derivation] = {}
         self._copied_views: set[Tensor] = set()
         self._holders: dict[Tensor, set[Tensor]] = {}  # the tensor arrays that hold each root
         self._stale: set[Tensor] = set()
@@ -98,10 +98,10 @@ class ViewTracer(Tracer):
         """Return `tensor` as a tensor of the Program, with all writes to its memory."""
         if not self._stale or not self.is_stale(tensor):
             return super().lift(tensor)
-        recipe = self._recipe_of(self._lifted.get(tensor, tensor))
-        if recipe is None:
+        derivation = self._derivation_of(self._lifted.get(tensor, tensor))
+        if derivation is None:
             self.refuse()
-        return super().lift(recipe.read(self.lift(recipe.source)))  # type: ignore[union-attr]
+        return super().lift(derivation.read(self.lift(derivation.source)))  # type: ignore[union-attr]
 
     def refuse(self) -> None:
         """Report the use of a stale tensor."""
@@ -114,9 +114,9 @@ class ViewTracer(Tracer):
     ) -> list[Tensor]:
         """Add an operation, and note what its results are views of."""
         require_set(flatten_operands(operands))
-        if self.prologue is not None:
+        if self.preamble is not None:
             if op is full and type(attrs[1]) is Reading:
-                return [_filled(self.prologue, *attrs)]
+                return [_filled(self.preamble, *attrs)]
             _require_constant(op, attrs)
         results = super().append(op, operands, attrs, *rest, **named)
         if op is pylayer:  # it copies what `forward` has returned
@@ -129,7 +129,7 @@ class ViewTracer(Tracer):
             (view,), source = results, operands[0]
             self.note_sharing(view, [source])
             if op is not reshape or self._is_surely_viewed(source, view):
-                self._recipes[view] = _recipe_for(op, operands, attrs, view)
+                self._derivations[view] = _derivation_for(op, operands, attrs, view)
         return results
 
     def _is_surely_viewed(self, source: Tensor, view: Tensor) -> bool:
@@ -167,11 +167,15 @@ class ViewTracer(Tracer):
             return with_part(tensor, list(steps), value)
 
         if part is not source:
-            self._recipes[part] = _Recipe(source, (source.meta, part.meta), read, write)
+            self._derivations[part] = _Derivation(source, (source.meta, part.meta), read, write)
 
-    def _recipe_of(self, view: Tensor) -> _Recipe | None:
-        recipe = self._recipes.get(view)
-        return recipe if recipe and recipe.metas == (recipe.source.meta, view.meta) else None
+    def _derivation_of(self, view: Tensor) -> _Derivation | None:
+        derivation = self._derivations.get(view)
+        return (
+            derivation
+            if derivation and derivation.metas == (derivation.source.meta, view.meta)
+            else None
+        )
 
     def _may_have_gradient(self, *tensors: Tensor) -> bool:
         if all(tensor.stop_gradient for tensor in tensors):
@@ -187,11 +191,13 @@ class ViewTracer(Tracer):
             self.taped_writes.add(handle)
             for root in self.roots_of(handle) if self._is_exact else ():
                 for view in self._views.get(root, ()):
-                    self._recipes.pop(view, None)
-        recipe = self._recipe_of(handle)
-        if recipe and recipe.write and value.meta == handle.meta:
-            source = next((x for x, y in self._lifted.items() if y is recipe.source), recipe.source)
-            self.write(source, recipe.write(self.lift(source), value))
+                    self._derivations.pop(view, None)
+        derivation = self._derivation_of(handle)
+        if derivation and derivation.write and value.meta == handle.meta:
+            source = next(
+                (x for x, y in self._lifted.items() if y is derivation.source), derivation.source
+            )
+            self.write(source, derivation.write(self.lift(source), value))
         else:
             self.overwrite(target, _keeping_gradient(target, value))
 
@@ -200,7 +206,7 @@ class ViewTracer(Tracer):
         handle, value = self.handle_of(target), self.lift(value)
         roots, before = self.roots_of(handle), handle.meta
         self._stale.discard(handle)
-        self._recipes.pop(handle, None)
+        self._derivations.pop(handle, None)
         super().overwrite(target, value)
         self.written.add(handle)
         if before.dtype is value.dtype and may_match(before.shape, value.meta.shape):
@@ -212,9 +218,9 @@ class ViewTracer(Tracer):
             self.note_sharing(handle, [value])
 
 
-def _filled(prologue: Prologue, shape: Shape, number: Reading, dtype: DType) -> Tensor:
+def _filled(preamble: Preamble, shape: Shape, number: Reading, dtype: DType) -> Tensor:
     """Do `full` for a float that changes from call to call."""
-    given = prologue.tensor_of(number, dtype)
+    given = preamble.tensor_of(number, dtype)
     return expand(given, shape) if shape else assign(given)
 
 
@@ -227,9 +233,9 @@ def _require_constant(op: Any, attrs: tuple[Any, ...]) -> None:
         require_known()
 
 
-def _recipe_for(
+def _derivation_for(
     op: Any, operands: tuple[Any, ...], attrs: tuple[Any, ...], view: Tensor
-) -> _Recipe:
+) -> _Derivation:
     def read(source: Tensor) -> Tensor:
         return dispatcher.apply(op, (source, *operands[1:]), attrs)
 
@@ -239,4 +245,4 @@ def _recipe_for(
         return transpose(value, inverse_permutation(attrs[0]))
 
     source, is_invertible = operands[0], op is reshape or op is transpose
-    return _Recipe(source, (source.meta, view.meta), read, write if is_invertible else None)
+    return _Derivation(source, (source.meta, view.meta), read, write if is_invertible else None)

@@ -15,8 +15,8 @@ _LOOPS = (ast.For, ast.While)
 
 
 class _Flags(NamedTuple):
-    stop: str  # no further trip starts
-    skip: str  # the rest of this trip is left out
+    stop: str  # no further iteration starts
+    skip: str  # the rest of this iteration is left out
 
 
 def own_nodes(nodes: Sequence[ast.AST], closed: Any = SCOPES) -> Iterator[Any]:
@@ -72,7 +72,7 @@ def _always_leaves(block: Sequence[ast.stmt]) -> bool:
     return False
 
 
-class _Lowering:
+class _JumpRemover:
     def __init__(self, lowers_returns: bool) -> None:
         self.lowers_returns = lowers_returns
         self.numbers = itertools.count()
@@ -138,9 +138,9 @@ class _Lowering:
 def without_jumps(body: list[ast.stmt]) -> list[ast.stmt]:
     """Return a function's body with one `return`. A `for` that can end early gets `stopped`."""
     if not _returns([statement for statement in body if not isinstance(statement, ast.Return)]):
-        return _Lowering(lowers_returns=False).block(body)
+        return _JumpRemover(lowers_returns=False).block(body)
     last = body[-1]
     if not _always_leaves(body):
         body = [*body, ast.copy_location(ast.Return(None), last)]
     final = ast.copy_location(ast.Return(load(RESULT)), last)
-    return [_assign([_RETURNED], False, body[0]), *_Lowering(True).block(body), final]
+    return [_assign([_RETURNED], False, body[0]), *_JumpRemover(True).block(body), final]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.dispatch import Symbolic, Tensor
-from piragua._src.jit import prologue
+from piragua._src.jit import preamble
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of
 from piragua._src.jit.modes import Tracing, unobserved
 from piragua._src.jit.semantics.sequences import Grown
@@ -34,7 +34,14 @@ from piragua._src.jit.watching.objects import (
     names_in,
     nested_code,
 )
-from piragua._src.jit.watching.slots import ClassAttribute, Entry, Items, Member, Slot, Variable
+from piragua._src.jit.watching.slots import (
+    AllItems,
+    ClassAttribute,
+    ClosureCell,
+    DeclaredAttribute,
+    Entry,
+    Slot,
+)
 from piragua._src.nn.hooks import Hooks
 from piragua._src.nn.layer import REGISTRIES, Layer
 
@@ -62,7 +69,7 @@ def attribute_slots(journal: Journal, owner: Any, name: str) -> list[Slot]:
     if is_python_class(kind):
         journal.read_class(owner)
     if name in members_of(kind):
-        slots.append(Member(owner, name))
+        slots.append(DeclaredAttribute(owner, name))
     elif (own := attributes_of(owner)) is not None:
         slots.append(Entry(own, name))
         if isinstance(owner, Layer):
@@ -82,7 +89,7 @@ def expose_items(tracing: Tracing, value: Any) -> None:
     if isinstance(value, dict):
         tracing.journal.read_dict(value)
     elif isinstance(value, COLLECTIONS):
-        tracing.journal.read(Items(value))
+        tracing.journal.read(AllItems(value))
     elif not isinstance(value, (tuple, frozenset)):
         expose(tracing, value)
 
@@ -135,7 +142,7 @@ class _Walk:
                 continue
             self.seen[id(value)] = value
             if value is type or value is sum:  # they would see that a Reading is no plain number
-                prologue.require_known()
+                preamble.require_known()
             kind = type(value)
             if kind in _PLAIN_CONTAINERS:  # they have no attributes
                 pending += _pending(self.items(value), is_attribute)
@@ -178,7 +185,7 @@ class _Walk:
             factory = value.default_factory if isinstance(value, collections.defaultdict) else None
             return [*dict.keys(value), *dict.values(value), factory]
         if isinstance(value, COLLECTIONS):
-            self.journal.read(slot := Items(value))
+            self.journal.read(slot := AllItems(value))
             return slot.get()
         return value if isinstance(value, (tuple, frozenset)) else ()
 
@@ -278,7 +285,7 @@ class Unseen(_Walk):
 def variables_of(function: types.FunctionType) -> list[Slot]:
     """Return the variables that `function` shares with the functions around it."""
     pairs = zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
-    return [Variable(cell, name) for cell, name in pairs]
+    return [ClosureCell(cell, name) for cell, name in pairs]
 
 
 def enter(journal: Journal, function: types.FunctionType) -> None:

@@ -9,7 +9,14 @@ from typing import Any
 
 from piragua._src.jit.watching.journal import Changes, Journal, changed_entries
 from piragua._src.jit.watching.objects import COLLECTIONS, is_same
-from piragua._src.jit.watching.slots import MISSING, ClassAttribute, Entry, Items, Slot, dict_kind
+from piragua._src.jit.watching.slots import (
+    MISSING,
+    AllItems,
+    ClassAttribute,
+    Entry,
+    Slot,
+    dict_kind,
+)
 
 _form_of = operator.attrgetter("meta", "stop_gradient")
 
@@ -57,7 +64,7 @@ class Guards:
         single |= {slot: old for slot, old in self._old.items() if type(slot) is not Entry}
         looked_up = []
         for slot, old in single.items():
-            if type(slot) is Items and type(slot.holder) in COLLECTIONS:
+            if type(slot) is AllItems and type(slot.holder) in COLLECTIONS:
                 self._add_collection(slot.holder, old)
             elif type(slot) in (Entry, ClassAttribute):
                 self._lookups.append((_getter(slot), slot.key))

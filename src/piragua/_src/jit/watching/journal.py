@@ -29,7 +29,7 @@ from piragua._src.jit.watching.objects import (
     is_immutable,
     is_same,
 )
-from piragua._src.jit.watching.slots import MISSING, Entry, Items, Slot, dict_kind
+from piragua._src.jit.watching.slots import MISSING, AllItems, Entry, Slot, dict_kind
 
 Changes = dict[Slot, tuple[Any, Any]]  # the old and the new value of each slot
 Probe = tuple[Callable[[], object], object]  # a question about the state, and its answer
@@ -139,7 +139,7 @@ class Journal:
     def _read(self, slot: Slot) -> None:
         if slot not in self.assigned and slot not in self.reads.slots:
             self.reads.slots[slot] = None
-            for value in self.old[slot] if type(slot) is Items else [self.old[slot]]:
+            for value in self.old[slot] if type(slot) is AllItems else [self.old[slot]]:
                 self.know(value)
 
     def read_dict(self, live: dict[Any, Any]) -> None:
@@ -190,8 +190,8 @@ class Journal:
 
     def store(self, items: list[Any], position: int) -> None:
         """Note that one item of a list is about to be assigned."""
-        self.watch(Items(items))
-        self.stored.setdefault(Items(items), set()).add(position)
+        self.watch(AllItems(items))
+        self.stored.setdefault(AllItems(items), set()).add(position)
         self.probe(items.__len__, len(items))
 
     def count(self, slot: Slot) -> None:
@@ -205,7 +205,7 @@ class Journal:
         journal, identity = self.outermost(), id(container)
         if identity in journal.reads.dicts or identity in journal.reads.arrays:
             return False
-        slots = [*journal._entries.get(identity, ()), Items(container)]
+        slots = [*journal._entries.get(identity, ()), AllItems(container)]
         pairs = ((journal.old[slot], slot.get()) for slot in slots if slot in journal.old)
         return identity in journal and all(is_same(*pair) for pair in pairs)
 

@@ -37,7 +37,7 @@ class Slot:
         raise NotImplementedError
 
 
-class Variable(Slot):
+class ClosureCell(Slot):
     """A local variable that functions share through a cell. The key is its name."""
 
     __slots__ = ()
@@ -92,7 +92,7 @@ class ClassAttribute(Slot):
             type.__delattr__(self.holder, str(self.key))
 
 
-class Member(Slot):
+class DeclaredAttribute(Slot):
     """An attribute that is listed in `__slots__`."""
 
     __slots__ = ()
@@ -113,7 +113,7 @@ class Member(Slot):
             member.__delete__(self.holder)
 
 
-class Items(Slot):
+class AllItems(Slot):
     """All the items of a list, a deque or a set, as a tuple."""
 
     __slots__ = ()

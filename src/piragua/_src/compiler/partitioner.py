@@ -1,4 +1,4 @@
-"""Chooses what a forward Program keeps for its backward one, and what that computes again.
+"""Chooses what a forward Program keeps for its backward one, and what that rematerialises.
 
 Elementwise ops cost next to nothing once they are fused, so the fewest bytes that the needed values
 can be made from are kept: a minimum cut between them and the costly ops.
@@ -35,12 +35,13 @@ def _needed_for(
     return needed, wanted
 
 
-def to_repeat(
+def rematerialised(
     results: Sequence[Value], earlier: Sequence[Operation], later: Sequence[Operation]
 ) -> set[Operation]:
     """Return the `earlier` operations that the `later` ones, which give `results`, do again."""
-    (needed, wanted), forward = _needed_for(results, later), set(earlier)
-    return _to_repeat([x for x in wanted if x.producer in forward], {*forward, *needed})
+    needed, wanted = _needed_for(results, later)
+    forward = set(earlier)
+    return _minimum_cut([x for x in wanted if x.producer in forward], {*forward, *needed})
 
 
 def arranged(
@@ -57,8 +58,9 @@ def arranged(
         while stack:
             op = stack[-1].producer
             if op is None or op in ordered or op not in again:
-                read.update({} if op in ordered else {stack[-1]: None})
-                stack.pop()
+                value = stack.pop()
+                if op not in ordered:
+                    read[value] = None
             elif missing := [x for x in op.inputs() if x.producer not in ordered and x not in read]:
                 stack += missing
             else:
@@ -82,7 +84,7 @@ def _is_in_memory(value: Value, live: Collection[Operation]) -> bool:
     )
 
 
-def _to_repeat(needed: Sequence[Value], live: Collection[Operation]) -> set[Operation]:
+def _minimum_cut(needed: Sequence[Value], live: Collection[Operation]) -> set[Operation]:
     """Flow goes from the needed values, through each value's cost, back to the costly ops."""
     graph: _Graph = collections.defaultdict(dict)
     stack = list(needed)
@@ -90,11 +92,10 @@ def _to_repeat(needed: Sequence[Value], live: Collection[Operation]) -> set[Oper
         value = stack.pop()
         if value in graph:
             continue
-        op: Any = value.producer
-        size, is_view = (
-            estimate(value.meta.numel) * value.meta.dtype.itemsize,
-            op.definition in _VIEWS,
-        )
+        op = value.producer
+        assert op is not None
+        size = estimate(value.meta.numel) * value.meta.dtype.itemsize
+        is_view = op.definition in _VIEWS
         is_there = not is_view and _is_in_memory(value, live)
         is_free = is_view or op.definition in (full, structure.constant)
         # Keeping what is not in memory anyway takes a store, and a view takes a copy besides.

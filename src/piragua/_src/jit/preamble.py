@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from piragua._src.core import assumptions, dtypes, sizes
-from piragua._src.core.assumptions import Assumptions, Step
+from piragua._src.core.assumptions import Assumptions, StepNumber
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.readings import Reading, example_of
@@ -47,11 +47,11 @@ class _Instruction(NamedTuple):
     """One call. It must give a value of the type that it was traced with, and the same truth."""
 
     function: Callable[..., Any]
-    operands: tuple[Step, ...]
-    result: Step
+    operands: tuple[StepNumber, ...]
+    result: StepNumber
 
 
-class Prologue(Assumptions):
+class Preamble(Assumptions):
     """Records the arithmetic of one tracing of `program`, and repeats it for later calls."""
 
     integer_types = (int,)  # arithmetic with one of NumPy's gives one of NumPy's
@@ -63,10 +63,10 @@ class Prologue(Assumptions):
         self._is_finished = False
         self._examples_by_step: list[Any] = []
         self._sources: list[frozenset[Source]] = []  # of each step
-        self._leaves: dict[Step, Source] = {}
+        self._leaves: dict[StepNumber, Source] = {}
         self._instructions: list[_Instruction] = []
-        self._steps: dict[Symbol | Dim, Step] = {}
-        self._inputs: dict[tuple[Step, DType], Value] = {}
+        self._steps: dict[Symbol | Dim, StepNumber] = {}
+        self._inputs: dict[tuple[StepNumber, DType], Value] = {}
         self._checked = 0  # how many of the requirements have become instructions
 
     # What is free to change.
@@ -81,22 +81,22 @@ class Prologue(Assumptions):
         """Return what stands for the number from `source`."""
         return self._reading(self._leaf(source, example))
 
-    def _leaf(self, source: Source, example: Any) -> Step:
+    def _leaf(self, source: Source, example: Any) -> StepNumber:
         step = self._new_step(example, frozenset([source]))
         self._leaves[step] = source
         return step
 
-    def _new_step(self, example: Any, sources: frozenset[Source]) -> Step:
+    def _new_step(self, example: Any, sources: frozenset[Source]) -> StepNumber:
         self._examples_by_step.append(example)
         self._sources.append(sources)
-        return Step(len(self._sources) - 1)
+        return StepNumber(len(self._sources) - 1)
 
-    def _name(self, symbol: Symbol, step: Step) -> None:
+    def _name(self, symbol: Symbol, step: StepNumber) -> None:
         self._steps[symbol] = step
         self._values[symbol] = self._examples_by_step[step]
         self.freed.add(symbol)
 
-    def _reading(self, step: Step) -> Reading:
+    def _reading(self, step: StepNumber) -> Reading:
         example = self._examples_by_step[step]
         if type(example) is not int:
             return Reading(step, self, example)
@@ -130,7 +130,7 @@ class Prologue(Assumptions):
             self.fix(size)
         return self.example(size)
 
-    def fix(self, term: Dim | Step) -> None:
+    def fix(self, term: Dim | StepNumber) -> None:
         """Have the function traced again, with `term` known."""
         if not self._is_finished and assumptions.current() is not None:
             self._need(self._sources_of(term))
@@ -143,7 +143,7 @@ class Prologue(Assumptions):
         self.needed |= frozenset(sources)
         raise ValueNeeded(self.needed)
 
-    def _sources_of(self, term: Dim | Step) -> frozenset[Source]:
+    def _sources_of(self, term: Dim | StepNumber) -> frozenset[Source]:
         if not isinstance(term, Dim):
             return self._sources[term]
         steps = (self._steps[symbol] for symbol in sizes.symbols_in(term))
@@ -176,7 +176,7 @@ class Prologue(Assumptions):
 
     # Recording.
 
-    def step_of(self, number: Any) -> Step:
+    def step_of(self, number: Any) -> StepNumber:
         """Return where `run` gives the value of a Reading or of a constant."""
         if type(number) is not Reading or number.assumptions is not self:
             return self._new_step(example_of(number), frozenset())
@@ -192,7 +192,9 @@ class Prologue(Assumptions):
             self._steps[size] = self._record(function, operands, number.example)
         return self._steps[size]
 
-    def _record(self, function: Callable[..., Any], operands: list[Step], example: Any) -> Step:
+    def _record(
+        self, function: Callable[..., Any], operands: list[StepNumber], example: Any
+    ) -> StepNumber:
         self._record_conditions()  # they may be what keeps a power, say, from being huge
         sources = frozenset().union(*(self._sources[step] for step in operands))
         result = self._new_step(example, sources)
@@ -213,7 +215,7 @@ class Prologue(Assumptions):
         """Return an input of the Program that holds `number`."""
         return symbolic(self._input(self.step_of(number), dtype))
 
-    def _input(self, step: Step, dtype: DType) -> Value:
+    def _input(self, step: StepNumber, dtype: DType) -> Value:
         if (step, dtype) not in self._inputs:
             name = f"_to_static_number_{len(self._inputs)}"
             attrs = {"name": name, "shape": (), "dtype": dtype, "lod_level": 0}
@@ -276,16 +278,16 @@ class Prologue(Assumptions):
             return [devices.free(number_as(values[step], dtype)) for step, dtype in self._inputs]
 
 
-def current() -> Prologue | None:
-    """Return the prologue that this thread is recording."""
+def current() -> Preamble | None:
+    """Return the preamble that this thread is recording."""
     found = assumptions.current()
-    return found if isinstance(found, Prologue) else None
+    return found if isinstance(found, Preamble) else None
 
 
 def require_known() -> None:
     """Say that the code which is being traced is right only with all lengths and numbers known."""
-    if (prologue := current()) is not None:
-        prologue.give_up()
+    if (preamble := current()) is not None:
+        preamble.give_up()
 
 
 def _is_of_lengths(size: Dim) -> bool:
