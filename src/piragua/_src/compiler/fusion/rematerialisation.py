@@ -17,7 +17,7 @@ class Rematerialiser:
         self._chosen: dict[Value, Recomputation] = {}
         self._inlined: set[Value] = set()
 
-    def __contains__(self, value: Value) -> bool:
+    def __contains__(self, value: object) -> bool:
         return value in self._chosen or value in self._inlined
 
     def inline(self, member: Member) -> bool:

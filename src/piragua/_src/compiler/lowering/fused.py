@@ -102,7 +102,7 @@ class _Translation:
         else:
             number = self._append(_reduction(op, self._number(op.operands[0])))
             if averages and (division := _division(op)):
-                operands = number, self._append(division.count)
+                operands = number, self._append(division.divisor)
                 number = self._append(Apply(division.functor, operands))
         self.numbers[op.result] = number
 
@@ -150,7 +150,7 @@ class _Division(NamedTuple):
     """What turns a sum into a mean."""
 
     functor: Functor
-    count: Fill
+    divisor: Fill
 
 
 def _division(op: Operation) -> _Division | None:
@@ -248,7 +248,7 @@ def _averaging(reduced: Value, finish: _Finish) -> _Finish:
     division = _division(reduced.producer)
     if division is None:
         return finish
-    return lambda epilogue: finish(epilogue.preceded_by(division.functor, division.count))
+    return lambda epilogue: finish(epilogue.preceded_by(division.functor, division.divisor))
 
 
 @COMMON.tuned(combine_partials)
