@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from piragua._src.cli import commands
 
 PYTHON = [sys.executable]
-PIRAGUA_RUN = [sys.executable, "-m", "piragua", "run"]
+PIRAGUA_RUN = [sys.executable, "-c", "from _piragua_launcher import main; main()", "run"]
 
 DESCRIBE = """
 import atexit, pickle, sys
@@ -112,3 +112,15 @@ def test_version_is_the_distributions_and_not_paddles(tmp_path, monkeypatch):
     metadata.write_text("Name: piragua\nVersion: 9.8.7\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert CliRunner().invoke(commands, ["--version"]).output == "piragua 9.8.7\n"
+
+
+def test_the_launcher_leaves_the_package_to_the_python_that_it_becomes():
+    command = [sys.executable, "-X", "importtime", *PIRAGUA_RUN[1:], "-c", "print(1)"]
+    status, printed, imported = outcome(command)
+    assert (status, printed) == (0, "1\n")
+    assert "launching" in imported and "numpy" not in imported and "click" not in imported
+
+
+def test_the_launcher_refuses_in_one_line_what_it_cannot_serve():
+    status, _, message = outcome([*PIRAGUA_RUN, "-I", "-c", "pass"])
+    assert status == 2 and "-I turns off" in message

@@ -228,5 +228,8 @@ def test_a_warm_process_imports_no_compiler_and_no_reader(tmp_path):
     command = [sys.executable, "-c", script, *dense().save(tmp_path / "model")]
     cold, warm = (set(subprocess.check_output(command, text=True).split()) for _ in range(2))
     unneeded = {"compiler", "formats.table", "kernels.cpu", "codegen.llvm"}
-    unneeded = {"google.protobuf", *(f"piragua._src.{name}" for name in unneeded)}
+    llvm = (
+        ["llvmlite.binding"] if sys.platform == "linux" and os.uname().machine == "x86_64" else []
+    )
+    unneeded = {"google.protobuf", *llvm, *(f"piragua._src.{name}" for name in unneeded)}
     assert unneeded <= cold and unneeded.isdisjoint(warm)

@@ -13,10 +13,12 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from piragua._src.codegen import cache
+import llvmlite
+
+from piragua._src.codegen import cache, elf
 from piragua._src.codegen.target import Target, core_count, plainest
 
 if TYPE_CHECKING:
@@ -191,9 +193,11 @@ def _machine(target: Target) -> Any:
         # The linker there makes no stubs for far calls, and needs COFF's sections in order.
         triple, reloc, model = f"{triple}-elf", "static", "large"
     family = _llvm().Target.from_triple(triple)
-    features = ",".join(f"+{name}" for name in target.extras)
+    features = [f"+{name}" for name in target.extras]
+    if target.has_fast_division:  # else each division gets a branch, and compiling takes 20% longer
+        features.append("-idivq-to-divl")
     return family.create_target_machine(
-        target.cpu, features, opt=2, reloc=reloc, codemodel=model, jit=True
+        target.cpu, ",".join(features), opt=2, reloc=reloc, codemodel=model, jit=True
     )
 
 
@@ -202,7 +206,7 @@ def version() -> str:
     """Return a digest of all that code depends on, other than its description and target."""
     layout = object.__basicsize__, tuple.__basicsize__  # a trampoline reads Python's objects
     sources = [cache.source_digest(layer) for layer in ("codegen", "kernels", "runtime")]
-    return cache.key_of(_llvm().llvm_version_info, layout, sources)
+    return cache.key_of(llvmlite.__version__, layout, sources)
 
 
 # Loading.
@@ -211,9 +215,8 @@ def version() -> str:
 class Function:
     """Object code, mapped and relocated. Whoever may call `address` holds this, which frees it."""
 
-    def __init__(self, library: Any) -> None:
-        self.address: int = library[_NAME]
-        weakref.finalize(self, _drop, [library]).atexit = False
+    def __init__(self, address: int, library: object) -> None:
+        self.address, self._library = address, library
 
 
 _linked: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
@@ -221,21 +224,35 @@ _dropped: list[Any] = []
 _link_numbers = itertools.count()
 
 
-def link(code: ObjectCode) -> Function:
-    """Return the function of `code`, which all who hold it at one time share."""
+def link(codes: Sequence[ObjectCode]) -> list[Function]:
+    """Return the function of each, which all who hold it at one time share."""
     with lock:
-        if (function := _linked.get(code.key)) is None:
-            function = _linked[code.key] = Function(_library(code.data))
-        return function
+        functions = {code.key: function for code in codes if (function := _linked.get(code.key))}
+        missing = {code.key: code.data for code in codes if code.key not in functions}
+        if missing:
+            functions |= zip(missing, _new_functions(list(missing.values())), strict=True)
+            _linked.update(functions)
+        return [functions[code.key] for code in codes]
 
 
-def _library(data: bytes) -> Any:
+def _new_functions(objects: Sequence[bytes]) -> list[Function]:
+    if sys.platform == "linux":
+        with contextlib.suppress(NotImplementedError):
+            library = elf.Library(objects, _NAME)
+            return [Function(address, library) for address in library.addresses]
+    return list(map(_linked_by_llvm, objects))
+
+
+def _linked_by_llvm(data: bytes) -> Function:
     library = _llvm().JITLibraryBuilder().add_object_img(data).add_current_process()
     if sys.platform == "win32":  # whose C library has this one only under another name
         address = ctypes.cast(ctypes.cdll.ucrtbase._hypotf, ctypes.c_void_p).value
         library.import_symbol("hypotf", address)
     number = next(_link_numbers)
-    return library.export_symbol(_NAME).link(_linker(number // _MAX_LINKS), str(number))
+    tracker = library.export_symbol(_NAME).link(_linker(number // _MAX_LINKS), str(number))
+    function = Function(tracker[_NAME], None)
+    weakref.finalize(function, _drop, tracker).atexit = False
+    return function
 
 
 @functools.lru_cache(maxsize=1)
@@ -244,8 +261,8 @@ def _linker(generation: int = 0) -> Any:
     return _llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
-def _drop(libraries: list[Any]) -> None:
-    _dropped.append(libraries.pop())
+def _drop(tracker: object) -> None:
+    _dropped.append(tracker)
     _unload_dropped()
 
 
@@ -262,7 +279,7 @@ def _unload_dropped() -> None:
 def load(description: str, body: Body, arity: int, target: Target) -> Function:
     """Return the function that `body` generates."""
     with batch() as jobs:
-        return link(jobs.result(jobs.start(description, body, arity, target)))
+        return link([jobs.result(jobs.start(description, body, arity, target))])[0]
 
 
 @functools.cache

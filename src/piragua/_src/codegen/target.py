@@ -6,7 +6,10 @@ import functools
 import math
 import os
 import pathlib
+import sys
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from piragua._src.core import ranks
 from piragua._src.core.dtypes import DType
@@ -23,6 +26,7 @@ class Target(NamedTuple):
     level2_bytes: int = 512 << 10
     extras: tuple[str, ...] = ()  # the dot products of narrow numbers that it has
     device: int | None = None  # the number of a GPU
+    has_fast_division: bool = False  # whether 64-bit integers divide about as fast as 32-bit ones
 
     @property
     def is_gpu(self) -> bool:
@@ -50,25 +54,57 @@ TARGETS = {
 }
 _AVX2 = {"avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_LINUX_NAMES = {
+    "abm": "lzcnt",
+    "bmi1": "bmi",
+    "avx512_bf16": "avx512bf16",
+    "avx512_vnni": "avx512vnni",
+    "sha_ni": "sha",
+}
 
 
 @functools.cache
 def available() -> dict[str, Target]:
     """Return the targets that this machine can run, the fastest first."""
-    from llvmlite import binding
-
-    triple = binding.get_process_triple()
+    triple, features = _as_linux_tells() or _as_llvm_tells()
     if triple.startswith("x86_64"):
-        features = {name for name, present in binding.get_host_cpu_features().items() if present}
         needs = {"avx512": _AVX512, "avx2": _AVX2, "sse2": set()}
         names = [name for name, needed in needs.items() if needed <= features]
     else:
         names = ["neon"] if triple.startswith(("aarch64", "arm64")) else []
-    found = {name: TARGETS[name]._replace(triple=triple, **_cache_sizes()) for name in names}
+    # Ice Lake brought both the SHA instructions and the fast divider. Every Zen has both too.
+    traits = {"triple": triple, "has_fast_division": "sha" in features, **_cache_sizes()}
+    found = {name: TARGETS[name]._replace(**traits) for name in names}
     if "avx512" in found:
         extras = tuple(sorted(features & {"avx512bf16", "avx512vnni"}))
         found["avx512"] = found["avx512"]._replace(extras=extras)
     return found
+
+
+def _as_llvm_tells() -> tuple[str, set[str]]:
+    """Return this process's triple, and the processor's features."""
+    from llvmlite import binding
+
+    triple = binding.get_process_triple()
+    features = binding.get_host_cpu_features() if triple.startswith("x86_64") else {}
+    return triple, {name for name, is_present in features.items() if is_present}
+
+
+def _as_linux_tells() -> tuple[str, set[str]] | None:
+    """Do as `_as_llvm_tells` on x86-64 Linux, without the time that loading LLVM takes."""
+    if sys.platform != "linux" or os.uname().machine != "x86_64" or sys.maxsize < 1 << 32:
+        return None
+    try:
+        with open("/proc/cpuinfo") as file:
+            line = next(line for line in file if line.startswith("flags"))
+        seen = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    except (AttributeError, OSError, StopIteration):
+        return None
+    features = {_LINUX_NAMES.get(name, name) for name in line.split()[2:]}
+    # Under an emulator the file tells of the real processor. NumPy has asked the emulated one.
+    if any((name.lower() in features) != seen.get(name) for name in ("AVX2", "AVX512F")):
+        return None
+    return TARGETS["sse2"].triple, features
 
 
 def host() -> Target | None:

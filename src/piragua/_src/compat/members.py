@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from piragua._src.dispatch import Tensor, devices, wrap
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
 from piragua._src.ops.creation import clone, placed
-from piragua._src.static.program import default_main_program
 from piragua._src.static.scopes import DenseTensor, ScopeVariable
 from piragua._src.tensor.attach import extends_tensor
 
@@ -48,6 +46,8 @@ class _Members(Tensor):
     @property
     def block(self) -> Any:
         """The main Program's block, which older code hands to an initializer."""
+        from piragua._src.static.program import default_main_program  # most scripts need none
+
         return default_main_program().global_block()
 
     def value(self) -> ScopeVariable:
@@ -75,6 +75,8 @@ class _Members(Tensor):
         return self._array.size
 
     def _md5sum(self) -> str:
+        import hashlib
+
         return hashlib.md5(gpu.to_host(self._array).tobytes(), usedforsecurity=False).hexdigest()
 
 

@@ -46,9 +46,11 @@ class Plan:
 
     def __init__(self, data: PlanData) -> None:
         self.data, self.launches = data, data.names
-        self._functions = [code and machine.link(code) for code in data.kernels]
+        kernels = {step: code for step, code in enumerate(data.kernels) if code is not None}
+        self._functions = machine.link(list(kernels.values()))
         self._launches = data.launches.copy()
-        self._launches[data.starts[:-1]] = [x.address if x else 0 for x in self._functions]
+        for step, function in zip(kernels, self._functions, strict=True):
+            self._launches[data.starts[step]] = function.address
         self._initial = data.registers.copy()
         self._initial[tables.TABLE] = self._launches.ctypes.data
         self._initial[tables.ENTRY] = tables.entry()

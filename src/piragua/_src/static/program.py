@@ -1,4 +1,4 @@
-"""`Program` as users see it, and the switch between eager and static mode."""
+"""`Program` as users see it, and the default ones that static mode adds to."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import require_type
 from piragua._src.core.lru import LruCache
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, devices, structure, wrap
+from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, structure, wrap
 from piragua._src.dispatch.state import ON_NEW_THREAD, state, using
 from piragua._src.ir import parser
 from piragua._src.ir import program as ir
@@ -262,23 +262,6 @@ def default_main_program() -> Program:
 def default_startup_program() -> Program:
     """Return the Program that gives new parameters their first values."""
     return modes.defaults().startup
-
-
-def in_dynamic_mode() -> bool:
-    """Tell whether ops run at once, and are not added to a Program."""
-    return state.tracer is None
-
-
-def enable_static() -> None:
-    """From now on, add the ops of this thread and of new ones to the default main program."""
-    modes.choose(is_static=True)
-
-
-def disable_static(place: Any = None) -> None:
-    """From now on, run ops at once, and make tensors in `place` if that is given."""
-    if place is not None:
-        devices.set_current(devices.chosen(place))
-    modes.choose(is_static=False)
 
 
 @contextlib.contextmanager
