@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from piragua._src.codegen.language import (
+    Condition,
     Expr,
     Index,
     as_expr,
@@ -25,12 +25,12 @@ from piragua._src.core.dtypes import bool_, int64
 from piragua._src.core.sizes import ceil_divide
 
 
-def _branch(condition: Any, if_true: str, if_false: str, following: str) -> None:
+def _branch(condition: Condition, if_true: str, if_false: str, following: str) -> None:
     current().branch(as_expr(condition, bool_), if_true, if_false, following)
 
 
 @contextlib.contextmanager
-def when(condition: Any) -> Iterator[None]:
+def when(condition: Condition) -> Iterator[None]:
     """Run the body only if `condition` holds."""
     body, end = current().fresh(), current().fresh()
     _branch(condition, body, end, body)
@@ -38,7 +38,7 @@ def when(condition: Any) -> Iterator[None]:
     current().label(end)
 
 
-def branches(condition: Any) -> Iterator[bool]:
+def branches(condition: Condition) -> Iterator[bool]:
     """Yield True for the code that runs if `condition` holds, and False for that which does not."""
     if not isinstance(condition, Expr):
         yield bool(condition)
@@ -52,7 +52,7 @@ def branches(condition: Any) -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def while_(condition: Callable[[], Any]) -> Iterator[None]:
+def while_(condition: Callable[[], Condition]) -> Iterator[None]:
     """Repeat the body as long as `condition()` holds."""
     test, body, end = (current().fresh() for _ in range(3))
     current().label(test)
@@ -63,9 +63,11 @@ def while_(condition: Callable[[], Any]) -> Iterator[None]:
 
 def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
     """Count as `range` does, upwards."""
-    if all(isinstance(n, int) for n in (start, stop, step)) and stop - start <= step:
-        yield from range(start, stop, step)
-        return
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+        known_range = range(start, stop, step)
+        if len(known_range) <= 1:
+            yield from known_range
+            return
     index = Local(start)
     body, end = current().fresh(), current().fresh()
     _branch(start < stop, body, end, body)

@@ -10,12 +10,11 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from piragua._src.codegen import language
-from piragua._src.codegen.language import Expr, clamp, fma, intrinsic, minimum, unify, where
+from piragua._src.codegen.language import Expr, Number, clamp, fma, intrinsic, minimum, unify, where
 from piragua._src.core.dtypes import float32, int32, int64
 
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12  # so few bits that a product with it is exact
@@ -30,8 +29,14 @@ def _fit(function: Callable[[float], float], low: float, high: float, degree: in
     return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
 
 
-def _approximate(x: Expr, *curve: Any) -> Expr:
-    return functools.reduce(lambda total, factor: fma(total, x, factor), _fit(*curve))  # type: ignore[arg-type, return-value]
+def _approximate(
+    x: Expr, function: Callable[[float], float], low: float, high: float, degree: int
+) -> Expr:
+    highest, second, *rest = _fit(function, low, high, degree)
+    total = fma(highest, x, second)
+    for coefficient in rest:
+        total = fma(total, x, coefficient)
+    return total
 
 
 def _exp_rest(r: float) -> float:
@@ -115,7 +120,7 @@ def _atan(x: Expr) -> Expr:
 
 
 def _from_library(name: str, on_float32: Callable[..., Expr] | None = None) -> Callable[..., Expr]:
-    def function(*args: Any) -> Expr:
+    def function(*args: Number) -> Expr:
         values = _floats(*args)
         first = values[0]
         emitter = language.current()
@@ -127,18 +132,18 @@ def _from_library(name: str, on_float32: Callable[..., Expr] | None = None) -> C
     return function
 
 
-def _floats(*args: Any) -> list[Expr]:
+def _floats(*args: Number) -> list[Expr]:
     values = unify(*args)
     if values[0].dtype.kind != "f":
         raise NotImplementedError("a function of integers")
     return values
 
 
-def _power(x: Any, y: Any) -> Expr:
+def _power(x: Number, y: Number) -> Expr:
     x, y = _floats(x, y)
     if y.known == 0.5:  # as NumPy does, which shows at -inf
         return intrinsic("sqrt", x)
-    if y.known in (-2, -1, 1, 2, 3, 4):
+    if y.known is not None and y.known in (-2, -1, 1, 2, 3, 4):
         return functools.reduce(operator.mul, [x if y.known > 0 else 1 / x] * abs(int(y.known)))
     return _from_library("pow")(x, y)
 

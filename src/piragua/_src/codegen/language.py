@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NoReturn, TypeAlias, cast, overload
 
 import numpy as np
 
@@ -22,7 +24,9 @@ from piragua._src.codegen.scalar import Generated
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType, bool_, float32, float64, int32, int64
 
-Index: TypeAlias = Any  # an int, or a scalar Expr of int64
+Index: TypeAlias = "int | Expr"  # the Expr is a scalar of int64
+Condition: TypeAlias = "bool | Expr"
+Number: TypeAlias = "float | Expr"
 Primitives: TypeAlias = "Mapping[str, Callable[..., Expr]]"  # the functions of `scalar`, by name
 
 _emitter: contextvars.ContextVar[Emitter] = contextvars.ContextVar("emitter")
@@ -66,12 +70,12 @@ def call(name: str, result: str, *args: object) -> str:
     return _llvm().call(name, result, *args)
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
+def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Number], Expr]:
     return lambda a, b: _arithmetic(name, b, a) if reflected else _arithmetic(name, a, b)
 
 
-def _comparison(name: str) -> Callable[[Expr, Any], Expr]:
-    def compare(left: Expr, right: Any) -> Expr:
+def _comparison(name: str) -> Callable[[Expr, Number], Expr]:
+    def compare(left: Expr, right: Number) -> Expr:
         a, b = unify(left, right)
         return Expr(current().compare(name, a, b), bool_, a.lanes)
 
@@ -113,23 +117,23 @@ class Expr(Operand, Generated):
             return intrinsic("fabs", self)
         return where(self < 0, -self, self) if self.dtype.kind == "i" else self
 
-    def __pow__(self, exponent: Any) -> Expr:
+    def __pow__(self, exponent: Number) -> Expr:
         return self.primitive("power", self, exponent)
 
-    def __rpow__(self, base: Any) -> Expr:
+    def __rpow__(self, base: Number) -> Expr:
         return self.primitive("power", base, self)
 
     def __bool__(self) -> NoReturn:
         raise NotImplementedError("Python cannot branch on a value of generated code")
 
-    def primitive(self, name: str, *args: Any) -> Expr:
+    def primitive(self, name: str, *args: Number) -> Expr:
         """Write a function of `scalar`."""
         primitives = _primitives.get()
         if name not in primitives:
             raise NotImplementedError(name)
         return primitives[name](*args)
 
-    def astype(self, dtype: Any) -> Expr:
+    def astype(self, dtype: DType | np.dtype[np.generic] | str) -> Expr:
         """Return the value converted as NumPy converts it."""
         source, dtype = self.dtype, dtypes.as_dtype(dtype)
         if dtype is source:
@@ -144,7 +148,7 @@ class Expr(Operand, Generated):
             return self.astype(int32).astype(dtype)
         return Expr(current().convert(self, dtype), dtype, self.lanes)
 
-    def view(self, dtype: Any) -> Expr:
+    def view(self, dtype: DType | np.dtype[np.generic] | str) -> Expr:
         """Return the same bits as another dtype of this size."""
         dtype = dtypes.as_dtype(dtype)
         return Expr(current().view(self, dtype), dtype, self.lanes)
@@ -171,8 +175,9 @@ class Expr(Operand, Generated):
         return Expr(current().shuffle(self, second, picks), self.dtype, len(picks))
 
 
-def constant(value: Any, dtype: DType, lanes: int = 1) -> Expr:
+def constant(value: float, dtype: DType, lanes: int = 1) -> Expr:
     """Return a Python number as a value of generated code. An integer wraps around."""
+    fitted: float
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             fitted = value = float(dtype.numpy.type(value))
@@ -184,7 +189,7 @@ def constant(value: Any, dtype: DType, lanes: int = 1) -> Expr:
     return Expr(current().literal(fitted, dtype, lanes), dtype, lanes, value)
 
 
-def as_expr(value: Any, dtype: DType, lanes: int = 1) -> Expr:
+def as_expr(value: Number, dtype: DType, lanes: int = 1) -> Expr:
     """Return a number or an Expr with this dtype, and repeated if it is a scalar."""
     if not isinstance(value, Expr):
         return constant(value, dtype, lanes)
@@ -207,7 +212,7 @@ def vector(elements: Sequence[Expr], lanes: int) -> Expr:
     return result
 
 
-def unify(*values: Any) -> list[Expr]:
+def unify(*values: Number) -> list[Expr]:
     """Return numbers and Exprs in the one dtype and width in which NumPy would combine them."""
     kinds = [v.dtype.numpy if isinstance(v, Expr) else v for v in values]
     dtype = dtypes.as_dtype(np.result_type(*kinds))
@@ -220,13 +225,22 @@ def unify(*values: Any) -> list[Expr]:
 _IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "udiv": 1}
 
 
-def _arithmetic(name: str, left: Any, right: Any) -> Any:
-    for number, other in ((right, left), (left, right))[: 2 if name in ("add", "mul") else 1]:
-        if type(number) is int and other.dtype is int64 and other.lanes == 1:
-            if number == _IDENTITIES.get(name):
-                return other
-            if (name, number) in (("mul", 0), ("urem", 1)):
-                return 0
+def _simplified(name: str, index: Number, number: Number) -> Index | None:
+    """Return an operation on an index and a known number, if it needs no instruction."""
+    is_index = isinstance(index, Expr) and index.dtype is int64 and index.lanes == 1
+    if not is_index or type(number) is not int:
+        return None
+    if number == _IDENTITIES.get(name):
+        return cast(Expr, index)
+    return 0 if (name, number) in (("mul", 0), ("urem", 1)) else None
+
+
+def _arithmetic(name: str, left: Number, right: Number) -> Expr:
+    simple = _simplified(name, left, right)
+    if simple is None and name in ("add", "mul"):
+        simple = _simplified(name, right, left)
+    if simple is not None:
+        return cast(Expr, simple)  # or the int 0, which serves wherever an index does
     a, b = unify(left, right)
     if name == "div" and a.dtype.kind != "f":
         a, b = a.astype(float64), b.astype(float64)
@@ -237,18 +251,24 @@ def _arithmetic(name: str, left: Any, right: Any) -> Any:
     return Expr(current().arithmetic(name, a, b), a.dtype, a.lanes)
 
 
-def intrinsic(name: str, *values: Any) -> Expr:
+def intrinsic(name: str, *values: Number) -> Expr:
     """Call an LLVM intrinsic whose operands and result have one type."""
     operands = unify(*values)
     return Expr(current().intrinsic(name, operands), operands[0].dtype, operands[0].lanes)
 
 
-def fma(a: Any, b: Any, c: Any) -> Expr:
+def fma(a: Number, b: Number, c: Number) -> Expr:
     """Return `a * b + c`, rounded once where the target can. Operators never fuse by themselves."""
     return intrinsic("fmuladd", a, b, c)
 
 
-def where(condition: Any, a: Any, b: Any) -> Any:
+@overload
+def where(condition: Expr, a: Number, b: Number) -> Expr: ...
+@overload
+def where(condition: Condition, a: Expr, b: Expr) -> Expr: ...
+@overload
+def where(condition: Condition, a: Index, b: Index) -> Index: ...
+def where(condition: Condition, a: Number, b: Number) -> Number:
     """Return `a` where `condition` holds, and else `b`."""
     if not isinstance(condition, Expr):
         return a if condition else b
@@ -257,31 +277,55 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return Expr(current().select(condition.astype(bool_), a, b), a.dtype, lanes)
 
 
-def _extreme(a: Any, b: Any, beats: str) -> Any:
+def _extreme(a: Number, b: Number, beats: str) -> Number:
     if not isinstance(a, Expr) and not isinstance(b, Expr):
         return b if getattr(b, beats)(a) else a
     a, b = unify(a, b)
     if a.known is not None:
         a, b = b, a
-    takes_b = getattr(b, beats)(a)  # one instruction on x86, and it keeps a NaN in `a`
+    takes_b: Expr = getattr(b, beats)(a)  # one instruction on x86, and it keeps a NaN in `a`
     if a.dtype.kind == "f" and (b.known is None or math.isnan(b.known)):
         takes_b |= b != b
     return where(takes_b, b, a)
 
 
-def maximum(a: Any, b: Any) -> Any:
+@overload
+def maximum(a: Expr, b: Number) -> Expr: ...
+@overload
+def maximum(a: Index, b: Index) -> Index: ...
+def maximum(a: Number, b: Number) -> Number:
     """Return the larger value. NaN wins."""
     return _extreme(a, b, "__gt__")
 
 
-def minimum(a: Any, b: Any) -> Any:
+@overload
+def minimum(a: Expr, b: Number) -> Expr: ...
+@overload
+def minimum(a: Index, b: Index) -> Index: ...
+def minimum(a: Number, b: Number) -> Number:
     """Return the smaller value. NaN wins."""
     return _extreme(a, b, "__lt__")
 
 
-def clamp(value: Any, low: Any, high: Any) -> Any:
+@overload
+def clamp(value: Expr, low: Number, high: Number) -> Expr: ...
+@overload
+def clamp(value: Index, low: Index, high: Index) -> Index: ...
+def clamp(value: Number, low: Number, high: Number) -> Number:
     """Return `value`, brought between two bounds."""
-    return minimum(maximum(value, low), high)
+    return _extreme(_extreme(value, low, "__gt__"), high, "__lt__")
+
+
+def known(size: object) -> int:
+    """Return a size that the code is specialised on, such as a weight's."""
+    if not isinstance(size, int):
+        raise NotImplementedError("a size is not known as the code is generated")
+    return size
+
+
+def product(lengths: Iterable[Index]) -> Index:
+    """Return the number of elements of a shape."""
+    return functools.reduce(operator.mul, lengths, 1)
 
 
 def transposed(rows: Sequence[Expr]) -> list[Expr]:

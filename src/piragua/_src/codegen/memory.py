@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import dataclasses
 
 from piragua._src.codegen import language
 from piragua._src.codegen.language import (
+    Condition,
     Expr,
     Index,
+    Number,
     as_expr,
     assign,
     call,
     constant,
     current,
+    known,
     statement,
 )
 from piragua._src.codegen.operands import Opaque
 from piragua._src.core.dtypes import DType, bool_, int32, int64, uint8
 
 
-class Lanes(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Lanes:
     """The part of a vector that is in use. Memory behind the other lanes is never touched."""
 
     width: int
@@ -47,7 +51,7 @@ def _counting(width: int) -> Expr:
     return Expr(f"<{', '.join(f'i32 {n}' for n in range(width))}>", int32, width)
 
 
-def is_exactly(size: Index, number: int) -> bool:
+def is_exactly(size: object, number: object) -> bool:
     """Tell whether `size` is known to be `number` as the code is generated."""
     return isinstance(size, int) and size == number
 
@@ -88,35 +92,39 @@ class Pointer:
     def __getitem__(self, offset: Index) -> Expr:
         return (self + offset).load()
 
-    def __setitem__(self, offset: Index, value: Any) -> None:
+    def __setitem__(self, offset: Index, value: Number) -> None:
         (self + offset).store(value)
 
     def load(self, lanes: Lanes = SCALAR, stride: Index = 1) -> Expr:
         """Return the elements that lie `stride` apart. Unused lanes are zero."""
         zero = constant(0, self._stored, lanes.width)
         if not is_exactly(stride, 1) and lanes.is_known:  # no slower than a gather instruction
-            return language.vector([self[n * stride] for n in range(lanes.count)], lanes.width)
+            return language.vector(
+                [self[n * stride] for n in range(known(lanes.count))], lanes.width
+            )
         if _is_plain(lanes):
-            part = constant(0, self._stored, lanes.count)
+            count = known(lanes.count)
+            part = constant(0, self._stored, count)
             value = Expr(current().load(self.name, part), part.dtype, part.lanes)
-            if lanes.count == 1:
+            if count == 1:
                 value = language.vector([value], lanes.width)
-            elif lanes.count < lanes.width:
-                value = value.shuffled([min(n, lanes.count) for n in range(lanes.width)])
+            elif count < lanes.width:
+                value = value.shuffled([min(n, count) for n in range(lanes.width)])
         else:
             name, places = self._masked("load", "gather", zero, stride)
             value = Expr(call(name, zero.type, places, lanes.mask(), zero), zero.dtype, zero.lanes)
         return value.astype(self.dtype)
 
-    def store(self, value: Any, lanes: Lanes = SCALAR, stride: Index = 1) -> None:
+    def store(self, value: Number, lanes: Lanes = SCALAR, stride: Index = 1) -> None:
         """Write the lanes in use, `stride` apart."""
         value = as_expr(value, self.dtype, lanes.width).astype(self._stored)
         if not is_exactly(stride, 1) and lanes.is_known:
-            for number in range(lanes.count):
+            for number in range(known(lanes.count)):
                 self[number * stride] = value.lane(number)
         elif _is_plain(lanes):
-            if lanes.count < lanes.width:
-                value = value.lane(0) if lanes.count == 1 else value.shuffled(range(lanes.count))
+            count = known(lanes.count)
+            if count < lanes.width:
+                value = value.lane(0) if count == 1 else value.shuffled(range(count))
             current().store(self.name, value)
         else:
             name, places = self._masked("store", "scatter", value, stride)
@@ -149,10 +157,10 @@ class Pointer:
 
 def _is_plain(lanes: Lanes) -> bool:
     """Tell whether an ordinary load of some width covers just these lanes."""
-    return lanes.is_known and lanes.count.bit_count() == 1
+    return lanes.is_known and known(lanes.count).bit_count() == 1
 
 
-def either(condition: Any, a: Pointer, b: Pointer) -> Pointer:
+def either(condition: Condition, a: Pointer, b: Pointer) -> Pointer:
     """Return `a` if `condition` holds, and else `b`."""
     return Pointer(assign(f"select {as_expr(condition, bool_)}, {a}, {b}"), a.dtype)
 
@@ -168,16 +176,16 @@ def on_stack(dtype: DType, count: int) -> Pointer:
 class Local:
     """A value that loops and branches can change. It lives in a register."""
 
-    def __init__(self, initial: Any) -> None:
+    def __init__(self, initial: Index) -> None:
         self._like = initial if isinstance(initial, Expr) else constant(initial, int64)
-        self._slot = current().variable(self._like)
+        self._name = current().variable(self._like)
         self.value = self._like
 
     @property
     def value(self) -> Expr:
         """What it holds here."""
-        return Expr(current().read(self._slot, self._like), self._like.dtype, self._like.lanes)
+        return Expr(current().read(self._name, self._like), self._like.dtype, self._like.lanes)
 
     @value.setter
-    def value(self, new: Any) -> None:
-        current().write(self._slot, as_expr(new, self._like.dtype, self._like.lanes))
+    def value(self, new: Number) -> None:
+        current().write(self._name, as_expr(new, self._like.dtype, self._like.lanes))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeAlias
 
 from piragua._src.codegen import flow, generating
 from piragua._src.codegen.cuda import Cuda
@@ -17,7 +18,9 @@ from piragua._src.codegen.target import TARGETS, cuda
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, float16, widened
 from piragua._src.core.sizes import Size
-from piragua._src.kernels.views import View, coalesced
+from piragua._src.kernels.views import Address, Base, Length, Storage, View, coalesced
+
+_NOWHERE = Address(Storage(float16, 0))
 
 ScalarFunction: TypeAlias = Callable[..., Any]  # of Exprs and attributes, to an Expr or a number
 
@@ -92,16 +95,18 @@ def _same(x: Expr) -> Expr:
     return x
 
 
-class Load(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Load(Generic[Base, Length]):
     """An operand in memory."""
 
-    view: View
+    view: View[Base, Length]
 
 
-class Fill(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Fill(Generic[Length]):
     """A number, or a size."""
 
-    value: Any  # a number or a Dim; in a generator, an Expr stands for the Dim
+    value: float | Length
     dtype: DType
 
 
@@ -124,64 +129,96 @@ class Reduce(NamedTuple):
     start: float
 
 
-class Store(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Store(Generic[Base, Length]):
     """A result. One that follows a Reduce may repeat itself, as a broadcast view does."""
 
-    view: View
+    view: View[Base, Length]
     node: int
 
 
-Node: TypeAlias = "Load | Fill | Given | Apply | Reduce"
+Node: TypeAlias = Load[Base, Length] | Fill[Length] | Given | Apply | Reduce
 
 
-class FusedExpression(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class FusedExpression(Generic[Base, Length]):
     """Nodes that are computed at each index of `shape`, which every view in them has too."""
 
-    shape: tuple[Any, ...]
-    nodes: tuple[Node, ...]
-    stores: tuple[Store, ...]
+    shape: tuple[Length, ...]
+    nodes: tuple[Node[Base, Length], ...]
+    stores: tuple[Store[Base, Length], ...]
 
-    @classmethod
-    def writing(cls, target: View, source: Node | None = None) -> FusedExpression:
+    @staticmethod
+    def writing(target: View, source: Node | None = None) -> FusedExpression:
         """Return the expression that only stores one node, by default the given value."""
-        return cls(target.shape, (Given() if source is None else source,), (Store(target, 0),))
+        node = Given() if source is None else source
+        return FusedExpression(target.shape, (node,), (Store(target, 0),))
 
-    def views(self) -> list[View]:
+    def views(self) -> list[View[Base, Length]]:
         """Return what it loads, and then what it stores."""
-        loaded = [node.view for node in self.nodes if type(node) is Load]
+        nodes: Sequence[Node[Base, Length]] = self.nodes
+        loaded = [node.view for node in nodes if isinstance(node, Load)]
         return loaded + [store.view for store in self.stores]
 
-    def _with_views(self, change: Callable[[list[View]], list[View]]) -> FusedExpression:
-        space, *views = change([View(0, self.shape, (0,) * len(self.shape)), *self.views()])
+    def storing(self, stores: Iterable[Store[Base, Length]]) -> FusedExpression[Base, Length]:
+        """Return it with other stores."""
+        return FusedExpression(self.shape, self.nodes, tuple(stores))
+
+    def depths(self) -> list[int]:
+        """Return how many passes over a row come before each node is known."""
+        depths: list[int] = []
+        for node in self.nodes:
+            operands = node.operands if isinstance(node, (Apply, Reduce)) else ()
+            deepest = max((depths[number] for number in operands), default=0)
+            depths.append(deepest + isinstance(node, Reduce))
+        return depths
+
+    def passes(self) -> list[dict[int, Reduce]]:
+        """Return for each pass over a row the reductions that it makes, by their numbers."""
+        depths = self.depths()
+        passes: list[dict[int, Reduce]] = [{} for _ in range(max(depths) + 1)]
+        for number, node in enumerate(self.nodes):
+            if isinstance(node, Reduce):
+                passes[depths[number] - 1][number] = node
+        return passes
+
+    def _with_views(
+        self: FusedExpression, change: Callable[[list[View]], list[View]]
+    ) -> FusedExpression:
+        # A view of no memory stands for the index space, which may have no other.
+        space = View(_NOWHERE, self.shape, (0,) * len(self.shape))
+        space, *views = change([space, *self.views()])
         new = iter(views)
         nodes = [Load(next(new)) if type(x) is Load else x for x in self.nodes]
         stores = [Store(next(new), x.node) for x in self.stores]
         return FusedExpression(space.shape, tuple(nodes), tuple(stores))
 
-    def map(self, change: Callable[[View], View]) -> FusedExpression:
+    def map(self: FusedExpression, change: Callable[[View], View]) -> FusedExpression:
         """Return it over another index space, such as a transposed or a sliced one."""
         return self._with_views(lambda views: list(map(change, views)))
 
-    def transposed(self, order: Sequence[int]) -> FusedExpression:
+    def transposed(self: FusedExpression, order: Sequence[int]) -> FusedExpression:
         """Return it with its axes in another order."""
         if list(order) == sorted(order):
             return self
         return self.map(lambda view: view.transposed(order))
 
-    def as_rows(self, columns_from: int = -1) -> FusedExpression:
+    def as_rows(self: FusedExpression, columns_from: int = -1) -> FusedExpression:
         """Return it with as few axes as can be. Columns are cut from the axes `columns_from` on."""
 
         def merge(views: list[View]) -> list[View]:
             merged = coalesced(views, columns_from % max(len(self.shape), 1))
-            return [View(view.base, merged[0].shape, view.strides) for view in merged]
+            return [view.with_shape(merged[0].shape) for view in merged]
 
         return self._with_views(merge)
 
-    def given(self, node: Node) -> FusedExpression:
+    def given(self: FusedExpression, node: Node) -> FusedExpression:
         """Return it with `node` in place of what a kernel would give."""
-        return self._replace(nodes=tuple(node if isinstance(x, Given) else x for x in self.nodes))
+        return dataclasses.replace(
+            self, nodes=tuple(node if isinstance(x, Given) else x for x in self.nodes)
+        )
 
-    def preceded_by(self, functor: Functor, operand: Fill) -> FusedExpression:
+    def preceded_by(self: FusedExpression, functor: Functor, operand: Fill) -> FusedExpression:
         """Return it with `functor` of the given value and `operand` in place of the given value."""
         nodes: list[Node] = [Given(), operand]
         for node in self.nodes:
@@ -193,45 +230,51 @@ class FusedExpression(NamedTuple):
         stores = tuple(Store(store.view, store.node + 2) for store in self.stores)
         return FusedExpression(self.shape, tuple(nodes), stores)
 
-    def cycles(self, lanes: int) -> Size:
+    def cycles(self: FusedExpression, lanes: int) -> Size:
         """Return a rough cost."""
         steps = sum(x.functor.cost if isinstance(x, (Apply, Reduce)) else 2 for x in self.nodes)
         vectors = sizes.product(self.shape[:-1]) * sizes.ceil_divide(self.shape[-1], lanes)
         return vectors * (4 + steps // 2)
 
-    def prefetch_addresses(self, row: Index) -> list[Pointer]:
+    def prefetch_addresses(self: KernelExpression, row: Index) -> list[Pointer]:
         """Generate the address of a row in each view that moves on from row to row."""
         index = flow.unravel(row, self.shape[:-1])
         return [view.at(*index) for view in self.views() if not is_exactly(view.strides[-2], 0)]
 
-    def row(self, number: Index, reductions: Mapping[int, Expr] | None = None) -> ExpressionRow:
+    def row(
+        self: KernelExpression, number: Index, reductions: Mapping[int, Expr] | None = None
+    ) -> ExpressionRow:
         """Generate the way to one row. Rows are numbered through all axes but the last."""
         return ExpressionRow(self, flow.unravel(number, self.shape[:-1]), reductions or {})
 
     def rows(
-        self, first: Index, last: Index, reductions: Mapping[int, Expr] | None = None
+        self: KernelExpression,
+        first: Index,
+        last: Index,
+        reductions: Mapping[int, Expr] | None = None,
     ) -> Iterator[tuple[Index, ExpressionRow]]:
         """Generate a loop over a range of rows. Yield each one's number too."""
         if len(self.shape) == 2:
             yield from ((number, self.row(number, reductions)) for number in flow.loop(first, last))
             return
         for outer, start, stop in flow.spans(first, last, self.shape[-2]):
-            index = flow.unravel(outer, self.shape[:-2])
+            leading: list[Index] = flow.unravel(outer, self.shape[:-2])
             for inner in flow.loop(start, stop):
-                yield (
-                    outer * self.shape[-2] + inner,
-                    ExpressionRow(self, [*index, inner], reductions or {}),
-                )
+                row = ExpressionRow(self, [*leading, inner], reductions or {})
+                yield outer * self.shape[-2] + inner, row
+
+
+KernelExpression: TypeAlias = FusedExpression[Pointer, Index]
 
 
 class ExpressionRow:
     """An expression at one row, in a generator. What all columns share is computed once."""
 
     def __init__(
-        self, expression: FusedExpression, index: list[Index], reductions: Mapping[int, Expr]
+        self, expression: KernelExpression, index: list[Index], reductions: Mapping[int, Expr]
     ) -> None:
         self._expression = expression
-        self._targets = [store.view.at(*index) for store in expression.stores]
+        self._targets: list[Pointer] = [store.view.at(*index) for store in expression.stores]
         self._sources = {
             n: x.view.at(*index) for n, x in enumerate(expression.nodes) if type(x) is Load
         }

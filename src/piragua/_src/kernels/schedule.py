@@ -1,8 +1,8 @@
 """Calls of generated kernels, before their code or their sizes exist.
 
-A generator takes any tuples of numbers, Views and expressions. Each Dim and each Address in them is
-passed at run time, and the rest is what the kernel is specialised on. So equal layers share code,
-and a new size compiles nothing.
+A generator takes numbers, Views and expressions, in any tuples and frozen dataclasses. Each Dim
+and each Address in them is passed at run time, and the rest is what the kernel is specialised on.
+So equal layers share code, and a new size compiles nothing.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from piragua._src.codegen.pool import SCRATCH_BYTES
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import DType, int64, uint8
 from piragua._src.core.sizes import Dim, Shape, Size, ceil_divide
+from piragua._src.ir.program import Operation
 from piragua._src.kernels.expression import FusedExpression, Reduce
 from piragua._src.kernels.views import Address, Storage, View
 
@@ -49,26 +49,28 @@ class _Argument:
     dtype: DType | None
 
 
-def _map_leaves(function: Callable[[Any], Any], tree: tuple[Any, ...]) -> Any:
-    """Return nested tuples with `function` applied to each leaf but the ints, which are most."""
-    items = list(tree)
-    for number, item in enumerate(tree):
-        if type(item) is not int:
-            items[number] = (
-                _map_leaves(function, item) if isinstance(item, tuple) else function(item)
-            )
-    return tuple.__new__(type(tree), items)  # which makes a NamedTuple too
+_LEAVES = Address, _Argument  # although they are dataclasses
+
+
+def _map_leaves(function: Callable[[object], object], tree: Any) -> Any:
+    """Return nested tuples and dataclasses with `function` applied to all else but the ints."""
+    is_tuple = isinstance(tree, tuple)
+    if not is_tuple and (type(tree) in _LEAVES or not hasattr(tree, "__dataclass_fields__")):
+        return function(tree)
+    fields = tree if is_tuple else vars(tree).values()
+    items = [x if type(x) is int else _map_leaves(function, x) for x in fields]
+    return tuple.__new__(type(tree), items) if is_tuple else type(tree)(*items)
 
 
 class Launch(NamedTuple):
     """One call of a kernel. `cycles` is a rough cost, which decides how many threads join in."""
 
     generator: Callable[..., None]
-    specialisation: tuple[Any, ...]
+    specialisation: tuple[object, ...]
     arguments: tuple[Dim | Address, ...]
     units: Size
     cycles: Size
-    ops: tuple[Any, ...] = ()  # the operations that it does, or helps to do
+    ops: tuple[Operation, ...] = ()  # the operations that it does, or helps to do
 
     @property
     def name(self) -> str:
@@ -92,7 +94,7 @@ class Launch(NamedTuple):
         """Return the kernel's LLVM IR."""
         return machine.source(self._body, 4, target)
 
-    def given(self, values: Sequence[Any]) -> tuple[Any, ...]:
+    def given(self, values: Sequence[object]) -> tuple[object, ...]:
         """Return the generator's arguments, with `values` in the places of `arguments`."""
         return _map_leaves(
             lambda x: values[x.number] if isinstance(x, _Argument) else x, self.specialisation
@@ -101,16 +103,11 @@ class Launch(NamedTuple):
     def _body(self, address: Expr, start: Expr, stop: Expr, scratch: Expr) -> None:
         table = Pointer.at(address, int64)
 
-        @functools.cache
-        def passed(place: _Argument) -> Expr | Pointer:
-            return (
-                Pointer.at(table[place.number], place.dtype) if place.dtype else table[place.number]
-            )
-
-        args = _map_leaves(
-            lambda x: passed(x) if isinstance(x, _Argument) else x, self.specialisation
-        )
-        self.generator(Work(start, stop, scratch), *args)
+        values: list[Expr | Pointer] = []
+        for number, argument in enumerate(self.arguments):
+            value = table[number]
+            values.append(value if isinstance(argument, Dim) else Pointer.at(value, argument.dtype))
+        self.generator(Work(start, stop, scratch), *self.given(values))
 
 
 @dataclasses.dataclass(eq=False)
@@ -131,22 +128,24 @@ class Schedule(abc.ABC):
     def __init__(self, target: Target, threads: int) -> None:
         self.target, self.threads = target, threads
         self.launches: list[Launch | Jump] = []
-        self.ops: tuple[Any, ...] = ()  # what the next launches are for
+        self.ops: tuple[Operation, ...] = ()  # what the next launches are for
         self.unchanging: Collection[Storage] = ()  # what the present loop only reads
         self.on_launch: Callable[[Launch], None] | None = None  # hears of each as it is added
         self._loop: Jump | None = None
         # A kernel that meets a bad index skips it and sets this. The interpreter then says why.
         self.fault = View.new(int64, ())
 
-    def launch(self, generator: Callable[..., None], *args: Any, units: Size, cycles: Size) -> None:
+    def launch(
+        self, generator: Callable[..., None], *args: object, units: Size, cycles: Size
+    ) -> None:
         """Add a call of the kernel that `generator(work, *args)` writes."""
         self.add(generator, *args, units=units, cycles=cycles)
 
-    def add(self, generator: Callable[..., None], *args: Any, units: Size, cycles: Size) -> None:
+    def add(self, generator: Callable[..., None], *args: object, units: Size, cycles: Size) -> None:
         """Add a launch for any kind of device."""
         passed: dict[Dim | Address, _Argument] = {}
 
-        def set_aside(leaf: Any) -> Any:
+        def set_aside(leaf: object) -> object:
             if not isinstance(leaf, (Dim, Address)):
                 return leaf
             dtype = leaf.dtype if isinstance(leaf, Address) else None

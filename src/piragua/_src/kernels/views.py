@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from piragua._src.codegen.language import Index, known
+from piragua._src.codegen.memory import Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, as_dtype
 from piragua._src.core.sizes import Shape, Size
@@ -54,30 +56,42 @@ class Address:
         return Address(self.storage, self.offset + offset, self.read_as)
 
 
-class View(NamedTuple):
+# What a launch is given has two forms: that of the plan, which is the default, and that in which
+# its generator gets it.
+if TYPE_CHECKING:
+    import typing_extensions  # Python's own TypeVar takes no default before 3.13
+
+    Base = typing_extensions.TypeVar("Base", Address, Pointer, default=Address)
+    Length = typing_extensions.TypeVar("Length", Size, Index, default=Size)
+else:
+    Base, Length = TypeVar("Base"), TypeVar("Length")
+
+
+@dataclasses.dataclass(frozen=True)
+class View(Generic[Base, Length]):
     """Elements at `base + sum(index * strides)`.
 
-    While a plan is made, `base` is an Address and sizes may be Dims. In a generator, `base` is a
-    Pointer and sizes may be Exprs.
+    While a plan is made, `base` is an Address and sizes may be Dims. A generator gets it as a
+    `MemRef`, whose `base` is a Pointer and whose sizes may be Exprs.
     """
 
-    base: Any
-    shape: tuple[Any, ...]
-    strides: tuple[Any, ...]
+    base: Base
+    shape: tuple[Length, ...]
+    strides: tuple[Length, ...]
 
-    @classmethod
-    def new(cls, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
+    @staticmethod
+    def new(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
         """Return fresh memory. `order` lists the axes from the outermost to the innermost."""
         strides: list[Size] = [0] * len(shape)
         count: Size = 1
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis], count = count, count * shape[axis]
-        return cls(Address(Storage(dtype, count)), tuple(shape), tuple(strides))
+        return View(Address(Storage(dtype, count)), tuple(shape), tuple(strides))
 
-    @classmethod
-    def of_constant(cls, constant: Constant) -> View:
+    @staticmethod
+    def of_constant(constant: Constant) -> View:
         """Return data that is known now."""
-        view = cls.new(as_dtype(constant.dtype), constant.shape, constant.layout.order)
+        view = View.new(as_dtype(constant.dtype), constant.shape, constant.layout.order)
         view.base.storage.constant = constant
         return view
 
@@ -91,45 +105,48 @@ class View(NamedTuple):
         """The number of axes."""
         return len(self.shape)
 
-    def is_constant(self) -> bool:
+    def is_constant(self: View) -> bool:
         """Tell whether its elements are known now."""
         numbers = (self.base.offset, *self.shape, *self.strides)
         return self.base.storage.constant is not None and sizes.is_known(numbers)
 
     @property
-    def constant(self) -> Constant:
+    def constant(self: View) -> Constant:
         """What it is a view of, if it `is_constant`."""
-        return self.base.storage.constant
+        constant = self.base.storage.constant
+        assert constant is not None
+        return constant
 
     @property
-    def region(self) -> StridedRange:
+    def region(self: View) -> StridedRange:
         """Where it lies in that constant."""
-        pairs = zip(self.shape, self.strides, strict=True)
-        strides = tuple(0 if length == 1 else stride for length, stride in pairs)
-        return StridedRange(self.base.offset, self.shape, strides)
+        shape = tuple(map(known, self.shape))
+        pairs = zip(shape, self.strides, strict=True)
+        strides = tuple(0 if length == 1 else known(stride) for length, stride in pairs)
+        return StridedRange(known(self.base.offset), shape, strides)
 
     @property
-    def is_widened(self) -> bool:
+    def is_widened(self: View) -> bool:
         """Whether it is a constant that is held in lower precision."""
         return self.is_constant() and isinstance(self.constant, Widened)
 
-    def codes_and_scales(self) -> tuple[View, Array | None]:
+    def codes_and_scales(self: View) -> tuple[View, Array | None]:
         """Return the two factors of a view that `is_widened`. The scales broadcast."""
         weight = self.constant
         assert isinstance(weight, Widened)
         codes = View.of_constant(weight.codes).base + self.base.offset
-        return self._replace(base=codes), weight.scales_of(self.region)
+        return self.based_at(codes), weight.scales_of(self.region)
 
-    def array(self) -> Array:
+    def array(self: View) -> Array:
         """Return the elements of a constant."""
         return self.region.of(self.constant.memory())
 
-    def check_finite(self) -> None:
+    def check_finite(self: View) -> None:
         """Leave the work to the interpreter unless every element of a constant is finite."""
         if not np.isfinite(self.array()).all():
             raise NotImplementedError("a weight is not finite")
 
-    def dense_constant(self) -> View:
+    def dense_constant(self: View) -> View:
         """Return a copy of a constant in C order, which takes its place."""
         if not self.is_widened:
             return self.derived(_copied, unpack=_copy_back)
@@ -137,7 +154,7 @@ class View(NamedTuple):
         return View._in_c_order(Widened(codes.dense_constant().constant, scales))
 
     def derived(
-        self, function: Callable[..., Array], *args: object, unpack: Unpack | None = None
+        self: View, function: Callable[..., Array], *args: object, unpack: Unpack | None = None
     ) -> View:
         """Return `function(self.array(), *args)` as a constant in C order, made once for a model.
 
@@ -163,81 +180,95 @@ class View(NamedTuple):
         view.base.storage.constant = constant
         return view
 
-    def has_derived(self, function: Callable[..., Array], *args: object) -> bool:
+    def has_derived(self: View, function: Callable[..., Array], *args: object) -> bool:
         """Tell whether the model already holds what `derived` would return."""
         return key_of(self._derivation(function, args), [self.constant]) in self.constant.store
 
-    def _derivation(self, function: Callable[..., Array], args: object) -> object:
+    def _derivation(self: View, function: Callable[..., Array], args: object) -> object:
         return function.__module__, function.__qualname__, self.region, args
 
-    def at(self, *index: Any) -> Any:
+    def at(self, *index: Length) -> Base:
         """Return the address of an element. Axes that are left out start at 0."""
-        return self.base + sum(i * stride for i, stride in zip(index, self.strides, strict=False))
+        offset: Length = 0
+        for position, stride in zip(index, self.strides, strict=False):
+            offset += position * stride
+        return _advanced(self.base, offset)
 
-    def part(self, *index: Any) -> View:
+    def based_at(self, base: Base) -> View[Base, Length]:
+        """Return the same arrangement of elements from another address."""
+        return View(base, self.shape, self.strides)
+
+    def with_shape(self, shape: tuple[Length, ...]) -> View[Base, Length]:
+        """Return it with other lengths, and the same strides."""
+        return View(self.base, shape, self.strides)
+
+    def part(self, *index: Length) -> View[Base, Length]:
         """Return what lies at an index on the leading axes."""
         return View(self.at(*index), self.shape[len(index) :], self.strides[len(index) :])
 
-    def order(self) -> tuple[int, ...]:
+    def order(self: View) -> tuple[int, ...]:
         """Return the axes from the outermost in memory to the innermost."""
         steps = list(map(abs, sizes.Evaluator(lambda _: _TYPICAL_LENGTH)(self.strides)))
         return tuple(sorted(range(self.rank), key=lambda n: (-steps[n], self.shape[n] == 1)))
 
-    def is_dense(self) -> bool:
+    def is_dense(self: View) -> bool:
         """Tell whether it is certainly in C order, without gaps."""
         (merged,) = coalesced([self])
         return merged.shape[0] == 1 and merged.has_dense_rows()
 
     def has_dense_rows(self) -> bool:
         """Tell whether neighbours on the last axis are neighbours in memory."""
-        return self.shape[-1] == 1 or self.strides[-1] == 1
+        return is_exactly(self.shape[-1], 1) or is_exactly(self.strides[-1], 1)
 
-    def transposed(self, order: Sequence[int]) -> View:
+    def transposed(self, order: Sequence[int]) -> View[Base, Length]:
         """Return the axes in another order."""
-        base, shape, strides = self
-        return View(base, tuple([shape[n] for n in order]), tuple([strides[n] for n in order]))
+        shape = tuple([self.shape[axis] for axis in order])
+        strides = tuple([self.strides[axis] for axis in order])
+        return View(self.base, shape, strides)
 
-    def moved(self, axis: int, position: int) -> View:
+    def moved(self, axis: int, position: int) -> View[Base, Length]:
         """Return it with one axis in another place."""
         order = [other for other in range(self.rank) if other != axis % self.rank]
         order.insert(position % self.rank, axis)
         return self.transposed(order)
 
-    def sliced(self, axis: int, first: Size, count: Size, step: int = 1) -> View:
+    def sliced(self, axis: int, first: Length, count: Length, step: int = 1) -> View[Base, Length]:
         """Return `count` indices of an axis."""
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
-        return View(self.base + first * self.strides[axis], tuple(shape), tuple(strides))
+        base = _advanced(self.base, first * self.strides[axis])
+        return View(base, tuple(shape), tuple(strides))
 
-    def split(self, axis: int, outer: Size, inner: Size) -> View:
+    def split(self, axis: int, outer: Length, inner: Length) -> View[Base, Length]:
         """Return it with one axis as two."""
         shape, strides, axis = list(self.shape), list(self.strides), axis % self.rank
         shape[axis : axis + 1] = outer, inner
         strides.insert(axis, strides[axis] * inner)
         return View(self.base, tuple(shape), tuple(strides))
 
-    def unsqueezed(self, axis: int) -> View:
+    def unsqueezed(self, axis: int) -> View[Base, Length]:
         """Return it with a new axis of length 1, which is `axis` in the result."""
         return self.with_rank(self.rank + 1).moved(0, axis)
 
-    def with_rank(self, rank: int) -> View:
+    def with_rank(self, rank: int) -> View[Base, Length]:
         """Return it with leading axes of length 1."""
         new = rank - self.rank
         return View(self.base, (1,) * new + self.shape, (0,) * new + self.strides)
 
-    def broadcast_to(self, shape: Shape) -> View:
+    def broadcast_to(self: View, shape: Shape) -> View:
         """Return it repeated along its axes of length 1. The other lengths must be equal."""
         if shape == self.shape and 1 not in shape:
             return self
         new = len(shape) - self.rank
-        lengths, strides = list(shape), [0] * len(shape)
+        lengths = list(shape)
+        strides: list[Size] = [0] * len(shape)
         for axis, (length, stride) in enumerate(zip(self.shape, self.strides, strict=True), new):
             if length != 1:
                 sizes.require_equal(length, shape[axis])
                 lengths[axis], strides[axis] = length, stride
         return View(self.base, tuple(lengths), tuple(strides))
 
-    def reshaped(self, shape: Shape) -> View | None:
+    def reshaped(self: View, shape: Shape) -> View | None:
         """Return as many elements in another shape, or None if that needs a copy."""
         (merged,) = coalesced([self])
         runs = [run for run in zip(merged.shape, merged.strides, strict=True) if run[0] != 1]
@@ -250,6 +281,13 @@ class View(NamedTuple):
             if runs and covered == length:
                 (length, stride), covered = runs.pop(), 1
         return None if runs else View(self.base, tuple(shape), tuple(reversed(strides)))
+
+
+MemRef: TypeAlias = View[Pointer, Index]
+
+
+def _advanced(base: Base, offset: Length) -> Base:
+    return base + offset  # type: ignore[operator]  # the two are always of one form
 
 
 def _copied(elements: Array) -> Array:
@@ -266,7 +304,8 @@ def coalesced(views: Sequence[View], columns_from: int = 0) -> list[View]:
     The last axis of the results is made of axes from `columns_from` on, and of no others.
     """
     rank = views[0].rank
-    layouts = dict.fromkeys(view[1:] for view in views)  # most share one, and Dims multiply slowly
+    # Most views share one, and Dims multiply slowly.
+    layouts = dict.fromkeys((view.shape, view.strides) for view in views)
 
     def continues(outer: int, inner: int) -> bool:
         for shape, strides in layouts:
@@ -291,6 +330,6 @@ def coalesced(views: Sequence[View], columns_from: int = 0) -> list[View]:
         for shape in {shape for shape, _ in layouts}
     }
     return [
-        View(base, shapes[shape], tuple([strides[run[-1]] if run else 0 for run in merged]))
-        for base, shape, strides in views
+        View(x.base, shapes[x.shape], tuple([x.strides[run[-1]] if run else 0 for run in merged]))
+        for x in views
     ]

@@ -2,47 +2,67 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Generic, TypeAlias
 
 from piragua._src.codegen.flow import spans, unravel
 from piragua._src.codegen.language import Index, maximum, minimum
 from piragua._src.codegen.memory import Pointer
 from piragua._src.core.sizes import ceil_divide
-from piragua._src.kernels.views import View
+from piragua._src.kernels.views import Length, MemRef
 
 
-class Window(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Window(Generic[Length]):
     """Along one axis, tap `t` of result `i` reads `i * stride - before + t * dilation`.
 
     Whatever that puts outside the image is padding, so `before` may also be negative.
     """
 
-    size: Any
+    size: Length
     stride: int
-    before: Any
+    before: Length
     dilation: int = 1
 
-    def start(self, position: Index) -> Index:
+    def is_tiling(self, size: int) -> bool:
+        """Tell whether the windows have `size` taps, and follow each other from the start."""
+        return (self.size, self.stride, self.before) == (size, size, 0)
+
+    def start(self, position: Length) -> Length:
         """Return where the first tap of a result lies."""
         return position * self.stride - self.before
 
-    def taps_inside(self, position: Index, length: Index) -> tuple[Index, Index]:
+    def taps_inside(self: KernelWindow, position: Index, length: Index) -> tuple[Index, Index]:
         """Return the range of the taps that lie in the image."""
         start = self.start(position)
         first = ceil_divide(maximum(-start, 0), self.dilation)
         return first, minimum(ceil_divide(maximum(length - start, 0), self.dilation), self.size)
 
 
+KernelWindow: TypeAlias = Window[Index]
+
+
+def is_pointwise(windows: Sequence[Window]) -> bool:
+    """Tell whether each result reads only its own pixel."""
+    return all(window.is_tiling(1) for window in windows)
+
+
+def is_3x3(windows: Sequence[Window]) -> bool:
+    """Tell whether they are 3×3 with a stride of 1, as Winograd's method needs."""
+    return [(window.size, window.stride) for window in windows] == [(3, 1)] * 2
+
+
 def covered(
-    windows: Sequence[Window] | None,
+    windows: Sequence[KernelWindow] | None,
     kind: str,
     lengths: Sequence[Index],
     counts: Sequence[Index],
     position: Sequence[Index],
 ) -> tuple[list[tuple[Index, Index]], Index]:
     """Return the range that a result of pooling reads on each axis, and its average's divisor."""
-    ranges, divisor = [], 1
+    ranges: list[tuple[Index, Index]] = []
+    divisor: Index = 1
     for axis, (length, count, index) in enumerate(zip(lengths, counts, position, strict=True)):
         if windows is None:
             start, stop = index * length // count, ceil_divide((index + 1) * length, count)
@@ -56,7 +76,7 @@ def covered(
 
 
 def prefetch_address(
-    images: View, windows: Sequence[Window], results: Sequence[Index], pixel: Index
+    images: MemRef, windows: Sequence[KernelWindow], results: Sequence[Index], pixel: Index
 ) -> Pointer:
     """Return where the last tap of a result lies, which may be outside the images."""
     image, *position = unravel(pixel, results)

@@ -213,13 +213,15 @@ def _multiply(launch: Launch, blocks: int, values: Any, scratch: int, stream: An
     if device not in vars(_handles):
         vars(_handles)[device] = cublas.create()
     handle = vars(_handles)[device]
-    left, right, result = launch.given(values)
+    given: tuple[Any, ...] = launch.given(values)  # Views whose addresses and sizes are ints
+    left, right, result = given
     dtype = next(x.dtype for x in launch.arguments if isinstance(x, Address))
 
-    def described(view: View) -> tuple[int, ...]:
+    def described(view: Any) -> tuple[int, ...]:
         """Return whether it is transposed, its address, type, pitch, and step between matrices."""
         turned = not products.is_row_major(view)
-        (_, rows, columns), (step, pitch, _) = (view.moved(1, 2) if turned else view)[1:]
+        stored = view.moved(1, 2) if turned else view
+        (_, rows, columns), (step, pitch, _) = stored.shape, stored.strides
         return int(turned), view.base, _DATA_TYPES[dtype], pitch if rows > 1 else columns, step
 
     (turn_a, *a), (turn_b, *b), (_, *c) = map(described, (right, left, result))

@@ -24,6 +24,7 @@ from piragua._src.kernels.cpu import convolution, depthwise, gemm, weights
 from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES, ComputedRows, RowSource
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
+from piragua._src.kernels.windows import is_pointwise
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolution_weight_grad
 
@@ -85,10 +86,10 @@ def _convolution_traits(op: Operation, target: Target) -> KernelTraits:
         target, grouped(View.new(weight.dtype, weight.shape), op)
     )
     is_unpadded = all(padding == 0 for padding in op.attrs["paddings"])
-    is_pointwise = is_unpadded and convolution.is_pointwise(windows_of(op, weight.shape[2:]))
+    is_matmul = is_unpadded and is_pointwise(windows_of(op, weight.shape[2:]))
     has_known_channels = isinstance(x.shape[channels_last(op)[-1]], int)
     return image_traits(op, target)._replace(
-        takes_prologue=is_pointwise and not is_grouped and has_known_channels,
+        takes_prologue=is_matmul and not is_grouped and has_known_channels,
         can_be_prologue=is_depthwise,
         reads_low_precision=True,
     )

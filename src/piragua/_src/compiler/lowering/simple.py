@@ -100,7 +100,7 @@ def place_parts(context: LoweringContext, op: Operation) -> None:
 
     def part_of(start: sizes.Size, part: Value, order: Order) -> View:
         view = joined(order).sliced(axis, start, part.meta.shape[axis])
-        return view._replace(shape=part.meta.shape)
+        return view.with_shape(part.meta.shape)
 
     context.places[op.result] = joined
     for start, part in zip(_starts(op), parts, strict=False):
@@ -121,7 +121,7 @@ def _concat(context: LoweringContext, op: Operation) -> View:
     )
     for start, part in zip(_starts(op), parts, strict=False):
         target = result.sliced(axis, start, part.meta.shape[axis])
-        context.write(part, target._replace(shape=part.meta.shape))
+        context.write(part, target.with_shape(part.meta.shape))
     return result
 
 

@@ -6,14 +6,19 @@ import math
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import nested, spans, vectors
-from piragua._src.codegen.language import Index, as_expr, constant, minimum, where
+from piragua._src.codegen.language import (
+    as_expr,
+    constant,
+    minimum,
+    where,
+)
 from piragua._src.codegen.memory import Local
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import int32
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import View
-from piragua._src.kernels.windows import Window, covered
+from piragua._src.kernels.views import MemRef, View
+from piragua._src.kernels.windows import KernelWindow, Window, covered
 
 _STRIP = 4  # vectors of channels in a unit of work
 
@@ -36,11 +41,11 @@ def pool_gradient(
 
 def _pool_gradient(
     work: Work,
-    images: View | None,
-    grads: View,
-    windows: tuple[Window, ...] | None,
+    images: MemRef | None,
+    grads: MemRef,
+    windows: tuple[KernelWindow, ...] | None,
     kind: str,
-    result: View,
+    result: MemRef,
 ) -> None:
     width, channels = language.current().target.lanes(result.dtype), result.shape[-1]
     strip = _STRIP * width
@@ -59,7 +64,7 @@ def _pool_gradient(
                         best.value = where(wins, value, best.value)
                         chosen.value = where(wins, number.value.astype(int32), chosen.value)
                         number.value += 1
-                turn: Index = Local(0)
+                turn = Local(0)
                 for index in nested(ranges):
                     if images is None:
                         part = grad / as_expr(share, result.dtype)

@@ -10,6 +10,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+from piragua._src.codegen.language import known
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu import depthwise, gemm, loops, winograd
@@ -17,7 +18,7 @@ from piragua._src.kernels.cpu.sources import Im2col, Matrices
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View, estimate
-from piragua._src.kernels.windows import Window
+from piragua._src.kernels.windows import Window, is_pointwise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Convolution:
 
     @property
     def is_depthwise(self) -> bool:
-        """Whether it can be the source of a product."""
+        """Whether it can be the source of a matmul."""
         return depthwise.fits(self.schedule.target, self.weight)
 
     def as_depthwise(self, epilogue: FusedExpression) -> depthwise.Depthwise:
@@ -71,14 +72,8 @@ class Convolution:
         im2col = windowed(padded(schedule, images, windows, results[1:]), windows, results)
         left = Matrices(im2col, len(windows))
         right = weight.part(0).moved(-2, 0)
-        gemm.gemm(
-            schedule, left, right.with_rank(right.rank + len(windows)), len(windows), epilogue
-        )
-
-
-def is_pointwise(windows: Sequence[Window]) -> bool:
-    """Tell whether each result reads only its own pixel."""
-    return all(window[:3] == (1, 1, 0) for window in windows)
+        for_each_line = right.with_rank(right.rank + len(windows))
+        gemm.gemm(schedule, left, for_each_line, len(windows), epilogue)
 
 
 def windowed(images: View, windows: Sequence[Window], results: Shape) -> View:
@@ -116,7 +111,7 @@ def padded(
             inner = inner.sliced(axis, before, images.shape[axis])
         schedule.copy(images, inner)
     skipped = (sizes.maximum(-window.before, 0) for window in windows)
-    return result._replace(base=result.at(0, *skipped))
+    return result.based_at(result.at(0, *skipped))
 
 
 def transposed(
@@ -134,7 +129,7 @@ def transposed(
     images, last = schedule.with_dense_rows(images), windows[-1]
     if any(map(_may_read_padding, windows, images.shape[1:], epilogue.shape[1:])):
         loops.require_finite(schedule, weight)  # the transpose itself has no such terms
-    is_tiling = last[:3] == (last.stride, last.stride, 0) and weight.shape[0] == 1
+    is_tiling = last.is_tiling(last.stride) and weight.shape[0] == 1
     if is_tiling and epilogue.shape[-2] == images.shape[-2] * last.stride:
         wide = _as_channels(schedule, epilogue, images.shape[-2], last.stride)
         if wide is not None:
@@ -144,7 +139,7 @@ def transposed(
     for phase in itertools.product(*(range(window.stride) for window in windows)):
         taps, part, inner = weight, epilogue, []
         for axis, (first, window) in enumerate(zip(phase, windows, strict=True), 1):
-            shift, first_tap = divmod(first + window.before, window.stride)
+            shift, first_tap = divmod(first + known(window.before), window.stride)
             count = ceil_divide(window.size - first_tap, window.stride)
             last_tap = first_tap + (count - 1) * window.stride
             taps = taps.sliced(axis, last_tap, count, -window.stride)
@@ -186,6 +181,6 @@ def _as_channels(
         return schedule.reshaped(by_channel, shape[-1:]).broadcast_to(shape)
 
     views = {view: merged(view) for view in epilogue.views()}
-    return (
-        None if None in views.values() else epilogue.map(lambda v: views.get(v) or merged(v) or v)
-    )
+    if None in views.values():
+        return None
+    return epilogue.map(lambda view: views.get(view) or merged(view) or view)

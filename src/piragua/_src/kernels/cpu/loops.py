@@ -5,18 +5,31 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
-from piragua._src.codegen.language import Expr, Index, constant, minimum, where
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    constant,
+    minimum,
+    where,
+)
 from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32, int64
 from piragua._src.core.sizes import ceil_divide
-from piragua._src.kernels.expression import Apply, FusedExpression, Load, Node, Reduce, Store
+from piragua._src.kernels.expression import (
+    Apply,
+    FusedExpression,
+    KernelExpression,
+    Load,
+    Node,
+    Reduce,
+    Store,
+)
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import View, coalesced, estimate
+from piragua._src.kernels.views import MemRef, View, coalesced, estimate
 
 _PIECE = 2048  # columns in a unit of work
 # Sums are made in blocks of this many terms, which keeps their digits. Blocks do not depend on the
@@ -39,7 +52,7 @@ def elementwise(schedule: Schedule, expression: FusedExpression) -> None:
     schedule.launch(_elementwise, expression, units=units, cycles=cycles)
 
 
-def _elementwise(work: Work, expression: FusedExpression) -> None:
+def _elementwise(work: Work, expression: KernelExpression) -> None:
     columns, width = expression.shape[-1], _width()
     pieces = ceil_divide(columns, _PIECE)
     if is_exactly(pieces, 1):
@@ -71,7 +84,7 @@ def copy(schedule: Schedule, source: View, target: View) -> None:
         elementwise(schedule, expression)
 
 
-def _transpose(work: Work, source: View, target: View) -> None:
+def _transpose(work: Work, source: MemRef, target: MemRef) -> None:
     """Copy squares through registers. The source is dense along the last axis but one."""
     width = language.current().target.lanes(source.dtype)
     rows, columns = source.shape[-2:]
@@ -92,7 +105,7 @@ def count(schedule: Schedule, vector: View) -> None:
     schedule.launch(_count, vector, units=vector.shape[0], cycles=vector.shape[0])
 
 
-def _count(work: Work, vector: View) -> None:
+def _count(work: Work, vector: MemRef) -> None:
     for number in loop(work.start, work.stop):
         vector.at(number).store(number)
 
@@ -107,10 +120,10 @@ def write_row(schedule: Schedule, rows: View, index: View, row: View) -> None:
     schedule.launch(_write_row, expression, rows, index, units=units, cycles=cycles)
 
 
-def _write_row(work: Work, expression: FusedExpression, rows: View, index: View) -> None:
+def _write_row(work: Work, expression: KernelExpression, rows: MemRef, index: MemRef) -> None:
     (store,), number = expression.stores, index.base.load().astype(int64)
-    target = store.view._replace(base=rows.at(language.clamp(number, 0, rows.shape[0] - 1)))
-    _elementwise(work, expression._replace(stores=(Store(target, store.node),)))
+    target = store.view.based_at(rows.at(language.clamp(number, 0, rows.shape[0] - 1)))
+    _elementwise(work, expression.storing((Store(target, store.node),)))
 
 
 def require(schedule: Schedule, condition: View) -> None:
@@ -120,7 +133,7 @@ def require(schedule: Schedule, condition: View) -> None:
     schedule.launch(_require, rows, schedule.fault, units=units, cycles=units * rows.shape[-1])
 
 
-def _require(work: Work, condition: View, fault: View) -> None:
+def _require(work: Work, condition: MemRef, fault: MemRef) -> None:
     for number in loop(work.start, work.stop):
         row = condition.part(*unravel(number, condition.shape[:-1]))
         for column in loop(0, row.shape[0]):
@@ -139,7 +152,7 @@ def require_finite(schedule: Schedule, view: View) -> None:
     schedule.launch(_require_finite, rows, schedule.fault, units=units, cycles=cycles)
 
 
-def _require_finite(work: Work, rows: View, fault: View) -> None:
+def _require_finite(work: Work, rows: MemRef, fault: MemRef) -> None:
     columns, stride, width = rows.shape[-1], rows.strides[-1], _width()
     holds = Local(constant(True, bool_, width))
     for number, first, last in spans(work.start, work.stop, ceil_divide(columns, _PIECE)):
@@ -158,59 +171,46 @@ def reduce_rows(schedule: Schedule, expression: FusedExpression, first_reduced: 
     """
     units = sizes.product(expression.shape[:first_reduced])
     reduced = expression.shape[first_reduced:]
-    per_reduction = [store for store in expression.stores if _repeats(store.view, first_reduced)]
+    per_reduction = {x.node for x in expression.stores if _repeats(x.view, first_reduced)}
     expression = expression.as_rows(first_reduced)
     subrows = sizes.product(reduced) // expression.shape[-1]
-    once = tuple(
-        n
-        for n, store in enumerate(expression.stores)
-        if store.node in {s.node for s in per_reduction}
-    )
+    once = tuple(n for n, store in enumerate(expression.stores) if store.node in per_reduction)
     cycles = 2 * expression.cycles(schedule.target.lanes(float32))
     schedule.launch(_reduce_rows, expression, subrows, once, units=units, cycles=cycles)
 
 
 def _repeats(view: View, first: int) -> bool:
-    return all(
-        n == 1 or stride == 0
-        for n, stride in zip(view.shape[first:], view.strides[first:], strict=True)
-    )
+    axes = zip(view.shape[first:], view.strides[first:], strict=True)
+    return all(length == 1 or stride == 0 for length, stride in axes)
 
 
 def _reduce_rows(
-    work: Work, expression: FusedExpression, subrows: Index, once: tuple[int, ...]
+    work: Work, expression: KernelExpression, subrows: Index, once: tuple[int, ...]
 ) -> None:
-    depths: list[int] = []  # how many passes over the row come before a node is known
-    for node in expression.nodes:
-        operands = node.operands if isinstance(node, (Apply, Reduce)) else ()
-        depths.append(max((depths[n] for n in operands), default=0) + isinstance(node, Reduce))
-    reductions = {n: node for n, node in enumerate(expression.nodes) if isinstance(node, Reduce)}
-
+    depths = expression.depths()
     rows = [store for n, store in enumerate(expression.stores) if n not in once]
     last = max(rows, key=lambda store: depths[store.node], default=None)
     for unit in loop(work.start, work.stop):
         known: dict[int, Expr] = {}
         nodes, is_free = list(expression.nodes), last is not None
-        for depth in range(max(depths) + 1):
-            due = {n: reduction for n, reduction in reductions.items() if depths[n] == depth + 1}
+        for depth, due in enumerate(expression.passes()):
             stores = [store for store in rows if depths[store.node] == depth]
             # What is costly, as the exponentials of softmax are, waits in the last result's memory.
             costly = [x.operands[0] for x in due.values() if _is_costly(nodes[x.operands[0]], last)]
-            parked = (
-                [Store(last.view, costly[0])]
-                if last and is_free and costly and depth < depths[last.node] == max(depths)
-                else []
-            )
+            parked = []
+            if last and is_free and costly and depth < depths[last.node] == max(depths):
+                parked.append(Store(last.view, costly[0]))
             if due or stores:
-                step = FusedExpression(expression.shape, tuple(nodes), (*stores, *parked))
+                step = KernelExpression(expression.shape, tuple(nodes), (*stores, *parked))
                 known |= _pass(step, unit * subrows, subrows, due, known)
-            for view, number in parked:
-                nodes[number], is_free = Load(view), False
-        ends = expression._replace(stores=tuple(expression.stores[n] for n in once))
+            for store in parked:
+                nodes[store.node] = Load(store.view)
+                is_free = False
+        ends = expression.storing(expression.stores[n] for n in once)
         ends.row(unit * subrows, known).store(0, SCALAR)
 
 
-def _is_costly(node: Node, store: Store | None) -> bool:
+def _is_costly(node: Node[Pointer, Index], store: Store[Pointer, Index] | None) -> bool:
     if store is None or not isinstance(node, Apply):
         return False
     return node.functor.dtype is store.view.dtype and node.functor.cost > 16
@@ -220,10 +220,8 @@ class _Accumulator:
     """A vector of partial results."""
 
     def __init__(self, reduction: Reduce, width: int) -> None:
-        self._reduction, self._start = (
-            reduction,
-            constant(reduction.start, reduction.functor.dtype, width),
-        )
+        self._reduction = reduction
+        self._start = constant(reduction.start, reduction.functor.dtype, width)
         self.total = Local(self._start)
 
     def add(self, term: Expr, lanes: Lanes | None = None) -> None:
@@ -233,7 +231,7 @@ class _Accumulator:
 
 
 def _pass(
-    expression: FusedExpression,
+    expression: KernelExpression,
     first: Index,
     count: Index,
     reductions: dict[int, Reduce],
@@ -306,25 +304,27 @@ def reduce_columns(
 
 def _reduce_blocks(
     work: Work,
-    expression: FusedExpression,
+    expression: KernelExpression,
     reductions: tuple[Reduce, ...],
     terms: Index,
-    partials: tuple[View, ...],
+    partials: tuple[MemRef, ...],
 ) -> None:
     """Reduce each block of rows. Few rows are read at a time, in memory's order."""
     width, (*blocks, columns) = _width(), partials[0].shape
     strip = _CHAINS * width
 
-    def reduce_strip(rows: tuple[Index, Index], starts: list[Pointer], parts: list[Any]) -> None:
+    def reduce_strip(
+        rows: tuple[Index, Index], starts: list[Pointer], parts: list[tuple[Index, Lanes]]
+    ) -> None:
         totals = [[_Accumulator(reduction, width) for reduction in reductions] for _ in parts]
         for _, row in expression.rows(*rows):
-            for sums, (column, lanes) in zip(totals, parts, strict=True):
+            for accumulators, (column, lanes) in zip(totals, parts, strict=True):
                 value = row.at(column, lanes)
-                for total, reduction in zip(sums, reductions, strict=True):
+                for total, reduction in zip(accumulators, reductions, strict=True):
                     total.add(value(reduction.operands[0]))
                 row.store_from(value, column, lanes)
-        for sums, (column, lanes) in zip(totals, parts, strict=True):
-            for total, start in zip(sums, starts, strict=True):
+        for accumulators, (column, lanes) in zip(totals, parts, strict=True):
+            for total, start in zip(accumulators, starts, strict=True):
                 total.add((start + column).load(lanes))
                 (start + column).store(total.total.value, lanes)
 
@@ -348,7 +348,7 @@ def _reduce_blocks(
 
 
 def _reduce_partials(
-    work: Work, partials: View, reduction: Reduce, expression: FusedExpression
+    work: Work, partials: MemRef, reduction: Reduce, expression: KernelExpression
 ) -> None:
     width, (blocks, _, columns) = _width(), partials.shape
     for number, first, last in spans(work.start, work.stop, ceil_divide(columns, width)):

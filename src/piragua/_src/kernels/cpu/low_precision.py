@@ -1,4 +1,4 @@
-"""Products of narrow numbers, for processors that have a dot product instruction for them.
+"""Matmuls in low precision, for processors that have a dot product instruction for it.
 
 On the left, int16 holds the bits of a bfloat16, and uint8 an integer plus 128. On both sides, int32
 holds two bfloat16s that follow each other in the sum.
@@ -26,7 +26,7 @@ def zero_of(dtype: DType) -> int:
 
 
 def operand_for(left: DType, right: View) -> tuple[View, View | None, DType]:
-    """Return the right operand as the instruction takes it, and the start and dtype of the sums."""
+    """Return the right operand for the instruction, and the accumulators' start and dtype."""
     if left not in FEATURES:
         return right, None, float32 if left is int32 else left
     if left is int16:
@@ -57,7 +57,7 @@ def _unpair(pairs: Array, values: Array) -> None:
 
 
 def accumulate(left: DType, total: Expr, a: Expr, b: Expr) -> Expr:
-    """Return `total + a * b`. If `left` is narrow, `a` and `b` are words of several steps."""
+    """Return `total + a * b`. In low precision, `a` and `b` are words of several steps."""
     if left.kind == "f":
         return fma(a, b, total)
     name, element = (
@@ -69,24 +69,24 @@ def accumulate(left: DType, total: Expr, a: Expr, b: Expr) -> Expr:
 
 def paired(schedule: Schedule, view: View) -> View:
     """Return bfloat16s as words, each with two neighbours on the last axis. Zero fills the last."""
-    *outer, depth = view.shape
-    count = ceil_divide(depth, 2)
+    *outer, k_size = view.shape
+    count = ceil_divide(k_size, 2)
     if view.is_constant():
         return view.derived(_as_pairs, unpack=_unpair)
     if view.strides[-1] != 1:
         words = View.new(int32, (*outer, count), view.order())
-        even, odd = (Load(view.sliced(-1, first, depth // 2, 2)) for first in (0, 1))
-        _join(schedule, even, odd, words.sliced(-1, 0, depth // 2))
-        last = Load(view.sliced(-1, depth - 1, depth % 2))
-        _join(schedule, last, Fill(0, bfloat16), words.sliced(-1, count - 1, depth % 2))
+        even, odd = (Load(view.sliced(-1, first, k_size // 2, 2)) for first in (0, 1))
+        _join(schedule, even, odd, words.sliced(-1, 0, k_size // 2))
+        last = Load(view.sliced(-1, k_size - 1, k_size % 2))
+        _join(schedule, last, Fill(0, bfloat16), words.sliced(-1, count - 1, k_size % 2))
         return words
-    numbers = depth, view.base.offset, *view.strides[:-1]
+    numbers = k_size, view.base.offset, *view.strides[:-1]
     if view.base.storage.constant or any(number % 2 != 0 for number in numbers):
         source, view = view, View.new(bfloat16, (*outer, 2 * count))
-        if depth % 2 != 0:
+        if k_size % 2 != 0:
             end = view.sliced(-1, 2 * count - 1, 1)
             schedule.elementwise(FusedExpression.writing(end, Fill(0, bfloat16)))
-        schedule.copy(source, view.sliced(-1, 0, depth))
+        schedule.copy(source, view.sliced(-1, 0, k_size))
     base = Address(view.base.storage, view.base.offset // 2, int32)
     return View(base, (*outer, count), (*(stride // 2 for stride in view.strides[:-1]), 1))
 

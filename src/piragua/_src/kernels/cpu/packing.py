@@ -1,17 +1,18 @@
-"""The right operand of a product, cut into panels that the inner loop reads in order."""
+"""The right operand of a matmul, cut into panels that the inner loop reads in order."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, spans, unravel, vectors, when
-from piragua._src.codegen.language import Expr, Index, maximum, minimum
-from piragua._src.codegen.memory import Lanes, is_exactly
+from piragua._src.codegen.language import Expr, Index, known, minimum
+from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.codegen.pool import aligned_bytes
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32
@@ -20,53 +21,59 @@ from piragua._src.dispatch import Array
 from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cpu.tiles import MAX_VECTORS
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import View
+from piragua._src.kernels.views import Base, Length, MemRef, View
 
 _MIN_SHARED = 1 << 15  # elements; a smaller weight is packed to suit each of its uses
 
-# From (batch, panel, first step, steps) to that part of the panel.
-PanelReader = Callable[[Index, Index, Index, Index], View]
+# From (batch, panel, first K, how many) to that part of the panel.
+PanelReader = Callable[[Index, Index, Index, Index], MemRef]
 
 
-class Packed(NamedTuple):
-    """Panels in memory: [*batch, panels, depth, width]."""
+@dataclasses.dataclass(frozen=True)
+class Packed(Generic[Base, Length]):
+    """Panels in memory: [*batch, panels, K, width]."""
 
-    panels: View
+    panels: View[Base, Length]
 
-    def reader(self, work: Work, k_block: int, width: int) -> PanelReader:
+    def reader(self: Packed[Pointer, Index], work: Work, k_block: int, width: int) -> PanelReader:
         """Return the function that gives parts of them."""
 
-        def read(batch: Index, panel: Index, first: Index, count: Index) -> View:
+        def read(batch: Index, panel: Index, first: Index, count: Index) -> MemRef:
             index = unravel(batch, self.panels.shape[:-3])
             return self.panels.part(*index, panel).sliced(0, first, count)
 
         return read
 
 
-class PackedCodes(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class PackedCodes(Generic[Base, Length]):
     """Panels in low precision, of which each part is widened just before its use."""
 
-    panels: View
-    scales: View | None  # of the same shape, and repeated along K or along the columns
+    panels: View[Base, Length]
+    scales: (
+        View[Base, Length] | None
+    )  # of the same shape, and repeated along K or along the columns
 
-    def reader(self, work: Work, k_block: int, width: int) -> PanelReader:
+    def reader(
+        self: PackedCodes[Pointer, Index], work: Work, k_block: int, width: int
+    ) -> PanelReader:
         """Return the function that gives those parts, in float32."""
         scratch = work.scratch(float32, k_block * width)
 
-        def read(batch: Index, panel: Index, first: Index, count: Index) -> View:
-            part = View(scratch, (count, width), (width, 1))
+        def read(batch: Index, panel: Index, first: Index, count: Index) -> MemRef:
+            part = MemRef(scratch, (count, width), (width, 1))
             self.panel(batch, panel).widen(first, part)
             return part
 
         return read
 
-    def broadcast_to(self, batch: Shape) -> PackedCodes:
+    def broadcast_to(self: PackedCodes, batch: Shape) -> PackedCodes:
         """Return them repeated for each matrix of a batch."""
         shape = (*batch, *self.panels.shape[-3:])
         scales = None if self.scales is None else self.scales.broadcast_to(shape)
         return PackedCodes(self.panels.broadcast_to(shape), scales)
 
-    def panel(self, batch: Index, panel: Index) -> Panel:
+    def panel(self: PackedCodes[Pointer, Index], batch: Index, panel: Index) -> Panel:
         """Return one of them."""
         index = *unravel(batch, self.panels.shape[:-3]), panel
         scales = None if self.scales is None else self.scales.part(*index)
@@ -76,8 +83,8 @@ class PackedCodes(NamedTuple):
 class Panel(NamedTuple):
     """A panel [K, width] in float32 or in lower precision."""
 
-    values: View
-    scales: View | None
+    values: MemRef
+    scales: MemRef | None
 
     def load(self, k: Index, column: Index) -> Expr:
         """Generate a vector of it in float32."""
@@ -88,26 +95,27 @@ class Panel(NamedTuple):
         scale = self.scales.at(k, column)
         return values * (scale.load(whole) if self.scales.has_dense_rows() else scale.load())
 
-    def widen(self, first: Index, part: View) -> None:
+    def widen(self, first: Index, part: MemRef) -> None:
         """Generate the copy of its rows from `first` on to `part`, in float32."""
         whole = Lanes.full(language.current().target.lanes(float32))
         for k in loop(0, part.shape[0]):
-            for column in range(0, part.shape[1], whole.width):
+            for column in range(0, known(part.shape[1]), whole.width):
                 part.at(k, column).store(self.load(first + k, column), whole)
 
 
-class Unpacked(NamedTuple):
-    """Matrices [*batch, *depth, columns], of which each part is packed just before its use."""
+@dataclasses.dataclass(frozen=True)
+class Unpacked(Generic[Base, Length]):
+    """Matrices [*batch, *K, columns], of which each part is packed just before its use."""
 
-    matrices: View
+    matrices: View[Base, Length]
     batch_rank: int
 
-    def reader(self, work: Work, k_block: int, width: int) -> PanelReader:
+    def reader(self: Unpacked[Pointer, Index], work: Work, k_block: int, width: int) -> PanelReader:
         """Return the function that gives those parts."""
         scratch = work.scratch(self.matrices.dtype, k_block * width)
 
-        def read(batch: Index, panel: Index, first: Index, count: Index) -> View:
-            part = View(scratch, (count, width), (width, 1))
+        def read(batch: Index, panel: Index, first: Index, count: Index) -> MemRef:
+            part = MemRef(scratch, (count, width), (width, 1))
             index = unravel(batch, self.matrices.shape[: self.batch_rank])
             _pack_part(self.matrices.part(*index), panel, first, part)
             return part
@@ -116,17 +124,17 @@ class Unpacked(NamedTuple):
 
 
 def pack(schedule: Schedule, matrix: View, batch_rank: int, width: int) -> View:
-    """Return [*batch, *depth, columns] as [*batch, panels, depth, width].
+    """Return [*batch, *K, columns] as [*batch, panels, K, width].
 
     A constant is packed now, and anything else by each run.
     """
     batch, columns = matrix.shape[:batch_rank], matrix.shape[-1]
-    depth = sizes.product(matrix.shape[batch_rank:-1])
-    shape: Any = (*batch, ceil_divide(columns, width), depth, width)
+    k_size = sizes.product(matrix.shape[batch_rank:-1])
+    shape = (*batch, ceil_divide(columns, width), k_size, width)
     if not matrix.is_constant():
         panels = View.new(matrix.dtype, shape)
         units = sizes.product(shape[:-2])
-        schedule.launch(_pack, matrix, panels, units=units, cycles=units * depth * width // 4)
+        schedule.launch(_pack, matrix, panels, units=units, cycles=units * k_size * width // 4)
         if matrix.base.storage in schedule.unchanging:
             schedule.hoist()
         return panels
@@ -141,14 +149,15 @@ def pack_words(matrix: View, batch_rank: int, width: int) -> View:
 def pack_codes(matrix: View, batch_rank: int, width: int) -> PackedCodes | None:
     """Return the panels of a matrix that `is_widened`, if its scales go by rows or by columns."""
     codes, scales = matrix.codes_and_scales()
-    batch, depth, columns = matrix.shape[:batch_rank], matrix.shape[batch_rank:-1], matrix.shape[-1]
+    shape = matrix.region.shape
+    batch, k_shape, columns = shape[:batch_rank], shape[batch_rank:-1], shape[-1]
     if scales is None:
         packed = None
     elif all(length == 1 for length in scales.shape[batch_rank:-1]):
-        by_column = np.broadcast_to(scales, (*batch, *[1] * len(depth), columns))
+        by_column = np.broadcast_to(scales, (*batch, *[1] * len(k_shape), columns))
         packed = as_panels(by_column, batch_rank, width)
     elif scales.shape[-1] == 1:
-        packed = np.broadcast_to(scales, (*batch, *depth, 1)).reshape(*batch, 1, -1, 1).copy()
+        packed = np.broadcast_to(scales, (*batch, *k_shape, 1)).reshape(*batch, 1, -1, 1).copy()
     else:
         return None
     panels = codes.derived(as_panels, batch_rank, width, unpack=_from_panels)
@@ -160,7 +169,7 @@ def pack_codes(matrix: View, batch_rank: int, width: int) -> PackedCodes | None:
 
 def packed_vectors(matrix: View, batch_rank: int, lanes: int) -> int | None:
     """Return how many vectors wide the panels of a matrix are, if the model already holds some."""
-    if not matrix.is_constant() or math.prod(matrix.shape) < _MIN_SHARED:
+    if not matrix.is_constant() or math.prod(matrix.region.shape) < _MIN_SHARED:
         return None
     stored = matrix.codes_and_scales()[0] if matrix.is_widened else matrix
     counts = range(1, MAX_VECTORS + 1)
@@ -169,14 +178,14 @@ def packed_vectors(matrix: View, batch_rank: int, lanes: int) -> int | None:
 
 def as_panels(matrix: Array, batch_rank: int, width: int) -> Array:
     """Return what `pack` does, for an array."""
-    batch, depth = matrix.shape[:batch_rank], math.prod(matrix.shape[batch_rank:-1])
+    batch, k_size = matrix.shape[:batch_rank], math.prod(matrix.shape[batch_rank:-1])
     count = ceil_divide(matrix.shape[-1], width)
-    shape = (*batch, count, depth, width)
+    shape = (*batch, count, k_size, width)
     panels = aligned_bytes(math.prod(shape) * matrix.itemsize).view(matrix.dtype).reshape(shape)
     panels[..., -1, :, :] = 0
     for panel in range(count):
         part = matrix[..., panel * width : (panel + 1) * width]
-        panels[..., panel, :, : part.shape[-1]] = part.reshape(*batch, depth, -1)
+        panels[..., panel, :, : part.shape[-1]] = part.reshape(*batch, k_size, -1)
     return panels
 
 
@@ -189,29 +198,29 @@ def _from_panels(panels: Array, matrix: Array) -> None:
 
 def _as_words(matrix: Array, batch_rank: int, width: int) -> Array:
     panels = as_panels(matrix, batch_rank, width)
-    *outer, depth, _ = panels.shape
+    *outer, k_size, _ = panels.shape
     together = 4 // matrix.itemsize
-    words = panels.reshape(*outer, depth // together, together, width)
+    words = panels.reshape(*outer, k_size // together, together, width)
     panels.reshape(words.mT.shape)[...] = words.mT.copy()
-    return panels.reshape(*outer, depth // together, -1).view(np.int32)
+    return panels.reshape(*outer, k_size // together, -1).view(np.int32)
 
 
-def _pack(work: Work, matrices: View, panels: View) -> None:
+def _pack(work: Work, matrices: MemRef, panels: MemRef) -> None:
     for unit in loop(work.start, work.stop):
         *batch, panel = unravel(unit, panels.shape[:-2])
         _pack_part(matrices.part(*batch), panel, 0, panels.part(*batch, panel))
 
 
-def _pack_part(matrix: View, panel: Index, first: Index, part: View) -> None:
+def _pack_part(matrix: MemRef, panel: Index, first: Index, part: MemRef) -> None:
     """Generate the copy of some steps of a panel. Columns past the last get any value."""
     lanes = language.current().target.lanes(matrix.dtype)
-    (count, width), columns, stride = part.shape, matrix.shape[-1], matrix.strides[-1]
+    count, width = part.shape[0], known(part.shape[1])
+    columns, stride = matrix.shape[-1], matrix.strides[-1]
     left, whole = panel * width, Lanes.full(lanes)
     if matrix.rank == 2 and is_exactly(matrix.strides[0], 1) and not is_exactly(stride, 1):
         for offset in loop(0, width, lanes):
-            starts = [
-                matrix.at(first, minimum(left + offset + n, columns - 1)) for n in range(lanes)
-            ]
+            chosen = (minimum(left + offset + n, columns - 1) for n in range(lanes))
+            starts = [matrix.at(first, column) for column in chosen]
             for step, used in vectors(count, lanes):
                 rows = language.transposed([(start + step).load(used) for start in starts])
                 for number, row in enumerate(rows):
@@ -223,11 +232,9 @@ def _pack_part(matrix: View, panel: Index, first: Index, part: View) -> None:
             line = matrix.part(*unravel(outer, matrix.shape[:-2]))
             for step in loop(start, stop):
                 for offset in range(0, width, lanes) if is_whole else loop(0, width, lanes):
-                    used = (
-                        whole
-                        if is_whole
-                        else Lanes(lanes, minimum(maximum(columns - left - offset, 0), lanes))
-                    )
+                    used = whole
+                    if not is_whole:
+                        used = Lanes(lanes, language.clamp(columns - left - offset, 0, lanes))
                     value = line.at(step, left + offset).load(used, stride)
                     line.at(step + 16, left + offset).prefetch(level=2)
                     part.at(outer * matrix.shape[-2] + step - first, offset).store(value, whole)

@@ -1,6 +1,6 @@
 """Tells where Winograd's method keeps a result's error within a bound set by its own window.
 
-The method mixes all inputs of a square, and all taps of a filter. So each result's error follows
+The method mixes all inputs of a tile, and all taps of a filter. So each result's error follows
 the largest of both, and what is not finite reaches every result.
 """
 
@@ -9,37 +9,48 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, vectors, when
-from piragua._src.codegen.language import Expr, Index, any_lane, constant, maximum, minimum, where
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    any_lane,
+    constant,
+    maximum,
+    minimum,
+    where,
+)
 from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core.dtypes import bool_, float32, int32
+from piragua._src.dispatch import Array
 from piragua._src.kernels.cpu import transforms
-from piragua._src.kernels.views import View
-from piragua._src.kernels.windows import Window
+from piragua._src.kernels.views import MemRef
+from piragua._src.kernels.windows import KernelWindow
 
-_OCTAVES = 4  # by which a square's largest input may exceed the largest in one of its windows
+_Counts = TypeVar("_Counts", Expr, Array)
+
+_OCTAVES = 4  # by which a tile's largest input may exceed the largest in one of its windows
 _HUGE = 2.0**50  # with inputs and weights below this, no transform or product overflows
 
 
 def is_even(
-    image: View,
+    image: MemRef,
     corner: Sequence[Index],
     side: int,
-    windows: Sequence[Window],
+    windows: Sequence[KernelWindow],
     results: Sequence[Index],
     zeros: Pointer,
     spare: Pointer,
 ) -> Expr:
-    """Generate the test that each window of a square holds an input near the square's largest."""
+    """Generate the test that each window of a tile holds an input near the tile's largest."""
     whole = Lanes.full(language.current().target.lanes(float32))
     first = [window.start(n) for window, n in zip(windows, corner, strict=True)]
     # For each line of inputs, the peaks of every three neighbours.
-    lines = View(Pointer(spare.name, int32), (side + 2, side), (side * whole.width, whole.width))
+    lines = MemRef(Pointer(spare.name, int32), (side + 2, side), (side * whole.width, whole.width))
     top = Local(constant(0, int32, whole.width))
     for i in loop(0, side + 2):
         pixels = [transforms.pixel(image, first, (i, j), windows, zeros) for j in range(side + 2)]
@@ -71,7 +82,7 @@ def _largest(values: Sequence[Expr]) -> Expr:
 # its shape says. So the zeros are counted, and a weight that is not finite counts without end.
 
 
-def zeros_in_array(weight: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+def zeros_in_array(weight: Array) -> Array:
     """Return the counts [groups, out] of a weight [groups, 3, 3, in, out]."""
     axes = 1, 2, 3
     is_tame = (weight.max(axes) < _HUGE) & (weight.min(axes) > -_HUGE)
@@ -85,12 +96,12 @@ def zeros_in(taps: Sequence[Expr]) -> Expr:
     return where(largest < _HUGE, count, math.inf)
 
 
-def is_sparse(count: Any, inputs: int) -> Any:
+def is_sparse(count: _Counts, inputs: int) -> _Counts:
     """Tell whether a filter with that count needs the plain sum. One of only zeros is exact."""
     return (count >= inputs) & (count != 9 * inputs)
 
 
-def has_sparse_filter(counts: View, inputs: int) -> Expr:
+def has_sparse_filter(counts: MemRef, inputs: int) -> Expr:
     """Generate that test for a panel, whose `counts` are [parts, width]."""
     whole = Lanes.full(language.current().target.lanes(float32))
     found = Local(constant(False, bool_))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from piragua._src.codegen import language, scalar
 from piragua._src.codegen.flow import loop, unravel, vectors, when
@@ -22,20 +21,20 @@ from piragua._src.codegen.language import (
 from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, int64
-from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.kernels.expression import FusedExpression
+from piragua._src.core.sizes import ceil_divide
+from piragua._src.kernels.expression import FusedExpression, KernelExpression
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import View
-from piragua._src.kernels.windows import Window, covered, lines
+from piragua._src.kernels.views import MemRef, View
+from piragua._src.kernels.windows import KernelWindow, Window, covered, lines
 
 
 def _launch(
     schedule: Schedule,
-    generator: Any,
+    generator: Callable[..., None],
     images: View,
     epilogue: FusedExpression,
-    reads: Any,
-    *args: Any,
+    reads: sizes.Size,
+    *args: object,
 ) -> None:
     results, epilogue = epilogue.shape[:-1], epilogue.as_rows()
     width, units = schedule.target.lanes(images.dtype), sizes.product(results)
@@ -44,7 +43,7 @@ def _launch(
     schedule.launch(generator, images, results, epilogue, *args, units=units, cycles=cycles)
 
 
-def _channels(images: View) -> Iterator[tuple[Index, Lanes]]:
+def _channels(images: MemRef) -> Iterator[tuple[Index, Lanes]]:
     return vectors(images.shape[-1], language.current().target.lanes(images.dtype))
 
 
@@ -65,15 +64,17 @@ def pool(
 
 def _pool(
     work: Work,
-    images: View,
-    results: Shape,
-    epilogue: FusedExpression,
-    windows: tuple[Window, ...] | None,
+    images: MemRef,
+    results: Sequence[Index],
+    epilogue: KernelExpression,
+    windows: tuple[KernelWindow, ...] | None,
     kind: str,
 ) -> None:
     combine, start = (maximum, -math.inf) if kind == "max" else (operator.add, 0)
 
-    def reduce(view: View, ranges: list[tuple[Index, Index]], channel: Index, lanes: Lanes) -> Expr:
+    def reduce(
+        view: MemRef, ranges: list[tuple[Index, Index]], channel: Index, lanes: Lanes
+    ) -> Expr:
         """Each axis has a total of its own, so that a large window's sum keeps its digits."""
         if not ranges:
             return (view.base + channel).load(lanes)
@@ -110,9 +111,9 @@ def resize(
 
 def _resize(
     work: Work,
-    images: View,
-    results: Shape,
-    epilogue: FusedExpression,
+    images: MemRef,
+    results: Sequence[Index],
+    epilogue: KernelExpression,
     mode: str,
     alignment: str,
     scales: tuple[float, ...] | None,
@@ -144,7 +145,9 @@ def _resize(
         lower = clamp(at.astype(int64), 0, last)
         return lower, minimum(lower + 1, last), at - lower.astype(float32)
 
-    def sample(view: View, sources: list[Any], channel: Index, lanes: Lanes) -> Expr:
+    def sample(
+        view: MemRef, sources: list[tuple[Index, Index, Expr]], channel: Index, lanes: Lanes
+    ) -> Expr:
         if not sources:
             return (view.base + channel).load(lanes)
         (lower, upper, weight), *rest = sources
@@ -171,12 +174,12 @@ def gather(
 
 def _gather(
     work: Work,
-    table: View,
-    results: Shape,
-    epilogue: FusedExpression,
+    table: MemRef,
+    results: Sequence[Index],
+    epilogue: KernelExpression,
     axis: int,
-    index: View,
-    fault: View,
+    index: MemRef,
+    fault: MemRef,
 ) -> None:
     length = table.shape[axis]
     for number in loop(work.start, work.stop):

@@ -1,27 +1,27 @@
-"""The inner loop of every product, and the shape of the tile whose sums it keeps in registers."""
+"""The inner loop of every matmul, and the shape of the tile that it keeps in registers."""
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from piragua._src.codegen.flow import branches, loop, nested, vectors
-from piragua._src.codegen.language import Index, constant, minimum, where
+from piragua._src.codegen.language import Condition, Index, constant, known, minimum, product, where
 from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly
 from piragua._src.codegen.target import Target
+from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, uint8
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.cpu import low_precision
-from piragua._src.kernels.views import View, estimate
+from piragua._src.kernels.views import MemRef, estimate
 
 LINE = 64  # bytes in a cache line
 MAX_VECTORS = 5  # in a row of a tile
 
 
 class Tile(NamedTuple):
-    """Rows by vectors of sums."""
+    """Rows by vectors of accumulators."""
 
     rows: int
     vectors: int
@@ -51,12 +51,22 @@ def choose_tile(
         return count * (max(tile.rows * tile.vectors, 9) + tile.rows / 5 + tile.vectors * 0.6)
 
     widths = [vectors] if vectors else range(1, MAX_VECTORS + 1)
-    most = {n: min((target.registers - spare - n) // n, 25 // n, 12) for n in widths}
+    max_rows = {n: min((target.registers - spare - n) // n, 25 // n, 12) for n in widths}
     # A size that varies may be anything, so only a known one gets a lower tile.
-    least = most if not isinstance(rows, int) else dict.fromkeys(most, 1)
-    return min(
-        (Tile(m, n, lanes) for n in most for m in range(most[n], least[n] - 1, -1)), key=cost
-    )
+    min_rows = max_rows if not isinstance(rows, int) else dict.fromkeys(max_rows, 1)
+    heights = {n: range(max_rows[n], min_rows[n] - 1, -1) for n in widths}
+    return min((Tile(m, n, lanes) for n in widths for m in heights[n]), key=cost)
+
+
+def indicator(size: Size) -> Size:
+    """Return 1 where a size is positive, and else 0. A plan cannot branch on an unknown size."""
+    return sizes.minimum(size, 1)
+
+
+def parts_to_even_out(blocks: Size, threads: int) -> Size:
+    """Return into how many parts to cut each block, so that all threads get as much work."""
+    is_uneven = indicator(blocks % threads)
+    return 1 + is_uneven * (threads - 1)
 
 
 def together(dtype: DType) -> int:
@@ -70,29 +80,29 @@ def padded_row(count: int, dtype: DType) -> int:
 
 
 def multiply(
-    a: View,
-    b: View,
-    sums: Pointer,
+    a: MemRef,
+    b: MemRef,
+    accumulators: Pointer,
     tile: Tile,
-    adds: Any = False,
-    ahead: View | None = None,
+    adds: Condition = False,
+    prefetch: MemRef | None = None,
     is_short: bool = False,
 ) -> None:
-    """Generate `sums = a @ b`, or `+=` if `adds` holds. `a` is [rows, *depth].
+    """Generate `accumulators = a @ b`, or `+=` if `adds` holds. `a` is [rows, *K].
 
     If `a` `is_short` of rows, its last stands in for the rest.
-    Each step also has its element of `ahead` fetched into the cache.
+    Each step also has its element of `prefetch` fetched into the cache.
     """
     lanes, rows = Lanes.full(tile.lanes), range(tile.rows)
     starts = [a.at(minimum(row, a.shape[0] - 1) if is_short else row) for row in rows]
     columns = range(0, tile.width, tile.lanes)
-    zero = constant(0, sums.dtype, tile.lanes)
+    zero = constant(0, accumulators.dtype, tile.lanes)
     totals = {(row, column): Local(zero) for row in rows for column in columns}
     *outer, inner = a.shape[1:]
     inner //= together(a.dtype)
     for index in nested([(0, length) for length in outer]):
-        first: Index = sum(i * math.prod(a.shape[2 + n :]) for n, i in enumerate(index))
-        for k in range(inner) if outer and inner <= 3 else loop(0, inner):
+        first: Index = sum(i * product(a.shape[2 + n :]) for n, i in enumerate(index))
+        for k in range(known(inner)) if outer and known(inner) <= 3 else loop(0, inner):
             right = {column: (b.at(first + k) + column).load(lanes) for column in columns}
             offset = sum(map(operator.mul, (*index, k * together(a.dtype)), a.strides[1:]))
             for row in rows:
@@ -102,29 +112,32 @@ def multiply(
                     total.value = low_precision.accumulate(
                         a.dtype, total.value, element, right[column]
                     )
-            if ahead is not None:
-                ahead.at(k).prefetch(level=2)
+            if prefetch is not None:
+                prefetch.at(k).prefetch(level=2)
     for is_added in branches(adds):
         for (row, column), total in totals.items():
-            place = sums + (row * tile.width + column)
-            place.store(total.value + place.load(lanes) if is_added else total.value, lanes)
+            place = accumulators + (row * tile.width + column)
+            value = total.value
+            place.store(value + place.load(lanes) if is_added else value, lanes)
 
 
-def next_panel(b: View, number: Index, count: Index) -> View:
+def next_panel(b: MemRef, number: Index, count: Index) -> MemRef:
     """Return the share of the panel after `b` that tile `number` of `count` on `b` should fetch."""
-    depth, width = b.shape
+    k_size, width = b.shape
     step = minimum(ceil_divide(width, count), LINE // b.dtype.itemsize)
-    return View(b.at(depth) + number * depth * step, (depth,), (step,))
+    return MemRef(b.at(k_size) + number * k_size * step, (k_size,), (step,))
 
 
 class Prefetcher:
-    """Fetches memory that will be needed next, a share for each of `steps`, while sums go on."""
+    """Fetches memory that will be needed next, a share for each of `steps`, beside a matmul."""
 
-    def __init__(self, ranges: Sequence[tuple[Pointer, Pointer]], steps: Index, most: int) -> None:
+    def __init__(
+        self, ranges: Sequence[tuple[Pointer, Pointer]], steps: Index, max_bytes: int
+    ) -> None:
         self._streams = []
         for start, stop in ranges:
             size = stop.address - start.address
-            lines = where((size > 0) & (size <= most), ceil_divide(size, LINE * steps), 0)
+            lines = where((size > 0) & (size <= max_bytes), ceil_divide(size, LINE * steps), 0)
             self._streams.append((Local(start.address), lines))
 
     def step(self) -> None:

@@ -1,28 +1,36 @@
-"""The transforms of Winograd's method, and the squares that it cuts images into."""
+"""The transforms of Winograd's method, and the tiles that it cuts images into."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, nested, unravel, vectors, when
-from piragua._src.codegen.language import Expr, Index, constant, fma, maximum
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    constant,
+    fma,
+    known,
+    maximum,
+)
 from piragua._src.codegen.memory import Lanes, Local, Pointer, either
 from piragua._src.core.dtypes import int32
 from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.kernels.views import View
-from piragua._src.kernels.windows import Window
+from piragua._src.dispatch import Array
+from piragua._src.kernels.views import MemRef
+from piragua._src.kernels.windows import KernelWindow, Window
 
 _MAX_POINTS = 6  # points on a side
 SPARE = _MAX_POINTS**2  # vectors that `both_ways` needs between its halves
-# For each side of a square, its positive points. Those near 1 keep the transforms accurate.
+# For each side of a tile, its positive points. Those near 1 keep the transforms accurate.
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 
 
-def at_points(side: int) -> np.ndarray[Any, Any]:
+def at_points(side: int) -> Array:
     """Return the matrix that takes three taps to their values at the points."""
     finite = [0.0, *(sign * p for p in POINTS[side] for sign in (1, -1))]
     rows = [np.array([1, p, p * p]) / np.prod([p - q for q in finite if q != p]) for p in finite]
@@ -30,22 +38,24 @@ def at_points(side: int) -> np.ndarray[Any, Any]:
 
 
 def counts(shape: Shape, windows: Sequence[Window], side: int) -> Shape:
-    """With dilation, a square's results lie that far apart, and squares interleave."""
+    """With dilation, a tile's results lie that far apart, and tiles interleave."""
     pairs = zip(shape[1:], windows, strict=True)
     return shape[0], *(ceil_divide(n, side * w.dilation) * w.dilation for n, w in pairs)
 
 
-def corner(number: Index, counts: Shape, side: int, windows: Sequence[Window]) -> list[Index]:
-    """Return the image and the first result of a square."""
+def corner(
+    number: Index, counts: Sequence[Index], side: int, windows: Sequence[KernelWindow]
+) -> list[Index]:
+    """Return the image and the first result of a tile."""
     image, *index = unravel(number, counts)
     pairs = zip(index, (window.dilation for window in windows), strict=True)
     return [image, *(n // step * step * side + n % step for n, step in pairs)]
 
 
 def results(
-    first: Sequence[Index], side: int, windows: Sequence[Window], lengths: Sequence[Index]
+    first: Sequence[Index], side: int, windows: Sequence[KernelWindow], lengths: Sequence[Index]
 ) -> Iterator[tuple[tuple[Index, ...], list[Index]]]:
-    """Generate a loop over those results of a square that exist. Yield its index, and theirs."""
+    """Generate a loop over those results of a tile that exist. Yield its index, and theirs."""
     for index in nested([(0, side)] * 2):
         y, x = (n + step * w.dilation for n, step, w in zip(first, index, windows, strict=True))
         with when((y < lengths[0]) & (x < lengths[1])):
@@ -67,7 +77,7 @@ def forward(data: Sequence[Expr]) -> list[Expr]:
     """Return a line of inputs at the points."""
     points = POINTS[len(data) - 2]
 
-    def vanishing(roots: Sequence[float]) -> Any:
+    def vanishing(roots: Sequence[float]) -> list[float]:
         return np.polynomial.polynomial.polyfromroots([p * p for p in roots]).tolist()
 
     results = [dot(vanishing(points), data[::2])]
@@ -123,22 +133,22 @@ def both_ways(
     between: Pointer,
     lanes: Lanes,
 ) -> None:
-    """Generate a transform of the rows of a square, and then of its columns."""
+    """Generate a transform of the rows of a tile, and then of its columns."""
     for i in loop(0, size):
         row = transform([load(i, j) for j in range(size)])
-        for j, value in enumerate(row):
-            (between + (i * _MAX_POINTS + j) * lanes.width).store(value, lanes)
+        for n, value in enumerate(row):
+            (between + (i * _MAX_POINTS + n) * lanes.width).store(value, lanes)
     for j in loop(0, len(row)):
-        column = [(between + (i * _MAX_POINTS + j) * lanes.width).load(lanes) for i in range(size)]
-        for i, value in enumerate(transform(column)):
-            store(i, j, value)
+        column = [(between + (n * _MAX_POINTS + j) * lanes.width).load(lanes) for n in range(size)]
+        for n, value in enumerate(transform(column)):
+            store(n, j, value)
 
 
 def pixel(
-    image: View,
+    image: MemRef,
     first: Sequence[Index],
     steps: Sequence[Index],
-    windows: Sequence[Window],
+    windows: Sequence[KernelWindow],
     zeros: Pointer,
 ) -> Pointer:
     """Return the channels that lie some taps from `first`, or `zeros` if those are padding."""
@@ -160,20 +170,20 @@ def magnitude(value: Expr) -> Expr:
 
 
 def read(
-    image: View,
+    image: MemRef,
     first: list[Index],
-    windows: Sequence[Window],
-    data: View,
+    windows: Sequence[KernelWindow],
+    data: MemRef,
     zeros: Pointer,
     spare: Pointer,
     as_results: bool = False,
     peaks: Pointer | None = None,
 ) -> None:
-    """Generate the transform of one square of inputs or, `as_results`, of their gradients.
+    """Generate the transform of one tile of inputs or, `as_results`, of their gradients.
 
     `peaks` gets the largest magnitude in each channel.
     """
-    size = round(data.shape[0] ** 0.5)
+    size = math.isqrt(known(data.shape[0]))
     whole = Lanes.full(language.current().target.lanes(image.dtype))
     first = [n if as_results else w.start(n) for w, n in zip(windows, first, strict=True)]
     peak = Local(constant(0, int32, whole.width))

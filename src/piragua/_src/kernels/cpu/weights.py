@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, nested, unravel, vectors
-from piragua._src.codegen.language import constant, fma
+from piragua._src.codegen.language import constant, fma, known, product
 from piragua._src.codegen.memory import Lanes, Local, either, on_stack
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32
@@ -21,8 +21,8 @@ from piragua._src.kernels.cpu import convolution, gemm, winograd_weights
 from piragua._src.kernels.cpu.sources import Matrices
 from piragua._src.kernels.expression import FusedExpression, Load, Reduce, binary
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import View, estimate
-from piragua._src.kernels.windows import Window
+from piragua._src.kernels.views import MemRef, View, estimate
+from piragua._src.kernels.windows import KernelWindow, Window, is_3x3
 
 _UNITS = 16  # of work, where the pixels are enough
 
@@ -33,14 +33,14 @@ def gradient(
     """Return it as [groups, *kernel, out, in]."""
     images, grads = (schedule.with_dense_rows(view) for view in (images, grads))
     inputs, outputs = images.shape[-1] // groups, grads.shape[-1] // groups
-    is_plain = [window[:2] for window in windows] == [(3, 1)] * 2 and groups == 1
+    is_plain = is_3x3(windows) and groups == 1
     if inputs == outputs == 1 and windows[-1].size <= 12:
         parts = _by_channel(schedule, images, grads, tuple(windows)).moved(-1, 1)
         parts = parts.unsqueezed(-1).unsqueezed(-1)
     elif is_plain and images.dtype is float32 and min(inputs, outputs) >= 16 and _is_wide(grads):
         parts = winograd_weights.gradient(schedule, images, grads, tuple(windows)).unsqueezed(1)
     else:
-        parts = _by_products(schedule, images, grads, windows, groups)
+        parts = _by_matmuls(schedule, images, grads, windows, groups)
     if parts.shape[0] == 1:
         return parts.part(0)
     order = (0, *(axis for axis in parts.order() if axis))
@@ -58,10 +58,10 @@ def _is_wide(grads: View) -> bool:
     return min(map(estimate, grads.shape[1:-1])) > 2
 
 
-def _by_products(
+def _by_matmuls(
     schedule: Schedule, images: View, grads: View, windows: Sequence[Window], groups: int
 ) -> View:
-    """Return the parts as matrix products, for each tap or line of taps."""
+    """Return the parts as matmuls, for each tap or line of taps."""
     rank, kernel, pixels = len(windows), [window.size for window in windows], grads.shape[:-1]
     inputs, outputs = images.shape[-1] // groups, grads.shape[-1] // groups
     padded = convolution.padded(schedule, images, windows, pixels[1:], dense_rows=True)
@@ -82,8 +82,8 @@ def _by_products(
     if is_one_piece:
         right = View(line.base, (*line.shape[:-2], kernel[-1] * inputs), (*line.strides[:-2], 1))
     batch = right.shape[: rank + 2 - is_one_piece]
-    depth = sizes.product(right.shape[len(batch) : -1])
-    right = right.reshaped((*batch, depth, right.shape[-1])) or right
+    k_size = sizes.product(right.shape[len(batch) : -1])
+    right = right.reshaped((*batch, k_size, right.shape[-1])) or right
     left = rows.moved(1, -1)
     strides = (*left.strides[:2], *[0] * (len(batch) - 2), *left.strides[2:])
     left = View(left.base, (*batch, *left.shape[2:]), strides)
@@ -104,16 +104,16 @@ def _by_channel(schedule: Schedule, images: View, grads: View, windows: tuple[Wi
 
 
 def _depthwise_weights(
-    work: Work, images: View, grads: View, windows: tuple[Window, ...], parts: View
+    work: Work, images: MemRef, grads: MemRef, windows: tuple[KernelWindow, ...], parts: MemRef
 ) -> None:
     width, (*outer, across) = language.current().target.lanes(grads.dtype), windows
-    lines, zeros = functools.reduce(operator.mul, grads.shape[:-2]), on_stack(grads.dtype, width)
+    lines, zeros = product(grads.shape[:-2]), on_stack(grads.dtype, width)
     zeros.store(0, Lanes.full(width))
     reach = (across.size - 1) * across.dilation
 
-    def add_line(source: View, grad: View, sums: View) -> None:
+    def add_line(source: MemRef, grad: MemRef, sums: MemRef) -> None:
         for channel, lanes in vectors(grad.shape[-1], width):
-            totals = [Local(constant(0, grad.dtype, width)) for _ in range(across.size)]
+            totals = [Local(constant(0, grad.dtype, width)) for _ in range(known(across.size))]
             for column in loop(0, grad.shape[0]):
                 value, start = (grad.at(column) + channel).load(lanes), across.start(column)
                 for is_inside in branches((start >= 0) & (start + reach < source.shape[0])):
@@ -126,13 +126,13 @@ def _depthwise_weights(
             for tap, total in enumerate(totals):
                 sums.at(tap, channel).store(sums.at(tap, channel).load(lanes) + total.value, lanes)
 
-    def add_padding(grad: View, sums: View) -> None:
+    def add_padding(grad: MemRef, sums: MemRef) -> None:
         """It gives zero, or NaN where a gradient is not finite."""
         for channel, lanes in vectors(grad.shape[-1], width):
             total = Local(constant(0, grad.dtype, width))
             for column in loop(0, grad.shape[0]):
                 total.value += (grad.at(column) + channel).load(lanes) * 0
-            for tap in range(across.size):
+            for tap in range(known(across.size)):
                 sums.at(tap, channel).store(sums.at(tap, channel).load(lanes) + total.value, lanes)
 
     for part in loop(work.start, work.stop):

@@ -1,26 +1,25 @@
 """3×3 convolution by Winograd's method, which needs up to four times fewer products.
 
-A square of results is a product of polynomials. It is evaluated at 0, at pairs ±p and at infinity,
-which turns the convolution into one matrix product for each pair of points, and then interpolated.
-A square whose inputs or filters `ranges` finds unfit for that gets the plain sum instead.
+A tile of results is a product of polynomials. It is evaluated at 0, at pairs ±p and at infinity,
+which turns the convolution into one matmul for each pair of points, and then interpolated.
+A tile whose inputs or filters `ranges` finds unfit for that gets the plain sum instead.
 """
 
 from __future__ import annotations
 
-import functools
-import operator
+import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic
 
 import numpy as np
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, nested, spans, unravel, vectors, when
-from piragua._src.codegen.language import Expr, Index, minimum
+from piragua._src.codegen.language import Expr, Index, known, minimum, product
 from piragua._src.codegen.memory import Lanes, Pointer
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32
-from piragua._src.core.sizes import Shape, Size, ceil_divide
+from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.dispatch import Array
 from piragua._src.kernels.cpu import packing, ranges, transforms
 from piragua._src.kernels.cpu.packing import PackedCodes, Panel
@@ -28,15 +27,17 @@ from piragua._src.kernels.cpu.tiles import (
     Prefetcher,
     Tile,
     choose_tile,
+    indicator,
     multiply,
     next_panel,
     padded_row,
     panel_vectors,
+    parts_to_even_out,
 )
-from piragua._src.kernels.expression import FusedExpression
+from piragua._src.kernels.expression import FusedExpression, KernelExpression
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import View, estimate
-from piragua._src.kernels.windows import Window
+from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
+from piragua._src.kernels.windows import KernelWindow, Window, is_3x3
 
 _CYCLES_A_VECTOR = 8  # to stream a vector of weights from memory
 # Filters at the points take up to four times the room of their taps. A model keeps them only if
@@ -46,41 +47,43 @@ _MAX_BLOCK_BYTES = 3 << 19  # of transformed inputs, so that scratch memory hold
 _CYCLES_A_POINT = 2  # to transform a vector of filters in the kernel
 
 
-class _Squares(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Tiling(Generic[Length]):
     side: int
-    counts: Shape  # (batch, down, across)
-    results: Shape  # (height, width)
-    blocks: Size
-    most: int  # squares in a block
-    parts: Size  # units of work in a block
+    counts: tuple[Length, ...]  # (batch, down, across)
+    results: tuple[Length, ...]  # (height, width)
+    blocks: Length
+    max_tiles: int  # tiles in a block
+    parts: Length  # units of work in a block
 
 
-class _Filters(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Filters(Generic[Base, Length]):
     """The weights, as [groups, panels, rows, width]."""
 
-    at_points: View | None  # a row for each pair of points and each input channel, if it is kept
-    taps: PackedCodes  # a row for each tap and each input channel
-    zeros: View  # the rows add up to what `ranges` counts
+    at_points: View[Base, Length] | None  # if kept; a row for each point and input channel
+    taps: PackedCodes[Base, Length]  # a row for each tap and each input channel
+    zeros: View[Base, Length]  # the rows add up to what `ranges` counts
 
 
 def choose_side(weight: View, windows: Sequence[Window], results: Shape) -> int | None:
-    """Return the side of the squares that is fastest, or None if the plain sum is."""
-    if [window[:2] for window in windows] != [(3, 1)] * 2 or weight.dtype is not float32:
+    """Return the side of the tiles that is fastest, or None if the plain sum is."""
+    if not is_3x3(windows) or weight.dtype is not float32:
         return None
-    inputs, outputs = weight.shape[-2:]
+    inputs, outputs = map(known, weight.shape[-2:])
     if not (16 <= inputs <= 1024 and outputs >= 16):
         return None
 
     def cycles(side: int) -> float:
         """For one input channel and one vector of outputs."""
         points = (side + 2) ** 2
-        squares = estimate(sizes.product(transforms.counts(results, windows, side)))
+        tiles = estimate(sizes.product(transforms.counts(results, windows, side)))
         fetch = _CYCLES_A_VECTOR * (1 if weight.is_constant() else 3)
-        moves = 0 if side == 1 else 3 * squares * (1 / inputs + 1 / outputs)
+        moves = 0 if side == 1 else 3 * tiles * (1 / inputs + 1 / outputs)
         if side != 1 and _is_transformed_late(weight):
-            transform = _CYCLES_A_POINT * max(squares / 8, 1)  # each block of tiles repeats it
-            return points * (max(squares, 4) / 2 + transform + moves) + 9 * fetch / 4
-        return points * (max(squares / 2, fetch) + fetch / 4 + moves)
+            transform = _CYCLES_A_POINT * max(tiles / 8, 1)  # each block of tiles repeats it
+            return points * (max(tiles, 4) / 2 + transform + moves) + 9 * fetch / 4
+        return points * (max(tiles / 2, fetch) + fetch / 4 + moves)
 
     best = min((1, *transforms.POINTS), key=cycles)
     if best != 1 and weight.is_constant():  # the plain sum has a better kernel than ours
@@ -105,26 +108,30 @@ def convolution(
     epilogue: FusedExpression,
 ) -> None:
     """Put `images` [groups, ...] correlated with `weight` [groups, 3, 3, in, out] through it."""
-    groups, _, _, inputs, outputs = weight.shape
-    counts, points = transforms.counts(epilogue.shape[1:-1], windows, side), (side + 2) ** 2
-    total = sizes.product(counts)
-    vectors = packing.packed_vectors(weight, 1, schedule.target.lanes(float32))
-    tile = choose_tile(schedule.target, float32, total, outputs, vectors)
-    filters = _filters(schedule, weight, side, tile.width)
-    panels = filters.zeros
-    square_bytes = points * (inputs + tile.width) * 4
-    tile = tile._replace(rows=min(tile.rows, _MAX_BLOCK_BYTES // square_bytes))
-    budget = schedule.target.cache_budget
-    is_streamed = points * inputs * outputs * 4 > budget or filters.at_points is None
-    most_tiles = max((2 * budget if is_streamed else budget // 2) // (square_bytes * tile.rows), 1)
-    tiles = ceil_divide(total, tile.rows)
-    blocks = ceil_divide(tiles, most_tiles)
-    if not is_streamed or panels.shape[1] % schedule.threads:
-        blocks += sizes.minimum(tiles // schedule.threads, 1) * (-blocks % schedule.threads)
-    parts = 1 + sizes.minimum(groups * blocks % schedule.threads, 1) * (schedule.threads - 1)
-    squares = _Squares(side, counts, epilogue.shape[2:4], blocks, most_tiles * tile.rows, parts)
-    cycles = groups * total * points * inputs * panels.shape[1] * tile.vectors // 2
-    args = images, filters, tuple(windows), squares, tile, epilogue.as_rows()
+    groups, _, _, inputs, outputs = map(known, weight.shape)
+    target, threads, points = schedule.target, schedule.threads, (side + 2) ** 2
+    counts = transforms.counts(epilogue.shape[1:-1], windows, side)
+    tiles = sizes.product(counts)
+    # Each Winograd tile is a row of the matmuls, and `micro` is their tile of accumulators.
+    vectors = packing.packed_vectors(weight, 1, target.lanes(float32))
+    micro = choose_tile(target, float32, tiles, outputs, vectors)
+    tile_bytes = points * (inputs + micro.width) * 4
+    micro = micro._replace(rows=min(micro.rows, _MAX_BLOCK_BYTES // tile_bytes))
+    filters = _filters(schedule, weight, side, micro.width)
+    panels = ceil_divide(outputs, micro.width)
+    is_streamed = points * inputs * outputs * 4 > target.cache_budget or filters.at_points is None
+    block_bytes = 2 * target.cache_budget if is_streamed else target.cache_budget // 2
+    max_micro_tiles = max(block_bytes // (tile_bytes * micro.rows), 1)
+    micro_tiles = ceil_divide(tiles, micro.rows)
+    blocks = ceil_divide(micro_tiles, max_micro_tiles)
+    if not is_streamed or panels % threads:
+        has_plenty = indicator(micro_tiles // threads)
+        blocks += has_plenty * (-blocks % threads)
+    parts = parts_to_even_out(groups * blocks, threads)
+    max_tiles = max_micro_tiles * micro.rows
+    tiling = _Tiling(side, counts, epilogue.shape[2:4], blocks, max_tiles, parts)
+    cycles = groups * tiles * points * inputs * panels * micro.vectors // 2
+    args = images, filters, tuple(windows), tiling, micro, epilogue.as_rows()
     schedule.launch(_winograd, *args, units=groups * blocks * parts, cycles=cycles)
 
 
@@ -159,7 +166,7 @@ def _panels_at_points(weight: Array, side: int, width: int) -> Array:
     return packing.as_panels(values.reshape(groups, -1, inputs, outputs), 1, width)
 
 
-def _evaluate(work: Work, weight: View, side: int, filters: _Filters) -> None:
+def _evaluate(work: Work, weight: MemRef, side: int, filters: _Filters[Pointer, Index]) -> None:
     panels = filters.at_points
     assert panels is not None
     (_, _, _, inputs, outputs), width = weight.shape, panels.shape[-1]
@@ -187,136 +194,139 @@ def _evaluate(work: Work, weight: View, side: int, filters: _Filters) -> None:
 
 def _winograd(
     work: Work,
-    images: View,
-    filters: _Filters,
-    windows: tuple[Window, ...],
-    squares: _Squares,
-    tile: Tile,
-    epilogue: FusedExpression,
+    images: MemRef,
+    filters: _Filters[Pointer, Index],
+    windows: tuple[KernelWindow, ...],
+    tiling: _Tiling[Index],
+    micro: Tile,
+    epilogue: KernelExpression,
 ) -> None:
-    writer = _WinogradWriter(work, images, windows, squares, tile, filters.at_points is None)
-    total, panels = functools.reduce(operator.mul, squares.counts), filters.zeros.shape[1]
-    for number, first_part, last_part in spans(work.start, work.stop, squares.parts):
-        group, block = number // squares.blocks, number % squares.blocks
+    writer = _WinogradWriter(work, images, windows, tiling, micro, filters.at_points is None)
+    total, panels = product(tiling.counts), filters.zeros.shape[1]
+    for number, first_part, last_part in spans(work.start, work.stop, tiling.parts):
+        group, block = number // tiling.blocks, number % tiling.blocks
         top, bottom = (
-            ceil_divide(total, tile.rows) * n // squares.blocks * tile.rows
+            ceil_divide(total, micro.rows) * n // tiling.blocks * micro.rows
             for n in (block, block + 1)
         )
         count = minimum(bottom, total) - top
         writer.read(group, top, count)
-        edges = (_frontier(images.part(group), top + n * count, squares) for n in (0, 1))
+        edges = (_prefetch_address(images.part(group), top + n * count, tiling) for n in (0, 1))
         steps, budget = writer.size**2 * panels, language.current().target.cache_budget
-        ahead = Prefetcher([(next(edges), next(edges))], steps, budget)
-        for panel in loop(*(panels * n // squares.parts for n in (first_part, last_part))):
+        prefetcher = Prefetcher([(next(edges), next(edges))], steps, budget)
+        for panel in loop(*(panels * n // tiling.parts for n in (first_part, last_part))):
             taps, zeros = filters.taps.panel(group, panel), filters.zeros.part(group, panel)
-            is_dense = ~ranges.has_sparse_filter(zeros, images.shape[-1])
+            is_dense = ~ranges.has_sparse_filter(zeros, known(images.shape[-1]))
             with when(is_dense):
                 if filters.at_points is None:
                     writer.transform_and_multiply(taps, count)
                 else:
-                    writer.multiply(filters.at_points.part(group, panel), count, ahead)
+                    writer.multiply(filters.at_points.part(group, panel), count, prefetcher)
             for n in loop(0, count):
-                image, *corner = transforms.corner(top + n, squares.counts, squares.side, windows)
+                image, *corner = transforms.corner(top + n, tiling.counts, tiling.side, windows)
                 for is_fit in branches(is_dense & writer.is_even[n]):
                     if is_fit:
                         writer.interpolate(n)
                     else:
                         writer.sum_plainly(images.part(group, image), corner, taps)
-                writer.write(group * squares.counts[0] + image, corner, panel, epilogue)
+                writer.write(group * tiling.counts[0] + image, corner, panel, epilogue)
 
 
-def _frontier(images: View, number: Index, squares: _Squares) -> Pointer:
-    """Return a place that moves through the lines below a row of squares as that row is done."""
-    image, down, across = unravel(number, squares.counts)
-    return images.at(image, (down + 1) * squares.side + 1, across * squares.side**2)
+def _prefetch_address(images: MemRef, number: Index, tiling: _Tiling[Index]) -> Pointer:
+    """Return a place that moves through the lines below a row of tiles as that row is done."""
+    image, down, across = unravel(number, tiling.counts)
+    return images.at(image, (down + 1) * tiling.side + 1, across * tiling.side**2)
 
 
 class _WinogradWriter:
-    """The steps that a block of squares goes through, and the memory between them."""
+    """The steps that a block of tiles goes through, and the memory between them."""
 
     def __init__(
         self,
         work: Work,
-        images: View,
-        windows: Sequence[Window],
-        squares: _Squares,
-        tile: Tile,
+        images: MemRef,
+        windows: Sequence[KernelWindow],
+        tiling: _Tiling[Index],
+        micro: Tile,
         transforms_filters: bool,
     ) -> None:
-        self.images, self.windows, self.squares, self.tile = images, windows, squares, tile
-        self.size = size = squares.side + 2
-        self.whole, inputs, side = Lanes.full(tile.lanes), images.shape[-1], squares.side
+        self.images, self.windows, self.tiling, self.micro = images, windows, tiling, micro
+        self.size = size = tiling.side + 2
+        self.whole = Lanes.full(micro.lanes)
+        inputs, side = known(images.shape[-1]), tiling.side
 
-        def buffer(count: int, stride: int) -> View:
-            step = padded_row(squares.most * stride, float32)
+        def buffer(count: int, stride: int) -> MemRef:
+            step = padded_row(tiling.max_tiles * stride, float32)
             memory = work.scratch(float32, size * size * step)
-            return View(memory, (size * size, squares.most, count), (step, stride, 1))
+            return MemRef(memory, (size * size, tiling.max_tiles, count), (step, stride, 1))
 
-        def square(side: int, count: int) -> View:
-            memory = work.scratch(float32, side * side * count + tile.lanes)
-            return View(memory, (side, side), (side * count, count))
+        def pixels(side: int, count: int) -> MemRef:
+            memory = work.scratch(float32, side * side * count + micro.lanes)
+            return MemRef(memory, (side, side), (side * count, count))
 
-        self.data = buffer(inputs, ceil_divide(inputs, tile.lanes) * tile.lanes)
-        self.sums = buffer(tile.width, tile.width)
-        self.inputs, self.results = square(size, inputs), square(side, tile.width)
-        self.is_even = work.scratch(bool_, squares.most)
-        self.spare = work.scratch(float32, transforms.SPARE * tile.lanes)
-        self.zeros = work.scratch(float32, self.data.strides[1])
-        for offset, lanes in vectors(self.data.strides[1], tile.lanes):
+        padded_inputs = ceil_divide(inputs, micro.lanes) * micro.lanes
+        self.data = buffer(inputs, padded_inputs)
+        self.accumulators = buffer(micro.width, micro.width)
+        self.inputs, self.results = pixels(size, inputs), pixels(side, micro.width)
+        self.is_even = work.scratch(bool_, tiling.max_tiles)
+        self.spare = work.scratch(float32, transforms.SPARE * micro.lanes)
+        self.zeros = work.scratch(float32, padded_inputs)
+        for offset, lanes in vectors(padded_inputs, micro.lanes):
             (self.zeros + offset).store(0, lanes)
         if transforms_filters:
             room = language.current().target.cache_budget // 4
-            self.k_block = min(max(room // (size * size * tile.width * 4), 16), inputs)
-            step = padded_row(self.k_block * tile.width, float32)
+            self.k_block = min(max(room // (size * size * micro.width * 4), 16), inputs)
+            step = padded_row(self.k_block * micro.width, float32)
             memory = work.scratch(float32, size * size * step)
-            shape = size * size, self.k_block, tile.width
-            self.filters = View(memory, shape, (step, tile.width, 1))
+            shape = size * size, self.k_block, micro.width
+            self.filters = MemRef(memory, shape, (step, micro.width, 1))
 
     def read(self, group: Index, top: Index, count: Index) -> None:
         """Generate the inputs at the points, and the test of their range."""
-        (side, counts, results, *_), windows = self.squares, self.windows
+        side, counts, results = self.tiling.side, self.tiling.counts, self.tiling.results
+        windows = self.windows
         for n in loop(0, count):
             number, *corner = transforms.corner(top + n, counts, side, windows)
             image, memory = self.images.part(group, number), (self.zeros, self.spare)
             transforms.read(image, corner, windows, self.data.moved(1, 0).part(n), *memory)
             self.is_even[n] = ranges.is_even(image, corner, side, windows, results, *memory)
 
-    def multiply(self, panel: View, count: Index, ahead: Prefetcher) -> None:
-        """Generate the products at each pair of points."""
-        tile, weights = self.tile, panel.split(0, self.size**2, self.images.shape[-1])
+    def multiply(self, panel: MemRef, count: Index, prefetcher: Prefetcher) -> None:
+        """Generate the matmuls at each pair of points."""
+        micro, weights = self.micro, panel.split(0, self.size**2, self.images.shape[-1])
         for point in loop(0, self.size**2):
-            ahead.step()
-            for row in loop(0, count, tile.rows):
-                a, b = self.data.part(point).sliced(0, row, tile.rows), weights.part(point)
-                share = next_panel(b, row // tile.rows, ceil_divide(count, tile.rows))
-                multiply(a, b, self.sums.at(point, row), tile, ahead=share)
+            prefetcher.step()
+            for row in loop(0, count, micro.rows):
+                a, b = self.data.part(point).sliced(0, row, micro.rows), weights.part(point)
+                share = next_panel(b, row // micro.rows, ceil_divide(count, micro.rows))
+                multiply(a, b, self.accumulators.at(point, row), micro, prefetch=share)
 
     def transform_and_multiply(self, taps: Panel, count: Index) -> None:
         """Generate the same from a panel of taps, which is transformed a K block at a time."""
-        tile, inputs = self.tile, self.images.shape[-1]
+        micro, inputs = self.micro, self.images.shape[-1]
         for first in loop(0, inputs, self.k_block):
             channels = minimum(inputs - first, self.k_block)
-            for channel, offset in nested([(0, channels), (0, tile.vectors)]):
+            for channel, offset in nested([(0, channels), (0, micro.vectors)]):
                 rows = [tap * inputs + first + channel for tap in range(9)]
-                flat = [taps.load(row, offset * tile.lanes) for row in rows]
-                square = [flat[:3], flat[3:6], flat[6:]]
-                for point, value in enumerate(transforms.filter_at_points(square, self.size - 2)):
-                    self.filters.at(point, channel, offset * tile.lanes).store(value, self.whole)
+                flat = [taps.load(row, offset * micro.lanes) for row in rows]
+                lines = [flat[:3], flat[3:6], flat[6:]]
+                for n, value in enumerate(transforms.filter_at_points(lines, self.tiling.side)):
+                    self.filters.at(n, channel, offset * micro.lanes).store(value, self.whole)
             for point in loop(0, self.size**2):
                 data, b = self.data.part(point).sliced(1, first, channels), self.filters.part(point)
                 # The next K block of each tap is fetched during the matmuls of one point.
                 following = taps.values.part(minimum(point, 8) * inputs + first + self.k_block)
-                ahead = View(following.base, (channels,), (tile.width,))
-                for row in loop(0, count, tile.rows):
-                    a = data.sliced(0, row, tile.rows)
-                    multiply(a, b, self.sums.at(point, row), tile, first > 0, ahead)
+                prefetch = MemRef(following.base, (channels,), (micro.width,))
+                for row in loop(0, count, micro.rows):
+                    a = data.sliced(0, row, micro.rows)
+                    multiply(a, b, self.accumulators.at(point, row), micro, first > 0, prefetch)
 
     def interpolate(self, number: Index) -> None:
-        """Generate one square's results from its products."""
-        for offset in loop(0, self.tile.width, self.tile.lanes):
+        """Generate one tile's results from its products."""
+        for offset in loop(0, self.micro.width, self.micro.lanes):
 
             def load(i: Index, j: int, offset: Index = offset) -> Expr:
-                return self.sums.at(i * self.size + j, number, offset).load(self.whole)
+                return self.accumulators.at(i * self.size + j, number, offset).load(self.whole)
 
             def store(i: int, j: Index, value: Expr, offset: Index = offset) -> None:
                 (self.results.at(i, j) + offset).store(value, self.whole)
@@ -324,19 +334,19 @@ class _WinogradWriter:
             transform = transforms.backward
             transforms.both_ways(transform, self.size, load, store, self.spare, self.whole)
 
-    def sum_plainly(self, image: View, corner: list[Index], taps: Panel) -> None:
-        """Generate one square's results from its inputs, a line at a time."""
-        side, channels = self.squares.side, image.shape[-1]
+    def sum_plainly(self, image: MemRef, corner: list[Index], taps: Panel) -> None:
+        """Generate one tile's results from its inputs, a line at a time."""
+        side, channels = self.tiling.side, image.shape[-1]
         first = [window.start(n) for window, n in zip(self.windows, corner, strict=True)]
         for index in nested([(0, self.size)] * 2):
             source = transforms.pixel(image, first, index, self.windows, self.zeros)
             transforms.copy(source, self.inputs.at(*index), channels)
         strides = channels, self.size * channels, 1
-        tile = self.tile._replace(rows=side)
+        micro = self.micro._replace(rows=side)
         if taps.values.dtype is float32:
             for i in loop(0, side):
-                im2col = View(self.inputs.at(i), (side, 3, 3 * channels), strides)
-                multiply(im2col, taps.values, self.results.at(i), tile)
+                im2col = MemRef(self.inputs.at(i), (side, 3, 3 * channels), strides)
+                multiply(im2col, taps.values, self.results.at(i), micro)
             return
         for y, x in nested([(0, 3)] * 2):
             for k in loop(0, channels, self.k_block):
@@ -344,16 +354,17 @@ class _WinogradWriter:
                 widened = self.filters.part(0).sliced(0, 0, count)
                 taps.widen((y * 3 + x) * channels + k, widened)
                 for i in loop(0, side):
-                    pixels = View(self.inputs.at(i + y, x) + k, (side, count), (channels, 1))
-                    multiply(pixels, widened, self.results.at(i), tile, y + x + k > 0)
+                    pixels = MemRef(self.inputs.at(i + y, x) + k, (side, count), (channels, 1))
+                    multiply(pixels, widened, self.results.at(i), micro, y + x + k > 0)
 
     def write(
-        self, image: Index, corner: list[Index], panel: Index, epilogue: FusedExpression
+        self, image: Index, corner: list[Index], panel: Index, epilogue: KernelExpression
     ) -> None:
-        """Generate the epilogue for one square's results."""
-        (side, _, (height, width), *_), tile = self.squares, self.tile
+        """Generate the epilogue for one tile's results."""
+        side, micro = self.tiling.side, self.micro
+        height, width = self.tiling.results
         for index, (y, x) in transforms.results(corner, side, self.windows, (height, width)):
             row = epilogue.row((image * height + y) * width + x)
-            for offset, lanes in panel_vectors(epilogue.shape[-1], panel, tile):
+            for offset, lanes in panel_vectors(epilogue.shape[-1], panel, micro):
                 value = (self.results.at(*index) + offset).load(self.whole)
-                row.store(panel * tile.width + offset, lanes, value)
+                row.store(panel * micro.width + offset, lanes, value)

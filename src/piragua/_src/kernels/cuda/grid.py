@@ -6,13 +6,14 @@ blocks is right.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Generic, cast
 
 from piragua._src.codegen import generating, language
 from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.flow import branches, loop, unravel, when
-from piragua._src.codegen.language import Expr, Index, where
+from piragua._src.codegen.language import Expr, Index, product, where
 from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, is_exactly
 from piragua._src.codegen.target import cuda
 from piragua._src.core import dtypes, sizes
@@ -20,7 +21,7 @@ from piragua._src.core.dtypes import DType, int64
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.expression import ExpressionRow, FusedExpression
 from piragua._src.kernels.schedule import Launch, Schedule
-from piragua._src.kernels.views import Address, View
+from piragua._src.kernels.views import Address, Base, Length, MemRef, View
 
 THREADS = 256  # in a block
 _WARP = 32
@@ -74,30 +75,37 @@ def divided(flat: Index, outer: Index, inner: Index) -> tuple[Index, Index]:
     return (0, flat) if is_exactly(outer, 1) else (flat // inner, flat % inner)
 
 
-class Vectors(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Vectors(Generic[Length]):
     """How many columns a thread takes at once: `width` if `misfit` is 0, and else one.
 
     If unknown sizes decide that, the kernel has both forms.
     """
 
     width: int
-    misfit: Any
+    misfit: Length
 
-    @classmethod
-    def of(cls, columns: Size, views: Sequence[View]) -> Vectors:
+    @staticmethod
+    def of(columns: Size, views: Sequence[View]) -> Vectors:
         """Return what suits some views. Every storage starts at a multiple of 16 bytes."""
         width = 8 if any(view.dtype in dtypes.HALVES for view in views) else 4
         steps = [columns]
-        for base, shape, strides in (view for view in views if view.strides[-1] == 1):
-            steps += base.offset, *(b for a, b in zip(shape, strides[:-1], strict=False) if a != 1)
+        for view in views:
+            if view.strides[-1] == 1:
+                outer = zip(view.shape[:-1], view.strides[:-1], strict=True)
+                steps.append(view.base.offset)
+                steps += [stride for length, stride in outer if length != 1]
         rests = [step % width for step in dict.fromkeys(steps)]
-        return cls(width, 1 if any(isinstance(n, int) and n for n in rests) else sum(rests))
+        never_fits = any(isinstance(rest, int) and rest for rest in rests)
+        return Vectors(width, 1 if never_fits else sum(rests))
 
-    def forms(self) -> Iterator[Lanes]:
+    def forms(self: Vectors[Index]) -> Iterator[Lanes]:
         """Generate a branch for each form."""
         return (Lanes.full(self.width) if fits else SCALAR for fits in branches(self.misfit == 0))
 
-    def over(self, rows: Index, columns: Index) -> Iterator[tuple[Index, Index, Lanes]]:
+    def over(
+        self: Vectors[Index], rows: Index, columns: Index
+    ) -> Iterator[tuple[Index, Index, Lanes]]:
         """Generate a loop that gives each vector of a matrix to one thread."""
         for lanes in self.forms():
             count = columns // lanes.width
@@ -106,26 +114,29 @@ class Vectors(NamedTuple):
                 yield row, number * lanes.width, lanes
 
 
-class Results(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Results(Generic[Base, Length]):
     """Results that do not depend on each other, and the expression that they go through."""
 
-    shape: tuple[Any, ...]
-    expression: FusedExpression
-    vectors: Vectors
+    shape: tuple[Length, ...]
+    expression: FusedExpression[Base, Length]
+    vectors: Vectors[Length]
 
-    def each(self) -> Iterator[tuple[list[Index], Index, Lanes, ExpressionRow]]:
+    def each(
+        self: Results[Pointer, Index],
+    ) -> Iterator[tuple[list[Index], Index, Lanes, ExpressionRow]]:
         """Generate a loop over this thread's: the index on all axes but the last, and the rest."""
         *outer, columns = self.shape
-        for row, column, lanes in self.vectors.over(sizes.product(outer), columns):
+        for row, column, lanes in self.vectors.over(product(outer), columns):
             yield unravel(row, outer), column, lanes, self.expression.row(row)
 
 
 def run_for_each(
     schedule: Schedule,
-    generator: Any,
+    generator: Callable[..., None],
     expression: FusedExpression,
     reads: Sequence[View],
-    *args: Any,
+    *args: object,
 ) -> None:
     """Add `generator(results, *reads, *args)`. It reads at the columns of its results."""
     rows = expression.as_rows()
@@ -141,24 +152,25 @@ def run_for_each(
     )
 
 
-def read(view: View, index: Sequence[Index], column: Index, lanes: Lanes) -> Expr:
+def read(view: MemRef, index: Sequence[Index], column: Index, lanes: Lanes) -> Expr:
     """Generate some columns of a view, in the dtype to compute in."""
     return view.at(*index, column).load(lanes, view.strides[-1]).astype(dtypes.widened(view.dtype))
 
 
-class Team(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Team(Generic[Length]):
     """Neighbouring threads that reduce one row together. Their number is a power of two."""
 
-    size: Any
+    size: Length
 
-    @classmethod
-    def for_length(cls, length: Size) -> Team:
+    @staticmethod
+    def for_length(length: Size) -> Team:
         """Return the team whose threads get up to 16 elements each, or else a whole block."""
         powers = (1 << n for n in range(THREADS.bit_length() - 1))
         doublings = (n * sizes.minimum(sizes.maximum(length - 16 * n, 0), 1) for n in powers)
-        return cls(1 + sum(doublings))
+        return Team(1 + sum(doublings))
 
-    def rows(self, count: Index) -> Iterator[tuple[Index, Index]]:
+    def rows(self: Team[Index], count: Index) -> Iterator[tuple[Index, Index]]:
         """Generate a loop over rows, and yield this thread's place in its team too.
 
         A block's threads must all take part in `reduce`, so a row may be past the last.
@@ -167,7 +179,7 @@ class Team(NamedTuple):
         for first in loop(BLOCK * teams, count, BLOCKS * teams):
             yield first + THREAD // self.size, THREAD % self.size
 
-    def reduce(self, value: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+    def reduce(self: Team[Index], value: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
         """Generate the reduction of all members' values, for each of them. Its order is fixed."""
         for distance in (1, 2, 4, 8, 16):
             if (is_member := distance < self.size) is not False:

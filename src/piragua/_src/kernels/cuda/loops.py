@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from piragua._src.codegen.flow import loop, unravel, when
-from piragua._src.codegen.language import Expr, Index, across, constant, where
-from piragua._src.codegen.memory import SCALAR, Local
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    across,
+    constant,
+    product,
+    where,
+)
+from piragua._src.codegen.memory import SCALAR, Local, Pointer
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Dim, Size, ceil_divide
 from piragua._src.kernels.cuda import grid
@@ -19,9 +27,15 @@ from piragua._src.kernels.cuda.grid import (
     Team,
     Vectors,
 )
-from piragua._src.kernels.expression import Apply, FusedExpression, Load, Reduce, Store
+from piragua._src.kernels.expression import (
+    FusedExpression,
+    KernelExpression,
+    Load,
+    Reduce,
+    Store,
+)
 from piragua._src.kernels.schedule import Schedule
-from piragua._src.kernels.views import View, estimate
+from piragua._src.kernels.views import MemRef, View, estimate
 
 _TILE = 32
 # These fill the largest GPUs. They do not depend on which one it is, and so results do not.
@@ -34,7 +48,7 @@ def elementwise(schedule: Schedule, expression: FusedExpression) -> None:
     grid.run_for_each(schedule, _elementwise, expression.as_rows(0), ())
 
 
-def _elementwise(results: Results) -> None:
+def _elementwise(results: Results[Pointer, Index]) -> None:
     for _, column, lanes, row in results.each():
         row.store(column, lanes)
 
@@ -56,11 +70,11 @@ def copy(schedule: Schedule, source: View, target: View) -> None:
         elementwise(schedule, expression)
 
 
-def _transpose(source: View, target: View, tiles: tuple[Index, ...]) -> None:
+def _transpose(source: MemRef, target: MemRef, tiles: tuple[Index, ...]) -> None:
     """Copy squares through shared memory. The source is dense along the last axis but one."""
     pitch = _TILE + 1  # so that a column lies in different banks
     square, (rows, columns) = grid.shared(source.dtype, _TILE * pitch), source.shape[-2:]
-    for number in loop(BLOCK, sizes.product(tiles), BLOCKS):
+    for number in loop(BLOCK, product(tiles), BLOCKS):
         *outer, down, right = unravel(number, tiles)
         for is_reading in (True, False):
             for step in range(0, _TILE, THREADS // _TILE):
@@ -80,8 +94,8 @@ def require(schedule: Schedule, condition: View) -> None:
     grid.run(schedule, _require, condition, schedule.fault, threads=sizes.product(condition.shape))
 
 
-def _require(condition: View, fault: View) -> None:
-    for number in grid.spread(sizes.product(condition.shape)):
+def _require(condition: MemRef, fault: MemRef) -> None:
+    for number in grid.spread(product(condition.shape)):
         with when(condition.at(*unravel(number, condition.shape)).load() == 0):
             fault.base.store(1)
 
@@ -91,7 +105,7 @@ def count(schedule: Schedule, vector: View) -> None:
     grid.run(schedule, _count, vector, threads=vector.shape[0])
 
 
-def _count(vector: View) -> None:
+def _count(vector: MemRef) -> None:
     for number in grid.spread(vector.shape[0]):
         vector.at(number).store(number)
 
@@ -107,29 +121,14 @@ def reduce_rows(schedule: Schedule, expression: FusedExpression, first_reduced: 
 
 
 def _extents(expression: FusedExpression, first_reduced: int) -> tuple[Size, Size]:
-    return sizes.product(expression.shape[:first_reduced]), sizes.product(
-        expression.shape[first_reduced:]
-    )
+    kept, reduced = expression.shape[:first_reduced], expression.shape[first_reduced:]
+    return sizes.product(kept), sizes.product(reduced)
 
 
 def _repeating(expression: FusedExpression, first_reduced: int) -> list[bool]:
     """Tell for each store whether it has one result for a whole reduction."""
     axes = [axis for axis, n in enumerate(expression.shape) if axis >= first_reduced and n != 1]
     return [all(store.view.strides[axis] == 0 for axis in axes) for store in expression.stores]
-
-
-def _depths(expression: FusedExpression) -> list[int]:
-    """Return how many passes over a row come before each node is known."""
-    depths: list[int] = []
-    for node in expression.nodes:
-        operands = node.operands if isinstance(node, (Apply, Reduce)) else ()
-        depths.append(max((depths[n] for n in operands), default=0) + isinstance(node, Reduce))
-    return depths
-
-
-def _due(expression: FusedExpression, depths: list[int], depth: int) -> dict[int, Reduce]:
-    nodes = enumerate(expression.nodes)
-    return {n: x for n, x in nodes if isinstance(x, Reduce) and depths[n] == depth + 1}
 
 
 def _by_teams(schedule: Schedule, expression: FusedExpression, first_reduced: int) -> None:
@@ -142,38 +141,37 @@ def _by_teams(schedule: Schedule, expression: FusedExpression, first_reduced: in
 
 
 def _reduce_rows(
-    expression: FusedExpression,
+    expression: KernelExpression,
     units: Index,
     subrows: Index,
-    team: Team,
-    vectors: Vectors,
+    team: Team[Index],
+    vectors: Vectors[Index],
     once: tuple[bool, ...],
 ) -> None:
-    depths, pairs = _depths(expression), list(zip(expression.stores, once, strict=True))
+    depths, pairs = expression.depths(), list(zip(expression.stores, once, strict=True))
     for unit, member in team.rows(units):
         start = where(unit < units, member, subrows * expression.shape[-1])
         known: dict[int, Expr] = {}
-        for depth in range(max(depths) + 1):
-            due = _due(expression, depths, depth)
+        for depth, due in enumerate(expression.passes()):
             stores = tuple(x for x, is_once in pairs if not is_once and depths[x.node] == depth)
             if due or stores:
-                step = expression._replace(stores=stores)
+                step = expression.storing(stores)
                 parts = _pass(step, unit, subrows, start, team.size, vectors, due, known)
                 known |= {
                     n: team.reduce(parts[n], reduction.functor) for n, reduction in due.items()
                 }
         with when((unit < units) & (member == 0)):
-            ends = expression._replace(stores=tuple(x for x, is_once in pairs if is_once))
+            ends = expression.storing(x for x, is_once in pairs if is_once)
             ends.row(unit * subrows, known).store(0, SCALAR)
 
 
 def _pass(
-    expression: FusedExpression,
+    expression: KernelExpression,
     unit: Index,
     subrows: Index,
     start: Index,
     step: Index,
-    vectors: Vectors,
+    vectors: Vectors[Index],
     reductions: Mapping[int, Reduce],
     known: Mapping[int, Expr],
 ) -> dict[int, Expr]:
@@ -197,17 +195,16 @@ def _pass(
 
 def _in_pieces(schedule: Schedule, expression: FusedExpression, first_reduced: int) -> None:
     """Give each reduction to many blocks. A pass is a launch, since blocks cannot wait."""
-    (units, length), depths = _extents(expression, first_reduced), _depths(expression)
+    (units, length), depths = _extents(expression, first_reduced), expression.depths()
     pieces = sizes.maximum(sizes.minimum(length // _PIECE, _ENOUGH_BLOCKS // units), 1)
     kept, ones = expression.shape[:first_reduced], (1,) * (len(expression.shape) - first_reduced)
     pairs = list(zip(expression.stores, _repeating(expression, first_reduced), strict=True))
-    for depth in range(max(depths) + 1):
-        due = _due(expression, depths, depth)
+    for depth, due in enumerate(expression.passes()):
         stores = tuple(x for x, is_once in pairs if not is_once and depths[x.node] == depth)
         if not due:
             _store(schedule, expression, stores)
             continue
-        rows = expression._replace(stores=stores).as_rows(first_reduced)
+        rows = expression.storing(stores).as_rows(first_reduced)
         partials = {
             n: View.new(reduction.functor.dtype, (*kept, pieces)) for n, reduction in due.items()
         }
@@ -218,24 +215,24 @@ def _in_pieces(schedule: Schedule, expression: FusedExpression, first_reduced: i
         for n, reduction in due.items():
             totals = _totals(schedule, partials[n], reduction, kept + ones)
             nodes[n] = Load(totals.broadcast_to(expression.shape))
-        expression = expression._replace(nodes=tuple(nodes))
-    ends = expression._replace(stores=tuple(x for x, is_once in pairs if is_once))
-    ends = ends.map(lambda view: view._replace(shape=kept + ones))
+        expression = dataclasses.replace(expression, nodes=tuple(nodes))
+    ends = expression.storing(x for x, is_once in pairs if is_once)
+    ends = ends.map(lambda view: view.with_shape(kept + ones))
     _store(schedule, ends, ends.stores)
 
 
 def _store(schedule: Schedule, expression: FusedExpression, stores: tuple[Store, ...]) -> None:
     if stores:
-        elementwise(schedule, expression._replace(stores=stores))
+        elementwise(schedule, expression.storing(stores))
 
 
 def _reduce_pieces(
-    expression: FusedExpression,
+    expression: KernelExpression,
     units: Index,
     subrows: Index,
-    vectors: Vectors,
+    vectors: Vectors[Index],
     pieces: Index,
-    partials: tuple[tuple[int, View], ...],
+    partials: tuple[tuple[int, MemRef], ...],
 ) -> None:
     reductions = {
         n: reduction for n, _ in partials if isinstance(reduction := expression.nodes[n], Reduce)
@@ -245,7 +242,7 @@ def _reduce_pieces(
         start, step = piece * THREADS + THREAD, pieces * THREADS
         parts = _pass(expression, unit, subrows, start, step, vectors, reductions, {})
         for n, view in partials:
-            total = Team(THREADS).reduce(parts[n], reductions[n].functor)
+            total = Team[Index](THREADS).reduce(parts[n], reductions[n].functor)
             with when(THREAD == 0):
                 view.base[number] = total
 
@@ -268,7 +265,7 @@ def reduce_columns(
     axes: Collection[int],
 ) -> list[Callable[[FusedExpression], None]]:
     """Do what the CPU's function does, with a pass for each reduction. The first also stores."""
-    passes = [expression, *[expression._replace(stores=())] * (len(reductions) - 1)]
+    passes = [expression, *[expression.storing(())] * (len(reductions) - 1)]
     return [_reduce_one(schedule, *pair, axes) for pair in zip(passes, reductions, strict=True)]
 
 
@@ -290,12 +287,12 @@ def _reduce_one(
 
 
 def _reduce_columns(
-    expression: FusedExpression,
+    expression: KernelExpression,
     reduction: Reduce,
     terms: Index,
     lines: Index,
-    vectors: Vectors,
-    partials: View,
+    vectors: Vectors[Index],
+    partials: MemRef,
 ) -> None:
     """Each term has `lines` rows. The pieces take turns, so neighbours read neighbours."""
     pieces, columns = partials.shape[0], expression.shape[-1]

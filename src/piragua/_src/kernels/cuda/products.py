@@ -1,32 +1,39 @@
-"""Matrix products, which cuBLAS does, and convolutions of images [batch, *spatial, channels].
+"""Matmuls, which cuBLAS does, and convolutions of images [batch, *spatial, channels].
 
-A convolution is a product of its unfolded windows, unless it is depthwise. Its weight is
+A convolution is a matmul of its unfolded windows (im2col), unless it is depthwise. Its weight is
 [groups, *kernel, in, out] here.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Generic
 
 from piragua._src.codegen.flow import nested, when
-from piragua._src.codegen.language import Index, constant, fma
-from piragua._src.codegen.memory import Local
+from piragua._src.codegen.language import Condition, Index, constant, fma
+from piragua._src.codegen.memory import Local, Pointer
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
 from piragua._src.kernels.cuda import grid
 from piragua._src.kernels.cuda.grid import Results, read
-from piragua._src.kernels.expression import Apply, FusedExpression, Load, Reduce, functor
+from piragua._src.kernels.expression import (
+    Apply,
+    FusedExpression,
+    Load,
+    Reduce,
+    functor,
+)
 from piragua._src.kernels.schedule import Schedule
-from piragua._src.kernels.views import View
-from piragua._src.kernels.windows import Window
+from piragua._src.kernels.views import Length, MemRef, View
+from piragua._src.kernels.windows import Window, is_pointwise
 
 _MAX_SIZE = 2**31 - 1  # cuBLAS takes its sizes as ints
 
 
 def cublas(left: View, right: View, result: View) -> None:
-    """Stands for the product of two stacks of matrices, which a plan hands to cuBLAS."""
+    """Stands for the matmul of two stacks of matrices, which a plan hands to cuBLAS."""
 
 
 def is_row_major(view: View) -> bool:
@@ -47,7 +54,7 @@ def _multiply(schedule: Schedule, left: View, right: View, result: View) -> None
 
 
 def matmul(schedule: Schedule, left: View, right: View, batch: Shape) -> View:
-    """Return the products of matrices whose other axes broadcast to `batch`, as one stack."""
+    """Return the matmuls of matrices whose other axes broadcast to `batch`, as one stack."""
     count, (rows, steps), columns = sizes.product(batch), left.shape[-2:], right.shape[-1]
     if all(length == 1 for length in right.shape[:-2]):  # the whole batch is just more rows
         count, rows = 1, count * rows
@@ -59,22 +66,24 @@ def matmul(schedule: Schedule, left: View, right: View, batch: Shape) -> View:
     return result
 
 
-class WindowReads(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class WindowReads(Generic[Length]):
     """What a convolution reads. The windows of a transposed one lie in its result instead."""
 
-    windows: tuple[Window, ...]
+    windows: tuple[Window[Length], ...]
     is_transposed: bool = False
 
     @property
-    def kernel(self) -> tuple[Any, ...]:
+    def kernel(self) -> tuple[Length, ...]:
         """The lengths of a window."""
         return tuple(window.size for window in self.windows)
 
     def find(
-        self, images: View, position: Sequence[Index], tap: Sequence[Index]
-    ) -> tuple[list[Index], Any]:
+        self: WindowReads[Index], images: MemRef, position: Sequence[Index], tap: Sequence[Index]
+    ) -> tuple[list[Index], Condition]:
         """Generate the pixel that a tap of a result reads, and whether there is one."""
-        pixel, exists = [], True
+        pixel: list[Index] = []
+        exists: Condition = True
         for window, at, n, length in zip(
             self.windows, position, tap, images.shape[1:], strict=False
         ):
@@ -90,13 +99,12 @@ class WindowReads(NamedTuple):
 
 
 def _im2col(
-    schedule: Schedule, images: View, taps: WindowReads, pixels: Shape, groups: int
+    schedule: Schedule, images: View, taps: WindowReads, pixels: Shape, groups: sizes.Size
 ) -> View:
     """Return the unfolded windows as [groups, pixels, taps * in]."""
     inputs, count = images.shape[-1] // groups, sizes.product(pixels)
-    is_own_pixel = all(window[:3] == (1, 1, 0) for window in taps.windows)
     im2col = images
-    if not (is_own_pixel and images.shape[:-1] == pixels):
+    if not (is_pointwise(taps.windows) and images.shape[:-1] == pixels):
         images = schedule.with_dense_rows(images).split(-1, groups, inputs)
         im2col = View.new(images.dtype, (*pixels, groups, *taps.kernel, inputs))
         grid.run_for_each(schedule, _unfold, FusedExpression.writing(im2col), [images], taps)
@@ -104,7 +112,7 @@ def _im2col(
     return schedule.reshaped(im2col, shape).moved(1, 0)
 
 
-def _unfold(results: Results, images: View, taps: WindowReads) -> None:
+def _unfold(results: Results[Pointer, Index], images: MemRef, taps: WindowReads[Index]) -> None:
     rank = len(taps.windows)
     for (image, *index), channel, lanes, row in results.each():
         pixel, exists = taps.find(images, index[:rank], index[rank + 1 :])
@@ -135,12 +143,16 @@ def depthwise(
     schedule: Schedule, images: View, weight: View, taps: WindowReads, epilogue: FusedExpression
 ) -> None:
     """Put a convolution whose groups have one channel through an epilogue."""
-    weight = weight.moved(-1, 0).moved(-1, 0).part(0, 0).moved(0, -1)
+    channels, *kernel, _, _ = weight.shape  # each group has one input and one output
+    by_channel = schedule.reshaped(weight, (channels, *kernel))
+    weight = by_channel.moved(0, -1)
     reads = [schedule.with_dense_rows(view) for view in (images, weight)]
     grid.run_for_each(schedule, _depthwise, epilogue, reads, taps)
 
 
-def _depthwise(results: Results, images: View, weight: View, taps: WindowReads) -> None:
+def _depthwise(
+    results: Results[Pointer, Index], images: MemRef, weight: MemRef, taps: WindowReads[Index]
+) -> None:
     for (image, *position), channel, lanes, row in results.each():
         total = Local(constant(0, dtypes.widened(images.dtype), lanes.width))
         for tap in nested([(0, length) for length in taps.kernel]):
@@ -161,7 +173,7 @@ def weight_gradient(
     inputs, outputs = images.shape[-1] // groups, grads.shape[-1] // groups
     pixels, count = grads.shape[:-1], sizes.product(taps.kernel)
     rows = schedule.reshaped(grads, (sizes.product(pixels), groups, outputs))
-    if inputs == outputs == 1:  # products of single columns would waste cuBLAS
+    if inputs == outputs == 1:  # matmuls of single columns would waste cuBLAS
         im2col = _im2col(schedule, images, taps, pixels, 1).part(0).split(1, count, groups)
         sums = _sum_products(schedule, im2col, schedule.with_dense_rows(rows.moved(1, 2)))
         return sums.transposed((2, 0, 1)).unsqueezed(-1)

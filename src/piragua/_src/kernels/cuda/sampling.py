@@ -16,9 +16,10 @@ from piragua._src.codegen.language import (
     constant,
     maximum,
     minimum,
+    product,
     where,
 )
-from piragua._src.codegen.memory import Lanes, Local
+from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import int32, int64
 from piragua._src.core.sizes import ceil_divide
@@ -26,10 +27,11 @@ from piragua._src.kernels.cuda import grid
 from piragua._src.kernels.cuda.grid import Results, Team, read
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Schedule
-from piragua._src.kernels.views import View
-from piragua._src.kernels.windows import Window, covered
+from piragua._src.kernels.views import MemRef, View
+from piragua._src.kernels.windows import KernelWindow, Window, covered
 
 Windows = tuple[Window, ...] | None  # without them, each result covers an equal part of the image
+KernelWindows = tuple[KernelWindow, ...] | None
 
 
 def pool(
@@ -39,7 +41,9 @@ def pool(
     grid.run_for_each(schedule, _pool, epilogue, [schedule.with_dense_rows(images)], windows, kind)
 
 
-def _pool(results: Results, images: View, windows: Windows, kind: str) -> None:
+def _pool(
+    results: Results[Pointer, Index], images: MemRef, windows: KernelWindows, kind: str
+) -> None:
     dtype = dtypes.widened(images.dtype)
     combine, start = (maximum, -math.inf) if kind == "max" else (operator.add, 0)
     for (image, *position), channel, lanes, row in results.each():
@@ -64,7 +68,11 @@ def pool_gradient(
 
 
 def _pool_gradient(
-    results: Results, images: View, grads: View, windows: Windows, kind: str
+    results: Results[Pointer, Index],
+    images: MemRef,
+    grads: MemRef,
+    windows: KernelWindows,
+    kind: str,
 ) -> None:
     """Each pixel collects from the windows that it is in, so no two threads write to one place."""
     dtype, lengths, counts = dtypes.widened(grads.dtype), results.shape[1:-1], grads.shape[1:-1]
@@ -82,7 +90,9 @@ def _pool_gradient(
         row.store(channel, lanes, total.value.astype(grads.dtype))
 
 
-def _covering(window: Window | None, at: Index, length: Index, count: Index) -> tuple[Index, Index]:
+def _covering(
+    window: KernelWindow | None, at: Index, length: Index, count: Index
+) -> tuple[Index, Index]:
     """Return the range of the results of pooling that read an element."""
     if window is None:
         return at * count // length, ceil_divide((at + 1) * count, length)
@@ -91,7 +101,7 @@ def _covering(window: Window | None, at: Index, length: Index, count: Index) -> 
 
 
 def _is_first_largest(
-    image: View,
+    image: MemRef,
     ranges: Sequence[tuple[Index, Index]],
     pixel: Sequence[Index],
     channel: Index,
@@ -112,7 +122,9 @@ def _is_first_largest(
     return found.value != 0
 
 
-def _chosen(table: View, axis: int, index: View, position: list[Index], fault: View) -> list[Index]:
+def _chosen(
+    table: MemRef, axis: int, index: MemRef, position: list[Index], fault: MemRef
+) -> list[Index]:
     """Generate the index in `table` of an element of its parts. A bad one fails the run."""
     length, end = table.shape[axis], axis + index.rank
     chosen = index.at(*position[axis:end]).load().astype(int64)
@@ -131,7 +143,9 @@ def gather(
     grid.run_for_each(schedule, _gather, epilogue, [table], axis, index, schedule.fault)
 
 
-def _gather(results: Results, table: View, axis: int, index: View, fault: View) -> None:
+def _gather(
+    results: Results[Pointer, Index], table: MemRef, axis: int, index: MemRef, fault: MemRef
+) -> None:
     for position, column, lanes, row in results.each():
         source = table.at(*_chosen(table, axis, index, position, fault), column)
         row.store(column, lanes, source.load(lanes, table.strides[-1]))
@@ -144,8 +158,8 @@ def scatter_add(schedule: Schedule, table: View, axis: int, index: View, values:
     grid.run(schedule, _scatter_add, *args, threads=sizes.product(values.shape))
 
 
-def _scatter_add(table: View, axis: int, index: View, values: View, fault: View) -> None:
-    for number in grid.spread(sizes.product(values.shape)):
+def _scatter_add(table: MemRef, axis: int, index: MemRef, values: MemRef, fault: MemRef) -> None:
+    for number in grid.spread(product(values.shape)):
         position = unravel(number, values.shape)
         target = table.at(*_chosen(table, axis, index, position, fault))
         target.atomic("add", values.at(*position).load())
@@ -158,7 +172,7 @@ def sequence_softmax(schedule: Schedule, x: View, offsets: View, result: View) -
     grid.run(schedule, _sequence_softmax, x, offsets, result, team, threads=count * team.size)
 
 
-def _sequence_softmax(x: View, offsets: View, result: View, team: Team) -> None:
+def _sequence_softmax(x: MemRef, offsets: MemRef, result: MemRef, team: Team[Index]) -> None:
     count, dtype = offsets.shape[0] - 1, dtypes.widened(x.dtype)
 
     def reduced(term: Callable[[Expr], Expr], combine: Callable[..., Expr], first: float) -> Expr:
