@@ -1,4 +1,4 @@
-"""Patterns that move matmuls and convolutions to bfloat16 or int8. They are only applied on request."""
+"""Patterns that move matmuls and convolutions to bfloat16 or int8, on request."""
 
 from __future__ import annotations
 
