@@ -17,6 +17,7 @@ import footprint
 import inference
 import memory
 import pages
+import startup
 import steps
 import training
 import weights
@@ -29,6 +30,7 @@ SUITES = {
     "inference": inference.measure,
     "accuracy": accuracy.measure,
     "pages": pages.measure,
+    "startup": startup.measure,
     "decoding": decoding.measure,
     "training": training.measure,
     "training-memory": memory.measure,

@@ -2,9 +2,9 @@
 
 import typing as _typing
 
-from piragua._src.core.collector import uncollected as _uncollected
+from piragua._src.core.collector import importing as _importing
 
-with _uncollected():
+with _importing():
     from piragua import linalg as linalg
     from piragua._src.alias import install_as_paddle as install_as_paddle
     from piragua._src.autograd.functional import grad as grad

@@ -28,6 +28,16 @@ def uncollected() -> Iterator[None]:
         _resume()
 
 
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Pause it while modules load, and have what they make grow old without a walk through it."""
+    with uncollected():
+        yield
+        if not gc.get_freeze_count():  # or this would undo the program's own `freeze`
+            gc.freeze()
+            gc.unfreeze()  # which puts them in the oldest generation
+
+
 def _resume() -> None:
     global _is_paused
     if _is_paused:
