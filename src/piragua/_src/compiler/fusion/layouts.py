@@ -7,6 +7,8 @@ prediction only costs time: kernels take the real strides.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from piragua._src.compiler.forms import squeezed, write_row
 from piragua._src.compiler.fusion.operation import Order, fusion
 from piragua._src.ir.program import Operation, Value
@@ -48,8 +50,7 @@ class Layouts:
             repeats = x.meta.numel != op.result.meta.numel
             order = None if repeats else self._reshaped(x, op.result)
         elif op.definition is basic.transpose:
-            order = self.of(op.operands[0])
-            order = order and tuple(map(op.attrs["perm"].index, order))
+            order = self._transposed(op.operands[0], op.attrs["perm"])
         elif op.definition in _LIKE_FIRST_OPERAND:
             order = self.of(op.operands[0])
         elif op.definition is slicing.set_slice:
@@ -69,6 +70,11 @@ class Layouts:
             return c_order(result)
         view = View.new(x.meta.dtype, x.meta.shape, order).reshaped(result.meta.shape)
         return c_order(result) if view is None else view.order()
+
+    def _transposed(self, x: Value, perm: Sequence[int]) -> Order | None:
+        order = self.of(x)
+        sources = [axis % x.meta.rank for axis in perm]
+        return None if order is None else tuple(map(sources.index, order))
 
     def _concatenated(self, op: Operation) -> Order:
         """The parts that fusions compute are stored straight into the result, so they decide."""
