@@ -154,3 +154,12 @@ def test_an_input_is_overwritten_only_where_each_element_is_last_read(function, 
     schedule = CpuSchedule(target.TARGETS["avx512"], 1)
     inputs, results = lowering.lower(program, schedule, lowering.CPU, donors={0: 0})
     assert (results[0] == inputs[0]) == is_donated
+
+
+def test_a_branch_that_decides_a_length_is_left_to_the_interpreter():
+    def function(x, y):
+        return [p.static.nn.cond(x.sum(0, keepdim=True) > 0, lambda: x * x, lambda: y * y) + 1]
+
+    program = trace(function, dict.fromkeys("xy", Meta((-1,), p.float32)))
+    with pytest.raises(NotImplementedError, match=r"pd_op\.if"):
+        kernels(program)

@@ -37,6 +37,9 @@ def lower(
     The axes of the inputs lie in `orders`. Those of the outputs lie in C order or, with
     `keeps_order`, as they were computed. An output may overwrite its input in `donors`.
     """
+    for op in program.block.ops:
+        if op.blocks and not rules.supports(op):  # inferred anew, its results' sizes may be its own
+            raise NotImplementedError(op.definition.name)
     _require_elements(program)
     fuse(program, rules.describing(schedule.target), orders)
     if checks_compiler():
