@@ -31,6 +31,7 @@ USES = {
         (42, 150, 3, 3),
         (42, 1, 1, 1),
     ),
+    "many_tiles": (F.conv2d, (2, 24, 26, 27), (21, 24, 3, 3), (21, 1, 1, 1)),
 }
 
 
@@ -52,7 +53,8 @@ def test_matches_the_reference_and_reads_no_wide_copy(use, isa):
     dtype = generator.choice(["int8", "uint8", "bfloat16"]).item()
     function, lowered = lowered_use(use, dtype, target.available()[isa], generator)
     x = generator.standard_normal(USES[use][1], np.float32)
-    if use == "winograd":
+    assert ("transform_filters" in lowered.kernels) == (use == "many_tiles")
+    if use in ("winograd", "many_tiles"):
         assert "winograd" in lowered.kernels
         x[0, :, 5, 5] = 1000  # which makes some tiles take the plain sum
     assert_same(lowered.run([x], generator), on_reference_kernels(function, [x]))
@@ -66,7 +68,7 @@ def test_scratch_memory_holds_the_widest_winograd_layer(isa):
     machine = target.TARGETS[isa]._replace(level2_bytes=2 << 20)
     codes = p.ones([32, 1024, 3, 3], "int8")
     lowered = Lowered.of(
-        lambda x: F.conv2d(x, codes.astype("float32")), [(1, 1024, -1, -1)], machine
+        lambda x: F.conv2d(x, codes.astype("float32")), [(1, 1024, 28, 28)], machine
     )
     (launch,) = (x for x in lowered.schedule.launches if x.name == "winograd")
     assert "define" in launch.source(machine)

@@ -44,6 +44,8 @@ _CYCLES_A_VECTOR = 8  # to stream a vector of weights from memory
 # its 3×3 filters are this small in all, as ResNet-50's are. Otherwise the kernel transforms them.
 _MAX_KEPT_FILTER_BYTES = 48 << 20
 _MAX_BLOCK_BYTES = 3 << 19  # of transformed inputs, so that scratch memory holds the rest too
+# With this many tiles, a run transforms the filters once, into the arena, if they are small enough.
+_MIN_TILES_TO_SHARE, _MAX_ARENA_FILTER_BYTES = 64, 16 << 20
 _CYCLES_A_POINT = 2  # to transform a vector of filters in the kernel
 
 
@@ -118,8 +120,12 @@ def convolution(
     tile_bytes = points * (inputs + micro.width) * 4
     micro = micro._replace(rows=min(micro.rows, _MAX_BLOCK_BYTES // tile_bytes))
     filters = _filters(schedule, weight, side, micro.width)
+    point_bytes = points * inputs * outputs * 4
+    is_shared = estimate(tiles) >= _MIN_TILES_TO_SHARE
+    if filters.at_points is None and is_shared and groups * point_bytes <= _MAX_ARENA_FILTER_BYTES:
+        filters = _transformed_by_each_run(schedule, filters, side)
     panels = ceil_divide(outputs, micro.width)
-    is_streamed = points * inputs * outputs * 4 > target.cache_budget or filters.at_points is None
+    is_streamed = point_bytes > target.cache_budget or filters.at_points is None
     block_bytes = 2 * target.cache_budget if is_streamed else target.cache_budget // 2
     max_micro_tiles = max(block_bytes // (tile_bytes * micro.rows), 1)
     micro_tiles = ceil_divide(tiles, micro.rows)
@@ -152,6 +158,37 @@ def _filters(schedule: Schedule, weight: View, side: int, width: int) -> _Filter
     units = groups * count * inputs
     schedule.launch(_evaluate, weight, side, filters, units=units, cycles=units * 30 * width)
     return filters
+
+
+def _transformed_by_each_run(schedule: Schedule, filters: _Filters, side: int) -> _Filters:
+    groups, panels, rows, width = filters.taps.panels.shape
+    inputs = rows // 9
+    at_points = View.new(float32, (groups, panels, (side + 2) ** 2 * inputs, width))
+    args, units = (filters.taps, side, at_points), groups * panels
+    schedule.launch(_transform_filters, *args, units=units, cycles=units * inputs * 10 * width)
+    return _Filters(at_points, filters.taps, filters.zeros)
+
+
+def _transform_filters(
+    work: Work, taps: PackedCodes[Pointer, Index], side: int, at_points: MemRef
+) -> None:
+    points = (side + 2) ** 2
+    for unit in loop(work.start, work.stop):
+        group, panel = unravel(unit, at_points.shape[:2])
+        target = at_points.part(group, panel).split(0, points, at_points.shape[2] // points)
+        _transform_panel(taps.panel(group, panel), 0, side, target)
+
+
+def _transform_panel(taps: Panel, first: Index, side: int, target: MemRef) -> None:
+    """Generate `target` [points, channels, width] from the taps of the channels from `first` on."""
+    whole = Lanes.full(language.current().target.lanes(float32))
+    inputs, (_, channels, width) = taps.values.shape[0] // 9, target.shape
+    for channel in loop(0, channels):
+        for column in loop(0, width, whole.width):
+            flat = [taps.load(tap * inputs + first + channel, column) for tap in range(9)]
+            lines = [flat[:3], flat[3:6], flat[6:]]
+            for point, value in enumerate(transforms.filter_at_points(lines, side)):
+                target.at(point, channel, column).store(value, whole)
 
 
 def _zero_counts(weight: Array) -> Array:
@@ -201,7 +238,8 @@ def _winograd(
     micro: Tile,
     epilogue: KernelExpression,
 ) -> None:
-    writer = _WinogradWriter(work, images, windows, tiling, micro, filters.at_points is None)
+    copies_filters = filters.at_points is None or filters.taps.panels.dtype is not float32
+    writer = _WinogradWriter(work, images, windows, tiling, micro, copies_filters)
     total, panels = product(tiling.counts), filters.zeros.shape[1]
     for number, first_part, last_part in spans(work.start, work.stop, tiling.parts):
         group, block = number // tiling.blocks, number % tiling.blocks
@@ -248,7 +286,7 @@ class _WinogradWriter:
         windows: Sequence[KernelWindow],
         tiling: _Tiling[Index],
         micro: Tile,
-        transforms_filters: bool,
+        copies_filters: bool,
     ) -> None:
         self.images, self.windows, self.tiling, self.micro = images, windows, tiling, micro
         self.size = size = tiling.side + 2
@@ -273,8 +311,8 @@ class _WinogradWriter:
         self.zeros = work.scratch(float32, padded_inputs)
         for offset, lanes in vectors(padded_inputs, micro.lanes):
             (self.zeros + offset).store(0, lanes)
-        if transforms_filters:
-            room = language.current().target.cache_budget // 4
+        if copies_filters:  # to transform them, or to widen them for the plain sum
+            room = language.current().target.cache_budget // 2
             self.k_block = min(max(room // (size * size * micro.width * 4), 16), inputs)
             step = padded_row(self.k_block * micro.width, float32)
             memory = work.scratch(float32, size * size * step)
@@ -306,12 +344,7 @@ class _WinogradWriter:
         micro, inputs = self.micro, self.images.shape[-1]
         for first in loop(0, inputs, self.k_block):
             channels = minimum(inputs - first, self.k_block)
-            for channel, offset in nested([(0, channels), (0, micro.vectors)]):
-                rows = [tap * inputs + first + channel for tap in range(9)]
-                flat = [taps.load(row, offset * micro.lanes) for row in rows]
-                lines = [flat[:3], flat[3:6], flat[6:]]
-                for n, value in enumerate(transforms.filter_at_points(lines, self.tiling.side)):
-                    self.filters.at(n, channel, offset * micro.lanes).store(value, self.whole)
+            _transform_panel(taps, first, self.tiling.side, self.filters.sliced(1, 0, channels))
             for point in loop(0, self.size**2):
                 data, b = self.data.part(point).sliced(1, first, channels), self.filters.part(point)
                 # The next K block of each tap is fetched during the matmuls of one point.
