@@ -178,7 +178,11 @@ class Expr(Operand, Generated):
 def constant(value: float, dtype: DType, lanes: int = 1) -> Expr:
     """Return a Python number as a value of generated code. An integer wraps around."""
     fitted: float
-    if dtype.kind == "f":
+    if type(value) is int and dtype is int64 and abs(value) < 1 << 63:  # most are offsets
+        fitted = value
+    elif dtype.kind == "f" and value == 0:
+        fitted = value = float(value)
+    elif dtype.kind == "f":
         with np.errstate(over="ignore"):
             fitted = value = float(dtype.numpy.type(value))
     elif dtype is bool_:
@@ -193,7 +197,8 @@ def as_expr(value: Number, dtype: DType, lanes: int = 1) -> Expr:
     """Return a number or an Expr with this dtype, and repeated if it is a scalar."""
     if not isinstance(value, Expr):
         return constant(value, dtype, lanes)
-    value = value.astype(dtype)
+    if value.dtype is not dtype:
+        value = value.astype(dtype)
     if value.lanes == lanes:
         return value
     assert value.lanes == 1, "vectors of two widths are combined"
@@ -214,12 +219,26 @@ def vector(elements: Sequence[Expr], lanes: int) -> Expr:
 
 def unify(*values: Number) -> list[Expr]:
     """Return numbers and Exprs in the one dtype and width in which NumPy would combine them."""
-    kinds = [v.dtype.numpy if isinstance(v, Expr) else v for v in values]
-    dtype = dtypes.as_dtype(np.result_type(*kinds))
+    kinds: list[DType | type] = []
+    lanes = 1
+    for value in values:
+        if isinstance(value, Expr):
+            kinds.append(value.dtype)
+            lanes = max(lanes, value.lanes)
+        else:
+            kinds.append(type(value))
+    dtype = _common_dtype(*kinds)
+    return [as_expr(value, dtype, lanes) for value in values]
+
+
+@functools.cache
+def _common_dtype(*kinds: DType | type) -> DType:
+    """NumPy's rules depend only on the type of a number, and not on its value."""
+    samples = [kind.numpy if isinstance(kind, DType) else kind(0) for kind in kinds]
+    dtype = dtypes.as_dtype(np.result_type(*samples))
     if dtype not in DTYPES:
         raise NotImplementedError(dtype.label)
-    lanes = max(v.lanes if isinstance(v, Expr) else 1 for v in values)
-    return [as_expr(value, dtype, lanes) for value in values]
+    return dtype
 
 
 _IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "udiv": 1}
@@ -227,8 +246,9 @@ _IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "udiv": 1}
 
 def _simplified(name: str, index: Number, number: Number) -> Index | None:
     """Return an operation on an index and a known number, if it needs no instruction."""
-    is_index = isinstance(index, Expr) and index.dtype is int64 and index.lanes == 1
-    if not is_index or type(number) is not int:
+    if type(number) is not int or not isinstance(index, Expr):
+        return None
+    if index.dtype is not int64 or index.lanes != 1:
         return None
     if number == _IDENTITIES.get(name):
         return cast(Expr, index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 from piragua._src.codegen import language
 from piragua._src.codegen.language import (
@@ -30,6 +31,7 @@ class Lanes:
     count: Index
 
     @classmethod
+    @functools.cache
     def full(cls, width: int) -> Lanes:
         """Return a whole vector."""
         return cls(width, width)
@@ -97,7 +99,6 @@ class Pointer:
 
     def load(self, lanes: Lanes = SCALAR, stride: Index = 1) -> Expr:
         """Return the elements that lie `stride` apart. Unused lanes are zero."""
-        zero = constant(0, self._stored, lanes.width)
         if not is_exactly(stride, 1) and lanes.is_known:  # no slower than a gather instruction
             return language.vector(
                 [self[n * stride] for n in range(known(lanes.count))], lanes.width
@@ -111,6 +112,7 @@ class Pointer:
             elif count < lanes.width:
                 value = value.shuffled([min(n, count) for n in range(lanes.width)])
         else:
+            zero = constant(0, self._stored, lanes.width)
             name, places = self._masked("load", "gather", zero, stride)
             value = Expr(call(name, zero.type, places, lanes.mask(), zero), zero.dtype, zero.lanes)
         return value.astype(self.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from piragua._src.core.dtypes import DType, bool_, float32, float64
@@ -9,6 +10,7 @@ from piragua._src.core.dtypes import DType, bool_, float32, float64
 _NAMES = {bool_: "i1", float32: "float", float64: "double"}
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     """Return LLVM's name for a scalar or a vector."""
     element = _NAMES.get(dtype) or f"i{8 * dtype.itemsize}"
@@ -37,7 +39,7 @@ class Operand:
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{type_name(self.dtype, self.lanes)} {self.name}"
 
 
 class Opaque(NamedTuple):
