@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -12,6 +13,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.ops.basic import as_type, detach, meta_of, reshape
 from piragua._src.ops.comparison import clip, where
+from piragua._src.ops.detection import overlaps
 from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
 from piragua._src.ops.detection.suppression import survivors
 from piragua._src.ops.exponential import log2, sqrt
@@ -79,7 +81,8 @@ def _(
         kept = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] + margin >= max(min_size, 1)).all(1))
         if nms_thresh > 0:
             most = post_nms_top_n if post_nms_top_n > 0 else None
-            kept = np.array(survivors(boxes, kept, nms_thresh, eta, margin)[:most], np.int64)
+            overlap = functools.partial(overlaps.of_detections, margin=margin)
+            kept = np.array(survivors(boxes, kept, nms_thresh, eta, overlap)[:most], np.int64)
         rows = np.column_stack([boxes[kept], table[order[kept]]])
         found.append(rows if len(rows) else np.zeros((1, 5)))  # later ops expect a box at least
     rows = np.concatenate([np.zeros((0, 5)), *found])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.ops.basic import meta_of
+from piragua._src.ops.detection import overlaps
 from piragua._src.ops.detection.boxes import check_shape
 from piragua._src.ops.gather import gather, positions
 from piragua._src.ops.search import masked_select
@@ -19,13 +21,15 @@ from piragua._src.ops.sorting import argsort, sort
 
 __all__ = ["matrix_nms", "nms"]
 
+_POLYGON_WIDTHS = (8, 16, 24, 32)
 
-def _detections(bboxes: Meta, scores: Meta) -> tuple[Meta, Meta, Meta]:
-    if scores.rank != 3 or not may_match(bboxes.shape, (scores.shape[0], scores.shape[2], 4)):
+
+def _detections(bboxes: Meta, scores: Meta, width: int = 4) -> tuple[Meta, Meta, Meta]:
+    if scores.rank != 3 or not may_match(bboxes.shape, (scores.shape[0], scores.shape[2], width)):
         shapes = f"{list(bboxes.shape)} and {list(scores.shape)}"
-        raise ValueError(f"boxes must be [N, M, 4] and scores [N, C, M], not {shapes}")
+        raise ValueError(f"boxes must be [N, M, {width}] and scores [N, C, M], not {shapes}")
     count = sizes.unknown()
-    rows = Meta((count, 6), bboxes.dtype)
+    rows = Meta((count, 2 + width), bboxes.dtype)
     return rows, Meta((count, 1), dtypes.int32), Meta(scores.shape[:1], dtypes.int32)
 
 
@@ -57,28 +61,21 @@ def multiclass_nms(
 ) -> tuple[Meta, Meta, Meta]:
     """Keep, for each image and class, the best boxes that overlap no better one by much.
 
+    A box may also be a polygon of 4, 8, 12 or 16 corners.
     Return rows of label, score and corners; the flat index of each box; and each image's count.
     """
-    return _detections(bboxes, scores)
+    width = next((n for n in _POLYGON_WIDTHS if bboxes.shape[-1:] == (n,)), 4)
+    return _detections(bboxes, scores, width)
 
 
-def _overlaps(box: Array, others: Array, margin: int) -> Array:
-    def area(corners: Array) -> Array:
-        sides = corners[..., 2:] - corners[..., :2]
-        return np.where((sides < 0).any(-1), 0, (sides + margin).prod(-1))
-
-    common = area(
-        np.hstack([np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:])])
-    )
-    return np.where(common == 0, 0, common / (area(box) + area(others) - common))
-
-
-def survivors(boxes: Array, order: Array, limit: float, eta: float, margin: int) -> list[int]:
-    """Return those of `order` that overlap no earlier survivor by more than `limit`."""
+def survivors(
+    boxes: Array, order: Array, limit: float, eta: float, overlap: Callable[[Array, Array], Array]
+) -> list[int]:
+    """Return those of `order` that overlap every earlier survivor by at most `limit`."""
     kept, worst = [], np.zeros(len(order), boxes.dtype)
     while len(order):
         kept.append(order[0])
-        worst = np.maximum(worst[1:], _overlaps(boxes[order[0]], boxes[order[1:]], margin))
+        worst = np.maximum(worst[1:], overlap(boxes[order[0]], boxes[order[1:]]))
         limit *= eta if eta < 1 and limit > 0.5 else 1
         order, worst = order[1:][worst <= limit], worst[worst <= limit]
     return kept
@@ -87,12 +84,15 @@ def survivors(boxes: Array, order: Array, limit: float, eta: float, margin: int)
 @multiclass_nms.reference
 def _(bboxes: Array, scores: Array, *options: Any) -> tuple[Any, Any, Any]:
     score_threshold, nms_top_k, keep_top_k, limit, normalized, eta, background = options
+    overlap: Callable[[Array, Array], Array] = overlaps.of_polygons
+    if bboxes.shape[-1] == 4:
+        overlap = functools.partial(overlaps.of_detections, margin=int(not normalized))
     found = []
     for image, (boxes, table) in enumerate(zip(bboxes, scores, strict=True)):
         chosen = []
         for label, row in enumerate(table):
             order = _ranked(row, score_threshold, 0 if label == background else nms_top_k)
-            kept = survivors(boxes, order, limit, eta, int(not normalized))
+            kept = survivors(boxes, order, limit, eta, overlap)
             chosen += [(image, label, box, row[box]) for box in kept]
         found += sorted(_best(chosen, keep_top_k), key=lambda item: item[1])
     return _listed(bboxes, found)
@@ -115,7 +115,9 @@ def unsuppressed(x: Meta, threshold: float) -> Meta:
 
 @unsuppressed.reference
 def _(x: Array, threshold: float) -> Array:
-    return np.array(survivors(x, np.arange(len(x)), threshold, 1, 0), np.int64)
+    return np.array(
+        survivors(x, np.arange(len(x)), threshold, 1, overlaps.of_plain_boxes), np.int64
+    )
 
 
 def nms(
@@ -171,12 +173,14 @@ def decayed_detections(
 def _decays(boxes: Array, sigma: float | None, margin: int) -> Array:
     decays, worst = np.ones(len(boxes), boxes.dtype), np.zeros(len(boxes), boxes.dtype)
     for rank in range(1, len(boxes)):
-        overlap, hidden = _overlaps(boxes[rank], boxes[:rank], margin), worst[:rank]
+        overlap = overlaps.of_detections(boxes[rank], boxes[:rank], margin)
+        hidden = worst[:rank]
         if sigma is None:
             factors = (1 - overlap) / (1 - hidden)
         else:
             factors = np.exp((hidden**2 - overlap**2) * sigma)
-        decays[rank], worst[rank] = np.fmin.reduce(factors, initial=1), overlap.max()
+        decays[rank] = np.fmin.reduce(factors, initial=1)
+        worst[rank] = np.fmax.reduce(overlap, initial=0)
     return decays
 
 
