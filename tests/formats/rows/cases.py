@@ -639,3 +639,31 @@ def causal_attention(*operands):
 
 HEADS = {"q": normal(1, 2, 2, 4), "k": normal(1, 3, 2, 4), "v": normal(1, 3, 2, 4)}
 one("flash_attn", "out", **HEADS, causal=True, is_test=True, expected=causal_attention)
+
+
+def float8_grid(x, *_):
+    return [np.float32([-448, -352, 0.28125, 18, 448])]
+
+
+one(
+    "quantize_linear",
+    "Y",
+    X=np.float32([-500, -341, 0.29, 17.2, 449]) / 448,
+    Scale=np.ones(1, "float32"),
+    ZeroPoint=np.zeros(1, "float32"),
+    quant_axis=-1,
+    qmin=-448,
+    qmax=448,
+    expected=float8_grid,
+)
+one(
+    "uniform_random",
+    shape=[2, 3],
+    min=2.0,
+    max=2.000001,
+    dtype=5,
+    diag_num=2,
+    diag_step=3,
+    diag_val=7.0,
+    expected=lambda: [np.float32([[7, 2, 2], [2, 7, 2]])],
+)

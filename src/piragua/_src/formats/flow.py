@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.control import branch, loop
@@ -39,6 +39,26 @@ class CopyStep(NamedTuple):
         scope.update(zip(self.targets, [scope.get(x) for x in self.sources], strict=True))
 
 
+class UnpackStep(NamedTuple):
+    """Assigns the items of a list. Results that only Paddle's gradients need are never made."""
+
+    targets: Sequence[FileVariable]
+    source: FileVariable
+    location: str
+
+    def run(self, scope: Scope) -> None:
+        """Make the assignments, if the list is there."""
+        items = scope.get(self.source)
+        if items is not None and len(items) != len(self.targets):
+            raise ValueError(f"the op gives {len(items)} results, not {len(self.targets)}")
+        scope.update(zip(self.targets, items or (), strict=False))
+
+
+def _is_zero(value: Any) -> bool:
+    number = number_in(value)
+    return isinstance(number, (int, float)) and number == 0 and math.copysign(1, number) > 0
+
+
 def written_outside(steps: Iterable[Any], is_local: Any) -> list[FileVariable]:
     """Return the variables that `steps` write and that are not their block's own."""
     return [*{x: None for step in steps for x in step.targets if not is_local(x)}]
@@ -51,6 +71,7 @@ class LoopStep(NamedTuple):
     body: Sequence[Any]
     targets: Sequence[FileVariable]  # what the body writes that outlives an iteration
     location: str
+    unread: Collection[FileVariable] = ()  # those of `targets` that the body never reads
 
     def run(self, scope: Scope) -> None:
         """Trace the loop."""
@@ -60,9 +81,15 @@ class LoopStep(NamedTuple):
             run_steps(self.body, inner)
             return [value_in(inner, self.condition), *map(inner.get, self.targets)]
 
-        first = [_held(scope, variable) for variable in self.targets]
+        first = [self._first(scope, variable) for variable in self.targets]
         last = loop(value_in(scope, self.condition), first, iteration)
         scope.update(zip(self.targets, last, strict=True))
+
+    def _first(self, scope: Scope, variable: FileVariable) -> Any:
+        """Paddle starts a variable that the body defines with a 0, at times of the wrong dtype."""
+        value = _held(scope, variable)
+        is_placeholder = variable in self.unread and _is_zero(value) and value.ndim == 0
+        return None if is_placeholder else value
 
 
 class BranchStep(NamedTuple):

@@ -142,6 +142,11 @@ def number_in(operand: Any) -> Any:
     return known[0] if known and len(known) == 1 else operand
 
 
+def is_computed(operand: Any) -> bool:
+    """Tell whether only a run gives the elements of an operand."""
+    return isinstance(operand, Symbolic) and _known_elements(operand) is None
+
+
 def numbers_in(operand: Any) -> list[Any]:
     """Return the elements of an operand that must be a constant or a weight."""
     known = _known_elements(operand)

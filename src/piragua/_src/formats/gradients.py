@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from piragua._src.autograd.functional import grad
 from piragua._src.autograd.py_layer import pylayer
+from piragua._src.core import dtypes
 from piragua._src.core.trees import as_list
 from piragua._src.dispatch import OpDef, Tensor, structure
 from piragua._src.dispatch.state import state, using
@@ -19,6 +20,8 @@ from piragua._src.dispatch.tracer import trace
 from piragua._src.formats.forms import WRITERS
 from piragua._src.formats.model import Model
 from piragua._src.ir.program import Program
+from piragua._src.ops.basic import filled_like, full
+from piragua._src.ops.checks import provided
 from piragua._src.runtime.interpreter import Interpreter
 
 Backward = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor | None]]
@@ -50,6 +53,17 @@ class SavedGradient:
         else:
             found = iter(self.model.call(tensors, {}))
         return [next(found) if is_given else None for is_given in self.given]
+
+
+def without_gradient(outputs: Sequence[Tensor], inputs: Sequence[Tensor | None]) -> list[Tensor]:
+    """Return the results of a PyLayer that Paddle saved. Working out their gradient is an error."""
+
+    def refuse(grads: Sequence[Tensor], saved: Sequence[Tensor]) -> list[Tensor]:
+        message = "the model holds a PyLayer, whose backward Paddle does not save"
+        return [provided(filled_like(x, 0), full((), False, dtypes.bool_), message) for x in saved]
+
+    floats = [x for x in inputs if isinstance(x, Tensor) and x.dtype.kind in "fc"]
+    return pylayer(outputs, floats, floats, refuse)
 
 
 def traced_gradient(

@@ -17,9 +17,9 @@ from piragua._src.core import dtypes
 from piragua._src.core.assumptions import Conditions
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
-from piragua._src.formats.flow import BranchStep, CopyStep, LoopStep, written_outside
+from piragua._src.formats.flow import BranchStep, CopyStep, LoopStep, UnpackStep, written_outside
 from piragua._src.formats.forms import report_unread
-from piragua._src.formats.gradients import SavedGradient
+from piragua._src.formats.gradients import SavedGradient, without_gradient
 from piragua._src.formats.idioms import with_idioms
 from piragua._src.formats.model import MAX_NESTING, FileVariable, Model, Step, UnsupportedOps
 from piragua._src.formats.table import FORMS
@@ -78,6 +78,7 @@ class _PirReader:
         self.fetches: list[tuple[int, str, FileVariable]] = []
         # The result of an in-place op is its operand under another number.
         self.aliases: dict[int, FileVariable] = {}
+        self.read: set[FileVariable] = set()  # by the ops so far
         self.depth = 0  # of the block that is being read
         self.depths: dict[FileVariable, int] = {}  # of the block that each variable belongs to
 
@@ -105,6 +106,7 @@ class _PirReader:
         steps = self.steps(ops)
         self.depth -= 1
         sources = [self.variable(operand["%"]) for operand in last["I"]]
+        self.read.update(sources)
         if last["#"] != "2.yield" or len(sources) != len(targets):
             raise ValueError(f"it is damaged: a block does not yield {len(targets)} values")
         steps.append(CopyStep(targets, sources, location))
@@ -116,8 +118,14 @@ class _PirReader:
         state = [FileVariable(f"the condition of {location}"), *args]
         self.depths |= dict.fromkeys(state, self.depth)
         body, carried = self.nested(region, state, location)
-        loop = LoopStep(state[0], body, carried, location)
+        unread = [arg for arg in args if arg not in self.read]
+        loop = LoopStep(state[0], body, carried, location, unread)
         return [CopyStep(state, operands, location), loop, CopyStep(results, args, location)]
+
+    def py_layer(self, op: Any, operands: list[Any], results: list[Any], location: str) -> Any:
+        """Return the steps of a PyLayer's `forward`. Paddle does not save its `backward`."""
+        steps, _ = self.nested(op["regions"][0], results, location)
+        return [*steps, Step(without_gradient, [results, operands], {}, [results], location)]
 
     def branch(
         self, op: Any, condition: FileVariable, results: list[Any], location: str
@@ -155,6 +163,7 @@ class _PirReader:
             return self.parameter(op)
         operands = [self.variable(operand["%"]) for operand in op["I"]]
         results = [self.variable(result["%"]) for result in op["O"]]
+        self.read.update(operands)
         self.depths |= dict.fromkeys(results, self.depth)
         attrs = {_as_parameter(attr["N"]): _attribute(attr["AT"]) for attr in op["A"]}
         name = op["#"].removeprefix("1.")
@@ -170,6 +179,8 @@ class _PirReader:
                 return self.loop(op, operands, results, location)
             case "if":
                 return [self.branch(op, operands[0], results, location)]
+            case "pylayer":
+                return self.py_layer(op, operands, results, location)
             case "0.shadow_output" | "print":
                 return [CopyStep(results, operands[: len(results)], location)]
             case "data" | "feed":
@@ -181,7 +192,7 @@ class _PirReader:
             case "0.combine":
                 return [Step(list, [operands], {}, results, location)]
             case "0.split":
-                return [Step(list, operands, {}, [results], location)]
+                return [UnpackStep(results, operands[0], location)]
             case "0.slice":
                 return [Step(operator.getitem, [*operands, attrs["index"]], {}, results, location)]
         form = FORMS.get(f"{name}@{self.version}") or FORMS.get(name)

@@ -17,6 +17,8 @@ from piragua._src.ops.reduction import amax
 from piragua._src.ops.rounding import round
 
 TIES_TO_EVEN, TIES_AWAY = 0, 1  # the values of `round_type`
+# With ties to even, these values of `qmax` name a grid of floats, whose largest they are.
+_FLOAT_GRIDS = {448: dtypes.float8_e4m3fn, 57344: dtypes.float8_e5m2}
 
 
 def top_of_grid(bits: int) -> int:
@@ -57,7 +59,8 @@ def steps_per_unit(scale: Tensor, x: Tensor, quant_axis: int, qmax: int) -> Tens
 def quantize_linear(x: Meta, scale: Meta, quant_axis: int, qmax: int, round_type: int) -> Meta:
     """Return the grid point nearest to each value.
 
-    The lowest is `-qmax - 1` if ties go to even, and `-qmax` if they go away from zero.
+    The lowest is `-qmax - 1` if ties go to even, and `-qmax` if they go away from zero. If
+    ties go to even and `qmax` is the largest number of a float8 type, the grid is that type's.
     """
     _check(x, scale, quant_axis, qmax, round_type)
     return x
@@ -66,6 +69,8 @@ def quantize_linear(x: Meta, scale: Meta, quant_axis: int, qmax: int, round_type
 @quantize_linear.decomposition
 def _(x: Tensor, scale: Tensor, quant_axis: int, qmax: int, round_type: int) -> Tensor:
     exact = steps_per_unit(scale, x, quant_axis, qmax) * widened(x)
+    if round_type == TIES_TO_EVEN and qmax in _FLOAT_GRIDS:
+        return as_type(as_type(clip(exact, -qmax, qmax), _FLOAT_GRIDS[qmax]), x.dtype)
     nearest = round(exact)
     if round_type == TIES_AWAY:
         is_tie = complex.abs(exact - nearest) == 0.5

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from piragua._src.control import if_, while_
+from piragua._src.control import if_, loop, while_
 from piragua._src.core import assumptions, dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Sizes, Tensor
-from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.attributes import as_size, as_sizes
 from piragua._src.dispatch.state import state
 from piragua._src.formats.forms import (
     OWN_PREFIX,
@@ -28,6 +28,7 @@ from piragua._src.formats.rows import legacy, output, slot
 from piragua._src.ops import arrays, checks
 from piragua._src.ops.basic import full, reshape
 from piragua._src.ops.reduction import all as all_of
+from piragua._src.ops.slicing import resolve_slice
 
 
 @writes(while_)
@@ -68,6 +69,25 @@ def _array_pop(input: Tensor, *, index: I32 = -1) -> tuple[Tensor, Tensor]:
 @reads("array_to_tensor", results=2)
 def _array_to_tensor(x: Tensor, *, axis: I32 = 0, use_stack: Bool = False) -> Any:
     return arrays.array_to_tensor(x, axis, use_stack)
+
+
+@reads("slice_array_dense")
+def _array_element(input: Tensor, starts: Any) -> Tensor:
+    return arrays.array_read(input, as_sizes(starts)[0])
+
+
+@reads("slice_array")
+def _array_part(input: Tensor, starts: Any, ends: Any) -> Tensor:
+    length = as_size(arrays.array_length(input))
+    first, count = resolve_slice(length, as_sizes(starts)[0], as_sizes(ends)[0], 1)
+    end = full((), count, dtypes.int64)
+
+    def step(index: Tensor, part: Tensor) -> list[Tensor]:
+        element = arrays.array_read(input, as_size(index) + first)
+        return [index + 1 < end, index + 1, arrays.array_write(part, element, index)]
+
+    start = full((), 0, dtypes.int64)
+    return loop(start < end, [start, arrays.zeros_for(input.meta)], step)[1]
 
 
 @reads("assign_array")

@@ -13,7 +13,9 @@ from piragua._src.formats.kinds import F32, I32, Bool, I32s, Place, Type
 from piragua._src.formats.rows import legacy
 from piragua._src.formats.table.creation import SHAPE, with_batch_of
 from piragua._src.ops import generator, random
-from piragua._src.ops.basic import as_type, filled_like, full
+from piragua._src.ops.basic import as_type, filled_like, full, reshape
+from piragua._src.ops.gather import positions
+from piragua._src.ops.indexing import with_item
 
 same("bernoulli", random.bernoulli, "x")
 same("poisson", random.poisson, "x")
@@ -61,10 +63,19 @@ def _uniform_like_batch(
     diag_val: F32 = 1,
     dtype: Type = dtypes.float32,
 ) -> Tensor:
-    if diag_num:
-        raise NotImplementedError("no support for a diagonal in a random tensor")
     lengths = with_batch_of(input, shape, input_dim_idx, output_dim_idx)
-    return random.uniform(lengths, dtype, min, max, seed)
+    return _with_diagonal(
+        random.uniform(lengths, dtype, min, max, seed), diag_num, diag_step, diag_val
+    )
+
+
+def _with_diagonal(x: Tensor, count: int, step: int, value: float) -> Tensor:
+    """Return `x` with `value` in `count` elements, with `step` others between each two."""
+    if count <= 0:
+        return x
+    flat = reshape(x, (x.meta.numel,))
+    marked = with_item(flat, positions(count) * (step + 1), value)
+    return reshape(marked, x.meta.shape)
 
 
 def _normal_like_batch(
@@ -123,14 +134,21 @@ def _(x: Tensor, key: Tensor, num_samples: Size, replacement: bool) -> Any:
 
 
 def _legacy_uniform(
-    shape: Any, min: Any = -1, max: Any = 1, *, dtype: Type, seed: I32 = 0, diag_num: I32 = 0
+    shape: Any,
+    min: Any = -1,
+    max: Any = 1,
+    *,
+    dtype: Type,
+    seed: I32 = 0,
+    diag_num: I32 = 0,
+    diag_step: I32 = 0,
+    diag_val: F32 = 1,
 ) -> Any:
-    if diag_num:
-        raise NotImplementedError("no support for uniform_random with diag_num")
-    return _uniform(shape, min, max, dtype=dtype, seed=seed)
+    drawn = _uniform(shape, min, max, dtype=dtype, seed=seed)
+    return _with_diagonal(drawn, diag_num, diag_step, diag_val)
 
 
-legacy("uniform_random", _legacy_uniform, shape=SHAPE, ignore=["diag_step", "diag_val"])
+legacy("uniform_random", _legacy_uniform, shape=SHAPE)
 legacy("gaussian_random", "gaussian", shape=SHAPE)
 legacy("randint", shape=SHAPE, ignore=["seed"])
 legacy("randperm", ignore=["seed"])

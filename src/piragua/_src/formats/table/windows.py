@@ -12,9 +12,10 @@ import numpy as np
 from piragua._src.core import assumptions, dtypes, sizes
 from piragua._src.dispatch import Ints, Sizes, Tensor
 from piragua._src.dispatch.attributes import as_ints, as_sizes
-from piragua._src.formats.forms import numbers_in, reads, writes, written
+from piragua._src.formats.forms import is_computed, numbers_in, reads, writes, written
 from piragua._src.formats.kinds import I32, Bool, F64s, I32s, I64s, Text
 from piragua._src.formats.rows import attr, first_present, legacy, slot, slots
+from piragua._src.formats.table import scaled_resize
 from piragua._src.ops.basic import full_int_array, reshape
 from piragua._src.ops.nn import convolution, peaks, pool, pooling, spatial
 from piragua._src.ops.nn.conv import convolve
@@ -269,25 +270,31 @@ def _interpolate(
     last = _is_last(data_format)
     lengths = spatial.spatial_shape(x.meta, last)
     scales, size = None, as_sizes((out_d, out_h, out_w)[-len(lengths) :])
-    factors = np.ravel(scale).tolist() if scale_tensor is None else numbers_in(scale_tensor)
+    mode = interp_method.removeprefix("bi").removeprefix("tri")
     if size_tensor is not None:
         size = as_sizes(size_tensor)
     elif out_size is not None:  # its own length may be declared as unknown
         size = as_sizes(reshape(out_size, (len(lengths),)))
-    elif factors and min(factors) > 0:
-        scales = tuple(map(_as_written, factors * len(lengths)))[: len(lengths)]
-        size = tuple(map(scaled_size, lengths, scales))
-    mode = interp_method.removeprefix("bi").removeprefix("tri")
+    elif scale_tensor is not None and is_computed(scale_tensor):
+        return scaled_resize.resize_by(x, scale_tensor, mode, align_corners, align_mode, last)
+    else:
+        factors = np.ravel(scale).tolist() if scale_tensor is None else numbers_in(scale_tensor)
+        if factors and min(factors) > 0:
+            scales = tuple(map(_as_written, factors * len(lengths)))[: len(lengths)]
+            size = tuple(map(scaled_size, lengths, scales))
     return resize(x, size, mode, align_corners, align_mode, scales, last)
 
 
 @functools.wraps(_interpolate)
 def _first_interpolate(x: Tensor, out_size: Any, size: Any, factor: Any, **attrs: Any) -> Tensor:
     """In the ops without `_v2`, a scale decides the size alone, and not the positions."""
-    (scale, *_) = [attrs["scale"] or 0] if factor is None else numbers_in(factor)
-    if size is None and out_size is None and scale > 0:
-        lengths = spatial.spatial_shape(x.meta, _is_last(attrs["data_format"]))
-        size = [scaled_size(length, _as_written(scale)) for length in lengths]
+    lengths = spatial.spatial_shape(x.meta, _is_last(attrs["data_format"]))
+    if size is None and out_size is None and is_computed(factor):
+        factors = scaled_resize.each_factor(factor, len(lengths))
+        size = scaled_resize.scaled_lengths(lengths, factors)
+    elif size is None and out_size is None:
+        (scale, *_) = [attrs["scale"] or 0] if factor is None else numbers_in(factor)
+        size = [scaled_size(n, _as_written(scale)) for n in lengths] if scale > 0 else None
     return _interpolate(x, out_size, size, None, **attrs)
 
 
