@@ -138,6 +138,15 @@ def test_a_packed_form_replaces_its_original_without_the_collector():
         gc.enable()
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+def test_words_for_a_dot_product_give_their_matrix_back(dtype):
+    matrix = (normal(2, 3, 8, 21) * 30).astype(dtype)
+    constant = Constant.of(matrix.copy())
+    words = packing.pack_words(View.of_constant(constant), 1, 16)
+    assert constant.store.nbytes == words.array().nbytes
+    assert_array_equal(constant.array, matrix)
+
+
 def test_parts_that_overlap_do_not_replace_the_whole():
     matrix = normal(8, 16)
     view = View.of_constant(Constant.of(matrix.copy()))

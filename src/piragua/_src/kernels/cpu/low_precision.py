@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from piragua._src.codegen.language import Expr, call, fma
-from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32, uint8
+from piragua._src.core.dtypes import DType, bfloat16, float32, int8, int16, int32, uint8
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.dispatch import Array
 from piragua._src.kernels.expression import Apply, Fill, FusedExpression, Load, Node, Store, functor
@@ -31,7 +31,10 @@ def operand_for(left: DType, right: View) -> tuple[View, View | None, DType]:
         return right, None, float32 if left is int32 else left
     if left is int16:
         return right.derived(_bfloat16_bits), None, float32
-    return right.derived(_as_int8), right.derived(_column_offsets), int32
+    codes, scales = right.codes_and_scales() if right.is_widened else (right, None)
+    if codes.dtype is not int8 or scales is not None:
+        codes = right.derived(_as_int8)
+    return codes, codes.derived(_column_offsets), int32
 
 
 def _bfloat16_bits(values: Array) -> Array:

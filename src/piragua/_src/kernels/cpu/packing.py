@@ -143,7 +143,7 @@ def pack(schedule: Schedule, matrix: View, batch_rank: int, width: int) -> View:
 
 def pack_words(matrix: View, batch_rank: int, width: int) -> View:
     """Return the panels of a constant for a dot product instruction, whose words hold several K."""
-    return matrix.derived(_as_words, batch_rank, width)
+    return matrix.derived(_as_words, batch_rank, width, unpack=_from_words)
 
 
 def pack_codes(matrix: View, batch_rank: int, width: int) -> PackedCodes | None:
@@ -203,6 +203,12 @@ def _as_words(matrix: Array, batch_rank: int, width: int) -> Array:
     words = panels.reshape(*outer, k_size // together, together, width)
     panels.reshape(words.mT.shape)[...] = words.mT.copy()
     return panels.reshape(*outer, k_size // together, -1).view(np.int32)
+
+
+def _from_words(words: Array, matrix: Array) -> None:
+    *outer, _, width = words.shape
+    steps = np.ascontiguousarray(words).view(matrix.dtype).reshape(*words.shape, -1)
+    _from_panels(steps.mT.reshape(*outer, -1, width), matrix)
 
 
 def _pack(work: Work, matrices: MemRef, panels: MemRef) -> None:
