@@ -6,7 +6,7 @@ import pytest
 
 import piragua as p
 import piragua.nn.functional as F
-from piragua._src.compiler import eager
+from piragua._src.compiler import eager, traces
 from piragua._src.dispatch import cache
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.state import using
@@ -163,7 +163,7 @@ def test_an_error_of_the_compiler_fails_in_tests_and_is_logged_otherwise(monkeyp
     def fail(*args, **options):
         raise ValueError("a bug")
 
-    monkeypatch.setattr(eager, "compile", fail)
+    monkeypatch.setattr(traces, "compile", fail)
     x, doubled = p.ones([256, 256]), fused()(lambda x: x + x)
     cache.clear()
     for call in (p.exp, doubled):

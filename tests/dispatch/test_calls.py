@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import piragua as p
-from piragua._src.compiler import eager
+from piragua._src.compiler.bound import Bound
 from piragua._src.dispatch import cache, dispatcher
 from piragua._src.dispatch.state import using
 
@@ -93,8 +93,8 @@ def test_a_repeated_view_shares_memory_and_notices_writes():
 
 @pytest.mark.parametrize("call", [CALLS[0], CALLS[4], CALLS[6], CALLS[11]])
 def test_reference_kernels_can_be_had_after_a_generated_one_has_run(call, monkeypatch):
-    runs, run = [], eager._Bound.kernel
-    monkeypatch.setattr(eager._Bound, "kernel", lambda *args: runs.append(1) or run(*args))
+    runs, run = [], Bound.kernel
+    monkeypatch.setattr(Bound, "kernel", lambda *args: runs.append(1) or run(*args))
     cache.clear()
     x, y = p.ones([256, 256]), p.ones([256, 256])
     for _ in range(3):

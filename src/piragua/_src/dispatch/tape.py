@@ -231,10 +231,7 @@ class OpNode(Node):
         """Return an operand or, for `~number`, a result."""
         label, own = self.call.op.label, (self, ~number) if number < 0 else None
         if self.kept is None:
-            raise RuntimeError(
-                f"backward has already gone through {label} and freed its values; "
-                "pass retain_graph=True the first time"
-            )
+            raise freed_error(label)
         if isinstance(saved := self.kept[number], Saved):
             return saved.read(label, own)
         array, meta, counter, edge = saved
@@ -258,6 +255,14 @@ class OpNode(Node):
         first = next(iter(self.kept.values())) if self.kept else None
         if first and not isinstance(getattr(first, "alias", None), Symbolic):
             self.kept = None
+
+
+def freed_error(label: str) -> RuntimeError:
+    """Return the error for a second walk through a step that has dropped what it kept."""
+    return RuntimeError(
+        f"backward has already gone through {label} and freed its values; "
+        "pass retain_graph=True the first time"
+    )
 
 
 def _saved(node: OpNode, tensor: Tensor) -> Any:
