@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -44,65 +45,96 @@ def propagate(
 
     Nothing is sent to `stops`. That of a leaf with a receiver goes to `deliver`, during the walk.
     """
-    pending: dict[Edge, Tensor] = {}
-    found: dict[Edge, Tensor] = {}
-    is_traced = state.tracer is not None
-    add = absent.added if is_traced else accumulated
-
-    def send(edge: Edge, grad: Tensor) -> None:
-        fitted = _fitted(grad, edge[0].result_metas[edge[1]])
-        if fitted is not grad:
-            fitted = absent.with_flag_of(grad, fitted)
-        pending[edge] = add(pending[edge], fitted) if edge in pending else fitted
-
-    def arrive(node: Node, index: int, grad: Tensor) -> None:
-        if isinstance(node, Leaf) if targets is None else (node, index) in targets:
-            if deliver and isinstance(node, Leaf) and node.receiver:
-                deliver(node, grad)
-            else:
-                found[node, index] = absent.zeroed(grad) if is_traced else grad
-
+    walk = _Walk(targets, stops, deliver)
     with using(grad_enabled=create_graph, amp=None):
         for output, seed in zip(outputs, seeds or [None] * len(outputs), strict=True):
-            if not (
-                seed is None or is_array(seed) or may_match(seed.meta.shape, output.meta.shape)
-            ):
-                shapes = f"{list(seed.meta.shape)}, but its tensor {list(output.meta.shape)}"
-                raise ValueError(f"a gradient has the shape {shapes}")
+            _check_seed(seed, output)
             if edge := _edge(output):
-                send(edge, filled_like(output, 1) if seed is None else seed)
-        order = _reachable([node for node, _ in pending])
-        useful = _leading_to(targets, order)
+                walk.send(edge, filled_like(output, 1) if seed is None else seed)
+        walk.run(releases=not (retain_graph or create_graph))
+    return walk.found
+
+
+def _check_seed(seed: Tensor | None, output: Tensor) -> None:
+    if not (seed is None or is_array(seed) or may_match(seed.meta.shape, output.meta.shape)):
+        shapes = f"{list(seed.meta.shape)}, but its tensor {list(output.meta.shape)}"
+        raise ValueError(f"a gradient has the shape {shapes}")
+
+
+class _Walk:
+    """One pass over the tape, from the newest node to the oldest."""
+
+    def __init__(
+        self,
+        targets: Collection[Edge] | None,
+        stops: Collection[Edge],
+        deliver: Callable[[Leaf, Tensor], None] | None,
+    ) -> None:
+        self.found: dict[Edge, Tensor] = {}
+        self._targets, self._stops, self._deliver = targets, stops, deliver
+        self._pending: dict[Edge, Tensor] = {}
+        self._is_traced = state.tracer is not None
+        self._add = absent.added if self._is_traced else accumulated
+
+    def send(self, edge: Edge, grad: Tensor) -> None:
+        """Add `grad` to what `edge` has had so far."""
+        meta = edge[0].result_metas[edge[1]]
+        if grad.meta != meta and (fitted := _fitted(grad, meta)) is not grad:
+            grad = absent.with_flag_of(grad, fitted)
+        total = self._pending.get(edge)
+        self._pending[edge] = grad if total is None else self._add(total, grad)
+
+    def run(self, releases: bool) -> None:
+        """Pull the gradients that have been sent through every node that leads to a target."""
+        order = _reachable([node for node, _ in self._pending])
+        useful, stops = _leading_to(self._targets, order), self._stops
         while order:
             node = order.pop()
-            wanted = [bool(edge and edge[0] in useful and edge not in stops) for edge in node.edges]
-            if isinstance(node, Composite) and _is_watched(node, pending, targets, stops):
-                pulled = _pull_inside(node, wanted, pending, found, targets or (), stops)
-                if not any(wanted):
-                    continue
-            else:
-                grads = [_hooked(node, n, pending) for n in range(len(node.result_metas))]
-                for index, grad in enumerate(grads):
-                    if grad is not None:
-                        arrive(node, index, grad)
-                if not any(wanted) or all(grad is None for grad in grads):
-                    continue
-                complete: list[Any] = [
-                    zeros_for(meta) if grad is None and not node.takes_none else grad
-                    for grad, meta in zip(grads, node.result_metas, strict=True)
-                ]
-                if not is_traced:
-                    pulled = node.pull(complete, wanted)
-                elif isinstance(node, CompositeNode):
-                    pulled = node.pull_by(gradients, complete[0], wanted)
-                else:
-                    pulled = absent.pull(node, grads, complete, wanted)
-            for edge, is_wanted, grad in zip(node.edges, wanted, pulled, strict=True):
-                if edge and is_wanted and grad is not None:
-                    send(edge, grad)
-            if not (retain_graph or create_graph):
+            edges = node.edges
+            wanted = [edge is not None and edge[0] in useful and edge not in stops for edge in edges]
+            pulled = self._pull(node, wanted)
+            if pulled is None:
+                continue
+            for edge, is_wanted, grad in zip(edges, wanted, pulled, strict=True):
+                if is_wanted and grad is not None:
+                    self.send(edge, grad)  # type: ignore[arg-type]
+            pulled = grad = None  # so that their memory serves the next node
+            if releases:
                 node.release()
-    return found
+
+    def _pull(self, node: Node, wanted: list[bool]) -> Sequence[Tensor | None] | None:
+        """Return the gradients of the node's inputs, or None if it has nothing to pass on."""
+        pending, targets, stops = self._pending, self._targets, self._stops
+        if isinstance(node, Composite) and _is_watched(node, pending, targets, stops):
+            pulled = _pull_inside(node, wanted, pending, self.found, targets or (), stops)
+            return pulled if True in wanted else None
+        grads, missing = [], 0
+        for index in range(len(node.result_metas)):
+            grad = pending.pop((node, index), None)
+            if grad is None:
+                missing += 1
+            else:
+                grad = _hooked(node, index, grad) if node.hooks else grad
+                if isinstance(node, Leaf) if targets is None else (node, index) in targets:
+                    self._arrive(node, index, grad)
+            grads.append(grad)
+        if missing == len(grads) or True not in wanted:
+            return None
+        complete: list[Any] = grads
+        if missing and not node.takes_none:
+            pairs = zip(grads, node.result_metas, strict=True)
+            complete = [zeros_for(meta) if grad is None else grad for grad, meta in pairs]
+        if not self._is_traced:
+            return node.pull(complete, wanted)
+        if isinstance(node, CompositeNode):
+            return node.pull_by(gradients, complete[0], wanted)
+        return absent.pull(node, grads, complete, wanted)
+
+    def _arrive(self, node: Node, index: int, grad: Tensor) -> None:
+        if self._deliver and isinstance(node, Leaf) and node.receiver:
+            self._deliver(node, grad)
+        else:
+            self.found[node, index] = absent.zeroed(grad) if self._is_traced else grad
 
 
 def _is_watched(
@@ -160,7 +192,7 @@ def _reachable(roots: Sequence[Node]) -> list[Node]:
             if edge and edge[0] not in seen:
                 seen.add(edge[0])
                 stack.append(edge[0])
-    order = sorted(seen, key=lambda node: node.serial)
+    order = sorted(seen, key=operator.attrgetter("serial"))
     if early := {node for node in order if isinstance(node, Leaf) and node.receiver}:
         # Such a leaf comes right before its first user, so its turn comes as soon as it can.
         order = [
@@ -178,17 +210,16 @@ def _leading_to(targets: Collection[Edge] | None, order: Sequence[Node]) -> set[
         return set(order)
     useful = {node for node, _ in targets}
     for node in order:
-        if any(edge and edge[0] in useful for edge in node.edges):
-            useful.add(node)
+        for edge in node.edges:
+            if edge and edge[0] in useful:
+                useful.add(node)
     return useful
 
 
-def _hooked(node: Node, index: int, pending: dict[Edge, Tensor]) -> Tensor | None:
-    grad = pending.pop((node, index), None)
-    if grad is not None and node.hooks:
-        for hook in list(node.hooks.get(index, {}).values()):
-            changed = hook(absent.zeroed(grad))
-            grad = grad if changed is None else absent.with_flag_of(grad, changed)
+def _hooked(node: Node, index: int, grad: Tensor) -> Tensor:
+    for hook in list((node.hooks or {}).get(index, {}).values()):
+        changed = hook(absent.zeroed(grad))
+        grad = grad if changed is None else absent.with_flag_of(grad, changed)
     return grad
 
 

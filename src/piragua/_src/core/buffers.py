@@ -3,49 +3,61 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
 
-SMALLEST = 1 << 16  # bytes; the C library keeps smaller blocks by itself
-_MOST_IDLE = 1 << 30
+MIN_BYTES = 1 << 16  # the C library keeps smaller blocks by itself
+MAX_IDLE_BYTES = 1 << 30
 _ALIGNMENT = 64
+
+
+class _Block(np.ndarray[Any, Any]):
+    """Memory that is lent to one array at a time.
+
+    NumPy never makes an instance of a subclass the base of a view of that array. So every view
+    keeps the array alive, and the block is free when the array dies.
+    """
+
+    __slots__ = ("capacity", "loan", "offset", "stock")
+    stock: _Stock
+    capacity: int
+    offset: int  # of its first aligned byte
+    loan: weakref.ref[Any]
+
+    def give_back(self, loan: object, /) -> None:
+        stock, size = self.stock, self.capacity  # at exit, the module's names may be gone
+        stock.lent -= size
+        if stock.held - stock.lent > MAX_IDLE_BYTES:
+            stock.held -= size
+        else:
+            stock.idle.setdefault(size, []).append(self)
 
 
 class _Stock:
     def __init__(self) -> None:
-        self.idle: dict[int, list[Any]] = {}  # by size; the size that was used last comes last
+        # By size. The size that was used last comes last.
+        self.idle: dict[int, list[_Block]] = {}
         self.held = self.lent = self.peak = 0  # bytes
 
-    def take(self, size: int) -> Any:
-        """Return a block and its aligned address."""
-        blocks = self.idle[size] = self.idle.pop(size, [])
-        self.lent += size
-        try:
-            return blocks.pop()
-        except IndexError:
-            self.peak = max(self.peak, self.lent)
+    def new_block(self, size: int) -> _Block:
+        self.peak = max(self.peak, self.lent + size)
         # Sizes come and go, so a little more than the peak in use keeps a training step supplied.
-        self.trim(min(self.peak * 9 // 8, self.lent + _MOST_IDLE) - size)
+        self.trim(min(self.peak * 9 // 8, self.lent + size + MAX_IDLE_BYTES) - size)
         try:
-            block = np.empty(size + _ALIGNMENT, np.uint8)
+            block = _Block(size + _ALIGNMENT, np.uint8)
         except MemoryError:
-            self.lent -= size
             self.peak = self.lent
             raise
+        block.capacity, block.offset = size, -block.ctypes.data % _ALIGNMENT
+        block.stock = self
         self.held += size
-        return block, block.ctypes.data + -block.ctypes.data % _ALIGNMENT
+        return block
 
-    def give(self, size: int, block: Any) -> None:
-        self.lent -= size
-        if self.held - self.lent > _MOST_IDLE:
-            self.held -= size
-        else:
-            self.idle.setdefault(size, []).append(block)
-
-    def trim(self, most: int) -> None:
-        for size, blocks in self.idle.copy().items():  # a collection may give blocks back meanwhile
-            while blocks and self.held > most:
+    def trim(self, limit: int) -> None:
+        for size, blocks in self.idle.copy().items():  # another thread may add a size meanwhile
+            while blocks and self.held > limit:
                 self.held -= size * len(blocks[:1])
                 del blocks[:1]
 
@@ -53,31 +65,21 @@ class _Stock:
 _stock = _Stock()
 
 
-class _Lease:
-    """The base of an array. When the last view of it is gone, its block goes back."""
-
-    __slots__ = ("__array_interface__", "_block", "_size", "_stock")
-
-    def __init__(self, size: int, interface: dict[str, Any]) -> None:
-        self._block = None
-        self._block, self._size, self._stock = _stock.take(size), size, _stock
-        self.__array_interface__ = interface | {"data": (self._block[1], False)}
-
-    def __del__(self) -> None:
-        if self._block is not None:
-            self._stock.give(self._size, self._block)
-
-
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any], strides: Any, size: int) -> Any:
     """Return an uninitialised array of `size` bytes, which its strides fill without gaps."""
-    if size < SMALLEST:
+    if size < MIN_BYTES:
         return np.ndarray(shape, dtype, None, 0, strides)
     step = 1 << (size.bit_length() - 4)
-    # bfloat16 has no type string of its own, and NumPy 2.1.0 crashes on that of raw bytes.
-    typestr = f"<u{dtype.itemsize}" if dtype.kind == "V" else dtype.str
-    interface = {"shape": shape, "typestr": typestr, "strides": strides, "version": 3}
-    array = np.asarray(_Lease(-(-size // step) * step, interface))
-    return array if array.dtype is dtype else array.view(dtype)
+    size = -(-size // step) * step
+    blocks = _stock.idle[size] = _stock.idle.pop(size, [])
+    try:
+        block = blocks.pop()
+    except IndexError:
+        block = _stock.new_block(size)
+    array: Any = np.ndarray(shape, dtype, block, block.offset, strides)
+    _stock.lent += size
+    block.loan = weakref.ref(array, block.give_back)
+    return array
 
 
 def release() -> None:
@@ -91,5 +93,5 @@ def is_private(holder: Any) -> bool:
     return (
         sys.getrefcount(holder._array) == 2
         and type(holder._array) is np.ndarray
-        and (holder._array.base is None or isinstance(holder._array.base, _Lease))
+        and (holder._array.base is None or isinstance(holder._array.base, _Block))
     )

@@ -21,6 +21,7 @@ from piragua._src.dispatch import Array, Symbolic, Tensor, devices
 from piragua._src.dispatch.jit import jit
 from piragua._src.dispatch.mutation import note_write, overwrite, update_rows
 from piragua._src.dispatch.state import profiled, state, using
+from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, reshape, widened
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.rows import RowGradient, is_compact
@@ -39,7 +40,6 @@ Decay: TypeAlias = "float | WeightDecayRegularizer | None"
 Clip: TypeAlias = "ClipGradBase | None"
 Pairs: TypeAlias = "list[tuple[Tensor, Tensor]]"  # parameters with their gradients
 Group: TypeAlias = "Mapping[str, Any]"
-MIN_FUSED_ELEMENTS = 1 << 14  # in all parameters together, for generated code to pay
 
 
 class Slot(NamedTuple):
@@ -231,7 +231,7 @@ class Optimizer:
         start = len(ops)
         grads = {p: grad for p, grad in params_grads if grad is not None and not p.stop_gradient}
         groups = self._groups() if self._has_groups() else [{"params": list(grads)}]
-        self._is_fused = sum([math.prod(param.meta.shape) for param in grads]) >= MIN_FUSED_ELEMENTS
+        self._is_fused = sum([math.prod(param.meta.shape) for param in grads]) >= work.MIN_REVISITED
         with using(grad_enabled=False, amp=None):
             for group in groups:
                 pairs = [(param, grads[param]) for param in group["params"] if param in grads]
