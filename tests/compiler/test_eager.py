@@ -11,6 +11,7 @@ from piragua._src.dispatch import cache
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.state import using
 from piragua._src.ops.nn import convolution, pooling
+from piragua._src.runtime.interpreter import Interpreter
 from tests.kernels.harness import nothing_compiled
 
 
@@ -174,3 +175,36 @@ def test_an_error_of_the_compiler_fails_in_tests_and_is_logged_otherwise(monkeyp
         assert [doubled(x)[0, 0].item() for _ in range(2)] == [2, 2]
     assert ["a bug" in line for line in caplog.messages] == [True, True]  # it, and then its `add`
     cache.clear()
+
+
+def test_gradients_of_any_order_repeat_no_forward_op(monkeypatch):
+    def third_order():
+        p.seed(0)
+        x, net = p.randn([256, 128]), [p.nn.Linear(128, 128) for _ in range(2)]
+        x.stop_gradient = False
+        (slope,) = p.grad(net[1](F.celu(net[0](x).tanh(), 0.5)), x, create_graph=True)
+        (bend,) = p.grad(slope * slope, x, create_graph=True)
+        return p.grad((bend * x).sum(), [x, net[0].weight, net[0].bias, net[1].weight])
+
+    with using(tuned=False):
+        expected = third_order()
+    monkeypatch.delattr(Interpreter, "repeat")
+    for result, wanted in zip(third_order(), expected, strict=True):
+        np.testing.assert_allclose(
+            result.numpy(), wanted.numpy(), atol=1e-4 * float(wanted.abs().max())
+        )
+
+
+@pytest.mark.parametrize("rows", [2, 512])
+def test_the_tape_is_the_same_for_small_and_large_calls(rows):
+    x, weight = p.ones([rows, 64], requires_grad=True), p.ones([64, 64], requires_grad=True)
+    hidden, seed = x * 1, p.ones([rows, 64], requires_grad=True)
+    y = F.linear(hidden, weight)
+    hidden[0] = 5  # the tape must keep the old values
+    for_x, for_weight = p.grad(y, [x, weight], seed, create_graph=True)
+    assert for_weight[0, 0].item() == rows
+    for_x.sum().backward()
+    for_weight.sum().backward()  # it is no part of the graph that has just been freed
+    assert seed.grad[0, 0].item() == 128
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        for_x.sum().backward()

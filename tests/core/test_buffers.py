@@ -31,3 +31,8 @@ def test_changing_sizes_do_not_pile_up(monkeypatch):
     assert stock.held < 2 * 4_000_000
     buffers.release()
     assert stock.held == 0
+
+
+def test_a_view_of_a_view_keeps_its_block_from_other_arrays():
+    view = new(100_000)[10:].reshape(10, -1).T
+    assert not any(np.shares_memory(view, other) for other in [new(100_000) for _ in range(4)])

@@ -104,3 +104,12 @@ def test_reference_kernels_can_be_had_after_a_generated_one_has_run(call, monkey
         call(x, y)
     assert len(runs) == 3
     cache.clear()
+
+
+def test_a_number_that_a_function_works_on_is_part_of_the_key():
+    x = p.to_tensor([1.1])
+    for _ in range(3):
+        assert [p.add(x, y, alpha=2.0).item() for y in (1.0, 2.0)] == pytest.approx([3.1, 5.1])
+        assert (x**1.5).item() == pytest.approx(1.1**1.5)
+    y = p.to_tensor([1.1], stop_gradient=False)
+    assert [(y**2.0).grad_fn.name() for _ in range(3)] == ["SquareGradNode"] * 3

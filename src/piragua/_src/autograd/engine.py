@@ -91,7 +91,9 @@ class _Walk:
         while order:
             node = order.pop()
             edges = node.edges
-            wanted = [edge is not None and edge[0] in useful and edge not in stops for edge in edges]
+            wanted = [
+                edge is not None and edge[0] in useful and edge not in stops for edge in edges
+            ]
             pulled = self._pull(node, wanted)
             if pulled is None:
                 continue

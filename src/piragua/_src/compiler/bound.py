@@ -122,7 +122,7 @@ class Bound:
 
 
 class _JitNode(Node):
-    """A call that keeps only its inputs. Its gradient is another such call, so any order is fast."""
+    """A call that keeps only its inputs. Its gradient, of any order, is another such call."""
 
     __slots__ = ("bound", "saved", "unspent", "used")
     takes_none = True

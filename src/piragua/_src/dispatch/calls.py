@@ -30,7 +30,7 @@ _lookup = cache.entries.get
 def cached(function: Function, operands: int = 0) -> Function:
     """Cache the calls of a function whose ops depend only on its arguments' Metas and settings.
 
-    A float among the first `operands` arguments is an operand, whose value decides nothing.
+    In a call with just `operands` arguments, a float is an operand whose value decides nothing.
     """
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -76,11 +76,11 @@ def cached_operator(function: Callable[[Tensor, Any], Tensor]) -> Callable[[Tens
 
 
 def _key(function: object, operands: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable:
-    key = [function]
+    key, are_operands = [function], len(args) == operands and not kwargs
     for x in args:
         if isinstance(x, Tensor):
             key.append(x.meta)
-        elif type(x) is float and len(key) <= operands:
+        elif type(x) is float and are_operands:
             key.append(float)
         else:
             key.append(_setting_key(x))
@@ -133,7 +133,7 @@ def _uncached(
     watcher = _Watcher()
     with using(watcher=watcher):
         result = function(*args, **kwargs)
-    cache.store(key, watcher.thunk(args, operands, result) or _no_thunk)
+    cache.store(key, watcher.thunk(args, len(args) == operands and not kwargs, result) or _no_thunk)
     return result
 
 
@@ -150,7 +150,7 @@ class _Watcher(Mode):
         self._calls.append((op, operands, attrs, results))
         return results
 
-    def thunk(self, args: tuple[Any, ...], operand_count: int, result: Any) -> Thunk | None:
+    def thunk(self, args: tuple[Any, ...], are_operands: bool, result: Any) -> Thunk | None:
         """Return what repeats the call that gave `result`, if that came to one kernel."""
         if not self._calls:
             return None
@@ -166,25 +166,26 @@ class _Watcher(Mode):
         prepared = dispatcher.prepare(op, tuple(x.meta for x in operands), attrs, None)
         if not (prepared.kernel and prepared.is_exact and result.meta == prepared.metas[0]):
             return None
-        sources = _sources(args, operand_count, operands)
+        sources = _sources(args, are_operands, operands)
         if sources is None:
             return None
         return thunks.make(op, prepared, attrs, len(args), sources, operands, args)
 
 
-def _sources(args: Sequence[Any], operand_count: int, operands: Operands) -> list[Source] | None:
+def _sources(args: Sequence[Any], are_operands: bool, operands: Operands) -> list[Source] | None:
     """Return where each operand comes from, unless one is neither an argument nor a number."""
     positions = {id(x): n for n, x in enumerate(args) if isinstance(x, Tensor)}
-    numbers = [n for n, x in enumerate(args[:operand_count]) if not isinstance(x, Tensor)]
-    if len(positions) + len(numbers) != len(operands):
+    numbers = [x for x in operands if id(x) not in positions]
+    if not positions.keys() <= set(map(id, operands)):
+        return None  # a tensor's data were read as a setting
+    if any(x.meta.shape or type(x._array) is not np.ndarray for x in numbers):
         return None
-    sources = []
-    for operand in operands:
-        if id(operand) in positions:
-            sources.append(Source("tensor", positions[id(operand)]))
-        elif not numbers or operand.meta.shape or type(operand._array) is not np.ndarray:
+    made = [Source("constant", -1)] * len(numbers)
+    if are_operands and float in map(type, args):
+        others = [n for n, x in enumerate(args) if not isinstance(x, Tensor)]
+        if len(others) != len(numbers):
             return None
-        else:
-            position = numbers.pop(0)
-            sources.append(Source("float" if type(args[position]) is float else "int", position))
-    return sources
+        made = [Source("float" if type(args[n]) is float else "constant", n) for n in others]
+    return [
+        Source("tensor", positions[id(x)]) if id(x) in positions else made.pop(0) for x in operands
+    ]

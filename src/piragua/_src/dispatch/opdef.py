@@ -28,6 +28,8 @@ OPS: dict[str, OpDef[Any]] = {}  # every op, by its name in a Program
 class OpDef(Primitive, Generic[Result]):
     """An op. Call it as a function, in any mode. The options are those of `Primitive`."""
 
+    reads_numbers = False  # whether the value of a number as an operand decides which ops run
+
     def __init__(
         self, function: Callable[..., Any], *, aliases: dict[str, str] | None = None, **options: Any
     ) -> None:
@@ -53,7 +55,7 @@ class OpDef(Primitive, Generic[Result]):
     @functools.cached_property
     def _entry(self) -> Callable[..., Result]:
         if self.is_plain and self.operand_names:
-            return cached(self._call, len(self.operand_names))
+            return cached(self._call, 0 if self.reads_numbers else len(self.operand_names))
         return self._call
 
     def _call(self, *args: Any, **kwargs: Any) -> Result:

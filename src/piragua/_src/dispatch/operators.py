@@ -64,7 +64,8 @@ def _binary(name: str) -> Callable[[Tensor, Any], Tensor]:
         dtype = dtypes.join(self.dtype, other.dtype)
         return OPS[name](self.astype(dtype), other.astype(dtype))
 
-    return cached_operator(operator)
+    # The exponent's value decides which ops run, so `pow` keeps its own entries.
+    return operator if name == "pd_op.pow" else cached_operator(operator)
 
 
 def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:

@@ -23,6 +23,8 @@ from piragua._src.dispatch.tensor import Tensor, serials
 # It takes a call's positional arguments, and gives None if this call needs the dispatcher.
 Thunk: TypeAlias = "Callable[..., Tensor | None]"
 
+# With `out=...`, a ufunc gives an array with no axes, and makes no scalar first.
+_UFUNCS_GIVE_0D = tuple(map(int, np.__version__.split(".")[:2])) >= (2, 3)
 _GLOBALS = {
     "__name__": __name__,
     "OpNode": tape.OpNode,
@@ -42,9 +44,9 @@ _GLOBALS = {
 
 
 class Source(NamedTuple):
-    """The argument that an operand comes from. An int's value is part of the cache's key."""
+    """The argument that an operand comes from. The cache's key decides a constant's value."""
 
-    kind: Literal["tensor", "float", "int"]
+    kind: Literal["tensor", "float", "constant"]
     position: int
 
 
@@ -84,6 +86,8 @@ def make(
         kernel, attrs = prepared.generated, ()
     elif isinstance(kernel, functools.partial) and not kernel.args:
         kernel, keywords = kernel.func, kernel.keywords
+    elif isinstance(kernel, np.ufunc) and not meta.shape and _UFUNCS_GIVE_0D:
+        keywords = {"out": ...}
     values = {"kernel": kernel, "call": prepared.call, "meta": meta, "metas": (meta,)}
     values["dtype"] = meta.dtype.numpy
     values |= {f"attr{n}": attr for n, attr in enumerate(attrs)}
@@ -91,6 +95,7 @@ def make(
     for n, (source, operand) in enumerate(zip(sources, operands, strict=True)):
         if source.kind != "tensor":
             values[f"constant{n}"], values[f"meta{n}"] = operand._array, operand.meta
+        if source.kind == "float":
             values[f"number{n}"] = args[source.position] or math.nan  # 0.0 equals -0.0
     edges = _edges(prepared.call, sources) if meta.dtype.kind in "fc" else ()
     traits = min(meta.rank, 2), op.is_view, prepared.generated is not None
@@ -147,7 +152,7 @@ def _operands(form: _Form) -> Iterator[str]:
             read = "_contiguous()" if form.is_view and n == 0 else "_array"
             yield f"array{n} = arg{position}.{read}"
             yield f"if type(array{n}) is not ndarray: return None"
-        elif kind == "int":
+        elif kind == "constant":
             yield f"array{n} = constant{n}"
         else:
             converted = f"quiet().run(asarray, arg{position}, constant{n}.dtype)"
@@ -163,7 +168,7 @@ def _result(form: _Form) -> Iterator[str]:
         yield "if array is None: return None"
     else:
         yield f"array = quiet().run(kernel, {', '.join(arguments)})"
-        if form.rank == 0:  # NumPy gives a scalar
+        if form.rank == 0 and "out" not in form.keywords:  # NumPy gives a scalar
             yield "array = asarray(array)"
         yield "if type(array) is not ndarray or array.dtype is not dtype:"
         yield "    array = quiet().run(asarray, array, dtype)"

@@ -140,7 +140,7 @@ def _won(winner: Tensor, loser: Tensor, grad: Tensor) -> Tensor:
     return where(winner > loser, grad, where(winner == loser, grad / 2, 0))
 
 
-@elementwise(accepts=REALS | BOOL, heeds_0d=True)
+@elementwise(accepts=REALS | BOOL, heeds_0d=True, ufunc="maximum")
 def maximum(x: Scalar, y: Scalar) -> Scalar:
     """Return the larger of `x` and `y`, or NaN if either is NaN."""
     return scalar.maximum(x, y)
@@ -154,7 +154,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return _won(x, y, grad), _won(y, x, grad)
 
 
-@elementwise(accepts=REALS | BOOL, heeds_0d=True)
+@elementwise(accepts=REALS | BOOL, heeds_0d=True, ufunc="minimum")
 def minimum(x: Scalar, y: Scalar) -> Scalar:
     """Return the smaller of `x` and `y`, or NaN if either is NaN."""
     return scalar.minimum(x, y)

@@ -38,6 +38,8 @@ real_valued = elementwise(accepts=REALS, integers_as=float32)
 class _Power(Elementwise):
     """Squares and cubes are most powers, and products are far cheaper than the general case."""
 
+    reads_numbers = True
+
     def _call(self, *args: Any, **kwargs: Any) -> Tensor:
         """Run the op, or its products."""
         match args:
@@ -67,7 +69,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
     return grad * out * log(where((x == 0) & (y >= 0), 1, x))
 
 
-@analytic
+@analytic(ufunc="sqrt")
 def sqrt(x: Scalar) -> Scalar:
     """Return the square root of `x`."""
     return scalar.sqrt(x)
@@ -78,7 +80,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return 0.5 * grad / out
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="exp")
 def exp(x: Scalar) -> Scalar:
     """Return e to the power of `x`."""
     return scalar.exp(x)
@@ -89,7 +91,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return grad * out
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="log")
 def log(x: Scalar) -> Scalar:
     """Return the natural logarithm of `x`."""
     return scalar.log(x)
@@ -111,7 +113,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return -0.5 * grad * out * out * out
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="expm1")
 def expm1(x: Scalar) -> Scalar:
     """Return `exp(x) - 1`, without losing digits near zero."""
     return scalar.expm1(x)
@@ -122,7 +124,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * exp(x)
 
 
-@analytic
+@analytic(ufunc="log1p")
 def log1p(x: Scalar) -> Scalar:
     """Return `log(1 + x)`, without losing digits near zero."""
     return scalar.log1p(x)
@@ -133,7 +135,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (1 + x)
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="log2")
 def log2(x: Scalar) -> Scalar:
     """Return the logarithm of `x` to base 2."""
     return scalar.log2(x)
@@ -144,7 +146,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (x * math.log(2))
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="log10")
 def log10(x: Scalar) -> Scalar:
     """Return the logarithm of `x` to base 10."""
     return scalar.log10(x)

@@ -1,4 +1,4 @@
-"""The reduction family: ops that fold some axes with a scalar functor."""
+"""The reduction family: ops that reduce some axes with a scalar functor."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import numpy as np
 from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Amp, Array, Axes, OpDef, Tag, Tensor, public
@@ -33,18 +34,20 @@ from piragua._src.ops.basic import (
     transpose,
     widened,
 )
+from piragua._src.ops.blockwise import blockwise, needs_blocks
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import exp, log
-from piragua._src.ops.scans import as_inexact, as_summand, product_of_others
+from piragua._src.ops.scans import inexact_dtype, product_of_others, summand_dtype
+from piragua._src.ops.slicing import concat
 
 __all__ = ["all", "amax", "amin", "any", "logsumexp", "max", "mean", "min", "prod", "sum"]
 
 
 class Reduction(OpDef[Tensor]):
-    """An op of `(x, axis, keepdim)`. Generated code folds with `combine`, from `start`.
+    """An op of `(x, axis, keepdim)`. Generated code reduces with `combine`, from `start`.
 
-    With `averages`, the fold is then divided by the number of elements that went into it.
+    With `averages`, the result is then divided by the number of elements that went into it.
     """
 
     def __init__(
@@ -60,6 +63,45 @@ class Reduction(OpDef[Tensor]):
         self.tags |= Tag.TOTAL | Tag.SIZE_FREE | Tag.ACCUMULATES
         self.payoff = work.STREAMING
         self.combine, self.start, self.averages = combine, start, averages
+
+    def of_terms(
+        self,
+        terms: Callable[..., Tensor],
+        x: Tensor,
+        dtype: DType,
+        axis: Any,
+        keepdim: bool,
+        *beside: Tensor,
+    ) -> Tensor:
+        """Reduce the elementwise `terms(x, *beside)`, which are worked out in `dtype`.
+
+        If that is wider than a large `x`, they are made block by block. Each of `beside` has the
+        shape of the result with `keepdim`.
+        """
+        if not needs_blocks(x, dtype):
+            return self(terms(x, *beside), axis, keepdim)
+        shape = x.meta.shape
+        axes = self._converted((axis, keepdim), x.ndim)[0]
+        partial = reduce_sum if self.averages else self
+        term_dtypes = []
+
+        def reduce(block: Tensor, *others: Tensor) -> Tensor:
+            values = terms(block, *others)
+            self.result_metas([values.meta], [axes, True])  # so that an error names this op
+            term_dtypes.append(values.dtype)
+            return partial(widened(values), axes, True)
+
+        def combine(first: Tensor, second: Tensor) -> Tensor:
+            return partial(concat([first, second], axes[0]), axes[0], True)
+
+        result = blockwise(reduce, combine, axes, x, *beside)
+        if self.averages:
+            result = result / sizes.product(shape[n] for n in axes)
+        return as_type(reshape(result, reduced_shape(shape, axes, keepdim)), term_dtypes[0])
+
+    def in_dtype(self, x: Tensor, dtype: DType, axis: Any, keepdim: bool) -> Tensor:
+        """Reduce `x`, converted to `dtype`."""
+        return self.of_terms(lambda block: as_type(block, dtype), x, dtype, axis, keepdim)
 
 
 def reduction(**options: Any) -> Callable[[Callable[..., Meta]], Reduction]:
@@ -84,8 +126,8 @@ def aligned(result: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
     return reshape(result, reduced_shape(x_meta.shape, axis, keepdim=True))
 
 
-def _folded(fold: str, x: Array, axis: Axes, keepdim: bool, *dtype: Any) -> Array:
-    kept: Array = np.asarray(getattr(x, fold)(axis, *dtype, keepdims=True), like=x)
+def _reduced_by(method: str, x: Array, axis: Axes, keepdim: bool, *dtype: Any) -> Array:
+    kept: Array = np.asarray(getattr(x, method)(axis, *dtype, keepdims=True), like=x)
     return kept if keepdim else kept.squeeze(axis)
 
 
@@ -118,7 +160,7 @@ def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -
     """Return the sum over `axis`, or over all axes. Bools and integers are summed as int64."""
     if isinstance(dtype, bool):  # PyTorch's order: sum(input, dim, keepdim)
         dtype, keepdim = None, dtype
-    return reduce_sum(as_summand(x, dtype), axis, keepdim)
+    return reduce_sum.in_dtype(x, summand_dtype(x, dtype), axis, keepdim)
 
 
 @reduction(
@@ -154,7 +196,11 @@ def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = Non
     """Return the mean over `axis`, or over all axes. That of integers is cut to an integer."""
     result = meta_of(x).dtype if dtype is None else dtypes.as_dtype(dtype)
     inexact = result if result.kind in "fc" else dtypes.float64
-    return as_type(reduce_mean(as_type(as_type(x, result), inexact), axis, keepdim), result)
+
+    def converted(block: Tensor) -> Tensor:
+        return as_type(as_type(block, result), inexact)
+
+    return as_type(reduce_mean.of_terms(converted, x, inexact, axis, keepdim), result)
 
 
 def reduced_extreme(x: Meta, axis: Axes, keepdim: bool) -> Meta:
@@ -172,7 +218,7 @@ def amax(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @amax.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded("max", x, axis, keepdim)
+    return _reduced_by("max", x, axis, keepdim)
 
 
 @reduction(accepts=dtypes.REALS | dtypes.BOOL, combine=scalar.minimum, start=math.inf)
@@ -183,7 +229,7 @@ def amin(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @amin.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded("min", x, axis, keepdim)
+    return _reduced_by("min", x, axis, keepdim)
 
 
 @amax.vjp("x")
@@ -234,12 +280,12 @@ def reduce_prod(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_prod.reference
 def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
-    return _folded("prod", x, axis, keepdim, dtypes.widened(x_meta.dtype).numpy)
+    return _reduced_by("prod", x, axis, keepdim, dtypes.widened(x_meta.dtype).numpy)
 
 
 @reduce_prod.on_sizes
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded("prod", x, axis, keepdim)
+    return _reduced_by("prod", x, axis, keepdim)
 
 
 @reduce_prod.vjp("x")
@@ -256,8 +302,9 @@ def prod(
 ) -> Tensor:
     """Return the product over `axis`, or over all axes."""
     own = dtypes.int64 if meta_of(x).dtype is dtypes.bool_ else x.dtype
-    x = as_type(x, own if dtype is None else dtypes.as_dtype(dtype))
-    result = reduce_prod(x, axis, keepdim)
+    result = reduce_prod.in_dtype(
+        x, own if dtype is None else dtypes.as_dtype(dtype), axis, keepdim
+    )
     return result if out is None else overwrite(out, result)
 
 
@@ -269,7 +316,7 @@ def reduce_all(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_all.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded("all", x, axis, keepdim)
+    return _reduced_by("all", x, axis, keepdim)
 
 
 @reduction(name="pd_op.any", accepts=dtypes.BOOL, combine=operator.or_, start=False)
@@ -280,7 +327,7 @@ def reduce_any(x: Meta, axis: Axes = (), keepdim: bool = False) -> Meta:
 
 @reduce_any.reference
 def _(x: Array, axis: Axes, keepdim: bool) -> Array:
-    return _folded("any", x, axis, keepdim)
+    return _reduced_by("any", x, axis, keepdim)
 
 
 @public
@@ -298,12 +345,16 @@ def any(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
 @public
 def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return `log(sum(exp(x)))` over `axis`, without overflow."""
-    x = as_inexact(x)
-    axes = as_axes(axis, x.ndim)
+    dtype, axes = inexact_dtype(x), as_axes(axis, x.ndim)
     if 0 in x.meta.shape:
-        return log(reduce_sum(x, axes, keepdim))
-    wide = widened(x)
-    peak = amax(detach(wide), axes, True)
+        return log(reduce_sum.in_dtype(x, dtype, axes, keepdim))
+    wide = dtypes.widened(dtype)
+    x = x if needs_blocks(x, wide) else as_type(x, wide)
+    peak = amax.in_dtype(detach(x), wide, axes, True)
     peak = where((peak > -math.inf) & (peak < math.inf), peak, 0)
-    result = log(reduce_sum(exp(wide - peak), axes, True)) + peak
-    return as_type(reshape(result, reduced_shape(x.meta.shape, axes, keepdim)), x.dtype)
+
+    def powers(block: Tensor, shift: Tensor) -> Tensor:
+        return exp(as_type(block, wide) - shift)
+
+    result = log(reduce_sum.of_terms(powers, x, wide, axes, True, peak)) + peak
+    return as_type(reshape(result, reduced_shape(x.meta.shape, axes, keepdim)), dtype)

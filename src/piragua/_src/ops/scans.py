@@ -23,15 +23,25 @@ __all__ = ["cumprod", "cumsum", "logcumsumexp"]
 _BEFORE_THE_START = -(2**63) + 1
 
 
+def inexact_dtype(x: Tensor) -> dtypes.DType:
+    """Return the dtype of `x`, or float32 if it holds integers or bools."""
+    return x.dtype if meta_of(x).dtype.kind in "fc" else dtypes.float32
+
+
 def as_inexact(x: Tensor) -> Tensor:
-    """Return `x`, as float32 if it holds integers or bools."""
-    return x if meta_of(x).dtype.kind in "fc" else as_type(x, dtypes.float32)
+    """Return `x` in its `inexact_dtype`."""
+    return as_type(x, inexact_dtype(x))
+
+
+def summand_dtype(x: Tensor, dtype: Any) -> dtypes.DType:
+    """Return the dtype of a sum of `x`: `dtype` if that is given, and int64 for integers."""
+    own = x.dtype if meta_of(x).dtype.kind in "fc" else dtypes.int64
+    return own if dtype is None else dtypes.as_dtype(dtype)
 
 
 def as_summand(x: Tensor, dtype: Any) -> Tensor:
-    """Return `x` in the dtype of its sum: `dtype` if that is given, and int64 for integers."""
-    is_inexact = meta_of(x).dtype.kind in "fc"
-    return as_asked(x, dtypes.int64 if dtype is None and not is_inexact else dtype)
+    """Return `x` in its `summand_dtype`."""
+    return as_type(x, summand_dtype(x, dtype))
 
 
 def along_axis(function: Callable[[Tensor, Any], Tensor], x: Tensor, axis: Any) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes, may_match
@@ -105,8 +105,11 @@ def _place_of_extreme(x: Meta, axis: int, keepdim: bool, dtype: DType) -> Meta:
 
 
 def _without_nan(x: Array, stand_in: float) -> Array:
-    x = widened_array(x)
-    return np.where(np.isnan(x), stand_in, x) if x.dtype.kind == "f" and np.isnan(x).any() else x
+    if x.dtype.itemsize == 1 or gpu.is_on_gpu(x):  # float8 has no infinity, and CuPy few kernels
+        x = widened_array(x)
+    if x.dtype.kind in "biu" or not np.isnan(x).any():
+        return x
+    return np.where(np.isnan(x), x.dtype.type(stand_in), x)
 
 
 @op(name="pd_op.argmax", accepts=ORDERED)

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_axes, as_int
-from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened
+from piragua._src.ops.basic import as_type, full, meta_of, reshape
+from piragua._src.ops.blockwise import needs_blocks
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.indexing import as_value
-from piragua._src.ops.reduction import reduce_mean, reduce_sum, sum
-from piragua._src.ops.scans import as_inexact, check_has_axes, running_sum
+from piragua._src.ops.reduction import reduce_mean, reduce_sum
+from piragua._src.ops.scans import (
+    as_inexact,
+    check_has_axes,
+    inexact_dtype,
+    running_sum,
+    summand_dtype,
+)
 from piragua._src.ops.slicing import concat, slice_axis
 
 __all__ = [
@@ -35,12 +43,17 @@ def _variance(
     if unbiased is not None and correction != 1:
         raise ValueError("give either unbiased or correction, not both")
     axes = as_axes(axis, x.ndim)
-    wide = widened(x)
-    deviations = wide - reduce_mean(wide, axes, True)
-    squares = as_type(deviations * conj_if_complex(deviations), dtypes.real_of(wide.dtype))
-    count = full((), sizes.product(x.meta.shape[n] for n in axes), squares.dtype)
+    wide = dtypes.widened(inexact_dtype(x))
+    x = x if needs_blocks(x, wide) else as_type(x, wide)
+
+    def squares(block: Tensor, mean: Tensor) -> Tensor:
+        deviations = as_type(block, wide) - mean
+        return as_type(deviations * conj_if_complex(deviations), dtypes.real_of(wide))
+
+    mean = reduce_mean.in_dtype(x, wide, axes, True)
+    count = full((), sizes.product(x.meta.shape[n] for n in axes), dtypes.real_of(wide))
     freedom = maximum(count - (correction if unbiased is None else int(unbiased)), 0)
-    return reduce_sum(squares, axes, keepdim) / freedom
+    return reduce_sum.of_terms(squares, x, wide, axes, keepdim, mean) / freedom
 
 
 @public
@@ -53,8 +66,8 @@ def var(
     correction: float = 1,
 ) -> Tensor:
     """Return the variance over `axis`. It divides by n - `correction`, or n if not `unbiased`."""
-    x = as_inexact(x)
-    return as_type(_variance(x, axis, keepdim, unbiased, correction), dtypes.real_of(x.dtype))
+    dtype = dtypes.real_of(inexact_dtype(x))
+    return as_type(_variance(x, axis, keepdim, unbiased, correction), dtype)
 
 
 @public
@@ -67,8 +80,8 @@ def std(
     correction: float = 1,
 ) -> Tensor:
     """Return the standard deviation over `axis`: the square root of `var`."""
-    x = as_inexact(x)
-    return as_type(sqrt(_variance(x, axis, keepdim, unbiased, correction)), dtypes.real_of(x.dtype))
+    dtype = dtypes.real_of(inexact_dtype(x))
+    return as_type(sqrt(_variance(x, axis, keepdim, unbiased, correction)), dtype)
 
 
 def _without_nan(x: Tensor) -> Tensor:
@@ -78,22 +91,36 @@ def _without_nan(x: Tensor) -> Tensor:
 @public
 def nansum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
     """Return the sum over `axis` of the elements that are not NaN."""
-    return sum(_without_nan(x), axis, dtype, keepdim)
+    result = summand_dtype(x, dtype)
+
+    def terms(block: Tensor) -> Tensor:
+        return as_type(_without_nan(block), result)
+
+    return reduce_sum.of_terms(terms, x, dtypes.widened(result), axis, keepdim)
 
 
 @public
 def nanmean(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return the mean over `axis` of the elements that are not NaN."""
-    x = as_inexact(x)
-    wide = dtypes.widened(x.dtype)
-    count = as_type(sum(x == x, axis, None, keepdim), wide)
-    return as_type(nansum(x, axis, wide, keepdim) / count, x.dtype)
+    dtype = inexact_dtype(x)
+    wide = dtypes.widened(dtype)
+    count = as_type(_count(lambda block: block == block, x, axis, keepdim), wide)
+    return as_type(nansum(x, axis, wide, keepdim) / count, dtype)
+
+
+def _count(test: Callable[[Tensor], Tensor], x: Tensor, axis: Any, keepdim: bool) -> Tensor:
+    """Return how many elements over `axis` pass an elementwise test."""
+
+    def ones(block: Tensor) -> Tensor:
+        return as_type(test(block), dtypes.int64)
+
+    return reduce_sum.of_terms(ones, x, dtypes.int64, axis, keepdim)
 
 
 @public
 def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return how many elements over `axis` are not zero."""
-    return sum(as_type(x, dtypes.bool_), axis, None, keepdim)
+    return _count(lambda block: as_type(block, dtypes.bool_), x, axis, keepdim)
 
 
 def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:

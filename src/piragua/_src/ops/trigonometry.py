@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 
-@analytic
+@analytic(ufunc="sin")
 def sin(x: Scalar) -> Scalar:
     """Return the sine of `x`."""
     return scalar.sin(x)
@@ -42,7 +42,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * cos(x)
 
 
-@analytic
+@analytic(ufunc="cos")
 def cos(x: Scalar) -> Scalar:
     """Return the cosine of `x`."""
     return scalar.cos(x)
@@ -53,7 +53,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return -grad * sin(x)
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="tan")
 def tan(x: Scalar) -> Scalar:
     """Return the tangent of `x`."""
     return scalar.tan(x)
@@ -64,7 +64,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return grad * (1 + out * out)
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="asin")
 def asin(x: Scalar) -> Scalar:
     """Return the angle whose sine is `x`."""
     return scalar.asin(x)
@@ -75,7 +75,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / sqrt((1 - x) * (1 + x))
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="acos")
 def acos(x: Scalar) -> Scalar:
     """Return the angle whose cosine is `x`."""
     return scalar.acos(x)
@@ -86,7 +86,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return -grad / sqrt((1 - x) * (1 + x))
 
 
-@analytic
+@analytic(ufunc="atan")
 def atan(x: Scalar) -> Scalar:
     """Return the angle whose tangent is `x`."""
     return scalar.atan(x)
@@ -116,7 +116,7 @@ def _(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return -grad * x / (x * x + y * y)
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="sinh")
 def sinh(x: Scalar) -> Scalar:
     """Return the hyperbolic sine of `x`."""
     return scalar.sinh(x)
@@ -127,7 +127,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * cosh(x)
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="cosh")
 def cosh(x: Scalar) -> Scalar:
     """Return the hyperbolic cosine of `x`."""
     return scalar.cosh(x)
@@ -138,7 +138,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * sinh(x)
 
 
-@analytic
+@analytic(ufunc="tanh")
 def tanh(x: Scalar) -> Scalar:
     """Return the hyperbolic tangent of `x`."""
     return scalar.tanh(x)
@@ -149,7 +149,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return grad * (1 - out * out)
 
 
-@analytic
+@analytic(ufunc="asinh")
 def asinh(x: Scalar) -> Scalar:
     """Return the inverse hyperbolic sine of `x`."""
     return scalar.asinh(x)
@@ -160,7 +160,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (sqrt(1 + x * x) if x.dtype.kind == "c" else hypot(x, 1))
 
 
-@analytic
+@analytic(ufunc="acosh")
 def acosh(x: Scalar) -> Scalar:
     """Return the inverse hyperbolic cosine of `x`."""
     return scalar.acosh(x)
@@ -171,7 +171,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (sqrt(x - 1) * sqrt(x + 1))
 
 
-@analytic(amp=Amp.FLOAT32)
+@analytic(amp=Amp.FLOAT32, ufunc="atanh")
 def atanh(x: Scalar) -> Scalar:
     """Return the inverse hyperbolic tangent of `x`."""
     return scalar.atanh(x)

@@ -12,6 +12,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Amp, Array, Axes, Tensor, op, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_asked, as_type, cast, filled_like, meta_of
+from piragua._src.ops.blockwise import blockwise
 from piragua._src.ops.comparison import where
 from piragua._src.ops.complex import abs, sign
 from piragua._src.ops.diagonals import triu_indices
@@ -40,8 +41,22 @@ def p_norm(x: Meta, porder: float, axis: Axes = (), keepdim: bool = False) -> Me
 
 @p_norm.reference
 def _(x: Array, porder: float, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
-    x = x.astype(dtypes.widened(x_meta.dtype).numpy, copy=False)
+    wide = dtypes.widened(x_meta.dtype).numpy
+    if wide == x.dtype:
+        return _norm(x, porder, axis, keepdim)
 
+    def of_block(block: Array) -> Array:
+        return _norm(block.astype(wide), porder, axis, True)
+
+    def of_both(first: Array, second: Array) -> Array:
+        both = np.concatenate([first, second], axis[0])
+        return _norm(both, porder, axis, True) if porder else first + second
+
+    kept = blockwise(of_block, of_both, axis, x)
+    return kept if keepdim else kept.squeeze(axis)
+
+
+def _norm(x: Array, porder: float, axis: Axes, keepdim: bool) -> Array:
     def extreme(keepdims: bool) -> Array:
         if not x.size:
             return x.sum(axis, keepdims=keepdims) + (0 if porder > 0 else np.inf)
