@@ -62,7 +62,7 @@ def multiply_add(x: Scalar, factor: Scalar, term: Scalar) -> Scalar:
     return fma(x, factor, term) if isinstance(x, Expr) else x * factor + term
 
 
-# The narrow forms in which a product can read its left operand; see `kernels.cpu.narrow`.
+# The forms in which a matmul can read its left operand; see `kernels.cpu.low_precision`.
 
 
 @elementwise(name="piragua.to_bfloat16", accepts={float32}, result=lambda dtype: int16)

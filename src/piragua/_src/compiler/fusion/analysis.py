@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from piragua._src.compiler.fusion.groups import Describe, KernelTraits, Member, Role
-from piragua._src.compiler.fusion.layouts import Layouts
+from piragua._src.compiler.fusion.layouts import ValueLayouts
 from piragua._src.compiler.fusion.operation import Order, is_elementwise, reduced_axes
 from piragua._src.core.sizes import Dim, Shape, Size
 from piragua._src.ir.program import Operation, Program, Value
@@ -15,7 +15,7 @@ class Analysis:
     """The traits of the operations, and the shapes and layouts of the values."""
 
     def __init__(self, program: Program, describe: Describe) -> None:
-        self.layouts = Layouts()
+        self.layouts = ValueLayouts()
         self._describe = describe
         self._members: dict[Operation, Member] = {}
         self._shapes: dict[Value, Shape] = {}

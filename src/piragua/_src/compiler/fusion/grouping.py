@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 from piragua._src.compiler.fusion import rules
 from piragua._src.compiler.fusion.analysis import Analysis
-from piragua._src.compiler.fusion.groups import Group, KernelTraits, Member, Role
-from piragua._src.compiler.fusion.operation import Kind, Order, fusion
+from piragua._src.compiler.fusion.groups import FusionGroup, KernelTraits, Member, Role
+from piragua._src.compiler.fusion.operation import FusionKind, Order, fusion
 from piragua._src.compiler.fusion.ordering import in_fusing_order
 from piragua._src.compiler.fusion.outlining import outline, split_off_combination
 from piragua._src.compiler.fusion.rematerialisation import Rematerialiser
@@ -28,40 +28,40 @@ class _OpenGroups:
     """The open groups, from the oldest, and the one that computes each value."""
 
     def __init__(self) -> None:
-        self._by_value: dict[Value, Group] = {}
-        self._groups: dict[Group, None] = {}
-        self._grown: dict[Group, None] = {}
+        self._by_value: dict[Value, FusionGroup] = {}
+        self._groups: dict[FusionGroup, None] = {}
+        self._grown: dict[FusionGroup, None] = {}
 
-    def __contains__(self, group: Group) -> bool:
+    def __contains__(self, group: FusionGroup) -> bool:
         return group in self._groups
 
-    def of(self, value: Value) -> Group | None:
+    def of(self, value: Value) -> FusionGroup | None:
         """Return the open group that computes a value."""
         return self._by_value.get(value)
 
-    def add(self, group: Group, member: Member) -> None:
+    def add(self, group: FusionGroup, member: Member) -> None:
         """Add a member to a group, which is opened if it is new."""
         group.members[member.op.result] = member
         self._by_value[member.op.result] = group
         self._groups[group] = self._grown[group] = None
 
-    def remove(self, group: Group) -> None:
+    def remove(self, group: FusionGroup) -> None:
         """Forget a group."""
         del self._groups[group]
         for value in group.members:
             del self._by_value[value]
 
-    def merge(self, group: Group, other: Group) -> None:
+    def merge(self, group: FusionGroup, other: FusionGroup) -> None:
         """Move the members of `other` to `group`."""
         del self._groups[other]
         self._by_value |= dict.fromkeys(other.members, group)
         group.absorb(other)
 
-    def latest(self, count: int) -> list[Group]:
+    def latest(self, count: int) -> list[FusionGroup]:
         """Return the last groups to be opened, from the oldest."""
         return list(itertools.islice(reversed(self._groups), count))[::-1]
 
-    def take_grown(self) -> list[Group]:
+    def take_grown(self) -> list[FusionGroup]:
         """Return the groups that gained a member since the last call. Some may be closed."""
         grown, self._grown = self._grown, {}
         return list(grown)
@@ -128,13 +128,15 @@ class Grouping:
             self._store(value)
         prologue = None if is_shared else self._take_prologue(member, first)
         self._store(first)
-        group = Group(member.shape, Kind.TUNED, member.traits.order, head=member, prologue=prologue)
+        group = FusionGroup(
+            member.shape, FusionKind.TUNED, member.traits.order, head=member, prologue=prologue
+        )
         self._open.add(group, member)
         self._replaced.append(member.op)
         if not member.traits.takes_epilogue:
             self._close(group)
 
-    def _take_prologue(self, member: Member, value: Value) -> Group | None:
+    def _take_prologue(self, member: Member, value: Value) -> FusionGroup | None:
         """Return the group of `value`, if the kernel of `member` is to compute it."""
         group = self._open.of(value)
         if group is None or not member.traits.takes_prologue or len(value.users) > 1:
@@ -149,18 +151,18 @@ class Grouping:
 
     def _join(self, member: Member) -> None:
         """Add an elementwise operation or a reduction to its operands' group, or to a new one."""
-        group = self._gather(member) or Group(member.shape)
+        group = self._gather(member) or FusionGroup(member.shape)
         if group.order is None:
             outside = (x for x in member.op.operands if x not in group.members)
             group.order = self._analysis.order_among(outside, group.shape)
         if member.axes and not group.axes:
             group.order = _order_of(group)
             innermost = [axis for axis in group.order if group.shape[axis] != 1][-1]
-            group.kind = Kind.ROWS if innermost in member.axes else Kind.COLUMNS
+            group.kind = FusionKind.ROWS if innermost in member.axes else FusionKind.COLUMNS
             group.axes = member.axes
         self._open.add(group, member)
 
-    def _gather(self, member: Member) -> Group | None:
+    def _gather(self, member: Member) -> FusionGroup | None:
         """Return the open groups of the operands as one. Those that cannot join are closed."""
         operands = list(filter(self._open.of, member.op.operands))
         for operand in operands:
@@ -177,7 +179,7 @@ class Grouping:
                 self._close(other)
         return groups[0] if groups else None
 
-    def _groups_of(self, values: Sequence[Value]) -> list[Group]:
+    def _groups_of(self, values: Sequence[Value]) -> list[FusionGroup]:
         """Return the open groups of some values, each at the place of its last one."""
         backwards = filter(None, map(self._open.of, reversed(values)))
         return list(dict.fromkeys(backwards))[::-1]
@@ -193,7 +195,7 @@ class Grouping:
     def _reduce_columns(self, value: Value) -> None:
         """If `value` is a reduction of columns, close the group that gives its partial results."""
         group = self._open.of(value)
-        if group and group.kind is Kind.COLUMNS and group.members[value].axes:
+        if group and group.kind is FusionKind.COLUMNS and group.members[value].axes:
             self._close(group)
 
     def _close_finished(self) -> None:
@@ -203,7 +205,7 @@ class Grouping:
             if group in self._open and not any(user.results for user in users):
                 self._close(group)
 
-    def _close(self, group: Group) -> None:
+    def _close(self, group: FusionGroup) -> None:
         """Add the fusion of a group to the block."""
         for other in self._open.latest(MAX_SIBLINGS):
             is_possible = other is not group and _fit_together(group, other)
@@ -211,15 +213,15 @@ class Grouping:
                 self._open.merge(group, other)
         self._open.remove(group)
         order = _order_of(group)
-        combinations = self._split_columns(group, order) if group.kind is Kind.COLUMNS else []
+        combinations = self._split_columns(group, order) if group.kind is FusionKind.COLUMNS else []
         results = self._rematerialiser.results_of(group)
         self._note_layouts(group, order)
         if results:
             self._ops.append(outline(group, order, results, self._rematerialiser))
         for member in combinations:
-            self._open.add(Group(member.shape, Kind.TUNED, order, head=member), member)
+            self._open.add(FusionGroup(member.shape, FusionKind.TUNED, order, head=member), member)
 
-    def _split_columns(self, group: Group, order: Order) -> list[Member]:
+    def _split_columns(self, group: FusionGroup, order: Order) -> list[Member]:
         """Have a group's reductions give partial results, and return what combines them."""
         combinations = []
         for member in group.members.values():
@@ -230,7 +232,7 @@ class Grouping:
         group.members = {member.op.result: member for member in group.members.values()}
         return combinations
 
-    def _note_layouts(self, group: Group, order: Order) -> None:
+    def _note_layouts(self, group: FusionGroup, order: Order) -> None:
         """A value that is computed again is best read in the order of what it is made of."""
         for value, member in group.members.items():
             found: Order | None = order
@@ -239,10 +241,10 @@ class Grouping:
             self._analysis.layouts.assign(value, found)
 
 
-def _order_of(group: Group) -> Order:
+def _order_of(group: FusionGroup) -> Order:
     return group.order or tuple(range(len(group.shape)))
 
 
-def _fit_together(group: Group, other: Group) -> bool:
+def _fit_together(group: FusionGroup, other: FusionGroup) -> bool:
     is_small = len(group.members) + len(other.members) < MAX_MEMBERS
     return is_small and group.shape == other.shape

@@ -7,7 +7,7 @@ import enum
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from piragua._src.compiler.fusion.operation import Kind, Order
+from piragua._src.compiler.fusion.operation import FusionKind, Order
 from piragua._src.core.sizes import Shape
 from piragua._src.ir.program import Operation, Value
 
@@ -48,15 +48,15 @@ class Member(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Group:
+class FusionGroup:
     """Operations that will be one fusion. It is open until something needs it in memory."""
 
     shape: Shape
-    kind: Kind = Kind.LOOP
+    kind: FusionKind = FusionKind.LOOP
     order: Order | None = None  # None until a kernel or an operand decides it
     axes: tuple[int, ...] = ()  # those that its reductions run over
     head: Member | None = None  # the tuned kernel
-    prologue: Group | None = None  # what the head computes for itself
+    prologue: FusionGroup | None = None  # what the head computes for itself
     members: dict[Value, Member] = dataclasses.field(default_factory=dict)  # by their results
 
     @property
@@ -72,10 +72,10 @@ class Group:
         """Yield the users of a member's result that are not members."""
         return (user for user in value.users if not self.holds(user))
 
-    def absorb(self, other: Group) -> None:
+    def absorb(self, other: FusionGroup) -> None:
         """Take over the members of a group of the same shape. Neither uses the other."""
         self.members = other.members | self.members
-        if other.kind is Kind.LOOP:
+        if other.kind is FusionKind.LOOP:
             self.order = self.order or other.order
             return
         self.kind, self.order, self.axes = other.kind, other.order, other.axes

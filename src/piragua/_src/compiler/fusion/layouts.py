@@ -25,7 +25,7 @@ def c_order(value: Value) -> Order:
     return tuple(range(value.meta.rank))
 
 
-class Layouts:
+class ValueLayouts:
     """The order of each value so far. It is None for one that repeats itself, as a fill does."""
 
     def __init__(self) -> None:

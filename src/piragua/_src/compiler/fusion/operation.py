@@ -18,7 +18,7 @@ from piragua._src.ops.reduction import Reduction
 Order: TypeAlias = "tuple[int, ...]"  # the axes, from the outermost in memory to the innermost
 
 
-class Kind(enum.Enum):
+class FusionKind(enum.Enum):
     """What makes the loops of a fusion."""
 
     LOOP = "loop"  # nothing but elementwise ops
@@ -116,16 +116,16 @@ def _fault_in_members(operation: Operation) -> str | None:
     prologue, main = split_at_kernel(ops)
     reductions = [inner for inner in ops if reduced_axes(inner)]
     if not is_fusible(main[0]):
-        kinds = [] if reductions else [Kind.TUNED]
+        kinds = [] if reductions else [FusionKind.TUNED]
     else:
-        kinds = [Kind.ROWS, Kind.COLUMNS] if reductions else [Kind.LOOP]
+        kinds = [FusionKind.ROWS, FusionKind.COLUMNS] if reductions else [FusionKind.LOOP]
     if operation.attrs["kind"] not in [kind.value for kind in kinds]:
         return f"does not hold what one of the kind {operation.attrs['kind']} does"
     if sorted(operation.attrs["order"]) != list(range(operation.results[0].meta.rank)):
         return "has an order that does not list each axis once"
     if len(set(map(reduced_axes, reductions))) > 1:
         return "reduces different axes"
-    is_columns = operation.attrs["kind"] == Kind.COLUMNS.value
+    is_columns = operation.attrs["kind"] == FusionKind.COLUMNS.value
     if is_columns and any(list(inner.result.users) != [end] for inner in reductions):
         return "uses a reduction of columns before its partial results are combined"
     if not all(map(is_fusible, prologue[1:])):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from piragua._src.compiler.fusion.groups import Group
+from piragua._src.compiler.fusion.groups import FusionGroup
 from piragua._src.compiler.fusion.operation import Order, combine_partials, fusion
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Block, Operation, Value, map_operands
 
 
 def outline(
-    group: Group, order: Order, results: Sequence[Value], rematerialised: Container[Value]
+    group: FusionGroup, order: Order, results: Sequence[Value], rematerialised: Container[Value]
 ) -> Operation:
     """Return a fusion of copies of what `results` need, and make it their producer."""
     outer = results[0].block
@@ -49,7 +49,7 @@ def _give(op: Operation, results: Sequence[Value]) -> None:
 class _Copier:
     """Appends a group's members, and the rematerialised values that they use, to a block."""
 
-    def __init__(self, group: Group, rematerialised: Container[Value], block: Block) -> None:
+    def __init__(self, group: FusionGroup, rematerialised: Container[Value], block: Block) -> None:
         self._group, self._rematerialised, self._block = group, rematerialised, block
         self._copies: dict[Value, Value] = {}
 
@@ -58,7 +58,7 @@ class _Copier:
         head, prologue = self._group.head, self._group.prologue
         if head is None:
             return
-        before = _Copier(prologue or Group(()), self._rematerialised, self._block)
+        before = _Copier(prologue or FusionGroup(()), self._rematerialised, self._block)
         before.copy_head()
         self._copies[head.op.result] = before._append(head.op)
 

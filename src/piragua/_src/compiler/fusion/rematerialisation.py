@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from piragua._src.compiler.fusion import rules
 from piragua._src.compiler.fusion.analysis import Analysis
-from piragua._src.compiler.fusion.groups import Group, Member, Recomputation, Role
+from piragua._src.compiler.fusion.groups import FusionGroup, Member, Recomputation, Role
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ops.basic import full
 
@@ -26,7 +26,7 @@ class Rematerialiser:
             self._inlined.add(member.op.result)
         return member.op.result in self._inlined
 
-    def results_of(self, group: Group) -> list[Value]:
+    def results_of(self, group: FusionGroup) -> list[Value]:
         """Return the values that a group must store. Its others that are used are copied later."""
         stored: dict[Value, None] = {}
         possible: dict[Value, Recomputation] = {}
@@ -52,7 +52,7 @@ class Rematerialiser:
     def _recomputation(
         self,
         member: Member,
-        group: Group,
+        group: FusionGroup,
         stored: dict[Value, None],
         possible: dict[Value, Recomputation],
     ) -> Recomputation | None:

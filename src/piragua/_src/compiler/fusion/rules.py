@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Generic, ParamSpec
 
 from piragua._src.compiler.forms import DECODERS
-from piragua._src.compiler.fusion.groups import Group, Member, Recomputation
-from piragua._src.compiler.fusion.operation import Kind
+from piragua._src.compiler.fusion.groups import FusionGroup, Member, Recomputation
+from piragua._src.compiler.fusion.operation import FusionKind
 
 Subjects = ParamSpec("Subjects")
 _log = logging.getLogger("piragua.rewrite")
@@ -41,13 +41,13 @@ class Decision(Generic[Subjects]):
 
 
 # May an elementwise op or a reduction join the group that computes one of its operands?
-joins: Decision[[Member, Group]] = Decision()
+joins: Decision[[Member, FusionGroup]] = Decision()
 # May the groups of two operands of one op become one? If not, the second goes to memory.
-merges: Decision[[Group, Group]] = Decision()
+merges: Decision[[FusionGroup, FusionGroup]] = Decision()
 # Should a group that is being closed take along another that is still open?
-takes_sibling: Decision[[Group, Group]] = Decision()
+takes_sibling: Decision[[FusionGroup, FusionGroup]] = Decision()
 # Should a tuned kernel compute its first operand's group for itself? Nothing else uses that group.
-takes_prologue: Decision[[Member, Group]] = Decision()
+takes_prologue: Decision[[Member, FusionGroup]] = Decision()
 # Should a tuned kernel get its own copy of the elementwise op that gives its first operand?
 inlines: Decision[[Member, Member]] = Decision()
 # Should a value that only fused expressions use be computed again by each, and not be stored?
@@ -57,71 +57,71 @@ DECISIONS = joins, merges, takes_sibling, takes_prologue, inlines, rematerialise
 
 
 @joins.rule
-def elementwise_chain(member: Member, group: Group) -> bool:
+def elementwise_chain(member: Member, group: FusionGroup) -> bool:
     """Elementwise ops of one shape share a loop."""
-    return group.kind is Kind.LOOP and not member.axes and member.shape == group.shape
+    return group.kind is FusionKind.LOOP and not member.axes and member.shape == group.shape
 
 
 @joins.rule
-def epilogue(member: Member, group: Group) -> bool:
+def epilogue(member: Member, group: FusionGroup) -> bool:
     """Elementwise ops follow a tuned kernel while its results are in registers."""
-    return group.kind is Kind.TUNED and not member.axes and member.shape == group.shape
+    return group.kind is FusionKind.TUNED and not member.axes and member.shape == group.shape
 
 
 @joins.rule
-def reduce_as_computed(member: Member, group: Group) -> bool:
+def reduce_as_computed(member: Member, group: FusionGroup) -> bool:
     """A reduction takes the elements of its operand as a loop computes them."""
-    return group.kind is Kind.LOOP and bool(member.axes) and member.shape == group.shape
+    return group.kind is FusionKind.LOOP and bool(member.axes) and member.shape == group.shape
 
 
 @joins.rule
-def further_reduction(member: Member, group: Group) -> bool:
+def further_reduction(member: Member, group: FusionGroup) -> bool:
     """Reductions of the same axes share a kernel, as the two of softmax do."""
     return bool(member.axes) and member.axes == group.axes and member.shape == group.shape
 
 
 @joins.rule
-def after_row_reduction(member: Member, group: Group) -> bool:
+def after_row_reduction(member: Member, group: FusionGroup) -> bool:
     """Elementwise ops use a row's reduction while the row is in the cache."""
-    if group.kind is not Kind.ROWS or member.axes:
+    if group.kind is not FusionKind.ROWS or member.axes:
         return False
     return member.shape in (group.shape, group.reduced_shape)
 
 
 @joins.rule
-def beside_column_reduction(member: Member, group: Group) -> bool:
+def beside_column_reduction(member: Member, group: FusionGroup) -> bool:
     """The pass that reduces columns also does the other elementwise ops on what it reads."""
-    return group.kind is Kind.COLUMNS and not member.axes and member.shape == group.shape
+    return group.kind is FusionKind.COLUMNS and not member.axes and member.shape == group.shape
 
 
 @merges.rule
-def merge_with_loop(group: Group, other: Group) -> bool:
+def merge_with_loop(group: FusionGroup, other: FusionGroup) -> bool:
     """Any kernel can also do plain elementwise ops."""
-    return Kind.LOOP in (group.kind, other.kind)
+    return FusionKind.LOOP in (group.kind, other.kind)
 
 
 @merges.rule
-def merge_reductions(group: Group, other: Group) -> bool:
+def merge_reductions(group: FusionGroup, other: FusionGroup) -> bool:
     """Two groups that reduce the same axes in the same way make their passes together."""
     return bool(group.axes) and (group.kind, group.axes) == (other.kind, other.axes)
 
 
 @takes_sibling.rule
-def sibling_column_reductions(group: Group, other: Group) -> bool:
+def sibling_column_reductions(group: FusionGroup, other: FusionGroup) -> bool:
     """Columns are reduced in one pass, as the gradients of a norm's scale and bias are."""
-    if group.kind is not Kind.COLUMNS or other.kind is not Kind.COLUMNS:
+    if group.kind is not FusionKind.COLUMNS or other.kind is not FusionKind.COLUMNS:
         return False
     return (group.axes, group.order) == (other.axes, other.order)
 
 
 @takes_prologue.rule
-def elementwise_prologue(member: Member, group: Group) -> bool:
+def elementwise_prologue(member: Member, group: FusionGroup) -> bool:
     """A 1x1 convolution computes its elementwise operand, which then stays in the cache."""
-    return group.kind is Kind.LOOP and group.order == member.traits.order
+    return group.kind is FusionKind.LOOP and group.order == member.traits.order
 
 
 @takes_prologue.rule
-def depthwise_prologue(member: Member, group: Group) -> bool:
+def depthwise_prologue(member: Member, group: FusionGroup) -> bool:
     """It does the same with a depthwise convolution and its epilogue."""
     if group.head is None or not group.head.traits.can_be_prologue:
         return False

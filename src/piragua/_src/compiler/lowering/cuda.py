@@ -12,7 +12,7 @@ from piragua._src.compiler.fusion.groups import KernelTraits
 from piragua._src.compiler.lowering import fused, images
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.images import channels_last, images_of, windows_of
-from piragua._src.compiler.lowering.products import as_matrix, grouped
+from piragua._src.compiler.lowering.matmuls import as_matrix, grouped
 from piragua._src.compiler.lowering.rules import COMMON, LoweringRules, tuned_traits
 from piragua._src.core.dtypes import HALVES, float32, float64
 from piragua._src.ir.program import Operation
@@ -34,9 +34,9 @@ def _image_traits(op: Operation, target: Target) -> KernelTraits:
 
 
 def _has_functor(op: Operation) -> bool:
-    """A functor gets halves as float32. An op that must not has a second kernel, as `nextafter`."""
-    needs_halves = op.result.meta.dtype in HALVES and len(op.definition.kernels) > 1
-    return not needs_halves and fused.functor_of(op) is not None
+    """A functor gets float16 as float32. An op that must not has a second kernel for it."""
+    needs_own_kernel = op.result.meta.dtype in HALVES and len(op.definition.kernels) > 1
+    return not needs_own_kernel and fused.functor_of(op) is not None
 
 
 GPU.fusible(Elementwise, when=_has_functor, cost=fused.cost_of)

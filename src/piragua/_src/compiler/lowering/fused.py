@@ -11,7 +11,7 @@ import numpy as np
 
 from piragua._src.codegen.language import Expr
 from piragua._src.compiler.fusion.operation import (
-    Kind,
+    FusionKind,
     Order,
     combine_partials,
     fusion,
@@ -53,7 +53,7 @@ def _converted(x: Expr, dtype: DType) -> Expr:
 def functor_of(op: Operation) -> Functor | None:
     """Return the scalar function of an elementwise operation, if generated code can do it."""
     if op.definition is nextafter and op.result.meta.dtype in HALVES:
-        return None  # a functor gets halves as float32, whose neighbours are far nearer
+        return None  # a functor gets them as float32, whose neighbours are far nearer
     function = _converted if op.definition is basic.cast else op.definition.functor
     dtypes = [operand.meta.dtype for operand in op.operands]
     return expressions.functor(function, dtypes, tuple(op.attrs.values()), op.result.meta.dtype)
@@ -200,27 +200,27 @@ def prologue_of(
 @COMMON.rule(fusion)
 def _fusion(context: LoweringContext, op: Operation) -> None:
     *ops, end = op.blocks[0].ops
-    kind, order = Kind(op.attrs["kind"]), op.attrs["order"]
+    kind, order = FusionKind(op.attrs["kind"]), op.attrs["order"]
     context.schedule.ops = tuple(ops)
     _, main = split_at_kernel(ops)
-    translation = _translated(context, main, averages=kind is not Kind.COLUMNS)
+    translation = _translated(context, main, averages=kind is not FusionKind.COLUMNS)
     stores: list[tuple[Value, View]] = []
     partials: dict[Value, Value] = {}
     for value, result in zip(end.operands[0], op.results, strict=True):
-        if kind is Kind.COLUMNS and reduced_axes(value.producer):
+        if kind is FusionKind.COLUMNS and reduced_axes(value.producer):
             partials[result] = value
         else:
             context.views[result] = _donated(context, op, result) or context.allocate(result, order)
             stores.append((value, context.views[result]))
     axes = next(filter(None, map(reduced_axes, main)), ())
-    if kind is Kind.ROWS:  # the reduced axes are the innermost loops
+    if kind is FusionKind.ROWS:  # the reduced axes are the innermost loops
         order = tuple(sorted(order, key=lambda axis: axis in axes))
     expression = translation.expression(order, stores)
-    if kind is Kind.LOOP:
+    if kind is FusionKind.LOOP:
         context.schedule.elementwise(expression)
-    elif kind is Kind.ROWS:
+    elif kind is FusionKind.ROWS:
         context.schedule.reduce_rows(expression, len(order) - len(axes))
-    elif kind is Kind.COLUMNS:
+    elif kind is FusionKind.COLUMNS:
         numbers = [translation.numbers[value] for value in partials.values()]
         finishes = _reduce_columns(context, expression, numbers, list(map(order.index, axes)))
         for (result, value), finish in zip(partials.items(), finishes, strict=True):
@@ -259,7 +259,7 @@ def _combine_partials(context: LoweringContext, op: Operation, epilogue: FusedEx
 def _donated(context: LoweringContext, op: Operation, result: Value) -> View | None:
     """Return the memory of a donor, if each element's last use is where it is overwritten."""
     donor = context.donors.get(result)
-    if donor is None or op.attrs["kind"] != Kind.LOOP.value or result in context.places:
+    if donor is None or op.attrs["kind"] != FusionKind.LOOP.value or result in context.places:
         return None
     readers = (user for user in donor.users if _reads_data(user, donor))
     is_private = all(user.block is op.blocks[0] for user in readers)

@@ -67,11 +67,8 @@ def _matched(view: View, target: View) -> sizes.Shape:
     return target.shape if view.rank != target.rank else view.shape
 
 
-def _enter(context: LoweringContext, op: Operation) -> list[View]:
-    """Compute what the blocks capture, and return memory for the results."""
-    for value in op.captures():
-        if value not in context.fills:
-            context.view(value)
+def _allocate_results(context: LoweringContext, op: Operation) -> list[View]:
+    """Give the results memory, and return it."""
     results = list(map(_memory_for, op.results))
     context.views |= zip(op.results, results, strict=True)
     return results
@@ -89,7 +86,7 @@ def _memory_for(result: Value) -> View:
 @CPU.rule(while_, when=_has_native_blocks)
 def _while(context: LoweringContext, op: Operation) -> None:
     (condition, inputs), (body,) = op.operands, op.blocks
-    state = [View.new(condition.meta.dtype, condition.meta.shape), *_enter(context, op)]
+    state = [View.new(condition.meta.dtype, condition.meta.shape), *_allocate_results(context, op)]
     for value, view in zip((condition, *inputs), state, strict=True):
         context.write(value, view)
     context.views |= zip(body.args, state[1:], strict=True)
@@ -100,10 +97,9 @@ def _while(context: LoweringContext, op: Operation) -> None:
 
 @CPU.rule(if_, when=_has_native_blocks)
 def _if(context: LoweringContext, op: Operation) -> None:
-    results = _enter(context, op)
-    for block, _ in zip(
-        op.blocks, context.schedule.branches(context.view(op.operands[0])), strict=True
-    ):
+    results = _allocate_results(context, op)
+    sides = context.schedule.branches(context.view(op.operands[0]))
+    for block, _ in zip(op.blocks, sides, strict=True):
         _run_block(context, block, results)
 
 

@@ -7,6 +7,7 @@ import itertools
 
 from piragua._src.compiler.constants import constant_of
 from piragua._src.compiler.forms import squeezed
+from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import COMMON
@@ -42,7 +43,8 @@ def _full(context: LoweringContext, op: Operation) -> None:
 
 @COMMON.rule(iota, computes=False)
 def _iota(context: LoweringContext, op: Operation) -> View:
-    context.schedule.count(result := context.allocate(op.result, (0,)))
+    result = context.allocate(op.result, (0,))
+    context.schedule.count(result)
     return result
 
 
@@ -80,7 +82,7 @@ def _slice(context: LoweringContext, op: Operation) -> View:
 @COMMON.rule(slicing.set_slice, computes=False)
 def _set_slice(context: LoweringContext, op: Operation) -> View:
     x, value = op.operands
-    order = tuple(range(x.meta.rank)) if x in context.fills else context.view(x).order()
+    order = c_order(x) if x in context.fills else context.view(x).order()
     result = context.allocate(op.result, order)
     context.write(x, result)
     context.write(value, _sliced(result, op))
@@ -90,7 +92,7 @@ def _set_slice(context: LoweringContext, op: Operation) -> View:
 def place_parts(context: LoweringContext, op: Operation) -> None:
     """Have the parts of a concatenation computed straight into it."""
     (parts,), axis = op.operands, op.attrs["axis"]
-    shape, dtype = op.result.meta[:2]
+    shape, dtype = op.result.meta.shape, op.result.meta.dtype
     whole: list[View] = []
 
     def joined(order: Order) -> View:
@@ -116,9 +118,8 @@ def _starts(op: Operation) -> list[sizes.Size]:
 def _concat(context: LoweringContext, op: Operation) -> View:
     (parts,), axis = op.operands, op.attrs["axis"]
     views = [context.view(part) for part in parts if part not in context.fills]
-    result = context.allocate(
-        op.result, views[0].order() if views else tuple(range(parts[0].meta.rank))
-    )
+    order = views[0].order() if views else c_order(op.result)
+    result = context.allocate(op.result, order)
     for start, part in zip(_starts(op), parts, strict=False):
         target = result.sliced(axis, start, part.meta.shape[axis])
         context.write(part, target.with_shape(part.meta.shape))

@@ -64,11 +64,11 @@ def _matmul(context: LoweringContext, op: Operation, epilogue: FusedExpression) 
 
 
 def _has_known_weight(op: Operation) -> bool:
-    shape, dtype = op.operands[1].meta[:2]
+    shape, dtype = op.operands[1].meta.shape, op.operands[1].meta.dtype
+    if not sizes.is_known(shape):
+        return False
     inputs = shape[0] // op.attrs["groups"] if op.definition in TRANSPOSES.values() else shape[1]
-    return (
-        sizes.is_known(shape) and inputs * math.prod(shape[2:]) * dtype.itemsize <= MAX_WINDOW_BYTES
-    )
+    return bool(inputs * math.prod(shape[2:]) * dtype.itemsize <= MAX_WINDOW_BYTES)
 
 
 def grouped(weight: View, op: Operation) -> View:
