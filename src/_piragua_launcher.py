@@ -3,7 +3,7 @@
 The Python that it becomes imports piragua, and doing so twice would double the time to start.
 """
 
-import importlib.util
+import os
 import sys
 
 
@@ -18,9 +18,8 @@ def main() -> None:
 
 def _try_to_run(arguments: list[str]) -> None:
     """Become Python. It returns only if the command line has something to say first."""
-    spec = importlib.util.find_spec("piragua")
-    assert spec is not None
-    sys.modules["piragua"] = importlib.util.module_from_spec(spec)  # its body does not run
+    package = sys.modules["piragua"] = type(sys)("piragua")  # its modules, without its body
+    package.__path__ = [os.path.join(os.path.dirname(__file__), "piragua")]
     try:
         from piragua._src import launching
 

@@ -4,9 +4,7 @@ Child processes load this file by its path as they start (see `startup/sitecusto
 imports nothing of piragua's: a child that never asks for `paddle` must not pay for NumPy.
 """
 
-import copy
 import importlib
-import importlib.util
 import os
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -62,6 +60,8 @@ class _Finder:
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "paddle":
             return None
+        import importlib.util  # `piragua run` has no time for it
+
         real = importlib.util.find_spec(_real_name(name))
         if real is None and name == "paddle":
             # Passing would let an installed Paddle answer, and nobody would know.
@@ -70,12 +70,13 @@ class _Finder:
             )
         if real is None or real.origin is None:
             return None
+        folders = real.submodule_search_locations
         return importlib.util.spec_from_file_location(
             name,
             real.origin,
             loader=_Loader(name, real.origin),
             # A copy, because an empty list would be given the folder of `origin`.
-            submodule_search_locations=copy.copy(real.submodule_search_locations),
+            submodule_search_locations=None if folders is None else list(folders),
         )
 
     @staticmethod

@@ -24,9 +24,9 @@ def run(arguments: tuple[str, ...]) -> None:
         piragua run train.py --epochs 3
         piragua run -m pytest tests
     """
-    if flag := launching.isolating_flag(arguments):
+    if flag := launching.isolating_flag(list(arguments)):
         raise click.UsageError(
             f"Python's option -{flag} turns off the start-up hook that serves `paddle`. "
             "Leave it out, or call piragua.install_as_paddle() in the program."
         )
-    launching.become_python(arguments)
+    launching.become_python(list(arguments))

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable, Collection
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
+from piragua._src.core import signatures
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.traits import Amp, AmpRule
@@ -122,7 +123,9 @@ def public_with(
                 return keywords.call(function, args, kwargs)
             return function(*args)
 
-        vars(call).update(__signature__=keywords.signature(), is_made_of_ops=True)
+        vars(call).update(
+            __signature__=signatures.deferred(keywords.signature), is_made_of_ops=True
+        )
         return call
 
     return decorate

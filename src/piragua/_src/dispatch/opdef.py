@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
+from piragua._src.core import signatures
 from piragua._src.core.errors import ArgumentError, reworded
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import attributes, dispatcher
@@ -136,6 +137,9 @@ class OpDef(Primitive, Generic[Result]):
 
     @functools.cached_property
     def __signature__(self) -> inspect.Signature:
+        return signatures.deferred(self._signature)
+
+    def _signature(self) -> inspect.Signature:
         signature = self._keywords.signature()
         plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
         return inspect.Signature(plain)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, gpu, sizes
+from piragua._src.core import dtypes, gpu, signatures, sizes
 from piragua._src.core.dtypes import DType, float64, int64
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Meta
@@ -102,10 +102,15 @@ def factory(**aliases: str) -> Callable[[Function], Function]:
                 result.stop_gradient = False
             return result
 
-        signature = inspect.signature(body)
-        added = inspect.signature(create, follow_wrapped=False).parameters.values()
-        parameters = [*signature.parameters.values(), *list(added)[1:-1]]
-        create.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        def signature() -> inspect.Signature:
+            own = inspect.signature(body)
+            added = [
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+                for name, default in (create.__kwdefaults__ or {}).items()
+            ]
+            return own.replace(parameters=[*own.parameters.values(), *added])
+
+        vars(create).update(__signature__=signatures.deferred(signature))
         return create
 
     return decorate

@@ -9,6 +9,7 @@ from typing import Any
 
 from piragua._src.autograd import views  # noqa: F401  (it has gradients follow writes to views)
 from piragua._src.autograd.leaves import is_leaf
+from piragua._src.core import signatures
 from piragua._src.core.meta import may_match
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
@@ -51,15 +52,23 @@ def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., T
     pure = name or function.__name__
     label, reshapes = f"{pure}_", pure in names.RESHAPING
     position = 1 if pure == "where" else 0
-    signature = inspect.signature(function)
-    keywords = (list(signature.parameters)[position], "input")
+
+    @functools.cache
+    def signature() -> inspect.Signature:
+        has_out = pure.endswith("_shift")  # the only in-place forms that Paddle gives an `out`
+        whole = inspect.signature(function)
+        kept = [p for p in whole.parameters.values() if has_out or p.name != "out"]
+        return whole.replace(parameters=kept)
+
+    def named_target(kwargs: Mapping[str, object]) -> object:
+        keywords = list(signature().parameters)[position], "input"
+        return next((kwargs[keyword] for keyword in keywords if keyword in kwargs), None)
 
     def call(*args: Any, **kwargs: Any) -> Tensor:
         if state.amp is not None:  # the target keeps its dtype
             with using(amp=None):
                 return call(*args, **kwargs)
-        named = (kwargs[keyword] for keyword in keywords if keyword in kwargs)
-        target: Any = args[position] if len(args) > position else next(named, None)
+        target: Any = args[position] if len(args) > position else named_target(kwargs)
         check_writable(target, label)
         if pure == "cumsum" and len(args) < 3 and kwargs.get("dtype") is None:
             kwargs["dtype"] = target.dtype  # the pure form sums integers as int64
@@ -74,9 +83,7 @@ def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., T
     functools.update_wrapper(call, function, ("__module__",), ())
     call.__name__ = call.__qualname__ = label
     call.__doc__ = f"Do what `{pure}` does, in place, and return the tensor that was changed."
-    has_out = pure.endswith("_shift")  # the only in-place forms that Paddle gives an `out`
-    kept = [p for p in signature.parameters.values() if has_out or p.name != "out"]
-    call.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
+    vars(call).update(__signature__=signatures.deferred(signature))
     return call
 
 
