@@ -10,7 +10,7 @@ from piragua import amp, nn
 from piragua.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("amp_on_cpu")
-HALVES = ["float16", "bfloat16"]
+LOW_PRECISION = ["float16", "bfloat16"]
 
 
 def network():
@@ -27,7 +27,7 @@ def batch():
     return paddle.to_tensor(rng.normal(size=(6, 1, 6, 6)), "float32"), paddle.arange(6) % 3
 
 
-@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("dtype", LOW_PRECISION)
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -75,7 +75,7 @@ def losses_of(net, optimizer, scaler, **casting):
     return losses
 
 
-@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("dtype", LOW_PRECISION)
 @pytest.mark.parametrize("level", ["O1", "O2"])
 def test_training_follows_float32(level, dtype):
     def run(**casting):
@@ -168,7 +168,9 @@ class Reader(nn.Layer):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize(("level", "dtype"), [("O1", "bfloat16"), *(("O2", x) for x in HALVES)])
+@pytest.mark.parametrize(
+    ("level", "dtype"), [("O1", "bfloat16"), *(("O2", x) for x in LOW_PRECISION)]
+)
 def test_recurrence_and_attention(level, dtype, compiled):
     paddle.seed(0)
     net, ids = Reader(), paddle.arange(6).reshape([2, 3])

@@ -108,6 +108,17 @@ def test_a_back_end_may_claim_one(monkeypatch):
     assert "attention" in labels(simplified(program, backend))
 
 
+@pytest.mark.parametrize(("white", "dtype"), [([], "float32"), (["attention"], "float16")])
+def test_under_auto_cast_it_is_whole_if_it_has_one_precision(white, dtype):
+    def attend(x):
+        with pg.amp.auto_cast(custom_white_list=white):
+            return [attention_op(x, x, x, None, None, None, 0.0, False)]
+
+    operations = program_of(attend, [uniform(*IMAGES).astype("float32")]).block.ops
+    (found,) = (op for op in operations if op.definition.label in ("attention", "softmax"))
+    assert (found.definition is attention_op, found.result.meta.dtype.label) == (bool(white), dtype)
+
+
 def test_an_unusual_call_is_traced_as_its_parts():
     arrays = [uniform(3, 4), uniform(4, 2), uniform(5, 1, 1)]
     program = program_of(on_the_tape(F.linear), arrays)

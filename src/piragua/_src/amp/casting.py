@@ -87,7 +87,7 @@ class Policy(AmpMode):
         dtype = self._precision(rule, given)
 
         def converted(x: Tensor) -> Tensor:
-            is_free = x.dtype is dtypes.float32 or x.dtype in dtypes.HALVES
+            is_free = x.dtype is dtypes.float32 or x.dtype in dtypes.LOW_PRECISION
             return as_type(x, dtype) if dtype and is_free else x
 
         with using(amp=None):
@@ -118,7 +118,7 @@ def takes_effect() -> bool:
 def low_precision_dtype(dtype: Any) -> DType:
     """Return the DType of `dtype`, which must be float16 or bfloat16."""
     found = dtypes.as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)
-    require(found in dtypes.HALVES, "dtype", dtype, "float16 or bfloat16")
+    require(found in dtypes.LOW_PRECISION, "dtype", dtype, "float16 or bfloat16")
     return found
 
 

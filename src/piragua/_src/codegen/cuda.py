@@ -53,7 +53,7 @@ def _lanes(x: Operand) -> list[str]:
 class Cuda(Emitter):
     """A file of one kernel."""
 
-    stored = DTYPES | dtypes.HALVES
+    stored = DTYPES | dtypes.LOW_PRECISION
 
     def text(self, name: str, parameters: Sequence[str], threads: int) -> str:
         """Return the file, for blocks of `threads`."""
@@ -85,7 +85,7 @@ class Cuda(Emitter):
         return name
 
     def literal(self, value: float, dtype: DType, lanes: int) -> str:
-        if dtype in dtypes.HALVES:
+        if dtype in dtypes.LOW_PRECISION:
             text = f"u16({dtype.numpy.type(value).view('uint16')})"
         elif dtype.kind == "f" and not math.isfinite(value):
             text = f"{dtype.short}(bits<f32>({float32.numpy.type(value).view('uint32'):#x}u))"
@@ -108,9 +108,9 @@ class Cuda(Emitter):
         return self.each(x.dtype, "-{}", x)
 
     def convert(self, x: Operand, dtype: DType) -> str:
-        if x.dtype in dtypes.HALVES:
+        if x.dtype in dtypes.LOW_PRECISION:
             return self.each(dtype, f"from_{x.dtype.short}({{}})", x)
-        function = f"to_{dtype.short}" if dtype in dtypes.HALVES else _type(dtype)
+        function = f"to_{dtype.short}" if dtype in dtypes.LOW_PRECISION else _type(dtype)
         return self.each(dtype, f"{function}({{}})", x)
 
     def view(self, x: Operand, dtype: DType) -> str:

@@ -140,7 +140,10 @@ class Expr(Operand, Generated):
             return self
         if dtype not in current().stored:
             raise NotImplementedError(dtype.label)
-        if (source in dtypes.HALVES or dtype in dtypes.HALVES) and float32 not in (source, dtype):
+        if (source in dtypes.LOW_PRECISION or dtype in dtypes.LOW_PRECISION) and float32 not in (
+            source,
+            dtype,
+        ):
             return self.astype(float32).astype(dtype)
         if dtype is bool_:
             return self != 0

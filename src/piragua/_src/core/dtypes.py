@@ -58,8 +58,8 @@ complex128 = DType("complex128", "c", 16, "c128")
 
 BOOL = frozenset({bool_})
 INTEGERS = frozenset({uint8, int8, int16, int32, int64})
-HALVES = frozenset({float16, bfloat16})
-FLOATS = HALVES | {float32, float64}
+LOW_PRECISION = frozenset({float16, bfloat16})
+FLOATS = LOW_PRECISION | {float32, float64}
 COMPLEX = frozenset({complex64, complex128})
 REALS = INTEGERS | FLOATS
 INEXACT = FLOATS | COMPLEX

@@ -117,7 +117,7 @@ class Group:
         out = total = new(x, shape=shape, order="C")
         if x.dtype.kind == "c":
             x, total = x.ravel().view(x.real.dtype), out.ravel().view(x.real.dtype)
-        elif is_narrow := x.itemsize < 4:  # the libraries lack some, and halves would lose digits
+        elif is_narrow := x.itemsize < 4:  # the libraries lack some, and low precision loses digits
             x = x.astype(np.int32 if x.dtype.kind in "biu" else np.float32)
             total = new(x, shape=shape, order="C")
 

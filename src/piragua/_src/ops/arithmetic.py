@@ -102,7 +102,9 @@ class _Scaling(Elementwise):
         if len(args) == 2 and type(args[0]) is not type(args[1]) and not kwargs:
             x, y = args
             tensor, number = (x, y) if isinstance(x, Tensor) else (y, x)
-            is_low_precision = isinstance(tensor, Tensor) and tensor.meta.dtype in dtypes.HALVES
+            is_low_precision = (
+                isinstance(tensor, Tensor) and tensor.meta.dtype in dtypes.LOW_PRECISION
+            )
             if is_low_precision and isinstance(number, (int, float)):
                 wide = as_type(tensor, float32)
                 return as_type(self(wide, y) if tensor is x else self(x, wide), tensor.dtype)

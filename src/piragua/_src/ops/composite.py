@@ -35,7 +35,7 @@ class CompositeOp(OpDef[Result]):
 
     The meta rule describes the usual form of the op. A call that it refuses is traced as the
     decomposition, which either copes or raises the error that eager code does. So is a call under
-    `auto_cast`, where each part gets a precision of its own.
+    `auto_cast`, where each part gets a precision of its own unless the op declares `amp`.
     """
 
     decompose: Callable[..., Any]
@@ -52,9 +52,12 @@ class CompositeOp(OpDef[Result]):
 
     def __call__(self, *args: Any) -> Result:
         """Compute the op, or add it to the Program that is being built."""
+        if (amp := state.amp) is not None:
+            is_whole = amp.covers(self.amp)
+            return amp.call(self, self.amp, args, {}) if is_whole else self.decompose(*args)
         tracer = state.tracer
         is_wanted_whole = self.kernels or (tracer is not None and tracer.keeps_composites)
-        if not is_wanted_whole or state.amp is not None:
+        if not is_wanted_whole:
             return self.decompose(*args)
         count = len(self.operand_names)
         operands, settings = args[:count], args[count:]

@@ -72,7 +72,9 @@ class Elementwise(OpDef[Tensor]):
         self.meta_rule = self._meta_rule
         self.reference(self.on_arrays)
         if ufunc:
-            self.kernels.append(Kernel(getattr(np, ufunc), dtypes=dtypes.NUMBERS - dtypes.HALVES))
+            self.kernels.append(
+                Kernel(getattr(np, ufunc), dtypes=dtypes.NUMBERS - dtypes.LOW_PRECISION)
+            )
         if on_sizes:
             self.on_sizes(functor)
         self._integers_as, self._result, self._is_holomorphic = integers_as, result, is_holomorphic

@@ -42,7 +42,7 @@ class _Matmul(OpDef[Tensor]):
 def _pays(call: Workload) -> bool:
     if call.device is not None:
         # The reference kernel multiplies low precisions in float32, without the tensor cores.
-        return call.result.dtype in dtypes.HALVES and work.revisits(call)
+        return call.result.dtype in dtypes.LOW_PRECISION and work.revisits(call)
     flops = _flops(call.result, *call.args.values())
     return work.streams(call) or (work.is_on_floats(call) and flops >= MIN_FLOPS)
 

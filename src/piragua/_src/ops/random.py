@@ -92,7 +92,7 @@ def draw_uniform(key: Meta, shape: Sizes, dtype: DType, min: float, max: float) 
 @draw_uniform.reference
 def _(key: Array, shape: Ints, dtype: DType, min: float, max: float, *, xp: Any) -> Array:
     values = _stream(key, xp).random(shape, dtypes.widened(dtype).numpy)
-    if (min, max) == (0, 1) and dtype not in dtypes.HALVES:  # as for every mask of dropout
+    if (min, max) == (0, 1) and dtype not in dtypes.LOW_PRECISION:  # as for every mask of dropout
         return values
     values = (values * (max - min) + min).astype(dtype.numpy, copy=False)
     low, high = np.array([min, max], dtype.numpy)

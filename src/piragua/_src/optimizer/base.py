@@ -316,7 +316,7 @@ class Optimizer:
     # State. Its keys are those of Paddle's files.
 
     def _has_master(self, param: Tensor) -> bool:
-        return self._multi_precision and param.dtype in dtypes.HALVES
+        return self._multi_precision and param.dtype in dtypes.LOW_PRECISION
 
     def _key(self, param: Tensor, slot: Slot) -> str:
         owner = f"{param.name}_fp32_master_0" if self._has_master(param) else param.name

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from piragua._src.codegen import machine, pool
 from piragua._src.codegen.target import Target
-from piragua._src.compiler import halves, lowering, precision
+from piragua._src.compiler import lowering, precision
 from piragua._src.compiler.backend import Backend
+from piragua._src.compiler.widening import widening
 from piragua._src.core.dtypes import bfloat16
 from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Program
@@ -32,7 +33,7 @@ class CpuBackend(Backend):
         if not any(x.meta.dtype is bfloat16 for x in results):
             return []
         matmuls = [] if "bfloat16" in self.precisions else [matmul]
-        return [halves.widening([bfloat16], Tag.ACCUMULATES | Tag.WINDOWED, *matmuls)]
+        return [widening([bfloat16], Tag.ACCUMULATES | Tag.WINDOWED, *matmuls)]
 
     def start_compiling(self, launch: Launch) -> None:
         """Add the kernel to the batch that is open."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from piragua._src.compiler import halves
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.lowering.cuda import GPU
+from piragua._src.compiler.widening import widening
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Operation, Program, Value
@@ -24,7 +24,7 @@ class CudaBackend(Backend):
 
     def legalizing(self, program: Program) -> list[Pattern]:
         """Only cuBLAS sums float16 and bfloat16 as they are."""
-        return [pool_whole_images, halves.widening(dtypes.HALVES, Tag.ACCUMULATES, scatter_at)]
+        return [pool_whole_images, widening(dtypes.LOW_PRECISION, Tag.ACCUMULATES, scatter_at)]
 
     def new_schedule(self, threads: int | None) -> GpuSchedule:
         """Return a schedule. Each kernel has a grid of its own, so `threads` means nothing."""

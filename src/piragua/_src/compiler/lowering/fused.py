@@ -23,7 +23,7 @@ from piragua._src.compiler.fusion.operation import (
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import COMMON, CPU
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import HALVES, DType
+from piragua._src.core.dtypes import LOW_PRECISION, DType
 from piragua._src.core.sizes import Shape
 from piragua._src.ir.program import Operation, Value, flatten_operands
 from piragua._src.kernels import expression as expressions
@@ -52,7 +52,7 @@ def _converted(x: Expr, dtype: DType) -> Expr:
 
 def functor_of(op: Operation) -> Functor | None:
     """Return the scalar function of an elementwise operation, if generated code can do it."""
-    if op.definition is nextafter and op.result.meta.dtype in HALVES:
+    if op.definition is nextafter and op.result.meta.dtype in LOW_PRECISION:
         return None  # a functor gets them as float32, whose neighbours are far nearer
     function = _converted if op.definition is basic.cast else op.definition.functor
     dtypes = [operand.meta.dtype for operand in op.operands]

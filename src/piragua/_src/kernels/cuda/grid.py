@@ -88,7 +88,7 @@ class Vectors(Generic[Length]):
     @staticmethod
     def of(columns: Size, views: Sequence[View]) -> Vectors:
         """Return what suits some views. Every storage starts at a multiple of 16 bytes."""
-        width = 8 if any(view.dtype in dtypes.HALVES for view in views) else 4
+        width = 8 if any(view.dtype in dtypes.LOW_PRECISION for view in views) else 4
         steps = [columns]
         for view in views:
             if view.strides[-1] == 1:

@@ -262,7 +262,7 @@ def fp8_fp8_half_gemm_fused(
     activations: dict[str, Any] = {"identity": lambda value: value, "relu": relu, "gelu": gelu}
     if act not in activations:
         raise ValueError(f"act must be one of {', '.join(activations)}, not {act!r}")
-    if dtypes.as_dtype(output_dtype) not in dtypes.HALVES:
+    if dtypes.as_dtype(output_dtype) not in dtypes.LOW_PRECISION:
         raise DTypeError(f"output_dtype must be float16 or bfloat16, not {output_dtype}")
     widen = functools.partial(as_type, dtype=dtypes.float32)
     result = matmul(widen(x), widen(y), transpose_x, transpose_y) * scale

@@ -12,13 +12,13 @@ from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ops.basic import as_type, widened
 
 
-def widening(halves: Collection[DType], tags: Tag, *others: Any) -> Pattern:
-    """Return the pattern for `others` and the ops with one of `tags`, if they give `halves`."""
+def widening(low: Collection[DType], tags: Tag, *others: Any) -> Pattern:
+    """Return the pattern for `others` and the ops with any of `tags`, where they give one of `low`."""
 
     @pattern()
     def widen(op: Operation, build: Builder) -> Value | None:
         is_sum = op.definition.tags & tags or op.definition in others
-        if not is_sum or op.result.meta.dtype not in halves:
+        if not is_sum or op.result.meta.dtype not in low:
             return None
 
         def in_float32(*operands: Tensor | Sequence[Tensor] | None) -> Tensor:
