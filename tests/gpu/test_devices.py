@@ -12,6 +12,7 @@ import pytest
 
 import piragua as pg
 from piragua._src.core import gpu
+from piragua._src.dispatch import dispatcher
 from tests.gpu.conftest import on_stand_in
 
 GPU = "Place(gpu:0)"
@@ -238,3 +239,28 @@ def test_memory_is_shared_with_other_libraries(cupy):
     assert where(pg.from_dlpack(pg.to_dlpack(ours))) == GPU
     pg.set_device("gpu")
     assert where(pg.from_dlpack(np.ones(2)), pg.from_numpy(np.ones(2))) == "Place(cpu)"
+
+
+def test_calls_on_the_host_stay_cached_and_never_take_a_gpus_tensors(cupy, monkeypatch):
+    x = pg.to_tensor([1.0, 2.0], stop_gradient=False)
+    for _ in range(2):
+        x * x
+    on_gpu = x.cuda()
+    assert (where(on_gpu * on_gpu), (on_gpu * on_gpu).tolist()) == (GPU, [1, 4])
+    monkeypatch.delattr(dispatcher, "apply")
+    assert (x * x).tolist() == [1, 4]
+
+
+@pytest.mark.filterwarnings("ignore:as in Paddle")
+@pytest.mark.parametrize("wrap", [lambda function: function, pg.jit.to_static])
+def test_mixed_precision_leaves_the_host_alone(cupy, wrap):
+    def mixed(x):
+        with pg.amp.auto_cast():
+            return x @ x
+
+    x, inside, outside = pg.ones([2, 2]), wrap(mixed), wrap(lambda x: x @ x)
+    assert [inside(y).dtype for y in (x, x.cuda(), x)] == [pg.float32, pg.float16, pg.float32]
+    with pg.amp.auto_cast():
+        assert [outside(y).dtype for y in (x.cuda(), x)] == [pg.float16, pg.float32]
+    assert pg.amp.decorate(pg.nn.Linear(2, 2), level="O2").weight.dtype is pg.float32
+    assert pg.amp.GradScaler().scale(x.sum()).item() == 4

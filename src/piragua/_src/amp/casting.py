@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from piragua._src.core import dtypes, gpu
@@ -44,6 +44,14 @@ class Policy(AmpMode):
     white: frozenset[str]  # the user's custom lists
     black: frozenset[str]
     promotes: bool
+    is_for_gpus: bool = False  # whether calls on the host are left as they are
+
+    def _applies(self, tensors: Sequence[Tensor]) -> bool:
+        if not self.is_for_gpus:
+            return True
+        if state.tracer is None:
+            return devices.involve_gpu(tensors)
+        return state.traces_for_gpu or state.tracer.is_static_mode
 
     def _fixed_precision(self, rule: AmpRule) -> DType | None:
         """Return the dtype that an op runs in whatever its operands are, if there is one."""
@@ -82,9 +90,10 @@ class Policy(AmpMode):
         kwargs: dict[str, Any],
     ) -> Any:
         """Call an op or a public function, with its float operands in the precision it gets."""
-        given: set[DType] = set()
-        _map_tensors(lambda x: given.add(x.dtype), [*args, *kwargs.values()])
-        dtype = self._precision(rule, given)
+        tensors: list[Tensor] = []
+        _map_tensors(tensors.append, [*args, *kwargs.values()])
+        given = {x.dtype for x in tensors}
+        dtype = self._precision(rule, given) if self._applies(tensors) else None
 
         def converted(x: Tensor) -> Tensor:
             is_free = x.dtype is dtypes.float32 or x.dtype in dtypes.LOW_PRECISION
@@ -97,15 +106,21 @@ class Policy(AmpMode):
             return function(*_map_tensors(converted, args), **named)
 
 
-def takes_effect() -> bool:
-    """Tell whether to mix precisions here, and warn if not. Paddle does not, eagerly on a CPU."""
+def _takes_effect_on_host() -> bool:
     # A `to_static` call may run eagerly at any time, so it must do the same either way.
     is_call = state.convert is not None and state.convert.may_run_eagerly
-    if (
-        (state.tracer is not None and not is_call)
-        or gpu.loaded
-        or get_flags("FLAGS_amp_on_cpu")["FLAGS_amp_on_cpu"]
-    ):
+    is_program = state.tracer is not None and not is_call
+    return is_program or get_flags("FLAGS_amp_on_cpu")["FLAGS_amp_on_cpu"]
+
+
+def takes_effect(tensors: Sequence[Tensor] | None = None) -> bool:
+    """Tell whether to mix precisions, and warn if not. Paddle does not, eagerly on a CPU.
+
+    That is for `tensors` or, if they are not known yet, for any that there may be.
+    """
+    if _takes_effect_on_host():
+        return True
+    if gpu.loaded and (tensors is None or devices.involve_gpu(tensors)):
         return True
     warnings.warn(
         "as in Paddle, eager mixed precision has no effect on a CPU; "
@@ -145,6 +160,8 @@ def auto_cast(
         require(not white & black, "the names in both custom lists", set(white & black), "none")
         promotes = use_promote or level != "O2"
         policy = Policy(level, low_precision_dtype(dtype), white, black, promotes)
+        if not _takes_effect_on_host():
+            policy = dataclasses.replace(policy, is_for_gpus=True)
     with using(amp=policy if policy and takes_effect() else None):
         yield
 
@@ -161,7 +178,7 @@ def autocast(
 
 def amp_state() -> dict[str, Any] | None:
     """Return the arguments that would repeat the present `auto_cast` block, if there is one."""
-    if (policy := state.amp) is None:
+    if not isinstance(policy := state.amp, Policy):
         return None
     return {
         "enable": True,

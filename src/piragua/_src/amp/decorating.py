@@ -70,14 +70,15 @@ def decorate(
     ):
         for item in items:
             require(isinstance(item, kinds), what, item, f"of the class {kinds[0].__name__}")
-    if level == "O2" and takes_effect():
+    parameters = [x for model in as_list(models) for x in model.parameters()]
+    if level == "O2" and takes_effect(parameters):
         layers = [layer for model in as_list(models) for layer in model.sublayers(True)]
         _lower(layers, low, excluded)
         for optimizer in inner:
             optimizer._multi_precision = master_weight is not False
+        for parameter in parameters:
+            parameter._has_master_grad = master_grad
         for model in as_list(models):
-            for parameter in model.parameters():
-                parameter._has_master_grad = master_grad
             if saved:
                 model.register_state_dict_hook(functools.partial(_convert_state, saved))
     return models if optimizers is None else (models, optimizers)

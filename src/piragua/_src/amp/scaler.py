@@ -16,6 +16,7 @@ from piragua._src.core.names import unique_name
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.ops import reduction
 from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened
 from piragua._src.ops.comparison import isfinite, where
@@ -64,6 +65,7 @@ class GradScaler:
         self._scale = _held("loss_scaling", (1,), 1, dtypes.float32)
         self._incr_count = _held("num_good_steps", (), 0, dtypes.int32)
         self._decr_count = _held("num_bad_steps", (), 0, dtypes.int32)
+        self._awaits_device = gpu.loaded is not None  # the first loss shows where the model is
         self._cache_found_inf = False
         self._settings: dict[str, Any] = {}
         self._finite: dict[Optimizer, Tensor] = {}  # those unscaled since the last update
@@ -77,6 +79,11 @@ class GradScaler:
     def scale(self, var: Tensor) -> Tensor:
         """Return `var` times the scale."""
         meta_of(var, "scale: var")
+        if self._enable and self._awaits_device and not takes_effect([var]):
+            # It was made once a GPU was in use, and only now learns that the model is not on one.
+            self._enable = self._use_dynamic_loss_scaling = False
+            self.set_init_loss_scaling(1.0)
+        self._awaits_device = False
         with using(amp=None):
             return widened(var) * self._scale if self._enable else var
 
@@ -155,10 +162,10 @@ class GradScaler:
         program = getattr(loss._value.block, "owner", None)
         with using(tracer=program.builder if program else state.tracer):
             pairs, is_finite = self._unscaled(optimizer.backward(*args, **kwargs))
-            start = len(state.tracer.block.ops)
+            start = len(current_tracer().block.ops)
             cond(is_finite, lambda: optimizer.apply_gradients(pairs).clear())
             self._adapt(is_finite)
-            return state.tracer.block.ops[start:], pairs
+            return current_tracer().block.ops[start:], pairs
 
     def is_enable(self) -> bool:
         """Tell whether it scales at all."""

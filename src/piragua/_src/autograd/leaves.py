@@ -52,7 +52,7 @@ def backward(
     outputs = as_tensors(tensors, "backward: tensors")
     seeds = as_seeds(grad_tensors, len(outputs), "backward: grad_tensors")
     is_nested = state.receivers is not None  # as when a PyLayer's `backward` calls this
-    receivers = state.receivers if is_nested else {}
+    receivers = {} if state.receivers is None else state.receivers
 
     def deliver(node: Leaf, grad: Tensor) -> None:
         if (leaf := node.tensor()) is not None:

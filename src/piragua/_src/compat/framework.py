@@ -12,6 +12,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.places import Place, place_of
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.jit.libraries import not_to_static
 from piragua._src.ops import generator
 from piragua._src.optimizer.clip import norm_of
@@ -65,7 +66,7 @@ def in_pir_mode() -> bool:
 
 def in_to_static_mode() -> bool:
     """Tell whether `to_static` is tracing."""
-    return in_pir_mode() and not state.tracer.is_static_mode
+    return in_pir_mode() and not current_tracer().is_static_mode
 
 
 in_declarative_mode = in_to_static_mode

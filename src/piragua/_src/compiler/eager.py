@@ -48,8 +48,10 @@ def bind(
     fixed = [x for name, x in named if name in jitted.fixed and isinstance(x, Meta)]
     device = next((device for device in placement or () if device is not None), None)
     bound = _bound(jitted, args, [length for meta in fixed for length in meta.shape], device)
-    if bound is None or not jitted.donate:
-        return bound and bound.call
+    if bound is None:
+        return None
+    if not jitted.donate:
+        return bound.call
     return bound.update if bound.trace.executable.segments else None
 
 
@@ -115,12 +117,15 @@ def _bound(
         return None
     values: list[float] = []
     general = _with_arguments(_with_unknown_sizes(args, fixed), values)
-    key = _Traces, jitted, general, state.amp
+    is_for_gpu = device is not None
+    key = _Traces, jitted, general, state.amp, is_for_gpu
     traces: _Traces = cache.entries.get(key) or cache.store(key, _Traces())
     traces.was_used = True
     found = next((x for x in tuple(traces.made) if settings.hold(x.guards, values)), None)
     if found is None:
-        traces.made.append(found := _traced(jitted, general, values))
+        with using(traces_for_gpu=is_for_gpu):
+            found = _traced(jitted, general, values)
+        traces.made.append(found)
     numbers = [
         QUIET.copy().run(number_as, settings.evaluate(formula, values), dtype)
         for formula, dtype in found.setting_inputs

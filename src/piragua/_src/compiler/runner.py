@@ -18,6 +18,7 @@ from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Effect, Tensor, devices
 from piragua._src.dispatch.state import profiled, state, using
 from piragua._src.dispatch.tape import Composite, Node, Saved, edge_of
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.ir.program import Program, Value
 from piragua._src.ops import arrays
 from piragua._src.ops.basic import assign
@@ -40,7 +41,7 @@ def _as_python(output: Tensor) -> Any:
 
 def kept_from_writes(tensors: Sequence[Tensor]) -> list[Any]:
     """Lift tensors, and copy each that shares the memory of a parameter which the run writes."""
-    written = written_parameters(state.tracer.program)
+    written = written_parameters(current_tracer().program)
 
     def is_at_risk(value: Value) -> bool:
         maker = value.producer
@@ -48,7 +49,7 @@ def kept_from_writes(tensors: Sequence[Tensor]) -> list[Any]:
             maker = maker.operands[0].producer
         return maker is not None and maker.attrs.get("parameter_name") in written
 
-    return [assign(x) if is_at_risk(x._value) else x for x in map(state.tracer.lift, tensors)]
+    return [assign(x) if is_at_risk(x._value) else x for x in map(current_tracer().lift, tensors)]
 
 
 class Runner:

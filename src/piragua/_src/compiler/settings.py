@@ -113,7 +113,7 @@ class _Variant:
         op.kernels, op.size_kernel, op.payoff = [], None, None
         if original.decompose:
             op.decompose = self._reordered(original.decompose)
-        if isinstance(op, Elementwise):
+        if isinstance(op, Elementwise) and isinstance(original, Elementwise):
             op.functor = self._functor
             op.kernels = [Kernel(self._reordered(original.on_arrays))]
         return op

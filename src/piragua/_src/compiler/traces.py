@@ -13,8 +13,8 @@ from piragua._src.compiler.lowering import is_quick
 from piragua._src.compiler.runner import Runner
 from piragua._src.core import sizes
 from piragua._src.dispatch import Tensor, structure
-from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tracer import trace
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tracer import current_tracer, trace
 from piragua._src.ir.program import Operation, Program
 from piragua._src.ops.basic import full
 from piragua._src.runtime.interpreter import Interpreter
@@ -87,7 +87,7 @@ class Trace:
 
         def all_gradients(*inputs: Tensor) -> list[Tensor]:
             outputs = self._replay(inputs, [True] * len(inputs))
-            forward.update(state.tracer.block.ops)  # type: ignore[union-attr]
+            forward.update(current_tracer().block.ops)
             found = [gradients([output], inputs, retain_graph=True) for output in outputs]
             reached.extend(tuple(grad is not None for grad in grads) for grads in found)
             return [grad for grads in found for grad in grads if grad is not None]

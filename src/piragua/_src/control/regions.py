@@ -16,7 +16,7 @@ from piragua._src.dispatch.modes import Scope
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Node
 from piragua._src.dispatch.tensor import symbolic
-from piragua._src.dispatch.tracer import Tracer, snapshot, unlink
+from piragua._src.dispatch.tracer import Tracer, current_tracer, snapshot, unlink
 from piragua._src.ir.program import UNWRITTEN, Operation, Value
 
 Step = Callable[..., Sequence[Any]]
@@ -53,7 +53,7 @@ def _is_true(condition: Any) -> bool:
 def loop(condition: Any, inputs: Sequence[Any], step: Step) -> list[Any]:
     """Return the variables once the condition is false. `step` gives it, and then them, anew."""
     if state.tracer is not None:
-        return _Loop(state.tracer, inputs, step).trace(condition)
+        return _Loop(current_tracer(), inputs, step).trace(condition)
     variables = list(inputs)
     while _is_true(condition):
         condition, *variables = step(*variables)
@@ -65,9 +65,9 @@ def branch(condition: Any, if_true: Step, if_false: Step, align: Step | None = N
 
     `align` is called once both have been traced, and gives the two lists in their place.
     """
-    tracer = state.tracer
-    if tracer is None or isinstance(condition, bool):
+    if state.tracer is None or isinstance(condition, bool):
         return list(if_true() if _is_true(condition) else if_false())
+    tracer = current_tracer()
     condition = tracer.lift(values.as_condition(condition, _CONDITION))
     notes = _next_notes(tracer)
     scopes = [tracer.new_scope((), notes.setdefault(side, {})) for side in (True, False)]

@@ -12,7 +12,7 @@ from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves, tree_map, with_leaves
 from piragua._src.dispatch import Array, Tensor, op
 from piragua._src.dispatch.state import state
-from piragua._src.dispatch.tracer import unlink
+from piragua._src.dispatch.tracer import current_tracer, unlink
 from piragua._src.ops import arrays
 from piragua._src.ops.basic import as_type, full, meta_of, reshape
 from piragua._src.ops.comparison import where
@@ -63,7 +63,8 @@ def unfold(step: Callable[[Tensor, Any], tuple[Any, Any, Any]], carried: Any) ->
         return [again, index + 1, carried, logs]
 
     start, logs = [full((), True, dtypes.bool_), full((), 0, dtypes.int64), carried], None
-    if tracer := state.tracer:
+    if state.tracer is not None:
+        tracer = current_tracer()
         # A Program needs the arrays first, so try an iteration and take it back.
         roll_back = tracer.checkpoint()
         with tracer.nested() as block:

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Symbolic, Tensor
-from piragua._src.dispatch.tracer import snapshot
+from piragua._src.dispatch.tracer import current_tracer, snapshot
 from piragua._src.ir.program import Value
 
 
@@ -32,9 +31,9 @@ def absence_of(grad: Tensor | None) -> Absence | None:
 
 def absent_if(grad: Tensor, flag: Tensor | None, is_zero: bool) -> Tensor:
     """Return a new handle on a gradient of a Program, which is absent where `flag` holds."""
-    handle = snapshot(state.tracer.lift(grad))
+    handle = snapshot(current_tracer().lift(grad))
     if flag is not None:
-        vars(handle)["_absence"] = Absence(state.tracer.lift(flag), is_zero, handle._value)
+        vars(handle)["_absence"] = Absence(current_tracer().lift(flag), is_zero, handle._value)
     return handle
 
 

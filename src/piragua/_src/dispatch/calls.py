@@ -89,7 +89,7 @@ def _key(function: object, operands: int, args: Sequence[Any], kwargs: dict[str,
     return tuple(key)
 
 
-def _setting_key(x: Any) -> Hashable:
+def _setting_key(x: Any) -> object:
     """Equal keys must mean equal calls, but 1 equals 1.0 and True, and 0.0 equals -0.0."""
     kind = type(x)
     if kind is list or kind is tuple:

@@ -165,6 +165,12 @@ def are_on_host(tensors: Sequence[Tensor]) -> bool:
     return is_fixed and all([x._device() is None for x in tensors])
 
 
+def involve_gpu(values: Sequence[object]) -> bool:
+    """Tell whether a tensor among `values` is on a GPU or, with none, the current device is one."""
+    found = [device_of(x) for x in values if isinstance(x, Tensor)] or [_current.device]
+    return any(device is not None for device in found)
+
+
 def stay_on_host(op: Primitive, operands: Operands) -> bool:
     """Tell whether `apply` would do nothing but run this call on the host."""
     if not gpu.loaded:

@@ -18,7 +18,7 @@ from piragua._src.dispatch.modes import Mode
 from piragua._src.dispatch.primitive import Attrs, Operands, Packer, Primitive, only
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Call, OpNode
-from piragua._src.dispatch.tensor import Tensor, fresh, wrap
+from piragua._src.dispatch.tensor import Array, Tensor, fresh, wrap
 from piragua._src.ir.program import Literal, flatten_operands, map_operands
 
 _meta_of = operator.attrgetter("meta")
@@ -53,7 +53,7 @@ class Prepared(NamedTuple):
     is_exact: bool  # False if the data decide some size
     call: Call | None  # for the tape, if the op has gradient rules
     as_array: Callable[[Any, Any], Any]  # gives a kernel's result its dtype and device
-    array_type: type
+    array_type: type[Array]
 
 
 def apply(op: Primitive, operands: Operands, attrs: Attrs) -> Any:

@@ -10,11 +10,10 @@ import abc
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from piragua._src.core.dtypes import DType
-from piragua._src.core.meta import Meta
 from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.tensor import Symbolic, Tensor
 from piragua._src.dispatch.traits import AmpRule
@@ -104,10 +103,6 @@ class TracingMode(Mode, abc.ABC):
     def write_to_partners(self, target: Tensor) -> None:
         """Repeat a write to `target` on each tensor that may be the same one."""
 
-    @abc.abstractmethod
-    def nested(self, arg_metas: Iterable[Meta] = ()) -> contextlib.AbstractContextManager[Block]:
-        """Record into a new block that writes to no outer tensor."""
-
     def original(self, tensor: Tensor) -> Symbolic | None:
         """Return `tensor` as it was before the first write. Only static mode remembers that."""
         return None
@@ -124,10 +119,14 @@ class Conversion(Protocol):
 
     @property
     def is_strict(self) -> bool:
-        """Whether all must be traced, so that the call never falls back to eager code."""
+        """Whether a Program must be made, even of code that does not suit one."""
 
-    def __call__(self, function: Any) -> Any:
+    @property
+    def may_run_eagerly(self) -> bool:
+        """Whether what is traced must do just what eager code would."""
+
+    def __call__(self, function: Any, /) -> Any:
         """Return what to call in place of `function`."""
 
-    def call_layer(self, layer: Any, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call_layer(self, layer: Any, inputs: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
         """Call a Layer, with its `forward` rewritten."""

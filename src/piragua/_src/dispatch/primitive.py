@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -52,7 +51,7 @@ class Workload(NamedTuple):
     @property
     def counts(self) -> list[int]:
         """The number of elements of each operand, and then of the result."""
-        return [math.prod(meta.shape) for meta in (*self.operands, self.result)]  # type: ignore[misc]
+        return [int(meta.numel) for meta in (*self.operands, self.result)]
 
 
 class Payoff(NamedTuple):

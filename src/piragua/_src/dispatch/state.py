@@ -35,6 +35,7 @@ class _State(threading.local):
 
     grad_enabled: bool = True
     tuned: bool = True  # whether eager ops may use generated kernels, or only reference ones
+    traces_for_gpu: bool = False  # whether a function that is traced was called on a GPU's tensors
     convert: Conversion | None = None
     # The functions that pack and unpack what the tape saves.
     saved_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Any]] | None = None

@@ -81,14 +81,21 @@ def make(
 ) -> Thunk:
     """Return the thunk for calls like one of `op` on `operands`, which came from `args`."""
     (meta,) = prepared.metas
-    kernel, keywords = prepared.kernel, {}
+    kernel = prepared.kernel
+    keywords: dict[str, Any] = {}
     if prepared.generated:
         kernel, attrs = prepared.generated, ()
     elif isinstance(kernel, functools.partial) and not kernel.args:
-        kernel, keywords = kernel.func, kernel.keywords
+        keywords = kernel.keywords
+        kernel = kernel.func
     elif isinstance(kernel, np.ufunc) and not meta.shape and _UFUNCS_GIVE_0D:
         keywords = {"out": ...}
-    values = {"kernel": kernel, "call": prepared.call, "meta": meta, "metas": (meta,)}
+    values: dict[str, Any] = {
+        "kernel": kernel,
+        "call": prepared.call,
+        "meta": meta,
+        "metas": (meta,),
+    }
     values["dtype"] = meta.dtype.numpy
     values |= {f"attr{n}": attr for n, attr in enumerate(attrs)}
     values |= keywords

@@ -183,6 +183,13 @@ class Tracer(TracingMode):
         return [symbolic(result) for result in operation.results]
 
 
+def current_tracer() -> Tracer:
+    """Return this thread's tracer, in code that runs only while a Program is being built."""
+    tracer = state.tracer
+    assert isinstance(tracer, Tracer), "no Program is being built"
+    return tracer
+
+
 def _set_stop_gradient(tensor: Symbolic, stop: bool) -> None:
     if stop and not tensor._value.stop_gradient and tensor._edge is not None:
         # The cut must be an operation, or a copy of the Program would not have it.

@@ -12,6 +12,7 @@ from piragua._src.core.groups import Group, ReduceOp
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.devices import device_of, moved
 from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.distributed import functional
 from piragua._src.distributed.buckets import byte_count
 from piragua._src.distributed.communication import broadcast
@@ -153,7 +154,7 @@ class DistributedOptimizer:
             raise NotImplementedError("minimize: a Program can only be trained data-parallel")
         program = getattr(loss._value.block, "owner", None)
         with using(tracer=program.builder if program else state.tracer):
-            for tensor in state.tracer.program.parameters.values():
+            for tensor in current_tracer().program.parameters.values():
                 if initializer := getattr(tensor, "_initializer", None):
                     tensor._initializer = functools.partial(self._initialize, initializer)
             pairs = self._inner_opt.backward(loss, *args, **kwargs)

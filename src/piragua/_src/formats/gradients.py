@@ -16,7 +16,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.trees import as_list
 from piragua._src.dispatch import OpDef, Tensor, structure
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tracer import trace
+from piragua._src.dispatch.tracer import current_tracer, trace
 from piragua._src.formats.forms import WRITERS
 from piragua._src.formats.model import Model
 from piragua._src.ir.program import Program
@@ -97,7 +97,7 @@ def _traced(
     given: list[bool] = []
 
     def run(*tensors: Tensor) -> list[Tensor]:
-        state.tracer.sizes_as_tensors = True
+        current_tracer().sizes_as_tensors = True
         grads = backward(tensors[: len(outputs)], tensors[len(outputs) :])
         given.extend(each is not None for each in grads)
         return [each for each in grads if each is not None]

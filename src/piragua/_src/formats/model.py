@@ -16,8 +16,8 @@ from piragua._src.core.errors import reworded
 from piragua._src.core.meta import Meta
 from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import Tensor
-from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tracer import trace
+from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tracer import current_tracer, trace
 from piragua._src.formats.weights import Wanted, Weights, stand_ins
 from piragua._src.ir.program import Program
 from piragua._src.ops.checks import assuming
@@ -76,7 +76,7 @@ def value_in(scope: Scope, argument: Any) -> Any:
 def run_steps(steps: Sequence[Any], scope: Scope) -> None:
     """Trace steps in order. An error says which op of the file it came from."""
     for step in steps:
-        state.tracer.location = step.location
+        current_tracer().location = step.location
         try:
             step.run(scope)
         except Exception as error:  # a damaged file can hand any op anything
@@ -141,7 +141,7 @@ class Model:
 
         def run(*tensors: Tensor) -> list[Tensor]:
             # An op may read sizes from an eager tensor, which it must not do from a stand-in.
-            lift = state.tracer.lift
+            lift = current_tracer().lift
             return self.call(tensors, weights if are_real else tree_map(lift, dict(weights)))
 
         # The Program must be differentiable even if it is loaded under `no_grad`. Untrainable
@@ -174,11 +174,11 @@ class Model:
         chosen = self if self.conditions is None else self._variant_for(inputs)
         scope: Scope = {FileVariable(name): weight for name, weight in weights.items()}
         scope.update({place: inputs[name] for name, (place, _) in chosen.inputs.items()})
-        location = state.tracer.location
+        location = current_tracer().location
         try:
             run_steps(chosen.steps, scope)
         finally:
-            state.tracer.location = location
+            current_tracer().location = location
         for name, variable in chosen.outputs:
             if not isinstance(scope.get(variable), Tensor):
                 raise ValueError(f"cannot load the model: no op gives its output {name!r}")
@@ -213,7 +213,7 @@ class Model:
         if not isinstance(slack, sizes.Dim):
             return slack >= 0
         assumed = assumptions.current()
-        if assumed is None or not assumed.covers(slack) or state.tracer.scope is not None:
+        if assumed is None or not assumed.covers(slack) or current_tracer().scope is not None:
             return None
         if self.variants or assumed.example(slack) is None:
             return assumed.choose(slack, True)

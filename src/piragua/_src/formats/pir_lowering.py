@@ -12,6 +12,7 @@ from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Effect, OpDef, Symbolic, Tag, Tensor, structure
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.primitive import Primitive
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.formats.forms import Form, Written, written
@@ -115,12 +116,13 @@ class PirLowering(Tracer):
 
     def append(
         self,
-        op: OpDef[Any],
+        op: Primitive,
         operands: tuple[Any, ...],
         attrs: tuple[Any, ...],
         result_metas: Sequence[Meta],
         blocks: Sequence[Block] = (),
     ) -> list[Tensor]:
+        assert isinstance(op, OpDef)
         if Tag.UNSAVED in op.tags:
             return list(operands)
         if Tag.OWN_GRADIENT in op.tags and self._order < _MAX_ORDER:

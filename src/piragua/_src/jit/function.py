@@ -13,7 +13,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from piragua._src.core import gpu
 from piragua._src.core.errors import ArgumentError
+from piragua._src.core.trees import leaves
+from piragua._src.dispatch import devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.jit.cache import MAX_SIGNATURES, Budget, Declined, Match, TraceCache
 from piragua._src.jit.callees import Callees
@@ -95,14 +98,18 @@ class StaticFunction(Machinery):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Return what the function would."""
         function = self.dygraph_function
-        if tracing := current():
+        if (tracing := current()) and state.convert is not None:
             tracing.journal.outermost().know(function)
             return state.convert(function)(*args, **kwargs)
         if state.tracer is not None:
-            with Converter(Mode.PROGRAM, Journal()).active():
-                return state.convert(function)(*args, **kwargs)
+            converter = Converter(Mode.PROGRAM, Journal())
+            with converter.active():
+                return converter(function)(*args, **kwargs)
         if not _enabled:
             return function(*args, **kwargs)
+        if gpu.loaded and devices.involve_gpu(leaves((args, kwargs))) != state.traces_for_gpu:
+            with using(traces_for_gpu=not state.traces_for_gpu):
+                return self(*args, **kwargs)
         arguments = Arguments(self._signature, args, kwargs, self.input_spec, self._is_decorated)
         is_exact = False
         while True:

@@ -98,6 +98,12 @@ class Tracing:
         self.doubts.append(reason + running_line())
 
 
+def active_tracing() -> Tracing:
+    """Return the tracing that this thread is in, in code that runs only inside one."""
+    assert isinstance(state.convert, Tracing), "no function is being traced"
+    return state.convert
+
+
 def current() -> Tracing | None:
     """Return the tracing that this thread is in, if it is in one."""
     tracing = state.convert

@@ -57,7 +57,8 @@ def explained(error: Exception, name: str) -> Exception:
 
 def settings() -> tuple[Any, ...]:
     """Return the settings of piragua's own that decide what a function does."""
-    return state.grad_enabled, state.amp, dtypes.default_float(), devices.current()
+    placement = devices.current(), state.traces_for_gpu
+    return state.grad_enabled, state.amp, dtypes.default_float(), *placement
 
 
 class Trace:

@@ -13,6 +13,7 @@ from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.nn.initializers import (
     Constant,
     Initializer,
@@ -173,7 +174,7 @@ def make_parameter(
     with using(tracer=None, grad_enabled=False):
         initializer(parameter, None)
     if state.tracer is not None:
-        state.tracer.parameter_name(parameter)
+        current_tracer().parameter_name(parameter)
     return parameter
 
 

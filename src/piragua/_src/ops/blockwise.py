@@ -25,7 +25,7 @@ def needs_blocks(x: Tensor, dtype: DType) -> bool:
     """Tell whether converting `x` to `dtype` would make a large, wider copy."""
     meta = meta_of(x)
     is_wider = dtype.itemsize > meta.dtype.itemsize
-    return is_wider and state.tracer is None and math.prod(meta.shape) > MAX_BLOCK  # type: ignore[operator]
+    return is_wider and state.tracer is None and math.prod(meta.shape) > MAX_BLOCK
 
 
 def blockwise(

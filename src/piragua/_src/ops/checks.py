@@ -8,6 +8,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Dim, Size
 from piragua._src.dispatch import Array, Effect, Tensor, op
 from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tracer import current_tracer
 
 
 @op(is_view=True)
@@ -73,7 +74,7 @@ def are_equal(x: Tensor, a: Size, b: Size, likely: bool, user: str) -> tuple[Ten
     if sizes.surely_differ(a, b):
         return x, False
     if (assumed := assumptions.current()) is not None and assumed.covers(slack):
-        if state.tracer.scope is None:
+        if current_tracer().scope is None:
             return x, assumed.choose(slack, likely)
         if assumed.is_freed(slack):  # else the block may be one that such inputs never enter
             return x, bool(assumed.holds(slack))

@@ -18,7 +18,7 @@ from piragua._src.core.trees import as_list, leaves
 from piragua._src.dispatch import OpDef, Symbolic, Tensor
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Node, edge_of
-from piragua._src.dispatch.tracer import snapshot
+from piragua._src.dispatch.tracer import current_tracer, snapshot
 from piragua._src.ops.basic import assign, detach
 
 Result = TypeVar("Result")
@@ -88,7 +88,7 @@ class CompositeOp(OpDef[Result]):
     def _record(
         self, operands: Operands, attrs: tuple[Any, ...], result_metas: Sequence[Meta]
     ) -> list[Tensor]:
-        tracer = state.tracer
+        tracer = current_tracer()
         lifted = tuple(None if x is None else tracer.lift(x) for x in operands)
         results: list[Tensor] = tracer.append(self, lifted, attrs, result_metas)
         if state.grad_enabled:
@@ -125,7 +125,7 @@ class CompositeNode(Node):
 
         The compiler later merges these operations with those that the op itself comes to.
         """
-        create_graph, block = state.grad_enabled, state.tracer.block
+        create_graph, block = state.grad_enabled, current_tracer().block
         start = len(block.ops)
         operands = list(map(_source, self.operands, wanted))
         with using(grad_enabled=True):

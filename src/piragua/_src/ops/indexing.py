@@ -23,6 +23,7 @@ from piragua._src.dispatch import Symbolic, Tensor, devices, wrap
 from piragua._src.dispatch.attributes import as_int, as_size
 from piragua._src.dispatch.mutation import note_write, overwrite
 from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.ops.basic import (
     as_type,
     assign,
@@ -227,7 +228,7 @@ def _steps(shape: Shape, entries: list[Any]) -> list[_IndexStep]:
 def _is_inside(index: int, length: Size) -> bool:
     """Tell whether a length that was freed for an export has `index`, and assume the answer."""
     assumed = assumptions.current()
-    if assumed is None or not assumed.is_freed(length) or state.tracer.scope is not None:
+    if assumed is None or not assumed.is_freed(length) or current_tracer().scope is not None:
         return False
     return bool(assumed.holds(length - (index + 1 if index >= 0 else -index)))
 

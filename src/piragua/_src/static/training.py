@@ -14,6 +14,7 @@ from piragua._src.core.places import CPUPlace, CUDAPlace
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.ops.basic import as_type, cast, detach, full, meta_of, reshape
 from piragua._src.ops.checks import provided
 from piragua._src.ops.comparison import maximum, minimum
@@ -38,7 +39,7 @@ def create_global_var(
         tensor: Any = full(shape, value, dtype)
     tensor.name, tensor.persistable = name or unique_name("global_var"), persistable
     if state.tracer is not None:
-        state.tracer.parameter_name(tensor)
+        current_tracer().parameter_name(tensor)
     return tensor
 
 

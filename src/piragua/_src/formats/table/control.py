@@ -11,7 +11,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Sizes, Tensor
 from piragua._src.dispatch.attributes import as_size, as_sizes
-from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.formats.forms import (
     OWN_PREFIX,
     Form,
@@ -121,7 +121,7 @@ def _(x: Tensor, condition: Tensor, message: str) -> Any:
 @writes(checks.assuming)
 def _(x: Tensor, slack: Size, message: str) -> Any:
     assumed = assumptions.current()
-    if assumed is not None and assumed.covers(slack) and state.tracer.scope is None:
+    if assumed is not None and assumed.covers(slack) and current_tracer().scope is None:
         assumed.require(slack)
     else:
         checks.ensure(full((), slack, dtypes.int64) >= 0, message)

@@ -12,7 +12,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.dispatch import Number, Sizes, Tensor, structure, wrap
 from piragua._src.dispatch.attributes import as_ints, as_sizes
-from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.formats.forms import number_in, reads, same, writes, written
 from piragua._src.formats.kinds import F64, I32, F64s, I32s, I64s, IntArray, MaybeType, Place, Type
 from piragua._src.formats.rows import attr, first_filled, legacy, slot, slots
@@ -180,7 +180,7 @@ def _(x: Tensor) -> Any:
 
 @writes(basic.detach)
 def _(x: Tensor) -> Any:
-    is_cut = x.stop_gradient and state.tracer.scope is None  # a loop's values do not say
+    is_cut = x.stop_gradient and current_tracer().scope is None  # a loop's values do not say
     return x if is_cut or x.dtype.kind not in "fc" else written("share_data_", x)
 
 

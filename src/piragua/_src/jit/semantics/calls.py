@@ -20,6 +20,7 @@ from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.keywords import is_made_of_ops
 from piragua._src.dispatch.opdef import op_of
 from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of, package_of
 from piragua._src.jit.modes import Tracing, unobserved
 from piragua._src.jit.semantics import accesses, flow, numbers, sequences, stand_ins
@@ -55,7 +56,7 @@ class Converter(Tracing):
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Make the calls of rewritten code and of Layers come here."""
-        tracer = state.tracer
+        tracer = current_tracer()
         before, tracer.sizes_as_tensors = tracer.sizes_as_tensors, True
         try:
             with using(convert=self):
@@ -224,7 +225,7 @@ class Converter(Tracing):
         return answer
 
     def _uncached(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        block, count = state.tracer.block, len(state.tracer.block.ops)
+        block, count = current_tracer().block, len(current_tracer().block.ops)
         result = self(function)(*args, **kwargs)
         if any(op.definition.effects for op in block.ops[count:]):
             self.decline("it calls a function that has both a cache and effects")
@@ -246,7 +247,7 @@ class Converter(Tracing):
     def _readable(self, tensor: Tensor) -> Tensor:
         """Return an eager tensor as it is, unless the Program has written to it by now."""
         is_written = not isinstance(tensor, Symbolic) and has_been_written(tensor)
-        return state.tracer.lift(tensor) if is_written else tensor
+        return current_tracer().lift(tensor) if is_written else tensor
 
     def _number(self, kind: type, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != 1 or not isinstance(args[0], Tensor):

@@ -18,13 +18,15 @@ from piragua._src.core.errors import UnknownValueError
 from piragua._src.core.readings import fixed, type_of
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
-from piragua._src.jit.modes import current
+from piragua._src.dispatch.tracer import current_tracer
+from piragua._src.jit.modes import active_tracing, current
 from piragua._src.jit.semantics import accesses, numbers
 from piragua._src.jit.semantics.effects import raise_when_run, raised
 from piragua._src.jit.semantics.numbers import number, shown_size
 from piragua._src.jit.semantics.regions import Block, BranchStatement, LoopStatement, nothing
 from piragua._src.jit.semantics.sequences import Rows, grown, len_, open_rows, rows_of
 from piragua._src.jit.semantics.templates import Undecided
+from piragua._src.jit.semantics.views import ViewTracer
 from piragua._src.jit.watching.journal import Journal
 from piragua._src.jit.watching.slots import AllItems
 from piragua._src.ops.basic import as_type, reshape
@@ -44,7 +46,7 @@ def truth(value: Any) -> Any:
         return bool(value)
     if not sizes.may_equal(value.meta.numel, 1):
         raise ValueError(f"a condition must have one element, not shape {list(value.meta.shape)}")
-    value = as_type(state.tracer.lift(value), dtypes.bool_)
+    value = as_type(current_tracer().lift(value), dtypes.bool_)
     return number(reshape(value, ()) if value.ndim else value)
 
 
@@ -82,6 +84,7 @@ def speculating() -> Iterator[None]:
     if tracing is None or not tracing.mode.may_run_eagerly:
         yield
         return
+    assert isinstance(tracer, ViewTracer)
     journal, count, written = Journal(tracing.journal), len(tracer.block.ops), len(tracer.written)
     with tracing.region(journal):
         yield
@@ -221,7 +224,7 @@ def listed(iterable: Any, listing: Callable[[Any], list[Any]]) -> list[Any]:
 
 
 def _extend(items: list[Any], listing: Callable[[Any], list[Any]], item: Any) -> None:
-    state.convert.journal.watch(AllItems(items))
+    active_tracing().journal.watch(AllItems(items))
     (grown(items) or items).extend(listing([item]))
 
 

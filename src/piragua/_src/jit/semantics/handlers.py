@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.core import sizes
 from piragua._src.core.errors import TracingError
 from piragua._src.dispatch import Tag, structure
-from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.ir.program import Operation
 from piragua._src.jit import preamble
 from piragua._src.jit.libraries import is_library
@@ -32,7 +32,7 @@ def handled(caught: Callable[[], Any]) -> Iterator[None]:
     if tracing is None:
         yield
         return
-    block, count = state.tracer.block, len(state.tracer.block.ops)
+    block, count = current_tracer().block, len(current_tracer().block.ops)
     tracing.open_handlers += 1
     try:
         yield

@@ -18,8 +18,8 @@ from piragua._src.core.errors import UnknownValueError
 from piragua._src.core.readings import Reading, computed, example_of, fixed
 from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import Symbolic, Tensor
-from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import symbolic
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.jit.modes import current
 from piragua._src.ops.arithmetic import neg
 from piragua._src.ops.basic import as_type, detach, reshape
@@ -73,7 +73,7 @@ def item(tensor: Tensor, kind: type | None = None) -> Any:
     """Return the stand-in for `tensor.item()`, or for `kind(tensor)`."""
     kind = kind or type(sample(tensor))
     dtype = dtypes.as_dtype(np.dtype(kind))
-    tensor = state.tracer.lift(tensor)
+    tensor = current_tracer().lift(tensor)
     tensor = tensor if tensor.stop_gradient else detach(tensor)
     return number(as_type(reshape(tensor, ()) if tensor.ndim else tensor, dtype))
 

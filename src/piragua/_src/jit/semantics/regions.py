@@ -17,7 +17,8 @@ import numpy as np
 from piragua._src import control
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
-from piragua._src.jit.modes import Mode, Tracing, running_line
+from piragua._src.dispatch.tracer import current_tracer
+from piragua._src.jit.modes import Mode, Tracing, active_tracing, running_line
 from piragua._src.jit.semantics import numbers, unset
 from piragua._src.jit.semantics.effects import is_deliberate, raise_when_run
 from piragua._src.jit.semantics.sequences import grow, is_grown
@@ -88,7 +89,7 @@ def note_merged(objects: Iterable[Any]) -> None:
     """
     for value in objects:
         parts = dict(parts_of(value) or {})
-        state.convert.merged.append((value, parts))
+        active_tracing().merged.append((value, parts))
         if isinstance(value, tuple):
             note_merged(parts.values())
 
@@ -116,7 +117,7 @@ class _Statement:
     def __init__(self, roots: Sequence[Any], private: Collection[str]) -> None:
         self.roots, self.private = roots, private
         self.merging: set[Slot] = set()  # those that get a copy in place of an older object
-        self.tracing: Tracing = state.convert
+        self.tracing = active_tracing()
         # Lists whose length turned out to depend on a tensor, each with what it came to hold.
         self.growing: list[tuple[list[Any], Any]] = []
 
@@ -233,7 +234,7 @@ class BranchStatement(_Statement):
         return len(kinds) > 1 or np.ndarray in kinds
 
     def _side(self, journal: Journal, block: Block) -> list[Any]:
-        scope, formats = state.tracer.scope, len(self.tracing.formats)
+        scope, formats = current_tracer().scope, len(self.tracing.formats)
         try:
             with self.undone(journal) as changes:
                 block()
@@ -290,7 +291,7 @@ class BranchStatement(_Statement):
 
     def _yielded(self, side: int, hole: Any, value: Any, other: Any) -> Any:
         scope = self.outcomes[side][0]
-        with state.tracer.inside(scope):
+        with current_tracer().inside(scope):
             value = _as_yielded(hole, value, other)
         return scope.written.get(value, value) if isinstance(value, Tensor) else value
 
@@ -298,7 +299,7 @@ class BranchStatement(_Statement):
         """A result cannot be None, so a run that would leave it so has to stop."""
         if type(slot) is not ClosureCell or slot.key not in self.private:
             reason = f"{_subject(slot)} stays None, since a loop makes no iteration"
-            with state.tracer.inside(self.outcomes[1][0]):
+            with current_tracer().inside(self.outcomes[1][0]):
                 raise_when_run(TypeError(reason + running_line()), is_users=False)
 
     def _fits(self, a: Tensor, b: Tensor) -> bool:

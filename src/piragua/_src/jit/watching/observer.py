@@ -19,6 +19,7 @@ from piragua._src.core.collector import uncollected
 from piragua._src.core.errors import UnknownValueError
 from piragua._src.dispatch import Symbolic, Tensor, mutation
 from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.jit.libraries import is_library, is_pure_module, package_of
 from piragua._src.jit.modes import Hook, Mode, Tracing, hooked, running_line
 from piragua._src.jit.source import rewriting
@@ -159,7 +160,7 @@ class Observer:
 
 def has_been_written(tensor: Tensor) -> bool:
     """Tell whether the Program that is being built has given an eager tensor another value."""
-    lifted = state.tracer._lifted.get(tensor)
+    lifted = current_tracer()._lifted.get(tensor)
     maker = None if lifted is None else lifted._value.producer
     return lifted is not None and (maker is None or "parameter_name" not in maker.attrs)
 
