@@ -86,6 +86,7 @@ ON_FLOATS = [
     lambda x, t: (paddle.full([2], t, "float64"), paddle.to_tensor([1, t]), paddle.scale(x, t, t)),
     lambda x, t: paddle.where(x > t * 10, t, x) if 0 < t < 1 else x,
     lambda x, t: Output(x**t, float(t)),
+    lambda x, t: F.dropout(x, t, training=False, mode="downscale_in_infer"),
     in_a_branch,
 ]
 ON_INTS = [
@@ -106,6 +107,7 @@ NEEDING_VALUES = [
     lambda x, n: ({n: 1}.get(3), [0] * n, slice(n), np.array([n]), doubled(n)),
     lambda x, n: list(map(type, [n])),
     lambda x, n: paddle.ones([60]).reshape([n, -1]).shape,
+    lambda x, n: (paddle.assign(n), paddle.assign([n, 0.5]), paddle.assign([n, 1])),
     with_a_handler,
 ]
 

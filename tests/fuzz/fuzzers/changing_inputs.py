@@ -4,6 +4,7 @@ Each call gives eager's values, dtypes and gradients. It may run eagerly only if
 which knows every length and number, does too.
 """
 
+import functools
 import random
 import warnings
 
@@ -11,10 +12,15 @@ import numpy as np
 
 import piragua
 from piragua._src.core.trees import tree_map
-from tests.fuzz.fuzzers.entries import agree, at_another_shape, entries, outcome, reference
-from tests.ops.harness import Call
+from tests.fuzz.fuzzers.entries import agree, at_another_shape, outcome, reference
+from tests.ops.harness import Call, all_cases
 
 QUICK = 30
+
+
+@functools.cache
+def entries():
+    return [(name, case) for name, case in all_cases() if case.samples]
 
 
 def with_other_numbers(call, rng):
@@ -50,9 +56,11 @@ def compiled_outcome(static, call, arrays, with_gradients):
 def check(seed):
     rng = random.Random(seed)
     name, case = rng.choice(entries())
-    sample = rng.choice([sample for sample in case.samples if sample.arrays])
+    sample = rng.choice(case.samples)
     with_gradients = case.gradients > 0 and rng.random() < 0.5
-    changes = rng.choice(("lengths", "numbers", "lengths and numbers"))
+    changes = (
+        rng.choice(("lengths", "numbers", "lengths and numbers")) if sample.arrays else "numbers"
+    )
 
     def function(*args, **kwargs):
         return case.function(*args, **kwargs)
@@ -63,7 +71,8 @@ def check(seed):
         arrays = call.arrays
         if trial and "lengths" in changes:
             arrays = at_another_shape(arrays, rng)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             expected = reference(seeded(function, call), arrays, with_gradients)
         if expected is None:
             continue

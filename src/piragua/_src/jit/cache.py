@@ -12,7 +12,7 @@ from piragua._src.jit import logs
 from piragua._src.jit.modes import Mode, Unproven, users_line
 from piragua._src.jit.preamble import NUMBER_TYPES, Source, ValueNeeded
 from piragua._src.jit.semantics.effects import is_deliberate
-from piragua._src.jit.signatures import Arguments
+from piragua._src.jit.signatures import Arguments, Description
 from piragua._src.jit.tracing import Trace, explained, settings
 from piragua._src.jit.watching import fed
 from piragua._src.jit.watching.guards import Guards
@@ -100,8 +100,9 @@ class _Request:
 class _History:
     """What has changed among the calls that differ only in their lengths and numbers."""
 
-    def __init__(self, keys: tuple[Hashable, ...]) -> None:
-        self.first = keys
+    def __init__(self, request: _Request) -> None:
+        self.first = request.keys
+        self.description = request.arguments.description()
         self.changed: set[int] = set()
         self.masks: list[_Mask] = []  # of its traces, those that leave the least unknown first
         self.failures = collections.Counter[Source]()
@@ -155,9 +156,8 @@ class TraceCache:
         self._number_slots = LruCache[Slot, None](_MAX_CHANGING_SLOTS)
         self._generation = 0  # counts the times that one of `_tensor_slots` was forgotten
         self._calls = 0
-        self._latest_signature: Hashable = None
         # The arguments of the latest call that was traced, or would have been if all were known.
-        self.latest: tuple[Sequence[Any], dict[str, Any]] | None = None
+        self.latest: Description | None = None
 
     def __len__(self) -> int:
         """Return the number of Programs."""
@@ -175,7 +175,7 @@ class TraceCache:
             return found
         history = self._histories.get(request.family)
         if history is None:
-            history = self._histories[request.family] = _History(request.keys)
+            history = self._histories[request.family] = _History(request)
         for mask in () if is_exact else history.masks:
             if found := self._among(request, mask, misses, is_exact):
                 return self._served(request, history, mask, found)
@@ -219,19 +219,13 @@ class TraceCache:
         self, request: _Request, history: _History, mask: _Mask, found: Match | Declined
     ) -> Match | Declined:
         """Note a call that a trace with unknowns serves. Known lengths make faster code."""
-        self._note_latest(request)
+        self.latest = request.arguments.description(history.description)
         has_free_lengths = min(mask) < request.count
         is_steady = has_free_lengths and history.is_steady(request.keys[: request.count])
         if not (is_steady and self._for_arguments.spend(self._calls)):
             return found
         numbers = self._changing(request, history) - set(range(request.count))
         return self._traced(request, history, numbers, _Misses())
-
-    def _note_latest(self, request: _Request) -> None:
-        signature = request.family, request.keys
-        if signature != self._latest_signature:
-            self._latest_signature = signature
-            self.latest = request.arguments.with_specs()
 
     def _learn_of_state(self, misses: _Misses) -> bool:
         """Note the slots that hold another tensor or number. Tell whether any tensor's is new."""
@@ -266,8 +260,7 @@ class TraceCache:
         self, request: _Request, history: _History, free: frozenset[Source], misses: _Misses
     ) -> Match | Declined:
         logs.note_traced(self._name, request.arguments.specs())
-        self._latest_signature = None
-        self._note_latest(request)
+        self.latest = request.arguments.description()
         trace = self._general_trace(request, free) or self._exact_trace(request)
         preamble = trace.preamble if isinstance(trace, Trace) else None
         freed = frozenset(preamble.sources if preamble else ())

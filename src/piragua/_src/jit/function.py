@@ -155,13 +155,13 @@ class StaticFunction(Machinery):
         latest = self._traces.latest
         if latest is None and self._signature.parameters:
             raise ValueError(f"{self._name} has no input_spec, and has not been called")
-        return Arguments(self._signature, *(latest or ((), {})))
+        return Arguments(self._signature, *(latest.with_specs() if latest else ((), {})))
 
     def get_concrete_program(self, *args: Any, **kwargs: Any) -> tuple[Trace, Trace]:
         """Trace a call with tensors or InputSpecs. The second result takes a list of tensors."""
         call = Arguments(self._signature, args, kwargs, self.input_spec, self._is_decorated)
         trace = self._latest_trace = self._traced(call)
-        self._traces.latest = call.with_specs()
+        self._traces.latest = call.description()
         return trace, trace
 
     def _traced(self, call: Arguments) -> Trace:

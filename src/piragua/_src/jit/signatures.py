@@ -7,7 +7,7 @@ import inspect
 import itertools
 import types
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -139,25 +139,45 @@ class Arguments:
         firsts = (self._places.index(place) for place in range(len(self.tensors)))
         return [InputSpec(*self._described[first]) for first in firsts]
 
-    def with_specs(self) -> tuple[list[Any], dict[str, Any]]:
-        """Return the arguments with a description in place of each tensor."""
-        specs = (InputSpec(*fields) for fields in self._described)
-        return self._with(specs, iter(self.numbers))[:2]
+    def description(self, like: Description | None = None) -> Description:
+        """Return the arguments without their data. That is quick, given those of the same `key`."""
+        if like is not None:
+            return Description(like.args, like.kwargs, self._described, self.numbers)
+        whole = Description(self.args, self.kwargs, self._described, self.numbers)
+        return Description(*whole.with_specs(), self._described, self.numbers)
 
     def with_inputs(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> _Copies:
         """Return the arguments with other tensors and numbers, and the new lists and dicts."""
-        return self._with((tensors[place] for place in self._places), iter(numbers))
+        inputs = (tensors[place] for place in self._places)
+        return _with_inputs(self.args, self.kwargs, inputs, iter(numbers))
 
-    def _with(self, inputs: Iterator[Any], numbers: Iterator[Any]) -> _Copies:
-        def other(leaf: Any) -> Any:
-            if type(leaf) in NUMBER_TYPES:
-                return next(numbers)
-            return next(inputs) if _is_input(leaf) else leaf
 
-        copied = ObjectMap(other, lambda item: not _is_nest(item), shares=False)
-        args = list(map(copied, self.args))
-        kwargs = {name: copied(value) for name, value in self.kwargs.items()}
-        return args, kwargs, [twin for twin in copied.made if not isinstance(twin, tuple)]
+class Description(NamedTuple):
+    """The arguments of a call, for tracing it again: those of a like call, and what differs."""
+
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    tensors: Sequence[tuple[Any, ...]]  # the fields of an InputSpec for each
+    numbers: Sequence[Any]
+
+    def with_specs(self) -> tuple[list[Any], dict[str, Any]]:
+        """Return the arguments with an InputSpec in place of each tensor."""
+        specs = (InputSpec(*fields) for fields in self.tensors)
+        return _with_inputs(self.args, self.kwargs, specs, iter(self.numbers))[:2]
+
+
+def _with_inputs(
+    args: Sequence[Any], kwargs: dict[str, Any], inputs: Iterator[Any], numbers: Iterator[Any]
+) -> _Copies:
+    def other(leaf: Any) -> Any:
+        if type(leaf) in NUMBER_TYPES:
+            return next(numbers)
+        return next(inputs) if _is_input(leaf) else leaf
+
+    copied = ObjectMap(other, lambda item: not _is_nest(item), shares=False)
+    new_args = list(map(copied, args))
+    new_kwargs = {name: copied(value) for name, value in kwargs.items()}
+    return new_args, new_kwargs, [twin for twin in copied.made if not isinstance(twin, tuple)]
 
 
 def _positional_names(signature: inspect.Signature) -> Iterator[str]:

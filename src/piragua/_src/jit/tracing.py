@@ -29,7 +29,7 @@ from piragua._src.jit.preamble import Preamble, Source, ValueNeeded
 from piragua._src.jit.semantics import effects, numbers
 from piragua._src.jit.semantics.calls import Converter
 from piragua._src.jit.semantics.regions import has_changed_merged
-from piragua._src.jit.semantics.templates import Undecided, found_in, structure_of
+from piragua._src.jit.semantics.templates import HOLE, Undecided, found_in, structure_of
 from piragua._src.jit.semantics.views import ViewTracer
 from piragua._src.jit.signatures import Arguments
 from piragua._src.jit.watching import fed as states
@@ -379,14 +379,16 @@ class Trace:
         containers: Sequence[Any] = (),
     ) -> Any:
         """Repeat the call's assignments, and return its result, which may hold `containers`."""
-        given = dict(zip(map(id, self._copies), containers, strict=False))
-        for identity, step in self._numbers.items():
-            given[identity] = values[step]
         pool = [*tensors, *outputs]
         for place in self._new_leaves:
             if isinstance(pool[place], Tensor):
                 pool[place].stop_gradient = False
         leaves = map(numbers.as_python, map(pool.__getitem__, self._places), self._roles)
+        if self._template[0] is HOLE and not (self._slots or self._written):  # as in most calls
+            return next(leaves)
+        given = dict(zip(map(id, self._copies), containers, strict=False))
+        for identity, step in self._numbers.items():
+            given[identity] = values[step]
         result, assigned, written = outcomes.instance_of(self._template, leaves, self._known, given)
         for slot, value in zip(self._slots, assigned, strict=True):
             slot.set(value)

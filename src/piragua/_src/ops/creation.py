@@ -18,6 +18,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.places import as_place, place_of
 from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, Size
+from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Amp, Array, Symbolic, Tensor, devices, op, public, wrap
 from piragua._src.dispatch.attributes import as_number, as_size
 from piragua._src.dispatch.keywords import public_with
@@ -212,10 +213,19 @@ def from_numpy(ndarray: Array) -> Tensor:
     return basic.from_array(array) if state.tracer else wrap(array)
 
 
+def _holds_sizes_or_tensors(data: Any) -> bool:
+    """Tell whether `data` is a list with a tensor in it, or one of integers with an unknown."""
+    if not (isinstance(data, (list, tuple)) and _holds_tensors(data)):
+        return False
+    items = leaves(data)
+    has_tensors = any(isinstance(item, (Tensor, Dim)) for item in items)
+    return has_tensors or all(isinstance(item, int) for item in items)
+
+
 @public_with(amp=Amp.MIXED)
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """Return a copy of a tensor, array, list or number, written to `output` if that is given."""
-    if isinstance(x, (int, float, list, tuple)) and not _holds_tensors(x):
+    if isinstance(x, (int, float, list, tuple)) and not _holds_sizes_or_tensors(x):
         x = np.atleast_1d(x)  # as in Paddle, a number becomes a vector, and floats are float64
     result = basic.assign(x) if isinstance(x, Tensor) else _gathered(x, None)
     if output is None:

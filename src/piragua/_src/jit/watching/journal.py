@@ -123,6 +123,8 @@ class Journal:
 
     def read(self, slot: Slot) -> None:
         """Note that the code depends on what `slot` holds."""
+        if self.outer is None and slot in self.reads.slots:
+            return
         for journal in self.knowing(slot.holder):
             journal._watch(slot)
             journal._read(slot)

@@ -7,6 +7,7 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta
+from piragua._src.core.readings import computed
 from piragua._src.dispatch import Axes, Symbolic, Tag, Tensor, devices, public
 from piragua._src.dispatch.attributes import as_axes, as_number
 from piragua._src.dispatch.mutation import overwrite
@@ -34,7 +35,7 @@ def checked_probability(p: Any) -> Any:
     """Return `p` as a float between 0 and 1, or as a 0-d tensor of a Program."""
     if isinstance(p, Symbolic):
         return reshape(as_type(detach(p), dtypes.float32), ())
-    p = float(as_number(p))
+    p = computed(float, as_number(p))
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: p must be between 0 and 1, not {p}")
     return p
