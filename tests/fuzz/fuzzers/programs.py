@@ -22,7 +22,7 @@ COMPUTATIONS = [
     "{a}.sin()",
     "{a}.tanh()",
     "(-{a} * {a}).exp()",
-    "{a} * 0.5",
+    "{a} * rate",
     "{a} + {b}",
     "{a} - {b} * 0.5",
     "{a}.tanh() * {b}",
@@ -34,7 +34,7 @@ COMPUTATIONS = [
     "paddle.concat([{a}[:1], {b}[1:]])",
     "{a}.flip({axis})",
     "{a}.detach() * {b}.cos()",
-    "({a} * 0).abs().sqrt()",  # its slope is infinite, so a gradient of zeros becomes NaN
+    "({a} * 0).abs().sqrt()",  # its derivative is infinite, so a gradient of zeros becomes NaN
     "paddle.ones_like({a})",
     "paddle.to_tensor([[0.5]], dtype={a}.dtype)",
 ]
@@ -67,11 +67,11 @@ VIEWS = [
     "{a}.astype({a}.dtype)",
 ]
 WRITES = [
-    "{a}.scale_(0.5)",
+    "{a}.scale_(rate)",
     "{a}.add_({b})",
     "{a}.tanh_()",
     "{a}.zero_()",
-    "{a}[0] = 0.25",
+    "{a}[0] = rate / 2",
     "{a}[:, :1] = {b}[:, -1:].sin()",
     "{a}[:1] = F.softmax({a}[:1])",
     "with paddle.no_grad():\n    {a}.scale_(0.75)",
@@ -79,7 +79,7 @@ WRITES = [
 FLOWS = [
     "if count > 1:\n    {new} = {first}\nelse:\n    {new} = {second}",
     "{new} = {a}\nfor _ in range(count):\n    {new} = {new}.sin() + {b} * 0.5",
-    "{new} = {a}\nfor trip in range(count):\n    if trip > 0:\n        {new} = {new} * {b}.cos()",
+    "{new} = {a}\nfor step in range(count):\n    if step > 0:\n        {new} = {new} * {b}.cos()",
 ]
 ARGUMENTS, WEIGHTS = ["x", "y", "z"], ["weight", "buffer"]
 
@@ -94,7 +94,8 @@ class Case:
         self.columns = rng.randint(130, 140) if is_large else rng.randint(2, 5)
         least = 260 if is_large else 2
         self.rows = [least + n for n in rng.sample(range(6), 2)]
-        if not self.has_spec:
+        self.is_changing = self.seed % 2 == 0  # then `to_static` makes lengths and `rate` unknown
+        if not (self.has_spec or self.is_changing):
             self.rows[1] = self.rows[0]
         self.counts = rng.sample(range(4), 2)
         self.needs_grad = [rng.random() < 0.6 for _ in ARGUMENTS]
@@ -121,7 +122,8 @@ class Case:
             x, y = whole[1:], whole[:-1]
         elif self.relation == "strided":
             y = y.T.clone().T
-        return leaves, [x, y, z, paddle.to_tensor(self.counts[call % 2])]
+        rate = 0.5 + call / 8 if self.is_changing else 0.5
+        return leaves, [x, y, z, paddle.to_tensor(self.counts[call % 2]), rate]
 
 
 def random_source(rng, case):
@@ -150,12 +152,12 @@ def random_source(rng, case):
             names += [] if kind is WRITES else [new]
     results = [names[-1], *rng.choices(names[-4:] + names, k=rng.randint(0, 4))]
     body = "\n".join([*lines, f"return [{', '.join(results)}]"]).replace("\n", "\n    ")
-    return f"def function(x, y, z, count):\n    {body}\n"
+    return f"def function(x, y, z, count, rate):\n    {body}\n"
 
 
 def is_accepted(lines, case):
     for call in range(2):
-        given = dict(zip([*ARGUMENTS, "count"], case.arguments(call)[1], strict=True))
+        given = dict(zip([*ARGUMENTS, "count", "rate"], case.arguments(call)[1], strict=True))
         scope = {"paddle": paddle, "F": paddle.nn.functional, **case.weights(), **given}
         try:
             exec("\n".join(lines), scope)
@@ -195,9 +197,9 @@ def gradient_facts(case, rng, results, leaves, overwrite):
     elif case.use == "inner":
         seen += map(value, paddle.grad(first, [watched, *leaves], allow_unused=True))
     elif case.use == "second":
-        slopes = paddle.grad(first, leaves, create_graph=True, allow_unused=True)
-        seen += map(value, slopes)
-        sum((x.tanh().sum() for x in slopes if x is not None), first).backward()
+        derivatives = paddle.grad(first, leaves, create_graph=True, allow_unused=True)
+        seen += map(value, derivatives)
+        sum((x.tanh().sum() for x in derivatives if x is not None), first).backward()
     else:
         first.backward(retain_graph=case.use == "retained")
     yield "how often a gradient was seen", len(seen)
