@@ -21,6 +21,7 @@ class LLVM(Emitter):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._declarations: dict[str, None] = {}
+        self._values: dict[str, str] = {}  # those of the present basic block, by their instruction
 
     def text(self, name: str, parameters: Sequence[Operand], result: Operand) -> str:
         """Return the module."""
@@ -32,6 +33,13 @@ class LLVM(Emitter):
         """Write an instruction, and return the name of its result."""
         name = f"%{self.fresh()}"
         self.lines.append(f"{name} = {text}")
+        return name
+
+    def _pure(self, text: str) -> str:
+        """Do as `assign` does, unless this block has the value. LLVM's time goes by the line."""
+        name = self._values.get(text)
+        if name is None:
+            name = self._values[text] = self.assign(text)
         return name
 
     def call(self, name: str, result: str, *args: object) -> str:
@@ -64,7 +72,7 @@ class LLVM(Emitter):
             name = f"f{name}"
         elif a.dtype.kind != "i":
             name = {"ashr": "lshr", "add": "or" if a.dtype is bool_ else "add"}.get(name, name)
-        return self.assign(f"{name} {a}, {b.name}")
+        return self._pure(f"{name} {a}, {b.name}")
 
     def compare(self, name: str, a: Operand, b: Operand) -> str:
         if a.dtype.kind == "f":
@@ -72,7 +80,7 @@ class LLVM(Emitter):
         else:
             sign = "" if name in ("eq", "ne") else "s" if a.dtype.kind == "i" else "u"
             test = f"icmp {sign}{name}"
-        return self.assign(f"{test} {a}, {b.name}")
+        return self._pure(f"{test} {a}, {b.name}")
 
     def negate(self, x: Operand) -> str:
         return self.assign(f"fneg {x}")
@@ -125,7 +133,7 @@ class LLVM(Emitter):
         return self.assign(f"bitcast {x} to {type_name(dtype, x.lanes)}")
 
     def select(self, condition: Operand, a: Operand, b: Operand) -> str:
-        return self.assign(f"select {condition}, {a}, {b}")
+        return self._pure(f"select {condition}, {a}, {b}")
 
     def intrinsic(self, name: str, values: Sequence[Operand]) -> str:
         return self.call(f"llvm.{name}.{values[0].suffix}", values[0].type, *values)
@@ -137,20 +145,22 @@ class LLVM(Emitter):
         return self.assign(f"extractelement {vector}, i32 {lane}")
 
     def insert(self, vector: Operand, element: Operand, lane: int) -> str:
-        return self.assign(f"insertelement {vector}, {element}, i32 {lane}")
+        return self._pure(f"insertelement {vector}, {element}, i32 {lane}")
 
     def shuffle(self, a: Operand, b: Operand, picks: Sequence[int]) -> str:
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
-        return self.assign(f"shufflevector {a}, {b}, {mask}")
+        return self._pure(f"shufflevector {a}, {b}, {mask}")
 
     def branch(self, condition: Operand, if_true: str, if_false: str, following: str) -> None:
+        self._values.clear()
         self.lines += f"br {condition}, label %{if_true}, label %{if_false}", f"{following}:"
 
     def label(self, name: str) -> None:
+        self._values.clear()
         self.lines += f"br label %{name}", f"{name}:"
 
     def offset(self, pointer: str, dtype: DType, count: Operand) -> str:
-        return self.assign(f"getelementptr {type_name(dtype)}, ptr {pointer}, {count}")
+        return self._pure(f"getelementptr {type_name(dtype)}, ptr {pointer}, {count}")
 
     def load(self, pointer: str, like: Operand) -> str:
         return self.assign(f"load {like.type}, ptr {pointer}, align {like.dtype.itemsize}")

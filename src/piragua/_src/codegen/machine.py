@@ -144,7 +144,7 @@ def source(body: Body, arity: int, target: Target) -> str:
 
 def object_code(text: str, target: Target) -> bytes:
     """Return LLVM IR compiled for `target`, which need not be this machine."""
-    ffi, machine = _llvm().ffi, _machine(target)
+    ffi, machine = _llvm().ffi, _machines.of(target)
     module = _module(text, machine)
     # This is `machine.emit_object`, without the lock that llvmlite holds for every call. LLVM needs
     # none where each thread has a context and a machine of its own.
@@ -161,7 +161,7 @@ def object_code(text: str, target: Target) -> bytes:
 
 def assembly(text: str, target: Target) -> str:
     """Return what `object_code` does, as text."""
-    machine = _machine(target)
+    machine = _machines.of(target)
     return machine.emit_assembly(_module(text, machine))
 
 
@@ -187,7 +187,14 @@ def _llvm() -> Any:
     return binding
 
 
-def _machine(target: Target) -> Any:
+class _Machines(threading.local):
+    """LLVM's target machines. Each takes a millisecond to set up, and serves one thread."""
+
+    def __init__(self) -> None:
+        self.of = functools.lru_cache(maxsize=4)(_new_machine)
+
+
+def _new_machine(target: Target) -> Any:
     triple, reloc, model = target.triple, "pic", "small"
     if "windows" in triple:
         # The linker there makes no stubs for far calls, and needs COFF's sections in order.
@@ -199,6 +206,9 @@ def _machine(target: Target) -> Any:
     return family.create_target_machine(
         target.cpu, ",".join(features), opt=2, reloc=reloc, codemodel=model, jit=True
     )
+
+
+_machines = _Machines()
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import importlib
 import io
+import math
 import mmap
 import os
 import pickle
@@ -65,15 +66,17 @@ def load(file: IO[bytes], key: str, store: WeightStore) -> object:
         raise ValueError("it is damaged")
     mapped = np.frombuffer(mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ), np.uint8)
     start = int.from_bytes(mapped[-_NUMBER_BYTES:].tobytes(), "little")
-    return _Unpickler(mapped[start:].tobytes(), mapped, store).load()
+    return _Unpickler(_File(mapped, store), mapped[start:].tobytes()).load()
 
 
-class _Placed(NamedTuple):
-    """An array in the file."""
+class _Call:
+    """Is unpickled as the result of a call."""
 
-    offset: int
-    layout: MemoryLayout
-    key: str | None  # in the model's store
+    def __init__(self, function: Callable[..., object], *args: object) -> None:
+        self._reduced = function, args
+
+    def __reduce__(self) -> _Reduced:
+        return self._reduced
 
 
 class _Writer:
@@ -91,7 +94,7 @@ class _Writer:
         self.position += len(data)
         self.checksum = zlib.crc32(data, self.checksum)
 
-    def place(self, array: Array, key: str | None = None) -> _Placed:
+    def place(self, array: Array, key: str | None = None) -> _Call:
         layout = MemoryLayout.of(array)
         memory = layout.flattened(array)
         span = memory.ctypes.data, memory.nbytes
@@ -102,22 +105,12 @@ class _Writer:
             self.write(bytes(-self.position % _ALIGNMENT))
             self._offsets[key or span] = self.position
             self.write(memory.view(np.uint8).data)
-        return _Placed(self._offsets[key or span], layout, key)
+        return _Call(_array, self._offsets[key or span], layout, key)
 
     def pickled(self, value: object) -> bytes:
         stream = io.BytesIO()
         _Pickler(stream, self).dump(value)
         return stream.getvalue()
-
-
-class _Call:
-    """Is unpickled as the result of a call."""
-
-    def __init__(self, function: Callable[..., object], *args: object) -> None:
-        self._reduced = function, args
-
-    def __reduce__(self) -> _Reduced:
-        return self._reduced
 
 
 class _Pickler(pickle.Pickler):
@@ -129,17 +122,12 @@ class _Pickler(pickle.Pickler):
         arithmetic = {name: functools.partial(_Call, _computed, name) for name in sizes.ARITHMETIC}
         self._formula = sizes.Evaluator(lambda symbol: symbol, arithmetic)
 
-    def persistent_id(self, value: object) -> object:
-        if type(value) is _Placed:
-            return tuple(value)
-        if type(value) is np.ndarray and value.size and not value.dtype.hasobject:
-            return tuple(self._writer.place(value))
-        if value is self._writer.store:
-            return "store"
-        return "unpickler" if value is _Unpickler else None
-
     def reducer_override(self, value: Any) -> Any:
+        if value is self._writer.store:
+            return _store, ()
         match value:
+            case np.ndarray() if value.size and not value.dtype.hasobject:
+                return self._writer.place(value).__reduce__()
             case sizes.Dim():
                 return _same, (self._formula(value),)
             case sizes.Symbol():
@@ -164,7 +152,7 @@ class _Pickler(pickle.Pickler):
             case Constant():
                 return self._reduced_constant(value)
             case Segment():
-                body = _Call(_StoredBody, self._writer.pickled(value.body.restored()), _Unpickler)
+                body = _Call(_stored_body, self._writer.pickled(value.body.restored()))
                 args = body, value.inputs, value.dtypes, value.device, value.threads
                 return Segment, args, {"plans": dict(value.plans)}
             case Executable():
@@ -186,33 +174,49 @@ class _Pickler(pickle.Pickler):
         return make, (*args[:-1], self._writer.place(data, key))
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, pickled: bytes, mapped: Array, store: WeightStore) -> None:
-        super().__init__(io.BytesIO(pickled))
-        self._mapped, self._store = mapped, store
+class _File(NamedTuple):
+    mapped: Array
+    store: WeightStore
 
-    def persistent_load(self, name: Any) -> object:
-        if name == "store":
-            return self._store
-        if name == "unpickler":
-            return functools.partial(_Unpickler, mapped=self._mapped, store=self._store)
-        offset, layout, key = name
-        memory = self._mapped[offset:][: int(sizes.product(layout.shape)) * layout.dtype.itemsize]
-        if key is not None:
-            memory = self._store.share(key, memory)
-        return layout.shaped(memory.view(layout.dtype))
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: _File, pickled: bytes) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._file = file
+
+    def find_class(self, module: str, name: str) -> object:
+        found = super().find_class(module, name)
+        return functools.partial(found, self._file) if found in _OF_FILE else found
+
+
+def _array(file: _File, offset: int, layout: MemoryLayout, key: str | None) -> Array:
+    memory = file.mapped[offset:][: math.prod(layout.shape) * layout.dtype.itemsize]
+    if key is not None:
+        memory = file.store.share(key, memory)
+    return layout.shaped(memory.view(layout.dtype))
+
+
+def _store(file: _File) -> WeightStore:
+    return file.store
+
+
+def _stored_body(file: _File, pickled: bytes) -> _StoredBody:
+    return _StoredBody(file, pickled)
+
+
+_OF_FILE = _array, _store, _stored_body  # the unpickler gives these their first argument
 
 
 class _StoredBody:
     """A segment's operations, which stay pickled for as long as its plans serve all inputs."""
 
-    def __init__(self, pickled: bytes, unpickler: Callable[[bytes], _Unpickler]) -> None:
-        self._pickled, self._unpickler = pickled, unpickler
+    def __init__(self, file: _File, pickled: bytes) -> None:
+        self._file, self._pickled = file, pickled
         self._body: Body | None = None
 
     def restored(self) -> Body:
         if self._body is None:
-            self._body = self._unpickler(self._pickled).load()
+            self._body = _Unpickler(self._file, self._pickled).load()
         return self._body
 
     def plan(self, variant: Variant) -> Runnable | None:
