@@ -41,7 +41,7 @@ def test_convolution_and_pooling_run_on_generated_kernels_both_ways(monkeypatch)
 
 def test_a_result_in_another_order_looks_like_any_other():
     y = F.conv2d(p.randn([2, 8, 40, 44]), p.randn([24, 8, 3, 3]))
-    assert y._is_reordered
+    assert y._is_strided
     expected = (y + 0).numpy()
     flat = y.reshape([-1])
     np.testing.assert_array_equal(flat.numpy(), expected.ravel())

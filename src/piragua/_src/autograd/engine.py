@@ -11,7 +11,7 @@ from piragua._src.autograd import absent
 from piragua._src.core.meta import Layout, Meta, may_match
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import Composite, Edge, Leaf, Node, edge_of
+from piragua._src.dispatch.tape import Edge, Leaf, Node, ProgramNode, edge_of
 from piragua._src.ops.arrays import accumulated, is_array, zeros_for
 from piragua._src.ops.basic import cast, filled_like, sum_to
 from piragua._src.ops.composite import CompositeNode
@@ -107,7 +107,7 @@ class _Walk:
     def _pull(self, node: Node, wanted: list[bool]) -> Sequence[Tensor | None] | None:
         """Return the gradients of the node's inputs, or None if it has nothing to pass on."""
         pending, targets, stops = self._pending, self._targets, self._stops
-        if isinstance(node, Composite) and _is_watched(node, pending, targets, stops):
+        if isinstance(node, ProgramNode) and _is_watched(node, pending, targets, stops):
             pulled = _pull_inside(node, wanted, pending, self.found, targets or (), stops)
             return pulled if True in wanted else None
         grads, missing = [], 0
@@ -140,7 +140,7 @@ class _Walk:
 
 
 def _is_watched(
-    node: Composite,
+    node: ProgramNode,
     pending: Collection[Edge],
     targets: Collection[Edge] | None,
     stops: Collection[Edge],
@@ -155,7 +155,7 @@ def _is_watched(
 
 
 def _pull_inside(
-    node: Composite,
+    node: ProgramNode,
     wanted: Sequence[bool],
     pending: dict[Edge, Tensor],
     found: dict[Edge, Tensor],

@@ -65,8 +65,8 @@ def backward(
         (node, _), grad = found.popitem()
         if isinstance(node, Leaf) and (leaf := node.tensor()) is not None:
             if is_plain := type(grad) is Tensor:  # a new handle shows whether others hold the old
-                grad, is_reordered = wrap(grad._array, grad.meta), grad._is_reordered
-                grad._is_reordered = is_reordered
+                grad, is_strided = wrap(grad._array, grad.meta), grad._is_strided
+                grad._is_strided = is_strided
             accumulate(leaf, grad, is_given=is_plain and buffers.is_private(grad))
     for receiver in () if is_nested else receivers:
         receiver.finish()
@@ -85,7 +85,7 @@ def _add_to_grad(tensor: Tensor, grad: Tensor, is_given: bool) -> None:
             tensor._grad = grad
             return
         if type(old) is Tensor and old.meta == grad.meta and _is_cleared(old):
-            old._array, old._is_reordered, old._version = grad._array, grad._is_reordered, None
+            old._array, old._is_strided, old._version = grad._array, grad._is_strided, None
             return
     with using(grad_enabled=False, amp=None):
         if tensor._has_master_grad:
@@ -119,7 +119,7 @@ def _clear_grad(tensor: Tensor, set_to_zero: bool) -> None:
         tensor._grad = RowGradient.empty(tensor._grad.meta)
     elif type(tensor._grad) is Tensor and set_to_zero and _may_drop(tensor._grad):
         tensor._grad._array = _zeros(tensor._grad.meta.shape, tensor._grad.dtype)
-        tensor._grad._is_reordered, tensor._grad._version = True, None
+        tensor._grad._is_strided, tensor._grad._version = True, None
     elif tensor._grad is not None and set_to_zero:
         overwrite(tensor._grad, filled_like(tensor._grad, 0))
     else:
@@ -137,7 +137,7 @@ def _zeros(shape: Any, dtype: DType) -> Any:
 
 
 def _is_cleared(grad: Tensor) -> bool:
-    return grad._is_reordered and grad._array is _zeros(grad.meta.shape, grad.dtype)
+    return grad._is_strided and grad._array is _zeros(grad.meta.shape, grad.dtype)
 
 
 def is_leaf(tensor: Tensor) -> bool:

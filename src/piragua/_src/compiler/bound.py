@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from piragua._src.compiler.traces import Mask, Trace
+from piragua._src.compiler.traces import Flags, JitProgram
 from piragua._src.core import gpu
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, cache, devices, keepers, wrap
@@ -25,7 +25,7 @@ class Bound:
 
     def __init__(
         self,
-        trace: Trace,
+        trace: JitProgram,
         constants: Sequence[Array],
         is_on_host: bool,
         owner: cache.Costly,
@@ -38,7 +38,7 @@ class Bound:
         # The strides of the latest call, and their entry.
         self._latest: tuple[list[tuple[int, ...]], Entry] | None = None
         self._result_metas: list[Meta] = []
-        self._gradients: dict[tuple[Mask, Mask], tuple[Bound, list[int], list[int]]] = {}
+        self._gradients: dict[tuple[Flags, Flags], tuple[Bound, list[int], list[int]]] = {}
 
     def kernel(self, *arrays: Array) -> Array | None:
         """Return the result of a single op."""
@@ -73,14 +73,14 @@ class Bound:
         """Return the function's results off the tape. Some may be written over its arguments."""
         for x in tensors[: self.trace.donate]:
             if not gpu.is_writeable(x._array):
-                x._array, x._version, x._is_reordered = x._array.copy(), None, False
+                x._array, x._version, x._is_strided = x._array.copy(), None, False
             keepers.warn(x._version, is_update=True)
         self._owner.was_used = True
         results = self._off_tape(tensors) if self._is_on_host else None
         return results or self.trace.executable(*tensors, *self._constants)
 
-    def gradient(self, seeded: Mask, wanted: Mask) -> tuple[Bound, list[int], list[int]]:
-        """Return what `Trace.gradient` does, bound. It holds the constants that it reads."""
+    def gradient(self, seeded: Flags, wanted: Flags) -> tuple[Bound, list[int], list[int]]:
+        """Return what `JitProgram.gradient` does, bound. It holds the constants that it reads."""
         found = self._gradients.get((seeded, wanted))
         if found is None:
             count, unwanted = len(wanted), (False,) * len(self._arrays)

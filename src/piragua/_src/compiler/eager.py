@@ -21,7 +21,7 @@ from piragua._src.compiler import cuda
 from piragua._src.compiler.bound import Bound
 from piragua._src.compiler.lowering import is_quick
 from piragua._src.compiler.settings import SettingsTracer
-from piragua._src.compiler.traces import Trace
+from piragua._src.compiler.traces import JitProgram
 from piragua._src.core import gpu, settings, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout, Meta
@@ -91,9 +91,9 @@ def _parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
 class _Specialisation(NamedTuple):
     """A function's Program, which holds for the settings that pass its guards."""
 
-    trace: Trace
+    trace: JitProgram
     guards: settings.Guards
-    setting_inputs: list[tuple[settings.Formula, DType]]
+    setting_inputs: list[tuple[settings.Expression, DType]]
     is_single: bool  # whether the function returns a tensor, and not a tuple
 
 
@@ -127,8 +127,8 @@ def _bound(
             found = _traced(jitted, general, values)
         traces.made.append(found)
     numbers = [
-        QUIET.copy().run(number_as, settings.evaluate(formula, values), dtype)
-        for formula, dtype in found.setting_inputs
+        QUIET.copy().run(number_as, settings.evaluate(expression, values), dtype)
+        for expression, dtype in found.setting_inputs
     ]
     # The host reads sizes, so `data` stays there.
     constants = [*data, *(gpu.moved(number, device) for number in numbers)]
@@ -184,5 +184,5 @@ def _traced(jitted: Jit, args: tuple[Any, ...], values: Sequence[float]) -> _Spe
     inputs = {str(n): x for n, x in enumerate(args) if isinstance(x, Meta)}
     with using(grad_enabled=True):
         program = trace(body, inputs, tracer=tracer)
-    traced = Trace(jitted.function.__name__.strip("_"), program, jitted.donate)
+    traced = JitProgram(jitted.function.__name__.strip("_"), program, jitted.donate)
     return _Specialisation(traced, guards, tracer.setting_inputs(), isinstance(answers[0], Tensor))

@@ -17,7 +17,7 @@ from piragua._src.core.lru import LruCache
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Effect, Tensor, devices
 from piragua._src.dispatch.state import profiled, state, using
-from piragua._src.dispatch.tape import Composite, Node, Saved, edge_of
+from piragua._src.dispatch.tape import Node, ProgramNode, Saved, edge_of
 from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.ir.program import Program, Value
 from piragua._src.ops import arrays
@@ -128,7 +128,7 @@ class Runner:
         return results[: self._count]
 
 
-class _CallNode(Composite):
+class _CallNode(ProgramNode):
     """One call of a Program."""
 
     __slots__ = ("kept", "rng_state", "runner", "spent", "split", "used")

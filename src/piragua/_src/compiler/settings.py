@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
-from piragua._src.core.settings import Formula, Setting
+from piragua._src.core.settings import Expression, Setting
 from piragua._src.dispatch import Tensor, dispatcher, structure
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.dispatch.modes import Proceed
@@ -30,9 +30,9 @@ class SettingsTracer(Tracer):
 
     def __init__(self) -> None:
         super().__init__()
-        self._input_names: dict[tuple[Formula, DType], str] = {}
+        self._input_names: dict[tuple[Expression, DType], str] = {}
 
-    def setting_inputs(self) -> list[tuple[Formula, DType]]:
+    def setting_inputs(self) -> list[tuple[Expression, DType]]:
         """Return how to work out each of the added inputs, in order."""
         recipes = {name: recipe for recipe, name in self._input_names.items()}
         return [recipes[name] for name in self.program.inputs() if name in recipes]
@@ -64,7 +64,7 @@ class SettingsTracer(Tracer):
 
     def _input(self, setting: Setting, dtype: DType) -> Tensor:
         names = self._input_names
-        name = names.setdefault((setting.formula, dtype), f"setting{len(names)}")
+        name = names.setdefault((setting.expression, dtype), f"setting{len(names)}")
         value = self.program.inputs().get(name)  # a loop that is traced again drops its own
         if value is None:
             attrs = {"name": name, "shape": (), "dtype": dtype, "lod_level": 0}
@@ -76,7 +76,7 @@ def _pinned(attr: Any) -> Any:
     return float(attr) if type(attr) is Setting else attr
 
 
-class _Variant:
+class _OpVariant:
     """An op that takes some of another's attributes as its last operands."""
 
     def __init__(self, original: Primitive, positions: tuple[int, ...]) -> None:
@@ -131,4 +131,4 @@ class _Variant:
         return call
 
 
-_variant = functools.lru_cache(maxsize=256)(_Variant)
+_variant = functools.lru_cache(maxsize=256)(_OpVariant)

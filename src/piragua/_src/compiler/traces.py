@@ -19,32 +19,32 @@ from piragua._src.ir.program import Operation, Program
 from piragua._src.ops.basic import full
 from piragua._src.runtime.interpreter import Interpreter
 
-Mask = tuple[bool, ...]
+Flags = tuple[bool, ...]
 
 
 class Rematerialisation(NamedTuple):
     """What the tape needs of a Program whose gradient can be made from its inputs alone."""
 
-    reached: list[Mask]  # for each output, the inputs that it sends a gradient to
+    reached: list[Flags]  # for each output, the inputs that it sends a gradient to
     # The inputs from which forward values are made again. Eager code would have kept those values,
     # so an optimizer's update must not show in these inputs.
-    frozen: Mask
+    frozen: Flags
 
 
 class Gradient(NamedTuple):
     """A Program from some outputs' gradients and some inputs to some inputs' gradients."""
 
-    trace: Trace
+    trace: JitProgram
     reads: list[int]  # the inputs that it takes, after the gradients
     targets: list[int]  # the inputs whose gradients it gives
 
 
-class Trace:
+class JitProgram:
     """One Program. The first `donate` outputs may be written over the first inputs."""
 
     def __init__(self, label: str, program: Program, donate: int = 0) -> None:
         self.label, self.program, self.donate = label, program, donate
-        self._gradients: dict[tuple[Mask, Mask], Gradient] = {}
+        self._gradients: dict[tuple[Flags, Flags], Gradient] = {}
 
     @functools.cached_property
     def runner(self) -> Runner:
@@ -82,7 +82,7 @@ class Trace:
             return None
         if any(len(value.users) > 1 for _, value in self.program.outputs()):
             return None  # one result is made from another, whose hooks would have to see that
-        reached: list[Mask] = []
+        reached: list[Flags] = []
         forward: set[Operation] = set()
 
         def all_gradients(*inputs: Tensor) -> list[Tensor]:
@@ -103,13 +103,13 @@ class Trace:
         frozen = tuple(not computing.isdisjoint(value.users) for value in inputs)
         return Rematerialisation(reached, frozen)
 
-    def gradient(self, seeded: Mask, wanted: Mask) -> Gradient:
+    def gradient(self, seeded: Flags, wanted: Flags) -> Gradient:
         """Return the gradient of the `wanted` inputs, given those of the `seeded` outputs."""
         if (seeded, wanted) not in self._gradients:
             self._gradients[seeded, wanted] = self._new_gradient(seeded, wanted)
         return self._gradients[seeded, wanted]
 
-    def _new_gradient(self, seeded: Mask, wanted: Mask) -> Gradient:
+    def _new_gradient(self, seeded: Flags, wanted: Flags) -> Gradient:
         outputs = [value for _, value in itertools.compress(self.program.outputs(), seeded)]
         metas = [value.meta for value in (*outputs, *self.program.inputs().values())]
         targets: list[int] = []
@@ -127,7 +127,7 @@ class Trace:
         reads = [number for number, value in enumerate(inputs) if value.users or value.symbols]
         unread = {value.producer for number, value in enumerate(inputs) if number not in reads}
         program.block.ops = [op for op in program.block.ops if op not in unread]
-        return Gradient(Trace(f"{self.label}_grad", program), reads, targets)
+        return Gradient(JitProgram(f"{self.label}_grad", program), reads, targets)
 
     def _replay(self, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor]:
         for tensor, is_wanted in zip(inputs, wanted, strict=True):

@@ -12,7 +12,7 @@ from piragua._src.control import sharing, values
 from piragua._src.control.gradients import BranchNode, LoopNode
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
-from piragua._src.dispatch.modes import Scope
+from piragua._src.dispatch.modes import BlockScope
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Node
 from piragua._src.dispatch.tensor import symbolic
@@ -122,7 +122,7 @@ def _needs_tensor(a: Any, b: Any, subject: str) -> bool:
 
 
 def _joined(
-    tracer: Tracer, scopes: Sequence[Scope], given: Sequence[Any], subject: str
+    tracer: Tracer, scopes: Sequence[BlockScope], given: Sequence[Any], subject: str
 ) -> tuple[list[Tensor], Meta]:
     """Return what the two branches yield for one result, and a Meta that covers both."""
     pair = list(given)
@@ -166,7 +166,7 @@ class _Loop:
         tracer = self.tracer
         condition = snapshot(tracer.lift(values.as_condition(condition, _CONDITION)))
         for _ in range(_MAX_TRACES):
-            roll_back, scopes = tracer.checkpoint(), list[Scope]()
+            roll_back, scopes = tracer.checkpoint(), list[BlockScope]()
             with _undone_on_error(tracer, scopes):
                 results = self.attempt(condition, scopes)
             if results is not None:
@@ -191,7 +191,7 @@ class _Loop:
             metas[index] = values.covering(tensor.meta, seen or tensor.meta, _variable(index))
         return initial, metas
 
-    def attempt(self, condition: Tensor, scopes: list[Scope]) -> list[Any] | None:
+    def attempt(self, condition: Tensor, scopes: list[BlockScope]) -> list[Any] | None:
         """Add the loop and return its results, or learn more about its variables."""
         tracer = self.tracer
         known = len(tracer.program.block.ops)
@@ -242,7 +242,7 @@ class _Loop:
         return [outputs[index] for index in range(self.count)]
 
     def iteration(
-        self, scope: Scope, variables: list[Any], flags: Sequence[Tensor]
+        self, scope: BlockScope, variables: list[Any], flags: Sequence[Tensor]
     ) -> tuple[Any, sharing.Iteration]:
         """Trace the body, and return the condition too. The next flags follow what it gives."""
         tracer, around = self.tracer, self.tracer.partners
@@ -299,7 +299,7 @@ class _Loop:
             self.seen[index] = meta
         return all(self.seen[index] == assumed.get(index) for index in finals)
 
-    def late_targets(self, scope: Scope, known: int) -> list[Tensor] | None:
+    def late_targets(self, scope: BlockScope, known: int) -> list[Tensor] | None:
         """Return the newly written tensors if they can be carried with no new trace, else None.
 
         They can if the body was the first to use them. It may have made them too, as a layer does
@@ -325,7 +325,7 @@ def _next_notes(tracer: Tracer) -> dict[Any, Any]:
 
 
 @contextlib.contextmanager
-def _undone_on_error(tracer: Tracer, scopes: Sequence[Scope]) -> Iterator[None]:
+def _undone_on_error(tracer: Tracer, scopes: Sequence[BlockScope]) -> Iterator[None]:
     roll_back = tracer.checkpoint()
     try:
         yield
@@ -338,7 +338,7 @@ def _undone_on_error(tracer: Tracer, scopes: Sequence[Scope]) -> Iterator[None]:
 def _tape(
     node_type: type[LoopNode | BranchNode],
     tracer: Tracer,
-    scopes: Sequence[Scope],
+    scopes: Sequence[BlockScope],
     inputs: Sequence[Tensor],
     results: Sequence[Tensor],
     sources: Sequence[Sequence[Tensor]],

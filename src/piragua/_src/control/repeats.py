@@ -17,7 +17,7 @@ from piragua._src.dispatch import OPS, Effect, OpDef, Tensor, structure
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import Call, OpNode
+from piragua._src.dispatch.tape import OpCall, OpNode
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.ir.program import Block, Operation, Value, flatten_operands, map_operands
 from piragua._src.ops import arrays
@@ -156,7 +156,7 @@ def _as_results_of(
         given, outputs = saved[: len(inputs)], [x._alias() for x in saved[len(inputs) :]]
         metas = iter(x.meta for x in given)
         nested = map_operands(lambda _: next(metas), operands)
-        call = Call(op, nested, attrs, op.result_metas(nested, attrs)[1])
+        call = OpCall(op, nested, attrs, op.result_metas(nested, attrs)[1])
         node = OpNode(call, given, outputs, [x.meta for x in outputs])
         pulled = node.pull(grads, [edge is not None for edge in node.edges])
         by_place = dict(zip(call.sources, pulled, strict=True))

@@ -16,30 +16,30 @@ class Argument:
 
 
 class Applied(NamedTuple):
-    """A function of Python numbers, on formulas."""
+    """A function of Python numbers, on expressions."""
 
     function: Callable[..., Any]
     operands: tuple[Any, ...]
 
 
-Formula: TypeAlias = "Argument | Applied | float"
-# The conditions under which a trace holds: each formula must come to its value.
-Guards: TypeAlias = "dict[Formula, bool | str]"
+Expression: TypeAlias = "Argument | Applied | float"
+# The conditions under which a trace holds: each expression must come to its value.
+Guards: TypeAlias = "dict[Expression, bool | str]"
 
 
-def evaluate(formula: Formula, values: Sequence[float]) -> Any:
-    """Return what a formula comes to, by Python's own arithmetic, for these settings."""
-    if isinstance(formula, Argument):
-        return values[formula.number]
-    if isinstance(formula, Applied):
-        return formula.function(*[evaluate(operand, values) for operand in formula.operands])
-    return formula
+def evaluate(expression: Expression, values: Sequence[float]) -> Any:
+    """Return what an expression comes to, by Python's own arithmetic, for these settings."""
+    if isinstance(expression, Argument):
+        return values[expression.number]
+    if isinstance(expression, Applied):
+        return expression.function(*[evaluate(operand, values) for operand in expression.operands])
+    return expression
 
 
 def hold(guards: Guards, values: Sequence[float]) -> bool:
     """Tell whether traced code would have taken the same way for these settings."""
     try:
-        return all(evaluate(formula, values) == wanted for formula, wanted in guards.items())
+        return all(evaluate(expression, values) == wanted for expression, wanted in guards.items())
     except (ArithmeticError, TypeError):
         return False
 
@@ -55,15 +55,15 @@ def _method(function: Callable[..., Any], is_reflected: bool = False) -> Callabl
 
 
 class Setting:
-    """Passes for a float, and stays a formula under arithmetic. A comparison becomes a guard.
+    """Passes for a float, and stays an expression under arithmetic. A comparison becomes a guard.
 
     It is no subclass of float, since C code would then take its value unseen.
     """
 
-    __slots__ = ("_guards", "example", "formula")
+    __slots__ = ("_guards", "example", "expression")
 
-    def __init__(self, formula: Formula, example: float, guards: Guards) -> None:
-        self.formula = formula
+    def __init__(self, expression: Expression, example: float, guards: Guards) -> None:
+        self.expression = expression
         self.example = example  # its value in the call that is traced
         self._guards = guards
 
@@ -72,11 +72,13 @@ class Setting:
         return float
 
     def _derive(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-        formula = Applied(function, tuple(x.formula if type(x) is Setting else x for x in operands))
+        expression = Applied(
+            function, tuple(x.expression if type(x) is Setting else x for x in operands)
+        )
         value = function(*(x.example if type(x) is Setting else x for x in operands))
         if isinstance(value, float):
-            return Setting(formula, value, self._guards)
-        self._guards[formula] = value
+            return Setting(expression, value, self._guards)
+        self._guards[expression] = value
         return value
 
     def __float__(self) -> float:

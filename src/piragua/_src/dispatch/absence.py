@@ -1,7 +1,7 @@
 """Gradients that only some runs of a Program have.
 
 Eager code sends no gradient to what only the untaken branch uses. A Program must send a tensor, and
-zeros would not do: they turn an infinite slope into NaN. So the tensor comes with a flag.
+zeros would not do: they turn an infinite derivative into NaN. So the tensor comes with a flag.
 """
 
 from __future__ import annotations

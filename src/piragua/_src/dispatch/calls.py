@@ -15,7 +15,7 @@ import numpy as np
 from piragua._src.core.dtypes import DType
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import cache, devices, dispatcher, thunks
-from piragua._src.dispatch.modes import Mode, Proceed
+from piragua._src.dispatch.modes import DispatchMode, Proceed
 from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import Tensor, wrap
@@ -137,7 +137,7 @@ def _uncached(
     return result
 
 
-class _Watcher(Mode):
+class _Watcher(DispatchMode):
     """Lists the ops that a function calls, but not those that they call in turn."""
 
     def __init__(self) -> None:

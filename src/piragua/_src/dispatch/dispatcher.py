@@ -14,10 +14,10 @@ from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import cache, devices, kernels
 from piragua._src.dispatch.jit import GeneratedKernel, generated_kernel
-from piragua._src.dispatch.modes import Mode
+from piragua._src.dispatch.modes import DispatchMode
 from piragua._src.dispatch.primitive import Attrs, Operands, Packer, Primitive, only
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import Call, OpNode
+from piragua._src.dispatch.tape import OpCall, OpNode
 from piragua._src.dispatch.tensor import Array, Tensor, fresh, wrap
 from piragua._src.ir.program import Literal, flatten_operands, map_operands
 
@@ -51,7 +51,7 @@ class Prepared(NamedTuple):
     kernel: Callable[..., Any] | None
     generated: GeneratedKernel | None  # it is tried first
     is_exact: bool  # False if the data decide some size
-    call: Call | None  # for the tape, if the op has gradient rules
+    call: OpCall | None  # for the tape, if the op has gradient rules
     as_array: Callable[[Any, Any], Any]  # gives a kernel's result its dtype and device
     array_type: type[Array]
 
@@ -64,7 +64,9 @@ def apply(op: Primitive, operands: Operands, attrs: Attrs) -> Any:
     return _apply_on(op, operands, attrs, None)
 
 
-def _apply_in(modes: tuple[Mode, ...], op: Primitive, operands: Operands, attrs: Attrs) -> Any:
+def _apply_in(
+    modes: tuple[DispatchMode, ...], op: Primitive, operands: Operands, attrs: Attrs
+) -> Any:
     if modes:
         return modes[0].apply(op, operands, attrs, functools.partial(_apply_in, modes[1:]))
     if devices.stay_on_host(op, operands):
@@ -119,12 +121,12 @@ def _prepared(op: Primitive, metas: Operands, attrs: Attrs, device: int | None) 
     generated = None
     if state.tuned and is_exact and packer is only and not (kernel and kernel.is_from_user):
         generated = generated_kernel(op, (*metas, *attrs), results[0], device)
-    call = Call(op, metas, attrs, packer) if op.rules else None
+    call = OpCall(op, metas, attrs, packer) if op.rules else None
     return Prepared(results, packer, function, generated, is_exact, call, *arrays)
 
 
 def _run(op: Primitive, prepared: Prepared, operands: Operands, attrs: Attrs) -> list[Tensor]:
-    if op.is_view and operands[0]._is_reordered:
+    if op.is_view and operands[0]._is_strided:
         operands[0]._contiguous()
     arrays = [*map(_array_of, operands)] if op.is_plain else map_operands(_array_of, operands)
     answer = None

@@ -24,7 +24,7 @@ Proceed: TypeAlias = Callable[[Primitive, Operands, Attrs], Any]
 Partners: TypeAlias = "dict[Tensor, dict[Tensor, Tensor]]"
 
 
-class Mode:
+class DispatchMode:
     """Sees each op call of its thread, after operands are promoted and attributes converted."""
 
     def apply(self, op: Primitive, operands: Operands, attrs: Attrs, proceed: Proceed) -> Any:
@@ -32,7 +32,7 @@ class Mode:
         return proceed(op, operands, attrs)
 
 
-class AmpMode(Mode, abc.ABC):
+class AmpMode(DispatchMode, abc.ABC):
     """Chooses precisions. It gets calls as they were written, before any promotion."""
 
     dtype: DType  # the low precision
@@ -52,7 +52,7 @@ class AmpMode(Mode, abc.ABC):
         """Call an op or a public function on converted operands."""
 
 
-class ProfilingMode(Mode, abc.ABC):
+class ProfilingMode(DispatchMode, abc.ABC):
     """Times ops, and the steps that stand for many ops."""
 
     @abc.abstractmethod
@@ -62,10 +62,10 @@ class ProfilingMode(Mode, abc.ABC):
         """Return a context that is timed. `kind` names one of Paddle's types of event."""
 
 
-class Scope:
+class BlockScope:
     """What the tracing of one nested block learns about the tensors around it."""
 
-    def __init__(self, block: Block, outer: Scope | None, notes: dict[int, Any]) -> None:
+    def __init__(self, block: Block, outer: BlockScope | None, notes: dict[int, Any]) -> None:
         self.block = block
         self.outer = outer
         self.captured: dict[Value, Symbolic] = {}  # the outer values it reads that have gradients
@@ -79,14 +79,14 @@ class Scope:
         return self._notes.setdefault(next(self._positions), {})
 
 
-class TracingMode(Mode, abc.ABC):
+class TracingMode(DispatchMode, abc.ABC):
     """What ops and writes ask of a tracer. `tracer.Tracer` says what each method does."""
 
     is_static_mode = False  # True if it records a whole script, and not one function
     keeps_composites = True  # False if it records their decompositions; see `ops.composite`
     program: Program
     block: Block
-    scope: Scope | None  # None in the Program's own block
+    scope: BlockScope | None  # None in the Program's own block
     location: str | None  # if set, used in place of the user's line
     sizes_as_tensors: bool  # whether `shape` gives unknown sizes as tensors, or as -1
     partners: Partners  # see `control.sharing`

@@ -35,7 +35,7 @@ def overwrite(
         if target in state.tracer.partners:
             state.tracer.write_to_partners(target)
         return target
-    if target._is_reordered and not gpu.is_writeable(target._array):
+    if target._is_strided and not gpu.is_writeable(target._array):
         target._contiguous()
     if gpu.loaded:
         value = devices.for_writing(target, value, rebind)
@@ -48,7 +48,7 @@ def overwrite(
         np.copyto(target._array, value._array)
     else:  # the old memory stays as it is, for the views that share it
         target._array, target._version = value._contiguous(), value._counter()
-        target._is_reordered = False
+        target._is_strided = False
         if target._edge and isinstance(target._edge[0], Leaf):
             target._edge[0].result_metas = (value.meta,)
     target.meta = value.meta

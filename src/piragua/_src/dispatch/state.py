@@ -7,7 +7,13 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from piragua._src.dispatch.modes import AmpMode, Conversion, Mode, ProfilingMode, TracingMode
+from piragua._src.dispatch.modes import (
+    AmpMode,
+    Conversion,
+    DispatchMode,
+    ProfilingMode,
+    TracingMode,
+)
 from piragua._src.dispatch.tensor import Tensor
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -22,15 +28,15 @@ class _ModeSlot:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __set__(self, owner: _State, mode: Mode | None) -> None:
+    def __set__(self, owner: _State, mode: DispatchMode | None) -> None:
         set_mode(vars(owner), self._name, mode)
 
 
 class _State(threading.local):
-    modes: tuple[Mode, ...] = ()  # those of the next four that are set
+    modes: tuple[DispatchMode, ...] = ()  # those of the next four that are set
     amp: AmpMode | None
     tracer: TracingMode | None  # None runs calls at once
-    watcher: Mode | None  # lists the ops of a call that is being cached
+    watcher: DispatchMode | None  # lists the ops of a call that is being cached
     profiler: ProfilingMode | None = None  # all threads share it
 
     grad_enabled: bool = True
@@ -58,7 +64,7 @@ for _name in _OWN_MODES:
 state = _State()
 
 
-def set_mode(settings: dict[str, Any], name: str, mode: Mode | None) -> None:
+def set_mode(settings: dict[str, Any], name: str, mode: DispatchMode | None) -> None:
     """Change a mode of the thread whose `vars(state)` are `settings`."""
     settings[name] = mode
     _restack(settings)

@@ -21,7 +21,7 @@ from piragua._src.dispatch.views import note_view
 from piragua._src.ir.program import flatten_operands, map_operands
 
 
-class Composite(Node):
+class ProgramNode(Node):
     """A step that stands for many, among which some of its results are made from others."""
 
     __slots__ = ("feeding",)
@@ -106,7 +106,7 @@ class Saved:
 
     def _move(self, tensor: Tensor, write: Write) -> Tensor:
         tensor._array, tensor._version = write.copy_for(self, tensor._array)
-        tensor._is_reordered = False
+        tensor._is_strided = False
         return tensor
 
     def read(self, user: str, edge: Edge | None = None) -> Tensor:
@@ -128,7 +128,7 @@ def _is_at_risk(held: object, write: Write) -> bool:
     return isinstance(held, Tensor) and held._version is write.counter
 
 
-class Call:
+class OpCall:
     """What the Metas and attributes of a call decide about its place on the tape."""
 
     def __init__(self, op: Primitive, metas: Operands, attrs: Attrs, packer: Packer) -> None:
@@ -161,7 +161,7 @@ class OpNode(Node):
     __slots__ = ("__weakref__", "call", "kept")
 
     def __init__(
-        self, call: Call, operands: Sequence[Tensor], results: Sequence[Tensor], metas: Any
+        self, call: OpCall, operands: Sequence[Tensor], results: Sequence[Tensor], metas: Any
     ) -> None:
         edges: list[Edge | None] = []
         self.call, self.edges, self.result_metas, self.hooks = call, edges, metas, None

@@ -46,7 +46,7 @@ class Tensor(Members):
     # Counts writes, and lists what must hear of them (see `keepers`). Views share it.
     _version: list[Any] | None = None
     # Whether its memory has the axes in another order than a user expects, or repeats one element.
-    _is_reordered = False
+    _is_strided = False
     _origin: Origin | None = None  # if it is a view of a tensor that a taped op made
     _views: list[weakref.ref[Tensor]] | None = None  # those whose origin it is
     _name: str | None = None
@@ -80,16 +80,16 @@ class Tensor(Members):
         """Return a new handle on the same data, off the tape."""
         alias = wrap(self._array, self.meta)
         alias._version = self._counter()
-        if self._is_reordered:
-            alias._is_reordered = True
+        if self._is_strided:
+            alias._is_strided = True
         return alias
 
     def _contiguous(self) -> Array:
         """Return the array as a user may see it. Until then, ops keep the order that suits them."""
-        if self._is_reordered:
+        if self._is_strided:
             copy = gpu.copied(self._array)
-            if self._is_reordered:  # another thread may have been quicker, and have a view by now
-                self._array, self._is_reordered = copy, False
+            if self._is_strided:  # another thread may have been quicker, and have a view by now
+                self._array, self._is_strided = copy, False
         return self._array
 
 
@@ -171,7 +171,7 @@ def fresh(array: Array, meta: Meta) -> Tensor:
     tensor = _new(Tensor)
     tensor._array, tensor.meta = array, meta
     if not array.flags.c_contiguous:
-        tensor._is_reordered = True
+        tensor._is_strided = True
     return tensor
 
 

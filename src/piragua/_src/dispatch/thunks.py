@@ -110,7 +110,7 @@ def make(
     return _factory(form, tuple(values))(**values)
 
 
-def _edges(call: tape.Call | None, sources: Sequence[Source]) -> tuple[_Edge, ...]:
+def _edges(call: tape.OpCall | None, sources: Sequence[Source]) -> tuple[_Edge, ...]:
     if call is None:
         return ()
     edges = []
@@ -186,7 +186,7 @@ def _result(form: _Form) -> Iterator[str]:
         base = f"arg{form.sources[0].position}"
         yield f"if may_share_memory(array, array0): result._version = {base}._counter()"
     elif form.rank > 1:
-        yield "if not array.flags.c_contiguous: result._is_reordered = True"
+        yield "if not array.flags.c_contiguous: result._is_strided = True"
 
 
 def _node(form: _Form) -> Iterator[str]:

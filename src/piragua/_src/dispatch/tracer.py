@@ -18,11 +18,11 @@ from piragua._src.core import assumptions, dtypes, names, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.names import unique_name
 from piragua._src.dispatch import structure
-from piragua._src.dispatch.modes import Proceed, Scope, TracingMode
+from piragua._src.dispatch.modes import BlockScope, Proceed, TracingMode
 from piragua._src.dispatch.opdef import OPS
 from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import Call, Edge, OpNode, edge_of
+from piragua._src.dispatch.tape import Edge, OpCall, OpNode, edge_of
 from piragua._src.dispatch.tensor import Symbolic, Tensor, symbolic
 from piragua._src.ir.program import (
     VARIES,
@@ -56,12 +56,12 @@ class Tracer(TracingMode):
         """Return a context in which this tracer records the thread's op calls."""
         return using(tracer=self)
 
-    def new_scope(self, arg_metas: Iterable[Meta], notes: dict[int, Any]) -> Scope:
+    def new_scope(self, arg_metas: Iterable[Meta], notes: dict[int, Any]) -> BlockScope:
         """Return the scope of a new block, which the caller fills and then gives to `append`."""
-        return Scope(Block(arg_metas, self.block), self.scope, notes)
+        return BlockScope(Block(arg_metas, self.block), self.scope, notes)
 
     @contextlib.contextmanager
-    def inside(self, scope: Scope) -> Iterator[Block]:
+    def inside(self, scope: BlockScope) -> Iterator[Block]:
         """Record into a nested block. Its writes to outer tensors end up in `scope.written`."""
         outer = self.block
         self.block, self.scope = scope.block, scope
@@ -160,7 +160,7 @@ class Tracer(TracingMode):
             return op.decompose(*operands, *attrs)
         results = self.append(op, operands, attrs, result_metas)
         if is_taped and op.rules:
-            OpNode(Call(op, metas, attrs, packer), tensors, results, [x.meta for x in results])
+            OpNode(OpCall(op, metas, attrs, packer), tensors, results, [x.meta for x in results])
         return packer(results)
 
     def append(

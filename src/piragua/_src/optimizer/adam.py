@@ -8,17 +8,17 @@ from typing import Any
 from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor
 from piragua._src.optimizer import rules
-from piragua._src.optimizer.base import Clip, Decay, Group, Optimizer, Parameters, Rate, Slot
+from piragua._src.optimizer.base import Accumulator, Clip, Decay, Group, Optimizer, Parameters, Rate
 from piragua._src.optimizer.regularizer import WeightDecayRegularizer
 from piragua._src.optimizer.rules import Setting
 
 __all__ = ["Adam", "AdamW", "Adamax", "Lamb", "NAdam", "RAdam"]
 
-_MOMENTS = [Slot("moment1"), Slot("moment2")]
+_MOMENTS = [Accumulator("moment1"), Accumulator("moment2")]
 
 
-def _powers(settings: Group, names: Sequence[str] = ("beta1", "beta2")) -> list[Slot]:
-    return [Slot(f"{name}_pow_acc", settings[name], (1,)) for name in names]
+def _powers(settings: Group, names: Sequence[str] = ("beta1", "beta2")) -> list[Accumulator]:
+    return [Accumulator(f"{name}_pow_acc", settings[name], (1,)) for name in names]
 
 
 class Adam(Optimizer):
@@ -51,8 +51,8 @@ class Adam(Optimizer):
         )
         self._amsgrad = amsgrad
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
-        peak = [Slot("moment2_max")] if self._amsgrad else []
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
+        peak = [Accumulator("moment2_max")] if self._amsgrad else []
         return [*_MOMENTS, *_powers({**self._default_dict, **group}), *peak]
 
     def _settings(self, param: Tensor, group: Group) -> dict[str, Any]:
@@ -107,7 +107,7 @@ class AdamW(Adam):
         self._weight_decay, self._apply_decay_param_fun = float(weight_decay), apply_decay_param_fun
         self._lr_ratio, self._use_lowprecision_moment = lr_ratio, use_lowprecision_moment
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         is_low = self._use_lowprecision_moment and not self._has_master(param)
         slots = super()._slots(param, group)
         return [s._replace(dtype=param.dtype) if is_low and not s.shape else s for s in slots]
@@ -143,9 +143,9 @@ class Adamax(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon)
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         powers = _powers(self._settings(param, group), ["beta1"])
-        return [Slot("moment"), Slot("inf_norm"), *powers]
+        return [Accumulator("moment"), Accumulator("inf_norm"), *powers]
 
 
 class Lamb(Optimizer):
@@ -181,7 +181,7 @@ class Lamb(Optimizer):
             always_adapt=always_adapt,
         )
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         return [*_MOMENTS, *_powers({**self._default_dict, **group})]
 
     def _settings(self, param: Tensor, group: Group) -> dict[str, Any]:
@@ -210,9 +210,9 @@ class NAdam(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon, momentum_decay=momentum_decay)
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         products = ("momentum_decay_pow", "beta2_pow", "mu_product")
-        return [*(Slot(name, 1.0) for name in products), *_MOMENTS]
+        return [*(Accumulator(name, 1.0) for name in products), *_MOMENTS]
 
 
 class RAdam(Optimizer):
@@ -234,5 +234,5 @@ class RAdam(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon)
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
-        return [*(Slot(name, 1.0) for name in ("beta1_pow", "beta2_pow", "rho")), *_MOMENTS]
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
+        return [*(Accumulator(name, 1.0) for name in ("beta1_pow", "beta2_pow", "rho")), *_MOMENTS]

@@ -42,7 +42,7 @@ Pairs: TypeAlias = "list[tuple[Tensor, Tensor]]"  # parameters with their gradie
 Group: TypeAlias = "Mapping[str, Any]"
 
 
-class Slot(NamedTuple):
+class Accumulator(NamedTuple):
     """An accumulator that each parameter has. None means the shape or dtype of the update."""
 
     name: str
@@ -164,7 +164,7 @@ class Optimizer:
 
     # What a subclass may decide for each parameter.
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         return ()
 
     def _settings(self, param: Tensor, group: Group) -> dict[str, Any]:
@@ -318,7 +318,7 @@ class Optimizer:
     def _has_master(self, param: Tensor) -> bool:
         return self._multi_precision and param.dtype in dtypes.LOW_PRECISION
 
-    def _key(self, param: Tensor, slot: Slot) -> str:
+    def _key(self, param: Tensor, slot: Accumulator) -> str:
         owner = f"{param.name}_fp32_master_0" if self._has_master(param) else param.name
         return "_".join(filter(None, (owner, self._name, slot.name, "0")))
 
@@ -347,7 +347,7 @@ class Optimizer:
             devices.move(devices.fixed(kept), devices.device_of(param))
         return found
 
-    def _new_accumulator(self, param: Tensor, slot: Slot) -> Tensor:
+    def _new_accumulator(self, param: Tensor, slot: Accumulator) -> Tensor:
         key = self._key(param, slot)
         if self._unclaimed:
             raise SettingError(

@@ -8,7 +8,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor
 from piragua._src.optimizer import rules
-from piragua._src.optimizer.base import Clip, Decay, Group, Optimizer, Parameters, Rate, Slot
+from piragua._src.optimizer.base import Accumulator, Clip, Decay, Group, Optimizer, Parameters, Rate
 
 __all__ = ["ASGD", "SGD", "Adadelta", "Adagrad", "Momentum", "RMSProp", "Rprop"]
 
@@ -56,8 +56,8 @@ class Momentum(Optimizer):
         self._configure(multi_precision, momentum=momentum, use_nesterov=use_nesterov)
         self._rescale_grad = rescale_grad
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
-        return [Slot("velocity")]
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
+        return [Accumulator("velocity")]
 
     def _rescaled(self, grad: Tensor, group: Group) -> Tensor:
         factor = group.get("rescale_grad", self._rescale_grad)
@@ -83,9 +83,9 @@ class Adagrad(Optimizer):
         self._configure(epsilon=epsilon)
         self.initial_accumulator_value = initial_accumulator_value
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         start = group.get("initial_accumulator_value", self.initial_accumulator_value)
-        return [Slot("moment", start)]
+        return [Accumulator("moment", start)]
 
     def _leaves_unused_rows(self, param: Tensor, group: Group) -> bool:
         return True
@@ -109,8 +109,8 @@ class Adadelta(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(epsilon=epsilon, rho=rho)
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
-        return [Slot("_avg_squared_grad"), Slot("_avg_squared_update")]
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
+        return [Accumulator("_avg_squared_grad"), Accumulator("_avg_squared_update")]
 
 
 class RMSProp(Optimizer):
@@ -133,8 +133,8 @@ class RMSProp(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(rho=rho, epsilon=epsilon, momentum=momentum, centered=centered)
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
-        return [Slot("momentum"), Slot("mean_square"), Slot("mean_grad")]
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
+        return [Accumulator("momentum"), Accumulator("mean_square"), Accumulator("mean_grad")]
 
 
 class ASGD(Optimizer):
@@ -157,9 +157,9 @@ class ASGD(Optimizer):
         self._configure(multi_precision)
         self._n = batch_num
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
-        history = Slot("y", shape=(self._n, *param.meta.shape))
-        return [Slot("d"), history, Slot("m", 0, (1,), dtypes.int64)]
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
+        history = Accumulator("y", shape=(self._n, *param.meta.shape))
+        return [Accumulator("d"), history, Accumulator("m", 0, (1,), dtypes.int64)]
 
 
 class Rprop(Optimizer):
@@ -184,5 +184,5 @@ class Rprop(Optimizer):
         super().__init__(learning_rate, parameters, None, grad_clip, name)
         self._configure(multi_precision, etas=tuple(etas), learning_rate_range=(low, high))
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Slot]:
-        return [Slot("prevs"), Slot("learning_rates", self.get_lr())]
+    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
+        return [Accumulator("prevs"), Accumulator("learning_rates", self.get_lr())]

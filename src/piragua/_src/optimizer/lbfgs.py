@@ -102,7 +102,7 @@ class LBFGS(Optimizer):
                     step *= min(1.0, 1.0 / float(total(abs(grad))))
                 state.update(d=direction, alpha=0.0, prev_flat_grad=grad, prev_loss=loss)
                 start, reach = Point(0.0, loss, _dot(grad, direction), grad), _largest(direction)
-                if start.slope > -self.tolerance_change:
+                if start.derivative > -self.tolerance_change:
                     break
                 if self.line_search_fn:
                     step, loss, _, grad = strong_wolfe(probe, start, step, reach)

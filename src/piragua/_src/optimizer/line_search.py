@@ -9,16 +9,16 @@ from typing import NamedTuple
 from piragua._src.dispatch import Tensor
 
 _DECREASE, _FLATNESS = 1e-4, 0.9  # the constants of the two conditions
-_MOST_TRIALS = 25
+MAX_TRIALS = 25
 _SMALLEST_MOVE = 1e-9
 
 
 class Point(NamedTuple):
-    """The loss at some step along a line, and its slope along that line."""
+    """The loss at some step along a line, and its derivative along that line."""
 
     step: float
     loss: float
-    slope: float
+    derivative: float
     grad: Tensor
 
 
@@ -27,9 +27,9 @@ def _cubic_minimum(a: Point, b: Point, low: float, high: float) -> float:
     left, right = sorted((a, b), key=lambda point: point.step)
     width = right.step - left.step
     try:
-        bend = left.slope + right.slope - 3 * (right.loss - left.loss) / width
-        root = math.sqrt(bend * bend - left.slope * right.slope)
-        back = (right.slope + root - bend) / (right.slope - left.slope + 2 * root)
+        bend = left.derivative + right.derivative - 3 * (right.loss - left.loss) / width
+        root = math.sqrt(bend * bend - left.derivative * right.derivative)
+        back = (right.derivative + root - bend) / (right.derivative - left.derivative + 2 * root)
     except (ValueError, ZeroDivisionError):  # it has no minimum
         back = math.nan
     return (low + high) / 2 if math.isnan(back) else min(max(right.step - width * back, low), high)
@@ -39,16 +39,16 @@ def strong_wolfe(probe: Callable[[float], Point], start: Point, step: float, rea
     """Return a good point, trying `step` first. `reach` is how far a step of 1 moves a weight."""
 
     def is_too_high(point: Point) -> bool:  # so is NaN
-        return not point.loss <= start.loss + _DECREASE * point.step * start.slope
+        return not point.loss <= start.loss + _DECREASE * point.step * start.derivative
 
     def is_flat(point: Point) -> bool:
-        return abs(point.slope) <= -_FLATNESS * start.slope
+        return abs(point.derivative) <= -_FLATNESS * start.derivative
 
     trials, before, point = 0, start, probe(step)
     while not (is_too_high(point) or (trials > 1 and point.loss >= before.loss)):
-        if is_flat(point) or trials == _MOST_TRIALS:
+        if is_flat(point) or trials == MAX_TRIALS:
             return point
-        if point.slope >= 0:
+        if point.derivative >= 0:
             break
         least = point.step + 0.01 * (point.step - before.step)
         before, point = point, probe(_cubic_minimum(before, point, least, 10 * point.step))
@@ -56,7 +56,7 @@ def strong_wolfe(probe: Callable[[float], Point], start: Point, step: float, rea
 
     best, other = (point, before) if point.loss < before.loss else (before, point)
     was_near_end = False
-    for _ in range(trials, _MOST_TRIALS):
+    for _ in range(trials, MAX_TRIALS):
         low, high = sorted((best.step, other.step))
         if (high - low) * reach < _SMALLEST_MOVE:
             break
@@ -72,6 +72,6 @@ def strong_wolfe(probe: Callable[[float], Point], start: Point, step: float, rea
         elif is_flat(point):
             return point
         else:
-            has_passed_minimum = point.slope * (other.step - best.step) >= 0
+            has_passed_minimum = point.derivative * (other.step - best.step) >= 0
             best, other = point, best if has_passed_minimum else other
     return best

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Effect, Symbolic, Tensor, structure
-from piragua._src.dispatch.modes import Scope
+from piragua._src.dispatch.modes import BlockScope
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import edge_of
@@ -43,7 +43,7 @@ class StaticTracer(Tracer):
         self.test_forms: dict[Value, functools.partial[Tensor]] = {}
         self._handles: dict[Value, Any] = {}
         self._originals: dict[Tensor, Symbolic] = {}  # of tensors that have been written to
-        self._differentiable = weakref.WeakSet[Scope]()  # those made while gradients were on
+        self._differentiable = weakref.WeakSet[BlockScope]()  # those made while gradients were on
         self._on_parameter = on_parameter
 
     def handle(self, value: Value) -> Symbolic:
@@ -88,7 +88,7 @@ class StaticTracer(Tracer):
                 target.name = target.name  # or it would lose the name that it is fed by
         super().overwrite(target, value)
 
-    def new_scope(self, arg_metas: Iterable[Meta], notes: dict[int, Any]) -> Scope:
+    def new_scope(self, arg_metas: Iterable[Meta], notes: dict[int, Any]) -> BlockScope:
         """Return the scope of a new block."""
         scope = super().new_scope(arg_metas, notes)
         if state.grad_enabled:

@@ -122,7 +122,7 @@ class _Placement(Tensor):
 
     def is_contiguous(self) -> bool:
         """Tell whether the elements lie in row-major order, without gaps."""
-        return isinstance(self, Symbolic) or self._is_reordered or self._array.flags.c_contiguous
+        return isinstance(self, Symbolic) or self._is_strided or self._array.flags.c_contiguous
 
     def contiguous(self) -> Tensor:
         """Return the tensor if it is contiguous, and otherwise a copy that is."""
