@@ -13,7 +13,7 @@ from piragua._src.ops.basic import as_type, widened
 
 
 def widening(low: Collection[DType], tags: Tag, *others: Any) -> Pattern:
-    """Return the pattern for `others` and the ops with any of `tags`, where they give one of `low`."""
+    """Return the pattern for `others` and the ops with any of `tags`, in the dtypes `low`."""
 
     @pattern()
     def widen(op: Operation, build: Builder) -> Value | None:
