@@ -185,3 +185,14 @@ def test_gradients_pass_through_the_gaps_of_a_tensor_array(cupy):
     x = pg.to_tensor([3.0, -1.0], place="gpu", stop_gradient=False)
     (pg.jit.to_static(pick, full_graph=True)(x) * x.detach()).sum().backward()
     assert (x.grad.is_cuda, x.grad.tolist()) == (True, [18, 2])
+
+
+def test_changing_lengths_and_numbers(cupy):
+    static = pg.jit.to_static(lambda x, scale, count: (x[:count] * scale).sum() / len(x))
+    for length in (3, 4, 5):
+        x = pg.to_tensor(np.ones(length, "float32"), place="gpu", stop_gradient=False)
+        result = static(x, length * 0.5, length - 1)
+        result.backward()
+        assert result.is_cuda and result.item() == pytest.approx((length - 1) / 2)
+        assert x.grad.tolist() == pytest.approx([0.5] * (length - 1) + [0])
+    assert static.get_traced_count() == 2

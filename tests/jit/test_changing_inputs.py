@@ -268,3 +268,43 @@ def test_saving_takes_the_latest_call(tmp_path):
     loaded = paddle.jit.load(tmp_path / "model")
     assert loaded._input_spec()[0].shape == (4, 3)
     assert loaded(rows(4)).tolist() == (rows(4) * 3).tolist()
+
+
+def test_a_number_in_a_list_becomes_an_input():
+    scales = [1.0, 0]
+
+    @to_static
+    def counting(x):
+        x = x * scales[0] + scales[-1]
+        scales[1] += 1
+        return x
+
+    for step in range(20):
+        scales[0] = step / 4
+        assert counting(paddle.ones([])).item() == step / 4 + step
+    assert scales == [19 / 4, 20] and counting.get_traced_count() == 2
+    scales.append(7)
+    assert counting(paddle.ones([])).item() == 19 / 4 + 7
+
+
+def test_the_program_of_a_trace_with_unknowns_can_be_looked_at():
+    static = to_static(lambda x, t: x * t)
+    for count in (2, 3):
+        static(rows(count), count / 2)
+    assert [spec.shape for spec in static.inputs] == [(-1, 3), ()]
+    assert "pd_op.multiply" in str(static.main_program)
+    assert static.concrete_program([rows(5)]).tolist() == (rows(5) * 1.5).tolist()
+
+
+def test_an_item_that_is_assigned_what_it_held():
+    scales = [1.0]
+
+    @to_static
+    def reset(x):
+        scales[0] = 2.0
+        x = x * scales[0]
+        scales[0] = 3.0
+        return x
+
+    for scales[0] in (2.0, 1.0, 2.0, 5.0):
+        assert reset(paddle.ones([])).item() == 2

@@ -17,7 +17,7 @@ from piragua._src.jit.tracing import Trace, explained, settings
 from piragua._src.jit.watching import fed
 from piragua._src.jit.watching.guards import Guards
 from piragua._src.jit.watching.journal import Changes, Journal
-from piragua._src.jit.watching.slots import AllItems, Slot
+from piragua._src.jit.watching.slots import AllItems, ListItem, Slot
 from piragua._src.nn.layer import Layer
 
 MAX_SIGNATURES = 64  # that one function keeps Programs for
@@ -234,7 +234,7 @@ class TraceCache:
             for slot, (old, new) in obstacles.items():
                 if type(slot) is AllItems:
                     continue
-                if fed.is_state(old) and fed.is_state(new):
+                if type(slot) is not ListItem and fed.is_state(old) and fed.is_state(new):
                     self._tensor_slots[slot] = None
                 elif type(old) in NUMBER_TYPES and type(new) in NUMBER_TYPES:
                     self._number_slots[slot] = None

@@ -10,9 +10,11 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from piragua._src.core.readings import Reading
 from piragua._src.dispatch.state import state
 from piragua._src.jit.libraries import is_library
 from piragua._src.jit.watching.journal import Journal
+from piragua._src.jit.watching.slots import Slot
 
 Hook = Callable[[types.FrameType, str, object], None]
 
@@ -57,6 +59,7 @@ class Tracing:
         self.classes: dict[object, type] = {}  # of the caller's tensors, by their handles
         self.of_two_types: set[object] = set()  # Values that may be numbers or arrays instead
         self.merged: list[tuple[object, dict[Any, Any]]] = []  # see `regions.note_merged`
+        self.free_items: dict[Slot, Reading] = {}  # what stands for numbers in lists that change
         self.compares_tensors = False  # by identity
         self.formats: list[str] = []  # where tensors were made into text
 

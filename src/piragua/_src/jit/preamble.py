@@ -8,6 +8,7 @@ the Program, conditions that the call must meet, or numbers that it returns.
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -60,6 +61,7 @@ class Preamble(Assumptions):
         super().__init__()
         self.needed: frozenset[Source] = frozenset()  # set if C code has swallowed `ValueNeeded`
         self._block = program.block
+        self._thread = threading.get_ident()
         self._is_finished = False
         self._examples_by_step: list[Any] = []
         self._sources: list[frozenset[Source]] = []  # of each step
@@ -132,7 +134,8 @@ class Preamble(Assumptions):
 
     def fix(self, term: Dim | StepNumber) -> None:
         """Have the function traced again, with `term` known."""
-        if not self._is_finished and assumptions.current() is not None:
+        is_traced = self._thread == threading.get_ident() and assumptions.current() is not None
+        if is_traced and not self._is_finished:
             self._need(self._sources_of(term))
 
     def give_up(self) -> NoReturn:

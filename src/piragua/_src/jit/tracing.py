@@ -37,7 +37,7 @@ from piragua._src.jit.watching import outcomes
 from piragua._src.jit.watching.guards import Guards
 from piragua._src.jit.watching.journal import Changes, Journal
 from piragua._src.jit.watching.observer import Observer
-from piragua._src.jit.watching.slots import Slot
+from piragua._src.jit.watching.slots import ListItem, Slot
 from piragua._src.ops.basic import assign, detach
 from piragua._src.ops.generator import get_rng_state, set_rng_state
 from piragua._src.static.program import Program
@@ -159,7 +159,10 @@ class Trace:
         fed = with_leaves([slot.get() for slot in self.fed], handles[count:])
         stand_ins = dict(zip(self.fed, fed, strict=True))
         if self.preamble is not None:
-            stand_ins |= {x: self.preamble.free_number(x, x.get()) for x in number_slots}
+            for slot in number_slots:
+                # A list keeps its number, or it would count as changed and be guarded as a whole.
+                table = converter.free_items if type(slot) is ListItem else stand_ins
+                table[slot] = self.preamble.free_number(slot, slot.get())
         for slot, stand_in in stand_ins.items():
             journal.know(slot.holder)
             journal.watch(slot)

@@ -42,7 +42,7 @@ from piragua._src.jit.watching.objects import (
     is_immutable,
     is_transparent,
 )
-from piragua._src.jit.watching.slots import MISSING, AllItems, Entry, Slot
+from piragua._src.jit.watching.slots import MISSING, AllItems, Entry, ListItem, Slot
 from piragua._src.nn.layer import Layer
 
 # What an array and a tensor agree on. These work on the result of `x.numpy()`.
@@ -338,7 +338,11 @@ class items:
         if _is_plain_dict(owner, "__getitem__"):
             read_key(tracing, owner, key)
         elif _is_one_of_many(tracing, owner, key):
-            tracing.journal.probe(lambda: owner[key], owner[key])
+            slot = ListItem(owner, key)
+            # A list that is watched may have been assigned what it held.
+            if slot in tracing.free_items and AllItems(owner) not in tracing.journal.old:
+                return tracing.free_items[slot]
+            tracing.journal.read_item(slot)
         elif type(owner) is np.ndarray and _is_basic(key):
             return _part_of_array(tracing, owner, key)
         else:

@@ -34,6 +34,7 @@ class Guards:
         """Guard `slots` and what else `journal` has read. The slots `free` may hold anything."""
         reads = journal.reads
         self._old = {slot: journal.old[slot] for slot in slots if slot not in free}
+        self._old |= reads.list_items
         self._dicts = list(reads.dicts.values())
         self._free = free
         self._arrays = [(x, x.shape, x.dtype, data) for x, data in reads.arrays.values()]

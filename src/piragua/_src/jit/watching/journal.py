@@ -29,7 +29,7 @@ from piragua._src.jit.watching.objects import (
     is_immutable,
     is_same,
 )
-from piragua._src.jit.watching.slots import MISSING, AllItems, Entry, Slot, dict_kind
+from piragua._src.jit.watching.slots import MISSING, AllItems, Entry, ListItem, Slot, dict_kind
 
 Changes = dict[Slot, tuple[Any, Any]]  # the old and the new value of each slot
 Probe = tuple[Callable[[], object], object]  # a question about the state, and its answer
@@ -44,6 +44,7 @@ class Reads:
     dicts: dict[int, tuple[dict[Any, Any], dict[Any, Any]]] = dataclasses.field(
         default_factory=dict
     )
+    list_items: dict[Slot, Any] = dataclasses.field(default_factory=dict)
     arrays: dict[int, tuple[Array, bytes]] = dataclasses.field(default_factory=dict)
     classes: dict[int, tuple[object, type]] = dataclasses.field(default_factory=dict)
     probes: list[Probe] = dataclasses.field(default_factory=list)
@@ -189,6 +190,12 @@ class Journal:
         journal = self.outermost()
         journal.reads.probes.append((question, answer))
         journal.know(answer)
+
+    def read_item(self, slot: ListItem) -> None:
+        """Note that the code depends on one item of a list that is still as it was."""
+        journal = self.outermost()
+        journal.reads.list_items[slot] = slot.get()
+        journal.know(slot.get())
 
     def store(self, items: list[Any], position: int) -> None:
         """Note that one item of a list is about to be assigned."""

@@ -113,6 +113,19 @@ class DeclaredAttribute(Slot):
             member.__delete__(self.holder)
 
 
+class ListItem(Slot):
+    """One position of a list. It is only read: a change to a list is one to `AllItems`."""
+
+    __slots__ = ()
+
+    def get(self) -> Any:
+        """Return the item."""
+        try:
+            return self.holder[self.key]
+        except IndexError:
+            return MISSING
+
+
 class AllItems(Slot):
     """All the items of a list, a deque or a set, as a tuple."""
 
