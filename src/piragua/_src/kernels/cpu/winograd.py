@@ -17,9 +17,10 @@ from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, nested, spans, unravel, vectors, when
 from piragua._src.codegen.language import Expr, Index, known, minimum, product
 from piragua._src.codegen.memory import Lanes, Pointer
+from piragua._src.codegen.target import Target
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32
-from piragua._src.core.sizes import Shape, ceil_divide
+from piragua._src.core.sizes import Shape, Size, ceil_divide
 from piragua._src.dispatch import Array
 from piragua._src.kernels.cpu import packing, ranges, transforms
 from piragua._src.kernels.cpu.packing import PackedCodes, Panel
@@ -115,8 +116,7 @@ def convolution(
     counts = transforms.counts(epilogue.shape[1:-1], windows, side)
     tiles = sizes.product(counts)
     # Each Winograd tile is a row of the matmuls, and `micro` is their tile of accumulators.
-    vectors = packing.packed_vectors(weight, 1, target.lanes(float32))
-    micro = choose_tile(target, float32, tiles, outputs, vectors)
+    micro = _micro_tile(target, weight, tiles)
     tile_bytes = points * (inputs + micro.width) * 4
     micro = micro._replace(rows=min(micro.rows, _MAX_BLOCK_BYTES // tile_bytes))
     filters = _filters(schedule, weight, side, micro.width)
@@ -139,6 +139,18 @@ def convolution(
     cycles = groups * tiles * points * inputs * panels * micro.vectors // 2
     args = images, filters, tuple(windows), tiling, micro, epilogue.as_rows()
     schedule.launch(_winograd, *args, units=groups * blocks * parts, cycles=cycles)
+
+
+def _micro_tile(target: Target, weight: View, tiles: Size) -> Tile:
+    outputs = known(weight.shape[-1])
+    vectors = packing.packed_vectors(weight, 1, target.lanes(float32))
+    fastest = choose_tile(target, float32, tiles, outputs, vectors)
+    if vectors is not None or not _is_transformed_late(weight) or outputs % fastest.width == 0:
+        return fastest
+    # Where memory counts, panels that need no padding are worth a slightly narrower tile.
+    power_of_two = 1 << (fastest.vectors.bit_length() - 1)
+    narrower = choose_tile(target, float32, tiles, outputs, power_of_two)
+    return narrower if outputs % narrower.width == 0 else fastest
 
 
 def _filters(schedule: Schedule, weight: View, side: int, width: int) -> _Filters:
