@@ -254,7 +254,7 @@ def _simplified(name: str, index: Number, number: Number) -> Index | None:
     if index.dtype is not int64 or index.lanes != 1:
         return None
     if number == _IDENTITIES.get(name):
-        return cast(Expr, index)
+        return index
     return 0 if (name, number) in (("mul", 0), ("urem", 1)) else None
 
 
