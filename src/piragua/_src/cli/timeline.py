@@ -47,6 +47,7 @@ def record(predictor: Predictor, inputs: list[Tensor], runs: int) -> list[list[S
         for variant in [variant for variant, plan in segment.plans.items() if plan]:
             lowered = body.lower(variant)  # a plan no longer knows its ops
             plan = body.backend.make_plan(*lowered[1:])
+            assert isinstance(plan, Plan)
             segment.plans[variant] = functools.partial(watch, lowered, plan)  # type: ignore[assignment]
     predictor.run(inputs)
     calls.clear()

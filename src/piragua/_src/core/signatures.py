@@ -11,7 +11,7 @@ class _Deferred(inspect.Signature):
     _make: Callable[[], inspect.Signature]
 
     def __getattr__(self, name: str) -> object:
-        if name not in inspect.Signature.__slots__:  # type: ignore[attr-defined]
+        if name not in inspect.Signature.__slots__:
             raise AttributeError(name)
         made = self._make()
         super().__init__(list(made.parameters.values()), return_annotation=made.return_annotation)

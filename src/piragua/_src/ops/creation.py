@@ -107,7 +107,7 @@ def factory(**aliases: str) -> Callable[[Function], Function]:
             own = inspect.signature(body)
             added = [
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-                for name, default in (create.__kwdefaults__ or {}).items()
+                for name, default in getattr(create, "__kwdefaults__", {}).items()
             ]
             return own.replace(parameters=[*own.parameters.values(), *added])
 

@@ -104,10 +104,10 @@ class Segment:
         for number in layouts.scattered:
             arrays[number] = gpu.copied(arrays[number])
         plan = self.plans.get(layouts.variant) or self._plan(layouts.variant)
-        results = plan and plan(arrays, self.threads)
+        results = None if plan is None else plan(arrays, self.threads)
         if results is None:
             plan = self._plan_with_ones(layouts.variant, arrays)
-            results = plan and plan(arrays, self.threads)
+            results = None if plan is None else plan(arrays, self.threads)
         if results is None:
             return None
         return [
