@@ -104,3 +104,13 @@ def test_a_write_that_fails_leaves_nothing(folder):
         stream.write(b"co")
         raise OSError("the disk is full")
     assert not list(folder.iterdir())
+
+
+def test_kernels_compile_while_python_is_ending(folder):
+    script = (
+        "import atexit, piragua as p\n"
+        "static = p.jit.to_static(lambda x: (x @ x).sum(0).tanh().max())\n"
+        "atexit.register(lambda: print(static(p.zeros([3, 3])).item()))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("0.0\n", "")

@@ -82,6 +82,12 @@ class Batch:
         return key
 
     def _submit(self, key: str) -> None:
+        if callable(job := self._jobs[key]):
+            # Once the main thread has ended, no other can start. `result` then does the job.
+            with contextlib.suppress(RuntimeError):
+                self._jobs[key] = self._started_threads().submit(job)
+
+    def _started_threads(self) -> ThreadPoolExecutor:
         if self._threads is None:
             from concurrent.futures import ThreadPoolExecutor
 
@@ -89,10 +95,7 @@ class Batch:
             self._threads = ThreadPoolExecutor(core_count())
             # A job needs the GIL between its calls of LLVM, and by default waits 5 ms each time.
             sys.setswitchinterval(_SWITCH_SECONDS)
-        if callable(job := self._jobs[key]):
-            # Without a thread, as when Python is ending, `result` does the job.
-            with contextlib.suppress(RuntimeError):
-                self._jobs[key] = self._threads.submit(job)
+        return self._threads
 
     def result(self, key: str) -> ObjectCode:
         """Wait for a function that was started."""
