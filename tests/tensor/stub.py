@@ -149,7 +149,8 @@ def _homes():
 
 def late_text():
     """Return the stub of the names that no import statement gives `piragua`."""
-    statements = ast.parse(inspect.getsource(piragua)).body
+    (block,) = [x for x in ast.parse(inspect.getsource(piragua)).body if isinstance(x, ast.With)]
+    statements = block.body
     imported = {}
     exec("\n".join(ast.unparse(x) for x in statements if isinstance(x, ast.ImportFrom)), imported)
     private = {name.partition(".")[0] for name in (*listed_modules(), "fluid")}
