@@ -22,7 +22,7 @@ from piragua._src.formats.files import replacing
 from piragua._src.profiler.events import Span
 from piragua._src.runtime import peak
 
-_SECONDS, _LEAST_RUNS, _MOST_RECORDED = 2.0, 5, 15
+_SECONDS, _MIN_RUNS, _MAX_RECORDED = 2.0, 5, 15
 _LARGEST_COPY = 1 << 28  # bytes; beyond any cache
 
 
@@ -78,11 +78,11 @@ def bench(
 
     with models.blaming_inputs(predictor._engine.model, [x.meta for x in inputs]):
         first, times, spent = timed_run(), list[float](), 0.0
-    while len(times) < (runs or _LEAST_RUNS) or (not runs and spent < 1000 * _SECONDS):
+    while len(times) < (runs or _MIN_RUNS) or (not runs and spent < 1000 * _SECONDS):
         times.append(timed_run())
         spent += times[-1]
     memory = _peak_memory()
-    recorded = timeline.record(predictor, inputs, min(len(times), _MOST_RECORDED))
+    recorded = timeline.record(predictor, inputs, min(len(times), _MAX_RECORDED))
     if trace:
         events = [span.for_chrome() for span in recorded[-1]]
         with replacing(trace) as (stream,):

@@ -22,7 +22,7 @@ from piragua._src.ir.printer import print_program
 from piragua._src.ir.program import Program
 from piragua._src.runtime.interpreter import copy_program
 
-_LONGEST_LITERAL = 8
+_MAX_LITERAL = 8
 _NOT_OPS = ("data", "feed", "fetch")
 
 
@@ -176,12 +176,12 @@ def _print_summary(report: Mapping[str, Any]) -> None:
 def _text(
     program: Program, precisions: Collection[str], before: str | None, after: str | None
 ) -> str:
-    texts = {"": print_program(program, _LONGEST_LITERAL)}
+    texts = {"": print_program(program, _MAX_LITERAL)}
     if (name := before or after) is None:
         return texts[""]
 
     def note(name: str) -> None:
-        texts[name] = print_program(program, _LONGEST_LITERAL)
+        texts[name] = print_program(program, _MAX_LITERAL)
 
     backend, options = models.host_backend(), models.predictor_options(precisions)
     passes.run_passes(program, backend, options, note)

@@ -14,7 +14,7 @@ from piragua._src.cli import feeding, models, output
 from piragua._src.dispatch import Array
 from piragua._src.formats.files import replacing
 
-_MOST_SHOWN = 6
+_MAX_SHOWN = 6
 
 
 @click.command(epilog=f"{models.NAMING}\n\n{feeding.FILES}")
@@ -103,6 +103,6 @@ def _values(array: Array) -> Any:
 
 
 def _first_values(array: Array) -> str:
-    first = array.flat[:_MOST_SHOWN].tolist()
+    first = array.flat[:_MAX_SHOWN].tolist()
     shown = [f"{x:.5g}" if array.dtype.kind in "fc" else str(x) for x in first]
-    return " ".join(shown + ["..."] * (array.size > _MOST_SHOWN))
+    return " ".join(shown + ["..."] * (array.size > _MAX_SHOWN))

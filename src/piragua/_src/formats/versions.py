@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Signature: TypeAlias = "tuple[Meta, ...]"  # of the inputs, with -1 for a size that varies
 Shapes: TypeAlias = "Mapping[str, Shape]"  # of the inputs of one run
 _MAX_SIGNATURES = 32
-_MOST_VERSIONS = 16  # for one signature
+_MAX_VERSIONS = 16  # for one signature
 
 
 def widened(declared: Meta, given: Meta) -> Meta:
@@ -32,7 +32,7 @@ class Versions(Generic[Item]):
 
     def add(self, signature: Signature, version: tuple[Conditions, Item]) -> None:
         """Keep one more, and forget the oldest if there are too many."""
-        self._kept[signature] = [*(self._kept.get(signature) or ()), version][-_MOST_VERSIONS:]
+        self._kept[signature] = [*(self._kept.get(signature) or ()), version][-_MAX_VERSIONS:]
 
     def find(
         self,

@@ -25,9 +25,9 @@ from piragua._src.runtime import planning
 _log = logging.getLogger("piragua.compile")
 _ALIGNMENT = 256
 _WORKSPACE = 32 << 20  # bytes at the start of the arena; what cuBLAS asks for on an H100
-_MOST_BLOCKS = 2**31 - 1
-_FEWEST_IN_GRAPH = 3  # launches
-_MOST_SIZES, _MOST_GRAPHS = 64, 16  # that a plan remembers, and that it has for each
+_MAX_BLOCKS = 2**31 - 1
+_MIN_IN_GRAPH = 3  # launches
+_MAX_SIZES, _MAX_GRAPHS = 64, 16  # that a plan remembers, and that it has for each
 _functions: dict[tuple[str, int], Any] = {}
 
 
@@ -73,7 +73,7 @@ class GpuPlan:
             self._functions = list(map(loaded, steps))
             self._constants = [_uploaded(x.constant) for x in used if x.constant]
             gpu.cupy().cuda.get_current_stream().synchronize()  # any stream may now read them
-        self._sized = functools.lru_cache(_MOST_SIZES)(self._measure)
+        self._sized = functools.lru_cache(_MAX_SIZES)(self._measure)
 
     def _measure(self, unknowns: tuple[int, ...]) -> _Sized | None:
         size = sizes.Evaluator(dict(zip(self._unknowns, unknowns, strict=True)).__getitem__)
@@ -96,7 +96,7 @@ class GpuPlan:
             base, start = places[argument.storage]
             return base, start + size(argument.offset) * argument.dtype.itemsize
 
-        blocks = [min(size(step.units), _MOST_BLOCKS) for step in self._steps]
+        blocks = [min(size(step.units), _MAX_BLOCKS) for step in self._steps]
         arguments = [list(map(parts, step.arguments)) for step in self._steps]
         shapes = [size(view.shape) for view in (*self._inputs, *self._outputs)]
         return _Sized(shapes, end, blocks, arguments, {})
@@ -127,8 +127,8 @@ class GpuPlan:
     def _run(self, sized: _Sized, addresses: tuple[int, ...], stream: Any, times: Any) -> None:
         """A graph holds addresses, which the pool soon repeats. So it needs no memory or copies."""
         graphs = sized.graphs
-        if addresses not in graphs or times is not None or len(self._steps) < _FEWEST_IN_GRAPH:
-            if len(graphs) >= _MOST_GRAPHS:
+        if addresses not in graphs or times is not None or len(self._steps) < _MIN_IN_GRAPH:
+            if len(graphs) >= _MAX_GRAPHS:
                 graphs.clear()
             graphs[addresses] = None
             self._launch(sized, addresses, stream, times)
