@@ -191,3 +191,12 @@ def test_a_clone_for_testing_has_no_training_forms():
         pg.disable_static()
     assert {"linear", "batch_norm"} <= found
     assert not found & {"batch_norm_training", "moments", "dropout", "uniform", "matmul"}
+
+
+def test_one_channel_does_not_broadcast_against_the_statistics_of_several():
+    norm = pg.nn.BatchNorm1D(3)
+    norm.eval()
+    static = pg.jit.to_static(norm, [pg.static.InputSpec([None, None])], full_graph=True)
+    assert static(pg.ones([2, 3])).shape == [2, 3]
+    with pytest.raises(ValueError, match="must have"):
+        static(pg.ones([2, 1]))

@@ -6,21 +6,23 @@ from collections.abc import Collection
 
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Size
+from piragua._src.dispatch import opdef_of
 from piragua._src.ir.program import Operation, flatten_operands, map_operands
 from piragua._src.ops.basic import full
 
 
 def counts_flops(op: Operation) -> bool:
     """Tell whether `op` is a matmul, a convolution or another op that declares its arithmetic."""
-    return op.definition.count_flops is not None
+    return opdef_of(op).count_flops is not None
 
 
 def flops(op: Operation) -> Size:
     """Return the arithmetic that the op declares, or 0."""
-    if not counts_flops(op):
+    count = opdef_of(op).count_flops
+    if count is None:
         return 0
     metas = map_operands(lambda x: x.meta, op.operands)
-    return op.definition.count_flops(op.results[0].meta, *metas, *op.attrs.values())
+    return count(op.results[0].meta, *metas, *op.attrs.values())
 
 
 def traffic(ops: Collection[Operation]) -> Size:

@@ -20,7 +20,7 @@ from piragua._src.compiler.constants import (
 from piragua._src.compiler.forms import from_code, multiply_add
 from piragua._src.core import dtypes
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, structure
+from piragua._src.dispatch import Array, opdef_of, structure
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.ops.arithmetic import add, divide, multiply, neg, subtract
@@ -139,7 +139,7 @@ def scale_weights(op: Operation, build: Builder) -> Value | None:
     if weights is None or (bias is not None and terms is None):
         return None
     weight = build(structure.constant, weights)
-    scaled = build(linear.definition, linear.operands[0], weight, *linear.attrs.values())
+    scaled = build(opdef_of(linear), linear.operands[0], weight, *linear.attrs.values())
     return scaled if terms is None else build(add, scaled, build(structure.constant, terms))
 
 

@@ -9,7 +9,7 @@ from piragua._src.compiler.constants import (
 )
 from piragua._src.compiler.forms import peak, squeezed
 from piragua._src.core import dtypes, sizes
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, opdef_of
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES
@@ -66,7 +66,7 @@ def keep_reduced_axes(op: Operation, build: Builder) -> Value | None:
     (x,), axis = op.operands, op.attrs["axis"]
     if not axis:
         return None
-    return build(squeezed, build(op.definition, x, axis, True), axis)
+    return build(squeezed, build(opdef_of(op), x, axis, True), axis)
 
 
 @pattern(sum_to)
@@ -91,7 +91,7 @@ def delay_squeeze(op: Operation, build: Builder) -> Value | None:
         return None
     operands = [x.producer.operands[0] if x.producer in sources else x for x in op.operands]
     return build(
-        squeezed, build(op.definition, *operands, *op.attrs.values()), sources[0].attrs["axes"]
+        squeezed, build(opdef_of(op), *operands, *op.attrs.values()), sources[0].attrs["axes"]
     )
 
 
@@ -109,7 +109,7 @@ def drop_expand(op: Operation, build: Builder) -> Value | None:
             pairs = zip(reversed(source.meta.shape), reversed(shape), strict=False)
             if all(length in (1, wanted) for length, wanted in pairs):
                 operands[position] = source
-                return build(op.definition, *operands, *op.attrs.values())
+                return build(opdef_of(op), *operands, *op.attrs.values())
     return None
 
 
@@ -130,7 +130,7 @@ def halve_channels(op: Operation, build: Builder) -> Value | None:
     def part(start: int, stop: int) -> Value:
         images = build(slice_axis, x, x_axis, start, stop)
         filters = build(slice_axis, weight, weight_axis, start, stop)
-        return build(op.definition, images, filters, *op.attrs.values())
+        return build(opdef_of(op), images, filters, *op.attrs.values())
 
     return build(add, part(0, channels // 2), part(channels // 2, channels))
 

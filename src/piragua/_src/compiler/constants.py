@@ -12,7 +12,7 @@ import numpy as np
 from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.meta import Layout
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import Array, OpDef, Tensor, devices, structure, wrap
+from piragua._src.dispatch import Array, OpDef, Tensor, devices, opdef_of, structure, wrap
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Operation, Value, flatten_operands, map_operands
@@ -42,7 +42,7 @@ _PLAIN = (int, float, complex, str, type(None), dtypes.DType)  # whose `repr` te
 
 def is_ours(op: Operation) -> bool:
     """Tell whether the compiler may replace an operation: not if a user gave it a kernel."""
-    return not any(kernel.is_from_user for kernel in op.definition.kernels)
+    return not any(kernel.is_from_user for kernel in opdef_of(op).kernels)
 
 
 def is_constant(value: Value) -> bool:
@@ -114,7 +114,7 @@ def _positions(op: Operation) -> tuple[object, ...]:
 
 def _on_arrays(op: Operation) -> Callable[..., list[Array]]:
     """Return what `op` does, as a function that does not keep the Program alive."""
-    return functools.partial(_replayed, op.definition, _positions(op), tuple(op.attrs.values()))
+    return functools.partial(_replayed, opdef_of(op), _positions(op), tuple(op.attrs.values()))
 
 
 def _replayed(
@@ -253,7 +253,7 @@ def _with_widened_operand(op: Operation, position: int, build: Builder) -> Value
         return None
     operands = list(op.operands)
     operands[position] = build(structure.constant, weight)
-    return build(op.definition, *operands, *op.attrs.values())
+    return build(opdef_of(op), *operands, *op.attrs.values())
 
 
 @pattern(matmul, *CONVOLUTIONS.values(), *TRANSPOSES.values())
@@ -280,7 +280,7 @@ def gather_before_widening(op: Operation, build: Builder) -> Value | None:
         return reshape(x, shape[:axis] + (1,) * index.ndim + shape[axis + 1 :])
 
     operands = [build(gathered, x, index) for x in last.operands]
-    return build(last.definition, *operands, *last.attrs.values())
+    return build(opdef_of(last), *operands, *last.attrs.values())
 
 
 @pattern()

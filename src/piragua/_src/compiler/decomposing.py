@@ -7,7 +7,7 @@ from typing import Any
 
 from piragua._src.compiler.backend import Backend
 from piragua._src.core import dtypes
-from piragua._src.dispatch import OpDef
+from piragua._src.dispatch import OpDef, opdef_of
 from piragua._src.ir.program import Operation, Value, flatten_operands
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ops.basic import transpose
@@ -26,7 +26,7 @@ def decomposing_unclaimed(backend: Backend) -> Pattern:
 
     @pattern()
     def decompose_unclaimed(op: Operation, build: Builder) -> Value | Sequence[Value] | None:
-        if op.definition.decompose is None or backend.claims(op):
+        if opdef_of(op).decompose is None or backend.claims(op):
             return None
         if any(x.meta.lod for x in flatten_operands(op.operands)):
             return None  # no generated code would serve its parts either
@@ -52,6 +52,7 @@ def normalize_before_transpose(op: Operation, build: Builder) -> Value | None:
 def decompose(op: Operation, build: Builder) -> Value | Sequence[Value] | None:
     """An op with a kernel stays whole in low precision, where each of its parts would round."""
     is_native = all(x.meta.dtype in _NATIVE_FLOATS for x in op.results[:1])
-    if op.definition.kernels and not is_native:
+    definition = opdef_of(op)
+    if definition.decompose is None or (definition.kernels and not is_native):
         return None
-    return build(op.definition.decompose, *op.operands, *op.attrs.values())
+    return build(definition.decompose, *op.operands, *op.attrs.values())

@@ -8,7 +8,7 @@ from piragua._src.codegen.target import Target
 from piragua._src.compiler import forms
 from piragua._src.compiler.constants import is_constant, tensor_of
 from piragua._src.core import dtypes, sizes
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Tensor, opdef_of
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.kernels.cpu import low_precision
@@ -63,7 +63,7 @@ def round_to_bfloat16(op: Operation, build: Builder) -> Value | None:
         if pixels >= _WINOGRAD_PIXELS:
             return None
     rounded = build(forms.from_bfloat16, build(forms.to_bfloat16, x))
-    return build(op.definition, rounded, weight, *op.attrs.values())
+    return build(opdef_of(op), rounded, weight, *op.attrs.values())
 
 
 def _made_by(value: Value, definition: object) -> Operation | None:
@@ -89,7 +89,7 @@ def multiply_integers(op: Operation, build: Builder) -> Value | None:
 
     def product(x: Tensor, x_scale: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
         codes, weight = forms.from_code(forms.to_code(x)), as_type(weight, x.dtype)
-        sums = op.definition(codes, weight, *op.attrs.values())
+        sums = opdef_of(op)(codes, weight, *op.attrs.values())
         unit = reshape(as_type(x_scale, x.dtype), ()) / (left.attrs["qmax"] * right.attrs["qmax"])
         shape = (-1, *[1] * (sums.ndim - 1 - axes[1]))
         return sums * (reshape(as_type(scale, x.dtype), shape) * unit)

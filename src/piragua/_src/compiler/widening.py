@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from piragua._src.core.dtypes import DType
-from piragua._src.dispatch import Tag, Tensor
+from piragua._src.dispatch import Tag, Tensor, opdef_of
 from piragua._src.ir.program import Operation, Value, map_operands
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ops.basic import as_type, widened
@@ -17,13 +17,13 @@ def widening(low: Collection[DType], tags: Tag, *others: Any) -> Pattern:
 
     @pattern()
     def widen(op: Operation, build: Builder) -> Value | None:
-        is_sum = op.definition.tags & tags or op.definition in others
+        is_sum = opdef_of(op).tags & tags or op.definition in others
         if not is_sum or op.result.meta.dtype not in low:
             return None
 
         def in_float32(*operands: Tensor | Sequence[Tensor] | None) -> Tensor:
             wide: Any = map_operands(widened, operands)
-            return as_type(op.definition(*wide, *op.attrs.values()), op.result.meta.dtype)
+            return as_type(opdef_of(op)(*wide, *op.attrs.values()), op.result.meta.dtype)
 
         return build(in_float32, *op.operands)
 

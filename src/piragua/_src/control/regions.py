@@ -17,7 +17,7 @@ from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Node
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer, current_tracer, snapshot, unlink
-from piragua._src.ir.program import UNWRITTEN, Operation, Value
+from piragua._src.ir.program import UNWRITTEN, Value
 
 Step = Callable[..., Sequence[Any]]
 _CONDITION = "the condition"
@@ -33,9 +33,6 @@ class Region(OpDef[Any]):
 
     def infer(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> None:
         """Leave the results to the blocks."""
-
-    def fault_in_blocks(self, operation: Operation) -> None:
-        """Find none, since a loop or a branch may hold any operations."""
 
     def replay(
         self, operands: tuple[Any, ...], attrs: tuple[Any, ...], blocks: Sequence[Any]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType
-from piragua._src.dispatch import OPS, Effect, OpDef, Tensor, structure
+from piragua._src.dispatch import OPS, Effect, OpDef, Tensor, opdef_of, structure
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
@@ -131,7 +131,7 @@ class Repeat:
                 results = [self._next_entry(result) for result in op.results]
             else:
                 results = flatten_operands(operands)
-            return _as_results_of(op.definition, operands, attrs, results)
+            return _as_results_of(opdef_of(op), operands, attrs, results)
 
     def _next_entry(self, result: Value) -> Tensor:
         kind = _kind_of(result)

@@ -3,7 +3,7 @@
 from piragua._src.dispatch import operators, tracer  # noqa: F401  (they complete the tensors)
 from piragua._src.dispatch.attributes import Axes, Axis, Ints, Number, Sizes
 from piragua._src.dispatch.keywords import public
-from piragua._src.dispatch.opdef import OPS, OpDef, op
+from piragua._src.dispatch.opdef import OPS, OpDef, op, opdef_of
 from piragua._src.dispatch.tensor import Array, Symbolic, Tensor, wrap
 from piragua._src.dispatch.traits import Amp, Effect, Tag
 
@@ -22,6 +22,7 @@ __all__ = [
     "Tag",
     "Tensor",
     "op",
+    "opdef_of",
     "public",
     "wrap",
 ]

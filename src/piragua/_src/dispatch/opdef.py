@@ -18,7 +18,7 @@ from piragua._src.dispatch.keywords import Keywords
 from piragua._src.dispatch.primitive import Primitive
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Tensor
-from piragua._src.ir.program import flatten_operands
+from piragua._src.ir.program import Operation, flatten_operands
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -175,6 +175,12 @@ def publish(namespace: dict[str, Any]) -> None:
             function.__module__ = namespace["__name__"]
             is_there = ops.get(definition.__name__) is definition
             function.__qualname__ = definition.__name__ if is_there else name
+
+
+def opdef_of(operation: Operation) -> OpDef[Any]:
+    """Return the op that an operation applies. Only segments and the file writer's have none."""
+    assert isinstance(operation.definition, OpDef), operation.definition.name
+    return operation.definition
 
 
 def op_of(function: object) -> OpDef[Any] | None:

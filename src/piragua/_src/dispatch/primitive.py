@@ -16,6 +16,7 @@ from piragua._src.core.sizes import Size
 from piragua._src.dispatch import cache
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.dispatch.traits import Amp, AmpRule, Effect, Tag
+from piragua._src.ir.definition import Definition
 from piragua._src.ir.program import flatten_operands
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -65,7 +66,7 @@ class Payoff(NamedTuple):
     form: Callable[[Workload], tuple[Callable[..., Any], Sequence[Any]]] | None = None
 
 
-class Primitive:
+class Primitive(Definition):
     """An op's signature, meta rule, traits, kernels and gradient rules.
 
     It is made from its meta rule, whose parameters are the op's: first the operands, annotated
@@ -89,7 +90,6 @@ class Primitive:
         payoff: Payoff | None = None,
     ) -> None:
         self.name = name or f"pd_op.{function.__name__}"
-        self.label = self.name.rpartition(".")[2]
         self.__name__ = self.__qualname__ = function.__name__
         self.__module__, self.__doc__ = function.__module__, function.__doc__
         self.meta_rule = function

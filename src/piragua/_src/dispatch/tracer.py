@@ -19,7 +19,7 @@ from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.names import unique_name
 from piragua._src.dispatch import structure
 from piragua._src.dispatch.modes import BlockScope, Proceed, TracingMode
-from piragua._src.dispatch.opdef import OPS
+from piragua._src.dispatch.opdef import OPS, opdef_of
 from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Edge, OpCall, OpNode, edge_of
@@ -308,7 +308,7 @@ def _could_be_sizes(value: Value) -> bool:
 
 def _track_content(operation: Operation) -> None:
     """Work out the elements of a small integer result, by running the op on arrays of sizes."""
-    kernel = operation.definition.size_kernel
+    kernel = opdef_of(operation).size_kernel
     operands = flatten_operands(operation.operands)
     if kernel is None or not all(map(_could_be_sizes, [*operation.results, *operands])):
         return

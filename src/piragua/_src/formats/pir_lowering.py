@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core import dtypes, sizes
@@ -19,6 +20,7 @@ from piragua._src.formats.forms import Form, Written, written
 from piragua._src.formats.gradients import traced_gradient
 from piragua._src.formats.model import UnsupportedOps
 from piragua._src.formats.table import WRITERS
+from piragua._src.ir.definition import Definition
 from piragua._src.ir.program import (
     Block,
     Operation,
@@ -33,7 +35,8 @@ from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.runtime.interpreter import Run, find_last_uses
 
 
-class FileOp(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class FileOp(Definition):
     """The definition of an operation that is ready to be serialised."""
 
     name: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from piragua._src.core import sizes
-from piragua._src.dispatch import Tag, structure
+from piragua._src.dispatch import Tag, opdef_of, structure
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ops.nn import spatial
 from piragua._src.ops.nn.convolution import CONVOLUTIONS
@@ -39,7 +39,7 @@ def _only_adjusts(op: Operation, weighted: set[Value]) -> bool:
 
 
 def _is_free_of_sizes(op: Operation) -> bool:
-    definition = op.definition
+    definition = opdef_of(op)
     if definition in (*CONVOLUTIONS.values(), *POOLS.values()):
         return not _may_be_same_padding(op)
     return Tag.SIZE_FREE in definition.tags

@@ -13,6 +13,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Layout, Meta
+from piragua._src.ir.definition import Definition
 
 
 class Literal:
@@ -80,9 +81,6 @@ class Operation:
 
     An operand is a Value, None where it is optional, or a tuple of Values. An attribute is
     immutable data, and may hold `Dim`s: the values that their symbols are read from are inputs too.
-
-    Of the op, its `definition`, the IR needs a `name`, its `effects` (without any, an operation may
-    be dropped, merged or folded) and `infer`, which gives None if the blocks decide the results.
     """
 
     __slots__ = (
@@ -100,7 +98,7 @@ class Operation:
     __match_args__ = ("definition", "operands", "attrs")
 
     def __init__(
-        self, definition: Any, operands: Sequence[Any], attrs: dict[str, Any], block: Block
+        self, definition: Definition, operands: Sequence[Any], attrs: dict[str, Any], block: Block
     ) -> None:
         self.definition = definition
         self.operands = tuple(operands)
@@ -171,7 +169,7 @@ class Block:
 
     def append(
         self,
-        definition: Any,
+        definition: Definition,
         operands: Sequence[Any],
         attrs: dict[str, Any],
         result_metas: Iterable[Meta],

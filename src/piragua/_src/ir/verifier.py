@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Protocol, runtime_checkable
+
 from piragua._src.core import sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.ir.printer import print_type
 from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
+
+
+@runtime_checkable
+class HasBlockRules(Protocol):
+    """An op that allows only some operations in its blocks."""
+
+    def fault_in_blocks(self, operation: Operation) -> str | None:
+        """Return what is wrong with them, if anything is."""
 
 
 def verify(program: Program) -> None:
@@ -29,7 +39,9 @@ def _verify_block(block: Block, defined: set[Value]) -> None:
             if not inner.ops or inner.ops[-1].definition.name != "cf.yield":
                 raise ValueError(f"{op.definition.name} has a block that does not end in cf.yield")
             _verify_block(inner, defined)
-        if op.blocks and (fault := op.definition.fault_in_blocks(op)):
+        if op.blocks and isinstance(op.definition, HasBlockRules):
+            fault = op.definition.fault_in_blocks(op)
+        if fault:
             raise ValueError(f"{op.definition.name} {fault}")
         defined.update(op.results)
 

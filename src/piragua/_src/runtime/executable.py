@@ -9,6 +9,7 @@ from piragua._src.core import gpu
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Array, Tensor, devices, structure, wrap
 from piragua._src.dispatch.state import using
+from piragua._src.ir.definition import Definition
 from piragua._src.ir.program import Literal, Program
 from piragua._src.ops.basic import assign
 from piragua._src.runtime.interpreter import Interpreter
@@ -117,11 +118,10 @@ def _wiring(program: Program) -> Wiring | None:
     )
 
 
-class HeldConstant:
+class HeldConstant(Definition):
     """The definition of a constant that is not copied for each run."""
 
     name = "piragua.held"
-    effects = frozenset[str]()
 
     def __init__(self, literal: Literal) -> None:
         self._tensor = wrap(literal.array.view())

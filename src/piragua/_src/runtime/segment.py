@@ -18,6 +18,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tensor import fresh
+from piragua._src.ir.definition import Definition
 from piragua._src.ops.basic import assign
 from piragua._src.runtime.plan import Plan
 
@@ -63,11 +64,10 @@ class _Layouts(NamedTuple):
     scattered: list[int]  # those that have gaps, and must be copied
 
 
-class Segment:
+class Segment(Definition):
     """The definition of an operation that stands for `body`."""
 
     name = "piragua.segment"
-    effects = frozenset[str]()
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.control import arrays
 from piragua._src.core.meta import Layout
 from piragua._src.core.names import unique_name
-from piragua._src.dispatch import Symbolic, Tensor, structure
+from piragua._src.dispatch import Symbolic, Tensor, opdef_of, structure
 from piragua._src.dispatch.tensor import symbolic
 from piragua._src.ir import program as ir
 from piragua._src.ir.printer import print_operation
@@ -142,7 +142,7 @@ class Operation:
 
     def get_input_names(self) -> list[str]:
         """Return the op's names for its operands."""
-        return list(self._op.definition.operand_names)
+        return list(opdef_of(self._op).operand_names)
 
     def results(self) -> list[Symbolic]:
         """Return the values that it gives."""

@@ -15,6 +15,7 @@ from piragua._src.compiler.lowering.images import channels_last, images_of, wind
 from piragua._src.compiler.lowering.matmuls import as_matrix, grouped
 from piragua._src.compiler.lowering.rules import COMMON, LoweringRules, tuned_traits
 from piragua._src.core.dtypes import LOW_PRECISION, float32, float64
+from piragua._src.dispatch import opdef_of
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cuda import products, sampling
 from piragua._src.kernels.expression import FusedExpression
@@ -35,7 +36,7 @@ def _image_traits(op: Operation, target: Target) -> KernelTraits:
 
 def _has_functor(op: Operation) -> bool:
     """A functor gets float16 as float32. An op that must not has a second kernel for it."""
-    needs_own_kernel = op.result.meta.dtype in LOW_PRECISION and len(op.definition.kernels) > 1
+    needs_own_kernel = op.result.meta.dtype in LOW_PRECISION and len(opdef_of(op).kernels) > 1
     return not needs_own_kernel and fused.functor_of(op) is not None
 
 

@@ -54,7 +54,7 @@ def functor_of(op: Operation) -> Functor | None:
     """Return the scalar function of an elementwise operation, if generated code can do it."""
     if op.definition is nextafter and op.result.meta.dtype in LOW_PRECISION:
         return None  # a functor gets them as float32, whose neighbours are far nearer
-    function = _converted if op.definition is basic.cast else op.definition.functor
+    function = op.definition.functor if isinstance(op.definition, Elementwise) else _converted
     dtypes = [operand.meta.dtype for operand in op.operands]
     return expressions.functor(function, dtypes, tuple(op.attrs.values()), op.result.meta.dtype)
 
@@ -125,9 +125,9 @@ class _Translation:
 
 
 def _reduction(op: Operation, operand: int) -> Reduce | Apply:
-    dtype, family = op.result.meta.dtype, op.definition
-    if family is basic.sum_to:
-        family = reduce_sum
+    dtype = op.result.meta.dtype
+    family = op.definition if isinstance(op.definition, Reduction) else reduce_sum
+    if op.definition is basic.sum_to:
         for given, wanted in zip(op.operands[0].meta.shape, op.result.meta.shape, strict=True):
             if wanted != 1:
                 sizes.require_equal(given, wanted)
@@ -155,7 +155,7 @@ class _Division(NamedTuple):
 
 def _division(op: Operation) -> _Division | None:
     axes = reduced_axes(op)
-    if not axes or op.definition is basic.sum_to or not op.definition.averages:
+    if not axes or not (isinstance(op.definition, Reduction) and op.definition.averages):
         return None
     shape, dtype = op.operands[0].meta.shape, op.result.meta.dtype
     count = sizes.product(shape[axis] for axis in axes)

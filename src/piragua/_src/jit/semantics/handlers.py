@@ -8,7 +8,7 @@ from typing import Any
 
 from piragua._src.core import sizes
 from piragua._src.core.errors import TracingError
-from piragua._src.dispatch import Tag, structure
+from piragua._src.dispatch import Tag, opdef_of, structure
 from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.ir.program import Operation
 from piragua._src.jit import preamble
@@ -61,7 +61,7 @@ def _may_fail(operation: Operation) -> bool:
         return False
     metas = [value.meta for value in (*operation.inputs(), *operation.results)]
     return not (
-        Tag.TOTAL in operation.definition.tags
+        Tag.TOTAL in opdef_of(operation).tags
         and all(sizes.is_known(meta.shape) for meta in metas)
         and all(value.meta.dtype.kind in "fb" for value in operation.inputs())
     )

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import sizes
+from piragua._src.core import assumptions, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tensor
 from piragua._src.dispatch.attributes import as_ints, as_sizes
 from piragua._src.ops.basic import meta_of, reshape, transpose
+from piragua._src.ops.checks import assuming
 
 _MAX_OPTION = 2**31 - 1  # so that no product of two options overflows in generated code
 _AXIS_LETTERS = {0: [""], 1: ["L", "W"], 2: ["HW"], 3: ["DHW"]}
@@ -135,6 +136,9 @@ def per_channel(values: Tensor, x: Tensor, channels_last: bool, name: str) -> Te
     if not sizes.may_equal(meta_of(values, name).numel, channels):
         found = list(values.meta.shape)
         raise ValueError(f"{name} must have {channels} elements, but its shape is {found}")
+    if values.meta.numel != channels:  # one of them is unknown, and must not broadcast if it is 1
+        slack = assumptions.if_equal(values.meta.numel, channels)
+        values = assuming(values, slack, f"{name} must have an element for each channel")
     return reshape(values, join_shape(1, values.meta.numel, (1,) * (x.ndim - 2), channels_last))
 
 
