@@ -346,3 +346,13 @@ def test_a_list_of_unknown_length_can_be_sliced(part):
         x.stop_gradient = False
         close(static(x), squares(x))
         close(paddle.grad(static(x), x)[0], paddle.grad(squares(x), x)[0])
+
+
+def test_an_op_of_the_users_is_part_of_the_program():
+    @paddle.extend.elementwise()
+    def tripled_for_to_static(x):
+        return x * 3
+
+    static = to_static(lambda x: tripled_for_to_static(x) + 1)
+    assert static(paddle.ones([1])).item() == 4
+    assert static.get_traced_count() == 1

@@ -82,8 +82,8 @@ def is_pure_module(module_name: object) -> bool:
 
 def module_of(function: object) -> str:
     """Return the name of the module that defines something callable."""
-    if op := op_of(function):
-        return op.__module__
+    if op := op_of(function):  # calling a user's op runs our code, which only records it
+        return op.__module__ if is_library(op.__module__) else type(op).__module__
     if isinstance(function, types.FunctionType):
         return str(function.__globals__.get("__name__"))
     if isinstance(function, type):
