@@ -17,7 +17,7 @@ def test_a_cpu_target_leaves_a_predictor_nothing_to_compile(model, tmp_path, mon
 
     monkeypatch.setenv("PIRAGUA_CACHE_DIR", str(tmp_path / "cache"))
     count = report("compile", model, "--threads=2", "--dump=.")["kernels"]
-    sources, cached = sorted(tmp_path.glob("*.ll")), set(tmp_path.rglob("*.o"))
+    sources, cached = sorted(tmp_path.glob("0*.ll")), set(tmp_path.rglob("*.o"))
     assert len(sources) == count > 0 and "define i64 @kernel" in sources[0].read_text()
     np.savez(tmp_path / "x.npz", np.ones([2, 3, 5, 4]), np.ones(5))
     report("predict", model, "x.npz", "--threads=2")

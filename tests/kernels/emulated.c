@@ -21,6 +21,9 @@ int main(int argc, char **argv) {
             kernels[number](table, start, stop, scratch);
             puts("done");
             fflush(stdout);
+        } else if (scanf(" where %ld", &number) == 1) {
+            printf("%ld\n", (long)kernels[number]);
+            fflush(stdout);
         } else {
             return 0;
         }

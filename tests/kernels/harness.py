@@ -17,7 +17,7 @@ from piragua._src.dispatch import wrap
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.kernels.cpu.schedule import CpuSchedule
-from piragua._src.kernels.schedule import Schedule
+from piragua._src.kernels.schedule import Schedule, Subroutine
 from piragua._src.kernels.views import Address
 
 each_target = pytest.mark.parametrize("isa", target.available())
@@ -41,8 +41,14 @@ class ThisProcess:
 
     fenced = staticmethod(fenced)
 
+    def __init__(self):
+        self.functions = {}
+
     def address(self, array):
         return array.ctypes.data
+
+    def address_of(self, subroutine, machine):
+        return self.functions.setdefault(subroutine, subroutine.load(machine)).address
 
     def call(self, launch, machine, *arguments):
         function = launch.load(machine)
@@ -98,6 +104,8 @@ class Lowered:
             return memory[storage]
 
         def passed(x):
+            if isinstance(x, Subroutine):
+                return host.address_of(x, self.schedule.target)
             if not isinstance(x, Address):
                 return size(x)
             return host.address(held(x.storage)) + size(x.offset) * x.dtype.itemsize

@@ -45,6 +45,10 @@ class Emulated:
     def address(self, array):
         return BASE + array.ctypes.data - self.memory.ctypes.data
 
+    def address_of(self, subroutine, _):
+        print("where", self.numbers[id(subroutine)], file=self.process.stdin, flush=True)
+        return int(self.process.stdout.readline())
+
     def call(self, launch, _, *arguments):
         print("call", self.numbers[id(launch)], *arguments, file=self.process.stdin, flush=True)
         assert self.process.stdout.readline() == "done\n", f"{launch.name} crashed"
@@ -81,8 +85,10 @@ def test_matches_the_reference(make, seed, tmp_path):
     inputs = [scene.draw(generator) for _ in range(2 if seed else 1)]
     shapes = scene.declared if seed else [x.shape for x in inputs[0]]
     lowered = Lowered.of(scene.function, shapes, NEON, scene.dtype, threads=1 + seed)
-    build(lowered.schedule.launches, tmp_path)
-    with emulated(lowered.schedule.launches, tmp_path) as host:
+    launches = lowered.schedule.launches
+    functions = [*launches, *(subroutine for x in launches for subroutine in x.subroutines)]
+    build(functions, tmp_path)
+    with emulated(functions, tmp_path) as host:
         for arrays in inputs:
             expected = on_reference_kernels(scene.function, arrays)
             assert_same(lowered.run(arrays, generator, host), expected)

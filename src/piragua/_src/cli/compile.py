@@ -76,6 +76,9 @@ def compile(
             file.write_text(
                 grid.source(launch) if architecture else launch.source(machine), "utf-8"
             )
+        subroutines = dict.fromkeys(x for launch in launches for x in launch.subroutines)
+        for number, subroutine in enumerate(subroutines):
+            (dump / f"shared_{number:03}.ll").write_text(subroutine.source(machine), "utf-8")
     if not architecture:
         feeding.predictor_for(path, weights, threads, precisions)
         pool.shared().threads(threads)  # its workers are generated too

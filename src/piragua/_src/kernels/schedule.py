@@ -11,7 +11,7 @@ import abc
 import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from piragua._src.codegen import machine
 from piragua._src.codegen.language import Expr
@@ -49,7 +49,39 @@ class _Argument:
     dtype: DType | None
 
 
-_LEAVES = Address, _Argument  # although they are dataclasses
+@dataclasses.dataclass(frozen=True)
+class Subroutine:
+    """A function that many kernels call, so that it is compiled once. They get its address.
+
+    It is what `generator(*specialisation, *parameters)` writes, for `arity` integers.
+    """
+
+    generator: Callable[..., None]
+    specialisation: tuple[object, ...]
+    arity: int
+
+    def load(self, target: Target) -> machine.Function:
+        """Return its code, in this process."""
+        return machine.load(self._description, self._body, self.arity, target)
+
+    def start(self, jobs: machine.Batch, target: Target) -> str:
+        """Begin to compile it, and return its key in the batch."""
+        return jobs.start(self._description, self._body, self.arity, target)
+
+    def source(self, target: Target) -> str:
+        """Return its LLVM IR."""
+        return machine.source(self._body, self.arity, target)
+
+    @property
+    def _description(self) -> str:
+        return f"{self.generator.__module__}.{self.generator.__name__}{self.specialisation}"
+
+    def _body(self, *parameters: Expr) -> None:
+        self.generator(*self.specialisation, *parameters)
+
+
+Passed: TypeAlias = Dim | Address | Subroutine  # what a kernel gets at run time
+_LEAVES = Address, Subroutine, _Argument  # although they are dataclasses
 
 
 def _map_leaves(function: Callable[[object], object], tree: Any) -> Any:
@@ -67,7 +99,7 @@ class Launch(NamedTuple):
 
     generator: Callable[..., None]
     specialisation: tuple[object, ...]
-    arguments: tuple[Dim | Address, ...]
+    arguments: tuple[Passed, ...]
     units: Size
     cycles: Size
     ops: tuple[Operation, ...] = ()  # the operations that it does, or helps to do
@@ -82,12 +114,19 @@ class Launch(NamedTuple):
         """What tells its kernel from every other."""
         return f"{self.generator.__module__}.{self.name}{self.specialisation}"
 
+    @property
+    def subroutines(self) -> list[Subroutine]:
+        """Those that its kernel calls."""
+        return [argument for argument in self.arguments if isinstance(argument, Subroutine)]
+
     def load(self, target: Target) -> machine.Function:
         """Return the kernel's code, in this process."""
         return machine.load(self.description, self._body, 4, target)
 
     def start(self, jobs: machine.Batch, target: Target) -> str:
         """Begin to compile the kernel, and return its key in the batch."""
+        for subroutine in self.subroutines:
+            subroutine.start(jobs, target)
         return jobs.start(self.description, self._body, 4, target)
 
     def source(self, target: Target) -> str:
@@ -106,7 +145,10 @@ class Launch(NamedTuple):
         values: list[Expr | Pointer] = []
         for number, argument in enumerate(self.arguments):
             value = table[number]
-            values.append(value if isinstance(argument, Dim) else Pointer.at(value, argument.dtype))
+            if isinstance(argument, Address):
+                values.append(Pointer.at(value, argument.dtype))
+            else:
+                values.append(value)
         self.generator(Work(start, stop, scratch), *self.given(values))
 
 
@@ -143,10 +185,10 @@ class Schedule(abc.ABC):
 
     def add(self, generator: Callable[..., None], *args: object, units: Size, cycles: Size) -> None:
         """Add a launch for any kind of device."""
-        passed: dict[Dim | Address, _Argument] = {}
+        passed: dict[Passed, _Argument] = {}
 
         def set_aside(leaf: object) -> object:
-            if not isinstance(leaf, (Dim, Address)):
+            if not isinstance(leaf, (Dim, Address, Subroutine)):
                 return leaf
             dtype = leaf.dtype if isinstance(leaf, Address) else None
             return passed.setdefault(leaf, _Argument(len(passed), dtype))

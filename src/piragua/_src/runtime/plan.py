@@ -47,13 +47,16 @@ class Plan:
     def __init__(self, data: PlanData) -> None:
         self.data, self.launches = data, data.names
         kernels = {step: code for step, code in enumerate(data.kernels) if code is not None}
-        self._functions = machine.link(list(kernels.values()))
+        self._functions = machine.link([*kernels.values(), *data.subroutines.values()])
+        addresses = (function.address for function in self._functions)
         self._launches = data.launches.copy()
-        for step, function in zip(kernels, self._functions, strict=True):
-            self._launches[data.starts[step]] = function.address
+        for step in kernels:
+            self._launches[data.starts[step]] = next(addresses)
         self._initial = data.registers.copy()
         self._initial[tables.TABLE] = self._launches.ctypes.data
         self._initial[tables.ENTRY] = tables.entry()
+        for register in data.subroutines:
+            self._initial[register] = next(addresses)
         for register, array in data.constants.items():
             self._initial[register] = array.ctypes.data
         self._in_data = [(x.input, x.position) for x in data.unknowns if not x.is_length]

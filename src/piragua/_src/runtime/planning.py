@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from piragua._src.codegen import pool
+from piragua._src.codegen import machine, pool
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Dim, Size, Symbol
 from piragua._src.dispatch import Array
-from piragua._src.kernels.schedule import Jump, Launch, Schedule
+from piragua._src.kernels.schedule import Jump, Launch, Passed, Schedule, Subroutine
 from piragua._src.kernels.views import Address, Storage, View, estimate
 from piragua._src.runtime import tables
 from piragua._src.runtime.plan import Plan
@@ -65,8 +65,14 @@ def make_plan(
         arena_size=int(arena_size),
         fault=int(memory.places[schedule.fault.base.storage][0]),
         kernels=schedule.object_code(),  # last, since other threads are compiling them meanwhile
+        subroutines={int(n): _code_of(x, schedule) for x, n in memory.subroutines.items()},
     )
     return Plan(data)
+
+
+def _code_of(subroutine: Subroutine, schedule: Schedule) -> machine.ObjectCode:
+    with machine.batch() as jobs:
+        return jobs.result(subroutine.start(jobs, schedule.target))
 
 
 def _output(view: View, table: SizeTable) -> Output:
@@ -91,6 +97,7 @@ class _Memory:
         bases = [table.new() for _ in outside]  # these follow the header
         self.places = {x: (base, table.holding(0)) for x, base in zip(outside, bases, strict=True)}
         self.constants: dict[int, Array] = {}
+        self.subroutines: dict[Subroutine, Register] = {}
         self._table = table
 
     def lay_out(self, launches: Sequence[Launch | Jump]) -> Register:
@@ -106,11 +113,15 @@ class _Memory:
             offset = table.compute("add", offset, table.compute("mul", lines, 64))
         return offset
 
-    def parts(self, argument: Dim | Address) -> tuple[Register, Register]:
+    def parts(self, argument: Passed) -> tuple[Register, Register]:
         """Return the two registers whose sum is an argument of a launch."""
         table = self._table
         if isinstance(argument, Dim):
             return table.holding(0), table.holding(argument)
+        if isinstance(argument, Subroutine):
+            if argument not in self.subroutines:
+                self.subroutines[argument] = table.new()
+            return self.subroutines[argument], table.holding(0)
         storage = argument.storage
         if storage not in self.places:
             assert storage.constant is not None

@@ -60,6 +60,7 @@ class PlanData(NamedTuple):
     registers: Array  # as a run finds them. The arguments of a launch are put after them.
     max_arguments: int
     constants: dict[int, Array]  # by the register that loading gives the address
+    subroutines: dict[int, ObjectCode]  # in the same way
     unknowns: list[Unknown]
     input_shapes: list[list[int]]  # registers
     outputs: list[Output | int]  # a number is that of the input which the output is written over

@@ -13,7 +13,7 @@ from typing import Generic, TypeAlias
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, spans, when
-from piragua._src.codegen.language import Condition, Index, minimum
+from piragua._src.codegen.language import Condition, Expr, Index, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32
@@ -23,12 +23,13 @@ from piragua._src.kernels.cpu.packing import Packed, PackedCodes, Unpacked
 from piragua._src.kernels.cpu.sources import KernelRows, Matrices, RowSource
 from piragua._src.kernels.cpu.tiles import Prefetcher, Tile, indicator
 from piragua._src.kernels.expression import FusedExpression
-from piragua._src.kernels.schedule import Schedule, Work
+from piragua._src.kernels.schedule import Schedule, Subroutine, Work
 from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
 
 _TALL, _SHORT = 264, 96  # rows in a block, where the panels do not stay in the cache, and do
 _MIN_BLOCK_ROWS = 12
-_MIN_ACCUMULATORS = 8  # it takes this many to keep the multipliers busy
+_MIN_SHARED_STEPS = 128  # of the inner loop; then a call takes under 2% of a whole tile's time
+_MAX_SHARED_ROWS = 6  # of a tile; with a stride that is not known, each row needs a register
 _MAX_PACKED_BYTES = 256 << 20  # packing more at once would double a large part of a model
 
 _Right: TypeAlias = Packed[Base, Length] | PackedCodes[Base, Length] | Unpacked[Base, Length]
@@ -89,7 +90,25 @@ def gemm(
     cycles = batches * (rows + 8) * ceil_divide(columns, tile.lanes) * k_size // 2
     cycles += epilogue.cycles(tile.lanes)
     units = batches * blocks.in_batch * blocks.parts
-    schedule.launch(_gemm, left, problem, blocks, units=units, cycles=cycles)
+    shared = _shared_tile(left, problem)
+    schedule.launch(_gemm, left, problem, blocks, shared, units=units, cycles=cycles)
+
+
+def _shared_tile(left: RowSource, problem: _Problem) -> Subroutine | None:
+    """Return the code of a tile that all matmuls like this one share, if it has a use for that."""
+    is_dense = not isinstance(left, Matrices) or is_exactly(left.view.strides[-1], 1)
+    if not (is_dense and _has_flat_rows(left) and isinstance(problem.right, Packed)):
+        return None
+    if left.dtype is not problem.dtype or left.dtype in low_precision.FEATURES:
+        return None
+    if is_exactly(problem.rows % problem.tile.rows, 0) and not _shares_whole_tiles(problem):
+        return None
+    return tiles.shared(problem.tile, problem.dtype, prefetches=problem.is_streamed)
+
+
+def _shares_whole_tiles(problem: _Problem[Base, Length]) -> bool:
+    is_long = isinstance(problem.k_size, int) and problem.k_size >= _MIN_SHARED_STEPS
+    return is_long and problem.tile.rows <= _MAX_SHARED_ROWS
 
 
 def _has_flat_rows(left: RowSource) -> bool:
@@ -144,9 +163,13 @@ def _choose_blocks(
 
 
 def _gemm(
-    work: Work, left: KernelRows, problem: _Problem[Pointer, Index], blocks: _RowBlocks[Index]
+    work: Work,
+    left: KernelRows,
+    problem: _Problem[Pointer, Index],
+    blocks: _RowBlocks[Index],
+    shared_tile: Expr | None,
 ) -> None:
-    _GemmWriter(work, left, problem, blocks).generate()
+    _GemmWriter(work, left, problem, blocks, shared_tile).generate()
 
 
 class _GemmWriter:
@@ -156,7 +179,9 @@ class _GemmWriter:
         left: KernelRows,
         problem: _Problem[Pointer, Index],
         blocks: _RowBlocks[Index],
+        shared_tile: Expr | None,
     ) -> None:
+        self.shared_tile = shared_tile
         self.work, self.left, self.problem, self.blocks = work, left, problem, blocks
         self.tile = tile = problem.tile
         self.read_left = left.reader(work, blocks.max_rows)
@@ -224,16 +249,18 @@ class _GemmWriter:
         self, a: MemRef, b: MemRef, c: Pointer, adds: Condition, prefetch: MemRef | None
     ) -> None:
         """Generate one tile, which `a` may have too few rows for."""
-        tile, height = self.tile, a.shape[0]
-        short = tile._replace(rows=min(ceil_divide(_MIN_ACCUMULATORS, tile.vectors), tile.rows))
+        tile, shared = self.tile, self.shared_tile
+        if shared is not None and _shares_whole_tiles(self.problem):
+            tiles.call_shared(shared, a, b, c, adds, prefetch)
+            return
         is_even = is_exactly(self.problem.rows % tile.rows, 0)
-        for is_whole in branches(is_even or height == tile.rows):
+        for is_whole in branches(is_even or a.shape[0] == tile.rows):
             if is_whole:
                 tiles.multiply(a, b, c, tile, adds, prefetch)
-                continue
-            for top in loop(0, height, short.rows):
-                rest = a.sliced(0, top, height - top)
-                tiles.multiply(rest, b, c + top * tile.width, short, adds, prefetch, is_short=True)
+            elif shared is not None:
+                tiles.call_shared(shared, a, b, c, adds, prefetch)
+            else:
+                tiles.multiply_part(a, b, c, tile, adds, prefetch)
 
     def finish(self, accumulators: Pointer, first_row: Index, height: Index, panel: Index) -> None:
         """Generate the epilogue for some rows of accumulators."""

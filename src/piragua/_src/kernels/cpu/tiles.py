@@ -6,16 +6,27 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from piragua._src.codegen.flow import branches, loop, nested, vectors
-from piragua._src.codegen.language import Condition, Index, constant, known, minimum, product, where
+from piragua._src.codegen.flow import branches, call_address, loop, nested, vectors
+from piragua._src.codegen.language import (
+    Condition,
+    Expr,
+    Index,
+    constant,
+    known,
+    minimum,
+    product,
+    where,
+)
 from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly
 from piragua._src.codegen.target import Target
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, uint8
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.cpu import low_precision
+from piragua._src.kernels.schedule import Subroutine
 from piragua._src.kernels.views import MemRef, estimate
 
+_MIN_ACCUMULATORS = 8  # it takes this many to keep the multipliers busy
 LINE = 64  # bytes in a cache line
 MAX_VECTORS = 5  # in a row of a tile
 
@@ -119,6 +130,45 @@ def multiply(
             place = accumulators + (row * tile.width + column)
             value = total.value
             place.store(value + place.load(lanes) if is_added else value, lanes)
+
+
+def multiply_part(
+    a: MemRef, b: MemRef, c: Pointer, tile: Tile, adds: Condition, prefetch: MemRef | None
+) -> None:
+    """Generate what `multiply` does, for an `a` with fewer rows than the tile."""
+    height = a.shape[0]
+    short = tile._replace(rows=min(ceil_divide(_MIN_ACCUMULATORS, tile.vectors), tile.rows))
+    for top in loop(0, height, short.rows):
+        rest = a.sliced(0, top, height - top)
+        multiply(rest, b, c + top * tile.width, short, adds, prefetch, is_short=True)
+
+
+def shared(tile: Tile, dtype: DType, prefetches: bool) -> Subroutine:
+    """Return a tile of floats, whole or in part, for any K and any distance between rows.
+
+    A tile is half of a matmul's code, so sharing it saves much of the time of a first compilation.
+    """
+    return Subroutine(_shared_tile, (tile, dtype, prefetches), arity=9)
+
+
+def call_shared(
+    address: Expr, a: MemRef, b: MemRef, c: Pointer, adds: Condition, prefetch: MemRef | None
+) -> None:
+    """Generate the call of a `shared` tile. The rows of `a` are dense, and `b` is a panel."""
+    left = a.base.address, a.shape[0], a.shape[1], a.strides[0]
+    fetched = (0, 0) if prefetch is None else (prefetch.base.address, prefetch.strides[0])
+    call_address(address, *left, b.base.address, c.address, adds, *fetched)
+
+
+def _shared_tile(tile: Tile, dtype: DType, prefetches: bool, *parameters: Expr) -> None:
+    left, height, k_size, stride, right, accumulators, adds, fetched, fetched_stride = parameters
+    a = MemRef(Pointer.at(left, dtype), (height, k_size), (stride, 1))
+    b = MemRef(Pointer.at(right, dtype), (k_size, tile.width), (tile.width, 1))
+    c = Pointer.at(accumulators, dtype)
+    prefetch = MemRef(Pointer.at(fetched, dtype), (k_size,), (fetched_stride,))
+    for is_whole in branches(height == tile.rows):
+        generate = multiply if is_whole else multiply_part
+        generate(a, b, c, tile, adds != 0, prefetch if prefetches else None)
 
 
 def next_panel(b: MemRef, number: Index, count: Index) -> MemRef:
