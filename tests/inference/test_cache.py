@@ -1,10 +1,12 @@
 """Predictors whose executables come from the disk cache."""
 
+import errno
 import gc
 import os
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from piragua._src.codegen import machine
 from piragua._src.compiler import lowering
 from piragua._src.dispatch import OPS, cache
 from piragua._src.formats import loading
+from piragua._src.runtime import serialiser
 from piragua.static import InputSpec
 from tests.formats.legacy import dense, dense_result
 
@@ -187,6 +190,33 @@ def test_the_oldest_entries_make_room(tmp_path, entries, monkeypatch):
         p.jit.save(p.nn.Linear(width, width), str(tmp_path / "m"), [InputSpec([1, width])])
         create(tmp_path / "m")
     assert len(entries()) == 2
+
+
+def test_a_limit_that_is_no_number_is_refused(tmp_path, linear, monkeypatch):
+    linear(0)
+    monkeypatch.setenv("PIRAGUA_CACHE_MB", "2 GB")
+    with pytest.raises(ValueError, match="PIRAGUA_CACHE_MB must be a whole number"):
+        create(tmp_path / "m")
+
+
+def test_a_full_disk_only_means_no_entry(tmp_path, linear, entries, monkeypatch):
+    def fail(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    expected = linear(0)(X)
+    monkeypatch.setattr(serialiser._Writer, "write", fail)
+    assert_allclose(predict(create(tmp_path / "m"), X), expected, atol=1e-5)
+    assert not entries()
+
+
+def test_threads_write_one_entry_at_once(tmp_path, linear, entries, warm):
+    expected = linear(0)(X)
+    with ThreadPoolExecutor(4) as threads:
+        predictors = list(threads.map(create, [tmp_path / "m"] * 4))
+    warm()
+    for predictor in (*predictors, create(tmp_path / "m")):
+        assert_allclose(predict(predictor, X), expected, atol=1e-5)
+    assert len(entries()) == 1
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs file modes")

@@ -30,6 +30,14 @@ def root() -> pathlib.Path | None:
     return None
 
 
+def limit() -> int:
+    """Return how many bytes the cache may hold."""
+    text = os.environ.get(_LIMIT_VARIABLE) or "4096"
+    if not text.isdecimal():
+        raise ValueError(f"{_LIMIT_VARIABLE} must be a whole number, not {text!r}")
+    return int(text) << 20
+
+
 class Shelf:
     """The entries of one kind, in a folder of their own. Those used longest ago make room."""
 
@@ -40,10 +48,7 @@ class Shelf:
     @property
     def max_bytes(self) -> int:
         """Its share of the cache's limit."""
-        text = os.environ.get(_LIMIT_VARIABLE) or "4096"
-        if not text.isdecimal():
-            raise ValueError(f"{_LIMIT_VARIABLE} must be a whole number, not {text!r}")
-        return int((int(text) << 20) * self._share)
+        return int(limit() * self._share)
 
     def folder(self) -> pathlib.Path | None:
         """Return its folder, which may not exist yet."""
@@ -99,8 +104,8 @@ class Shelf:
             draft.unlink(missing_ok=True)
 
     def _make_room(self, folder: pathlib.Path, size: int) -> None:
-        limit = self.max_bytes
-        if size > limit:
+        max_bytes = self.max_bytes
+        if size > max_bytes:
             raise OSError(f"{size} bytes are more than the cache may hold")
         if size > _MIN_LARGE and 2 * size > _free_bytes(folder):
             raise OSError("the disk is nearly full")
@@ -108,8 +113,8 @@ class Shelf:
             self._room[folder] -= size
             return
         # Listing the folder for each small entry would cost more than compiling it.
-        spare = min(limit // 64, limit - size)
-        self.trim(limit - size - spare)
+        spare = min(max_bytes // 64, max_bytes - size)
+        self.trim(max_bytes - size - spare)
         self._room = {folder: spare}
 
     def read(self, key: str) -> bytes | None:

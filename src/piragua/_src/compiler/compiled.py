@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from piragua._src.codegen import cache
 from piragua._src.compiler import backends, passes, segments, sharing
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.options import Options
@@ -29,6 +30,7 @@ def compile(
     Without one it is compiled for the host, and later for each GPU that its inputs come to be on.
     An unchecked executable's plans wait for its first inputs, whose axes may lie in any order.
     """
+    cache.limit()  # a bad setting is refused now, since later it would pass for a kernel's failure
     with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
         for_gpu = None
         if backend is None and (gpu.loaded or not options.checked):

@@ -18,7 +18,7 @@ from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.sizes import Size, Symbol
 from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cuda import grid, products
-from piragua._src.kernels.schedule import Launch, Schedule
+from piragua._src.kernels.schedule import Launch, Passed, Schedule
 from piragua._src.kernels.views import Address, Storage, View
 from piragua._src.runtime import planning
 
@@ -90,7 +90,7 @@ class GpuPlan:
             largest = max(size(x.count) * x.dtype.itemsize for x in group)
             end += sizes.ceil_divide(largest, _ALIGNMENT) * _ALIGNMENT
 
-        def parts(argument: Size | Address) -> tuple[int, int]:
+        def parts(argument: Passed) -> tuple[int, int]:
             if not isinstance(argument, Address):
                 return 0, size(argument)
             base, start = places[argument.storage]
