@@ -208,3 +208,18 @@ def test_the_tape_is_the_same_for_small_and_large_calls(rows):
     assert seed.grad[0, 0].item() == 128
     with pytest.raises(RuntimeError, match="retain_graph"):
         for_x.sum().backward()
+
+
+def test_gradients_that_meet_at_one_input_add_up():
+    def gradients():
+        p.seed(0)
+        x, weight = p.randn([256, 256], requires_grad=True), p.randn([256, 256], requires_grad=True)
+        y = F.linear(x, x) / 16 + F.linear(x, weight).tanh() * x + F.linear(weight, x) * x.T
+        return p.grad(y, [x, weight])
+
+    with using(tuned=False):
+        expected = gradients()
+    for result, wanted in zip(gradients(), expected, strict=True):
+        np.testing.assert_allclose(
+            result.numpy(), wanted.numpy(), atol=1e-4 * float(wanted.abs().max())
+        )

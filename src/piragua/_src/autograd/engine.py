@@ -11,7 +11,7 @@ from piragua._src.autograd import absent
 from piragua._src.core.meta import Layout, Meta, may_match
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import Edge, Leaf, Node, ProgramNode, edge_of
+from piragua._src.dispatch.tape import AccumulatingNode, Edge, Leaf, Node, ProgramNode, edge_of
 from piragua._src.ops.arrays import accumulated, is_array, zeros_for
 from piragua._src.ops.basic import cast, filled_like, sum_to
 from piragua._src.ops.composite import CompositeNode
@@ -127,10 +127,19 @@ class _Walk:
             pairs = zip(grads, node.result_metas, strict=True)
             complete = [zeros_for(meta) if grad is None else grad for grad, meta in pairs]
         if not self._is_traced:
+            if isinstance(node, AccumulatingNode) and not state.grad_enabled:
+                return node.pull_onto(complete, wanted, [*map(self._take, node.edges, wanted)])
             return node.pull(complete, wanted)
         if isinstance(node, CompositeNode):
             return node.pull_by(gradients, complete[0], wanted)
         return absent.pull(node, grads, complete, wanted)
+
+    def _take(self, edge: Edge | None, is_wanted: bool) -> Tensor | None:
+        """Remove and return what `edge` has had so far, if that is a plain tensor."""
+        total = self._pending.get(edge) if edge and is_wanted else None
+        if edge is None or type(total) is not Tensor or total.meta.lod:
+            return None
+        return self._pending.pop(edge)
 
     def _arrive(self, node: Node, index: int, grad: Tensor) -> None:
         if self._deliver and isinstance(node, Leaf) and node.receiver:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -11,10 +12,14 @@ from piragua._src.core import gpu
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, cache, devices, keepers, wrap
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import Node, Saved, edge_of, freed_error
+from piragua._src.dispatch.tape import AccumulatingNode, Saved, edge_of, freed_error
 from piragua._src.dispatch.tensor import fresh
 
 Entry: TypeAlias = "Callable[..., list[Array] | None]"  # None leaves a call to the interpreter
+BoundGradient: TypeAlias = "tuple[Bound, list[int], list[int]]"  # as `traces.Gradient`
+_array_of = operator.attrgetter("_array")
+_strides_of = operator.attrgetter("strides")
+_stops_gradient = operator.attrgetter("stop_gradient")
 
 
 class Bound:
@@ -38,7 +43,7 @@ class Bound:
         # The strides of the latest call, and their entry.
         self._latest: tuple[list[tuple[int, ...]], Entry] | None = None
         self._result_metas: list[Meta] = []
-        self._gradients: dict[tuple[Flags, Flags], tuple[Bound, list[int], list[int]]] = {}
+        self._gradients: dict[tuple[Flags, Flags, Flags], BoundGradient] = {}
 
     def kernel(self, *arrays: Array) -> Array | None:
         """Return the result of a single op."""
@@ -60,7 +65,7 @@ class Bound:
         """Return what `call` does, as a list."""
         trace, results = self.trace, None
         if self._is_on_host and trace.gives_new_memory and state.profiler is None:
-            if not state.grad_enabled or all([x.stop_gradient for x in tensors]):
+            if not state.grad_enabled or all(map(_stops_gradient, tensors)):
                 results = self._off_tape(tensors)
             elif trace.rematerialisation and (results := self._off_tape(tensors)):
                 _JitNode(self, tensors, results)
@@ -79,20 +84,20 @@ class Bound:
         results = self._off_tape(tensors) if self._is_on_host else None
         return results or self.trace.executable(*tensors, *self._constants)
 
-    def gradient(self, seeded: Flags, wanted: Flags) -> tuple[Bound, list[int], list[int]]:
+    def gradient(self, seeded: Flags, wanted: Flags, added: Flags) -> BoundGradient:
         """Return what `JitProgram.gradient` does, bound. It holds the constants that it reads."""
-        found = self._gradients.get((seeded, wanted))
+        found = self._gradients.get((seeded, wanted, added))
         if found is None:
-            count, unwanted = len(wanted), (False,) * len(self._arrays)
-            trace, reads, targets = self.trace.gradient(seeded, wanted + unwanted)
+            count, rest = len(wanted), (False,) * len(self._arrays)
+            trace, reads, targets = self.trace.gradient(seeded, wanted + rest, added + rest)
             constants = [self._arrays[number - count] for number in reads if number >= count]
             bound = Bound(trace, constants, self._is_on_host, self._owner)
             found = bound, [number for number in reads if number < count], targets
-            self._gradients[seeded, wanted] = found
+            self._gradients[seeded, wanted, added] = found
         return found
 
     def _off_tape(self, tensors: Sequence[Tensor]) -> list[Tensor] | None:
-        results = self._run([x._array for x in tensors])
+        results = self._run([*map(_array_of, tensors)])
         if results is None:
             return None
         metas = self._result_metas
@@ -101,7 +106,7 @@ class Bound:
         return [*map(fresh, results, metas)]
 
     def _run(self, arrays: Sequence[Array]) -> list[Array] | None:
-        strides, latest = [array.strides for array in arrays], self._latest
+        strides, latest = [*map(_strides_of, arrays)], self._latest
         if latest is None or latest[0] != strides:
             latest = self._latest = strides, self._entry(arrays, strides)
         self._owner.was_used = True
@@ -121,7 +126,7 @@ class Bound:
         return [x._array for x in self.trace.executable(*operands, *self._constants)]
 
 
-class _JitNode(Node):
+class _JitNode(AccumulatingNode):
     """A call that keeps only its inputs. Its gradient, of any order, is another such call."""
 
     __slots__ = ("bound", "saved", "unspent", "used")
@@ -129,8 +134,8 @@ class _JitNode(Node):
 
     def __init__(self, bound: Bound, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         assert bound.trace.rematerialisation is not None
-        reached, frozen = bound.trace.rematerialisation
-        edges = [*map(edge_of, inputs)]
+        reached, used, frozen = bound.trace.rematerialisation
+        edges = [edge_of(x) if is_used else None for x, is_used in zip(inputs, used, strict=False)]
         super().__init__(edges, [result.meta for result in results])
         self.bound = bound
         self.saved = [*map(Saved, inputs, frozen)]
@@ -146,17 +151,20 @@ class _JitNode(Node):
         """Return a name such as `LinearGradNode`."""
         return f"{self.bound.trace.label.title().replace('_', '')}GradNode"
 
-    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+    def pull_onto(
+        self, grads: Sequence[Tensor], wanted: Sequence[bool], totals: Sequence[Tensor | None]
+    ) -> Sequence[Tensor | None]:
         """Run the gradient's Program, on the tape if the walk is."""
         label = self.bound.trace.label
         self.used = [index for index, grad in enumerate(grads) if grad is not None]
         if not self.unspent.issuperset(self.used):
             raise freed_error(label)
         seeded = tuple([grad is not None for grad in grads])
-        gradient, reads, targets = self.bound.gradient(seeded, tuple(wanted))
+        added = tuple([total is not None for total in totals])
+        gradient, reads, targets = self.bound.gradient(seeded, tuple(wanted), added)
         pulled: list[Tensor | None] = [None] * len(wanted)
         if targets:
-            tensors = [grads[index] for index in self.used]
+            tensors = [x for x in (*grads, *totals) if x is not None]
             tensors += [self.saved[number].read(label) for number in reads]
             for number, grad in zip(targets, gradient.results(tensors), strict=True):
                 pulled[number] = grad

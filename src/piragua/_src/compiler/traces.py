@@ -26,16 +26,17 @@ class Rematerialisation(NamedTuple):
     """What the tape needs of a Program whose gradient can be made from its inputs alone."""
 
     reached: list[Flags]  # for each output, the inputs that it sends a gradient to
+    used: Flags  # the inputs that any output sends a gradient to
     # The inputs from which forward values are made again. Eager code would have kept those values,
     # so an optimizer's update must not show in these inputs.
     frozen: Flags
 
 
 class Gradient(NamedTuple):
-    """A Program from some outputs' gradients and some inputs to some inputs' gradients."""
+    """A Program from outputs' gradients, totals so far and inputs, to the inputs' gradients."""
 
     trace: JitProgram
-    reads: list[int]  # the inputs that it takes, after the gradients
+    reads: list[int]  # the inputs that it takes, after the gradients and the totals
     targets: list[int]  # the inputs whose gradients it gives
 
 
@@ -44,7 +45,7 @@ class JitProgram:
 
     def __init__(self, label: str, program: Program, donate: int = 0) -> None:
         self.label, self.program, self.donate = label, program, donate
-        self._gradients: dict[tuple[Flags, Flags], Gradient] = {}
+        self._gradients: dict[tuple[Flags, Flags, Flags], Gradient] = {}
 
     @functools.cached_property
     def runner(self) -> Runner:
@@ -101,29 +102,40 @@ class JitProgram:
             return None
         computing = {op for op in remade if op.definition is not full}
         frozen = tuple(not computing.isdisjoint(value.users) for value in inputs)
-        return Rematerialisation(reached, frozen)
+        return Rematerialisation(reached, tuple(map(any, zip(*reached, strict=True))), frozen)
 
-    def gradient(self, seeded: Flags, wanted: Flags) -> Gradient:
-        """Return the gradient of the `wanted` inputs, given those of the `seeded` outputs."""
-        if (seeded, wanted) not in self._gradients:
-            self._gradients[seeded, wanted] = self._new_gradient(seeded, wanted)
-        return self._gradients[seeded, wanted]
+    def gradient(self, seeded: Flags, wanted: Flags, added: Flags) -> Gradient:
+        """Return the gradient of the `wanted` inputs, given those of the `seeded` outputs.
 
-    def _new_gradient(self, seeded: Flags, wanted: Flags) -> Gradient:
-        outputs = [value for _, value in itertools.compress(self.program.outputs(), seeded)]
-        metas = [value.meta for value in (*outputs, *self.program.inputs().values())]
+        That of each `added` input is added to a total, which saves a pass over memory.
+        """
+        key = seeded, wanted, added
+        if key not in self._gradients:
+            self._gradients[key] = self._new_gradient(*key)
+        return self._gradients[key]
+
+    def _new_gradient(self, seeded: Flags, wanted: Flags, added: Flags) -> Gradient:
+        output_metas = [value.meta for _, value in self.program.outputs()]
+        input_metas = [value.meta for value in self.program.inputs().values()]
+        metas = [*itertools.compress(output_metas, seeded), *itertools.compress(input_metas, added)]
+        seed_count, count = sum(seeded), len(metas)
+        metas += input_metas
         targets: list[int] = []
 
         def backward(*tensors: Tensor) -> list[Tensor]:
-            seeds, inputs = tensors[: len(outputs)], tensors[len(outputs) :]
+            seeds, inputs = tensors[:seed_count], tensors[count:]
             results = list(itertools.compress(self._replay(inputs, wanted), seeded))
             found = gradients(results, inputs, seeds, create_graph=True)
+            numbers = itertools.compress(range(len(inputs)), added)
+            for number, total in zip(numbers, tensors[seed_count:count], strict=True):
+                grad = found[number]
+                found[number] = total if grad is None else total + grad
             targets.extend(number for number, grad in enumerate(found) if grad is not None)
             return [grad for grad in found if grad is not None]
 
         with using(grad_enabled=True, saved_hooks=None):
             program = trace(backward, {str(number): meta for number, meta in enumerate(metas)})
-        inputs = list(program.inputs().values())[len(outputs) :]
+        inputs = list(program.inputs().values())[count:]
         reads = [number for number, value in enumerate(inputs) if value.users or value.symbols]
         unread = {value.producer for number, value in enumerate(inputs) if number not in reads}
         program.block.ops = [op for op in program.block.ops if op not in unread]

@@ -32,6 +32,22 @@ class ProgramNode(Node):
         raise NotImplementedError
 
 
+class AccumulatingNode(Node):
+    """A step that can add its gradients to those that its inputs have had so far, in one pass."""
+
+    __slots__ = ()
+
+    def pull(self, grads: Sequence[Tensor], wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+        """Return the gradients alone."""
+        return self.pull_onto(grads, wanted, [None] * len(wanted))
+
+    def pull_onto(
+        self, grads: Sequence[Tensor], wanted: Sequence[bool], totals: Sequence[Tensor | None]
+    ) -> Sequence[Tensor | None]:
+        """Return a gradient for each wanted edge, added to that edge's total if it has one."""
+        raise NotImplementedError
+
+
 class Leaf(Node):
     """A tensor that no taped op made."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -91,6 +92,10 @@ class Executable:
         has_all_results = outputs == list(range(count, count + len(segment.dtypes)))
         if call is None or (has_all_inputs and has_all_results):
             return call
+
+        if has_all_results and len(operands) > 1:
+            pick = operator.itemgetter(*operands)
+            return lambda *arrays: call(*pick(arrays))
 
         def rewired(*arrays: Array) -> list[Array] | None:
             results = call(*[arrays[number] for number in operands])
