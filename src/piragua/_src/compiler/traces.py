@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.compiler import Executable, Options, compile
@@ -20,6 +19,17 @@ from piragua._src.ops.basic import full
 from piragua._src.runtime.interpreter import Interpreter
 
 Flags = tuple[bool, ...]
+Made = TypeVar("Made")
+
+
+class _lazy(Generic[Made]):
+    """`cached_property` without its lock, which a fork during a compilation would inherit held."""
+
+    def __init__(self, make: Callable[[JitProgram], Made]) -> None:
+        self._make = make
+
+    def __get__(self, owner: JitProgram, kind: object = None) -> Made:
+        return vars(owner).setdefault(self._make.__name__, self._make(owner))
 
 
 class Rematerialisation(NamedTuple):
@@ -47,19 +57,19 @@ class JitProgram:
         self.label, self.program, self.donate = label, program, donate
         self._gradients: dict[tuple[Flags, Flags, Flags], Gradient] = {}
 
-    @functools.cached_property
+    @_lazy
     def runner(self) -> Runner:
         """It serves any call: on the tape or not, with views, effects and loops."""
         return Runner(self.program, self.label)
 
-    @functools.cached_property
+    @_lazy
     def executable(self) -> Executable:
         """It runs off the tape, and gives each result in the order of axes that suits it."""
         donors = tuple((number, number) for number in range(self.donate))
         options = Options(owned=0 if donors else None, checked=False, donors=donors)
         return compile(self.program, options=options)
 
-    @functools.cached_property
+    @_lazy
     def gives_new_memory(self) -> bool:
         """Whether eager code would give each result memory of its own."""
         outputs = [value for _, value in self.program.outputs()]
@@ -69,14 +79,14 @@ class JitProgram:
         is_distinct = len(set(outputs)) == len(outputs)
         return is_distinct and not (is_borrowed or has_regions or self.program.parameters)
 
-    @functools.cached_property
+    @_lazy
     def has_fixed_shapes(self) -> bool:
         """Whether the inputs' shapes decide those of the outputs."""
         shapes = tuple(value.meta.shape for _, value in self.program.outputs())
         inputs = set(self.program.inputs().values())
         return all(x.is_length and x.origin in inputs for x in sizes.symbols_in(shapes))
 
-    @functools.cached_property
+    @_lazy
     def rematerialisation(self) -> Rematerialisation | None:
         """How to tape a call without keeping any value, if its gradient needs only cheap ones."""
         if any(op.has_effects() for op in self.program.block.ops):
