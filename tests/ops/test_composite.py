@@ -193,6 +193,33 @@ def test_a_clone_for_testing_has_no_training_forms():
     assert not found & {"batch_norm_training", "moments", "dropout", "uniform", "matmul"}
 
 
+@pytest.mark.parametrize("need_weights", [False, True])
+@pytest.mark.parametrize("mask_shape", [(3, 3), (1, 1, 1, 3, 3)], ids=["whole", "decomposed"])
+def test_attention_drops_nothing_in_a_clone_for_testing(need_weights, mask_shape):
+    attention = pg.nn.MultiHeadAttention(4, 2, dropout=0.5, need_weights=need_weights)
+    feed = {"x": pg.rand([2, 3, 4]).numpy()}
+
+    def attended(x):
+        heads = x.reshape([2, 3, 2, 2])
+        mask = pg.zeros(mask_shape)
+        mixed = F.scaled_dot_product_attention(heads, heads, heads, mask, 0.5, False, is_training)
+        answer = attention(x)
+        return [mixed, *answer] if need_weights else [mixed, answer]
+
+    main, is_training = pg.static.Program(), True
+    pg.enable_static()
+    try:
+        with pg.static.program_guard(main, pg.static.Program()):
+            outputs = attended(pg.static.data("x", [2, 3, 4]))
+        found = pg.static.Executor().run(main.clone(for_test=True), feed, outputs)
+    finally:
+        pg.disable_static()
+    attention.eval()
+    is_training = False
+    for actual, expected in zip(found, attended(pg.to_tensor(feed["x"])), strict=True):
+        assert_close(expected, actual)
+
+
 def test_one_channel_does_not_broadcast_against_the_statistics_of_several():
     norm = pg.nn.BatchNorm1D(3)
     norm.eval()

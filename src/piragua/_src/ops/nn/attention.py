@@ -14,6 +14,7 @@ from piragua._src.core.trees import as_list
 from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.tracer import has_test_form
 from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import minimum, where
@@ -49,11 +50,12 @@ def attend(
     dropout: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """Return the mixed values and their weights. The axes are batch, head, position and feature."""
-    seed, dropout = _seeded(dropout)
-    weights = _weights(query, key, bias, seed, scale, dropout)
+    weights = _weights(query, key, bias, scale)
+    weights = drop(weights, dropout) if dropout else weights
     return matmul(weights, value), weights
 
 
+@has_test_form(dropout=0.0)
 def attention(
     query: Tensor,
     key: Tensor,
@@ -64,13 +66,8 @@ def attention(
     is_causal: bool = False,
 ) -> Tensor:
     """Return the first result of `attend`. With `is_causal`, query `i` sees the keys up to `i`."""
-    seed, dropout = _seeded(dropout)
+    seed, dropout = (random_key(), checked_probability(dropout)) if dropout else (None, 0.0)
     return attention_op(query, key, value, bias, seed, scale, dropout, is_causal)
-
-
-def _seeded(dropout: float) -> tuple[Tensor | None, float]:
-    """Return a random key if there is anything to drop, and the probability."""
-    return (random_key(), checked_probability(dropout)) if dropout else (None, 0.0)
 
 
 @composite(name="pd_op.attention", accepts=dtypes.FLOATS)
@@ -113,7 +110,10 @@ def _attention(
 ) -> Tensor:
     if is_causal:
         bias = _causal_bias(query, key) if bias is None else bias + _causal_bias(query, key)
-    return matmul(_weights(query, key, bias, seed, scale, dropout), value)
+    weights = _weights(query, key, bias, scale)
+    if seed is not None:
+        weights = dropout_op(weights, seed, dropout, None, True)
+    return matmul(weights, value)
 
 
 @attention_op.flops
@@ -122,17 +122,9 @@ def _(out: Meta, query: Meta, key: Meta, value: Meta, *rest: Any) -> Size:
     return 2 * scores * (query.shape[3] + value.shape[3])
 
 
-def _weights(
-    query: Tensor,
-    key: Tensor,
-    bias: Tensor | None,
-    seed: Tensor | None,
-    scale: float | None,
-    dropout: float,
-) -> Tensor:
+def _weights(query: Tensor, key: Tensor, bias: Tensor | None, scale: float | None) -> Tensor:
     scores = _scores(query, key, scale)
-    weights = softmax(scores if bias is None else scores + bias)
-    return weights if seed is None else dropout_op(weights, seed, dropout, None, True)
+    return softmax(scores if bias is None else scores + bias)
 
 
 def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
