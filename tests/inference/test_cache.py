@@ -263,3 +263,17 @@ def test_a_warm_process_imports_no_compiler_and_no_reader(tmp_path):
     )
     unneeded = {"google.protobuf", *llvm, *(f"piragua._src.{name}" for name in unneeded)}
     assert unneeded <= cold and unneeded.isdisjoint(warm)
+
+
+@pytest.mark.parametrize("is_optimised", [True, False])
+def test_mixed_precision_reaches_neither_a_model_nor_its_entry(
+    linear, tmp_path, amp_on_cpu, is_optimised
+):
+    expected, config = linear(1), inference.Config(str(tmp_path / "m"))
+    config.switch_ir_optim(is_optimised)
+    with p.amp.auto_cast(dtype="bfloat16"):
+        predictor, layer = inference.create_predictor(config), p.jit.load(str(tmp_path / "m"))
+        found = [predict(predictor, X), predict(predictor, X[:2])]
+    found += [predict(create(str(tmp_path / "m")), X), layer(p.to_tensor(X)).numpy()]
+    for result in found:
+        assert_allclose(result, expected(X[: len(result)]), atol=1e-5)

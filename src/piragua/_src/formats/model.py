@@ -150,7 +150,7 @@ class Model:
         for weight in trainable:
             weight.stop_gradient = True
         try:
-            with using(grad_enabled=True):
+            with using(grad_enabled=True, amp=None):  # the file has settled the precisions
                 names = [name for name, _ in self.outputs]
                 return trace(run, self.input_metas() | dict(inputs or {}), names)
         finally:

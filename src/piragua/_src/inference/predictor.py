@@ -67,7 +67,7 @@ class Predictor:
         signature = tuple(map(_widened, declared, declared.values(), [x.meta for x in tensors]))
         shapes = {name: x.meta.shape for name, x in zip(declared, tensors, strict=True)}
         _, version = self._versions.find(signature, shapes, self._engine.version)
-        with using(tracer=None, grad_enabled=False):
+        with using(tracer=None, grad_enabled=False, amp=None):
             device = self._engine.device
             if gpu.loaded:
                 with devices.using(device):

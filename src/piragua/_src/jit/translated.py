@@ -65,7 +65,7 @@ class Method:
         is_declared = [x.shape for x in signature] == [x.shape for x in self.declared.values()]
         if self._model is None or (is_declared and self._conditions.hold(shapes)):
             return self._conditions, Runner(self.program)
-        with using(amp=None), devices.using(None):
+        with devices.using(None):
             conditions, program = self._model.version(signature, shapes, self._handles())
         return conditions, Runner(self._with_weights(program))
 
