@@ -135,6 +135,23 @@ def test_a_kernel_serves_its_dtype_in_every_mode():
     assert_close(compile(program)(x)[0], 2 * X + 1.5)
 
 
+@pytest.mark.parametrize("name", ["layer_norm", "group_norm"])
+def test_a_kernel_gets_a_float_that_changes_from_call_to_call(name):
+    @extend.register_kernel(f"pd_op.{name}", backend="cpu", dtype="float32")
+    def _(x, weight, bias, epsilon, **others):
+        return x + epsilon
+
+    def normalised(x, epsilon):
+        if name == "layer_norm":
+            return piragua.nn.functional.layer_norm(x, [2], epsilon=epsilon)
+        return piragua.nn.functional.group_norm(x, 2, epsilon)
+
+    static, large = piragua.jit.to_static(normalised), piragua.ones([4096, 4, 2])
+    for epsilon in (0.25, 0.5, 0.75):
+        assert normalised(large, epsilon).mean().item() == 1 + epsilon
+        assert static(large, epsilon).mean().item() == 1 + epsilon
+
+
 def test_a_kernel_cannot_harm_its_operands():
     register = extend.register_kernel("pd_op.sin", backend="cpu", dtype=piragua.float32)
     (x,) = tensors_of([X.copy()])

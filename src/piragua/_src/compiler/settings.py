@@ -46,6 +46,8 @@ class SettingsTracer(Tracer):
             shape, value, dtype = attrs
             number = self._input(value, dtype)
             return expand(number, shape) if shape else number
+        if any(kernel.is_from_user for kernel in op.kernels):  # it takes Python numbers
+            return super().apply(op, operands, tuple(map(_pinned, attrs)), proceed)
         metas = map_operands(lambda tensor: tensor.meta, operands)
         op.result_metas(metas, attrs)  # its checks of the settings become guards
         if op.decompose and not (op.rules or isinstance(op, Elementwise)):

@@ -61,6 +61,8 @@ class CompositeOp(OpDef[Result]):
             return self.decompose(*args)
         count = len(self.operand_names)
         operands, settings = args[:count], args[count:]
+        if self.kernels:  # a user's kernel takes real floats, not what stands for one in a trace
+            settings = tuple(float(x) if isinstance(x, float) else x for x in settings)
         if not self._are_plain(operands, settings):
             return self.decompose(*args)
         metas = [None if x is None else x.meta for x in operands]
