@@ -308,3 +308,18 @@ def test_an_item_that_is_assigned_what_it_held():
 
     for scales[0] in (2.0, 1.0, 2.0, 5.0):
         assert reset(paddle.ones([])).item() == 2
+
+
+def test_a_list_with_a_changing_length_gets_the_default_dtype():
+    def listed(x):
+        return paddle.to_tensor([np.float64(0.1), x.shape[0]])
+
+    assert traces_for(listed, [(rows(count),) for count in LENGTHS]) == 2
+
+
+def test_changing_bounds_in_the_wrong_order_are_refused():
+    static = to_static(lambda x, high: x.clip(0, high))
+    for high in INTS:
+        assert static(rows(4), high).max().item() == high
+    with pytest.raises(ValueError, match="min is 0, which is above max, -2"):
+        static(rows(4), -2)

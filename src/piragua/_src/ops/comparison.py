@@ -212,6 +212,8 @@ def _(grad: Tensor, x: Tensor, min: Number | None, max: Number | None) -> Tensor
 @public
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     """Return `x` held between `min` and `max`, each a number, a tensor or None."""
+    if isinstance(min, int) and isinstance(max, int):  # before a changing one becomes a size
+        _check_order(min, max)
     low, high = _bound(min, "min"), _bound(max, "max")
     if meta_of(x).dtype.kind in "iu" and any(map(_is_float, (low, high))):
         x = as_type(x, dtypes.float32)
@@ -220,14 +222,19 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
         # `maximum` and `minimum` would halve the gradient at a bound.
         x = x if low is None else where(x < low, low, x)
         return x if high is None else where(x > high, high, x)
-    if low is not None and high is not None and low > high:
-        raise ValueError(f"clip: min is {low}, which is above max, {high}")
+    if low is not None and high is not None:
+        _check_order(low, high)
     if x.dtype.kind in "iu":  # a bound may lie outside the dtype
         limits = np.iinfo(x.dtype.numpy)
         low, high = (
             b if b is None else sorted((limits.min, b, limits.max))[1] for b in (low, high)
         )
     return clip_between(x, low, high)
+
+
+def _check_order(low: float, high: float) -> None:
+    if low > high:
+        raise ValueError(f"clip: min is {low}, which is above max, {high}")
 
 
 def _bound(value: Any, what: str) -> Any:

@@ -142,6 +142,12 @@ def _gathered(data: Any, dtype: DType | None) -> Tensor:
         return from_data(data, dtype)
     parts = [_gathered(item, dtype) for item in data]
     common = functools.reduce(dtypes.join, (part.dtype for part in parts))
+    if (
+        dtype is None
+        and common.kind == "f"
+        and not any(isinstance(x, Tensor) for x in leaves(data))
+    ):
+        common = dtypes.default_float()  # as for a list of known numbers
     return stack([as_type(part, common) for part in parts])
 
 
