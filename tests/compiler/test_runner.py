@@ -94,7 +94,7 @@ def heads(x, a, b):
 
 @pytest.mark.parametrize("most", [1, 16])
 def test_an_unused_result_gives_no_gradient(most, monkeypatch):
-    monkeypatch.setattr(splitting, "_MOST_BACKWARDS", most)
+    monkeypatch.setattr(splitting, "_MAX_BACKWARDS", most)
     x, a, b = leaf(0), leaf(3), leaf(4)
     compiled(heads, x, a, b)(x, a, b)[0].backward()
     assert (x.grad.item(), b.grad) == (3, None)
