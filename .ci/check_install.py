@@ -15,7 +15,7 @@ files = {str(file) for file in importlib.metadata.files("piragua")}
 assert "piragua/py.typed" in files
 # A top-level `paddle` would overwrite the real one. `..` leads to the console script.
 folders = {file.split("/")[0] for file in files if ".dist-info/" not in file}
-assert folders == {"piragua", ".."}, folders
+assert folders - {"__pycache__"} == {"piragua", "_piragua_launcher.py", ".."}, folders
 
 public = [name for _, name, _ in pkgutil.iter_modules(paddle.__path__) if not name.startswith("_")]
 for name in public:
