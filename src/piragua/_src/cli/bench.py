@@ -90,6 +90,7 @@ def bench(
     host, threads = target.host(), pool.shared().threads(threads)
     named = dict(zip(predictor.get_input_names(), inputs, strict=True))
     times.sort()
+    kernels = _kernels(recorded, host, threads)
     report = {
         "inputs": {name: list(x.meta.shape) for name, x in named.items()},
         "target": host and host.name,
@@ -102,7 +103,12 @@ def bench(
         "median_ms": statistics.median(times),
         "p90_ms": times[len(times) * 9 // 10],
         "peak_memory_bytes": memory,
-        "kernels": _kernels(recorded, host, threads),
+        "kernels": kernels,
+        "interpreted": {
+            x["ops"][0]: {"calls": x["calls"], "ms": x["ms"]}
+            for x in kernels
+            if x["kernel"] == "reference"
+        },
     }
     if as_json:
         return output.print_json(report)
@@ -174,6 +180,7 @@ def _print(report: dict[str, Any], inputs: str, top: int) -> None:
             "Speed": "{}, {share:.0%} of {}".format(*speeds, share=rate / best) if speeds else None,
             "Start": start.format_map(report),
             "Memory": f"{output.amount(report['peak_memory_bytes'], 'B')} for the whole process",
+            "Not compiled": _interpreted(report["interpreted"]),
         }
     )
     total = sum(kernel["ms"] for kernel in kernels) or 1
@@ -193,6 +200,14 @@ def _print(report: dict[str, Any], inputs: str, top: int) -> None:
         more = f"{len(kernels) - top} more"
         rows.append((f"{rest:.3f}", f"{rest / total:.1%}", None, None, more, None, ""))
     output.print_table([">ms", ">Time", ">Peak", "Limit", "Kernel", "Result", "Ops"], rows)
+
+
+def _interpreted(ops: dict[str, dict[str, Any]]) -> str:
+    """Return the ops that ran outside the plans, with their calls, the slowest first."""
+    if not ops:
+        return "none"
+    listed = ", ".join(f"{name} ({op['calls']})" for name, op in ops.items())
+    return f"{sum(op['ms'] for op in ops.values()):.3f} ms in {listed}"
 
 
 def _abridged(names: Sequence[str]) -> str:

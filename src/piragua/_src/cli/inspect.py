@@ -19,8 +19,9 @@ from piragua._src.formats import Model, loading
 from piragua._src.formats.files import replacing
 from piragua._src.formats.model import UnsupportedOps
 from piragua._src.ir.printer import print_program
-from piragua._src.ir.program import Program
+from piragua._src.ir.program import Operation, Program
 from piragua._src.runtime.interpreter import copy_program
+from piragua._src.runtime.segment import Variant
 
 _MAX_LITERAL = 8
 _NOT_OPS = ("data", "feed", "fetch")
@@ -130,10 +131,15 @@ def _traced(program: Program, precisions: Collection[str]) -> dict[str, Any]:
     flops = sum(map(costs.flops, program.block.walk()))
     left = copy_program(program)
     backend = backends.for_device(None)
+    rest: list[Operation] = []
     if backend and not program.has_lod():
         passes.run_passes(left, backend, models.predictor_options(precisions))
-        segments.outline(left, backend, None)
-    rest = [op for op in left.block.walk() if isinstance(op.definition, OpDef)]
+        for body in segments.outline(left, backend, None).values():
+            try:
+                body.lower(Variant())
+            except segments.UNPLANNED:
+                rest += body.block.walk()
+    rest += [op for op in left.block.walk() if isinstance(op.definition, OpDef)]
     return {
         "inputs": [_tensor(name, value.meta) for name, value in program.inputs().items()],
         "outputs": [_tensor(name, value.meta) for name, value in program.outputs()],

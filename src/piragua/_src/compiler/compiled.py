@@ -11,6 +11,7 @@ from piragua._src.compiler.options import Options
 from piragua._src.compiler.segments import SegmentBody
 from piragua._src.core import gpu
 from piragua._src.core.collector import uncollected
+from piragua._src.core.debugging import UsedUpError, report_fallback
 from piragua._src.dispatch import devices
 from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Program
@@ -29,6 +30,10 @@ def compile(
 
     Without one it is compiled for the host, and later for each GPU that its inputs come to be on.
     An unchecked executable's plans wait for its first inputs, whose axes may lie in any order.
+    If the compiler fails, that is logged and the Program runs op by op.
+
+    Raises:
+        UsedUpError: if it fails and `takes_parameters`. A new Program can go to `uncompiled`.
     """
     cache.limit()  # a bad setting is refused now, since later it would pass for a kernel's failure
     with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
@@ -37,11 +42,19 @@ def compile(
             source = copy_program(program) if options.checked else program
             for_gpu = functools.cache(functools.partial(_for_gpu, source, options))
         backend = backend or backends.for_device(None)
-        program = program if options.takes_parameters else copy_program(program)
+        given, program = program, program if options.takes_parameters else copy_program(program)
         owned = len(program.outputs()) if options.owned is None else options.owned
-        if backend is not None:
-            passes.run_passes(program, backend, options)
-        bodies = segments.outline(program, backend, options.threads)
+        try:
+            if backend is not None:
+                passes.run_passes(program, backend, options)
+            bodies = segments.outline(program, backend, options.threads)
+        except Exception as error:
+            report_fallback("a program", error)
+            if options.takes_parameters:
+                raise UsedUpError from error
+            return uncompiled(given)
+        for segment in bodies:
+            segment.is_eager_call = options.is_eager_call
         sharing.copy_borrowed(program, owned)
         executable = Executable(program, options.checked, for_gpu)
         if not options.checked:
@@ -54,6 +67,14 @@ def compile(
             for segment, plan in zip(bodies, plans, strict=True):
                 segment.plans[Variant()] = plan
         return executable
+
+
+def uncompiled(program: Program) -> Executable:
+    """Return an executable that runs `program` as eager code would, one op at a time."""
+    with using(tracer=None, grad_enabled=False, amp=None):
+        program = copy_program(program)
+    sharing.copy_borrowed(program, len(program.outputs()))
+    return Executable(program)
 
 
 def _for_gpu(program: Program, options: Options, device: int) -> Executable:

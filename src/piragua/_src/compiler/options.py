@@ -19,3 +19,5 @@ class Options(NamedTuple):
     checked: bool = True
     # If unchecked, pairs of an output and an input that it may overwrite. No index may be bad.
     donors: tuple[tuple[int, int], ...] = ()
+    # It serves an eager call, so what its plans refuse must go to reference kernels.
+    is_eager_call: bool = False

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from piragua._src.codegen import machine
@@ -12,6 +13,7 @@ from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.constants import is_constant
 from piragua._src.core import sizes
 from piragua._src.core.collector import uncollected
+from piragua._src.core.debugging import report_fallback
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, structure
 from piragua._src.dispatch.tracer import trace
@@ -86,7 +88,10 @@ class SegmentBody:
         schedule = self.backend.new_schedule(self.threads)
         schedule.on_launch = self.backend.start_compiling if compiles else None
         with sizes.collecting_conditions() as conditions:
-            program = trace(self.interpret, metas)
+            try:
+                program = trace(self.interpret, metas)
+            except (TypeError, IndexError, ArithmeticError) as error:
+                raise ValueError("its ops refuse such inputs") from error
             inputs, outputs = lowering.lower(
                 program, schedule, self.backend.rules, variant.orders, self.keeps_order, self.donors
             )
@@ -124,17 +129,23 @@ def make_plans(bodies: Sequence[SegmentBody], variant: Variant) -> list[Runnable
     plans: dict[SegmentBody, Runnable] = {}
     with machine.batch():
         for body in bodies:
-            try:
+            with _unplanned_on_error(variant):
                 lowered[body] = body.lower(variant, compiles=True)
-            except UNPLANNED as error:
-                _log.debug("no plan for a segment on %s: %r", variant, error)
         for body, parts in lowered.items():
-            try:
+            with _unplanned_on_error(variant):
                 plans[body] = body.backend.make_plan(*parts[1:])
-            except UNPLANNED as error:
-                _log.debug("no plan for a segment on %s: %r", variant, error)
             _drop_constants(parts.program.block.walk())
     return [plans.get(body) for body in bodies]
+
+
+@contextlib.contextmanager
+def _unplanned_on_error(variant: Variant) -> Iterator[None]:
+    try:
+        yield
+    except UNPLANNED as error:
+        _log.debug("no plan for a segment on %s: %r", variant, error)
+    except Exception as error:
+        report_fallback("a part of a program", error)
 
 
 def outline(

@@ -66,7 +66,8 @@ class JitProgram:
     def executable(self) -> Executable:
         """It runs off the tape, and gives each result in the order of axes that suits it."""
         donors = tuple((number, number) for number in range(self.donate))
-        options = Options(owned=0 if donors else None, checked=False, donors=donors)
+        owned = 0 if donors else None
+        options = Options(owned=owned, checked=False, donors=donors, is_eager_call=True)
         return compile(self.program, options=options)
 
     @_lazy

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from piragua._src.codegen import machine, pool, target
 from piragua._src.core.assumptions import Conditions
 from piragua._src.core.collector import uncollected
+from piragua._src.core.debugging import UsedUpError
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import using
@@ -129,6 +130,20 @@ class Engine:
         return is_unchanged
 
     def _compiled(self, signature: Signature | None, shapes: Shapes | None) -> Version:
+        conditions, program = self._traced(signature, shapes)
+        try:
+            return Version(self._ready(program), conditions)
+        except UsedUpError:
+            from piragua._src.compiler import uncompiled
+
+            conditions, program = self._traced(signature, shapes)
+            for parameter in program.parameters.values():
+                devices.move(parameter, self.device)
+            return Version(uncompiled(program), conditions)
+
+    def _traced(
+        self, signature: Signature | None, shapes: Shapes | None
+    ) -> tuple[Conditions, Program]:
         model = self.model
         for segment in (x for version in self._versions.values() for x in version.segments):
             segment.body.restored()  # which lets the store find all that was derived for it
@@ -136,11 +151,10 @@ class Engine:
         declared = model.input_metas()
         metas = tuple(declared.values()) if signature is None else signature
         conditions, program = model.version(metas, shapes, weights)
-        del weights  # the Program is used up, and must be all that holds them
         if signature is None:
             self.inputs = declared
             self.outputs = [(name, Meta((), x.meta.dtype)) for name, x in program.outputs()]
-        return Version(self._ready(program), conditions)
+        return conditions, program
 
     def _ready(self, program: Program) -> Executable | Interpreter:
         if program.has_lod() or not self._is_optimised:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from piragua._src.core import gpu
+from piragua._src.core.debugging import CompilerError
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import devices
@@ -125,7 +126,7 @@ class StaticFunction(Machinery):
             try:
                 outputs = trace.run(tensors, values)
             except Exception as error:
-                if rewind is None:
+                if rewind is None or isinstance(error, CompilerError):
                     raise
                 reason = str(error)
                 is_exact = trace.preamble is not None and not is_deliberate(error)

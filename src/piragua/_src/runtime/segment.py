@@ -16,7 +16,7 @@ from piragua._src.core import gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, devices
-from piragua._src.dispatch.state import using
+from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import fresh
 from piragua._src.ir.definition import Definition
 from piragua._src.ops.basic import assign
@@ -79,6 +79,7 @@ class Segment(Definition):
     ) -> None:
         self.body, self.inputs, self.dtypes = body, inputs, dtypes
         self.device, self.threads = device, threads
+        self.is_eager_call = False  # then its ops would come back to the plan that refused them
         self.plans: dict[Variant, Runnable | None] = {}
         self._layouts: dict[Hashable, _Layouts] = {}  # by the operands' Metas and strides
 
@@ -87,7 +88,7 @@ class Segment(Definition):
         if (results := self.run(operands)) is not None:
             return results
         _log.debug("interpreting a segment on %s", [x.meta for x in operands])
-        with using(tuned=False):  # or a single op would come back to the plan that refused it
+        with using(tuned=state.tuned and not self.is_eager_call):
             return [*map(assign, self.body.interpret(*operands))]  # a plan gives no views either
 
     def run(self, operands: Sequence[Tensor]) -> list[Tensor] | None:
