@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from piragua._src.dispatch.devices import free
 from piragua._src.ops.detection import boxes as priors
-from piragua._src.ops.detection import deformable, proposals, suppression, yolo
+from piragua._src.ops.detection import deformable, greedy, proposals, suppression, yolo
 from piragua._src.ops.detection import regions as pooling
 from tests.ops.harness import Call, OpCase, Raises, normal, ones, uniform
 
@@ -260,9 +260,40 @@ def spread(cells, boxes, counts, shape, *options):
     return np.reshape([np.vdot(column, cells) for column in columns], shape)
 
 
+def survivors(scores, boxes, lowest, background, tried, most, measure, threshold):
+    result = np.full((*scores.shape[:2], most), -1)
+    for image, label in np.ndindex(scores.shape[:2]):
+        row = scores[image, label]
+        ranked = [n for n in np.argsort(-row) if row[n] > lowest and label != background][:tried]
+        kept = np.array(ranked, int)[plain_nms(boxes[image, ranked], threshold, top_k=most)]
+        result[image, label, : len(kept)] = kept
+    return result
+
+
+def decays(order, boxes, measure, sigma):
+    rows = matrix_nms(boxes, 1 - np.argsort(order) / 10, 0, 0, None, None, False, 0, -1)[0]
+    scores = [rows[rows[:, 2] == boxes[0, n, 0], 1][0] for n in order[0, 0]]
+    return np.reshape(scores / (1 - np.arange(order.size) / 10), order.shape)
+
+
 COUNTS = np.array([1, 2], "int32")
 ANCHORS = [3, 4, 8, 6, 9, 12]
 CASES = [
+    OpCase(
+        greedy.survivors,
+        survivors,
+        [Call(uniform(2, 3, 12), boxes(2, 12), 0.4, 1, 8, 4, "corners", 0.3)],
+        [Raises(ValueError, "boxes must", ones((1, 2, 3)), ones((1, 2, 4)), 0, 0, 1, 1)],
+        dtypes=["float32"],
+        gradients=0,
+    ),
+    OpCase(
+        greedy.decays,
+        decays,
+        [Call(np.array([[[2, 0, 3, 1]]]), boxes(1, 4), "corners", None)],
+        dtypes=["float32"],
+        gradients=0,
+    ),
     OpCase(
         suppression.nms,
         plain_nms,

@@ -16,6 +16,8 @@ from piragua._src.codegen.language import (
     assign,
     call,
     current,
+    lane_bits,
+    lowest_bit,
     maximum,
     minimum,
     statement,
@@ -111,6 +113,14 @@ def vectors(count: Index, width: int, tail: Index | None = None) -> Iterator[tup
     if not is_exactly(rest, 0):
         with when(whole < count):
             yield whole, Lanes(width, rest)
+
+
+def true_lanes(mask: Expr) -> Iterator[Expr]:
+    """Generate a loop over the numbers of the lanes in which a vector of bools is true."""
+    left = Local(lane_bits(mask))
+    with while_(lambda: left.value != 0):
+        yield lowest_bit(left.value)
+        left.value &= left.value - 1
 
 
 def unravel(flat: Index, shape: Sequence[Index]) -> list[Index]:

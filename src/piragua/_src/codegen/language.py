@@ -368,6 +368,16 @@ def any_lane(mask: Expr) -> Expr:
     return Expr(call(f"llvm.vector.reduce.or.v{mask.lanes}i1", "i1", mask), bool_)
 
 
+def lane_bits(mask: Expr) -> Expr:
+    """Return an integer whose bits, from the lowest on, are the lanes of a vector of bools."""
+    return Expr(assign(f"zext {mask.reinterpreted(f'i{mask.lanes}')} to i64"), int64)
+
+
+def lowest_bit(bits: Expr) -> Expr:
+    """Return the number of the lowest bit that is set in an int64, or 64 for none."""
+    return Expr(call("llvm.cttz.i64", "i64", bits, "i1 false"), int64)
+
+
 def across(value: Expr, combine: Callable[[Expr, Expr], Expr], lanes: int = 1) -> Expr:
     """Return the lanes of a vector reduced to a scalar, or to a shorter vector."""
     while value.lanes > max(lanes, 2):

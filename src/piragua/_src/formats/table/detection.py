@@ -12,7 +12,7 @@ from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.forms import reads, writes, written
 from piragua._src.formats.kinds import F32, I32, Bool, I32s
 from piragua._src.formats.rows import attr, legacy, slot
-from piragua._src.ops.basic import as_type, full, reshape
+from piragua._src.ops.basic import as_type, detach, full, reshape
 from piragua._src.ops.beams import best_of_groups, sorted_by
 from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.detection import proposals, regions, suppression, yolo
@@ -43,7 +43,8 @@ def _nms(
 ) -> Any:
     def suppress(boxes: Tensor, table: Tensor, most: int, background: int) -> Any:
         limits = score_threshold, nms_top_k, most, nms_threshold
-        return suppression.multiclass_nms(boxes, table, *limits, normalized, nms_eta, background)
+        options = normalized, nms_eta, background
+        return suppression.multiclass_nms(detach(boxes), detach(table), *limits, *options)
 
     if scores.ndim != 2:
         return suppress(bboxes, scores, keep_top_k, background_label)
@@ -120,7 +121,7 @@ def _yolo_box(
 
 @reads("nms")
 def _plain_nms(x: Tensor, *, threshold: F32 = 1) -> Tensor:
-    return suppression.unsuppressed(x, threshold)
+    return suppression.unsuppressed(detach(x), threshold)
 
 
 @reads("matrix_nms", results=3)
@@ -139,7 +140,7 @@ def _matrix_nms(
 ) -> Any:
     limits = score_threshold, nms_top_k, keep_top_k, post_threshold
     options = use_gaussian, gaussian_sigma, background_label, normalized
-    return suppression.decayed_detections(bboxes, scores, *limits, *options)
+    return suppression.decayed_detections(detach(bboxes), detach(scores), *limits, *options)
 
 
 @reads("roi_pool", results=2)
@@ -172,7 +173,8 @@ def _generate_proposals(
     pixel_offset: Bool = True,
 ) -> Any:
     options = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset
-    return proposals.proposed(scores, bbox_deltas, im_shape, anchors, variances, *options)
+    operands = map(detach, (scores, bbox_deltas, im_shape, anchors, variances))
+    return proposals.proposed(*operands, *options)
 
 
 @reads("psroi_pool")

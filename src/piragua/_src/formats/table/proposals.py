@@ -17,7 +17,7 @@ from piragua._src.formats.forms import FORMS, reads
 from piragua._src.formats.kinds import F32, I32, Bool
 from piragua._src.formats.rows import attr, fixed, legacy, slot, slots
 from piragua._src.formats.table.detection import counts_of
-from piragua._src.ops.basic import as_type, from_data, full, reshape
+from piragua._src.ops.basic import as_type, detach, from_data, full, reshape
 from piragua._src.ops.beams import sorted_by
 from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.detection import proposals, suppression
@@ -72,7 +72,7 @@ def _early_proposals(
 ) -> Any:
     if min_size > 1:  # it is measured on the image before resizing, which matters only then
         raise NotImplementedError("no support for a min_size above 1 in generate_proposals")
-    operands = scores, bbox_deltas, im_info, anchors, variances
+    operands = map(detach, (scores, bbox_deltas, im_info, anchors, variances))
     options = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, True
     rows, chances, counts = proposals.proposed(*operands, *options)
     return _as_sequences(rows, counts), _as_sequences(chances, counts), counts
@@ -119,7 +119,7 @@ def _retina_detections(
     is_own = unsqueeze(labels, 1) == positions(scores[0].meta.shape[2], 1)
     table = where(is_own, unsqueeze(chances, 1), -math.inf)
     options = -1, keep_top_k, nms_threshold, False, nms_eta, -1
-    rows, _, counts = suppression.multiclass_nms(corners, table, 0.0, *options)
+    rows, _, counts = suppression.multiclass_nms(detach(corners), detach(table), 0.0, *options)
     order = sorted_order(reshape(slice_axis(rows, 1, 1, 2), (-1,)), 0, True)
     rows = gather_slices(rows, sorted_by(order, image_of_each(counts, rows)))
     return _as_sequences(rows + as_type(positions(6) == 0, rows.dtype), counts)

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import sizes
+from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, public
 from piragua._src.ops import comparison
 from piragua._src.ops.basic import as_type, expand, from_data, full, meta_of, reshape
+from piragua._src.ops.checks import provided
 from piragua._src.ops.exponential import exp, log
 from piragua._src.ops.gather import positions
 from piragua._src.ops.joining import stack
-from piragua._src.ops.repeating import repeat_interleave
+from piragua._src.ops.reduction import reduce_sum
+from piragua._src.ops.scans import running_sum
 from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import concat, slice_axis
 
@@ -51,11 +53,11 @@ def cells(height: Size, width: Size, dtype: DType) -> Tensor:
 
 def image_of_each(boxes_num: Tensor, boxes: Tensor) -> Tensor:
     """Return the number of the image that each box belongs to, given each image's count."""
-    counts = reshape(boxes_num, (boxes_num.meta.numel,))
-    images = repeat_interleave(positions(boxes_num.meta.numel), counts, 0)
-    if not sizes.may_equal(images.meta.numel, boxes.meta.shape[0]):
-        raise ValueError(f"the images' counts do not add up to the {boxes.meta.shape[0]} boxes")
-    return reshape(images, boxes.meta.shape[:1])
+    counts = reshape(as_type(boxes_num, dtypes.int64), (boxes_num.meta.numel,))
+    total = boxes.meta.shape[0]
+    are_right = (counts >= 0) & (reduce_sum(counts, 0) == total)
+    counts = provided(counts, are_right, "the images' counts do not add up to the number of boxes")
+    return reduce_sum(as_type(positions(total, 1) >= running_sum(counts, 0), dtypes.int64), 1)
 
 
 def _prior_sides(

@@ -5,12 +5,15 @@ They differ for shapes without area. Trained detectors do give such boxes, so th
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from piragua._src.dispatch import Array
 
 # Below this share of the two areas, an intersection of polygons is rounding error.
-_MIN_SHARE = 1e-12
+MIN_SHARE = 1e-12
 
 
 def of_detections(box: Array, others: Array, margin: int) -> Array:
@@ -42,7 +45,7 @@ def of_polygons(polygon: Array, others: Array) -> Array:
     rivals = others.reshape(len(others), corners.shape[1], 2).astype(np.float64)
     areas = _area(corners) + _area(rivals)
     common = _common_area(corners, rivals)
-    return np.where(common > _MIN_SHARE * areas, common / (areas - common), 0)
+    return np.where(common > MIN_SHARE * areas, common / (areas - common), 0)
 
 
 def _area(corners: Array) -> Array:
@@ -81,3 +84,11 @@ class _Edges:
 
     def height(self, x: Array) -> Array:
         return self._y + self._gradient * (x - self._x)
+
+
+MEASURES: dict[str, Callable[[Array, Array], Array]] = {
+    "corners": functools.partial(of_detections, margin=0),
+    "pixels": functools.partial(of_detections, margin=1),  # a box includes its last row and column
+    "plain": of_plain_boxes,
+    "polygons": of_polygons,
+}

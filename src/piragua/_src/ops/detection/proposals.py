@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import Any
-
-import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Tag, Tensor, op, public
-from piragua._src.ops.basic import as_type, detach, meta_of, reshape
-from piragua._src.ops.comparison import clip, where
-from piragua._src.ops.detection import overlaps
+from piragua._src.dispatch import Tensor, op, public
+from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, transpose
+from piragua._src.ops.comparison import clip, maximum, minimum, where
 from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
-from piragua._src.ops.detection.suppression import survivors
-from piragua._src.ops.exponential import log2, sqrt
-from piragua._src.ops.gather import gather, positions
-from piragua._src.ops.reduction import reduce_any, reduce_prod, reduce_sum
+from piragua._src.ops.detection.greedy import survivors
+from piragua._src.ops.detection.suppression import widened
+from piragua._src.ops.exponential import exp, log2, sqrt
+from piragua._src.ops.gather import gather, gather_slices, positions, take_along
+from piragua._src.ops.reduction import reduce_all, reduce_any, reduce_prod, reduce_sum
 from piragua._src.ops.rounding import floor
 from piragua._src.ops.search import masked_select
-from piragua._src.ops.slicing import concat
-from piragua._src.ops.sorting import argsort
+from piragua._src.ops.slicing import concat, slice_axis
+from piragua._src.ops.sorting import argsort, leading_order
 
 __all__ = ["distribute_fpn_proposals", "generate_proposals"]
 
 _MAX_GROWTH = math.log(1000 / 16)  # trained models expect an anchor to grow no further
 
 
-@op(name="pd_op.generate_proposals", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
+@op(name="pd_op.generate_proposals", accepts=dtypes.FLOATS)
 def proposed(
     scores: Meta,
     bbox_deltas: Meta,
@@ -54,39 +50,60 @@ def proposed(
     return Meta((count, 4), dtype), Meta((count, 1), dtype), Meta((batch,), dtypes.int32)
 
 
-def _moved(anchors: Array, deltas: Array, margin: int) -> Array:
-    sides = anchors[:, 2:] - anchors[:, :2] + margin
-    centre = anchors[:, :2] + sides / 2 + deltas[:, :2] * sides
-    half = np.exp(np.minimum(deltas[:, 2:], _MAX_GROWTH)) * sides / 2
-    return np.hstack([centre - half, centre + half - margin])
+def _moved(anchors: Tensor, deltas: Tensor, im_shape: Tensor, margin: int) -> list[Tensor]:
+    """Return the first and the last corner of each image's boxes, within that image."""
+    (low, high), (shift, growth) = halves(anchors), halves(deltas)
+    sides = high - low + margin
+    centre, half = low + sides / 2 + shift * sides, exp(minimum(growth, _MAX_GROWTH)) * sides / 2
+    extent = concat([slice_axis(im_shape, 1, 1, 2), slice_axis(im_shape, 1, 0, 1)], 1)
+    extent = reshape(as_type(extent, deltas.dtype), (deltas.meta.shape[0], 1, 2)) - margin
+    return [maximum(minimum(x, extent), 0) for x in (centre - half, centre + half - margin)]
 
 
-@proposed.reference
+@proposed.decomposition
 def _(
-    scores: Array,
-    bbox_deltas: Array,
-    im_shape: Array,
-    anchors: Array,
-    variances: Array,
-    *options: Any,
-) -> tuple[Array, Array, Array]:
-    pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset = options
-    found, margin = [], int(pixel_offset)
-    for table, deltas, size in zip(scores, bbox_deltas, im_shape, strict=True):
-        table, deltas = table.transpose(1, 2, 0).ravel(), deltas.transpose(1, 2, 0).reshape(-1, 4)
-        order = np.argsort(-table, kind="stable")[: pre_nms_top_n if pre_nms_top_n > 0 else None]
-        deltas = deltas[order] * variances.reshape(-1, 4)[order]
-        boxes = _moved(anchors.reshape(-1, 4)[order], deltas, margin)
-        boxes = np.maximum(np.minimum(boxes, size[[1, 0, 1, 0]] - margin), 0)
-        kept = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] + margin >= max(min_size, 1)).all(1))
-        if nms_thresh > 0:
-            most = post_nms_top_n if post_nms_top_n > 0 else None
-            overlap = functools.partial(overlaps.of_detections, margin=margin)
-            kept = np.array(survivors(boxes, kept, nms_thresh, eta, overlap)[:most], np.int64)
-        rows = np.column_stack([boxes[kept], table[order[kept]]])
-        found.append(rows if len(rows) else np.zeros((1, 5)))  # later ops expect a box at least
-    rows = np.concatenate([np.zeros((0, 5)), *found])
-    return rows[:, :4].copy(), rows[:, 4:].copy(), np.array([len(part) for part in found])
+    scores: Tensor,
+    bbox_deltas: Tensor,
+    im_shape: Tensor,
+    anchors: Tensor,
+    variances: Tensor,
+    pre_nms_top_n: int,
+    post_nms_top_n: int,
+    nms_thresh: float,
+    min_size: float,
+    eta: float,
+    pixel_offset: bool,
+) -> tuple[Tensor, ...]:
+    batch, total = scores.meta.shape[0], sizes.product(scores.meta.shape[1:])
+    table = reshape(transpose(widened(scores), (0, 2, 3, 1)), (batch, total))
+    count = sizes.minimum(pre_nms_top_n, total) if pre_nms_top_n > 0 else total
+    best, images = leading_order(table, count, 1, True), positions(batch, 1)
+
+    def rows_of(x: Tensor, index: Tensor) -> Tensor:
+        rows = gather_slices(reshape(detach(x), (x.meta.numel // 4, 4)), index)
+        return as_type(rows, table.dtype)
+
+    deltas = rows_of(transpose(bbox_deltas, (0, 2, 3, 1)), images * total + best)
+    deltas, margin = deltas * rows_of(variances, best), int(pixel_offset)
+    low, high = _moved(rows_of(anchors, best), deltas, detach(im_shape), margin)
+    boxes, is_large = concat([low, high], 2), reduce_all(high - low + margin >= max(min_size, 1), 2)
+    flags = reshape(as_type(is_large, table.dtype), (batch, 1, count))  # ties keep their order
+    if nms_thresh > 0:
+        most, measure = post_nms_top_n or -1, "pixels" if pixel_offset else "corners"
+        order = survivors(flags, boxes, 0.0, -1, -1, most, measure, nms_thresh, eta)
+    else:
+        order = survivors(flags, None, 0.0, -1, -1, -1)
+    depth = order.meta.shape[2]
+    order = reshape(order, (batch, depth))
+    is_listed = (order >= 0) | (positions(depth) == 0)  # later ops expect a box at least
+    index = masked_select(where(order < 0, 0, images * count + order + 1), is_listed)
+
+    def listed(x: Tensor, width: int) -> Tensor:
+        rows = [full((1, width), 0, x.dtype), reshape(x, (batch * count, width))]
+        return as_type(gather_slices(concat(rows), index), scores.dtype)
+
+    counts = as_type(reduce_sum(as_type(is_listed, dtypes.int32), 1), dtypes.int32)
+    return listed(boxes, 4), listed(take_along(table, best, 1), 1), counts
 
 
 @public

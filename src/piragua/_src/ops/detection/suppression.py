@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+import math
+from collections.abc import Sequence
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
-from piragua._src.dispatch import Array, Tag, Tensor, op, public
-from piragua._src.ops.basic import meta_of
-from piragua._src.ops.detection import overlaps
+from piragua._src.dispatch import Tensor, op, public
+from piragua._src.ops.basic import as_type, detach, expand, full, meta_of, reshape
+from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.detection.boxes import check_shape
-from piragua._src.ops.gather import gather, positions
+from piragua._src.ops.detection.greedy import POLYGON_WIDTHS, decays, survivors
+from piragua._src.ops.gather import gather, gather_slices, positions, take_along
+from piragua._src.ops.joining import stack
+from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.search import masked_select
 from piragua._src.ops.slicing import concat, slice_axis
-from piragua._src.ops.sorting import argsort, sort
+from piragua._src.ops.sorting import argsort, leading_order, sort, sorted_order
 
 __all__ = ["matrix_nms", "nms"]
-
-_POLYGON_WIDTHS = (8, 16, 24, 32)
 
 
 def _detections(bboxes: Meta, scores: Meta, width: int = 4) -> tuple[Meta, Meta, Meta]:
@@ -33,21 +31,42 @@ def _detections(bboxes: Meta, scores: Meta, width: int = 4) -> tuple[Meta, Meta,
     return rows, Meta((count, 1), dtypes.int32), Meta(scores.shape[:1], dtypes.int32)
 
 
-def _ranked(scores: Array, threshold: float, most: int) -> Array:
-    (order,) = np.nonzero(scores > threshold)
-    return order[np.argsort(-scores[order], kind="stable")][: _or_all(most)]
+def widened(x: Tensor) -> Tensor:
+    """Return `x` off the tape, in a dtype that the primitives of suppression take."""
+    return as_type(detach(x), dtypes.widened(x.dtype))
 
 
-def _listed(bboxes: Array, found: Sequence[tuple[Any, ...]]) -> tuple[Any, Any, Any]:
-    """Return the results of a kernel, given the image, label, box and score of each detection."""
-    table = np.array(found, np.float64).reshape(-1, 4)
-    images, labels, places = table[:, :3].astype(np.int64).T
-    rows = np.column_stack([labels, table[:, 3], bboxes[images, places]])
-    index = images * bboxes.shape[1] + places
-    return rows, index[:, None], np.bincount(images, minlength=len(bboxes))
+def _best(scores: Tensor, most: int) -> Tensor:
+    """Return the places of each image's highest scores, best first."""
+    if most < 0:
+        return sorted_order(scores, 1, True)
+    return leading_order(scores, sizes.minimum(most, scores.meta.shape[1]), 1, True)
 
 
-@op(name="pd_op.multiclass_nms3", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
+def _by_image(x: Tensor) -> Tensor:
+    return reshape(x, (x.meta.shape[0], sizes.product(x.meta.shape[1:])))
+
+
+def _listed(bboxes: Tensor, order: Tensor, scores: Tensor, places: Tensor) -> tuple[Tensor, ...]:
+    """Return the results of an op, given the box and the score of each class's survivors.
+
+    `places` picks among those of each image. A score of minus infinity marks where there is none.
+    """
+    (batch, count, width), (classes, depth) = bboxes.meta.shape, order.meta.shape[1:]
+    is_found = take_along(scores, places, 1) > -math.inf
+    counts = reduce_sum(as_type(is_found, dtypes.int32), 1)
+    chosen = masked_select(places + positions(batch, 1) * (classes * depth), is_found)
+    group = chosen // sizes.maximum(depth, 1)
+    image, label = group // sizes.maximum(classes, 1), group % sizes.maximum(classes, 1)
+    box, score = (gather_slices(reshape(x, (x.meta.numel,)), chosen) for x in (order, scores))
+    index = image * count + box
+    head = stack([as_type(label, bboxes.dtype), as_type(score, bboxes.dtype)], 1)
+    corners = gather_slices(reshape(detach(bboxes), (batch * count, width)), index)
+    index = reshape(as_type(index, dtypes.int32), (index.meta.numel, 1))
+    return concat([head, corners], 1), index, as_type(counts, dtypes.int32)
+
+
+@op(name="pd_op.multiclass_nms3", accepts=dtypes.FLOATS)
 def multiclass_nms(
     bboxes: Meta,
     scores: Meta,
@@ -64,60 +83,48 @@ def multiclass_nms(
     A box may also be a polygon of 4, 8, 12 or 16 corners.
     Return rows of label, score and corners; the flat index of each box; and each image's count.
     """
-    width = next((n for n in _POLYGON_WIDTHS if bboxes.shape[-1:] == (n,)), 4)
+    width = next((n for n in POLYGON_WIDTHS if bboxes.shape[-1:] == (n,)), 4)
     return _detections(bboxes, scores, width)
 
 
-def survivors(
-    boxes: Array, order: Array, limit: float, eta: float, overlap: Callable[[Array, Array], Array]
-) -> list[int]:
-    """Return those of `order` that overlap every earlier survivor by at most `limit`."""
-    kept, worst = [], np.zeros(len(order), boxes.dtype)
-    while len(order):
-        kept.append(order[0])
-        worst = np.maximum(worst[1:], overlap(boxes[order[0]], boxes[order[1:]]))
-        limit *= eta if eta < 1 and limit > 0.5 else 1
-        order, worst = order[1:][worst <= limit], worst[worst <= limit]
-    return kept
+@multiclass_nms.decomposition
+def _(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    normalized: bool,
+    nms_eta: float,
+    background_label: int,
+) -> tuple[Tensor, ...]:
+    """No class can give an image more than `keep_top_k` boxes, so each stops there."""
+    measure = "corners" if normalized else "pixels"
+    measure = "polygons" if bboxes.meta.shape[-1] in POLYGON_WIDTHS else measure
+    scores, limits = widened(scores), (score_threshold, background_label, nms_top_k, keep_top_k)
+    order = survivors(scores, widened(bboxes), *limits, measure, nms_threshold, nms_eta)
+    kept = _by_image(where(order < 0, -math.inf, take_along(scores, maximum(order, 0), 2)))
+    if keep_top_k < 0:
+        places = expand(positions(kept.meta.shape[1]), kept.meta.shape)
+    else:
+        places = sort(_best(kept, keep_top_k), 1)  # class by class again
+    return _listed(bboxes, order, kept, places)
 
 
-@multiclass_nms.reference
-def _(bboxes: Array, scores: Array, *options: Any) -> tuple[Any, Any, Any]:
-    score_threshold, nms_top_k, keep_top_k, limit, normalized, eta, background = options
-    overlap: Callable[[Array, Array], Array] = overlaps.of_polygons
-    if bboxes.shape[-1] == 4:
-        overlap = functools.partial(overlaps.of_detections, margin=int(not normalized))
-    found = []
-    for image, (boxes, table) in enumerate(zip(bboxes, scores, strict=True)):
-        chosen = []
-        for label, row in enumerate(table):
-            order = _ranked(row, score_threshold, 0 if label == background else nms_top_k)
-            kept = survivors(boxes, order, limit, eta, overlap)
-            chosen += [(image, label, box, row[box]) for box in kept]
-        found += sorted(_best(chosen, keep_top_k), key=lambda item: item[1])
-    return _listed(bboxes, found)
-
-
-def _best(found: list[tuple[int, int, Any, Any]], count: int) -> list[tuple[int, int, Any, Any]]:
-    return sorted(found, key=lambda item: -item[3])[: _or_all(count)]
-
-
-def _or_all(count: int) -> int | None:
-    return None if count < 0 else count
-
-
-@op(name="pd_op.nms", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
+@op(name="pd_op.nms", accepts=dtypes.FLOATS)
 def unsuppressed(x: Meta, threshold: float) -> Meta:
     """Return the places of the boxes that overlap no earlier kept one by more than `threshold`."""
     check_shape("boxes", x, (None, 4))
     return Meta((sizes.unknown(),), dtypes.int64)
 
 
-@unsuppressed.reference
-def _(x: Array, threshold: float) -> Array:
-    return np.array(
-        survivors(x, np.arange(len(x)), threshold, 1, overlaps.of_plain_boxes), np.int64
-    )
+@unsuppressed.decomposition
+def _(x: Tensor, threshold: float) -> Tensor:
+    count = x.meta.shape[0]
+    scores, boxes = full((1, 1, count), 1, dtypes.float32), reshape(widened(x), (1, count, 4))
+    order = survivors(scores, boxes, 0.0, -1, -1, -1, "plain", threshold)
+    return masked_select(order, order >= 0)
 
 
 def nms(
@@ -138,7 +145,7 @@ def nms(
         if given is not None:
             check_shape(name, meta_of(given, name), (count,))
     order = positions(count) if scores is None else argsort(scores, 0, True, True)
-    boxes = gather(boxes, order)
+    boxes = gather(detach(boxes), order)
     if category_idxs is None:
         kept = unsuppressed(boxes, iou_threshold)
     elif categories is None:
@@ -153,7 +160,7 @@ def nms(
     return gather(order, kept if top_k is None else slice_axis(kept, 0, 0, top_k))
 
 
-@op(name="pd_op.matrix_nms", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
+@op(name="pd_op.matrix_nms", accepts=dtypes.FLOATS)
 def decayed_detections(
     bboxes: Meta,
     scores: Meta,
@@ -170,34 +177,25 @@ def decayed_detections(
     return _detections(bboxes, scores)
 
 
-def _decays(boxes: Array, sigma: float | None, margin: int) -> Array:
-    decays, worst = np.ones(len(boxes), boxes.dtype), np.zeros(len(boxes), boxes.dtype)
-    for rank in range(1, len(boxes)):
-        overlap = overlaps.of_detections(boxes[rank], boxes[:rank], margin)
-        hidden = worst[:rank]
-        if sigma is None:
-            factors = (1 - overlap) / (1 - hidden)
-        else:
-            factors = np.exp((hidden**2 - overlap**2) * sigma)
-        decays[rank] = np.fmin.reduce(factors, initial=1)
-        worst[rank] = np.fmax.reduce(overlap, initial=0)
-    return decays
-
-
-@decayed_detections.reference
-def _(bboxes: Array, scores: Array, *options: Any) -> tuple[Any, Any, Any]:
-    score_threshold, nms_top_k, keep_top_k, post_threshold = options[:4]
-    use_gaussian, gaussian_sigma, background_label, normalized = options[4:]
-    found, sigma = [], gaussian_sigma if use_gaussian else None
-    for image, (boxes, table) in enumerate(zip(bboxes, scores, strict=True)):
-        chosen = []
-        for label, row in enumerate(table):
-            order = _ranked(row, score_threshold, 0 if label == background_label else nms_top_k)
-            lowered = row[order] * _decays(boxes[order], sigma, int(not normalized))
-            pairs = zip(order, lowered, strict=True)
-            chosen += [(image, label, box, score) for box, score in pairs if score > post_threshold]
-        found += _best(chosen, keep_top_k)
-    return _listed(bboxes, found)
+@decayed_detections.decomposition
+def _(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float,
+    use_gaussian: bool,
+    gaussian_sigma: float,
+    background_label: int,
+    normalized: bool,
+) -> tuple[Tensor, ...]:
+    scores, sigma = widened(scores), gaussian_sigma if use_gaussian else None
+    order = survivors(scores, None, score_threshold, background_label, nms_top_k, -1)
+    factors = decays(order, widened(bboxes), "corners" if normalized else "pixels", sigma)
+    lowered = take_along(scores, maximum(order, 0), 2) * as_type(factors, scores.dtype)
+    kept = _by_image(where((order >= 0) & (lowered > post_threshold), lowered, -math.inf))
+    return _listed(bboxes, order, kept, _best(kept, keep_top_k))
 
 
 @public
@@ -220,7 +218,6 @@ def matrix_nms(
     Return rows of label, score and corners; each image's count; and the flat index of each box.
     """
     limits = score_threshold, nms_top_k, keep_top_k, post_threshold
-    rows, index, counts = decayed_detections(
-        bboxes, scores, *limits, use_gaussian, gaussian_sigma, background_label, normalized
-    )
+    options = use_gaussian, gaussian_sigma, background_label, normalized
+    rows, index, counts = decayed_detections(detach(bboxes), detach(scores), *limits, *options)
     return rows, counts if return_rois_num else None, index if return_index else None
