@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from piragua._src.compiler import compile
 from piragua._src.core.dtypes import as_dtype
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import wrap
@@ -40,6 +41,10 @@ def test_row(name):
         add(model, op)
     program = load_program(*model.fetch(*case.ops[-1].compared).content())
     results = Interpreter(program)(*inputs)
+    if program.has_lod():
+        for ours, theirs in zip(compile(program)(*inputs), results, strict=True):
+            np.testing.assert_allclose(ours._array, theirs._array, 1e-4, 1e-5, strict=True)
+            assert ours.meta == theirs.meta
     if case.expected:
         expected = case.expected(*[x.array for x in case.feeds.values()])
         expected = [x if isinstance(x, Rows) else (x, ()) for x in expected]

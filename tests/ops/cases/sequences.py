@@ -6,7 +6,7 @@ import numpy as np
 
 from piragua._src import control
 from piragua._src.autograd.engine import gradients
-from piragua._src.ops import arrays, sequences
+from piragua._src.ops import arrays, ragged, sequences
 from piragua._src.ops.basic import from_array
 from piragua._src.ops.lod import levels_of
 from tests.ops.harness import Call, OpCase, Raises, integers, normal, ones
@@ -116,7 +116,27 @@ def sum_of_arrays(x, y):
 
 FILTER, TAPS = normal(6, 4), normal(3, 2)
 
+FALLING = np.array([0, 3, 2, 4])
+
 CASES = [
+    OpCase(
+        ragged.ragged_pool,
+        lambda x, edges, kind, pad_value: pool(x, np.diff(edges), kind.lower()),
+        [Call(normal(6, 2), offsets(LENGTHS[1]), kind.upper(), 7.0) for kind in POOLS],
+        [Raises(ValueError, "must be a matrix", ones(4), FALLING, "SUM", 0.0)],
+    ),
+    OpCase(
+        ragged.ragged_softmax,
+        lambda x, edges: np.concatenate([softmax(part) for part in cut(x, np.diff(edges))]),
+        [Call(normal(6), offsets(lengths)) for lengths in LENGTHS],
+        [Raises(TypeError, "must be int64", ones(4), FALLING.astype("int32"))],
+    ),
+    OpCase(
+        ragged.checked_offsets,
+        lambda edges, rows, count: edges,
+        [Call(offsets([2, 0, 4]), 6, 3)],
+        [Raises(ValueError, "expected 2 sequences, not 3", FALLING, 4, 2)],
+    ),
     mapping(
         sequences.sequence_softmax,
         softmax,

@@ -69,8 +69,6 @@ def check(
 
     with models.blaming_inputs(loaded, [x.meta for x in inputs]):
         program = loaded.program(signature)
-    if program.has_lod():
-        raise click.ClickException("a model with sequences is never compiled: nothing to compare")
     found = list(zip((name for name, _ in program.outputs()), errors(program), strict=True))
     agrees = all(error <= tolerance for _, error in found)
     first = None if agrees else _first_to_differ(program, errors, tolerance)

@@ -64,8 +64,7 @@ def compile(
     if not (compiles or dump):
         raise ValueError("compiling for a GPU needs NVRTC: pip install 'piragua[nvrtc]'")
     path = models.locate(model)
-    if (program := formats.load_program(path, weights)).has_lod():
-        raise ValueError("a model with sequences is never compiled: it runs op by op")
+    program = formats.load_program(path, weights)
     schedules = _schedules(program, backend, models.predictor_options(precisions, threads))
     launches = [x for schedule in schedules for x in schedule.launches if isinstance(x, Launch)]
     kernels = {x.description: x for x in launches if x.generator is not products.cublas}

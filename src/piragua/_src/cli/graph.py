@@ -11,7 +11,7 @@ from string import Template
 from typing import Any
 
 from piragua._src.cli import costs, models, output
-from piragua._src.compiler import passes, segments
+from piragua._src.compiler import offsets, passes, segments
 from piragua._src.compiler.fusion.operation import is_elementwise
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import tree_map
@@ -36,9 +36,10 @@ def page(
     title: str, facts: Mapping[str, Any], program: Program, precisions: Collection[str]
 ) -> str:
     """Return the page, which shows `program` as it was loaded and as it is compiled."""
-    views = {"As loaded": {"ops": _Description(program).ops, "kernels": None}}
-    if not program.has_lod():
-        views = {"Compiled": _compiled(program, precisions)} | views
+    views = {
+        "Compiled": _compiled(program, precisions),
+        "As loaded": {"ops": _Description(program).ops, "kernels": None},
+    }
     data = _printable(
         {"title": title, "facts": {name: str(x) for name, x in facts.items()}, "views": views}
     )
@@ -64,6 +65,7 @@ def _compiled(program: Program, precisions: Collection[str]) -> dict[str, Any]:
     """Return the simplified operations, and which of them share a kernel."""
     program, backend = copy_program(program), models.host_backend()
     passes.run_passes(program, backend, models.predictor_options(precisions))
+    offsets.expose_offsets(program)
     description = _Description(program)
     for op, number in description.numbers.items():
         op.location = str(number)  # a plan is made from copies, which keep their locations

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from piragua._src.cli import checkpoints, costs, graph, models, output
-from piragua._src.compiler import backends, passes, segments
+from piragua._src.compiler import backends, offsets, passes, segments
 from piragua._src.core import sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OpDef
@@ -132,8 +132,9 @@ def _traced(program: Program, precisions: Collection[str]) -> dict[str, Any]:
     left = copy_program(program)
     backend = backends.for_device(None)
     rest: list[Operation] = []
-    if backend and not program.has_lod():
+    if backend:
         passes.run_passes(left, backend, models.predictor_options(precisions))
+        offsets.expose_offsets(left)
         for body in segments.outline(left, backend, None).values():
             try:
                 body.lower(Variant())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from piragua._src.codegen import cache
-from piragua._src.compiler import backends, passes, segments, sharing
+from piragua._src.compiler import backends, offsets, passes, segments, sharing
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.options import Options
 from piragua._src.compiler.segments import SegmentBody
@@ -36,6 +36,7 @@ def compile(
         UsedUpError: if it fails and `takes_parameters`. A new Program can go to `uncompiled`.
     """
     cache.limit()  # a bad setting is refused now, since later it would pass for a kernel's failure
+    options = options if options.checked else options._replace(trusts_lod=False)
     with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
         for_gpu = None
         if backend is None and (gpu.loaded or not options.checked):
@@ -47,6 +48,7 @@ def compile(
         try:
             if backend is not None:
                 passes.run_passes(program, backend, options)
+            interface = offsets.expose_offsets(program) if options.trusts_lod else None
             bodies = segments.outline(program, backend, options.threads)
         except Exception as error:
             report_fallback("a program", error)
@@ -56,7 +58,7 @@ def compile(
         for segment in bodies:
             segment.is_eager_call = options.is_eager_call
         sharing.copy_borrowed(program, owned)
-        executable = Executable(program, options.checked, for_gpu)
+        executable = Executable(program, options.checked, for_gpu, interface)
         if not options.checked:
             for body in bodies.values():
                 body.keeps_order = True

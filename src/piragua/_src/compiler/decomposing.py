@@ -7,7 +7,7 @@ from typing import Any
 
 from piragua._src.compiler.backend import Backend
 from piragua._src.core import dtypes
-from piragua._src.dispatch import OpDef, opdef_of
+from piragua._src.dispatch import OpDef, Tag, opdef_of
 from piragua._src.ir.program import Operation, Value, flatten_operands
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ops.basic import transpose
@@ -28,7 +28,8 @@ def decomposing_unclaimed(backend: Backend) -> Pattern:
     def decompose_unclaimed(op: Operation, build: Builder) -> Value | Sequence[Value] | None:
         if opdef_of(op).decompose is None or backend.claims(op):
             return None
-        if any(x.meta.lod for x in flatten_operands(op.operands)):
+        has_lod = any(x.meta.lod for x in flatten_operands(op.operands))
+        if has_lod or Tag.READS_LOD in opdef_of(op).tags:
             return None  # no generated code would serve its parts either
         return decompose(op, build)
 

@@ -17,7 +17,6 @@ import numpy as np
 
 from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.llvm import LLVM
-from piragua._src.compiler import cuda
 from piragua._src.compiler.bound import Bound
 from piragua._src.compiler.lowering import is_quick
 from piragua._src.compiler.settings import SettingsTracer
@@ -35,7 +34,6 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ops.basic import number_as
 from piragua._src.ops.elementwise import Elementwise
-from piragua._src.ops.sequences import sequence_softmax_op
 
 MAX_TRACES = 16  # for one function and its Metas; they differ in what they ask of the settings
 
@@ -58,8 +56,6 @@ def bind(
 def kernel(op: OpDef[Any], workload: Workload) -> GeneratedKernel | None:
     """Return what computes one op from the arrays of its operands, if generated code can."""
     assert op.payoff is not None
-    if op is sequence_softmax_op:
-        return cuda.sequence_softmax_kernel(workload.operands[0])
     function, args = op.payoff.form(workload) if op.payoff.form else (op, workload.args.values())
     fixed = list(op.payoff.fixed(workload)) if op.payoff.fixed else []
     data = [x for x in args if isinstance(x, np.ndarray)]

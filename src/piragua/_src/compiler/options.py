@@ -17,6 +17,8 @@ class Options(NamedTuple):
     owned: int | None = None
     # False is for callers that have checked their inputs, and take outputs with axes in any order.
     checked: bool = True
+    # Whether each input that declares a LoD comes with just so many levels. Not if unchecked.
+    trusts_lod: bool = True
     # If unchecked, pairs of an output and an input that it may overwrite. No index may be bad.
     donors: tuple[tuple[int, int], ...] = ()
     # It serves an eager call, so what its plans refuse must go to reference kernels.

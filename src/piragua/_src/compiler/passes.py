@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from piragua._src.compiler import affine, algebra, constants, counted, fusion, precision
+from piragua._src.compiler import affine, algebra, constants, counted, fusion, offsets, precision
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.decomposing import (
     decomposing,
@@ -56,6 +56,12 @@ def run_pass(each: Pass, program: Program, backend: Backend, options: Options) -
             verify(program)
         except ValueError as error:
             raise AssertionError(f"after the pass {each.name}, {error}") from error
+
+
+def _separate_offsets(program: Program, backend: Backend, options: Options) -> None:
+    """Offsets become tensors, and ops on sequences get those and plain rows."""
+    if options.trusts_lod or not any(value.meta.lod for value in program.inputs().values()):
+        offsets.separate_offsets(program)
 
 
 def _freeze(program: Program, backend: Backend, options: Options) -> None:
@@ -151,6 +157,7 @@ def _allows(name: str) -> Callable[[Backend, Options], bool]:
 _FOLDING: list[Pattern] = [*constants.PATTERNS, *algebra.PATTERNS, *affine.PATTERNS]
 
 PASSES = [
+    Pass("offsets", _separate_offsets),
     Pass("freeze", _freeze, _is_frozen),
     Pass("int8", _use_int8, _allows("int8")),
     Pass("decompose", _decompose),

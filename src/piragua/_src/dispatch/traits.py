@@ -36,6 +36,8 @@ class Tag(enum.Flag):
     WINDOWED = enum.auto()
     # The ops that it is saved as have another gradient, so a file must hold its own.
     OWN_GRADIENT = enum.auto()
+    # Its decomposition depends on its operands' LoD, which a Program need not declare.
+    READS_LOD = enum.auto()
     # Its results are its operands, and a file leaves it out.
     UNSAVED = enum.auto()
 

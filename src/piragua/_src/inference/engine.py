@@ -157,7 +157,7 @@ class Engine:
         return conditions, program
 
     def _ready(self, program: Program) -> Executable | Interpreter:
-        if program.has_lod() or not self._is_optimised:
+        if not self._is_optimised:
             for parameter in program.parameters.values():
                 devices.move(parameter, self.device)
             return Interpreter(program)

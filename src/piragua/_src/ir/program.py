@@ -232,7 +232,7 @@ class Program:
         return [(op.attrs["name"], op.operands[0]) for op in self._named("pd_op.fetch")]
 
     def has_lod(self) -> bool:
-        """Tell whether any value has a LoD, which native code cannot carry from op to op."""
+        """Tell whether any value has a LoD."""
         return any(value.meta.lod for op in self.block.walk() for value in op.results)
 
     def _named(self, name: str) -> list[Operation]:

@@ -22,9 +22,9 @@ from piragua._src.ops.comparison import where
 from piragua._src.ops.exponential import log
 from piragua._src.ops.gather import gather_slices, positions
 from piragua._src.ops.lod import levels_of, with_lod
+from piragua._src.ops.ragged import Spans
 from piragua._src.ops.rearranging import flip
 from piragua._src.ops.search import insertion_points, masked_select
-from piragua._src.ops.sequences import Spans
 from piragua._src.ops.sorting import sorted_order
 
 

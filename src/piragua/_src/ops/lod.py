@@ -1,11 +1,10 @@
 """LoD: the offsets that divide a tensor's rows into sequences, and those into longer ones.
 
-Primitives move offsets between a Meta and integer tensors. Sequence ops are indexing on those.
+Primitives move offsets between a Meta and integer tensors. Sequence ops are written on those.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,14 +17,19 @@ from piragua._src.dispatch.dispatcher import Sequences
 from piragua._src.ops.basic import meta_of
 
 
+def check_offsets(offsets: Sequence[int], count: Size | None) -> None:
+    """Refuse offsets that do not rise from 0 to `count`."""
+    listed = list(offsets)
+    if not (listed and listed[0] == 0 and listed[-1] == count and listed == sorted(listed)):
+        raise ValueError(f"the LoD {listed!s:.80} must rise from 0 to {count}")
+
+
 def check_lod(meta: Meta) -> None:
     """Refuse offsets that do not account for every row, or every sequence of the next level."""
     count = meta.shape[0] if meta.shape else None
     for offsets in reversed(meta.lod):
-        rises = offsets and all(a <= b for a, b in itertools.pairwise(offsets))
-        if not (offsets and rises and offsets[0] == 0 and offsets[-1] == count):
-            raise ValueError(f"the LoD {list(offsets or ())!s:.80} must rise from 0 to {count}")
-        count = len(offsets) - 1
+        check_offsets(offsets or (), count)
+        count = len(offsets or ()) - 1
 
 
 def sequence_count(x: Meta, level: int = -1) -> Size:

@@ -9,103 +9,27 @@ import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
-from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Tensor, op, public
-from piragua._src.dispatch.attributes import as_size
-from piragua._src.dispatch.primitive import Payoff, Workload
-from piragua._src.ops import work
-from piragua._src.ops.basic import as_type, detach, from_data, full, meta_of, reshape, widened
+from piragua._src.dispatch import Tag, Tensor, op, public
+from piragua._src.ops import ragged
+from piragua._src.ops.basic import as_type, detach, from_data, meta_of, reshape
 from piragua._src.ops.checks import provided
-from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import iota
-from piragua._src.ops.exponential import exp, sqrt
-from piragua._src.ops.gather import fold_at, gather_at, gather_slices, scatter_at, summed_at
+from piragua._src.ops.gather import gather_at, gather_slices, scatter_at, summed_at
 from piragua._src.ops.joining import stack
 from piragua._src.ops.lod import levels_of, like_rows_of, lod_offsets, sequence_count, with_lod
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.reduction import amax, reduce_sum
-from piragua._src.ops.scans import running_sum
+from piragua._src.ops.ragged import POOLS, Spans, row_count
+from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.search import insertion_points, isin, nonzero_rows
 from piragua._src.ops.shapes import unsqueeze
-from piragua._src.ops.slicing import concat, slice_axis
-
-_POOLS = ("SUM", "AVERAGE", "SQRT", "MAX", "MIN", "FIRST", "LAST")
-
-
-def _rows(x: Tensor) -> Size:
-    if not meta_of(x).shape:
-        raise ValueError("a tensor with no axes has no sequences")
-    return x.meta.shape[0]
+from piragua._src.ops.slicing import concat
 
 
 def _flat(x: Tensor) -> Tensor:
     return as_type(reshape(x, (meta_of(x).numel,)), dtypes.int64)
 
 
-def _per_row(values: Tensor, x: Tensor) -> Tensor:
-    """Return `values` with trailing axes, to broadcast over the rows of `x`."""
-    return reshape(values, values.meta.shape + (1,) * (x.ndim - 1))
-
-
-class Spans:
-    """Consecutive sequences, and where each of their rows lies."""
-
-    def __init__(self, offsets: Tensor, rows: Size | None = None) -> None:
-        self.offsets, self.count = offsets, _rows(offsets) - 1
-        self.starts = slice_axis(offsets, 0, 0, -1)
-        self.ends = slice_axis(offsets, 0, 1, self.count + 1)
-        self.lengths = self.ends - self.starts
-        self.rows = iota(as_size(amax(offsets, None)) if rows is None else rows)
-        self.owners = insertion_points(self.ends, self.rows, True)  # each row's sequence
-        self.steps = self.rows - self.spread(self.starts)  # each row's place in its sequence
-
-    @classmethod
-    def of(cls, x: Tensor, count: Size | None = None) -> Spans:
-        """Return the innermost sequences of `x`, of which there must be `count` if given."""
-        return cls(lod_offsets(x, -1, count), _rows(x))
-
-    @classmethod
-    def with_lengths(cls, lengths: Tensor) -> Spans:
-        """Return sequences of these lengths."""
-        lengths = provided(lengths, lengths >= 0, "a sequence cannot have a negative length")
-        return cls(running_sum(concat([full((1,), 0, dtypes.int64), lengths]), 0))
-
-    def spread(self, values: Tensor) -> Tensor:
-        """Return, for each row, its sequence's entry of `values`."""
-        return gather_slices(values, self.owners)
-
-    def total(self, x: Tensor) -> Tensor:
-        """Return the sum of each sequence of `x`."""
-        return summed_at((self.count, *x.meta.shape[1:]), [self.owners], x)
-
-    def largest(self, x: Tensor) -> Tensor:
-        """Return the maximum of each sequence of `x`."""
-        lowest = full((self.count, *x.meta.shape[1:]), -np.inf, x.dtype)
-        return fold_at(lowest, [self.owners], x, 0, "amax")
-
-    def cut_from(self, x: Tensor, starts: Tensor) -> Tensor:
-        """Return sequences of these lengths, which begin at the rows `starts` of `x`."""
-        return with_lod(gather_slices(x, self.spread(starts) + self.steps), [self.offsets])
-
-    def windows(self, x: Tensor, first: int, length: Size, padding: Any) -> Tensor:
-        """Return for each row `length` rows of its sequence, from `first` rows after it on."""
-        places = unsqueeze(self.rows, 1) + (iota(length) + first)
-        starts, ends = (unsqueeze(self.spread(x), 1) for x in (self.starts, self.ends))
-        return _rows_or(x, places, (places >= starts) & (places < ends), padding)
-
-
-def _rows_or(x: Tensor, places: Tensor, is_wanted: Tensor, padding: Any) -> Tensor:
-    """Return the rows of `x` at `places`, and `padding` where none is wanted."""
-    extra = full((1, *x.meta.shape[1:]), 0, x.dtype) + padding
-    beyond = full((), _rows(x), dtypes.int64)
-    return gather_slices(concat([x, as_type(extra, x.dtype)]), where(is_wanted, places, beyond))
-
-
-def _pays_on_gpu(call: Workload) -> bool:
-    return call.device is not None and bool(call.operands[0].lod) and work.revisits(call)
-
-
-@op(name="pd_op.sequence_softmax", accepts=dtypes.FLOATS, payoff=Payoff(_pays_on_gpu))
+@op(name="pd_op.sequence_softmax", accepts=dtypes.FLOATS, tags=Tag.READS_LOD)
 def sequence_softmax_op(x: Meta) -> Meta:
     """Return the softmax of each sequence of single numbers."""
     if not x.shape or not sizes.may_equal(sizes.product(x.shape[1:]), 1):
@@ -115,15 +39,12 @@ def sequence_softmax_op(x: Meta) -> Meta:
 
 @sequence_softmax_op.decomposition
 def _(x: Tensor) -> Tensor:
-    spans, wide = Spans.of(x), widened(x)
-    weights = exp(wide - spans.spread(spans.largest(detach(wide))))
-    return as_type(weights / spans.spread(spans.total(weights)), x.dtype)
+    return ragged.ragged_softmax(x, lod_offsets(x))
 
 
 @sequence_softmax_op.vjp("x")
 def _(grad: Tensor, out: Tensor) -> Tensor:
-    spans = Spans.of(out)
-    return out * (grad - spans.spread(spans.total(grad * out)))
+    return ragged.softmax_gradient(grad, out, lod_offsets(out))
 
 
 @public
@@ -132,11 +53,11 @@ def sequence_softmax(input: Tensor, use_cudnn: bool = False) -> Tensor:
     return sequence_softmax_op(input)
 
 
-@op(name="pd_op.sequence_pool", accepts=dtypes.FLOATS)
+@op(name="pd_op.sequence_pool", accepts=dtypes.FLOATS, tags=Tag.READS_LOD)
 def sequence_pool_op(x: Meta, pooltype: str, pad_value: float) -> Meta:
     """Return one row for each sequence: `pad_value` for an empty one."""
-    if pooltype not in _POOLS:
-        raise ValueError(f"pool_type must be one of {', '.join(_POOLS)}, not {pooltype!r}")
+    if pooltype not in POOLS:
+        raise ValueError(f"pool_type must be one of {', '.join(POOLS)}, not {pooltype!r}")
     if not x.shape:
         raise ValueError("a tensor with no axes has no sequences")
     return Meta((sequence_count(x), *x.shape[1:]), x.dtype, lod=x.lod[:-1])
@@ -144,35 +65,14 @@ def sequence_pool_op(x: Meta, pooltype: str, pad_value: float) -> Meta:
 
 @sequence_pool_op.decomposition
 def _(x: Tensor, pooltype: str, pad_value: float) -> Tensor:
-    spans, wide = Spans.of(x), widened(x)
-    pooled = as_type(spans.total(_shares(wide, spans, x, pooltype)), x.dtype)
-    pooled = where(_per_row(spans.lengths > 0, x), pooled, full((), pad_value, x.dtype))
-    return with_lod(pooled, levels_of(x)[:-1])
+    *outer, offsets = levels_of(x)
+    pooled = ragged.pooled(x, offsets, pooltype, pad_value)
+    return with_lod(pooled, outer) if outer else pooled
 
 
 @sequence_pool_op.vjp("x")
 def _(grad: Tensor, x: Tensor, pooltype: str) -> Tensor:
-    spans = Spans.of(x)
-    return _shares(spans.spread(as_type(grad, dtypes.widened(x.dtype))), spans, x, pooltype)
-
-
-def _shares(values: Tensor, spans: Spans, x: Tensor, pooltype: str) -> Tensor:
-    """Return `values` times the weight that each element of `x` has in its sequence's result."""
-    if pooltype == "SUM":
-        return values
-    lengths = _per_row(spans.spread(spans.lengths), x)
-    if pooltype in ("AVERAGE", "SQRT"):
-        lengths = as_type(lengths, values.dtype)
-        return values / (lengths if pooltype == "AVERAGE" else sqrt(lengths))
-    steps = _per_row(spans.steps, x)
-    if pooltype in ("FIRST", "LAST"):
-        return where(steps == (0 if pooltype == "FIRST" else lengths - 1), values, 0)
-    # As in Paddle, the first of equal extremes gets all the gradient.
-    scores = detach(x if pooltype == "MAX" else -x)
-    is_top = (scores == spans.spread(spans.largest(scores))) | (scores != scores)
-    earliness = -as_type(steps, dtypes.float64)
-    earliest = spans.largest(where(is_top, earliness, -np.inf))
-    return where(earliness == spans.spread(earliest), values, 0)
+    return ragged.pool_gradient(grad, x, lod_offsets(x), pooltype)
 
 
 def sequence_pool(
@@ -195,7 +95,7 @@ def sequence_last_step(input: Tensor) -> Tensor:
     return sequence_pool(input, "last")
 
 
-@op()
+@op(tags=Tag.READS_LOD)
 def sequence_expand(x: Meta, y: Meta, ref_level: int = -1) -> Meta:
     """Return each sequence of `x`, or row if it has none, as often as that of `y` is long."""
     if len(x.lod) > 1 or not x.shape:
@@ -205,23 +105,25 @@ def sequence_expand(x: Meta, y: Meta, ref_level: int = -1) -> Meta:
 
 @sequence_expand.decomposition
 def _(x: Tensor, y: Tensor, ref_level: int) -> Tensor:
+    levels = len(y.meta.lod)
+    total = row_count(y) if ref_level in (-1, levels - 1) else None
     if not x.meta.lod:
-        return with_lod(Spans(lod_offsets(y, ref_level, _rows(x))).spread(x), [])
+        return Spans(lod_offsets(y, ref_level, row_count(x)), total).spread(x)
     own = Spans.of(x)
-    copies = Spans(lod_offsets(y, ref_level, own.count))
+    copies = Spans(lod_offsets(y, ref_level, own.count), total)
     return Spans.with_lengths(copies.spread(own.lengths)).cut_from(x, copies.spread(own.starts))
 
 
 @sequence_expand.vjp("x")
 def _(grad: Tensor, x: Tensor, y: Tensor, ref_level: int) -> Tensor:
-    sources = sequence_expand(like_rows_of(iota(_rows(x)), x), y, ref_level)
+    sources = sequence_expand(like_rows_of(iota(row_count(x)), x), y, ref_level)
     return summed_at(x.meta.shape, [sources], grad)
 
 
 @public
 def sequence_expand_as(x: Tensor, y: Tensor) -> Tensor:
     """Return each row of `x` repeated to make a sequence as long as that of `y`."""
-    spans = Spans.of(y, _rows(x))
+    spans = Spans.of(y, row_count(x))
     return with_lod(spans.spread(x), [spans.offsets])
 
 
@@ -229,11 +131,11 @@ def sequence_expand_as(x: Tensor, y: Tensor) -> Tensor:
 def sequence_concat(input: Sequence[Tensor]) -> Tensor:
     """Return sequences that each join the corresponding ones of all the inputs."""
     rows = concat(input)
-    count = _rows(lod_offsets(input[0])) - 1
+    count = row_count(lod_offsets(input[0])) - 1
     parts = [Spans.of(x, count) for x in input]
-    bases = [sum(map(_rows, input[:number])) for number in range(len(input))]
+    bases = [sum(map(row_count, input[:number])) for number in range(len(input))]
     starts = [part.starts + base for part, base in zip(parts, bases, strict=True)]
-    pieces = Spans.with_lengths(_flat(stack([part.lengths for part in parts], 1)))
+    pieces = Spans.with_lengths(_flat(stack([part.lengths for part in parts], 1)), row_count(rows))
     offsets = reduce_sum(stack([part.offsets for part in parts]), 0)
     return with_lod(pieces.cut_from(rows, _flat(stack(starts, 1))), [offsets])
 
@@ -242,7 +144,7 @@ def sequence_concat(input: Sequence[Tensor]) -> Tensor:
 def sequence_slice(input: Tensor, offset: Tensor, length: Tensor) -> Tensor:
     """Return `length` rows of each sequence, from its row `offset` on."""
     offset, length = _flat(offset), _flat(length)
-    spans = Spans.of(input, _rows(offset))
+    spans = Spans.of(input, row_count(offset))
     fits = (offset >= 0) & (offset + reshape(length, offset.meta.shape) <= spans.lengths)
     starts = provided(spans.starts + offset, fits, "sequence_slice: a slice leaves its sequence")
     return Spans.with_lengths(length).cut_from(input, starts)
@@ -254,15 +156,12 @@ def sequence_pad(x: Tensor, pad_value: Tensor, maxlen: Any = None) -> tuple[Tens
     spans = Spans.of(x)
     lengths, width = spans.lengths, maxlen
     if width is None or width == -1:
-        width = as_size(amax(concat([full((1,), 0, dtypes.int64), lengths]), None))
+        width = spans.longest()
     else:
-        lengths = provided(lengths, lengths <= width, "sequence_pad: a sequence exceeds maxlen")
+        x = provided(x, lengths <= width, "sequence_pad: a sequence exceeds maxlen")
     if meta_of(pad_value, "pad_value").numel == 1:
         pad_value = reshape(pad_value, ())
-    steps = iota(width)
-    places = unsqueeze(spans.starts, 1) + steps
-    padded = _rows_or(x, places, steps < unsqueeze(lengths, 1), detach(pad_value))
-    return with_lod(padded, []), lengths
+    return with_lod(spans.padded(x, width, detach(pad_value)), []), lengths
 
 
 @public
@@ -290,15 +189,15 @@ def sequence_reshape(input: Tensor, new_dim: int) -> Tensor:
 @public
 def sequence_scatter(input: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     """Return `input` with each sequence of `updates` added to one row, at the columns `index`."""
-    owners = Spans.of(index, _rows(input)).owners
-    values = reshape(updates, (_rows(index), *input.meta.shape[2:]))
+    owners = Spans.of(index, row_count(input)).owners
+    values = reshape(updates, (row_count(index), *input.meta.shape[2:]))
     return scatter_at(input, [owners, _flat(index)], values, 0, "add")
 
 
 @public
 def sequence_enumerate(input: Tensor, win_size: int, pad_value: int = 0) -> Tensor:
     """Return for each id the `win_size` ids that start with it, padded at its sequence's end."""
-    windows = Spans.of(input).windows(reshape(input, (_rows(input),)), 0, win_size, pad_value)
+    windows = Spans.of(input).windows(reshape(input, (row_count(input),)), 0, win_size, pad_value)
     return like_rows_of(windows, input)
 
 
@@ -306,7 +205,8 @@ def sequence_enumerate(input: Tensor, win_size: int, pad_value: int = 0) -> Tens
 def sequence_reverse(x: Tensor) -> Tensor:
     """Return each sequence with its rows in reverse order."""
     spans = Spans.of(x)
-    return like_rows_of(gather_slices(x, spans.spread(spans.ends) - 1 - spans.steps), x)
+    mirrored = spans.spread(spans.starts + spans.ends - 1) - spans.rows
+    return like_rows_of(gather_slices(x, mirrored), x)
 
 
 @public
@@ -323,7 +223,7 @@ def sequence_conv(x: Tensor, filter: Tensor, context_length: int, context_start:
     if meta_of(x).rank != 2:
         raise ValueError(f"sequence_conv: x must have 2 axes, not the shape {list(x.meta.shape)}")
     windows = Spans.of(x).windows(x, context_start, context_length, 0)
-    flat = reshape(windows, (_rows(x), context_length * x.meta.shape[1]))
+    flat = reshape(windows, (row_count(x), context_length * x.meta.shape[1]))
     return like_rows_of(matmul(flat, filter), x)
 
 
@@ -338,7 +238,7 @@ def row_conv(x: Tensor, filter: Tensor) -> Tensor:
         batch, steps, features = x.meta.shape
         rows = with_lod(reshape(x, (batch * steps, features)), [iota(batch + 1) * steps])
         return with_lod(reshape(row_conv(rows, filter), x.meta.shape), [])
-    windows = Spans.of(x).windows(x, 0, _rows(filter), 0)
+    windows = Spans.of(x).windows(x, 0, row_count(filter), 0)
     return like_rows_of(reduce_sum(windows * filter, 1), x)
 
 

@@ -14,6 +14,7 @@ from piragua._src.ir.definition import Definition
 from piragua._src.ir.program import Literal, Program
 from piragua._src.ops.basic import assign
 from piragua._src.runtime.interpreter import Interpreter
+from piragua._src.runtime.lod import LodInterface
 from piragua._src.runtime.segment import Segment
 
 _INTERFACE = (structure.data, structure.parameter, structure.fetch)
@@ -37,6 +38,7 @@ class Executable:
 
     It owns its Program, and with that its code and its weights, which go as soon as it does. Any
     number of threads may call it at once. `for_gpu` gives its twin for a GPU that inputs are on.
+    With `lod`, the Program has the offsets of its inputs and outputs as tensors of their own.
     """
 
     def __init__(
@@ -44,7 +46,9 @@ class Executable:
         program: Program,
         is_checked: bool = True,
         for_gpu: Callable[[int], Executable] | None = None,
+        lod: LodInterface | None = None,
     ) -> None:
+        self.lod = lod
         self.program, self.is_checked = program, is_checked
         definitions = (op.definition for op in program.block.walk())
         self.segments = [x for x in definitions if isinstance(x, Segment)]
@@ -77,7 +81,9 @@ class Executable:
 
     def _interpret(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with using(tracer=None, grad_enabled=False, amp=None):
-            return [assign(x) if _is_held(x) else x for x in self._interpreter(*inputs)]
+            results = self._interpreter(*(self.lod.split(inputs) if self.lod else inputs))
+            results = [assign(x) if _is_held(x) else x for x in results]
+            return self.lod.join(results) if self.lod else results
 
     def bind(self, examples: Sequence[Array]) -> Callable[..., list[Array] | None] | None:
         """Return one native call on host arrays with the shapes, dtypes and strides of these.

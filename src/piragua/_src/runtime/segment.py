@@ -174,8 +174,11 @@ class Segment(Definition):
 
 
 def _is_as_declared(meta: Meta, declared: Meta) -> bool:
-    """Generated code trusts this. Sequences need the interpreter, which passes their LoD on."""
-    if meta.lod or meta.dtype is not declared.dtype:
+    """Generated code trusts this. Only the interpreter passes on a LoD that is not declared.
+
+    A segment reads nothing but the sizes of an input that declares one.
+    """
+    if (meta.lod and not declared.lod) or meta.dtype is not declared.dtype:
         return False
     if meta.layout is not declared.layout or meta.rank != declared.rank:
         return False

@@ -22,7 +22,6 @@ from piragua._src.ops.basic import from_data, reshape
 from piragua._src.ops.checks import ensure
 from piragua._src.ops.generator import Generator, GeneratorState, drawing_from
 from piragua._src.ops.lod import check_lod
-from piragua._src.runtime.interpreter import Interpreter
 from piragua._src.static.builder import ProgramCopy, effects_of, needed_for
 from piragua._src.static.inspection import Operation
 from piragua._src.static.program import Compiled, Program, default_main_program
@@ -82,7 +81,7 @@ def extract(
     with tracer.active(), using(grad_enabled=False):
         for value, name in given.items():
             if name not in inputs:
-                levels = (lod_levels or {}).get(name) or len(value.meta.lod)
+                levels = (lod_levels or {}).get(name, len(value.meta.lod))
                 inputs[name] = declare_input(name, value.meta._replace(lod=(None,) * levels))
             copy.tensors[value] = inputs[name]
         copy.run(block, kept, tracer)
@@ -183,9 +182,8 @@ def _compiled(
         if unknown := sorted(feed.keys() - program.ir.inputs().keys() - parameters.keys()):
             warnings.warn(f"the Program has no inputs called {unknown}", stacklevel=3)
         part = extract(program, fetches, scope=scope, effects=effects, lod_levels=levels)
-        function = Interpreter(part) if part.has_lod() else compiler.compile(part)
         inputs = {name: value.meta for name, value in part.inputs().items()}
-        compiled = program.compiled[key] = Compiled(inputs, function, parameters)
+        compiled = program.compiled[key] = Compiled(inputs, compiler.compile(part), parameters)
     return compiled
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from piragua._src.compiler.fusion import fuse
 from piragua._src.compiler.fusion.operation import Order, is_fusible
-from piragua._src.compiler.lowering import detection, images, matmuls, regions, simple
+from piragua._src.compiler.lowering import detection, images, matmuls, ragged, regions, simple
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.fused import is_quick
 from piragua._src.compiler.lowering.rules import CPU, LoweringRules
@@ -21,7 +21,17 @@ from piragua._src.kernels.views import View
 from piragua._src.ops.basic import reshape
 from piragua._src.ops.slicing import concat
 
-__all__ = ["CPU", "detection", "images", "is_fusible", "is_quick", "lower", "matmuls", "simple"]
+__all__ = [
+    "CPU",
+    "detection",
+    "images",
+    "is_fusible",
+    "is_quick",
+    "lower",
+    "matmuls",
+    "ragged",
+    "simple",
+]
 
 
 def lower(

@@ -9,7 +9,7 @@ from __future__ import annotations
 from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.target import Target
 from piragua._src.compiler.fusion.groups import KernelTraits
-from piragua._src.compiler.lowering import fused, images
+from piragua._src.compiler.lowering import fused, images, ragged
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.images import channels_last, images_of, windows_of
 from piragua._src.compiler.lowering.matmuls import as_matrix, grouped
@@ -18,6 +18,7 @@ from piragua._src.core.dtypes import LOW_PRECISION, float32, float64
 from piragua._src.dispatch import opdef_of
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cuda import products, sampling
+from piragua._src.kernels.cuda import ragged as ragged_kernels
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic
@@ -28,6 +29,7 @@ from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolutio
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
 
 GPU = LoweringRules(Cuda.stored, COMMON)
+ragged.declare(GPU, ragged_kernels)
 
 
 def _image_traits(op: Operation, target: Target) -> KernelTraits:

@@ -21,10 +21,10 @@ from piragua._src.ops.detection.boxes import cells, halves, pair
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.gather import gather_at, gather_slices, positions
 from piragua._src.ops.lod import like_rows_of
+from piragua._src.ops.ragged import Spans
 from piragua._src.ops.reduction import reduce_mean, reduce_prod
 from piragua._src.ops.rounding import floor
 from piragua._src.ops.search import argmax
-from piragua._src.ops.sequences import Spans
 from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import OPEN, concat, slice_axis
 

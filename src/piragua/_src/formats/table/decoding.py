@@ -18,10 +18,10 @@ from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import gather_slices, positions, take_along
 from piragua._src.ops.joining import stack, unbind
 from piragua._src.ops.lod import with_lod
+from piragua._src.ops.ragged import Spans
 from piragua._src.ops.reduction import amax, reduce_sum
 from piragua._src.ops.scans import delayed
 from piragua._src.ops.search import insertion_points, masked_select
-from piragua._src.ops.sequences import Spans
 from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.sorting import sorted_order
 

@@ -20,9 +20,9 @@ from piragua._src.ops.detection.deformable import deform_conv2d
 from piragua._src.ops.gather import gather_slices, positions
 from piragua._src.ops.joining import stack, unbind
 from piragua._src.ops.lod import lod_offsets
+from piragua._src.ops.ragged import Spans
 from piragua._src.ops.reduction import amax, reduce_sum
 from piragua._src.ops.rounding import floor
-from piragua._src.ops.sequences import Spans
 from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import OPEN, concat, slice_axis
 

@@ -19,10 +19,10 @@ from piragua._src.ops.comparison import isinf, isnan, minimum
 from piragua._src.ops.exponential import log1p, sqrt
 from piragua._src.ops.gather import positions
 from piragua._src.ops.nn import linear, noisy_activation
+from piragua._src.ops.ragged import Spans
 from piragua._src.ops.reduction import reduce_any, reduce_sum
 from piragua._src.ops.scans import running_sum
 from piragua._src.ops.scatter import shard_index
-from piragua._src.ops.sequences import Spans
 from piragua._src.ops.slicing import OPEN, concat, slice_axis
 from piragua._src.ops.trigonometry import cos, sin
 

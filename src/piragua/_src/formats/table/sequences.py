@@ -8,10 +8,13 @@ from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import OWN_PREFIX, own, reads, same, writes, written
 from piragua._src.formats.kinds import F32, I32, Bool, I32s, Text
 from piragua._src.formats.rows import attr, legacy, slot, slots
-from piragua._src.ops import beams, lod, sequences
+from piragua._src.ops import beams, lod, ragged, sequences
 
 for _op in (lod.lod_offsets, lod.like_rows_of, beams.beam_paths):
     own(_op)
+for _op in (ragged.checked_offsets, ragged.row_owners, ragged.ragged_softmax):
+    own(_op)
+same(f"{OWN_PREFIX}ragged_pool", ragged.ragged_pool, "x", "offsets", kind=Text, pad_value=F32)
 same("sequence_softmax", sequences.sequence_softmax_op, "x")
 same("sequence_expand", sequences.sequence_expand, "x", "y", ref_level=I32)
 same("row_conv", sequences.row_conv, "x", "filter")

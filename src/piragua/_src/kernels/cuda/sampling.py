@@ -1,13 +1,12 @@
-"""Kernels that choose what they read: pooling, gathering, their gradients, and sequences."""
+"""Kernels that choose what they read: pooling, gathering and their gradients."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from piragua._src.codegen import scalar
-from piragua._src.codegen.flow import loop, nested, unravel, when
+from piragua._src.codegen.flow import nested, unravel, when
 from piragua._src.codegen.language import (
     Expr,
     Index,
@@ -24,7 +23,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import int32, int64
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.kernels.cuda import grid
-from piragua._src.kernels.cuda.grid import Results, Team, read
+from piragua._src.kernels.cuda.grid import Results, read
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import MemRef, View
@@ -163,28 +162,3 @@ def _scatter_add(table: MemRef, axis: int, index: MemRef, values: MemRef, fault:
         position = unravel(number, values.shape)
         target = table.at(*_chosen(table, axis, index, position, fault))
         target.atomic("add", values.at(*position).load())
-
-
-def sequence_softmax(schedule: Schedule, x: View, offsets: View, result: View) -> None:
-    """Write the softmax of each run of the vector `x` that lies between two `offsets`."""
-    count = offsets.shape[0] - 1
-    team = Team.for_length(x.shape[0] // count)
-    grid.run(schedule, _sequence_softmax, x, offsets, result, team, threads=count * team.size)
-
-
-def _sequence_softmax(x: MemRef, offsets: MemRef, result: MemRef, team: Team[Index]) -> None:
-    count, dtype = offsets.shape[0] - 1, dtypes.widened(x.dtype)
-
-    def reduced(term: Callable[[Expr], Expr], combine: Callable[..., Expr], first: float) -> Expr:
-        total = Local(constant(first, dtype))
-        for n in loop(start + member, stop, team.size):
-            total.value = combine(total.value, term(x.base[n].astype(dtype)))
-        return team.reduce(total.value, combine)
-
-    for number, member in team.rows(count):
-        ends = (offsets.base[minimum(n, count)] for n in (number, number + 1))
-        start, stop = (clamp(end, 0, x.shape[0]) for end in ends)
-        peak = reduced(lambda value: value, maximum, -math.inf)
-        total = reduced(lambda value: scalar.exp(value - peak), operator.add, 0)  # noqa: B023
-        for n in loop(start + member, stop, team.size):
-            result.base[n] = scalar.exp(x.base[n].astype(dtype) - peak) / total
