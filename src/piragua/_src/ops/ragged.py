@@ -57,7 +57,7 @@ def _pays(call: Workload) -> bool:
     return work.revisits(call) if call.device is None else work.is_on_floats(call)
 
 
-@op(tags=Tag.HOST_KERNEL)
+@op()
 def checked_offsets(offsets: Meta, rows: Size, count: Size) -> Meta:
     """Return a copy of `offsets`, which must divide `rows` among `count` sequences."""
     if not sizes.may_equal(count_of(offsets), count):
