@@ -16,7 +16,7 @@ _CHOICE_OF_KERNEL = (
     *("onednn_data_type", "use_quantizer", "force_fp32_output", "force_cpu", "place", "place_type"),
     *("workspace_size_MB", "exhaustive_search", "use_addto", "x_data_format", "y_data_format"),
     *("Scale_x", "Scale_y", "Scale_in", "Scale_in_eltwise", "Scale_weights", "Scale_out"),
-    *("scale_x", "scale_y", "scale_out"),
+    *("scale_x", "scale_y", "scale_in", "scale_in_eltwise", "scale_weights", "scale_out"),
 )
 _PARAMETER_SERVER = (
     *("is_sparse", "is_distributed", "remote_prefetch", "epmap", "table_names", "table_class"),
@@ -24,7 +24,7 @@ _PARAMETER_SERVER = (
 )
 _CALIBRATION = (
     *("with_quant_attr", "out_threshold", "skip_quant", "quantization_type", "bit_length"),
-    *("activation_bits", "weight_bits"),
+    *("activation_bits", "weight_bits", "support_int8"),
 )
 # These qualify a fusion, and mean nothing unless one of `SWITCHES` turns it on.
 _FUSION_DETAILS = ("fuse_alpha", "fuse_beta", "fuse_brelu_threshold")

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import Parameter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -72,6 +74,7 @@ def report_unread(
 # Reading PIR.
 
 FORMS: dict[str, Form] = {}
+ONEDNN_PREFIX = "onednn_op."  # such an op is its namesake, unless it is declared with this prefix
 
 
 def _declare(form: Form) -> None:
@@ -79,18 +82,65 @@ def _declare(form: Form) -> None:
         raise TypeError(f"the op {form.name} is declared twice")
 
 
-def reads(*names: str, results: int = 1, **kinds: Any) -> Callable[[Function], Function]:
+def reads(
+    *names: str, results: int = 1, operands: Sequence[str] = (), **kinds: Any
+) -> Callable[[Function], Function]:
     """Declare the meaning of PIR ops: operands come first, and attributes are keyword-only.
 
     `kinds` makes attributes of the function's last operands, where one op differs so from another.
+    `operands` names those that the op has, in its order, where the function has more or another.
     """
 
     def declare(function: Function) -> Function:
         for name in names:
-            _declare(Form.of(function, name, results, **kinds))
+            taking = _taking(function, operands) if operands else function
+            _declare(Form.of(taking, name, results, **kinds))
         return function
 
     return declare
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[list[Parameter], list[Parameter]]:
+    """Return the operands and the attributes of a meaning."""
+    every = inspect.signature(function, eval_str=True).parameters.values()
+    attributes = [p for p in every if p.kind is p.KEYWORD_ONLY]
+    return [p for p in every if p.kind is not p.KEYWORD_ONLY], attributes
+
+
+def _taking(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
+    operands, attributes = _parameters(function)
+
+    def apply(*values: Any, **attrs: Any) -> Any:
+        given = dict(zip(names, values, strict=True))
+        return function(*[given.get(p.name) for p in operands], **attrs)
+
+    listed = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+    apply.__signature__ = inspect.Signature(listed + attributes)  # type: ignore[attr-defined]
+    return apply
+
+
+def chained(first: Callable[..., Any], *stages: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the meaning of a fused op: each stage takes the result so far as its first operand.
+
+    The op has the other operands of all the functions, in order, and all their attributes.
+    """
+    plan = [(first, *_parameters(first))]
+    for stage in stages:
+        operands, attributes = _parameters(stage)
+        plan.append((stage, operands[1:], attributes))
+
+    def apply(*values: Any, **attrs: Any) -> Any:
+        waiting = iter(values)
+        so_far: list[Any] = []
+        for function, operands, attributes in plan:
+            own = {p.name: attrs[p.name] for p in attributes if p.name in attrs}
+            so_far = [function(*so_far, *itertools.islice(waiting, len(operands)), **own)]
+        return so_far[0]
+
+    listed = [p for _, operands, _ in plan for p in operands]
+    named = {p.name: p for _, _, attributes in plan for p in attributes}
+    apply.__signature__ = inspect.Signature([*listed, *named.values()])  # type: ignore[attr-defined]
+    return apply
 
 
 def same(name: str, function: Callable[..., Any], /, *operands: str, **attributes: Any) -> None:

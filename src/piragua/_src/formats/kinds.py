@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 from piragua._src.core.dtypes import DType
 
@@ -29,6 +29,10 @@ IntArray: TypeAlias = Annotated[Sequence[int], AttributeKind("1.a_intarray")]
 Type: TypeAlias = Annotated[DType, AttributeKind("1.a_dtype")]
 MaybeType: TypeAlias = Annotated[DType | None, AttributeKind("1.a_dtype")]
 Place: TypeAlias = Annotated[None, AttributeKind("1.a_place")]
+
+_Kind = TypeVar("_Kind")
+# An operand or attribute that cannot change the results that we give, and so is not read.
+Hint: TypeAlias = Annotated[_Kind, None]
 
 
 def kind_of(annotation: Any) -> AttributeKind | None:

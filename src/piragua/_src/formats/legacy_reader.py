@@ -151,7 +151,8 @@ class _LegacyReader:
 def step_of(kind: str, op: LegacyOp, location: str, unsupported: UnsupportedOps) -> Step:
     """Return the call that an op of the table stands for."""
     row = ROWS[kind]
-    report_unread(kind, op.attrs, row.known, unsupported)
+    served = [name for name, value in row.only.items() if op.attrs.get(name) == value]
+    report_unread(kind, op.attrs, row.known.union(served), unsupported)
     unsupported.options.update(f"{kind}.{name}" for name in op.inputs.keys() - row.known)
     given = {}
     for name, origin in row.origins.items():

@@ -18,7 +18,7 @@ from piragua._src.core.assumptions import Conditions
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.formats.flow import BranchStep, CopyStep, LoopStep, UnpackStep, written_outside
-from piragua._src.formats.forms import report_unread
+from piragua._src.formats.forms import ONEDNN_PREFIX, report_unread
 from piragua._src.formats.gradients import SavedGradient, without_gradient
 from piragua._src.formats.idioms import with_idioms
 from piragua._src.formats.model import MAX_NESTING, FileVariable, Model, Step, UnsupportedOps
@@ -195,6 +195,9 @@ class _PirReader:
                 return [UnpackStep(results, operands[0], location)]
             case "0.slice":
                 return [Step(operator.getitem, [*operands, attrs["index"]], {}, results, location)]
+        # oneDNN's ops name a layout even if their namesakes have no use for one.
+        hints = ["data_format"] if name.startswith(ONEDNN_PREFIX) else []
+        name = name if name in FORMS else name.removeprefix(ONEDNN_PREFIX)
         form = FORMS.get(f"{name}@{self.version}") or FORMS.get(name)
         if form is None and (form := FORMS.get(name.removesuffix("_"))):
             self.aliases[op["O"][0]["%"]] = results[0] = operands[0]
@@ -203,7 +206,7 @@ class _PirReader:
         if form is None:
             self.unsupported.ops.add(name)
             return []
-        report_unread(name, attrs, form.attributes, self.unsupported)
+        report_unread(name, attrs, {*form.attributes, *hints}, self.unsupported)
         self.unsupported.options.update(
             f"{name}.operand{number}"
             for number, operand in enumerate(operands)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.formats.forms import FORMS, Form
@@ -41,9 +41,9 @@ def output(name: str) -> ArgumentSource:
     return ArgumentSource(lambda op: op.outputs.get(name, [None])[0])
 
 
-def attr(name: str) -> ArgumentSource:
-    """An attribute."""
-    return ArgumentSource(lambda op: op.attrs.get(name), (name,))
+def attr(name: str, default: Any = None) -> ArgumentSource:
+    """An attribute. `default` is the legacy op's, where that is not the function's."""
+    return ArgumentSource(lambda op: op.attrs.get(name, default), (name,))
 
 
 def fixed(value: Any) -> ArgumentSource:
@@ -94,6 +94,7 @@ class Row(NamedTuple):
     origins: dict[str, ArgumentSource]  # for each operand and attribute of the form
     outputs: Sequence[str]  # the slot of each result; one that holds a list ends in "[]"
     known: frozenset[str]  # the slots and attributes that are accounted for
+    only: Mapping[str, Any]  # the attributes that are served at one value, and that value
 
 
 ROWS: dict[str, Row] = {}
@@ -106,20 +107,22 @@ def legacy(
     *,
     outputs: Sequence[str] = ("Out",),
     ignore: Collection[str] = (),
+    only: Mapping[str, Any] | None = None,
     **origins: ArgumentSource,
 ) -> None:
     """Declare a legacy op. It means the PIR op of its own name, another one, or a function.
 
-    Unless `origins` says otherwise, a parameter `out_size` comes from the slot `OutSize`, or else
-    from the attribute `out_size`. `ignore` lists slots and attributes without effect on this op.
+    Unless `origins` says otherwise, a parameter `out_size` comes from the slot `OutSize` or
+    `out_size`, or else from the attribute `out_size`. `ignore` lists slots and attributes without
+    effect on this op. An attribute in `only` is refused unless it has the value given there.
     """
     form = Form.of(meaning, name) if callable(meaning) else FORMS[meaning or name]
     usual = {
-        parameter: first_present(slot(parameter.title().replace("_", "")), attr(parameter))
-        for parameter in (*form.operands, *form.attributes)
+        each: first_present(slot(each.title().replace("_", "")), slot(each), attr(each))
+        for each in (*form.operands, *form.attributes)
     }
     if strangers := origins.keys() - usual.keys():
         raise TypeError(f"{form.name} has no parameter {min(strangers)}")
     origins = usual | origins
     known = frozenset(ignore).union(*(origin.names for origin in origins.values()))
-    ROWS[name] = Row(form, origins, outputs, known)
+    ROWS[name] = Row(form, origins, outputs, known, only or {})

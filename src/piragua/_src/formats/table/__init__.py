@@ -5,6 +5,7 @@ There is a module for each family, written in the vocabulary of `forms`, `kinds`
 - `same` declares a PIR op that is one of our functions as it stands. If that is a primitive, this
   also says how to save it.
 - `@reads` declares a PIR op by a function whose signature is the op's.
+- `chained` makes the function of a fused op from those of its stages.
 - `legacy` maps a ProgramDesc op onto a PIR op, or onto a function where it has no PIR twin.
 - `@writes` says how to save a primitive: as a PIR op, or as other ops.
 - `writes_as` saves a primitive as a PIR op that takes its parameters as they are.
@@ -30,6 +31,7 @@ from piragua._src.formats.table import (  # noqa: F401
     layers,
     linalg,
     losses,
+    onednn,
     proposals,
     quantized,
     random,

@@ -343,7 +343,8 @@ legacy("elementwise_floordiv", _floor_divide, truncates=known_to_be_before(2, 6)
 legacy("elementwise_mod", _remainder, truncates=known_to_be_before(2, 0))
 
 
-def _hard_swish(x: Tensor, *, threshold: F32 = 6, scale: F32 = 6, offset: F32 = 3) -> Any:
+def hard_swish(x: Tensor, *, threshold: F32 = 6, scale: F32 = 6, offset: F32 = 3) -> Any:
+    """Return the activation with the settings that older files give it."""
     if (threshold, scale, offset) == (6, 6, 3):
         return activation.hardswish(x)
     return x * activation.hardtanh(x + offset, 0, threshold) / scale
@@ -353,7 +354,8 @@ def _relu6(x: Tensor, *, threshold: F32 = 6) -> Tensor:
     return activation.relu6(x) if threshold == 6 else activation.hardtanh(x, 0, threshold)
 
 
-def _swish(x: Tensor, *, beta: F32 = 1) -> Tensor:
+def swish(x: Tensor, *, beta: F32 = 1) -> Tensor:
+    """Return `x * sigmoid(beta * x)`."""
     return activation.silu(x) if beta == 1 else x * exponential.sigmoid(x * beta)
 
 
@@ -390,9 +392,9 @@ legacy("pow", _legacy_pow, factor=first_present(slot("FactorTensor"), attr("fact
 legacy("sum", "add_n", inputs=slots("X"))
 legacy("atan2", x=slot("X1"), y=slot("X2"))
 legacy("round", _round, is_old=written_before(3, 1))
-legacy("hard_swish", _hard_swish)
+legacy("hard_swish", hard_swish)
 legacy("relu6", _relu6)
-legacy("swish", _swish)
+legacy("swish", swish)
 legacy("soft_relu", _soft_relu)
 legacy("hard_sigmoid", "hardsigmoid")
 legacy("hard_shrink", _hard_shrink, is_old=written_before(3, 1))

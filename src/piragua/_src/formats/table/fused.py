@@ -201,7 +201,6 @@ def _projected(name: str) -> Callable[..., Any]:
     return apply
 
 
-legacy("fc")
 legacy(
     "flash_attn",
     outputs=["out"],

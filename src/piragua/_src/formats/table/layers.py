@@ -260,14 +260,7 @@ def _(x: Tensor, key: Tensor | None, p: float, axes: Axes, upscales: bool) -> An
 
 LAYOUT = first_present(attr("data_layout"), attr("data_format"))
 
-legacy("matmul_v2", "matmul", transpose_x=attr("trans_x"), transpose_y=attr("trans_y"))
-legacy(
-    "matmul",
-    "legacy_matmul",
-    transpose_x=attr("transpose_X"),
-    transpose_y=attr("transpose_Y"),
-    ignore=["head_number"],
-)
+# The matmuls and batch norm are in `onednn`, since they may hold its fusions.
 legacy("mul", "matmul_with_flatten")
 legacy("softmax", axis=first_present(attr("axis"), fixed(-1)), ignore=["data_format"])
 legacy("log_softmax", axis=first_present(attr("axis"), fixed(-1)))
@@ -279,8 +272,6 @@ for _name in ("lrn", "affine_channel", "shuffle_channel", "channel_shuffle"):
     legacy(_name)
 legacy("pixel_shuffle")
 legacy("pixel_unshuffle")
-for _name in ("batch_norm", "sync_batch_norm"):
-    legacy(_name, "batch_norm", data_format=LAYOUT, outputs=["Y"], ignore=["MomentumTensor"])
 legacy(
     "dropout",
     seed_tensor=slot("Seed"),

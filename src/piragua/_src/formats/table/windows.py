@@ -25,14 +25,15 @@ from piragua._src.ops.reduction import reduce_mean
 from piragua._src.ops.slicing import concat, slice_axis
 
 
-def _is_last(data_format: str) -> bool:
+def is_channels_last(data_format: str) -> bool:
+    """Tell whether a layout, as a file gives it, has the channels last."""
     return data_format.upper().endswith("C")  # files also say "AnyLayout", or "NCHW" for any rank
 
 
 def layout_of(data_format: str, rank: int) -> str:
     """Return the proper name, for `rank` spatial axes, of a layout as a file gives it."""
     axes = {1: "L", 2: "HW"}.get(rank, "DHW")
-    return f"N{axes}C" if _is_last(data_format) else f"NC{axes}"
+    return f"N{axes}C" if is_channels_last(data_format) else f"NC{axes}"
 
 
 def _padding(algorithm: str, paddings: Sequence[int]) -> Any:
@@ -53,7 +54,7 @@ def _placement(
     return attrs | {"paddings": (0,) * len(strides), "padding_algorithm": "SAME"}
 
 
-# Convolution.
+# Convolution. The legacy ops are in `onednn`, since they may hold its fusions.
 
 
 @reads("conv2d", "depthwise_conv2d", "conv3d")
@@ -119,10 +120,6 @@ def _(
     return written(f"{name}_transpose", *operands, output_padding=output_padding, **attrs)
 
 
-for _name in ("conv2d", "depthwise_conv2d", "conv3d"):
-    legacy(_name, outputs=["Output"])
-    legacy(f"{_name}_transpose", x=slot("Input"), outputs=["Output"])
-
 # Pooling.
 
 _POOLS = {2: pooling.pool2d, 3: pooling.pool3d}
@@ -146,7 +143,7 @@ def _pool(
     adaptive: Bool = False,
     padding_algorithm: Text = "EXPLICIT",
 ) -> Tensor:
-    rank, last = 3 if x.ndim == 5 else 2, _is_last(data_format)
+    rank, last = 3 if x.ndim == 5 else 2, is_channels_last(data_format)
     if global_pooling or adaptive:
         size = (1,) * rank if global_pooling else kernel_size
         return _ADAPTIVE_POOLS[rank](x, size, pooling_type, last)
@@ -267,7 +264,7 @@ def _interpolate(
     align_corners: Bool = True,
     align_mode: I32 = 1,
 ) -> Tensor:
-    last = _is_last(data_format)
+    last = is_channels_last(data_format)
     lengths = spatial.spatial_shape(x.meta, last)
     scales, size = None, as_sizes((out_d, out_h, out_w)[-len(lengths) :])
     mode = interp_method.removeprefix("bi").removeprefix("tri")
@@ -288,7 +285,7 @@ def _interpolate(
 @functools.wraps(_interpolate)
 def _first_interpolate(x: Tensor, out_size: Any, size: Any, factor: Any, **attrs: Any) -> Tensor:
     """In the ops without `_v2`, a scale decides the size alone, and not the positions."""
-    lengths = spatial.spatial_shape(x.meta, _is_last(attrs["data_format"]))
+    lengths = spatial.spatial_shape(x.meta, is_channels_last(attrs["data_format"]))
     if size is None and out_size is None and is_computed(factor):
         factors = scaled_resize.each_factor(factor, len(lengths))
         size = scaled_resize.scaled_lengths(lengths, factors)
