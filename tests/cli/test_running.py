@@ -8,6 +8,7 @@ import pytest
 import piragua as paddle
 from piragua._src.cli import check
 from piragua._src.compiler import passes
+from piragua._src.dispatch import OPS
 from piragua._src.ir.rewriter import pattern
 from piragua.static import InputSpec
 
@@ -95,7 +96,7 @@ def test_bench_counts_the_trips_of_a_loop(cli, looping, tmp_path):
 
 def test_check_names_the_op_that_a_faulty_pass_changed(cli, model, monkeypatch):
     assert cli.json("check", model, "--shape", "2,3,4,6")["agrees"]
-    faulty = pattern(paddle.tanh)(lambda op, build: op.operands[0])
+    faulty = pattern(OPS["pd_op.tanh"])(lambda op, build: op.operands[0])
     monkeypatch.setattr(passes, "_FOLDING", [faulty, *passes._FOLDING])
     result = cli("check", model, "--shape", "2,3,4,6", "--json", status=1)
     first = json.loads(result.stdout)["first_to_differ"]
