@@ -2,6 +2,7 @@
 
 import functools
 
+from piragua._src.dispatch import Tag
 from piragua._src.formats import save_program
 from tests.ops.harness import program_of, tensors_of
 
@@ -27,4 +28,5 @@ def saved_samples(case, folder, most, frees_sizes=False):
 
 
 def is_random(op):
-    return op.definition.__module__.endswith((".random", ".generator"))
+    is_seeded = Tag.SEEDED in op.definition.tags and None not in op.operands
+    return is_seeded or op.definition.__module__.endswith((".counting", ".generator"))

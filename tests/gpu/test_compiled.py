@@ -20,7 +20,7 @@ from piragua._src.runtime.interpreter import Interpreter
 from tests.fuzz.fuzzers.graphs import compute
 from tests.gpu import scenes
 from tests.gpu.conftest import IS_REAL
-from tests.gpu.test_entries import CASES, DRAWS, variants
+from tests.gpu.test_entries import CASES, variants
 from tests.gpu.test_generators import assert_same_as_reference
 from tests.kernels.harness import compiled
 from tests.ops.harness import TOLERANCES, assert_close, program_of, tensors_of
@@ -38,7 +38,7 @@ def on_gpu(arrays):
     return [wrap(gpu.moved(array, 0)) for array in arrays]
 
 
-ENTRIES = [(name, case) for name, case in CASES if str(case) not in DRAWS][::ONE_IN]
+ENTRIES = CASES[::ONE_IN]
 
 
 @pytest.mark.parametrize("case", dict(ENTRIES).values(), ids=list(dict(ENTRIES)))

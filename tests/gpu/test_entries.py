@@ -12,8 +12,6 @@ from piragua._src.dispatch import devices, wrap
 from tests.ops.harness import TOLERANCES, all_cases, assert_close
 
 CASES = [(name, case) for name, case in all_cases() if "fp8" not in name]  # CuPy has no float8
-# A GPU draws other numbers from a key than the CPU. `test_random.py` tests their distributions.
-DRAWS = ("draw_uniform", "draw_normal", "draw_integers", "draw_order")
 # These make tensors on the current device: they are factories, or their entries call one.
 MAKERS = ("creation.", "beam_paths", "batch_norm", "largest_singular_value_is_one")
 
@@ -57,8 +55,7 @@ def check(case, call, arrays, dtype, device):
         assert result.meta == wanted.meta
         assert (result._array.shape, result._array.dtype) == (wanted.meta.shape, wanted.dtype.numpy)
         assert devices.device_of(result) == device or result._is_free or not arrays
-        if str(case) not in DRAWS:
-            assert_close(gpu.to_host(result._array), wanted, TOLERANCES.get(dtype))
+        assert_close(gpu.to_host(result._array), wanted, TOLERANCES.get(dtype))
     is_smooth = all(map(np.all, call(case.smooth_where, arrays))) if case.smooth_where else True
     for grad, wanted in zip(grads, expected_grads, strict=True):
         assert grad.meta == wanted.meta

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import piragua as pg
+from piragua._src.ops import work
 
 COUNT = 20000
 
@@ -45,3 +46,24 @@ def test_a_state_repeats_the_draws():
     assert pg.randn([3]).tolist() != first
     pg.set_cuda_rng_state(state)
     assert pg.randn([3]).tolist() == first
+
+
+def noisy(x):
+    x.stop_gradient = False
+    dropped = pg.nn.functional.dropout(x, 0.3)
+    drawn = pg.rand(x.shape), pg.randn(x.shape), pg.bernoulli(x), pg.randint(0, 9, x.shape)
+    return [dropped, *pg.grad(dropped.sum(), x), *drawn, pg.randperm(7)]
+
+
+@pytest.mark.parametrize("how", ["small", "large", "to_static"])
+def test_a_gpu_draws_what_the_cpu_does(how, monkeypatch):
+    if how == "large":
+        monkeypatch.setattr(work, "MIN_STREAMED_ON_GPU", 1)
+    function = pg.jit.to_static(noisy, full_graph=True) if how == "to_static" else noisy
+    shape = [129, 131] if how == "large" else [5, 12]
+    results = function(pg.full(shape, 0.4))
+    assert all(x.place.is_gpu_place() for x in results)
+    pg.set_device("cpu")
+    pg.seed(1)
+    for result, expected in zip(results, noisy(pg.full(shape, 0.4)), strict=True):
+        np.testing.assert_allclose(result.numpy(), expected.numpy(), rtol=2e-6)

@@ -96,7 +96,7 @@ def test_a_gradient_does_not_repeat_the_forward_work():
         return [y, *gradients([y], tensors)]
 
     found = labels(simplified(program_of(step, [uniform(*shape) for shape in shapes])))
-    assert (found.count("matmul"), found.count("uniform"), found.count("exp")) == (6, 1, 1)
+    assert (found.count("matmul"), found.count("unit_float32"), found.count("exp")) == (6, 1, 1)
 
 
 def test_a_back_end_may_claim_one(monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import piragua as pg
+from piragua._src.ops import counting
 from piragua._src.runtime.interpreter import Interpreter
 from piragua.nn import functional
 from tests.ops.harness import program_of
@@ -58,6 +59,25 @@ WEIGHTS = stats.rv_discrete(values=(range(4), [0.1, 0, 0.6, 0.3]))
 def test_discrete_distributions(draw, law):
     shares = np.bincount(draw().numpy().astype(int)) / COUNT
     np.testing.assert_allclose(shares, law.pmf(range(len(shares))), atol=0.03)
+
+
+def test_a_wide_range_of_integers_has_no_bias():
+    drawn = pg.randint(0, 3 * 2**61, [COUNT]).numpy()
+    np.testing.assert_allclose(np.bincount(drawn >> 61) / COUNT, 1 / 3, atol=0.025)
+
+
+def test_the_hash_is_split_mix():
+    bits = counting.random_bits(pg.to_tensor([1, 2]), pg.to_tensor(1234567))
+    assert bits.tolist() == [6457827717110365317, 3203168211198807973]
+
+
+def test_neighbouring_seeds_and_draws_share_no_numbers():
+    drawn = []
+    for seed in range(4):
+        pg.seed(seed)
+        drawn += [pg.rand([COUNT], "float64").numpy() for _ in range(4)]
+    assert len(np.unique(drawn)) == 16 * COUNT
+    assert np.abs(np.corrcoef(drawn) - np.eye(16)).max() < 0.07
 
 
 def test_draws_without_replacement_are_distinct():

@@ -76,10 +76,14 @@ def test_a_checkpoint_of_two_ranks_is_joined():
     assert (weight.dtype, weight.astype("float32").tolist()) == (paddle.bfloat16, VALUES)
 
 
-def test_generators_go_on_with_the_same_draws():
+def test_generators_go_on_from_their_states():
+    """A key gives other numbers than in the first release, so its draws are not compared."""
+    paddle.seed(7)
+    paddle.rand([3])
+    expected = paddle.rand([3]).tolist(), paddle.randn([3]).tolist()
     state = paddle.load(FOLDER / "random.pdopt")
     paddle.set_rng_state(state["paddle"])
-    assert_allclose([paddle.rand([3]), paddle.randn([3])], EXPECTED["draws"], rtol=1e-6)
+    assert (paddle.rand([3]).tolist(), paddle.randn([3]).tolist()) == expected
     stream = np.random.RandomState()
     stream.set_state(state["numpy"])
     assert stream.rand() == EXPECTED["numpy"]

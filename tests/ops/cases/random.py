@@ -3,14 +3,48 @@
 import numpy as np
 
 import piragua as pg
-from piragua._src.ops import random
+from piragua._src.ops import counting, random
+from piragua._src.ops.nn.dropout import thinned
 from tests.ops.harness import Call, OpCase, Raises, ones, uniform
 
 KEY = np.array([3, 4])
+BITS = np.random.default_rng(0).integers(-(2**63), 2**63, (2, 5))
 
 
 def stream(key=KEY):
     return np.random.default_rng(key)
+
+
+def split_mix(position, start):
+    """Return an output of SplitMix64, in NumPy's unsigned integers."""
+    position, start = (np.array(x, ndmin=1).astype(np.uint64) for x in (position, start))
+    z = start + position * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> 31)
+
+
+def bits_of(key, shape):
+    start = split_mix(key[1], split_mix(1, key[0]))
+    return split_mix(np.arange(np.prod(shape)), start).reshape(shape)
+
+
+def fraction(bits, digits=52):
+    return (bits.astype(np.uint64) >> 64 - digits) / 2**digits
+
+
+def normal(bits):
+    angle = 2 * np.pi * fraction(split_mix(1, bits))
+    return np.sqrt(-2 * np.log1p(-fraction(bits))) * np.sin(angle)
+
+
+def normal_float32(bits):
+    radius = np.sqrt(-2 * np.log(fraction(bits, 31) + 2**-32))
+    return (radius * np.sin(bits.astype(np.int32) / 2**32 * np.pi)).astype(np.float32)
+
+
+def below(bits, count):
+    return (bits.astype(np.uint64).astype(object) * int(count) >> 64).astype(np.int64)
 
 
 def case(function, reference, *samples, errors=()):
@@ -18,23 +52,43 @@ def case(function, reference, *samples, errors=()):
 
 
 CASES = [
+    case(counting.flat_indices, lambda shape: np.arange(6).reshape(shape), Call([2, 3])),
+    case(
+        counting.random_bits,
+        lambda position, start: split_mix(position, start).view(np.int64),
+        Call(np.arange(5), BITS),
+    ),
+    case(counting.unit_float32, lambda bits: fraction(bits, 24).astype("float32"), Call(BITS)),
+    case(counting.unit_float64, fraction, Call(BITS)),
+    case(counting.normal_float32, normal_float32, Call(BITS)),
+    case(counting.normal_float64, normal, Call(BITS)),
+    case(counting.integer_below, below, Call(BITS, np.array(2**31 - 1))),
+    OpCase(
+        thinned,
+        lambda x, key, p, divisor, axes: (fraction(bits_of(key, [4]), 24) >= p) * x / divisor,
+        [Call(uniform(3, 4), KEY, 0.5, 0.25, [1])],
+        fixed_sizes=True,
+    ),
     case(
         random.draw_uniform,
-        lambda key, shape, dtype, low, high: stream(key).uniform(low, high, shape),
+        lambda key, shape, dtype, low, high: low + (high - low) * fraction(bits_of(key, shape)),
         Call(KEY, [2, 3], "float64", -1, 3),
         errors=[Raises(TypeError, "cannot draw int32", KEY, [2], "int32", 0, 1)],
     ),
     case(
         random.draw_normal,
-        lambda key, shape, dtype, mean, std: stream(key).normal(mean, std, shape),
+        lambda key, shape, dtype, mean, std: mean + std * normal(bits_of(key, shape)),
         Call(KEY, [2, 3], "float64", 1, 2),
         errors=[Raises(ValueError, "negative", KEY, [-2], "float32", 0, 1)],
     ),
     case(
         random.draw_integers,
-        lambda key, shape, dtype, low, high: stream(key).integers(low, high, shape),
+        lambda key, shape, dtype, low, high: low + below(bits_of(key, shape), high - low),
         Call(KEY, [5], "int64", -3, 4),
-        errors=[Raises(ValueError, "less than high", KEY, [2], "int64", 1, 1)],
+        errors=[
+            Raises(ValueError, "less than high", KEY, [2], "int64", 1, 1),
+            Raises(ValueError, "int8 cannot hold", KEY, [2], "int8", 0, 129),
+        ],
     ),
     case(random.draw_order, lambda key, n, _: stream(key).permutation(n), Call(KEY, 6, "int32")),
     case(random.draw_poisson, lambda x, key: stream(key).poisson(x) * 1.0, Call(uniform(4), KEY)),

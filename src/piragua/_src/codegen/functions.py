@@ -119,6 +119,14 @@ def _atan(x: Expr) -> Expr:
     return intrinsic("copysign", where(is_steep, math.pi / 2 - angle, angle), x)
 
 
+def _sine_ratio(square: float) -> float:
+    return sum((-square) ** n / math.factorial(2 * n + 1) for n in range(16))
+
+
+def _acute_sin(x: Expr) -> Expr:
+    return x * _approximate(x * x, _sine_ratio, 0, math.pi**2 / 4, 4)
+
+
 def _from_library(name: str, on_float32: Callable[..., Expr] | None = None) -> Callable[..., Expr]:
     def function(*args: Number) -> Expr:
         values = _floats(*args)
@@ -172,6 +180,7 @@ PRIMITIVES: language.Primitives = {
     **{name: _from_library(name, form) for name, form in _VECTOR_FORMS.items()},
     **{name: _from_library(name) for name in _LIBRARY.split()},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
+    "acute_sin": _from_library("sin", _acute_sin),
     "where": where,
     "maximum": language.maximum,
     "minimum": minimum,

@@ -122,7 +122,9 @@ class Bound:
 
     def _run_on_tensors(self, *arrays: Array) -> list[Array]:
         """Run a Program that is more than one native call."""
-        operands = map(wrap, arrays[: len(arrays) - len(self._arrays)])
+        operands = [wrap(array) for array in arrays[: len(arrays) - len(self._arrays)]]
+        for x in () if self._is_on_host else operands:
+            x._is_free = devices.device_of(x) is None  # as a random key is
         return [x._array for x in self.trace.executable(*operands, *self._constants)]
 
 

@@ -27,6 +27,7 @@ from piragua._src.kernels.constants import (
 )
 from piragua._src.ops.arithmetic import divide, multiply
 from piragua._src.ops.basic import cast, full, full_int_array, reshape, transpose
+from piragua._src.ops.counting import flat_indices
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.matmul import matmul
@@ -35,7 +36,7 @@ from piragua._src.ops.slicing import strided_slice
 
 _MAX_GROWTH = 1 << 16  # elements; a larger constant is better made by each run
 _MAX_CHAIN = 8  # operations between a weight in low precision and its use
-_LEAVES = (structure.constant, structure.data, structure.parameter, full)
+_LEAVES = (structure.constant, structure.data, structure.parameter, full, flat_indices)
 _LOW_PRECISION = (dtypes.int8, dtypes.uint8, dtypes.bfloat16)
 _PLAIN = (int, float, complex, str, type(None), dtypes.DType)  # whose `repr` tells all of them
 

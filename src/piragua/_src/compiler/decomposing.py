@@ -51,9 +51,13 @@ def normalize_before_transpose(op: Operation, build: Builder) -> Value | None:
 
 
 def decompose(op: Operation, build: Builder) -> Value | Sequence[Value] | None:
-    """An op with a kernel stays whole in low precision, where each of its parts would round."""
+    """An op with a kernel stays whole in low precision, where each of its parts would round.
+
+    A random op's parts round only once.
+    """
     is_native = all(x.meta.dtype in _NATIVE_FLOATS for x in op.results[:1])
     definition = opdef_of(op)
-    if definition.decompose is None or (definition.kernels and not is_native):
+    stays_whole = definition.kernels and not is_native and Tag.SEEDED not in definition.tags
+    if definition.decompose is None or stays_whole:
         return None
     return build(definition.decompose, *op.operands, *op.attrs.values())

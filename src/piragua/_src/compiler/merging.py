@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from piragua._src.ir.program import Block, Operation, Value, map_operands
 from piragua._src.ops.basic import full
+from piragua._src.ops.counting import flat_indices
 from piragua._src.ops.creation import iota
 
 
@@ -31,4 +32,4 @@ def _kind(op: Operation) -> Hashable:
 
 def _identity(value: Value) -> Hashable:
     op = value.producer
-    return _kind(op) if op is not None and op.definition in (full, iota) else value
+    return _kind(op) if op is not None and op.definition in (full, iota, flat_indices) else value

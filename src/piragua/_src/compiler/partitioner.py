@@ -17,6 +17,7 @@ from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.views import estimate
 from piragua._src.ops.basic import assign, detach, expand, full, reshape, transpose
+from piragua._src.ops.counting import flat_indices
 from piragua._src.ops.slicing import strided_slice
 
 _VIEWS = (assign, detach, expand, reshape, transpose, strided_slice)
@@ -97,7 +98,7 @@ def _minimum_cut(needed: Sequence[Value], live: Collection[Operation]) -> set[Op
         size = estimate(value.meta.numel) * value.meta.dtype.itemsize
         is_view = op.definition in _VIEWS
         is_there = not is_view and _is_in_memory(value, live)
-        is_free = is_view or op.definition in (full, structure.constant)
+        is_free = is_view or op.definition in (full, flat_indices, structure.constant)
         # Keeping what is not in memory anyway takes a store, and a view takes a copy besides.
         graph[value][value, "made"] = max(size, 1) * (3 if is_view else 1 if is_there else 2)
         if (is_free or (is_quick(op) and not is_there)) and not value.symbols:

@@ -239,7 +239,8 @@ class FusedExpression(Generic[Base, Length]):
     def prefetch_addresses(self: KernelExpression, row: Index) -> list[Pointer]:
         """Generate the address of a row in each view that moves on from row to row."""
         index = flow.unravel(row, self.shape[:-1])
-        return [view.at(*index) for view in self.views() if not is_exactly(view.strides[-2], 0)]
+        in_memory = (view for view in self.views() if isinstance(view.base, Pointer))
+        return [view.at(*index) for view in in_memory if not is_exactly(view.strides[-2], 0)]
 
     def row(
         self: KernelExpression, number: Index, reductions: Mapping[int, Expr] | None = None

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from piragua._src.codegen.language import Index, known
-from piragua._src.codegen.memory import Pointer, is_exactly
+from piragua._src.codegen.language import Expr, Index, as_expr, constant, known, vector
+from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, is_exactly
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import DType, as_dtype
+from piragua._src.core.dtypes import DType, as_dtype, int64
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Array
 from piragua._src.kernels.constants import Constant, StridedRange, Unpack, Widened, derive, key_of
@@ -56,6 +56,27 @@ class Address:
         return Address(self.storage, self.offset + offset, self.read_as)
 
 
+@dataclasses.dataclass(frozen=True)
+class FlatIndex:
+    """The base of a view of no memory, in which each element is its own offset.
+
+    A fused expression loads from it as from a Pointer, and any other kernel needs a copy.
+    """
+
+    offset: Any = 0  # a Size, and in a generator an Index
+    storage: ClassVar[Storage] = Storage(int64, 0)
+    dtype: ClassVar[DType] = int64
+
+    def __add__(self, offset: Size | Index) -> FlatIndex:
+        return FlatIndex(self.offset + offset)
+
+    def load(self, lanes: Lanes = SCALAR, stride: Index = 1) -> Expr:
+        """Generate the offsets that lie `stride` apart."""
+        first = as_expr(self.offset, int64, lanes.width)
+        steps = vector([constant(n, int64) for n in range(lanes.width)], lanes.width)
+        return first + steps * stride
+
+
 # What a launch is given has two forms: that of the plan, which is the default, and that in which
 # its generator gets it.
 if TYPE_CHECKING:
@@ -87,6 +108,11 @@ class View(Generic[Base, Length]):
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis], count = count, count * shape[axis]
         return View(Address(Storage(dtype, count)), tuple(shape), tuple(strides))
+
+    @staticmethod
+    def of_flat_indices(shape: Shape) -> View:
+        """Return the number that each element has in C order."""
+        return View.new(int64, shape).based_at(cast(Address, FlatIndex()))
 
     @staticmethod
     def of_constant(constant: Constant) -> View:

@@ -1,6 +1,8 @@
-"""Random numbers on a GPU: each is a hash of a key and its position.
+"""The counter-based generator: each random number is a hash of a key and of its position.
 
-So there is no state to set up. The hash is the output function of the SplitMix64 generator.
+The hash is that of the SplitMix64 generator. It is written as functors, so NumPy, a fused kernel
+and a GPU draw the same numbers, in any order and on any number of threads. Its ten operations
+also keep small draws quick on NumPy, where Philox or Threefry would make forty calls or more.
 """
 
 from __future__ import annotations
@@ -10,49 +12,110 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.dispatch import Array, Ints
+from piragua._src.codegen import scalar
+from piragua._src.codegen.scalar import Scalar
+from piragua._src.core.dtypes import DType, float32, float64, int64
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
+from piragua._src.ops.basic import check_lengths, reshape
+from piragua._src.ops.elementwise import elementwise
+from piragua._src.ops.slicing import strided_slice
 
-_STEP = np.uint64(0x9E3779B97F4A7C15)
-_ROUNDS = ((30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB)))
+_WORD = 1 << 64
+# Generated code has no unsigned 64-bit type, so these are the signed numbers with the same bits.
+_STEP = 0x9E3779B97F4A7C15 - _WORD
+_ROUNDS = (30, 0xBF58476D1CE4E5B9 - _WORD), (27, 0x94D049BB133111EB - _WORD)
+_BITS_OF_ONE = 0x3FF << 52  # as a float64
+
+_of_bits = elementwise(accepts={int64})
 
 
-class CountingStream:
-    """The methods of NumPy's `Generator` that our kernels use, for the arrays of `xp`."""
+@op()
+def flat_indices(shape: Sizes) -> Meta:
+    """Return the number that each element has in C order. Generated code never stores them."""
+    check_lengths(shape)
+    return Meta(shape, int64)
 
-    def __init__(self, key: Array, xp: Any) -> None:
-        self._seeds, self._xp = np.random.default_rng(key.astype(np.uint64)), xp
 
-    def _bits(self, shape: Ints) -> Array:
-        bits = self._xp.arange(math.prod(shape), dtype=np.uint64)
-        bits *= _STEP
-        bits += self._seeds.integers(2**64, dtype=np.uint64)
-        for shift, factor in _ROUNDS:
-            bits ^= bits >> np.uint64(shift)
-            bits *= factor
-        bits ^= bits >> np.uint64(31)
-        return bits.reshape(shape)
+@flat_indices.reference
+def _(shape: Ints, *, xp: Any) -> Array:
+    return xp.arange(math.prod(shape), dtype=np.int64).reshape(shape)
 
-    def random(self, shape: Ints, dtype: Any = np.float64) -> Array:
-        """Return values that are uniform in `[0, 1)`."""
-        digits = np.finfo(dtype).nmant + 1
-        return (self._bits(shape) >> np.uint64(64 - digits)).astype(dtype) * 2.0**-digits
 
-    def standard_exponential(self, shape: Ints, dtype: Any = np.float64) -> Array:
-        """Return exponential values of mean 1."""
-        return -np.log1p(-self.random(shape, dtype))
+def _field(bits: Scalar, lowest: int, count: int) -> Scalar:
+    """Return `count` bits, from bit `lowest` up, as a number that is not negative."""
+    field = bits >> lowest
+    field &= (1 << count) - 1
+    return field
 
-    def standard_normal(self, shape: Ints, dtype: Any) -> Array:
-        """Return normal values, by the Box-Muller transform."""
-        radius = np.sqrt(2 * self.standard_exponential(shape, dtype))
-        return radius * np.cos(math.tau * self.random(shape, dtype))
 
-    def integers(self, low: int, high: int, shape: Ints, dtype: Any) -> Array:
-        """Return integers in `[low, high)`, with a bias below `(high - low) / 2**64`."""
-        self._seeds.integers(low, high, dtype=dtype)  # it refuses bounds that do not fit
-        bits = self._bits(shape)
-        above = bits % np.uint64(high - low) if high - low < 2**64 else bits
-        return (above + np.uint64(low % 2**64)).view(np.int64).astype(dtype)
+@_of_bits
+def random_bits(position: Scalar, start: Scalar) -> Scalar:
+    """Return the 64 bits at a position of the stream that begins at `start`."""
+    bits = position * _STEP + start
+    for shift, factor in _ROUNDS:
+        bits ^= _field(bits, shift, 64 - shift)
+        bits *= factor
+    bits ^= _field(bits, 31, 33)
+    return bits
 
-    def permutation(self, n: int) -> Array:
-        """Return the integers below `n` in a random order."""
-        return self._bits((n,)).argsort()
+
+@_of_bits
+def integer_below(bits: Scalar, count: Scalar) -> Scalar:
+    """Return random bits as an integer that is uniform in `[0, count)`, for a count below 2**31."""
+    carry = (_field(bits, 0, 32) * count) >> 32
+    return (_field(bits, 32, 32) * count + carry) >> 32
+
+
+def _float32_of(field: Scalar) -> Scalar:
+    return field.astype(np.int32).astype(np.float32)  # AVX2 cannot convert vectors of int64
+
+
+@_of_bits(result=lambda _: float32)
+def unit_float32(bits: Scalar) -> Scalar:
+    """Return random bits as a float32 that is uniform in `[0, 1)`."""
+    return _float32_of(_field(bits, 40, 24)) * 2.0**-24
+
+
+@_of_bits(result=lambda _: float64)
+def unit_float64(bits: Scalar) -> Scalar:
+    """Return random bits as a float64 that is uniform in `[0, 1)`."""
+    return (_field(bits, 12, 52) | _BITS_OF_ONE).view(np.float64) - 1
+
+
+@_of_bits(result=lambda _: float32)
+def normal_float32(bits: Scalar) -> Scalar:
+    """Return random bits as a standard normal float32, by the Box-Muller transform."""
+    unit = (_float32_of(_field(bits, 33, 31)) + 0.5) * 2.0**-31
+    angle = _float32_of(bits) * (math.pi * 2.0**-32)  # the low word, with its sign
+    return scalar.sqrt(-2 * scalar.log(unit)) * scalar.acute_sin(angle)
+
+
+@_of_bits(result=lambda _: float64)
+def normal_float64(bits: Scalar) -> Scalar:
+    """Return random bits as a standard normal float64, by the Box-Muller transform."""
+    radius = scalar.sqrt(-2 * scalar.log(1 - unit_float64.functor(bits)))
+    return radius * scalar.sin(math.tau * unit_float64.functor(random_bits.functor(1, bits)))
+
+
+UNIT: dict[DType, Any] = {float32: unit_float32, float64: unit_float64}
+NORMAL: dict[DType, Any] = {float32: normal_float32, float64: normal_float64}
+
+
+def drawn_bits(key: Tensor, shape: Sizes) -> Tensor:
+    """Return 64 random bits for each element. Those of different keys are unrelated."""
+    seed, offset = (reshape(strided_slice(key, [0], [n], [n + 1], [1]), ()) for n in range(2))
+    return random_bits(flat_indices(shape), random_bits(offset, random_bits(1, seed)))
+
+
+def drawn_bits_array(key: Array, shape: Ints, xp: Any) -> Array:
+    """Do what `drawn_bits` does, in a reference kernel."""
+    seed, offset = key.tolist()
+    start = _wrapped(random_bits.functor(offset, _wrapped(random_bits.functor(1, seed))))
+    positions = xp.arange(math.prod(shape), dtype=np.int64)
+    return random_bits.functor(positions, start).reshape(shape)
+
+
+def _wrapped(number: int) -> int:
+    """Python's integers grow, but their low 64 bits are those that an int64 would have."""
+    return (number + _WORD // 2) % _WORD - _WORD // 2

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from piragua._src.core import dtypes, sizes
-from piragua._src.core.dtypes import FLOATS, DType, int64
-from piragua._src.core.errors import ArgumentError, DTypeError
+from piragua._src.core.dtypes import FLOATS, DType, float64, int64
+from piragua._src.core.errors import ArgumentError, DTypeError, RangeError
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import (
@@ -24,9 +25,12 @@ from piragua._src.dispatch import (
     public,
 )
 from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.dispatch.primitive import Payoff, Workload
+from piragua._src.ops import work
 from piragua._src.ops.basic import (
     as_type,
     check_lengths,
+    detach,
     expand,
     filled_like,
     from_array,
@@ -34,8 +38,18 @@ from piragua._src.ops.basic import (
     meta_of,
     reshape,
 )
+from piragua._src.ops.checks import provided
+from piragua._src.ops.comparison import where
 from piragua._src.ops.complex import as_complex
-from piragua._src.ops.counting import CountingStream
+from piragua._src.ops.counting import (
+    NORMAL,
+    UNIT,
+    drawn_bits,
+    drawn_bits_array,
+    integer_below,
+    random_bits,
+    unit_float64,
+)
 from piragua._src.ops.creation import dtype_or, factory, to_tensor
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.generator import KEY, Generator, random_key
@@ -62,17 +76,45 @@ __all__ = [
 ]
 
 
-def _drawn(key: Meta, shape: Sizes, dtype: DType, allowed: frozenset[DType] = dtypes.ALL) -> Meta:
+SEEDED_STREAMING = Payoff(work.streams, lambda call: KEY.shape)
+
+
+def check_key(key: Meta) -> None:
+    """Refuse what `random_key` cannot have given."""
     if (key.shape, key.dtype) != (KEY.shape, KEY.dtype):
         raise ValueError("key must be two int64 values")
+
+
+def _drawn(key: Meta, shape: Sizes, dtype: DType, allowed: frozenset[DType] = dtypes.ALL) -> Meta:
+    check_key(key)
     if dtype not in allowed:
         raise DTypeError(f"cannot draw {dtype.label} values")
     check_lengths(shape)
     return Meta(shape, dtype)
 
 
-def _stream(key: Array, xp: Any = np) -> Any:
-    return np.random.default_rng(key.astype(np.uint64)) if xp is np else CountingStream(key, xp)
+def _stream(key: Array) -> np.random.Generator:
+    """Return NumPy's generator, for the draws that take no fixed number of bits for an element."""
+    return np.random.default_rng(key.astype(np.uint64))
+
+
+def _units(key: Array, shape: Ints, xp: Any, dtype: DType = float64) -> Array:
+    return UNIT[dtype].functor(drawn_bits_array(key, shape, xp))
+
+
+def _is_large(call: Workload) -> bool:
+    least = work.MIN_STREAMED if call.device is None else work.MIN_STREAMED_ON_GPU
+    return call.result.dtype in FLOATS and call.counts[-1] >= least
+
+
+def _with_shape_as_data(draw: Callable[..., Tensor]) -> Payoff:
+    """Return the Payoff of `draw(key, shape, ...)`, whose code then serves every shape."""
+
+    def form(call: Workload) -> tuple[Callable[..., Tensor], Sequence[Any]]:
+        key, shape, *settings = call.args.values()
+        return draw, (key, np.array(shape, np.int64), *settings)
+
+    return Payoff(_is_large, lambda call: KEY.shape, form)
 
 
 def key_for(seed: int) -> Tensor:
@@ -83,59 +125,116 @@ def key_for(seed: int) -> Tensor:
         return from_array(Generator().manual_seed(seed).get_state().key())
 
 
-@op(name="pd_op.uniform", tags=Tag.SEEDED)
+def _uniform(key: Tensor, shape: Any, dtype: DType, min: float, max: float) -> Tensor:
+    values = UNIT[dtypes.widened(dtype)](drawn_bits(key, as_sizes(shape)))
+    if (min, max) == (0, 1) and dtype not in dtypes.LOW_PRECISION:
+        return values
+    values = as_type(values * (max - min) + min, dtype)
+    return where(values == max, min, values)  # rounding can reach the open end
+
+
+@op(name="pd_op.uniform", tags=Tag.SEEDED, payoff=_with_shape_as_data(_uniform))
 def draw_uniform(key: Meta, shape: Sizes, dtype: DType, min: float, max: float) -> Meta:
     """Return values that are uniform from `min` up to but not including `max`."""
     return _drawn(key, shape, dtype, FLOATS)
 
 
+draw_uniform.decomposition(_uniform)
+
+
 @draw_uniform.reference
 def _(key: Array, shape: Ints, dtype: DType, min: float, max: float, *, xp: Any) -> Array:
-    values = _stream(key, xp).random(shape, dtypes.widened(dtype).numpy)
-    if (min, max) == (0, 1) and dtype not in dtypes.LOW_PRECISION:  # as for every mask of dropout
+    values = _units(key, shape, xp, dtypes.widened(dtype))
+    if (min, max) == (0, 1) and dtype not in dtypes.LOW_PRECISION:
         return values
     values = (values * (max - min) + min).astype(dtype.numpy, copy=False)
     low, high = np.array([min, max], dtype.numpy)
-    return np.where(values == high, low, values)  # rounding can reach the open end
+    return np.where(values == high, low, values)
 
 
-@op(name="pd_op.gaussian", tags=Tag.SEEDED)
+def _normal(key: Tensor, shape: Any, dtype: DType, mean: float, std: float) -> Tensor:
+    if dtype.kind == "c":
+        parts = _normal(key, (*shape, 2), dtypes.real_of(dtype), mean, std * math.sqrt(0.5))
+        return as_complex(parts)
+    values = NORMAL[dtypes.widened(dtype)](drawn_bits(key, as_sizes(shape)))
+    return as_type(values * std + mean, dtype)
+
+
+@op(name="pd_op.gaussian", tags=Tag.SEEDED, payoff=_with_shape_as_data(_normal))
 def draw_normal(key: Meta, shape: Sizes, dtype: DType, mean: float, std: float) -> Meta:
     """Return normal values. The two parts of a complex one share the variance."""
     return _drawn(key, shape, dtype, dtypes.INEXACT)
 
 
+draw_normal.decomposition(_normal)
+
+
 @draw_normal.reference
 def _(key: Array, shape: Ints, dtype: DType, mean: float, std: float, *, xp: Any) -> Array:
-    real = dtypes.widened(dtypes.real_of(dtype)).numpy
+    normal = NORMAL[dtypes.widened(dtypes.real_of(dtype))].functor
     if dtype.kind != "c":
-        return _stream(key, xp).standard_normal(shape, real) * std + mean
-    parts = _stream(key, xp).standard_normal((2, *shape), real) * (std * math.sqrt(0.5)) + mean
-    return parts[0] + 1j * parts[1]
+        return normal(drawn_bits_array(key, shape, xp)) * std + mean
+    parts = normal(drawn_bits_array(key, (*shape, 2), xp)) * (std * math.sqrt(0.5)) + mean
+    return parts[..., 0] + 1j * parts[..., 1]
 
 
-@op(name="pd_op.randint", tags=Tag.SEEDED)
+_MAX_NARROW = 2**31 - 1  # the widest range that `integer_below` serves
+
+
+def _integers(key: Tensor, shape: Tensor, low: Tensor, count: Tensor, dtype: DType) -> Tensor:
+    return as_type(integer_below(drawn_bits(key, as_sizes(shape)), count) + low, dtype)
+
+
+def _are_many_and_narrow(call: Workload) -> bool:
+    is_narrow = call.args["high"] - call.args["low"] <= _MAX_NARROW
+    return is_narrow and call.device is None and call.counts[-1] >= work.MIN_STREAMED
+
+
+def _with_bounds_as_data(call: Workload) -> tuple[Callable[..., Tensor], Sequence[Any]]:
+    key, shape, dtype, low, high = call.args.values()
+    return _integers, (key, *(np.array(x, np.int64) for x in (shape, low, high - low)), dtype)
+
+
+@op(
+    name="pd_op.randint",
+    tags=Tag.SEEDED,
+    payoff=Payoff(_are_many_and_narrow, lambda call: KEY.shape, _with_bounds_as_data),
+)
 def draw_integers(key: Meta, shape: Sizes, dtype: DType, low: Size, high: Size) -> Meta:
     """Return integers that are uniform from `low` up to but not including `high`."""
     if not sizes.may_be_at_most(low + 1, high):
         raise ValueError(f"low must be less than high, but they are {low} and {high}")
-    return _drawn(key, shape, dtype, dtypes.INTEGERS)
+    result = _drawn(key, shape, dtype, dtypes.INTEGERS)
+    limits = np.iinfo(dtype.numpy)
+    if (isinstance(low, int) and low < limits.min) or (
+        isinstance(high, int) and high - 1 > limits.max
+    ):
+        raise ValueError(f"{dtype.label} cannot hold every integer from {low} to {high - 1}")
+    return result
 
 
 @draw_integers.reference
 def _(key: Array, shape: Ints, dtype: DType, low: int, high: int, *, xp: Any) -> Array:
-    return _stream(key, xp).integers(low, high, shape, dtype.numpy)
+    bits, count = drawn_bits_array(key, (math.prod(shape),), xp), high - low
+    if count <= _MAX_NARROW:
+        bits = integer_below.functor(bits, count)
+    elif count < 2**64:
+        # The values that are left over from whole ranges would favour low results.
+        while (is_spare := bits.view(np.uint64) < np.uint64(2**64 % count)).any():
+            bits = np.where(is_spare, random_bits.functor(1, bits), bits)
+        bits = (bits.view(np.uint64) % np.uint64(count)).view(np.int64)
+    return (bits + low).reshape(shape)
 
 
-@op(name="pd_op.randperm", tags=Tag.SEEDED)
+@op(name="pd_op.randperm", tags=Tag.HOST_KERNEL | Tag.SEEDED)
 def draw_order(key: Meta, n: Size, dtype: DType) -> Meta:
     """Return the integers below `n` in a random order."""
     return _drawn(key, (n,), dtype, dtypes.REALS)
 
 
 @draw_order.reference
-def _(key: Array, n: int, dtype: DType, *, xp: Any) -> Array:
-    return _stream(key, xp).permutation(n)
+def _(key: Array, n: int, dtype: DType) -> Array:
+    return _stream(key).permutation(n)
 
 
 @op(name="pd_op.poisson", accepts=FLOATS, tags=Tag.HOST_KERNEL | Tag.SEEDED)
@@ -206,18 +305,22 @@ def _(x: Array, key: Array, num_samples: int, replacement: bool, *, xp: Any) -> 
     if ((weights > 0).sum(-1) < needed).any():
         raise ValueError(f"multinomial: each row needs at least {needed} positive weights")
     if not replacement:  # an exponential race: the first to finish are a draw without replacement
-        times = np.log(_stream(key, xp).standard_exponential(x.shape)) - np.log(weights)
+        times = np.log(-np.log1p(-_units(key, x.shape, xp))) - np.log(weights)
+        times = np.where(weights > 0, times, np.inf)
         return times.argsort(-1)[..., :num_samples].copy()
     rows = np.atleast_2d(weights)
     totals = (rows / rows.max(-1, keepdims=True) if rows.size else rows).cumsum(-1)
-    points = _stream(key, xp).random((len(rows), num_samples)) * totals[:, -1:]
+    points = _units(key, (len(rows), num_samples), xp) * totals[:, -1:]
     # Complex numbers sort by their real part first, so one search serves every row.
     row = xp.arange(len(rows))[:, None]
     found = np.searchsorted((row + 1j * totals).ravel(), row + 1j * points, "right")
     return (found - row * x.shape[-1]).reshape(*x.shape[:-1], num_samples)
 
 
-@op(name="pd_op.bernoulli", accepts=FLOATS, tags=Tag.SEEDED)
+_NO_PROBABILITY = "bernoulli: a probability is not between 0 and 1"
+
+
+@op(name="pd_op.bernoulli", accepts=FLOATS, tags=Tag.SEEDED, payoff=SEEDED_STREAMING)
 def draw_bernoulli(x: Meta, key: Meta) -> Meta:
     """Return 1 with each probability in `x`, and otherwise 0."""
     return _drawn(key, x.shape, x.dtype)
@@ -226,8 +329,15 @@ def draw_bernoulli(x: Meta, key: Meta) -> Meta:
 @draw_bernoulli.reference
 def _(x: Array, key: Array, *, xp: Any) -> Array:
     if not ((x >= 0) & (x <= 1)).all():
-        raise ValueError("bernoulli: a probability is not between 0 and 1")
-    return _stream(key, xp).random(x.shape) < x.astype(float)
+        raise RangeError(_NO_PROBABILITY)
+    return _units(key, x.shape, xp) < x.astype(float)
+
+
+@draw_bernoulli.decomposition
+def _(x: Tensor, key: Tensor) -> Tensor:
+    checked = provided(detach(x), (x >= 0) & (x <= 1), _NO_PROBABILITY)
+    units = unit_float64(devices.beside(x, drawn_bits, key, x.meta.shape))
+    return as_type(units < as_type(checked, float64), x.dtype)
 
 
 @factory()

@@ -15,6 +15,7 @@ from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
 from piragua._src.ops.checks import assuming, provided
+from piragua._src.ops.counting import flat_indices
 
 _RESHAPES = basic.reshape, squeezed, assuming
 _LIKE_FIRST_OPERAND = slicing.strided_slice, provided, write_row
@@ -41,7 +42,7 @@ class ValueLayouts:
 
     def propagate(self, op: Operation) -> None:
         """Note the order of a view's or a copy's result."""
-        if op.definition is basic.full:
+        if op.definition in (basic.full, flat_indices):
             order = None
         elif op.definition in _RESHAPES:
             order = self._reshaped(op.operands[0], op.result)

@@ -12,7 +12,7 @@ from piragua._src.compiler.fusion.operation import Order
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
-from piragua._src.kernels.views import View
+from piragua._src.kernels.views import FlatIndex, View
 
 # It returns the result's memory, unless it enters the results in the context itself.
 Lower: TypeAlias = "Callable[[LoweringContext, Operation], View | None]"
@@ -52,7 +52,8 @@ class LoweringContext:
         if value in self.fills and value not in self.views:
             self.views[value] = self.allocate(value, c_order(value))
             self.write(value, self.views[value])
-        return self.views[value]
+        view = self.views[value]
+        return self.schedule.dense(view) if view.base.storage is FlatIndex.storage else view
 
     def write(self, value: Value, target: View) -> None:
         """Copy a value, broadcast, to `target`, unless it was computed there."""
@@ -60,7 +61,7 @@ class LoweringContext:
             fill = FusedExpression.writing(target.transposed(target.order()), self.fills[value])
             self.schedule.elementwise(fill)
         elif self.views[value] != target:
-            self.schedule.copy(self.views[value], target)
+            self.schedule.copy(self.view(value), target)
 
     def allocate(self, value: Value, order: Order) -> View:
         """Return the memory for a value that is about to be computed."""

@@ -20,6 +20,7 @@ from piragua._src.kernels.expression import Fill
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
 from piragua._src.ops.checks import assuming, provided
+from piragua._src.ops.counting import flat_indices
 from piragua._src.ops.creation import iota
 
 
@@ -46,6 +47,11 @@ def _iota(context: LoweringContext, op: Operation) -> View:
     result = context.allocate(op.result, (0,))
     context.schedule.count(result)
     return result
+
+
+@COMMON.rule(flat_indices, computes=False)
+def _flat_indices(context: LoweringContext, op: Operation) -> View:
+    return View.of_flat_indices(op.result.meta.shape)
 
 
 @COMMON.rule(basic.reshape, squeezed, assuming, computes=False)

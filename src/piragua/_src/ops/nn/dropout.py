@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta
 from piragua._src.core.readings import computed
-from piragua._src.dispatch import Axes, Symbolic, Tag, Tensor, devices, public
+from piragua._src.dispatch import (
+    Array,
+    Axes,
+    Ints,
+    Symbolic,
+    Tag,
+    Tensor,
+    devices,
+    op,
+    public,
+)
 from piragua._src.dispatch.attributes import as_axes, as_number
+from piragua._src.dispatch.fusing import MIN_ELEMENTS
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.primitive import Workload
 from piragua._src.dispatch.tracer import has_test_form
-from piragua._src.ops.basic import as_type, detach, meta_of, reshape
+from piragua._src.ops import work
+from piragua._src.ops.basic import as_type, detach, meta_of, reshape, widened, widened_array
 from piragua._src.ops.comparison import where
 from piragua._src.ops.composite import composite
+from piragua._src.ops.counting import drawn_bits_array, unit_float32
 from piragua._src.ops.generator import random_key
-from piragua._src.ops.random import draw_uniform
+from piragua._src.ops.random import SEEDED_STREAMING, check_key, draw_uniform
 
 __all__ = [
     "alpha_dropout",
@@ -27,6 +43,7 @@ __all__ = [
     "feature_alpha_dropout",
 ]
 
+Length = TypeVar("Length")
 _MODES = ("upscale_in_train", "downscale_in_infer")
 _SELU_FLOOR = -1.0507009873554805 * 1.6732632423543772  # what SELU tends to on the left
 
@@ -41,13 +58,48 @@ def checked_probability(p: Any) -> Any:
     return p
 
 
+def _mask_shape(shape: tuple[Length, ...], axes: Ints) -> tuple[Length | int, ...]:
+    return tuple(length if axis in axes else 1 for axis, length in enumerate(shape))
+
+
 def _kept(x: Tensor, key: Tensor, p: Any, axis: Any) -> Tensor:
     """Return a mask that varies only along `axis`, or along all axes for None."""
     if x.dtype not in dtypes.FLOATS:
         raise DTypeError(f"dropout: x is {x.dtype.label}, but must be a float")
-    axes = as_axes(axis, x.ndim)
-    shape = [n if i in axes else 1 for i, n in enumerate(x.meta.shape)]
-    return devices.beside(x, draw_uniform, key, shape, dtypes.float32, 0.0, 1.0) >= p
+    shape = _mask_shape(x.meta.shape, as_axes(axis, x.ndim))
+    units = devices.beside(x, draw_uniform, key, shape, dtypes.float32, 0.0, 1.0)
+    return units >= (as_type(p, dtypes.float32) if isinstance(p, Tensor) else p)
+
+
+def _has_many_draws(call: Workload) -> bool:
+    return work.revisits(call) and call.counts[0] >= MIN_ELEMENTS
+
+
+@op(accepts=dtypes.FLOATS, tags=Tag.SEEDED, payoff=SEEDED_STREAMING._replace(pays=_has_many_draws))
+def thinned(x: Meta, key: Meta, p: float, divisor: float, axes: Axes) -> Meta:
+    """Return `x / divisor`, with each index of `axes` zeroed with probability `p`.
+
+    Its gradient draws the mask again, so the tape keeps only the key.
+    """
+    check_key(key)
+    return x
+
+
+@thinned.reference
+def _(x: Array, key: Array, p: float, divisor: float, axes: Ints, *, xp: Any) -> Array:
+    units = unit_float32.functor(drawn_bits_array(key, _mask_shape(x.shape, axes), xp))
+    return np.where(units >= p, widened_array(x) / divisor, 0)
+
+
+@thinned.decomposition
+def _thinned_parts(x: Tensor, key: Tensor, p: Any, divisor: Any, axes: Any) -> Tensor:
+    return where(_kept(x, key, p, axes), as_type(widened(x) / divisor, x.dtype), 0)
+
+
+@thinned.vjp("x")
+def _thin(grad: Tensor, key: Tensor, p: Any, divisor: Any, axes: Any) -> Tensor:
+    are_numbers = not isinstance(p, Tensor) and grad.dtype in dtypes.FLOATS
+    return (thinned if are_numbers else _thinned_parts)(grad, key, p, divisor, axes)
 
 
 @composite(name="pd_op.dropout", accepts=dtypes.FLOATS, tags=Tag.SEEDED)
@@ -66,8 +118,7 @@ def _(x: Tensor, key: Tensor | None, p: Any, axes: Any, upscales: bool) -> Tenso
     if key is None:
         return as_type(x * (1 if upscales else 1 - p), x.dtype)
     # With p = 1 nothing is kept, and a division by zero would put NaN in the gradient.
-    survivors = x / (1 - p + (p == 1)) if upscales else x
-    return where(_kept(x, key, p, axes), as_type(survivors, x.dtype), 0)
+    return _thin(x, key, p, 1 - p + (p == 1) if upscales else 1.0, axes)
 
 
 @public
