@@ -114,7 +114,9 @@ def activated(make, but=None):
 
 
 def heads(x):
-    return transpose(reshape(reshape(x, 0, 24, 6) if len(x.shape) > 3 else x, 0, 0, 2, 3), 0, 2, 1, 3)
+    return transpose(
+        reshape(reshape(x, 0, 24, 6) if len(x.shape) > 3 else x, 0, 0, 2, 3), 0, 2, 1, 3
+    )
 
 
 def attention(x):
@@ -143,7 +145,9 @@ def squeezed(x):
 
 
 MODELS = {
-    "conv_activations": activated(lambda x: biased(conv(x)), but="leaky_relu"),  # which crashes Paddle
+    "conv_activations": activated(
+        lambda x: biased(conv(x)), but="leaky_relu"
+    ),  # which crashes Paddle
     "fc_activations": activated(lambda x: linear(rows(x))),
     "matmul_activations": activated(lambda x: matmul(x, x)),
     "add_activations": activated(lambda x: binary("add", x, transpose(x, 0, 1, 3, 2))),

@@ -211,7 +211,9 @@ def _transpose(
     output_data_type: Text = "",
 ) -> Tensor:
     if scale != 1 or shift or output_data_type not in ("", "fp32"):
-        raise NotImplementedError("no support for a scale, shift or output_data_type that quantizes")
+        raise NotImplementedError(
+            "no support for a scale, shift or output_data_type that quantizes"
+        )
     return transpose(squeeze(x, list(fused_squeeze2_axes)) if fused_squeeze2_axes else x, axis)
 
 
