@@ -19,6 +19,7 @@ import memory
 import pages
 import startup
 import steps
+import sweep
 import training
 import weights
 from cases import CASES
@@ -33,6 +34,7 @@ SUITES = {
     "startup": startup.measure,
     "decoding": decoding.measure,
     "training": training.measure,
+    "ops": sweep.measure,
     "training-memory": memory.measure,
     "predictor-memory": weights.measure,
     "footprint": footprint.measure,
@@ -59,6 +61,8 @@ def _parse_options() -> argparse.Namespace:
     add("--case", action="append", choices=CASES, help="only this case; may be repeated")
     add("--engine", action="append", choices=ENGINES, help="only this engine; may be repeated")
     add("--job", action="append", choices=steps.JOBS, help="of `training`; may be repeated")
+    add("--call", metavar="REGEX", default="", help="of `ops`: only the calls that match")
+    add("--worst", type=_count, default=20, help="of `ops`: rows to list (default: 20)")
     add("--precision", choices=PRECISIONS, help="of `inference` (default: float32)")
     add("--isa", choices=["host", "avx2"], help="of `inference` (default: host)")
     add("--threads", type=_count, default=2, help="threads for every engine (default: 2)")
@@ -82,7 +86,7 @@ def _measure(options: argparse.Namespace) -> Iterator[tuple[str, Table]]:
     settings = asked if options.suites or options.precision or options.isa else SETTINGS
     if set(options.suites or SUITES) - {"footprint", "predictor-memory"}:
         options.peers = options.peers or python_with(PEERS)
-    if "training" in (options.suites or SUITES):
+    if {"training", "ops"} & set(options.suites or SUITES):
         options.torch = options.torch or python_with(TORCH)
     for suite in options.suites or SUITES:
         for setting in settings if suite == "inference" else SETTINGS[:1]:
