@@ -131,6 +131,17 @@ def transposed_convolution(g):
     return _convolution(g, F.conv2d_transpose, *counts, size, stride, dilation)
 
 
+def few_filters(g):
+    counts = pick(g, (1, 70, 1), (2, 64, 2), (1, 200, 3))
+    return _convolution(g, F.conv2d, *counts, pick(g, (3, 3), (2, 5)), 1, pick(g, 1, 2))
+
+
+def transpose_without_phases(g):
+    stride, dilation = pick(g, (2, 3), (2, 2), (5, 1), ([3, 1], 2))
+    counts = pick(g, (1, 24, 1), (1, 5, 20), (2, 3, 4))
+    return _convolution(g, F.conv2d_transpose, *counts, pick(g, (3, 4), (1, 7)), stride, dilation)
+
+
 def volume(g):
     w = weights(g, 9, 5, 2, 3, 3)
     function = lambda x: F.max_pool3d(F.conv3d(x, w, stride=[1, 2, 1], padding=1), 2)  # noqa: E731
@@ -252,6 +263,8 @@ SCENES = [
     depthwise,
     separable,
     transposed_convolution,
+    few_filters,
+    transpose_without_phases,
     volume,
     pooling,
     resize,

@@ -17,7 +17,7 @@ from piragua._src.ops.arithmetic import add
 from piragua._src.ops.basic import assign, cast, detach, expand, reshape, sum_to, transpose
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.exponential import exp, log
-from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
+from piragua._src.ops.nn.convolution import CONVOLUTIONS
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.reduction import Reduction, reduce_sum
 from piragua._src.ops.slicing import slice_axis
@@ -113,7 +113,7 @@ def drop_expand(op: Operation, build: Builder) -> Value | None:
     return None
 
 
-@pattern(*CONVOLUTIONS.values(), *TRANSPOSES.values())
+@pattern(*CONVOLUTIONS.values())
 def halve_channels(op: Operation, build: Builder) -> Value | None:
     """A convolution whose window is too long for a kernel is the sum of two."""
     x, weight = op.operands
@@ -121,15 +121,14 @@ def halve_channels(op: Operation, build: Builder) -> Value | None:
     if op.attrs["groups"] != 1 or dtype not in _NATIVE_FLOATS or not sizes.is_known(shape):
         return None
     x_axis = x.meta.rank - 1 if op.attrs["channels_last"] else 1
-    weight_axis = 1 if op.definition in CONVOLUTIONS.values() else 0
-    channels, channel_bytes = shape[weight_axis], math.prod(shape[2:]) * dtype.itemsize
+    channels, channel_bytes = shape[1], math.prod(shape[2:]) * dtype.itemsize
     is_too_long = channel_bytes <= MAX_WINDOW_BYTES < channels * channel_bytes
     if not is_too_long or x.meta.shape[x_axis] != channels:
         return None
 
     def part(start: int, stop: int) -> Value:
         images = build(slice_axis, x, x_axis, start, stop)
-        filters = build(slice_axis, weight, weight_axis, start, stop)
+        filters = build(slice_axis, weight, 1, start, stop)
         return build(opdef_of(op), images, filters, *op.attrs.values())
 
     return build(add, part(0, channels // 2), part(channels // 2, channels))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from piragua._src.codegen.target import Target
 from piragua._src.compiler.forms import DECODERS
 from piragua._src.compiler.fusion.groups import KernelTraits
@@ -64,11 +62,13 @@ def _matmul(context: LoweringContext, op: Operation, epilogue: FusedExpression) 
 
 
 def _has_known_weight(op: Operation) -> bool:
-    shape, dtype = op.operands[1].meta.shape, op.operands[1].meta.dtype
-    if not sizes.is_known(shape):
-        return False
-    inputs = shape[0] // op.attrs["groups"] if op.definition in TRANSPOSES.values() else shape[1]
-    return bool(inputs * math.prod(shape[2:]) * dtype.itemsize <= MAX_WINDOW_BYTES)
+    return sizes.is_known(op.operands[1].meta.shape)
+
+
+def _has_short_window(op: Operation) -> bool:
+    weight = op.operands[1].meta
+    length = sizes.product(weight.shape[1:])
+    return _has_known_weight(op) and bool(length * weight.dtype.itemsize <= MAX_WINDOW_BYTES)
 
 
 def grouped(weight: View, op: Operation) -> View:
@@ -109,7 +109,7 @@ def _as_source(context: LoweringContext, prologue: Prologue, x: Value) -> RowSou
     return _convolution_of(context, prologue.head).as_depthwise(prologue.expression)
 
 
-@CPU.tuned(*CONVOLUTIONS.values(), when=_has_known_weight, traits=_convolution_traits)
+@CPU.tuned(*CONVOLUTIONS.values(), when=_has_short_window, traits=_convolution_traits)
 def _convolution(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     prologue = prologue_of(context, op, _left(op), channels_last(op))
     if prologue is None:
@@ -119,14 +119,7 @@ def _convolution(context: LoweringContext, op: Operation, epilogue: FusedExpress
     gemm.gemm(context.schedule, _as_source(context, prologue, _left(op)), weight, 0, epilogue)
 
 
-def _has_phases(op: Operation) -> bool:
-    if not _has_known_weight(op) or not sizes.is_known(op.attrs["paddings"]):
-        return False
-    pairs = zip(op.attrs["strides"], op.attrs["dilations"], strict=True)
-    return all(1 in pair for pair in pairs) and math.prod(op.attrs["strides"]) <= 256
-
-
-@CPU.tuned(*TRANSPOSES.values(), when=_has_phases, traits=image_traits)
+@CPU.tuned(*TRANSPOSES.values(), when=_has_known_weight, traits=image_traits)
 def _transposed(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     weight = grouped(context.view(op.operands[1]), op)
     windows = windows_of(op, weight.shape[1:-2])

@@ -8,17 +8,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 
 from piragua._src.codegen.language import known
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Shape, ceil_divide
-from piragua._src.kernels.cpu import depthwise, gemm, loops, winograd
-from piragua._src.kernels.cpu.sources import Im2col, Matrices
+from piragua._src.kernels.cpu import col2im, depthwise, gemm, loops, winograd
+from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES, Im2col, Matrices
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View, estimate
 from piragua._src.kernels.windows import Window, is_pointwise
+
+_MAX_PHASES = 16  # of a transposed convolution; each is a launch, and may be a kernel to compile
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +52,11 @@ class Convolution:
         is_low_precision = images.dtype is not weight.dtype
         if self.is_depthwise:
             self.as_depthwise(epilogue).launch(schedule)
+            return
+        taps = known(sizes.product(weight.shape[1:-2]))
+        if not is_low_precision and col2im.pays(schedule.target, images, weight, results, taps):
+            loops.require_finite(schedule, weight)  # padding times infinity would be NaN
+            col2im.convolution(schedule, images, weight, windows, epilogue, is_transposed=False)
             return
         is_thin = groups == 1 and inputs < 8 and not is_pointwise(windows) and not is_low_precision
         if is_thin and estimate(results[-1]) >= 24:
@@ -124,8 +132,11 @@ def transposed(
     """Do what `Convolution` does, with each window placed in the result rather than the input.
 
     The results that lie a stride apart meet the same taps, so each such phase is a plain
-    convolution with those taps reversed. An axis has no dilation or no stride.
+    convolution with those taps reversed. Where that is slow or impossible, col2im does it.
     """
+    if not _phases_pay(schedule, images, weight, windows, epilogue.shape[:-1]):
+        col2im.convolution(schedule, images, weight, windows, epilogue, is_transposed=True)
+        return
     images, last = schedule.with_dense_rows(images), windows[-1]
     if any(map(_may_read_padding, windows, images.shape[1:], epilogue.shape[1:])):
         loops.require_finite(schedule, weight)  # the transpose itself has no such terms
@@ -155,6 +166,20 @@ def transposed(
             schedule.elementwise(part.given(Fill(0, images.dtype)))
         else:
             Convolution(schedule, images, taps, tuple(inner))(part)
+
+
+def _phases_pay(
+    schedule: Schedule, images: View, weight: View, windows: Sequence[Window], results: Shape
+) -> bool:
+    for window in windows:
+        if not isinstance(window.before, int) or 1 not in (window.stride, window.dilation):
+            return False
+    taps = math.prod(ceil_divide(known(window.size), window.stride) for window in windows)
+    if taps * known(weight.shape[-2]) * weight.dtype.itemsize > MAX_WINDOW_BYTES:
+        return False
+    if math.prod(window.stride for window in windows) > _MAX_PHASES:
+        return False
+    return not col2im.pays(schedule.target, images, weight, results, taps)
 
 
 def _may_read_padding(window: Window, length: sizes.Size, count: sizes.Size) -> bool:
