@@ -7,6 +7,7 @@ import piragua as p
 from piragua._src.compiler.bound import Bound
 from piragua._src.dispatch import cache, dispatcher
 from piragua._src.dispatch.state import using
+from piragua._src.ops.nn.alignment import with_scaled_gradient
 
 CALLS = [
     lambda x, y: x + y,
@@ -48,6 +49,13 @@ def test_a_repeat_gives_the_values_and_gradients_of_a_first_call(call, monkeypat
         patch.delattr(dispatcher, "apply")
         result = call(*inputs)
     np.testing.assert_equal(outcome(result, *inputs), first)
+
+
+def test_a_repeated_view_tapes_its_other_operands():
+    for seed in range(4):
+        x, factor = operands(seed)
+        with_scaled_gradient(x, factor).sum().backward()
+        np.testing.assert_array_equal(x.grad.numpy(), factor.numpy())
 
 
 def test_a_float_operand_is_an_argument_of_one_thunk():

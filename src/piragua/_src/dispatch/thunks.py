@@ -18,7 +18,7 @@ from piragua._src.dispatch import keepers, tape
 from piragua._src.dispatch.dispatcher import QUIET, Prepared
 from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state
-from piragua._src.dispatch.tensor import Tensor, serials
+from piragua._src.dispatch.tensor import Tensor, serials, wrap
 
 # It takes a call's positional arguments, and gives None if this call needs the dispatcher.
 Thunk: TypeAlias = "Callable[..., Tensor | None]"
@@ -40,6 +40,7 @@ _GLOBALS = {
     "serials": serials,
     "state": state,
     "tidy": keepers.tidy,
+    "wrap": wrap,
 }
 
 
@@ -192,7 +193,11 @@ def _result(form: _Form) -> Iterator[str]:
 def _node(form: _Form) -> Iterator[str]:
     """Do what `OpNode.__init__` does."""
     if form.is_view:
-        yield f"OpNode(call, (arg{form.sources[0].position},), (result,), metas)"
+        operands = [
+            f"arg{position}" if kind == "tensor" else f"wrap(array{n}, meta{n})"
+            for n, (kind, position) in enumerate(form.sources)
+        ]
+        yield f"OpNode(call, ({', '.join(operands)},), (result,), metas)"
         return
     needed = sorted({number for edge in form.edges for number in edge.needs})
     for n, (kind, position) in enumerate(form.sources):
