@@ -2,6 +2,7 @@ import numpy as np
 import scipy.ndimage
 from PIL import Image
 
+from piragua._src.ops.nn import blending
 from piragua.nn import functional
 from tests.ops.cases.convolution import in_any_format
 from tests.ops.cases.pooling import adaptive_avg_pool
@@ -123,7 +124,35 @@ def fold(x, size, *options):
 
 IMAGE = ones((1, 4, 3, 3))
 
+
+def tap_matrices(index, weight, length):
+    """Return the share that each row of a table has in each point."""
+    return ((index[..., None] == np.arange(length)) * weight[..., None]).sum(0)
+
+
+TAPS = np.array([[[0, 3, -1], [2, 2, 4]], [[1, 3, 0], [-5, 0, 1]]])
 CASES = [
+    OpCase(
+        blending.blended_rows,
+        lambda table, index, weight: tap_matrices(index, weight, 4) @ table,
+        [Call(normal(2, 4, 5), TAPS, normal(2, 2, 3))],
+        [Raises(ValueError, "weight must", ones((2, 4, 5)), TAPS, ones((2, 2, 4)))],
+        dtypes=["float32"],
+    ),
+    OpCase(
+        blending.spread_rows,
+        lambda points, index, weight, length: tap_matrices(index, weight, length).mT @ points,
+        [Call(normal(2, 3, 5), TAPS, normal(2, 2, 3), 4)],
+        dtypes=["float32"],
+    ),
+    OpCase(
+        blending.row_products,
+        lambda table, index, points: ((index[..., None] == np.arange(4)) * (points @ table.mT)).sum(
+            -1
+        ),
+        [Call(normal(2, 4, 5), TAPS, normal(2, 3, 5))],
+        dtypes=["float32"],
+    ),
     OpCase(
         functional.interpolate,
         interpolate,

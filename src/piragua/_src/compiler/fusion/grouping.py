@@ -110,7 +110,8 @@ class Grouping:
             for block in op.blocks:
                 Grouping(block, self._analysis).run()
         if order is not None:
-            self._analysis.layouts.assign(op.result, order)
+            for result in op.results:
+                self._analysis.layouts.assign(result, order)
         else:
             self._analysis.layouts.propagate(op)
         self._ops.append(op)

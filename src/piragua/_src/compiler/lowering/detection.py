@@ -1,4 +1,4 @@
-"""Rules for the primitives of detection."""
+"""Rules for the primitives of detection: suppression, pooling under boxes, and blended rows."""
 
 from __future__ import annotations
 
@@ -6,15 +6,25 @@ from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.core.dtypes import float32, float64
-from piragua._src.ir.program import Operation
-from piragua._src.kernels.cpu import suppression
+from piragua._src.ir.program import Operation, Value
+from piragua._src.kernels.cpu import blending, regions, suppression
 from piragua._src.kernels.views import View
 from piragua._src.ops.detection import greedy
+from piragua._src.ops.detection.regions import (
+    MAX_SAMPLES,
+    aligned_regions,
+    region_peaks,
+    spread_regions,
+)
+from piragua._src.ops.nn.blending import blended_rows, row_products, spread_rows
+
+_NATIVE_FLOATS = float32, float64
+_CHANNELS_LAST = 0, 2, 3, 1
 
 
 def _has_native_boxes(op: Operation) -> bool:
     boxes = op.operands[1]
-    return boxes is None or boxes.meta.dtype in (float32, float64)
+    return boxes is None or boxes.meta.dtype in _NATIVE_FLOATS
 
 
 @CPU.rule(greedy.survivors, when=_has_native_boxes)
@@ -30,4 +40,76 @@ def _decays(context: LoweringContext, op: Operation) -> View:
     order, boxes = map(context.view, op.operands)
     result = context.allocate(op.result, c_order(op.result))
     suppression.decays(context.schedule, order, boxes, *op.attrs.values(), result)
+    return result
+
+
+def _can_pool(op: Operation) -> bool:
+    x, boxes, counts = (operand.meta.dtype for operand in op.operands)
+    is_bounded = op.attrs.get("sampling_ratio", 0) <= MAX_SAMPLES
+    return x in _NATIVE_FLOATS and boxes in _NATIVE_FLOATS and counts.kind == "i" and is_bounded
+
+
+def _pooling_operands(context: LoweringContext, op: Operation) -> tuple[View, View, View]:
+    x, boxes, counts = map(context.view, op.operands)
+    return x.transposed(_CHANNELS_LAST), boxes, counts
+
+
+def _sampling(op: Operation) -> regions.Sampling:
+    return regions.Sampling(*(op.attrs[x] for x in ("spatial_scale", "sampling_ratio", "aligned")))
+
+
+def _new_images(context: LoweringContext, value: Value) -> View:
+    """Give a result memory in which its channels are dense, and return that as channels-last."""
+    context.views[value] = View.new(value.meta.dtype, value.meta.shape, _CHANNELS_LAST)
+    return context.views[value].transposed(_CHANNELS_LAST)
+
+
+@CPU.rule(aligned_regions, when=_can_pool, order=lambda op: _CHANNELS_LAST)
+def _align(context: LoweringContext, op: Operation) -> View:
+    result = context.allocate(op.result, _CHANNELS_LAST)
+    cells = result.transposed(_CHANNELS_LAST)
+    regions.align(context.schedule, *_pooling_operands(context, op), _sampling(op), cells)
+    return result
+
+
+@CPU.rule(spread_regions, when=_can_pool, order=lambda op: _CHANNELS_LAST)
+def _spread_regions(context: LoweringContext, op: Operation) -> None:
+    images = _new_images(context, op.result)
+    regions.spread(context.schedule, *_pooling_operands(context, op), _sampling(op), images)
+
+
+@CPU.rule(region_peaks, when=_can_pool, order=lambda op: _CHANNELS_LAST)
+def _region_peaks(context: LoweringContext, op: Operation) -> None:
+    values, places = (_new_images(context, result) for result in op.results)
+    operands = _pooling_operands(context, op)
+    regions.peaks(context.schedule, *operands, op.attrs["spatial_scale"], (values, places))
+
+
+def _can_blend(op: Operation) -> bool:
+    taps = op.operands[1].meta.shape[0]
+    is_unrolled = isinstance(taps, int) and taps <= blending.MAX_TAPS
+    return is_unrolled and op.result.meta.dtype in _NATIVE_FLOATS
+
+
+@CPU.rule(blended_rows, when=_can_blend)
+def _blend(context: LoweringContext, op: Operation) -> View:
+    table, index, weight = map(context.view, op.operands)
+    result = View.new(table.dtype, op.result.meta.shape)
+    blending.blend(context.schedule, table, index, weight, result)
+    return result
+
+
+@CPU.rule(spread_rows, when=_can_blend)
+def _spread_rows(context: LoweringContext, op: Operation) -> View:
+    points, index, weight = map(context.view, op.operands)
+    result = View.new(points.dtype, op.result.meta.shape)
+    blending.spread(context.schedule, points, index, weight, result)
+    return result
+
+
+@CPU.rule(row_products, when=_can_blend)
+def _row_products(context: LoweringContext, op: Operation) -> View:
+    table, index, points = map(context.view, op.operands)
+    result = context.allocate(op.result, c_order(op.result))
+    blending.products(context.schedule, table, index, points, result)
     return result

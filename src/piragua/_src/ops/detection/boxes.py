@@ -13,7 +13,9 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops import comparison
+from piragua._src.ops.arithmetic import divide, multiply
 from piragua._src.ops.basic import as_type, expand, from_data, full, meta_of, reshape
 from piragua._src.ops.checks import provided
 from piragua._src.ops.exponential import exp, log
@@ -134,18 +136,46 @@ def box_coder(
     else:
         variance = from_data([1] * 4 if prior_box_var is None else prior_box_var, target.dtype)
         check_shape("box_coder: prior_box_var", variance.meta, (4,))
-    margin, is_encoding = int(not box_normalized), code_type == "encode_center_size"
-    if axis == 1 and not is_encoding:
-        prior_box, variance = unsqueeze(prior_box, -2), unsqueeze(variance, -2)
-    low, high = halves(prior_box)
-    sides = high - low + margin
-    centre = low + sides / 2
-    if is_encoding:
+    margin = int(not box_normalized)
+    if code_type == "encode_center_size":
         check_shape("box_coder: target_box", target, (None, 4))
-        low, high = halves(unsqueeze(target_box, 1))
-        offsets = ((low + high) / 2 - centre) / sides, log(abs((high - low + margin) / sides))
-        return concat(offsets, 2) / variance
+        return _encoded(prior_box, variance, target_box, margin)
     check_shape("box_coder: target_box", target, (count, None, 4) if axis else (None, count, 4))
-    shift, growth = halves(target_box * variance)
-    centre, half = centre + shift * sides, exp(growth) * sides / 2
-    return concat([centre - half, centre + half - margin], 2)
+    if axis == 1:
+        prior_box, variance = unsqueeze(prior_box, -2), unsqueeze(variance, -2)
+    return _decoded(prior_box, variance, target_box, margin)
+
+
+def _columns(x: Tensor) -> list[Tensor]:
+    """Return each of a box's four numbers alone, so that loops over them run along the boxes."""
+    return [slice_axis(x, x.ndim - 1, n, n + 1) for n in range(4)]
+
+
+def _spans(boxes: Tensor, margin: int) -> list[tuple[Tensor, Tensor]]:
+    """Return the centre and the side of boxes along x, and along y."""
+    left, top, right, bottom = _columns(boxes)
+    width, height = right - left + margin, bottom - top + margin
+    return [(left + width / 2, width), (top + height / 2, height)]
+
+
+@fused(least=1 << 11)  # the result can be far larger than either operand
+def _encoded(priors: Tensor, variance: Tensor, boxes: Tensor, margin: int) -> Tensor:
+    corners, shifts, growths = _columns(unsqueeze(boxes, 1)), [], []
+    for (centre, side), low, high in zip(
+        _spans(priors, margin), corners, corners[2:], strict=False
+    ):
+        shifts.append(((low + high) / 2 - centre) / side)
+        growths.append(log(abs((high - low + margin) / side)))
+    return concat(list(map(divide, shifts + growths, _columns(variance))), 2)
+
+
+@fused(least=1 << 11)
+def _decoded(priors: Tensor, variance: Tensor, offsets: Tensor, margin: int) -> Tensor:
+    moves, lows, highs = list(map(multiply, _columns(offsets), _columns(variance))), [], []
+    for (centre, side), shift, growth in zip(
+        _spans(priors, margin), moves, moves[2:], strict=False
+    ):
+        moved, half = centre + shift * side, exp(growth) * side / 2
+        lows.append(moved - half)
+        highs.append(moved + half - margin)
+    return concat(lows + highs, 2)

@@ -12,10 +12,11 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tag, Tensor, op, public
-from piragua._src.ops.basic import as_type, detach, meta_of, reshape
+from piragua._src.dispatch.fusing import fused
+from piragua._src.ops.basic import as_type, detach, meta_of, reshape, transpose
 from piragua._src.ops.comparison import clip, maximum, minimum, where
 from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
-from piragua._src.ops.gather import gather_at, positions
+from piragua._src.ops.gather import gather_at, positions, summed_at
 from piragua._src.ops.joining import unbind
 from piragua._src.ops.nn.padding import pad_axis
 from piragua._src.ops.nn.spatial import check_option, per_axis
@@ -64,15 +65,19 @@ def spread_regions(
     aligned: bool,
 ) -> Meta:
     """The transpose of `aligned_regions`: add the cells `x` into images of `shape`."""
-    return Meta(shape, x.dtype)
+    check_shape("x", x, (None,) * 4)
+    check_shape("boxes", boxes, (x.shape[0], 4))
+    result = Meta(shape, x.dtype)
+    check_shape("the result", result, (None, x.shape[1], None, None))
+    return result
 
 
-_MAX_SAMPLES = 1 << 16  # in a cell, along one axis
+MAX_SAMPLES = 1 << 16  # in a cell, along one axis
 
 
 def _cell_weights(start: Any, extent: Any, cells: int, samples: int, length: int) -> Array:
     """Return the share that each position of an axis has in each cell."""
-    if not abs(extent) < _MAX_SAMPLES * cells or samples > _MAX_SAMPLES:
+    if not abs(extent) < MAX_SAMPLES * cells or samples > MAX_SAMPLES:
         raise ValueError(f"roi_align: cannot sample a box with a side of {extent}")
     samples = samples if samples > 0 else max(math.ceil(extent / cells), 0)
     cell = np.repeat(np.arange(cells), samples)
@@ -144,8 +149,12 @@ def roi_align(
 ) -> Tensor:
     """Return each box as a grid of means of bilinear samples. Only `x` gets a gradient."""
     grid = per_axis("output_size", output_size, 2)
-    options = spatial_scale, sampling_ratio, aligned
-    return aligned_regions(x, detach(boxes), boxes_num, *grid, *options)
+    return _roi_align(x, detach(boxes), boxes_num, *grid, spatial_scale, sampling_ratio, aligned)
+
+
+@fused()
+def _roi_align(x: Tensor, boxes: Tensor, boxes_num: Tensor, *options: Any) -> Tensor:
+    return aligned_regions(x, boxes, boxes_num, *options)
 
 
 @op(name="pd_op.roi_pool", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
@@ -191,17 +200,34 @@ def _(
     return peaks, places
 
 
+@region_peaks.vjp("x")
+def _(
+    grad: tuple[Tensor, Tensor],
+    out: tuple[Tensor, Tensor],
+    x_meta: Meta,
+    boxes: Tensor,
+    boxes_num: Tensor,
+) -> Tensor:
+    (batch, channels, height, width), places = x_meta.shape, transpose(out[1], (0, 2, 3, 1))
+    image = reshape(image_of_each(boxes_num, boxes), (boxes.meta.shape[0], 1, 1, 1))
+    index = (image * (height * width) + maximum(places, 0)) * channels + positions(channels)
+    terms = where(places < 0, 0, transpose(grad[0], (0, 2, 3, 1)))
+    pixels = summed_at((x_meta.numel,), [index], terms)
+    return transpose(reshape(pixels, (batch, height, width, channels)), (0, 3, 1, 2))
+
+
 @public
 def roi_pool(
     x: Tensor, boxes: Tensor, boxes_num: Tensor, output_size: Any, spatial_scale: float = 1.0
 ) -> Tensor:
     """Return each box as a grid of the largest values of its cells; an empty cell gives 0."""
     grid = per_axis("output_size", output_size, 2)
-    places = region_peaks(detach(x), detach(boxes), boxes_num, *grid, spatial_scale)[1]
-    batch, channels, height, width = x.meta.shape
-    image = reshape(image_of_each(boxes_num, boxes), (boxes.meta.shape[0], 1, 1, 1))
-    index = [image, positions(channels, 2), maximum(places, 0)]
-    return where(places < 0, 0, gather_at(reshape(x, (batch, channels, height * width)), index, 0))
+    return _roi_pool(x, detach(boxes), boxes_num, *grid, spatial_scale)
+
+
+@fused()
+def _roi_pool(x: Tensor, boxes: Tensor, boxes_num: Tensor, *options: Any) -> Tensor:
+    return region_peaks(x, boxes, boxes_num, *options)[0]
 
 
 def _cell_bounds(start: Tensor, end: Tensor, cells: int, length: Size) -> list[Tensor]:
@@ -217,7 +243,13 @@ def psroi_pool(
     x: Tensor, boxes: Tensor, boxes_num: Tensor, output_size: Any, spatial_scale: float = 1.0
 ) -> Tensor:
     """Return each box as a grid of means, where every cell reads channels of its own."""
-    rows, columns = per_axis("output_size", output_size, 2)
+    return _psroi_pool(x, boxes, boxes_num, *per_axis("output_size", output_size, 2), spatial_scale)
+
+
+@fused()
+def _psroi_pool(
+    x: Tensor, boxes: Tensor, boxes_num: Tensor, rows: int, columns: int, spatial_scale: float
+) -> Tensor:
     pooled = _pooled(
         meta_of(x, "psroi_pool: x"), meta_of(boxes, "psroi_pool: boxes"), rows, columns
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Array, Tensor, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, detach, from_data, full, meta_of, reshape, transpose
 from piragua._src.ops.comparison import clip, maximum, minimum, where
 from piragua._src.ops.detection.boxes import cells, check_shape, halves, pair
@@ -56,6 +57,23 @@ def yolo_box(
     iou_aware_factor: float = 0.5,
 ) -> tuple[Tensor, ...]:
     """Return the corners and class scores of each box; zeros for those below `conf_thresh`."""
+    first = tuple(anchors), class_num, conf_thresh, downsample_ratio, clip_bbox
+    return _yolo_box(x, img_size, *first, scale_x_y, iou_aware, iou_aware_factor)
+
+
+@fused(least=1 << 12)  # it is some forty ops
+def _yolo_box(
+    x: Tensor,
+    img_size: Tensor,
+    anchors: Sequence[int],
+    class_num: int,
+    conf_thresh: float,
+    downsample_ratio: int,
+    clip_bbox: bool,
+    scale_x_y: float,
+    iou_aware: bool,
+    iou_aware_factor: float,
+) -> tuple[Tensor, ...]:
     count = len(_sides(anchors))
     fields = _fields(x, count, class_num, count * iou_aware)
     batch, _, height, width = x.meta.shape
@@ -117,6 +135,24 @@ def yolo_loss(
 
     `gt_box` holds centres and sides as shares of the image; a box without area is padding.
     """
+    head = tuple(anchors), tuple(anchor_mask), class_num, ignore_thresh, downsample_ratio
+    return _yolo_loss(x, gt_box, gt_label, gt_score, *head, use_label_smooth, scale_x_y)
+
+
+@fused(least=1 << 12)  # it is some two hundred ops
+def _yolo_loss(
+    x: Tensor,
+    gt_box: Tensor,
+    gt_label: Tensor,
+    gt_score: Tensor | None,
+    anchors: Sequence[int],
+    anchor_mask: Sequence[int],
+    class_num: int,
+    ignore_thresh: float,
+    downsample_ratio: int,
+    use_label_smooth: bool,
+    scale_x_y: float,
+) -> Tensor:
     table, mask = _sides(anchors), list(anchor_mask)
     if not all(0 <= number < len(table) for number in mask):
         raise ValueError(f"yolo_loss: anchor_mask must pick among {len(table)} anchors, not {mask}")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
@@ -14,13 +13,15 @@ from piragua._src.core.meta import may_match
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Sizes, Tensor, public
 from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, cast, detach, expand, full, meta_of, reshape
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.creation import iota
-from piragua._src.ops.gather import gather_slices, take_along
+from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.joining import stack, unbind
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import spatial
+from piragua._src.ops.nn.blending import blended_rows
 from piragua._src.ops.nn.resize import cubic_pieces
 from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.rounding import floor, round
@@ -75,18 +76,47 @@ def _position(coordinate: Tensor, length: Size, padding_mode: str, align_corners
     return position if padding_mode == "zeros" else _clamped(position, length)
 
 
-def _neighbours(position: Tensor, length: Size, mode: str) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """Return the index, the weight and whether it is inside, for each element that is read."""
+class Neighbour(NamedTuple):
+    """For each point, an element that it reads along one axis."""
+
+    place: Tensor
+    weight: Tensor
+    is_inside: Tensor
+
+    @classmethod
+    def of(cls, cell: Tensor, weight: Tensor, is_inside: Tensor) -> Neighbour:
+        """Return the elements at the whole floats `cell`. Those outside have no weight."""
+        place = cast(where(is_inside, cell, 0), dtypes.int32)  # which vectors convert to
+        return cls(cast(place, dtypes.int64), where(is_inside, weight, 0), is_inside)
+
+
+def corners(axes: Sequence[Sequence[Neighbour]], lengths: Sizes) -> list[Neighbour]:
+    """Return each combination of one neighbour for every axis, with its flat place in `lengths`."""
+    found = []
+    for (place, weight, is_inside), *others in itertools.product(*axes):
+        for other, length in zip(others, lengths[1:], strict=True):
+            place, weight = place * length + other.place, weight * other.weight
+            is_inside = is_inside & other.is_inside
+        found.append(Neighbour(place, weight, is_inside))
+    return found
+
+
+def sampled(table: Tensor, taps: Sequence[Neighbour]) -> Tensor:
+    """Return [image, point, channel], of a table [image, place, channel] and each point's taps."""
+    shape = taps[0].place.meta.shape
+    shape = len(taps), shape[0], sizes.product(shape[1:])
+    index = stack([where(tap.is_inside, tap.place, -1) for tap in taps])
+    weight = stack([as_type(tap.weight, table.dtype) for tap in taps])
+    return blended_rows(table, reshape(index, shape), reshape(weight, shape))
+
+
+def _neighbours(position: Tensor, length: Size, mode: str) -> list[Neighbour]:
     if mode == "nearest":
         cells = [(round(detach(position)), full((), 1, position.dtype))]
     else:
         lower = floor(detach(position))
         cells = [(lower, 1 - (position - lower)), (lower + 1, position - lower)]
-    found = []
-    for cell, weight in cells:
-        inside = (cell >= 0) & (cell < length)
-        found.append((cast(where(inside, cell, 0), dtypes.int64), where(inside, weight, 0), inside))
-    return found
+    return [Neighbour.of(cell, weight, (cell >= 0) & (cell < length)) for cell, weight in cells]
 
 
 @public
@@ -105,6 +135,13 @@ def grid_sample(
         raise ValueError(f'grid_sample: mode must be "bilinear" or "nearest", not {mode!r:.40}')
     if padding_mode not in (modes := ("zeros", "border", "reflection")):
         raise ValueError(f"grid_sample: padding_mode must be in {modes}, not {padding_mode!r:.40}")
+    return _grid_sample(x, grid, mode, padding_mode, bool(align_corners))
+
+
+@fused(least=1 << 11)  # it is some sixty ops
+def _grid_sample(
+    x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool
+) -> Tensor:
     dtype, rank = _computed_in(x, "grid_sample: x"), 3 if x.ndim > 4 else 2
     batch, channels, lengths = spatial.split_shape(x.meta, rank, False)
     spatial.check_option("grid_sample: the size of x", lengths, rank)
@@ -115,19 +152,15 @@ def grid_sample(
         raise ValueError(
             f"grid_sample: grid {found}: it needs the same batch and {rank} coordinates"
         )
-    points = reshape(as_type(grid, dtype), (batch, 1, sizes.product(counts), rank))
+    points = reshape(as_type(grid, dtype), (batch, sizes.product(counts), rank))
     axes = [
         _neighbours(_position(coordinate, length, padding_mode, align_corners), length, mode)
-        for coordinate, length in zip(unbind(points, 3)[::-1], lengths, strict=True)
+        for coordinate, length in zip(unbind(points, 2)[::-1], lengths, strict=True)
     ]
-    flat = reshape(as_type(x, dtype), (batch, channels, sizes.product(lengths)))
-    terms = []
-    for (place, weight, inside), *others in itertools.product(*axes):
-        for (index, factor, is_in), length in zip(others, lengths[1:], strict=True):
-            place, weight, inside = place * length + index, weight * factor, inside & is_in
-        terms.append(where(inside, take_along(flat, place, 2), 0) * weight)
-    total = functools.reduce(operator.add, terms)
-    return as_type(reshape(total, (batch, channels, *counts)), x.dtype)
+    pixels = spatial.from_channels_first(as_type(x, dtype), True)
+    table = reshape(pixels, (batch, sizes.product(lengths), channels))
+    result = reshape(sampled(table, corners(axes, lengths)), (batch, *counts, channels))
+    return as_type(spatial.to_channels_first(result, True), x.dtype)
 
 
 def _kernel_weights(distance: Tensor, mode: str, slope: float) -> Tensor:

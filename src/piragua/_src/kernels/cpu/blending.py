@@ -1,0 +1,119 @@
+"""Kernels for the ops of `ops/nn/blending.py`. Their vectors lie along the channels."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+
+from piragua._src.codegen import language
+from piragua._src.codegen.flow import loop, spans, vectors, when
+from piragua._src.codegen.language import Expr, Index, across, constant, fma, known, where
+from piragua._src.codegen.memory import Lanes, Local, Pointer
+from piragua._src.core import sizes
+from piragua._src.core.dtypes import int64
+from piragua._src.core.sizes import Size, ceil_divide
+from piragua._src.kernels.schedule import Schedule, Work
+from piragua._src.kernels.views import MemRef, View
+
+MAX_TAPS = 16  # the code has a copy of its loop's body for each
+
+
+def channels_of(view: MemRef) -> Iterator[tuple[Index, Lanes]]:
+    """Generate a loop over the vectors of the last axis. Few channels get a narrow one."""
+    count, width = view.shape[-1], language.current().target.lanes(view.dtype)
+    if isinstance(count, int):
+        width = min(width, 1 << (count - 1).bit_length())
+    return vectors(count, width)
+
+
+def _cycles(schedule: Schedule, table: View, index: View) -> Size:
+    count = ceil_divide(table.shape[2], schedule.target.lanes(table.dtype))
+    return sizes.product(index.shape) * (4 + 2 * count)
+
+
+def _points(work: Work, index: MemRef) -> Iterator[tuple[Index, Index]]:
+    for image, first, last in spans(work.start, work.stop, index.shape[2]):
+        yield from ((image, point) for point in loop(first, last))
+
+
+def _taps(table: MemRef, index: MemRef, image: Index, point: Index) -> list[tuple[Pointer, Expr]]:
+    """Return for each tap a row that may be read, and whether it is the tap's own."""
+    found = []
+    for tap in range(known(index.shape[0])):
+        row = index.at(tap, image, point).load().astype(int64)
+        is_inside = (row >= 0) & (row < table.shape[1])
+        found.append((table.at(image, where(is_inside, row, 0)), is_inside))
+    return found
+
+
+def blend(schedule: Schedule, table: View, index: View, weight: View, result: View) -> None:
+    """Write what `blended_rows` gives to `result`, whose rows are dense."""
+    table, units = schedule.with_dense_rows(table), sizes.product(index.shape[1:])
+    cycles = _cycles(schedule, table, index)
+    schedule.launch(_blend, table, index, weight, result, units=units, cycles=cycles)
+
+
+def _blend(work: Work, table: MemRef, index: MemRef, weight: MemRef, result: MemRef) -> None:
+    for image, point in _points(work, index):
+        taps = _taps(table, index, image, point)
+        weights = [weight.at(tap, image, point).load() for tap in range(len(taps))]
+        for channel, lanes in channels_of(table):
+            terms = (
+                where(is_inside, (row + channel).load(lanes) * factor, 0)
+                for (row, is_inside), factor in zip(taps, weights, strict=True)
+            )
+            total = functools.reduce(operator.add, terms)
+            result.at(image, point, channel).store(total, lanes)
+
+
+def products(schedule: Schedule, table: View, index: View, points: View, result: View) -> None:
+    """Write what `row_products` gives."""
+    table, points = map(schedule.with_dense_rows, (table, points))
+    units, cycles = sizes.product(index.shape[1:]), _cycles(schedule, table, index)
+    schedule.launch(_row_products, table, index, points, result, units=units, cycles=cycles)
+
+
+def _row_products(work: Work, table: MemRef, index: MemRef, points: MemRef, result: MemRef) -> None:
+    width = language.current().target.lanes(table.dtype)
+    for image, point in _points(work, index):
+        taps = _taps(table, index, image, point)
+        totals = [Local(constant(0, table.dtype, width)) for _ in taps]
+        for channel, lanes in vectors(table.shape[2], width):
+            value = points.at(image, point, channel).load(lanes)
+            for (row, _), total in zip(taps, totals, strict=True):
+                total.value = fma((row + channel).load(lanes), value, total.value)
+        for tap, ((_, is_inside), total) in enumerate(zip(taps, totals, strict=True)):
+            product = where(is_inside, across(total.value, operator.add), 0)
+            result.at(tap, image, point).store(product)
+
+
+def spread(schedule: Schedule, points: View, index: View, weight: View, result: View) -> None:
+    """Write what `spread_rows` gives to `result`, whose rows are dense.
+
+    A unit owns some rows of an image, and goes through all of its taps. So each row gets its terms
+    in one order, however the work is cut.
+    """
+    arguments = schedule.with_dense_rows(points), index, weight, result, schedule.threads
+    units = result.shape[0] * schedule.threads
+    cycles = _cycles(schedule, result, index) + sizes.product(result.shape) // 8
+    schedule.launch(_spread_rows, *arguments, units=units, cycles=cycles)
+
+
+def _spread_rows(
+    work: Work, points: MemRef, index: MemRef, weight: MemRef, result: MemRef, parts: int
+) -> None:
+    for image, *owned in spans(work.start, work.stop, parts):
+        first, last = (result.shape[1] * part // parts for part in owned)
+        for row in loop(first, last):
+            for channel, lanes in channels_of(result):
+                result.at(image, row, channel).store(0, lanes)
+        for point in loop(0, index.shape[2]):
+            for tap in range(known(index.shape[0])):
+                row = index.at(tap, image, point).load().astype(int64)
+                with when((row >= first) & (row < last)):
+                    factor = weight.at(tap, image, point).load()
+                    for channel, lanes in channels_of(result):
+                        target = result.at(image, row, channel)
+                        value = points.at(image, point, channel).load(lanes)
+                        target.store(fma(value, factor, target.load(lanes)), lanes)
