@@ -7,7 +7,15 @@ from collections.abc import Mapping, Sequence
 
 from piragua._src.compiler.fusion import fuse
 from piragua._src.compiler.fusion.operation import Order, is_fusible
-from piragua._src.compiler.lowering import detection, images, matmuls, ragged, regions, simple
+from piragua._src.compiler.lowering import (
+    detection,
+    images,
+    matmuls,
+    ragged,
+    recurrences,
+    regions,
+    simple,
+)
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.fused import is_quick
 from piragua._src.compiler.lowering.rules import CPU, LoweringRules
@@ -30,6 +38,7 @@ __all__ = [
     "lower",
     "matmuls",
     "ragged",
+    "recurrences",
     "simple",
 ]
 

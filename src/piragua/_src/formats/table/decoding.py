@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.control import loop
+from piragua._src.control.sequences import best_tags
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.forms import reads
 from piragua._src.formats.kinds import I32, Bool
 from piragua._src.formats.rows import legacy, slot
-from piragua._src.formats.table.recurrent import best_tags
 from piragua._src.ops import arrays, beams
 from piragua._src.ops.basic import as_type, full, reshape, transpose
 from piragua._src.ops.comparison import where

@@ -12,8 +12,8 @@ from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import FORMS, reads
 from piragua._src.formats.kinds import F32, I32, Bool, I32s, Text
 from piragua._src.formats.rows import ROWS, attr, legacy, slot, slots, together
+from piragua._src.formats.table import recurrent  # noqa: F401  # its rows are built on here
 from piragua._src.formats.table.anchors import with_lod_of
-from piragua._src.formats.table.recurrent import activation_named
 from piragua._src.formats.table.shapes import as_matrix
 from piragua._src.ops import sequences
 from piragua._src.ops.basic import full, reshape, transpose
@@ -26,6 +26,7 @@ from piragua._src.ops.nn.activation import relu
 from piragua._src.ops.nn.attention import scaled_dot_product_attention
 from piragua._src.ops.nn.embedding import embedding
 from piragua._src.ops.nn.normalization import layer_norm_op
+from piragua._src.ops.nn.sequence_cells import activated
 from piragua._src.ops.nn.softmax import softmax_op
 from piragua._src.ops.slicing import concat, strided_slice
 
@@ -45,7 +46,7 @@ def _fc(
     if padding_weights:
         w = strided_slice(w, (0, 1), (0, 0), (-_WEIGHT_PADDING,) * 2, (1, 1))
     y = matmul(as_matrix(input, axis=in_num_col_dims), w)
-    y = activation_named(activation_type)(y if bias is None else y + reshape(bias, (-1,)))
+    y = activated(y if bias is None else y + reshape(bias, (-1,)), activation_type)
     return with_lod_of(reshape(y, (*input.meta.shape[:in_num_col_dims], w.meta.shape[1])), input)
 
 
@@ -145,7 +146,7 @@ def _masked_softmax(x: Tensor, mask: Tensor) -> Tensor:
 def _gemm_epilogue(
     x: Tensor, y: Tensor, bias: Tensor, *, trans_x: Bool, trans_y: Bool, activation: Text
 ) -> Tensor:
-    return activation_named(activation)(matmul(x, y, trans_x, trans_y) + bias)
+    return activated(matmul(x, y, trans_x, trans_y) + bias, activation)
 
 
 def _binary_and_unary(
@@ -157,7 +158,7 @@ def _binary_and_unary(
     if binary not in ("elementwise_add", "elementwise_mul"):
         raise NotImplementedError(f"no support for {binary!r:.40} in a fused op")
     combine = functools.partial(ROWS[binary].form.function, axis=axis)
-    act = (lambda v: v * scale) if unary == "scale" else activation_named(unary)
+    act = (lambda v: v * scale) if unary == "scale" else functools.partial(activated, name=unary)
     return combine(x, act(y)) if is_outer else act(combine(x, y))
 
 

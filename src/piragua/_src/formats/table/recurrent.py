@@ -1,50 +1,33 @@
-"""Recurrent layers and CRF decoding, as loops over time."""
+"""Recurrent layers and CRF decoding."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from piragua._src.control.recurrent import run_cells
-from piragua._src.control.scan import scan
+from piragua._src.control.sequences import (
+    best_tags,
+    gru_step,
+    ragged_gru,
+    ragged_lstm,
+    ragged_viterbi,
+)
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import reads
+from piragua._src.formats.forms import OWN_PREFIX, own, reads, same
 from piragua._src.formats.kinds import F32, I32, Bool, Text
 from piragua._src.formats.rows import legacy, slot, slots
-from piragua._src.ops import sequences
-from piragua._src.ops.basic import as_type, full, reshape, transpose
-from piragua._src.ops.comparison import maximum, minimum, where
+from piragua._src.ops.basic import as_type, reshape, transpose
 from piragua._src.ops.exponential import sigmoid
-from piragua._src.ops.gather import positions, take_along
+from piragua._src.ops.gather import positions
 from piragua._src.ops.lod import levels_of, with_lod
-from piragua._src.ops.matmul import matmul
-from piragua._src.ops.nn.activation import gelu, relu
 from piragua._src.ops.nn.cells import Cell, gates
-from piragua._src.ops.reduction import amax
-from piragua._src.ops.search import argmax
-from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.trigonometry import tanh
 
 _MAX_LAYERS = 1024
-_ACTIVATIONS: dict[str, Any] = {
-    "sigmoid": sigmoid,
-    "tanh": tanh,
-    "relu": relu,
-    "gelu": gelu,
-    **dict.fromkeys(("identity", "none", ""), lambda x: x),
-}
-
-
-def activation_named(name: str) -> Any:
-    """Return the function that an attribute names."""
-    if name not in _ACTIVATIONS:
-        raise NotImplementedError(f"no support for the activation {name!r:.40} inside another op")
-    return _ACTIVATIONS[name]
-
 
 # The `rnn` op of Paddle 2 and 3, on a padded batch.
 
@@ -128,48 +111,36 @@ legacy(
 # The ops of Paddle 1, on LoD sequences.
 
 
-def _padded(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Return sequences with the axes step, batch and feature, and their lengths."""
-    padded, lengths = sequences.sequence_pad(x, full((), 0, x.dtype))
-    return transpose(padded, (1, 0, 2)), lengths
+same(
+    f"{OWN_PREFIX}ragged_gru",
+    ragged_gru,
+    *ragged_gru.operand_names,
+    activation=Text,
+    gate_activation=Text,
+    is_reverse=Bool,
+    origin_mode=Bool,
+)
+same(
+    f"{OWN_PREFIX}ragged_lstm",
+    ragged_lstm,
+    *ragged_lstm.operand_names,
+    gate_activation=Text,
+    candidate_activation=Text,
+    cell_activation=Text,
+    projection_activation=Text,
+    cell_clip=F32,
+    projection_clip=F32,
+    is_reverse=Bool,
+)
+own(ragged_viterbi)
 
 
-def _unpadded(steps: Tensor, lengths: Tensor, like: Tensor) -> Tensor:
-    rows = sequences.sequence_unpad(transpose(steps, (1, 0, 2)), lengths)
-    return with_lod(reshape(rows, (like.meta.shape[0], steps.meta.shape[2])), levels_of(like))
-
-
-def _over_sequences(
-    cell: Any, x: Tensor, widths: Sequence[Any], firsts: Sequence[Any], is_reverse: bool
-) -> Any:
-    steps, lengths = _padded(x)
-    states = [
-        full((steps.meta.shape[1], width), 0, x.dtype) if first is None else first
-        for width, first in zip(widths, firsts, strict=True)
-    ]
-    outputs, _ = scan(lambda step, old: cell(step, *old), steps, states, lengths, is_reverse)
-    return tuple(_unpadded(output, lengths, x) for output in outputs)
-
-
-def _gru_step(
-    weight: Tensor, activation: str, gate_activation: str, origin_mode: bool
-) -> Callable[[Tensor, Tensor], Any]:
-    """Return the function from an input and a state to the next state, and what led to it."""
+def _gru_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Despite its shape, the weight holds the gates' whole matrix and then the candidate's."""
     width = weight.meta.shape[0]
-    # Despite its shape, the weight holds one whole matrix after the other.
     flat, edge = reshape(weight, (-1,)), 2 * width * width
     for_gates = reshape(slice_axis(flat, 0, 0, edge), (width, 2 * width))
-    for_candidate = reshape(slice_axis(flat, 0, edge, flat.meta.numel), (width, width))
-
-    def step(x: Tensor, state: Tensor) -> Any:
-        both = slice_axis(x, 1, 0, 2 * width) + matmul(state, for_gates)
-        update, reset = gates(activation_named(gate_activation)(both), 2)
-        own = matmul(kept := reset * state, for_candidate)
-        candidate = activation_named(activation)(slice_axis(x, 1, 2 * width, 3 * width) + own)
-        start, end = (candidate, state) if origin_mode else (state, candidate)
-        return start + update * (end - start), kept, [update, reset, candidate]
-
-    return step
+    return for_gates, reshape(slice_axis(flat, 0, edge, flat.meta.numel), (width, width))
 
 
 def _gru_unit(
@@ -183,8 +154,9 @@ def _gru_unit(
     origin_mode: Bool = False,
 ) -> Any:
     names = ("identity", "sigmoid", "tanh", "relu")
-    step = _gru_step(weight, names[activation], names[gate_activation], origin_mode)
-    hidden, reset, opened = step(input if bias is None else input + bias, hidden_prev)
+    x = input if bias is None else input + bias
+    options = names[activation], names[gate_activation], origin_mode
+    hidden, reset, opened = gru_step(x, hidden_prev, _gru_weights(weight), *options)
     return hidden, reset, concat(opened, 1)
 
 
@@ -205,17 +177,9 @@ def _gru(
     is_reverse: Bool = False,
     origin_mode: Bool = False,
 ) -> Any:
-    step, width = _gru_step(weight, activation, gate_activation, origin_mode), weight.meta.shape[0]
-
-    def cell(x: Tensor, state: Tensor) -> Any:
-        new = step(x, state)[:1]
-        return [*new], [*new]
-
-    return _over_sequences(cell, input if bias is None else input + bias, [width], [h0], is_reverse)
-
-
-def _clipped(x: Tensor, limit: float) -> Tensor:
-    return minimum(maximum(x, -limit), limit) if limit > 0 else x
+    x, levels = input if bias is None else input + bias, levels_of(input)
+    options = activation, gate_activation, is_reverse, origin_mode
+    return with_lod(ragged_gru(x, levels[-1], h0, *_gru_weights(weight), *options), levels)
 
 
 def _lstm(
@@ -236,50 +200,23 @@ def _lstm(
     proj_clip: F32 = 0,
 ) -> Any:
     """With `proj_weight` this is `lstmp`, whose state is a projection of the output."""
-    width, gate = weight.meta.shape[1] // 4, activation_named(gate_activation)
-    peepholes: Sequence[Any] = gates(bias, 7)[4:] if use_peepholes else (0, 0, 0)
-
-    def cell(x: Tensor, state: Tensor, memory: Tensor) -> Any:
-        candidate, admit, forget, release = gates(x + matmul(state, weight), 4)
-        news = gate(admit + memory * peepholes[0]) * activation_named(candidate_activation)(
-            candidate
-        )
-        memory = _clipped(gate(forget + memory * peepholes[1]) * memory + news, cell_clip)
-        state = gate(release + memory * peepholes[2]) * activation_named(cell_activation)(memory)
-        if proj_weight is not None:
-            # Unless the projection's activation is the identity, Paddle applies the cell's.
-            name = proj_activation if proj_activation == "identity" else cell_activation
-            state = _clipped(activation_named(name)(matmul(state, proj_weight)), proj_clip)
-        return [state, memory], [state, memory]
-
-    x = input + slice_axis(bias, 1, 0, 4 * width)
-    return _over_sequences(cell, x, [weight.meta.shape[0], width], [h0, c0], is_reverse)
-
-
-def best_tags(emission: Tensor, transition: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the Viterbi path and its score. Rows 0 and 1 of `transition` are its start and end."""
-    count, batch, tags = emission.meta.shape
-    start, end = slice_axis(transition, 0, 0, 1), slice_axis(transition, 0, 1, 2)
-    between = slice_axis(transition, 0, 2, tags + 2)
-
-    def forward(now: list[Tensor], totals: Tensor) -> Any:
-        (score, is_first), ways = now, unsqueeze(totals, 2) + between
-        return argmax(ways, 1), where(is_first, start, amax(ways, 1)) + score
-
-    def backward(origins: Tensor, tag: Tensor) -> Any:
-        return tag, take_along(origins, tag, 1)
-
-    inputs, zeros = [emission, positions(count) == 0], full((batch, tags), 0, emission.dtype)
-    origins, totals = scan(forward, inputs, zeros, lengths)
-    totals = totals + end
-    return scan(backward, origins, argmax(totals, 1, True), lengths, True)[0], amax(totals, 1)
+    width, levels = weight.meta.shape[1] // 4, levels_of(input)
+    x, peepholes = input + slice_axis(bias, 1, 0, 4 * width), None
+    if use_peepholes:
+        peepholes = reshape(slice_axis(bias, 1, 4 * width, 7 * width), (3, width))
+    # Unless the projection's activation is the identity, Paddle applies the cell's.
+    last = proj_activation if proj_activation == "identity" else cell_activation
+    operands = x, levels[-1], h0, c0, weight, peepholes, proj_weight
+    activations = gate_activation, candidate_activation, cell_activation, last
+    states = ragged_lstm(*operands, *activations, cell_clip, proj_clip, is_reverse)
+    return tuple(with_lod(state, levels) for state in states)
 
 
 @reads("crf_decoding")
 def _crf_decoding(emission: Tensor, transition: Tensor, label: Any, length: Any) -> Tensor:
     if length is None:
-        steps, lengths = _padded(emission)
-        path = _unpadded(best_tags(steps, transition, lengths)[0], lengths, emission)
+        levels = levels_of(emission)
+        path = with_lod(ragged_viterbi(emission, levels[-1], transition), levels)
         return path if label is None else as_type(path == label, dtypes.int64)
     tags, _ = best_tags(transpose(emission, (1, 0, 2)), transition, length)
     path = transpose(reshape(tags, tags.meta.shape[:2]), (1, 0))
