@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from piragua._src.codegen import nvrtc
+from tests.formats.legacy import tagger
 
 
 def test_a_cpu_target_leaves_a_predictor_nothing_to_compile(model, tmp_path, monkeypatch):
@@ -42,3 +43,20 @@ def test_an_architecture_that_nvrtc_does_not_know(cli, model):
 @pytest.mark.parametrize("wanted", ["cuda", "cuda:90", "cuda:sm_90 -G", "tpu"])
 def test_bad_targets(cli, model, wanted):
     assert "cuda:sm_90" in cli.error("compile", model, "--target", wanted, status=2)
+
+
+def test_a_model_with_sequences(cli, tmp_path):
+    tagger().save(tmp_path)
+    assert cli.json("check", tmp_path, "--shape", "5,1")["agrees"]
+    assert cli.json("inspect", tmp_path)["interpreted"] == {}
+    cli("compile", tmp_path, "--dump", tmp_path / "cpu")
+    names = {path.stem[4:] for path in (tmp_path / "cpu").glob("0*.ll")}
+    assert {"gru", "lstm", "viterbi", "sequence_pool"} <= names
+
+
+def test_a_model_with_sequences_for_a_gpu(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(nvrtc, "is_installed", lambda: False)
+    tagger().save(tmp_path)
+    cli("compile", tmp_path, "--target", "cuda:sm_90", "--dump", tmp_path / "gpu")
+    names = {path.stem[4:] for path in (tmp_path / "gpu").glob("*.cu")}
+    assert {"row_owners", "sequence_pool"} <= names

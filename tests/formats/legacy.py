@@ -131,3 +131,19 @@ def doubling():
     model.op("cast", "mask", X="yes", in_dtype=0, out_dtype=2)
     model.op("select_input", "y", X=["if_no", "if_yes"], Mask="mask")
     return model.fetch("y", "all")
+
+
+def tagger():
+    """Return a model that gives a tag for each id of a sequence, and a summary of the sequence."""
+    model, random = Legacy(), np.random.default_rng(0)
+    model.feed("ids", [-1, 1], "int64", lod_level=1)
+    shapes = {"table": (9, 12), "gru": (4, 12), "widen": (4, 16), "lstm": (4, 16), "bias": (1, 28)}
+    for name, shape in (shapes | {"crf": (6, 4)}).items():
+        model.weight(name, random.normal(size=shape).astype("float32"))
+    model.op("lookup_table", "words", W="table", Ids="ids")
+    model.op("gru", {"Hidden": "first"}, Input="words", Weight="gru", is_reverse=True)
+    model.op("mul", "wide", X="first", Y="widen")
+    model.op("lstm", {"Hidden": "second", "Cell": "cell"}, Input="wide", Weight="lstm", Bias="bias")
+    model.op("crf_decoding", {"ViterbiPath": "tags"}, Emission="second", Transition="crf")
+    model.op("sequence_pool", "summary", X="second", pooltype="MAX")
+    return model.fetch("tags", "summary")

@@ -70,7 +70,7 @@ def run_fenced(plan, arrays, generator):
         for launch, call in zip(plan.schedule.launches, calls, strict=True):
             blocks = min(size(launch.units), int(generator.choice([2, 1000])))
             call(blocks, tuple(map(passed, launch.arguments)), 0, cupy.cuda.Stream.null)
-    assert not held(plan.schedule.fault.base.storage)[0]
+    assert not held(plan.schedule.fault.base.storage)[0], "a kernel found a fault"
     for storage, whole in memory.items():
         assert (whole[size(storage.count) :].view(np.uint8) == 0xFF).all(), "a write past the end"
     return [held(view.base.storage).reshape(size(view.shape)).copy() for view in plan.outputs]

@@ -1,11 +1,13 @@
 """Each function runs on tensors that are given offsets, and its reference on lists of sequences."""
 
+import functools
 import itertools
 
 import numpy as np
 
 from piragua._src import control
 from piragua._src.autograd.engine import gradients
+from piragua._src.control.sequences import ragged_gru, ragged_viterbi
 from piragua._src.ops import arrays, ragged, sequences
 from piragua._src.ops.basic import from_array
 from piragua._src.ops.lod import levels_of
@@ -116,9 +118,51 @@ def sum_of_arrays(x, y):
 
 FILTER, TAPS = normal(6, 4), normal(3, 2)
 
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def gru(x, edges, gate_weight, candidate_weight):
+    states = []
+    for part in cut(x, np.diff(edges)):
+        state = np.zeros(2)
+        for row in part:
+            update, reset = np.split(sigmoid(row[:4] + state @ gate_weight), 2)
+            candidate = np.tanh(row[4:] + (reset * state) @ candidate_weight)
+            states.append(state := (1 - update) * state + update * candidate)
+    return np.array(states)
+
+
+def best_tags(emission, edges, transition):
+    def score(part, path):
+        steps = transition[2:][path[:-1], path[1:]].sum() + part[range(len(part)), path].sum()
+        return transition[0, path[0]] + steps + transition[1, path[-1]]
+
+    tags = []
+    for part in filter(len, cut(emission, np.diff(edges))):
+        paths = map(list, itertools.product(range(3), repeat=len(part)))
+        tags += max(paths, key=functools.partial(score, part))
+    return np.array(tags)[:, None]
+
+
 FALLING = np.array([0, 3, 2, 4])
 
 CASES = [
+    OpCase(
+        lambda x, edges, *weights: ragged_gru(
+            x, edges, None, *weights, "tanh", "sigmoid", False, False
+        ),
+        gru,
+        [Call(normal(3, 6), offsets([2, 0, 1]), normal(2, 4), normal(2, 2))],
+        [
+            Raises(
+                ValueError, "input must have the shape", ones((4, 5)), FALLING, *[ones((2, 2))] * 2
+            )
+        ],
+        name="ragged_gru",
+    ),
+    OpCase(ragged_viterbi, best_tags, [Call(normal(6, 3), offsets([2, 0, 4]), normal(5, 3))]),
     OpCase(
         ragged.ragged_pool,
         lambda x, edges, kind, pad_value: pool(x, np.diff(edges), kind.lower()),

@@ -15,6 +15,7 @@ from piragua._src.formats.versions import Versions, widened
 from piragua._src.inference.config import Config
 from piragua._src.inference.engine import Engine, Version
 from piragua._src.inference.handle import Handle
+from piragua._src.inference.shortcut import Shortcut
 from piragua._src.ops.basic import assign
 from piragua._src.runtime import arena
 from piragua._src.runtime.segment import Segment
@@ -38,6 +39,7 @@ class Predictor:
         self._versions = Versions[Version]()
         self._inputs = {name: Handle(name, meta) for name, meta in engine.inputs.items()}
         self._outputs = {name: Handle(name, meta) for name, meta in engine.outputs}
+        self._shortcut: Shortcut | None = None  # for inputs like those of the latest run
 
     def get_input_names(self) -> list[str]:
         """Return the names of the inputs, in order."""
@@ -62,7 +64,18 @@ class Predictor:
                 raise ValueError(f"the model takes {len(self._inputs)} inputs, not {len(inputs)}")
             for handle, tensor in zip(self._inputs.values(), inputs, strict=True):
                 handle.share_external_data(tensor)
-        tensors = [handle._get() for handle in self._inputs.values()]
+        if self._shortcut is None or not self._shortcut.run():
+            outputs = self._run_on_tensors()
+        elif inputs is not None:
+            outputs = [self._outputs[name]._get() for name, _ in self._engine.outputs]
+        if inputs is None:
+            return None
+        with using(tracer=None, grad_enabled=False, amp=None):
+            return [devices.fixed(assign(x)) for x in outputs]
+
+    def _run_on_tensors(self) -> list[Tensor]:
+        """Find the version for the inputs, fill the output handles, and return the outputs."""
+        tensors = [handle._checked() for handle in self._inputs.values()]
         declared = self._engine.inputs
         signature = tuple(map(_widened, declared, declared.values(), [x.meta for x in tensors]))
         shapes = {name: x.meta.shape for name, x in zip(declared, tensors, strict=True)}
@@ -74,9 +87,12 @@ class Predictor:
                     outputs = self._engine.run(version, [devices.moved(x, device) for x in tensors])
             else:
                 outputs = self._engine.run(version, tensors)
-            for (name, _), output in zip(self._engine.outputs, outputs, strict=True):
-                self._outputs[name]._set(output)
-            return None if inputs is None else [devices.fixed(assign(x)) for x in outputs]
+        handles = [self._outputs[name] for name, _ in self._engine.outputs]
+        for handle, output in zip(handles, outputs, strict=True):
+            handle._set(output)
+        is_as_declared = [x.shape for x in signature] == [x.shape for x in declared.values()]
+        self._shortcut = Shortcut.of(version, list(self._inputs.values()), handles, is_as_declared)
+        return outputs
 
     def _segments(self) -> list[Segment]:
         return [segment for version in self._versions.values() for segment in version.segments]
