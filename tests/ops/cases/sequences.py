@@ -7,7 +7,7 @@ import numpy as np
 
 from piragua._src import control
 from piragua._src.autograd.engine import gradients
-from piragua._src.control.sequences import ragged_gru, ragged_viterbi
+from piragua._src.control.sequences import ragged_gru, ragged_lstm, ragged_viterbi
 from piragua._src.ops import arrays, ragged, sequences
 from piragua._src.ops.basic import from_array
 from piragua._src.ops.lod import levels_of
@@ -134,6 +134,19 @@ def gru(x, edges, gate_weight, candidate_weight):
     return np.array(states)
 
 
+def lstm(x, edges, weight, peepholes):
+    rows = []
+    for part in cut(x, np.diff(edges)):
+        state = memory = np.zeros(1)
+        for row in part:
+            candidate, admit, forget, release = row + state @ weight
+            news = sigmoid(admit + peepholes[0] * memory) * np.tanh(candidate)
+            memory = sigmoid(forget + peepholes[1] * memory) * memory + news
+            state = sigmoid(release + peepholes[2] * memory) * np.tanh(memory)
+            rows.append((state, memory))
+    return [np.array(column) for column in zip(*rows, strict=True)]
+
+
 def best_tags(emission, edges, transition):
     def score(part, path):
         steps = transition[2:][path[:-1], path[1:]].sum() + part[range(len(part)), path].sum()
@@ -163,6 +176,14 @@ CASES = [
         name="ragged_gru",
     ),
     OpCase(ragged_viterbi, best_tags, [Call(normal(6, 3), offsets([2, 0, 4]), normal(5, 3))]),
+    OpCase(
+        lambda x, edges, *weights: ragged_lstm(
+            x, edges, None, None, *weights, None, "sigmoid", "tanh", "tanh", "", 0, 0, False
+        ),
+        lstm,
+        [Call(normal(3, 4), offsets([2, 0, 1]), normal(1, 4), normal(3, 1))],
+        name="ragged_lstm",
+    ),
     OpCase(
         ragged.ragged_pool,
         lambda x, edges, kind, pad_value: pool(x, np.diff(edges), kind.lower()),

@@ -9,13 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from piragua._src.autograd.engine import gradients
 from piragua._src.control.scan import scan
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Shape, Size
-from piragua._src.dispatch import Tensor, op
-from piragua._src.ops.basic import full, reshape, transpose
+from piragua._src.core.trees import as_list
+from piragua._src.dispatch import OpDef, Tensor, op
+from piragua._src.dispatch.state import state as thread_state
+from piragua._src.dispatch.state import using
+from piragua._src.ops.basic import assign, detach, full, reshape, transpose
 from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import gather_slices, positions, take_along
 from piragua._src.ops.matmul import matmul
@@ -71,6 +75,33 @@ def _over_sequences(
 
     outputs, _ = scan(advance, _as_steps(x, spans), states, spans.lengths, is_reverse, False)
     return tuple(_as_rows(output, spans) for output in outputs)
+
+
+def _pulled(
+    recurrence: OpDef[Any],
+    grads: Sequence[Tensor],
+    operands: Sequence[Tensor | None],
+    options: Sequence[Any],
+) -> list[Tensor | None]:
+    """Return the gradients of all operands but the offsets, by running the loop again.
+
+    An op without a rule of its own would be taken apart wherever its weights can be trained.
+    """
+    assert recurrence.decompose is not None
+    create_graph = thread_state.grad_enabled
+    x, offsets, *others = operands
+    sources = [None if y is None else _source(y, create_graph) for y in (x, *others)]
+    with using(grad_enabled=True):
+        results = as_list(recurrence.decompose(sources[0], offsets, *sources[1:], *options))
+    found = iter(gradients(results, [y for y in sources if y is not None], grads, create_graph))
+    return [None if y is None else next(found) for y in sources]
+
+
+def _source(x: Tensor, create_graph: bool) -> Tensor:
+    """Give an operand a place of its own on the tape, which leads on only for a higher order."""
+    source = assign(x) if create_graph else detach(x)
+    source.stop_gradient = False
+    return source
 
 
 def gru_step(
@@ -134,6 +165,19 @@ def _(
         return [gru_step(step, state, weights, activation, gate_activation, origin_mode)[0]]
 
     return _over_sequences(cell, x, offsets, [(first, row_count(gate_weight))], is_reverse)[0]
+
+
+@ragged_gru.vjp("x", "first", "gate_weight", "candidate_weight")
+def _(
+    grad: Tensor,
+    x: Tensor,
+    offsets: Tensor,
+    first: Tensor | None,
+    gate_weight: Tensor,
+    candidate_weight: Tensor,
+    *options: Any,
+) -> list[Tensor | None]:
+    return _pulled(ragged_gru, [grad], [x, offsets, first, gate_weight, candidate_weight], options)
 
 
 @op(accepts=dtypes.FLOATS)
@@ -210,6 +254,22 @@ def _(
     state_width, columns = weight.meta.shape
     firsts = (first, state_width), (first_memory, columns // 4)
     return _over_sequences(cell, x, offsets, firsts, is_reverse)
+
+
+@ragged_lstm.vjp("x", "first", "first_memory", "weight", "peepholes", "projection")
+def _(
+    grad: Sequence[Tensor],
+    x: Tensor,
+    offsets: Tensor,
+    first: Tensor | None,
+    first_memory: Tensor | None,
+    weight: Tensor,
+    peepholes: Tensor | None,
+    projection: Tensor | None,
+    *options: Any,
+) -> list[Tensor | None]:
+    operands = x, offsets, first, first_memory, weight, peepholes, projection
+    return _pulled(ragged_lstm, grad, operands, options)
 
 
 def best_tags(emission: Tensor, transition: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -29,6 +29,7 @@ from piragua._src.ir.program import Block, Operation, Value
 from piragua._src.kernels.constants import Constant, MemoryLayout
 from piragua._src.kernels.store import WeightStore
 from piragua._src.runtime.executable import Executable
+from piragua._src.runtime.lod import LodInterface
 from piragua._src.runtime.segment import Body, Runnable, Segment, Variant
 
 _ALIGNMENT = 128
@@ -158,7 +159,7 @@ class _Pickler(pickle.Pickler):
             case Executable():
                 if value.program.parameters:
                     raise pickle.PicklingError("its runs write to its parameters")
-                return _executable, (value.program.block, value.is_checked)
+                return _executable, (value.program.block, value.is_checked, value.lod)
             case Tensor():
                 raise pickle.PicklingError("it holds a tensor")
         return NotImplemented
@@ -280,7 +281,7 @@ def _definition(module: str, name: str) -> object:
     return OPS[name]
 
 
-def _executable(block: Block, is_checked: bool) -> Executable:
+def _executable(block: Block, is_checked: bool, lod: LodInterface | None) -> Executable:
     program = ir.Program()
     program.block = block
-    return Executable(program, is_checked)
+    return Executable(program, is_checked, lod=lod)

@@ -19,7 +19,7 @@ from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import OWN_PREFIX, own, reads, same
 from piragua._src.formats.kinds import F32, I32, Bool, Text
 from piragua._src.formats.rows import legacy, slot, slots
-from piragua._src.ops.basic import as_type, reshape, transpose
+from piragua._src.ops.basic import as_type, detach, reshape, transpose
 from piragua._src.ops.exponential import sigmoid
 from piragua._src.ops.gather import positions
 from piragua._src.ops.lod import levels_of, with_lod
@@ -216,7 +216,7 @@ def _lstm(
 def _crf_decoding(emission: Tensor, transition: Tensor, label: Any, length: Any) -> Tensor:
     if length is None:
         levels = levels_of(emission)
-        path = with_lod(ragged_viterbi(emission, levels[-1], transition), levels)
+        path = with_lod(ragged_viterbi(detach(emission), levels[-1], detach(transition)), levels)
         return path if label is None else as_type(path == label, dtypes.int64)
     tags, _ = best_tags(transpose(emission, (1, 0, 2)), transition, length)
     path = transpose(reshape(tags, tags.meta.shape[:2]), (1, 0))

@@ -8,6 +8,7 @@ lengths, and a row's result does not depend on which others it is computed with.
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import Generic
 
@@ -313,11 +314,11 @@ def _viterbi(
         return best.value
 
     def best_tag(row: Index, steps: MemRef) -> Expr:
-        """As `argmax` does, it takes the first of equals, or the first NaN."""
-        best, found = Local(scores.at(row).load() + steps.base.load()), Local(0)
-        for tag in loop(1, tags):
+        """As `argmax` does, it takes the first of equals, and passes over NaN."""
+        best, found = Local(constant(-math.inf, emission.dtype)), Local(0)
+        for tag in loop(0, tags):
             score = scores.at(row, tag).load() + steps.at(tag).load()
-            wins = ~(score <= best.value) & (best.value == best.value)
+            wins = score > best.value
             best.value, found.value = where(wins, score, best.value), where(wins, tag, found.value)
         return found.value
 
