@@ -150,10 +150,14 @@ def test_the_pass_is_linear(function):
     ],
 )
 def test_an_input_is_overwritten_only_where_each_element_is_last_read(function, is_donated):
-    program = trace(function, dict.fromkeys("xy", Meta((8, 8), p.float32)))
-    schedule = CpuSchedule(target.TARGETS["avx512"], 1)
-    inputs, results = lowering.lower(program, schedule, lowering.CPU, donors={0: 0})
-    assert (results[0] == inputs[0]) == is_donated
+    counts = []
+    for donors in ({}, {0: 0}):
+        program = trace(function, dict.fromkeys("xy", Meta((8, 8), p.float32)))
+        schedule = CpuSchedule(target.TARGETS["avx512"], 1)
+        inputs, results = lowering.lower(program, schedule, lowering.CPU, donors=donors)
+        counts.append(len(schedule.launches))
+    assert results[0] == inputs[0]
+    assert counts[1] == counts[0] + (not is_donated)  # a copy at the end
 
 
 def test_a_branch_that_decides_a_length_is_left_to_the_interpreter():

@@ -14,6 +14,7 @@ from piragua._src.dispatch import Array, Tensor, cache, devices, keepers, wrap
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import AccumulatingNode, Saved, edge_of, freed_error
 from piragua._src.dispatch.tensor import fresh
+from piragua._src.runtime import batches
 
 Entry: TypeAlias = "Callable[..., list[Array] | None]"  # None leaves a call to the interpreter
 BoundGradient: TypeAlias = "tuple[Bound, list[int], list[int]]"  # as `traces.Gradient`
@@ -83,6 +84,10 @@ class Bound:
         self._owner.was_used = True
         results = self._off_tape(tensors) if self._is_on_host else None
         return results or self.trace.executable(*tensors, *self._constants)
+
+    def step(self, arrays: Sequence[Array]) -> batches.Step | None:
+        """Return what does `update` in a batch, for arrays of these shapes and strides."""
+        return batches.step_of(self.trace.executable, arrays, self._arrays)
 
     def gradient(self, seeded: Flags, wanted: Flags, added: Flags) -> BoundGradient:
         """Return what `JitProgram.gradient` does, bound. It holds the constants that it reads."""

@@ -34,8 +34,10 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ops.basic import number_as
 from piragua._src.ops.elementwise import Elementwise
+from piragua._src.runtime import batches
 
 MAX_TRACES = 16  # for one function and its Metas; they differ in what they ask of the settings
+_TYPICAL_VECTOR = 1 << 16
 
 
 def bind(
@@ -71,6 +73,37 @@ def kernel(op: OpDef[Any], workload: Workload) -> GeneratedKernel | None:
     if isinstance(op, Elementwise) and not any(map(is_quick, bound.trace.program.block.ops)):
         return None  # NumPy calls the C library just as fast
     return bound.kernel if bound.trace.executable.segments else None
+
+
+def step(
+    jitted: Jit, arrays: Sequence[Array], settings: tuple[Any, ...], ignores_shape: bool
+) -> batches.Step | None:
+    """Return an update as a part of a batch, if it can be one."""
+    if not all(array.flags.writeable for array in arrays[: jitted.donate]):
+        return None
+    vectors = _as_vectors(arrays) if ignores_shape else None
+    metas = [wrap(array).meta for array in vectors or arrays]
+    if vectors:  # a trace is made for each magnitude, and elementwise code is the same for all
+        metas = [x if x.numel == 1 else x.with_shape((_TYPICAL_VECTOR,)) for x in metas]
+    bound = _bound(jitted, (*metas, *settings), (), None)
+    return None if bound is None else bound.step(vectors or arrays)
+
+
+def new_batch() -> batches.Batch:
+    """Return an empty batch."""
+    return batches.Batch()
+
+
+def _as_vectors(arrays: Sequence[Array]) -> list[Array] | None:
+    """Return views of all but the single numbers as vectors, if they lie in memory alike."""
+    many = [array for array in arrays if array.size != 1]
+    if len({array.shape for array in many}) != 1 or not many[0].size:
+        return None
+    order = np.argsort(many[0].strides)[::-1]
+    turned = [array if array.size == 1 else array.transpose(order) for array in arrays]
+    if not all(array.flags.c_contiguous for array in turned):
+        return None
+    return [array if array.size == 1 else array.reshape(-1) for array in turned]
 
 
 def _without_lod(x: Any) -> Hashable:

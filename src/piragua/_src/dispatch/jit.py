@@ -52,7 +52,7 @@ class Jit(NamedTuple):
             return self.function(*args)
         try:
             if bound is _UNBOUND:
-                bound = cache.store(key, _compiler().bind(self, described, placement))
+                bound = cache.store(key, compiler().bind(self, described, placement))
             if bound is not None:
                 return bound(*tensors)
         except CALL_ERRORS as error:
@@ -72,6 +72,16 @@ def jit(function: Callable[..., Any], *, fixed: Sequence[str] = (), donate: int 
     return Jit(function, tuple(fixed), donate)
 
 
+class Batch(Protocol):
+    """Updates that will run in one native call."""
+
+    def add(self, step: Any, arrays: Sequence[Array]) -> None:
+        """Append what `Compiler.step` gave, for arrays of the same forms."""
+
+    def run(self) -> None:
+        """Make the updates."""
+
+
 class Compiler(Protocol):
     """The module `compiler.eager`."""
 
@@ -83,9 +93,18 @@ class Compiler(Protocol):
     def kernel(self, op: Primitive, workload: Workload) -> GeneratedKernel | None:
         """Return what computes one op from the arrays of its operands, if generated code can."""
 
+    def step(
+        self, jitted: Jit, arrays: Sequence[Array], settings: tuple[Any, ...], ignores_shape: bool
+    ) -> object | None:
+        """Return an `updates.Update` as a part of a batch, if it can be one."""
+
+    def new_batch(self) -> Batch:
+        """Return an empty batch."""
+
 
 @functools.cache
-def _compiler() -> Compiler:
+def compiler() -> Compiler:
+    """Return the compiler, which is loaded now if it has not been."""
     return cast(Compiler, importlib.import_module("piragua._src.compiler.eager"))
 
 
@@ -105,7 +124,7 @@ def generated_kernel(
     if not op.payoff.pays(workload):
         return None
     try:
-        return _compiler().kernel(op, workload)
+        return compiler().kernel(op, workload)
     except CALL_ERRORS as error:  # the meta rule has passed the arguments
         debugging.report_fallback(op.label, error)
         return None

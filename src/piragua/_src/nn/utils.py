@@ -11,13 +11,15 @@ from piragua._src.autograd.modes import no_grad
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_int
+from piragua._src.dispatch.jit import jit
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
+from piragua._src.dispatch.updates import Update, apply_updates
 from piragua._src.nn.initializers import Constant
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.common import Linear
 from piragua._src.nn.layers.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
-from piragua._src.ops import reduction
+from piragua._src.ops import reduction, work
 from piragua._src.ops.basic import as_type, assign, detach, from_data, meta_of, reshape, transpose
 from piragua._src.ops.comparison import clip
 from piragua._src.ops.exponential import sqrt
@@ -26,6 +28,7 @@ from piragua._src.ops.linalg.vector_norms import vector_norm
 from piragua._src.ops.nn.normalization import normalize
 from piragua._src.ops.random import randn
 from piragua._src.ops.slicing import concat, slice_axis
+from piragua._src.ops.squares import summing_squares
 
 __all__ = [
     "clip_grad_norm_",
@@ -43,6 +46,21 @@ def _gradients_of(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [parameter._grad for parameter in distinct if parameter._grad is not None]
 
 
+def _are_large(grads: Iterable[Tensor]) -> bool:
+    return sum([math.prod(grad.meta.shape) for grad in grads]) >= work.MIN_STREAMED
+
+
+def _scaled(grad: Tensor, factor: Tensor) -> tuple[Tensor]:
+    return (grad * as_type(factor, grad.dtype),)
+
+
+def _clipped(grad: Tensor, bound: float) -> tuple[Tensor]:
+    return (clip(grad, -bound, bound),)
+
+
+_SCALE, _CLIP = jit(_scaled, donate=1), jit(_clipped, donate=1)
+
+
 @no_grad()
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
@@ -54,21 +72,27 @@ def clip_grad_norm_(
     grads, order = _gradients_of(parameters), float(norm_type)
     if not grads:
         return from_data(0.0)
-    norms = [as_type(vector_norm(grad, order), grads[0].dtype) for grad in grads]
-    total = vector_norm(stack(norms), order)
+    is_large = _are_large(grads)
+    if is_large and order == 2 and all(grad.dtype.kind == "f" for grad in grads):
+        squares, updates = summing_squares(grads)
+        apply_updates(updates, is_large)
+        total = as_type(sqrt(squares), grads[0].dtype)
+    else:
+        norms = [as_type(vector_norm(grad, order), grads[0].dtype) for grad in grads]
+        total = vector_norm(stack(norms), order)
     if error_if_nonfinite and not math.isfinite(total):
         raise RuntimeError(f"clip_grad_norm_: the norm of the gradients is {float(total)}")
     factor = clip(float(max_norm) / (total + 1e-6), max=1.0)
-    for grad in grads:
-        overwrite(grad, grad * as_type(factor, grad.dtype))
+    apply_updates([Update(_SCALE, (grad, factor)) for grad in grads], is_large, is_update=False)
     return total
 
 
 @no_grad()
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Limit each element of each gradient to `[-clip_value, clip_value]`."""
-    for grad in _gradients_of(parameters):
-        overwrite(grad, clip(grad, -float(clip_value), float(clip_value)))
+    grads, bound = _gradients_of(parameters), float(clip_value)
+    updates = [Update(_CLIP, (grad,), (bound,)) for grad in grads]
+    apply_updates(updates, _are_large(grads), is_update=False)
 
 
 @no_grad()

@@ -17,15 +17,15 @@ from piragua._src.core.errors import SettingError, require
 from piragua._src.core.meta import Meta
 from piragua._src.core.names import unique_name
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Symbolic, Tensor, devices
-from piragua._src.dispatch.jit import jit
-from piragua._src.dispatch.mutation import note_write, overwrite, update_rows
+from piragua._src.dispatch import Array, Symbolic, Tensor, devices, wrap
+from piragua._src.dispatch.mutation import overwrite, update_rows
 from piragua._src.dispatch.state import profiled, state, using
+from piragua._src.dispatch.updates import Update, apply_updates
 from piragua._src.ops import work
-from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, reshape, widened
+from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, widened
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.rows import RowGradient, is_compact
-from piragua._src.optimizer.clip import ClipGradBase
+from piragua._src.optimizer.clip import ClipGradBase, Limit, as_limit, needs_clip
 from piragua._src.optimizer.regularizer import (
     L1Decay,
     L2Decay,
@@ -33,6 +33,7 @@ from piragua._src.optimizer.regularizer import (
     as_regularizer,
 )
 from piragua._src.optimizer.scheduler import LRScheduler, require_rate
+from piragua._src.optimizer.stepping import update_by
 
 Rate: TypeAlias = "float | LRScheduler"
 Parameters: TypeAlias = "Iterable[Any] | None"  # tensors, or groups of them as dicts
@@ -40,6 +41,7 @@ Decay: TypeAlias = "float | WeightDecayRegularizer | None"
 Clip: TypeAlias = "ClipGradBase | None"
 Pairs: TypeAlias = "list[tuple[Tensor, Tensor]]"  # parameters with their gradients
 Group: TypeAlias = "Mapping[str, Any]"
+_PLAIN_PENALTIES = {type(None), L1Decay, L2Decay}
 
 
 class Accumulator(NamedTuple):
@@ -74,7 +76,6 @@ class Optimizer:
 
     _rule: Callable[..., tuple[Tensor, ...]]
     _multi_precision = False
-    _is_fused = False  # whether the model is large enough for a generated kernel
 
     def __init__(
         self,
@@ -178,8 +179,8 @@ class Optimizer:
             return as_regularizer(group.get("weight_decay")) or self.regularization
         return getattr(param, "regularizer", None) or self.regularization
 
-    def _rescaled(self, grad: Tensor, group: Group) -> Tensor:
-        return grad
+    def _grad_factor(self, group: Group) -> Any:
+        return 1.0
 
     def _leaves_unused_rows(self, param: Tensor, group: Group) -> bool:
         """Tell whether the rule changes nothing in a row without a gradient."""
@@ -231,13 +232,15 @@ class Optimizer:
         start = len(ops)
         grads = {p: grad for p, grad in params_grads if grad is not None and not p.stop_gradient}
         groups = self._groups() if self._has_groups() else [{"params": list(grads)}]
-        self._is_fused = sum([math.prod(param.meta.shape) for param in grads]) >= work.MIN_REVISITED
+        is_large = sum([math.prod(param.meta.shape) for param in grads]) >= work.MIN_REVISITED
         with using(grad_enabled=False, amp=None):
+            rate = self._global_learning_rate()
+            rate = rate if state.tracer else wrap(rate._array.copy())
+            updates: list[Update] = []
             for group in groups:
                 pairs = [(param, grads[param]) for param in group["params"] if param in grads]
-                clip: Any = group.get("grad_clip", self._grad_clip)
-                for param, grad in clip(pairs) if clip else pairs:
-                    self._update(param, grad, group)
+                updates += self._updates(pairs, group, rate, is_large)
+            apply_updates(updates, is_large)
         return list(ops)[start:]
 
     def minimize(
@@ -254,52 +257,78 @@ class Optimizer:
             pairs = self.backward(loss, startup_program, parameters, no_grad_set)
             return self.apply_gradients(pairs), pairs
 
-    def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        kept = self._state_of(param, group)
-        if (
-            is_compact(grad)
-            and self._leaves_unused_rows(param, group)
-            and not self._regularizer(param, group)
-        ):
-            self._update_rows(param, grad, kept, group)
-            return
-        results = self._stepped(param, grad, kept, group)
-        for target, result in zip(kept, results, strict=True):
-            if state.tracer is None and result._array is target._array:
-                note_write(target, is_update=True)
-            elif result is not target:
-                overwrite(target, as_type(result, target.dtype), is_update=True)
-        if kept[0] is not param:
-            overwrite(param, cast(results[0], param.dtype), is_update=True)
+    def _updates(self, pairs: Pairs, group: Group, rate: Tensor, is_large: bool) -> list[Update]:
+        """Return the updates of a group. Those that change only some rows are made now."""
+        limit, updates = None, list[Update]()
+        if clip := group.get("grad_clip", self._grad_clip):
+            is_fused = is_large and state.tracer is None and self._are_plain(pairs, group)
+            clipped = [grad for param, grad in pairs if needs_clip(param)]
+            if found := is_fused and as_limit(clip, clipped):
+                limit, updates = found
+            else:
+                pairs = clip(pairs)
+        for param, grad in pairs:
+            targets = self._state_of(param, group)
+            if targets[0] is not param:
+                targets.append(param)
+            if is_compact(grad) and self._changes_only_rows(param, group):
+                self._update_rows(param, grad, targets, group, rate, is_large)
+            else:
+                own_limit = limit if limit and needs_clip(param) else None
+                updates.append(self._update(param, grad, targets, group, rate, own_limit))
+        return updates
+
+    def _are_plain(self, pairs: Pairs, group: Group) -> bool:
+        """Tell whether nothing but the updates needs the clipped gradients."""
+        penalties = {type(self._regularizer(param, group)) for param, _ in pairs}
+        return penalties <= _PLAIN_PENALTIES and not any([is_compact(grad) for _, grad in pairs])
+
+    def _changes_only_rows(self, param: Tensor, group: Group) -> bool:
+        return self._leaves_unused_rows(param, group) and not self._regularizer(param, group)
 
     def _update_rows(
-        self, param: Tensor, grad: RowGradient, kept: list[Tensor], group: Group
+        self,
+        param: Tensor,
+        grad: RowGradient,
+        targets: list[Tensor],
+        group: Group,
+        rate: Tensor,
+        is_large: bool,
     ) -> None:
-        parts = [gather_slices(x, grad._ids) if x.ndim == 2 else x for x in kept]
-        results = self._stepped(param, grad._values, parts, group)
-        for target, result in ({param: results[0]} | dict(zip(kept, results, strict=True))).items():
-            if target.ndim == 2:
-                update_rows(target, grad._ids, as_type(result, target.dtype))
-            else:
-                overwrite(target, as_type(result, target.dtype), is_update=True)
+        parts = [gather_slices(x, grad._ids) if x.ndim == 2 else x for x in targets]
+        apply_updates([self._update(param, grad._values, parts, group, rate, None)], is_large)
+        for target, part in zip(targets, parts, strict=True):
+            if part is not target:
+                update_rows(target, grad._ids, part)
 
-    def _stepped(
-        self, param: Tensor, grad: Tensor, kept: list[Tensor], group: Group
-    ) -> tuple[Tensor, ...]:
-        """Return the next values of what `_state_of` gives, or of some of their rows.
-
-        They may have been written over the old ones already.
-        """
-        rate, factor = self._global_learning_rate(), self._rate_factor(param)
-        if isinstance(factor, Tensor) or factor != 1:
-            rate = cast(rate, dtypes.widened(kept[0].dtype)) * factor
-        settings, penalty = self._settings(param, group), self._regularizer(param, group)
-        grad = self._rescaled(as_type(grad, dtypes.widened(kept[0].dtype)), group)
-        if penalty is not None and type(penalty) not in (L1Decay, L2Decay):  # it may do anything
-            grad, penalty = grad + penalty(widened(kept[0]), grad, None), None
-        decay = penalty and (type(penalty), penalty._coeff)  # type: ignore[attr-defined]
-        args = *kept, grad, rate, *settings.values(), (self._rule, decay, tuple(settings))
-        return jit(_advanced, donate=len(kept))(*args) if self._is_fused else _advanced(*args)
+    def _update(
+        self,
+        param: Tensor,
+        grad: Tensor,
+        targets: list[Tensor],
+        group: Group,
+        rate: Tensor,
+        limit: Limit | None,
+    ) -> Update:
+        """Return the update of a parameter and its state, or of some of their rows."""
+        penalty: Any = self._regularizer(param, group)
+        grad_factor = self._grad_factor(group)
+        if type(penalty) not in _PLAIN_PENALTIES:  # it may do anything
+            value = widened(targets[0])
+            grad = as_type(grad, value.dtype) * grad_factor
+            grad, penalty, grad_factor = grad + penalty(value, grad, None), None, 1.0
+        return update_by(
+            self._rule,
+            targets,
+            self._has_master(param),
+            grad,
+            rate,
+            self._settings(param, group),
+            limit=limit,
+            grad_factor=grad_factor,
+            decay=penalty and (penalty.derivative, penalty._coeff),
+            rate_factor=self._rate_factor(param),
+        )
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Set the gradients to zero or, without `set_to_zero`, drop them."""
@@ -414,22 +443,6 @@ class Optimizer:
         self._unclaimed = [key for key, x in saved.items() if isinstance(x, (Tensor, np.ndarray))]
 
     load_state_dict = set_state_dict
-
-
-def _advanced(*args: Any) -> tuple[Tensor, ...]:
-    """Apply a rule to (value, *accumulators, grad, rate, *settings, (rule, decay, names)).
-
-    `decay` has its coefficient as a number, so that generated code takes it at run time.
-    """
-    rule, decay, names = args[-1]
-    *kept, grad, rate = args[: -1 - len(names)]
-    value, *accumulators = map(widened, kept)
-    grad = grad if decay is None else grad + decay[1] * decay[0].derivative(value)
-    settings = {
-        name: reshape(as_type(x, value.dtype), ()) if isinstance(x, Tensor) else x
-        for name, x in zip(names, args[-1 - len(names) :], strict=False)
-    }
-    return rule(value, grad, as_type(rate, value.dtype), *accumulators, **settings)
 
 
 def _unsupported_rule(*_: Any, **__: Any) -> NoReturn:

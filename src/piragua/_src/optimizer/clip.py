@@ -2,29 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import using
+from piragua._src.dispatch.updates import Update
 from piragua._src.ops.basic import as_type, widened
 from piragua._src.ops.comparison import clip, maximum
 from piragua._src.ops.exponential import sqrt
-from piragua._src.ops.reduction import sum as total
 from piragua._src.ops.rows import stored, storing
+from piragua._src.ops.squares import sum_of_squares, summing_squares
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
 
 
+class Limit(NamedTuple):
+    """Clipping that is left to an update: `function(grad, *tensors, *settings)` is the gradient."""
+
+    function: Callable[..., Tensor]
+    tensors: tuple[Tensor, ...]
+    settings: tuple[float, ...]
+
+
 def norm_of(*tensors: Tensor) -> Tensor:
     """Return the Euclidean norm of all their elements together, in at least float32."""
-    first, *others = (total(x * x) for x in map(widened, tensors))
+    first, *others = map(sum_of_squares, tensors)
     return sqrt(sum(others, first))
 
 
-def _limited(grads: Sequence[Tensor], limit: float) -> list[Tensor]:
-    factor = limit / maximum(norm_of(*grads), limit)
-    return [as_type(widened(grad) * factor, grad.dtype) for grad in grads]
+def _scaled(grad: Tensor, factor: Tensor) -> Tensor:
+    return as_type(widened(grad) * factor, grad.dtype)
+
+
+def _factor(norm: Tensor, limit: float) -> Tensor:
+    return limit / maximum(norm, limit)
+
+
+def _within_own_norm(grad: Tensor, limit: float) -> Tensor:
+    return _scaled(grad, _factor(norm_of(grad), limit))
+
+
+def _within_joint_norm(grad: Tensor, squares: Tensor, limit: float) -> Tensor:
+    return _scaled(grad, _factor(sqrt(squares), limit))
+
+
+def needs_clip(param: Tensor) -> bool:
+    """Tell whether a parameter's gradient is clipped."""
+    return getattr(param, "need_clip", True)
 
 
 def _positive(clip_norm: float) -> float:
@@ -43,7 +68,7 @@ class ClipGradBase:
 
     def _dygraph_clip(self, params_grads: Any) -> list[tuple[Tensor, Tensor]]:
         """Serves every mode. Packages override it under this name."""
-        chosen = {p: grad for p, grad in params_grads if getattr(p, "need_clip", True)}
+        chosen = {p: grad for p, grad in params_grads if needs_clip(p)}
         clipped = self._clip([stored(grad) for grad in chosen.values()]) if chosen else []
         new = dict(zip(chosen, map(storing, chosen.values(), clipped), strict=True))
         return [(param, new.get(param, grad)) for param, grad in params_grads]
@@ -66,6 +91,9 @@ class ClipGradByValue(ClipGradBase):
     def _clip(self, grads: Sequence[Tensor]) -> list[Tensor]:
         return [clip(grad, self.min, self.max) for grad in grads]
 
+    def _limit(self, grads: Sequence[Tensor]) -> tuple[Limit, list[Update]]:
+        return Limit(clip, (), (self.min, self.max)), []
+
 
 class ClipGradByNorm(ClipGradBase):
     """Scale down each gradient whose Euclidean norm is above `clip_norm`."""
@@ -77,7 +105,10 @@ class ClipGradByNorm(ClipGradBase):
         return f"Gradient Clip By Norm, clip_norm={self.clip_norm:f}"
 
     def _clip(self, grads: Sequence[Tensor]) -> list[Tensor]:
-        return [_limited([grad], self.clip_norm)[0] for grad in grads]
+        return [_within_own_norm(grad, self.clip_norm) for grad in grads]
+
+    def _limit(self, grads: Sequence[Tensor]) -> tuple[Limit, list[Update]]:
+        return Limit(_within_own_norm, (), (self.clip_norm,)), []
 
 
 class ClipGradByGlobalNorm(ClipGradBase):
@@ -93,4 +124,24 @@ class ClipGradByGlobalNorm(ClipGradBase):
         return f"Gradient Clip By GlobalNorm, global_norm={self.clip_norm:f}"
 
     def _clip(self, grads: Sequence[Tensor]) -> list[Tensor]:
-        return _limited(grads, self.clip_norm)
+        factor = _factor(norm_of(*grads), self.clip_norm)
+        return [_scaled(grad, factor) for grad in grads]
+
+    def _limit(self, grads: Sequence[Tensor]) -> tuple[Limit, list[Update]]:
+        squares, updates = summing_squares(grads)
+        return Limit(_within_joint_norm, (squares,), (self.clip_norm,)), updates
+
+
+def as_limit(clipper: Any, grads: Sequence[Tensor]) -> tuple[Limit, list[Update]] | None:
+    """Return what `clipper` would do to `grads`, and the updates that must come before that.
+
+    Return None if a user's code has a say in it.
+    """
+    is_ours = type(clipper) in (ClipGradByValue, ClipGradByNorm, ClipGradByGlobalNorm)
+    is_patched = is_ours and (
+        "_dygraph_clip" in vars(clipper) or type(clipper)._dygraph_clip is not _OWN_CLIP
+    )
+    return clipper._limit(grads) if is_ours and not is_patched and grads else None
+
+
+_OWN_CLIP = ClipGradBase._dygraph_clip

@@ -59,9 +59,8 @@ class Momentum(Optimizer):
     def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         return [Accumulator("velocity")]
 
-    def _rescaled(self, grad: Tensor, group: Group) -> Tensor:
-        factor = group.get("rescale_grad", self._rescale_grad)
-        return grad if factor == 1 else grad * factor
+    def _grad_factor(self, group: Group) -> float:
+        return group.get("rescale_grad", self._rescale_grad)
 
 
 class Adagrad(Optimizer):

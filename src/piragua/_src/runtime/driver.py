@@ -16,6 +16,7 @@ from piragua._src.runtime.tables import (
     ARRAYS,
     BUDGET,
     ENTRY,
+    FAULT,
     HEADER,
     INSTRUCTIONS,
     POOL,
@@ -100,3 +101,37 @@ def execute_on_arrays(registers_address: Expr, tuple_address: Expr) -> Expr:
     for number in loop(0, registers[ARRAYS]):
         registers[HEADER + number] = Pointer.at(arrays[number], int64)[_DATA]
     return flow.call_address(registers[ENTRY], registers_address)
+
+
+def execute_steps(
+    length: Expr,
+    table_address: Expr,
+    header_address: Expr,
+    registers_address: Expr,
+    tuple_address: Expr,
+) -> int:
+    """Generate the run of a batch; see `batches`. It returns 0 at a fault, and otherwise 1.
+
+    A step's row is the number of its registers, that of the one for the address of a fault, their
+    values, and the numbers of its arrays.
+    """
+    table, header, registers = (
+        Pointer.at(x, int64) for x in (table_address, header_address, registers_address)
+    )
+    for position in loop(0, length, 2):
+        row = Pointer.at(table[position], int64)
+        arrays = Pointer.at(tuple_address, int64) + _ITEMS + table[position + 1]
+        count, picks = row[0], row + 2 + row[0]
+        for number in loop(0, count):
+            registers[number] = row[2 + number]
+        for name in (POOL, SHARE, THREADS, ARENA):
+            registers[name] = header[name]
+        registers[ARGUMENTS] = (registers + count).address
+        registers[row[1]] = (registers + FAULT).address
+        registers[BUDGET] = 1 << 62
+        for number in loop(0, registers[ARRAYS]):
+            registers[HEADER + number] = Pointer.at(arrays[picks[number]], int64)[_DATA]
+        left = flow.call_address(registers[ENTRY], registers_address)
+        with when((left > 0) | (registers[FAULT] != 0)):
+            leave(0)
+    return 1

@@ -109,6 +109,13 @@ class Plan:
 
         return call
 
+    def measured(self, examples: Sequence[Array]) -> tuple[Array, list[_Form | int]] | None:
+        """Return the registers and the outputs' forms for inputs of these shapes, if it holds."""
+        registers = _Registers(self._initial, self.data)
+        if self._in_data or not self._measure(registers, examples, [x.shape for x in examples]):
+            return None
+        return registers.array[: len(self._initial)], registers.outputs
+
     def _measure(
         self, registers: _Registers, inputs: Sequence[Array], sizes: Sequence[object]
     ) -> bool:

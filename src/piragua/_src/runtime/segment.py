@@ -8,7 +8,7 @@ that gives the rare right answer, or else the usual error.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from piragua._src.codegen import machine
@@ -127,6 +127,17 @@ class Segment(Definition):
             return call
         scattered = set(layouts.scattered)
         return lambda *xs: call(*[gpu.copied(x) if n in scattered else x for n, x in enumerate(xs)])
+
+    def plans_for(self, operands: Sequence[Tensor]) -> Iterator[Plan]:
+        """Yield the host's plans that may serve these operands as they lie, the usual one first."""
+        arrays = [x._array for x in operands]
+        layouts = self._layouts_of(operands, arrays)
+        if layouts is None or layouts.scattered:
+            return
+        if isinstance(plan := self._plan(layouts.variant), Plan):
+            yield plan
+        if isinstance(plan := self._plan_with_ones(layouts.variant, arrays), Plan):
+            yield plan
 
     def _bound(
         self, plan: Runnable | None, arrays: Sequence[Array]

@@ -89,3 +89,9 @@ def measure(table: int, count: int, registers: int) -> bool:
 def execute(registers: int, arrays: tuple[Array, ...]) -> int:
     """Call the entry on inputs and outputs, and return how much of the launch table is left."""
     return _native("execute_on_arrays", 2)(registers, id(arrays))
+
+
+def execute_steps(table: Array, header: Array, registers: Array, arrays: tuple[Array, ...]) -> bool:
+    """Run a batch's table in `registers`, and tell whether no kernel reported a fault."""
+    addresses = table.ctypes.data, header.ctypes.data, registers.ctypes.data, id(arrays)
+    return bool(_native("execute_steps", 5)(len(table), *addresses))

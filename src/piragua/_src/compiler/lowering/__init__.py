@@ -54,7 +54,7 @@ def lower(
     """Fuse a Program of supported operations in place, schedule it, and return its ends.
 
     The axes of the inputs lie in `orders`. Those of the outputs lie in C order or, with
-    `keeps_order`, as they were computed. An output may overwrite its input in `donors`.
+    `keeps_order`, as they were computed. An output ends in its input in `donors`.
     """
     for op in program.block.ops:
         if op.blocks and not rules.supports(op):  # inferred anew, its results' sizes may be its own
@@ -96,6 +96,12 @@ def _outputs(
             context.schedule.copy(source, view)
         taken.add(view.base.storage)
         outputs.append(view)
+    for number, value in enumerate(results):  # by now, nothing reads the donors any more
+        donor = context.donors.get(value)
+        if donor is not None and donor.meta == value.meta:
+            if outputs[number] is not context.views[donor]:
+                context.schedule.copy(outputs[number], context.views[donor])
+            outputs[number] = context.views[donor]
     return outputs
 
 
