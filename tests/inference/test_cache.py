@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+import shutil
 import subprocess
 import sys
 import weakref
@@ -139,6 +140,32 @@ def test_weights_of_the_same_size_and_time_are_another_model(tmp_path):
     assert_allclose(predict(earlier, X), dense_result(X), 1e-5)
     with pytest.raises(ValueError, match="has changed"):
         predict(earlier, X[None])
+
+
+@pytest.fixture
+def folded(tmp_path):
+    """A saved network whose weights are folded away, so that another shape reads them again."""
+    net = p.nn.Sequential(p.nn.Linear(3, 2000), p.nn.BatchNorm1D(2000))
+    net.eval()
+    p.jit.save(net, str(tmp_path / "m"), [InputSpec([4, 3])])
+    return net
+
+
+def test_weights_that_are_written_again_unchanged_still_serve(tmp_path, folded):
+    predictors = [create(tmp_path / "m") for _ in ("cold", "warm")]
+    os.utime(tmp_path / "m.pdiparams", (5, 5))
+    for rows, predictor in zip((X[:3], X[:2]), predictors, strict=True):
+        assert_allclose(predict(predictor, rows), folded(p.to_tensor(rows)), atol=1e-5)
+        shutil.rmtree(tmp_path / "cache")
+
+
+def test_an_edit_that_keeps_the_size_and_time_never_reaches_a_predictor(tmp_path, folded):
+    predictor = create(tmp_path / "m")
+    weights = tmp_path / "m.pdiparams"
+    one, two = np.float32(1).tobytes(), np.float32(2).tobytes()
+    rewrite_in_place(weights, weights.read_bytes().replace(one, two))
+    with pytest.raises(ValueError, match="has changed"):
+        predict(predictor, X[:3])
 
 
 def test_an_undeclared_shape_is_served_from_the_weights_that_were_loaded(tmp_path, linear):

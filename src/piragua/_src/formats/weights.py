@@ -29,6 +29,7 @@ from piragua._src.kernels.store import WeightStore
 CHECKSUM_KEY = "weights_crc32"
 _CHUNK_BYTES = 1 << 18
 _CAN_STAY_OPEN = hasattr(os, "preadv")
+_CHANGED = "it has changed since the model was loaded"
 
 
 class Wanted(NamedTuple):
@@ -38,20 +39,28 @@ class Wanted(NamedTuple):
     is_trainable: bool
 
 
+class _Record(NamedTuple):
+    """What the first reading found of a weight."""
+
+    start: int  # in its file
+    meta: Meta
+    checksum_before: int  # of all the weights before it
+    checksum: int  # of those and itself
+
+
 class Weights:
     """A file, a buffer, or a folder with a file for each weight. It can be read more than once.
 
     A file stays open, so that it may be deleted or replaced in the meantime. On Windows that would
     forbid both, so there it is opened for each reading. Threads and forked processes may read it
-    at the same time.
+    at the same time. A later reading gives the same weights as the first, or fails.
     """
 
     def __init__(
         self, source: Source, wanted: Mapping[str, Wanted], checksum: int | None = None
     ) -> None:
         self._source, self._wanted, self._checksum = source, wanted, checksum
-        self._stamps: dict[str, tuple[int, int]] = {}
-        self._places: dict[str, tuple[int, Meta]] = {}  # where each weight's record starts
+        self._records: dict[str, _Record] = {}
         self._stream = None
         self._is_folder = not isinstance(source, bytes) and Path(source).is_dir()
         if isinstance(source, bytes) or (_CAN_STAY_OPEN and not self._is_folder):
@@ -73,11 +82,12 @@ class Weights:
         constants = {}
         if not store.nbytes:
             constants = {name: Constant.of(x._array, store, _key(name)) for name, x in self._each()}
-        elif not self._places:
+        elif not self._records:
             for _ in self._each():  # which checks the weights, and finds their places
                 pass
         tensors = {}
-        for name, (_, meta) in self._places.items():
+        for name, record in self._records.items():
+            meta = record.meta
             constant = constants.get(name) or store.constants.get(_key(name))
             if constant is None:
                 layout = MemoryLayout(as_ints(meta.shape), meta.dtype.numpy, (*range(meta.rank),))
@@ -106,7 +116,7 @@ class Weights:
 
     def _each(self) -> Iterator[tuple[str, Tensor]]:
         """Read and check the weights one at a time, in the order of their names."""
-        names, checksum, places = sorted(self._wanted), 0, {}
+        names, checksum, records = sorted(self._wanted), 0, {}
         for group in [[name] for name in names] if self._is_folder else [names]:
             with self._opened(group[0] if group else "") as stream:
                 start = 0
@@ -115,21 +125,28 @@ class Weights:
                         more = "more" if name is None else "fewer"
                         raise ValueError(f"it holds {more} tensors than the program's {len(group)}")
                     _check_fits(name, tensor.meta, self._wanted[name].meta)
-                    places[name], start = (start, tensor.meta), stream.tell()
-                    if self._checksum is not None:
-                        checksum = _continued(checksum, tensor)
+                    record = _Record(start, tensor.meta, checksum, _continued(checksum, tensor))
+                    if self._records.get(name, record) != record:
+                        raise ValueError(_CHANGED)
+                    records[name], start, checksum = record, stream.tell(), record.checksum
                     yield name, tensor
         if self._checksum not in (None, checksum):
             raise ValueError(
                 f"cannot load {label_of(self._source)}: these weights are damaged or another "
                 f'model\'s. To use them anyway, remove "{CHECKSUM_KEY}" from the program file'
             )
-        self._places = places
+        self._records = records
 
     def _read_one(self, name: str) -> Array:
+        record = self._records[name]
         with self._opened(name) as stream:
-            stream.seek(self._places[name][0])
-            return RecordReader(stream).record()._array
+            stream.seek(record.start)
+            with contextlib.suppress(ValueError):  # there is no record at that place any more
+                tensor = RecordReader(stream).record()
+                checksum = _continued(record.checksum_before, tensor)
+                if tensor.meta == record.meta and checksum == record.checksum:
+                    return tensor._array
+            raise ValueError(_CHANGED)
 
     @contextlib.contextmanager
     def _opened(self, name: str) -> Iterator[BinaryIO]:
@@ -141,16 +158,19 @@ class Weights:
             source = Path(label_of(source), name)
         stream = opened(source) if self._stream is None else _reader_of(self._stream)
         with stream, blamed_on(source, stream):
-            self._check_unchanged(stream, label_of(source))
+            before = _stamp(stream)
             yield stream
-            self._check_unchanged(stream, label_of(source))
+            if _stamp(stream) != before:
+                raise ValueError("it has changed while it was being read")
 
-    def _check_unchanged(self, stream: BinaryIO, label: str) -> None:
-        with contextlib.suppress(OSError):  # a buffer has no status, and cannot change
-            status = os.fstat(stream.fileno())
-            stamp = status.st_size, status.st_mtime_ns
-            if self._stamps.setdefault(label, stamp) != stamp:
-                raise ValueError("it has changed since the model was loaded")
+
+def _stamp(stream: BinaryIO) -> tuple[int, int] | None:
+    """Return a file's size and time. A buffer has none, and cannot change."""
+    try:
+        status = os.fstat(stream.fileno())
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def _key(name: str) -> str:
