@@ -78,6 +78,8 @@ def test_a_user_without_a_home_has_no_cache(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     assert cache.root() is None
+    monkeypatch.setenv("PIRAGUA_CACHE_DIR", "~/cache")
+    assert cache.root() is None
 
 
 def test_pythons_with_other_layouts_share_no_code(monkeypatch):

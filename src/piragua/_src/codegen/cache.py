@@ -19,12 +19,12 @@ _LIMIT_VARIABLE = "PIRAGUA_CACHE_MB"
 def root() -> pathlib.Path | None:
     """Return the cache's folder, or None if it is turned off or the user has no home."""
     chosen = os.environ.get("PIRAGUA_CACHE_DIR")
-    if chosen is not None:
-        return pathlib.Path(chosen).expanduser() if chosen else None
-    import platformdirs
+    with contextlib.suppress(RuntimeError):  # there is no home for `~` to stand for
+        if chosen is not None:
+            return pathlib.Path(chosen).expanduser() if chosen else None
+        import platformdirs
 
-    # For a user who has no home, old versions give a path that starts with `~`, and new ones raise.
-    with contextlib.suppress(RuntimeError):
+        # Its old versions do not raise, but give a path that starts with `~`.
         if (path := platformdirs.user_cache_path("piragua", appauthor=False)).is_absolute():
             return path
     return None
