@@ -134,6 +134,13 @@ def test_public_ops_are_plain_functions():
     assert (wrapper.__name__, wrapper.__doc__) == ("sqrt", paddle.sqrt.op.__doc__)
 
 
+@pytest.mark.parametrize("owner", [paddle, paddle.nn.functional, paddle.Tensor])
+def test_public_functions_and_methods_can_be_pickled(owner):
+    for name, function in vars(owner).items():
+        if inspect.isfunction(function) and not name.startswith("_"):
+            assert pickle.loads(pickle.dumps(function)) is function
+
+
 def test_no_public_module_holds_an_op_object():
     found = pkgutil.walk_packages(paddle.__path__, "piragua.")
     for name in [module.name for module in found if "._" not in module.name]:

@@ -42,6 +42,6 @@ def fill_diagonal_tensor(
 
 @extends_tensor
 class _Diagonals(Tensor):
-    fill_diagonal_ = in_place(fill_diagonal)
+    fill_diagonal_ = in_place(fill_diagonal, __name__)
     fill_diagonal_tensor = fill_diagonal_tensor
-    fill_diagonal_tensor_ = in_place(fill_diagonal_tensor)
+    fill_diagonal_tensor_ = in_place(fill_diagonal_tensor, __name__)

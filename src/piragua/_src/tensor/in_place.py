@@ -11,7 +11,7 @@ from piragua._src.autograd import views  # noqa: F401  (it has gradients follow 
 from piragua._src.autograd.leaves import is_leaf
 from piragua._src.core import signatures
 from piragua._src.core.meta import may_match
-from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch import OpDef, Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import expand, meta_of
@@ -47,8 +47,11 @@ def write(target: Tensor, value: Tensor, rebind: bool = False) -> Tensor:
     return target
 
 
-def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., Tensor]:
-    """Return the form of `function` that writes its result to its first operand."""
+def in_place(function: Callable[..., Tensor], module: str, name: str = "") -> Callable[..., Tensor]:
+    """Return the form of `function` that writes its result to its first operand.
+
+    `module` is where pickle will find it.
+    """
     pure = name or function.__name__
     label, reshapes = f"{pure}_", pure in names.RESHAPING
     position = 1 if pure == "where" else 0
@@ -80,7 +83,9 @@ def in_place(function: Callable[..., Tensor], name: str = "") -> Callable[..., T
             result = expand(result, target.meta.shape)  # each run checks the unknown sizes
         return write(target, result, rebind=reshapes)
 
-    functools.update_wrapper(call, function, ("__module__",), ())
+    plain = function.function if isinstance(function, OpDef) else function
+    functools.update_wrapper(call, plain, (), ())
+    call.__module__ = module
     call.__name__ = call.__qualname__ = label
     call.__doc__ = f"Do what `{pure}` does, in place, and return the tensor that was changed."
     vars(call).update(__signature__=signatures.deferred(signature))
@@ -91,8 +96,10 @@ def attach_in_place_forms(namespace: Mapping[str, Any]) -> dict[str, Callable[..
     """Make in-place methods from `namespace`, and return those that are functions too."""
     functions = {}
     for name in names.IN_PLACE & namespace.keys():
-        form = in_place(namespace[name], name)
+        form = in_place(namespace[name], namespace["__name__"], name)
         setattr(Tensor, form.__name__, form)
-        if name not in names.IN_PLACE_AS_METHOD_ONLY:
+        if name in names.IN_PLACE_AS_METHOD_ONLY:
+            form.__qualname__ = f"Tensor.{form.__name__}"
+        else:
             functions[form.__name__] = form
     return functions

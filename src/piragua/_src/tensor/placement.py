@@ -13,7 +13,7 @@ from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.ops.basic import as_type, assign, meta_of
 from piragua._src.ops.creation import placed
 from piragua._src.ops.rows import RowGradient
-from piragua._src.tensor.attach import extends_tensor
+from piragua._src.tensor.attach import attach_method, extends_tensor
 from piragua._src.tensor.devices import Device, get_device
 
 _SHORTHANDS = {
@@ -33,7 +33,7 @@ def _converter(name: str, dtype: dtypes.DType) -> Callable[[Tensor], Tensor]:
 
 
 for _name, _label in _SHORTHANDS.items():
-    setattr(Tensor, _name, _converter(_name, dtypes.BY_LABEL[_label]))
+    attach_method(_name, _converter(_name, dtypes.BY_LABEL[_label]))
 
 
 def _names_device(argument: Any) -> bool:
