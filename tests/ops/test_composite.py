@@ -169,6 +169,17 @@ def test_a_file_holds_paddles_op(name, make, shape, tmp_path):
     assert name.rstrip("_") in labels(program)
 
 
+@pytest.mark.parametrize("missing", ["weight_attr", "bias_attr"])
+def test_a_saved_layer_norm_has_the_form_that_paddles_predictor_takes(missing, tmp_path):
+    layer = pg.nn.LayerNorm(IMAGES[2:], **{missing: False})
+    (parameter,) = layer.parameters()
+    parameter.set_value(pg.rand(parameter.shape))
+    _, program = reloaded(layer, IMAGES, tmp_path / "model")
+    (norm,) = [op for op in program.block.ops if op.definition.name == "pd_op.layer_norm"]
+    assert None not in norm.operands
+    assert norm.attrs["begin_norm_axis"] == norm.result.meta.rank - 1
+
+
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_a_saved_batch_norm_folds_into_the_convolution(layout, tmp_path):
     conv = pg.nn.Conv2D(4, 4, 1, data_format=layout)

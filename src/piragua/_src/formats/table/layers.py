@@ -8,7 +8,7 @@ from typing import Any
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Axes, Symbolic, Tensor, structure
-from piragua._src.formats.forms import number_in, reads, same, writes, writes_as, written
+from piragua._src.formats.forms import number_in, reads, same, writes, written
 from piragua._src.formats.kinds import F32, F64, I32, Bool, I32s, I64s, Text
 from piragua._src.formats.rows import attr, first_present, fixed, legacy, slot
 from piragua._src.formats.table.shapes import as_matrix
@@ -61,7 +61,21 @@ def _layer_norm(
     return normalization.layer_norm_op(x, *flat, epsilon, begin_norm_axis)
 
 
-writes_as(normalization.layer_norm_op, "layer_norm")
+@writes(normalization.layer_norm_op)
+def _(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, begin_norm_axis: int
+) -> Any:
+    shape = x.meta.shape
+    if begin_norm_axis < x.ndim - 1:  # Paddle's predictor normalises only over the last axis
+        rows = reshape(x, (*shape[:begin_norm_axis], sizes.product(shape[begin_norm_axis:])))
+        normalized = normalization.layer_norm_op(rows, scale, bias, epsilon, begin_norm_axis)
+        return reshape(normalized, shape)
+    # Given only one of the two, that predictor ignores it.
+    if scale is None and bias is not None:
+        scale = full(bias.meta.shape, 1, bias.dtype)
+    if bias is None and scale is not None:
+        bias = full(scale.meta.shape, 0, scale.dtype)
+    return written("layer_norm", x, scale, bias, epsilon=epsilon, begin_norm_axis=begin_norm_axis)
 
 
 @reads("batch_norm", "batch_norm_", "sync_batch_norm_", results=6)
