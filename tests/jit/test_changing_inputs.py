@@ -87,6 +87,7 @@ ON_FLOATS = [
     lambda x, t: paddle.where(x > t * 10, t, x) if 0 < t < 1 else x,
     lambda x, t: Output(x**t, float(t)),
     lambda x, t: F.dropout(x, t, training=False, mode="downscale_in_infer"),
+    lambda x, t: (x.clip(1 + t, 5 - t), x.astype("int32").clip(max=t * 10)),
     in_a_branch,
 ]
 ON_INTS = [
@@ -160,6 +161,25 @@ def test_python_raises_its_own_errors():
         static(rows(1), 0.0)
     with pytest.raises(ValueError, match="math domain"):
         static(rows(1), -2.0)
+
+
+@pytest.mark.parametrize("bounds", [(*FLOATS, 2.0, math.nan, math.inf), INTS])
+def test_changing_bounds_clip_as_in_eager_code(bounds):
+    def function(x, bound):
+        return x.clip(1e-3 - bound, bound)
+
+    static = to_static(function)
+    for bound in bounds:
+        outcomes = []
+        for call in (static, function):
+            x = paddle.to_tensor([math.nan, -9, 0.25, 2, 9], stop_gradient=False)
+            y = call(x, bound)
+            y.backward()
+            outcomes.append([y.numpy(), x.grad.numpy()])
+        np.testing.assert_array_equal(*outcomes)
+    assert static.get_traced_count() == 2
+    with pytest.raises(ValueError, match="above max"):
+        static(x, -bounds[0])
 
 
 def test_lengths_that_do_not_fit_raise_as_in_eager_code():

@@ -12,8 +12,9 @@ from piragua._src.codegen.scalar import Mask, Scalar
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import BOOL, REALS
 from piragua._src.core.errors import DTypeError
+from piragua._src.core.readings import Reading
 from piragua._src.dispatch import Number, Tensor, public
-from piragua._src.ops.basic import as_type, assign, meta_of
+from piragua._src.ops.basic import as_type, assign, filled_like, meta_of
 from piragua._src.ops.elementwise import always_bool, elementwise, single_value, zero_gradient
 
 __all__ = [
@@ -45,6 +46,8 @@ __all__ = [
     "ne",
     "not_equal",
 ]
+
+_NUMBERS = (int, float, np.integer, np.floating)
 
 _comparison = elementwise(result=always_bool)
 
@@ -212,12 +215,16 @@ def _(grad: Tensor, x: Tensor, min: Number | None, max: Number | None) -> Tensor
 @public
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     """Return `x` held between `min` and `max`, each a number, a tensor or None."""
-    if isinstance(min, int) and isinstance(max, int):  # before a changing one becomes a size
+    if isinstance(min, _NUMBERS) and isinstance(max, _NUMBERS):  # before one becomes a size
         _check_order(min, max)
     low, high = _bound(min, "min"), _bound(max, "max")
     if meta_of(x).dtype.kind in "iu" and any(map(_is_float, (low, high))):
         x = as_type(x, dtypes.float32)
-    if any(isinstance(bound, (Tensor, sizes.Dim)) for bound in (low, high)):
+    has_tensor = any(isinstance(bound, Tensor) for bound in (low, high))
+    is_changing = any(isinstance(bound, (sizes.Dim, Reading)) for bound in (low, high))
+    if is_changing and not has_tensor and x.dtype.kind == "f":
+        return _clip_to_changing(x, low, high)
+    if is_changing or has_tensor:
         low, high = (as_type(b, x.dtype) if isinstance(b, Tensor) else b for b in (low, high))
         # `maximum` and `minimum` would halve the gradient at a bound.
         x = x if low is None else where(x < low, low, x)
@@ -232,7 +239,15 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return clip_between(x, low, high)
 
 
-def _check_order(low: float, high: float) -> None:
+def _clip_to_changing(x: Tensor, low: Any, high: Any) -> Tensor:
+    """Do `clip_between` with bounds that each run gives. As there, a NaN gets no gradient."""
+    nan = filled_like(x, math.nan)
+    if low is not None:
+        x = where(x >= low, x, where(x < low, low, nan))
+    return x if high is None else where(x <= high, x, where(x > high, high, nan))
+
+
+def _check_order(low: Number, high: Number) -> None:
     if low > high:
         raise ValueError(f"clip: min is {low}, which is above max, {high}")
 
