@@ -74,7 +74,7 @@ def backward(
 
 def accumulate(tensor: Tensor, grad: Tensor, is_given: bool = False) -> None:
     """Add `grad` to the gradient that `tensor` holds, which may take its memory if it is given."""
-    with keepers.lock():
+    with keepers.lock:
         _add_to_grad(tensor, grad, is_given)
 
 
@@ -110,7 +110,7 @@ def set_grad(tensor: Tensor, grad: Tensor | None) -> None:
 
 def clear_grad(tensor: Tensor, set_to_zero: bool = True) -> None:
     """Set the gradient to zero or, without `set_to_zero`, drop it."""
-    with keepers.lock():
+    with keepers.lock:
         _clear_grad(tensor, set_to_zero)
 
 

@@ -6,12 +6,11 @@ among them, whether any keeper must hear of updates too, and then a weak referen
 
 from __future__ import annotations
 
-import os
-import threading
 from typing import Any, Protocol, TypeAlias
 from weakref import ref
 
 from piragua._src.core import gpu
+from piragua._src.core.locks import new_lock
 from piragua._src.dispatch.tensor import Array
 
 Counter: TypeAlias = list[Any]
@@ -20,21 +19,7 @@ _FIRST = 3  # where the references start
 TIDY_AT = frozenset(1 << power for power in range(5, 48))  # lengths of the list
 
 # It guards what threads share on the tape: these lists, and the gradients of leaves.
-_lock = threading.RLock()
-
-
-def lock() -> threading.RLock:
-    """Return the tape's lock."""
-    return _lock
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()  # the thread that held it may not be in the new process
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+lock = new_lock()
 
 
 class Keeper(Protocol):
@@ -71,7 +56,7 @@ def enter(keeper: Keeper, counter: Counter, minds_updates: bool = False) -> None
 
 def tidy(counter: Counter) -> None:
     """Drop dead references, but only if most are, so that the time stays linear."""
-    with _lock:
+    with lock:
         references = counter[_FIRST:]
         live = [reference for reference in references if reference() is not None]
         if 2 * len(live) < len(references):
@@ -82,7 +67,7 @@ def warn(counter: Counter | None, is_update: bool) -> None:
     """Let all that keep some memory copy what they need, before it is written to."""
     if counter is None or len(counter) == _FIRST or (is_update and not counter[_MINDS_UPDATES]):
         return
-    with _lock:
+    with lock:
         counter[_MINDS_UPDATES] = False
         write, references = Write(counter, is_update), counter[_FIRST:]
         keepers = filter(None, [reference() for reference in references])

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import gc
-import threading
 from collections.abc import Sequence
 
 from piragua._src.codegen import machine, pool, target
 from piragua._src.core.assumptions import Conditions
 from piragua._src.core.collector import uncollected
 from piragua._src.core.debugging import UsedUpError
+from piragua._src.core.locks import new_lock
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import using
@@ -57,7 +57,7 @@ class Engine:
         self._is_optimised = config.ir_optim()
         hints = config._hints if self.device is None else {}
         self._precisions = tuple(name for name in ("bfloat16", "int8") if hints.get(name))
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._store = WeightStore()
         self._has_read_weights = False
         is_cached = self._is_optimised and self.device is None and target.host() is not None

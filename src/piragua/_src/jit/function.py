@@ -6,7 +6,6 @@ import ast
 import functools
 import inspect
 import sys
-import threading
 import types
 import warnings
 import weakref
@@ -16,6 +15,7 @@ from typing import Any
 from piragua._src.core import gpu
 from piragua._src.core.debugging import CompilerError
 from piragua._src.core.errors import ArgumentError
+from piragua._src.core.locks import new_lock
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import devices
 from piragua._src.dispatch.state import state, using
@@ -61,7 +61,7 @@ class StaticFunction(Machinery):
         self._traces = TraceCache(function, self._name, mode, *self._budgets())
         self._latest_trace: Trace | None = None
         self._has_warned = False
-        self._lock = threading.RLock()  # a tracing puts its own tensors into shared objects
+        self._lock = new_lock()  # a tracing puts its own tensors into shared objects
 
     def _budgets(self) -> tuple[Budget, Budget]:
         """Return what pays for changes in the Python state, and for changes in the arguments."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError
+from piragua._src.core.locks import new_lock
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Effect, Tag, op
 from piragua._src.ops.creation import check_device
@@ -70,7 +71,7 @@ class Generator:
 
 
 _default = Generator()
-_drawing = threading.Lock()
+_drawing = new_lock()
 
 
 class _ThreadGenerator(threading.local):

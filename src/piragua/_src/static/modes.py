@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
 import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
+from piragua._src.core.locks import new_lock
 from piragua._src.dispatch.state import set_mode, state, using
 from piragua._src.static.builder import StaticTracer
 
@@ -37,14 +37,12 @@ class Modes(Generic[Program]):
 
     def __init__(self, outermost: Defaults[Program]) -> None:
         self._outermost = outermost
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._guards: dict[object, tuple[threading.Thread, Defaults[Program]]] = {}
         # Whether each thread that has chosen a mode chose the static one. The latest comes last.
         self._choices = weakref.WeakKeyDictionary[threading.Thread, bool]()
         # The dispatcher's state in each thread that has been in static mode.
         self._states = weakref.WeakKeyDictionary[threading.Thread, dict[str, Any]]()
-        if hasattr(os, "register_at_fork"):  # the thread that holds it may be left behind
-            os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
     def defaults(self, thread: threading.Thread | None = None) -> Defaults[Program]:
         """Return those of a thread's innermost guard. A worker with none follows the others."""
