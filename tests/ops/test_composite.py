@@ -169,15 +169,15 @@ def test_a_file_holds_paddles_op(name, make, shape, tmp_path):
     assert name.rstrip("_") in labels(program)
 
 
-@pytest.mark.parametrize("missing", ["weight_attr", "bias_attr"])
-def test_a_saved_layer_norm_has_the_form_that_paddles_predictor_takes(missing, tmp_path):
-    layer = pg.nn.LayerNorm(IMAGES[2:], **{missing: False})
+@pytest.mark.parametrize(("missing", "axis"), [("weight_attr", 2), ("bias_attr", 0)])
+def test_a_saved_layer_norm_has_the_form_that_paddles_predictor_takes(missing, axis, tmp_path):
+    layer = pg.nn.LayerNorm(IMAGES[axis:], **{missing: False})
     (parameter,) = layer.parameters()
     parameter.set_value(pg.rand(parameter.shape))
     _, program = reloaded(layer, IMAGES, tmp_path / "model")
     (norm,) = [op for op in program.block.ops if op.definition.name == "pd_op.layer_norm"]
     assert None not in norm.operands
-    assert norm.attrs["begin_norm_axis"] == norm.result.meta.rank - 1
+    assert norm.attrs["begin_norm_axis"] == norm.result.meta.rank - 1 > 0
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])

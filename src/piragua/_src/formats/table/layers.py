@@ -66,9 +66,11 @@ def _(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, begin_norm_axis: int
 ) -> Any:
     shape = x.meta.shape
-    if begin_norm_axis < x.ndim - 1:  # Paddle's predictor normalises only over the last axis
-        rows = reshape(x, (*shape[:begin_norm_axis], sizes.product(shape[begin_norm_axis:])))
-        normalized = normalization.layer_norm_op(rows, scale, bias, epsilon, begin_norm_axis)
+    # Paddle needs an axis of rows, and its predictor normalises only over the last axis.
+    if begin_norm_axis == 0 or begin_norm_axis < x.ndim - 1:
+        outer = shape[:begin_norm_axis] or (1,)
+        rows = reshape(x, (*outer, sizes.product(shape[begin_norm_axis:])))
+        normalized = normalization.layer_norm_op(rows, scale, bias, epsilon, len(outer))
         return reshape(normalized, shape)
     # Given only one of the two, that predictor ignores it.
     if scale is None and bias is not None:
