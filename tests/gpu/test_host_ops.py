@@ -8,7 +8,7 @@ import pytest
 
 import piragua as pg
 from piragua._src.core import gpu, trees
-from piragua._src.dispatch import OPS, Tag
+from piragua._src.dispatch import OPS, Tag, cache
 from piragua._src.dispatch.kernels import Kernel
 from piragua._src.static import callbacks  # noqa: F401
 from tests.gpu.conftest import on_stand_in
@@ -42,8 +42,8 @@ def test_the_list_is_exact(cupy, monkeypatch, request):
         return call if backend == "gpu" else function
 
     monkeypatch.setattr(Kernel, "for_call", watched)
-    for op in OPS.values():
-        monkeypatch.setattr(op, "memo", {})
+    cache.clear()
+    request.addfinalizer(cache.clear)
     pg.set_device("gpu")
     for _, case in CASES:
         for call in case.samples:

@@ -14,8 +14,7 @@ from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.images import channels_last, images_of, windows_of
 from piragua._src.compiler.lowering.matmuls import as_matrix, grouped
 from piragua._src.compiler.lowering.rules import COMMON, LoweringRules, tuned_traits
-from piragua._src.core.dtypes import LOW_PRECISION, float32, float64
-from piragua._src.dispatch import opdef_of
+from piragua._src.core.dtypes import float32, float64
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cuda import products, sampling
 from piragua._src.kernels.cuda import ragged as ragged_kernels
@@ -36,13 +35,7 @@ def _image_traits(op: Operation, target: Target) -> KernelTraits:
     return tuned_traits(op, channels_last(op))
 
 
-def _has_functor(op: Operation) -> bool:
-    """A functor gets float16 as float32. An op that must not has a second kernel for it."""
-    needs_own_kernel = op.result.meta.dtype in LOW_PRECISION and len(opdef_of(op).kernels) > 1
-    return not needs_own_kernel and fused.functor_of(op) is not None
-
-
-GPU.fusible(Elementwise, when=_has_functor, cost=fused.cost_of)
+GPU.fusible(Elementwise, when=fused.functor_of, cost=fused.cost_of)
 
 
 @GPU.rule(matmul, when=lambda op: op.result.meta.dtype.kind == "f")
