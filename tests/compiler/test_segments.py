@@ -28,7 +28,7 @@ def test_an_unknown_size_may_broadcast_or_be_zero():
     for shapes in [((2, 3), (2, 3)), ((2, 1), (1, 3)), ((0, 3), (1, 3))]:
         x, y = (np.arange(np.prod(shape), dtype="f").reshape(shape) for shape in shapes)
         np.testing.assert_array_equal(program(*map(p.to_tensor, (x, y)))[0].numpy(), x * y + 1)
-    assert len(program.segments[0].plans) == 3
+    assert len(program.segments[0].plans) == 4
 
 
 def test_sizes_may_come_from_data():

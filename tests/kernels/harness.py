@@ -17,7 +17,7 @@ from piragua._src.dispatch import wrap
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.kernels.cpu.schedule import CpuSchedule
-from piragua._src.kernels.schedule import Schedule, Subroutine
+from piragua._src.kernels.schedule import Check, Define, Jump, Launch, Schedule, Subroutine
 from piragua._src.kernels.views import Address
 
 each_target = pytest.mark.parametrize("isa", target.available())
@@ -81,24 +81,35 @@ class Lowered:
             inputs, outputs = lowering.lower(program, schedule, lowering.CPU)
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
-        return cls(schedule, inputs, outputs, symbols, conditions)
+        early = lowering.known_at_first(conditions, symbols.keys())
+        return cls(schedule, inputs, outputs, symbols, early)
 
     @property
     def kernels(self):
-        return [launch.name for launch in self.schedule.launches]
+        return [step.name for step in self.schedule.launches if isinstance(step, Launch)]
 
-    def evaluator(self, arrays):
-        return sizes.Evaluator(lambda symbol: arrays[self.symbols[symbol]].shape[symbol.index])
+    def evaluator(self, arrays, late=()):
+        def value_of(symbol):
+            if symbol in late:
+                return late[symbol]
+            array = arrays[self.symbols[symbol]]
+            return array.shape[symbol.index] if symbol.is_length else array.item(symbol.index)
+
+        return sizes.Evaluator(value_of)
 
     def run(self, arrays, generator, host=None):
         """Run each launch in pieces that are cut at random, and return the outputs."""
         host = host or ThisProcess()
         size, at_end, memory = self.evaluator(arrays), generator.random() < 0.7, {}
+        late = {}
         assert all(size(condition) >= 0 for condition in self.conditions)
 
         def held(storage):
-            if storage not in memory:
-                memory[storage] = host.fenced(size(storage.count), storage.dtype.numpy, at_end)
+            old, count = memory.get(storage), size(storage.count)
+            if old is None or len(old) != count:
+                memory[storage] = host.fenced(count, storage.dtype.numpy, at_end)
+                if storage.varies and old is not None:
+                    memory[storage][: len(old)] = old[:count]
                 if storage.constant:
                     memory[storage][:] = storage.constant.memory()
             return memory[storage]
@@ -110,10 +121,14 @@ class Lowered:
                 return size(x)
             return host.address(held(x.storage)) + size(x.offset) * x.dtype.itemsize
 
+        def read(x):
+            return held(x.storage)[size(x.offset)].item() if isinstance(x, Address) else size(x)
+
         for view, array in zip(self.inputs, arrays, strict=True):
             held(view.base.storage)[:] = array.ravel()
         scratch = host.fenced(pool.SCRATCH_BYTES, np.dtype(np.uint8), True)
-        for launch in self.schedule.launches:
+
+        def call(launch):
             table = host.fenced(len(launch.arguments) + 1, np.dtype(np.int64), True)
             table[:] = [*map(passed, launch.arguments), 0]
             units = size(launch.units)
@@ -121,6 +136,20 @@ class Lowered:
             for start, stop in reversed(list(zip(edges, edges[1:], strict=False))):  # noqa: RUF007
                 arguments = host.address(table), start, stop, host.address(scratch)
                 host.call(launch, self.schedule.target, *arguments)
+
+        steps, position = self.schedule.launches, 0
+        while position < len(steps):
+            step, position = steps[position], position + 1
+            match step:
+                case Launch():
+                    call(step)
+                case Check():
+                    assert all(size(condition) >= 0 for condition in step.conditions)
+                case Define():
+                    late[step.symbol] = read(step.source)
+                    size = self.evaluator(arrays, late)
+                case Jump() if not any(map(read, step.arguments)):
+                    position = step.target
         return [held(view.base.storage).reshape(size(view.shape)).copy() for view in self.outputs]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from piragua._src.cli import costs
 from piragua._src.compiler.segments import Lowered, SegmentBody
 from piragua._src.core import sizes
+from piragua._src.core.errors import UnknownSizeError
 from piragua._src.dispatch import Array, Tensor
 from piragua._src.inference.predictor import Predictor
 from piragua._src.ir.program import Operation
@@ -70,22 +71,31 @@ def _spans(lowered: Lowered, plan: Plan, arrays: Sequence[Array], steps: _Steps)
     given = dict(zip(program.inputs().values(), arrays, strict=True))
 
     def size_of(symbol: sizes.Symbol) -> int:
+        if symbol.origin not in given:
+            raise UnknownSizeError("only the run knew it")
         array = given[symbol.origin]
         return array.shape[symbol.index] if symbol.is_length else array.item(symbol.index)
 
     evaluate = sizes.Evaluator(size_of)
     launches: list[Any] = schedule.launches
 
+    def evaluated(size: sizes.Size, otherwise: int) -> int:
+        try:
+            return int(evaluate(size))
+        except UnknownSizeError:
+            return otherwise
+
     @functools.cache
     def details(ops: tuple[Operation, ...]) -> dict[str, Any]:
         plain = [op for op in ops if not op.blocks]
         products = [op for op in ops if costs.counts_flops(op)]
+        shape = plain[-1].results[0].meta.shape if plain else None
         return {
             "ops": [op.definition.label for op in ops],
             "location": next((op.location for op in (*products, *ops)), ""),
-            "shape": list(evaluate(plain[-1].results[0].meta.shape)) if plain else None,
-            "flops": evaluate(sum(map(costs.flops, plain))),
-            "bytes": evaluate(costs.traffic(plain)),
+            "shape": None if shape is None else [evaluated(length, -1) for length in shape],
+            "flops": evaluated(sum(map(costs.flops, plain)), 0),
+            "bytes": evaluated(costs.traffic(plain), 0),
         }
 
     # The launches for the same ops share their costs, so all but the last of a row claim none.

@@ -19,6 +19,7 @@ class Backend(abc.ABC):
     make_plan: Callable[..., Runnable]  # loads a schedule's code, and lays out its memory
     rules: LoweringRules  # what its generated code can do, and how
     precisions: frozenset[str] = frozenset()  # the low precisions that it is fast at
+    follows_sizes = False  # whether its plans can learn a size while they run
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from piragua._src.compiler import affine, algebra, constants, counted, fusion, offsets, precision
+from piragua._src.compiler import (
+    affine,
+    algebra,
+    constants,
+    counted,
+    fusion,
+    loops,
+    offsets,
+    precision,
+)
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.decomposing import (
     decomposing,
@@ -134,6 +143,12 @@ def _densify(program: Program, backend: Backend, options: Options) -> None:
         _merge(program, backend, options)
 
 
+def _simplify_loops(program: Program, backend: Backend, options: Options) -> None:
+    """Loops carry only what changes and is needed, and what does not change is computed once."""
+    if loops.simplify(program.block):
+        _merge(program, backend, options)
+
+
 def _legalize(program: Program, backend: Backend, options: Options) -> None:
     """The back end brings ops into the forms that it has kernels for."""
     if patterns := backend.legalizing(program):
@@ -166,6 +181,7 @@ PASSES = [
     Pass("bfloat16", _use_bfloat16, _allows("bfloat16")),
     Pass("merge", _merge),
     Pass("densify", _densify),
+    Pass("loops", _simplify_loops),
     Pass("legalize", _legalize),
 ]
 # The last pass depends on how the inputs lie in memory, so `lowering.lower` runs it for each plan.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from piragua._src.codegen import machine
-from piragua._src.compiler import lowering
+from piragua._src.compiler import lowering, sharing
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.constants import is_constant
 from piragua._src.core import sizes
@@ -16,11 +16,12 @@ from piragua._src.core.collector import uncollected
 from piragua._src.core.debugging import report_fallback
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, structure
+from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Block, Operation, Program, Value
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
-from piragua._src.runtime.executable import HeldConstant
+from piragua._src.runtime.executable import Executable, HeldConstant
 from piragua._src.runtime.interpreter import Run, find_last_uses
 from piragua._src.runtime.segment import Runnable, Segment, Variant
 
@@ -71,6 +72,19 @@ class SegmentBody:
         run.tensors.update(zip(self.inputs, inputs, strict=True))
         return run.block(self.block)
 
+    def split(self, is_eager_call: bool) -> Executable | None:
+        """Return its operations cut at each size that the data decide, if there is one."""
+        ops = self.block.ops
+        reads_size = (x.origin.producer in ops for op in self.block.walk() for x in op.symbols)
+        if not (any(map(_makes_sizes, ops)) or any(reads_size)):
+            return None
+        with using(tracer=None, grad_enabled=False, amp=None):
+            program = trace(self.interpret, {str(n): x.meta for n, x in enumerate(self.inputs)})
+            for segment in outline(program, self.backend, self.threads, cuts_at_sizes=True):
+                segment.is_eager_call, segment.may_split = is_eager_call, False
+        sharing.copy_borrowed(program, len(self.outputs))
+        return Executable(program)
+
     def restored(self) -> SegmentBody:
         """Return it."""
         return self
@@ -87,16 +101,17 @@ class SegmentBody:
         metas = {str(n): _with_ones(x.meta, n, variant) for n, x in enumerate(self.inputs)}
         schedule = self.backend.new_schedule(self.threads)
         schedule.on_launch = self.backend.start_compiling if compiles else None
-        with sizes.collecting_conditions() as conditions:
+        with sizes.collecting_conditions() as assumed:
             try:
                 program = trace(self.interpret, metas)
             except (TypeError, IndexError, ArithmeticError) as error:
                 raise ValueError("its ops refuse such inputs") from error
-            inputs, outputs = lowering.lower(
-                program, schedule, self.backend.rules, variant.orders, self.keeps_order, self.donors
-            )
+        with sizes.collecting_conditions() as conditions:
+            options = variant.orders, self.keeps_order, self.donors, variant.takes_empty
+            inputs, outputs = lowering.lower(program, schedule, self.backend.rules, *options)
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}
+        conditions += lowering.known_at_first(assumed, symbols.keys() - schedule.late)
         return Lowered(program, schedule, inputs, outputs, symbols, conditions)
 
 
@@ -120,6 +135,16 @@ def _with_ones(meta: Meta, number: int, variant: Variant) -> Meta:
 
 def _with_nested(op: Operation) -> list[Operation]:
     return [op, *(inner for block in op.blocks for inner in block.walk())]
+
+
+def _makes_sizes(op: Operation) -> bool:
+    """Tell whether it has a size that is not known as it starts."""
+    ops = _with_nested(op)
+    blocks = [block for inner in ops for block in inner.blocks]
+    made = [*(x for inner in ops for x in inner.results), *(x for y in blocks for x in y.args)]
+    if any(x.own_lengths() for x in made):
+        return True
+    return any(symbol.origin.block in blocks for inner in ops for symbol in inner.symbols)
 
 
 @uncollected()
@@ -149,12 +174,14 @@ def _unplanned_on_error(variant: Variant) -> Iterator[None]:
 
 
 def outline(
-    program: Program, backend: Backend | None, threads: int | None
+    program: Program, backend: Backend | None, threads: int | None, cuts_at_sizes: bool = False
 ) -> dict[Segment, SegmentBody]:
     """Replace what generated code can do by segments, and return those. They have no plans yet.
 
+    If it `cuts_at_sizes`, or the back end needs that, a segment's sizes are known as it starts.
     Afterwards `program` is only fit to be interpreted: its values no longer know their users.
     """
+    cuts_at_sizes |= backend is not None and not backend.follows_sizes
     made: dict[Segment, SegmentBody] = {}
     replaced: list[Operation] = []  # the constants, of which segments and holders have copies
 
@@ -170,7 +197,7 @@ def outline(
 
     def visit(block: Block) -> None:
         ordered: list[Operation] = []
-        for is_native, ops in _stages(block.ops, backend):
+        for is_native, ops in _stages(block.ops, backend, cuts_at_sizes):
             if is_native and backend and any(map(backend.computes, ops)):
                 body = SegmentBody(ops, backend, threads)
                 metas, dtypes = [x.meta for x in body.inputs], [x.meta.dtype for x in body.outputs]
@@ -196,7 +223,9 @@ def outline(
     return made
 
 
-def _stages(ops: list[Operation], backend: Backend | None) -> list[tuple[bool, list[Operation]]]:
+def _stages(
+    ops: list[Operation], backend: Backend | None, cuts_at_sizes: bool
+) -> list[tuple[bool, list[Operation]]]:
     """Return the operations in runs that are native or not, reordered to make few runs."""
     stages: list[tuple[bool, list[Operation]]] = []
     before: list[Operation] = []
@@ -206,9 +235,9 @@ def _stages(ops: list[Operation], backend: Backend | None) -> list[tuple[bool, l
     for op in ops:
         producers = [x.producer for x in (*op.inputs(), *op.captures())]
         is_leaf = len(op.results) == 1 and is_constant(op.result)
-        if not is_leaf and backend and backend.supports(op):
-            # A size that is read from data must be there when a plan starts.
-            reads_size = any(
+        is_supported = not is_leaf and backend and backend.supports(op)
+        if is_supported and not (cuts_at_sizes and _makes_sizes(op)):
+            reads_size = cuts_at_sizes and any(
                 symbol.origin.producer in native
                 for inner in _with_nested(op)
                 for symbol in inner.symbols

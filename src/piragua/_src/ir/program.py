@@ -65,6 +65,11 @@ class Value:
             self._claim(self.content)
         return self.content
 
+    def own_lengths(self) -> list[sizes.Symbol]:
+        """Return the unknown lengths that no other size tells."""
+        lengths = (symbol for symbol in self.symbols if symbol.is_length)
+        return [x for x in lengths if self.meta.shape[x.index] == sizes.of_symbol(x)]
+
     def replace_with(self, other: Value) -> None:
         """Make every user of this value use `other` instead."""
         for symbol in self.symbols:

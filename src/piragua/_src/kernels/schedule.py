@@ -19,7 +19,7 @@ from piragua._src.codegen.memory import Pointer
 from piragua._src.codegen.pool import SCRATCH_BYTES
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import DType, int64, uint8
-from piragua._src.core.sizes import Dim, Shape, Size, ceil_divide
+from piragua._src.core.sizes import Dim, Shape, Size, Symbol, ceil_divide, symbols_in
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.expression import FusedExpression, Reduce
 from piragua._src.kernels.views import Address, Storage, View
@@ -154,11 +154,37 @@ class Launch(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Jump:
-    """Goes on at another step: always, or if the bool at its one argument is false."""
+    """Goes on at another step: always, or if its one argument is a false bool or a size of 0."""
 
-    arguments: tuple[Address, ...]
+    arguments: tuple[Address | Dim, ...]
     target: int = 0
     name = "jump"
+
+
+@dataclasses.dataclass(eq=False)
+class Define:
+    """Gives an unknown its value: that of a size, or the integer at an address."""
+
+    symbol: Symbol
+    source: Size | Address
+    name = "define"
+
+    @property
+    def arguments(self) -> tuple[Address, ...]:
+        """The memory that it reads."""
+        return (self.source,) if isinstance(self.source, Address) else ()
+
+
+@dataclasses.dataclass(eq=False)
+class Check:
+    """Makes the run fail if any of some sizes is negative."""
+
+    conditions: list[Size]
+    arguments = ()
+    name = "check"
+
+
+Step: TypeAlias = Launch | Jump | Define | Check
 
 
 class Schedule(abc.ABC):
@@ -167,12 +193,15 @@ class Schedule(abc.ABC):
     A back end makes its own kind, which has its kernels for what is only a fused expression.
     """
 
+    follows_sizes = False  # whether its plans can learn a size while they run
+
     def __init__(self, target: Target, threads: int) -> None:
         self.target, self.threads = target, threads
-        self.launches: list[Launch | Jump] = []
+        self.launches: list[Step] = []
         self.ops: tuple[Operation, ...] = ()  # what the next launches are for
         self.unchanging: Collection[Storage] = ()  # what the present loop only reads
         self.on_launch: Callable[[Launch], None] | None = None  # hears of each as it is added
+        self.late: set[Symbol] = set()  # the unknowns that nothing is assumed of before a run
         self._loop: Jump | None = None
         # A kernel that meets a bad index skips it and sets this. The interpreter then says why.
         self.fault = View.new(int64, ())
@@ -247,7 +276,7 @@ class Schedule(abc.ABC):
         return result
 
     def object_code(self) -> list[machine.ObjectCode | None]:
-        """Return the code of each launch, and None for each jump."""
+        """Return the code of each launch, and None for each other step."""
         with machine.batch() as jobs:
             keys = [isinstance(x, Launch) and x.start(jobs, self.target) for x in self.launches]
             return [jobs.result(key) if key else None for key in keys]
@@ -262,9 +291,31 @@ class Schedule(abc.ABC):
         self.launches.append(Jump((), self.launches.index(leave)))
         leave.target = len(self.launches)
 
+    def is_late(self, size: Size | Shape) -> bool:
+        """Tell whether a size, or any of some, depends on an unknown that is `late`."""
+        return bool(self.late) and not self.late.isdisjoint(symbols_in(size))
+
+    def define(self, symbol: Symbol, source: Size | Address) -> None:
+        """Give an unknown its value from here on."""
+        if not self.follows_sizes:
+            raise NotImplementedError("the data decide a size")
+        self.late.add(symbol)
+        self.launches.append(Define(symbol, source))
+
+    @contextlib.contextmanager
+    def unless_zero(self, size: Dim) -> Iterator[None]:
+        """Skip the launches that are added meanwhile if `size` is 0."""
+        self.launches.append(skip := Jump((size,)))
+        yield
+        skip.target = len(self.launches)
+
     def hoist(self) -> None:
         """Move the last launch before the present loop. It must read only what is `unchanging`."""
         assert self._loop is not None
+        for x in self.launches[-1].arguments:
+            numbers = (x.offset, x.storage.count) if isinstance(x, Address) else x
+            if not isinstance(numbers, Subroutine) and self.is_late(numbers):
+                return  # the loop may be what defines its sizes, or checks them
         position = self.launches.index(self._loop)
         self.launches.insert(position, self.launches.pop())
         for jump in self.launches:

@@ -18,11 +18,12 @@ from piragua._src.kernels.constants import Constant, StridedRange, Unpack, Widen
 
 _TYPICAL_LENGTH = 256
 _MIN_SUMMARY_RATIO = 64
+_ROUGH = {**sizes.ARITHMETIC, "floordiv": lambda a, b: a // (b or 1)}  # a guess may be 0
 
 
 def estimate(size: Size) -> int:
     """Return a size for typical unknowns. It may guide a choice, but never decide what is right."""
-    return size if isinstance(size, int) else sizes.Evaluator(_typical)(size)
+    return size if isinstance(size, int) else max(sizes.Evaluator(_typical, _ROUGH)(size), 1)
 
 
 def _typical(symbol: sizes.Symbol) -> int:
@@ -37,6 +38,7 @@ class Storage:
     dtype: DType
     count: Size
     constant: Constant | None = None
+    varies: bool = False  # whether a loop changes its count. It then keeps its contents.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -234,7 +236,7 @@ class View(Generic[Base, Length]):
 
     def order(self: View) -> tuple[int, ...]:
         """Return the axes from the outermost in memory to the innermost."""
-        steps = list(map(abs, sizes.Evaluator(lambda _: _TYPICAL_LENGTH)(self.strides)))
+        steps = list(map(abs, sizes.Evaluator(lambda _: _TYPICAL_LENGTH, _ROUGH)(self.strides)))
         return tuple(sorted(range(self.rank), key=lambda n: (-steps[n], self.shape[n] == 1)))
 
     def is_dense(self: View) -> bool:

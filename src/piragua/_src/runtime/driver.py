@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 
@@ -9,26 +10,33 @@ from piragua._src.codegen import flow, workers
 from piragua._src.codegen.flow import leave, loop, when
 from piragua._src.codegen.language import Expr, maximum, minimum, where
 from piragua._src.codegen.memory import Local, Pointer
-from piragua._src.core.dtypes import bool_, int64
+from piragua._src.core.dtypes import bool_, int32, int64
 from piragua._src.runtime.tables import (
     ARENA,
     ARGUMENTS,
     ARRAYS,
     BUDGET,
+    CONTROLS,
     ENTRY,
     FAULT,
     HEADER,
     INSTRUCTIONS,
+    KEPT,
+    LIMIT,
     POOL,
     POSITION,
+    REQUEST,
     SHARE,
     STOP,
     TABLE,
     THREADS,
+    TOP,
+    WANTED,
 )
 
 # Where CPython keeps a tuple's items, and NumPy an array's data. Asking Python takes a microsecond.
 _ITEMS, _DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
+_MAX_BYTES = 1 << 60  # more than any machine can give, and little enough not to overflow
 
 
 def _floor_divide(a: Expr, b: Expr) -> tuple[Expr, Expr | bool]:
@@ -63,21 +71,22 @@ def measure(table_address: Expr, count: Expr, registers_address: Expr) -> int:
 def execute(registers_address: Expr) -> Expr:
     """Generate the entry of every plan. The addresses of its inputs and outputs follow the header.
 
-    It runs launches from `POSITION` to `STOP` and returns 0, or until `BUDGET` cycles are spent.
+    It runs launches from `POSITION` to `STOP` and returns 0, or until `BUDGET` cycles are spent,
+    there is a `FAULT` or it has a `REQUEST`.
     """
     registers = Pointer.at(registers_address, int64)
     table, arguments = (Pointer.at(registers[name], int64) for name in (TABLE, ARGUMENTS))
     position, left = Local(registers[POSITION]), Local(registers[BUDGET])
     stop, state = registers[STOP], registers[POOL]
     workers.count_run(state, 1)
-    with flow.while_(lambda: (position.value < stop) & (left.value >= 0)):
+    with flow.while_(lambda: (position.value < stop) & (left.value >= 0) & (registers[FAULT] == 0)):
         row = table + position.value
         kernel, length = row[0], row[3]
         for number in loop(0, length):  # each is a base and an offset, or zero and a size
             arguments[number] = registers[row[4 + 2 * number]] + registers[row[5 + 2 * number]]
         position.value += 4 + 2 * length
         left.value -= 100
-        for is_launch in flow.branches(kernel != 0):
+        for is_launch in flow.branches(kernel > 0):
             if is_launch:
                 job = kernel, registers[ARGUMENTS], registers[row[1]], registers[row[2]]
                 flow.call_address(
@@ -85,13 +94,53 @@ def execute(registers_address: Expr) -> Expr:
                 )
                 left.value -= job[-1]
             else:
-                with when(length == 0):
-                    position.value = row[1]
-                with when(length == 1), when(~Pointer.at(arguments[0], bool_).load()):
-                    position.value = row[1]
+                _control(registers, row, arguments, position)
+                with when(registers[REQUEST] != 0):  # the row is run again once that is met
+                    position.value -= 4 + 2 * length
+                    left.value = -1
     workers.count_run(state, -1)
     registers[POSITION] = position.value
     return stop - position.value
+
+
+def _control(registers: Pointer, row: Pointer, arguments: Pointer, position: Local) -> None:
+    """Generate the run of a row that is not a launch."""
+    code, first, second = -row[0], row[1], row[2]
+
+    def case(name: str) -> contextlib.AbstractContextManager[None]:
+        return when(code == CONTROLS.index(name))
+
+    with case("jump"):
+        position.value = first
+    with case("jump_if_false"), when(~Pointer.at(arguments[0], bool_).load()):
+        position.value = first
+    with case("jump_if_zero"), when(arguments[0] == 0):
+        position.value = first
+    for dtype in (int32, int64):
+        with case(dtype.label):
+            registers[first] = Pointer.at(arguments[0], dtype).load().astype(int64)
+    with case("reserve"), when(arguments[0] > registers[first + 1]):
+        _enlarge(registers, registers + first, second, arguments[0])
+    for name in INSTRUCTIONS:
+        with case(name):
+            registers[first], is_refused = _MEANINGS[name](arguments[0], arguments[1])
+            with when(is_refused):
+                registers[FAULT] = 1
+
+
+def _enlarge(registers: Pointer, place: Pointer, purpose: Expr, size: Expr) -> None:
+    """Generate the move of a place, which is an address and a capacity, to more memory."""
+    old, capacity, top = Pointer.at(place[0], int64), place[1], registers[TOP]
+    # Doubling keeps the cost of a tensor that grows linear.
+    wanted = (minimum(maximum(size, 2 * capacity), _MAX_BYTES) + 63) // 64 * 64
+    for is_at_hand in flow.branches((purpose < 0) & (wanted <= registers[LIMIT] - top)):
+        if is_at_hand:
+            with when(purpose == KEPT):
+                for word in loop(0, capacity // 8):
+                    Pointer.at(top, int64)[word] = old[word]
+            place[0], place[1], registers[TOP] = top, wanted, top + wanted
+        else:
+            registers[REQUEST], registers[WANTED] = purpose, wanted
 
 
 def execute_on_arrays(registers_address: Expr, tuple_address: Expr) -> Expr:

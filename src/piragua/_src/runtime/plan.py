@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,11 +30,12 @@ class _Registers:
         self.values[tables.ARGUMENTS] = self.address + 8 * len(initial)
         self.values[data.fault] = self.address + 8 * tables.FAULT
         self.sizes: list[object] | None = None  # the inputs' shapes, and the sizes that they hold
-        self.outputs: list[_Form | int] = []  # a number is that of the input which it replaces
+        # A number is that of the input which it replaces. None is one whose size is late.
+        self.outputs: list[_Form | int | None] = []
 
     def form_of(self, output: Output) -> _Form:
-        shape = tuple(self.array[output.shape].tolist())
-        strides = tuple(self.array[output.strides].tolist())
+        shape = tuple([self.values[register] for register in output.shape])
+        strides = tuple([self.values[register] for register in output.strides])
         return shape, output.dtype.numpy, strides, self.values[output.size]
 
 
@@ -52,6 +53,7 @@ class Plan:
         self._launches = data.launches.copy()
         for step in kernels:
             self._launches[data.starts[step]] = next(addresses)
+        self._steps = {data.starts[step]: step for step in kernels}
         self._initial = data.registers.copy()
         self._initial[tables.TABLE] = self._launches.ctypes.data
         self._initial[tables.ENTRY] = tables.entry()
@@ -60,7 +62,7 @@ class Plan:
         for register, array in data.constants.items():
             self._initial[register] = array.ctypes.data
         self._in_data = [(x.input, x.position) for x in data.unknowns if not x.is_length]
-        self._arena_size = data.arena_size
+        self._arena_size, self._has_late_memory = data.arena_size, data.has_late_memory
         self._idle: list[_Registers] = []
 
     def __reduce__(self) -> tuple[type[Plan], tuple[PlanData]]:
@@ -85,6 +87,12 @@ class Plan:
             return self._run(registers, inputs, threads, times)
         finally:
             self._idle.append(registers)
+
+    def accepts(self, inputs: Sequence[Array]) -> bool:
+        """Tell whether these inputs pass all that is checked before a run."""
+        return self._measure(
+            _Registers(self._initial, self.data), inputs, [x.shape for x in inputs]
+        )
 
     def bind(
         self, examples: Sequence[Array], threads: int | None
@@ -112,9 +120,12 @@ class Plan:
     def measured(self, examples: Sequence[Array]) -> tuple[Array, list[_Form | int]] | None:
         """Return the registers and the outputs' forms for inputs of these shapes, if it holds."""
         registers = _Registers(self._initial, self.data)
-        if self._in_data or not self._measure(registers, examples, [x.shape for x in examples]):
+        if self._in_data or self._has_late_memory:
             return None
-        return registers.array[: len(self._initial)], registers.outputs
+        if not self._measure(registers, examples, [x.shape for x in examples]):
+            return None
+        forms = [form for form in registers.outputs if form is not None]  # which is all of them
+        return registers.array[: len(self._initial)], forms
 
     def _measure(
         self, registers: _Registers, inputs: Sequence[Array], sizes: Sequence[object]
@@ -128,7 +139,8 @@ class Plan:
         if [tuple(values[shape].tolist()) for shape in data.input_shapes] != sizes[: len(inputs)]:
             return False
         registers.outputs = [
-            x if isinstance(x, int) else registers.form_of(x) for x in data.outputs
+            x if isinstance(x, int) else None if x.place else registers.form_of(x)
+            for x in data.outputs
         ]
         registers.sizes = list(sizes)
         return True
@@ -140,26 +152,55 @@ class Plan:
         threads: int | None,
         times: Times | None,
     ) -> list[Array] | None:
-        values, shared, outputs, arrays = registers.values, pool.shared(), [], [*inputs]
+        values, shared, arrays = registers.values, pool.shared(), [*inputs]
+        outputs: list[Any] = []
         for form in registers.outputs:
-            if isinstance(form, int):
-                outputs.append(inputs[form])
-            else:
+            if isinstance(form, tuple):
                 outputs.append(buffers.empty(*form))
                 arrays.append(outputs[-1])
+            else:
+                outputs.append(None if form is None else inputs[form])
         memory, held = arena.take(values[self._arena_size]), tuple(arrays)
         values[tables.ARENA], values[tables.THREADS] = memory.address, shared.threads(threads)
         values[tables.POOL], values[tables.SHARE] = shared.address, shared.share
         values[tables.POSITION] = values[tables.FAULT] = 0
         values[tables.BUDGET] = _CYCLES_BETWEEN_SIGNALS if times is None else 0
+        if self._has_late_memory:
+            values[tables.TOP] = memory.address + values[self._arena_size]
+            values[tables.LIMIT], values[tables.REQUEST] = memory.address + memory.size, 0
+        more: list[arena.Arena] = []
         is_left = bool(self.launches)
         while is_left and not values[tables.FAULT]:
             if times is None:
                 is_left = tables.execute(registers.address, held) > 0
             else:
-                step = self.data.starts.index(values[tables.POSITION])
-                before = time.perf_counter()
-                is_left = tables.execute(registers.address, held) > 0
-                times[self, step] += time.perf_counter() - before  # type: ignore[assignment]
-        arena.keep(memory)
+                is_left = self._timed(registers, held, times) > 0
+            if is_left and values[tables.REQUEST]:
+                self._supply(registers, outputs, more)
+        # The next run finds all that this one needed in one piece.
+        arena.keep(arena.Arena(memory.size + sum(x.size for x in more)) if more else memory)
         return None if values[tables.FAULT] else outputs
+
+    def _timed(self, registers: _Registers, arrays: tuple[Array, ...], times: Times) -> int:
+        """Run one row, and add its time if it is a launch."""
+        step = self._steps.get(registers.values[tables.POSITION])
+        before = time.perf_counter()
+        left = tables.execute(registers.address, arrays)
+        if step is not None:
+            times[self, step] += time.perf_counter() - before  # type: ignore[assignment]
+        return left
+
+    def _supply(self, registers: _Registers, outputs: list[Array], more: list[arena.Arena]) -> None:
+        """Give a run the memory that it has stopped for: an output, or more of the arena."""
+        values = registers.values
+        number, values[tables.REQUEST] = values[tables.REQUEST] - 1, 0
+        if number < 0:
+            more.append(arena.Arena(max(values[tables.WANTED], sum(x.size for x in more))))
+            values[tables.TOP] = more[-1].address
+            values[tables.LIMIT] = more[-1].address + more[-1].size
+            return
+        output = self.data.outputs[number]
+        assert isinstance(output, Output)
+        outputs[number] = buffers.empty(*registers.form_of(output))
+        values[output.place] = outputs[number].ctypes.data
+        values[output.place + 1] = values[output.size]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -12,10 +11,12 @@ from piragua._src.codegen import machine, pool
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Dim, Size, Symbol
 from piragua._src.dispatch import Array
-from piragua._src.kernels.schedule import Jump, Launch, Passed, Schedule, Subroutine
+from piragua._src.kernels.schedule import Define, Jump, Passed, Schedule, Step, Subroutine
 from piragua._src.kernels.views import Address, Storage, View, estimate
 from piragua._src.runtime import tables
+from piragua._src.runtime.launch_table import LaunchTable, Reservation
 from piragua._src.runtime.plan import Plan
+from piragua._src.runtime.size_table import Register, SizeTable
 from piragua._src.runtime.tables import Output, PlanData, Unknown
 
 
@@ -29,32 +30,38 @@ def make_plan(
     """Return the plan of a schedule, loaded.
 
     `inputs` and `outputs` fill whole storages. An output that has an input's is written over it.
-    `symbols` says from which input each unknown is read. `conditions` must not be negative.
+    `symbols` says from which input each unknown is read, but for those that the schedule defines.
+    `conditions` must not be negative.
     """
-    table = SizeTable()
-    outside = dict.fromkeys(view.base.storage for view in (*inputs, *outputs, schedule.fault))
+    steps = schedule.launches
+    defined = dict.fromkeys(step.symbol for step in steps if isinstance(step, Define))
+    late = [view for view in outputs if _is_late((*view.shape, *view.strides), defined)]
+    ends = (view for view in (*inputs, *outputs, schedule.fault) if view not in late)
+    outside = dict.fromkeys(view.base.storage for view in ends)
+    table = SizeTable(len(outside), defined)
     memory = _Memory(table, outside)
     for condition in conditions:
+        assert not _is_late(condition, defined), "only a step can check a late size"
         table.compute("at_least", condition, 0)
     given = {view.base.storage: number for number, view in enumerate(inputs)}
     shapes: list[list[int]] = [list(map(table.holding, view.shape)) for view in inputs]
     results = [given.get(view.base.storage, _output(view, table)) for view in outputs]
-    arena_size = memory.lay_out(schedule.launches)
-    rows = [_row(step, table, memory) for step in schedule.launches]
-    starts = [0, *itertools.accumulate(map(len, rows))]
-    for row, step in zip(rows, schedule.launches, strict=True):
-        if isinstance(step, Jump):
-            row[1] = starts[step.target]
+    for number, (view, result) in enumerate(zip(outputs, results, strict=True)):
+        if view in late and isinstance(result, Output):
+            results[number] = memory.add_late_output(view.base.storage, number, result)
+    arena_size = memory.lay_out(steps)
+    launches = LaunchTable(table, memory.parts, memory.reservations)
+    starts = launches.write(steps, [view.base.storage for view in late])
     registers = np.array(table.initial, np.int64)
-    registers[tables.STOP] = starts[-1]
+    registers[tables.STOP] = len(launches.numbers)
     registers[tables.ARRAYS] = len(outside) - 1
     data = PlanData(
-        names=[step.name for step in schedule.launches],
+        names=[step.name for step in steps],
         starts=starts,
-        launches=np.array([number for row in rows for number in row], np.int64),
+        launches=np.array(launches.numbers, np.int64),
         sizes=table.rows(),
         registers=registers,
-        max_arguments=max((len(step.arguments) for step in schedule.launches), default=0),
+        max_arguments=launches.max_arguments,
         constants=memory.constants,
         unknowns=[
             Unknown(int(register), symbols[symbol], symbol.index, symbol.is_length)
@@ -63,11 +70,16 @@ def make_plan(
         input_shapes=[list(map(int, shape)) for shape in shapes],
         outputs=results,
         arena_size=int(arena_size),
+        has_late_memory=bool(memory.reservations),
         fault=int(memory.places[schedule.fault.base.storage][0]),
         kernels=schedule.object_code(),  # last, since other threads are compiling them meanwhile
         subroutines={int(n): _code_of(x, schedule) for x, n in memory.subroutines.items()},
     )
     return Plan(data)
+
+
+def _is_late(size: Size | sizes.Shape, defined: Collection[Symbol]) -> bool:
+    return any(symbol in defined for symbol in sizes.symbols_in(size))
 
 
 def _code_of(subroutine: Subroutine, schedule: Schedule) -> machine.ObjectCode:
@@ -82,27 +94,44 @@ def _output(view: View, table: SizeTable) -> Output:
     return Output(shape, view.dtype, strides, int(table.holding(view.base.storage.count * width)))
 
 
-def _row(step: Launch | Jump, table: SizeTable, memory: _Memory) -> list[int]:
-    """Return a row of the launch table, without its kernel or its target."""
-    parts = [register for argument in step.arguments for register in memory.parts(argument)]
-    if isinstance(step, Jump):
-        return [0, 0, 0, len(step.arguments), *parts]
-    return [0, table.holding(step.units), table.holding(step.cycles), len(step.arguments), *parts]
-
-
 class _Memory:
     """Where each storage is: at the sum of two registers, a base and an offset."""
 
     def __init__(self, table: SizeTable, outside: Collection[Storage]) -> None:
-        bases = [table.new() for _ in outside]  # these follow the header
+        bases = [Register(tables.HEADER + number) for number in range(len(outside))]
         self.places = {x: (base, table.holding(0)) for x, base in zip(outside, bases, strict=True)}
         self.constants: dict[int, Array] = {}
         self.subroutines: dict[Subroutine, Register] = {}
+        self.reservations: dict[Storage, Reservation] = {}  # of those whose size is late
         self._table = table
 
-    def lay_out(self, launches: Sequence[Launch | Jump]) -> Register:
-        """Give each intermediate result its offset in the arena, and return the arena's size."""
+    def _late_place(self, storages: Iterable[Storage]) -> Register:
+        """Return the register of an address that each run finds. That of a capacity follows."""
+        place, _ = self._table.new(), self._table.new()
+        self.places |= dict.fromkeys(storages, (place, self._table.holding(0)))
+        return place
+
+    def add_late_output(self, storage: Storage, number: int, output: Output) -> Output:
+        """Have a run ask for an output once it knows its shape."""
+        place, size = self._late_place([storage]), Register(output.size)
+        form = tuple(map(Register, (*output.shape, *output.strides)))
+        self.reservations[storage] = Reservation(place, size, number + 1, form)
+        return output._replace(place=int(place))
+
+    def lay_out(self, launches: Sequence[Step]) -> Register:
+        """Give each intermediate result its place, and return the size of those known at first."""
         table = self._table
+        if table.late_symbols:
+            used = {x.storage for y in launches for x in y.arguments if isinstance(x, Address)}
+            others = {
+                x for x in used if x in self.places or not _is_late(x.count, table.late_symbols)
+            }
+            for group in assign_places(launches, others):
+                place = self._late_place(group)
+                for x in group:
+                    size = table.holding(x.count * x.dtype.itemsize)
+                    purpose = tables.KEPT if x.varies else tables.FRESH
+                    self.reservations[x] = Reservation(place, size, purpose)
         offset = table.holding(pool.SCRATCH_BYTES)
         for group in assign_places(launches, self.places):
             self.places |= dict.fromkeys(group, (Register(tables.ARENA), offset))
@@ -132,9 +161,7 @@ class _Memory:
         return base, table.compute("add", offset, argument.offset * argument.dtype.itemsize)
 
 
-def assign_places(
-    launches: Sequence[Launch | Jump], elsewhere: Collection[Storage]
-) -> list[list[Storage]]:
+def assign_places(launches: Sequence[Step], elsewhere: Collection[Storage]) -> list[list[Storage]]:
     """Return groups of storages that are never in use together, and so can share one place.
 
     The grouping holds for all sizes: a place is as large as the largest of its group.
@@ -173,48 +200,3 @@ def assign_places(
             capacities[place], place_of[storage] = max(capacities[place], wanted), place
         free[:0] = [place_of[x] for x in storages if x in place_of and last_use[x] == step]
     return places
-
-
-class Register(int):
-    """The number of a register, as against a size."""
-
-
-class SizeTable:
-    """Builds the table that computes sizes."""
-
-    def __init__(self) -> None:
-        self.initial = [0] * tables.HEADER  # what each register holds before a run
-        self.symbols: dict[Symbol, Register] = {}  # those that the caller fills in
-        self._rows: dict[tuple[int, Register, Register], Register] = {}
-        self._constants: dict[int, Register] = {}
-        arithmetic = {name: functools.partial(self.compute, name) for name in tables.INSTRUCTIONS}
-        self._evaluate = sizes.Evaluator(self._symbol, arithmetic)
-
-    def new(self, value: int = 0) -> Register:
-        """Return a register of the caller's own."""
-        self.initial.append(value)
-        return Register(len(self.initial) - 1)
-
-    def _symbol(self, symbol: Symbol) -> Register:
-        return self.symbols.setdefault(symbol, self.new())
-
-    def holding(self, size: Size | Register) -> Register:
-        """Return a register that holds a size."""
-        value = self._evaluate(size)
-        if isinstance(value, Register):
-            return value
-        if value not in self._constants:
-            self._constants[value] = self.new(value)
-        return self._constants[value]
-
-    def compute(self, instruction: str, a: Size | Register, b: Size | Register) -> Register:
-        """Add an instruction, unless it is there already, and return its result."""
-        row = tables.INSTRUCTIONS.index(instruction), self.holding(a), self.holding(b)
-        if row not in self._rows:
-            self._rows[row] = self.new()
-        return self._rows[row]
-
-    def rows(self) -> Array:
-        """Return the table."""
-        rows = [(code, result, a, b) for (code, a, b), result in self._rows.items()]
-        return np.array(rows, np.int64).reshape(-1, 4)

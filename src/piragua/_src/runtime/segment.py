@@ -1,15 +1,17 @@
 """A native part of an executable, as one operation among those that are interpreted.
 
-Its first plan assumes that no tensor is empty and that unknown sizes do not broadcast. If an input
-breaks that, it tries a plan that knows which sizes are 1, and then it interprets its operations:
-that gives the rare right answer, or else the usual error.
+Its first plan assumes that its inputs make no tensor empty, and that no unknown size broadcasts.
+If an input breaks that, it tries a plan that knows which sizes are 1, and one that allows empty
+tensors. If a size that the data decide breaks it, the operations are split at such sizes, into
+segments that can do the same. What is left is interpreted: that gives the rare right answer, or
+else the usual error.
 """
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from piragua._src.codegen import machine
 from piragua._src.core import gpu, sizes
@@ -25,6 +27,7 @@ from piragua._src.runtime.plan import Plan
 _log = logging.getLogger("piragua.compile")
 _MAX_PLANS = 16
 _MAX_LAYOUTS = 64
+_MAX_LEAD = 8
 
 
 class Variant(NamedTuple):
@@ -33,6 +36,10 @@ class Variant(NamedTuple):
     # For each input, its axes from the outermost in memory, or None for C order. () is all None.
     orders: tuple[tuple[int, ...] | None, ...] = ()
     ones: tuple[tuple[int, int], ...] = ()  # the input and the axis of each unknown size that is 1
+    takes_empty: bool = False
+
+
+Pieces: TypeAlias = "Callable[..., list[Tensor]]"  # a body's operations, in many segments
 
 
 class Runnable(Protocol):
@@ -52,6 +59,9 @@ class Body(Protocol):
 
     def interpret(self, *inputs: Tensor) -> Sequence[Tensor]:
         """Return the outputs, op by op."""
+
+    def split(self, is_eager_call: bool) -> Pieces | None:
+        """Return its operations cut at each size that the data decide, if there is one."""
 
     def restored(self) -> Body:
         """Return the body itself, if this one only stands for one in a file."""
@@ -80,6 +90,9 @@ class Segment(Definition):
         self.body, self.inputs, self.dtypes = body, inputs, dtypes
         self.device, self.threads = device, threads
         self.is_eager_call = False  # then its ops would come back to the plan that refused them
+        self.may_split = True
+        self._pieces: Pieces | None = None
+        self._lead = _MAX_LEAD  # by how many runs its own plans have served more than the pieces
         self.plans: dict[Variant, Runnable | None] = {}
         self._layouts: dict[Hashable, _Layouts] = {}  # by the operands' Metas and strides
 
@@ -104,16 +117,45 @@ class Segment(Definition):
             return None
         for number in layouts.scattered:
             arrays[number] = gpu.copied(arrays[number])
+        if self._lead <= 0:  # a run that stops halfway is wasted
+            return self._run_pieces(operands)
         plan = self.plans.get(layouts.variant) or self._plan(layouts.variant)
         results = None if plan is None else plan(arrays, self.threads)
         if results is None:
-            plan = self._plan_with_ones(layouts.variant, arrays)
-            results = None if plan is None else plan(arrays, self.threads)
+            results = self._run_another(plan, layouts.variant, arrays)
         if results is None:
-            return None
+            return self._run_pieces(operands)
+        if self._lead < _MAX_LEAD:
+            self._lead += 1
         return [
             fresh(x, Meta(x.shape, dtype)) for x, dtype in zip(results, self.dtypes, strict=True)
         ]
+
+    def _run_another(
+        self, refusing: Runnable | None, variant: Variant, arrays: Sequence[Array]
+    ) -> list[Array] | None:
+        """Try the plans that assume less, until one has passed the inputs and begun."""
+        for other in self._other_variants(variant, arrays):
+            if isinstance(refusing, Plan) and refusing.accepts(arrays):
+                break
+            refusing = self._plan(other)
+            if refusing is not None and (results := refusing(arrays, self.threads)) is not None:
+                return results
+        return None
+
+    def _run_pieces(self, operands: Sequence[Tensor]) -> list[Tensor] | None:
+        if self.may_split:
+            with machine.lock:
+                if self.may_split:
+                    self._pieces, self.may_split = self.body.split(self.is_eager_call), False
+        if self._pieces is None:
+            return None
+        _log.debug("running a segment in pieces on %s", [x.meta for x in operands])
+        results = self._pieces(*operands)
+        self._lead -= 1
+        if self._lead == 0:
+            self.plans = dict.fromkeys(self.plans)
+        return results
 
     def bind(self, operands: Sequence[Tensor]) -> Callable[..., list[Array] | None] | None:
         """Return a call on host arrays that have the shapes, dtypes and strides of these."""
@@ -122,7 +164,8 @@ class Segment(Definition):
         if layouts is None:
             return None
         call = self._bound(self._plan(layouts.variant), arrays)
-        call = call or self._bound(self._plan_with_ones(layouts.variant, arrays), arrays)
+        for other in self._other_variants(layouts.variant, arrays):
+            call = call or self._bound(self._plan(other), arrays)
         if call is None or not layouts.scattered:
             return call
         scattered = set(layouts.scattered)
@@ -134,10 +177,9 @@ class Segment(Definition):
         layouts = self._layouts_of(operands, arrays)
         if layouts is None or layouts.scattered:
             return
-        if isinstance(plan := self._plan(layouts.variant), Plan):
-            yield plan
-        if isinstance(plan := self._plan_with_ones(layouts.variant, arrays), Plan):
-            yield plan
+        for variant in (layouts.variant, *self._other_variants(layouts.variant, arrays)):
+            if isinstance(plan := self._plan(variant), Plan):
+                yield plan
 
     def _bound(
         self, plan: Runnable | None, arrays: Sequence[Array]
@@ -164,14 +206,17 @@ class Segment(Definition):
             scattered += [] if is_dense else [number]
         return _Layouts(Variant(tuple(orders) if any(orders) else ()), scattered)
 
-    def _plan_with_ones(self, variant: Variant, arrays: Sequence[Array]) -> Runnable | None:
+    def _other_variants(self, variant: Variant, arrays: Sequence[Array]) -> Iterator[Variant]:
         ones = tuple(
             (number, axis)
             for number, (declared, array) in enumerate(zip(self.inputs, arrays, strict=True))
             for axis, length in enumerate(array.shape)
             if length == 1 and declared.shape[axis] != 1
         )
-        return self._plan(variant._replace(ones=ones)) if ones else None
+        if ones:
+            yield variant._replace(ones=ones)
+        if self.device is None and not self.is_eager_call:
+            yield variant._replace(ones=ones, takes_empty=True)
 
     def _plan(self, variant: Variant) -> Runnable | None:
         if self._may_plan(variant):

@@ -30,7 +30,7 @@ from piragua._src.kernels.constants import Constant, MemoryLayout
 from piragua._src.kernels.store import WeightStore
 from piragua._src.runtime.executable import Executable
 from piragua._src.runtime.lod import LodInterface
-from piragua._src.runtime.segment import Body, Runnable, Segment, Variant
+from piragua._src.runtime.segment import Body, Pieces, Runnable, Segment, Variant
 
 _ALIGNMENT = 128
 _NUMBER_BYTES = 8
@@ -225,6 +225,9 @@ class _StoredBody:
 
     def interpret(self, *inputs: Tensor) -> Sequence[Tensor]:
         return self.restored().interpret(*inputs)
+
+    def split(self, is_eager_call: bool) -> Pieces | None:
+        return self.restored().split(is_eager_call)
 
 
 def _same(size: sizes.Size) -> sizes.Size:

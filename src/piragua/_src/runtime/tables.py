@@ -2,7 +2,8 @@
 
 A plan is data rather than a generated driver, so making one compiles nothing. Its numbers live in
 registers. The first table computes all sizes from those of the inputs, and refuses any that
-overflow or break a condition. The second lists the launches, and the jumps of loops.
+overflow or break a condition. The second lists the launches, and the jumps of loops. A size that
+depends on what a kernel gives is *late*: the second table computes it, and reserves its memory.
 """
 
 from __future__ import annotations
@@ -19,10 +20,16 @@ from piragua._src.dispatch import Array
 
 # A row of the size table is the number of one of these, its result's register and its operands'.
 INSTRUCTIONS = ("add", "mul", "floordiv", "max", "min", "at_least")
+# A row of the launch table starts with a kernel's address, or minus the number of one of these.
+CONTROLS = ("jump", "jump_if_false", "jump_if_zero", "int32", "int64", "reserve", *INSTRUCTIONS)
+# What a `reserve` is for. A positive number is one more than that of an output.
+FRESH, KEPT = -1, -2
 # The first registers are a run's own. The addresses of its arrays follow.
 POSITION, STOP, BUDGET, TABLE, ARGUMENTS, POOL, SHARE, THREADS, ARENA, FAULT, ARRAYS = range(11)
-ENTRY = 11
-HEADER = 12
+# Late memory is taken from `TOP` up to `LIMIT`. A run that needs Python to give it `WANTED` bytes
+# returns, with what they are for in `REQUEST`.
+ENTRY, TOP, LIMIT, REQUEST, WANTED = range(11, 16)
+HEADER = 16
 _CODE = "piragua._src.runtime.driver"
 
 
@@ -42,19 +49,20 @@ class Output(NamedTuple):
     dtype: DType
     strides: list[int]
     size: int
+    place: int = 0  # if its size is late: the register of its address. Its capacity follows.
 
 
 class PlanData(NamedTuple):
     """All that a plan is. It holds no address, so another process can load it.
 
     A row of `launches` is the kernel, the registers of its units and of its cycles, the number of
-    its arguments, and two registers for each, whose sum it is. A jump has the kernel 0, and the
-    position of its target for the units. Loading writes the kernels' addresses into the rows.
+    its arguments, and two registers for each, whose sum it is. One of `CONTROLS` has its target's
+    position or its result's register for the units. Loading writes the kernels' addresses.
     """
 
     names: list[str]  # of each step
-    kernels: list[ObjectCode | None]  # of each step; a jump has none
-    starts: list[int]  # of each row of `launches`, and the end of the last
+    kernels: list[ObjectCode | None]  # of each step; only a launch has one
+    starts: list[int]  # of each step's last row in `launches`
     launches: Array
     sizes: Array
     registers: Array  # as a run finds them. The arguments of a launch are put after them.
@@ -65,6 +73,7 @@ class PlanData(NamedTuple):
     input_shapes: list[list[int]]  # registers
     outputs: list[Output | int]  # a number is that of the input which the output is written over
     arena_size: int  # a register
+    has_late_memory: bool
     fault: int  # the register of the address at which kernels report a bad index
 
 

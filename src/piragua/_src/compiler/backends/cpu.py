@@ -22,6 +22,7 @@ class CpuBackend(Backend):
 
     make_plan = staticmethod(make_plan)
     rules = lowering.CPU
+    follows_sizes = CpuSchedule.follows_sizes
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

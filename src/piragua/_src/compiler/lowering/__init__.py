@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from piragua._src.compiler.fusion import fuse
 from piragua._src.compiler.fusion.operation import Order, is_fusible
@@ -19,6 +19,7 @@ from piragua._src.compiler.lowering import (
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.fused import is_quick
 from piragua._src.compiler.lowering.rules import CPU, LoweringRules
+from piragua._src.control.regions import while_
 from piragua._src.core import sizes
 from piragua._src.core.debugging import checks_compiler
 from piragua._src.dispatch import structure
@@ -26,7 +27,7 @@ from piragua._src.ir.program import Program, Value
 from piragua._src.ir.verifier import verify
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
-from piragua._src.ops.basic import reshape
+from piragua._src.ops.basic import full, reshape
 from piragua._src.ops.slicing import concat
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "images",
     "is_fusible",
     "is_quick",
+    "known_at_first",
     "lower",
     "matmuls",
     "ragged",
@@ -50,31 +52,46 @@ def lower(
     orders: Sequence[Order | None] = (),
     keeps_order: bool = False,
     donors: Mapping[int, int] | None = None,
+    takes_empty: bool = False,
 ) -> tuple[list[View], list[View]]:
     """Fuse a Program of supported operations in place, schedule it, and return its ends.
 
     The axes of the inputs lie in `orders`. Those of the outputs lie in C order or, with
-    `keeps_order`, as they were computed. An output ends in its input in `donors`.
+    `keeps_order`, as they were computed. An output ends in its input in `donors`. Unless
+    it `takes_empty`, the plan is only for inputs that make none of its tensors empty.
     """
     for op in program.block.ops:
         if op.blocks and not rules.supports(op):  # inferred anew, its results' sizes may be its own
             raise NotImplementedError(op.definition.name)
-    _require_elements(program)
+    given = list(program.inputs().values())
+    symbols = {symbol for value in given for symbol in value.symbols}
+    if takes_empty:
+        schedule.late |= symbols
+    _require_elements(program, symbols - schedule.late)
     fuse(program, rules.describing(schedule.target), orders)
     if checks_compiler():
         try:
             verify(program)
         except ValueError as error:
             raise AssertionError(f"after the pass fuse, {error}") from error
-    given = list(program.inputs().values())
     results = [value for _, value in program.outputs()]
     context = LoweringContext(schedule, rules.find)
+    context.input_symbols = symbols
+    context.used_symbols = {symbol for op in program.block.walk() for symbol in op.symbols}
     for value, order in itertools.zip_longest(given, orders):
         context.views[value] = View.new(value.meta.dtype, value.meta.shape, order)
     inputs = list(context.views.values())
     context.donors = {results[n]: given[donor] for n, donor in (donors or {}).items()}
     regions.lower_block(context, program.block)
     return inputs, _outputs(context, results, inputs, keeps_order)
+
+
+def known_at_first(found: Iterable[sizes.Size], symbols: Set[sizes.Symbol]) -> list[sizes.Size]:
+    """Return those of a trace's conditions that depend only on `symbols`.
+
+    A plan checks them before it runs. `lower` finds the others again, each where it applies.
+    """
+    return [size for size in found if sizes.symbols_in(size) <= symbols]
 
 
 def _outputs(
@@ -89,7 +106,7 @@ def _outputs(
         is_all = view.base.offset == 0 and storage.count == value.meta.numel
         order = view.order() if keeps_order and is_all else None
         is_dense = is_all and (view.transposed(order) if order else view).is_dense()
-        is_own = is_dense and storage not in taken and not storage.constant
+        is_own = is_dense and storage not in taken and not (storage.constant or storage.varies)
         is_donated = value in context.donors and view is context.views[context.donors[value]]
         if not (is_own or is_donated):
             source, view = view, View.new(view.dtype, view.shape, order)
@@ -105,17 +122,23 @@ def _outputs(
     return outputs
 
 
-def _require_elements(program: Program) -> None:
-    """Make it a condition of the plan that no tensor is empty."""
+def _require_elements(program: Program, symbols: set[sizes.Symbol]) -> None:
+    """Make it a condition of the plan that no length which depends only on `symbols` is 0."""
     values = (x for op in program.block.walk() for x in op.results if not _may_be_empty(x))
     shapes = dict.fromkeys(value.meta.shape for value in values)
     lengths = dict.fromkeys(itertools.chain.from_iterable(shapes))
-    if not all(sizes.may_be_at_most(1, length) for length in lengths):
+    if not all(sizes.may_be_at_most(1, length) for length in known_at_first(lengths, symbols)):
         raise NotImplementedError("a tensor is empty")
 
 
 def _may_be_empty(value: Value) -> bool:
-    """An input that is only joined to others may be, as a cache of keys is at first."""
+    """An input that is only joined to others may be, as a cache of keys is at first.
+
+    So may what is only handed to a loop, or on by a block.
+    """
+    if value.users and all(op.definition in (while_, structure.yield_) for op in value.users):
+        maker = value.producer
+        return maker is None or maker.definition in (structure.data, structure.constant, full)
     maker = value.producer
     if maker is not None and maker.definition is reshape:
         maker = maker.operands[0].producer

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple, TypeAlias
 
 from piragua._src.codegen.target import Target
 from piragua._src.compiler.fusion.groups import KernelTraits
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
+from piragua._src.core.sizes import Shape, Symbol, symbols_in
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
@@ -30,6 +31,9 @@ class LoweringRule(NamedTuple):
     computes: bool = True  # False if it only moves data
     lower: Lower | None = None
     lower_tuned: LowerTuned | None = None
+    takes_empty: bool = False  # whether its launches are right if any of its tensors is empty
+    # The result's shape, exactly, where the meta rule has to leave some of it to a run.
+    lengths: Callable[[Operation], Shape] | None = None
 
 
 class LoweringContext:
@@ -44,6 +48,11 @@ class LoweringContext:
         self.fills: dict[Value, Fill] = {}  # numbers, which get memory only if a kernel needs it
         self.places: dict[Value, Callable[[Order], View]] = {}  # where a user wants a value put
         self.donors: dict[Value, Value] = {}  # an input whose memory a result may take
+        self.overwritable: set[Value] = set()  # those whose memory their only reader may write to
+        # For a concatenation that adds to a loop's variable where it lies, the loop's result.
+        self.extended: dict[Value, Value] = {}
+        self.input_symbols: Collection[Symbol] = ()
+        self.used_symbols: Collection[Symbol] = ()  # those in the operations' attributes
         # For a reduction of columns, what launches its second kernel with an epilogue.
         self.partials: dict[Value, Callable[[FusedExpression], None]] = {}
 
@@ -54,6 +63,15 @@ class LoweringContext:
             self.write(value, self.views[value])
         view = self.views[value]
         return self.schedule.dense(view) if view.base.storage is FlatIndex.storage else view
+
+    def forget_fills(self) -> None:
+        """Drop the memory of the fills, after launches that a run may have left out."""
+        for value in self.fills:
+            self.views.pop(value, None)
+
+    def knows(self, shape: Shape) -> bool:
+        """Tell whether a run can compute a shape at this point."""
+        return all(x in self.input_symbols or x in self.schedule.late for x in symbols_in(shape))
 
     def write(self, value: Value, target: View) -> None:
         """Copy a value, broadcast, to `target`, unless it was computed there."""

@@ -1,10 +1,13 @@
-"""Rules for loops and branches in which no size changes. They run without Python."""
+"""Rules for loops and branches, which run without Python."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from piragua._src.compiler.forms import write_row
+from piragua._src.compiler.fusion.layouts import c_order
+from piragua._src.compiler.lowering import late
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.compiler.lowering.simple import place_parts
@@ -14,64 +17,90 @@ from piragua._src.dispatch import structure
 from piragua._src.ir.program import Block, Operation, Value
 from piragua._src.kernels.cpu import loops
 from piragua._src.kernels.views import View
+from piragua._src.ops.basic import full
 from piragua._src.ops.slicing import concat, strided_slice
 
 
 def lower_block(context: LoweringContext, block: Block) -> None:
     """Lower the operations of a fused block, whose arguments and captures are in memory."""
     ops = [op for op in block.ops if op.results and op.definition is not structure.data]
-    for op in ops:
-        if op.definition is concat:
-            place_parts(context, op)
+    late.read_elements(context, block.args)
+    unplaced = _place_known(context, [op for op in ops if op.definition is concat])
     for op in ops:
         found = context.rule_for(op)
         if found is None or found.lower is None:
             raise NotImplementedError(op.definition.name)
         context.schedule.ops = (op,)
-        if view := found.lower(context, op):
-            context.views[op.result] = view
+        with late.guarding(context, op, found):
+            if view := found.lower(context, op):
+                context.views[op.result] = view
+        if any(result.symbols for result in op.results):
+            late.read_elements(context, op.results)
+            unplaced = _place_known(context, unplaced)
     context.schedule.ops = ()
 
 
+def _place_known(context: LoweringContext, concats: Sequence[Operation]) -> list[Operation]:
+    """Place the parts of those whose sizes are all known by now, and return the others."""
+    others = []
+    for op in concats:
+        if all(context.knows(part.meta.shape) for part in op.operands[0]):
+            place_parts(context, op)
+        else:
+            others.append(op)
+    return others
+
+
 def _has_native_blocks(op: Operation) -> bool:
-    """Sizes are worked out before a run, so none may be read from data inside."""
-    for block in op.blocks:
-        if any(s.origin.block is block for inner in block.walk() for s in inner.symbols):
-            return False
-    return all(CPU.supports(inner) for block in op.blocks for inner in block.ops[:-1])
+    ops = (inner for block in op.blocks for inner in block.ops[:-1])
+    return all(CPU.supports(inner) or _is_empty_start(inner) for inner in ops)
 
 
-def _run_block(context: LoweringContext, block: Block, targets: Sequence[View]) -> None:
-    """Lower a block, and write what it yields to `targets`, which it may also read."""
-    lower_block(context, block)
-    values: Sequence[Value] = block.ops[-1].operands[0]
-    storages = {target.base.storage for target in targets}
-    pairs = [(x, view) for x, view in zip(values, targets, strict=True) if x not in context.fills]
-    sources = {}
-    for value, target in pairs:
-        view = context.view(value)
-        if view != target:
-            is_at_risk = view.base.storage in storages
-            sources[target] = context.schedule.dense(view) if is_at_risk else view
-    for target, view in sources.items():
-        context.schedule.copy(context.schedule.reshaped(view, _matched(view, target)), target)
-    for value, target in zip(values, targets, strict=True):
-        if value in context.fills:
-            context.write(value, target)
-    for value in context.fills:  # what this block made of them is not there if it does not run
-        context.views.pop(value, None)
+def _is_empty_start(op: Operation) -> bool:
+    """Tell whether it is an empty tensor that is only handed to a loop, or on by a block."""
+    if op.definition not in (full, structure.constant) or 0 not in op.result.meta.shape:
+        return False
+    return all(user.definition in (while_, structure.yield_) for user in op.result.users)
 
 
-def _matched(view: View, target: View) -> sizes.Shape:
-    """A condition may have any shape of one element."""
-    return target.shape if view.rank != target.rank else view.shape
+class _Variable(NamedTuple):
+    """Where a block leaves one of its results."""
+
+    value: Value | None  # whose own lengths change with it. A loop's condition has none.
+    view: View
 
 
-def _allocate_results(context: LoweringContext, op: Operation) -> list[View]:
-    """Give the results memory, and return it."""
-    results = list(map(_memory_for, op.results))
-    context.views |= zip(op.results, results, strict=True)
-    return results
+def _hand_over(
+    context: LoweringContext, values: Sequence[Value], variables: Sequence[_Variable]
+) -> None:
+    """Write values to variables, whose old contents they may be views of."""
+    storages = {variable.view.base.storage for variable in variables}
+    sources: dict[Value, View] = {}
+    for value in values:
+        if value not in context.fills and value not in sources:
+            view = context.view(value)
+            sources[value] = context.schedule.dense(view) if view.base.storage in storages else view
+    for value, variable in zip(values, variables, strict=True):
+        if variable.value is not None:
+            late.define_lengths(context, variable.value, value.meta.shape)
+    with late.checking(context):
+        for value, variable in zip(values, variables, strict=True):
+            if value in context.fills:
+                context.write(value, variable.view)
+            else:
+                context.schedule.copy(_fitted(context, sources[value], variable), variable.view)
+    context.forget_fills()
+
+
+def _fitted(context: LoweringContext, view: View, variable: _Variable) -> View:
+    """Return a view with the variable's own lengths, which have just been made equal to its."""
+    if variable.value is None:  # a condition may have any shape of one element
+        sizes.require_equal(sizes.product(view.shape), 1)
+        return View(view.base, (), ())
+    shape = list(view.shape)
+    for symbol in variable.value.own_lengths():
+        shape[symbol.index] = sizes.of_symbol(symbol)
+    return view.with_shape(tuple(shape))
 
 
 def _memory_for(result: Value) -> View:
@@ -83,24 +112,68 @@ def _memory_for(result: Value) -> View:
     return view
 
 
+def _extended_axis(arg: Value, yielded: Value) -> int | None:
+    """Return the axis along which each iteration only adds to a variable, if there is one."""
+    op, lengths = yielded.producer, arg.own_lengths()
+    if op is None or op.definition is not concat or op.block is not arg.block:
+        return None
+    is_extended = op.operands[0][0] is arg and [x.index for x in lengths] == [op.attrs["axis"]]
+    return lengths[0].index if is_extended else None
+
+
+def _allocate_variable(context: LoweringContext, result: Value, arg: Value, last: Value) -> None:
+    """Give a loop's variable its memory. One that is extended has that axis outermost."""
+    axis, order = _extended_axis(arg, last), c_order(result)
+    if not result.own_lengths():
+        context.views[result] = context.views[arg] = _memory_for(result)
+    else:
+        if axis is not None:
+            order = (axis, *(other for other in order if other != axis))
+            context.extended[last] = result
+        view = context.views[result] = View.new(result.meta.dtype, result.meta.shape, order)
+        view.base.storage.varies = True
+        context.views[arg] = View.new(arg.meta.dtype, arg.meta.shape, order).based_at(view.base)
+    if axis is None:
+        context.overwritable.add(arg)
+
+
 @CPU.rule(while_, when=_has_native_blocks)
 def _while(context: LoweringContext, op: Operation) -> None:
+    """The results' lengths are always those in memory. An iteration starts by taking them over."""
     (condition, inputs), (body,) = op.operands, op.blocks
-    state = [View.new(condition.meta.dtype, condition.meta.shape), *_allocate_results(context, op)]
-    for value, view in zip((condition, *inputs), state, strict=True):
-        context.write(value, view)
-    context.views |= zip(body.args, state[1:], strict=True)
+    again, *yielded = body.ops[-1].operands[0]
+    for result, arg, last in zip(op.results, body.args, yielded, strict=True):
+        _allocate_variable(context, result, arg, last)
+    flag = _Variable(None, View.new(condition.meta.dtype, ()))
+    variables = [_Variable(result, context.views[result]) for result in op.results]
+    _hand_over(context, [condition, *inputs], [flag, *variables])
     read = {context.views[x].base.storage for x in op.captures() if x not in context.fills}
-    with context.schedule.repeating(state[0], read):
-        _run_block(context, body, state)
+    with context.schedule.repeating(flag.view, read):
+        for arg, result in zip(body.args, op.results, strict=True):
+            late.define_lengths(context, arg, result.meta.shape)
+        lower_block(context, body)
+        moved = [
+            n
+            for n, (result, arg, last) in enumerate(
+                zip(op.results, body.args, yielded, strict=True)
+            )
+            if context.extended.get(last) is not result
+            and context.views.get(last) != context.views[arg]
+        ]
+        values = [again, *(yielded[n] for n in moved)]
+        _hand_over(context, values, [flag, *(variables[n] for n in moved)])
 
 
 @CPU.rule(if_, when=_has_native_blocks)
 def _if(context: LoweringContext, op: Operation) -> None:
-    results = _allocate_results(context, op)
-    sides = context.schedule.branches(context.view(op.operands[0]))
-    for block, _ in zip(op.blocks, sides, strict=True):
-        _run_block(context, block, results)
+    (condition,) = op.operands
+    variables = [_Variable(result, _memory_for(result)) for result in op.results]
+    with late.checking(context):
+        sizes.require_equal(condition.meta.numel, 1)
+    for block, _ in zip(op.blocks, context.schedule.branches(context.view(condition)), strict=True):
+        lower_block(context, block)
+        _hand_over(context, block.ops[-1].operands[0], variables)
+    context.views |= zip(op.results, (variable.view for variable in variables), strict=True)
 
 
 @CPU.rule(write_row)

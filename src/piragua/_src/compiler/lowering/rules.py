@@ -20,6 +20,7 @@ from piragua._src.compiler.lowering.context import (
 )
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout
+from piragua._src.core.sizes import Shape
 from piragua._src.ir.program import Operation, Value, flatten_operands
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.reduction import Reduction
@@ -53,15 +54,20 @@ class LoweringRules:
         when: Condition = _always,
         computes: bool = True,
         order: Callable[[Operation], Order] | None = None,
+        takes_empty: bool = False,
+        lengths: Callable[[Operation], Shape] | None = None,
     ) -> Callable[[Lower], Lower]:
-        """Declare how some ops are lowered from memory to memory. `order` is their result's."""
+        """Declare how some ops are lowered from memory to memory. `order` is their result's.
+
+        `LoweringRule` says what the other options mean.
+        """
         role = Role.OPAQUE if computes else Role.MOVEMENT
 
         def traits(op: Operation, target: Target) -> KernelTraits:
             return KernelTraits(role, order(op) if order else None)
 
         def declare(lower: Lower) -> Lower:
-            self._add(ops, LoweringRule(when, traits, computes, lower=lower))
+            self._add(ops, LoweringRule(when, traits, computes, lower, None, takes_empty, lengths))
             return lower
 
         return declare
@@ -137,17 +143,21 @@ class LoweringRules:
         made = list(op.results)
         for block in op.blocks:
             made += block.args
-        for value in made:
-            if value.symbols and any(symbol.is_length for symbol in value.symbols):
-                return None  # the data decide a length
-        if not all(map(self._is_plain, (*flatten_operands(op.operands), *made))):
+        operands = flatten_operands(op.operands)
+        if not all(map(self._is_plain, (*operands, *made))):
+            return None
+        # A loop's variable may start empty.
+        if any(0 in x.meta.shape for x in (made if op.blocks else (*operands, *made))):
             return None
         found = self.find(op)
-        return found if found is not None and is_ours(op) else None
+        if found is None or not is_ours(op):
+            return None
+        decides_length = any(value.symbols and value.own_lengths() for value in made)
+        return None if decides_length and not (op.blocks or found.lengths) else found
 
     def _is_plain(self, value: Value) -> bool:
-        shape, dtype, layout, lod = value.meta
-        return layout is Layout.DENSE and not lod and dtype in self._dtypes and 0 not in shape
+        _, dtype, layout, lod = value.meta
+        return layout is Layout.DENSE and not lod and dtype in self._dtypes
 
 
 COMMON = LoweringRules(())  # the rules that launch only what every back end has

@@ -9,12 +9,13 @@ from piragua._src.compiler.constants import constant_of
 from piragua._src.compiler.forms import squeezed
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
+from piragua._src.compiler.lowering import late, placeholders
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import COMMON
 from piragua._src.core import sizes
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import structure
-from piragua._src.ir.program import Operation, Value
+from piragua._src.ir.program import Operation, Value, flatten_operands
 from piragua._src.kernels.constants import Constant, MemoryLayout
 from piragua._src.kernels.expression import Fill
 from piragua._src.kernels.views import View
@@ -23,6 +24,8 @@ from piragua._src.ops.checks import assuming, provided
 from piragua._src.ops.counting import flat_indices
 from piragua._src.ops.creation import iota
 
+_moving = functools.partial(COMMON.rule, computes=False, takes_empty=True)
+
 
 def _order_of_constant(op: Operation) -> Order:
     literal = op.attrs["value"]
@@ -30,12 +33,12 @@ def _order_of_constant(op: Operation) -> Order:
     return layout.order
 
 
-@COMMON.rule(structure.constant, computes=False, order=_order_of_constant)
+@_moving(structure.constant, order=_order_of_constant)
 def _constant(context: LoweringContext, op: Operation) -> View:
     return View.of_constant(constant_of(op.result))
 
 
-@COMMON.rule(basic.full, computes=False)
+@_moving(basic.full)
 def _full(context: LoweringContext, op: Operation) -> None:
     value, dtype = op.attrs["value"], op.attrs["dtype"]
     number = value if isinstance(value, sizes.Dim) else basic.number_as(value, dtype).item()
@@ -49,49 +52,55 @@ def _iota(context: LoweringContext, op: Operation) -> View:
     return result
 
 
-@COMMON.rule(flat_indices, computes=False)
+@_moving(flat_indices)
 def _flat_indices(context: LoweringContext, op: Operation) -> View:
     return View.of_flat_indices(op.result.meta.shape)
 
 
-@COMMON.rule(basic.reshape, squeezed, assuming, computes=False)
+@_moving(basic.reshape, lengths=placeholders.reshaped)
+@_moving(squeezed, assuming)
 def _reshape(context: LoweringContext, op: Operation) -> View:
     return context.schedule.reshaped(context.view(op.operands[0]), op.result.meta.shape)
 
 
-@COMMON.rule(basic.transpose, computes=False)
+@_moving(basic.transpose)
 def _transpose(context: LoweringContext, op: Operation) -> View:
     return context.view(op.operands[0]).transposed(op.attrs["perm"])
 
 
-@COMMON.rule(basic.expand, computes=False)
+@_moving(basic.expand, lengths=placeholders.expanded)
 def _expand(context: LoweringContext, op: Operation) -> View:
     return context.view(op.operands[0]).broadcast_to(op.result.meta.shape)
 
 
-def _sliced(view: View, op: Operation) -> View:
+def _sliced(context: LoweringContext, view: View, op: Operation) -> View:
     axes, starts, ends, strides = op.attrs.values()
     for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True):
         axis = normalize_axis(axis, view.rank)
         first, count = slicing.resolve_slice(view.shape[axis], start, end, stride)
-        if not sizes.may_be_at_most(1, count):
+        if not (context.schedule.is_late(count) or sizes.may_be_at_most(1, count)):
             raise NotImplementedError("a slice is empty")
         view = view.sliced(axis, first, count, stride)
     return view
 
 
-@COMMON.rule(slicing.strided_slice, computes=False)
+@_moving(slicing.strided_slice)
 def _slice(context: LoweringContext, op: Operation) -> View:
-    return _sliced(context.view(op.operands[0]), op)
+    return _sliced(context, context.view(op.operands[0]), op)
 
 
-@COMMON.rule(slicing.set_slice, computes=False)
+@_moving(slicing.set_slice)
 def _set_slice(context: LoweringContext, op: Operation) -> View:
     x, value = op.operands
-    order = c_order(x) if x in context.fills else context.view(x).order()
-    result = context.allocate(op.result, order)
-    context.write(x, result)
-    context.write(value, _sliced(result, op))
+    readers = [user for user in x.users if x in flatten_operands(user.operands)]
+    if x in context.overwritable and readers == [op] and x is not value and x.block is op.block:
+        result = context.view(x)
+        context.overwritable.add(op.result)
+    else:
+        order = c_order(x) if x in context.fills else context.view(x).order()
+        result = context.allocate(op.result, order)
+        context.write(x, result)
+    context.write(value, _sliced(context, result, op))
     return result
 
 
@@ -100,6 +109,11 @@ def place_parts(context: LoweringContext, op: Operation) -> None:
     (parts,), axis = op.operands, op.attrs["axis"]
     shape, dtype = op.result.meta.shape, op.result.meta.dtype
     whole: list[View] = []
+    if context.schedule.is_late(tuple(x.meta.shape for x in parts)):
+        late.check_operands(context, op)
+    if (result := context.extended.get(op.result)) is not None:
+        late.define_lengths(context, result, shape)
+        whole.append(context.views[result].with_shape(shape))
 
     def joined(order: Order) -> View:
         if not whole:  # the first part to be computed decides the order
@@ -120,7 +134,7 @@ def _starts(op: Operation) -> list[sizes.Size]:
     return list(itertools.accumulate(lengths, initial=0))
 
 
-@COMMON.rule(slicing.concat, computes=False)
+@_moving(slicing.concat)
 def _concat(context: LoweringContext, op: Operation) -> View:
     (parts,), axis = op.operands, op.attrs["axis"]
     views = [context.view(part) for part in parts if part not in context.fills]
@@ -132,7 +146,7 @@ def _concat(context: LoweringContext, op: Operation) -> View:
     return result
 
 
-@COMMON.rule(provided, computes=False)
+@_moving(provided)
 def _check(context: LoweringContext, op: Operation) -> View:
     context.schedule.require(context.view(op.operands[1]))
     return context.view(op.operands[0])

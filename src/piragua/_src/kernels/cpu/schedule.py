@@ -9,6 +9,7 @@ from piragua._src.kernels.schedule import Schedule
 class CpuSchedule(Schedule):
     """A generator gets a `Work`, and writes what a thread does with that range of units."""
 
+    follows_sizes = True
     elementwise = loops.elementwise
     copy = loops.copy
     count = loops.count
