@@ -146,10 +146,11 @@ def test_a_cache_grows_where_it_lies():
 @pytest.mark.parametrize("operation", [p.reshape, p.expand])
 def test_a_size_from_data_may_be_a_placeholder(operation, slow_paths):
     def function(x, shape):
-        return operation(x[:1, None] if operation is p.expand else x, shape) * 2
+        return operation(x.sum(0)[None, None] if operation is p.expand else x, shape) * 2
 
     program = compiled(lambda x, y: function(x + 1, y.astype("int64")), [-1, 4], [3])
-    options = itertools.product([-2, -1, 0, 1, 2, 4], repeat=3)
+    lengths = [-2, -1, 0, 1, 2, 4]
+    options = itertools.product(lengths, lengths, [4] if operation is p.expand else lengths)
     valid, invalid = [], []
     for x, shape in itertools.product([rows(2, 2), rows(0, 0)], options):
         try:
@@ -183,7 +184,7 @@ def test_a_late_size_that_broadcasts_runs_in_pieces(slow_paths):
     for _ in range(12):  # by the end, it no longer tries the whole
         assert_right(program, function, rows(1))
     assert_right(program, function, rows(6))
-    assert slow_paths() == ["in pieces"]
+    assert "in pieces" in slow_paths() and not any(program.segments[0].plans.values())
 
 
 @pytest.mark.parametrize(

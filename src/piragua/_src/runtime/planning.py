@@ -135,7 +135,8 @@ class _Memory:
         offset = table.holding(pool.SCRATCH_BYTES)
         for group in assign_places(launches, self.places):
             self.places |= dict.fromkeys(group, (Register(tables.ARENA), offset))
-            lengths = map(table.holding, (x.count * x.dtype.itemsize for x in group))
+            # A count may be negative, if a step is yet to check it.
+            lengths = map(table.holding, (0, *(x.count * x.dtype.itemsize for x in group)))
             largest = functools.reduce(functools.partial(table.compute, "max"), lengths)
             # Each place starts on a cache line, and not on the same line of a page as the last.
             lines = table.compute("floordiv", table.compute("add", largest, 63 + 1088), 64)

@@ -67,6 +67,10 @@ def lower(
     symbols = {symbol for value in given for symbol in value.symbols}
     if takes_empty:
         schedule.late |= symbols
+        # The outputs are made before anything else is checked.
+        shapes = (value.meta.shape for _, value in program.outputs())
+        for length in known_at_first(itertools.chain.from_iterable(shapes), symbols):
+            sizes.may_be_at_most(0, length)
     _require_elements(program, symbols - schedule.late)
     fuse(program, rules.describing(schedule.target), orders)
     if checks_compiler():
