@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 RATE = 1e-4
+Actions = tuple[Callable[[], None], Callable[[], None]]
 
 
 class PaddleKit:
@@ -26,12 +27,17 @@ class PaddleKit:
         self.Layer, self.tensor = nn.Layer, self.api.to_tensor
         self.norm, self.max_pool, self._conv = nn.BatchNorm2D, nn.MaxPool2D, nn.Conv2D
         self._no_bias, self._batch_first = {"bias_attr": False}, {}
+        self.concat, self.rows = self.api.concat, self.api.gather
 
     def normal(self, *shape: int) -> Any:
         """Return the next seeded tensor."""
         return self.tensor(self._generator.standard_normal(shape, np.float32))
 
-    def labels(self, count: int, classes: int) -> Any:
+    def uniform(self, *shape: int) -> Any:
+        """Return the next seeded tensor between 0 and 1."""
+        return self.tensor(self._generator.random(shape, np.float32))
+
+    def labels(self, count: int | tuple[int, ...], classes: int) -> Any:
         """Return the next seeded classes."""
         return self.tensor(self._generator.integers(0, classes, count))
 
@@ -70,6 +76,10 @@ class PaddleKit:
         options = {"groups": groups, **self._no_bias}
         return self._seeded(self._conv(inputs, outputs, size, stride, size // 2, **options))
 
+    def embedding(self, rows: int, width: int) -> Any:
+        """Return a table of vectors."""
+        return self._seeded(self.nn.Embedding(rows, width))
+
     def lstm(self, inputs: int, width: int, layers: int) -> Any:
         """Return an LSTM over [batch, step, feature]."""
         return self._seeded(self.nn.LSTM(inputs, width, layers, **self._batch_first))
@@ -82,10 +92,34 @@ class PaddleKit:
             self._seed_linear(part)
         return layer
 
-    def optimizer(self, network: Any) -> tuple[Callable[[], None], Callable[[], None]]:
-        """Return AdamW's `step`, and what clears the gradients, each with its defaults."""
-        optimizer = self.api.optimizer.AdamW(RATE, parameters=network.parameters())
+    def optimizer(self, network: Any, max_norm: float | None = None) -> Actions:
+        """Return AdamW's `step`, and what clears the gradients, each with its defaults.
+
+        With `max_norm`, the step first clips the gradients by their global norm.
+        """
+        clip = max_norm and self.nn.ClipGradByGlobalNorm(max_norm)
+        optimizer = self.api.optimizer.AdamW(RATE, parameters=network.parameters(), grad_clip=clip)
         return optimizer.step, optimizer.clear_grad
+
+    def added_rows(self, x: Any, index: Any, rows: Any) -> Any:
+        """Return `x` with each of `rows` added at its index."""
+        return self.api.index_add(x, index, 0, rows)
+
+    def pixel_loss(self, scores: Any, labels: Any) -> Any:
+        """Return the cross entropy of images whose channels are the classes."""
+        return self.functional.cross_entropy(scores, labels, axis=1)
+
+    def permuted(self, x: Any, *order: int) -> Any:
+        """Return `x` with its axes in another order."""
+        return x.transpose(order)
+
+    def taken(self, x: Any, index: Any, axis: int) -> Any:
+        """Return the elements at `index` along an axis."""
+        return self.api.take_along_axis(x, index, axis)
+
+    def one_hot(self, labels: Any, classes: int) -> Any:
+        """Return a row of floats for each label."""
+        return self.functional.one_hot(labels, classes)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return the function as the framework compiles it."""
@@ -117,6 +151,7 @@ class TorchKit(PaddleKit):
         self.Layer, self.tensor = nn.Module, self.api.tensor
         self.norm, self.max_pool, self._conv = nn.BatchNorm2d, nn.MaxPool2d, nn.Conv2d
         self._no_bias, self._batch_first = {"bias": False}, {"batch_first": True}
+        self.concat, self.rows = self.api.cat, lambda x, index: x.index_select(0, index)
 
     def trainable(self, x: Any) -> Any:
         """See `PaddleKit`."""
@@ -132,10 +167,37 @@ class TorchKit(PaddleKit):
     def _seed_attention(self, layer: Any) -> None:
         self._set(layer.in_proj_weight, self._weight(*layer.in_proj_weight.shape))
 
-    def optimizer(self, network: Any) -> tuple[Callable[[], None], Callable[[], None]]:
+    def optimizer(self, network: Any, max_norm: float | None = None) -> Actions:
         """See `PaddleKit`."""
-        optimizer = self.api.optim.AdamW(network.parameters(), RATE)
-        return optimizer.step, optimizer.zero_grad
+        parameters = list(network.parameters())
+        optimizer = self.api.optim.AdamW(parameters, RATE)
+
+        def step() -> None:
+            if max_norm:
+                self.nn.utils.clip_grad_norm_(parameters, max_norm)
+            optimizer.step()
+
+        return step, optimizer.zero_grad
+
+    def added_rows(self, x: Any, index: Any, rows: Any) -> Any:
+        """See `PaddleKit`."""
+        return x.index_add(0, index, rows)
+
+    def pixel_loss(self, scores: Any, labels: Any) -> Any:
+        """See `PaddleKit`."""
+        return self.functional.cross_entropy(scores, labels)
+
+    def permuted(self, x: Any, *order: int) -> Any:
+        """See `PaddleKit`."""
+        return x.permute(order)
+
+    def taken(self, x: Any, index: Any, axis: int) -> Any:
+        """See `PaddleKit`."""
+        return self.api.take_along_dim(x, index, axis)
+
+    def one_hot(self, labels: Any, classes: int) -> Any:
+        """See `PaddleKit`."""
+        return self.functional.one_hot(labels, classes).float()
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """See `PaddleKit`."""

@@ -8,14 +8,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from kits import PaddleKit, kit_for
 
 Job = Callable[[], float]
 SMALL_CALLS, TRIPS = 1000, 2000
 
 
-def _training(kit: PaddleKit, network: Any, loss_of: Callable[..., Any], *batch: Any) -> Job:
-    update, clear = kit.optimizer(network)
+def _training(
+    kit: PaddleKit,
+    network: Any,
+    loss_of: Callable[..., Any],
+    *batch: Any,
+    max_norm: float | None = None,
+) -> Job:
+    update, clear = kit.optimizer(network, max_norm)
 
     def step() -> float:
         loss = loss_of(*batch)
@@ -136,6 +143,127 @@ def _physics(kit: PaddleKit, wrap: Any) -> Job:
     return _training(kit, network, wrap(loss_of), kit.trainable(kit.normal(2048, 2)))
 
 
+def _text(kit: PaddleKit, wrap: Any, dropout: float = 0.1) -> Job:
+    """64 texts of 100 words, with 30,000 embeddings, two residual blocks, dropout and clipping."""
+    nn, width = kit.nn, 128
+
+    def block() -> Any:
+        inner = kit.linear(width, 2 * width), nn.GELU(), nn.Dropout(dropout)
+        last = kit.linear(2 * width, width), nn.Dropout(dropout)
+        return _layer(kit, lambda x, f: x + f(x), nn.Sequential(nn.LayerNorm(width), *inner, *last))
+
+    words = kit.embedding(30_000, width), nn.Dropout(dropout)
+    network = nn.Sequential(*words, block(), block(), _head(kit, width, 10, (1,)))
+
+    def loss_of(tokens: Any, labels: Any) -> Any:
+        return kit.functional.cross_entropy(network(tokens), labels)
+
+    batch = kit.labels((64, 100), 30_000), kit.labels(64, 10)
+    return _training(kit, network, wrap(loss_of), *batch, max_norm=0.1)
+
+
+def _messages(kit: PaddleKit, wrap: Any) -> Job:
+    """Three rounds of weighted messages along 80,000 edges between 10,000 nodes."""
+    nodes, edges, width = 10_000, 80_000, 64
+    sources, targets = kit.labels(edges, nodes), kit.labels(edges, nodes)
+    weights = kit.uniform(edges, 1) / 4
+
+    def exchange(x: Any, own: Any, sent: Any) -> Any:
+        messages = kit.rows(sent(x), sources) * weights
+        received = kit.added_rows(kit.api.zeros_like(x), targets, messages)
+        return kit.functional.relu(own(x) + received)
+
+    rounds = [
+        _layer(kit, exchange, kit.linear(width, width), kit.linear(width, width)) for _ in range(3)
+    ]
+    network = kit.nn.Sequential(*rounds, kit.linear(width, 16))
+
+    def loss_of(x: Any, labels: Any) -> Any:
+        return kit.functional.cross_entropy(network(x), labels)
+
+    return _training(kit, network, wrap(loss_of), kit.normal(nodes, width), kit.labels(nodes, 16))
+
+
+def _grouped_unit(kit: PaddleKit, inputs: int, outputs: int) -> Any:
+    norm = kit.nn.GroupNorm(8, outputs)
+    return _layer(
+        kit, lambda x, f, g: kit.functional.silu(g(f(x))), kit.conv(inputs, outputs, 3), norm
+    )
+
+
+def _u_net(kit: PaddleKit, wrap: Any) -> Job:
+    """Four images of 96×96 through four levels, with a class for each pixel."""
+
+    def pair(inputs: int, width: int) -> Any:
+        return kit.nn.Sequential(
+            _grouped_unit(kit, inputs, width), _grouped_unit(kit, width, width)
+        )
+
+    def around(x: Any, down: Any, below: Any, up: Any) -> Any:
+        skipped = down(x)
+        inner = below(kit.functional.max_pool2d(skipped, 2))
+        grown = kit.functional.interpolate(inner, scale_factor=2, mode="bilinear")
+        return up(kit.concat([skipped, grown], 1))
+
+    levels = pair(64, 128)
+    for inputs, width in ((32, 64), (16, 32), (3, 16)):
+        levels = _layer(kit, around, pair(inputs, width), levels, pair(3 * width, width))
+    network = kit.nn.Sequential(levels, kit.conv(16, 8, 1))
+
+    def loss_of(images: Any, labels: Any) -> Any:
+        return kit.pixel_loss(network(images), labels)
+
+    batch = kit.normal(4, 3, 96, 96), kit.labels((4, 96, 96), 8)
+    return _training(kit, network, wrap(loss_of), *batch)
+
+
+def _area(sides: Any) -> Any:
+    return sides[..., 0] * sides[..., 1]
+
+
+def _overlaps(api: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    """Return the intersection over the union of boxes, and that union."""
+    sides = api.minimum(a[..., 2:], b[..., 2:]) - api.maximum(a[..., :2], b[..., :2])
+    common = _area(sides.clip(0))
+    union = _area(a[..., 2:] - a[..., :2]) + _area(b[..., 2:] - b[..., :2]) - common
+    return common / union, union
+
+
+def _detector(kit: PaddleKit, wrap: Any) -> Job:
+    """A head on 8 maps of 40×40: anchors matched with 20 boxes, a focal loss and a GIoU loss."""
+    api, classes, side = kit.api, 80, 40
+    network = kit.nn.Sequential(_grouped_unit(kit, 32, 32), kit.conv(32, classes + 4, 1))
+    cells = (np.indices((side, side)).reshape(2, -1).T.astype(np.float32) + 0.5) / side
+    centres, anchors = kit.tensor(cells), kit.tensor(np.hstack([cells - 0.1, cells + 0.1]))
+
+    def loss_of(features: Any, truth: Any, labels: Any) -> Any:
+        outputs = kit.permuted(network(features), 0, 2, 3, 1).reshape([8, side * side, -1])
+        logits, reach = outputs[..., :classes] - 4, 0.1 * api.exp(outputs[..., classes:])
+        boxes = kit.concat([centres - reach[..., :2], centres + reach[..., 2:]], -1)
+
+        fits, _ = _overlaps(api, anchors[None, :, None], truth[:, None])
+        matched, is_object = fits.argmax(-1), fits.amax(-1) > 0.5
+        wanted = kit.taken(labels, matched, 1)
+        wanted = api.where(is_object, wanted, api.full_like(wanted, classes))
+        targets = kit.one_hot(wanted, classes + 1)[..., :classes]
+
+        chances = kit.functional.sigmoid(logits)
+        missed = chances * (1 - targets) + (1 - chances) * targets
+        entropy = kit.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        focal = (0.25 * targets + 0.75 * (1 - targets)) * missed**2 * entropy
+
+        found, true = boxes[is_object], kit.taken(truth, matched[..., None], 1)[is_object]
+        fit, union = _overlaps(api, found, true)
+        hull = _area(
+            api.maximum(found[:, 2:], true[:, 2:]) - api.minimum(found[:, :2], true[:, :2])
+        )
+        return focal.sum() / found.shape[0] + (1 - fit + (hull - union) / hull).mean()
+
+    corners, extents = 0.7 * kit.uniform(8, 20, 2), 0.1 + 0.2 * kit.uniform(8, 20, 2)
+    truth, labels = kit.concat([corners, corners + extents], -1), kit.labels((8, 20), classes)
+    return _training(kit, network, wrap(loss_of), kit.normal(8, 32, side, side), truth, labels)
+
+
 def _chain(kit: PaddleKit, wrap: Any) -> Job:
     api, inputs = kit.api, [kit.trainable(kit.normal(2048, 1024)) for _ in range(2)]
 
@@ -188,13 +316,21 @@ MODELS: dict[str, Callable[..., Job]] = {
     "LSTM": partial(_classifying, _lstm, (32, 64, 128), 10),
     PHYSICS: _physics,
 }
+TEXT = "Embeddings, dropout and clipping"
+# Much of their time lies outside matmuls and convolutions.
+APPLIED: dict[str, Callable[..., Job]] = {
+    TEXT: _text,
+    "Message passing": _messages,
+    "U-Net": _u_net,
+    "A detector's loss": _detector,
+}
 CHAIN, LOOP = "Cosine similarity of a chain", f"`while` of {TRIPS:,} trips"
 SMALL, SMALL_TAPED = f"{SMALL_CALLS:,} ops on 8 elements", "The same on the tape"
 MIXED = {
     f"{name}, `amp` in bfloat16": partial(_in_bfloat16, MODELS[name])
     for name in ("Six convolutions", "Transformer")
 }
-JOBS = MODELS | MIXED
+JOBS = MODELS | APPLIED | MIXED
 JOBS |= {
     CHAIN: _chain,
     LOOP: _loop,

@@ -25,6 +25,7 @@ OURS, TORCH, PADDLE = COLUMNS.values()
 ALL = [*OURS, *TORCH, *PADDLE]
 EAGER, COMPILED = "Eager: fastest peer ÷ piragua", "Compiled: fastest peer ÷ piragua"
 MEAN, SHARE = "The models, geometric mean", "`to_static` ÷ PyTorch's least"
+APPLIED_MEAN = "Embeddings to detector, geometric mean"
 CHECKED_STEPS = 3  # later losses drift apart, as rounding errors grow
 TOLERANCE, MIXED_TOLERANCE = 2e-3, 3e-2
 
@@ -49,11 +50,12 @@ def measure(options: argparse.Namespace) -> dict[str, Table]:
         if name in steps.MODELS:
             firsts.rows[name] = figures.first_seconds
             peaks.rows[name] = figures.megabytes | _over(SHARE, figures.megabytes, OURS[1:], TORCH)
-    rows = [times.rows.get(name, {}) for name in steps.MODELS]
-    for ratio in (EAGER, COMPILED):
-        if all(ratio in row for row in rows):  # a summary of some models would mislead
-            mean = statistics.geometric_mean(row[ratio] for row in rows)
-            times.rows.setdefault(MEAN, {})[ratio] = mean
+    for title, names in ((MEAN, steps.MODELS), (APPLIED_MEAN, steps.APPLIED)):
+        rows = [times.rows.get(name, {}) for name in names]
+        for ratio in (EAGER, COMPILED):
+            if all(ratio in row for row in rows):  # a summary of some models would mislead
+                mean = statistics.geometric_mean(row[ratio] for row in rows)
+                times.rows.setdefault(title, {})[ratio] = mean
     return {"": times, "first-step": firsts, "peak": peaks}
 
 
@@ -72,7 +74,8 @@ def _run(name: str, options: argparse.Namespace) -> _Figures:
                 reply = worker.run(repeats=CHECKED_STEPS, seconds=math.inf)
                 workers[column], firsts[column] = worker, reply.seconds[0]
                 results[column] = reply.result
-        faults |= _disagreements(results, MIXED_TOLERANCE if name in steps.MIXED else TOLERANCE)
+        is_noisy = name in steps.MIXED or name == steps.TEXT  # each framework has its own masks
+        faults |= _disagreements(results, MIXED_TOLERANCE if is_noisy else TOLERANCE)
         workers = {column: worker for column, worker in workers.items() if column not in faults}
         seconds, later_faults = race(workers, (), _fault_in, options)
         megabytes = {column: workers[column].peak_megabytes() for column in seconds}

@@ -162,9 +162,13 @@ def pooling(g):
     return Scene(function, [["b", pick(g, 3, 16, 37), "h", "w"]], 3, 20)
 
 
+_RESIZINGS = {"size": [7, 1]}, {"size": [3, 30]}, {"scale_factor": 1.5}, {"scale_factor": 1.01}
+
+
 def resize(g):
-    mode, options = pick(g, "nearest", "bilinear"), pick(g, {"size": [7, 1]}, {"scale_factor": 1.5})
-    if mode == "bilinear":
+    mode, options = pick(g, "nearest", "bilinear", "bicubic"), pick(g, *_RESIZINGS)
+    options = dict(options)
+    if mode != "nearest":
         options |= {"align_corners": pick(g, False, True), "align_mode": pick(g, 0, 1)}
     shapes = [["b", pick(g, 2, 16, 21), "h", "w"]]
     return Scene(lambda x: F.interpolate(x, mode=mode, **options) + 1, shapes, 1, 20)
@@ -239,6 +243,26 @@ def pooling_gradients(g):
     return with_gradients(pooling(g))
 
 
+def resize_gradients(g):
+    return with_gradients(resize(g))
+
+
+def volume_resize_gradients(g):
+    mode, rank = pick(g, ("nearest", 3), ("trilinear", 3), ("linear", 1))
+    shapes = [["b", pick(g, 3, 16), *"dhw"[:rank]]]
+    return with_gradients(Scene(lambda x: F.interpolate(x, [5] * rank, mode=mode), shapes, 1, 9))
+
+
+def group_norm_gradients(g):
+    channels, data_format = pick(g, 6, 48), pick(g, "NCHW", "NHWC")
+
+    def function(x, scale, shift):
+        images = x.transpose([0, 3, 1, 2]) if data_format == "NCHW" else x
+        return F.softplus(F.group_norm(images, 3, 1e-5, scale, shift, data_format))
+
+    return with_gradients(Scene(function, [["b", "h", 3, channels], [channels], [channels]], 2, 20))
+
+
 def transposes(g):
     shape, dtype = (
         ["b", pick(g, "c", 5, 40), pick(g, "n", 16, 100)],
@@ -271,4 +295,7 @@ SCENES = [
     lookup,
     joins,
     positions,
+    resize_gradients,
+    volume_resize_gradients,
+    group_norm_gradients,
 ]

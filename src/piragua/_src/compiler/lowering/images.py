@@ -10,13 +10,13 @@ from piragua._src.compiler.lowering.rules import CPU, tuned_traits
 from piragua._src.core.dtypes import float32
 from piragua._src.core.sizes import Shape
 from piragua._src.ir.program import Operation
-from piragua._src.kernels.cpu import backward, sampling
+from piragua._src.kernels.cpu import backward, resizing, sampling
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.kernels.windows import Window
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
-from piragua._src.ops.nn.resize import resize
+from piragua._src.ops.nn.resize import resize, resize_grad
 
 
 def cpu_traits(op: Operation, order: Order) -> KernelTraits:
@@ -74,17 +74,28 @@ def _pool_gradient(context: LoweringContext, op: Operation) -> View:
     return result
 
 
-def _can_resize(op: Operation) -> bool:
-    return op.result.meta.dtype is float32 and op.attrs["mode"] != "cubic"
+def _is_float32(op: Operation) -> bool:
+    return op.result.meta.dtype is float32
 
 
-@CPU.tuned(resize, when=_can_resize, traits=image_traits)
-def _resize(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+def _method_of(op: Operation) -> resizing.Method:
     mode = op.attrs["mode"]
-    alignment = "edges" if mode == "linear" and op.attrs["align_mode"] == 0 else "starts"
-    alignment = "corners" if op.attrs["align_corners"] else alignment
-    images = images_of(context, op)
-    sampling.resize(context.schedule, images, mode, alignment, op.attrs["scales"], epilogue)
+    is_centred = mode == "cubic" or (mode == "linear" and op.attrs["align_mode"] == 0)
+    alignment = "corners" if op.attrs["align_corners"] else "edges" if is_centred else "starts"
+    return resizing.Method(mode, alignment, op.attrs["scales"])
+
+
+@CPU.tuned(resize, when=_is_float32, traits=image_traits)
+def _resize(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    resizing.resize(context.schedule, images_of(context, op), _method_of(op), epilogue)
+
+
+@CPU.rule(resize_grad, when=_is_float32, order=channels_last)
+def _resize_gradient(context: LoweringContext, op: Operation) -> View:
+    result = View.new(float32, op.result.meta.shape, channels_last(op))
+    target = result.transposed(channels_last(op))
+    resizing.resize_gradient(context.schedule, images_of(context, op), _method_of(op), target)
+    return result
 
 
 def _gathers_elements(op: Operation) -> bool:

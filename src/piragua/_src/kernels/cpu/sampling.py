@@ -1,4 +1,4 @@
-"""Kernels whose every result comes from a few whole rows of the input: pooling, resize, gather."""
+"""Kernels whose every result comes from a few whole rows of the input: pooling and gather."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 
-from piragua._src.codegen import language, scalar
+from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, unravel, vectors, when
 from piragua._src.codegen.language import (
     Expr,
@@ -15,12 +15,11 @@ from piragua._src.codegen.language import (
     clamp,
     constant,
     maximum,
-    minimum,
     where,
 )
 from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import float32, int64
+from piragua._src.core.dtypes import int64
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.kernels.expression import FusedExpression, KernelExpression
 from piragua._src.kernels.schedule import Schedule, Work
@@ -91,78 +90,6 @@ def _pool(
             for channel, lanes in _channels(images):
                 total = reduce(images.part(image), ranges, channel, lanes)
                 row.store(channel, lanes, total if kind == "max" else total * share)
-
-
-def resize(
-    schedule: Schedule,
-    images: View,
-    mode: str,
-    alignment: str,
-    scales: tuple[float, ...] | None,
-    epilogue: FusedExpression,
-) -> None:
-    """Put float32 `images`, resampled by "nearest" or "linear", through `epilogue`.
-
-    Input and result agree at their "corners", their "starts", or the "edges" of their pixels.
-    """
-    reads = 2 if mode == "nearest" else 2 ** (images.rank - 1)
-    _launch(schedule, _resize, images, epilogue, reads, mode, alignment, scales)
-
-
-def _resize(
-    work: Work,
-    images: MemRef,
-    results: Sequence[Index],
-    epilogue: KernelExpression,
-    mode: str,
-    alignment: str,
-    scales: tuple[float, ...] | None,
-) -> None:
-    lengths, counts = images.shape[1:-1], results[1:]
-    is_copy = math.prod(as_expr(a, int64) == b for a, b in zip(lengths, counts, strict=True)) != 0
-    steps = []
-    for axis, (length, count) in enumerate(zip(lengths, counts, strict=True)):
-        if alignment == "corners":
-            step = as_expr(length - 1, float32) / as_expr(count - 1, float32)
-        else:
-            step = (
-                constant(1 / scales[axis], float32)
-                if scales
-                else as_expr(length, float32) / as_expr(count, float32)
-            )
-        if alignment == "corners" or len(lengths) == 2:
-            step = where(count == 1, constant(0, float32), step)
-        steps.append(where(is_copy, constant(1, float32), step))
-
-    def source(axis: int, index: Index) -> tuple[Index, Index, Expr]:
-        """Return the two elements around a result, and how far it is towards the second."""
-        at, last = as_expr(index, float32), lengths[axis] - 1
-        if alignment == "edges":
-            at = steps[axis] * (at + 0.5) - 0.5
-        else:
-            at = steps[axis] * at + (0.5 if (mode, alignment) == ("nearest", "corners") else 0)
-        at = clamp(at, 0, as_expr(last, float32))
-        lower = clamp(at.astype(int64), 0, last)
-        return lower, minimum(lower + 1, last), at - lower.astype(float32)
-
-    def sample(
-        view: MemRef, sources: list[tuple[Index, Index, Expr]], channel: Index, lanes: Lanes
-    ) -> Expr:
-        if not sources:
-            return (view.base + channel).load(lanes)
-        (lower, upper, weight), *rest = sources
-        near = sample(view.part(lower), rest, channel, lanes)
-        if mode == "nearest":
-            return near
-        mixed = near * (1 - weight) + sample(view.part(upper), rest, channel, lanes) * weight
-        return scalar.where(is_copy, near, mixed)
-
-    for (image, *line), base, first, last in lines(work.start, work.stop, results):
-        outer = [source(axis, index) for axis, index in enumerate(line)]
-        for number, row in epilogue.rows(base + first, base + last):
-            sources = [*outer, source(len(line), number - base)]
-            for channel, lanes in _channels(images):
-                row.store(channel, lanes, sample(images.part(image), sources, channel, lanes))
 
 
 def gather(

@@ -14,7 +14,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match, normalize_axis
 from piragua._src.dispatch import Amp, Array, Axes, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_sizes
-from piragua._src.dispatch.fusing import fused
+from piragua._src.dispatch.fusing import MIN_ELEMENTS, fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.opdef import Function
@@ -24,6 +24,7 @@ from piragua._src.ops import work
 from piragua._src.ops.basic import (
     as_type,
     detach,
+    expand,
     full,
     meta_of,
     reshape,
@@ -364,12 +365,47 @@ def _scaled_channels(
     return as_type(unit, x.dtype)
 
 
-def _standardized_groups(x: Tensor, groups: Any, epsilon: float, channels_last: bool) -> Tensor:
-    """Return `x`, widened, with mean 0 and variance 1 in each sample's groups of channels."""
-    x = spatial.to_channels_first(widened(x), channels_last)
-    rows = reshape(x, (x.meta.shape[0], groups, sizes.product(x.meta.shape[1:]) // groups))
-    unit = reshape(layer_norm_op(rows, None, None, epsilon, 2), x.meta.shape)
-    return spatial.from_channels_first(unit, channels_last)
+def _group_norm_by_rows(
+    x: Tensor, scale: Any, bias: Any, epsilon: float, groups: Any, channels_last: bool
+) -> Tensor:
+    """A group of a sample is one row of a layer norm. That takes the fewest ops."""
+    first = spatial.to_channels_first(widened(x), channels_last)
+    shape = first.meta.shape
+    rows = reshape(first, (shape[0], groups, sizes.product(shape[1:]) // groups))
+    unit = reshape(layer_norm_op(rows, None, None, epsilon, 2), shape)
+    unit = spatial.from_channels_first(unit, channels_last)
+    return _scaled_channels(unit, x, scale, bias, channels_last)
+
+
+def _group_norm_by_channels(
+    x: Tensor, scale: Any, bias: Any, epsilon: float, groups: int | None, channels_last: bool
+) -> Tensor:
+    """A group's moments are made of its channels'. That suits any order of the axes in memory."""
+    wide, first = widened(x), 1 if channels_last else 2
+    mean, variance = moments(wide, tuple(range(first, first + x.ndim - 2)))
+    if groups is not None:
+        shape = mean.meta.shape
+        grouped = shape[0], groups, _channel_count(x, channels_last) // groups
+        centre, spread = moments(reshape(mean, grouped), (2,))
+        spread = spread + reduce_mean(reshape(variance, grouped), (2,), True)
+        mean, variance = (reshape(expand(part, grouped), shape) for part in (centre, spread))
+    gain = 1 / sqrt(variance + epsilon)
+    if scale is not None:
+        gain = gain * spatial.per_channel(scale, x, channels_last, "weight")
+    return _scaled_channels((wide - mean) * gain, x, None, bias, channels_last)
+
+
+_fused_group_norm = fused("scale")(_group_norm_by_channels)
+
+
+def _group_norm(
+    x: Tensor, scale: Any, bias: Any, epsilon: float, groups: int | None, channels_last: bool
+) -> Tensor:
+    """Return a group norm. Without `groups`, each channel is one."""
+    channels, count = _channel_count(x, channels_last), x.meta.numel
+    if x.ndim > 2 and not (isinstance(count, int) and count < MIN_ELEMENTS):
+        return _fused_group_norm(x, scale, bias, epsilon, groups, channels_last)
+    return _group_norm_by_rows(x, scale, bias, epsilon, groups or channels, channels_last)
 
 
 @_norm(name="pd_op.group_norm")
@@ -393,8 +429,7 @@ def _(
     groups: int,
     channels_last: bool,
 ) -> Tensor:
-    unit = _standardized_groups(x, groups, epsilon, channels_last)
-    return _scaled_channels(unit, x, scale, bias, channels_last)
+    return _group_norm(x, scale, bias, epsilon, groups, channels_last)
 
 
 @_norm(name="pd_op.instance_norm")
@@ -409,8 +444,7 @@ def instance_norm_op(
 def _(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, channels_last: bool
 ) -> Tensor:
-    unit = _standardized_groups(x, _channel_count(x, channels_last), epsilon, channels_last)
-    return _scaled_channels(unit, x, scale, bias, channels_last)
+    return _group_norm(x, scale, bias, epsilon, None, channels_last)
 
 
 @_norm(name="pd_op.rms_norm")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fractions
+import functools
 import math
 from typing import Any
 
@@ -13,6 +14,8 @@ from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.primitive import Payoff, Workload
+from piragua._src.ops import work
 from piragua._src.ops.basic import cast, full
 from piragua._src.ops.nn import spatial, taps
 
@@ -35,7 +38,38 @@ def _resized(
     return x.with_shape(spatial.join_shape(batch, channels, size, channels_last))
 
 
-@op(accepts=dtypes.REALS)
+def _is_large(call: Workload) -> bool:
+    return call.device is None and call.result.dtype is dtypes.float32 and work.revisits(call)
+
+
+def _with_size_as_data(is_gradient: bool, call: Workload) -> tuple[Any, list[Any]]:
+    """The result's size varies too, so generated code reads it at run time.
+
+    The code is specialised on the scales, unless the sizes give the same steps.
+    """
+    x, size, mode, corners, align_mode, scales, channels_last = call.args.values()
+    lengths = spatial.spatial_shape(x, channels_last)
+    triples = zip(
+        *((size, lengths) if is_gradient else (lengths, size)), scales or (), strict=False
+    )
+    if all(np.float32(1 / scale) == np.float32(a) / np.float32(b) for a, b, scale in triples):
+        scales = None
+    options = mode, corners, align_mode, scales, channels_last
+    return _resized_to, [x, np.array(size, np.int64), is_gradient, *options]
+
+
+def _resized_to(x: Tensor, size: Tensor, is_gradient: bool, *options: Any) -> Tensor:
+    *placing, scales, channels_last = options
+    function = resize_grad if is_gradient else resize
+    return function(x, size, *placing, scales and tuple(map(float, scales)), channels_last)
+
+
+def _payoff(is_gradient: bool) -> Payoff:
+    form = functools.partial(_with_size_as_data, is_gradient)
+    return Payoff(_is_large, work.channels_and_weight, form)
+
+
+@op(accepts=dtypes.REALS, payoff=_payoff(is_gradient=False))
 def resize(
     x: Meta,
     size: Sizes,
@@ -49,7 +83,7 @@ def resize(
     return _resized(x, size, mode, align_mode, scales, channels_last)
 
 
-@op(accepts=dtypes.FLOATS)
+@op(accepts=dtypes.FLOATS, payoff=_payoff(is_gradient=True))
 def resize_grad(
     x: Meta,
     size: Sizes,

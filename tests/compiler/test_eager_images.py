@@ -1,0 +1,78 @@
+"""Large eager calls on images give what the reference kernels do, with their gradients."""
+
+import numpy as np
+import pytest
+
+import piragua as pg
+from piragua._src.dispatch.state import using
+from piragua.nn import functional
+from tests.kernels.harness import assert_same, nothing_compiled
+
+SHAPE = 2, 12, 27, 33
+
+
+def with_gradient(function, array):
+    x = pg.to_tensor(array, stop_gradient=False)
+    y = function(x)
+    weights = pg.to_tensor(np.cos(np.arange(y.size, dtype="float32")).reshape(y.shape))
+    return [y.numpy(), pg.grad(y, x, weights)[0].numpy()]
+
+
+def images(shape=SHAPE):
+    return np.random.default_rng(0).normal(size=shape).astype("float32")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale_factor": 2, "mode": "bilinear"},
+        {"scale_factor": 0.7, "mode": "bilinear"},
+        {"scale_factor": 1.3, "mode": "bilinear"},
+        {"size": [40, 9], "mode": "bicubic", "align_corners": True},
+        {"size": [20, 50], "data_format": "NHWC"},
+    ],
+    ids=str,
+)
+def test_resizing(options):
+    def function(x):
+        return functional.interpolate(x, **options)
+
+    with using(tuned=False):
+        expected = with_gradient(function, images())
+    assert_same(with_gradient(function, images()), expected)
+
+
+def test_a_resize_to_the_same_size_spreads_no_infinity():
+    array = images()
+    array[0, 0, 5, 5] = np.inf
+    x = pg.to_tensor(array, stop_gradient=False)
+    y = functional.interpolate(x, SHAPE[2:], mode="bicubic")
+    assert np.array_equal(y.numpy(), array)
+    assert np.array_equal(pg.grad(y, x, x.detach())[0].numpy(), array)
+
+
+def test_another_size_of_images_compiles_no_resize():
+    def function(x):
+        return functional.interpolate(x, scale_factor=2, mode="bilinear")
+
+    with_gradient(function, images())
+    with nothing_compiled():
+        with_gradient(function, images((2, 12, 29, 31)))
+
+
+@pytest.mark.parametrize("groups", [1, 4, None])
+def test_a_large_group_norm_is_a_layer_norm_of_each_group(groups):
+    scale, bias = pg.arange(1.0, 13), pg.arange(12.0)
+
+    def whole(x):
+        if groups is None:
+            return functional.instance_norm(x, weight=scale, bias=bias)
+        return functional.group_norm(x, groups, 1e-5, scale, bias)
+
+    def by_rows(x):
+        rows = x.astype("float64").reshape([2, groups or 12, -1])
+        unit = functional.layer_norm(rows, rows.shape[-1]).reshape(x.shape).astype("float32")
+        return unit * scale[:, None, None] + bias[:, None, None]
+
+    array = images() + np.arange(100, 112, dtype="float32")[:, None, None]
+    assert_same(with_gradient(whole, array), with_gradient(by_rows, array))
