@@ -76,6 +76,7 @@ class Batch:
         self._jobs[key] = functools.partial(_compile_and_store, key, text, target)
         if self._waiting is None:
             self._waiting = key
+            _reduce_loop_strength(False)
         else:
             self._submit(self._waiting)
             self._submit(key)
@@ -91,7 +92,6 @@ class Batch:
         if self._threads is None:
             from concurrent.futures import ThreadPoolExecutor
 
-            _llvm()  # it is set up once
             self._threads = ThreadPoolExecutor(core_count())
             # A job needs the GIL between its calls of LLVM, and by default waits 5 ms each time.
             sys.setswitchinterval(_SWITCH_SECONDS)
@@ -112,6 +112,16 @@ class Batch:
         if self._threads is not None:
             sys.setswitchinterval(self._switch_seconds)
             self._threads.shutdown(cancel_futures=True)
+        if self._waiting is not None:
+            _reduce_loop_strength(True)
+
+
+def _reduce_loop_strength(is_enabled: bool) -> None:
+    """That pass takes a quarter of LLVM's time, and gains nothing on loops that are unrolled.
+
+    Its switch is for the whole process, in which Numba may use LLVM too.
+    """
+    _llvm().set_option("piragua", f"-disable-lsr={int(not is_enabled)}")
 
 
 _open_batches: list[Batch] = []

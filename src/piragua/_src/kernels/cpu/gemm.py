@@ -28,8 +28,8 @@ from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
 
 _TALL, _SHORT = 264, 96  # rows in a block, where the panels do not stay in the cache, and do
 _MIN_BLOCK_ROWS = 12
-_MIN_SHARED_STEPS = 128  # of the inner loop; then a call takes under 2% of a whole tile's time
-_MAX_SHARED_ROWS = 6  # of a tile; with a stride that is not known, each row needs a register
+_MIN_SHARED_STEPS = 64  # of the inner loop; then a call takes under 4% of a whole tile's time
+_MAX_SHARED_ROWS = 8  # of a tile; with a stride that is not known, each row needs a register
 _MAX_PACKED_BYTES = 256 << 20  # packing more at once would double a large part of a model
 
 _Right: TypeAlias = Packed[Base, Length] | PackedCodes[Base, Length] | Unpacked[Base, Length]
