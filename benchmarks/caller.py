@@ -1,5 +1,6 @@
 """The child's side of the `ops` suite: it makes the inputs of a call, and repeats the call."""
 
+import faulthandler
 import functools
 import importlib
 from collections.abc import Callable
@@ -8,6 +9,8 @@ from typing import Any
 
 import numpy as np
 from calls import Call, Shape
+
+MAX_SECONDS = 6  # for a new call; the process then ends. Paddle's gradient of `max` takes minutes.
 
 
 class Caller:
@@ -23,11 +26,14 @@ class Caller:
         if new is None:
             self._job()
             return None
+        faulthandler.dump_traceback_later(MAX_SECONDS, exit=True)
         try:
             self._job = self._prepare(*new)
             results = [self._job() for _ in range(2)][-1]
         except Exception as error:  # whatever a framework raises, the sweep goes on
             return repr(error)[:200]
+        finally:
+            faulthandler.cancel_dump_traceback_later()
         arrays = [result.detach().numpy() for result in results if result is not None]
         return float(sum(np.abs(array.astype(np.float64)).sum() for array in arrays))
 

@@ -10,8 +10,8 @@ from functools import partial
 
 from caller import Caller
 from calls import CALLS, Call, Shape
-from processes import Worker, progress
-from table import Table
+from processes import CommandError, Worker, progress
+from table import Table, figure
 
 COLUMNS = {"piragua": "piragua", "paddle": "Paddle", "torch": "PyTorch"}
 RATIO = "Faster peer ÷ piragua"
@@ -19,40 +19,55 @@ TOLERANCE = 2e-3
 TURNS, TURN_SECONDS = 2, 0.02
 
 
+class _Framework(contextlib.AbstractContextManager):
+    """A process that makes calls. One that crashes or takes too long is started again."""
+
+    def __init__(self, python: object, package: str, threads: int) -> None:
+        self._start = partial(Worker, python, partial(Caller, package), threads)
+        self.worker = self._start()
+
+    def begin(self, call: Call, shape: Shape, has_backward: bool) -> float | str:
+        """Return the checksum of a new call, or why there is none."""
+        try:
+            return self.worker.run((call, shape, has_backward)).result
+        except CommandError:
+            self.worker.__exit__()
+            self.worker = self._start()
+            return "it crashed, or took too long"
+
+    def __exit__(self, *exception: object) -> None:
+        self.worker.__exit__()
+
+
 def measure(options: argparse.Namespace) -> Table:
     """Time the chosen calls, and list those that do worst against the faster peer."""
     pythons = {"piragua": sys.executable, "paddle": options.peers, "torch": options.torch}
+    calls = [call for call in CALLS if re.search(options.call, call.paddle)]
+    cases = [(call, x, flag) for call in calls for x in call.shapes for flag in (False, True)]
     rows, faults = {}, {}
     with contextlib.ExitStack() as stack:
-        workers = {
-            package: stack.enter_context(Worker(python, partial(Caller, package), options.threads))
+        frameworks = {
+            package: stack.enter_context(_Framework(python, package, options.threads))
             for package, python in pythons.items()
         }
-        for call in (call for call in CALLS if re.search(options.call, call.paddle)):
-            for shape in call.shapes:
-                for has_backward in (False, True):
-                    title = f"`{call.paddle}`, {'×'.join(map(str, shape))}"
-                    title += ", with backward" * has_backward
-                    times, fault = _time(workers, call, shape, has_backward, options.repeats)
-                    if fault:
-                        faults[title] = {"piragua": fault}
-                    elif RATIO in times:
-                        rows[title] = times
-                    if fault or RATIO in times:
-                        progress(
-                            f"{title}: {fault or ' '.join(f'{x:.3g}' for x in times.values())}"
-                        )
+        for call, shape, has_backward in cases:
+            title = f"`{call.paddle}`, {'×'.join(map(str, shape))}"
+            title += ", with backward" if has_backward else ""
+            times, fault = _time(frameworks, call, shape, has_backward, options.repeats)
+            if fault:
+                faults[title] = {"piragua": fault}
+                progress(f"{title}: {fault}")
+            elif RATIO in times:
+                rows[title] = times
+                progress(f"{title}: {' '.join(map(figure, times.values()))}")
     return _worst(rows, faults, options)
 
 
 def _time(
-    workers: dict[str, Worker], call: Call, shape: Shape, has_backward: bool, repeats: int
+    frameworks: dict[str, _Framework], call: Call, shape: Shape, has_backward: bool, repeats: int
 ) -> tuple[dict[str, float], str | None]:
     """Return the milliseconds of the frameworks that can make a call, and piragua's fault."""
-    checksums = {
-        package: worker.run((call, shape, has_backward)).result
-        for package, worker in workers.items()
-    }
+    checksums = {name: x.begin(call, shape, has_backward) for name, x in frameworks.items()}
     ours, paddles = checksums["piragua"], checksums["paddle"]
     if isinstance(paddles, float):
         if not isinstance(ours, float):
@@ -65,7 +80,8 @@ def _time(
     samples: dict[str, list[float]] = {package: [] for package in able}
     for _ in range(TURNS):
         for package in able:
-            samples[package] += workers[package].run(repeats=repeats, seconds=TURN_SECONDS).seconds
+            worker = frameworks[package].worker
+            samples[package] += worker.run(repeats=repeats, seconds=TURN_SECONDS).seconds
     times = {COLUMNS[package]: 1000 * min(seconds) for package, seconds in samples.items()}
     peers = [time for column, time in times.items() if column != "piragua"]
     if peers and "piragua" in times:
