@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import piragua as pg
+from piragua._src.core import gpu
 from piragua._src.dispatch.state import using
 from piragua.nn import functional
 from tests.kernels.harness import assert_same, nothing_compiled
@@ -76,3 +77,51 @@ def test_a_large_group_norm_is_a_layer_norm_of_each_group(groups):
 
     array = images() + np.arange(100, 112, dtype="float32")[:, None, None]
     assert_same(with_gradient(whole, array), with_gradient(by_rows, array))
+
+
+@pytest.mark.parametrize(
+    ("sliced", "is_copied"),
+    [
+        (lambda x: x[..., 3:40], False),
+        (lambda x: x[:, 5:], False),
+        (lambda x: x[:, :, ::2], False),
+        (lambda x: x[..., :17].transpose([0, 3, 1, 2]), False),
+        (lambda x: x[:1, :, :, 1:], False),
+        (lambda x: x[:, 1:, :, 1:], True),
+        (lambda x: x[..., ::2], True),
+    ],
+)
+def test_a_slice_with_one_gap_is_read_where_it_lies(sliced, is_copied, monkeypatch):
+    copies, copy = [], gpu.copied
+    monkeypatch.setattr(gpu, "copied", lambda array: copies.append(array) or copy(array))
+    for shape in ((3, 40, 42, 44), (4, 41, 46, 50)):
+        x = sliced(pg.to_tensor(images(shape)))
+        expected = x.numpy()
+        copies.clear()
+        results = x * x, x.sum(1), functional.layer_norm(x, x.shape[-1])
+        assert bool(copies) == is_copied
+        centred = expected - expected.mean(-1, keepdims=True)
+        unit = centred / np.sqrt(centred.var(-1, keepdims=True) + np.float32(1e-5))
+        assert_same([y.numpy() for y in results], [expected**2, expected.sum(1), unit])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        functional.mse_loss,
+        functional.l1_loss,
+        lambda x, y: functional.smooth_l1_loss(x, y, "none", 0.3, is_huber=False),
+        lambda x, y: functional.binary_cross_entropy_with_logits(x, y, y[0], "sum", y[0, 0, 0]),
+        lambda x, y: functional.sigmoid_focal_loss(x, y, y.sum()),
+        lambda x, y: functional.sigmoid_focal_loss(x, y, gamma=1.5, reduction="none"),
+        lambda x, y: functional.kl_div(x, y, "batchmean"),
+    ],
+)
+def test_losses(loss):
+    label = pg.to_tensor(images()[::-1].clip(0, 1))
+    with using(tuned=False):
+        expected = with_gradient(lambda x: loss(x, label), images())
+    for result, wanted in zip(
+        with_gradient(lambda x: loss(x, label), images()), expected, strict=True
+    ):
+        np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-6 * np.abs(wanted).max())

@@ -149,7 +149,7 @@ def volume(g):
 
 
 def pooling(g):
-    options = pick(g, 2, 3), pick(g, 1, 2), pick(g, 0, 1)
+    options = pick(g, 2, 3), pick(g, 1, 2, 3), pick(g, 0, 1)
     ceil_mode, exclusive = pick(g, False, True), pick(g, False, True)
 
     def function(x):

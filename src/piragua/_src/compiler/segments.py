@@ -14,6 +14,7 @@ from piragua._src.compiler.constants import is_constant
 from piragua._src.core import sizes
 from piragua._src.core.collector import uncollected
 from piragua._src.core.debugging import report_fallback
+from piragua._src.core.dtypes import bool_
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, structure
 from piragua._src.dispatch.state import using
@@ -99,15 +100,22 @@ class SegmentBody:
         Its Metas are inferred anew on the way, since a plan assumes more than a Program may.
         """
         metas = {str(n): _with_ones(x.meta, n, variant) for n, x in enumerate(self.inputs)}
+        metas |= {f"gap{number}": Meta((-1,), bool_) for number, _ in variant.gaps}
         schedule = self.backend.new_schedule(self.threads)
         schedule.on_launch = self.backend.start_compiling if compiles else None
         with sizes.collecting_conditions() as assumed:
             try:
-                program = trace(self.interpret, metas)
+                program = trace(lambda *xs: self.interpret(*xs[: len(self.inputs)]), metas)
             except (TypeError, IndexError, ArithmeticError) as error:
                 raise ValueError("its ops refuse such inputs") from error
         with sizes.collecting_conditions() as conditions:
-            options = variant.orders, self.keeps_order, self.donors, variant.takes_empty
+            options = (
+                variant.orders,
+                self.keeps_order,
+                self.donors,
+                variant.takes_empty,
+                variant.gaps,
+            )
             inputs, outputs = lowering.lower(program, schedule, self.backend.rules, *options)
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}

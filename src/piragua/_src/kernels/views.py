@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -103,12 +103,21 @@ class View(Generic[Base, Length]):
     strides: tuple[Length, ...]
 
     @staticmethod
-    def new(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
-        """Return fresh memory. `order` lists the axes from the outermost to the innermost."""
+    def new(
+        dtype: DType,
+        shape: Shape,
+        order: Sequence[int] | None = None,
+        gaps: Mapping[int, Size] | None = None,
+    ) -> View:
+        """Return fresh memory. `order` lists the axes from the outermost to the innermost.
+
+        For an axis in `gaps`, so many elements are skipped after each index.
+        """
         strides: list[Size] = [0] * len(shape)
         count: Size = 1
         for axis in reversed(range(len(shape)) if order is None else order):
-            strides[axis], count = count, count * shape[axis]
+            strides[axis] = count + gaps[axis] if gaps and axis in gaps else count
+            count = strides[axis] * shape[axis]
         return View(Address(Storage(dtype, count)), tuple(shape), tuple(strides))
 
     @staticmethod

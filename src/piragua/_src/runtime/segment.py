@@ -13,6 +13,8 @@ import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from piragua._src.codegen import machine
 from piragua._src.core import gpu, sizes
 from piragua._src.core.dtypes import DType
@@ -28,6 +30,8 @@ _log = logging.getLogger("piragua.compile")
 _MAX_PLANS = 16
 _MAX_LAYOUTS = 64
 _MAX_LEAD = 8
+# A slice is copied unless it has so many elements, and so many of them between two gaps.
+_MIN_SLICE, _MIN_RUN = 1 << 15, 16
 
 
 class Variant(NamedTuple):
@@ -37,6 +41,9 @@ class Variant(NamedTuple):
     orders: tuple[tuple[int, ...] | None, ...] = ()
     ones: tuple[tuple[int, int], ...] = ()  # the input and the axis of each unknown size that is 1
     takes_empty: bool = False
+    # The input and the axis of each slice that is read where it lies: a gap follows each index of
+    # that axis. The plan has one more input for each, whose length is the gap's.
+    gaps: tuple[tuple[int, int], ...] = ()
 
 
 Pieces: TypeAlias = "Callable[..., list[Tensor]]"  # a body's operations, in many segments
@@ -71,7 +78,8 @@ class _Layouts(NamedTuple):
     """How the operands of a call lie in memory."""
 
     variant: Variant
-    scattered: list[int]  # those that have gaps, and must be copied
+    scattered: list[int]  # those that must be copied
+    gaps: list[Array]  # the further inputs, for `variant.gaps`
 
 
 class Segment(Definition):
@@ -117,6 +125,7 @@ class Segment(Definition):
             return None
         for number in layouts.scattered:
             arrays[number] = gpu.copied(arrays[number])
+        arrays += layouts.gaps
         if self._lead <= 0:  # a run that stops halfway is wasted
             return self._run_pieces(operands)
         plan = self.plans.get(layouts.variant) or self._plan(layouts.variant)
@@ -163,19 +172,22 @@ class Segment(Definition):
         layouts = self._layouts_of(operands, arrays)
         if layouts is None:
             return None
+        arrays += (gaps := layouts.gaps)
         call = self._bound(self._plan(layouts.variant), arrays)
         for other in self._other_variants(layouts.variant, arrays):
             call = call or self._bound(self._plan(other), arrays)
-        if call is None or not layouts.scattered:
+        if call is None or not (layouts.scattered or gaps):
             return call
         scattered = set(layouts.scattered)
-        return lambda *xs: call(*[gpu.copied(x) if n in scattered else x for n, x in enumerate(xs)])
+        return lambda *xs: call(
+            *[gpu.copied(x) if n in scattered else x for n, x in enumerate(xs)], *gaps
+        )
 
     def plans_for(self, operands: Sequence[Tensor]) -> Iterator[Plan]:
         """Yield the host's plans that may serve these operands as they lie, the usual one first."""
         arrays = [x._array for x in operands]
         layouts = self._layouts_of(operands, arrays)
-        if layouts is None or layouts.scattered:
+        if layouts is None or layouts.scattered or layouts.gaps:
             return
         for variant in (layouts.variant, *self._other_variants(layouts.variant, arrays)):
             if isinstance(plan := self._plan(variant), Plan):
@@ -198,18 +210,17 @@ class Segment(Definition):
     def _layouts_of(self, operands: Sequence[Tensor], arrays: Sequence[Array]) -> _Layouts | None:
         if not all(map(_is_as_declared, [x.meta for x in operands], self.inputs)):
             return None
-        orders, scattered = [], []
-        for number, array in enumerate(arrays):
-            order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
-            is_dense = array.transpose(order).flags.c_contiguous
-            orders.append(order if is_dense and not array.flags.c_contiguous else None)
-            scattered += [] if is_dense else [number]
-        return _Layouts(Variant(tuple(orders) if any(orders) else ()), scattered)
+        if self.is_eager_call and self.device is None:  # a model's plans are too costly to vary
+            found = _layouts_in(arrays, keeps_gaps=True)
+            has_room = found.variant in self.plans or len(self.plans) < _MAX_PLANS // 2
+            if not found.gaps or (has_room and self._plan(found.variant) is not None):
+                return found
+        return _layouts_in(arrays, keeps_gaps=False)
 
     def _other_variants(self, variant: Variant, arrays: Sequence[Array]) -> Iterator[Variant]:
         ones = tuple(
             (number, axis)
-            for number, (declared, array) in enumerate(zip(self.inputs, arrays, strict=True))
+            for number, (declared, array) in enumerate(zip(self.inputs, arrays, strict=False))
             for axis, length in enumerate(array.shape)
             if length == 1 and declared.shape[axis] != 1
         )
@@ -227,6 +238,37 @@ class Segment(Definition):
 
     def _may_plan(self, variant: Variant) -> bool:
         return variant not in self.plans and len(self.plans) < _MAX_PLANS
+
+
+def _layouts_in(arrays: Sequence[Array], keeps_gaps: bool) -> _Layouts:
+    orders: list[tuple[int, ...] | None] = []
+    scattered, gaps = [], {}
+    for number, array in enumerate(arrays):
+        order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+        if array.transpose(order).flags.c_contiguous:
+            orders.append(None if array.flags.c_contiguous else order)
+        elif keeps_gaps and (gap := _only_gap(array, order)):
+            orders.append(order)
+            gaps[number, gap[0]] = np.broadcast_to(False, gap[1])
+        else:
+            orders.append(None)
+            scattered.append(number)
+    variant = Variant(tuple(orders) if any(orders) else (), gaps=tuple(gaps))
+    return _Layouts(variant, scattered, list(gaps.values()))
+
+
+def _only_gap(array: Array, order: Sequence[int]) -> tuple[int, int] | None:
+    """Return the axis and the length of the gap, if a large array is dense but for that one."""
+    found, extent = [], array.itemsize
+    for axis in reversed(order):
+        length, stride = array.shape[axis], array.strides[axis]
+        if length > 1 and stride != extent:
+            if stride < extent or stride % array.itemsize or extent < _MIN_RUN * array.itemsize:
+                return None
+            found.append((axis, (stride - extent) // array.itemsize))
+            extent = stride
+        extent *= length
+    return found[0] if len(found) == 1 and array.size >= _MIN_SLICE else None
 
 
 def _is_as_declared(meta: Meta, declared: Meta) -> bool:

@@ -53,12 +53,14 @@ def lower(
     keeps_order: bool = False,
     donors: Mapping[int, int] | None = None,
     takes_empty: bool = False,
+    gaps: Sequence[tuple[int, int]] = (),
 ) -> tuple[list[View], list[View]]:
     """Fuse a Program of supported operations in place, schedule it, and return its ends.
 
     The axes of the inputs lie in `orders`. Those of the outputs lie in C order or, with
     `keeps_order`, as they were computed. An output ends in its input in `donors`. Unless
-    it `takes_empty`, the plan is only for inputs that make none of its tensors empty.
+    it `takes_empty`, the plan is only for inputs that make none of its tensors empty. `gaps` are
+    those of `segment.Variant`.
     """
     for op in program.block.ops:
         if op.blocks and not rules.supports(op):  # inferred anew, its results' sizes may be its own
@@ -84,6 +86,9 @@ def lower(
     context.used_symbols = {symbol for op in program.block.walk() for symbol in op.symbols}
     for value, order in itertools.zip_longest(given, orders):
         context.views[value] = View.new(value.meta.dtype, value.meta.shape, order)
+    for (number, axis), gap in zip(gaps, given[len(given) - len(gaps) :], strict=True):
+        meta, skipped = given[number].meta, {axis: gap.meta.shape[0]}
+        context.views[given[number]] = View.new(meta.dtype, meta.shape, orders[number], skipped)
     inputs = list(context.views.values())
     context.donors = {results[n]: given[donor] for n, donor in (donors or {}).items()}
     regions.lower_block(context, program.block)

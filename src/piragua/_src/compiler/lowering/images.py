@@ -11,7 +11,7 @@ from piragua._src.core.dtypes import float32
 from piragua._src.core.sizes import Shape
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cpu import backward, resizing, sampling
-from piragua._src.kernels.expression import Fill, FusedExpression
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.kernels.windows import Window
 from piragua._src.ops.gather import gather_slices
@@ -69,7 +69,6 @@ def _pool_gradient(context: LoweringContext, op: Operation) -> View:
     grads = images_of(context, op, -1)
     result = View.new(dtype, shape, channels_last(op))
     target = result.transposed(channels_last(op))
-    context.schedule.elementwise(FusedExpression.writing(target, Fill(0, dtype)))
     backward.pool_gradient(context.schedule, images, grads, *pooling_of(op, is_max), target)
     return result
 

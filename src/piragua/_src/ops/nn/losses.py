@@ -13,7 +13,9 @@ from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core import dtypes
 from piragua._src.core.meta import may_match
+from piragua._src.core.settings import Setting
 from piragua._src.dispatch import Amp, Tensor, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, widened
 from piragua._src.ops.checks import provided, within
@@ -108,12 +110,22 @@ def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
 @public_loss
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     """Return the squared error."""
+    return _squared_error(input, label, reduction)
+
+
+@fused()
+def _squared_error(input: Tensor, label: Tensor, reduction: str) -> Tensor:
     return reduced_loss(square_error_cost(input, label), reduction)
 
 
 @public_loss
 def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     """Return the absolute error."""
+    return _absolute_error(input, label, reduction)
+
+
+@fused()
+def _absolute_error(input: Tensor, label: Tensor, reduction: str) -> Tensor:
     return reduced_loss(abs(input - label), reduction)
 
 
@@ -128,6 +140,11 @@ def smooth_l1_loss(
     check_same_shape("smooth_l1_loss", input=input, label=label)
     if delta == 0 and not is_huber:
         return l1_loss(input, label, reduction)
+    return _huber(input, label, reduction, delta, is_huber)
+
+
+@fused()
+def _huber(input: Tensor, label: Tensor, reduction: str, delta: float, is_huber: bool) -> Tensor:
     error = input - label
     near = clip(error, -delta, delta)
     loss = near * (error - 0.5 * near)
@@ -181,6 +198,13 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     """Return the cross entropy of `sigmoid(logit)`. A label of -100 costs nothing."""
+    return _logistic(logit, label, weight, reduction, pos_weight)
+
+
+@fused()
+def _logistic(
+    logit: Tensor, label: Tensor, weight: Tensor | None, reduction: str, pos_weight: Tensor | None
+) -> Tensor:
     label = _fixed_label("binary_cross_entropy_with_logits", logit, label)
     loss = where(label == _IGNORED_LABEL, 0, _logistic_loss(logit, label, pos_weight))
     return reduced_loss(_weighted(loss, weight), reduction)
@@ -202,6 +226,20 @@ def sigmoid_focal_loss(
     if normalizer is not None and meta_of(normalizer, "normalizer").rank > 1:
         shape = list(normalizer.meta.shape)
         raise ValueError(f"sigmoid_focal_loss: normalizer must be one number, not {shape}")
+    return _focal(logit, label, normalizer, alpha, gamma, reduction)
+
+
+@fused()
+def _focal(
+    logit: Tensor,
+    label: Tensor,
+    normalizer: Tensor | None,
+    alpha: float,
+    gamma: Any,
+    reduction: str,
+) -> Tensor:
+    if type(gamma) is Setting and gamma == 2:  # as a number, this power is one multiplication
+        gamma = 2.0
     loss = binary_cross_entropy_with_logits(logit, label, None, "none")
     miss = sigmoid(-logit) * label + sigmoid(logit) * (1 - label)
     loss = loss * (alpha * label + (1 - alpha) * (1 - label)) * miss**gamma
@@ -235,6 +273,11 @@ def kl_div(
     """
     check_reduction(reduction, "batchmean")
     check_same_shape("kl_div", input=input, label=label)
+    return _divergence(input, label, reduction, log_target)
+
+
+@fused()
+def _divergence(input: Tensor, label: Tensor, reduction: str, log_target: bool) -> Tensor:
     label = detach(label)
     chance, logarithm = (exp(label), label) if log_target else (label, log(label))
     loss = chance * where(chance <= 0, 0, logarithm - input)
