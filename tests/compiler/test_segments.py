@@ -65,7 +65,7 @@ def test_packed_weights_replace_the_originals_and_still_serve_the_interpreter():
     expected = layers(x).numpy()
     source = trace(lambda x, y: [layers(x) + y], dict.fromkeys("xy", Meta((-1, 500), p.float32)))
     for name, tensor in source.parameters.items():  # as a loaded model's, they have no other owner
-        source.parameters[name] = wrap(vars(tensor).pop("_array"))
+        source.parameters[name] = wrap(vars(tensor).pop("_array").copy())  # not the pool's
     gc.disable()
     try:
         tracemalloc.reset_peak()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import math
+import functools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ class _Sampler:
     def __init__(self, method: Method, lengths: Sequence[Index], counts: Sequence[Index]) -> None:
         self._method, self._lengths = method, lengths
         pairs = list(zip(lengths, counts, strict=True))
-        self.is_copy = math.prod(as_expr(length, int64) == count for length, count in pairs) != 0
+        are_equal = (as_expr(length, int64) == count for length, count in pairs)
+        self.is_copy: Expr = functools.reduce(operator.and_, are_equal)
         self.main = int(method.mode == "cubic")  # the tap that a copy takes
         self._steps = [self._step(axis, *pair) for axis, pair in enumerate(pairs)]
 
@@ -84,7 +86,7 @@ class _Sampler:
     def spreading(self, axis: int, index: Index) -> list[tuple[_Tap, Expr | bool]]:
         """Generate the taps, and whether each passes a gradient. A copy has just one that does."""
         taps = enumerate(self.taps(axis, index))
-        return [(tap, number == self.main or ~self.is_copy) for number, tap in taps]
+        return [(tap, True if number == self.main else ~self.is_copy) for number, tap in taps]
 
 
 def _channels(images: MemRef) -> Iterator[tuple[Index, Lanes]]:
