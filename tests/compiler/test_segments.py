@@ -14,9 +14,12 @@ from tests.kernels.harness import assert_same, compiled, on_reference_kernels
 
 
 def test_other_ops_run_between_as_few_segments_as_can_be():
+    def cumsum(x):
+        return p.cumsum(x.astype("float16")).astype("float32")  # a CPU has no code for float16
+
     def function(x):
-        first, second = p.cumsum(x + 1), p.cumsum(x * 2)
-        return first - second + p.cumsum(x)
+        first, second = cumsum(x + 1), cumsum(x * 2)
+        return first - second + cumsum(x)
 
     program = compiled(function, [-1])
     assert len(program.segments) == 2

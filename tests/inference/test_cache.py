@@ -28,6 +28,10 @@ from tests.formats.legacy import dense, dense_result
 X = np.arange(12, dtype="float32").reshape(4, 3) / 10
 
 
+def interpreted_cumsum(x, axis):
+    return p.cumsum(x.astype("complex64"), axis).real()
+
+
 class Net(p.nn.Layer):
     """Two segments, with a loop, a constant and an unknown size between them."""
 
@@ -36,10 +40,10 @@ class Net(p.nn.Layer):
         self.first, self.second = p.nn.Linear(3, 80), p.nn.Linear(80, 80)
 
     def forward(self, x, y):
-        hidden = p.cumsum(self.first(x * y), 1)
+        hidden = interpreted_cumsum(self.first(x * y), 1)
         while hidden.abs().sum() > 50:
-            hidden = p.sort(hidden) * 0.5
-        hidden = p.cumsum(p.concat([hidden, self.second.weight]), 0)[: x.shape[0] + 1]
+            hidden = interpreted_cumsum(hidden, 1) * 0.01
+        hidden = interpreted_cumsum(p.concat([hidden, self.second.weight]), 0)[: x.shape[0] + 1]
         return self.second(hidden.T.T), p.nonzero(x > 0.5)
 
 

@@ -173,6 +173,9 @@ def every_tensor_is_large(monkeypatch, request):
     monkeypatch.setattr(fusing, "math", types.SimpleNamespace(prod=lambda _: math.inf))
     monkeypatch.setattr(work, "MIN_STREAMED", 0)
     monkeypatch.setattr(work, "MIN_REVISITED", 0)
+    monkeypatch.setattr(work, "MIN_INDEXED", 0)
+    monkeypatch.setattr(work, "MIN_COPIED", 0)
+    monkeypatch.setattr(fusing, "MIN_ELEMENTS", 0)
     cache.clear()
     yield
     cache.clear()

@@ -363,6 +363,12 @@ def transposed(rows: Sequence[Expr]) -> list[Expr]:
     return rows
 
 
+def is_position(index: Expr, length: Index) -> Expr:
+    """Tell with one comparison whether `0 <= index < length`, for a length that is not negative."""
+    bound = as_expr(length, index.dtype, index.lanes)
+    return Expr(assign(f"icmp ult {index}, {bound.name}"), bool_, index.lanes)
+
+
 def any_lane(mask: Expr) -> Expr:
     """Tell whether some lane of a vector of bools is true."""
     return Expr(call(f"llvm.vector.reduce.or.v{mask.lanes}i1", "i1", mask), bool_)
@@ -370,12 +376,23 @@ def any_lane(mask: Expr) -> Expr:
 
 def lane_bits(mask: Expr) -> Expr:
     """Return an integer whose bits, from the lowest on, are the lanes of a vector of bools."""
-    return Expr(assign(f"zext {mask.reinterpreted(f'i{mask.lanes}')} to i64"), int64)
+    bits = mask.reinterpreted(f"i{mask.lanes}")
+    return Expr(bits.name if mask.lanes == 64 else assign(f"zext {bits} to i64"), int64)
 
 
 def lowest_bit(bits: Expr) -> Expr:
     """Return the number of the lowest bit that is set in an int64, or 64 for none."""
     return Expr(call("llvm.cttz.i64", "i64", bits, "i1 false"), int64)
+
+
+def bit_length(bits: Expr) -> Expr:
+    """Return the number of bits of an int64, taken as unsigned, up to the highest that is set."""
+    return 64 - Expr(call("llvm.ctlz.i64", "i64", bits, "i1 false"), int64)
+
+
+def shifted_down(bits: Expr, count: Index) -> Expr:
+    """Return an int64, taken as unsigned, without its lowest `count` bits. That is below 64."""
+    return Expr(assign(f"lshr {bits}, {as_expr(count, int64).name}"), int64)
 
 
 def across(value: Expr, combine: Callable[[Expr, Expr], Expr], lanes: int = 1) -> Expr:

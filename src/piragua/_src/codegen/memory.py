@@ -41,6 +41,17 @@ class Lanes:
         """Whether the count is known as the code is generated."""
         return isinstance(self.count, int)
 
+    def numbers(self) -> Expr:
+        """Return 0, 1, 2 and so on, as int32."""
+        return _counting(self.width)
+
+    def offsets(self, stride: Index) -> Expr:
+        """Return the offsets of elements that lie `stride` apart, and 0 in the unused lanes."""
+        steps = self.numbers().astype(int64) * stride
+        return (
+            steps if is_exactly(self.count, self.width) else language.where(self.mask(), steps, 0)
+        )
+
     def mask(self) -> Expr:
         """Return true for each lane in use."""
         return _counting(self.width) < as_expr(self.count, int32)
@@ -99,6 +110,8 @@ class Pointer:
 
     def load(self, lanes: Lanes = SCALAR, stride: Index = 1) -> Expr:
         """Return the elements that lie `stride` apart. Unused lanes are zero."""
+        if is_exactly(stride, -1) and lanes.width > 1 and is_exactly(lanes.count, lanes.width):
+            return (self + (1 - lanes.width)).load(lanes).shuffled(range(lanes.width)[::-1])
         if not is_exactly(stride, 1) and lanes.is_known:  # no slower than a gather instruction
             return language.vector(
                 [self[n * stride] for n in range(known(lanes.count))], lanes.width
@@ -116,6 +129,16 @@ class Pointer:
             name, places = self._masked("load", "gather", zero, stride)
             value = Expr(call(name, zero.type, places, lanes.mask(), zero), zero.dtype, zero.lanes)
         return value.astype(self.dtype)
+
+    def gather(self, offsets: Expr) -> Expr:
+        """Return the element at each int64 offset. All of them must exist."""
+        if offsets.lanes == 1:
+            return self[offsets]
+        zero, width = constant(0, self._stored, offsets.lanes), offsets.lanes
+        places = Opaque(f"<{width} x ptr>", self._offset_by(offsets))
+        name = f"llvm.masked.gather.{zero.suffix}.v{width}p0"
+        found = call(name, zero.type, places, constant(True, bool_, width), zero)
+        return Expr(found, zero.dtype, width).astype(self.dtype)
 
     def store(self, value: Number, lanes: Lanes = SCALAR, stride: Index = 1) -> None:
         """Write the lanes in use, `stride` apart."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from piragua._src.compiler.traces import Flags, JitProgram
 from piragua._src.core import gpu
+from piragua._src.core.errors import RangeError
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, cache, devices, keepers, wrap
 from piragua._src.dispatch.state import state, using
@@ -48,7 +49,10 @@ class Bound:
 
     def kernel(self, *arrays: Array) -> Array | None:
         """Return the result of a single op."""
-        results = self._run(arrays)
+        try:
+            results = self._run(arrays)
+        except RangeError:  # the reference kernel words it without the Program
+            return None
         return None if results is None else results[0]
 
     def gpu_kernel(self, *arrays: Array) -> Array:

@@ -10,7 +10,7 @@ import collections
 import functools
 import inspect
 import math
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ from piragua._src.dispatch.jit import GeneratedKernel, Jit, Placement, jit
 from piragua._src.dispatch.primitive import Workload
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import trace
+from piragua._src.ir.program import flatten_operands
 from piragua._src.ops.basic import number_as
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.runtime import batches
@@ -58,7 +59,8 @@ def bind(
 def kernel(op: OpDef[Any], workload: Workload) -> GeneratedKernel | None:
     """Return what computes one op from the arrays of its operands, if generated code can."""
     assert op.payoff is not None
-    function, args = op.payoff.form(workload) if op.payoff.form else (op, workload.args.values())
+    given = workload.args | {x: np.array(workload.args[x], np.int64) for x in op.payoff.varying}
+    function, args = op.payoff.form(workload) if op.payoff.form else (op, given.values())
     fixed = list(op.payoff.fixed(workload)) if op.payoff.fixed else []
     data = [x for x in args if isinstance(x, np.ndarray)]
     fixed += [length for array in data for length in array.shape]
@@ -108,6 +110,8 @@ def _as_vectors(arrays: Sequence[Array]) -> list[Array] | None:
 
 def _without_lod(x: Any) -> Hashable:
     """The dispatcher passes a LoD on."""
+    if type(x) is tuple:
+        return tuple(map(_without_lod, x))
     x = wrap(x).meta if isinstance(x, np.ndarray) else x
     return x._replace(lod=()) if isinstance(x, Meta) else x
 
@@ -141,8 +145,7 @@ def _bound(
     stored: Collection[Any] = LLVM.stored,
     data: Sequence[Array] = (),
 ) -> Bound | None:
-    metas = [x for x in args if isinstance(x, Meta)]
-    if any(x.lod or x.layout is not Layout.DENSE or x.dtype not in stored for x in metas):
+    if any(x.lod or x.layout is not Layout.DENSE or x.dtype not in stored for x in _metas(args)):
         return None
     values: list[float] = []
     general = _with_arguments(_with_unknown_sizes(args, fixed), values)
@@ -164,6 +167,11 @@ def _bound(
     return Bound(found.trace, constants, device is None, traces, found.is_single)
 
 
+def _metas(args: tuple[Any, ...]) -> list[Meta]:
+    """Return the Metas among the arguments, with those of an operand that is a list."""
+    return [x for x in flatten_operands(args) if isinstance(x, Meta)]
+
+
 @functools.lru_cache(maxsize=1024)
 def _unknown(number: int, typical: int) -> sizes.Dim:
     return sizes.unknown(typical=typical)
@@ -178,9 +186,12 @@ def _with_unknown_sizes(args: tuple[Any, ...], fixed: Collection[sizes.Size]) ->
             lengths[length] = _unknown(len(lengths), 1 << round(math.log2(length)))
         return lengths[length]
 
-    return tuple(
-        x._replace(shape=tuple(map(general, x.shape))) if isinstance(x, Meta) else x for x in args
-    )
+    def generalised(x: Any) -> Any:
+        if type(x) is tuple:
+            return tuple(map(generalised, x))
+        return x._replace(shape=tuple(map(general, x.shape))) if isinstance(x, Meta) else x
+
+    return tuple(map(generalised, args))
 
 
 def _with_arguments(x: Any, values: list[float]) -> Any:
@@ -197,20 +208,19 @@ def _traced(jitted: Jit, args: tuple[Any, ...], values: Sequence[float]) -> _Spe
     guards: settings.Guards = {}
     answers = []
 
-    def given(x: Any) -> Any:
+    def given(tensors: Iterator[Tensor], x: Any) -> Any:
         if type(x) is tuple:
-            return tuple(map(given, x))
+            return tuple([given(tensors, item) for item in x])
+        if type(x) is Meta:
+            return next(tensors)
         return Setting(x, values[x.number], guards) if type(x) is Argument else x
 
     def body(*tensors: Tensor) -> Sequence[Tensor]:
-        rest = iter(tensors)
-        answers.append(
-            jitted.function(*(next(rest) if type(x) is Meta else given(x) for x in args))
-        )
+        answers.append(jitted.function(*given(iter(tensors), args)))
         return as_list(answers[0])
 
     tracer = SettingsTracer()
-    inputs = {str(n): x for n, x in enumerate(args) if isinstance(x, Meta)}
+    inputs = {str(number): meta for number, meta in enumerate(_metas(args))}
     with using(grad_enabled=True):
         program = trace(body, inputs, tracer=tracer)
     traced = JitProgram(jitted.function.__name__.strip("_"), program, jitted.donate)

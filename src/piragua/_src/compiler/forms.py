@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from piragua._src.codegen.scalar import Scalar
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import float32, int16, uint8
 from piragua._src.core.meta import Meta, may_match
-from piragua._src.dispatch import Array, Axes, op
+from piragua._src.dispatch import Array, Axes, OpDef, Tensor, op
 from piragua._src.kernels.cpu.low_precision import CODE_OFFSET
 from piragua._src.ops.elementwise import elementwise
+from piragua._src.ops.gather import fold_at, gather_slices, scatter_at
 from piragua._src.ops.reduction import reduced, reduced_shape, reduction
 
 
@@ -54,6 +56,26 @@ def write_row(rows: Meta, index: Meta, row: Meta) -> Meta:
 def _(rows: Array, index: Array, row: Array) -> Array:
     rows[index.item()] = row
     return rows
+
+
+@op(name="piragua.scatter_gathered")
+def scatter_gathered(
+    x: Meta, indices: Sequence[Meta], table: Meta, sources: Meta, axis: int, reduce: str
+) -> Meta:
+    """Do `scatter_at` or `fold_at` with the slices that `gather_slices` would read from `table`."""
+    values = gather_slices.meta_rule(table, sources, axis)
+    return _scatter_with(reduce).meta_rule(x, indices, values, axis, reduce)
+
+
+@scatter_gathered.decomposition
+def _(
+    x: Tensor, indices: Sequence[Tensor], table: Tensor, sources: Tensor, axis: int, reduce: str
+) -> Tensor:
+    return _scatter_with(reduce)(x, indices, gather_slices(table, sources, axis), axis, reduce)
+
+
+def _scatter_with(reduce: str) -> OpDef[Tensor]:
+    return scatter_at if reduce in ("assign", "add") else fold_at
 
 
 @elementwise(name="piragua.multiply_add", accepts=dtypes.FLOATS)

@@ -131,7 +131,7 @@ def _run(op: Primitive, prepared: Prepared, operands: Operands, attrs: Attrs) ->
     arrays = [*map(_array_of, operands)] if op.is_plain else map_operands(_array_of, operands)
     answer = None
     if prepared.generated:
-        answer = prepared.generated(*[array for array in arrays if array is not None])
+        answer = prepared.generated(*(arrays if op.is_plain else flatten_operands(arrays)))
     if answer is None:
         if prepared.kernel is None:
             raise NotImplementedError(f"{op.label} can only be part of a Program")

@@ -123,6 +123,8 @@ def generated_kernel(
     workload = Workload(dict(zip(names, args, strict=True)), result, device)
     if not op.payoff.pays(workload):
         return None
+    if op.payoff.kernel is not None:
+        return functools.partial(op.payoff.kernel, workload)
     try:
         return compiler().kernel(op, workload)
     except CALL_ERRORS as error:  # the meta rule has passed the arguments

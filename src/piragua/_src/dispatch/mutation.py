@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from piragua._src.core import gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.dispatch import devices, keepers
+from piragua._src.dispatch.copying import copy_into
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Leaf, edge_of
 from piragua._src.dispatch.tensor import Tensor
@@ -45,7 +44,7 @@ def overwrite(
             for function in ON_WRITE:
                 function(target, value, target._array[part])
         note_write(target, is_update)
-        np.copyto(target._array, value._array)
+        copy_into(target._array, value._array)
     else:  # the old memory stays as it is, for the views that share it
         target._array, target._version = value._contiguous(), value._counter()
         target._is_strided = False

@@ -47,7 +47,7 @@ class Workload(NamedTuple):
     @property
     def operands(self) -> list[Meta]:
         """The Metas of the operands that are present."""
-        return [x for x in self.args.values() if isinstance(x, Meta)]
+        return [x for x in flatten_operands(self.args.values()) if isinstance(x, Meta)]
 
     @property
     def counts(self) -> list[int]:
@@ -64,6 +64,10 @@ class Payoff(NamedTuple):
     # A function to compile in place of the op, and its arguments: the operands' Metas, settings,
     # and arrays that are passed at run time. It serves an op whose attributes hold sizes.
     form: Callable[[Workload], tuple[Callable[..., Any], Sequence[Any]]] | None = None
+    # The attributes that hold sizes which the code reads at run time, so new ones compile nothing.
+    varying: Collection[str] = ()
+    # A kernel on the call and its operands' arrays, for an op that needs no Program compiled.
+    kernel: Callable[..., Any] | None = None
 
 
 class Primitive(Definition):

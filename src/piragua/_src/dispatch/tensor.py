@@ -16,6 +16,7 @@ from piragua._src.core import gpu
 from piragua._src.core.dtypes import DType, as_dtype
 from piragua._src.core.errors import UnknownValueError
 from piragua._src.core.meta import Layout, Meta
+from piragua._src.dispatch import copying
 from piragua._src.dispatch.primitive import Attrs, Primitive
 from piragua._src.ir.program import Value
 
@@ -87,7 +88,7 @@ class Tensor(Members):
     def _contiguous(self) -> Array:
         """Return the array as a user may see it. Until then, ops keep the order that suits them."""
         if self._is_strided:
-            copy = gpu.copied(self._array)
+            copy = copying.copied(self._array)
             if self._is_strided:  # another thread may have been quicker, and have a view by now
                 self._array, self._is_strided = copy, False
         return self._array

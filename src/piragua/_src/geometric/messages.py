@@ -12,6 +12,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.fusing import fused_with_sizes
 from piragua._src.ops.basic import as_type, full, meta_of, reshape
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import maximum
@@ -74,12 +75,20 @@ def _pooled(rows: Tensor, ids: Tensor, count: Size, reduce_op: str) -> Tensor:
     return combined(zeros, [ids], rows, _REDUCTIONS[reduce_op], reduce_op == "sum")
 
 
+@fused_with_sizes
+def _received(
+    count: tuple[Size], x: Tensor, sources: Tensor | None, targets: Tensor, reduce_op: str
+) -> Tensor:
+    """As one Program, the rows that are sent need never be in memory together."""
+    return _pooled(x if sources is None else gather_slices(x, sources), targets, *count, reduce_op)
+
+
 def _segment(reduce_op: str, result: str) -> Callable[..., Tensor]:
     def reduce(data: Tensor, segment_ids: Tensor) -> Tensor:
         ids = as_ids(segment_ids, "segment_ids")
         check_rows(data, ids.meta.shape[0], "data")
         count = amax(concat([ids + 1, full((1,), 0, ids.dtype)]))
-        return _pooled(data, ids, as_size(count), reduce_op)
+        return _received(data.meta.numel, (as_size(count),), data, None, ids, reduce_op)
 
     reduce.__name__ = reduce.__qualname__ = f"segment_{reduce_op}"
     reduce.__doc__ = f"Return the {result} of the rows that have each id, or 0 for an unused id."
@@ -119,7 +128,8 @@ def send_u_recv(
     The result has `out_size` rows if that is positive, and otherwise as many as `x`.
     """
     sources, targets = _edges(src_index, dst_index)
-    return _pooled(gather_slices(x, sources), targets, _node_count(x, out_size), reduce_op)
+    work = sizes.product((*sources.meta.shape, *meta_of(x).shape[1:]))
+    return _received(work, (_node_count(x, out_size),), x, sources, targets, reduce_op)
 
 
 @public
@@ -136,7 +146,8 @@ def send_ue_recv(
     sources, targets = _edges(src_index, dst_index)
     check_rows(y, sources.meta.shape[0], "y")
     messages = _message(gather_slices(x, sources), y, message_op)
-    return _pooled(messages, targets, _node_count(x, out_size), reduce_op)
+    count = _node_count(x, out_size)
+    return _received(messages.meta.numel, (count,), messages, None, targets, reduce_op)
 
 
 @public

@@ -25,6 +25,7 @@ from piragua._src.dispatch import (
     op,
     structure,
 )
+from piragua._src.dispatch.copying import copy_into
 from piragua._src.dispatch.primitive import Payoff, Workload
 from piragua._src.dispatch.state import state
 from piragua._src.ir.program import Literal
@@ -78,7 +79,18 @@ def number_as(value: Number, dtype: DType) -> Array:
     return np.array(value if dtype.kind == "c" else np.real(value)).astype(dtype.numpy)
 
 
-@op(tags=Tag.TOTAL)
+def _broadcast_copy(call: Workload, x: Array) -> Array:
+    result = work.new_result(call)
+    copy_into(result, x)
+    return result
+
+
+def _filled(call: Workload) -> Array:
+    with np.errstate(all="ignore"):
+        return _broadcast_copy(call, number_as(call.args["value"], call.result.dtype))
+
+
+@op(tags=Tag.TOTAL, payoff=work.copying(_filled))
 def full(shape: Sizes, value: Number, dtype: DType) -> Meta:
     """Return a tensor whose every element is `value`."""
     check_lengths(shape)
@@ -117,7 +129,7 @@ def _(value: Sizes, dtype: DType) -> Array:
     return np.array(value, object)
 
 
-@op(amp=Amp.MIXED, tags=Tag.TOTAL | Tag.SIZE_FREE)
+@op(amp=Amp.MIXED, tags=Tag.TOTAL | Tag.SIZE_FREE, payoff=work.copying(_broadcast_copy))
 def assign(x: Meta) -> Meta:
     """Return a copy of `x`."""
     return x
@@ -255,7 +267,7 @@ def _(grad: Tensor, perm: Ints) -> Tensor:
     return transpose(grad, inverse_permutation(perm))
 
 
-@op(tags=Tag.TOTAL)
+@op(tags=Tag.TOTAL, payoff=work.copying(_broadcast_copy))
 def expand(x: Meta, shape: Sizes) -> Meta:
     """Return a copy of `x` broadcast to `shape`, in which -1 keeps a size."""
     new_axes = len(shape) - x.rank

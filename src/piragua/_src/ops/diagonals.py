@@ -14,6 +14,7 @@ from piragua._src.core.meta import Meta, may_broadcast_to, may_match
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
+from piragua._src.dispatch.fusing import fused_with_sizes
 from piragua._src.ops.basic import assign, check_lengths, full, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import assign as copy_of
@@ -158,8 +159,13 @@ def block_diag(inputs: Any) -> Tensor:
 def _triangle(x: Tensor, offset: Any, is_upper: bool) -> Tensor:
     if meta_of(x).rank < 2:
         raise ValueError(f"x must have at least 2 axes to have a triangle, not {x.ndim}")
+    return _masked(x.meta.numel, (as_size(offset),), x, is_upper)
+
+
+@fused_with_sizes
+def _masked(offset: tuple[Size], x: Tensor, is_upper: bool) -> Tensor:
     rows, columns = x.meta.shape[-2:]
-    column, edge = iota(columns), reshape(iota(rows), (rows, 1)) + as_size(offset)
+    column, edge = iota(columns), reshape(iota(rows), (rows, 1)) + offset[0]
     return where(column >= edge if is_upper else column <= edge, x, False)
 
 

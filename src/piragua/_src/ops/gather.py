@@ -16,8 +16,10 @@ from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.errors import DTypeError, RangeError
 from piragua._src.core.meta import Meta, broadcast_shapes, may_broadcast_to, normalize_axis
 from piragua._src.core.sizes import Shape, Size
-from piragua._src.dispatch import Array, Axis, Tensor, devices, op, public
+from piragua._src.dispatch import Array, Axis, Tag, Tensor, devices, op, public
 from piragua._src.dispatch.attributes import as_int
+from piragua._src.dispatch.fusing import fused_with_sizes
+from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape
 from piragua._src.ops.checks import are_equal
 from piragua._src.ops.comparison import maximum, minimum, where
@@ -88,7 +90,7 @@ def grid(shape: Shape, index: Tensor, axis: int) -> list[Tensor]:
     ]
 
 
-@op(name="pd_op.gather")
+@op(name="pd_op.gather", payoff=work.GATHERING)
 def gather_slices(x: Meta, index: Meta, axis: Axis = 0) -> Meta:
     """Return whole slices of `x`: the axes of `index`, of any number, take the place of `axis`."""
     return _selected(x, [index], axis)
@@ -107,7 +109,7 @@ def _(grad: Tensor, x_meta: Meta, index: Tensor, axis: Axis) -> Tensor:
     return summed_at(x_meta.shape, [index], grad, axis)
 
 
-@op()
+@op(payoff=work.GATHERING)
 def gather_at(x: Meta, indices: Sequence[Meta], axis: Axis = 0) -> Meta:
     """Return `x` indexed on consecutive axes, from `axis` on, by indices that broadcast."""
     return _selected(x, indices, axis)
@@ -129,7 +131,7 @@ def select(x: Tensor, indices: Sequence[Tensor], axis: int = 0) -> Tensor:
     return gather_slices(x, indices[0], axis) if len(indices) == 1 else gather_at(x, indices, axis)
 
 
-@op(name="pd_op.take_along_axis")
+@op(name="pd_op.take_along_axis", payoff=work.GATHERING)
 def take_along(x: Meta, index: Meta, axis: Axis) -> Meta:
     """Return single elements of `x`, chosen along `axis`. The other axes broadcast."""
     check_index_dtype(index.dtype)
@@ -148,10 +150,24 @@ def _(x: Array, index: Array, axis: Axis) -> Array:
 
 @take_along.vjp("x")
 def _(grad: Tensor, x_meta: Meta, index: Tensor, axis: Axis) -> Tensor:
-    return summed_at(x_meta.shape, grid(x_meta.shape, index, axis), grad)
+    if not sizes.is_known(x_meta.shape + grad.meta.shape):
+        return summed_at(x_meta.shape, grid(x_meta.shape, index, axis), grad)
+    ones = tuple(length == 1 for length in x_meta.shape)
+    count = max(x_meta.numel, grad.meta.numel)
+    return _summed_along(count, (x_meta.shape[axis],), index, grad, axis, ones)
 
 
-@op()
+@fused_with_sizes
+def _summed_along(
+    length: Shape, index: Tensor, values: Tensor, axis: int, ones: tuple[bool, ...]
+) -> Tensor:
+    """The other lengths are those of `values`, but for the `ones` that were broadcast."""
+    shape = [1 if is_one else n for is_one, n in zip(ones, values.meta.shape, strict=True)]
+    shape[axis : axis + 1] = length
+    return summed_at(tuple(shape), grid(tuple(shape), index, axis), values)
+
+
+@op(tags=Tag.ACCUMULATES, payoff=work.INDEXING)
 def scatter_at(
     x: Meta, indices: Sequence[Meta], value: Meta, axis: Axis = 0, reduce: str = "assign"
 ) -> Meta:
@@ -164,7 +180,7 @@ def scatter_at(
     return _scattered(x, indices, value, axis)
 
 
-@op()
+@op(tags=Tag.ACCUMULATES, payoff=work.INDEXING)
 def fold_at(x: Meta, indices: Sequence[Meta], value: Meta, axis: Axis, reduce: str) -> Meta:
     """Do `scatter_at` with "multiply", "amax" or "amin", whose gradients need the operands."""
     if reduce not in ("multiply", "amax", "amin"):
@@ -174,6 +190,12 @@ def fold_at(x: Meta, indices: Sequence[Meta], value: Meta, axis: Axis, reduce: s
 
 def summed_at(shape: Shape, indices: Sequence[Tensor], values: Tensor, axis: int = 0) -> Tensor:
     """Return zeros of `shape` with `values` added where `gather_at` would read."""
+    count = sizes.maximum(sizes.product(shape), values.meta.numel)
+    return _summed_at(count, shape, values, axis, *indices)
+
+
+@fused_with_sizes
+def _summed_at(shape: Shape, values: Tensor, axis: int, *indices: Tensor) -> Tensor:
     return scatter_at(full(shape, 0, values.dtype), indices, values, axis, "add")
 
 

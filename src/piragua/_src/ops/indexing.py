@@ -21,6 +21,7 @@ from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, Shape, Size
 from piragua._src.dispatch import Symbolic, Tensor, devices, wrap
 from piragua._src.dispatch.attributes import as_int, as_size
+from piragua._src.dispatch.copying import copy_into
 from piragua._src.dispatch.mutation import note_write, overwrite
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tracer import current_tracer
@@ -366,4 +367,4 @@ def _write_in_place(x: Tensor, index: Any, value: Tensor) -> None:
         assign_at(view._array, indices, array, last.axis)
     else:
         view = last.read(view)
-        view._array[...] = _fitted(value, view.meta.shape)._array
+        copy_into(view._array, _fitted(value, view.meta.shape)._array)

@@ -13,6 +13,7 @@ from piragua._src.core.meta import Meta, may_broadcast_to
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import expand, full, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import iota, meshgrid
@@ -46,6 +47,11 @@ def _(repeats: Array, length: int) -> Array:
     return np.repeat(np.arange(length), repeats)
 
 
+@fused()
+def _repeated(x: Tensor, repeats: Tensor, axis: int) -> Tensor:
+    return gather_slices(x, repeated_indices(repeats, x.meta.shape[axis]), axis)
+
+
 @public
 def repeat_interleave(
     x: Tensor, repeats: Any, axis: Any = None, *, output_size: Any = None
@@ -54,7 +60,7 @@ def repeat_interleave(
     x, axis = (flatten(x), 0) if axis is None else (x, axis_of(x, axis))
     length = x.meta.shape[axis]
     if isinstance(repeats, Tensor):
-        x = gather_slices(x, repeated_indices(repeats, length), axis)
+        x = _repeated(x, repeats, axis)
         total = x.meta.shape[axis]
     else:
         count = as_size(repeats)

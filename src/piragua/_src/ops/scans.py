@@ -11,7 +11,9 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Amp, Array, Axis, Tag, Tensor, op, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
+from piragua._src.ops import work
 from piragua._src.ops.basic import as_asked, as_type, full, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import conj_if_complex
@@ -70,7 +72,7 @@ def check_has_axes(x: Meta) -> Meta:
     return x
 
 
-@op(name="pd_op.cumsum", accepts=dtypes.NUMBERS, amp=Amp.FLOAT32)
+@op(name="pd_op.cumsum", accepts=dtypes.NUMBERS, amp=Amp.FLOAT32, payoff=work.INDEXING)
 def running_sum(x: Meta, axis: Axis) -> Meta:
     """Return the running sum along `axis`, in the dtype of `x`."""
     return check_has_axes(x)
@@ -84,11 +86,12 @@ def _(x: Array, axis: Axis, *, x_meta: Meta) -> Array:
 
 
 @running_sum.vjp("x")
+@fused()
 def _(grad: Tensor, axis: Axis) -> Tensor:
     return _flipped(running_sum(_flipped(grad, axis), axis), axis)
 
 
-@op(accepts=dtypes.INEXACT)
+@op(accepts=dtypes.INEXACT, payoff=work.INDEXING)
 def recurrence(factors: Meta, terms: Meta, axis: Axis) -> Meta:
     """Return `y` with `y[n] = terms[n] + factors[n] * y[n - 1]`, and `y[0] = terms[0]`.
 
@@ -129,7 +132,7 @@ def _(grad: Tensor, factors: Tensor, out: Tensor, axis: Axis) -> tuple[Tensor, T
     return carried * conj_if_complex(delayed(out, axis, 0)), carried
 
 
-@op(name="pd_op.cumprod", accepts=dtypes.NUMBERS, amp=Amp.FLOAT32)
+@op(name="pd_op.cumprod", accepts=dtypes.NUMBERS, amp=Amp.FLOAT32, payoff=work.INDEXING)
 def running_product(x: Meta, axis: Axis) -> Meta:
     """Return the running product along `axis`, in the dtype of `x`."""
     return check_has_axes(x)
@@ -141,6 +144,7 @@ def _(x: Array, axis: Axis, *, x_meta: Meta) -> Array:
 
 
 @running_product.vjp("x")
+@fused()
 def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axis) -> Tensor:
     return _carried_back(x, grad, axis) * conj_if_complex(delayed(out, axis, 1))
 
@@ -152,7 +156,7 @@ def product_of_others(x: Tensor) -> Tensor:
     return before * _flipped(after, -1)
 
 
-@op(name="pd_op.logcumsumexp", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
+@op(name="pd_op.logcumsumexp", accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL, payoff=work.INDEXING)
 def running_logsumexp(x: Meta, axis: Axis) -> Meta:
     """Return the running `logsumexp` along `axis`."""
     return check_has_axes(x)
@@ -164,6 +168,7 @@ def _(x: Array, axis: Axis) -> Array:
 
 
 @running_logsumexp.vjp("x")
+@fused()
 def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axis) -> Tensor:
     level = where(out == -np.inf, 0, out)  # leading masked elements have no share in any sum
     factors = exp(delayed(out, axis, -np.inf) - level)

@@ -13,6 +13,7 @@ from piragua._src.core.errors import RangeError
 from piragua._src.core.meta import broadcast_shapes, may_match, normalize_axis
 from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.attributes import as_int
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import as_type, full, meta_of, reshape, sum_to
 from piragua._src.ops.checks import are_equal, within
@@ -66,14 +67,16 @@ def combined(x: Tensor, at: list[Tensor], values: Tensor, reduce: str, with_x: b
     """Return `x` with `values` reduced at `at`. The old values there count only `with_x`."""
     if reduce == "assign":
         return scatter_at(x, at, values)
+    places = (*x.meta.shape[: len(at)], *[1] * (x.ndim - len(at)))  # one for each part that is read
     if not with_x:
-        x = scatter_at(x, at, full((), _neutral(reduce, x.dtype), x.dtype))
+        is_met = scatter_at(full(places, False, dtypes.bool_), at, full((), True, dtypes.bool_))
+        x = where(is_met, full((), _neutral(reduce, x.dtype), x.dtype), x)
     if reduce in ("multiply", "amax", "amin"):
         return fold_at(x, at, values, 0, reduce)
     if reduce == "add":
         return scatter_at(x, at, values, 0, "add")
     one = full((), 1, dtypes.int64)
-    counts = maximum(scatter_at(full(x.meta.shape, with_x, one.dtype), at, one, 0, "add"), 1)
+    counts = maximum(scatter_at(full(places, with_x, one.dtype), at, one, 0, "add"), 1)
     wide = dtypes.widened(x.dtype) if x.dtype.kind in "fc" else dtypes.int64
     total = scatter_at(as_type(x, wide), at, as_type(values, wide), 0, "add")
     mean = total // counts if wide is dtypes.int64 else total / as_type(counts, wide)
@@ -108,6 +111,20 @@ def put_along_axis(
     if not own:
         vectors = reshape(arr, (1,)), reshape(indices, (1,))
         return reshape(put_along_axis(*vectors, values, 0, reduce, include_self), ())
+    return _put_along(arr, indices, values, axis, reduce, bool(include_self), bool(broadcast))
+
+
+@fused()
+def _put_along(
+    arr: Tensor,
+    indices: Tensor,
+    values: Tensor,
+    axis: int,
+    reduce: str,
+    include_self: bool,
+    broadcast: bool,
+) -> Tensor:
+    own, shape = arr.meta.shape, indices.meta.shape
     # Paddle does not broadcast indices that are longer than the tensor along `axis`.
     is_longer = sizes.above_zero(shape[axis] - own[axis])
     if broadcast and is_longer != 1:

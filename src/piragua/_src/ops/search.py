@@ -11,7 +11,8 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes, may_match
 from piragua._src.dispatch import Array, Axis, OpDef, Tag, Tensor, op, public
-from piragua._src.ops import comparison
+from piragua._src.dispatch.fusing import fused
+from piragua._src.ops import comparison, work
 from piragua._src.ops.basic import as_type, expand, meta_of, reshape, widened_array
 from piragua._src.ops.gather import check_index_dtype, columns, select, take_along
 from piragua._src.ops.reduction import reduced_extreme
@@ -51,18 +52,24 @@ def _(x: Array) -> Array:
     return np.argwhere(x.astype(bool, copy=False))
 
 
+@fused()
+def _coordinates(x: Tensor) -> Tensor:
+    """A payoff cannot serve an op whose data decide a length."""
+    return nonzero_rows(x)
+
+
 @public
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     """Return the coordinates of the elements that are not zero: as rows, or a vector an axis."""
     if not as_tuple:
-        return nonzero_rows(x)
-    return tuple(columns(nonzero_rows(x if meta_of(x).rank else reshape(x, (1,)))))
+        return _coordinates(x)
+    return tuple(columns(_coordinates(x if meta_of(x).rank else reshape(x, (1,)))))
 
 
 @public
 def argwhere(input: Tensor) -> Tensor:
     """Return a row of coordinates for each element that is not zero."""
-    return nonzero_rows(input)
+    return _coordinates(input)
 
 
 def _as_wide_as(x: Any, other: Any) -> Any:
@@ -112,7 +119,7 @@ def _without_nan(x: Array, stand_in: float) -> Array:
     return np.where(np.isnan(x), x.dtype.type(stand_in), x)
 
 
-@op(name="pd_op.argmax", accepts=ORDERED)
+@op(name="pd_op.argmax", accepts=ORDERED, payoff=work.INDEXING)
 def place_of_max(x: Meta, axis: Axis, keepdim: bool, dtype: DType) -> Meta:
     """Return the first position of the largest value along `axis`. NaN is passed over."""
     return _place_of_extreme(x, axis, keepdim, dtype)
@@ -124,7 +131,7 @@ def _(x: Array, axis: Axis, keepdim: bool, dtype: DType) -> Array:
     return found if keepdim else found.squeeze(axis)
 
 
-@op(name="pd_op.argmin", accepts=ORDERED)
+@op(name="pd_op.argmin", accepts=ORDERED, payoff=work.INDEXING)
 def place_of_min(x: Meta, axis: Axis, keepdim: bool, dtype: DType) -> Meta:
     """Return the first position of the smallest value along `axis`. NaN is passed over."""
     return _place_of_extreme(x, axis, keepdim, dtype)
@@ -155,7 +162,7 @@ def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int
     return _place(place_of_min, x, axis, keepdim, dtype)
 
 
-@op(accepts=ORDERED, tags=Tag.HOST_KERNEL)
+@op(accepts=ORDERED, tags=Tag.HOST_KERNEL, payoff=work.INDEXING)
 def running_place(x: Meta, axis: Axis, largest: bool) -> Meta:
     """Return the last position so far of the extreme so far. NaN is more extreme than all else."""
     return check_has_axes(x).with_dtype(dtypes.int64)
@@ -192,7 +199,7 @@ def cummin(x: Tensor, axis: Any = None, dtype: Any = "int64") -> tuple[Tensor, T
     return _running_extreme(x, axis, dtype, largest=False)
 
 
-@op(name="pd_op.searchsorted", accepts=ORDERED)
+@op(name="pd_op.searchsorted", accepts=ORDERED, payoff=work.GATHERING)
 def insertion_points(sorted_sequence: Meta, values: Meta, right: bool) -> Meta:
     """Return how many elements of each sorted row are below each value, or with `right` at most."""
     rows = check_has_axes(sorted_sequence).shape[:-1]

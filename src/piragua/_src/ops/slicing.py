@@ -14,12 +14,16 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_axis
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op
+from piragua._src.dispatch.copying import copied, copy_into
+from piragua._src.dispatch.primitive import Workload
+from piragua._src.ops import work
 from piragua._src.ops.basic import full, reshape
 
 __all__ = ["concat", "strided_slice"]
 
 # Paddle writes an open bound as a 32-bit or 64-bit limit.
 OPEN = 2**31 - 1
+_MIN_PART = 1 << 13  # elements of a part of a large result that are worth a native copy
 
 
 def from_front(index: Size, length: Size) -> Size:
@@ -90,7 +94,13 @@ def slice_axis(x: Tensor, axis: int, start: Size, end: Size) -> Tensor:
     return strided_slice(x, (axis,), (start,), (end,), (1,))
 
 
-@op(tags=Tag.TOTAL)
+def _with_slice(call: Workload, x: Array, value: Array) -> Array:
+    result, (_, _, *part) = copied(x), call.args.values()
+    copy_into(result[_index(x.ndim, *part)], value, _MIN_PART)
+    return result
+
+
+@op(tags=Tag.TOTAL, payoff=work.copying(_with_slice))
 def set_slice(x: Meta, value: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
     """Return a copy of `x` in which a slice is `value`, broadcast to the slice's shape."""
     part = _sliced(x, axes, starts, ends, strides).shape
@@ -125,7 +135,17 @@ class _Joining(OpDef[Tensor]):
         return (tuple([part if part.meta.shape else reshape(part, (1,)) for part in parts]),)
 
 
-@functools.partial(_Joining, tags=Tag.TOTAL | Tag.SIZE_FREE)
+def _joined(call: Workload, *parts: Array) -> Array:
+    result, axis = work.new_result(call), call.args["axis"]
+    if result.size < _MIN_PART * len(parts):
+        return np.concatenate(parts, axis, result)
+    edges = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    for part, ends in zip(parts, itertools.pairwise(edges), strict=True):
+        copy_into(result[(slice(None),) * axis + (slice(*ends),)], part, _MIN_PART)
+    return result
+
+
+@functools.partial(_Joining, tags=Tag.TOTAL | Tag.SIZE_FREE, payoff=work.copying(_joined))
 def concat(x: Sequence[Meta], axis: Axis = 0) -> Meta:
     """Return the tensors of `x` joined along `axis`."""
     if not x or any(part.rank == 0 for part in x):

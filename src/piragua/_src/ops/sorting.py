@@ -17,14 +17,18 @@ from piragua._src.core.meta import Meta, normalize_axis
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
-from piragua._src.ops.basic import as_type, meta_of, reshape, widened_array
-from piragua._src.ops.gather import gather_slices, take_along
+from piragua._src.dispatch.fusing import fused
+from piragua._src.ops import work
+from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened_array
+from piragua._src.ops.creation import iota
+from piragua._src.ops.gather import gather_slices, summed_at, take_along
 from piragua._src.ops.reduction import as_rows, reduced_extreme, reduced_shape
-from piragua._src.ops.scans import along_axis, check_has_axes
+from piragua._src.ops.scans import along_axis, check_has_axes, delayed, running_sum
 from piragua._src.ops.search import (
     ORDERED,
     as_index_dtype,
     insertion_points,
+    nonzero,
     place_of_max,
     taken_at,
 )
@@ -49,7 +53,7 @@ def _keys(x: Array, descending: bool) -> Array:
     return ~x if descending else x
 
 
-@op(name="pd_op.argsort", accepts=ORDERED)
+@op(name="pd_op.argsort", accepts=ORDERED, payoff=work.INDEXING)
 def sorted_order(x: Meta, axis: Axis, descending: bool = False) -> Meta:
     """Return the positions along `axis` that sort `x`."""
     return check_has_axes(x).with_dtype(dtypes.int64)
@@ -60,7 +64,7 @@ def _(x: Array, axis: Axis, descending: bool) -> Array:
     return np.argsort(_keys(x, descending), axis, kind="stable")
 
 
-@op(accepts=ORDERED)
+@op(accepts=ORDERED, payoff=work.INDEXING._replace(varying=["k"]))
 def leading_order(x: Meta, k: Size, axis: Axis, descending: bool) -> Meta:
     """Return the first `k` positions of `sorted_order`, without sorting the rest."""
     shape = list(check_has_axes(x).shape)
@@ -174,11 +178,31 @@ def _(x: Array, axis: Axis, consecutive: bool) -> tuple[Array, Array, Array]:
     return order[starts], groups, np.diff(starts, append=len(x))
 
 
+@fused()
+def _equal_elements(x: Tensor, axis: int, consecutive: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The compiler does this by `grouped_vector`."""
+    return equal_slices(x, axis, consecutive)
+
+
+def grouped_vector(x: Tensor, consecutive: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Do `equal_slices` for a vector, in ops that generated code has."""
+    (length,) = x.meta.shape
+    order = iota(length) if consecutive else sorted_order(x, 0)
+    ordered = x if consecutive else gather_slices(x, order)
+    is_first = (ordered != delayed(ordered, 0, 0)) | (iota(length) == 0)
+    (starts,) = nonzero(is_first, True)
+    groups = running_sum(as_type(is_first, dtypes.int64), 0) - 1
+    counts = summed_at(starts.meta.shape, [groups], full((), 1, dtypes.int64))
+    if consecutive:
+        return starts, groups, counts
+    return gather_slices(order, starts), summed_at((length,), [order], groups), counts
+
+
 def _distinct(x: Tensor, axis: Any, consecutive: bool, wanted: list[bool], dtype: Any) -> Any:
     dtype = as_index_dtype(dtype)
     if axis is None or meta_of(x).rank == 0:
         x, axis = reshape(x, (meta_of(x).numel,)), 0 if axis is None else axis
-    found = equal_slices(x, axis, consecutive)
+    found = (_equal_elements if x.ndim == 1 else equal_slices)(x, axis, consecutive)
     values = gather_slices(x, found[0], axis)
     extras = [as_type(each, dtype) for each, keep in zip(found, wanted, strict=True) if keep]
     return (values, *extras) if extras else values

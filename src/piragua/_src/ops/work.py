@@ -6,13 +6,18 @@ of where a plan's time in Python is less than the passes over memory that it sav
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from piragua._src.core import dtypes
 from piragua._src.core.sizes import Size
+from piragua._src.dispatch.copying import MIN_COPIED, empty
 from piragua._src.dispatch.primitive import Payoff, Workload
+from piragua._src.dispatch.tensor import Array
 
 MIN_STREAMED = 1 << 16  # elements of the largest tensor
 MIN_STREAMED_ON_GPU = 1 << 22  # elements of all tensors
 MIN_REVISITED = 1 << 13  # elements of all tensors
+MIN_INDEXED = 1 << 14  # elements that are looked up, sorted or scanned
 _HOST_FLOATS = dtypes.float32, dtypes.float64, dtypes.bfloat16
 
 
@@ -40,6 +45,21 @@ def revisits(call: Workload) -> bool:
     return is_on_floats(call) and sum(call.counts) >= MIN_REVISITED
 
 
+def has_work_on_host(call: Workload, count: Size) -> bool:
+    """Tell whether `count` elements are enough for a CPU's kernel that takes integers too."""
+    return call.device is None and all(call.counts) and count >= MIN_INDEXED
+
+
+def copying(kernel: Callable[..., Array]) -> Payoff:
+    """Return the payoff of an op that only moves data, and so is made of native copies."""
+    return Payoff(lambda call: call.device is None and call.counts[-1] >= MIN_COPIED, kernel=kernel)
+
+
+def new_result(call: Workload) -> Array:
+    """Return the memory for the result of a call on the host."""
+    return empty(tuple(map(int, call.result.shape)), call.result.dtype.numpy)
+
+
 def channels_and_weight(call: Workload) -> list[Size]:
     """Return the lengths that a kernel on images is specialised on."""
     weight = call.args.get("weight")
@@ -50,3 +70,5 @@ def channels_and_weight(call: Workload) -> list[Size]:
 STREAMING = Payoff(streams)
 MANY_PASSES = Payoff(revisits)
 WINDOWS = Payoff(revisits, channels_and_weight)
+GATHERING = Payoff(lambda call: has_work_on_host(call, call.result.numel))
+INDEXING = Payoff(lambda call: has_work_on_host(call, max(call.counts)))

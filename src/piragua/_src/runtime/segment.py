@@ -20,6 +20,7 @@ from piragua._src.core import gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, devices
+from piragua._src.dispatch.copying import copied
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import fresh
 from piragua._src.ir.definition import Definition
@@ -124,7 +125,7 @@ class Segment(Definition):
         if layouts is None:
             return None
         for number in layouts.scattered:
-            arrays[number] = gpu.copied(arrays[number])
+            arrays[number] = copied(arrays[number])
         arrays += layouts.gaps
         if self._lead <= 0:  # a run that stops halfway is wasted
             return self._run_pieces(operands)
@@ -180,7 +181,7 @@ class Segment(Definition):
             return call
         scattered = set(layouts.scattered)
         return lambda *xs: call(
-            *[gpu.copied(x) if n in scattered else x for n, x in enumerate(xs)], *gaps
+            *[copied(x) if n in scattered else x for n, x in enumerate(xs)], *gaps
         )
 
     def plans_for(self, operands: Sequence[Tensor]) -> Iterator[Plan]:

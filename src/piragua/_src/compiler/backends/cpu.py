@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from piragua._src.codegen import machine, pool
+from piragua._src.codegen.llvm import LLVM
 from piragua._src.codegen.target import Target
 from piragua._src.compiler import lowering, precision
 from piragua._src.compiler.backend import Backend
+from piragua._src.compiler.forms import scatter_gathered
 from piragua._src.compiler.widening import widening
 from piragua._src.core.dtypes import bfloat16
 from piragua._src.dispatch import Tag
-from piragua._src.ir.program import Program
-from piragua._src.ir.rewriter import Pattern
+from piragua._src.ir.program import Operation, Program, Value
+from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.kernels.cpu.schedule import CpuSchedule
 from piragua._src.kernels.schedule import Launch, Schedule
+from piragua._src.ops.gather import fold_at, gather_slices, scatter_at
 from piragua._src.ops.matmul import matmul
+from piragua._src.ops.sorting import equal_slices, grouped_vector
 from piragua._src.runtime.planning import make_plan
 
 
@@ -30,11 +36,12 @@ class CpuBackend(Backend):
 
     def legalizing(self, program: Program) -> list[Pattern]:
         """Its only sums of bfloat16 are matmuls, if it has the instruction."""
-        results = (x for op in program.block.walk() for x in op.results)
-        if not any(x.meta.dtype is bfloat16 for x in results):
-            return []
-        matmuls = [] if "bfloat16" in self.precisions else [matmul]
-        return [widening([bfloat16], Tag.ACCUMULATES | Tag.WINDOWED, *matmuls)]
+        ops, patterns = list(program.block.walk()), []
+        if any(x.meta.dtype is bfloat16 for op in ops for x in op.results):
+            matmuls = [] if "bfloat16" in self.precisions else [matmul]
+            patterns.append(widening([bfloat16], Tag.ACCUMULATES | Tag.WINDOWED, *matmuls))
+        present = {op.definition for op in ops}
+        return patterns + [x for x in _PATTERNS if not present.isdisjoint(x.roots)]
 
     def start_compiling(self, launch: Launch) -> None:
         """Add the kernel to the batch that is open."""
@@ -45,3 +52,28 @@ class CpuBackend(Backend):
         """Return a schedule whose work is cut for `threads`, or for every core."""
         cores = pool.shared().cores
         return CpuSchedule(self.target, min(threads or cores, cores))
+
+
+@pattern(scatter_at, fold_at)
+def gather_in_scatter(op: Operation, build: Builder) -> Value | None:
+    """Slices that are gathered only to be scattered, as along a graph's edges, are never stored."""
+    x, indices, values = op.operands
+    maker = values.producer
+    if maker is None or maker.definition is not gather_slices or len(values.users) > 1:
+        return None
+    is_native = all(map(lowering.CPU.supports, (op, maker)))
+    if not is_native or maker.block is not op.block or maker.attrs["axis"] != op.attrs["axis"]:
+        return None
+    return build(scatter_gathered, x, indices, *maker.operands, *op.attrs.values())
+
+
+@pattern(equal_slices)
+def group_by_sorting(op: Operation, build: Builder) -> Sequence[Value] | None:
+    """The equal elements of a vector are neighbours once it is sorted."""
+    (x,) = op.operands
+    if x.meta.rank != 1 or x.meta.numel == 0 or x.meta.lod or x.meta.dtype not in LLVM.stored:
+        return None
+    return build(grouped_vector, x, op.attrs["consecutive"])
+
+
+_PATTERNS = gather_in_scatter, group_by_sorting

@@ -10,7 +10,6 @@ from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.kernels.cuda.schedule import GpuSchedule
-from piragua._src.ops.gather import scatter_at
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS
 from piragua._src.ops.reduction import amax, reduce_mean
 from piragua._src.runtime.cuda import GpuPlan
@@ -24,7 +23,7 @@ class CudaBackend(Backend):
 
     def legalizing(self, program: Program) -> list[Pattern]:
         """Only cuBLAS sums float16 and bfloat16 as they are."""
-        return [pool_whole_images, widening(dtypes.LOW_PRECISION, Tag.ACCUMULATES, scatter_at)]
+        return [pool_whole_images, widening(dtypes.LOW_PRECISION, Tag.ACCUMULATES)]
 
     def new_schedule(self, threads: int | None) -> GpuSchedule:
         """Return a schedule. Each kernel has a grid of its own, so `threads` means nothing."""

@@ -34,6 +34,7 @@ class LoweringRule(NamedTuple):
     takes_empty: bool = False  # whether its launches are right if any of its tensors is empty
     # The result's shape, exactly, where the meta rule has to leave some of it to a run.
     lengths: Callable[[Operation], Shape] | None = None
+    counts: bool = False  # whether its launches count the result's own lengths, and define them
 
 
 class LoweringContext:

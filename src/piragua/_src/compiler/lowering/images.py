@@ -14,7 +14,6 @@ from piragua._src.kernels.cpu import backward, resizing, sampling
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.kernels.windows import Window
-from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
 from piragua._src.ops.nn.resize import resize, resize_grad
 
@@ -95,26 +94,3 @@ def _resize_gradient(context: LoweringContext, op: Operation) -> View:
     target = result.transposed(channels_last(op))
     resizing.resize_gradient(context.schedule, images_of(context, op), _method_of(op), target)
     return result
-
-
-def _gathers_elements(op: Operation) -> bool:
-    return bool(op.attrs["axis"] == op.operands[0].meta.rank - 1)
-
-
-def _gather_traits(op: Operation, target: Target) -> KernelTraits:
-    return tuned_traits(op)._replace(takes_epilogue=not _gathers_elements(op))
-
-
-@CPU.tuned(gather_slices, when=lambda op: op.operands[0].meta.rank, traits=_gather_traits)
-def _gather(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
-    source, index = op.operands
-    if source in context.fills:  # as the gradient of an unused result is, of which loops read rows
-        row = View.new(source.meta.dtype, source.meta.shape[-1:])
-        context.write(source, row)
-        table = row.broadcast_to(source.meta.shape)
-    else:
-        table = context.view(source)
-    if _gathers_elements(op):  # each is a row of one
-        table = table.unsqueezed(-1)
-        epilogue = epilogue.map(lambda view: view.unsqueezed(-1))
-    sampling.gather(context.schedule, table, op.attrs["axis"], context.view(index), epilogue)

@@ -81,7 +81,7 @@ def guarding(context: LoweringContext, op: Operation, rule: LoweringRule) -> Ite
         with checking(context):
             yield
         return
-    with _skipping_empty(context, op), checking(context):
+    with skipping_empty(context, sum(x.meta.numel for x in op.results)), checking(context):
         for length in _late_lengths(context, op):
             sizes.may_be_at_most(1, length)
         yield
@@ -102,8 +102,8 @@ def _settle_shape(
 
 
 @contextlib.contextmanager
-def _skipping_empty(context: LoweringContext, op: Operation) -> Iterator[None]:
-    count: Size = sum(result.meta.numel for result in op.results)
+def skipping_empty(context: LoweringContext, count: Size) -> Iterator[None]:
+    """Skip the launches that are added meanwhile if `count` is 0."""
     if not isinstance(count, Dim) or sizes.is_non_negative(count - 1):
         yield
         return

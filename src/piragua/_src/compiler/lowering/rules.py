@@ -56,6 +56,7 @@ class LoweringRules:
         order: Callable[[Operation], Order] | None = None,
         takes_empty: bool = False,
         lengths: Callable[[Operation], Shape] | None = None,
+        counts: bool = False,
     ) -> Callable[[Lower], Lower]:
         """Declare how some ops are lowered from memory to memory. `order` is their result's.
 
@@ -67,7 +68,8 @@ class LoweringRules:
             return KernelTraits(role, order(op) if order else None)
 
         def declare(lower: Lower) -> Lower:
-            self._add(ops, LoweringRule(when, traits, computes, lower, None, takes_empty, lengths))
+            options = takes_empty, lengths, counts
+            self._add(ops, LoweringRule(when, traits, computes, lower, None, *options))
             return lower
 
         return declare
@@ -153,7 +155,9 @@ class LoweringRules:
         if found is None or not is_ours(op):
             return None
         decides_length = any(value.symbols and value.own_lengths() for value in made)
-        return None if decides_length and not (op.blocks or found.lengths) else found
+        return (
+            None if decides_length and not (op.blocks or found.lengths or found.counts) else found
+        )
 
     def _is_plain(self, value: Value) -> bool:
         _, dtype, layout, lod = value.meta

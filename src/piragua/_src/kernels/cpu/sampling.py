@@ -1,4 +1,4 @@
-"""Kernels whose every result comes from a few whole rows of the input: pooling and gather."""
+"""The kernel of pooling, whose every result comes from a few whole rows of the input."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import loop, unravel, vectors, when
+from piragua._src.codegen.flow import loop, vectors
 from piragua._src.codegen.language import (
     Expr,
     Index,
     as_expr,
-    clamp,
     constant,
     maximum,
-    where,
 )
 from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import int64
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.kernels.expression import FusedExpression, KernelExpression
 from piragua._src.kernels.schedule import Schedule, Work
@@ -90,34 +87,3 @@ def _pool(
             for channel, lanes in _channels(images):
                 total = reduce(images.part(image), ranges, channel, lanes)
                 row.store(channel, lanes, total if kind == "max" else total * share)
-
-
-def gather(
-    schedule: Schedule, table: View, axis: int, index: View, epilogue: FusedExpression
-) -> None:
-    """Put the parts of `table` at `index` on `axis`, which is not the last, through `epilogue`."""
-    _launch(schedule, _gather, table, epilogue, 2, axis, index, schedule.fault)
-
-
-def _gather(
-    work: Work,
-    table: MemRef,
-    results: Sequence[Index],
-    epilogue: KernelExpression,
-    axis: int,
-    index: MemRef,
-    fault: MemRef,
-) -> None:
-    length = table.shape[axis]
-    for number in loop(work.start, work.stop):
-        position = unravel(number, results)
-        chosen = index.at(*position[axis : axis + index.rank]).load().astype(int64)
-        chosen = where(chosen < 0, chosen + length, chosen)
-        with when((chosen < 0) | (chosen >= length)):
-            fault.base.release(1)
-        source = table.at(
-            *position[:axis], clamp(chosen, 0, length - 1), *position[axis + index.rank :]
-        )
-        row = epilogue.row(number)
-        for column, lanes in _channels(table):
-            row.store(column, lanes, (source + column).load(lanes))

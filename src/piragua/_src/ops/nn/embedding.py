@@ -15,6 +15,7 @@ from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
+from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import check_index_dtype, gather_slices, scatter_at, summed_at
@@ -81,7 +82,11 @@ def embedding(
     return where(reshape(x == padding, column), 0, vectors)
 
 
-@op(name="pd_op.one_hot", accepts=dtypes.INTEGERS)
+@op(
+    name="pd_op.one_hot",
+    accepts=dtypes.INTEGERS,
+    payoff=work.GATHERING._replace(varying=["num_classes"]),
+)
 def indicator_rows(x: Meta, num_classes: Size) -> Meta:
     """Return a float32 row for each label, with 1 at the label and 0 elsewhere."""
     if not sizes.may_be_at_most(0, num_classes):

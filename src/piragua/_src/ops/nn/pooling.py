@@ -12,7 +12,6 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tag, Tensor, op
-from piragua._src.dispatch.primitive import Workload
 from piragua._src.ops import work
 from piragua._src.ops.basic import reshape, widened_array
 from piragua._src.ops.creation import iota
@@ -196,15 +195,7 @@ def _check_pair(x: Meta, y: Meta, channels_last: bool, kernel_size: Ints, *windo
         raise ValueError(f"y must be {x.dtype.label} {list(expected.shape)}, not {found}")
 
 
-def _with_shape_as_data(call: Workload) -> tuple[Any, list[Any]]:
-    """The result's size varies too, so generated code reads it at run time."""
-    args = call.args | {"shape": np.array(call.args["shape"], np.int64)}
-    return avg_pool_grad, list(args.values())
-
-
-@op(
-    accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS._replace(form=_with_shape_as_data)
-)
+@op(accepts=dtypes.FLOATS, tags=Tag.WINDOWED, payoff=work.WINDOWS._replace(varying=["shape"]))
 def avg_pool_grad(
     y: Meta,
     shape: Sizes,

@@ -1,0 +1,130 @@
+"""Elements that are found through index tensors, and the kernel that reads them.
+
+Every gather and scatter is a loop over the elements that it selects. An `Indexed` says where each
+of those lies in the tensor that they are selected from.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Generic, TypeAlias
+
+from piragua._src.codegen import language
+from piragua._src.codegen.flow import vectors, when
+from piragua._src.codegen.language import Expr, Index, as_expr, where
+from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, is_exactly
+from piragua._src.core import sizes
+from piragua._src.core.dtypes import int64
+from piragua._src.kernels.cpu.units import piece_count, row_pieces
+from piragua._src.kernels.expression import ExpressionRow, FusedExpression, KernelExpression, Load
+from piragua._src.kernels.schedule import Schedule, Work
+from piragua._src.kernels.views import Base, Length, MemRef, View
+
+
+@dataclasses.dataclass(frozen=True)
+class Lookup(Generic[Base, Length]):
+    """An index for each selected element, into an axis of `length` whose steps are `stride`."""
+
+    index: View[Base, Length]
+    length: Length
+    stride: Length
+    wraps: bool = True  # whether a negative index counts from the end
+
+
+@dataclasses.dataclass(frozen=True)
+class Indexed(Generic[Base, Length]):
+    """The elements of `view`, each moved on by its `lookups`. All have the selection's shape."""
+
+    view: View[Base, Length]
+    lookups: tuple[Lookup[Base, Length], ...] = ()
+
+    def views(self) -> list[View[Base, Length]]:
+        """Return `view`, and then the indices."""
+        return [self.view, *(lookup.index for lookup in self.lookups)]
+
+    def with_views(self, views: Sequence[View[Base, Length]]) -> Indexed[Base, Length]:
+        """Return it with other `views`, such as those of merged axes."""
+        pairs = zip(self.lookups, views[1:], strict=True)
+        return Indexed(views[0], tuple(dataclasses.replace(x, index=view) for x, view in pairs))
+
+    def has_whole_rows(self) -> bool:
+        """Tell whether no index changes along the last axis."""
+        return all(is_exactly(lookup.index.strides[-1], 0) for lookup in self.lookups)
+
+
+KernelIndexed: TypeAlias = Indexed[Pointer, Index]
+
+
+class IndexedRow:
+    """One row of an `Indexed`, in a generator. A bad index sets `fault`, and is taken for 0."""
+
+    def __init__(self, whole: KernelIndexed, row: Sequence[Index], fault: MemRef) -> None:
+        self._fault, self._stride = fault, whole.view.strides[-1]
+        self._varying: list[tuple[Lookup[Pointer, Index], Pointer]] = []
+        self.offset: Index = 0  # of the indices that hold for the whole row
+        for lookup in whole.lookups:
+            indices = lookup.index.at(*row)
+            if is_exactly(lookup.index.strides[-1], 0):
+                self.offset += self._checked(indices.load(), lookup) * lookup.stride
+            else:
+                self._varying.append((lookup, indices))
+        self.start = whole.view.at(*row) + self.offset
+
+    def _checked(self, index: Expr, lookup: Lookup[Pointer, Index]) -> Expr:
+        index = index.astype(int64)
+        if lookup.wraps:
+            index = where(index < 0, index + lookup.length, index)
+        is_outside = ~language.is_position(index, lookup.length)
+        checked = Local(index)
+        with when(language.any_lane(is_outside) if index.lanes > 1 else is_outside):
+            self._fault.base.release(1)
+            checked.value = 0
+        return checked.value
+
+    def offsets(self, column: Index, lanes: Lanes = SCALAR) -> Index:
+        """Generate the offsets from `start` that the indices at some columns stand for."""
+        total: Index = 0
+        for lookup, indices in self._varying:
+            step = lookup.index.strides[-1]
+            index = self._checked((indices + column * step).load(lanes, step), lookup)
+            total += index if is_exactly(lookup.stride, 1) else index * lookup.stride
+        return total
+
+    def at(self, column: Index, offset: Index) -> Pointer:
+        """Generate the address of an element, from what `offsets` gave."""
+        return self.start + column * self._stride + offset
+
+    def load(self, column: Index, lanes: Lanes = SCALAR) -> Expr:
+        """Generate the elements at some columns."""
+        first = self.at(column, 0)
+        if not self._varying:
+            if is_exactly(self._stride, 0):
+                return first.load().repeated(lanes.width)
+            return first.load(lanes, self._stride)
+        offsets = as_expr(self.offsets(column, lanes), int64, lanes.width)
+        if lanes.width > 1:
+            offsets += lanes.offsets(self._stride)
+        return first.gather(offsets)
+
+
+def gather(schedule: Schedule, table: Indexed, epilogue: FusedExpression) -> None:
+    """Put the elements of `table` through `epilogue`."""
+    count = len(epilogue.nodes)
+    loads = map(Load, table.views())  # so that axes are merged only if they all allow it
+    merged = dataclasses.replace(epilogue, nodes=(*epilogue.nodes, *loads)).as_rows(0)
+    epilogue = dataclasses.replace(merged, nodes=merged.nodes[:count])
+    table = table.with_views([node.view for node in merged.nodes[count:] if type(node) is Load])
+    rows, columns = sizes.product(epilogue.shape[:-1]), epilogue.shape[-1]
+    cycles = epilogue.cycles(schedule.target.lanes(table.view.dtype))
+    cycles += 10 * rows + (0 if table.has_whole_rows() else 2 * rows * columns)
+    units = piece_count(epilogue.shape)
+    schedule.launch(_gather, table, epilogue, schedule.fault, units=units, cycles=cycles)
+
+
+def _gather(work: Work, table: KernelIndexed, epilogue: KernelExpression, fault: MemRef) -> None:
+    width = language.current().target.lanes(table.view.dtype)
+    for index, left, count in row_pieces(work, epilogue.shape):
+        source, row = IndexedRow(table, index, fault), ExpressionRow(epilogue, index, {})
+        for column, lanes in vectors(count, width, epilogue.shape[-1] % width):
+            row.store(left + column, lanes, source.load(left + column, lanes))

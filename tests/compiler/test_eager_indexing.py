@@ -1,0 +1,77 @@
+"""Large eager calls that index, sort or scan, and their gradients, against the reference."""
+
+import numpy as np
+import pytest
+
+import piragua as p
+import piragua.nn.functional as F
+from piragua._src.dispatch.state import using
+from tests.kernels.harness import assert_same, compiled, nothing_compiled, on_reference_kernels
+
+CALLS = {
+    "embedding": lambda x, i: F.embedding(i[:, :2], x),
+    "two indices": lambda x, i: x[i, i[0] - 100],
+    "take_along_axis": lambda x, i: p.take_along_axis(x, i, 1),
+    "broadcast row": lambda x, i: p.take_along_axis(x[:1], i, 1),
+    "put_along_axis": lambda x, i: p.put_along_axis(x, i, x * 2, 0),
+    "corner": lambda x, i: p.scatter_reduce(x, 1, i[:50], x + 1, "amax", include_self=False),
+    "messages": lambda x, i: p.geometric.send_u_recv(x, i[:, 0], i[:, 1], "mean", 140),
+    "segments": lambda x, i: p.geometric.segment_max(x, p.sort(i[:, 0])),
+    "mask": lambda x, i: x[i > 60],
+    "repeats": lambda x, i: p.repeat_interleave(x, i[0] % 3, 1),
+    "unique": lambda x, i: x[p.unique(i, return_inverse=True)[1][:9]],
+    "topk": lambda x, i: p.topk(x, 7, 0)[0],
+    "cumsum": lambda x, i: p.cumsum(x, 1),
+    "cumprod": lambda x, i: p.cumprod(x / 50 + 1, 0),
+    "logcumsumexp": lambda x, i: p.logcumsumexp(x, 1),
+}
+
+
+def with_gradients(function):
+    generator = np.random.default_rng(0)
+    x = p.to_tensor(generator.normal(size=(150, 130)).astype("float32"), stop_gradient=False)
+    y = function(x, p.to_tensor(generator.integers(0, 130, x.shape)))
+    (first,) = p.grad(y * y, x)
+    return [y.numpy(), first.numpy()]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_matches_the_reference(name):
+    with using(tuned=False):
+        expected = with_gradients(CALLS[name])
+    assert_same(with_gradients(CALLS[name]), expected, 1e-5)
+
+
+def test_a_gradient_can_be_differentiated():
+    x = p.randn([150, 130])
+    x.stop_gradient, index = False, p.randint(0, 130, x.shape)
+    (first,) = p.grad(p.take_along_axis(x, index, 1) ** 2, x, create_graph=True)
+    uses = F.one_hot(index, 130).sum(1)
+    assert p.equal_all(p.grad(first, x)[0], 2 * uses)
+
+
+def test_a_new_count_compiles_nothing():
+    x = p.randn([150, 130])
+    labels = p.topk(x, 120)[1]
+    F.one_hot(labels, 131), p.tril(x, 1)
+    with nothing_compiled():
+        p.topk(x, 125), F.one_hot(labels, 140), p.tril(x, -3)
+
+
+def test_a_negative_count_gives_the_usual_error():
+    with pytest.raises(ValueError, match="a count is negative"):
+        p.repeat_interleave(p.ones([2, 20_000]), p.to_tensor([3, -1]), 0)
+
+
+def test_distinct_values_are_found_in_one_plan():
+    def function(x):
+        found = [*p.unique(x, True, True, True), *p.unique_consecutive(x, True, True)]
+        return [*found, p.ones_like(found[3])]
+
+    program = compiled(function, [-1])
+    assert program.wiring is not None
+    for length in (300, 1, 0):
+        x = np.random.default_rng(0).integers(-3, 4, length).astype("float32")
+        x[5::17] = np.nan
+        results = [y.numpy() for y in program(p.to_tensor(x))]
+        assert_same(results, on_reference_kernels(function, [x]), 0)
