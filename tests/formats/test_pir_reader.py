@@ -112,3 +112,28 @@ def test_a_computed_scale_resizes_as_a_constant_one(method):
         size, mode = (int(5 * scales[0]), int(4 * scales[1])), method.removeprefix("bi")
         expected = resize(x, size, mode, corners, align_mode, scales, False)
         np.testing.assert_allclose(Interpreter(program)(x, scale)[0], expected, 1e-5, 1e-5)
+
+
+def test_an_op_of_onednn_is_its_namesake_unless_it_has_a_fusion(loaded):
+    hints = {"data_format": "AnyLayout", "mkldnn_data_type": "float32"}
+    turned = op("onednn_op.transpose", [1], [2], perm=[1, 0], **hints)
+    fused = op("onednn_op.fc", [2, 1, 0], [3], fuse_activation="sqrt", fused_output_scale=2.0)
+    np.testing.assert_allclose(loaded(turned, fused)(paddle.to_tensor(X)), 2 * (X.T @ X) ** 0.5)
+    with pytest.raises(NotImplementedError, match=r"fc\.fuse_activation"):
+        loaded(op("fc", [1, 1, 0], [2], fuse_activation="sqrt"))
+
+
+def test_select_input_takes_the_operand_that_its_first_one_names(loaded):
+    model = loaded(
+        op("max", [1, 0], [2], keepdim=False),
+        op("cast", [2], [3], dtype="int32"),
+        op("square", [1], [4]),
+        op("select_input", [3, 1, 4], [5]),
+    )
+    np.testing.assert_allclose(model(paddle.to_tensor(X / 8)), X / 8)
+    np.testing.assert_allclose(model(paddle.to_tensor(X / 4)), (X / 4) ** 2)
+
+
+def test_an_op_may_overwrite_a_variable_that_has_no_value(loaded):
+    model = loaded(op("square", [1], [2]), op("assign_out_", [2, 50], [3]), op("abs", [50], [4]))
+    np.testing.assert_allclose(model(paddle.to_tensor(X)), X**2)

@@ -67,6 +67,18 @@ CALLS = {
         F.interpolate(x, [3, 4], mode="bilinear", antialias=True),
         F.interpolate(x, scale_factor=0.5, mode="bicubic", antialias=True),
     ],
+    "eigvals": lambda x: paddle.linalg.eigvals(x[0, 0]).abs().sort(),
+    "lu_solve": lambda x: paddle.linalg.lu_solve(x[1], *paddle.linalg.lu(x[0] + paddle.eye(6) * 3)),
+    "slogdet": lambda x: list(paddle.compat.slogdet(x[0])),
+    "by_frequency": lambda x: F.embedding(labels(x), x[1, 0], scale_grad_by_freq=True),
+    "direct": lambda x: [
+        paddle._C_ops.nansum(x, [1], x.dtype, False),
+        paddle._C_ops.variance(x, [1, 2], True),
+        paddle._C_ops.rint(x * 9),
+        paddle._C_ops.reverse(x, [1, 3]),
+        paddle._C_ops.trans_layout(x, [0, 2, 3, 1]),
+        paddle._C_ops.fill_diagonal_(x[0, 0] + 1, 5.0, 1, False),
+    ],
     "eigvalsh": lambda x: paddle.linalg.eigvalsh(x[0] @ x[0].mT),
 }
 

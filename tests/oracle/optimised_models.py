@@ -15,7 +15,7 @@ import numpy as np
 import paddle
 from paddle import inference, static
 
-HAS_PIR = int(paddle.__version__[0]) >= 3
+HAS_PIR = int(paddle.__version__[0]) >= 3  # Paddle 2.6 runs this too
 RANDOM = np.random.RandomState(0)
 X = RANDOM.normal(0, 2, (2, 4, 6, 6)).astype("float32")
 WINDOWS = {"padding_algorithm": "EXPLICIT", "data_format": "NCHW", "groups": 1}

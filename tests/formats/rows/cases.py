@@ -6,7 +6,7 @@ import numpy as np
 
 _random = np.random.RandomState(0)
 CASES = {}
-PADDLE_1, PADDLE_2 = 1008005, 2006002
+PADDLE_1, PADDLE_2, PADDLE_3 = 1008005, 2006002, 3003001
 
 
 class Rows(NamedTuple):
@@ -65,6 +65,10 @@ def one(kind, to="Out", expected=None, **given):
 
 def early(kind, to="Out", **given):
     case(Op(kind, to, **given), version=PADDLE_1)
+
+
+def late(kind, to="Out", **given):
+    case(Op(kind, to, **given), version=PADDLE_3)
 
 
 def normal(*shape):

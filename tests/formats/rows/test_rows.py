@@ -1,4 +1,4 @@
-"""Legacy ops give what Paddle 2.6 or 1.8 gave."""
+"""Legacy ops give what Paddle 1.8, 2.6 or 3.3 gave."""
 
 import json
 
@@ -12,6 +12,7 @@ from piragua._src.dispatch import wrap
 from piragua._src.formats import load_program
 from piragua._src.runtime.interpreter import Interpreter
 from tests.formats.legacy import Legacy
+from tests.formats.rows import fused_cases, newer_cases  # noqa: F401  (they add to CASES)
 from tests.formats.rows.cases import CASES, Rows, normal
 from tests.formats.rows.recording import RECORDED, holds_array
 
@@ -28,18 +29,29 @@ def add(model, op):
         model.block.ops[-1].inputs.add(parameter=slot, arguments=names)
 
 
+def inputs_of(case):
+    return {
+        key: wrap(array, Meta(array.shape, as_dtype(array.dtype), lod=lod))
+        for key, (array, lod) in case.feeds.items()
+    }
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_row(name):
-    case, model, inputs = CASES[name], Legacy(CASES[name].version), []
+    case, model = CASES[name], Legacy(CASES[name].version)
     for key, (array, lod) in case.feeds.items():
-        shape = (-1, *array.shape[1:]) if lod or not inputs else array.shape
+        shape = (-1, *array.shape[1:]) if lod or not model.feeds else array.shape
         model.feed(key, shape, array.dtype, len(lod))
-        inputs.append(wrap(array, Meta(array.shape, as_dtype(array.dtype), lod=lod)))
     for key in {key for op in case.ops for key in op.outputs.get("Out", ()) if holds_array(key)}:
         model.declare(key, kind=13)
     for op in case.ops:
         add(model, op)
-    program = load_program(*model.fetch(*case.ops[-1].compared).content())
+    check_program(name, load_program(*model.fetch(*case.ops[-1].compared).content()))
+
+
+def check_program(name, program):
+    case = CASES[name]
+    inputs = list(map(inputs_of(case).get, program.inputs()))
     results = Interpreter(program)(*inputs)
     if program.has_lod():
         for ours, theirs in zip(compile(program)(*inputs), results, strict=True):

@@ -16,6 +16,7 @@ _CHOICE_OF_KERNEL = (
     *("onednn_data_type", "use_quantizer", "force_fp32_output", "force_cpu", "place", "place_type"),
     *("workspace_size_MB", "exhaustive_search", "use_addto", "x_data_format", "y_data_format"),
     *("Scale_x", "Scale_y", "Scale_in", "Scale_in_eltwise", "Scale_weights", "Scale_out"),
+    *("Scale_data", "Shift_data", "scale_data", "shift_data"),
     *("scale_x", "scale_y", "scale_in", "scale_in_eltwise", "scale_weights", "scale_out"),
 )
 _PARAMETER_SERVER = (

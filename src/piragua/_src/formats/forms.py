@@ -16,7 +16,7 @@ from piragua._src.core import gpu
 from piragua._src.core.extras import is_extra
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OpDef, Symbolic, Tensor, structure
-from piragua._src.formats.kinds import AttributeKind, kind_of
+from piragua._src.formats.kinds import AttributeKind, is_hint, kind_of
 from piragua._src.formats.model import Step, UnsupportedOps
 from piragua._src.ir.program import Operation
 from piragua._src.ops import basic
@@ -51,12 +51,21 @@ class Form:
         pairs = zip(names or [p.name for p in parameters], parameters, strict=False)
         return {name: p.default for name, p in pairs if p.default is not p.empty}
 
+    @functools.cached_property
+    def hints(self) -> frozenset[str]:
+        """The operands and attributes that the function declares it does not read."""
+        if self.by_position:
+            return frozenset()
+        parameters = inspect.signature(self.function, eval_str=True).parameters.values()
+        return frozenset(p.name for p in parameters if is_hint(p.annotation))
+
     def step(self, given: Mapping[str, Any], results: Sequence[Any], location: str) -> Step:
         """Return the call for the operands and attributes that a file gives."""
         values = dict.fromkeys(self.operands) | self.defaults | dict(given)
         if missing := [name for name in self.attributes if name not in values]:
             raise ValueError(f"it is damaged: {self.name} lacks the attribute {missing[0]}")
-        args = [values[name] for name in self.operands]
+        # The variable of a hint need not have a value.
+        args = [None if name in self.hints else values[name] for name in self.operands]
         keywords = {name: values[name] for name in self.attributes}
         if self.by_position:
             return Step(self.function, [*args, *keywords.values()], {}, results, location)

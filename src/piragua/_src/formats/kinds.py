@@ -28,13 +28,18 @@ F64s: TypeAlias = Annotated[Sequence[float], AttributeKind("0.a_f64", is_list=Tr
 IntArray: TypeAlias = Annotated[Sequence[int], AttributeKind("1.a_intarray")]
 Type: TypeAlias = Annotated[DType, AttributeKind("1.a_dtype")]
 MaybeType: TypeAlias = Annotated[DType | None, AttributeKind("1.a_dtype")]
-Place: TypeAlias = Annotated[None, AttributeKind("1.a_place")]
 
 _Kind = TypeVar("_Kind")
-# An operand or attribute that cannot change the results that we give, and so is not read.
+# An operand or attribute that is not read: it steers only kernels, training or unmade results.
 Hint: TypeAlias = Annotated[_Kind, None]
+Place: TypeAlias = Hint[Annotated[None, AttributeKind("1.a_place")]]
 
 
 def kind_of(annotation: Any) -> AttributeKind | None:
     """Return the AttributeKind that an annotation carries, if it is one of those above."""
     return getattr(annotation, "__metadata__", [None])[0]
+
+
+def is_hint(annotation: Any) -> bool:
+    """Tell whether an annotation is a `Hint`."""
+    return None in getattr(annotation, "__metadata__", ())

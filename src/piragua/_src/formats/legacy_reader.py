@@ -21,6 +21,7 @@ from piragua._src.formats.flow import (
     written_outside,
 )
 from piragua._src.formats.forms import report_unread
+from piragua._src.formats.gradients import without_gradient
 from piragua._src.formats.model import MAX_NESTING, FileVariable, Model, Step, UnsupportedOps
 from piragua._src.formats.records import dtype_of_code
 from piragua._src.formats.rows import LegacyOp
@@ -109,6 +110,11 @@ class _LegacyReader:
             case "while":
                 body, carried = self.nested(op.attrs["sub_block"], depth + 1)
                 return [LoopStep(op.inputs["Condition"][0], body, carried, location)]
+            case "pylayer":  # the first block is its `forward`
+                body, made = self.nested(op.attrs["blocks"][0], depth + 1)
+                results = [x for x in op.outputs["Out"] if x in made]
+                args = [results, op.inputs.get("Input", [])]
+                return [*body, Step(without_gradient, args, {}, [results], location)]
             case "recurrent":
                 body, _ = self.nested(op.attrs["sub_block"], depth + 1)
                 given = op.inputs["inputs"], op.inputs.get("initial_states", [])
@@ -152,8 +158,8 @@ def step_of(kind: str, op: LegacyOp, location: str, unsupported: UnsupportedOps)
     """Return the call that an op of the table stands for."""
     row = ROWS[kind]
     served = [name for name, value in row.only.items() if op.attrs.get(name) == value]
-    report_unread(kind, op.attrs, row.known.union(served), unsupported)
-    unsupported.options.update(f"{kind}.{name}" for name in op.inputs.keys() - row.known)
+    report_unread(kind, op.attrs, row.attrs.union(served), unsupported)
+    unsupported.options.update(f"{kind}.{name}" for name in op.inputs.keys() - row.slots)
     given = {}
     for name, origin in row.origins.items():
         value, stored_as = origin.find(op), row.form.attributes.get(name)

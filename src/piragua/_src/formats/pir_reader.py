@@ -17,7 +17,14 @@ from piragua._src.core import dtypes
 from piragua._src.core.assumptions import Conditions
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
-from piragua._src.formats.flow import BranchStep, CopyStep, LoopStep, UnpackStep, written_outside
+from piragua._src.formats.flow import (
+    BranchStep,
+    CopyStep,
+    LoopStep,
+    SelectStep,
+    UnpackStep,
+    written_outside,
+)
 from piragua._src.formats.forms import ONEDNN_PREFIX, report_unread
 from piragua._src.formats.gradients import SavedGradient, without_gradient
 from piragua._src.formats.idioms import with_idioms
@@ -31,7 +38,7 @@ TYPE_TAGS = {dtype: f"0.t_{dtype.short}" for dtype in dtypes.BY_LABEL.values()} 
     dtypes.uint8: "0.t_ui8",
 }
 _DTYPES = {tag: dtype for dtype, tag in TYPE_TAGS.items()}
-_CHANGED_OPERAND = {"assign_out_": 1, "assign_value_": 0, "array_pop": 0}
+_CHANGED_OPERAND = {"assign_out_": 1, "assign_value_": 0, "array_pop": 0, "full_": 0}
 # What we add to a file, under names that Paddle passes over.
 VERSIONS_KEY, GRADIENT_KEY = "shapes", "piragua_gradient"
 _NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
@@ -189,6 +196,10 @@ class _PirReader:
             case "fetch":
                 self.fetches.append((int(attrs["col"]), str(attrs["name"]), operands[0]))
                 return []
+            case "select_input":
+                return [SelectStep(results, operands[1:], operands[0], location)]
+            case "select_output":  # what it would leave unset is never read
+                return [CopyStep(results, operands[1:2] * len(results), location)]
             case "0.combine":
                 return [Step(list, [operands], {}, results, location)]
             case "0.split":

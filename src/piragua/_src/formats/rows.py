@@ -23,7 +23,8 @@ class ArgumentSource(NamedTuple):
     """Where a legacy op keeps an argument. `find` gives None if the op does not have it."""
 
     find: Callable[[LegacyOp], Any]
-    names: tuple[str, ...] = ()  # the slots and attributes that this accounts for
+    slots: tuple[str, ...] = ()  # the input slots that this accounts for
+    attrs: tuple[str, ...] = ()
 
 
 def slot(name: str) -> ArgumentSource:
@@ -43,7 +44,7 @@ def output(name: str) -> ArgumentSource:
 
 def attr(name: str, default: Any = None) -> ArgumentSource:
     """An attribute. `default` is the legacy op's, where that is not the function's."""
-    return ArgumentSource(lambda op: op.attrs.get(name, default), (name,))
+    return ArgumentSource(lambda op: op.attrs.get(name, default), attrs=(name,))
 
 
 def fixed(value: Any) -> ArgumentSource:
@@ -61,20 +62,18 @@ def known_to_be_before(major: int, minor: int) -> ArgumentSource:
     return ArgumentSource(lambda op: op.version > 0 and written_before(major, minor).find(op))
 
 
+def _joined(find: Callable[[LegacyOp], Any], origins: Collection[ArgumentSource]) -> ArgumentSource:
+    slots = tuple(name for origin in origins for name in origin.slots)
+    return ArgumentSource(find, slots, tuple(name for origin in origins for name in origin.attrs))
+
+
 def first_present(*origins: ArgumentSource) -> ArgumentSource:
     """The first of `origins` that the op has."""
 
     def find(op: LegacyOp) -> Any:
         return next((x for origin in origins if (x := origin.find(op)) is not None), None)
 
-    return ArgumentSource(find, tuple(name for origin in origins for name in origin.names))
-
-
-def together(*origins: ArgumentSource) -> ArgumentSource:
-    """A list of what each of `origins` gives."""
-    return ArgumentSource(
-        lambda op: [origin.find(op) for origin in origins], first_present(*origins).names
-    )
+    return _joined(find, origins)
 
 
 def first_filled(*origins: ArgumentSource) -> ArgumentSource:
@@ -84,7 +83,7 @@ def first_filled(*origins: ArgumentSource) -> ArgumentSource:
         found = (origin.find(op) for origin in origins)
         return next((x for x in found if x not in (None, "", [])), None)
 
-    return ArgumentSource(find, first_present(*origins).names)
+    return _joined(find, origins)
 
 
 class Row(NamedTuple):
@@ -93,7 +92,8 @@ class Row(NamedTuple):
     form: Form
     origins: dict[str, ArgumentSource]  # for each operand and attribute of the form
     outputs: Sequence[str]  # the slot of each result; one that holds a list ends in "[]"
-    known: frozenset[str]  # the slots and attributes that are accounted for
+    slots: frozenset[str]  # the input slots that are accounted for
+    attrs: frozenset[str]  # and the attributes
     only: Mapping[str, Any]  # the attributes that are served at one value, and that value
 
 
@@ -124,5 +124,6 @@ def legacy(
     if strangers := origins.keys() - usual.keys():
         raise TypeError(f"{form.name} has no parameter {min(strangers)}")
     origins = usual | origins
-    known = frozenset(ignore).union(*(origin.names for origin in origins.values()))
-    ROWS[name] = Row(form, origins, outputs, known, only or {})
+    slots = frozenset(ignore).union(*(origin.slots for origin in origins.values()))
+    attrs = frozenset(ignore).union(*(origin.attrs for origin in origins.values()))
+    ROWS[name] = Row(form, origins, outputs, slots, attrs, only or {})

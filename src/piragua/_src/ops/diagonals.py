@@ -12,13 +12,15 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Axis, Tag, Tensor, op, public
+from piragua._src.dispatch import Array, Axis, Tag, Tensor, devices, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
 from piragua._src.dispatch.fusing import fused_with_sizes
 from piragua._src.ops.basic import assign, check_lengths, full, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import assign as copy_of
+from piragua._src.ops.creation import full as full_of
 from piragua._src.ops.creation import iota
+from piragua._src.ops.gather import positions
 from piragua._src.ops.joining import atleast_2d
 from piragua._src.ops.reduction import sum
 from piragua._src.ops.shapes import flatten, moveaxis, tensor_list
@@ -101,6 +103,23 @@ def diagonal_scatter(
             f"y must have the diagonal's shape {list(wanted)}, not {list(y.meta.shape)}"
         )
     return set_diagonal(x, y, offset, axis1, axis2)
+
+
+@public
+def fill_diagonal(x: Tensor, value: Any, offset: int = 0, wrap: bool = False) -> Tensor:
+    """Return `x` with `value` where all indices are equal, moved by `offset` on the last axis.
+
+    With `wrap`, the diagonal of a tall matrix skips a row and starts again.
+    """
+    shape = x.meta.shape
+    if x.ndim < 2 or (x.ndim > 2 and not all(sizes.may_equal(shape[0], n) for n in shape)):
+        raise ValueError(f"fill_diagonal_: needs a matrix or equal sides, not {list(shape)}")
+    row, *middle, column = (positions(n, x.ndim - axis - 1) for axis, n in enumerate(shape))
+    row = row % (shape[-1] + 1) if wrap else row
+    chosen = (row < shape[-1]) & (column == row + as_int(offset))
+    for index in middle:
+        chosen = chosen & (index == row)
+    return where(chosen, devices.freed(full_of((), value, x.dtype)), x)
 
 
 def _spread(x: Tensor, offset: int, padding: Any) -> Tensor:

@@ -41,6 +41,7 @@ from piragua._src.formats.table import (  # noqa: F401
     shapes,
     signals,
     sorting,
+    translated,
     transposes,
     windows,
     with_lod,

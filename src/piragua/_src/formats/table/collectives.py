@@ -8,7 +8,7 @@ from piragua._src.core import sizes
 from piragua._src.core.groups import ReduceOp
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import own, reads, same, writes, writes_as, written
-from piragua._src.formats.kinds import I32, I64, Bool, I32s, Type
+from piragua._src.formats.kinds import I32, I64, Bool, Hint, I32s, Type
 from piragua._src.formats.rows import fixed, legacy, slot, slots
 from piragua._src.ops import basic
 from piragua._src.ops import collectives as ops
@@ -33,14 +33,22 @@ def _barrier(x: Tensor, *, ring_id: I32 = 0) -> Tensor:
 
 @reads("c_allreduce_sum")
 def _sum(
-    x: Tensor, *, ring_id: I32 = 0, use_calc_stream: Bool = True, use_model_parallel: Bool = False
+    x: Tensor,
+    *,
+    ring_id: I32 = 0,
+    use_calc_stream: Hint[Bool] = True,
+    use_model_parallel: Bool = False,
 ) -> Tensor:
     return (parallel.mp_allreduce_sum if use_model_parallel else ops.all_reduce)(x, ring_id)
 
 
 @reads("c_identity")
 def _identity(
-    x: Tensor, *, ring_id: I32 = 0, use_calc_stream: Bool = True, use_model_parallel: Bool = True
+    x: Tensor,
+    *,
+    ring_id: I32 = 0,
+    use_calc_stream: Hint[Bool] = True,
+    use_model_parallel: Hint[Bool] = True,
 ) -> Tensor:
     return parallel.c_identity(x, ring_id)
 
@@ -52,28 +60,30 @@ def _concat(
     rank: I32,
     nranks: I32,
     ring_id: I32 = 0,
-    use_calc_stream: Bool = True,
-    use_model_parallel: Bool = True,
+    use_calc_stream: Hint[Bool] = True,
+    use_model_parallel: Hint[Bool] = True,
 ) -> Tensor:
     return parallel.c_concat(x, rank, nranks, ring_id)
 
 
 @reads("c_split")
 def _split(
-    x: Tensor, *, rank: I32, nranks: I32, ring_id: I32 = 0, use_model_parallel: Bool = True
+    x: Tensor, *, rank: I32, nranks: I32, ring_id: I32 = 0, use_model_parallel: Hint[Bool] = True
 ) -> Tensor:
     return parallel.c_split(x, rank, nranks, ring_id)
 
 
 @reads("c_scatter")
 def _scatter(
-    x: Tensor, *, ring_id: I32 = 0, root: I32 = 0, nranks: I32, use_calc_stream: Bool = True
+    x: Tensor, *, ring_id: I32 = 0, root: I32 = 0, nranks: I32, use_calc_stream: Hint[Bool] = True
 ) -> Tensor:
     return ops.scatter(x, ring_id, root, nranks)
 
 
 @reads("c_embedding")
-def _embedding(weight: Tensor, x: Tensor, *, start_index: I64 = 0, vocab_size: I64 = -1) -> Tensor:
+def _embedding(
+    weight: Tensor, x: Tensor, *, start_index: I64 = 0, vocab_size: Hint[I64] = -1
+) -> Tensor:
     return parallel.partial_embedding(weight, x, start_index)
 
 
@@ -88,7 +98,7 @@ def _send(
     *,
     ring_id: I32 = 0,
     peer: I32 = 0,
-    use_calc_stream: Bool = True,
+    use_calc_stream: Hint[Bool] = True,
     dynamic_shape: Bool = False,
 ) -> tuple[()]:
     _refuse_dynamic(dynamic_shape)
@@ -103,7 +113,7 @@ def _recv(
     dtype: Type,
     peer: I32 = 0,
     ring_id: I32 = 0,
-    use_calc_stream: Bool = True,
+    use_calc_stream: Hint[Bool] = True,
     dynamic_shape: Bool = False,
 ) -> Tensor:
     _refuse_dynamic(dynamic_shape)
@@ -150,8 +160,9 @@ for _op in ReduceOp:
     legacy(f"c_reduce_{_op.name.lower()}", "reduce", reduce_type=_kind, ignore=_STREAMS)
     if _op != ReduceOp.SUM:
         legacy(f"c_allreduce_{_op.name.lower()}", "all_reduce", reduce_type=_kind, ignore=_STREAMS)
+for _name in ("all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all"):
+    legacy(_name, outputs=["out"], ignore=_STREAMS)
 for _name in (
-    *("all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all"),
     *("barrier", "mp_allreduce_sum", "c_allreduce_sum", "c_identity", "c_concat", "c_split"),
     *("c_scatter", "recv_v2"),
 ):

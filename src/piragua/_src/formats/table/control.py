@@ -23,8 +23,8 @@ from piragua._src.formats.forms import (
     writes_as,
     written,
 )
-from piragua._src.formats.kinds import I32, I64, Bool, MaybeType, Text
-from piragua._src.formats.rows import legacy, output, slot
+from piragua._src.formats.kinds import I32, I64, Bool, Hint, MaybeType, Text
+from piragua._src.formats.rows import legacy, output, slot, slots
 from piragua._src.ops import arrays, checks
 from piragua._src.ops.basic import full, reshape
 from piragua._src.ops.reduction import all as all_of
@@ -98,9 +98,9 @@ def _assign_array(x: Tensor) -> Tensor:
 @reads("assert", results=0)
 def _assert(
     cond: Tensor,
-    data: Any,
+    data: Hint[Any],
     *,
-    summarize: I64 = -1,
+    summarize: Hint[I64] = -1,
     message: Text = "an assertion in the model does not hold",  # ours, which Paddle passes over
 ) -> Any:
     return checks.ensure(cond, str(message))
@@ -172,6 +172,6 @@ def _(array: Tensor, i: Size, growth: int) -> Any:
 
 legacy("write_to_array", "array_write", array=output("Out"))
 legacy("read_from_array", "array_read", array=slot("X"), ignore=["X_W"])
-legacy("assert", outputs=[])
+legacy("assert", data=slots("Data"), outputs=[])
 legacy("lod_array_length", "array_length")
 legacy("tensor_array_to_tensor", "array_to_tensor", outputs=["Out", "OutIndex"])

@@ -14,7 +14,19 @@ from piragua._src.dispatch import Number, Sizes, Tensor, structure, wrap
 from piragua._src.dispatch.attributes import as_ints, as_sizes
 from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.formats.forms import number_in, reads, same, writes, written
-from piragua._src.formats.kinds import F64, I32, F64s, I32s, I64s, IntArray, MaybeType, Place, Type
+from piragua._src.formats.kinds import (
+    F64,
+    I32,
+    F64s,
+    Hint,
+    I32s,
+    I64s,
+    IntArray,
+    MaybeType,
+    Place,
+    Type,
+)
+from piragua._src.formats.records import DTYPE_CODES
 from piragua._src.formats.rows import attr, first_filled, legacy, slot, slots
 from piragua._src.ir.program import Literal
 from piragua._src.ops import basic, complex, creation, shapes
@@ -48,6 +60,13 @@ def literal(values: Sequence[Any], shape: Any, dtype: DType) -> Tensor:
 
 @reads("full")
 def _full(*, shape: IntArray, value: F64, dtype: Type, place: Place = None) -> Tensor:
+    return filled(shape, value, dtype)
+
+
+@reads("full_")
+def _full_over(
+    output: Hint[Tensor], *, shape: IntArray, value: F64, dtype: Type, place: Place = None
+) -> Tensor:
     return filled(shape, value, dtype)
 
 
@@ -104,7 +123,7 @@ def _assign_value(*, shape: I32s, dtype: Type, values: F64s, place: Place = None
 
 @reads("assign_value_")
 def _assign_value_over(
-    output: Tensor, *, shape: I32s, dtype: Type, values: F64s, place: Place = None
+    output: Hint[Tensor], *, shape: I32s, dtype: Type, values: F64s, place: Place = None
 ) -> Tensor:
     return literal(values, shape, dtype)
 
@@ -137,8 +156,10 @@ def _logspace(
 
 
 @reads("range_v2")
-def _closed_range(start: Any, end: Any, step: Any, *, dtype: Type, place: Place = None) -> Any:
-    return creation.range(*map(number_in, (start, end, step)), dtype)
+def _closed_range(
+    start: Any, end: Any, step: Any, *, dtype: MaybeType = None, place: Place = None
+) -> Any:
+    return creation.range(*map(number_in, (start, end, step)), dtype or start.dtype)
 
 
 @reads("fill")
@@ -151,18 +172,28 @@ def _shape(input: Tensor) -> Tensor:
     return basic.full_int_array(input.meta.shape, dtypes.int32)
 
 
-@reads("assign")
+@reads("assign", "share_data")
 def _assign(x: Tensor) -> Tensor:
     return x  # no step changes a tensor, so a copy is not needed
 
 
+@reads("depend")
+def _depend(x: Tensor, dep: Hint[Any]) -> Tensor:
+    return x  # the steps run in the file's order
+
+
+@reads("npu_identity")
+def _in_device_format(x: Tensor, *, format: Hint[I32] = -1) -> Tensor:
+    return x
+
+
 @reads("assign_out_")
-def _assign_over(x: Tensor, output: Tensor) -> Tensor:
+def _assign_over(x: Tensor, output: Hint[Tensor]) -> Tensor:
     return x
 
 
 @reads("memcpy", "memcpy_d2h", "memcpy_h2d")
-def _memcpy(x: Tensor, *, dst_place_type: I32 = 0) -> Tensor:
+def _memcpy(x: Tensor, *, dst_place_type: Hint[I32] = 0) -> Tensor:
     return x
 
 
@@ -229,6 +260,10 @@ def _fill_constant(shape: Any, value: Any = 0, *, dtype: Type = dtypes.float32) 
     return filled(() if shape is None else shape, value, dtype)
 
 
+def _listed(*, value: F64s, shape: I32s, dtype: Type = dtypes.float32) -> Tensor:
+    return literal(value, shape, dtype)
+
+
 SHAPE = first_filled(slot("ShapeTensor"), slots("ShapeTensorList"), attr("shape"))
 _LISTS = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
 LITERAL = first_filled(*map(attr, (*_LISTS, "fp16_values")))
@@ -262,3 +297,10 @@ legacy("memcpy_d2h")
 legacy("memcpy_h2d")
 legacy("logspace")
 legacy("fill_any", "fill")
+legacy("fill", _listed)
+legacy("fill_zeros_like2", "empty_like")
+legacy("depend", dep=slots("Dep"))
+legacy("range_v2")
+legacy("full_int_array", dtype=attr("dtype", DTYPE_CODES[dtypes.float32]), outputs=["out"])
+legacy("shape64", outputs=["out"])
+legacy("npu_identity", outputs=["out"])

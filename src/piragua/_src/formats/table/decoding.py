@@ -10,7 +10,7 @@ from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.forms import reads
-from piragua._src.formats.kinds import I32, Bool
+from piragua._src.formats.kinds import I32, Bool, Hint
 from piragua._src.formats.rows import legacy, slot
 from piragua._src.ops import arrays, beams
 from piragua._src.ops.basic import as_type, full, reshape, transpose
@@ -85,7 +85,7 @@ def _beam_search(
 
 
 @reads("beam_search_decode", results=2)
-def _beam_search_decode(ids: Tensor, scores: Tensor, *, beam_size: I32, end_id: I32) -> Any:
+def _beam_search_decode(ids: Tensor, scores: Tensor, *, beam_size: Hint[I32], end_id: I32) -> Any:
     return beams.beam_paths(ids, scores, end_id)
 
 
@@ -174,14 +174,7 @@ legacy("ctc_align", outputs=["Output", "OutputLength"])
 legacy(
     "viterbi_decode", potentials=slot("Input"), lengths=slot("Length"), outputs=["Scores", "Path"]
 )
-legacy(
-    "beam_search",
-    outputs=["selected_ids", "selected_scores", "parent_idx"],
-    pre_ids=slot("pre_ids"),
-    pre_scores=slot("pre_scores"),
-    ids=slot("ids"),
-    scores=slot("scores"),
-)
+legacy("beam_search", outputs=["selected_ids", "selected_scores", "parent_idx"])
 legacy("beam_search_decode", outputs=["SentenceIds", "SentenceScores"])
 legacy("lod_rank_table", _rank_table)
 legacy("max_sequence_len", _max_sequence_len)

@@ -10,7 +10,7 @@ from piragua._src.core import dtypes
 from piragua._src.dispatch import OpDef, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.forms import reads, writes, written
-from piragua._src.formats.kinds import F32, I32, Bool, I32s
+from piragua._src.formats.kinds import F32, I32, Bool, Hint, I32s
 from piragua._src.formats.rows import attr, legacy, slot
 from piragua._src.ops.basic import as_type, detach, full, reshape
 from piragua._src.ops.beams import best_of_groups, sorted_by
@@ -185,7 +185,7 @@ def _psroi_pool(
     *,
     pooled_height: I32 = 1,
     pooled_width: I32 = 1,
-    output_channels: I32 = 1,  # follows from the shape of x
+    output_channels: Hint[I32] = 1,  # follows from the shape of x
     spatial_scale: F32 = 1,
 ) -> Tensor:
     grid = pooled_height, pooled_width
@@ -252,7 +252,7 @@ def _deformable_conv(
     dilations: I32s = (1, 1),
     deformable_groups: I32 = 1,
     groups: I32 = 1,
-    im2col_step: I32 = 64,  # only a hint of how many images to take at once
+    im2col_step: Hint[I32] = 64,  # only a hint of how many images to take at once
 ) -> Tensor:
     options = strides, paddings, dilations, deformable_groups, groups
     return deform_conv2d(x, offset, filter, None, *options, mask)

@@ -56,11 +56,14 @@ for _name in (
     *("abs", "sign", "square", "reciprocal", "sqrt", "rsqrt", "floor", "ceil", "trunc"),
     *("exp", "expm1", "log", "log1p", "log2", "log10", "erf", "erfinv", "lgamma", "digamma"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
-    *("atanh", "i0", "i0e", "i1", "i1e", "real", "imag", "conj", "angle", "as_real", "as_complex"),
+    *("atanh", "real", "imag", "conj", "angle", "as_real", "as_complex"),
     *("sigmoid", "relu", "silu", "softsign", "bitwise_not"),
 ):
     same(_name, OPS[f"pd_op.{_name}"], "x")
     legacy(_name)
+
+for _name in ("i0", "i0e", "i1", "i1e"):
+    same(_name, OPS[f"pd_op.{_name}"], "x")
 
 for _name in ("isnan", "isinf", "isfinite"):
     same(_name, OPS[f"pd_op.{_name}"], "x")
@@ -119,6 +122,11 @@ def _divide(x: Tensor, y: Tensor) -> Tensor:
 @reads("scale")
 def _scale(x: Tensor, scale: Any = 1, *, bias: F32 = 0, bias_after_scale: Bool = True) -> Any:
     return arithmetic.scale(x, number_in(scale), bias, bias_after_scale)
+
+
+@reads("rint")
+def _rint(x: Tensor) -> Tensor:
+    return rounding.round(x, 0)
 
 
 @reads("increment")
@@ -382,10 +390,12 @@ def _legacy_pow(x: Tensor, factor: Any = 1) -> Tensor:
 
 for _name in (
     *("logical_not", "logsigmoid", "tanh_shrink", "thresholded_relu", "elu", "celu", "selu"),
-    *("gelu", "softplus", "maxout", "stanh", "logit", "lerp", "where", "clip", "prelu"),
+    *("gelu", "softplus", "maxout", "stanh", "lerp", "where", "clip", "prelu"),
     *("complex", "equal_all"),
 ):
     legacy(_name)
+legacy("logit", eps=attr("eps", 1e-6))
+legacy("grad_add", _aligned_at_axis("add"))
 legacy("scale", scale=first_present(slot("ScaleTensor"), attr("scale")))
 legacy("increment", value=attr("step"))
 legacy("pow", _legacy_pow, factor=first_present(slot("FactorTensor"), attr("factor")))
@@ -396,11 +406,14 @@ legacy("hard_swish", hard_swish)
 legacy("relu6", _relu6)
 legacy("swish", swish)
 legacy("soft_relu", _soft_relu)
-legacy("hard_sigmoid", "hardsigmoid")
+legacy("hard_sigmoid", "hardsigmoid", slope=attr("slope", 0.2))
 legacy("hard_shrink", _hard_shrink, is_old=written_before(3, 1))
-legacy("brelu", "hardtanh")
+legacy("brelu", "hardtanh", t_min=attr("t_min", 0.0), t_max=attr("t_max", 24.0))
 legacy("softshrink", threshold=attr("lambda"))
-legacy("leaky_relu", negative_slope=attr("alpha"))
+legacy("leaky_relu", negative_slope=attr("alpha", 0.02))
 legacy("mish", lambda_=attr("threshold"))
-legacy("polygamma", x=slot("x"), outputs=["out"])
-legacy("nextafter", x=slot("x"), y=slot("y"), outputs=["out"])
+for _name in (
+    *("i0", "i0e", "i1", "i1e", "polygamma", "gammaln", "gammaincc", "nextafter", "copysign"),
+    *("bitwise_left_shift", "bitwise_right_shift", "rint", "swiglu"),
+):
+    legacy(_name, outputs=["out"])

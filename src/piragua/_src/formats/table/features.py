@@ -10,7 +10,7 @@ from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.formats.forms import numbers_in, reads, same
-from piragua._src.formats.kinds import F32, I32, Bool
+from piragua._src.formats.kinds import F32, I32, Bool, Hint
 from piragua._src.formats.rows import legacy, slot, slots
 from piragua._src.formats.table.anchors import with_lod_of
 from piragua._src.ops import closeness, random, rounding, shapes
@@ -45,7 +45,7 @@ def _add_position_encoding(x: Tensor, *, alpha: F32 = 1, beta: F32 = 1) -> Tenso
 
 
 @reads("cvm")
-def _cvm(x: Tensor, cvm: Tensor, *, use_cvm: Bool = True) -> Tensor:
+def _cvm(x: Tensor, cvm: Hint[Tensor], *, use_cvm: Bool = True) -> Tensor:
     """The first two columns count how often an item was shown, and clicked."""
     shown, clicked = (log1p(slice_axis(x, 1, n, n + 1)) for n in (0, 1))
     rest = slice_axis(x, 1, 2, OPEN)
@@ -128,8 +128,6 @@ legacy("cvm", cvm=slot("CVM"), outputs=["Y"])
 legacy(
     "data_norm",
     _data_norm,
-    scale_w=slot("scale_w"),
-    bias=slot("bias"),
     outputs=["Y", "Means", "Scales"],
     ignore=["epsilon", "summary_decay_rate", "data_layout", "sync_stats"],  # for training
 )
@@ -141,6 +139,6 @@ legacy("allclose", _closeness(closeness.allclose))
 legacy("isinf", _has_inf)
 legacy("isnan", _has_nan)
 legacy("minus", "subtract")
-legacy("grad_add", "add")
+legacy("trunc_divide", outputs=["out"])
 for _name in ("gumbel_softmax", "is_empty", "add_position_encoding", "rrelu"):
     legacy(_name)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.forms import FORMS, reads
-from piragua._src.formats.kinds import F32, I32, Bool, I32s, Text
-from piragua._src.formats.rows import ROWS, attr, legacy, slot, slots, together
+from piragua._src.formats.forms import FORMS, chained, reads
+from piragua._src.formats.kinds import F32, F64, I32, Bool, Hint, I32s, Text
+from piragua._src.formats.rows import ROWS, attr, legacy, slot, slots
 from piragua._src.formats.table import recurrent  # noqa: F401  # its rows are built on here
 from piragua._src.formats.table.anchors import with_lod_of
 from piragua._src.formats.table.shapes import as_matrix
@@ -33,7 +33,7 @@ from piragua._src.ops.slicing import concat, strided_slice
 _WEIGHT_PADDING = 4  # rows and columns that Paddle may add to a weight, for speed
 
 
-@reads("fc")
+@reads("fc", "gemm_epilogue")
 def _fc(
     input: Tensor,
     w: Tensor,
@@ -96,9 +96,9 @@ def _multihead_matmul(
     bias: Tensor,
     bias_qk: Tensor | None,
     *,
-    transpose_q: Bool = False,
-    transpose_k: Bool = True,
-    transpose_v: Bool = False,
+    transpose_q: Hint[Bool] = False,
+    transpose_k: Hint[Bool] = True,
+    transpose_v: Hint[Bool] = False,
     alpha: F32 = 1,
     head_number: I32 = 1,
 ) -> Tensor:
@@ -118,14 +118,14 @@ def _flash_attention(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    fixed_seed_offset: Any,
+    fixed_seed_offset: Hint[Any],
     attn_mask: Tensor | None,
     *,
     dropout: F32 = 0,
     causal: Bool = False,
-    return_softmax: Bool = False,
+    return_softmax: Hint[Bool] = False,
     is_test: Bool = True,
-    rng_name: Text = "",
+    rng_name: Hint[Text] = "",
 ) -> Tensor:
     """Attention, as it is exported on a GPU. Causal queries are the last of the keys."""
     if causal:
@@ -135,6 +135,37 @@ def _flash_attention(
             is_seen, full((), 0, q.dtype) if attn_mask is None else attn_mask, -math.inf
         )
     return scaled_dot_product_attention(q, k, v, attn_mask, dropout, False, not is_test)
+
+
+@reads("memory_efficient_attention", results=3)
+def _efficient_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    causal_diagonal: Any,
+    seqlen_k: Any,
+    max_seqlen_q: Hint[Any],
+    max_seqlen_k: Hint[Any],
+    *,
+    causal: Bool,
+    dropout_p: F64,
+    scale: F32,
+    is_test: Bool,
+) -> Tensor:
+    """Attention, as it is exported on a GPU in float32. A negative scale asks for the usual one."""
+    if any(x is not None for x in (cu_seqlens_q, cu_seqlens_k, causal_diagonal, seqlen_k)):
+        raise NotImplementedError("no support for cu_seqlens, causal_diagonal or seqlen_k")
+    options = dropout_p, causal, not is_test, None, None if scale < 0 else scale
+    return scaled_dot_product_attention(query, key, value, bias, *options)
+
+
+@reads("fused_softmax_mask_upper_triangle")
+def _causal_softmax(x: Tensor) -> Tensor:
+    is_seen = positions(x.meta.shape[-1]) <= positions(x.meta.shape[-2], 1)
+    return softmax_op(where(is_seen, x, -math.inf), -1)
 
 
 @reads("fused_softmax_mask")
@@ -150,7 +181,13 @@ def _gemm_epilogue(
 
 
 def _binary_and_unary(
-    x: Tensor, y: Tensor, *, functor_list: Sequence[str], axis: I32 = -1, scale: F32 = 0
+    x: Tensor,
+    y: Tensor,
+    *,
+    functor_list: Sequence[str],
+    axis: I32 = -1,
+    scale: F32 = 0,
+    save_intermediate_out: Hint[Bool] = False,
 ) -> Tensor:
     """The list names the outer function first: `binary(x, unary(y))` or `unary(binary(x, y))`."""
     is_outer = functor_list[0].startswith("elementwise_")
@@ -178,10 +215,25 @@ def _seqpool_concat(x: list[Tensor], *, pooltype: Text = "SUM", axis: I32 = 1) -
     return with_lod(pooled, [positions(pooled.meta.shape[0] + 1)])
 
 
-def _seqconv_relu(
-    x: Tensor, filter: Tensor, bias: Tensor, *, length: I32, start: I32 = 0, stride: I32 = 1
+def _seqpool_cvm_concat(
+    x: list[Tensor], cvm: Tensor, *, pooltype: Text = "SUM", use_cvm: Bool = True, axis: I32 = 1
 ) -> Tensor:
-    window = {"context_length": length, "context_start": start, "context_stride": stride}
+    pools = [sequences.sequence_pool(each, pooltype) for each in x]
+    joined = concat([FORMS["cvm"].function(each, cvm, use_cvm=use_cvm) for each in pools], axis)
+    return with_lod(joined, [positions(joined.meta.shape[0] + 1)])
+
+
+def _seqconv_relu(
+    x: Tensor,
+    filter: Tensor,
+    bias: Tensor,
+    *,
+    context_length: I32,
+    context_start: I32 = 0,
+    context_stride: I32 = 1,
+) -> Tensor:
+    window = {"context_length": context_length, "context_start": context_start}
+    window["context_stride"] = context_stride
     return relu(FORMS["sequence_conv"].function(x, None, filter, **window) + bias)
 
 
@@ -191,22 +243,16 @@ def _embedding_seq_pool(w: Tensor, ids: Tensor, *, padding_idx: I32 = -1) -> Ten
     return sequences.sequence_pool(like_rows_of(as_matrix(rows), ids), "SUM")
 
 
-def _projected(name: str) -> Callable[..., Any]:
-    """Return the meaning of a recurrent op that first multiplies its input by a weight."""
-    plain = ROWS[name].form.function
-
-    @functools.wraps(plain)
-    def apply(operands: list[Tensor], *args: Any, **attrs: Any) -> Any:
-        return plain(like_rows_of(matmul(*operands), operands[0]), *args, **attrs)
-
-    return apply
+def _projected(x: Tensor, weight_x: Tensor, *, use_seq: Hint[Bool] = True) -> Tensor:
+    """The first stage of a fused recurrent op."""
+    return like_rows_of(matmul(x, weight_x), x)
 
 
-legacy(
-    "flash_attn",
-    outputs=["out"],
-    **{name: slot(name) for name in FORMS["flash_attn"].operands},  # type: ignore[arg-type]
-)
+legacy("flash_attn", outputs=["out"])
+legacy("memory_efficient_attention", outputs=["output"])
+legacy("gemm_epilogue", outputs=["out"])
+legacy("fused_softmax_mask_upper_triangle")
+legacy("fusion_seqpool_cvm_concat", _seqpool_cvm_concat, x=slots("X"), cvm=slot("CVM"))
 legacy("skip_layernorm")
 legacy("fused_fc_elementwise_layernorm")
 legacy("fused_softmax_mask")
@@ -221,19 +267,17 @@ legacy("fusion_seqpool_concat", _seqpool_concat, x=slots("X"))
 legacy(
     "fusion_seqconv_eltadd_relu",
     _seqconv_relu,
-    length=attr("contextLength"),
-    start=attr("contextStart"),
-    stride=attr("contextStride"),
+    context_length=attr("contextLength"),
+    context_start=attr("contextStart"),
+    context_stride=attr("contextStride"),
 )
-legacy("fused_embedding_seq_pool", _embedding_seq_pool, ignore=["combiner"])  # always "sum"
+legacy("fused_embedding_seq_pool", _embedding_seq_pool, only={"combiner": "sum"})
 for _name in ("fused_elemwise_activation", "fused_elemwise_add_activation"):
-    legacy(_name, _binary_and_unary, ignore=["save_intermediate_out"])
+    legacy(_name, _binary_and_unary)
 for _name in ("gru", "lstm"):
     legacy(
         f"fusion_{_name}",
-        _projected(_name),
-        input=together(slot("X"), slot("WeightX")),
+        chained(_projected, ROWS[_name].form.function),
         weight=slot("WeightH"),
         outputs=ROWS[_name].outputs,
-        ignore=["use_seq", "Scale_data", "Shift_data"],
     )

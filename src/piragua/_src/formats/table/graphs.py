@@ -58,12 +58,4 @@ _EDGES: dict[str, Any] = {
 }
 legacy("graph_send_recv", "send_u_recv", **_EDGES)
 legacy("graph_send_ue_recv", "send_ue_recv", **_EDGES)
-legacy(
-    "graph_send_uv",
-    "send_uv",
-    x=slot("x"),
-    y=slot("y"),
-    src=slot("src_index"),
-    dst=slot("dst_index"),
-    outputs=["out"],
-)
+legacy("graph_send_uv", "send_uv", src=slot("src_index"), dst=slot("dst_index"), outputs=["out"])

@@ -8,7 +8,7 @@ from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_ints, as_sizes
 from piragua._src.formats.forms import reads, same
-from piragua._src.formats.kinds import F32, I32, Bool, I32s, I64s, Text
+from piragua._src.formats.kinds import F32, I32, Bool, Hint, I32s, I64s, Text
 from piragua._src.formats.rows import attr, first_filled, first_present, fixed, legacy, slot, slots
 from piragua._src.formats.table.windows import layout_of
 from piragua._src.ops import rearranging
@@ -100,7 +100,7 @@ def _fractional_pool(
     output_size: I32s,
     kernel_size: I32s = (0,),
     random_u: F32 = 0,
-    return_mask: Bool = True,
+    return_mask: Hint[Bool] = True,
 ) -> Any:
     pool = pool_places.fractional_max_pool3d if x.ndim == 5 else pool_places.fractional_max_pool2d
     return pool(x, output_size, kernel_size if any(kernel_size) else None, random_u or None, True)
@@ -111,15 +111,15 @@ def _lp_pool(
     x: Tensor,
     *,
     kernel_size: I64s,
-    strides: I64s,
-    paddings: I64s,
-    ceil_mode: Bool,
-    exclusive: Bool,
-    data_format: Text,
-    pooling_type: Text,
-    global_pooling: Bool,
-    adaptive: Bool,
-    padding_algorithm: Text,
+    strides: I64s = (1, 1),
+    paddings: I64s = (0, 0),
+    ceil_mode: Bool = False,
+    exclusive: Hint[Bool] = True,
+    data_format: Text = "NCHW",
+    pooling_type: Hint[Text] = "lp",
+    global_pooling: Bool = False,
+    adaptive: Bool = False,
+    padding_algorithm: Text = "EXPLICIT",
     norm_type: F32,
 ) -> Tensor:
     if global_pooling or adaptive:
@@ -167,7 +167,7 @@ def _im2sequence(
     kernels: I32s,
     strides: I32s = (1, 1),
     paddings: I32s = (0, 0, 0, 0),
-    out_stride: I32s = (1, 1),  # only for `y`
+    out_stride: Hint[I32s] = (1, 1),  # only for `y`
 ) -> Tensor:
     if y is not None:
         raise NotImplementedError("no support for im2sequence with a size for each image")
@@ -229,3 +229,6 @@ legacy("spp", _spatial_pyramid)
 legacy("correlation", outputs=["Output"])
 for _name in ("temporal_shift", "spectral_norm", "im2sequence"):
     legacy(_name)
+legacy("lp_pool2d", outputs=["out"])
+for _name in ("fractional_max_pool2d", "fractional_max_pool3d"):
+    legacy(_name, outputs=["out", "mask"])

@@ -8,19 +8,19 @@ from typing import Any
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
-from piragua._src.core.meta import broadcast_shapes
+from piragua._src.core.meta import broadcast_shapes, normalize_axis
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_int, as_size
 from piragua._src.formats.forms import number_in, reads, same, writes, writes_as, written
-from piragua._src.formats.kinds import I32, I64, Bool, MaybeType, Text, Type
+from piragua._src.formats.kinds import I32, I64, Bool, Hint, MaybeType, Text, Type
 from piragua._src.formats.rows import attr, first_present, legacy, slot, slots
 from piragua._src.ops import gather, scans, scatter, search
 from piragua._src.ops.basic import as_type, expand, full, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.nn import alignment, embedding
 from piragua._src.ops.rearranging import flip
-from piragua._src.ops.reduction import reduce_any
+from piragua._src.ops.reduction import reduce_any, reduced_shape
 
 # Reading by index.
 
@@ -38,9 +38,17 @@ def _gather(x: Tensor, index: Tensor, axis: Any = 0) -> Tensor:
     return gather.gather_slices(x, gather.without_column(index), axis)
 
 
-@reads("embedding")
-def _embedding(x: Tensor, weight: Tensor, *, padding_idx: I64 = -1, sparse: Bool = False) -> Any:
+@reads("embedding", "sparse_weight_embedding")
+def _embedding(
+    x: Tensor, weight: Tensor, *, padding_idx: I64 = -1, sparse: Hint[Bool] = False
+) -> Any:
     return embedding.embedding(x, weight, None if padding_idx == -1 else padding_idx)
+
+
+@reads("embedding_with_scaled_gradient")
+def _embedding_by_frequency(x: Tensor, weight: Tensor, *, padding_idx: I64 = -1) -> Any:
+    padding = None if padding_idx == -1 else padding_idx
+    return embedding.embedding(x, weight, padding, scale_grad_by_freq=True)
 
 
 same("index_put", scatter.index_put, "x", "indices", "value", accumulate=Bool)
@@ -178,7 +186,9 @@ legacy("scatter_nd_add")
 legacy("gather_tree")
 legacy("sequence_mask", max_len=first_present(slot("MaxLenTensor"), attr("maxlen")), outputs=["Y"])
 legacy("index_add")
-legacy("index_put", x=slot("x"), indices=slots("indices"), value=slot("value"), outputs=["out"])
+legacy("index_put", indices=slots("indices"), outputs=["out"])
+legacy("masked_fill", outputs=["out"])
+legacy("embedding_with_scaled_gradient", outputs=["out"])
 legacy("lookup_table_v2", "embedding", x=slot("Ids"), weight=slot("W"))
 legacy("lookup_table", _lookup_table)
 legacy("one_hot_v2", _one_hot, depth=_DEPTH)
@@ -207,6 +217,19 @@ def _written_place(name: str) -> Callable[..., Any]:
     return lambda x, axis, keepdim, dtype: written(name, x, axis, keepdims=keepdim, dtype=dtype)
 
 
+def _extreme_and_place(function: Callable[..., Tensor]) -> Callable[..., Any]:
+    def apply(x: Tensor, *, dim: I64, keepdim: Bool = False, flatten: Bool = False) -> Any:
+        line, axis = (reshape(x, (x.meta.numel,)), 0) if flatten or not x.ndim else (x, dim)
+        places = function(line, axis, True)
+        over = range(x.ndim) if line is not x else [normalize_axis(axis, x.ndim)]
+        shape = reduced_shape(x.meta.shape, tuple(over), keepdim)
+        return reshape(gather.take_along(line, places, axis), shape), reshape(places, shape)
+
+    return apply
+
+
+reads("max_with_index", results=2)(_extreme_and_place(search.argmax))
+reads("min_with_index", results=2)(_extreme_and_place(search.argmin))
 reads("argmax")(_place_of(search.argmax))
 reads("argmin")(_place_of(search.argmin))
 writes(search.place_of_max)(_written_place("argmax"))
@@ -228,6 +251,8 @@ legacy("where_index", "nonzero")
 legacy("arg_max", "argmax")
 legacy("arg_min", "argmin")
 legacy("searchsorted")
+legacy("max_with_index", outputs=["values", "indices"])
+legacy("min_with_index", outputs=["values", "indices"])
 
 # Scans.
 
@@ -283,4 +308,4 @@ legacy("cumsum")
 legacy("cumprod")
 legacy("logcumsumexp")
 for _name in ("cummax", "cummin"):
-    legacy(_name, x=slot("x"), outputs=["out", "indices"])
+    legacy(_name, axis=attr("axis", -1), outputs=["out", "indices"])

@@ -16,9 +16,10 @@ from piragua._src.formats.table.windows import layout_of
 from piragua._src.ops.basic import as_type, assign, full, reshape
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import normalization, patches, rearranging, softmax
-from piragua._src.ops.nn.dropout import dropout, dropout_op
+from piragua._src.ops.nn.dropout import checked_probability, dropout, dropout_op
 from piragua._src.ops.nn.linear import linear_op
 from piragua._src.ops.nn.spatial import from_channels_first, per_channel, to_channels_first
+from piragua._src.ops.random import key_for
 
 same("matmul", matmul, "x", "y", transpose_x=Bool, transpose_y=Bool)
 same("softmax", softmax.softmax_op, "x", axis=I32)
@@ -261,6 +262,11 @@ def _dropout(
     p = number_in(p)
     if is_test and isinstance(p, Tensor):
         return x * (1 - as_type(reshape(p, ()), x.dtype))
+    if not is_test and seed_tensor is not None:
+        raise NotImplementedError("no support for a seed tensor in dropout")
+    if not is_test and fix_seed:
+        key = key_for(seed % 2**32 + 1)  # here a seed of 0 is fixed too
+        return dropout_op(x, key, checked_probability(p), None, mode == "upscale_in_train")
     mode = mode if mode == "upscale_in_train" else "downscale_in_infer"
     return dropout(x, p, training=not is_test, mode=mode)
 
@@ -286,6 +292,8 @@ legacy("instance_norm", outputs=["Y"])
 legacy("unfold", outputs=["Y"])
 for _name in ("lrn", "affine_channel", "shuffle_channel", "channel_shuffle"):
     legacy(_name)
+legacy("linear_v2", outputs=["out"])
+legacy("rms_norm", outputs=["y"])
 legacy("pixel_shuffle")
 legacy("pixel_unshuffle")
 legacy(

@@ -9,12 +9,14 @@ from piragua._src.core.dtypes import DType
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Axes, Sizes, Tensor
 from piragua._src.formats.forms import numbers_in, reads, same, writes, written
-from piragua._src.formats.kinds import F32, I32, I64, Bool, Place, Text, Type
+from piragua._src.formats.kinds import F32, I32, I64, Bool, Hint, I64s, Place, Text, Type
 from piragua._src.formats.rows import attr, first_present, legacy, slot, slots
 from piragua._src.ops import diagonals, gather, reduction, search, views
 from piragua._src.ops.basic import as_type, expand, full, reshape, transpose
 from piragua._src.ops.comparison import maximum, where
+from piragua._src.ops.complex import real
 from piragua._src.ops.elementwise import conj_if_complex
+from piragua._src.ops.joining import unbind
 from piragua._src.ops.linalg import factoring, products, solving, spectra, vector_norms
 from piragua._src.ops.linalg.einsum import einsum
 from piragua._src.ops.linalg.matrices import adjoint, identity_like
@@ -59,6 +61,10 @@ same("eig", spectra.eig, "x")
 same("eigh", spectra.eigh, "x", UPLO=Text)
 same("svd", spectra.svd, "x", full_matrices=Bool)
 same("view_dtype", views.view_dtype, "input", dtype=Type)
+same("as_strided", views.as_strided, "input", dims=I64s, stride=I64s, offset=I64)
+same("fill_diagonal", diagonals.fill_diagonal, "x", value=F32, offset=I32, wrap=Bool)
+same("lu_solve", factoring.lu_solve, "b", "lu", "pivots", trans=Text)
+same("eigvals", spectra.eigvals, "x")
 same("svdvals", spectra.svdvals, "x")
 
 
@@ -67,13 +73,19 @@ def _einsum(x: list[Tensor], *, equation: Text) -> Any:
     return einsum(equation, *x)
 
 
+@reads("slogdet_v2", results=2)
+def _sign_and_logdet(x: Tensor) -> Any:
+    sign, logarithm = unbind(solving.slogdet(x))
+    return sign, real(logarithm)
+
+
 @reads("p_norm")
 def _p_norm(
     x: Tensor,
     *,
     porder: F32 = 2,
     axis: I32 = -1,
-    epsilon: F32 = 1e-12,
+    epsilon: Hint[F32] = 1e-12,
     keepdim: Bool = False,
     asvector: Bool = False,
 ) -> Any:
@@ -113,7 +125,7 @@ def _lstsq(x: Tensor, y: Tensor, rcond: Any, *, driver: Text = "gels") -> Any:
 
 
 @reads("eigvalsh", results=2)
-def _eigvalsh(x: Tensor, *, uplo: Text = "L", is_test: Bool = True) -> Tensor:
+def _eigvalsh(x: Tensor, *, uplo: Text = "L", is_test: Hint[Bool] = True) -> Tensor:
     return spectra.eigvalsh(x, uplo)
 
 
@@ -228,7 +240,7 @@ legacy(
 legacy("cross", axis=attr("dim"))
 legacy("addmm", beta=attr("Beta"), alpha=attr("Alpha"))
 legacy("einsum", x=slots("Operands"))
-legacy("frobenius_norm", axis=attr("dim"), ignore=["in_dtype", "out_dtype"])
+legacy("frobenius_norm", axis=attr("dim", (0,)), ignore=["in_dtype"], only={"out_dtype": -1})
 legacy("inverse", x=slot("Input"), outputs=["Output"])
 legacy("determinant", "det", x=slot("Input"))
 legacy("svd", outputs=["U", "S", "VH"])
@@ -241,3 +253,17 @@ legacy("multi_dot", x=slots("X"))
 legacy("tril_indices", outputs=["out"])
 legacy("triu_indices", outputs=["out"])
 legacy("eigvalsh", uplo=attr("UPLO"), outputs=["Eigenvalues"])
+legacy("eig", outputs=["Eigenvalues", "Eigenvectors"])
+legacy("eigvals")
+legacy("svdvals", outputs=["s"])
+legacy("slogdet_v2", outputs=["sign", "logdet"])
+legacy("baddbmm", beta=attr("Beta"), alpha=attr("Alpha"))
+legacy("fill_diagonal", value=attr("value", 0.0))
+legacy(
+    "lstsq", rcond=attr("rcond", 0.0), outputs=["Solution", "Residuals", "Rank", "SingularValues"]
+)
+legacy("lu", pivot=attr("pivots"), outputs=["Out", "Pivots", "Infos"])
+legacy("lu_unpack", y=slot("Pivots"), outputs=["Pmat", "L", "U"])
+legacy("matrix_rank", "matrix_rank_tol", tol=first_present(slot("TolTensor"), attr("tol", 0.0)))
+for _name in ("as_strided", "view_dtype", "lu_solve", "matrix_rank_atol_rtol"):
+    legacy(_name, outputs=["out"])

@@ -7,8 +7,8 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import reads, same
-from piragua._src.formats.kinds import F32, I32, I64, Bool, Text
-from piragua._src.formats.rows import legacy, slot
+from piragua._src.formats.kinds import F32, I32, I64, Bool, Hint, Text
+from piragua._src.formats.rows import attr, legacy, slot
 from piragua._src.ops import complex
 from piragua._src.ops.basic import as_type, full, reshape
 from piragua._src.ops.comparison import maximum, where
@@ -45,7 +45,7 @@ def _softmax_cross_entropy(
     *,
     soft_label: Bool = False,
     use_softmax: Bool = True,
-    numeric_stable_mode: Bool = True,
+    numeric_stable_mode: Hint[Bool] = True,
     ignore_index: I32 = -100,
     axis: I32 = -1,
 ) -> Any:
@@ -108,7 +108,7 @@ def _l1_norm(x: Tensor) -> Tensor:
 
 
 @reads("accuracy", results=3)
-def _accuracy(x: Tensor, indices: Tensor, label: Tensor) -> Any:
+def _accuracy(x: Hint[Tensor], indices: Tensor, label: Tensor) -> Any:
     hits = as_type(reduce_any(indices == reshape(label, (-1, 1)), 1, False), dtypes.int32)
     correct = as_type(reduce_sum(hits, None), dtypes.int32)
     total = full((), indices.meta.shape[0], dtypes.int32)
@@ -151,9 +151,9 @@ legacy(
     input=slot("Logits"),
     outputs=["Softmax", "Loss"],
 )
-legacy("sigmoid_cross_entropy_with_logits", pos_weight=slot("pos_weight"))
+legacy("sigmoid_cross_entropy_with_logits")
 legacy("bce_loss", input=slot("X"))
-legacy("label_smooth", label=slot("X"))
+legacy("label_smooth", label=slot("X"), epsilon=attr("epsilon", 0.0))
 legacy("log_loss", input=slot("Predicted"), label=slot("Labels"), outputs=["Loss"])
 legacy("huber_loss", input=slot("X"), label=slot("Y"), outputs=["Out", "Residual"])
 legacy("kldiv_loss", label=slot("Target"), outputs=["Loss"])
@@ -164,3 +164,5 @@ legacy("squared_l2_norm")
 legacy("l1_norm")
 legacy("nll_loss", input=slot("X"))
 legacy("accuracy", x=slot("Out"), outputs=["Accuracy", "Correct", "Total"])
+legacy("hierarchical_sigmoid", "hsigmoid_loss", path=slot("PathTable"), code=slot("PathCode"))
+legacy("warpctc", labels_length=slot("LabelLength"), outputs=["Loss"])

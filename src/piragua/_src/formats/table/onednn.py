@@ -111,15 +111,41 @@ def _reshaped(
 _conv = chained(FORMS["conv2d"].function, _biased, _with_residual, _activated, _rectified)
 _conv_transpose = chained(FORMS["conv2d_transpose"].function, _biased, _activated, _rectified)
 
-reads("fused_conv2d", "fused_conv3d", "depthwise_conv2d_bias", "depthwise_conv3d_bias")(_conv)
+reads("fused_conv2d", "fused_conv3d")(_conv)
+reads("depthwise_conv2d_bias", "depthwise_conv3d_bias")(chained(FORMS["conv2d"].function, _biased))
 reads(f"{ONEDNN_PREFIX}conv2d_transpose")(_conv_transpose)
 reads("conv2d_transpose_bias", operands=("x", "filter", "bias", "output_size"))(_conv_transpose)
 for _name in ("conv2d", "depthwise_conv2d", "conv3d"):
     legacy(_name, _conv, outputs=["Output"])
     legacy(f"{_name}_transpose", _conv_transpose, x=slot("Input"), outputs=["Output"])
+legacy("depthwise_conv2d_bias", outputs=["out"])
+legacy("depthwise_conv3d_bias", outputs=["out"])
 legacy("fused_conv2d", outputs=["Output"])
 legacy("fused_conv3d", outputs=["Output"])
 legacy("conv2d_transpose_bias", _conv_transpose, x=slot("Input"), outputs=["Output"])
+
+
+def _finished_by_cudnn(
+    x: Tensor,
+    residual_data: Tensor | None = None,
+    *,
+    data_format: Text = "NCHW",
+    activation: Text = "relu",
+    split_channels: I32s = (),
+    fuse_alpha: F32 = 0,
+) -> Tensor:
+    """The same fusion on a GPU. With the channels last, the filter is in another order too."""
+    if split_channels or is_channels_last(data_format):
+        raise NotImplementedError("no support for split_channels or NHWC in a fused convolution")
+    name = "" if activation == "identity" else activation
+    alpha = {"leaky_relu": fuse_alpha, "relu6": 6, "swish": 1}.get(name, 0)
+    x = x if residual_data is None else x + residual_data
+    return _activated(x, fuse_activation=name, fuse_alpha=alpha)
+
+
+reads("fused_conv2d_add_act")(chained(FORMS["conv2d"].function, _biased, _finished_by_cudnn))
+for _name in ("fused_conv2d_add_act", "conv2d_fusion"):
+    legacy(_name, "fused_conv2d_add_act", outputs=["Output"])
 
 # Products.
 

@@ -9,7 +9,7 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor, structure
 from piragua._src.formats.forms import reads, writes, written
-from piragua._src.formats.kinds import F32, I32, Bool, I32s
+from piragua._src.formats.kinds import F32, I32, Bool, Hint, I32s
 from piragua._src.formats.rows import legacy, slots
 from piragua._src.ir.program import Value
 from piragua._src.ops.basic import as_type, full, reshape
@@ -81,9 +81,9 @@ for _verb, _restores in (("quantize", False), ("quantize_dequantize", True)):
 def _by_range(
     x: Tensor,
     in_scale: Tensor,
-    iter: Any,
+    iter: Hint[Any],
     *,
-    window_size: I32 = 0,
+    window_size: Hint[I32] = 0,
     bit_length: I32 = 8,
     is_test: Bool = True,
     round_type: I32 = 1,
@@ -119,13 +119,13 @@ def _linear(is_inverse: bool) -> Callable[..., Any]:
     def apply(
         x: Tensor,
         scale: Tensor,
-        zero_point: Any,  # Paddle's kernels never read it
-        in_accum: Any,
-        in_state: Any,
+        zero_point: Hint[Any],  # Paddle's kernels never read it, nor `qmin`
+        in_accum: Hint[Any],
+        in_state: Hint[Any],
         *,
         quant_axis: I32 = 0,
         bit_length: I32 = 8,
-        qmin: I32 = 0,
+        qmin: Hint[I32] = 0,
         qmax: I32 = 0,  # files from before 3.0 have only the bit length
         round_type: I32 = 0,
         is_test: Bool = True,
@@ -190,7 +190,12 @@ def _dequantize_log(x: Tensor, dict: Tensor) -> Tensor:
 
 @reads("moving_average_abs_max_scale", results=4)
 def _observe(
-    x: Tensor, in_accum: Any, in_state: Any, *, moving_rate: F32 = 0.9, is_test: Bool = True
+    x: Tensor,
+    in_accum: Hint[Any],
+    in_state: Hint[Any],
+    *,
+    moving_rate: Hint[F32] = 0.9,
+    is_test: Hint[Bool] = True,
 ) -> Tensor:
     return x
 

@@ -10,12 +10,14 @@ from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Sizes, Tensor
 from piragua._src.formats.forms import number_in, reads, same, writes, written
 from piragua._src.formats.kinds import F32, I32, Bool, I32s, Place, Type
-from piragua._src.formats.rows import legacy
+from piragua._src.formats.rows import attr, legacy
 from piragua._src.formats.table.creation import SHAPE, with_batch_of
 from piragua._src.ops import generator, random
 from piragua._src.ops.basic import as_type, filled_like, full, reshape
+from piragua._src.ops.exponential import log1p
 from piragua._src.ops.gather import positions
 from piragua._src.ops.indexing import with_item
+from piragua._src.ops.reduction import reduce_sum
 
 same("bernoulli", random.bernoulli, "x")
 same("poisson", random.poisson, "x")
@@ -76,6 +78,38 @@ def _with_diagonal(x: Tensor, count: int, step: int, value: float) -> Tensor:
     flat = reshape(x, (x.meta.numel,))
     marked = with_item(flat, positions(count) * (step + 1), value)
     return reshape(marked, x.meta.shape)
+
+
+@reads("uniform_inplace")
+def _uniform_like(
+    x: Tensor,
+    *,
+    min: F32 = -1,
+    max: F32 = 1,
+    seed: I32 = 0,
+    diag_num: I32 = 0,
+    diag_step: I32 = 0,
+    diag_val: F32 = 1,
+) -> Tensor:
+    drawn = random.uniform(x.meta.shape, x.dtype, min, max, seed)
+    return _with_diagonal(drawn, diag_num, diag_step, diag_val)
+
+
+@reads("gaussian_inplace")
+def _normal_like(x: Tensor, *, mean: F32 = 0, std: F32 = 1, seed: I32 = 0) -> Tensor:
+    return random.gaussian(x.meta.shape, mean, std, seed, x.dtype)
+
+
+@reads("exponential")
+def _exponential_like(x: Tensor, *, lam: F32 = 1) -> Tensor:
+    unit = random.uniform(x.meta.shape, dtypes.widened(x.dtype), 0.0, 1.0)
+    return as_type(log1p(-unit) / -lam, x.dtype)
+
+
+@reads("dirichlet")
+def _dirichlet(alpha: Tensor) -> Tensor:
+    shares = random.standard_gamma(alpha)
+    return shares / reduce_sum(shares, -1, True)
 
 
 def _normal_like_batch(
@@ -148,10 +182,25 @@ def _legacy_uniform(
     return _with_diagonal(drawn, diag_num, diag_step, diag_val)
 
 
+def _seeded_randint(
+    shape: Any, *, low: I32, high: I32, dtype: Type = dtypes.int64, seed: I32 = 0
+) -> Tensor:
+    return random.draw_integers(random.key_for(seed), shape, dtype, low, high)
+
+
+def _seeded_randperm(*, n: I32, dtype: Type = dtypes.int64, seed: I32 = 0) -> Tensor:
+    return random.draw_order(random.key_for(seed), n, dtype)
+
+
 legacy("uniform_random", _legacy_uniform, shape=SHAPE)
 legacy("gaussian_random", "gaussian", shape=SHAPE)
-legacy("randint", shape=SHAPE, ignore=["seed"])
-legacy("randperm", ignore=["seed"])
+legacy("randint", _seeded_randint, shape=SHAPE)
+legacy("randperm", _seeded_randperm)
+legacy("uniform_random_inplace", "uniform_inplace")
+legacy("exponential", lam=attr("lambda"))
+legacy("dirichlet")
+for _name in ("gaussian_inplace", "binomial", "standard_gamma"):
+    legacy(_name, outputs=["out"])
 legacy("bernoulli")
 legacy("multinomial")
 legacy("poisson")

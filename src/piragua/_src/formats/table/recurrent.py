@@ -17,7 +17,7 @@ from piragua._src.control.sequences import (
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import OWN_PREFIX, own, reads, same
-from piragua._src.formats.kinds import F32, I32, Bool, Text
+from piragua._src.formats.kinds import F32, I32, Bool, Hint, Text
 from piragua._src.formats.rows import legacy, slot, slots
 from piragua._src.ops.basic import as_type, detach, reshape, transpose
 from piragua._src.ops.exponential import sigmoid
@@ -42,11 +42,11 @@ def _rnn(
     *,
     dropout_prob: F32 = 0,
     is_bidirec: Bool = False,
-    input_size: I32 = 0,
-    hidden_size: I32 = 0,
+    input_size: Hint[I32] = 0,
+    hidden_size: Hint[I32] = 0,
     num_layers: I32 = 1,
     mode: Text,
-    seed: I32 = 0,
+    seed: Hint[I32] = 0,
     is_test: Bool = True,
 ) -> Any:
     directions = 1 + is_bidirec
@@ -81,6 +81,7 @@ def _cudnn_lstm(
     hidden_size: I32,
     num_layers: I32 = 1,
     is_test: Bool = True,
+    seed: Hint[I32] = 0,
 ) -> Any:
     """`w` is the weights of `rnn`, flattened and joined."""
     directions, rows = 1 + is_bidirec, 4 * hidden_size
@@ -105,7 +106,7 @@ legacy(
     _cudnn_lstm,
     weight_list=slots("WeightList"),
     outputs=["Out", "LastH", "LastC", "last_h", "last_c"],  # renamed in 2.0
-    ignore=["Cache", "max_len", "input_size", "seed"],
+    ignore=["Cache", "max_len", "input_size"],
 )
 
 # The ops of Paddle 1, on LoD sequences.

@@ -7,10 +7,10 @@ from typing import Any
 
 from piragua._src.dispatch import Axes, Tensor
 from piragua._src.formats.forms import reads, same, writes, writes_as, written
-from piragua._src.formats.kinds import F32, I32, Bool, I32s, I64s, MaybeType
+from piragua._src.formats.kinds import F32, F64, I32, Bool, Hint, I32s, I64s, MaybeType
 from piragua._src.formats.rows import attr, first_present, legacy, slot, slots
 from piragua._src.formats.table.shapes import as_matrix
-from piragua._src.ops import reduction
+from piragua._src.ops import reduction, statistics
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.exponential import sqrt
 
@@ -45,8 +45,36 @@ def _logsumexp(
     return reduction.logsumexp(x, None if reduce_all else axis, keepdim)
 
 
+@reads("nansum")
+def _nansum(x: Tensor, *, axis: I64s = (), dtype: MaybeType = None, keepdim: Bool = False) -> Any:
+    return statistics.nansum(x, list(axis) or None, dtype, keepdim)
+
+
+def _spread(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def apply(
+        x: Tensor,
+        *,
+        axis: I64s = (),
+        keepdim: Bool = False,
+        unbiased: Hint[Bool] = True,  # `correction` already follows from it
+        correction: F64 = 1,
+    ) -> Tensor:
+        return function(x, list(axis) or None, None, keepdim, correction=correction)
+
+    return apply
+
+
+reads("var")(_spread(statistics.var))
+reads("std")(_spread(statistics.std))
+
+
+@reads("variance")
+def _variance(x: Tensor, *, axis: I64s = (), keepdim: Bool = False) -> Tensor:
+    return statistics.var(x, list(axis) or None, False, keepdim)
+
+
 @reads("norm", results=2)
-def _normalised(x: Tensor, *, axis: I32, epsilon: F32 = 1e-10, is_test: Bool = True) -> Any:
+def _normalised(x: Tensor, *, axis: I32, epsilon: F32 = 1e-10, is_test: Hint[Bool] = True) -> Any:
     length = sqrt(reduction.reduce_sum(x * x, axis, True) + epsilon)
     return x / length, length
 
@@ -98,3 +126,6 @@ legacy("mean", "mean_all")
 legacy("logsumexp")
 legacy("norm", outputs=["Out", "Norm"])
 legacy("cos_sim", _cos_sim)
+for _name in ("var", "std", "variance"):
+    legacy(_name, outputs=["out"])
+legacy("nansum", outputs=["out"])

@@ -6,7 +6,7 @@ from typing import Any
 
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import OWN_PREFIX, own, reads, same, writes, written
-from piragua._src.formats.kinds import F32, I32, Bool, I32s, Text
+from piragua._src.formats.kinds import F32, I32, Bool, Hint, I32s, Text
 from piragua._src.formats.rows import attr, legacy, slot, slots
 from piragua._src.ops import beams, lod, ragged, sequences
 
@@ -45,7 +45,7 @@ def _(x: Tensor, pooltype: str, pad_value: float) -> Any:
 @reads("sequence_conv")
 def _conv(
     x: Tensor,
-    padding_data: Tensor | None,
+    padding_data: Hint[Tensor | None],
     filter: Tensor,
     *,
     context_length: I32,

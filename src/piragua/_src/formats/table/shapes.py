@@ -8,9 +8,9 @@ from typing import Any
 from piragua._src.core import sizes
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import Ints, Sizes, Tensor
-from piragua._src.dispatch.attributes import as_int, as_sizes
+from piragua._src.dispatch.attributes import as_int, as_ints, as_sizes
 from piragua._src.formats.forms import FORMS, number_in, reads, same, writes, written
-from piragua._src.formats.kinds import F64, I32, Bool, F64s, I32s, I64s, Text
+from piragua._src.formats.kinds import F64, I32, Bool, F64s, Hint, I32s, I64s, Text
 from piragua._src.formats.rows import (
     attr,
     first_filled,
@@ -40,6 +40,26 @@ same("flatten", shapes.flatten, "x", start_axis=I32, stop_axis=I32)
 same("flip", rearranging.flip, "x", axis=I32s)
 same("broadcast_tensors", shapes.broadcast_tensors, "input")
 same("reduce_as", shapes.reduce_as, "x", "target")
+
+
+@reads("legacy_reshape")
+def _legacy_reshape(x: Tensor, shape: Any) -> Tensor:
+    return basic.reshape(x, shape)
+
+
+@reads("view_shape")
+def _view_shape(input: Tensor, *, dims: I64s = ()) -> Tensor:
+    return basic.reshape(input, dims)
+
+
+@reads("reverse")
+def _reverse(x: Tensor, axis: Any) -> Tensor:
+    return rearranging.flip(x, as_ints(axis))
+
+
+@reads("trans_layout")
+def _trans_layout(x: Tensor, *, perm: I32s) -> Tensor:
+    return basic.transpose(x, perm)
 
 
 @reads("expand_as")
@@ -144,6 +164,8 @@ legacy(
     axis=first_present(attr("axis"), attr("dims")),
 )
 legacy("broadcast_tensors", input=slots("X"), outputs=["Out[]"])
+legacy("reduce_as", outputs=["out"])
+legacy("view_shape", outputs=["out"])
 
 # Slicing.
 
@@ -165,7 +187,7 @@ def _slice(
     ends: Any,
     *,
     axes: I64s,
-    infer_flags: I64s = (),
+    infer_flags: Hint[I64s] = (),
     decrease_axis: I64s = (),
 ) -> Tensor:
     starts = as_sizes(starts)

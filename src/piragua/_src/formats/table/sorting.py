@@ -8,7 +8,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.sizes import Size, unknown
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import reads, same, writes, written
-from piragua._src.formats.kinds import F32, I32, I64, Bool, I32s, IntArray, Text, Type
+from piragua._src.formats.kinds import F32, I32, I64, Bool, Hint, I32s, IntArray, Text, Type
 from piragua._src.formats.rows import attr, first_present, fixed, legacy, slot
 from piragua._src.ops import gather, histograms, quantiles, repeating, sorting
 from piragua._src.ops.basic import as_type, expand, reshape
@@ -22,12 +22,16 @@ same("bincount", histograms.bincount, "x", "weights", "minlength")
 
 
 @reads("topk", results=2)
-def _topk(x: Tensor, k: Any, *, axis: I32 = -1, largest: Bool = True, sorted: Bool = True) -> Any:
+def _topk(
+    x: Tensor, k: Any, *, axis: I32 = -1, largest: Bool = True, sorted: Hint[Bool] = True
+) -> Any:
     return sorting.topk(x, k, axis, largest)
 
 
 @reads("argsort", results=2)
-def _argsort(x: Tensor, *, axis: I32 = -1, descending: Bool = False, stable: Bool = True) -> Any:
+def _argsort(
+    x: Tensor, *, axis: I32 = -1, descending: Bool = False, stable: Hint[Bool] = True
+) -> Any:
     order = sorting.argsort(x, axis, descending)
     return gather.take_along(x, order, axis) if x.ndim else x, order
 
@@ -36,9 +40,9 @@ def _argsort(x: Tensor, *, axis: I32 = -1, descending: Bool = False, stable: Boo
 def _unique(
     x: Tensor,
     *,
-    return_index: Bool = False,
-    return_inverse: Bool = False,
-    return_counts: Bool = False,
+    return_index: Hint[Bool] = False,
+    return_inverse: Hint[Bool] = False,
+    return_counts: Hint[Bool] = False,
     axis: I32s = (),
     dtype: Type = dtypes.int64,
     is_sorted: Bool = True,
@@ -61,8 +65,8 @@ def _unique(
 def _unique_consecutive(
     x: Tensor,
     *,
-    return_inverse: Bool = False,
-    return_counts: Bool = False,
+    return_inverse: Hint[Bool] = False,
+    return_counts: Hint[Bool] = False,
     axis: I32s = (),
     dtype: Type = dtypes.int64,
 ) -> Any:
@@ -71,7 +75,7 @@ def _unique_consecutive(
 
 @reads("repeat_interleave", repeats=I32)
 @reads("repeat_interleave_with_tensor_index")
-def _repeat(x: Tensor, repeats: Any, *, axis: I32 = 0, output_size: I64 = -1) -> Any:
+def _repeat(x: Tensor, repeats: Any, *, axis: I32 = 0, output_size: Hint[I64] = -1) -> Any:
     return repeating.repeat_interleave(x, repeats, axis)
 
 
@@ -136,7 +140,7 @@ def _(repeats: Tensor, length: Size) -> Any:
 legacy("top_k", "topk", outputs=["Out", "Indices"])
 legacy("top_k_v2", "topk", outputs=["Out", "Indices"])
 legacy("argsort", outputs=["Out", "Indices"])
-legacy("kthvalue", outputs=["Out", "Indices"])
+legacy("kthvalue", axis=attr("axis", -1), outputs=["Out", "Indices"])
 legacy("mode", outputs=["Out", "Indices"])
 for _name, _counts in (("unique", "Counts"), ("unique_with_counts", "Count")):
     legacy(
@@ -155,3 +159,4 @@ legacy(
 )
 legacy("histogram", input=slot("X"))
 legacy("nanmedian")
+legacy("median", outputs=["out", "medians"])

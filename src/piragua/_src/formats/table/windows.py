@@ -345,3 +345,4 @@ for _method in _METHODS:
             scale=attr("scale"),
             data_format=first_present(attr("data_layout"), attr("data_format")),
         )
+legacy("interp_antialias", size_tensor=slots("size_tensor"), outputs=["output"])
