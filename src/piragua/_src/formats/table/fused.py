@@ -195,7 +195,10 @@ def _binary_and_unary(
     if binary not in ("elementwise_add", "elementwise_mul"):
         raise NotImplementedError(f"no support for {binary!r:.40} in a fused op")
     combine = functools.partial(ROWS[binary].form.function, axis=axis)
-    act = (lambda v: v * scale) if unary == "scale" else functools.partial(activated, name=unary)
+
+    def act(value: Tensor) -> Tensor:
+        return value * scale if unary == "scale" else activated(value, name=unary)
+
     return combine(x, act(y)) if is_outer else act(combine(x, y))
 
 
