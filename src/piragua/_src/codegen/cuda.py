@@ -31,7 +31,7 @@ __device__ inline bf16 to_bf16(f32 x) {
 }
 """  # noqa: E501
 _SIGNS = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "udiv": "/", "urem": "%"},
+    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "sdiv": "/", "udiv": "/", "urem": "%"},
     **{"and": "&", "or": "|", "xor": "^", "shl": "<<", "ashr": ">>"},
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
 }
@@ -96,7 +96,7 @@ class Cuda(Emitter):
         return _BETWEEN.join([text] * lanes)
 
     def arithmetic(self, name: str, a: Operand, b: Operand) -> str:
-        if a.dtype.kind == "f" or name in ("and", "or", "xor", "ashr"):
+        if a.dtype.kind == "f" or name in ("and", "or", "xor", "ashr", "sdiv"):
             return self.each(a.dtype, f"{{}} {_SIGNS[name]} {{}}", a, b)
         unsigned = "u64" if a.dtype is int64 else "u32"  # signed overflow is undefined
         return self.each(a.dtype, f"{unsigned}({{}}) {_SIGNS[name]} {unsigned}({{}})", a, b)

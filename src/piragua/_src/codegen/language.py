@@ -274,6 +274,11 @@ def _arithmetic(name: str, left: Number, right: Number) -> Expr:
     return Expr(current().arithmetic(name, a, b), a.dtype, a.lanes)
 
 
+def signed_quotient(a: Number, b: Number) -> Expr:
+    """Divide signed integers towards zero. No lane of `b` may be 0 or -1."""
+    return _arithmetic("sdiv", a, b)
+
+
 def intrinsic(name: str, *values: Number) -> Expr:
     """Call an LLVM intrinsic whose operands and result have one type."""
     operands = unify(*values)

@@ -10,6 +10,7 @@ from piragua._src.compiler import (
     algebra,
     constants,
     counted,
+    division,
     fusion,
     loops,
     offsets,
@@ -169,7 +170,12 @@ def _allows(name: str) -> Callable[[Backend, Options], bool]:
     return lambda backend, options: name in options.precisions and name in backend.precisions
 
 
-_FOLDING: list[Pattern] = [*constants.PATTERNS, *algebra.PATTERNS, *affine.PATTERNS]
+_FOLDING: list[Pattern] = [
+    *constants.PATTERNS,
+    *algebra.PATTERNS,
+    *affine.PATTERNS,
+    division.check_divisor,
+]
 
 PASSES = [
     Pass("offsets", _separate_offsets),

@@ -85,10 +85,13 @@ def frac(x: Tensor) -> Tensor:
     return x - trunc(x)
 
 
+DIVIDED_BY_ZERO = "an integer is divided by zero"
+
+
 def _divisor(y: Scalar) -> Array:
-    """Return integers that are safe to divide by. Generated code could not raise the error."""
+    """Return integers that are safe to divide by. See `compiler.division` for generated code."""
     if not array_only(y).all():
-        raise ValueError("an integer is divided by zero")
+        raise ValueError(DIVIDED_BY_ZERO)
     return y
 
 
