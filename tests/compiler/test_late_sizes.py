@@ -8,6 +8,7 @@ import pytest
 import piragua as p
 import piragua.nn.functional as F
 from piragua._src.codegen import target
+from piragua._src.control.arrays import tensor_array_to_tensor
 from piragua._src.dispatch import wrap
 from piragua._src.runtime import arena, tables
 from piragua.static.nn import cond, while_loop
@@ -84,10 +85,22 @@ def filling(x):
         written = p.slice_scatter(written, (x.sum(0) + before)[None], [0], [i], [i + 1], [1])
         return [i + 1, written, p.slice_scatter(kept, before[None], [0], [i], [i + 1], [1])]
 
-    return [x, *while_loop(lambda i, *_: i < count_of(x), step, [p.zeros([], "int64"), x, x])[1:]]
+    return while_loop(lambda i, *_: i < count_of(x), step, [p.zeros([], "int64"), x, x])[1:]
 
 
-FUNCTIONS = [sliced, counted_twice, branching, growing, trading, nested, filling]
+def logging(x):
+    def step(i, log, doubles):
+        last = p.tensor.array_read(log, -1) + p.tensor.array_read(log, i // 2)
+        p.tensor.array_write(p.tanh(last), i + 1, log)
+        p.tensor.array_write(last[:, 0] * 2, p.tensor.array_length(doubles), doubles)
+        return [i + 1, log, doubles]
+
+    start = [p.zeros([], "int64"), p.tensor.array_write(x, 0), p.tensor.create_array("float32")]
+    _, log, doubles = while_loop(lambda i, *_: i <= count_of(x), step, start)
+    return [*tensor_array_to_tensor(log, -1), *tensor_array_to_tensor(doubles, 1, use_stack=True)]
+
+
+FUNCTIONS = [logging, sliced, counted_twice, branching, growing, trading, nested, filling]
 
 
 @pytest.fixture
@@ -109,7 +122,7 @@ def test_one_plan_serves_every_count(function, slow_paths):
         arena.release()
         assert_right(program, function, rows(count, total))
     (segment,) = program.segments
-    assert len(segment.plans) == 1 and not slow_paths()
+    assert program.wiring and len(segment.plans) == 1 and not slow_paths()
 
 
 @needs_guard_pages
@@ -200,6 +213,24 @@ def test_a_late_size_that_broadcasts_runs_in_pieces(slow_paths):
 def test_a_late_size_that_does_not_fit_is_the_usual_error(function, message):
     with pytest.raises((ValueError, IndexError), match=message):
         compiled(function, [-1, 4])(wrap(rows(3)))
+
+
+@pytest.mark.parametrize("index", [0, 2])
+def test_an_array_that_is_not_only_appended_to_runs_in_pieces(index, slow_paths):
+    def function(x):
+        log = p.tensor.array_write(x + 1, 0)
+        p.tensor.array_write(x * 2, count_of(x), log)
+        return tensor_array_to_tensor(log, 0)[0] + 1
+
+    program = compiled(function, [-1, 4])
+    assert_right(program, function, rows(1))
+    assert not slow_paths()
+    if index == 0:
+        assert_right(program, function, rows(0))
+    else:
+        with pytest.raises(IndexError, match="nothing has been written at 1"):
+            program(wrap(rows(2)))
+    assert slow_paths() == ["in pieces"]
 
 
 def test_a_size_that_no_memory_can_hold_is_an_error():

@@ -11,10 +11,10 @@ from piragua._src.codegen import scalar
 from piragua._src.codegen.functions import ROUNDER
 from piragua._src.codegen.language import Expr, fma
 from piragua._src.codegen.scalar import Scalar
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import float32, int16, uint8
 from piragua._src.core.meta import Meta, may_match
-from piragua._src.dispatch import Array, Axes, OpDef, Tensor, op
+from piragua._src.dispatch import Array, Axes, Ints, OpDef, Sizes, Tensor, op
 from piragua._src.kernels.cpu.low_precision import CODE_OFFSET
 from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.gather import fold_at, gather_slices, scatter_at
@@ -30,6 +30,18 @@ def squeezed(x: Meta, axes: Axes) -> Meta:
 @squeezed.reference
 def _(x: Array, axes: Axes) -> Array:
     return x.squeeze(axes)
+
+
+@op(name="piragua.regrouped", is_view=True)
+def regrouped(x: Meta, shape: Sizes) -> Meta:
+    """Return what `reshape` does, for a shape in which no length stands for another."""
+    sizes.require_equal(sizes.product(shape), x.numel)
+    return Meta(shape, x.dtype)
+
+
+@regrouped.reference
+def _(x: Array, shape: Ints) -> Array:
+    return x.reshape(shape)
 
 
 @reduction(name="piragua.peak", accepts=dtypes.FLOATS, combine=scalar.maximum, start=-math.inf)

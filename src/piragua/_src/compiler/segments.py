@@ -11,6 +11,8 @@ from piragua._src.codegen import machine
 from piragua._src.compiler import lowering, sharing
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.constants import is_constant
+from piragua._src.compiler.lowering.arrays import RowsRun
+from piragua._src.compiler.stages import makes_sizes, stages_of, with_nested
 from piragua._src.core import sizes
 from piragua._src.core.collector import uncollected
 from piragua._src.core.debugging import report_fallback
@@ -45,7 +47,7 @@ class SegmentBody:
     """The operations of a segment, from which its plans are made."""
 
     def __init__(self, ops: list[Operation], backend: Backend, threads: int | None) -> None:
-        inside = {inner for op in ops for inner in _with_nested(op)}
+        inside = {inner for op in ops for inner in with_nested(op)}
         read = {
             x: None
             for op in ops
@@ -69,7 +71,10 @@ class SegmentBody:
 
     def interpret(self, *inputs: Tensor) -> Sequence[Tensor]:
         """Return the outputs, op by op."""
-        run = Run({}, find_last_uses(self.block))
+        return self._through(Run, *inputs)
+
+    def _through(self, kind: type[Run], *inputs: Tensor) -> Sequence[Tensor]:
+        run = kind({}, find_last_uses(self.block))
         run.tensors.update(zip(self.inputs, inputs, strict=True))
         return run.block(self.block)
 
@@ -77,7 +82,7 @@ class SegmentBody:
         """Return its operations cut at each size that the data decide, if there is one."""
         ops = self.block.ops
         reads_size = (x.origin.producer in ops for op in self.block.walk() for x in op.symbols)
-        if not (any(map(_makes_sizes, ops)) or any(reads_size)):
+        if not (any(map(makes_sizes, ops)) or any(reads_size)):
             return None
         with using(tracer=None, grad_enabled=False, amp=None):
             program = trace(self.interpret, {str(n): x.meta for n, x in enumerate(self.inputs)})
@@ -105,7 +110,7 @@ class SegmentBody:
         schedule.on_launch = self.backend.start_compiling if compiles else None
         with sizes.collecting_conditions() as assumed:
             try:
-                program = trace(lambda *xs: self.interpret(*xs[: len(self.inputs)]), metas)
+                program = trace(lambda *xs: self._through(RowsRun, *xs[: len(self.inputs)]), metas)
             except (TypeError, IndexError, ArithmeticError) as error:
                 raise ValueError("its ops refuse such inputs") from error
         with sizes.collecting_conditions() as conditions:
@@ -139,20 +144,6 @@ def _copied(constant: Operation, block: Block) -> Operation:
 def _with_ones(meta: Meta, number: int, variant: Variant) -> Meta:
     shape = [1 if (number, axis) in variant.ones else n for axis, n in enumerate(meta.shape)]
     return Meta(tuple(shape), meta.dtype)
-
-
-def _with_nested(op: Operation) -> list[Operation]:
-    return [op, *(inner for block in op.blocks for inner in block.walk())]
-
-
-def _makes_sizes(op: Operation) -> bool:
-    """Tell whether it has a size that is not known as it starts."""
-    ops = _with_nested(op)
-    blocks = [block for inner in ops for block in inner.blocks]
-    made = [*(x for inner in ops for x in inner.results), *(x for y in blocks for x in y.args)]
-    if any(x.own_lengths() for x in made):
-        return True
-    return any(symbol.origin.block in blocks for inner in ops for symbol in inner.symbols)
 
 
 @uncollected()
@@ -205,7 +196,7 @@ def outline(
 
     def visit(block: Block) -> None:
         ordered: list[Operation] = []
-        for is_native, ops in _stages(block.ops, backend, cuts_at_sizes):
+        for is_native, ops in stages_of(block.ops, backend, cuts_at_sizes):
             if is_native and backend and any(map(backend.computes, ops)):
                 body = SegmentBody(ops, backend, threads)
                 metas, dtypes = [x.meta for x in body.inputs], [x.meta.dtype for x in body.outputs]
@@ -229,36 +220,3 @@ def outline(
     visit(program.block)
     _drop_constants(replaced)
     return made
-
-
-def _stages(
-    ops: list[Operation], backend: Backend | None, cuts_at_sizes: bool
-) -> list[tuple[bool, list[Operation]]]:
-    """Return the operations in runs that are native or not, reordered to make few runs."""
-    stages: list[tuple[bool, list[Operation]]] = []
-    before: list[Operation] = []
-    native: dict[Operation, None] = {}
-    after: dict[Operation, None] = {}
-    is_ordered = False  # whether `after` has an operation whose turn matters
-    for op in ops:
-        producers = [x.producer for x in (*op.inputs(), *op.captures())]
-        is_leaf = len(op.results) == 1 and is_constant(op.result)
-        is_supported = not is_leaf and backend and backend.supports(op)
-        if is_supported and not (cuts_at_sizes and _makes_sizes(op)):
-            reads_size = cuts_at_sizes and any(
-                symbol.origin.producer in native
-                for inner in _with_nested(op)
-                for symbol in inner.symbols
-            )
-            if reads_size or any(producer in after for producer in producers):
-                stages += [(False, before), (True, list(native))]
-                before, native, after, is_ordered = list(after), {}, {}, False
-            native[op] = None
-            continue
-        has_turn = op.has_effects() or not op.results
-        waits = any(producer in native or producer in after for producer in producers)
-        if waits or (has_turn and is_ordered) or op.definition is structure.yield_:
-            after[op], is_ordered = None, is_ordered or has_turn
-        else:
-            before.append(op)
-    return [*stages, (False, before), (True, list(native)), (False, list(after))]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from piragua._src.compiler.forms import squeezed, write_row
+from piragua._src.compiler.forms import regrouped, squeezed, write_row
 from piragua._src.compiler.fusion.operation import Order, fusion
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.views import View
@@ -17,7 +17,7 @@ from piragua._src.ops import basic, slicing
 from piragua._src.ops.checks import assuming, provided
 from piragua._src.ops.counting import flat_indices
 
-_RESHAPES = basic.reshape, squeezed, assuming
+_RESHAPES = basic.reshape, regrouped, squeezed, assuming
 _LIKE_FIRST_OPERAND = slicing.strided_slice, provided, write_row
 
 

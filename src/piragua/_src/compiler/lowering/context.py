@@ -35,6 +35,7 @@ class LoweringRule(NamedTuple):
     # The result's shape, exactly, where the meta rule has to leave some of it to a run.
     lengths: Callable[[Operation], Shape] | None = None
     counts: bool = False  # whether its launches count the result's own lengths, and define them
+    takes_arrays: bool = False  # whether its operands and results may be tensor arrays
 
 
 class LoweringContext:

@@ -53,10 +53,10 @@ def _place_known(context: LoweringContext, concats: Sequence[Operation]) -> list
 
 def _has_native_blocks(op: Operation) -> bool:
     ops = (inner for block in op.blocks for inner in block.ops[:-1])
-    return all(CPU.supports(inner) or _is_empty_start(inner) for inner in ops)
+    return all(CPU.supports(inner) or is_empty_start(inner) for inner in ops)
 
 
-def _is_empty_start(op: Operation) -> bool:
+def is_empty_start(op: Operation) -> bool:
     """Tell whether it is an empty tensor that is only handed to a loop, or on by a block."""
     if op.definition not in (full, structure.constant) or 0 not in op.result.meta.shape:
         return False

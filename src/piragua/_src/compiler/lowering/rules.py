@@ -21,7 +21,7 @@ from piragua._src.compiler.lowering.context import (
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout
 from piragua._src.core.sizes import Shape
-from piragua._src.ir.program import Operation, Value, flatten_operands
+from piragua._src.ir.program import VARIES, Operation, Value, flatten_operands
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.reduction import Reduction
 
@@ -98,6 +98,12 @@ class LoweringRules:
 
         self._add(ops, LoweringRule(when, traits))
 
+    def on_arrays(self, *ops: Hashable, when: Condition) -> None:
+        """Declare that some ops on tensor arrays become ops on tensors before they are lowered."""
+        self._add(
+            ops, LoweringRule(when, lambda op, target: _UNSUPPORTED, False, takes_arrays=True)
+        )
+
     def _add(self, ops: Collection[Hashable], rule: LoweringRule) -> None:
         for op in ops:
             self._rules.setdefault(op, []).insert(0, rule)
@@ -154,14 +160,17 @@ class LoweringRules:
         found = self.find(op)
         if found is None or not is_ours(op):
             return None
+        if any(x.meta.layout is Layout.ARRAY for x in (*operands, *made)):
+            return found if op.blocks or found.takes_arrays else None
         decides_length = any(value.symbols and value.own_lengths() for value in made)
         return (
             None if decides_length and not (op.blocks or found.lengths or found.counts) else found
         )
 
     def _is_plain(self, value: Value) -> bool:
-        _, dtype, layout, lod = value.meta
-        return layout is Layout.DENSE and not lod and dtype in self._dtypes
+        meta = value.meta
+        is_ragged = meta.layout is Layout.ARRAY and VARIES in meta.shape
+        return not (is_ragged or meta.lod) and meta.dtype in self._dtypes
 
 
 COMMON = LoweringRules(())  # the rules that launch only what every back end has

@@ -6,7 +6,7 @@ import functools
 import itertools
 
 from piragua._src.compiler.constants import constant_of
-from piragua._src.compiler.forms import squeezed
+from piragua._src.compiler.forms import regrouped, squeezed
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.compiler.lowering import late, placeholders
@@ -58,7 +58,7 @@ def _flat_indices(context: LoweringContext, op: Operation) -> View:
 
 
 @_moving(basic.reshape, lengths=placeholders.reshaped)
-@_moving(squeezed, assuming)
+@_moving(regrouped, squeezed, assuming)
 def _reshape(context: LoweringContext, op: Operation) -> View:
     return context.schedule.reshaped(context.view(op.operands[0]), op.result.meta.shape)
 
