@@ -9,7 +9,7 @@ from piragua._src.codegen.language import Expr
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.compiler.constants import is_constant, tensor_of
 from piragua._src.core.dtypes import int8, int16, int32, int64, uint8
-from piragua._src.dispatch import Tensor, opdef_of
+from piragua._src.dispatch import Tensor
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.ops.checks import provided
@@ -17,7 +17,7 @@ from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.rounding import DIVIDED_BY_ZERO, floor_divide, remainder, trunc_divide
 
 _INTEGERS = {uint8, int8, int16, int32, int64}
-_PARTS = {floor_divide: "floor", remainder: "rest", trunc_divide: "trunc"}
+_PARTS: dict[object, str] = {floor_divide: "floor", remainder: "rest", trunc_divide: "trunc"}
 
 
 def _truncated(x: Scalar, y: Scalar) -> Scalar:
@@ -58,4 +58,4 @@ def check_divisor(op: Operation, build: Builder) -> Value | None:
         return None
     if not (is_constant(y) and tensor_of(y)._array.all()):
         y = build(_checked, y)
-    return build(divide_integers, x, y, _PARTS[opdef_of(op)])
+    return build(divide_integers, x, y, _PARTS[op.definition])
