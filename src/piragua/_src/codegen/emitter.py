@@ -26,6 +26,7 @@ class Emitter(abc.ABC):
         self.target = target
         self.entry: list[str] = []  # variables, which must come first
         self.lines: list[str] = []
+        self.calls_library = False  # for every element, and not only for rare ones
         self._numbers = itertools.count()
 
     def fresh(self) -> str:

@@ -1,7 +1,7 @@
 """The functions of `scalar`, as generated code.
 
 On a CPU, the common ones in float32 are polynomials on whole vectors, within 4 units in the last
-place. The rest call the C library for each lane.
+place. The rest call the C library for each lane, and so do rare arguments such as huge angles.
 """
 
 from __future__ import annotations
@@ -14,12 +14,18 @@ from collections.abc import Callable
 import numpy as np
 
 from piragua._src.codegen import language
+from piragua._src.codegen.flow import loop, when
 from piragua._src.codegen.language import Expr, Number, clamp, fma, intrinsic, minimum, unify, where
-from piragua._src.core.dtypes import float32, int32, int64
+from piragua._src.codegen.memory import Lanes, Local, on_stack
+from piragua._src.core.dtypes import float32, float64, int32, int64
 
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12  # so few bits that a product with it is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 ROUNDER = 1.5 * 2**23  # adding this leaves a float32 no bits for a fraction
+_RIGHT_ANGLE_HIGH = round(math.pi / 2 * 2**30) / 2**30
+_RIGHT_ANGLE_LOW = math.pi / 2 - _RIGHT_ANGLE_HIGH + math.cos(math.pi / 2)  # and what pi lacks
+_MAX_ANGLE = 2.0**19
+_MAX_WHOLE = 2.0**24  # from here on, every float32 is an even number
 
 
 @functools.cache
@@ -39,16 +45,40 @@ def _approximate(
     return total
 
 
+def _unless(is_rare: Expr, usual: Expr, rare: Callable[[], Expr]) -> Expr:
+    """Return `usual`, or `rare()` in the lanes where `is_rare` holds. Most vectors skip that."""
+    result = Local(usual)
+    with when(language.any_lane(is_rare) if is_rare.lanes > 1 else is_rare):
+        result.value = where(is_rare, rare(), usual)
+    return result.value
+
+
+def _by_lane(name: str, *args: Expr) -> Expr:
+    """Return a function of the C library on float32. A loop keeps the code short."""
+    lanes = Lanes.full(args[0].lanes)
+    rows = [on_stack(float32, lanes.width) for _ in args]
+    for row, arg in zip(rows, args, strict=True):
+        row.store(arg, lanes)
+    for lane in loop(0, lanes.width):
+        exact = language.call(f"{name}f", "float", *(row[lane] for row in rows))
+        rows[0][lane] = Expr(exact, float32)
+    return rows[0].load(lanes)
+
+
+def _nearest(x: Expr, factor: float) -> tuple[Expr, Expr]:
+    """Return the whole number nearest to `x * factor`, as a float32 and as an int32."""
+    shifted = fma(x, factor, ROUNDER)
+    return shifted - ROUNDER, shifted.view(int32) - int(np.float32(ROUNDER).view(np.int32))
+
+
 def _exp_rest(r: float) -> float:
     return sum(r**n / math.factorial(n + 2) for n in range(16))
 
 
 def _reduced_exp(x: Expr) -> tuple[Expr, Expr]:
     """Return `n` and `q` such that `exp(x)` is `2**n * (1 + q)`."""
-    shifted = fma(x, 1 / math.log(2), ROUNDER)
-    n = shifted - ROUNDER
+    n, whole = _nearest(x, 1 / math.log(2))
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    whole = shifted.view(int32) - int(np.float32(ROUNDER).view(np.int32))
     return whole, fma(r * r, _approximate(r, _exp_rest, -0.35, 0.35, 4), r)
 
 
@@ -77,6 +107,24 @@ def _tanh(x: Expr) -> Expr:
     return intrinsic("copysign", grown / (grown + 2), x)
 
 
+def _half_exp(a: Expr) -> Expr:
+    """Return `exp(a) / 2`, which overflows later than `exp(a)` does."""
+    n, q = _reduced_exp(minimum(a, 90))
+    half = _power_of_two(n >> 1)
+    return fma(q, half, half) * _power_of_two(n - (n >> 1) - 1)
+
+
+def _sinh(x: Expr) -> Expr:
+    grown = _small_expm1(minimum(abs(x), 10))
+    magnitude = where(abs(x) > 10, _half_exp(abs(x)), 0.5 * (grown + grown / (grown + 1)))
+    return intrinsic("copysign", magnitude, x)
+
+
+def _cosh(x: Expr) -> Expr:
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
 def _erf_exponent(a: float) -> float:
     return math.log(math.erfc(a)) / a
 
@@ -90,22 +138,91 @@ def _log_rest(square: float) -> float:
     return sum(2 * square**n / (2 * n + 3) for n in range(16))
 
 
-def _log(x: Expr) -> Expr:
+def _split(x: Expr) -> tuple[Expr, Expr]:
+    """Return `m` near 1 and a whole `n`, such that a positive `x` is `m * 2**n`."""
     is_tiny = x < 2.0**-126
     bits = where(is_tiny, x * 2.0**24, x).view(int32)
     exponent = (bits - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> 23
     mantissa = (bits - (exponent << 23)).view(float32)
+    return mantissa, where(is_tiny, exponent - 24, exponent).astype(float32)
+
+
+def _log_near_one(mantissa: Expr, degree: int) -> Expr:
     s = (mantissa - 1) / (mantissa + 1)
-    series = s * fma(s * s, _approximate(s * s, _log_rest, 0, 0.03, 2), 2)
-    n = where(is_tiny, exponent - 24, exponent).astype(float32)
-    result = where(x < math.inf, fma(n, _LN2_HIGH, fma(n, _LN2_LOW, series)), x)
+    return s * fma(s * s, _approximate(s * s, _log_rest, 0, 0.03, degree), 2)
+
+
+def _with_log_limits(x: Expr, logarithm: Expr) -> Expr:
+    result = where(x < math.inf, logarithm, x)
     return where(x == 0, -math.inf, where(x < 0, math.nan, result))
+
+
+def _log(x: Expr) -> Expr:
+    mantissa, n = _split(x)
+    return _with_log_limits(x, fma(n, _LN2_HIGH, fma(n, _LN2_LOW, _log_near_one(mantissa, 2))))
+
+
+def _log2(x: Expr) -> Expr:
+    mantissa, n = _split(x)
+    return _with_log_limits(x, fma(_log_near_one(mantissa, 2), 1 / math.log(2), n))
+
+
+def _wide_log(x: Expr) -> Expr:
+    """Return a float64 with 12 digits, so that what is exact in float32 comes out so."""
+    mantissa, n = (part.astype(float64) for part in _split(x))
+    return fma(n, math.log(2), _log_near_one(mantissa, 4))
+
+
+def _log10(x: Expr) -> Expr:
+    return _with_log_limits(x, (_wide_log(x) * (1 / math.log(10))).astype(float32))
+
+
+def _pow(x: Expr, y: Expr) -> Expr:
+    is_product = (y == 1) | (y == 2) | (y == 3)
+    product = x * where(y > 1, x, 1) * where(y > 2, x, 1)
+    return _unless(~is_product, product, lambda: _any_pow(x, y))
+
+
+def _any_pow(x: Expr, y: Expr) -> Expr:
+    t = clamp(_wide_log(abs(x)) * y, -110, 90)
+    n, whole = _nearest(t.astype(float32), 1 / math.log(2))
+    r = fma(n.astype(float64), -math.log(2), t)
+    scale = ((whole + 1023).astype(int64) << 52).view(float64)
+    q = fma(r * r, _approximate(r, _exp_rest, -0.35, 0.35, 6), r)
+    magnitude = fma(q, scale, scale).astype(float32)
+    magnitude = where((x == 0) & (y > 0), 0, magnitude)
+
+    bounded = clamp(y, -_MAX_WHOLE, _MAX_WHOLE)
+    count = bounded.astype(int32)
+    signed = where((count & 1) == 1, intrinsic("copysign", magnitude, x), magnitude)
+    result = where(count.astype(float32) == bounded, signed, where(x < 0, math.nan, magnitude))
+    is_usual = (abs(x) < math.inf) & (abs(y) < math.inf) & ((x != 0) | (y >= 0))
+    return _unless(~is_usual, result, lambda: _by_lane("pow", x, y))
 
 
 def _log1p(x: Expr) -> Expr:
     u = 1 + x
     lost = where((u > 0) & (u < math.inf), (x - (u - 1)) / u, 0)
     return where(u == 1, x, _log(u) + lost)
+
+
+def _asinh(x: Expr) -> Expr:
+    a = abs(x)
+    is_large = a > 1e4  # its square may overflow, and 1 is lost beside it
+    rest = a + a * a / (1 + intrinsic("sqrt", fma(a, a, 1)))
+    logarithm = _log1p(where(is_large, a - 1, rest))
+    return intrinsic("copysign", where(is_large, logarithm + math.log(2), logarithm), x)
+
+
+def _acosh(x: Expr) -> Expr:
+    is_large, t = x > 1e4, x - 1
+    logarithm = _log1p(where(is_large, t, t + intrinsic("sqrt", t * (t + 2))))
+    return where(x < 1, math.nan, where(is_large, logarithm + math.log(2), logarithm))
+
+
+def _atanh(x: Expr) -> Expr:
+    a = abs(x)
+    return intrinsic("copysign", 0.5 * _log1p(2 * a / (1 - a)), x)
 
 
 def _atan_ratio(square: float) -> float:
@@ -117,6 +234,85 @@ def _atan(x: Expr) -> Expr:
     a = where(is_steep, 1 / abs(x), abs(x))
     angle = a * _approximate(a * a, _atan_ratio, 0, 1, 9)
     return intrinsic("copysign", where(is_steep, math.pi / 2 - angle, angle), x)
+
+
+def _asin_rest(square: float) -> float:
+    terms = range(1, 40)
+    return sum(math.comb(2 * n, n) / 4**n / (2 * n + 1) * square ** (n - 1) for n in terms)
+
+
+def _small_asin(x: Expr) -> tuple[Expr, Expr]:
+    """Return whether `x` is near 1 or -1, and then half of `acos(abs(x))`, or else `asin(x)`."""
+    is_steep = abs(x) > 0.5
+    square = where(is_steep, 0.5 * (1 - abs(x)), x * x)
+    sine = where(is_steep, intrinsic("sqrt", square), x)
+    return is_steep, fma(sine * square, _approximate(square, _asin_rest, 0, 0.25, 5), sine)
+
+
+def _asin(x: Expr) -> Expr:
+    is_steep, angle = _small_asin(x)
+    return intrinsic("copysign", where(is_steep, math.pi / 2 - 2 * angle, angle), x)
+
+
+def _acos(x: Expr) -> Expr:
+    is_steep, angle = _small_asin(x)
+    return where(is_steep, where(x < 0, math.pi - 2 * angle, 2 * angle), math.pi / 2 - angle)
+
+
+def _sine_rest(square: float) -> float:
+    return -sum((-square) ** n / math.factorial(2 * n + 3) for n in range(16))
+
+
+def _cosine_rest(square: float) -> float:
+    return -sum((-square) ** n / math.factorial(2 * n + 2) for n in range(16))
+
+
+def _quadrant(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """Return the right angles in `x`, and the sine and cosine of what is left."""
+    n, whole = _nearest(x, 2 / math.pi)
+    wide = n.astype(float64)
+    r = fma(wide, -_RIGHT_ANGLE_LOW, fma(wide, -_RIGHT_ANGLE_HIGH, x)).astype(float32)
+    square = r * r
+    sine = r * fma(square, _approximate(square, _sine_rest, 0, 0.75, 3), 1)
+    return whole, sine, fma(square, _approximate(square, _cosine_rest, 0, 0.75, 3), 1)
+
+
+def _turned(right_angles: Expr, sine: Expr, cosine: Expr) -> Expr:
+    """Return the sine of an angle, after some right angles are added to it."""
+    magnitude = where((right_angles & 1) == 1, cosine, sine)
+    return where((right_angles & 2) == 2, -magnitude, magnitude)
+
+
+def _sin(x: Expr) -> Expr:
+    return _unless(abs(x) > _MAX_ANGLE, _turned(*_quadrant(x)), lambda: _by_lane("sin", x))
+
+
+def _cos(x: Expr) -> Expr:
+    right_angles, sine, cosine = _quadrant(x)
+    turned = _turned(right_angles + 1, sine, cosine)
+    return _unless(abs(x) > _MAX_ANGLE, turned, lambda: _by_lane("cos", x))
+
+
+def _tan(x: Expr) -> Expr:
+    right_angles, sine, cosine = _quadrant(x)
+    is_odd = (right_angles & 1) == 1
+    tangent = where(is_odd, -cosine, sine) / where(is_odd, sine, cosine)
+    return _unless(abs(x) > _MAX_ANGLE, tangent, lambda: _by_lane("tan", x))
+
+
+def _hypot(x: Expr, y: Expr) -> Expr:
+    a, b = x.astype(float64), y.astype(float64)
+    length = intrinsic("sqrt", fma(a, a, b * b)).astype(float32)
+    return where((abs(x) == math.inf) | (abs(y) == math.inf), math.inf, length)
+
+
+def _fmod(x: Expr, y: Expr) -> Expr:
+    """In float64 every step is exact, as long as the quotient has no more bits than a float32."""
+    a, b = x.astype(float64), y.astype(float64)
+    count = (a / b).astype(int32).astype(float64)
+    rest = intrinsic("copysign", (a - count * b).astype(float32), x)
+    is_usual = (abs(x) < abs(y) * _MAX_WHOLE) & (abs(y) < math.inf)
+    return _unless(~is_usual, rest, lambda: _by_lane("fmod", x, y))
 
 
 def _sine_ratio(square: float) -> float:
@@ -134,6 +330,7 @@ def _from_library(name: str, on_float32: Callable[..., Expr] | None = None) -> C
         emitter = language.current()
         if first.dtype is float32 and on_float32 and not emitter.target.is_gpu:
             return on_float32(*values)
+        emitter.calls_library = True
         calls = (emitter.library(name, [x.lane(n) for x in values]) for n in range(first.lanes))
         return language.vector([Expr(result, first.dtype) for result in calls], first.lanes)
 
@@ -153,7 +350,7 @@ def _power(x: Number, y: Number) -> Expr:
         return intrinsic("sqrt", x)
     if y.known is not None and y.known in (-2, -1, 1, 2, 3, 4):
         return functools.reduce(operator.mul, [x if y.known > 0 else 1 / x] * abs(int(y.known)))
-    return _from_library("pow")(x, y)
+    return _from_library("pow", _pow)(x, y)
 
 
 def _rounding(name: str) -> Callable[[Expr], Expr]:
@@ -164,21 +361,33 @@ def _signbit(x: Expr) -> Expr:
     return (x.view(int32 if x.dtype is float32 else int64) if x.dtype.kind == "f" else x) < 0
 
 
-_VECTOR_FORMS: dict[str, Callable[[Expr], Expr]] = {
+_VECTOR_FORMS: dict[str, Callable[..., Expr]] = {
     "exp": _exp,
     "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,
-    "log2": lambda x: _log(x) / math.log(2),
+    "log2": _log2,
+    "log10": _log10,
+    "sinh": _sinh,
+    "cosh": _cosh,
     "tanh": _tanh,
-    "erf": _erf,
+    "asinh": _asinh,
+    "acosh": _acosh,
+    "atanh": _atanh,
+    "sin": _sin,
+    "cos": _cos,
+    "tan": _tan,
+    "asin": _asin,
+    "acos": _acos,
     "atan": _atan,
+    "erf": _erf,
+    "hypot": _hypot,
+    "fmod": _fmod,
 }
-_LIBRARY = "log10 sin cos tan asin acos sinh cosh asinh acosh atanh erfc hypot fmod nextafter"
 
 PRIMITIVES: language.Primitives = {
     **{name: _from_library(name, form) for name, form in _VECTOR_FORMS.items()},
-    **{name: _from_library(name) for name in _LIBRARY.split()},
+    **{name: _from_library(name) for name in ("erfc", "nextafter")},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
     "acute_sin": _from_library("sin", _acute_sin),
     "where": where,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias
 
@@ -73,7 +72,7 @@ def _functor(
     text = "\n".join([repr(operands), *emitter.lines, value.name, result.label])
     traced._digest = hashlib.sha256(text.encode()).hexdigest()[:24]
     traced.cost = text.count(" = ")
-    traced.calls_library = bool(re.search(r"@(?!llvm\.)", text))
+    traced.calls_library = emitter.calls_library
     return traced
 
 
