@@ -37,7 +37,7 @@ def convolution(g, is_square=False):
     is_transposed, layout = g.random() < 0.35, pick(g, "NCHW", "NHWC")
     if is_square:
         groups, inputs, outputs = pick(g, 1, 1, 1, 2), pick(g, 16, 24, 33, 70), pick(g, 16, 20, 72)
-        size, stride = (3, 3), 1
+        size, stride = pick(g, (3, 3), (3, 3), (5, 5)), 1
     else:
         channels = (1, 3, 10), (1, 20, 17), (2, 4, 6), (20, 1, 1), (5, 1, 1), (4, 2, 2)
         groups, inputs, outputs = pick(g, *channels)

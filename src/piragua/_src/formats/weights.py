@@ -94,7 +94,7 @@ class Weights:
                 read = functools.partial(self._read_one, name)
                 constant = Constant(store, _key(name), layout, read)
             tensors[name] = self._labelled(name, StoredWeight(constant, meta))
-        filters = (x.meta for x in tensors.values() if x.meta.shape[2:] == (3, 3))
+        filters = (x.meta for x in tensors.values() if x.meta.shape[2:] in ((3, 3), (5, 5)))
         store.filter_bytes = sum(4 * math.prod(as_ints(meta.shape)) for meta in filters)
         return tensors
 

@@ -19,7 +19,7 @@ class WeightStore:
 
     def __init__(self, is_private: bool = False) -> None:
         self.is_private = is_private  # whether it serves one literal, rather than a model
-        self.filter_bytes = 0  # of all the model's 3×3 filters, which bounds what is made of them
+        self.filter_bytes = 0  # of its 3×3 and 5×5 filters, which bounds what is made of them
         # The `Constant` of each key. That class needs the IR, which a store does not.
         self.constants: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self._arrays: weakref.WeakValueDictionary[str, Bytes] = weakref.WeakValueDictionary()

@@ -49,7 +49,7 @@ def is_pointwise(windows: Sequence[Window]) -> bool:
 
 
 def is_3x3(windows: Sequence[Window]) -> bool:
-    """Tell whether they are 3×3 with a stride of 1, as Winograd's method needs."""
+    """Tell whether they are 3×3 with a stride of 1."""
     return [(window.size, window.stride) for window in windows] == [(3, 1)] * 2
 
 

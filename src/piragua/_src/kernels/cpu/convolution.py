@@ -64,8 +64,8 @@ class Convolution:
             return
         images = schedule.with_dense_rows(images).split(-1, groups, inputs).moved(-2, 0)
         epilogue = epilogue.map(lambda view: view.split(-1, groups, outputs).moved(-2, 0))
-        if side := not is_low_precision and winograd.choose_side(weight, windows, results):
-            winograd.convolution(schedule, images, weight, windows, side, epilogue)
+        if form := not is_low_precision and winograd.choose_form(weight, windows, results):
+            winograd.convolution(schedule, images, weight, windows, form, epilogue)
             return
         flat = None
         if is_pointwise(windows) and images.shape[2:-1] == results[1:]:

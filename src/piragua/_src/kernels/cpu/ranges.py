@@ -40,7 +40,7 @@ _HUGE = 2.0**50  # with inputs and weights below this, no transform or product o
 def is_even(
     image: MemRef,
     corner: Sequence[Index],
-    side: int,
+    form: transforms.Form,
     windows: Sequence[KernelWindow],
     results: Sequence[Index],
     zeros: Pointer,
@@ -49,18 +49,19 @@ def is_even(
     """Generate the test that each window of a tile holds an input near the tile's largest."""
     whole = Lanes.full(language.current().target.lanes(float32))
     first = [window.start(n) for window, n in zip(windows, corner, strict=True)]
-    # For each line of inputs, the peaks of every three neighbours.
-    lines = MemRef(Pointer(spare.name, int32), (side + 2, side), (side * whole.width, whole.width))
+    side, taps = form
+    # For each line of inputs, the peaks of every `taps` neighbours.
+    lines = MemRef(Pointer(spare.name, int32), (form.size, side), (side * whole.width, whole.width))
     top = Local(constant(0, int32, whole.width))
-    for i in loop(0, side + 2):
-        pixels = [transforms.pixel(image, first, (i, j), windows, zeros) for j in range(side + 2)]
+    for i in loop(0, form.size):
+        pixels = [transforms.pixel(image, first, (i, j), windows, zeros) for j in range(form.size)]
         peaks = [Local(constant(0, int32, whole.width)) for _ in pixels]
         for channel, lanes in vectors(image.shape[-1], whole.width):
             for pixel, peak in zip(pixels, peaks, strict=True):
                 value = transforms.magnitude((pixel + channel).load(lanes))
                 peak.value = maximum(peak.value, value)
         for j in range(side):
-            lines.at(i, j).store(_largest([peak.value for peak in peaks[j : j + 3]]), whole)
+            lines.at(i, j).store(_largest([peak.value for peak in peaks[j : j + taps]]), whole)
         top.value = _largest([top.value, *(peak.value for peak in peaks)])
     largest = language.across(top.value, maximum)
     floor = maximum(largest - (_OCTAVES << 23), minimum(largest, 1))
@@ -68,7 +69,7 @@ def is_even(
     for i in loop(0, side):
         with when(corner[0] + i * windows[0].dilation < results[0]):
             for j in range(side):
-                window = _largest([lines.at(i + n, j).load(whole) for n in range(3)])
+                window = _largest([lines.at(i + n, j).load(whole) for n in range(taps)])
                 is_outside = corner[1] + j * windows[1].dilation >= results[1]
                 holds.value &= any_lane(window >= floor) | is_outside
     return holds.value
@@ -83,7 +84,7 @@ def _largest(values: Sequence[Expr]) -> Expr:
 
 
 def zeros_in_array(weight: Array) -> Array:
-    """Return the counts [groups, out] of a weight [groups, 3, 3, in, out]."""
+    """Return the counts [groups, out] of a weight [groups, height, width, in, out]."""
     axes = 1, 2, 3
     is_tame = (weight.max(axes) < _HUGE) & (weight.min(axes) > -_HUGE)
     return np.where(is_tame, (weight == 0).sum(axes), math.inf).astype(np.float32)
@@ -96,12 +97,12 @@ def zeros_in(taps: Sequence[Expr]) -> Expr:
     return where(largest < _HUGE, count, math.inf)
 
 
-def is_sparse(count: _Counts, inputs: int) -> _Counts:
-    """Tell whether a filter with that count needs the plain sum. One of only zeros is exact."""
-    return (count >= inputs) & (count != 9 * inputs)
+def is_sparse(count: _Counts, length: int) -> _Counts:
+    """Tell whether a filter of `length` weights needs the plain sum. One of only zeros is exact."""
+    return (9 * count >= length) & (count != length)
 
 
-def has_sparse_filter(counts: MemRef, inputs: int) -> Expr:
+def has_sparse_filter(counts: MemRef, length: int) -> Expr:
     """Generate that test for a panel, whose `counts` are [parts, width]."""
     whole = Lanes.full(language.current().target.lanes(float32))
     found = Local(constant(False, bool_))
@@ -109,5 +110,5 @@ def has_sparse_filter(counts: MemRef, inputs: int) -> Expr:
         total = Local(constant(0, float32, whole.width))
         for part in loop(0, counts.shape[0]):
             total.value += counts.at(part, offset).load(whole)
-        found.value |= any_lane(is_sparse(total.value, inputs))
+        found.value |= any_lane(is_sparse(total.value, length))
     return found.value

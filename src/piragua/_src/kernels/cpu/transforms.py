@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,15 +27,44 @@ from piragua._src.kernels.windows import KernelWindow, Window
 
 _MAX_POINTS = 6  # points on a side
 SPARE = _MAX_POINTS**2  # vectors that `both_ways` needs between its halves
-# For each side of a tile, its positive points. Those near 1 keep the transforms accurate.
-POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+# For each number of inputs on a side of a tile, its positive points. Those near 1 keep the
+# transforms accurate.
+_POINTS = {4: (1.0,), 6: (0.625, 1.5)}
 
 
-def at_points(side: int) -> Array:
-    """Return the matrix that takes three taps to their values at the points."""
-    finite = [0.0, *(sign * p for p in POINTS[side] for sign in (1, -1))]
-    rows = [np.array([1, p, p * p]) / np.prod([p - q for q in finite if q != p]) for p in finite]
-    return np.array([*rows, [0, 0, 1]])
+class Form(NamedTuple):
+    """Square tiles of results, and square filters."""
+
+    side: int
+    taps: int
+
+    @classmethod
+    def all_for(cls, taps: int) -> list[Form]:
+        """Return the forms that there are for a side of a filter."""
+        return [cls(size - taps + 1, taps) for size in _POINTS if size > taps]
+
+    @property
+    def size(self) -> int:
+        """The number of inputs, and of points, on a side of a tile."""
+        return self.side + self.taps - 1
+
+    @property
+    def points(self) -> int:
+        """The number of pairs of points."""
+        return self.size**2
+
+    @property
+    def area(self) -> int:
+        """The number of a filter's taps."""
+        return self.taps**2
+
+
+def at_points(form: Form) -> Array:
+    """Return the matrix that takes a line of taps to their values at the points."""
+    finite = [0.0, *(sign * p for p in _POINTS[form.size] for sign in (1, -1))]
+    powers = np.arange(form.taps)
+    rows = [p**powers / np.prod([p - q for q in finite if q != p]) for p in finite]
+    return np.array([*rows, powers == form.taps - 1])
 
 
 def counts(shape: Shape, windows: Sequence[Window], side: int) -> Shape:
@@ -75,7 +105,7 @@ def dot(factors: Sequence[float], values: Sequence[Expr]) -> Expr:
 
 def forward(data: Sequence[Expr]) -> list[Expr]:
     """Return a line of inputs at the points."""
-    points = POINTS[len(data) - 2]
+    points = _POINTS[len(data)]
 
     def vanishing(roots: Sequence[float]) -> list[float]:
         return np.polynomial.polynomial.polyfromroots([p * p for p in roots]).tolist()
@@ -88,37 +118,37 @@ def forward(data: Sequence[Expr]) -> list[Expr]:
     return [*results, dot(vanishing(points), data[1::2])]
 
 
-def filter_at_points(taps: Sequence[Sequence[Expr]], side: int) -> Iterator[Expr]:
-    """Yield a 3×3 filter at each pair of points, in C order."""
-    columns = [_taps_at_points(column, side) for column in zip(*taps, strict=True)]
+def filter_at_points(taps: Sequence[Expr], form: Form) -> Iterator[Expr]:
+    """Yield a filter at each pair of points. Both are in C order."""
+    columns = [_taps_at_points(taps[n :: form.taps], form) for n in range(form.taps)]
     for row in zip(*columns, strict=True):
-        yield from _taps_at_points(row, side)
+        yield from _taps_at_points(row, form)
 
 
-def _taps_at_points(taps: Sequence[Expr], side: int) -> list[Expr]:
-    matrix = at_points(side).tolist()
-    results = [dot(matrix[0], taps)]
-    for constant_factor, linear, quadratic in matrix[1:-1:2]:  # -p differs from p in one sign
-        even = dot((constant_factor, quadratic), taps[::2])
-        results += [fma(taps[1], linear, even), fma(taps[1], -linear, even)]
-    return [*results, taps[2]]
+def _taps_at_points(taps: Sequence[Expr], form: Form) -> list[Expr]:
+    matrix = at_points(form)
+    results = [dot(matrix[0].tolist(), taps)]
+    for factors in matrix[1:-1:2]:  # -p differs from p in the signs of its odd powers
+        terms = dot(factors[::2].tolist(), taps[::2]), *taps[1::2]
+        results += [dot([1, *(sign * factors[1::2]).tolist()], terms) for sign in (1, -1)]
+    return [*results, taps[-1]]
 
 
-def backward(data: Sequence[Expr]) -> list[Expr]:
-    """Return a line of results, from its products at the points."""
-    side, pairs = len(data) - 2, list(zip(data[1:-1:2], data[2:-1:2], strict=True))
+def backward(side: int, data: Sequence[Expr]) -> list[Expr]:
+    """Return a line of `side` results, from its products at the points."""
+    points, pairs = _POINTS[len(data)], list(zip(data[1:-1:2], data[2:-1:2], strict=True))
     halves = [a + b for a, b in pairs], [a - b for a, b in pairs]
     results = []
     for n in range(side):
         end = {0: [data[0]], side - 1: [data[-1]]}.get(n, [])
-        results.append(dot([p**n for p in POINTS[side]] + [1] * len(end), halves[n % 2] + end))
+        results.append(dot([p**n for p in points] + [1] * len(end), halves[n % 2] + end))
     return results
 
 
 def _spread(data: Sequence[Expr]) -> list[Expr]:
-    """Return the transpose of `backward`."""
+    """Return the transpose of `backward`, for three taps."""
     results = [data[0]]
-    for p in POINTS[len(data)]:
+    for p in _POINTS[len(data) + 2]:
         powers = [p**n for n in range(len(data))]
         even, odd = dot(powers[::2], data[::2]), dot(powers[1::2], data[1::2])
         results += [even + odd, even - odd]

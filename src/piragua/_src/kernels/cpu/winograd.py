@@ -1,4 +1,4 @@
-"""3×3 convolution by Winograd's method, which needs up to four times fewer products.
+"""3×3 and 5×5 convolution by Winograd's method, which needs up to four times fewer products.
 
 A tile of results is a product of polynomials. It is evaluated at 0, at pairs ±p and at infinity,
 which turns the convolution into one matmul for each pair of points, and then interpolated.
@@ -8,6 +8,7 @@ A tile whose inputs or filters `ranges` finds unfit for that gets the plain sum 
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Generic
 
@@ -35,14 +36,16 @@ from piragua._src.kernels.cpu.tiles import (
     panel_vectors,
     parts_to_even_out,
 )
+from piragua._src.kernels.cpu.transforms import Form
 from piragua._src.kernels.expression import FusedExpression, KernelExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
-from piragua._src.kernels.windows import KernelWindow, Window, is_3x3
+from piragua._src.kernels.windows import KernelWindow, Window
 
 _CYCLES_A_VECTOR = 8  # to stream a vector of weights from memory
 # Filters at the points take up to four times the room of their taps. A model keeps them only if
-# its 3×3 filters are this small in all, as ResNet-50's are. Otherwise the kernel transforms them.
+# its 3×3 and 5×5 filters are this small in all, as ResNet-50's are. Otherwise the kernel
+# transforms them.
 _MAX_KEPT_FILTER_BYTES = 48 << 20
 _MAX_BLOCK_BYTES = 3 << 19  # of transformed inputs, so that scratch memory holds the rest too
 # With this many tiles, a run transforms the filters once, into the arena, if they are small enough.
@@ -52,7 +55,7 @@ _CYCLES_A_POINT = 2  # to transform a vector of filters in the kernel
 
 @dataclasses.dataclass(frozen=True)
 class _Tiling(Generic[Length]):
-    side: int
+    form: Form
     counts: tuple[Length, ...]  # (batch, down, across)
     results: tuple[Length, ...]  # (height, width)
     blocks: Length
@@ -69,30 +72,32 @@ class _Filters(Generic[Base, Length]):
     zeros: View[Base, Length]  # the rows add up to what `ranges` counts
 
 
-def choose_side(weight: View, windows: Sequence[Window], results: Shape) -> int | None:
-    """Return the side of the tiles that is fastest, or None if the plain sum is."""
-    if not is_3x3(windows) or weight.dtype is not float32:
+def choose_form(weight: View, windows: Sequence[Window], results: Shape) -> Form | None:
+    """Return the tiles that are fastest, or None if the plain sum is."""
+    taps = known(windows[0].size) if windows else 0
+    is_square = [(window.size, window.stride) for window in windows] == [(taps, 1)] * 2
+    if not is_square or taps not in (3, 5) or weight.dtype is not float32:
         return None
     inputs, outputs = map(known, weight.shape[-2:])
     if not (16 <= inputs <= 1024 and outputs >= 16):
         return None
+    plain = Form(1, taps)
 
-    def cycles(side: int) -> float:
+    def cycles(form: Form) -> float:
         """For one input channel and one vector of outputs."""
-        points = (side + 2) ** 2
-        tiles = estimate(sizes.product(transforms.counts(results, windows, side)))
+        tiles = estimate(sizes.product(transforms.counts(results, windows, form.side)))
         fetch = _CYCLES_A_VECTOR * (1 if weight.is_constant() else 3)
-        moves = 0 if side == 1 else 3 * tiles * (1 / inputs + 1 / outputs)
-        if side != 1 and _is_transformed_late(weight):
+        moves = 0 if form == plain else 3 * tiles * (1 / inputs + 1 / outputs)
+        if form != plain and _is_transformed_late(weight):
             transform = _CYCLES_A_POINT * max(tiles / 8, 1)  # each block of tiles repeats it
-            return points * (max(tiles, 4) / 2 + transform + moves) + 9 * fetch / 4
-        return points * (max(tiles / 2, fetch) + fetch / 4 + moves)
+            return form.points * (max(tiles, 4) / 2 + transform + moves) + form.area * fetch / 4
+        return form.points * (max(tiles / 2, fetch) + fetch / 4 + moves)
 
-    best = min((1, *transforms.POINTS), key=cycles)
-    if best != 1 and weight.is_constant():  # the plain sum has a better kernel than ours
-        is_sparse = ranges.is_sparse(weight.derived(_zero_counts).array(), inputs)
+    best = min((plain, *Form.all_for(taps)), key=cycles)
+    if best != plain and weight.is_constant():  # the plain sum has a better kernel than ours
+        is_sparse = ranges.is_sparse(weight.derived(_zero_counts).array(), best.area * inputs)
         return None if is_sparse.mean() > 0.25 else best
-    return None if best == 1 else best
+    return None if best == plain else best
 
 
 def _is_transformed_late(weight: View) -> bool:
@@ -107,23 +112,23 @@ def convolution(
     images: View,
     weight: View,
     windows: Sequence[Window],
-    side: int,
+    form: Form,
     epilogue: FusedExpression,
 ) -> None:
-    """Put `images` [groups, ...] correlated with `weight` [groups, 3, 3, in, out] through it."""
+    """Put `images` [groups, ...] correlated with `weight` [groups, *taps, in, out] through it."""
     groups, _, _, inputs, outputs = map(known, weight.shape)
-    target, threads, points = schedule.target, schedule.threads, (side + 2) ** 2
-    counts = transforms.counts(epilogue.shape[1:-1], windows, side)
+    target, threads, points = schedule.target, schedule.threads, form.points
+    counts = transforms.counts(epilogue.shape[1:-1], windows, form.side)
     tiles = sizes.product(counts)
     # Each Winograd tile is a row of the matmuls, and `micro` is their tile of accumulators.
     micro = _micro_tile(target, weight, tiles)
     tile_bytes = points * (inputs + micro.width) * 4
     micro = micro._replace(rows=min(micro.rows, _MAX_BLOCK_BYTES // tile_bytes))
-    filters = _filters(schedule, weight, side, micro.width)
+    filters = _filters(schedule, weight, form, micro.width)
     point_bytes = points * inputs * outputs * 4
     is_shared = estimate(tiles) >= _MIN_TILES_TO_SHARE
     if filters.at_points is None and is_shared and groups * point_bytes <= _MAX_ARENA_FILTER_BYTES:
-        filters = _transformed_by_each_run(schedule, filters, side)
+        filters = _transformed_by_each_run(schedule, filters, form)
     panels = ceil_divide(outputs, micro.width)
     is_streamed = point_bytes > target.cache_budget or filters.at_points is None
     block_bytes = 2 * target.cache_budget if is_streamed else target.cache_budget // 2
@@ -135,7 +140,7 @@ def convolution(
         blocks += has_plenty * (-blocks % threads)
     parts = parts_to_even_out(groups * blocks, threads)
     max_tiles = max_micro_tiles * micro.rows
-    tiling = _Tiling(side, counts, epilogue.shape[2:4], blocks, max_tiles, parts)
+    tiling = _Tiling(form, counts, epilogue.shape[2:4], blocks, max_tiles, parts)
     cycles = groups * tiles * points * inputs * panels * micro.vectors // 2
     args = images, filters, tuple(windows), tiling, micro, epilogue.as_rows()
     schedule.launch(_winograd, *args, units=groups * blocks * parts, cycles=cycles)
@@ -153,53 +158,52 @@ def _micro_tile(target: Target, weight: View, tiles: Size) -> Tile:
     return narrower if outputs % narrower.width == 0 else fastest
 
 
-def _filters(schedule: Schedule, weight: View, side: int, width: int) -> _Filters:
+def _filters(schedule: Schedule, weight: View, form: Form, width: int) -> _Filters:
     groups, _, _, inputs, outputs = weight.shape
     if weight.is_constant():
         at_points = None
         if not _is_transformed_late(weight):
-            at_points = weight.derived(_panels_at_points, side, width)
+            at_points = weight.derived(_panels_at_points, form, width)
         zeros = packing.pack(schedule, weight.derived(_zero_counts), 1, width)
         codes = packing.pack_codes(weight, 1, width) if weight.is_widened else None
         taps = codes or PackedCodes(packing.pack(schedule, weight, 1, width), None)
         return _Filters(at_points, taps, zeros)
     count = ceil_divide(outputs, width)
-    shapes = ((groups, count, rows * inputs, width) for rows in ((side + 2) ** 2, 9, 1))
+    shapes = ((groups, count, rows * inputs, width) for rows in (form.points, form.area, 1))
     at_points, plain, zeros = (View.new(float32, shape) for shape in shapes)
     filters = _Filters(at_points, PackedCodes(plain, None), zeros)
     units = groups * count * inputs
-    schedule.launch(_evaluate, weight, side, filters, units=units, cycles=units * 30 * width)
+    schedule.launch(_evaluate, weight, form, filters, units=units, cycles=units * 30 * width)
     return filters
 
 
-def _transformed_by_each_run(schedule: Schedule, filters: _Filters, side: int) -> _Filters:
+def _transformed_by_each_run(schedule: Schedule, filters: _Filters, form: Form) -> _Filters:
     groups, panels, rows, width = filters.taps.panels.shape
-    inputs = rows // 9
-    at_points = View.new(float32, (groups, panels, (side + 2) ** 2 * inputs, width))
-    args, units = (filters.taps, side, at_points), groups * panels
+    inputs = rows // form.area
+    at_points = View.new(float32, (groups, panels, form.points * inputs, width))
+    args, units = (filters.taps, form, at_points), groups * panels
     schedule.launch(_transform_filters, *args, units=units, cycles=units * inputs * 10 * width)
     return _Filters(at_points, filters.taps, filters.zeros)
 
 
 def _transform_filters(
-    work: Work, taps: PackedCodes[Pointer, Index], side: int, at_points: MemRef
+    work: Work, taps: PackedCodes[Pointer, Index], form: Form, at_points: MemRef
 ) -> None:
-    points = (side + 2) ** 2
+    points = form.points
     for unit in loop(work.start, work.stop):
         group, panel = unravel(unit, at_points.shape[:2])
         target = at_points.part(group, panel).split(0, points, at_points.shape[2] // points)
-        _transform_panel(taps.panel(group, panel), 0, side, target)
+        _transform_panel(taps.panel(group, panel), 0, form, target)
 
 
-def _transform_panel(taps: Panel, first: Index, side: int, target: MemRef) -> None:
+def _transform_panel(taps: Panel, first: Index, form: Form, target: MemRef) -> None:
     """Generate `target` [points, channels, width] from the taps of the channels from `first` on."""
     whole = Lanes.full(language.current().target.lanes(float32))
-    inputs, (_, channels, width) = taps.values.shape[0] // 9, target.shape
+    inputs, (_, channels, width) = taps.values.shape[0] // form.area, target.shape
     for channel in loop(0, channels):
         for column in loop(0, width, whole.width):
-            flat = [taps.load(tap * inputs + first + channel, column) for tap in range(9)]
-            lines = [flat[:3], flat[3:6], flat[6:]]
-            for point, value in enumerate(transforms.filter_at_points(lines, side)):
+            flat = [taps.load(tap * inputs + first + channel, column) for tap in range(form.area)]
+            for point, value in enumerate(transforms.filter_at_points(flat, form)):
                 target.at(point, channel, column).store(value, whole)
 
 
@@ -207,15 +211,15 @@ def _zero_counts(weight: Array) -> Array:
     return ranges.zeros_in_array(weight)[:, None]
 
 
-def _panels_at_points(weight: Array, side: int, width: int) -> Array:
+def _panels_at_points(weight: Array, form: Form, width: int) -> Array:
     groups, _, _, inputs, outputs = weight.shape
-    matrix = np.kron(*[transforms.at_points(side)] * 2).astype(np.float32)
+    matrix = np.kron(*[transforms.at_points(form)] * 2).astype(np.float32)
     with np.errstate(all="ignore"):  # what is not finite is never used
-        values = matrix @ weight.reshape(groups, 9, -1)
+        values = matrix @ weight.reshape(groups, form.area, -1)
     return packing.as_panels(values.reshape(groups, -1, inputs, outputs), 1, width)
 
 
-def _evaluate(work: Work, weight: MemRef, side: int, filters: _Filters[Pointer, Index]) -> None:
+def _evaluate(work: Work, weight: MemRef, form: Form, filters: _Filters[Pointer, Index]) -> None:
     panels = filters.at_points
     assert panels is not None
     (_, _, _, inputs, outputs), width = weight.shape, panels.shape[-1]
@@ -226,18 +230,15 @@ def _evaluate(work: Work, weight: MemRef, side: int, filters: _Filters[Pointer, 
             column = panel * width + offset * whole.width
             count = language.clamp(outputs - column, 0, whole.width)
             used = whole if outputs % width == 0 else Lanes(whole.width, count)
-            taps = [
-                [
-                    weight.at(group, i, j, channel, column).load(used, weight.strides[-1])
-                    for j in range(3)
-                ]
-                for i in range(3)
-            ]
-            flat, left = [tap for row in taps for tap in row], offset * whole.width
-            for n, tap in enumerate(flat):
+            places = (
+                weight.at(group, *at, channel, column) for at in np.ndindex(form.taps, form.taps)
+            )
+            taps = [place.load(used, weight.strides[-1]) for place in places]
+            left = offset * whole.width
+            for n, tap in enumerate(taps):
                 filters.taps.panels.at(group, panel, n * inputs + channel, left).store(tap, whole)
-            filters.zeros.at(group, panel, channel, left).store(ranges.zeros_in(flat), whole)
-            for point, value in enumerate(transforms.filter_at_points(taps, side)):
+            filters.zeros.at(group, panel, channel, left).store(ranges.zeros_in(taps), whole)
+            for point, value in enumerate(transforms.filter_at_points(taps, form)):
                 panels.at(group, panel, point * inputs + channel, left).store(value, whole)
 
 
@@ -266,14 +267,16 @@ def _winograd(
         prefetcher = Prefetcher([(next(edges), next(edges))], steps, budget)
         for panel in loop(*(panels * n // tiling.parts for n in (first_part, last_part))):
             taps, zeros = filters.taps.panel(group, panel), filters.zeros.part(group, panel)
-            is_dense = ~ranges.has_sparse_filter(zeros, known(images.shape[-1]))
+            is_dense = ~ranges.has_sparse_filter(zeros, tiling.form.area * known(images.shape[-1]))
             with when(is_dense):
                 if filters.at_points is None:
                     writer.transform_and_multiply(taps, count)
                 else:
                     writer.multiply(filters.at_points.part(group, panel), count, prefetcher)
             for n in loop(0, count):
-                image, *corner = transforms.corner(top + n, tiling.counts, tiling.side, windows)
+                image, *corner = transforms.corner(
+                    top + n, tiling.counts, tiling.form.side, windows
+                )
                 for is_fit in branches(is_dense & writer.is_even[n]):
                     if is_fit:
                         writer.interpolate(n)
@@ -285,7 +288,8 @@ def _winograd(
 def _prefetch_address(images: MemRef, number: Index, tiling: _Tiling[Index]) -> Pointer:
     """Return a place that moves through the lines below a row of tiles as that row is done."""
     image, down, across = unravel(number, tiling.counts)
-    return images.at(image, (down + 1) * tiling.side + 1, across * tiling.side**2)
+    side = tiling.form.side
+    return images.at(image, (down + 1) * side + 1, across * side**2)
 
 
 class _WinogradWriter:
@@ -301,16 +305,16 @@ class _WinogradWriter:
         copies_filters: bool,
     ) -> None:
         self.images, self.windows, self.tiling, self.micro = images, windows, tiling, micro
-        self.size = size = tiling.side + 2
+        self.size = size = tiling.form.size
         self.whole = Lanes.full(micro.lanes)
-        inputs, side = known(images.shape[-1]), tiling.side
+        inputs, side = known(images.shape[-1]), tiling.form.side
 
         def buffer(count: int, stride: int) -> MemRef:
             step = padded_row(tiling.max_tiles * stride, float32)
             memory = work.scratch(float32, size * size * step)
             return MemRef(memory, (size * size, tiling.max_tiles, count), (step, stride, 1))
 
-        def pixels(side: int, count: int) -> MemRef:
+        def pixels(form: Form, count: int) -> MemRef:
             memory = work.scratch(float32, side * side * count + micro.lanes)
             return MemRef(memory, (side, side), (side * count, count))
 
@@ -333,13 +337,15 @@ class _WinogradWriter:
 
     def read(self, group: Index, top: Index, count: Index) -> None:
         """Generate the inputs at the points, and the test of their range."""
-        side, counts, results = self.tiling.side, self.tiling.counts, self.tiling.results
+        side, counts, results = self.tiling.form.side, self.tiling.counts, self.tiling.results
         windows = self.windows
         for n in loop(0, count):
             number, *corner = transforms.corner(top + n, counts, side, windows)
             image, memory = self.images.part(group, number), (self.zeros, self.spare)
             transforms.read(image, corner, windows, self.data.moved(1, 0).part(n), *memory)
-            self.is_even[n] = ranges.is_even(image, corner, side, windows, results, *memory)
+            self.is_even[n] = ranges.is_even(
+                image, corner, self.tiling.form, windows, results, *memory
+            )
 
     def multiply(self, panel: MemRef, count: Index, prefetcher: Prefetcher) -> None:
         """Generate the matmuls at each pair of points."""
@@ -353,14 +359,15 @@ class _WinogradWriter:
 
     def transform_and_multiply(self, taps: Panel, count: Index) -> None:
         """Generate the same from a panel of taps, which is transformed a K block at a time."""
-        micro, inputs = self.micro, self.images.shape[-1]
+        micro, form, inputs = self.micro, self.tiling.form, self.images.shape[-1]
         for first in loop(0, inputs, self.k_block):
             channels = minimum(inputs - first, self.k_block)
-            _transform_panel(taps, first, self.tiling.side, self.filters.sliced(1, 0, channels))
+            _transform_panel(taps, first, form, self.filters.sliced(1, 0, channels))
             for point in loop(0, self.size**2):
                 data, b = self.data.part(point).sliced(1, first, channels), self.filters.part(point)
                 # The next K block of each tap is fetched during the matmuls of one point.
-                following = taps.values.part(minimum(point, 8) * inputs + first + self.k_block)
+                tap = minimum(point, form.area - 1)
+                following = taps.values.part(tap * inputs + first + self.k_block)
                 prefetch = MemRef(following.base, (channels,), (micro.width,))
                 for row in loop(0, count, micro.rows):
                     a = data.sliced(0, row, micro.rows)
@@ -376,12 +383,12 @@ class _WinogradWriter:
             def store(i: int, j: Index, value: Expr, offset: Index = offset) -> None:
                 (self.results.at(i, j) + offset).store(value, self.whole)
 
-            transform = transforms.backward
+            transform = functools.partial(transforms.backward, self.tiling.form.side)
             transforms.both_ways(transform, self.size, load, store, self.spare, self.whole)
 
     def sum_plainly(self, image: MemRef, corner: list[Index], taps: Panel) -> None:
         """Generate one tile's results from its inputs, a line at a time."""
-        side, channels = self.tiling.side, image.shape[-1]
+        (side, reach), channels = self.tiling.form, image.shape[-1]
         first = [window.start(n) for window, n in zip(self.windows, corner, strict=True)]
         for index in nested([(0, self.size)] * 2):
             source = transforms.pixel(image, first, index, self.windows, self.zeros)
@@ -390,14 +397,14 @@ class _WinogradWriter:
         micro = self.micro._replace(rows=side)
         if taps.values.dtype is float32:
             for i in loop(0, side):
-                im2col = MemRef(self.inputs.at(i), (side, 3, 3 * channels), strides)
+                im2col = MemRef(self.inputs.at(i), (side, reach, reach * channels), strides)
                 multiply(im2col, taps.values, self.results.at(i), micro)
             return
-        for y, x in nested([(0, 3)] * 2):
+        for y, x in nested([(0, reach)] * 2):
             for k in loop(0, channels, self.k_block):
                 count = minimum(channels - k, self.k_block)
                 widened = self.filters.part(0).sliced(0, 0, count)
-                taps.widen((y * 3 + x) * channels + k, widened)
+                taps.widen((y * reach + x) * channels + k, widened)
                 for i in loop(0, side):
                     pixels = MemRef(self.inputs.at(i + y, x) + k, (side, count), (channels, 1))
                     multiply(pixels, widened, self.results.at(i), micro, y + x + k > 0)
@@ -406,7 +413,7 @@ class _WinogradWriter:
         self, image: Index, corner: list[Index], panel: Index, epilogue: KernelExpression
     ) -> None:
         """Generate the epilogue for one tile's results."""
-        side, micro = self.tiling.side, self.micro
+        side, micro = self.tiling.form.side, self.micro
         height, width = self.tiling.results
         for index, (y, x) in transforms.results(corner, side, self.windows, (height, width)):
             row = epilogue.row((image * height + y) * width + x)

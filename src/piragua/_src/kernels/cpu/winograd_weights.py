@@ -276,7 +276,7 @@ def _is_doubtful(result: Expr, scale: Expr, floor: Expr | int) -> Expr:
 
 
 def _write_taps(accumulators: MemRef, taps: MemRef, spare: Pointer, lanes: Lanes) -> None:
-    matrix = transforms.at_points(_SIDE).T.tolist()
+    matrix = transforms.at_points(transforms.Form(_SIDE, 3)).T.tolist()
     size, whole = _SIDE + 2, Lanes.full(lanes.width)
 
     def load(i: Index, j: int) -> Expr:

@@ -257,7 +257,7 @@ def _psroi_pool(
     if not sizes.may_equal(channels % (rows * columns), 0):
         raise ValueError(f"psroi_pool: {rows}×{columns} cells do not divide {channels} channels")
     check_shape("psroi_pool: boxes_num", meta_of(boxes_num, "psroi_pool: boxes_num"), (batch,))
-    corners = as_type(detach(boxes), dtypes.widened(x.dtype))
+    corners = reshape(as_type(detach(boxes), dtypes.widened(x.dtype)), (count, 4))
     low, high = halves(copysign(floor(abs(corners) + 0.5), corners))
     (x1, y1), (x2, y2) = unbind(low * spatial_scale, 1), unbind((high + 1) * spatial_scale, 1)
     top, bottom = (reshape(at, (count, 1, rows, 1)) for at in _cell_bounds(y1, y2, rows, height))
