@@ -7,6 +7,7 @@ import piragua as paddle
 from piragua._src.codegen import target
 from piragua._src.dispatch.state import using
 from piragua._src.ops.detection.regions import aligned_regions, region_peaks, spread_regions
+from piragua._src.ops.detection.sensitive import cell_sums, spread_cells
 from piragua._src.ops.nn.blending import blended_rows, row_products, spread_rows
 from piragua.vision import ops
 from tests.kernels.harness import (
@@ -82,6 +83,18 @@ def test_bad_boxes_raise_what_they_do_eagerly(counts, side, message):
     boxes, counts = (paddle.to_tensor(x, "float32") for x in ([[0, 0, side, 2]] * 2, counts))
     with pytest.raises(ValueError, match=message):
         executable(paddle.ones([2, 3, 4, 4]), boxes, counts)
+
+
+def test_cells_are_brought_within_the_images():
+    def function(x, *bounds):
+        cells = cell_sums(x, *bounds)
+        return cells, spread_cells(cells, *bounds, x.meta.shape)
+
+    generator = np.random.default_rng(3)
+    x = generator.normal(size=(2, 2, 2, 3, 5, 37)).astype("float32")
+    rows, columns = generator.integers(-3, 9, (2, 9, 2)), generator.integers(-9, 50, (2, 9, 3))
+    arrays = [x, generator.integers(-1, 3, 9), rows, columns]
+    check(function, [arrays], [[-1] * 6, [-1], [2, -1, -1], [2, -1, -1]])
 
 
 def blend_and_gradients(table, index, weight):

@@ -70,12 +70,14 @@ def test_a_fill_or_a_mask_stays_in_its_windows(function, is_constant, isa):
 @needs_guard_pages
 @pytest.mark.parametrize(("is_constant", "dilation"), [(False, 1), (True, 3)])
 def test_a_fill_stays_in_its_windows_of_five_by_five(is_constant, dilation):
+    """The fill is a whole pixel, so that no single small weight decides a result."""
+
     def function(x, weight):
         return F.conv2d(x, weight, padding=2 * dilation, dilation=dilation)
 
     for fill in (0, -1e9, np.nan):
         x, weight = normal(0, SHAPE), normal(1, (40, 24, 5, 5))
-        x[0, 3, 9, 8], x[1, :, 4:15, 3:12] = fill, 0
+        x[0, :, 9, 8], x[1, :, 4:15, 3:12] = fill, 0
         assert_follows_its_terms(function, [x, weight], target.host().name, is_constant)
 
 

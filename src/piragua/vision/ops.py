@@ -5,6 +5,7 @@ from piragua._src.ops.detection.boxes import *
 from piragua._src.ops.detection.deformable import *
 from piragua._src.ops.detection.proposals import *
 from piragua._src.ops.detection.regions import *
+from piragua._src.ops.detection.sensitive import *
 from piragua._src.ops.detection.suppression import *
 from piragua._src.ops.detection.yolo import *
 from piragua._src.vision.images import decode_jpeg as decode_jpeg

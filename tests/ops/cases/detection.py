@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from piragua._src.dispatch.devices import free
 from piragua._src.ops.detection import boxes as priors
-from piragua._src.ops.detection import deformable, greedy, proposals, suppression, yolo
+from piragua._src.ops.detection import deformable, greedy, proposals, sensitive, suppression, yolo
 from piragua._src.ops.detection import regions as pooling
 from tests.ops.harness import Call, OpCase, Raises, normal, ones, uniform
 
@@ -276,9 +276,28 @@ def decays(order, boxes, measure, sigma):
     return np.reshape(scores / (1 - np.arange(order.size) / 10), order.shape)
 
 
+def spread_cells(cells, images, rows, columns, shape):
+    result = np.zeros(shape)
+    for box, channel, i, j in np.ndindex(cells.shape):
+        down, across = (slice(*np.maximum(at, 0)) for at in (rows[:, box, i], columns[:, box, j]))
+        result[images[box], channel, i, j, down, across] += cells[box, channel, i, j]
+    return result
+
+
+BOUNDS = np.array([[[0, 1], [-1, 3], [2, 0]], [[2, 9], [1, 2], [3, 4]]])
 COUNTS = np.array([1, 2], "int32")
 ANCHORS = [3, 4, 8, 6, 9, 12]
 CASES = [
+    OpCase(
+        sensitive.spread_cells,
+        spread_cells,
+        [
+            Call(
+                normal(3, 2, 2, 2), np.array([1, 0, 1]), BOUNDS, BOUNDS[:, ::-1], (2, 2, 2, 2, 3, 4)
+            )
+        ],
+        dtypes=["float32"],
+    ),
     OpCase(
         greedy.survivors,
         survivors,
@@ -322,7 +341,7 @@ CASES = [
         for pair in [
             (pooling.roi_align, align),
             (pooling.roi_pool, peaks),
-            (pooling.psroi_pool, sensitive_means),
+            (sensitive.psroi_pool, sensitive_means),
         ]
     ],
     gradient_case(

@@ -9,7 +9,7 @@ from piragua._src.dispatch import Tensor
 from piragua._src.nn.initializers import Normal
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.stateless import settings
-from piragua._src.ops.detection import regions
+from piragua._src.ops.detection import regions, sensitive
 from piragua._src.ops.detection.deformable import deform_conv2d
 from piragua._src.ops.nn.spatial import per_axis
 
@@ -84,7 +84,7 @@ class PSRoIPool(_Regions):
 
     def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
         """Pool `boxes`, of which each image of `x` has `boxes_num`."""
-        return regions.psroi_pool(x, boxes, boxes_num, self.output_size, self.spatial_scale)
+        return sensitive.psroi_pool(x, boxes, boxes_num, self.output_size, self.spatial_scale)
 
 
 def static_deform_conv2d(

@@ -7,7 +7,7 @@ from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.core.dtypes import float32, float64
 from piragua._src.ir.program import Operation, Value
-from piragua._src.kernels.cpu import blending, regions, suppression
+from piragua._src.kernels.cpu import blending, regions, sensitive, suppression
 from piragua._src.kernels.views import View
 from piragua._src.ops.detection import greedy
 from piragua._src.ops.detection.regions import (
@@ -16,6 +16,7 @@ from piragua._src.ops.detection.regions import (
     region_peaks,
     spread_regions,
 )
+from piragua._src.ops.detection.sensitive import cell_sums, spread_cells
 from piragua._src.ops.nn.blending import blended_rows, row_products, spread_rows
 
 _NATIVE_FLOATS = float32, float64
@@ -29,7 +30,8 @@ def _has_native_boxes(op: Operation) -> bool:
 
 @CPU.rule(greedy.survivors, when=_has_native_boxes)
 def _survivors(context: LoweringContext, op: Operation) -> View:
-    scores, boxes = (x and context.view(x) for x in op.operands)
+    scores, given = context.view(op.operands[0]), op.operands[1]
+    boxes = None if given is None else context.view(given)
     result = context.allocate(op.result, c_order(op.result))
     suppression.survivors(context.schedule, scores, boxes, suppression.Greedy(**op.attrs), result)
     return result
@@ -85,10 +87,29 @@ def _region_peaks(context: LoweringContext, op: Operation) -> None:
     regions.peaks(context.schedule, *operands, op.attrs["spatial_scale"], (values, places))
 
 
+def _gives_native_floats(op: Operation) -> bool:
+    return op.result.meta.dtype in _NATIVE_FLOATS
+
+
+@CPU.rule(cell_sums, when=_gives_native_floats)
+def _cell_sums(context: LoweringContext, op: Operation) -> View:
+    planes, *bounds = map(context.view, op.operands)
+    result = context.allocate(op.result, c_order(op.result))
+    sensitive.sums(context.schedule, planes, tuple(bounds), result)
+    return result
+
+
+@CPU.rule(spread_cells, when=_gives_native_floats)
+def _spread_cells(context: LoweringContext, op: Operation) -> View:
+    cells, *bounds = map(context.view, op.operands)
+    result = View.new(cells.dtype, op.result.meta.shape)
+    sensitive.spread(context.schedule, cells, tuple(bounds), result)
+    return result
+
+
 def _can_blend(op: Operation) -> bool:
     taps = op.operands[1].meta.shape[0]
-    is_unrolled = isinstance(taps, int) and taps <= blending.MAX_TAPS
-    return is_unrolled and op.result.meta.dtype in _NATIVE_FLOATS
+    return isinstance(taps, int) and taps <= blending.MAX_TAPS and _gives_native_floats(op)
 
 
 @CPU.rule(blended_rows, when=_can_blend)

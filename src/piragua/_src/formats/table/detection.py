@@ -15,7 +15,7 @@ from piragua._src.formats.rows import attr, legacy, slot
 from piragua._src.ops.basic import as_type, detach, full, reshape
 from piragua._src.ops.beams import best_of_groups, sorted_by
 from piragua._src.ops.comparison import maximum, minimum, where
-from piragua._src.ops.detection import proposals, regions, suppression, yolo
+from piragua._src.ops.detection import proposals, regions, sensitive, suppression, yolo
 from piragua._src.ops.detection.deformable import deform_conv2d
 from piragua._src.ops.gather import gather_slices, positions
 from piragua._src.ops.joining import stack, unbind
@@ -189,7 +189,7 @@ def _psroi_pool(
     spatial_scale: F32 = 1,
 ) -> Tensor:
     grid = pooled_height, pooled_width
-    return regions.psroi_pool(x, boxes, counts_of(boxes, boxes_num), grid, spatial_scale)
+    return sensitive.psroi_pool(x, boxes, counts_of(boxes, boxes_num), grid, spatial_scale)
 
 
 def _deformable_pool(

@@ -230,9 +230,8 @@ def _evaluate(work: Work, weight: MemRef, form: Form, filters: _Filters[Pointer,
             column = panel * width + offset * whole.width
             count = language.clamp(outputs - column, 0, whole.width)
             used = whole if outputs % width == 0 else Lanes(whole.width, count)
-            places = (
-                weight.at(group, *at, channel, column) for at in np.ndindex(form.taps, form.taps)
-            )
+            square = np.ndindex(form.taps, form.taps)
+            places = (weight.at(group, i, j, channel, column) for i, j in square)
             taps = [place.load(used, weight.strides[-1]) for place in places]
             left = offset * whole.width
             for n, tap in enumerate(taps):
@@ -253,7 +252,7 @@ def _winograd(
 ) -> None:
     copies_filters = filters.at_points is None or filters.taps.panels.dtype is not float32
     writer = _WinogradWriter(work, images, windows, tiling, micro, copies_filters)
-    total, panels = product(tiling.counts), filters.zeros.shape[1]
+    form, total, panels = tiling.form, product(tiling.counts), filters.zeros.shape[1]
     for number, first_part, last_part in spans(work.start, work.stop, tiling.parts):
         group, block = number // tiling.blocks, number % tiling.blocks
         top, bottom = (
@@ -267,16 +266,14 @@ def _winograd(
         prefetcher = Prefetcher([(next(edges), next(edges))], steps, budget)
         for panel in loop(*(panels * n // tiling.parts for n in (first_part, last_part))):
             taps, zeros = filters.taps.panel(group, panel), filters.zeros.part(group, panel)
-            is_dense = ~ranges.has_sparse_filter(zeros, tiling.form.area * known(images.shape[-1]))
+            is_dense = ~ranges.has_sparse_filter(zeros, form.area * known(images.shape[-1]))
             with when(is_dense):
                 if filters.at_points is None:
                     writer.transform_and_multiply(taps, count)
                 else:
                     writer.multiply(filters.at_points.part(group, panel), count, prefetcher)
             for n in loop(0, count):
-                image, *corner = transforms.corner(
-                    top + n, tiling.counts, tiling.form.side, windows
-                )
+                image, *corner = transforms.corner(top + n, tiling.counts, form.side, windows)
                 for is_fit in branches(is_dense & writer.is_even[n]):
                     if is_fit:
                         writer.interpolate(n)
@@ -314,7 +311,7 @@ class _WinogradWriter:
             memory = work.scratch(float32, size * size * step)
             return MemRef(memory, (size * size, tiling.max_tiles, count), (step, stride, 1))
 
-        def pixels(form: Form, count: int) -> MemRef:
+        def pixels(side: int, count: int) -> MemRef:
             memory = work.scratch(float32, side * side * count + micro.lanes)
             return MemRef(memory, (side, side), (side * count, count))
 
@@ -337,15 +334,13 @@ class _WinogradWriter:
 
     def read(self, group: Index, top: Index, count: Index) -> None:
         """Generate the inputs at the points, and the test of their range."""
-        side, counts, results = self.tiling.form.side, self.tiling.counts, self.tiling.results
+        form, counts, results = self.tiling.form, self.tiling.counts, self.tiling.results
         windows = self.windows
         for n in loop(0, count):
-            number, *corner = transforms.corner(top + n, counts, side, windows)
+            number, *corner = transforms.corner(top + n, counts, form.side, windows)
             image, memory = self.images.part(group, number), (self.zeros, self.spare)
             transforms.read(image, corner, windows, self.data.moved(1, 0).part(n), *memory)
-            self.is_even[n] = ranges.is_even(
-                image, corner, self.tiling.form, windows, results, *memory
-            )
+            self.is_even[n] = ranges.is_even(image, corner, form, windows, results, *memory)
 
     def multiply(self, panel: MemRef, count: Index, prefetcher: Prefetcher) -> None:
         """Generate the matmuls at each pair of points."""

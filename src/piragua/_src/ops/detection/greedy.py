@@ -7,6 +7,7 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tag, op
+from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.primitive import Payoff, Workload
 from piragua._src.ops import work
 from piragua._src.ops.detection import overlaps
@@ -70,7 +71,7 @@ def _(
     *,
     out_meta: Meta,
 ) -> Array:
-    result = np.full(out_meta.shape, -1)  # type: ignore[type-var]
+    result = np.full(as_ints(out_meta.shape), -1)
     for image, label in np.ndindex(scores.shape[:2]):
         row, kept = scores[image, label], result[image, label]
         (order,) = np.nonzero((row > floor) & (label != background))

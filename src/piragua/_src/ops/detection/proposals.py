@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, op, public
+from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, transpose
-from piragua._src.ops.comparison import clip, maximum, minimum, where
+from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
 from piragua._src.ops.detection.greedy import survivors
 from piragua._src.ops.detection.suppression import widened
 from piragua._src.ops.exponential import exp, log2, sqrt
-from piragua._src.ops.gather import gather, gather_slices, positions, take_along
-from piragua._src.ops.reduction import reduce_all, reduce_any, reduce_prod, reduce_sum
+from piragua._src.ops.gather import gather_slices, positions, take_along
+from piragua._src.ops.joining import unbind
+from piragua._src.ops.reduction import reduce_all, reduce_sum
 from piragua._src.ops.rounding import floor
+from piragua._src.ops.scans import running_sum
 from piragua._src.ops.search import masked_select
+from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.sorting import argsort, leading_order
 
@@ -151,16 +157,35 @@ def distribute_fpn_proposals(
             f"{label}: needs 2 to 99 levels above 0, not {min_level} to {max_level}"
         )
     check_shape(f"{label}: fpn_rois", meta_of(fpn_rois, f"{label}: fpn_rois"), (None, 4))
-    boxes, count = detach(fpn_rois), fpn_rois.meta.shape[0]
-    low, high = halves(boxes)
-    area = reduce_prod(high - low + int(pixel_offset), 1, False)
-    scale = sqrt(where(reduce_any(high < low, 1, False), 0, area))
-    level = clip(floor(log2(scale / refer_scale + 1e-6) + refer_level), min_level, max_level)
-    groups = [masked_select(positions(count), level == n) for n in range(min_level, max_level + 1)]
-    restore = reshape(as_type(argsort(concat(groups, 0)), dtypes.int32), (count, 1))
-    counts = None
-    if rois_num is not None:
-        image, images = image_of_each(rois_num, boxes), positions(rois_num.meta.numel, 1)
-        owned = [as_type(gather(image, group) == images, dtypes.int32) for group in groups]
-        counts = [as_type(reduce_sum(table, 1, False), dtypes.int32) for table in owned]
-    return [gather(boxes, group) for group in groups], restore, counts
+    options = min_level, max_level, refer_level, refer_scale, pixel_offset
+    boxes, restore, ends, counts = _by_level(detach(fpn_rois), rois_num, *options)
+    edges = itertools.pairwise((0, *as_sizes(ends)))
+    levels = [slice_axis(boxes, 0, start, end) for start, end in edges]
+    return levels, restore, None if rois_num is None else unbind(counts, 0)
+
+
+@fused(least=1 << 9)  # it is some forty ops
+def _by_level(
+    boxes: Tensor,
+    boxes_num: Tensor | None,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: int,
+    pixel_offset: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the boxes in order, where each went, each level's end, and its counts by image."""
+    count, margin = boxes.meta.shape[0], int(pixel_offset)
+    left, top, right, bottom = unbind(reshape(boxes, (count, 4)), 1)
+    area = (right - left + margin) * (bottom - top + margin)
+    scale = sqrt(where((right < left) | (bottom < top), 0, area))
+    level = floor(log2(scale / refer_scale + 1e-6) + refer_level)
+    level = where(level > min_level, minimum(level, max_level), min_level) - min_level
+    is_own = as_type(level, dtypes.int64) == positions(max_level - min_level + 1, 1)
+    order = argsort(level)
+    restore = reshape(as_type(argsort(order), dtypes.int32), (count, 1))
+    table = unsqueeze(is_own, 1)
+    if boxes_num is not None:
+        table = table & (image_of_each(boxes_num, boxes) == positions(boxes_num.meta.numel, 1))
+    counts = reduce_sum(as_type(table, dtypes.int32), 2)
+    return gather_slices(boxes, order), restore, running_sum(reduce_sum(counts, 1), 0), counts

@@ -8,25 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta
-from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Ints, Sizes, Tag, Tensor, op, public
 from piragua._src.dispatch.fusing import fused
-from piragua._src.ops.basic import as_type, detach, meta_of, reshape, transpose
-from piragua._src.ops.comparison import clip, maximum, minimum, where
-from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
-from piragua._src.ops.gather import gather_at, positions, summed_at
-from piragua._src.ops.joining import unbind
-from piragua._src.ops.nn.padding import pad_axis
+from piragua._src.ops.basic import detach, reshape, transpose
+from piragua._src.ops.comparison import maximum, where
+from piragua._src.ops.detection.boxes import check_shape, image_of_each
+from piragua._src.ops.gather import positions, summed_at
 from piragua._src.ops.nn.spatial import check_option, per_axis
-from piragua._src.ops.rounding import ceil, copysign, floor
-from piragua._src.ops.scans import cumsum
 
-__all__ = ["psroi_pool", "roi_align", "roi_pool"]
+__all__ = ["roi_align", "roi_pool"]
 
 
-def _pooled(x: Meta, boxes: Meta, rows: int, columns: int) -> Meta:
+def pooled_meta(x: Meta, boxes: Meta, rows: int, columns: int) -> Meta:
+    """Return the Meta of each box's cells, with all the channels of `x`."""
     check_shape("x", x, (None,) * 4)
     check_shape("boxes", boxes, (None, 4))
     check_option("output_size", (rows, columns), 2)
@@ -51,7 +47,7 @@ def aligned_regions(
     aligned: bool,
 ) -> Meta:
     """Return each box of the images `x` as a grid of cells, each a mean of bilinear samples."""
-    return _pooled(x, boxes, pooled_height, pooled_width)
+    return pooled_meta(x, boxes, pooled_height, pooled_width)
 
 
 @op(accepts=dtypes.FLOATS, tags=Tag.HOST_KERNEL)
@@ -167,7 +163,7 @@ def region_peaks(
     spatial_scale: float,
 ) -> tuple[Meta, Meta]:
     """Return the largest value of each cell, and its flat place in the image or -1 for none."""
-    peaks = _pooled(x, boxes, pooled_height, pooled_width)
+    peaks = pooled_meta(x, boxes, pooled_height, pooled_width)
     return peaks, peaks.with_dtype(dtypes.int64)
 
 
@@ -208,7 +204,8 @@ def _(
     boxes: Tensor,
     boxes_num: Tensor,
 ) -> Tensor:
-    (batch, channels, height, width), places = x_meta.shape, transpose(out[1], (0, 2, 3, 1))
+    batch, channels, height, width = x_meta.shape
+    places = transpose(out[1], (0, 2, 3, 1))
     image = reshape(image_of_each(boxes_num, boxes), (boxes.meta.shape[0], 1, 1, 1))
     index = (image * (height * width) + maximum(places, 0)) * channels + positions(channels)
     terms = where(places < 0, 0, transpose(grad[0], (0, 2, 3, 1)))
@@ -228,52 +225,3 @@ def roi_pool(
 @fused()
 def _roi_pool(x: Tensor, boxes: Tensor, boxes_num: Tensor, *options: Any) -> Tensor:
     return region_peaks(x, boxes, boxes_num, *options)[0]
-
-
-def _cell_bounds(start: Tensor, end: Tensor, cells: int, length: Size) -> list[Tensor]:
-    """Return where each cell of each box starts and ends, as whole positions on one axis."""
-    start, end = (reshape(side, (side.meta.shape[0], 1)) for side in (start, end))
-    step, number = maximum(end - start, 0.1) / cells, as_type(positions(cells), start.dtype)
-    bounds = floor(number * step + start), ceil((number + 1) * step + start)
-    return [minimum(as_type(clip(bound, 0, 2**30), dtypes.int64), length) for bound in bounds]
-
-
-@public
-def psroi_pool(
-    x: Tensor, boxes: Tensor, boxes_num: Tensor, output_size: Any, spatial_scale: float = 1.0
-) -> Tensor:
-    """Return each box as a grid of means, where every cell reads channels of its own."""
-    return _psroi_pool(x, boxes, boxes_num, *per_axis("output_size", output_size, 2), spatial_scale)
-
-
-@fused()
-def _psroi_pool(
-    x: Tensor, boxes: Tensor, boxes_num: Tensor, rows: int, columns: int, spatial_scale: float
-) -> Tensor:
-    pooled = _pooled(
-        meta_of(x, "psroi_pool: x"), meta_of(boxes, "psroi_pool: boxes"), rows, columns
-    )
-    count, (batch, channels, height, width) = pooled.shape[0], x.meta.shape
-    if not sizes.may_equal(channels % (rows * columns), 0):
-        raise ValueError(f"psroi_pool: {rows}×{columns} cells do not divide {channels} channels")
-    check_shape("psroi_pool: boxes_num", meta_of(boxes_num, "psroi_pool: boxes_num"), (batch,))
-    corners = reshape(as_type(detach(boxes), dtypes.widened(x.dtype)), (count, 4))
-    low, high = halves(copysign(floor(abs(corners) + 0.5), corners))
-    (x1, y1), (x2, y2) = unbind(low * spatial_scale, 1), unbind((high + 1) * spatial_scale, 1)
-    top, bottom = (reshape(at, (count, 1, rows, 1)) for at in _cell_bounds(y1, y2, rows, height))
-    left, right = (
-        reshape(at, (count, 1, 1, columns)) for at in _cell_bounds(x1, x2, columns, width)
-    )
-    # A cell's sum is a difference of running sums, which would cancel too much in float32.
-    sums = as_type(x, dtypes.float64)
-    for axis in (2, 3):
-        sums = pad_axis(cumsum(sums, axis), axis, 1, 0, "constant", 0)
-    image = reshape(image_of_each(boxes_num, boxes), (count, 1, 1, 1))
-    channel = reshape(positions(channels), (channels // (rows * columns), rows, columns))
-
-    def strip(row: Tensor) -> Tensor:
-        end, start = (gather_at(sums, [image, channel, row, at], 0) for at in (right, left))
-        return end - start
-
-    area = as_type(maximum((bottom - top) * (right - left), 1), dtypes.float64)
-    return as_type((strip(bottom) - strip(top)) / area, x.dtype)

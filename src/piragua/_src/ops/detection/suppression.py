@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Tensor, op, public
+from piragua._src.dispatch.attributes import as_size
 from piragua._src.ops.basic import as_type, detach, expand, full, meta_of, reshape
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.detection.boxes import check_shape
 from piragua._src.ops.detection.greedy import POLYGON_WIDTHS, decays, survivors
 from piragua._src.ops.gather import gather, gather_slices, positions, take_along
 from piragua._src.ops.joining import stack
-from piragua._src.ops.reduction import reduce_sum
+from piragua._src.ops.reduction import reduce_any, reduce_sum
 from piragua._src.ops.search import masked_select
 from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.sorting import argsort, leading_order, sort, sorted_order
@@ -41,6 +42,13 @@ def _best(scores: Tensor, most: int) -> Tensor:
     if most < 0:
         return sorted_order(scores, 1, True)
     return leading_order(scores, sizes.minimum(most, scores.meta.shape[1]), 1, True)
+
+
+def _trimmed(order: Tensor) -> Tensor:
+    """Return survivors without the columns that no class fills. Often those are nearly all."""
+    is_used = reduce_any(order >= 0, (0, 1))
+    count = as_size(maximum(reduce_sum(as_type(is_used, dtypes.int64), 0), 1))
+    return slice_axis(order, 2, 0, count)
 
 
 def _by_image(x: Tensor) -> Tensor:
@@ -104,6 +112,7 @@ def _(
     measure = "polygons" if bboxes.meta.shape[-1] in POLYGON_WIDTHS else measure
     scores, limits = widened(scores), (score_threshold, background_label, nms_top_k, keep_top_k)
     order = survivors(scores, widened(bboxes), *limits, measure, nms_threshold, nms_eta)
+    order = _trimmed(order) if keep_top_k < 0 else order
     kept = _by_image(where(order < 0, -math.inf, take_along(scores, maximum(order, 0), 2)))
     if keep_top_k < 0:
         places = expand(positions(kept.meta.shape[1]), kept.meta.shape)
@@ -191,7 +200,7 @@ def _(
     normalized: bool,
 ) -> tuple[Tensor, ...]:
     scores, sigma = widened(scores), gaussian_sigma if use_gaussian else None
-    order = survivors(scores, None, score_threshold, background_label, nms_top_k, -1)
+    order = _trimmed(survivors(scores, None, score_threshold, background_label, nms_top_k, -1))
     factors = decays(order, widened(bboxes), "corners" if normalized else "pixels", sigma)
     lowered = take_along(scores, maximum(order, 0), 2) * as_type(factors, scores.dtype)
     kept = _by_image(where((order >= 0) & (lowered > post_threshold), lowered, -math.inf))

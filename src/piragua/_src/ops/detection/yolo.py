@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -106,10 +107,15 @@ def _overlap(common: Tensor, sides: Tensor, other_sides: Tensor) -> Tensor:
 def _covers_any(centre: Tensor, sides: Tensor, truth: Tensor, threshold: float) -> Tensor:
     """Tell for each predicted box whether it overlaps any true one by more than `threshold`."""
     batch, count, _ = truth.meta.shape
-    true_centre, true_sides = halves(reshape(truth, (batch, 1, count, 4)))
-    low = maximum(centre - sides / 2, true_centre - true_sides / 2)
-    high = minimum(centre + sides / 2, true_centre + true_sides / 2)
-    return reduce_any(_overlap(maximum(high - low, 0), sides, true_sides) > threshold, 2, False)
+    true_boxes = unbind(reshape(truth, (batch, count, 1, 4)), 3)
+    boxes = [*unbind(centre, 3), *unbind(sides, 3)]  # so that loops run along the predictions
+    common: Any = 1
+    for n in (0, 1):
+        low = maximum(*(box[n] - box[n + 2] / 2 for box in (boxes, true_boxes)))
+        high = minimum(*(box[n] + box[n + 2] / 2 for box in (boxes, true_boxes)))
+        common = maximum(high - low, 0) * common
+    union = boxes[2] * boxes[3] + true_boxes[2] * true_boxes[3] - common
+    return reduce_any(common / union > threshold, 1, False)
 
 
 def _entropy(logit: Tensor, target: Tensor) -> Tensor:
@@ -163,7 +169,7 @@ def _yolo_loss(
     count, places = gt_box.meta.shape[1], len(mask) * length * length
     check_shape("yolo_loss: gt_label", meta_of(gt_label, "yolo_loss: gt_label"), (batch, count))
     priors = from_data(table, dtype) / (length * downsample_ratio)
-    truth = as_type(detach(gt_box), dtype)
+    truth = reshape(as_type(detach(gt_box), dtype), (batch, count, 4))
     centre, sides = halves(truth)
     is_real = ~reduce_any(sides < 1e-6, 2, False)
 
@@ -190,7 +196,7 @@ def _yolo_loss(
     loss = reduce_sum(box_loss, 2, False) * (2 - reduce_prod(sides, 2, False)) + class_loss
 
     # A prediction's confidence aims at 1 if it was chosen, and at 0 unless it is nearly right.
-    fixed, shape = detach(fields), (batch, places, 1, 2)
+    fixed, shape = detach(fields), (batch, 1, places, 2)
     own = from_data(table[mask][:, None, None], dtype) / (length * downsample_ratio)
     predicted = _centres(fixed, scale_x_y) / length, exp(slice_axis(fixed, 4, 2, 4)) * own
     is_near = _covers_any(
