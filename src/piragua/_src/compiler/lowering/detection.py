@@ -41,7 +41,8 @@ def _survivors(context: LoweringContext, op: Operation) -> View:
 def _decays(context: LoweringContext, op: Operation) -> View:
     order, boxes = map(context.view, op.operands)
     result = context.allocate(op.result, c_order(op.result))
-    suppression.decays(context.schedule, order, boxes, *op.attrs.values(), result)
+    measure, sigma = op.attrs.values()
+    suppression.decays(context.schedule, order, boxes, measure, sigma, result)
     return result
 
 

@@ -120,7 +120,8 @@ def psroi_pool(
     x: Tensor, boxes: Tensor, boxes_num: Tensor, output_size: Any, spatial_scale: float = 1.0
 ) -> Tensor:
     """Return each box as a grid of means, where every cell reads channels of its own."""
-    return _psroi_pool(x, boxes, boxes_num, *per_axis("output_size", output_size, 2), spatial_scale)
+    rows, columns = per_axis("output_size", output_size, 2)
+    return _psroi_pool(x, boxes, boxes_num, rows, columns, spatial_scale)
 
 
 @fused()
