@@ -3,6 +3,7 @@
 from piragua import __git_commit__
 from piragua import __version__ as full_version
 from piragua._src.core import gpu as _gpu
+from piragua._src.core.process_state import side_effect
 
 major, minor, patch = full_version.split(".")
 rc = "0"
@@ -47,6 +48,7 @@ def mkl() -> str:
     return with_mkl
 
 
+@side_effect
 def show() -> None:
     """Print the version, and those of the libraries."""
     numbers = {"full_version": full_version, "major": major, "minor": minor, "patch": patch}

@@ -87,3 +87,30 @@ def test_a_saved_gammainc_keeps_its_small_values(tmp_path):
     assert paddle.grad(found, y)[0].item() == pytest.approx(
         paddle.grad(expected, y)[0].item(), 1e-4, 0
     )
+
+
+class _NormalizedTwice(paddle.nn.Layer):
+    def __init__(self, reads_statistics):
+        super().__init__()
+        self.norm = paddle.nn.BatchNorm1D(3, use_global_stats=False)
+        self.reads_statistics = reads_statistics
+
+    def forward(self, x):
+        y = self.norm(self.norm(x) ** 3)
+        return y + self.norm._mean if self.reads_statistics else y
+
+
+def test_a_batch_norm_that_uses_the_batch_in_evaluation_is_saved(tmp_path):
+    layer = _NormalizedTwice(reads_statistics=False)
+    paddle.jit.save(layer, tmp_path / "norm", [paddle.static.InputSpec([None, 3])])
+    loaded = paddle.jit.load(tmp_path / "norm")
+    layer.eval()
+    for count in (1, 5):
+        x = paddle.arange(count * 3.0).reshape([count, 3]) ** 2
+        np.testing.assert_allclose(loaded(x).numpy(), layer(x).numpy(), rtol=1e-4, atol=1e-5)
+
+
+def test_statistics_that_move_and_are_read_are_refused(tmp_path):
+    layer = _NormalizedTwice(reads_statistics=True)
+    with pytest.raises(NotImplementedError, match="changes batch_norm"):
+        paddle.jit.save(layer, tmp_path / "norm", [paddle.static.InputSpec([None, 3])])

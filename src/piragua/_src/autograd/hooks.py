@@ -8,6 +8,7 @@ from typing import Any
 
 from piragua._src.autograd.leaves import is_leaf, set_grad
 from piragua._src.core.meta import may_match
+from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import edge_of
@@ -27,6 +28,7 @@ class HookHandle:
         return self._hooks.pop(self._key, None) is not None
 
 
+@side_effect
 def _hooks_of(tensor: Tensor, user: str) -> dict[Any, Hook]:
     edge = edge_of(tensor)
     if edge is None:
@@ -88,6 +90,7 @@ class saved_tensors_hooks:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
         self._outer: list[Any] = []
 
+    @side_effect
     def __enter__(self) -> None:
         self._outer.append(state.saved_hooks)
         state.saved_hooks = (self.pack_hook, self.unpack_hook)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core.errors import ArgumentError
+from piragua._src.core.process_state import side_effect
 from piragua._src.ops.lod import check_lod
 from piragua._src.static.scopes import DenseTensor
 
@@ -29,6 +30,7 @@ def create_lod_tensor(data: Any, recursive_seq_lens: Sequence[Any], place: Any) 
     return tensor
 
 
+@side_effect
 def create_random_int_lodtensor(
     recursive_seq_lens: Sequence[Any], base_shape: Sequence[int], place: Any, low: int, high: int
 ) -> DenseTensor:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-import threading
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from piragua._src.compiler.compiled import compile
 from piragua._src.compiler.options import Options
 from piragua._src.control.gradients import BranchNode, LoopNode
 from piragua._src.control.regions import if_, while_
+from piragua._src.core.locks import new_lock
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor, structure
 from piragua._src.dispatch.absence import absence_of
@@ -124,7 +124,7 @@ class Split:
         with using(grad_enabled=False):
             self.forward = compile(forward, options=Options(owned=len(outputs), checked=False))
         self._study_tape()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._backwards = {everything: self._backward(everything, found, later)}
 
     def _differentiate(self, used: Used) -> _GradientValues:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from piragua._src.core.process_state import side_effect
+
 __all__ = ["disable_signal_handler", "get_flags", "set_flags"]
 
 # None of these can change a result, so they are only remembered.
@@ -63,6 +65,7 @@ def get_flags(flags: str | Iterable[str]) -> dict[str, Any]:
     return {name: _values[name] for name in names}
 
 
+@side_effect
 def set_flags(flags: Mapping[str, Any]) -> None:
     """Give flags new values. If one is refused, none changes."""
     if not isinstance(flags, dict):

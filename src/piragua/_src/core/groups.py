@@ -18,6 +18,7 @@ import numpy as np
 
 from piragua._src.core import ranks, transport
 from piragua._src.core.errors import require
+from piragua._src.core.process_state import side_effect
 from piragua._src.core.transport import Parts, Transfer
 
 ReduceOp = enum.IntEnum("ReduceOp", "SUM MAX MIN PROD AVG", start=0)
@@ -151,6 +152,7 @@ class Group:
             transfer.timeout = self.timeout
             _settle(transfer)
 
+    @side_effect
     def barrier(self) -> None:
         """Wait until every member has come here."""
         self.collective("all_gather", np.zeros(1, np.uint8), np.empty(self.nranks, np.uint8))
@@ -162,6 +164,7 @@ class Group:
         self.barrier()
         return transport.SideChannel(self._mpi.communicator)
 
+    @side_effect
     def gathered(self, obj: Any) -> list[Any]:
         """Return the `obj` of each member."""
         data = np.frombuffer(pickle.dumps(obj), np.uint8)

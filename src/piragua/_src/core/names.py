@@ -6,6 +6,8 @@ import collections
 import contextlib
 from collections.abc import Iterator
 
+from piragua._src.core.process_state import side_effect
+
 
 class NameGenerator:
     """Numbers each stem on its own."""
@@ -39,14 +41,19 @@ def claim_parameter_name(name: str) -> None:
     _parameter_names.add(name)
 
 
+@side_effect
 def switch(
     new_generator: NameGenerator | None = None, new_para_name_checker: set[str] | None = None
 ) -> tuple[NameGenerator, set[str]]:
     """Start the numbering again, or go on from what an earlier call returned."""
+    return _swap(new_generator, new_para_name_checker)
+
+
+def _swap(new: NameGenerator | None, taken: set[str] | None) -> tuple[NameGenerator, set[str]]:
     global generator, _parameter_names
     before = generator, _parameter_names
-    generator = new_generator or NameGenerator()
-    _parameter_names = set() if new_para_name_checker is None else new_para_name_checker
+    generator = new or NameGenerator()
+    _parameter_names = set() if taken is None else taken
     return before
 
 
@@ -57,13 +64,14 @@ def guard(new_generator: NameGenerator | str | bytes | None = None) -> Iterator[
         new_generator = new_generator.decode()
     if isinstance(new_generator, str):
         new_generator = NameGenerator(new_generator)
-    before = switch(new_generator)
+    before = _swap(new_generator, None)
     try:
         yield
     finally:
-        switch(*before)
+        _swap(*before)
 
 
+@side_effect
 def generate(key: str) -> str:
     """Return `key_N`, with a number that this key has not had yet."""
     return generator(key)

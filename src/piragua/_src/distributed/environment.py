@@ -17,6 +17,7 @@ from piragua._src.codegen import pool, target
 from piragua._src.core import gpu, groups, ranks
 from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
+from piragua._src.core.process_state import side_effect, state_query
 
 __all__ = [
     "ParallelEnv",
@@ -49,6 +50,7 @@ def is_available() -> bool:
     return importlib.util.find_spec("mpi4py") is not None
 
 
+@state_query
 def is_initialized() -> bool:
     """Tell whether this process has joined others."""
     return 0 in groups.GROUPS and groups.GROUPS[0].nranks > 1
@@ -123,6 +125,7 @@ def as_group(group: Group | None) -> Group:
     return group or init_parallel_env()
 
 
+@side_effect
 def new_group(
     ranks: Sequence[int] | None = None,
     backend: str | None = None,
@@ -144,6 +147,7 @@ def new_group(
     return Group(next(_ids), members, seconds)
 
 
+@state_query
 def get_group(id: int = 0) -> Group:
     """Return the group with this id. That of all processes has 0."""
     return groups.by_id(id) if id else init_parallel_env()
@@ -154,6 +158,7 @@ def get_backend(group: Group | None = None) -> str:
     return as_group(group).backend
 
 
+@side_effect
 def destroy_process_group(group: Group | None = None) -> None:
     """Forget a group, or all of them. MPI itself ends when the process does."""
     for id in list(groups.GROUPS) if group is None else (group.id, ~group.id):

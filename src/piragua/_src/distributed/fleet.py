@@ -9,6 +9,7 @@ from typing import Any
 
 from piragua._src.core import ranks
 from piragua._src.core.errors import require
+from piragua._src.core.process_state import side_effect
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Tensor
 from piragua._src.distributed import communication, data_parallel, streams
@@ -129,6 +130,7 @@ def barrier_worker() -> None:
     init_parallel_env().barrier()
 
 
+@side_effect
 def init(
     role_maker: PaddleCloudRoleMaker | None = None,
     is_collective: bool = False,
@@ -182,6 +184,7 @@ class TensorParallel(data_parallel.DataParallel):
         return super().forward(*inputs, **kwargs)
 
 
+@side_effect
 def distributed_model(model: Layer) -> Layer:
     """Return `model`, with its gradients averaged over all who have the same part of it."""
     grid, kind = get_hybrid_communicate_group(), data_parallel.DataParallel
@@ -192,6 +195,7 @@ def distributed_model(model: Layer) -> Layer:
     return kind(model, None, *limits, group=grid.replicas)
 
 
+@side_effect
 def distributed_optimizer(optimizer: Any, strategy: DistributedStrategy | None = None) -> Any:
     """Return `optimizer`, with its state shared out and its clipping done over the whole model."""
     global _strategy

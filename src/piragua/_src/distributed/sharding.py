@@ -14,6 +14,7 @@ from piragua._src.autograd.leaves import is_leaf
 from piragua._src.core import gpu
 from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
+from piragua._src.core.process_state import side_effect
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.dispatch.state import state
@@ -206,6 +207,7 @@ class GroupSharded(Wrapper):
     set_dict = load_dict = set_state_dict
 
 
+@side_effect
 def group_sharded_parallel(
     model: Layer,
     optimizer: Any,
@@ -256,6 +258,7 @@ def group_sharded_parallel(
     return GroupSharded(model, group, reducer, apart, sync_buffers), wrapped, scaler
 
 
+@side_effect
 def save_group_sharded_model(
     model: GroupSharded, output: str | os.PathLike[str], optimizer: Any = None
 ) -> None:

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from piragua._src.core.process_state import state_query
 from piragua._src.ops.generator import GeneratorState, get_rng_state, set_rng_state
 
 MODEL_PARALLEL_RNG = "model_parallel_rng"
@@ -54,6 +55,7 @@ class RNGStatesTracker:
 _tracker = RNGStatesTracker()
 
 
+@state_query
 def get_rng_state_tracker() -> RNGStatesTracker:
     """Return the process's named streams of random numbers."""
     return _tracker

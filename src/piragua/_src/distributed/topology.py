@@ -9,6 +9,7 @@ import numpy as np
 
 from piragua._src.core.errors import require, require_count
 from piragua._src.core.groups import Group
+from piragua._src.core.process_state import side_effect, state_query
 from piragua._src.distributed.environment import get_group, get_rank, get_world_size, new_group
 
 _AXES = {"dp": "data", "pp": "pipe", "sharding": "sharding", "sep": "sep", "mp": "model"}
@@ -29,6 +30,7 @@ class HybridCommunicateGroup:
     `_world_size` and `_group_src_rank`. `replicas` holds all who have the same part of the model.
     """
 
+    @side_effect
     def __init__(self, configs: Mapping[str, Any]) -> None:
         self.global_rank, self.nranks = get_rank(), get_world_size()
         for name, degree in configs.items():
@@ -83,6 +85,7 @@ class HybridCommunicateGroup:
         return ParallelMode.SHARDING_PARALLEL if is_sharded else ParallelMode.DATA_PARALLEL
 
 
+@state_query
 def get_hybrid_communicate_group() -> HybridCommunicateGroup:
     """Return what `fleet.init` made. Before it, raise the error that packages catch."""
     if not _grids:

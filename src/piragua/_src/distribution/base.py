@@ -13,6 +13,7 @@ from piragua._src.autograd.modes import no_grad
 from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import broadcast_shapes
+from piragua._src.core.process_state import side_effect, state_query
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Sizes, Tensor
 from piragua._src.dispatch.attributes import as_sizes
@@ -233,6 +234,7 @@ def register_kl(cls_p: type, cls_q: type) -> Callable[[Divergence], Divergence]:
     if not (issubclass(cls_p, Distribution) and issubclass(cls_q, Distribution)):
         raise ArgumentError("register_kl: both classes must derive from Distribution")
 
+    @side_effect
     def register(function: Divergence) -> Divergence:
         _DIVERGENCES[cls_p, cls_q] = function
         return function
@@ -242,10 +244,16 @@ def register_kl(cls_p: type, cls_q: type) -> Callable[[Divergence], Divergence]:
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """Return KL(p || q), by the rule for the nearest class of `p`, and then of `q`."""
-    for pair in itertools.product(type(p).__mro__, type(q).__mro__):
-        if pair in _DIVERGENCES:
-            return _DIVERGENCES[pair](p, q)
-    raise no_divergence(p, q)
+    rule = _rule_for(type(p), type(q))
+    if rule is None:
+        raise no_divergence(p, q)
+    return rule(p, q)
+
+
+@state_query
+def _rule_for(first: type, second: type) -> Divergence | None:
+    pairs = itertools.product(first.__mro__, second.__mro__)
+    return next((_DIVERGENCES[pair] for pair in pairs if pair in _DIVERGENCES), None)
 
 
 def no_divergence(p: Distribution, q: Distribution) -> NotImplementedError:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from piragua._src.core.dtypes import as_dtype
+from piragua._src.core.process_state import side_effect
 from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch import OPS, Array, OpDef
 from piragua._src.dispatch.kernels import Kernel
@@ -16,6 +17,7 @@ from piragua._src.dispatch.opdef import Function, op_of
 _BACKENDS = ("cpu",)
 
 
+@side_effect
 def register_kernel(op: Any, *, backend: str, dtype: Any) -> Callable[[Function], Function]:
     """Return a decorator that makes a function the kernel of `op` for one back end and dtype.
 

@@ -16,6 +16,7 @@ from piragua._src.core import gpu
 from piragua._src.core.debugging import CompilerError
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.locks import new_lock
+from piragua._src.core.process_state import side_effect
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import devices
 from piragua._src.dispatch.state import state, using
@@ -37,6 +38,7 @@ _MAX_TRACINGS_OF_A_CALLEE = 4  # for any reason, since nobody asked for them
 _enabled = True
 
 
+@side_effect
 def enable_to_static(enable_to_static_bool: bool) -> None:
     """With False, make every `to_static` function run as plain Python."""
     global _enabled

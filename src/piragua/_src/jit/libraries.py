@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeGuard
 
+from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch.opdef import op_of
 
 # The standard library, piragua, and what piragua itself calls.
@@ -34,6 +35,9 @@ _IMPURE_MODULES = {
     *(f"piragua._src.{name}" for name in ("profiler", "static.executor", "static.saving")),
     *(f"piragua._src.formats.{name}" for name in ("checkpoints", "files", "loading", "saving")),
     *(f"piragua._src.distributed.{name}" for name in ("checkpoints", "objects")),
+    *(f"piragua._src.distributed.{name}" for name in ("background", "launching", "spawning")),
+    *(f"piragua._src.{name}" for name in ("jit.saving", "static.checkpoints", "static.states")),
+    *(f"piragua._src.{name}" for name in ("utils.hub", "vision.folders")),
     *(f"piragua._src.tensor.{name}" for name in ("memory", "streams")),
     *(f"piragua._src.vision.{name}" for name in ("datasets", "images")),
 }
@@ -117,6 +121,7 @@ def keeps_control_flow(function: types.FunctionType) -> bool:
     return hasattr(function, "_not_to_static") or _is_within(module_of(function), _ignored)
 
 
+@side_effect
 def ignore_module(modules: Iterable[types.ModuleType]) -> None:
     """Make `to_static` trace the functions of these modules without converting their statements."""
     _ignored.update(module.__name__ for module in modules)

@@ -7,6 +7,7 @@ import dataclasses
 import sys
 import types
 
+from piragua._src.core.process_state import side_effect
 from piragua._src.jit.source.rewriting import rewritten_tree
 
 
@@ -28,11 +29,13 @@ class _Channel:
 _events, _code = _Channel(), _Channel()
 
 
+@side_effect
 def set_verbosity(level: int = 0, also_to_stdout: bool = False) -> None:
     """With a level above 0, say on standard error each time that a function is traced."""
     _events.set(level, also_to_stdout)
 
 
+@side_effect
 def set_code_level(level: int = 100, also_to_stdout: bool = False) -> None:
     """With a level above 0, show each function on standard error as it is rewritten."""
     _code.set(level, also_to_stdout)

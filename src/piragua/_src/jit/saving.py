@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from piragua._src.core.errors import ArgumentError
-from piragua._src.dispatch import Tensor, devices
+from piragua._src.dispatch import Tensor, devices, structure
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.formats import load_methods, save_methods
 from piragua._src.formats.exporting import Build
-from piragua._src.ir.program import Program
+from piragua._src.ir.program import Program, Value, flatten_operands
 from piragua._src.jit.function import StaticFunction, static_methods
 from piragua._src.jit.tracing import explained, exported
 from piragua._src.jit.translated import Method, TranslatedLayer
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.parameter import Parameter
+from piragua._src.ops.nn.normalization import batch_norm_training
 from piragua._src.runtime.interpreter import Interpreter
 
 
@@ -68,7 +69,36 @@ def _exported(function: StaticFunction, input_spec: Any, layer: Layer | None) ->
         raise explained(error, function._name) from None
     if not program.outputs():
         raise ValueError(f"jit.save: {function._name} returns no tensor")
+    _drop_unread_statistics(program)
     return program
+
+
+def _drop_unread_statistics(program: Program) -> None:
+    """Leave out the updates of running statistics on which no result depends.
+
+    A batch norm with `use_global_stats=False` makes them even in evaluation mode.
+    """
+    needed: set[Value] = set()
+    passed_over: set[Value] = set()
+    for operation in reversed(program.block.ops):
+        is_needed = operation.has_effects() or not needed.isdisjoint(operation.results)
+        if operation.definition is structure.set_parameter:
+            continue
+        if operation.definition is batch_norm_training and needed.isdisjoint(operation.results[1:]):
+            x, mean, variance, *affine = operation.operands
+            passed_over.update(flatten_operands((mean, variance)))
+            needed.update(flatten_operands((x, *affine)))
+        elif is_needed or operation.definition is structure.fetch:
+            inner = [step for block in operation.blocks for step in block.walk()]
+            for step in (operation, *inner):
+                needed.update(flatten_operands(step.operands))
+    makers = [value.producer for value in passed_over - needed if value.producer]
+    names = {maker.attrs.get("parameter_name") for maker in makers}
+    for operation in list(program.block.ops):
+        is_write = operation.definition is structure.set_parameter
+        if is_write and operation.attrs["parameter_name"] in names:
+            operation.erase()
+    program.block.sweep()
 
 
 def _pruned(program: Program, output_spec: Any, input_names: Sequence[str] | None) -> Program:

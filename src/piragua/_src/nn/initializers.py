@@ -11,7 +11,8 @@ import numpy as np
 from piragua._src.core import dtypes, gpu
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError, DTypeError
-from piragua._src.dispatch import Array, Ints, Tensor
+from piragua._src.core.process_state import side_effect
+from piragua._src.dispatch import Array, Ints, Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
@@ -69,12 +70,13 @@ class Initializer:
     """Fills a tensor. A subclass defines `sample`, or writes to the tensor in `forward`."""
 
     def __call__(self, param: Tensor, block: Any = None) -> None:
-        """Fill `param` now, even while a Program is being built."""
+        """Fill an eager `param` now, even while a Program is being built."""
         if LazyGuard.nesting.depth and hasattr(param, "set_init_func"):
             param.set_init_func(self.forward)
             return
         note_initializer(param, self)
-        with using(tracer=None, grad_enabled=False):
+        is_traced = isinstance(param, Symbolic) and state.convert is not None
+        with using(tracer=state.tracer if is_traced else None, grad_enabled=False):
             self.forward(param, block)
 
     def forward(self, param: Tensor, block: Any = None) -> None:
@@ -87,6 +89,7 @@ class Initializer:
         raise NotImplementedError(f"{type(self).__name__} must define sample or forward")
 
 
+@side_effect
 def set_global_initializer(
     weight_init: Initializer | None, bias_init: Initializer | None = None
 ) -> None:

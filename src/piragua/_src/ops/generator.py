@@ -15,6 +15,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.locks import new_lock
 from piragua._src.core.meta import Meta
+from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch import Array, Effect, Tag, op
 from piragua._src.ops.creation import check_device
 
@@ -49,19 +50,23 @@ class Generator:
         """Start again from a seed that the system picks, and return it."""
         return self.manual_seed(int.from_bytes(os.urandom(7), "little")).initial_seed()
 
+    @side_effect
     def manual_seed(self, seed: int) -> Generator:
         """Start again from `seed`, and return this generator."""
         self._state = GeneratorState(int(seed) % 2**64, 0)
         return self
 
+    @side_effect
     def initial_seed(self) -> int:
         """Return the seed that was last set."""
         return self._state.seed
 
+    @side_effect
     def get_state(self) -> GeneratorState:
         """Return what `set_state` needs to repeat the draws that follow."""
         return self._state
 
+    @side_effect
     def set_state(self, state: GeneratorState) -> None:
         """Go back to a state from `get_state`."""
         try:
@@ -109,6 +114,7 @@ def _() -> Array:
     return _next_key(_source.generator or _default)
 
 
+@side_effect
 def next_stream(generator: Generator | None = None) -> np.random.Generator:
     """Return NumPy's generator for the next key, for draws that are no part of any Program."""
     key = _next_key(generator or _source.generator or _default)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from piragua._src.core.errors import require
+from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch import Tensor
 
 
@@ -46,7 +47,11 @@ class LRScheduler:
     def _set(self, rate: float) -> None:
         self.last_lr = rate
         if self.verbose:
-            print(f"Epoch {self.last_epoch}: {type(self).__name__} set learning rate to {rate}.")
+            self._report(rate)
+
+    @side_effect
+    def _report(self, rate: float) -> None:
+        print(f"Epoch {self.last_epoch}: {type(self).__name__} set learning rate to {rate}.")
 
     def state_keys(self) -> None:
         """Set `keys` to the names of the attributes that `state_dict` holds."""

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
 from piragua._src.core.locks import new_lock
+from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch.state import set_mode, state, using
 from piragua._src.static.builder import StaticTracer
 
@@ -65,6 +66,7 @@ class Modes(Generic[Program]):
                 state.tracer = None
 
     @contextlib.contextmanager
+    @side_effect
     def eager(self) -> Iterator[None]:
         """Run the ops of a block at once, and those of the threads that start in it."""
         is_static = state.tracer is not None and state.tracer.is_static_mode

@@ -12,6 +12,7 @@ from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import require_type
 from piragua._src.core.lru import LruCache
 from piragua._src.core.meta import Meta
+from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, structure, wrap
 from piragua._src.dispatch.state import ON_NEW_THREAD, state, using
 from piragua._src.ir import parser
@@ -254,11 +255,13 @@ modes = Modes(Defaults(Program(), Program()))
 ON_NEW_THREAD.append(modes.start_thread)
 
 
+@side_effect
 def default_main_program() -> Program:
     """Return the Program that static mode is adding to."""
     return modes.defaults().main
 
 
+@side_effect
 def default_startup_program() -> Program:
     """Return the Program that gives new parameters their first values."""
     return modes.defaults().startup

@@ -12,6 +12,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import require_type
+from piragua._src.core.process_state import state_query
 from piragua._src.dispatch import Array, Tensor, wrap
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
@@ -121,6 +122,7 @@ class Scope:
 _scopes = [Scope()]
 
 
+@state_query
 def global_scope() -> Scope:
     """Return the scope that an Executor uses unless it is given another."""
     return _scopes[-1]

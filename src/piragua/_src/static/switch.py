@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch import devices
 from piragua._src.dispatch.state import state
 
@@ -11,6 +12,7 @@ def in_dynamic_mode() -> bool:
     return state.tracer is None
 
 
+@side_effect
 def enable_static() -> None:
     """From now on, add the ops of this thread and of new ones to the default main program."""
     _choose(is_static=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 from piragua._src.core import gpu
 from piragua._src.core.places import Place, place_of
+from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.ops import generator
 from piragua._src.ops.generator import GeneratorState
@@ -112,6 +113,7 @@ def set_cuda_rng_state(state_list: Sequence[GeneratorState]) -> None:
         set_rng_state(state_list[devices.current() or 0])
 
 
+@side_effect
 def synchronize(device: Any = None) -> None:
     """Wait for the work queued on a device. On the CPU, each op is done when it returns."""
     number = devices.chosen(device)

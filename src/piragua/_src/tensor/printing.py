@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch import Array, Symbolic, Tensor
 from piragua._src.ir.printer import print_type
 from piragua._src.tensor.attach import extends_tensor
@@ -16,6 +17,7 @@ _INDENT = len("Tensor(")
 _options = {"precision": 8, "threshold": 1000, "edgeitems": 3, "sci_mode": False, "linewidth": 80}
 
 
+@side_effect
 def set_printoptions(
     precision: int | None = None,
     threshold: int | None = None,

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from piragua._src.autograd.functional import grad
+from piragua._src.core.process_state import side_effect
 from piragua._src.core.release import PADDLE_VERSION
 from piragua._src.dispatch.state import using
 from piragua._src.jit.function import to_static
@@ -43,6 +44,11 @@ def try_import(module_name: str, err_msg: str | None = None) -> ModuleType:
         raise ImportError(err_msg or f"cannot import {module_name}: install it first") from error
 
 
+@side_effect
+def _warn_of_removal(message: str) -> None:
+    warnings.warn(message, FutureWarning, stacklevel=3)
+
+
 def deprecated(
     update_to: str = "", since: str = "", reason: str = "", level: int = 0
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -64,7 +70,7 @@ def deprecated(
             if level == 2:
                 raise RuntimeError(message)
             if is_due:
-                warnings.warn(message, FutureWarning, stacklevel=2)
+                _warn_of_removal(message)
             return function(*args, **kwargs)
 
         return call if level else function
@@ -72,6 +78,7 @@ def deprecated(
     return decorate
 
 
+@side_effect
 def run_check() -> None:
     """Check the installation: compute a value and its gradient, eagerly and as compiled code."""
 

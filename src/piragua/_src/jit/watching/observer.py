@@ -7,14 +7,16 @@ an operator calls, callbacks, and those of piragua's own functions that a Progra
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
+import os
 import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from piragua._src.autograd import hooks, leaves
-from piragua._src.core import flags, gpu
+from piragua._src.autograd import leaves
+from piragua._src.core import flags, gpu, process_state
 from piragua._src.core.collector import uncollected
 from piragua._src.core.errors import UnknownValueError
 from piragua._src.dispatch import Symbolic, Tensor, mutation
@@ -25,8 +27,8 @@ from piragua._src.jit.modes import Hook, Mode, Tracing, hooked, running_line
 from piragua._src.jit.source import rewriting
 from piragua._src.jit.watching.exposure import Unseen, expose
 from piragua._src.jit.watching.objects import nested_code
-from piragua._src.nn.parameter import make_parameter
-from piragua._src.ops import generator
+from piragua._src.nn.initializers import Initializer
+from piragua._src.nn.parameter import Parameter, make_parameter
 from piragua._src.tensor.conversion import to_numpy
 
 Handler = Callable[["Observer", types.FrameType], None]
@@ -47,6 +49,7 @@ class Observer:
         self._handlers: dict[int, Handler | None] = {}  # by the id of the code
         self._codes: list[types.CodeType] = []  # which keeps those ids in use
         self._functions: dict[int, list[types.FunctionType]] = {}
+        self._asked: set[tuple[object, ...]] = set()  # the queries that have a guard
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -72,6 +75,10 @@ class Observer:
         handler: Handler | None = None
         if code in _SPECIAL:
             handler = _SPECIAL[code]
+        elif code in process_state.EFFECTS:
+            handler = Observer._effect
+        elif code in process_state.QUERIES:
+            handler = Observer._query
         elif "importlib" in package_of(module):
             handler = Observer._import
         elif not is_library(module):
@@ -111,6 +118,29 @@ class Observer:
 
     def _effect(self, frame: types.FrameType) -> None:
         self._tracing.decline(f"it calls {frame.f_code.co_name}, which a Program cannot repeat")
+
+    def _query(self, frame: types.FrameType) -> None:
+        code = frame.f_code
+        arguments = [frame.f_locals[name] for name in code.co_varnames[: code.co_argcount]]
+        self._guard_answer(process_state.QUERIES[code], *arguments)
+
+    def _variable(self, frame: types.FrameType) -> None:
+        """The environment tells a process its rank, among other things."""
+        if _first_argument(frame) is os.environ:
+            self._guard_answer(os.environ.get, frame.f_locals["key"])
+
+    def _guard_answer(self, query: Callable[..., object], *arguments: object) -> None:
+        if (query, *arguments) not in self._asked:
+            self._asked.add((query, *arguments))
+            question = functools.partial(_outcome, query, arguments)
+            self._tracing.journal.probe(question, question())
+
+    def _initializer(self, frame: types.FrameType) -> None:
+        """It fills an eager tensor at once, which is right only for the first value of a weight."""
+        target = frame.f_locals["param"]
+        is_first_value = isinstance(target, Parameter) and not self._tracing.journal.knowing(target)
+        if not (is_first_value and self._tracing.is_strict):
+            self._tracing.decline("it calls an initializer")
 
     def _augmentation(self, frame: types.FrameType) -> None:
         """A random transform draws with ops only for an image of the Program."""
@@ -165,6 +195,13 @@ def has_been_written(tensor: Tensor) -> bool:
     return lifted is not None and (maker is None or "parameter_name" not in maker.attrs)
 
 
+def _outcome(query: Callable[..., object], arguments: tuple[object, ...]) -> object:
+    try:
+        return query(*arguments)
+    except Exception as error:  # the traced code meets it in its own call
+        return type(error)
+
+
 def _contents(tensor: Tensor) -> bytes:
     return gpu.to_host(tensor._array).tobytes()
 
@@ -184,15 +221,14 @@ def _handling(handler: Handler, *functions: Any) -> dict[types.CodeType, Handler
 
 
 _SPECIAL = (
-    _handling(Observer._effect, flags.set_flags, generator.next_stream, hooks._hooks_of)
-    | _handling(Observer._effect, generator.Generator.manual_seed, generator.Generator.set_state)
-    | _handling(Observer._effect, generator.Generator.get_state, generator.Generator.initial_seed)
-    | _handling(Observer._gradient, leaves.clear_grad, leaves.set_grad)
+    _handling(Observer._gradient, leaves.clear_grad, leaves.set_grad)
     | _handling(Observer._gradient, _TENSOR.grad.fget, _TENSOR.gradient, _TENSOR._grad_ivar)
     | _handling(Observer._gradient_switch, _TENSOR.requires_grad.fset, _TENSOR.detach_)
     | _handling(Observer._eager_write, mutation.overwrite, mutation.note_write)
     | _handling(Observer._copy, _TENSOR.__getstate__)
     | _handling(Observer._new_parameter, make_parameter)
+    | _handling(Observer._initializer, Initializer.__call__)
+    | _handling(Observer._variable, type(os.environ).__getitem__)
     | _handling(Observer._flags, flags.get_flags)
     | _handling(Observer._text, _TENSOR.__repr__, _TENSOR.__format__)
     | _handling(Observer._value, to_numpy, gpu.to_host)
