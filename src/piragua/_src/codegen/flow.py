@@ -115,6 +115,21 @@ def vectors(count: Index, width: int, tail: Index | None = None) -> Iterator[tup
             yield whole, Lanes(width, rest)
 
 
+def unmasked_vectors(count: Index, width: int, tail: Index) -> Iterator[tuple[Index, Lanes]]:
+    """Do as `vectors` does, but cut a known tail into powers of two.
+
+    That suits memory that is updated again soon: a load waits long for a masked store.
+    """
+    for offset, lanes in vectors(count, width, tail):
+        if not isinstance(lanes.count, int) or lanes.count == width:
+            yield offset, lanes
+            continue
+        for power in reversed(range(lanes.count.bit_length())):
+            if piece := lanes.count & 1 << power:
+                yield offset, Lanes.full(piece)
+                offset += piece
+
+
 def true_lanes(mask: Expr) -> Iterator[Expr]:
     """Generate a loop over the numbers of the lanes in which a vector of bools is true."""
     left = Local(lane_bits(mask))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import loop, nested, spans, unravel, vectors
+from piragua._src.codegen.flow import loop, nested, spans, unmasked_vectors, unravel
 from piragua._src.codegen.language import (
     Expr,
     Index,
@@ -71,11 +71,11 @@ def _pool_gradient(
         for line in [band] if is_banded else loop(0, counts[0]):
             new_rows = rows_before(line), rows_before(line + 1)
             for index in nested([new_rows, *((0, length) for length in lengths[1:])]):
-                for offset, lanes in vectors(count, width, channels % width):
+                for offset, lanes in unmasked_vectors(count, width, channels % width):
                     (result.at(image, *index) + left + offset).store(0, lanes)
             for rest in nested([(0, length) for length in counts[1:]]):
                 ranges, share = covered(windows, kind, lengths, counts, (line, *rest))
-                for offset, lanes in vectors(count, width, channels % width):
+                for offset, lanes in unmasked_vectors(count, width, channels % width):
                     channel = left + offset
                     grad = (grads.at(image, line, *rest) + channel).load(lanes)
                     target = _from_channel(result.part(image), channel)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from piragua._src.codegen import language, scalar
-from piragua._src.codegen.flow import loop, unravel, vectors, when
+from piragua._src.codegen.flow import loop, unmasked_vectors, unravel, when
 from piragua._src.codegen.language import Expr, Index, as_expr, clamp, constant, fma, where
 from piragua._src.codegen.memory import Lanes
 from piragua._src.core import sizes
@@ -90,7 +90,8 @@ class _Sampler:
 
 
 def _channels(images: MemRef) -> Iterator[tuple[Index, Lanes]]:
-    return vectors(images.shape[-1], language.current().target.lanes(float32))
+    channels, width = images.shape[-1], language.current().target.lanes(float32)
+    return unmasked_vectors(channels, width, channels % width)
 
 
 def _cycles(schedule: Schedule, shape: sizes.Shape, method: Method) -> sizes.Size:
