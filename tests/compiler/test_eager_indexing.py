@@ -20,6 +20,7 @@ CALLS = {
     "mask": lambda x, i: x[i > 60],
     "repeats": lambda x, i: p.repeat_interleave(x, i[0] % 3, 1),
     "unique": lambda x, i: x[p.unique(i, return_inverse=True)[1][:9]],
+    "slices": lambda x, i: p.roll(p.tile(x, [4, 2])[::-1], 5, 1)[:, 3:],
     "topk": lambda x, i: p.topk(x, 7, 0)[0],
     "cumsum": lambda x, i: p.cumsum(x, 1),
     "cumprod": lambda x, i: p.cumprod(x / 50 + 1, 0),

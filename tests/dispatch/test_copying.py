@@ -58,7 +58,7 @@ CALLS = {
     "tile": lambda x: p.tile(x, [2, 2]),
     "stack": lambda x: p.stack([x, x + 1], 2),
     "many parts": lambda x: p.stack(p.unbind(x), 1),
-    "pad": lambda x: F.pad(x[None], [2, 30], "reflect"),
+    "diagonal": lambda x: p.diag_embed(x[:, :20], 1),
     "full": lambda x: p.full_like(x, 300, "uint8"),
     "slice": lambda x: p.slice_scatter(x, x[:, :100], [1], [1], [200], [2]),
     "write": written,
@@ -73,3 +73,25 @@ def test_matches_the_reference(name):
         expected = CALLS[name](x).numpy()
     for _ in range(3):  # the last runs a thunk
         np.testing.assert_array_equal(CALLS[name](x).numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
+def test_large_padding_matches_that_of_each_small_image(mode):
+    x = p.randint(0, 9, [40, 9, 10, 7, 8]).astype("float32")
+    x.stop_gradient = False
+
+    def with_gradient(images, data_format):
+        padded = F.pad(images, [2, 1, 0, 0, 0, 3], mode, 5.0, data_format)
+        return padded, p.grad(padded * padded, images)[0]
+
+    for data_format in ("NCDHW", "NDHWC"):
+        halves = [with_gradient(half, data_format) for half in p.split(x, 2)]
+        for whole, *parts in zip(with_gradient(x, data_format), *halves, strict=True):
+            np.testing.assert_array_equal(whole.numpy(), p.concat(parts).numpy(), strict=True)
+
+
+def test_joining_keeps_channels_last():
+    x = F.max_pool2d(p.randn([2, 32, 100, 100]), 2)
+    joined = p.concat([x, x], 1)
+    assert joined._array.transpose(0, 2, 3, 1).flags.c_contiguous
+    np.testing.assert_array_equal(joined.numpy(), np.concatenate([x.numpy()] * 2, 1))

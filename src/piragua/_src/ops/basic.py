@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Meta, may_broadcast_to, normalize_axis
@@ -25,9 +25,11 @@ from piragua._src.dispatch import (
     op,
     structure,
 )
-from piragua._src.dispatch.copying import copy_into
+from piragua._src.dispatch.attributes import as_ints
+from piragua._src.dispatch.copying import MIN_COPIED, copy_into
 from piragua._src.dispatch.primitive import Payoff, Workload
 from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tensor import fresh
 from piragua._src.ir.program import Literal
 from piragua._src.ops import work
 
@@ -106,6 +108,13 @@ def _(shape: Ints, value: Number, dtype: DType, *, xp: Any) -> Array:
 @full.on_sizes
 def _(shape: Ints, value: Number, dtype: DType) -> Array:
     return np.full(shape, value if isinstance(value, sizes.Dim) else int(value), object)
+
+
+def background(shape: Shape, value: Number, dtype: DType) -> Tensor:
+    """Return what `full` does, for an op that copies it. A large eager one takes no memory."""
+    if state.tracer or gpu.loaded or sizes.product(shape) < MIN_COPIED:
+        return full(shape, value, dtype)
+    return fresh(np.broadcast_to(full((), value, dtype)._array, as_ints(shape)), Meta(shape, dtype))
 
 
 def filled_like(x: Tensor, value: Number) -> Tensor:

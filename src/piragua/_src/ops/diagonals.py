@@ -14,8 +14,11 @@ from piragua._src.core.meta import Meta, may_broadcast_to, may_match
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Tag, Tensor, devices, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
+from piragua._src.dispatch.copying import copied
 from piragua._src.dispatch.fusing import fused_with_sizes
-from piragua._src.ops.basic import assign, check_lengths, full, meta_of, reshape
+from piragua._src.dispatch.primitive import Workload
+from piragua._src.ops import work
+from piragua._src.ops.basic import assign, background, check_lengths, full, meta_of, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.creation import assign as copy_of
 from piragua._src.ops.creation import full as full_of
@@ -61,10 +64,16 @@ def _diagonal_view(x: Array, offset: int, axis1: Axis, axis2: Axis) -> Array:
 
 @diagonal.vjp("x")
 def _(grad: Tensor, x_meta: Meta, offset: int, axis1: Axis, axis2: Axis) -> Tensor:
-    return set_diagonal(full(x_meta.shape, 0, grad.dtype), grad, offset, axis1, axis2)
+    return set_diagonal(background(x_meta.shape, 0, grad.dtype), grad, offset, axis1, axis2)
 
 
-@op(name="pd_op.fill_diagonal_tensor")
+def _with_diagonal(call: Workload, x: Array, value: Array) -> Array:
+    result, (_, _, *diagonal) = copied(x), call.args.values()
+    _diagonal_view(result, *diagonal)[...] = value
+    return result
+
+
+@op(name="pd_op.fill_diagonal_tensor", payoff=work.copying(_with_diagonal))
 def set_diagonal(x: Meta, value: Meta, offset: int, axis1: Axis, axis2: Axis) -> Meta:
     """Return a copy of `x` in which a diagonal is `value`, broadcast to the diagonal's shape."""
     part = diagonal.meta_rule(x, offset, axis1, axis2).shape
@@ -125,7 +134,7 @@ def fill_diagonal(x: Tensor, value: Any, offset: int = 0, wrap: bool = False) ->
 def _spread(x: Tensor, offset: int, padding: Any) -> Tensor:
     *batch, length = x.meta.shape
     side = length + abs(as_int(offset))
-    return set_diagonal(full((*batch, side, side), padding, x.dtype), x, offset, -2, -1)
+    return set_diagonal(background((*batch, side, side), padding, x.dtype), x, offset, -2, -1)
 
 
 @public

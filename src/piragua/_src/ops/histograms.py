@@ -46,8 +46,9 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Te
         found = f"the shape {list(x.meta.shape)} and {least}"
         raise ValueError(f"bincount needs a vector and a minlength of at least 0, not {found}")
     x = provided(as_type(x, dtypes.int64), x >= 0, "bincount: the values cannot be negative")
-    last = as_size(amax(concat([x, full((1,), least - 1, x.dtype)])))
-    totals = _totals([last + 1], [x], weights)
+    may_be_empty = not sizes.is_non_negative(x.meta.shape[0] - 1)
+    last = as_size(amax(concat([x, full((1,), -1, x.dtype)]) if may_be_empty else x))
+    totals = _totals([sizes.maximum(last + 1, least)], [x], weights)
     is_single = weights is not None and weights.dtype is dtypes.float32
     return as_type(totals, dtypes.float32) if is_single else totals
 

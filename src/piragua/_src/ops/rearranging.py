@@ -6,8 +6,9 @@ from typing import Any
 
 from piragua._src.core import sizes
 from piragua._src.core.errors import RangeError
-from piragua._src.core.meta import may_match
-from piragua._src.dispatch import Tensor, public
+from piragua._src.core.meta import Meta, may_match
+from piragua._src.core.sizes import Size
+from piragua._src.dispatch import Axis, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_axes, as_int, as_ints, as_size, as_sizes
 from piragua._src.ops.basic import as_type, assign, meta_of, reshape
 from piragua._src.ops.joining import exact_slice
@@ -95,6 +96,24 @@ def flip(x: Tensor, axis: Any) -> Tensor:
 reverse = flip
 
 
+@op(tags=Tag.TOTAL)
+def rolled(x: Meta, shift: Size, axis: Axis) -> Meta:
+    """Do `roll` along one axis. The gradients of its parts would each fill a whole tensor."""
+    return x
+
+
+@rolled.decomposition
+def _(x: Tensor, shift: Size, axis: Axis) -> Tensor:
+    cut = -shift % sizes.maximum(x.meta.shape[axis], 1)
+    joined = concat([slice_axis(x, axis, cut, OPEN), slice_axis(x, axis, 0, cut)], axis)
+    return joined if joined.meta.shape == x.meta.shape else reshape(joined, x.meta.shape)
+
+
+@rolled.vjp("x")
+def _(grad: Tensor, shift: Size, axis: Axis) -> Tensor:
+    return rolled(grad, -shift, axis)
+
+
 @public
 def roll(x: Tensor, shifts: Any, axis: Any = None) -> Tensor:
     """Return `x` shifted along `axis`, or as if it were flat. What falls off one end comes back."""
@@ -103,12 +122,8 @@ def roll(x: Tensor, shifts: Any, axis: Any = None) -> Tensor:
         return reshape(roll(flatten(x), steps, 0), x.meta.shape)
     if len(axes) != len(steps):
         raise ValueError(f"roll: got {len(steps)} shifts for {len(axes)} axes")
-    shape = meta_of(x).shape
     for number, step in zip(axes, steps, strict=True):
-        along = axis_of(x, number)
-        cut = -step % sizes.maximum(shape[along], 1)
-        x = concat([slice_axis(x, along, cut, OPEN), slice_axis(x, along, 0, cut)], along)
-        x = x if x.meta.shape == shape else reshape(x, shape)
+        x = rolled(x, step, axis_of(x, number))
     return x
 
 

@@ -14,10 +14,10 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_axis
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op
-from piragua._src.dispatch.copying import copied, copy_into
+from piragua._src.dispatch.copying import copy_into
 from piragua._src.dispatch.primitive import Workload
 from piragua._src.ops import work
-from piragua._src.ops.basic import full, reshape
+from piragua._src.ops.basic import background, full, reshape
 
 __all__ = ["concat", "strided_slice"]
 
@@ -86,7 +86,7 @@ def _(x: Array, *part: Ints) -> Array:
 
 @strided_slice.vjp("x")
 def _(grad: Tensor, x_meta: Meta, *part: Sizes) -> Tensor:
-    return set_slice(full(x_meta.shape, 0, grad.dtype), grad, *part)
+    return set_slice(background(x_meta.shape, 0, grad.dtype), grad, *part)
 
 
 def slice_axis(x: Tensor, axis: int, start: Size, end: Size) -> Tensor:
@@ -95,8 +95,11 @@ def slice_axis(x: Tensor, axis: int, start: Size, end: Size) -> Tensor:
 
 
 def _with_slice(call: Workload, x: Array, value: Array) -> Array:
-    result, (_, _, *part) = copied(x), call.args.values()
-    copy_into(result[_index(x.ndim, *part)], value, _MIN_PART)
+    result, (_, _, *bounds) = work.new_result(call), call.args.values()
+    part = result[_index(x.ndim, *bounds)]
+    if part.size < result.size:
+        copy_into(result, x)
+    copy_into(part, value, _MIN_PART)
     return result
 
 
@@ -136,7 +139,13 @@ class _Joining(OpDef[Tensor]):
 
 
 def _joined(call: Workload, *parts: Array) -> Array:
-    result, axis = work.new_result(call), call.args["axis"]
+    """The result's axes lie as those of the largest part do, so channels-last passes through."""
+    largest, axis = max(parts, key=np.size), call.args["axis"]
+    order = sorted(range(largest.ndim), key=lambda n: -largest.strides[n])
+    is_turned = not largest.flags.c_contiguous and largest.transpose(order).flags.c_contiguous
+    result = work.new_result(call)
+    if is_turned:
+        result = result.reshape([result.shape[n] for n in order]).transpose(np.argsort(order))
     if result.size < _MIN_PART * len(parts):
         return np.concatenate(parts, axis, result)
     edges = itertools.accumulate((part.shape[axis] for part in parts), initial=0)

@@ -179,7 +179,7 @@ def _(x: Array, axis: Axis, consecutive: bool) -> tuple[Array, Array, Array]:
 
 
 @fused()
-def _equal_elements(x: Tensor, axis: int, consecutive: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _equal_elements(x: Tensor, axis: int, consecutive: bool) -> tuple[Tensor, ...]:
     """The compiler does this by `grouped_vector`."""
     return equal_slices(x, axis, consecutive)
 

@@ -41,7 +41,8 @@ class Indexed(Generic[Base, Length]):
 
     def views(self) -> list[View[Base, Length]]:
         """Return `view`, and then the indices."""
-        return [self.view, *(lookup.index for lookup in self.lookups)]
+        indices: list[View[Base, Length]] = [lookup.index for lookup in self.lookups]
+        return [self.view, *indices]
 
     def with_views(self, views: Sequence[View[Base, Length]]) -> Indexed[Base, Length]:
         """Return it with other `views`, such as those of merged axes."""

@@ -25,6 +25,7 @@ from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, View, coalesced, estimate
 
 _PIECE = 1024  # columns whose states stay in the nearest cache
+_MIN_GATHERED_ROWS = 4
 
 
 class _Scan(NamedTuple):
@@ -80,16 +81,31 @@ def _worst(dtype: DType, largest: bool) -> Expr:
     return constant(limits.min if largest else limits.max, dtype)
 
 
-def _extreme(largest: bool, is_running: bool, dtype: DType) -> _Scan:
-    """A running extreme takes the last of equals, and NaN. Otherwise the first counts, not NaN."""
+def _extreme(largest: bool, dtype: DType) -> _Scan:
+    """The first of equals counts, and NaN is passed over."""
 
     def step(position: Index, best: Expr, place: Expr, x: Expr) -> tuple[Sequence[Expr], Expr]:
-        high, low = (x, best) if largest else (best, x)
-        wins = (high >= low) | (x != x) if is_running else high > low
+        wins = x > best if largest else x < best
         place = where(wins, as_expr(position, place.dtype), place)
         return [where(wins, x, best), place], place
 
     return _Scan([_worst(dtype, largest), constant(0, integer_like(dtype))], step)
+
+
+def _running_extreme(largest: bool, dtype: DType) -> _Scan:
+    """The last of equals counts, and NaN beats all. It is kept apart, so that steps can overlap."""
+
+    def step(
+        position: Index, best: Expr, place: Expr, last_nan: Expr, x: Expr
+    ) -> tuple[Sequence[Expr], Expr]:
+        here = as_expr(position, place.dtype)
+        place = where(x >= best if largest else x <= best, here, place)
+        best = where(x > best if largest else x < best, x, best)
+        last_nan = where(x != x, here, last_nan)
+        return [best, place, last_nan], where(last_nan < 0, place, last_nan)
+
+    places = (constant(number, integer_like(dtype)) for number in (0, -1))
+    return _Scan([_worst(dtype, largest), *places], step)
 
 
 _SCANS: dict[str, Callable[[DType], _Scan]] = {
@@ -97,10 +113,10 @@ _SCANS: dict[str, Callable[[DType], _Scan]] = {
     "product": _product,
     "recurrence": _recurrence,
     "logsumexp": _logsumexp,
-    "running max": functools.partial(_extreme, True, True),
-    "running min": functools.partial(_extreme, False, True),
-    "max": functools.partial(_extreme, True, False),
-    "min": functools.partial(_extreme, False, False),
+    "running max": functools.partial(_running_extreme, True),
+    "running min": functools.partial(_running_extreme, False),
+    "max": functools.partial(_extreme, True),
+    "min": functools.partial(_extreme, False),
 }
 
 
@@ -128,7 +144,9 @@ def scan(schedule: Schedule, kind: str, operands: Sequence[View], axis: int, res
     )
     across, along = (abs(estimate(stride)) for stride in sources[0].strides[-2:])
     cycles = sizes.product(shape) * length * (16 if kind == "logsumexp" else 2)
-    if shape[-1] == 1 or along < across:
+    # Its exponentials cost more than gathering the lanes from several rows does.
+    is_costly = kind == "logsumexp" and estimate(shape[-1]) >= _MIN_GATHERED_ROWS
+    if shape[-1] == 1 or (along < across and not is_costly):
         generator = _row_extremes if is_final else _scan_rows
         cycles = cycles // 8 + 30 * sizes.product(shape) if is_final else cycles
         args = kind, tuple(sources), result
@@ -188,12 +206,13 @@ def _scan_columns(
     dtype = _computed_in(sources[0].dtype)
     (start, step), width = _SCANS[kind](dtype), language.current().target.lanes(dtype)
     states, whole = [work.scratch(part.dtype, _PIECE) for part in start], Lanes.full(width)
+    piece = _PIECE if sources[0].has_dense_rows() else 2 * width  # each lane has a cache line
     for number, first, last in spans(work.start, work.stop, parts):
         index = unravel(number, outer)
         planes, target = [view.part(*index) for view in sources], result.part(*index)
         own_left, own_count = column_share(first, last, parts, columns)
-        for done in loop(0, own_count, _PIECE):
-            left, count = own_left + done, minimum(own_count - done, _PIECE)
+        for done in loop(0, own_count, piece):
+            left, count = own_left + done, minimum(own_count - done, piece)
             for column in loop(0, count, width):
                 for state, part in zip(states, start, strict=True):
                     (state + column).store(part, whole)

@@ -8,12 +8,15 @@ from piragua._src.core import sizes
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.dispatch.attributes import as_sizes
-from piragua._src.ops.basic import assign, expand, meta_of
+from piragua._src.dispatch.copying import MIN_COPIED
+from piragua._src.dispatch.state import state
+from piragua._src.ops.basic import assign, background, expand, meta_of, reshape
 from piragua._src.ops.creation import full
+from piragua._src.ops.gather import positions, select
 from piragua._src.ops.joining import exact_slice
 from piragua._src.ops.rearranging import flip
 from piragua._src.ops.shapes import tile, with_length
-from piragua._src.ops.slicing import concat
+from piragua._src.ops.slicing import concat, set_slice
 
 __all__ = ["pad", "zeropad2d"]
 
@@ -56,6 +59,32 @@ def pad_axis(
     return exact_slice(padded, axis, left - before, length + before + after)
 
 
+def _is_large_and_plain(x: Tensor) -> bool:
+    """A Program joins the parts where they are computed, and channels-last has long rows anyway."""
+    is_eager = state.tracer is None and devices.are_on_host([x])
+    return is_eager and x.meta.numel >= MIN_COPIED and not (x._is_strided or x.meta.lod)
+
+
+def _padded_at_once(
+    x: Tensor, borders: dict[int, tuple[Size, Size]], mode: str, value: Any
+) -> Tensor:
+    """Do `pad_axis` for each of some axes, in one pass over memory and one for the gradient."""
+    axes = range(min(borders), max(borders) + 1)
+    widths = [(x.meta.shape[axis], *borders.get(axis, (0, 0))) for axis in axes]
+    if mode == "constant":
+        lengths = [before + length + after for length, before, after in widths]
+        shape = (*x.meta.shape[: axes.start], *lengths, *x.meta.shape[axes.stop :])
+        starts, ends = zip(
+            *[(before, before + length) for length, before, _ in widths], strict=True
+        )
+        return set_slice(background(shape, value, x.dtype), x, axes, starts, ends, [1] * len(axes))
+    indices = [
+        reshape(pad_axis(positions(length), 0, before, after, mode), (-1, *[1] * (axes[-1] - axis)))
+        for axis, (length, before, after) in zip(axes, widths, strict=True)
+    ]
+    return select(x, indices, axes.start)
+
+
 def _padded_axes(rank: int, count: int, data_format: str | None, from_left: bool) -> range:
     """Return the axis that each of `count` pairs of widths is for."""
     if count > rank:
@@ -90,11 +119,16 @@ def pad(
     if len(widths) % 2:
         raise ValueError(f"pad: needs two widths for each axis, not {list(widths)}")
     axes = _padded_axes(meta_of(x).rank, len(widths) // 2, data_format, pad_from_left_axis)
-    result = x
-    for axis, before, after in zip(axes, widths[::2], widths[1::2], strict=True):
-        if (before, after) != (0, 0):
-            result = pad_axis(result, axis, before, after, mode, 0 if value is None else value)
-    return assign(x) if result is x else result
+    listed = zip(axes, widths[::2], widths[1::2], strict=True)
+    borders = {axis: (before, after) for axis, before, after in listed if (before, after) != (0, 0)}
+    value = 0 if value is None else value
+    if not borders:
+        return assign(x)
+    if _is_large_and_plain(x) and min(widths) >= 0 and not isinstance(value, Tensor):
+        return _padded_at_once(x, borders, mode, value)
+    for axis, (before, after) in borders.items():
+        x = pad_axis(x, axis, before, after, mode, value)
+    return x
 
 
 @public
