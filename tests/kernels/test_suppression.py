@@ -6,11 +6,14 @@ import pytest
 import piragua as paddle
 from piragua._src.codegen import target
 from piragua._src.dispatch.state import using
+from piragua._src.formats.table import proposals
 from piragua._src.ops.detection.greedy import decays, survivors
-from piragua._src.ops.detection.suppression import multiclass_nms
+from piragua._src.ops.detection.suppression import decayed_detections, multiclass_nms
 from tests.kernels.harness import (
     Lowered,
+    as_list,
     assert_same,
+    compiled,
     each_target,
     needs_guard_pages,
     nothing_compiled,
@@ -109,3 +112,29 @@ def test_an_eager_call_runs_generated_code_that_serves_other_sizes():
     assert_same(detect(200), expected, 0)
     with nothing_compiled():
         detect(210)
+
+
+def _lone_minus_one(boxes, scores):
+    options = {"score_threshold": 0.5, "nms_top_k": 9, "keep_top_k": 5}
+    return proposals._early_nms(True)(boxes, scores, None, **options)
+
+
+def _matrix(boxes, scores):
+    return decayed_detections(boxes, scores, 0.5, -1, 5, 0.1, False, 2.0, 0, True)
+
+
+def _unbounded(boxes, scores):
+    return multiclass_nms(boxes, scores, 0.5, -1, -1, 0.3, True, 1, 0)
+
+
+@pytest.mark.parametrize("function", [_lone_minus_one, _matrix, _unbounded])
+def test_one_executable_serves_many_detections_and_none(function):
+    executable = compiled(function, [-1, -1, 4], [-1, 3, -1])
+    for count, factor in ((30, 1), (30, 0), (0, 1)):
+        scores, boxes = scored_boxes(np.random.default_rng(0), count)
+        inputs = paddle.to_tensor(boxes), paddle.to_tensor(scores.clip(0, 1) * factor)
+        with using(tuned=False):
+            expected = as_list(function(*inputs))
+        results = executable(*inputs)
+        assert [x.meta for x in results] == [x.meta for x in expected]
+        assert_same([x.numpy() for x in results], [x.numpy() for x in expected], 1e-6)

@@ -10,14 +10,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from piragua._src.control import branch
 from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.forms import FORMS, reads
 from piragua._src.formats.kinds import F32, I32, Bool
 from piragua._src.formats.rows import attr, fixed, legacy, slot, slots
 from piragua._src.formats.table.detection import counts_of
-from piragua._src.ops.basic import as_type, detach, from_data, full, reshape
+from piragua._src.ops.basic import as_type, detach, full, reshape
 from piragua._src.ops.beams import sorted_by
 from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.detection import proposals, suppression
@@ -30,13 +29,30 @@ from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.rounding import floor
 from piragua._src.ops.scans import running_sum
 from piragua._src.ops.shapes import unsqueeze
-from piragua._src.ops.slicing import concat, slice_axis
+from piragua._src.ops.slicing import concat, slice_axis, strided_slice
 from piragua._src.ops.sorting import leading_order, sorted_order
 
 
+def _offsets(counts: Tensor) -> Tensor:
+    return running_sum(concat([full((1,), 0, dtypes.int64), as_type(counts, dtypes.int64)]), 0)
+
+
 def _as_sequences(rows: Tensor, counts: Tensor) -> Tensor:
-    lengths = concat([full((1,), 0, dtypes.int64), as_type(counts, dtypes.int64)])
-    return with_lod(rows, [running_sum(lengths, 0)])
+    return with_lod(rows, [_offsets(counts)])
+
+
+def _marking_none(rows: Tensor, counts: Tensor) -> Tensor:
+    """Return rows as sequences. Where there are none, scripts expect one sequence of a lone -1.
+
+    Sizes make the choice, since a branch that gives a LoD would need the interpreter.
+    """
+    (count, width), images = rows.meta.shape, counts.meta.shape[0]
+    has_any = sizes.above_zero(count)
+    marked = concat([rows, full((1, width), -1, rows.dtype)])
+    ends = count + 1 - has_any, 1 + has_any * (width - 1)
+    offsets = maximum(_offsets(counts), positions(images + 1) * (1 - has_any))
+    offsets = slice_axis(offsets, 0, 0, 2 + has_any * (images - 1))
+    return with_lod(strided_slice(marked, (0, 1), (0, 0), ends, (1, 1)), [offsets])
 
 
 def _early_nms(marks_none: bool) -> Callable[..., Any]:
@@ -45,14 +61,9 @@ def _early_nms(marks_none: bool) -> Callable[..., Any]:
     @functools.wraps(suppress)
     def apply(*operands: Any, **attrs: Any) -> Any:
         rows, index, counts = suppress(*operands, **attrs)
-        if not marks_none:
-            return _as_sequences(rows, counts), _as_sequences(index, counts)
-        # Where nothing is found, scripts expect a lone -1.
-        return branch(
-            reduce_sum(counts, None) > 0,
-            lambda: [_as_sequences(rows, counts)],
-            lambda: [with_lod(full((1, 1), -1, rows.dtype), [from_data([0, 1])])],
-        )[0]
+        if marks_none:
+            return _marking_none(rows, counts)
+        return _as_sequences(rows, counts), _as_sequences(index, counts)
 
     return apply
 
