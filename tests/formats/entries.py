@@ -13,7 +13,8 @@ def saved_samples(case, folder, most, frees_sizes=False):
     With `frees_sizes`, known sizes are saved as formulas, as `jit.save` has them.
     Random samples are left out: a file holds no generator.
     """
-    for number, call in enumerate(case.samples[:: -(-len(case.samples) // most)]):
+    samples = case.samples[:: -(-len(case.samples) // most)] if case.is_saved else []
+    for number, call in enumerate(samples):
 
         def function(*tensors, call=call):
             return call(case.function, tensors)

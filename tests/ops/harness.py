@@ -48,7 +48,8 @@ class OpCase:
     reference's shape and its kind of dtype. `smooth_where` takes the arguments and tells where the
     function has a gradient; samples with a point outside it, or one that is not finite, get no
     numerical check. `gradients` is the highest order that is checked. With `fixed_sizes` the
-    function needs its operands' sizes while a Program is built.
+    function needs its operands' sizes while a Program is built. `is_saved` is False for a primitive
+    that only decompositions call, where a file holds the whole op.
     """
 
     function: Callable
@@ -60,6 +61,7 @@ class OpCase:
     gradients: int = 2
     fixed_sizes: bool = False
     name: str = ""
+    is_saved: bool = True
 
     def __str__(self):
         return self.name or self.function.__name__

@@ -28,7 +28,8 @@ WIDE = ("float64", "complex128")
 
 @functools.cache
 def entries():
-    return [(name, case) for name, case in all_cases() if any(x.arrays for x in case.samples)]
+    saved = [(name, case) for name, case in all_cases() if case.is_saved]
+    return [(name, case) for name, case in saved if any(x.arrays for x in case.samples)]
 
 
 def resized(array, shape, generator):

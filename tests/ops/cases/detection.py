@@ -305,6 +305,7 @@ CASES = [
         [Raises(ValueError, "boxes must", ones((1, 2, 3)), ones((1, 2, 4)), 0, 0, 1, 1)],
         dtypes=["float32"],
         gradients=0,
+        is_saved=False,
     ),
     OpCase(
         greedy.decays,
@@ -312,6 +313,7 @@ CASES = [
         [Call(np.array([[[2, 0, 3, 1]]]), boxes(1, 4), "corners", None)],
         dtypes=["float32"],
         gradients=0,
+        is_saved=False,
     ),
     OpCase(
         suppression.nms,
