@@ -5,6 +5,7 @@ import pytest
 
 import piragua as pg
 from piragua._src.core import gpu
+from piragua._src.dispatch import copying
 from piragua._src.dispatch.state import using
 from piragua.nn import functional
 from tests.kernels.harness import assert_same, nothing_compiled
@@ -125,3 +126,27 @@ def test_losses(loss):
         with_gradient(lambda x: loss(x, label), images()), expected, strict=True
     ):
         np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-6 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: functional.max_pool2d(x, 3, 2, 1, return_mask=True)[1] * x.mean(),
+        lambda x: functional.fractional_max_pool2d(x, [7, 9], random_u=0.3),
+        lambda x: functional.interpolate(x.reshape([8, 3, 27, 33]), [50, 20], mode="bilinear"),
+        lambda x: functional.nll_loss(x, (x[:, 0] > 0).astype("int64"), x[0, :, 0, 0].detach()),
+    ],
+)
+def test_places_planes_and_labels(function):
+    with using(tuned=False):
+        expected = with_gradient(function, images())
+    assert_same(with_gradient(function, images()), expected)
+
+
+def test_the_gradient_of_a_concatenation_stays_channels_last(monkeypatch):
+    x = pg.to_tensor(images(), stop_gradient=False)
+    total = functional.max_pool2d(pg.concat([x * 2, x], 1), 2).sum()
+    with monkeypatch.context() as patch:
+        patch.delattr(copying, "copied")
+        total.backward()
+    assert x.grad.flatten().sum().item() == 3 * 2 * 12 * 13 * 16

@@ -1,6 +1,7 @@
 """Random functions that between them reach every generator. A size given as a letter varies."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import piragua as p
@@ -165,12 +166,12 @@ def pooling(g):
 _RESIZINGS = {"size": [7, 1]}, {"size": [3, 30]}, {"scale_factor": 1.5}, {"scale_factor": 1.01}
 
 
-def resize(g):
+def resize(g, channels=None):
     mode, options = pick(g, "nearest", "bilinear", "bicubic"), pick(g, *_RESIZINGS)
     options = dict(options)
     if mode != "nearest":
         options |= {"align_corners": pick(g, False, True), "align_mode": pick(g, 0, 1)}
-    shapes = [["b", pick(g, 2, 16, 21), "h", "w"]]
+    shapes = [["b", channels or pick(g, 5, 16, 21), "h", "w"]]
     return Scene(lambda x: F.interpolate(x, mode=mode, **options) + 1, shapes, 1, 20)
 
 
@@ -247,6 +248,23 @@ def resize_gradients(g):
     return with_gradients(resize(g))
 
 
+def plane_resize_gradients(g):
+    return with_gradients(resize(g, pick(g, 1, 3)))
+
+
+def places_of_maxima(g):
+    options, size = (pick(g, 2, 3), pick(g, 1, 2, 3), pick(g, 0, 1)), pick(g, [2, 1], [3, 3])
+
+    def function(x):
+        tied = p.where(x > 2, math.nan, p.where(x < 0, -math.inf, x.round()))
+        places = F.max_pool2d(tied, *options, return_mask=True, ceil_mode=True)[1]
+        return places, F.adaptive_max_pool2d(x, size, return_mask=True)[1]
+
+    return Scene(
+        function, [["b", pick(g, 3, 16, 37), "h", "w"]], 3, 20, pick(g, "float32", "float64")
+    )
+
+
 def volume_resize_gradients(g):
     mode, rank = pick(g, ("nearest", 3), ("trilinear", 3), ("linear", 1))
     shapes = [["b", pick(g, 3, 16), *"dhw"[:rank]]]
@@ -298,4 +316,6 @@ SCENES = [
     resize_gradients,
     volume_resize_gradients,
     group_norm_gradients,
+    plane_resize_gradients,
+    places_of_maxima,
 ]

@@ -61,6 +61,14 @@ def test_discrete_distributions(draw, law):
     np.testing.assert_allclose(shares, law.pmf(range(len(shares))), atol=0.03)
 
 
+@pytest.mark.parametrize("count", [2, 5])
+def test_a_second_draw_without_replacement_lacks_the_first(count):
+    weights = pg.to_tensor([[6.0, 0, 3, 1, 1e-9, 1e-9]] * COUNT)
+    drawn = pg.multinomial(weights, count).numpy()
+    shares = np.bincount(drawn[drawn[:, 0] == 0, 1]) / (drawn[:, 0] == 0).sum()
+    np.testing.assert_allclose(shares, [0, 0, 0.75, 0.25], atol=0.03)
+
+
 def test_a_wide_range_of_integers_has_no_bias():
     drawn = pg.randint(0, 3 * 2**61, [COUNT]).numpy()
     np.testing.assert_allclose(np.bincount(drawn >> 61) / COUNT, 1 / 3, atol=0.025)

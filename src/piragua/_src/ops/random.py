@@ -76,6 +76,7 @@ __all__ = [
 ]
 
 
+_FEW_SAMPLES = 4
 SEEDED_STREAMING = Payoff(work.streams, lambda call: KEY.shape)
 
 
@@ -297,6 +298,17 @@ def draw_categories(x: Meta, key: Meta, num_samples: Size, replacement: bool) ->
     return _drawn(key, (*x.shape[:-1], num_samples), int64)
 
 
+def _one_by_one(weights: Array, units: Array, replacement: bool) -> Array:
+    """Return a category for each of `units`. Each takes a pass, where all would take a sort."""
+    drawn: list[Array] = []
+    for unit in units:
+        if drawn and not replacement:
+            weights = np.where(np.arange(weights.shape[-1], like=unit) == drawn[-1], 0, weights)
+        totals = (weights / weights.max(-1, keepdims=True)).cumsum(-1)
+        drawn.append((totals <= unit * totals[..., -1:]).sum(-1, keepdims=True))
+    return np.concatenate(drawn, -1)
+
+
 @draw_categories.reference
 def _(x: Array, key: Array, num_samples: int, replacement: bool, *, xp: Any) -> Array:
     weights, needed = x.astype(float), 1 if replacement else num_samples
@@ -304,6 +316,8 @@ def _(x: Array, key: Array, num_samples: int, replacement: bool, *, xp: Any) -> 
         raise ValueError("multinomial: a weight is negative, infinite or NaN")
     if ((weights > 0).sum(-1) < needed).any():
         raise ValueError(f"multinomial: each row needs at least {needed} positive weights")
+    if num_samples <= _FEW_SAMPLES and x.size:
+        return _one_by_one(weights, _units(key, (num_samples, *x.shape[:-1], 1), xp), replacement)
     if not replacement:  # an exponential race: the first to finish are a draw without replacement
         times = np.log(-np.log1p(-_units(key, x.shape, xp))) - np.log(weights)
         times = np.where(weights > 0, times, np.inf)

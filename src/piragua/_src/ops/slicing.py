@@ -181,4 +181,11 @@ def _(x: Sequence[Array], axis: Axis) -> Array:
 @concat.vjp("x")
 def _(grad: Tensor, x_meta: Sequence[Meta], axis: Axis) -> list[Tensor]:
     edges = itertools.accumulate((part.shape[axis] for part in x_meta), initial=0)
-    return [slice_axis(grad, axis, start, end) for start, end in itertools.pairwise(edges)]
+    keeps_order = grad._is_strided and grad.stop_gradient
+    if keeps_order:  # a view would first bring all of it into C order, which only a user needs
+        grad = grad._alias()
+        grad._is_strided = False
+    parts = [slice_axis(grad, axis, start, end) for start, end in itertools.pairwise(edges)]
+    for part in parts if keeps_order else ():
+        part._is_strided = True
+    return parts

@@ -7,15 +7,18 @@ from piragua._src.compiler.fusion.groups import KernelTraits
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU, tuned_traits
-from piragua._src.core.dtypes import float32
-from piragua._src.core.sizes import Shape
+from piragua._src.core.dtypes import float32, float64
+from piragua._src.core.sizes import Shape, require_equal
 from piragua._src.ir.program import Operation
-from piragua._src.kernels.cpu import backward, resizing, sampling
+from piragua._src.kernels.cpu import backward, peaks, resizing, sampling
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.kernels.windows import Window
+from piragua._src.ops.nn.peaks import window_argmax
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
 from piragua._src.ops.nn.resize import resize, resize_grad
+
+_MAX_PLANES = 4
 
 
 def cpu_traits(op: Operation, order: Order) -> KernelTraits:
@@ -72,6 +75,29 @@ def _pool_gradient(context: LoweringContext, op: Operation) -> View:
     return result
 
 
+def _channels_innermost(op: Operation) -> Order:
+    return 0, *range(2, op.result.meta.rank), 1
+
+
+def _has_native_images(op: Operation) -> bool:
+    x, starts, ends = op.operands
+    return x.meta.dtype in (float32, float64) and all(
+        v.meta.dtype.kind == "i" for v in starts + ends
+    )
+
+
+@CPU.rule(window_argmax, when=_has_native_images, order=_channels_innermost)
+def _window_argmax(context: LoweringContext, op: Operation) -> View:
+    (x, starts, ends), order = op.operands, _channels_innermost(op)
+    for start, end in zip(starts, ends, strict=True):
+        require_equal(start.meta.shape[0], end.meta.shape[0])
+    bounds = tuple(zip(map(context.view, starts), map(context.view, ends), strict=True))
+    result = View.new(op.result.meta.dtype, op.result.meta.shape, order)
+    images, target = context.view(x).transposed(order), result.transposed(order)
+    peaks.window_argmax(context.schedule, images, bounds, target)
+    return result
+
+
 def _is_float32(op: Operation) -> bool:
     return op.result.meta.dtype is float32
 
@@ -83,14 +109,28 @@ def _method_of(op: Operation) -> resizing.Method:
     return resizing.Method(mode, alignment, op.attrs["scales"])
 
 
-@CPU.tuned(resize, when=_is_float32, traits=image_traits)
+def _is_planar(op: Operation) -> bool:
+    """Tell whether images have so few channels that vectors had better lie along their rows."""
+    shape = op.result.meta.shape
+    has_few = len(shape) == 4 and isinstance(shape[1], int) and shape[1] <= _MAX_PLANES
+    return has_few and not op.attrs["channels_last"]
+
+
+def _resized_order(op: Operation) -> Order:
+    return (0, 1, 2, 3) if _is_planar(op) else channels_last(op)
+
+
+@CPU.tuned(resize, when=_is_float32, traits=lambda op, _: cpu_traits(op, _resized_order(op)))
 def _resize(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
-    resizing.resize(context.schedule, images_of(context, op), _method_of(op), epilogue)
+    images = context.view(op.operands[0]).transposed(_resized_order(op))
+    kernel = resizing.resize_planes if _is_planar(op) else resizing.resize
+    kernel(context.schedule, images, _method_of(op), epilogue)
 
 
-@CPU.rule(resize_grad, when=_is_float32, order=channels_last)
+@CPU.rule(resize_grad, when=_is_float32, order=_resized_order)
 def _resize_gradient(context: LoweringContext, op: Operation) -> View:
-    result = View.new(float32, op.result.meta.shape, channels_last(op))
-    target = result.transposed(channels_last(op))
-    resizing.resize_gradient(context.schedule, images_of(context, op), _method_of(op), target)
+    result = View.new(float32, op.result.meta.shape, order := _resized_order(op))
+    grads, target = context.view(op.operands[0]).transposed(order), result.transposed(order)
+    kernel = resizing.resize_planes_gradient if _is_planar(op) else resizing.resize_gradient
+    kernel(context.schedule, grads, _method_of(op), target)
     return result

@@ -21,6 +21,7 @@ from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import int32
 from piragua._src.core.sizes import ceil_divide
+from piragua._src.kernels.cpu.peaks import replaces
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, View
 from piragua._src.kernels.windows import KernelWindow, Window, covered
@@ -104,7 +105,7 @@ def _send_to_peak(
     chosen = Local(constant(0, int32, lanes.width))
     for index in nested(ranges):
         value = source.at(*index).load(lanes)
-        wins = ~(value <= best.value) & (best.value == best.value)
+        wins = replaces(value, best.value)
         best.value = where(wins, value, best.value)
         chosen.value = where(wins, number.value.astype(int32), chosen.value)
         number.value += 1

@@ -208,6 +208,13 @@ def nll_loss(
     """Return the negated log-probability of each label. The classes lie along axis 1."""
     if meta_of(input, "input").rank < 2:
         raise ValueError(f"nll_loss: input needs two axes or more, not {list(input.meta.shape)}")
+    return _nll_loss(input, label, weight, ignore_index, reduction)
+
+
+@fused("weight")
+def _nll_loss(
+    input: Tensor, label: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
+) -> Tensor:
     label, weights = _hard_labels(input, label, 1, ignore_index, "nll_loss")
     loss = where(weights, -widened(take_along(input, label, 1)), 0)
     if weight is not None:
