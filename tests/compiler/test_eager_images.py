@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import piragua as pg
-from piragua._src.core import gpu
 from piragua._src.dispatch import copying
 from piragua._src.dispatch.state import using
+from piragua._src.runtime import segment
 from piragua.nn import functional
 from tests.kernels.harness import assert_same, nothing_compiled
 
@@ -93,8 +93,8 @@ def test_a_large_group_norm_is_a_layer_norm_of_each_group(groups):
     ],
 )
 def test_a_slice_with_one_gap_is_read_where_it_lies(sliced, is_copied, monkeypatch):
-    copies, copy = [], gpu.copied
-    monkeypatch.setattr(gpu, "copied", lambda array: copies.append(array) or copy(array))
+    copies, copy = [], segment.copied
+    monkeypatch.setattr(segment, "copied", lambda array: copies.append(array) or copy(array))
     for shape in ((3, 40, 42, 44), (4, 41, 46, 50)):
         x = sliced(pg.to_tensor(images(shape)))
         expected = x.numpy()

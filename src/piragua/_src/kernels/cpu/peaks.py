@@ -48,7 +48,7 @@ def _window_argmax(
             ranges.append((start, end))
         first = flat([start for start, _ in ranges])
         for start, end in ranges:
-            first = where(as_expr(start, int64) < end, first, -1)
+            first = where(as_expr(start, int64) < end, first, constant(-1, int32))
         for channel, lanes in vectors(channels, width):
             best, chosen = Local(constant(-math.inf, images.dtype, width)), Local(first)
             for pixel in nested(ranges):
