@@ -137,3 +137,13 @@ def test_select_input_takes_the_operand_that_its_first_one_names(loaded):
 def test_an_op_may_overwrite_a_variable_that_has_no_value(loaded):
     model = loaded(op("square", [1], [2]), op("assign_out_", [2, 50], [3]), op("abs", [50], [4]))
     np.testing.assert_allclose(model(paddle.to_tensor(X)), X**2)
+
+
+def test_sizes_with_an_axis_and_without_one_may_be_stacked(loaded):
+    model = loaded(
+        op("max", [1, 0], [2], keepdim=False),
+        op("full", [], [3], shape=[1], value=7, dtype="float32"),
+        op("0.combine", [2, 3], [4]),
+        op("stack", [4], [5], axis=0),
+    )
+    assert model(paddle.to_tensor(X)).tolist() == [[4], [7]]

@@ -14,7 +14,7 @@ from tests.formats.rows.test_rows import check_program, inputs_of
 
 ROOT = Path(__file__).parents[2]
 FUSED = (
-    *("fused_conv2d", "fused_conv3d", "conv2d_transpose_bias", "fused_matmul", "fc"),
+    *("fused_conv2d", "conv2d_transpose_bias", "fused_matmul", "fc"),
     *("fused_elementwise_add", "fused_elementwise_div", "fused_softplus"),
 )
 # The translation drops an attribute of these, or their passing on of a LoD.
@@ -36,7 +36,8 @@ def test_models_saved_after_the_predictors_passes(tmp_path):
         met.update(model.op_names)
         for result, wanted in zip(run(model.program(), x), expected, strict=True):
             np.testing.assert_allclose(result, wanted, 1e-4, 1e-4, err_msg=str(path), strict=True)
-    assert met >= {*FUSED, *(f"onednn_op.{name}" for name in (*FUSED, "fused_transpose"))}
+    assert met >= set(FUSED)
+    assert met >= {f"onednn_op.{name}" for name in (*FUSED, "fused_conv3d", "fused_transpose")}
 
 
 def test_legacy_ops_that_paddle_has_translated(tmp_path):

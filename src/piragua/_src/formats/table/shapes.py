@@ -357,6 +357,8 @@ def _check_parts(count: sizes.Size) -> None:
 
 @reads("stack")
 def _stack(x: list[Tensor], *, axis: I32 = 0) -> Any:
+    if {each.meta.shape for each in x} == {(), (1,)}:  # sizes, in a model translated from 2.4
+        x = [basic.reshape(each, (1,)) for each in x]
     return joining.stack(x, axis)
 
 
