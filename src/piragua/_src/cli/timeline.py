@@ -57,7 +57,7 @@ def record(predictor: Predictor, inputs: list[Tensor], runs: int) -> list[list[S
         recording = Recording(record_shapes=True)
         recording.start()
         try:
-            predictor.run(inputs)
+            predictor.run()  # the handles have the inputs, and no output need be copied
         finally:
             recording.stop()
         spans = [*recording.spans, *(span for call in calls for span in call())]
