@@ -84,10 +84,16 @@ class SegmentBody:
         reads_size = (x.origin.producer in ops for op in self.block.walk() for x in op.symbols)
         if not (any(map(makes_sizes, ops)) or any(reads_size)):
             return None
-        with using(tracer=None, grad_enabled=False, amp=None):
-            program = trace(self.interpret, {str(n): x.meta for n, x in enumerate(self.inputs)})
-            for segment in outline(program, self.backend, self.threads, cuts_at_sizes=True):
-                segment.is_eager_call, segment.may_split = is_eager_call, False
+        metas = {str(number): x.meta for number, x in enumerate(self.inputs)}
+        try:
+            with using(tracer=None, grad_enabled=False, amp=None):
+                program = trace(self.interpret, metas)
+                pieces = outline(program, self.backend, self.threads, cuts_at_sizes=True)
+        except Exception as error:
+            report_fallback("a part of a program", error)
+            return None
+        for segment in pieces:
+            segment.is_eager_call, segment.may_split = is_eager_call, False
         sharing.copy_borrowed(program, len(self.outputs))
         return Executable(program)
 

@@ -67,7 +67,7 @@ def lower(
     those of `segment.Variant`.
     """
     for op in program.block.ops:
-        if op.blocks and not rules.supports(op):  # inferred anew, its results' sizes may be its own
+        if op.blocks and not rules.supports(op):  # traced anew, it may hold other ops
             raise NotImplementedError(op.definition.name)
     given = list(program.inputs().values())
     symbols = {symbol for value in given for symbol in value.symbols}
