@@ -16,6 +16,7 @@ from piragua._src.dispatch import OPS, structure, wrap
 from piragua._src.dispatch.state import using
 from piragua._src.ir.parser import parse_program
 from piragua._src.ir.printer import print_program
+from piragua._src.ops import sequences  # noqa: F401
 from piragua._src.runtime.interpreter import Interpreter
 
 FOLDER = pathlib.Path(__file__).parent / "passes"

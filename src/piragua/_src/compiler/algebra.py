@@ -14,15 +14,18 @@ from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES
 from piragua._src.ops.arithmetic import add
-from piragua._src.ops.basic import assign, cast, detach, expand, reshape, sum_to, transpose
+from piragua._src.ops.basic import as_type, assign, cast, detach, expand, reshape, sum_to, transpose
+from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import Elementwise
-from piragua._src.ops.exponential import exp, log
+from piragua._src.ops.exponential import exp, log, sqrt
+from piragua._src.ops.linalg.vector_norms import p_norm
 from piragua._src.ops.nn.convolution import CONVOLUTIONS
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.reduction import Reduction, reduce_sum
 from piragua._src.ops.slicing import slice_axis
 
 _NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
+_MAX_EXPONENT = 60  # of 2; a sum of powers this far from 1 neither overflows nor loses digits
 
 
 @pattern(assign, detach, cast, reshape, expand, sum_to)
@@ -56,6 +59,36 @@ def expand_softmax(op: Operation, build: Builder) -> Value | None:
         return powers * (1 / total) if op.definition is softmax_op else shifted - log(total)
 
     return build(expanded, x)
+
+
+@pattern(p_norm)
+def expand_norm(op: Operation, build: Builder) -> Value | None:
+    """A norm is two reductions. Where powers would leave the dtype's range, it rescales."""
+    (x,), order, axis = op.operands, op.attrs["porder"], op.attrs["axis"]
+    if x.meta.dtype not in _NATIVE_FLOATS or not x.meta.rank:
+        return None
+
+    def extreme(x: Tensor) -> Tensor:
+        if order > 0:
+            largest = peak(abs(x), axis, True)
+            return where(largest < 0, 0, largest)  # of no elements
+        return -peak(-abs(x), axis, True)
+
+    def kept(x: Tensor) -> Tensor:
+        if math.isinf(order):
+            return extreme(x)
+        if order in (0, 1):
+            return reduce_sum(abs(x) if order else as_type(x != 0, x.dtype), axis, True)
+        unit = extreme(x)
+        is_far = abs(log(unit) * (order / math.log(2))) > _MAX_EXPONENT
+        unit = where(is_far & (unit > 0) & (unit < math.inf), unit, 1)
+        share = x / unit
+        if order == 2:
+            return sqrt(reduce_sum(share * share, axis, True)) * unit
+        return reduce_sum(abs(share) ** order, axis, True) ** (1 / order) * unit
+
+    result = build(kept, x)
+    return result if op.attrs["keepdim"] else build(squeezed, result, axis)
 
 
 @pattern()
@@ -138,6 +171,7 @@ PATTERNS = [
     drop_copy,
     merge_transposes,
     expand_softmax,
+    expand_norm,
     keep_reduced_axes,
     keep_summed_axes,
     delay_squeeze,

@@ -14,6 +14,7 @@ from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import may_match
 from piragua._src.core.sizes import may_equal
 from piragua._src.dispatch import OPS, Amp, Tensor, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.ops.basic import as_type, assign, meta_of
@@ -276,6 +277,11 @@ def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
 @public_with(end="y")
 def lerp(x: Tensor, y: Tensor, weight: Tensor | float) -> Tensor:
     """Return the point that lies the fraction `weight` of the way from `x` to `y`."""
+    return _lerp(x, y, weight)
+
+
+@fused()
+def _lerp(x: Tensor, y: Tensor, weight: Tensor | float) -> Tensor:
     step = subtract(y, x)
     # Measuring from the nearer end makes the weights 0 and 1 exact.
     if isinstance(weight, Tensor):

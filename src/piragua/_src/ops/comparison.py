@@ -14,6 +14,7 @@ from piragua._src.core.dtypes import BOOL, REALS
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.readings import Reading
 from piragua._src.dispatch import Number, Tensor, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, assign, filled_like, meta_of
 from piragua._src.ops.elementwise import always_bool, elementwise, single_value, zero_gradient
 
@@ -283,8 +284,15 @@ def nan_to_num(
     if x.dtype.kind != "f":
         return assign(x)
     largest = float(np.nextafter(*np.array([math.inf, 0], x.dtype.numpy)))
-    result = where(x == math.inf, largest if posinf is None else posinf, x)
-    result = where(x == -math.inf, -largest if neginf is None else neginf, result)
+    posinf = largest if posinf is None else posinf
+    neginf = -largest if neginf is None else neginf
+    return _with_stand_ins(x, nan, posinf, neginf)
+
+
+@fused()
+def _with_stand_ins(x: Tensor, nan: float, posinf: float, neginf: float) -> Tensor:
+    result = where(x == math.inf, posinf, x)
+    result = where(x == -math.inf, neginf, result)
     return where(isnan(x), nan, result)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import normalize_axis
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Axes, Tensor, public
 from piragua._src.dispatch.attributes import as_axes, as_int
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, full, meta_of, reshape
 from piragua._src.ops.blockwise import needs_blocks
 from piragua._src.ops.comparison import maximum, where
@@ -42,7 +43,13 @@ def _variance(
 ) -> Tensor:
     if unbiased is not None and correction != 1:
         raise ValueError("give either unbiased or correction, not both")
-    axes = as_axes(axis, x.ndim)
+    axes, lost = as_axes(axis, x.ndim), correction if unbiased is None else int(unbiased)
+    is_widened = dtypes.widened(inexact_dtype(x)) is not x.dtype  # that is done block by block
+    return (_mean_square if is_widened else _fused_mean_square)(x, axes, keepdim, lost)
+
+
+def _mean_square(x: Tensor, axes: Axes, keepdim: bool, lost: float) -> Tensor:
+    """Return the sum of the squared deviations, over the count less `lost`."""
     wide = dtypes.widened(inexact_dtype(x))
     x = x if needs_blocks(x, wide) else as_type(x, wide)
 
@@ -52,8 +59,11 @@ def _variance(
 
     mean = reduce_mean.in_dtype(x, wide, axes, True)
     count = full((), sizes.product(x.meta.shape[n] for n in axes), dtypes.real_of(wide))
-    freedom = maximum(count - (correction if unbiased is None else int(unbiased)), 0)
+    freedom = maximum(count - lost, 0)
     return reduce_sum.of_terms(squares, x, wide, axes, keepdim, mean) / freedom
+
+
+_fused_mean_square = fused()(_mean_square)
 
 
 @public

@@ -19,6 +19,7 @@ MIN_STREAMED_ON_GPU = 1 << 22  # elements of all tensors
 MIN_REVISITED = 1 << 13  # elements of all tensors
 MIN_INDEXED = 1 << 14  # elements that are looked up, sorted or scanned
 _HOST_FLOATS = dtypes.float32, dtypes.float64, dtypes.bfloat16
+_HOST_INTEGERS = dtypes.int32, dtypes.int64  # on shorter ones, NumPy's vectors hold more lanes
 
 
 def is_on_floats(call: Workload) -> bool:
@@ -30,7 +31,9 @@ def is_on_floats(call: Workload) -> bool:
 
 def streams_on_host(call: Workload) -> bool:
     """Tell whether one pass over memory is long enough, and runs on the host."""
-    return call.device is None and is_on_floats(call) and max(call.counts) >= MIN_STREAMED
+    if call.device is not None or max(call.counts) < MIN_STREAMED:
+        return False
+    return is_on_floats(call) or any(meta.dtype in _HOST_INTEGERS for meta in call.operands)
 
 
 def streams(call: Workload) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from piragua._src.codegen import machine, pool
 from piragua._src.codegen.llvm import LLVM
 from piragua._src.codegen.target import Target
-from piragua._src.compiler import lowering, precision
+from piragua._src.compiler import lanes, lowering, precision
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.forms import scatter_gathered
 from piragua._src.compiler.widening import widening
@@ -36,12 +36,12 @@ class CpuBackend(Backend):
 
     def legalizing(self, program: Program) -> list[Pattern]:
         """Its only sums of bfloat16 are matmuls, if it has the instruction."""
-        ops, patterns = list(program.block.walk()), []
+        ops = list(program.block.walk())
+        patterns = list(lanes.PATTERNS) if any(map(lanes.wastes_lanes, ops)) else []
         if any(x.meta.dtype is bfloat16 for op in ops for x in op.results):
             matmuls = [] if "bfloat16" in self.precisions else [matmul]
             patterns.append(widening([bfloat16], Tag.ACCUMULATES | Tag.WINDOWED, *matmuls))
-        present = {op.definition for op in ops}
-        return patterns + [x for x in _PATTERNS if not present.isdisjoint(x.roots)]
+        return patterns
 
     def start_compiling(self, launch: Launch) -> None:
         """Add the kernel to the batch that is open."""

@@ -11,6 +11,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Amp, Array, Axes, Tensor, op, public
 from piragua._src.dispatch.keywords import public_with
+from piragua._src.ops import work
 from piragua._src.ops.basic import as_asked, as_type, cast, filled_like, meta_of
 from piragua._src.ops.blockwise import blockwise
 from piragua._src.ops.comparison import where
@@ -20,7 +21,7 @@ from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.joining import unbind
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.reduction import aligned, amax, amin, reduce_sum, reduced
+from piragua._src.ops.reduction import aligned, reduce_sum, reduced
 from piragua._src.ops.shapes import axis_of, unsqueeze
 
 __all__ = ["cdist", "dist", "pdist", "renorm"]
@@ -33,7 +34,7 @@ _ROWS_FOR_MATMUL = {
 }
 
 
-@op(accepts=dtypes.FLOATS)
+@op(accepts=dtypes.FLOATS, payoff=work.STREAMING)
 def p_norm(x: Meta, porder: float, axis: Axes = (), keepdim: bool = False) -> Meta:
     """Return the norm of order `porder` over `axis`. Its gradient at 0 is 0."""
     return reduced(x, axis, keepdim)
@@ -74,18 +75,6 @@ def _norm(x: Array, porder: float, axis: Axes, keepdim: bool) -> Array:
     unit = np.where((unit > 0) & (unit < np.inf), unit, 1)
     total = (np.abs(x / unit) ** porder).sum(axis, keepdims=keepdim)
     return total ** (1 / porder) * unit.reshape(total.shape)
-
-
-@p_norm.decomposition
-def _(x: Tensor, porder: float, axis: Axes, keepdim: bool) -> Tensor:
-    if math.isinf(porder):
-        return (amax if porder > 0 else amin)(abs(x), axis, keepdim)
-    wide = as_type(x if porder else x != 0, dtypes.widened(x.dtype))
-    if porder == 2:
-        return as_type(sqrt(reduce_sum(wide * wide, axis, keepdim)), x.dtype)
-    if porder in (0, 1):
-        return as_type(reduce_sum(abs(wide), axis, keepdim), x.dtype)
-    return as_type(reduce_sum(abs(wide) ** porder, axis, keepdim) ** (1 / porder), x.dtype)
 
 
 @p_norm.vjp("x")

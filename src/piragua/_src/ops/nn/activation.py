@@ -14,6 +14,7 @@ from piragua._src.core.meta import normalize_axis
 from piragua._src.core.sizes import may_equal
 from piragua._src.dispatch import Amp, Tensor, public
 from piragua._src.dispatch.attributes import as_int
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.ops import work
@@ -394,6 +395,11 @@ def _halves(x: Tensor, axis: int, who: str) -> tuple[Tensor, Tensor]:
 @public
 def glu(x: Tensor, axis: int = -1) -> Tensor:
     """Return the first half of `x` along `axis`, times the sigmoid of the second."""
+    return _glu(x, as_int(axis))
+
+
+@fused()
+def _glu(x: Tensor, axis: int) -> Tensor:
     value, gate = _halves(x, axis, "glu")
     return value * sigmoid(gate)
 
@@ -401,6 +407,11 @@ def glu(x: Tensor, axis: int = -1) -> Tensor:
 @public
 def swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
     """Return `silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
+    return _swiglu(x, y)
+
+
+@fused()
+def _swiglu(x: Tensor, y: Tensor | None) -> Tensor:
     gate, value = _halves(x, -1, "swiglu") if y is None else (x, y)
     return silu(gate) * value
 
