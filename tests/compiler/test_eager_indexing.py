@@ -21,6 +21,8 @@ CALLS = {
     "repeats": lambda x, i: p.repeat_interleave(x, i[0] % 3, 1),
     "unique": lambda x, i: x[p.unique(i, return_inverse=True)[1][:9]],
     "slices": lambda x, i: p.roll(p.tile(x, [4, 2])[::-1], 5, 1)[:, 3:],
+    "median": lambda x, i: p.median(x, 0) + p.kthvalue(x, 40, 0)[0],
+    "histogram": lambda x, i: x[0, :50] * p.histogram(x, 50, -1, 2).astype("float32"),
     "topk": lambda x, i: p.topk(x, 7, 0)[0],
     "cumsum": lambda x, i: p.cumsum(x, 1),
     "cumprod": lambda x, i: p.cumprod(x / 50 + 1, 0),
@@ -76,3 +78,11 @@ def test_distinct_values_are_found_in_one_plan():
         x[5::17] = np.nan
         results = [y.numpy() for y in program(p.to_tensor(x))]
         assert_same(results, on_reference_kernels(function, [x]), 0)
+
+
+def test_grad_shares_memory_with_no_seed_and_no_other_gradient():
+    x, y, seed = (p.ones([3]) for _ in range(3))
+    x.stop_gradient = y.stop_gradient = False
+    for output in (x + y, (x + y) * 2):
+        arrays = [each._array for each in (seed, *p.grad(output, [x, y], seed))]
+        assert not any(np.shares_memory(arrays[n - 1], arrays[n]) for n in range(3))

@@ -52,6 +52,17 @@ def first_few(g):
     return lambda x: sorting.leading_order(x, k, axis, descending), [x]
 
 
+def ranks(g):
+    length = pick(g, 1, 20, 40, 700, 9000)
+    x = with_ties(g, [pick(g, 1, 5), length], pick(g, *ORDERED))
+    return sorting.place_of_rank, [x, g.integers(-length, length, (5, pick(g, 1, 6)))]
+
+
+def lists(g):
+    dtype = pick(g, *ORDERED)
+    return p.isin, [with_ties(g, [3, 500], dtype), with_ties(g, [2, pick(g, 1, 300)], dtype)]
+
+
 def extremes(g):
     (shape, axis), keepdim = shape_with_axis(g, 2, 17, 300), pick(g, False, True)
 
@@ -100,7 +111,7 @@ def results(function, arrays, generator, isa, is_fixed):
 @needs_guard_pages
 @each_target
 @pytest.mark.parametrize(
-    "make", [sorts, first_few, extremes, running_extremes, running_totals, searches]
+    "make", [sorts, first_few, ranks, lists, extremes, running_extremes, running_totals, searches]
 )
 def test_gives_exactly_what_the_reference_does(make, isa, request):
     for seed in range(16 if request.config.getoption("thorough") else 2):

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.autograd.leaves import as_seeds, as_tensors
-from piragua._src.dispatch import Tensor
-from piragua._src.dispatch.state import using
+from piragua._src.core import buffers, gpu
+from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch.state import state, using
 from piragua._src.ops.basic import assign
 
 
@@ -41,9 +42,22 @@ def grad(
     blocked = as_tensors(list(blocked) if isinstance(blocked, set) else blocked, "no_grad_vars")
     retains = retain_graph is None or bool(retain_graph)  # Paddle frees only a copy of the graph
     found = gradients(results, sources, seeds, create_graph, retains, blocked)
-    for position, gradient in enumerate(found):
-        if gradient is None and not allow_unused:
+    for position in range(len(found)):
+        if found[position] is None and not allow_unused:
             reason = "stops gradients" if sources[position].stop_gradient else "is not used"
             raise ValueError(f"grad: input {position} {reason}; pass allow_unused=True for None")
-    with using(grad_enabled=create_graph):  # copies, since one tensor may be several gradients
-        return [None if gradient is None else assign(gradient) for gradient in found]
+    with using(grad_enabled=create_graph):
+        return [_taken(found) for _ in sources]
+
+
+def _taken(found: list[Tensor | None]) -> Tensor | None:
+    """Remove the first gradient. Return a copy, unless nothing else can reach its memory."""
+    gradient = found.pop(0)
+    if gradient is None:
+        return None
+    is_plain = type(gradient) is Tensor and gradient.stop_gradient and state.tracer is None
+    if is_plain and not (gradient._is_strided or gpu.loaded):
+        gradient = wrap(gradient._array, gradient.meta)  # it shows whether others hold the old one
+        if buffers.is_private(gradient):
+            return gradient
+    return assign(gradient)

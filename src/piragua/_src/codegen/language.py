@@ -397,7 +397,7 @@ def bit_length(bits: Expr) -> Expr:
 
 def shifted_down(bits: Expr, count: Index) -> Expr:
     """Return an int64, taken as unsigned, without its lowest `count` bits. That is below 64."""
-    return Expr(assign(f"lshr {bits}, {as_expr(count, int64).name}"), int64)
+    return Expr(assign(f"lshr {bits}, {as_expr(count, int64, bits.lanes).name}"), int64, bits.lanes)
 
 
 def across(value: Expr, combine: Callable[[Expr, Expr], Expr], lanes: int = 1) -> Expr:

@@ -11,9 +11,10 @@ from piragua._src.core.meta import may_match
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape
 from piragua._src.ops.checks import provided
-from piragua._src.ops.comparison import clip, where
+from piragua._src.ops.comparison import minimum, where
 from piragua._src.ops.creation import linspace
 from piragua._src.ops.gather import check_index_dtype, columns, summed_at
 from piragua._src.ops.indexing import as_value, getitem
@@ -71,6 +72,14 @@ def _bin_count(bins: Any) -> Size:
     return count
 
 
+@fused()
+def _bins(x: Tensor, low: Tensor, high: Tensor, count: Tensor) -> Tensor:
+    """Return each element's bin. Those outside the ends get a spare one, after the others."""
+    bins = as_type(count, x.dtype)
+    place = as_type(minimum((x - low) * bins / (high - low), bins - 1), dtypes.int64)
+    return where((x >= low) & (x <= high), place, count)
+
+
 @public
 def histogram(
     input: Tensor,
@@ -88,8 +97,7 @@ def histogram(
     dtype = dtypes.widened(input.dtype) if meta_of(input).dtype.kind == "f" else dtypes.float64
     x = as_type(detach(input), dtype)
     low, high = (as_type(end, dtype) for end in _span(x, min, max, min == max, 1))
-    place = clip((x - low) * count / (high - low), None, count - 1)
-    place = where((x >= low) & (x <= high), as_type(place, dtypes.int64), count)  # a spare bin
+    place = _bins(x, low, high, full((), count, dtypes.int64))
     totals = slice_axis(_totals([count + 1], [place], weight), 0, 0, count)
     if density:
         totals = as_type(totals, dtypes.float64)

@@ -19,7 +19,7 @@ from piragua._src.ops.reduction import amax, as_rows, reduced_shape, sum
 from piragua._src.ops.rounding import ceil, floor, round
 from piragua._src.ops.scans import as_inexact
 from piragua._src.ops.slicing import concat
-from piragua._src.ops.sorting import Chosen, sorted_order
+from piragua._src.ops.sorting import Chosen, place_of_rank, sorted_order
 
 __all__ = ["median", "nanmedian", "nanquantile", "quantile"]
 
@@ -27,9 +27,12 @@ _INTERPOLATIONS = ("linear", "lower", "higher", "nearest", "midpoint")
 
 
 class _Ranked:
-    """The elements over some axes as rows, which can be read by rank. NaNs come last."""
+    """The elements over some axes as rows, which can be read by rank. NaNs come last.
 
-    def __init__(self, x: Tensor, axis: Any, keepdim: bool, skip_nan: bool) -> None:
+    It `sorts` them once for many ranks, or else selects each anew.
+    """
+
+    def __init__(self, x: Tensor, axis: Any, keepdim: bool, skip_nan: bool, sorts: bool) -> None:
         axes = as_axes(axis, meta_of(x).rank)
         self.shape = reduced_shape(x.meta.shape, axes, keepdim)
         rows = as_rows(x, axes)
@@ -38,11 +41,15 @@ class _Ranked:
         self.is_nan = self.count == 0 if skip_nan else self.count < sizes.maximum(length, 1)
         if x.dtype.kind == "f":  # so that an empty row has something to read
             rows = concat([rows, full((*outer, 1), math.nan, x.dtype)], -1)
-        self.rows, self.order = rows, sorted_order(rows, -1)
+        self.rows = rows
+        self.order = sorted_order(rows, -1) if sorts else None
 
     def place(self, rank: Tensor) -> Tensor:
         """Return the position of a rank, or of the first NaN where the answer is NaN."""
-        return take_along(self.order, where(self.is_nan, self.count, rank), -1)
+        rank = where(self.is_nan, self.count, rank)
+        if self.order is None:
+            return place_of_rank(self.rows, rank)
+        return take_along(self.order, rank, -1)
 
     def value(self, rank: Tensor) -> Tensor:
         """Return the element of a rank."""
@@ -63,7 +70,7 @@ def _median(x: Tensor, axis: Any, keepdim: bool, mode: str, skip_nan: bool) -> A
     has_many_axes = isinstance(axis, (list, tuple))
     if has_many_axes and not axis:
         raise ValueError("a median needs at least one axis, or None for all")
-    ranked = _Ranked(as_inexact(x) if mode == "avg" else x, axis, keepdim, skip_nan)
+    ranked = _Ranked(as_inexact(x) if mode == "avg" else x, axis, keepdim, skip_nan, False)
     lower = (ranked.count - 1) // 2
     value = ranked.shared_value(lower)
     if mode == "avg":
@@ -109,7 +116,7 @@ def _quantile(
         known = ", ".join(_INTERPOLATIONS)
         raise ValueError(f"interpolation must be one of {known}, not {interpolation!r}")
     is_blend = interpolation in ("linear", "midpoint")
-    ranked = _Ranked(as_inexact(x) if is_blend else x, axis, keepdim, skip_nan)
+    ranked = _Ranked(as_inexact(x) if is_blend else x, axis, keepdim, skip_nan, True)
     # A tensor keeps its precision: as a double, float32's 0.7 is below the seventh of ten steps.
     shares = as_inexact(q) if isinstance(q, Tensor) else as_value(q, dtypes.float64)
     if shares.ndim > 1 or shares.meta.numel == 0:

@@ -260,7 +260,7 @@ def bucketize(
     return searchsorted(sorted_sequence, x, out_int32, right)
 
 
-@op()
+@op(payoff=work.GATHERING)
 def is_among(x: Meta, test_x: Meta) -> Meta:
     """Tell for each element of `x` whether `test_x` holds its equal."""
     return x.with_dtype(dtypes.bool_)

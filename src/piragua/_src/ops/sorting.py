@@ -21,7 +21,7 @@ from piragua._src.dispatch.fusing import fused
 from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened_array
 from piragua._src.ops.creation import iota
-from piragua._src.ops.gather import gather_slices, summed_at, take_along
+from piragua._src.ops.gather import check_indices, gather_slices, summed_at, take_along
 from piragua._src.ops.reduction import as_rows, reduced_extreme, reduced_shape
 from piragua._src.ops.scans import along_axis, check_has_axes, delayed, running_sum
 from piragua._src.ops.search import (
@@ -32,7 +32,6 @@ from piragua._src.ops.search import (
     place_of_max,
     taken_at,
 )
-from piragua._src.ops.slicing import slice_axis
 
 __all__ = ["argsort", "kthvalue", "mode", "msort", "sort", "topk", "unique", "unique_consecutive"]
 
@@ -90,6 +89,18 @@ def _(x: Array, k: int, axis: Axis, descending: bool) -> Array:
     return np.take_along_axis(places, order, -1).swapaxes(axis, -1)
 
 
+@op(accepts=ORDERED, payoff=work.INDEXING)
+def place_of_rank(x: Meta, ranks: Meta) -> Meta:
+    """Return the position in each row that has its rank in `sorted_order`, without the sorting."""
+    return take_along.meta_rule(sorted_order.meta_rule(x, x.rank - 1), ranks, x.rank - 1)
+
+
+@place_of_rank.reference
+def _(x: Array, ranks: Array) -> Array:
+    check_indices([ranks], x.shape[-1:])
+    return np.take_along_axis(np.argsort(_keys(x, False), kind="stable"), ranks, -1)
+
+
 @public
 def argsort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """Return the positions along `axis` that sort `x`. The sort is always stable."""
@@ -136,7 +147,10 @@ def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False) 
         raise ValueError(f"kthvalue: k must be at least 1, not {k}")
 
     def choose(rows: Tensor) -> Tensor:
-        return slice_axis(leading_order(rows, rank, -1, False), -1, rank - 1, rank)
+        *outer, length = rows.meta.shape
+        if not sizes.may_be_at_most(rank, length):
+            raise ValueError(f"kthvalue: k is {k}, but the axis has {length} elements")
+        return place_of_rank(rows, full((*outer, 1), rank - 1, dtypes.int64))
 
     return _one_of_each_row(choose, x, -1 if axis is None else axis, keepdim)
 
@@ -178,12 +192,6 @@ def _(x: Array, axis: Axis, consecutive: bool) -> tuple[Array, Array, Array]:
     return order[starts], groups, np.diff(starts, append=len(x))
 
 
-@fused()
-def _equal_elements(x: Tensor, axis: int, consecutive: bool) -> tuple[Tensor, ...]:
-    """The compiler does this by `grouped_vector`."""
-    return equal_slices(x, axis, consecutive)
-
-
 def grouped_vector(x: Tensor, consecutive: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Do `equal_slices` for a vector, in ops that generated code has."""
     (length,) = x.meta.shape
@@ -198,13 +206,23 @@ def grouped_vector(x: Tensor, consecutive: bool) -> tuple[Tensor, Tensor, Tensor
     return gather_slices(order, starts), summed_at((length,), [order], groups), counts
 
 
+def _groups(
+    x: Tensor, axis: Any, consecutive: bool, wanted: tuple[bool, ...], dtype: dtypes.DType
+) -> tuple[Tensor, ...]:
+    found = equal_slices(x, axis, consecutive)
+    extras = [as_type(each, dtype) for each, keep in zip(found, wanted, strict=True) if keep]
+    return gather_slices(x, found[0], axis), *extras
+
+
+_fused_groups = fused()(_groups)  # the compiler uses `grouped_vector`, and only what is wanted
+
+
 def _distinct(x: Tensor, axis: Any, consecutive: bool, wanted: list[bool], dtype: Any) -> Any:
     dtype = as_index_dtype(dtype)
     if axis is None or meta_of(x).rank == 0:
         x, axis = reshape(x, (meta_of(x).numel,)), 0 if axis is None else axis
-    found = (_equal_elements if x.ndim == 1 else equal_slices)(x, axis, consecutive)
-    values = gather_slices(x, found[0], axis)
-    extras = [as_type(each, dtype) for each, keep in zip(found, wanted, strict=True) if keep]
+    group = _fused_groups if x.ndim == 1 else _groups
+    values, *extras = group(x, axis, consecutive, tuple(map(bool, wanted)), dtype)
     return (values, *extras) if extras else values
 
 

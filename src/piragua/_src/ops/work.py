@@ -18,6 +18,7 @@ MIN_STREAMED = 1 << 16  # elements of the largest tensor
 MIN_STREAMED_ON_GPU = 1 << 22  # elements of all tensors
 MIN_REVISITED = 1 << 13  # elements of all tensors
 MIN_INDEXED = 1 << 14  # elements that are looked up, sorted or scanned
+_MAX_SHORT_ROW = 8
 _HOST_FLOATS = dtypes.float32, dtypes.float64, dtypes.bfloat16
 _HOST_INTEGERS = dtypes.int32, dtypes.int64  # on shorter ones, NumPy's vectors hold more lanes
 
@@ -53,6 +54,11 @@ def has_work_on_host(call: Workload, count: Size) -> bool:
     return call.device is None and all(call.counts) and count >= MIN_INDEXED
 
 
+def short_rows(call: Workload) -> list[Size]:
+    """Return the length of the first operand's rows, if it is so short that loops on it cost."""
+    return [n for n in call.operands[0].shape[1:][-1:] if n <= _MAX_SHORT_ROW]
+
+
 def copying(kernel: Callable[..., Array]) -> Payoff:
     """Return the payoff of an op that only moves data, and so is made of native copies."""
     return Payoff(lambda call: call.device is None and call.counts[-1] >= MIN_COPIED, kernel=kernel)
@@ -73,5 +79,5 @@ def channels_and_weight(call: Workload) -> list[Size]:
 STREAMING = Payoff(streams)
 MANY_PASSES = Payoff(revisits)
 WINDOWS = Payoff(revisits, channels_and_weight)
-GATHERING = Payoff(lambda call: has_work_on_host(call, call.result.numel))
-INDEXING = Payoff(lambda call: has_work_on_host(call, max(call.counts)))
+GATHERING = Payoff(lambda call: has_work_on_host(call, call.result.numel), short_rows)
+INDEXING = Payoff(lambda call: has_work_on_host(call, max(call.counts)), short_rows)

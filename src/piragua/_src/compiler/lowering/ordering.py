@@ -10,7 +10,7 @@ from piragua._src.kernels.cpu import ordering, scans
 from piragua._src.kernels.views import View, estimate
 from piragua._src.ops.scans import recurrence, running_logsumexp, running_product, running_sum
 from piragua._src.ops.search import insertion_points, place_of_max, place_of_min, running_place
-from piragua._src.ops.sorting import leading_order, sorted_order
+from piragua._src.ops.sorting import leading_order, place_of_rank, sorted_order
 
 
 def _allocate(context: LoweringContext, op: Operation) -> View:
@@ -26,6 +26,14 @@ def _sort(context: LoweringContext, op: Operation) -> View:
     ordering.leading_order(schedule, rows, op.attrs["descending"], found)
     if found is not target:
         schedule.copy(found, target)
+    return result
+
+
+@CPU.rule(place_of_rank)
+def _select(context: LoweringContext, op: Operation) -> View:
+    (x, ranks), result = map(context.view, op.operands), _allocate(context, op)
+    rows = context.schedule.with_dense_rows(x).broadcast_to((*result.shape[:-1], x.shape[-1]))
+    ordering.select(context.schedule, rows, ranks.broadcast_to(result.shape), result)
     return result
 
 

@@ -117,6 +117,11 @@ def _(x: Tensor, k: Size, axis: int, descending: bool) -> Any:
     return both.then(lambda values, order: order, meta.with_dtype(x.dtype), meta)
 
 
+@writes(sorting.place_of_rank)
+def _(x: Tensor, ranks: Tensor) -> Any:
+    return gather.take_along(sorting.sorted_order(x, -1), ranks, -1)
+
+
 @writes(sorting.equal_slices)
 def _(x: Tensor, axis: int, consecutive: bool) -> Any:
     flags = {"return_inverse": True, "return_counts": True, "axis": [axis] * (x.ndim > 1)}

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Generic, TypeAlias
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import vectors, when
-from piragua._src.codegen.language import Expr, Index, as_expr, where
+from piragua._src.codegen.flow import loop, vectors, when
+from piragua._src.codegen.language import Expr, Index, as_expr, minimum, where
 from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import int64
@@ -20,6 +20,9 @@ from piragua._src.kernels.cpu.units import piece_count, row_pieces
 from piragua._src.kernels.expression import ExpressionRow, FusedExpression, KernelExpression, Load
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import Base, Length, MemRef, View
+
+AHEAD = 8  # rows between a prefetch and its use
+_PREFETCHED_LINES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +112,24 @@ class IndexedRow:
         return first.gather(offsets)
 
 
+def prefetch(start: Pointer, count: Index) -> None:
+    """Generate requests for the first lines of `count` elements. The hardware does the rest."""
+    step = 64 // start.dtype.itemsize
+    for offset in loop(0, minimum(count, _PREFETCHED_LINES * step), step):
+        (start + offset).prefetch(1)
+
+
+def _prefetch_row(table: KernelIndexed, row: Sequence[Index], shape: Sequence[Index]) -> None:
+    """Generate requests for a later row. Its indices need no check for that."""
+    if not (table.has_whole_rows() and table.view.has_dense_rows()) or is_exactly(shape[-2], 1):
+        return
+    later = [*row[:-1], minimum(row[-1] + AHEAD, shape[-2] - 1)]
+    start = table.view.at(*later)
+    for lookup in table.lookups:
+        start += lookup.index.at(*later).load().astype(int64) * lookup.stride
+    prefetch(start, shape[-1])
+
+
 def gather(schedule: Schedule, table: Indexed, epilogue: FusedExpression) -> None:
     """Put the elements of `table` through `epilogue`."""
     count = len(epilogue.nodes)
@@ -127,5 +148,6 @@ def _gather(work: Work, table: KernelIndexed, epilogue: KernelExpression, fault:
     width = language.current().target.lanes(table.view.dtype)
     for index, left, count in row_pieces(work, epilogue.shape):
         source, row = IndexedRow(table, index, fault), ExpressionRow(epilogue, index, {})
+        _prefetch_row(table, index, epilogue.shape)
         for column, lanes in vectors(count, width, epilogue.shape[-1] % width):
             row.store(left + column, lanes, source.load(left + column, lanes))

@@ -8,15 +8,26 @@ elements that beat the last one kept.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import branches, loop, true_lanes, unravel, vectors, while_
-from piragua._src.codegen.language import Expr, Index, as_expr, constant, maximum, minimum, where
+from piragua._src.codegen.flow import branches, loop, true_lanes, vectors, when, while_
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    as_expr,
+    clamp,
+    constant,
+    maximum,
+    minimum,
+    where,
+)
 from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType, float32, int32, int64
 from piragua._src.core.sizes import ceil_divide
-from piragua._src.kernels.cpu.units import piece_count, row_pieces
+from piragua._src.kernels.cpu.units import indices_of, piece_count, row_pieces
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, View, coalesced
 
@@ -50,33 +61,35 @@ def _keys(x: Expr, descending: bool) -> Expr:
 def leading_order(schedule: Schedule, x: View, descending: bool, result: View) -> None:
     """Write the first positions, as many as `result` holds, that sort each dense row of `x`."""
     rows, length, count = sizes.product(x.shape[:-1]), x.shape[-1], result.shape[-1]
-    require_int32(length)
-    kind = integer_like(x.dtype)
     capacity = sizes.minimum(sizes.maximum(2 * count, _MIN_CANDIDATES), length)
-    room = capacity + 2 * schedule.target.lanes(kind)  # whole vectors reach beyond the last pair
-    parts = sizes.minimum(rows, 2 * schedule.threads)  # each has buffers of its own
-    buffers = View.new(kind, (parts, 2, 2 * room))
-    cycles = rows * (length + 30 * capacity)
+    buffers, cycles = _buffers(schedule, x, capacity), rows * (length + 30 * capacity)
     args = x, descending, capacity, buffers, result
-    schedule.launch(_sort, *args, units=parts, cycles=cycles)
+    schedule.launch(_sort, *args, units=buffers.shape[0], cycles=cycles)
+
+
+def _buffers(schedule: Schedule, x: View, capacity: sizes.Size) -> View:
+    """Return two buffers of pairs for each unit of work, which is a share of the rows of `x`."""
+    require_int32(x.shape[-1])
+    kind = integer_like(x.dtype)
+    room = capacity + 2 * schedule.target.lanes(kind)  # whole vectors reach beyond the last pair
+    parts = sizes.minimum(sizes.product(x.shape[:-1]), 2 * schedule.threads)
+    return View.new(kind, (parts, 2, 2 * room))
+
+
+def _own_rows(work: Work, x: MemRef, buffers: MemRef) -> Iterator[list[Index]]:
+    rows, parts = language.product(x.shape[:-1]), buffers.shape[0]
+    return indices_of(rows * work.start // parts, rows * work.stop // parts, x.shape[:-1])
 
 
 def _sort(
     work: Work, x: MemRef, descending: bool, capacity: Index, buffers: MemRef, result: MemRef
 ) -> None:
-    (*shape, length), wanted, kind = x.shape, result.shape[-1], buffers.dtype
-    rows, parts = language.product(shape), buffers.shape[0]
-    width = language.current().target.lanes(kind)
+    length, wanted = x.shape[-1], result.shape[-1]
+    width = language.current().target.lanes(buffers.dtype)
     pairs = _Pairs(work, buffers.part(work.start))
-    interleaved = [lane + half for lane in range(width) for half in (0, width)]
-    for number in loop(rows * work.start // parts, rows * work.stop // parts):
-        index = unravel(number, shape)
-        row, is_done = x.at(*index), Local(constant(False, dtypes.bool_))
-        for column, lanes in vectors(capacity, width):
-            places = lanes.numbers().astype(kind) + as_expr(column, kind)
-            both = _keys((row + column).load(lanes), descending).shuffled(interleaved, places)
-            (pairs.start + 2 * column).store(both, Lanes.full(2 * width))
-        pairs.count.value, seen = capacity, Local(capacity)
+    for index in _own_rows(work, x, buffers):
+        row, seen, is_done = x.at(*index), Local(capacity), Local(constant(False, dtypes.bool_))
+        pairs.fill(row, capacity, descending)
         with while_(lambda: ~is_done.value):  # noqa: B023
             pairs.sort()
             is_done.value = seen.value >= length
@@ -123,6 +136,16 @@ class _Pairs:
         self._present.value, self._other.value = self._other.value, self._present.value
         return source, self.start
 
+    def fill(self, row: Pointer, count: Index, descending: bool) -> None:
+        """Generate the pairs of the first elements of a row."""
+        width = language.current().target.lanes(self._kind)
+        interleaved = [lane + half for lane in range(width) for half in (0, width)]
+        for column, lanes in vectors(count, width):
+            places = lanes.numbers().astype(self._kind) + as_expr(column, self._kind)
+            both = _keys((row + column).load(lanes), descending).shuffled(interleaved, places)
+            (self.start + 2 * column).store(both, Lanes.full(2 * width))
+        self.count.value = count
+
     def sort(self) -> None:
         """Generate a stable sort by the keys."""
         most = _COUNTED_VECTORS * language.current().target.lanes(float32)
@@ -137,8 +160,7 @@ class _Pairs:
         (source, target), count, kind = self._swap(), self.count.value, self._kind
         lanes = Lanes.full(language.current().target.lanes(kind))
         for first in loop(0, count, lanes.width):
-            both = (source + 2 * first).load(Lanes.full(2 * lanes.width))
-            own, last = both.shuffled(range(0, both.lanes, 2)), minimum(first + lanes.width, count)
+            own, last = self._keys_at(source, first), minimum(first + lanes.width, count)
             ranks, numbers = Local(constant(0, kind, lanes.width)), lanes.numbers().astype(kind)
             for other in loop(0, first):
                 ranks.value += (source[2 * other] <= own).astype(kind)
@@ -152,40 +174,108 @@ class _Pairs:
                 rank = self._counts[number - first].astype(int64)
                 (target + 2 * rank).store((source + 2 * number).load(_PAIR), _PAIR)
 
+    def _span(self) -> tuple[Expr, Expr]:
+        """Generate the lowest key, and the bits that the others need above it."""
+        whole = Lanes.full(language.current().target.lanes(self._kind))
+        lowest, highest = (Local(self.start[0].repeated(whole.width)) for _ in range(2))
+        for first, lanes in vectors(self.count.value, whole.width):
+            keys = where(lanes.mask(), self._keys_at(self.start, first), lowest.value)
+            lowest.value, highest.value = minimum(lowest.value, keys), maximum(highest.value, keys)
+        low = language.across(lowest.value, minimum).astype(int64)
+        return low, language.bit_length(language.across(highest.value, maximum).astype(int64) - low)
+
+    def _keys_at(self, start: Pointer, first: Index) -> Expr:
+        both = Lanes.full(2 * language.current().target.lanes(self._kind))
+        return (start + 2 * first).load(both).shuffled(range(0, both.width, 2))
+
+    def _count(self, source: Pointer, digits: _Digits) -> None:
+        """Generate the number of keys that have each digit."""
+        for digit in loop(0, digits.mask + 1, 16):
+            (self._counts + digit).store(0, Lanes.full(16))
+        for number in loop(0, self.count.value):
+            place = self._counts + digits.of(source[2 * number])
+            place[0] += 1
+
     def _sort_by_digits(self) -> None:
         """Sort from the lowest digit on, by only as many bits as the keys span."""
-        count, start, counts = self.count.value, self.start, self._counts
-        lowest, highest = Local(start[0]), Local(start[0])
-        for number in loop(1, count):
-            lowest.value = minimum(lowest.value, start[2 * number])
-            highest.value = maximum(highest.value, start[2 * number])
-        low = lowest.value.astype(int64)
-        bits = language.bit_length(highest.value.astype(int64) - low)
+        count, counts, (low, bits) = self.count.value, self._counts, self._span()
         longest = where(count < 1 << _LONG_DIGIT, _SHORT_DIGIT, _LONG_DIGIT)
         digit_bits = ceil_divide(bits, maximum(ceil_divide(bits, longest), 1))
-        mask = language.shifted_down(
-            constant((1 << _LONG_DIGIT) - 1, int64), _LONG_DIGIT - digit_bits
-        )
         for shift in loop(0, bits, digit_bits):
-            source, target = self._swap()
-
-            def counter(number: Index, source: Pointer = source, shift: Index = shift) -> Pointer:
-                key = source[2 * number].astype(int64) - low
-                return counts + (language.shifted_down(key, shift) & mask)
-
-            for digit in loop(0, mask + 1, 16):
-                (counts + digit).store(0, Lanes.full(16))
-            for number in loop(0, count):
-                place = counter(number)
-                place[0] += 1
+            (source, target), digits = self._swap(), _Digits(low, shift, _ones(digit_bits))
+            self._count(source, digits)
             total = Local(constant(0, int32))
-            for digit in loop(0, mask + 1):
+            for digit in loop(0, digits.mask + 1):
                 total.value, counts[digit] = total.value + counts[digit], total.value
             for number in loop(0, count):
-                place = counter(number)
+                place = counts + digits.of(source[2 * number])
                 rank = place[0]
                 place[0] = rank + 1
                 (target + 2 * rank.astype(int64)).store((source + 2 * number).load(_PAIR), _PAIR)
+
+    def position_of(self, wanted: Expr) -> Expr:
+        """Generate the position that has a rank. Each pass keeps the pairs with its first digit."""
+        rank, is_mixed = Local(wanted), Local(constant(True, dtypes.bool_))
+        width = language.current().target.lanes(self._kind)
+        with while_(lambda: is_mixed.value & (self.count.value > _MIN_CANDIDATES)):
+            count, (low, bits) = self.count.value, self._span()
+            is_mixed.value = bits > 0
+            digit_bits = clamp(language.bit_length(count) - 2, 1, _LONG_DIGIT)
+            digits = _Digits(low, maximum(bits - digit_bits, 0), _ones(digit_bits))
+            source, target = self._swap()
+            self._count(source, digits)
+            digit = Local(0)
+            with while_(lambda: rank.value >= self._counts[digit.value]):
+                rank.value -= self._counts[digit.value]
+                digit.value += 1
+            self.count.value = 0
+            for first, lanes in vectors(count, width):
+                is_kept = digits.of(self._keys_at(source, first)) == digit.value
+                for lane in true_lanes(is_kept & lanes.mask()):
+                    pair = (source + 2 * (first + lane)).load(_PAIR)
+                    (target + 2 * self.count.value).store(pair, _PAIR)
+                    self.count.value += 1
+        with when(is_mixed.value):
+            self._sort_by_counting()
+        return self.start[2 * rank.value + 1]
+
+
+class _Digits(NamedTuple):
+    """Some bits of how far each key is above the lowest."""
+
+    low: Expr
+    shift: Index
+    mask: Expr
+
+    def of(self, keys: Expr) -> Expr:
+        """Generate the digit of each key."""
+        return language.shifted_down(keys.astype(int64) - self.low, self.shift) & self.mask
+
+
+def _ones(count: Expr) -> Expr:
+    return language.shifted_down(constant((1 << _LONG_DIGIT) - 1, int64), _LONG_DIGIT - count)
+
+
+def select(schedule: Schedule, x: View, ranks: View, result: View) -> None:
+    """Write the position that has each rank in a dense row of `x`. The rows of all three match."""
+    buffers = _buffers(schedule, x, x.shape[-1])
+    cycles = sizes.product(result.shape) * (200 + 6 * x.shape[-1])
+    args = x, ranks, buffers, result, schedule.fault
+    schedule.launch(_select, *args, units=buffers.shape[0], cycles=cycles)
+
+
+def _select(
+    work: Work, x: MemRef, ranks: MemRef, buffers: MemRef, result: MemRef, fault: MemRef
+) -> None:
+    length, pairs = x.shape[-1], _Pairs(work, buffers.part(work.start))
+    for index in _own_rows(work, x, buffers):
+        for column in loop(0, result.shape[-1]):
+            rank = ranks.at(*index, column).load().astype(int64)
+            rank = where(rank < 0, rank + length, rank)
+            with when(~language.is_position(rank, length)):
+                fault.base.release(1)
+            pairs.fill(x.at(*index), length, False)
+            result.at(*index, column).store(pairs.position_of(clamp(rank, 0, length - 1)))
 
 
 def search(schedule: Schedule, sequence: View, values: View, right: bool, result: View) -> None:

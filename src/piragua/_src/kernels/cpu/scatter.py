@@ -16,8 +16,7 @@ from piragua._src.codegen.language import Expr, Index, as_expr, maximum, minimum
 from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, either, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, int64
-from piragua._src.core.sizes import ceil_divide
-from piragua._src.kernels.cpu.indexed import Indexed, IndexedRow, KernelIndexed
+from piragua._src.kernels.cpu.indexed import AHEAD, Indexed, IndexedRow, KernelIndexed, prefetch
 from piragua._src.kernels.cpu.units import column_share, indices_of
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, coalesced, estimate
@@ -32,8 +31,6 @@ _MIN_OWN_COLUMNS = 512  # for each thread; shorter pieces of rows defeat the pre
 _OWNED_BYTES = 512  # neighbouring places have one owner, or threads would share cache lines
 _GOLDEN = 0x9E3779B1  # 2**32 divided by the golden ratio, which spreads any even spacing
 _QUEUE = 256  # rows whose places are found before any is updated
-_AHEAD = 8  # rows between a prefetch and its use
-_PREFETCHED_LINES = 4  # of a row; the hardware takes over from there
 _SPARES = 64  # places for the updates that others own, so that none waits for the one before
 
 
@@ -127,10 +124,9 @@ def _scatter_rows(
     batches, updates, dtype = shape[:batch_rank], shape[batch_rank:], target.view.dtype
     width, total = language.current().target.lanes(dtype), language.product(updates)
     step, source_step = target.view.strides[-1], values.view.strides[-1]
-    places, sources = (work.scratch(int64, _QUEUE + _AHEAD) for _ in range(2))
+    places, sources = (work.scratch(int64, _QUEUE + AHEAD) for _ in range(2))
     for batch, first, last in spans(work.start, work.stop, parts):
         outer, share = unravel(batch, batches), _Share(first, last, parts, by_owner, columns)
-        lines = minimum(ceil_divide(share.count * dtype.itemsize, 64), _PREFETCHED_LINES)
         for top in loop(0, total, _QUEUE):
             queued = Local(0)
             for inner in indices_of(top, minimum(top + _QUEUE, total), updates):
@@ -140,10 +136,9 @@ def _scatter_rows(
                 is_own = share.owns(row.offset, dtype).astype(int64) if share.is_filtered else 1
                 queued.value += is_own
             for number in loop(0, queued.value):
-                coming = [Pointer.at(queue[number + _AHEAD], dtype) for queue in (places, sources)]
-                for line in loop(0, lines):
-                    for start in coming:
-                        (start + line * (64 // dtype.itemsize)).prefetch(1)
+                prefetch(Pointer.at(places[number + AHEAD], dtype), share.count)
+                if values.lookups or share.is_filtered:
+                    prefetch(Pointer.at(sources[number + AHEAD], dtype), share.count)
                 place, given = Pointer.at(places[number], dtype), Pointer.at(sources[number], dtype)
                 for column, lanes in vectors(share.count, width, columns % width):
                     if is_exactly(source_step, 0):
