@@ -22,7 +22,7 @@ from piragua._src.dispatch.tensor import symbolic
 from piragua._src.dispatch.tracer import Tracer, trace
 from piragua._src.ir.program import Operation, Program, Value, flatten_operands, map_operands
 from piragua._src.ops.basic import as_type, reshape
-from piragua._src.ops.lod import like_rows_of, lod_offsets, with_lod
+from piragua._src.ops.lod import like_rows_of, lod_offsets, with_lod, without_lod
 from piragua._src.ops.ragged import checked_offsets, row_count
 from piragua._src.runtime.interpreter import Interpreter
 from piragua._src.runtime.lod import LodInterface
@@ -82,6 +82,8 @@ class _OffsetsTracer(Tracer):
             return self._level(operands[0], *attrs)
         if op is with_lod:
             return self._relabelled(*operands)
+        if op is without_lod:
+            return self._parts(operands[0]).rows
         if op is like_rows_of:
             return self._relabelled(operands[0], self._parts(operands[1]).levels)
         if Tag.READS_LOD in op.tags and op.decompose and is_ours:
@@ -135,7 +137,7 @@ class _OffsetsTracer(Tracer):
         if x._value in self._inputs:
             return self._inputs[x._value]
         levels = [self._recorded(lod_offsets, (x,), (n, None)) for n in range(len(x.meta.lod))]
-        rows = self._recorded(with_lod, (x, ()))
+        rows = self._recorded(without_lod, (x,))
         for level, count in zip(levels, _counts(rows, levels), strict=True):
             self._divided[level._value] = count
         return _Parts(rows, levels)
@@ -202,7 +204,7 @@ def _expose_input(program: Program, name: str, value: Value) -> int:
     value.meta = value.meta._replace(lod=())
     value.producer.attrs = value.producer.attrs | {"lod_level": 0}
     for op in users:
-        op.result.replace_with(value if op.definition is with_lod else levels[op.attrs["level"]])
+        op.result.replace_with(value if op.definition is without_lod else levels[op.attrs["level"]])
     return len(levels)
 
 
@@ -210,7 +212,7 @@ def _takes_apart(op: Operation) -> bool:
     if op.definition is lod_offsets:
         levels = range(len(op.operands[0].meta.lod))
         return op.attrs["count"] is None and op.attrs["level"] in levels
-    return op.definition is with_lod and not op.operands[1]
+    return op.definition is without_lod
 
 
 def _expose_output(program: Program, fetch: Operation) -> int:

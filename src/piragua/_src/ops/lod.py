@@ -80,6 +80,22 @@ def _(grad: Tensor) -> Tensor:
     return grad
 
 
+@op(is_view=True)
+def without_lod(x: Meta) -> Meta:
+    """Return the rows of `x`, as a view that has no LoD."""
+    return x._replace(lod=())
+
+
+@without_lod.reference
+def _(x: Array) -> Array:
+    return x
+
+
+@without_lod.vjp("x")
+def _(grad: Tensor) -> Tensor:
+    return grad
+
+
 @op()
 def like_rows_of(x: Meta, y: Meta) -> Meta:
     """Return a copy of `x` with the LoD of `y`, however many levels that has, if any."""

@@ -16,7 +16,14 @@ from piragua._src.ops.checks import provided
 from piragua._src.ops.creation import iota
 from piragua._src.ops.gather import gather_at, gather_slices, scatter_at, summed_at
 from piragua._src.ops.joining import stack
-from piragua._src.ops.lod import levels_of, like_rows_of, lod_offsets, sequence_count, with_lod
+from piragua._src.ops.lod import (
+    levels_of,
+    like_rows_of,
+    lod_offsets,
+    sequence_count,
+    with_lod,
+    without_lod,
+)
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.ragged import POOLS, Spans, row_count
 from piragua._src.ops.reduction import reduce_sum
@@ -44,7 +51,7 @@ def _(x: Tensor) -> Tensor:
 
 @sequence_softmax_op.vjp("x")
 def _(grad: Tensor, out: Tensor) -> Tensor:
-    return ragged.softmax_gradient(grad, out, lod_offsets(out))
+    return ragged.softmax_gradient(without_lod(grad), without_lod(out), lod_offsets(out))
 
 
 @public
@@ -72,7 +79,7 @@ def _(x: Tensor, pooltype: str, pad_value: float) -> Tensor:
 
 @sequence_pool_op.vjp("x")
 def _(grad: Tensor, x: Tensor, pooltype: str) -> Tensor:
-    return ragged.pool_gradient(grad, x, lod_offsets(x), pooltype)
+    return ragged.pool_gradient(without_lod(grad), without_lod(x), lod_offsets(x), pooltype)
 
 
 def sequence_pool(
@@ -161,7 +168,7 @@ def sequence_pad(x: Tensor, pad_value: Tensor, maxlen: Any = None) -> tuple[Tens
         x = provided(x, lengths <= width, "sequence_pad: a sequence exceeds maxlen")
     if meta_of(pad_value, "pad_value").numel == 1:
         pad_value = reshape(pad_value, ())
-    return with_lod(spans.padded(x, width, detach(pad_value)), []), lengths
+    return spans.padded(x, width, detach(pad_value)), lengths
 
 
 @public
@@ -237,7 +244,7 @@ def row_conv(x: Tensor, filter: Tensor) -> Tensor:
     if x.ndim == 3:
         batch, steps, features = x.meta.shape
         rows = with_lod(reshape(x, (batch * steps, features)), [iota(batch + 1) * steps])
-        return with_lod(reshape(row_conv(rows, filter), x.meta.shape), [])
+        return without_lod(reshape(row_conv(rows, filter), x.meta.shape))
     windows = Spans.of(x).windows(x, 0, row_count(filter), 0)
     return like_rows_of(reduce_sum(windows * filter, 1), x)
 

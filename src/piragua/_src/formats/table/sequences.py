@@ -10,7 +10,7 @@ from piragua._src.formats.kinds import F32, I32, Bool, Hint, I32s, Text
 from piragua._src.formats.rows import attr, legacy, slot, slots
 from piragua._src.ops import beams, lod, ragged, sequences
 
-for _op in (lod.lod_offsets, lod.like_rows_of, beams.beam_paths):
+for _op in (lod.lod_offsets, lod.like_rows_of, lod.without_lod, beams.beam_paths):
     own(_op)
 for _op in (ragged.checked_offsets, ragged.row_owners, ragged.ragged_softmax):
     own(_op)
