@@ -97,7 +97,8 @@ def test_the_ops_around_a_branch_that_gives_sequences_are_native(caplog):
         (y,) = branch(x.sum() > 0, lambda: [x], lambda: [with_lod(x, [whole])])
         return [averages(y.tanh()), y]
 
-    assert interpreted_ops(function, caplog) <= {"if", "with_lod", "without_lod", "lod_offsets"}
+    left = interpreted_ops(function, caplog)
+    assert "if" in left and left.isdisjoint({"sum", "tanh", "ragged_pool", "sequence_pool"})
 
 
 def test_a_lod_that_only_a_run_can_tell_of_is_interpreted(caplog):

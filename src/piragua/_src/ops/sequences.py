@@ -189,7 +189,9 @@ def sequence_reshape(input: Tensor, new_dim: int) -> Tensor:
         raise ValueError("sequence_reshape: input must have 2 axes, and new_dim be positive")
     ends = lod_offsets(input) * input.meta.shape[1]
     message = f"sequence_reshape: a sequence does not divide into rows of {new_dim}"
-    offsets = provided(ends // new_dim, ends % new_dim == 0, message)
+    # This is exact wherever it is whole, and generated code divides only floats.
+    offsets = as_type(as_type(ends, dtypes.float64) / new_dim, dtypes.int64)
+    offsets = provided(offsets, offsets * new_dim == ends, message)
     return with_lod(reshape(input, (-1, new_dim)), [offsets])
 
 
