@@ -190,3 +190,35 @@ def test_sums_do_not_depend_on_the_threads():
             lambda x, i, v: p.index_add(x, i, 0, v), shapes, target.host(), kinds, threads
         )
         np.testing.assert_array_equal(lowered.run(arrays, generator)[0], expected)
+
+
+def test_messages_are_never_stored():
+    shapes, kinds = [[-1, 64], [-1], [-1]], ["float32", "int64", "int64"]
+    kernels = Lowered.of(p.geometric.send_u_recv, shapes, target.host(), kinds).kernels
+    assert "scatter_rows" in kernels and "gather" not in kernels
+
+
+@needs_guard_pages
+def test_a_loop_scatters_into_its_variable_only_if_nothing_else_reads_it():
+    def function(x, index):
+        def step(i, own, shared, total):
+            at, row = index[i : i + 1], total[:1] + 1
+            written = p.index_add(shared, at, 0, row)
+            return [i + 1, p.index_add(own, at, 0, row), written, total + shared]
+
+        start = [p.zeros([], "int64"), x, x, x]
+        return [x * 1, *p.static.nn.while_loop(lambda i, *_: i < 4, step, start)[1:]]
+
+    arrays = np.arange(12, dtype="float32").reshape(4, 3), np.array([2, 0, 2, -1])
+    lowered = Lowered.of(function, [[4, 3], [4]], target.host(), ["float32", "int64"])
+    results = lowered.run(arrays, np.random.default_rng(0))
+    np.testing.assert_array_equal(results, on_reference_kernels(function, arrays))
+
+
+@needs_guard_pages
+def test_sums_of_bfloat16_are_rounded_once():
+    values = p.ones([600, 3], "bfloat16")._array  # 256 + 1 is 256 in bfloat16
+    arrays, kinds = (values[:2], np.zeros(600, np.int64), values), ["bfloat16", "int64", "bfloat16"]
+    shapes = [x.shape for x in arrays]
+    lowered = Lowered.of(lambda x, i, v: p.index_add(x, i, 0, v), shapes, target.host(), kinds)
+    assert lowered.run(arrays, np.random.default_rng(0))[0][:, 0].tolist() == [600, 1]

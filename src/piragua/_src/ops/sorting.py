@@ -23,7 +23,7 @@ from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened_arra
 from piragua._src.ops.creation import iota
 from piragua._src.ops.gather import check_indices, gather_slices, summed_at, take_along
 from piragua._src.ops.reduction import as_rows, reduced_extreme, reduced_shape
-from piragua._src.ops.scans import along_axis, check_has_axes, delayed, running_sum
+from piragua._src.ops.scans import along_axis, check_has_axes, running_sum
 from piragua._src.ops.search import (
     ORDERED,
     as_index_dtype,
@@ -32,6 +32,7 @@ from piragua._src.ops.search import (
     place_of_max,
     taken_at,
 )
+from piragua._src.ops.slicing import OPEN, concat, slice_axis
 
 __all__ = ["argsort", "kthvalue", "mode", "msort", "sort", "topk", "unique", "unique_consecutive"]
 
@@ -197,7 +198,9 @@ def grouped_vector(x: Tensor, consecutive: bool) -> tuple[Tensor, Tensor, Tensor
     (length,) = x.meta.shape
     order = iota(length) if consecutive else sorted_order(x, 0)
     ordered = x if consecutive else gather_slices(x, order)
-    is_first = (ordered != delayed(ordered, 0, 0)) | (iota(length) == 0)
+    differs = slice_axis(ordered, 0, 1, OPEN) != slice_axis(ordered, 0, 0, -1)
+    marks = concat([full((1,), True, dtypes.bool_), differs])
+    is_first = reshape(slice_axis(marks, 0, 0, length), (length,))  # no element, no mark
     (starts,) = nonzero(is_first, True)
     groups = running_sum(as_type(is_first, dtypes.int64), 0) - 1
     counts = summed_at(starts.meta.shape, [groups], full((), 1, dtypes.int64))

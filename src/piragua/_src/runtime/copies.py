@@ -17,7 +17,7 @@ from piragua._src.runtime.plan import Plan
 from piragua._src.runtime.planning import make_plan
 
 _BITS = {dtype.itemsize: dtype for dtype in (uint8, int16, int32, int64)}
-_MAX_KNOWN_LENGTH = 4  # so short a row is worth code of its own
+_MAX_KNOWN_LENGTH = 8  # so short a row is worth code of its own
 _TYPICAL = 256
 
 

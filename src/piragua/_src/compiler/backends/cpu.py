@@ -44,7 +44,8 @@ class CpuBackend(Backend):
         if any(x.meta.dtype is bfloat16 for op in ops for x in op.results):
             matmuls = [] if "bfloat16" in self.precisions else [matmul]
             patterns.append(widening([bfloat16], Tag.ACCUMULATES | Tag.WINDOWED, *matmuls))
-        return patterns
+        present = {op.definition for op in ops}
+        return patterns + [x for x in _PATTERNS if not present.isdisjoint(x.roots)]
 
     def start_compiling(self, launch: Launch) -> None:
         """Add the kernel to the batch that is open."""
