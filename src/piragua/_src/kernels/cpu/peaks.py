@@ -44,8 +44,8 @@ def _window_argmax(
         image, *position = unravel(number, result.shape[:-1])
         ranges: list[tuple[Index, Index]] = []
         for pair, index, length in zip(bounds, position, lengths, strict=True):
-            start, end = (clamp(x.at(index).load().astype(int64), 0, length) for x in pair)
-            ranges.append((start, end))
+            low, high = (clamp(x.at(index).load().astype(int64), 0, length) for x in pair)
+            ranges.append((low, high))
         first = flat([start for start, _ in ranges])
         for start, end in ranges:
             first = where(as_expr(start, int64) < end, first, constant(-1, int32))
