@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import gc
 import json
 import math
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -70,6 +72,11 @@ def in_a_branch(x, t):
     return x
 
 
+def zeroed_at_steps(x, n):
+    x[::n] = 0
+    return x
+
+
 def row_by_row(x):
     total = paddle.zeros([3])
     for row in x:
@@ -96,18 +103,41 @@ ON_INTS = [
     lambda x, n: (n + 1, n / 2, n**2, 7 // n, n << 70 > 0, isinstance(n, int), x * 0.5**n),
 ]
 ON_LENGTHS = [
+    lambda x: (x / np.prod(x.shape), x / math.prod(x.shape), np.prod(x.shape) // 2),
+    lambda x: x.reshape([np.prod(x.shape)]) + x.reshape([int(np.prod(x.shape))]) + x.flatten(),
+    lambda x: (x.astype("int32") * np.sum(x.shape), np.mean(x.shape), x[np.min(x.shape) - 1]),
+    lambda x: (np.prod(x.shape, dtype="float32"), np.prod([len(x), 0.5]), np.prod(x.shape).item()),
     lambda x: F.softmax(x @ x.T).sum(0),
     lambda x: (x.shape, len(x), x.size, int(x.shape[0]) // 2, type(x.shape[0]), x[-1], x[1:]),
     lambda x: x.reshape([x.shape[0] * 3]) / math.sqrt(x.shape[0]) + 1 / len(x),
     lambda x: x.squeeze() if x.shape[0] > 2 else None,
 ]
+WITH_SETTINGS = [
+    lambda x, t: F.leaky_relu(x, t) + F.elu(x, t) + F.celu(x, t) + F.selu(x, 1 + t, t),
+    lambda x, t: F.softplus(x, t, 2 * t) + F.hardtanh(x, -t, t) + F.hardsigmoid(x, t, t),
+    lambda x, t: F.hardshrink(x, t) + F.softshrink(x, t) + F.thresholded_relu(x, t),
+    lambda x, t: paddle.stanh(x, t, t) + paddle.logit(F.sigmoid(x.detach()), t / 2),
+    lambda x, t: x * paddle.normal(t, t, x.shape) + paddle.uniform(x.shape, min=-t, max=t),
+    lambda x, t: F.layer_norm(x, [3], x[0], x[1], t),
+    lambda x, t: F.group_norm(x.reshape([2, 4, 3]), 2, t) + F.instance_norm(x[None], eps=t)[:, :4],
+    lambda x, t: F.rrelu(x, t / 2, t) + F.dropout(x, t),
+]
+WITH_COUNTS = [
+    lambda x, n: F.pad(x, [n, 1, 0, n]),
+    lambda x, n: F.pad(x[None], [n, 2 * n], mode="replicate", data_format="NCL"),
+    lambda x, n: F.pad(x.T[None], [n, n], mode="reflect", data_format="NCL"),
+    lambda x, n: x.tile([n, 2]) + x.repeat_interleave(n, 0).tile([2]),
+    lambda x, n: x[:1].expand([n, -1]),
+    lambda x, n: x[::n] * x[::-n],
+    lambda x, n: x.flatten()[1:-2:n].exp(),
+    lambda x, n: zeroed_at_steps(x * 2, n),
+]
 NEEDING_VALUES = [
     lambda x, n: (x, f"{n / 4:.1f}", "%d" % n, str(x.shape)),  # noqa: UP031
     lambda x, n: sum(x * step for step in range(n)),
-    lambda x, n: (x.unsqueeze(n % 2), F.leaky_relu(-x, n / 10), paddle.topk(x.flatten(), n)),
+    lambda x, n: (x.unsqueeze(n % 2), paddle.topk(x.flatten(), n)),
     lambda x, n: ({n: 1}.get(3), [0] * n, slice(n), np.array([n]), doubled(n)),
     lambda x, n: list(map(type, [n])),
-    lambda x, n: paddle.ones([60]).reshape([n, -1]).shape,
     lambda x, n: (paddle.assign(n), paddle.assign([n, 0.5]), paddle.assign([n, 1])),
     with_a_handler,
 ]
@@ -132,6 +162,112 @@ def test_an_int_becomes_an_input(function):
 @pytest.mark.parametrize("function", ON_LENGTHS)
 def test_a_length_becomes_unknown(function, full_graph):
     assert traces_for(function, [(rows(n),) for n in LENGTHS], full_graph=full_graph) == 2
+
+
+def check_with_gradients(function, numbers, dtype="float32"):
+    """Check values and gradients against the plain function, and return the number of Programs."""
+    static = to_static(function)
+    for number in numbers:
+        outcomes = []
+        for call in (static, function):
+            paddle.seed(1)
+            x = (rows(8, dtype) / 3 - 1.1).detach()
+            x.stop_gradient = False
+            y = call(x, number)
+            (y * y).sum().backward()
+            outcomes.append([y.astype("float64").numpy(), x.grad.astype("float64").numpy()])
+        error = {"bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-10}[dtype]
+        for found, expected in zip(*outcomes, strict=True):
+            np.testing.assert_allclose(found, expected, error, error, strict=True)
+    return static.get_traced_count()
+
+
+@pytest.mark.parametrize("function", WITH_SETTINGS)
+def test_a_float_attribute_becomes_an_input(function):
+    assert check_with_gradients(function, FLOATS) == 2
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_a_float_attribute_keeps_the_precision_of_its_op(dtype):
+    check_with_gradients(lambda x, t: F.leaky_relu(x, t), (*FLOATS[:3], 0.0, 1.0, -2.5), dtype)
+
+
+def test_a_float_attribute_serves_loops_and_second_gradients():
+    def function(x, t):
+        while x.abs().sum() > 10:
+            x = F.elu(x, t) * 0.5
+        return F.layer_norm(F.celu(x, t), [3], epsilon=t)
+
+    def slope_of_slope(call, t):
+        x = (rows(8) / 3 - 1.1).detach()
+        x.stop_gradient = False
+        (slope,) = paddle.grad((call(x, t) ** 3).sum(), x, create_graph=True)
+        return paddle.grad((slope**2).sum(), x)[0].numpy()
+
+    assert check_with_gradients(function, FLOATS[:3]) == 2
+    static = to_static(function)
+    for t in FLOATS[:3]:
+        found, expected = slope_of_slope(static, t), slope_of_slope(function, t)
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+    assert "celu" in str(static.main_program)
+
+
+def test_a_float_attribute_is_checked_in_each_call():
+    static = to_static(lambda x, t: F.softshrink(x, t))
+    for threshold in FLOATS[:3]:
+        static(rows(2), threshold)
+    with pytest.raises(ValueError, match="threshold"):
+        static(rows(2), -0.5)
+
+
+@pytest.mark.parametrize("function", WITH_COUNTS)
+def test_widths_counts_and_steps_become_unknown(function):
+    assert check_with_gradients(function, INTS) == 2
+
+
+@pytest.mark.parametrize("mode", ["constant", "circular", "reflect"])
+def test_a_width_of_any_sign_and_size(mode):
+    def outcome(call, width):
+        try:
+            return call(rows(2).reshape([1, 1, 6]), width).tolist()
+        except ValueError as error:
+            return str(error)
+
+    def function(x, n):
+        return F.pad(x, [1, n], mode=mode, data_format="NCL")
+
+    static = to_static(function)
+    for width in (2, 3, 6, 7, 15, 0, -2, -3, -9):
+        assert outcome(static, width) == outcome(function, width)
+
+
+def test_a_reshape_that_nothing_uses_is_still_checked():
+    static = to_static(lambda x, n: x.reshape([n, -1]).shape)
+    assert [static(rows(20), n)[1] for n in (2, 3, 5)] == [30, 20, 12]
+    assert static.get_traced_count() == 2
+    with pytest.raises(ValueError, match="cannot make the shape"):
+        static(rows(20), 7)
+
+
+def test_a_step_of_any_sign_and_size():
+    static = to_static(lambda x, n: x[::n] + 1)
+    for step in (2, 3, 100, -2, -3, -100, 1, -1, 2**62):
+        assert static(rows(8), step).tolist() == (rows(8)[::step] + 1).tolist()
+    with pytest.raises(ValueError, match="stride cannot be 0"):
+        static(rows(8), 0)
+
+
+def test_windows_that_keep_changing_get_a_bounded_number_of_programs(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_SIGNATURES", 2)
+    monkeypatch.setattr("piragua._src.jit.function.MAX_SIGNATURES", 4)
+    static, x = to_static(lambda x, n: F.max_pool1d(x, n)), rows(8).reshape([1, 1, 24])
+    programs = []
+    with pytest.warns(UserWarning, match="keep changing"):
+        for window in range(2, 12):
+            assert static(x, window).tolist() == F.max_pool1d(x, window).tolist()
+            programs.append(weakref.ref(static.concrete_program.ir))
+    gc.collect()
+    assert sum(program is not None for program in {alive() for alive in programs}) == 2
 
 
 def test_a_loop_over_rows_serves_any_number_of_them():

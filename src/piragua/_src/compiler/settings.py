@@ -9,6 +9,7 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
+from piragua._src.core.readings import Reading
 from piragua._src.core.settings import Expression, Setting
 from piragua._src.dispatch import Tensor, dispatcher, structure
 from piragua._src.dispatch.kernels import Kernel
@@ -23,6 +24,7 @@ from piragua._src.ops.elementwise import Elementwise
 
 # A functor may have a shorter form for these, so it gets them as numbers; see `scalar.equals`.
 _SPECIAL = (0, 1)
+_STAND_INS = (Setting, Reading)  # for a float, in an eager call and in `to_static`
 
 
 class SettingsTracer(Tracer):
@@ -46,23 +48,10 @@ class SettingsTracer(Tracer):
             shape, value, dtype = attrs
             number = self._input(value, dtype)
             return expand(number, shape) if shape else number
-        if any(kernel.is_from_user for kernel in op.kernels):  # it takes Python numbers
+        result = call_with_inputs(op, operands, attrs, positions, self._input)
+        if result is NotImplemented:
             return super().apply(op, operands, tuple(map(_pinned, attrs)), proceed)
-        metas = map_operands(lambda tensor: tensor.meta, operands)
-        op.result_metas(metas, attrs)  # its checks of the settings become guards
-        if op.decompose and not (op.rules or isinstance(op, Elementwise)):
-            return op.decompose(*operands, *attrs)
-        dtype = dtypes.widened(flatten_operands(metas)[0].dtype) if metas else dtypes.bool_
-        if isinstance(op, Elementwise):
-            positions = [n for n in positions if attrs[n] not in _SPECIAL]
-        numbers = tuple(attr.example if type(attr) is Setting else attr for attr in attrs)
-        variant = _variant(op, tuple(positions))
-        rest = [n for n in range(len(attrs)) if n not in positions]
-        if dtype.kind != "f" or not variant.serves(metas, dtype, [numbers[n] for n in rest]):
-            return super().apply(op, operands, tuple(map(_pinned, attrs)), proceed)
-        moved = [self._input(attrs[n], dtype) for n in positions]
-        kept = tuple(_pinned(attrs[n]) for n in rest)
-        return dispatcher.apply(variant.op(numbers), (*operands, *moved), kept)
+        return result
 
     def _input(self, setting: Setting, dtype: DType) -> Tensor:
         names = self._input_names
@@ -74,8 +63,39 @@ class SettingsTracer(Tracer):
         return symbolic(value)
 
 
+def call_with_inputs(
+    op: Primitive,
+    operands: Operands,
+    attrs: Attrs,
+    positions: Sequence[int],
+    input_for: Callable[[Any, DType], Tensor],
+) -> Any:
+    """Trace a call whose attributes at `positions` stand for floats that change.
+
+    Return NotImplemented if the op needs their values.
+    """
+    if any(kernel.is_from_user for kernel in op.kernels):  # it takes Python numbers
+        return NotImplemented
+    metas = map_operands(lambda tensor: tensor.meta, operands)
+    op.result_metas(metas, attrs)  # its checks of the settings become guards
+    if op.decompose and not (op.rules or isinstance(op, Elementwise)):
+        return op.decompose(*operands, *attrs)
+    dtype = dtypes.widened(flatten_operands(metas)[0].dtype) if metas else dtypes.bool_
+    if isinstance(op, Elementwise):
+        positions = [n for n in positions if attrs[n] not in _SPECIAL]
+    numbers = tuple(attr.example if type(attr) in _STAND_INS else attr for attr in attrs)
+    variant = _variant(op, tuple(positions))
+    rest = [n for n in range(len(attrs)) if n not in positions]
+    if dtype.kind != "f" or not variant.serves(metas, dtype, [numbers[n] for n in rest]):
+        return NotImplemented
+    moved = [input_for(attrs[n], dtype) for n in positions]
+    kept = tuple(_pinned(attrs[n]) for n in rest)
+    return dispatcher.apply(variant.op(numbers), (*operands, *moved), kept)
+
+
 def _pinned(attr: Any) -> Any:
-    return float(attr) if type(attr) is Setting else attr
+    """Return the value of what stands for a float, for which alone the trace then holds."""
+    return float(attr) if type(attr) in _STAND_INS else attr
 
 
 class _OpVariant:

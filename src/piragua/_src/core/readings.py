@@ -119,6 +119,9 @@ class Reading:
         """What an op gets for a length or an index: the value, if a cache has kept it too long."""
         if isinstance(self.term, Dim) and self.assumptions.is_active:
             return self.assumptions.as_size(self.term)
+        if self._is_numpy_integer():
+            integer: Reading = computed(int, self)
+            return integer.size
         return operator.index(self)
 
     @property
@@ -129,7 +132,12 @@ class Reading:
             return plain.item() if isinstance(plain, np.generic) else plain
         if isinstance(self.term, Dim):
             return self.assumptions.as_number(self.term)
+        if self._is_numpy_integer():
+            return computed(int, self).number
         return computed(float, self)
+
+    def _is_numpy_integer(self) -> bool:
+        return isinstance(self.example, np.integer) and self.assumptions.is_active
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -14,9 +14,9 @@ import numpy as np
 from piragua._src.core import dtypes, gpu
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import normalize_axis
-from piragua._src.core.readings import Reading
+from piragua._src.core.readings import Reading, computed
 from piragua._src.core.settings import Setting
-from piragua._src.core.sizes import Dim, Size, is_known
+from piragua._src.core.sizes import Dim, Size, is_known, is_non_negative, symbols_in
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Symbolic, Tensor
 
@@ -24,6 +24,7 @@ Axis: TypeAlias = int  # an axis of the first operand, counted from the front
 Axes: TypeAlias = "tuple[int, ...]"  # distinct such axes, sorted; None or [] means all
 Ints: TypeAlias = "tuple[int, ...]"
 Sizes: TypeAlias = "tuple[Size, ...]"  # may be given as tensors, and be unknown until run
+Steps: TypeAlias = "tuple[Size, ...]"  # of a slice; an unknown one has a known sign
 Number: TypeAlias = Any  # a bool, int, float, complex or Dim, of the type that it was given in
 
 MAX_SIZES = 1 << 16
@@ -84,6 +85,15 @@ def as_int(value: Any) -> int:
     return value if type(value) is int else as_ints(as_size(value))[0]
 
 
+def as_step(size: Size) -> Size:
+    """Return the step of a slice. It stays unknown if it is a number whose sign is certain."""
+    if not isinstance(size, Dim):
+        return size
+    is_number = not all(symbol.is_length for symbol in symbols_in(size))
+    has_sign = is_non_negative(size - 1) or is_non_negative(-size - 1)
+    return size if is_number and has_sign else as_int(size)
+
+
 def as_axes(value: Any, rank: int) -> Axes:
     """Return distinct axes, sorted and counted from the front. None and [] mean all of them."""
     given = () if value is None else as_ints(value)
@@ -109,6 +119,13 @@ def as_number(value: Any) -> Number:
     return value
 
 
+def _as_float(value: Any) -> Any:
+    """What stands for a float in a trace stays, for the tracer to replace."""
+    if type(value) in _FLOATS:
+        return value
+    return computed(float, value) if type(value) is Reading else float(as_number(value))
+
+
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
 
@@ -127,10 +144,11 @@ _CONVERTERS: dict[str, Converter] = {
     "Ints": lambda value, _: as_ints(value),
     "Size": lambda value, _: as_size(value),
     "Sizes": lambda value, _: as_sizes(value),
+    "Steps": lambda value, _: tuple(map(as_step, as_sizes(value))),
     "Number": lambda value, _: as_number(value),
     "DType": lambda value, _: dtypes.as_dtype(value),
     "int": lambda value, _: as_int(value),
-    "float": lambda value, _: value if type(value) in _FLOATS else float(as_number(value)),
+    "float": lambda value, _: value if type(value) is float else _as_float(value),
     "bool": lambda value, _: bool(value),
     "str": lambda value, _: _as_text(value),
 }

@@ -20,6 +20,9 @@ def check(program: Program, preamble: Preamble) -> None:
         if operation.definition is reshape:  # it takes 0 and -1 for other lengths
             given = operation.attrs["shape"]
             lengths |= dict.fromkeys(n - 1 for n in given if isinstance(n, Dim))
+            if operation.block is program.block:  # no run checks one that turns out to be unused
+                surplus = operation.result.meta.numel - operation.operands[0].meta.numel
+                lengths |= dict.fromkeys([surplus, -surplus])
         if _loses_lengths(operation):
             _fix_numbers(operation, preamble)
     for length in lengths:

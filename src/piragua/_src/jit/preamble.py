@@ -8,6 +8,7 @@ the Program, conditions that the call must meet, or numbers that it returns.
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -29,6 +30,7 @@ from piragua._src.ops.basic import number_as
 # Where a value comes from: a position among a call's lengths and numbers, or a place in its state.
 Source: TypeAlias = "int | Slot"
 NUMBER_TYPES = frozenset({int, float, np.float32, np.float64})  # those that can have a Reading
+_RESULT_TYPES = NUMBER_TYPES | {np.int64}  # which `np.prod` of a shape gives
 _TRUTH_TYPES = (bool, np.bool_)
 _MAX_INT32 = 2**31 - 1
 _MAX_REMEMBERED_SHAPES = 256
@@ -69,6 +71,7 @@ class Preamble(Assumptions):
         self._instructions: list[_Instruction] = []
         self._steps: dict[Symbol | Dim, StepNumber] = {}
         self._inputs: dict[tuple[StepNumber, DType], Value] = {}
+        self._integers: dict[StepNumber, Reading] = {}  # the ints that NumPy's integers equal
         self._checked = 0  # how many of the requirements have become instructions
 
     # What is free to change.
@@ -156,7 +159,17 @@ class Preamble(Assumptions):
         """Return `size`, which must keep its sign. Many ops give 0 and -1 special meanings."""
         if not (_is_of_lengths(size) or self.holds(size - 1) or self.holds(-size - 2)):
             self.fix(size)
-        return size
+        signed: Size = sizes.Evaluator(self._with_sign)(size)
+        return signed
+
+    def _with_sign(self, symbol: Symbol) -> Size:
+        """Return a number in a form that shows its sign to meta rules, and assume that sign."""
+        size = sizes.of_symbol(symbol)
+        if symbol.is_length:
+            return size
+        if self.holds(size - 1):
+            return 1 + sizes.maximum(size - 1, 0)
+        return -1 - sizes.maximum(-size - 1, 0) if self.holds(-size - 1) else size
 
     def as_number(self, size: Dim) -> Size:
         """Return `size`, which ops may then take to fit in 32 bits, as a length does."""
@@ -171,11 +184,18 @@ class Preamble(Assumptions):
             return NotImplemented
         if function is type(examples[0]) and len(operands) == 1:
             return operands[0]
+        if function is int and len(operands) == 1 and operands[0].term in self._integers:
+            return self._integers[operands[0].term]
         result = function(*examples)
-        if type(result) not in NUMBER_TYPES and not isinstance(result, _TRUTH_TYPES):
+        if type(result) not in _RESULT_TYPES and not isinstance(result, _TRUTH_TYPES):
             return NotImplemented
         step = self._record(function, list(map(self.step_of, operands)), result)
         return result if isinstance(result, _TRUTH_TYPES) else self._reading(step)
+
+    def note_equal(self, number: Reading, size: Reading) -> None:
+        """Have `size` stand for one of NumPy's integers, so that ops know what it is made of."""
+        if self.compute(operator.eq, [number, size]):
+            self._integers[self.step_of(number)] = size
 
     # Recording.
 

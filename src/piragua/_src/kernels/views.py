@@ -269,7 +269,9 @@ class View(Generic[Base, Length]):
         order.insert(position % self.rank, axis)
         return self.transposed(order)
 
-    def sliced(self, axis: int, first: Length, count: Length, step: int = 1) -> View[Base, Length]:
+    def sliced(
+        self, axis: int, first: Length, count: Length, step: Length | int = 1
+    ) -> View[Base, Length]:
         """Return `count` indices of an axis."""
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step

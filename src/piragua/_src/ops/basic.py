@@ -210,7 +210,8 @@ def widened_array(x: Array) -> Array:
 
 def _may_be_placeholder(length: sizes.Size) -> bool:
     """Tell whether `length` is read from a tensor's data, and so may turn out to be -1 or 0."""
-    return any(not symbol.is_length for symbol in sizes.symbols_in(length))
+    is_data = any(not symbol.is_length for symbol in sizes.symbols_in(length))
+    return is_data and not sizes.is_non_negative(length - 1)
 
 
 @op(is_view=True, tags=Tag.TOTAL)

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from piragua._src.core import assumptions, dtypes, gpu, trees
+from piragua._src.core import assumptions, dtypes, gpu, sizes, trees
 from piragua._src.core.errors import ArgumentError, RangeError
 from piragua._src.core.meta import may_broadcast_to, may_match
 from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, Shape, Size
 from piragua._src.dispatch import Symbolic, Tensor, devices, wrap
-from piragua._src.dispatch.attributes import as_int, as_size
+from piragua._src.dispatch.attributes import as_int, as_size, as_step
 from piragua._src.dispatch.copying import copy_into
 from piragua._src.dispatch.mutation import note_write, overwrite
 from piragua._src.dispatch.state import state
@@ -40,6 +40,7 @@ from piragua._src.ops.gather import assign_at, scatter_at, select, selected_shap
 from piragua._src.ops.search import nonzero
 from piragua._src.ops.slicing import concat, set_slice, strided_slice
 
+_MAX_UNKNOWN_STEP = 1 << 20
 _END = 2**63 - 1
 _BASIC = frozenset({int, type(None)})
 
@@ -162,12 +163,19 @@ def _entries(index: Any, rank: int) -> list[Any]:
     return entries
 
 
-def slice_bounds(entry: slice) -> tuple[Size, Size, int]:
+def _step(step: Any) -> Size:
+    """An unknown step must be small enough for the arithmetic of strides."""
+    may_stay = type(step) is Reading and -_MAX_UNKNOWN_STEP < step < _MAX_UNKNOWN_STEP
+    return as_step(as_size(step)) if may_stay else as_int(step)
+
+
+def slice_bounds(entry: slice) -> tuple[Size, Size, Size]:
     """Return the start, end and stride of a slice, with none left open."""
     try:
-        stride = 1 if entry.step is None else as_int(entry.step)
-        start = (0 if stride > 0 else -1) if entry.start is None else as_size(entry.start)
-        end = (_END if stride > 0 else -_END) if entry.stop is None else as_size(entry.stop)
+        stride = 1 if entry.step is None else _step(entry.step)
+        is_forward = sizes.is_non_negative(stride)
+        start = (0 if is_forward else -1) if entry.start is None else as_size(entry.start)
+        end = (_END if is_forward else -_END) if entry.stop is None else as_size(entry.stop)
     except ValueError as error:
         raise ArgumentError(f"a slice's bound or step {error}") from None
     return start, end, stride
@@ -182,7 +190,7 @@ def fitted_mask(mask: Tensor, lengths: Shape) -> Tensor:
 
 
 def _steps(shape: Shape, entries: list[Any]) -> list[_IndexStep]:
-    slices: list[tuple[int, Size, Size, int]] = []
+    slices: list[tuple[int, Size, Size, Size]] = []
     kept: list[int | None] = []
     late_integers: list[_IndexStep] = []  # those that can be checked only when a Program runs
     indices: dict[int, Tensor] = {}  # by the axis that they index once the integers are applied

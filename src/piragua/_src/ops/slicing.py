@@ -14,6 +14,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_axis
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op
+from piragua._src.dispatch.attributes import Steps
 from piragua._src.dispatch.copying import copy_into
 from piragua._src.dispatch.primitive import Workload
 from piragua._src.ops import work
@@ -37,22 +38,23 @@ def _position(bound: Size, length: Size, lowest: Size, highest: Size) -> Size:
     return sizes.minimum(sizes.maximum(from_front(bound, length), lowest), highest)
 
 
-def resolve_slice(length: Size, start: Size, end: Size, stride: int) -> tuple[Size, Size]:
+def resolve_slice(length: Size, start: Size, end: Size, stride: Size) -> tuple[Size, Size]:
     """Return the first index and the number of indices of a slice, by Python's rules."""
-    if type(length) is type(start) is type(end) is int:  # eager loops over rows come here often
-        indices = range(length)[start:end:stride]
+    if type(length) is type(start) is type(end) is type(stride) is int:
+        indices = range(length)[start:end:stride]  # eager loops over rows come here often
         return indices.start, len(indices)
-    lowest, highest = (0, length) if stride > 0 else (-1, length - 1)
+    is_forward = sizes.is_non_negative(stride)
+    lowest, highest = (0, length) if is_forward else (-1, length - 1)
     first, stop = (_position(bound, length, lowest, highest) for bound in (start, end))
-    span = stop - first if stride > 0 else first - stop
-    count = sizes.maximum(sizes.ceil_divide(span, abs(stride)), 0)
+    span = stop - first if is_forward else first - stop
+    count = sizes.maximum(sizes.ceil_divide(span, stride if is_forward else -stride), 0)
     # `x[:1]` and `x[-1:]` are often broadcast, which a plan can only do if it knows their length.
-    if sizes.is_known((start, end)) and len(range(OPEN)[start:end:stride]) == 1:
+    if sizes.is_known((start, end, stride)) and len(range(OPEN)[start:end:stride]) == 1:
         return first, sizes.assumed(count, 1)
     return first, count
 
 
-def _sliced(x: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
+def _sliced(x: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Steps) -> Meta:
     if not len(axes) == len(starts) == len(ends) == len(strides):
         raise ValueError("axes, starts, ends and strides must have the same length")
     if 0 in strides:
@@ -73,7 +75,7 @@ def _index(rank: int, axes: Ints, *bounds: Ints) -> Any:
 
 
 @op(is_view=True, tags=Tag.TOTAL)
-def strided_slice(x: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
+def strided_slice(x: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Steps) -> Meta:
     """Return `x[start:end:stride]` along each of `axes`."""
     return _sliced(x, axes, starts, ends, strides)
 
@@ -104,7 +106,7 @@ def _with_slice(call: Workload, x: Array, value: Array) -> Array:
 
 
 @op(tags=Tag.TOTAL, payoff=work.copying(_with_slice))
-def set_slice(x: Meta, value: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Meta:
+def set_slice(x: Meta, value: Meta, axes: Ints, starts: Sizes, ends: Sizes, strides: Steps) -> Meta:
     """Return a copy of `x` in which a slice is `value`, broadcast to the slice's shape."""
     part = _sliced(x, axes, starts, ends, strides).shape
     if value.dtype is not x.dtype:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import math
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from piragua._src.dispatch.keywords import is_made_of_ops
 from piragua._src.dispatch.opdef import op_of
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import current_tracer
+from piragua._src.jit import preamble
 from piragua._src.jit.libraries import is_library, is_pure, is_user_function, module_of, package_of
 from piragua._src.jit.modes import Tracing, unobserved
 from piragua._src.jit.semantics import accesses, flow, numbers, sequences, stand_ins
@@ -47,6 +49,7 @@ _MOVING = {"append", "appendleft", "clear", "copy", "insert", "items", "keys", "
 _MOVING |= {"popleft", "reverse", "setdefault", "values"}
 # The built-in ways to get and set an attribute, which a class calls from its own.
 _RAW_ATTRIBUTE = {"__getattribute__", "__getattr__", "__setattr__", "__delattr__"}
+_REDUCTIONS = (np.prod, np.sum, np.mean, np.max, np.min, np.amax, np.amin)
 _ONE_KEY = {"get", "__getitem__", "__contains__", "__setitem__"}
 
 
@@ -175,6 +178,8 @@ class Converter(Tracing):
             expose_wholly(self, function, args, tuple(kwargs.values()))
             if _is_arithmetic(function) and not kwargs:
                 return computed(function, *args)
+            if _reduces_readings(function, args, kwargs):
+                return _reduced(function, args[0], kwargs)
             return function(*args, **kwargs)
         expose(self, function, args, tuple(kwargs.values()))
         layer = owner if owner is not None else next(iter(args), None)
@@ -268,6 +273,24 @@ class Converter(Tracing):
 def _is_arithmetic(function: object) -> bool:
     """Tell whether a library's function gives a number that depends on its numbers alone."""
     return function is pow or isinstance(function, np.ufunc) or module_of(function) == "math"
+
+
+def _reduces_readings(function: object, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Tell whether NumPy is to make one number of a list, such as a shape, that may change."""
+    is_reduction = any(function is reduction for reduction in _REDUCTIONS)
+    if not (is_reduction and len(args) == 1 and options.keys() <= {"dtype"}):
+        return False
+    items = args[0] if isinstance(args[0], (list, tuple)) else ()
+    return all(isinstance(x, (int, float)) for x in items) and Reading in map(type, items)
+
+
+def _reduced(reduction: Any, items: Sequence[Any], options: dict[str, Any]) -> Any:
+    result = computed(lambda *values: reduction(values, **options), *items)
+    if reduction is np.prod and type(result) is Reading and (recording := preamble.current()):
+        exact = math.prod(items)
+        if type(exact) is Reading and isinstance(exact, int):
+            recording.note_equal(result, exact)
+    return result
 
 
 def _only_adds_ops(function: Any, owner: Any, arguments: list[Any]) -> bool:

@@ -80,14 +80,14 @@ class Grown:
             return [self._slice(*slice_bounds(index))]
         return self._holding(control.array_read(self.array, index))
 
-    def _slice(self, start: sizes.Size, end: sizes.Size, stride: int) -> Grown:
+    def _slice(self, start: sizes.Size, end: sizes.Size, stride: sizes.Size) -> Grown:
         if stride == 0:
             raise ValueError("slice step cannot be zero")
         first, count = resolve_slice(as_size(control.array_length(self.array)), start, end, stride)
         part = Grown((), [full((), 0, self.array.dtype)])
 
         def copy_one(position: Tensor) -> list[Tensor]:
-            part.append(self[position * stride + shown_size(first)])
+            part.append(self[position * shown_size(stride) + shown_size(first)])
             return [position + 1]
 
         control.while_loop(lambda position: position < shown_size(count), copy_one, [as_tensor(0)])

@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.autograd.py_layer import pylayer
-from piragua._src.core.dtypes import DType
+from piragua._src.compiler.settings import call_with_inputs
+from piragua._src.core.dtypes import LOW_PRECISION, DType
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.readings import Reading, fixed
 from piragua._src.core.sizes import Shape
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Effect, Symbolic, Tensor, dispatcher, structure
+from piragua._src.dispatch.modes import Proceed
+from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import Tracer
 from piragua._src.ir.program import flatten_operands
@@ -108,6 +111,16 @@ class ViewTracer(Tracer):
         if tracing := current():
             tracing.decline(_SHARING)
         raise ValueError(f"{_SHARING}: assign to its index, as in x[0] += 1, or clone() the view")
+
+    def apply(self, op: Primitive, operands: Operands, attrs: Attrs, proceed: Proceed) -> Any:
+        """Record a call. A float that changes from call to call becomes an operand, if it can."""
+        if self.preamble is not None and op is not full and not _has_narrow_gradient(op, operands):
+            positions = [n for n, attr in enumerate(attrs) if _is_changing_float(attr)]
+            if positions:
+                result = call_with_inputs(op, operands, attrs, positions, self.preamble.tensor_of)
+                if result is not NotImplemented:
+                    return result
+        return super().apply(op, operands, attrs, proceed)
 
     def append(
         self, op: Any, operands: tuple[Any, ...], attrs: tuple[Any, ...], *rest: Any, **named: Any
@@ -216,6 +229,16 @@ class ViewTracer(Tracer):
         if before.dtype is not value.dtype or before.shape != value.meta.shape:
             # As after `reshape_`, it is now whatever `value` is.
             self.note_sharing(handle, [value])
+
+
+def _is_changing_float(attribute: object) -> bool:
+    return type(attribute) is Reading and isinstance(attribute, float)
+
+
+def _has_narrow_gradient(op: Primitive, operands: Operands) -> bool:
+    """A gradient rule would combine 16-bit floats with the input, which has 32 bits."""
+    tensors = flatten_operands(operands) if op.rules and state.grad_enabled else ()
+    return any(x.dtype in LOW_PRECISION and not x.stop_gradient for x in tensors)
 
 
 def _filled(preamble: Preamble, shape: Shape, number: Reading, dtype: DType) -> Tensor:
