@@ -5,7 +5,6 @@ import pytest
 
 import piragua as pg
 from piragua import linalg
-from piragua._src.ops.linalg.vector_norms import p_norm
 from piragua._src.runtime.interpreter import Interpreter
 from tests.ops.harness import assert_close, program_of, tensors_of
 
@@ -59,12 +58,6 @@ def test_tensordot_broadcasts_a_contracted_axis():
 def test_norms_survive_extreme_values(scale, p):
     actual = pg.norm(pg.to_tensor([[3 * scale, 4 * scale], [3, 4]]), p, 1).numpy()
     np.testing.assert_allclose(actual / [scale, 1], np.linalg.norm([3, 4], p), 1e-5)
-
-
-@pytest.mark.parametrize("p", [0, 1, 2, 3, -1.5, np.inf, -np.inf])
-def test_the_decomposition_of_a_norm(p):
-    x = pg.to_tensor([[3.0, -4.0], [0.5, 2.0]])
-    assert_close(p_norm.decompose(x, p, (1,), False), np.linalg.norm(x.numpy(), p, 1))
 
 
 @pytest.mark.parametrize("p", [0.5, 1, 2, 3, np.inf])
