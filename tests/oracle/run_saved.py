@@ -1,8 +1,10 @@
-"""Runs saved models in real Paddle: each PREFIX with PREFIX.in.npz, to give PREFIX.out.npz.
+"""Runs saved models in real Paddle: each PREFIX with PREFIX.in.npz, to give PREFIX.WAY.npz.
 
-Each runs in a process of its own, since Paddle may crash. A failure leaves PREFIX.error.
+The arguments are the ways: "plain", and "onednn", which is the predictor's default. Each run has a
+process of its own, since Paddle may crash. A failure leaves PREFIX.WAY.error.
 """
 
+import itertools
 import os
 import sys
 import traceback
@@ -12,9 +14,10 @@ import numpy as np
 from paddle import inference
 
 
-def run(prefix):
+def run(prefix, way):
     config = inference.Config(f"{prefix}.json", f"{prefix}.pdiparams")
-    config.disable_mkldnn()
+    if way == "plain":
+        config.disable_mkldnn()
     config.disable_glog_info()
     predictor = inference.create_predictor(config)
     inputs = np.load(f"{prefix}.in.npz")
@@ -23,14 +26,14 @@ def run(prefix):
             predictor.get_input_handle(name).copy_from_cpu(inputs[name].copy())
         predictor.run()
     handles = map(predictor.get_output_handle, predictor.get_output_names())
-    np.savez(f"{prefix}.out.npz", *[handle.copy_to_cpu() for handle in handles])
+    np.savez(f"{prefix}.{way}.npz", *[handle.copy_to_cpu() for handle in handles])
 
 
-for prefix in sys.stdin.read().splitlines():
+for prefix, way in itertools.product(sys.stdin.read().splitlines(), sys.argv[1:]):
     if os.fork() == 0:
         try:
-            run(prefix)
+            run(prefix, way)
         except Exception:
-            Path(f"{prefix}.error").write_text(traceback.format_exc()[-600:])
+            Path(f"{prefix}.{way}.error").write_text(traceback.format_exc()[-600:])
         os._exit(0)
     os.wait()

@@ -17,10 +17,10 @@ def test_paddle_runs_a_model_trained_with_quanters(tmp_path):
         spec = paddle.static.InputSpec([None, 1, 3, 3], name="x")
         paddle.jit.save(model, str(tmp_path / name), [spec])
         samples.append((tmp_path / name, {"x": batches[1].numpy()}, [model(batches[1]).numpy()]))
-    faults = faults_in_paddle(samples)
+    faults = faults_in_paddle(samples, ["plain"])
     # Paddle 3.3.1 loads and runs the second, but its `dequantize_linear` quantizes.
-    assert list(faults) == [tmp_path / "converted"]
-    assert "Not equal to tolerance" in faults[tmp_path / "converted"]
+    assert list(faults) == [(tmp_path / "converted", "plain")]
+    assert "Not equal to tolerance" in faults[tmp_path / "converted", "plain"]
 
 
 def test_paddle_runs_quantize_linear_on_its_own(tmp_path):

@@ -1,5 +1,6 @@
 """Real Paddle runs what we save, and gets our results."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -29,23 +30,23 @@ PADDLES_OWN = {
 BEYOND_PADDLE = ("sequences.", "beams.")
 
 
-def faults_in_paddle(samples):
-    """Return, by prefix, what went wrong with each (prefix, inputs by name, results)."""
+def faults_in_paddle(samples, ways=("plain", "onednn")):
+    """Return, by prefix and way, what went wrong with each (prefix, inputs by name, results)."""
     for prefix, inputs, _ in samples:
         np.savez(f"{prefix}.in.npz", **inputs)
-    command = [os.environ["PADDLE_PYTHON"], Path(__file__).with_name("run_saved.py")]
+    command = [os.environ["PADDLE_PYTHON"], Path(__file__).with_name("run_saved.py"), *ways]
     prefixes = "\n".join(str(sample[0]) for sample in samples)
     subprocess.run(command, input=prefixes, text=True, capture_output=True, check=True)
     faults = {}
-    for prefix, _, expected in samples:
+    for (prefix, _, expected), way in itertools.product(samples, ways):
         try:
-            with np.load(f"{prefix}.out.npz") as results:
+            with np.load(f"{prefix}.{way}.npz") as results:
                 for result, wanted in zip(results.values(), expected, strict=True):
                     assert result.dtype == wanted.dtype
                     assert_close(result, wanted, 1e-4)
         except (AssertionError, FileNotFoundError) as error:
-            report = Path(f"{prefix}.error")
-            faults[prefix] = report.read_text() if report.exists() else str(error)
+            report = Path(f"{prefix}.{way}.error")
+            faults[prefix, way] = report.read_text() if report.exists() else str(error)
     return faults
 
 
@@ -88,6 +89,19 @@ def test_paddle_runs_weights_loops_branches_and_arrays(tmp_path):
         program, prefix = load_program(*model.content()), tmp_path / str(len(samples))
         save_program(program, prefix)
         samples.append((prefix, inputs, run(program, *inputs.values())))
+    assert faults_in_paddle(samples) == {}
+
+
+def test_paddle_runs_channels_last_layers(tmp_path):
+    nn, last = piragua.nn, {"data_format": "NHWC"}
+    x, samples = piragua.rand([2, 6, 7, 4]), []
+    for number, first in enumerate(
+        (nn.Conv2D(4, 4, 3, **last), nn.Conv2DTranspose(4, 4, 2, **last), nn.MaxPool2D(2, **last))
+    ):
+        model = nn.Sequential(first, nn.BatchNorm2D(4, **last), nn.Silu()).eval()
+        prefix = tmp_path / str(number)
+        piragua.jit.save(model, prefix, [InputSpec([None, None, None, 4], name="x")])
+        samples.append((prefix, {"x": x.numpy()}, [model(x).numpy()]))
     assert faults_in_paddle(samples) == {}
 
 

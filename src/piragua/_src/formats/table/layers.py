@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from piragua._src.core import dtypes, sizes
@@ -12,13 +11,13 @@ from piragua._src.formats.forms import number_in, reads, same, writes, written
 from piragua._src.formats.kinds import F32, F64, I32, Bool, I32s, I64s, Text
 from piragua._src.formats.rows import attr, first_present, fixed, legacy, slot
 from piragua._src.formats.table.shapes import as_matrix
-from piragua._src.formats.table.windows import layout_of
+from piragua._src.formats.table.windows import layout_of, with_channels_first
 from piragua._src.ops.basic import as_type, assign, full, reshape
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import normalization, patches, rearranging, softmax
 from piragua._src.ops.nn.dropout import checked_probability, dropout, dropout_op
 from piragua._src.ops.nn.linear import linear_op
-from piragua._src.ops.nn.spatial import from_channels_first, per_channel, to_channels_first
+from piragua._src.ops.nn.spatial import per_channel
 from piragua._src.ops.random import key_for
 
 same("matmul", matmul, "x", "y", transpose_x=Bool, transpose_y=Bool)
@@ -119,11 +118,6 @@ def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> tuple[Tenso
     )
 
 
-def _with_channels_first(norm: Callable[..., Tensor], x: Tensor, *rest: Any) -> Tensor:
-    """Return a norm of channels-last images. paddle2onnx pays no heed to `data_format`."""
-    return from_channels_first(norm(to_channels_first(x, True), *rest, False), True)
-
-
 def _first(result: Tensor, *others: Tensor) -> Tensor:
     """Return what we use of a norm's results. Paddle keeps the others for its gradient."""
     for other in others:
@@ -150,7 +144,7 @@ def _(
     if not _has_kernel(*operands):
         return norm.decompose(*operands, epsilon, channels_last)
     if channels_last:
-        return _with_channels_first(norm, *operands, epsilon)
+        return with_channels_first(norm, *operands, epsilon)
     # Paddle's layers write the form that could move the statistics in place.
     name = "batch_norm_" if _is_weight(mean) and _is_weight(variance) else "batch_norm"
     affine = _affine(x, scale, bias)
@@ -185,7 +179,7 @@ def _(
     if not _has_kernel(x, scale, bias):
         return norm.decompose(x, scale, bias, epsilon, groups, channels_last)
     if channels_last:
-        return _with_channels_first(norm, x, scale, bias, epsilon, groups)
+        return with_channels_first(norm, x, scale, bias, epsilon, groups)
     if x.ndim != 4:  # paddle2onnx takes only images
         images = reshape(x, (*shape[:2], sizes.product(shape[2:]), 1))
         return reshape(norm(images, scale, bias, epsilon, groups, False), shape)
@@ -207,7 +201,7 @@ def _(
     if not _has_kernel(x, scale, bias) or x.ndim < 3:
         return norm.decompose(x, scale, bias, epsilon, channels_last)
     if channels_last:
-        return _with_channels_first(norm, x, scale, bias, epsilon)
+        return with_channels_first(norm, x, scale, bias, epsilon)
     op = written("instance_norm", x, *_affine(x, scale, bias), epsilon=epsilon)
     statistics = Meta((shape[0] * shape[1],), x.dtype)
     return op.then(_first, x.meta, statistics, statistics)

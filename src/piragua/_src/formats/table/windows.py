@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,16 +40,23 @@ def _padding(algorithm: str, paddings: Sequence[int]) -> Any:
     return paddings if algorithm == "EXPLICIT" else algorithm
 
 
-def _placement(
-    x: Tensor, kernel: Sizes, strides: Ints, paddings: Sizes, channels_last: bool
-) -> dict[str, Any]:
-    """Return the attributes that say where the windows lie."""
-    attrs = {"strides": strides, "data_format": layout_of("C" * channels_last, len(strides))}
+def with_channels_first(op: Callable[..., Tensor], x: Tensor, *rest: Any) -> Tensor:
+    """Return an op on channels-last images as its channels-first form between two transposes.
+
+    paddle2onnx refuses channels-last windows, and pays no heed to a norm's `data_format`. Paddle's
+    oneDNN predictor fails where a transpose follows a channels-last convolution or pool.
+    """
+    result = op(spatial.to_channels_first(x, True), *rest, False)
+    return spatial.from_channels_first(result, True)
+
+
+def _placement(x: Tensor, kernel: Sizes, strides: Ints, paddings: Sizes) -> dict[str, Any]:
+    """Return the attributes that say where the windows lie on channels-first images."""
+    attrs = {"strides": strides, "data_format": layout_of("NCHW", len(strides))}
     if sizes.is_known(paddings):
         is_even = paddings[::2] == paddings[1::2]
         return attrs | {"paddings": paddings[::2] if is_even else paddings}
-    lengths = spatial.spatial_shape(x.meta, channels_last)
-    if paddings != spatial.resolve_padding("SAME", lengths, kernel, strides, channels_last):
+    if paddings != spatial.resolve_padding("SAME", x.meta.shape[2:], kernel, strides, False):
         raise NotImplementedError("with padding that depends on an unknown size")
     return attrs | {"paddings": (0,) * len(strides), "padding_algorithm": "SAME"}
 
@@ -111,13 +118,19 @@ def _(
     channels_last: bool,
     output_padding: Sizes | None = None,
 ) -> Any:
-    name = f"conv{len(strides)}d"
-    attrs = _placement(x, weight.meta.shape[2:], strides, paddings, channels_last)
+    rank, operands = len(strides), (x, weight, strides, paddings, dilations, groups)
+    if channels_last and output_padding is None:
+        return with_channels_first(convolution.CONVOLUTIONS[rank], *operands)
+    if channels_last:
+        transposed = convolution.TRANSPOSES[rank]
+        return with_channels_first(lambda *args: transposed(*args, output_padding), *operands)
+    name = f"conv{rank}d"
+    attrs = _placement(x, weight.meta.shape[2:], strides, paddings)
     attrs |= {"dilations": dilations, "groups": groups}
     if output_padding is None:
         return written(name, x, weight, **attrs)
-    operands = (x, weight, ()) if len(strides) == 2 else (x, weight)
-    return written(f"{name}_transpose", *operands, output_padding=output_padding, **attrs)
+    inputs = (x, weight, ()) if rank == 2 else (x, weight)
+    return written(f"{name}_transpose", *inputs, output_padding=output_padding, **attrs)
 
 
 # Pooling.
@@ -170,29 +183,34 @@ def _(
     exclusive: bool,
     channels_last: bool,
 ) -> Any:
-    attrs = _placement(x, kernel, strides, paddings, channels_last)
+    if channels_last:
+        options = kernel, strides, paddings, pooling_type, ceil_mode, exclusive
+        return with_channels_first(_POOLS[len(kernel)], x, *options)
+    attrs = _placement(x, kernel, strides, paddings)
     attrs |= {"pooling_type": pooling_type, "ceil_mode": ceil_mode, "exclusive": exclusive}
     return _written_pool(x, kernel, **attrs)
 
 
 @writes(*_ADAPTIVE_POOLS.values())
 def _(x: Tensor, size: Sizes, pooling_type: str, channels_last: bool) -> Any:
+    if channels_last:
+        return with_channels_first(_ADAPTIVE_POOLS[len(size)], x, size, pooling_type)
     if pooling_type == "max":  # Paddle's plain pools adapt only for averages
-        return _adaptive_maxima(x, size, channels_last)
-    lengths = spatial.spatial_shape(x.meta, channels_last)
+        return _adaptive_maxima(x, size)
+    lengths = x.meta.shape[2:]
     assumed = assumptions.current() or assumptions.Assumptions()
     declared = list(map(assumed.example, lengths))
     is_small = sizes.is_known(size) and all(0 < n <= _MAX_MEANS for n in size)
     if is_small and None not in declared and any(map(operator.mod, declared, size)):
-        return _uneven_means(x, lengths, size, channels_last)
-    attrs = _placement(x, size, (1,) * len(size), (0, 0) * len(size), channels_last)
+        return _uneven_means(x, lengths, size)
+    attrs = _placement(x, size, (1,) * len(size), (0, 0) * len(size))
     return _written_pool(x, size, pooling_type=pooling_type, adaptive=True, **attrs)
 
 
-def _uneven_means(x: Tensor, lengths: Sizes, size: Sizes, channels_last: bool) -> Tensor:
+def _uneven_means(x: Tensor, lengths: Sizes, size: Sizes) -> Tensor:
     """paddle2onnx takes an adaptive pool for a plain one, which is wrong if its windows differ."""
     for n, count in enumerate(as_ints(size)):
-        axis = n + (1 if channels_last else 2)
+        axis = n + 2
         bounds = [pooling.window_bounds(i, n, lengths, size, ((), (), ())) for i in range(count)]
         x = concat(
             [reduce_mean(slice_axis(x, axis, *pair), (axis,), True) for pair in bounds], axis
@@ -200,17 +218,14 @@ def _uneven_means(x: Tensor, lengths: Sizes, size: Sizes, channels_last: bool) -
     return x
 
 
-def _adaptive_maxima(x: Tensor, size: Sizes, channels_last: bool) -> Any:
-    x, rank = spatial.to_channels_first(x, channels_last), len(size)
+def _adaptive_maxima(x: Tensor, size: Sizes) -> Any:
+    rank = len(size)
     if not sizes.is_known(size):
-        maxima = peaks.picked(x, pooling.peak_places(x, size, ((), (), ())))
-        return spatial.from_channels_first(maxima, channels_last)
+        return peaks.picked(x, pooling.peak_places(x, size, ((), (), ())))
     meta = x.meta.with_shape((*x.meta.shape[:2], *size))
     windows = {"kernel_size": size, "strides": (1,) * rank, "paddings": (0,) * rank}
     return written(f"max_pool{rank}d_with_index", x, adaptive=True, **windows).then(
-        lambda maxima, _: spatial.from_channels_first(maxima, channels_last),
-        meta,
-        meta.with_dtype(dtypes.int32),
+        lambda maxima, _: maxima, meta, meta.with_dtype(dtypes.int32)
     )
 
 
@@ -317,15 +332,17 @@ def _(
     scales: tuple[float, ...] | None,
     channels_last: bool,
 ) -> Any:
+    if channels_last:
+        return with_channels_first(resize, x, size, mode, align_corners, align_mode, scales)
     method = mode if mode == "nearest" else ("", "bi", "tri")[len(size) - 1] + mode
     if mode == "nearest" and len(size) == 1:
-        options = mode, align_corners, align_mode, scales and (1.0, *scales), channels_last
-        image = resize(spatial.with_unit_height(x, channels_last), (1, *size), *options)
-        return spatial.without_unit_height(image, channels_last)
+        options = mode, align_corners, align_mode, scales and (1.0, *scales), False
+        image = resize(spatial.with_unit_height(x), (1, *size), *options)
+        return spatial.without_unit_height(image)
     if method in ("cubic", "tricubic"):
         raise NotImplementedError(f"in the mode {mode} over {len(size)} axes")
     attrs = {"interp_method": method, "align_corners": align_corners, "align_mode": align_mode}
-    attrs["data_format"], out_size = "NHWC" if channels_last else "NCHW", None
+    attrs["data_format"], out_size = "NCHW", None
     if scales:
         attrs["scale"] = scales
     elif sizes.is_known(size):
