@@ -1,4 +1,4 @@
-"""Reductions that work in a wider dtype than their operand's."""
+"""Reductions that work in another dtype than their operand's."""
 
 import tracemalloc
 
@@ -18,6 +18,9 @@ ANY_DTYPE = {
     "prod": lambda x, axis, keepdim: p.prod(x, axis, keepdim, "float64"),
     **{name: getattr(p, name) for name in ("logsumexp", "var", "std", "nansum", "nanmean")},
     "count_nonzero": p.count_nonzero,
+    "norm_as_float64": lambda x, axis, keepdim: p.linalg.vector_norm(
+        x, 3, axis, keepdim, dtype="float64"
+    ),
 }
 NORMS = {
     f"norm_{order}": lambda x, axis, keepdim, order=order: p.linalg.vector_norm(
@@ -27,6 +30,7 @@ NORMS = {
 }
 CASES = [(name, dtype) for name in ANY_DTYPE for dtype in ("bool", "uint8", "float16", "bfloat16")]
 CASES += [(name, dtype) for name in NORMS for dtype in ("float16", "bfloat16")]
+CASES += [("var", "int32"), ("logsumexp", "int32"), ("nanmean", "int32"), ("mean", "int64")]
 
 
 @pytest.fixture(autouse=True)

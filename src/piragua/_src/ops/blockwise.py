@@ -1,4 +1,4 @@
-"""Reduces a large eager tensor block by block, so that no widened copy of it is ever made.
+"""Reduces a large eager tensor block by block, so that no converted copy of it is ever made.
 
 A Program needs none of this, since the compiler fuses a conversion into the reduction after it.
 """
@@ -22,10 +22,9 @@ MAX_BLOCK = 1 << 18  # elements; its widened copy then stays in the cache
 
 
 def needs_blocks(x: Tensor, dtype: DType) -> bool:
-    """Tell whether converting `x` to `dtype` would make a large, wider copy."""
+    """Tell whether converting `x` to `dtype` would make a large copy."""
     meta = meta_of(x)
-    is_wider = dtype.itemsize > meta.dtype.itemsize
-    return is_wider and state.tracer is None and math.prod(meta.shape) > MAX_BLOCK
+    return dtype is not meta.dtype and state.tracer is None and math.prod(meta.shape) > MAX_BLOCK
 
 
 def blockwise(

@@ -75,8 +75,8 @@ class Reduction(OpDef[Tensor]):
     ) -> Tensor:
         """Reduce the elementwise `terms(x, *beside)`, which are worked out in `dtype`.
 
-        If that is wider than a large `x`, they are made block by block. Each of `beside` has the
-        shape of the result with `keepdim`.
+        If that is not the dtype of a large `x`, they are made block by block. Each of `beside`
+        has the shape of the result with `keepdim`.
         """
         if not needs_blocks(x, dtype):
             return self(terms(x, *beside), axis, keepdim)

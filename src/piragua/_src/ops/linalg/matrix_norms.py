@@ -58,12 +58,12 @@ def norm(
 
     `p` is 2 by default, which for a pair of axes means the largest singular value.
     """
-    x = as_asked(x, dtype)
     axes = () if axis is None else as_ints(axis)
     if len(axes) == 2 or (isinstance(p, str) and p != "fro"):
+        x = as_asked(x, dtype)
         result = matrix_norm(x, 2 if p is None else p, axes or range(meta_of(x).rank), keepdim)
     else:
-        result = vector_norm(x, 2 if p is None or p == "fro" else p, axes, keepdim)
+        result = vector_norm(x, 2 if p is None or p == "fro" else p, axes, keepdim, dtype=dtype)
     return result if out is None else overwrite(out, result)
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Amp, Array, Axes, Tensor, op, public
+from piragua._src.dispatch.attributes import as_axes
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops import work
-from piragua._src.ops.basic import as_asked, as_type, cast, filled_like, meta_of
-from piragua._src.ops.blockwise import blockwise
+from piragua._src.ops.basic import as_type, cast, filled_like, meta_of, reshape
+from piragua._src.ops.blockwise import blockwise, needs_blocks
 from piragua._src.ops.comparison import where
 from piragua._src.ops.complex import abs, sign
 from piragua._src.ops.diagonals import triu_indices
@@ -21,8 +22,9 @@ from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.joining import unbind
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.reduction import aligned, reduce_sum, reduced
+from piragua._src.ops.reduction import aligned, reduce_sum, reduced, reduced_shape
 from piragua._src.ops.shapes import axis_of, unsqueeze
+from piragua._src.ops.slicing import concat
 
 __all__ = ["cdist", "dist", "pdist", "renorm"]
 
@@ -97,8 +99,22 @@ def vector_norm(
     x: Tensor, p: float = 2.0, axis: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
     """Return the norm of order `p` over `axis`, or over all axes. Order 0 counts non-zeros."""
-    x = as_asked(x, dtype)
-    return p_norm(abs(x) if meta_of(x).dtype.kind == "c" else x, p, axis, keepdim)
+    asked = meta_of(x).dtype if dtype is None else dtypes.as_dtype(dtype)
+
+    def norm_of(block: Tensor, axis: Any, keepdim: bool) -> Tensor:
+        block = as_type(block, asked)
+        return p_norm(abs(block) if asked.kind == "c" else block, p, axis, keepdim)
+
+    # In low precision, the norm of each block would be rounded.
+    if not needs_blocks(x, asked) or dtypes.widened(asked) is not asked:
+        return norm_of(x, axis, keepdim)
+    axes = as_axes(axis, x.ndim)
+
+    def combine(first: Tensor, second: Tensor) -> Tensor:
+        return p_norm(concat([first, second], axes[0]), p, axes[0], True) if p else first + second
+
+    kept = blockwise(lambda block: norm_of(block, axes, True), combine, axes, x)
+    return reshape(kept, reduced_shape(x.meta.shape, axes, keepdim))
 
 
 @public_with(amp=Amp.FLOAT32)
