@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import enum
-from typing import NamedTuple
+import inspect
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class Effect(str, enum.Enum):
@@ -66,3 +70,22 @@ class AmpRule(NamedTuple):
 
     precision: Amp
     names: frozenset[str]
+
+
+class InPlace(NamedTuple):
+    """How the in-place form of a function differs from the usual. It decorates that function."""
+
+    target: int = 0  # the position of the argument that is written to
+    reshapes: bool = False  # it gives the same memory another shape
+    keeps_dtype: bool = False  # its `dtype` is by default that of the target
+    takes_out: bool = False  # Paddle gives it an `out` as well
+
+    def __call__(self, function: Function) -> Function:
+        """Declare this of `function`. Other decorators go above this one."""
+        vars(function)["in_place"] = self
+        return function
+
+    @classmethod
+    def of(cls, function: Callable[..., object]) -> InPlace:
+        """Return what is declared of `function`, or of the one that it wraps."""
+        return getattr(inspect.unwrap(function), "in_place", cls())

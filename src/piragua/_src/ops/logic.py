@@ -7,6 +7,7 @@ from piragua._src.codegen.scalar import Scalar
 from piragua._src.core.dtypes import BOOL, INTEGERS, bool_
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.traits import InPlace
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.elementwise import Elementwise, elementwise
 
@@ -62,6 +63,7 @@ def _places(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
 
 
 @elementwise(accepts=INTEGERS)
+@InPlace(takes_out=True)
 def bitwise_left_shift(x: Scalar, y: Scalar, is_arithmetic: bool = True) -> Scalar:
     """Return `x` shifted left by `y` bits. Both kinds of shift fill with zeros."""
     keeps, distance = _places(x, y)
@@ -69,6 +71,7 @@ def bitwise_left_shift(x: Scalar, y: Scalar, is_arithmetic: bool = True) -> Scal
 
 
 @elementwise(accepts=INTEGERS)
+@InPlace(takes_out=True)
 def bitwise_right_shift(x: Scalar, y: Scalar, is_arithmetic: bool = True) -> Scalar:
     """Return `x` shifted right by `y` bits. An arithmetic shift fills with the sign bit."""
     keeps, distance = _places(x, y)

@@ -13,6 +13,7 @@ from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Amp, Array, Axis, Tag, Tensor, op, public
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.traits import InPlace
 from piragua._src.ops import work
 from piragua._src.ops.basic import as_asked, as_type, full, meta_of, reshape
 from piragua._src.ops.comparison import where
@@ -176,6 +177,7 @@ def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axis) -> Tensor:
 
 
 @public_with(amp=Amp.FLOAT32)
+@InPlace(keeps_dtype=True)
 def cumsum(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
     """Return the running sum along `axis`, or of the flattened `x`. Integers sum as int64."""
     return along_axis(running_sum, as_summand(x, dtype), axis)

@@ -12,6 +12,7 @@ from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, broadcast_shapes, may_match
 from piragua._src.dispatch import Array, Axis, OpDef, Tag, Tensor, op, public
 from piragua._src.dispatch.fusing import fused
+from piragua._src.dispatch.traits import InPlace
 from piragua._src.ops import comparison, work
 from piragua._src.ops.basic import as_type, expand, meta_of, reshape, widened_array
 from piragua._src.ops.gather import check_index_dtype, columns, select, take_along
@@ -81,6 +82,7 @@ def _as_wide_as(x: Any, other: Any) -> Any:
 
 
 @public
+@InPlace(target=1)
 def where(condition: Tensor, x: Any = None, y: Any = None) -> Any:
     """Return `x` where `condition` holds and `y` elsewhere. Alone, it gives where it holds."""
     if x is None and y is None:

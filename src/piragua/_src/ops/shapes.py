@@ -16,6 +16,7 @@ from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_int, as_ints, as_sizes
 from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.traits import InPlace
 from piragua._src.ops import basic
 from piragua._src.ops.basic import meta_of
 from piragua._src.ops.checks import are_equal
@@ -114,6 +115,7 @@ def check_shape(
 @spread_sizes(1)
 @cached
 @public
+@InPlace(reshapes=True)
 def reshape(x: Tensor, shape: Any) -> Tensor:
     """Return the elements of `x` in another shape. One size may be -1, and 0 keeps a size."""
     return basic.reshape(x, shape)
@@ -121,6 +123,7 @@ def reshape(x: Tensor, shape: Any) -> Tensor:
 
 @cached
 @public
+@InPlace(reshapes=True)
 def squeeze(x: Tensor, axis: Any = None) -> Tensor:
     """Return `x` without its axes of length 1, or without those of them that are in `axis`."""
     lengths = meta_of(x).shape
@@ -137,6 +140,7 @@ def squeeze(x: Tensor, axis: Any = None) -> Tensor:
 
 @cached
 @public
+@InPlace(reshapes=True)
 def unsqueeze(x: Tensor, axis: Any) -> Tensor:
     """Return `x` with a new axis of length 1 at `axis`. Several are put in one after another."""
     lengths = list(meta_of(x).shape)
@@ -147,6 +151,7 @@ def unsqueeze(x: Tensor, axis: Any) -> Tensor:
 
 @cached
 @public
+@InPlace(reshapes=True)
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     """Return `x` with the axes from `start_axis` to `stop_axis`, inclusive, merged into one."""
     lengths = meta_of(x).shape
@@ -210,6 +215,7 @@ def _or_two_axes(function: Function) -> Function:
 @_or_two_axes
 @cached
 @public
+@InPlace(reshapes=True)
 def transpose(x: Tensor, perm: Any) -> Tensor:
     """Return `x` with its axes in the order `perm`. `transpose(x, dim0, dim1)` swaps two."""
     return basic.transpose(x, perm)
@@ -226,6 +232,7 @@ def permute(input: Tensor, dims: Any) -> Tensor:
 
 
 @public
+@InPlace(reshapes=True)
 def t(input: Tensor) -> Tensor:
     """Return the transpose of a matrix. A vector or a 0-d tensor stays as it is."""
     if meta_of(input, "input").rank > 2:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from piragua._src.autograd import views  # noqa: F401  (it has gradients follow writes to views)
@@ -14,6 +14,7 @@ from piragua._src.core.meta import may_match
 from piragua._src.dispatch import OpDef, Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.traits import InPlace
 from piragua._src.ops.basic import expand, meta_of
 from piragua._src.tensor import names
 
@@ -53,19 +54,24 @@ def in_place(function: Callable[..., Tensor], module: str, name: str = "") -> Ca
     `module` is where pickle will find it.
     """
     pure = name or function.__name__
-    label, reshapes = f"{pure}_", pure in names.RESHAPING
-    position = 1 if pure == "where" else 0
+    label = f"{pure}_"
+    plain = function.function if isinstance(function, OpDef) else function
+    traits = InPlace.of(plain)
+    position, reshapes = traits.target, traits.reshapes
 
     @functools.cache
     def signature() -> inspect.Signature:
-        has_out = pure.endswith("_shift")  # the only in-place forms that Paddle gives an `out`
         whole = inspect.signature(function)
-        kept = [p for p in whole.parameters.values() if has_out or p.name != "out"]
+        kept = [p for p in whole.parameters.values() if traits.takes_out or p.name != "out"]
         return whole.replace(parameters=kept)
 
     def named_target(kwargs: Mapping[str, object]) -> object:
         keywords = list(signature().parameters)[position], "input"
         return next((kwargs[keyword] for keyword in keywords if keyword in kwargs), None)
+
+    def lacks_dtype(args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
+        by_position = list(signature().parameters)[: len(args)]
+        return "dtype" not in by_position and kwargs.get("dtype") is None
 
     def call(*args: Any, **kwargs: Any) -> Tensor:
         if state.amp is not None:  # the target keeps its dtype
@@ -73,8 +79,8 @@ def in_place(function: Callable[..., Tensor], module: str, name: str = "") -> Ca
                 return call(*args, **kwargs)
         target: Any = args[position] if len(args) > position else named_target(kwargs)
         check_writable(target, label)
-        if pure == "cumsum" and len(args) < 3 and kwargs.get("dtype") is None:
-            kwargs["dtype"] = target.dtype  # the pure form sums integers as int64
+        if traits.keeps_dtype and lacks_dtype(args, kwargs):
+            kwargs["dtype"] = target.dtype
         result = function(*args, **kwargs)
         if not reshapes and not may_match(result.meta.shape, target.meta.shape):
             shapes = f"{list(result.meta.shape)}, differs from that of x, {list(target.meta.shape)}"
@@ -83,7 +89,6 @@ def in_place(function: Callable[..., Tensor], module: str, name: str = "") -> Ca
             result = expand(result, target.meta.shape)  # each run checks the unknown sizes
         return write(target, result, rebind=reshapes)
 
-    plain = function.function if isinstance(function, OpDef) else function
     functools.update_wrapper(call, plain, (), ())
     call.__module__ = module
     call.__name__ = call.__qualname__ = label

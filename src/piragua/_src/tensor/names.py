@@ -62,6 +62,3 @@ IN_PLACE_AS_METHOD_ONLY = _names(
     rsqrt scale sigmoid sqrt
     """
 )
-
-# These give the same memory another shape.
-RESHAPING = _names("flatten reshape squeeze t transpose unsqueeze")
