@@ -75,7 +75,7 @@ def test_paddle_runs_the_entries_of_all_ops(frees_sizes, tmp_path):
             if all(map(is_ordinary, [*inputs, *(y._array for y in results)]))
         ]
         samples += ordinary[1::3] or ordinary
-    assert faults_in_paddle(samples) == {}
+    assert faults_in_paddle(samples, ["plain"]) == {}
     assert len(samples) > (0 if "ENTRIES" in os.environ else 400)
 
 
@@ -89,7 +89,7 @@ def test_paddle_runs_weights_loops_branches_and_arrays(tmp_path):
         program, prefix = load_program(*model.content()), tmp_path / str(len(samples))
         save_program(program, prefix)
         samples.append((prefix, inputs, run(program, *inputs.values())))
-    assert faults_in_paddle(samples) == {}
+    assert faults_in_paddle(samples, ["plain"]) == {}
 
 
 def test_paddle_runs_channels_last_layers(tmp_path):
@@ -127,7 +127,7 @@ def test_paddle_runs_loops_whose_values_are_shared(tmp_path):
         piragua.jit.save(lambda x, f=function: f(x * 2), tmp_path / name, [spec])
         results = [y.numpy() for y in function(piragua.to_tensor(x * 2))]
         samples.append((tmp_path / name, {"x": x}, results))
-    assert faults_in_paddle(samples) == {}
+    assert faults_in_paddle(samples, ["plain"]) == {}
 
 
 DRAWS = {  # each of these always holds
