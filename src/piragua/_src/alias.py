@@ -10,13 +10,10 @@ import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
-from piragua._src.core.process_state import side_effect
-
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _STARTUP_FOLDER = os.path.join(_FOLDER, "startup")
 
 
-@side_effect
 def install_as_paddle() -> None:
     """Make `import paddle` give piragua, in this process and in the Pythons that it starts.
 
