@@ -7,8 +7,9 @@ import pytest
 
 import piragua as p
 import piragua.nn.functional as F
-from piragua._src.codegen import target
+from piragua._src.codegen import machine, target
 from piragua._src.dispatch.state import using
+from piragua._src.kernels.schedule import Launch
 from piragua._src.ops.gather import fold_at, gather_at, gather_slices, scatter_at, take_along
 from tests.kernels.harness import Lowered, each_target, needs_guard_pages, on_reference_kernels
 
@@ -222,3 +223,14 @@ def test_sums_of_bfloat16_are_rounded_once():
     shapes = [x.shape for x in arrays]
     lowered = Lowered.of(lambda x, i, v: p.index_add(x, i, 0, v), shapes, target.host(), kinds)
     assert lowered.run(arrays, np.random.default_rng(0))[0][:, 0].tolist() == [600, 1]
+
+
+def test_neon_comes_from_the_same_generators():
+    def function(x, index):
+        found = p.nonzero(x), p.median(x, 1), p.cumsum(x, 0), p.searchsorted(x, x)
+        return [*found, p.topk(x, 3)[0], p.index_add(x, index, 0, x)]
+
+    neon = target.TARGETS["neon"]
+    steps = Lowered.of(function, [[-1, -1], [-1]], neon, ["float32", "int64"]).schedule.launches
+    launches = [step for step in steps if isinstance(step, Launch)]
+    assert ".4s" in "".join(machine.assembly(launch.source(neon), neon) for launch in launches)

@@ -44,8 +44,7 @@ class Indexed(Generic[Base, Length]):
 
     def views(self) -> list[View[Base, Length]]:
         """Return `view`, and then the indices."""
-        indices: list[View[Base, Length]] = [lookup.index for lookup in self.lookups]
-        return [self.view, *indices]
+        return [self.view] + [lookup.index for lookup in self.lookups]
 
     def with_views(self, views: Sequence[View[Base, Length]]) -> Indexed[Base, Length]:
         """Return it with other `views`, such as those of merged axes."""
