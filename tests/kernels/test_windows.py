@@ -6,6 +6,7 @@ import pytest
 import piragua as p
 import piragua.nn.functional as F
 from piragua._src.codegen import target
+from piragua._src.kernels.cpu import winograd
 from piragua._src.ops.nn.convolution import convolution_weight_grad
 from tests.kernels.harness import (
     Lowered,
@@ -79,6 +80,15 @@ def test_a_fill_stays_in_its_windows_of_five_by_five(is_constant, dilation):
         x, weight = normal(0, SHAPE), normal(1, (40, 24, 5, 5))
         x[0, :, 9, 8], x[1, :, 4:15, 3:12] = fill, 0
         assert_follows_its_terms(function, [x, weight], target.host().name, is_constant)
+
+
+@needs_guard_pages
+@pytest.mark.parametrize("tiles_to_share", [1, 1000], ids=["by each run", "by each block"])
+def test_filters_of_five_by_five_can_be_transformed_late(tiles_to_share, monkeypatch):
+    monkeypatch.setattr(winograd, "_MAX_KEPT_FILTER_BYTES", -1)
+    monkeypatch.setattr(winograd, "_MIN_TILES_TO_SHARE", tiles_to_share)
+    arrays = [normal(0, (1, 48, 13, 12)), normal(1, (48, 48, 5, 5))]
+    assert_follows_its_terms(convolution, arrays, target.host().name, is_constant=True)
 
 
 @needs_guard_pages
