@@ -45,7 +45,7 @@ def propagate(
 
     Nothing is sent to `stops`. That of a leaf with a receiver goes to `deliver`, during the walk.
     """
-    walk = _Walk(targets, stops, deliver)
+    walk = _BackwardWalk(targets, stops, deliver)
     with using(grad_enabled=create_graph, amp=None):
         for output, seed in zip(outputs, seeds or [None] * len(outputs), strict=True):
             _check_seed(seed, output)
@@ -61,7 +61,7 @@ def _check_seed(seed: Tensor | None, output: Tensor) -> None:
         raise ValueError(f"a gradient has the shape {shapes}")
 
 
-class _Walk:
+class _BackwardWalk:
     """One pass over the tape, from the newest node to the oldest."""
 
     def __init__(

@@ -38,7 +38,7 @@ def page(
     """Return the page, which shows `program` as it was loaded and as it is compiled."""
     views = {
         "Compiled": _compiled(program, precisions),
-        "As loaded": {"ops": _Description(program).ops, "kernels": None},
+        "As loaded": {"ops": _NumberedGraph(program).ops, "kernels": None},
     }
     data = _printable(
         {"title": title, "facts": {name: str(x) for name, x in facts.items()}, "views": views}
@@ -66,7 +66,7 @@ def _compiled(program: Program, precisions: Collection[str]) -> dict[str, Any]:
     program, backend = copy_program(program), models.host_backend()
     passes.run_passes(program, backend, models.predictor_options(precisions))
     offsets.expose_offsets(program)
-    description = _Description(program)
+    description = _NumberedGraph(program)
     for op, number in description.numbers.items():
         op.location = str(number)  # a plan is made from copies, which keep their locations
     kernels: dict[int, dict[str, list[Any]]] = {}
@@ -101,7 +101,7 @@ def _type(meta: Meta) -> str:
     return f"[{shape}] {dtype}" if meta.rank == 1 else f"{shape} {dtype}".strip()
 
 
-class _Description:
+class _NumberedGraph:
     """The operations of a Program, numbered. Weights and constants are told where they are used."""
 
     def __init__(self, program: Program) -> None:

@@ -50,7 +50,7 @@ class ObjectCode(NamedTuple):
 _recent: collections.OrderedDict[str, bytes] = collections.OrderedDict()
 
 
-class Batch:
+class CompileBatch:
     """Compiles functions on all cores, while the thread that has it goes on generating more."""
 
     def __init__(self) -> None:
@@ -124,14 +124,14 @@ def _reduce_loop_strength(is_enabled: bool) -> None:
     _llvm().set_option("piragua", f"-disable-lsr={int(not is_enabled)}")
 
 
-_open_batches: list[Batch] = []
+_open_batches: list[CompileBatch] = []
 
 
 @contextlib.contextmanager
-def batch() -> Iterator[Batch]:
+def batch() -> Iterator[CompileBatch]:
     """Hold the lock, and give a batch: that of an enclosing block, if there is one."""
     with lock:
-        _open_batches.append(_open_batches[-1] if _open_batches else Batch())
+        _open_batches.append(_open_batches[-1] if _open_batches else CompileBatch())
         try:
             yield _open_batches[-1]
         finally:

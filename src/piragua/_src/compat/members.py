@@ -25,7 +25,7 @@ def _release(x: Tensor) -> None:
     _rebind(x, wrap(np.zeros(0, x.dtype.numpy)))
 
 
-class Storage(DenseTensor):
+class TensorStorage(DenseTensor):
     """The memory of a tensor."""
 
     def _share_data_with(self, other: DenseTensor) -> None:
@@ -36,8 +36,8 @@ class Storage(DenseTensor):
 
 
 class _Holder(ScopeVariable):
-    def get_tensor(self) -> Storage:
-        return Storage(self._tensor)
+    def get_tensor(self) -> TensorStorage:
+        return TensorStorage(self._tensor)
 
 
 class _Members(Tensor):
@@ -56,7 +56,7 @@ class _Members(Tensor):
 
     def get_tensor(self) -> DenseTensor:
         """Return its memory. Writing to that changes this tensor."""
-        return Storage(self)
+        return TensorStorage(self)
 
     def _share_buffer_to(self, other: Tensor) -> None:
         _rebind(other, self)

@@ -89,7 +89,7 @@ class Bound:
         results = self._off_tape(tensors) if self._is_on_host else None
         return results or self.trace.executable(*tensors, *self._constants)
 
-    def step(self, arrays: Sequence[Array]) -> batches.Step | None:
+    def step(self, arrays: Sequence[Array]) -> batches.UpdateStep | None:
         """Return what does `update` in a batch, for arrays of these shapes and strides."""
         return batches.step_of(self.trace.executable, arrays, self._arrays)
 

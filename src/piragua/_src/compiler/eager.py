@@ -79,7 +79,7 @@ def kernel(op: OpDef[Any], workload: Workload) -> GeneratedKernel | None:
 
 def step(
     jitted: Jit, arrays: Sequence[Array], settings: tuple[Any, ...], ignores_shape: bool
-) -> batches.Step | None:
+) -> batches.UpdateStep | None:
     """Return an update as a part of a batch, if it can be one."""
     if not all(array.flags.writeable for array in arrays[: jitted.donate]):
         return None

@@ -13,7 +13,7 @@ MAX_IDLE_BYTES = 1 << 30
 _ALIGNMENT = 64
 
 
-class _Block(np.ndarray[Any, Any]):
+class _LentMemory(np.ndarray[Any, Any]):
     """Memory that is lent to one array at a time.
 
     NumPy never makes an instance of a subclass the base of a view of that array. So every view
@@ -38,15 +38,15 @@ class _Block(np.ndarray[Any, Any]):
 class _Stock:
     def __init__(self) -> None:
         # By size. The size that was used last comes last.
-        self.idle: dict[int, list[_Block]] = {}
+        self.idle: dict[int, list[_LentMemory]] = {}
         self.held = self.lent = self.peak = 0  # bytes
 
-    def new_block(self, size: int) -> _Block:
+    def new_block(self, size: int) -> _LentMemory:
         self.peak = max(self.peak, self.lent + size)
         # Sizes come and go, so a little more than the peak in use keeps a training step supplied.
         self.trim(min(self.peak * 9 // 8, self.lent + size + MAX_IDLE_BYTES) - size)
         try:
-            block = _Block(size + _ALIGNMENT, np.uint8)
+            block = _LentMemory(size + _ALIGNMENT, np.uint8)
         except MemoryError:
             self.peak = self.lent
             raise
@@ -93,5 +93,5 @@ def is_private(holder: Any) -> bool:
     return (
         sys.getrefcount(holder._array) == 2
         and type(holder._array) is np.ndarray
-        and (holder._array.base is None or isinstance(holder._array.base, _Block))
+        and (holder._array.base is None or isinstance(holder._array.base, _LentMemory))
     )

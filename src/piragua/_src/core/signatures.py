@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 
 
-class _Deferred(inspect.Signature):
+class _DeferredSignature(inspect.Signature):
     __slots__ = ("_make",)
     _make: Callable[[], inspect.Signature]
 
@@ -20,6 +20,6 @@ class _Deferred(inspect.Signature):
 
 def deferred(make: Callable[[], inspect.Signature]) -> inspect.Signature:
     """Return the signature that `make` will give."""
-    signature = object.__new__(_Deferred)
+    signature = object.__new__(_DeferredSignature)
     signature._make = make
     return signature

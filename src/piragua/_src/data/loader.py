@@ -11,7 +11,7 @@ from piragua._src.core.trees import leaves
 from piragua._src.data import batches
 from piragua._src.data.datasets import IterableDataset
 from piragua._src.data.samplers import BatchSampler
-from piragua._src.data.workers import Pool
+from piragua._src.data.workers import WorkerPool
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state, using
 from piragua._src.ops.creation import check_device
@@ -70,7 +70,7 @@ class DataLoader:
         self.timeout, self.worker_init_fn = timeout, worker_init_fn
         self.use_buffer_reader, self.use_shared_memory = use_buffer_reader, use_shared_memory
         self._persistent_workers = persistent_workers
-        self._idle_pool: Pool | None = None
+        self._idle_pool: WorkerPool | None = None
 
     def _requests(self) -> Any:
         if isinstance(self.dataset, IterableDataset):
@@ -99,7 +99,7 @@ class DataLoader:
                     return
                 yield batch
             return
-        pool = self._idle_pool or Pool(recipe, self.num_workers, self.worker_init_fn)
+        pool = self._idle_pool or WorkerPool(recipe, self.num_workers, self.worker_init_fn)
         self._idle_pool = None
         try:
             yield from pool.batches(iter(self._requests()), self.prefetch_factor, self.timeout)

@@ -220,7 +220,7 @@ def _stop(workers: Sequence[_Worker], owner: int) -> None:
             worker.pipe.end.close()
 
 
-class Pool:
+class WorkerPool:
     """Workers that serve one epoch at a time. They end on `close`, or when it is dropped."""
 
     def __init__(self, recipe: Recipe, count: int, start: Callable[[int], None] | None) -> None:

@@ -30,13 +30,13 @@ QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
 
-class Sequences(np.ndarray[Any, Any]):
+class ArrayWithLod(np.ndarray[Any, Any]):
     """A kernel's result with a LoD that the data decide, and that no meta rule can know."""
 
     lod: tuple[Any, ...] = ()
 
     @classmethod
-    def of(cls, array: np.ndarray[Any, Any], lod: tuple[Any, ...]) -> Sequences:
+    def of(cls, array: np.ndarray[Any, Any], lod: tuple[Any, ...]) -> ArrayWithLod:
         """Return a view of `array` that carries `lod`."""
         view = array.view(cls)
         view.lod = lod
@@ -143,7 +143,7 @@ def _run(op: Primitive, prepared: Prepared, operands: Operands, attrs: Attrs) ->
             results.append(wrap(array, meta))
             continue
         if type(array) is not prepared.array_type or array.dtype is not meta.dtype.numpy:
-            if type(array) is Sequences:
+            if type(array) is ArrayWithLod:
                 meta = meta._replace(lod=array.lod)
             array = QUIET.copy().run(prepared.as_array, array, meta.dtype.numpy)
         if not prepared.is_exact:

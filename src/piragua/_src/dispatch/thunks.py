@@ -1,7 +1,7 @@
 """Writes the Python function that repeats one eager call: a kernel, a handle, a node of the tape.
 
 A small op takes about a microsecond, so every test that can be made once is made here, and what is
-left is straight-line code. Its source depends only on the call's `_Form`, which many calls share.
+left is straight-line code. Its source depends only on the call's `_Spec`, which many calls share.
 """
 
 from __future__ import annotations
@@ -51,14 +51,14 @@ class Source(NamedTuple):
     position: int
 
 
-class _Edge(NamedTuple):
+class _TapedOperand(NamedTuple):
     """An operand with a gradient rule, and what that rule reads."""
 
     operand: int | None  # None if it can have no gradient
     needs: tuple[int, ...]  # operands, or ~0 for the result
 
 
-class _Form(NamedTuple):
+class _Spec(NamedTuple):
     """All that the source of a thunk depends on."""
 
     arity: int
@@ -68,7 +68,7 @@ class _Form(NamedTuple):
     rank: int  # of the result, up to 2
     is_view: bool
     is_generated: bool
-    edges: tuple[_Edge, ...]
+    edges: tuple[_TapedOperand, ...]
 
 
 def make(
@@ -107,11 +107,11 @@ def make(
             values[f"number{n}"] = args[source.position] or math.nan  # 0.0 equals -0.0
     edges = _edges(prepared.call, sources) if meta.dtype.kind in "fc" else ()
     traits = min(meta.rank, 2), op.is_view, prepared.generated is not None
-    form = _Form(arity, tuple(sources), len(attrs), tuple(keywords), *traits, edges)
+    form = _Spec(arity, tuple(sources), len(attrs), tuple(keywords), *traits, edges)
     return _factory(form, tuple(values))(**values)
 
 
-def _edges(call: tape.OpCall | None, sources: Sequence[Source]) -> tuple[_Edge, ...]:
+def _edges(call: tape.OpCall | None, sources: Sequence[Source]) -> tuple[_TapedOperand, ...]:
     if call is None:
         return ()
     edges = []
@@ -119,12 +119,12 @@ def _edges(call: tape.OpCall | None, sources: Sequence[Source]) -> tuple[_Edge, 
         operands, needs_result = call.need(1 << (len(call.sources) - 1 - index))
         needs = (*operands, ~0) if needs_result else tuple(operands)
         has_gradient = number >= 0 and sources[number].kind == "tensor"
-        edges.append(_Edge(number, needs) if has_gradient else _Edge(None, ()))
+        edges.append(_TapedOperand(number, needs) if has_gradient else _TapedOperand(None, ()))
     return tuple(edges) if any(edge.operand is not None for edge in edges) else ()
 
 
 @functools.cache
-def _factory(form: _Form, names: tuple[str, ...]) -> Callable[..., Thunk]:
+def _factory(form: _Spec, names: tuple[str, ...]) -> Callable[..., Thunk]:
     """Return the function that makes thunks of this form, from the values that they close over."""
     parameters = ", ".join(f"arg{n}" for n in range(form.arity))
     lines = [f"def make({', '.join(names)}):", f"    def thunk({parameters}):"]
@@ -135,7 +135,7 @@ def _factory(form: _Form, names: tuple[str, ...]) -> Callable[..., Thunk]:
     return made["make"]
 
 
-def _body(form: _Form) -> Iterator[str]:
+def _body(form: _Spec) -> Iterator[str]:
     yield from _operands(form)
     if form.edges:
         sources = [form.sources[edge.operand] for edge in form.edges if edge.operand is not None]
@@ -149,7 +149,7 @@ def _body(form: _Form) -> Iterator[str]:
     yield "return result"
 
 
-def _operands(form: _Form) -> Iterator[str]:
+def _operands(form: _Spec) -> Iterator[str]:
     """Get the arrays, and leave to the dispatcher those that are, or may go, on a GPU."""
     tensors = [source.position for source in form.sources if source.kind == "tensor"]
     yield f"if arg{tensors[0]}._is_free: return None"
@@ -167,7 +167,7 @@ def _operands(form: _Form) -> Iterator[str]:
             yield f"array{n} = constant{n} if arg{position} == number{n} else {converted}"
 
 
-def _result(form: _Form) -> Iterator[str]:
+def _result(form: _Spec) -> Iterator[str]:
     arguments = [f"array{n}" for n in range(len(form.sources))]
     arguments += [f"attr{n}" for n in range(form.attribute_count)]
     arguments += [f"{name}={name}" for name in form.keywords]
@@ -190,7 +190,7 @@ def _result(form: _Form) -> Iterator[str]:
         yield "if not array.flags.c_contiguous: result._is_strided = True"
 
 
-def _node(form: _Form) -> Iterator[str]:
+def _node(form: _Spec) -> Iterator[str]:
     """Do what `OpNode.__init__` does."""
     if form.is_view:
         operands = [
@@ -221,7 +221,7 @@ def _node(form: _Form) -> Iterator[str]:
     yield "result._edge = node, 0"
 
 
-def _saving(form: _Form, number: int) -> Iterator[str]:
+def _saving(form: _Spec, number: int) -> Iterator[str]:
     """Keep an operand or, for `~0`, the result."""
     if number < 0:
         yield "result._version = counter = [0, 0, False, ref(node)]"

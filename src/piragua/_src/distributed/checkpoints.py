@@ -92,7 +92,7 @@ for _class in _CLASSES:
     _class.__module__ = _PADDLES
 
 
-class _Pickler(pickle._Pickler):
+class _PaddlePickler(pickle._Pickler):
     """Names our classes as Paddle does, without importing `paddle` to check that."""
 
     def save_global(self, obj: Any, name: str | None = None) -> None:
@@ -229,7 +229,7 @@ class _Save:
             with replacing(*paths, move=move) as (blocks, *others):
                 save(self.tensors, blocks, safetensors=self.safetensors)
                 for stream in others:
-                    _Pickler(stream, 4).dump(self.metadata)
+                    _PaddlePickler(stream, 4).dump(self.metadata)
             if self.is_coordinator and self.replaced is not None:
                 (self.folder / f"{self.replaced}.metadata").unlink()
                 for file in self.folder.glob(f"*_{self.replaced}.distcp"):

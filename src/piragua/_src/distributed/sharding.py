@@ -96,7 +96,7 @@ def is_held(tensor: Tensor) -> bool:
     return not isinstance(tensor, OwnedParameter) or tensor._kept is not None
 
 
-class _Call:
+class _LayerCall:
     """A call of a layer, with the parameters that it has fetched. The tape keeps none of them.
 
     The size of a rank's batch decides which kernels run, and so what they read and when. Yet all
@@ -138,11 +138,11 @@ class _Call:
         return saved
 
 
-_calls: list[_Call] = []  # those that are running
+_calls: list[_LayerCall] = []  # those that are running
 
 
 def _enter(layer: Layer, inputs: Any) -> None:
-    _calls.append(call := _Call())
+    _calls.append(call := _LayerCall())
     state.saved_hooks = call.pack, lambda read: read()
     for param in layer.parameters(include_sublayers=False) if state.tracer is None else ():
         if isinstance(param, OwnedParameter):

@@ -129,7 +129,7 @@ class LRScheduler(Callback):
         self._step(self.by_epoch)
 
 
-class _Watcher(Callback):
+class _ScoreMonitor(Callback):
     """Follows a score of the evaluations. In "auto" mode, higher is better for an accuracy."""
 
     def __init__(self, monitor: str, mode: str, patience: int, min_delta: float, verbose: int):
@@ -156,7 +156,7 @@ class _Watcher(Callback):
         return is_best
 
 
-class EarlyStopping(_Watcher):
+class EarlyStopping(_ScoreMonitor):
     """Stops after `patience` evaluations without progress. It saves `best_model` in `save_dir`."""
 
     def __init__(
@@ -190,7 +190,7 @@ class EarlyStopping(_Watcher):
                 print(f"Epoch {self.stopped_epoch}: stopping early.")
 
 
-class ReduceLROnPlateau(_Watcher):
+class ReduceLROnPlateau(_ScoreMonitor):
     """Multiplies the learning rate by `factor` after `patience` evaluations without progress."""
 
     def __init__(

@@ -18,7 +18,7 @@ from piragua._src.formats.model import Model
 from piragua._src.formats.versions import Shapes, Signature, Versions
 from piragua._src.inference import entries
 from piragua._src.inference.config import Config
-from piragua._src.inference.entries import CachedModel, Entry
+from piragua._src.inference.entries import CachedModel, CacheEntry
 from piragua._src.ir.program import Program
 from piragua._src.kernels.store import WeightStore
 from piragua._src.runtime.executable import Executable
@@ -177,4 +177,6 @@ class Engine:
             version.stored_plans = version.count_plans()
             if entries.is_usable():
                 parts = self.inputs, self.outputs, version.conditions, version.run
-                entries.write(version.key, Entry(*parts, self._store.filter_bytes), self._store)
+                entries.write(
+                    version.key, CacheEntry(*parts, self._store.filter_bytes), self._store
+                )

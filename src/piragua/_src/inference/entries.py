@@ -28,7 +28,7 @@ from piragua._src.runtime.executable import Executable
 _log = logging.getLogger("piragua.compile")
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     """A model, compiled for one signature."""
 
     inputs: dict[str, Meta]  # as the file declares them
@@ -99,7 +99,7 @@ def _content(source: Source) -> bytes:
     return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
-def read(key: str, store: WeightStore) -> Entry | None:
+def read(key: str, store: WeightStore) -> CacheEntry | None:
     """Return an entry, if it is there and whole. Its weights join `store`."""
     try:
         with (path := cache.MODELS.path(key)).open("rb") as file:
@@ -107,14 +107,14 @@ def read(key: str, store: WeightStore) -> Entry | None:
     except (OSError, ValueError) as error:
         _log.debug("no entry %s: %s", key, error)
         return None
-    assert isinstance(entry, Entry)
+    assert isinstance(entry, CacheEntry)
     store.filter_bytes = entry.filter_bytes
     with contextlib.suppress(OSError):  # many systems note a reading only once a day
         os.utime(path)
     return entry
 
 
-def write(key: str, entry: Entry, store: WeightStore) -> None:
+def write(key: str, entry: CacheEntry, store: WeightStore) -> None:
     """Store an entry, if there is room and nothing in it is this process's alone."""
     try:
         with cache.MODELS.writing(key, store.nbytes) as stream:

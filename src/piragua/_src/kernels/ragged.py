@@ -27,17 +27,17 @@ from piragua._src.kernels.views import MemRef, View
 BLOCK = 256  # terms that are added up by themselves, so that a long sum keeps its digits
 
 
-class Fold(NamedTuple):
+class Reducer(NamedTuple):
     """How the elements of a sequence become one."""
 
     combine: Callable[[Expr, Expr], Expr]
     identity: float
 
 
-SUM, MAX, MIN = Fold(operator.add, 0), Fold(maximum, -math.inf), Fold(minimum, math.inf)
+SUM, MAX, MIN = Reducer(operator.add, 0), Reducer(maximum, -math.inf), Reducer(minimum, math.inf)
 
 
-def fold_of(kind: str) -> Fold:
+def fold_of(kind: str) -> Reducer:
     """Return the fold that a kind of pooling begins with."""
     return {"MAX": MAX, "MIN": MIN}.get(kind, SUM)
 

@@ -42,7 +42,7 @@ class Work:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Argument:
+class _Placeholder:
     """Stands for an argument that is passed at run time: a pointer, if it has a dtype."""
 
     number: int
@@ -64,7 +64,7 @@ class Subroutine:
         """Return its code, in this process."""
         return machine.load(self._description, self._body, self.arity, target)
 
-    def start(self, jobs: machine.Batch, target: Target) -> str:
+    def start(self, jobs: machine.CompileBatch, target: Target) -> str:
         """Begin to compile it, and return its key in the batch."""
         return jobs.start(self._description, self._body, self.arity, target)
 
@@ -81,7 +81,7 @@ class Subroutine:
 
 
 Passed: TypeAlias = Dim | Address | Subroutine  # what a kernel gets at run time
-_LEAVES = Address, Subroutine, _Argument  # although they are dataclasses
+_LEAVES = Address, Subroutine, _Placeholder  # although they are dataclasses
 
 
 def _map_leaves(function: Callable[[object], object], tree: Any) -> Any:
@@ -123,7 +123,7 @@ class Launch(NamedTuple):
         """Return the kernel's code, in this process."""
         return machine.load(self.description, self._body, 4, target)
 
-    def start(self, jobs: machine.Batch, target: Target) -> str:
+    def start(self, jobs: machine.CompileBatch, target: Target) -> str:
         """Begin to compile the kernel, and return its key in the batch."""
         for subroutine in self.subroutines:
             subroutine.start(jobs, target)
@@ -136,7 +136,7 @@ class Launch(NamedTuple):
     def given(self, values: Sequence[object]) -> tuple[object, ...]:
         """Return the generator's arguments, with `values` in the places of `arguments`."""
         return _map_leaves(
-            lambda x: values[x.number] if isinstance(x, _Argument) else x, self.specialisation
+            lambda x: values[x.number] if isinstance(x, _Placeholder) else x, self.specialisation
         )
 
     def _body(self, address: Expr, start: Expr, stop: Expr, scratch: Expr) -> None:
@@ -214,13 +214,13 @@ class Schedule(abc.ABC):
 
     def add(self, generator: Callable[..., None], *args: object, units: Size, cycles: Size) -> None:
         """Add a launch for any kind of device."""
-        passed: dict[Passed, _Argument] = {}
+        passed: dict[Passed, _Placeholder] = {}
 
         def set_aside(leaf: object) -> object:
             if not isinstance(leaf, (Dim, Address, Subroutine)):
                 return leaf
             dtype = leaf.dtype if isinstance(leaf, Address) else None
-            return passed.setdefault(leaf, _Argument(len(passed), dtype))
+            return passed.setdefault(leaf, _Placeholder(len(passed), dtype))
 
         specialisation = _map_leaves(set_aside, args)
         launch = Launch(generator, specialisation, tuple(passed), units, cycles, self.ops)

@@ -19,7 +19,7 @@ from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Ints, Sizes, Symbolic, Tag, Tensor, devices, op
 from piragua._src.dispatch.absence import absent_if
 from piragua._src.dispatch.attributes import as_size
-from piragua._src.dispatch.dispatcher import Sequences
+from piragua._src.dispatch.dispatcher import ArrayWithLod
 from piragua._src.ir.program import UNWRITTEN, VARIES
 from piragua._src.ops.basic import full
 from piragua._src.ops.slicing import from_front
@@ -67,7 +67,7 @@ class Elements:
     def device(self) -> int | None:
         """Return the GPU of the newest element, or None. Those on the host join it when read."""
         newest = next(reversed(self.items().values()), None)
-        if newest is None or isinstance(newest, Sequences):  # only the host's arrays carry a LoD
+        if newest is None or isinstance(newest, ArrayWithLod):  # only the host's arrays carry a LoD
             return devices.current()
         return newest.device() if isinstance(newest, Elements) else gpu.device_of(newest)
 
@@ -179,7 +179,7 @@ def array_write(array: Meta, x: Meta, i: Size) -> Meta:
 @array_write.reference
 def _(array: Elements, x: Any, i: int, *, x_meta: Meta) -> Elements:
     if x_meta.lod and x_meta.layout is Layout.DENSE:
-        x = Sequences.of(gpu.to_host(x), x_meta.lod)
+        x = ArrayWithLod.of(gpu.to_host(x), x_meta.lod)
     position = array.position(i)
     return array.changed({position: x}, max(array.length, position + 1))
 

@@ -15,7 +15,7 @@ import numpy as np
 from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import Array, Tag, Tensor, op
-from piragua._src.dispatch.dispatcher import Sequences
+from piragua._src.dispatch.dispatcher import ArrayWithLod
 from piragua._src.ops.arrays import Elements
 from piragua._src.ops.basic import as_type, reshape
 from piragua._src.ops.comparison import where
@@ -122,4 +122,4 @@ def _(ids: Elements, scores: Elements, end_id: int) -> tuple[Array, Array]:
     lod = tuple(tuple(itertools.accumulate(map(len, x), initial=0)) for x in (groups, paths))
     words = np.array([word for found in paths for word, _ in found], steps[0].dtype)
     values = np.array([value for found in paths for _, value in found], totals[0].dtype)
-    return Sequences.of(words, lod), Sequences.of(values, lod)
+    return ArrayWithLod.of(words, lod), ArrayWithLod.of(values, lod)

@@ -13,7 +13,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Tag, Tensor, op
-from piragua._src.dispatch.dispatcher import Sequences
+from piragua._src.dispatch.dispatcher import ArrayWithLod
 from piragua._src.ops.basic import meta_of
 
 
@@ -72,7 +72,7 @@ def with_lod(x: Meta, levels: Sequence[Meta]) -> Meta:
 def _(x: Array, levels: Sequence[Array], *, x_meta: Meta) -> Array:
     lod = tuple(tuple(level.ravel().tolist()) for level in levels)
     check_lod(x_meta._replace(lod=lod))
-    return Sequences.of(x.copy(), lod)
+    return ArrayWithLod.of(x.copy(), lod)
 
 
 @with_lod.vjp("x")

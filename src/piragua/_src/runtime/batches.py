@@ -17,7 +17,7 @@ from piragua._src.runtime.executable import Executable
 from piragua._src.runtime.plan import Plan
 
 
-class Step:
+class UpdateStep:
     """A plan for arrays of certain shapes and strides, as a row that `driver.execute_steps` reads.
 
     Its inputs are those of a call, followed by `constants`. `picks` chooses the plan's arrays
@@ -37,7 +37,7 @@ class Step:
 
 def step_of(
     executable: Executable, arrays: Sequence[Array], constants: Sequence[Array]
-) -> Step | None:
+) -> UpdateStep | None:
     """Return the step that writes each output over the input of its number, if there can be one."""
     wiring, inputs = executable.wiring, [*arrays, *constants]
     if wiring is None or wiring.parameters:
@@ -64,7 +64,7 @@ def step_of(
             picks.append(target)
         if not fits:
             return None
-    return Step(plan, registers, picks, constants)
+    return UpdateStep(plan, registers, picks, constants)
 
 
 def _has_form(
@@ -79,11 +79,11 @@ class Batch:
     """Steps and their arrays, which the caller has checked."""
 
     def __init__(self) -> None:
-        self._steps: list[Step] = []
+        self._steps: list[UpdateStep] = []
         self._table: list[int] = []  # for each step, its row and the number of its first array
         self._arrays: list[Array] = []
 
-    def add(self, step: Step, arrays: Sequence[Array]) -> None:
+    def add(self, step: UpdateStep, arrays: Sequence[Array]) -> None:
         """Have `step` run after those so far."""
         self._steps.append(step)
         self._table += step.address, len(self._arrays)

@@ -49,7 +49,7 @@ class Interpreter:
 
     def repeat(self, inputs: Sequence[Tensor], parameters: dict[str, Tensor]) -> list[Tensor]:
         """Return the outputs for other parameters, and neither write nor print anything."""
-        return self._through(_Repeat(parameters, self._last_uses), inputs).outputs
+        return self._through(_RepeatingRun(parameters, self._last_uses), inputs).outputs
 
     def _through(self, run: Run, inputs: Sequence[Tensor]) -> Run:
         for (name, value), tensor in zip(self._inputs.items(), inputs, strict=True):
@@ -162,7 +162,7 @@ class Run:
         return (tensor.meta.shape if symbol.is_length else as_sizes(tensor))[symbol.index]
 
 
-class _Repeat(Run):
+class _RepeatingRun(Run):
     def operation(self, op: Operation, operands: tuple[Any, ...]) -> Sequence[Tensor]:
         """Leave out what is there only for its effect."""
         is_effect = op.definition.effects and not op.results

@@ -67,7 +67,7 @@ def load(file: IO[bytes], key: str, store: WeightStore) -> object:
         raise ValueError("it is damaged")
     mapped = np.frombuffer(mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ), np.uint8)
     start = int.from_bytes(mapped[-_NUMBER_BYTES:].tobytes(), "little")
-    return _Unpickler(_File(mapped, store), mapped[start:].tobytes()).load()
+    return _ExecutableUnpickler(_File(mapped, store), mapped[start:].tobytes()).load()
 
 
 class _Call:
@@ -180,7 +180,7 @@ class _File(NamedTuple):
     store: WeightStore
 
 
-class _Unpickler(pickle.Unpickler):
+class _ExecutableUnpickler(pickle.Unpickler):
     def __init__(self, file: _File, pickled: bytes) -> None:
         super().__init__(io.BytesIO(pickled))
         self._file = file
@@ -217,7 +217,7 @@ class _StoredBody:
 
     def restored(self) -> Body:
         if self._body is None:
-            self._body = _Unpickler(self._file, self._pickled).load()
+            self._body = _ExecutableUnpickler(self._file, self._pickled).load()
         return self._body
 
     def plan(self, variant: Variant) -> Runnable | None:

@@ -51,7 +51,7 @@ def _is_on_gpu(source: Any) -> bool:
     return ctypes.c_int32.from_address(ctypes.addressof(_type_code(source)) - 12).value in _CUDA
 
 
-class _Source:
+class _CapsuleExporter:
     """Shows NumPy a capsule or its maker, and notes what NumPy will not remember."""
 
     def __init__(self, source: Any) -> None:
@@ -83,7 +83,7 @@ def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) ->
         raise ArgumentError(
             f"from_dlpack: needs a capsule or an object with __dlpack__, not {found}"
         )
-    source: Any = _Source(dlpack)
+    source: Any = _CapsuleExporter(dlpack)
     array = gpu.cupy().from_dlpack(dlpack) if _is_on_gpu(dlpack) else np.from_dlpack(source)
     if source.is_writable and not array.flags.writeable:
         array = _writable(array)

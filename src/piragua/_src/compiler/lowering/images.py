@@ -102,11 +102,11 @@ def _is_float32(op: Operation) -> bool:
     return op.result.meta.dtype is float32
 
 
-def _method_of(op: Operation) -> resizing.Method:
+def _method_of(op: Operation) -> resizing.Resampling:
     mode = op.attrs["mode"]
     is_centred = mode == "cubic" or (mode == "linear" and op.attrs["align_mode"] == 0)
     alignment = "corners" if op.attrs["align_corners"] else "edges" if is_centred else "starts"
-    return resizing.Method(mode, alignment, op.attrs["scales"])
+    return resizing.Resampling(mode, alignment, op.attrs["scales"])
 
 
 def _is_planar(op: Operation) -> bool:

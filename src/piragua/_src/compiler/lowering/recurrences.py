@@ -11,7 +11,7 @@ from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, float64
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.cpu import recurrences
-from piragua._src.kernels.cpu.recurrences import Gru, Lstm, Sequences, State, Weight
+from piragua._src.kernels.cpu.recurrences import Gru, Lstm, RecurrentState, Sequences, Weight
 from piragua._src.kernels.expression import Functor, ScalarFunction, functor
 from piragua._src.kernels.views import View
 from piragua._src.ops.nn import sequence_cells as cells
@@ -48,7 +48,7 @@ def _sequences(
     states = []
     for first, result in zip(firsts, op.results, strict=True):
         context.views[result] = context.allocate(result, (0, 1))
-        states.append(State(_view(context, first), context.views[result]))
+        states.append(RecurrentState(_view(context, first), context.views[result]))
     return Sequences(x, offsets, op.attrs["is_reverse"], tuple(states))
 
 

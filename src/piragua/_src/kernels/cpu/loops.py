@@ -216,7 +216,7 @@ def _is_costly(node: Node[Pointer, Index], store: Store[Pointer, Index] | None) 
     return node.functor.dtype is store.view.dtype and node.functor.cost > 16
 
 
-class _Accumulator:
+class _PartialResults:
     """A vector of partial results."""
 
     def __init__(self, reduction: Reduce, width: int) -> None:
@@ -239,13 +239,15 @@ def _pass(
 ) -> dict[int, Expr]:
     """Generate a pass over some rows, which makes the stores and returns `reductions`."""
     columns, width = expression.shape[-1], _width()
-    totals = {n: _Accumulator(reduction, width) for n, reduction in reductions.items()}
+    totals = {n: _PartialResults(reduction, width) for n, reduction in reductions.items()}
     for _, row in expression.rows(first, first + count, known):
         for left in loop(0, columns, _BLOCK * width):
             length = minimum(columns - left, _BLOCK * width)
             done: Index = 0
             for wide in (_CHAINS * width, width):
-                partials = {n: _Accumulator(reduction, wide) for n, reduction in reductions.items()}
+                partials = {
+                    n: _PartialResults(reduction, wide) for n, reduction in reductions.items()
+                }
                 count = length - done if wide == width else length - length % wide
                 for column, lanes in vectors(count, wide, columns % width if wide == width else 0):
                     value = row.at(left + done + column, lanes)
@@ -316,7 +318,7 @@ def _reduce_blocks(
     def reduce_strip(
         rows: tuple[Index, Index], starts: list[Pointer], parts: list[tuple[Index, Lanes]]
     ) -> None:
-        totals = [[_Accumulator(reduction, width) for reduction in reductions] for _ in parts]
+        totals = [[_PartialResults(reduction, width) for reduction in reductions] for _ in parts]
         for _, row in expression.rows(*rows):
             for accumulators, (column, lanes) in zip(totals, parts, strict=True):
                 value = row.at(column, lanes)
@@ -354,9 +356,9 @@ def _reduce_partials(
     for number, first, last in spans(work.start, work.stop, ceil_divide(columns, width)):
         row, left = expression.row(number), first * width
         for column, lanes in vectors(minimum(last * width, columns) - left, width, columns % width):
-            total = _Accumulator(reduction, width)
+            total = _PartialResults(reduction, width)
             for top in loop(0, blocks, _BLOCK // 4):
-                part = _Accumulator(reduction, width)
+                part = _PartialResults(reduction, width)
                 for block in loop(top, minimum(top + _BLOCK // 4, blocks)):
                     part.add((partials.at(block, number) + left + column).load(lanes))
                 total.add(part.total.value)

@@ -98,7 +98,7 @@ class Boxes:
         return any_lane(are_there & ~(self.overlap(box, others) <= limit.astype(box.area.dtype)))
 
 
-class Edge(NamedTuple):
+class PolygonEdge(NamedTuple):
     """An edge of a polygon, or a vector of them. `x` and `y` are where it starts."""
 
     x: Expr
@@ -116,7 +116,7 @@ class Edge(NamedTuple):
 class Polygons(Boxes):
     """A list of polygons and their bounding boxes, which rule out most pairs.
 
-    `edges` is [polygon, field of an `Edge`, corner] and `areas` a vector, both of float64.
+    `edges` is [polygon, field of an `PolygonEdge`, corner] and `areas` a vector, both of float64.
     """
 
     def __init__(self, table: MemRef, edges: MemRef, areas: Pointer) -> None:
@@ -130,7 +130,9 @@ class Polygons(Boxes):
             ends = (2 * at + n for at in (corner, (corner + 1) % self._corners) for n in (0, 1))
             x, y, next_x, next_y = (numbers.at(n).load().astype(float64) for n in ends)
             span, run = (minimum(x, next_x), maximum(x, next_x)), next_x - x
-            for field, value in enumerate(Edge(x, y, *span, scalar.sign(run), (next_y - y) / run)):
+            for field, value in enumerate(
+                PolygonEdge(x, y, *span, scalar.sign(run), (next_y - y) / run)
+            ):
                 self._edges.at(place, field, corner).store(value)
             left.value, right.value = minimum(left.value, x), maximum(right.value, x)
             top.value, bottom.value = minimum(top.value, y), maximum(bottom.value, y)
@@ -151,19 +153,19 @@ class Polygons(Boxes):
         return is_hidden.value
 
     def _exact_overlap(self, first: Index, second: Index) -> Expr:
-        fields = range(len(Edge._fields))
+        fields = range(len(PolygonEdge._fields))
         total = Local(constant(0, float64, _EDGE_LANES.width))
         for corners in loop(0, self._corners, _EDGE_LANES.width):
-            a = Edge(*(self._edges.at(second, n, corners).load(_EDGE_LANES) for n in fields))
+            a = PolygonEdge(*(self._edges.at(second, n, corners).load(_EDGE_LANES) for n in fields))
             for corner in loop(0, self._corners):
-                b = Edge(*(self._edges.at(first, n, corner).load() for n in fields))
+                b = PolygonEdge(*(self._edges.at(first, n, corner).load() for n in fields))
                 total.value += a.direction * b.direction * _area_between(a, b)
         common = abs(across(total.value, operator.add)) / 2
         areas = self._areas[first] + self._areas[second]
         return where(common > MIN_SHARE * areas, common / (areas - common), 0)
 
 
-def _area_between(a: Edge, b: Edge) -> Expr:
+def _area_between(a: PolygonEdge, b: PolygonEdge) -> Expr:
     left, right = maximum(a.left, b.left), minimum(a.right, b.right)
     at_left, at_right = (a.height(x) - b.height(x) for x in (left, right))
     total = abs(at_left) + abs(at_right)

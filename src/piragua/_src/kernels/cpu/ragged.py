@@ -13,7 +13,7 @@ from piragua._src.core.dtypes import int64
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels import ragged
 from piragua._src.kernels.expression import FusedExpression, KernelExpression
-from piragua._src.kernels.ragged import Fold, sequence_count, span
+from piragua._src.kernels.ragged import Reducer, sequence_count, span
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, View
 
@@ -103,7 +103,7 @@ def _pooled(x: MemRef, start: Expr, stop: Expr, lanes: Lanes, kind: str) -> Expr
 
 
 def _folded(
-    term: Callable[[Index, Lanes], Expr], count: Expr, dtype: dtypes.DType, fold: Fold
+    term: Callable[[Index, Lanes], Expr], count: Expr, dtype: dtypes.DType, fold: Reducer
 ) -> Expr:
     """Generate the fold of `count` terms, which `term` gives a vector at a time."""
     width = _width(dtype)

@@ -70,7 +70,7 @@ class Weight(Generic[Base, Length]):
 
 
 @dataclasses.dataclass(frozen=True)
-class State(Generic[Base, Length]):
+class RecurrentState(Generic[Base, Length]):
     """What a sequence carries from row to row."""
 
     first: View[Base, Length] | None  # a row for each sequence; None is zeros
@@ -84,7 +84,7 @@ class Sequences(Generic[Base, Length]):
     x: View[Base, Length]  # the input's share of the gates, in dense rows
     offsets: View[Base, Length]
     is_reverse: bool
-    states: tuple[State[Base, Length], ...]
+    states: tuple[RecurrentState[Base, Length], ...]
 
 
 @dataclasses.dataclass(frozen=True)

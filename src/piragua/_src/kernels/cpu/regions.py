@@ -75,7 +75,7 @@ def _cycles(schedule: Schedule, cells: View) -> Size:
     return sizes.product(cells.shape[:3]) * (40 + 10 * count)
 
 
-class _Taps(NamedTuple):
+class _CellTaps(NamedTuple):
     """For each cell along one axis, the pixels that its samples read, and their weights.
 
     Bilinear weights are products, so a pixel that many samples read is loaded once.
@@ -130,7 +130,7 @@ class _Taps(NamedTuple):
 
 
 def _tap_memory(images: View, cells: View, units: Size) -> tuple[tuple[View, ...], ...]:
-    """Each unit has room for the `_Taps` of both axes. A call uses only that of its first."""
+    """Each unit has room for the `_CellTaps` of both axes. A call uses only that of its first."""
     shapes = [(units, cells.shape[axis], images.shape[axis]) for axis in (1, 2)]
     return tuple(
         (View.new(int64, shape[:2]), View.new(int64, shape), View.new(images.dtype, shape))
@@ -144,12 +144,12 @@ def _taps_of(
     sampling: Sampling,
     memory: tuple[tuple[MemRef, ...], ...],
     fault: MemRef,
-) -> list[_Taps]:
+) -> list[_CellTaps]:
     """Return the taps of a box's rows and of its columns."""
     corners = [box.at(n).load() * sampling.scale - 0.5 * sampling.aligned for n in range(4)]
     found = []
     for views, start, end in zip(memory, corners[1::-1], corners[:1:-1], strict=True):
-        found.append(_Taps(*(view.part(work.start) for view in views)))
+        found.append(_CellTaps(*(view.part(work.start) for view in views)))
         extent = end - start if sampling.aligned else maximum(end - start, 1)
         found[-1].list_for(start, extent, sampling.ratio, fault)
     return found

@@ -23,7 +23,7 @@ from piragua._src.ops.nn.resize import cubic_pieces
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
 
-class Method(NamedTuple):
+class Resampling(NamedTuple):
     """How images are resampled."""
 
     mode: str  # "nearest", "linear" or "cubic"
@@ -44,12 +44,12 @@ class _Tap(NamedTuple):
     weight: Expr
 
 
-class _Sampler:
+class _AxisSampler:
     """Generates what each of `counts` results reads on an axis of `lengths`."""
 
     def __init__(
         self,
-        method: Method,
+        method: Resampling,
         lengths: Sequence[Index],
         counts: Sequence[Index],
         whole: _Whole | None,
@@ -109,18 +109,18 @@ def _channels(images: MemRef) -> Iterator[tuple[Index, Lanes]]:
     return unmasked_vectors(channels, width, channels % width)
 
 
-def _cycles(schedule: Schedule, shape: sizes.Shape, method: Method) -> sizes.Size:
+def _cycles(schedule: Schedule, shape: sizes.Shape, method: Resampling) -> sizes.Size:
     count = ceil_divide(shape[-1], schedule.target.lanes(float32))
     return sizes.product(shape[:-1]) * (8 + count * 2 * _TAPS[method.mode] ** (len(shape) - 2))
 
 
-def resize(schedule: Schedule, images: View, method: Method, epilogue: FusedExpression) -> None:
+def resize(schedule: Schedule, images: View, method: Resampling, epilogue: FusedExpression) -> None:
     """Put `images`, resampled, through `epilogue`."""
     _resize_axes(schedule, images, method, epilogue.shape[:-1], epilogue, None)
 
 
 def resize_planes(
-    schedule: Schedule, images: View, method: Method, epilogue: FusedExpression
+    schedule: Schedule, images: View, method: Resampling, epilogue: FusedExpression
 ) -> None:
     """Do what `resize` does for [batch, channel, height, width], one axis after the other.
 
@@ -138,7 +138,7 @@ def resize_planes(
 def _resize_axes(
     schedule: Schedule,
     images: View,
-    method: Method,
+    method: Resampling,
     results: sizes.Shape,
     epilogue: FusedExpression,
     whole: _Whole | None,
@@ -154,10 +154,10 @@ def _resize(
     images: MemRef,
     results: Sequence[Index],
     epilogue: KernelExpression,
-    method: Method,
+    method: Resampling,
     whole: _Whole | None,
 ) -> None:
-    sampler = _Sampler(method, images.shape[1:-1], results[1:], whole)
+    sampler = _AxisSampler(method, images.shape[1:-1], results[1:], whole)
 
     def sample(view: MemRef, axes: Sequence[list[_Tap]], channel: Index, lanes: Lanes) -> Expr:
         if not axes:
@@ -176,7 +176,9 @@ def _resize(
                 row.store(channel, lanes, sample(images.part(image), axes, channel, lanes))
 
 
-def resize_planes_gradient(schedule: Schedule, grads: View, method: Method, result: View) -> None:
+def resize_planes_gradient(
+    schedule: Schedule, grads: View, method: Resampling, result: View
+) -> None:
     """Write the gradient of the images whose `resize_planes` has `grads`."""
     (*_, height, width), (*_, rows, columns) = result.shape, grads.shape
     count, geometry = sizes.product(result.shape[:2]), ((height, width), (rows, columns))
@@ -189,7 +191,7 @@ def resize_planes_gradient(schedule: Schedule, grads: View, method: Method, resu
 
 
 def resize_gradient(
-    schedule: Schedule, grads: View, method: Method, result: View, whole: _Whole | None = None
+    schedule: Schedule, grads: View, method: Resampling, result: View, whole: _Whole | None = None
 ) -> None:
     """Write the gradient of the images whose `resize` has `grads`. A unit of work is one line."""
     args = schedule.with_dense_rows(grads), method, result, whole
@@ -198,9 +200,9 @@ def resize_gradient(
 
 
 def _resize_gradient(
-    work: Work, grads: MemRef, method: Method, result: MemRef, whole: _Whole | None
+    work: Work, grads: MemRef, method: Resampling, result: MemRef, whole: _Whole | None
 ) -> None:
-    sampler = _Sampler(method, result.shape[1:-1], grads.shape[1:-1], whole)
+    sampler = _AxisSampler(method, result.shape[1:-1], grads.shape[1:-1], whole)
 
     def readers(
         view: MemRef, line: Sequence[Index], weight: Expr, axis: int = 0

@@ -15,7 +15,7 @@ from piragua._src.codegen.language import Expr, Index, across, any_lane, constan
 from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core.dtypes import bool_, float64, int64
 from piragua._src.core.sizes import Size, ceil_divide
-from piragua._src.kernels.cpu.overlaps import Box, Boxes, Edge, Polygons
+from piragua._src.kernels.cpu.overlaps import Box, Boxes, PolygonEdge, Polygons
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, View
 
@@ -115,7 +115,7 @@ def survivors(
     ranking = View.new(scores.dtype, (units, _Ranking.memory(count)))
     lists = [] if boxes is None else [_table(boxes, units, depth)]
     if boxes is not None and options.measure == "polygons":
-        shape = units, depth, len(Edge._fields), known(boxes.shape[2]) // 2
+        shape = units, depth, len(PolygonEdge._fields), known(boxes.shape[2]) // 2
         lists += [View.new(float64, shape), View.new(float64, shape[:2])]
     arguments = scores, boxes, options, ranking, tuple(lists), result
     schedule.launch(_survivors, *arguments, units=units, cycles=units * (count + 200 * depth))

@@ -14,7 +14,7 @@ from piragua._src.kernels import ragged
 from piragua._src.kernels.cuda import grid
 from piragua._src.kernels.cuda.grid import Results, Team
 from piragua._src.kernels.expression import FusedExpression
-from piragua._src.kernels.ragged import Fold, sequence_count, span
+from piragua._src.kernels.ragged import Reducer, sequence_count, span
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import MemRef, View
 
@@ -91,7 +91,7 @@ def _sequence_softmax(
 ) -> None:
     count, dtype = offsets.shape[0] - 1, dtypes.widened(x.dtype)
 
-    def folded(term: Callable[[Expr], Expr], fold: Fold) -> Expr:
+    def folded(term: Callable[[Expr], Expr], fold: Reducer) -> Expr:
         total = Local(constant(fold.identity, dtype))
         for n in loop(start + member, stop, team.size):
             total.value = fold.combine(total.value, term(x.base[n].astype(dtype)))
