@@ -91,6 +91,7 @@ class Primitive(Definition):
         amp: Amp = Amp.DEFAULT,
         amp_names: Collection[str] = (),
         is_view: bool = False,
+        is_interface: bool = False,
         payoff: Payoff | None = None,
     ) -> None:
         self.name = name or f"pd_op.{function.__name__}"
@@ -103,6 +104,7 @@ class Primitive(Definition):
         self.amp = AmpRule(amp, frozenset([self.label, *amp_names]))
         self.count_flops: Callable[..., Size] | None = None
         self.is_view = is_view  # whether results may share memory with the first operand
+        self.is_interface = is_interface
         self.rules: dict[str, GradientRule] = {}
         self.kernels: list[Kernel] = []
         self.decompose: Callable[..., Any] | None = None

@@ -15,20 +15,20 @@ from piragua._src.dispatch.traits import Effect, Tag
 from piragua._src.ir.program import Literal
 
 
-@op()
+@op(is_interface=True)
 def data(name: str, shape: Ints, dtype: DType, lod_level: int = 0) -> Meta:
     """An input of the Program. A negative size is unknown."""
     lengths = tuple(sizes.unknown() if length < 0 else length for length in shape)
     return Meta(lengths, dtype, lod=(None,) * lod_level)
 
 
-@op(tags=Tag.SIZE_FREE)
+@op(tags=Tag.SIZE_FREE, is_interface=True)
 def fetch(x: Meta, name: str) -> tuple[()]:
     """An output of the Program."""
     return ()
 
 
-@op(name="cf.yield")
+@op(name="cf.yield", is_interface=True)
 def yield_(values: Sequence[Meta]) -> tuple[()]:
     """The results of a nested block."""
     return ()

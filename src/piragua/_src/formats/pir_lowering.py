@@ -11,7 +11,7 @@ from piragua._src.autograd.py_layer import pylayer
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import Effect, OpDef, Symbolic, Tag, Tensor, structure
+from piragua._src.dispatch import Effect, OpDef, Symbolic, Tag, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.primitive import Primitive
 from piragua._src.dispatch.tensor import symbolic
@@ -56,7 +56,6 @@ _SIZE_ARITHMETIC: dict[str, Any] = {
 # Its results are its first operands, and its attributes say how their gradient reaches the second.
 WITH_GRADIENT = FileOp("with_gradient", Form("with_gradient", pylayer, (), {}))
 _MAX_ORDER = 2  # of the gradients that are saved: one that calls its own op has no end of them
-_INTERFACE = (structure.data, structure.fetch, structure.yield_)
 
 
 class _CuttingRun(Run):
@@ -137,7 +136,7 @@ class PirLowering(Tracer):
             self.unsupported.options.add(f"{op.label} {limit}")
             return super().append(op, operands, attrs, result_metas, blocks)
         if answer is None:
-            if op not in _INTERFACE:
+            if not op.is_interface:
                 self.unsupported.ops.add(op.label)
             return super().append(op, operands, attrs, result_metas, blocks)
         if not isinstance(answer, Written):

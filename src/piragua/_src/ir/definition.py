@@ -15,6 +15,8 @@ class Definition:
     name: str  # as a Program prints it
     effects: frozenset[str] = frozenset()  # without any, it may be dropped, merged or folded
     is_view = False  # whether results may share memory with the first operand
+    # It says what a Program or a block takes or gives, so it stays even when nothing uses it.
+    is_interface = False
 
     @functools.cached_property
     def label(self) -> str:

@@ -137,7 +137,7 @@ class Operation:
 
     def is_dead(self) -> bool:
         """Tell whether dropping it would change nothing."""
-        if self.definition.name in INTERFACE:
+        if self.definition.is_interface:
             return False
         return not any(result.users for result in self.results) and not self.has_effects()
 
@@ -156,10 +156,6 @@ class Operation:
                 value.users.pop(op, None)
                 if value.producer is not None and value.producer.is_dead():
                     doomed.append(value.producer)
-
-
-# These say what a Program or a block takes and gives, so they stay even when nothing uses them.
-INTERFACE = frozenset({"pd_op.data", "pd_op.fetch", "cf.yield"})
 
 
 class Block:
