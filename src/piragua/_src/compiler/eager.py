@@ -25,7 +25,7 @@ from piragua._src.core import gpu, settings, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.settings import Argument, Setting
-from piragua._src.core.trees import as_list
+from piragua._src.core.trees import as_list, tree_map
 from piragua._src.dispatch import Array, OpDef, Tensor, cache, wrap
 from piragua._src.dispatch.dispatcher import QUIET
 from piragua._src.dispatch.jit import GeneratedKernel, Jit, Placement, jit
@@ -196,12 +196,18 @@ def _with_unknown_sizes(args: tuple[Any, ...], fixed: Collection[sizes.Size]) ->
 
 def _with_arguments(x: Any, values: list[float]) -> Any:
     """Return `x` with an `Argument` in place of each float, which is added to `values`."""
-    if type(x) is tuple:
-        return tuple(_with_arguments(item, values) for item in x)
-    if not isinstance(x, float):
-        return x
-    values.append(float(x))
-    return Argument(len(values) - 1)
+
+    def argument(leaf: object) -> object:
+        if not isinstance(leaf, float):
+            return leaf
+        values.append(float(leaf))
+        return Argument(len(values) - 1)
+
+    return tree_map(argument, x, _is_whole)
+
+
+def _is_whole(x: object) -> bool:
+    return type(x) is not tuple  # a Meta is a named tuple
 
 
 def _traced(jitted: Jit, args: tuple[Any, ...], values: Sequence[float]) -> _Specialisation:
