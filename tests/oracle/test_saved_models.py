@@ -14,6 +14,7 @@ import piragua
 from piragua._src.control import loop
 from piragua._src.formats import load_program, save_program
 from piragua.static import InputSpec
+from piragua.static.nn import cond
 from tests.formats.entries import saved_samples
 from tests.formats.legacy import dense, doubling, run
 from tests.ops.harness import all_cases, assert_close
@@ -89,7 +90,7 @@ def test_paddle_runs_weights_loops_branches_and_arrays(tmp_path):
         program, prefix = load_program(*model.content()), tmp_path / str(len(samples))
         save_program(program, prefix)
         samples.append((prefix, inputs, run(program, *inputs.values())))
-    assert faults_in_paddle(samples, ["plain"]) == {}
+    assert faults_in_paddle(samples) == {}
 
 
 def test_paddle_runs_channels_last_layers(tmp_path):
@@ -117,17 +118,19 @@ SHARING = {
     "swapped": lambda y: thrice(lambda a, b: [b, a], y, -y),
     "yielded twice": lambda y: thrice(lambda a, b: [a + b] * 2, y, y + 1),
     "yielded from outside": lambda y: [*thrice(lambda a, b: [a + b, y], -y, y * 3), y + 1],
+    "twice from a branch": lambda y: cond(y.sum() > 0, lambda: [y + y] * 2, lambda: [y, -y]),
+    "through a branch": lambda y: [*cond(y.sum() > 0, lambda: [y, y], lambda: [y + y, -y]), y],
 }
 
 
-def test_paddle_runs_loops_whose_values_are_shared(tmp_path):
+def test_paddle_runs_loops_and_branches_whose_values_are_shared(tmp_path):
     x, samples = np.float32([1, 2, 3]), []
     for name, function in SHARING.items():
         spec = InputSpec([None], name="x")
         piragua.jit.save(lambda x, f=function: f(x * 2), tmp_path / name, [spec])
         results = [y.numpy() for y in function(piragua.to_tensor(x * 2))]
         samples.append((tmp_path / name, {"x": x}, results))
-    assert faults_in_paddle(samples, ["plain"]) == {}
+    assert faults_in_paddle(samples) == {}
 
 
 DRAWS = {  # each of these always holds

@@ -236,7 +236,9 @@ def _is_consumed(op: Operation, position: int) -> bool:
         return False
     value = op.operands[position]
     if value.meta.layout is not Layout.ARRAY:
-        return True
+        is_yielded = value.producer and value.producer.blocks
+        # The oneDNN predictor cannot fetch a copy of what its kernels have made in a block.
+        return not (name == "pd_op.fetch" and is_yielded and len(value.users) == 1)
     is_last_use = value.block is op.block and next(reversed(value.users)) is op
     return name != "pd_op.fetch" and not is_last_use
 
