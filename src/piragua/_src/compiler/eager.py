@@ -186,12 +186,10 @@ def _with_unknown_sizes(args: tuple[Any, ...], fixed: Collection[sizes.Size]) ->
             lengths[length] = _unknown(len(lengths), 1 << round(math.log2(length)))
         return lengths[length]
 
-    def generalised(x: Any) -> Any:
-        if type(x) is tuple:
-            return tuple(map(generalised, x))
+    def generalised(x: object) -> object:
         return x._replace(shape=tuple(map(general, x.shape))) if isinstance(x, Meta) else x
 
-    return tuple(map(generalised, args))
+    return tree_map(generalised, args, _is_whole)
 
 
 def _with_arguments(x: Any, values: list[float]) -> Any:
@@ -214,15 +212,14 @@ def _traced(jitted: Jit, args: tuple[Any, ...], values: Sequence[float]) -> _Spe
     guards: settings.Guards = {}
     answers = []
 
-    def given(tensors: Iterator[Tensor], x: Any) -> Any:
-        if type(x) is tuple:
-            return tuple([given(tensors, item) for item in x])
+    def given(tensors: Iterator[Tensor], x: object) -> object:
         if type(x) is Meta:
             return next(tensors)
         return Setting(x, values[x.number], guards) if type(x) is Argument else x
 
     def body(*tensors: Tensor) -> Sequence[Tensor]:
-        answers.append(jitted.function(*given(iter(tensors), args)))
+        rest = iter(tensors)
+        answers.append(jitted.function(*tree_map(lambda x: given(rest, x), args, _is_whole)))
         return as_list(answers[0])
 
     tracer = SettingsTracer()
