@@ -55,7 +55,7 @@ def backward(
     receivers = {} if state.receivers is None else state.receivers
 
     def deliver(node: Leaf, grad: Tensor) -> None:
-        if (leaf := node.tensor()) is not None:
+        if node.receiver is not None and (leaf := node.tensor()) is not None:
             receivers[node.receiver] = None
             node.receiver.receive(leaf, grad)
 

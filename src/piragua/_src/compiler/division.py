@@ -10,6 +10,7 @@ from piragua._src.codegen.scalar import Scalar
 from piragua._src.compiler.constants import is_constant, tensor_of
 from piragua._src.core.dtypes import int8, int16, int32, int64, uint8
 from piragua._src.dispatch import Tensor
+from piragua._src.ir.definition import Definition
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.ops.checks import provided
@@ -17,7 +18,7 @@ from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.rounding import DIVIDED_BY_ZERO, floor_divide, remainder, trunc_divide
 
 _INTEGERS = {uint8, int8, int16, int32, int64}
-_PARTS: dict[object, str] = {floor_divide: "floor", remainder: "rest", trunc_divide: "trunc"}
+_PARTS: dict[Definition, str] = {floor_divide: "floor", remainder: "rest", trunc_divide: "trunc"}
 
 
 def _truncated(x: Scalar, y: Scalar) -> Scalar:

@@ -61,7 +61,7 @@ def as_sizes(value: Any) -> Sizes:
         raise ArgumentError(f"must be made of integers, not {type(value).__name__}") from None
 
 
-def as_size(value: Any) -> Size:
+def as_size(value: object) -> Size:
     """Return an integer, or a tensor that holds one, as a size."""
     if type(value) is int:
         return value
@@ -71,7 +71,7 @@ def as_size(value: Any) -> Size:
     return found[0]
 
 
-def as_ints(value: Any) -> Ints:
+def as_ints(value: object) -> Ints:
     """Return what `as_sizes` does, and refuse a size that is not known yet."""
     found = as_sizes(value)
     try:
@@ -80,7 +80,7 @@ def as_ints(value: Any) -> Ints:
         raise ValueError("must be known while the Program is built") from None
 
 
-def as_int(value: Any) -> int:
+def as_int(value: object) -> int:
     """Return what `as_size` does, and refuse a size that is not known yet."""
     return value if type(value) is int else as_ints(as_size(value))[0]
 
@@ -94,7 +94,7 @@ def as_step(size: Size) -> Size:
     return size if is_number and has_sign else as_int(size)
 
 
-def as_axes(value: Any, rank: int) -> Axes:
+def as_axes(value: object, rank: int) -> Axes:
     """Return distinct axes, sorted and counted from the front. None and [] mean all of them."""
     given = () if value is None else as_ints(value)
     axes = sorted({normalize_axis(axis, rank) for axis in given})
@@ -126,17 +126,17 @@ def _as_float(value: Any) -> Any:
     return computed(float, value) if type(value) is Reading else float(as_number(value))
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: object) -> object:
     return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: object) -> str:
     if not isinstance(value, str):
         raise ArgumentError(f"must be a string, not {type(value).__name__}")
     return value
 
 
-Converter = Callable[[Any, int], Any]  # takes the value and the rank of the first operand
+Converter = Callable[[object, int], object]  # takes the value and the rank of the first operand
 
 _CONVERTERS: dict[str, Converter] = {
     "Axis": lambda value, rank: normalize_axis(as_int(value), rank),

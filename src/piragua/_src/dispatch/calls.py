@@ -52,10 +52,12 @@ def cached(function: Function, operands: int = 0) -> Function:
     return cast(Function, functools.wraps(function, updated=())(call))
 
 
-def cached_operator(function: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
+def cached_operator(
+    function: Callable[[Tensor, object], Tensor],
+) -> Callable[[Tensor, object], Tensor]:
     """Do what `cached` does for a binary operator, in less time."""
 
-    def call(self: Tensor, other: Any) -> Tensor:
+    def call(self: Tensor, other: object) -> Tensor:
         if state.modes:
             return function(self, other)
         if isinstance(other, Tensor):
@@ -75,7 +77,9 @@ def cached_operator(function: Callable[[Tensor, Any], Tensor]) -> Callable[[Tens
     return functools.wraps(function)(call)
 
 
-def _key(function: object, operands: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable:
+def _key(
+    function: object, operands: int, args: Sequence[object], kwargs: dict[str, object]
+) -> Hashable:
     key, are_operands = [function], len(args) == operands and not kwargs
     for x in args:
         if isinstance(x, Tensor):
@@ -99,19 +103,19 @@ def _setting_key(x: Any) -> object:
     return (kind, x) if kind in _PLAIN else _UNFIT
 
 
-def _seen_once(*args: Any) -> None:
+def _seen_once(*args: object) -> None:
     """The entry of a call that may never come again, and so is not worth watching yet."""
 
 
-def _no_thunk(*args: Any) -> None:
+def _no_thunk(*args: object) -> None:
     """The entry of a call that is more than one kernel."""
 
 
 def _uncached(
     function: Callable[..., Any],
     operands: int,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
     key: Hashable,
     entry: Thunk | None,
 ) -> Any:
@@ -141,7 +145,7 @@ class _Watcher(DispatchMode):
     """Lists the ops that a function calls, but not those that they call in turn."""
 
     def __init__(self) -> None:
-        self._calls: list[tuple[Primitive, Operands, Attrs, Any]] = []
+        self._calls: list[tuple[Primitive, Operands, Attrs, object]] = []
 
     def apply(self, op: Primitive, operands: Operands, attrs: Attrs, proceed: Proceed) -> Any:
         """Run the op, and note it."""
@@ -150,7 +154,7 @@ class _Watcher(DispatchMode):
         self._calls.append((op, operands, attrs, results))
         return results
 
-    def thunk(self, args: tuple[Any, ...], are_operands: bool, result: Any) -> Thunk | None:
+    def thunk(self, args: tuple[object, ...], are_operands: bool, result: object) -> Thunk | None:
         """Return what repeats the call that gave `result`, if that came to one kernel."""
         if not self._calls:
             return None
@@ -172,7 +176,7 @@ class _Watcher(DispatchMode):
         return thunks.make(op, prepared, attrs, len(args), sources, operands, args)
 
 
-def _sources(args: Sequence[Any], are_operands: bool, operands: Operands) -> list[Source] | None:
+def _sources(args: Sequence[object], are_operands: bool, operands: Operands) -> list[Source] | None:
     """Return where each operand comes from, unless one is neither an argument nor a number."""
     positions = {id(x): n for n, x in enumerate(args) if isinstance(x, Tensor)}
     numbers = [x for x in operands if id(x) not in positions]

@@ -21,7 +21,7 @@ from piragua._src.core.trees import leaves
 from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tape import Node, edge_of
-from piragua._src.dispatch.tensor import Symbolic, Tensor, wrap
+from piragua._src.dispatch.tensor import Array, Symbolic, Tensor, wrap
 from piragua._src.dispatch.traits import Tag
 from piragua._src.ir.program import flatten_operands, map_operands
 
@@ -77,7 +77,7 @@ def beside(x: Tensor, make: Callable[..., Tensor], *args: Any) -> Tensor:
         return make(*args)
 
 
-def free(array: Any) -> Tensor:
+def free(array: Array) -> Tensor:
     """Return a free tensor on the current device, with the data of `array`."""
     return freed(wrap(gpu.moved(array, _current.device))) if gpu.loaded else wrap(array)
 

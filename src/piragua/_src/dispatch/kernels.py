@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,12 +39,12 @@ class Kernel:
         parameters = inspect.signature(self.function).parameters.values()
         return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
 
-    def bound(self, metas: dict[str, Any]) -> Callable[..., Any]:
+    def bound(self, metas: Mapping[str, object]) -> Callable[..., Any]:
         """Return the function with the Metas that it asks for filled in."""
         wanted = {name: metas[name] for name in self._wanted}
         return functools.partial(self.function, **wanted) if wanted else self.function
 
-    def for_call(self, tags: Tag, backend: str, metas: dict[str, Any]) -> Callable[..., Any]:
+    def for_call(self, tags: Tag, backend: str, metas: Mapping[str, object]) -> Callable[..., Any]:
         """Return the function that takes the arrays of `backend`."""
         if backend == "cpu":
             return self.bound({**metas, "xp": np})
@@ -53,7 +53,7 @@ class Kernel:
         return self.bound({**metas, "xp": gpu.cupy()})
 
 
-def _through_host(function: Callable[..., Any], *args: Any) -> Any:
+def _through_host(function: Callable[..., Any], *args: object) -> Any:
     return function(*tree_map(gpu.to_host, args))  # the dispatcher brings the results back
 
 

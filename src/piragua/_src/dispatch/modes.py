@@ -57,7 +57,7 @@ class ProfilingMode(DispatchMode, abc.ABC):
 
     @abc.abstractmethod
     def span(
-        self, name: str, kind: str, inputs: Sequence[Any]
+        self, name: str, kind: str, inputs: Sequence[object]
     ) -> contextlib.AbstractContextManager[None]:
         """Return a context that is timed. `kind` names one of Paddle's types of event."""
 
@@ -107,7 +107,7 @@ class TracingMode(DispatchMode, abc.ABC):
         """Return `tensor` as it was before the first write. Only static mode remembers that."""
         return None
 
-    def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[Any]) -> None:
+    def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[object]) -> None:
         """Learn that eager code would get `part` as a view, by these steps of an index."""
 
     def note_test_form(self, result: Tensor, call: functools.partial[Tensor]) -> None:

@@ -15,7 +15,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import attributes, dispatcher
 from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.keywords import Keywords
-from piragua._src.dispatch.primitive import Primitive
+from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Tensor
 from piragua._src.ir.program import Operation, flatten_operands
@@ -76,7 +76,7 @@ class OpDef(Primitive, Generic[Result]):
         return self(*self._in_order(args, kwargs, self._names))
 
     def _in_order(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], names: Sequence[str]
+        self, args: Sequence[object], kwargs: Mapping[str, object], names: Sequence[str]
     ) -> list[Any]:
         rest = names[len(args) :]
         if len(args) > len(names):
@@ -89,7 +89,7 @@ class OpDef(Primitive, Generic[Result]):
         except KeyError as missing:
             raise TypeError(f"{self.label}: missing the argument {missing}") from None
 
-    def checked_operands(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    def checked_operands(self, operands: Operands) -> Operands:
         """Return the operands as the dispatcher takes them. Families add promotion here."""
         if self.is_plain and all([isinstance(operand, Tensor) for operand in operands]):
             return operands
@@ -105,8 +105,8 @@ class OpDef(Primitive, Generic[Result]):
             checked.append(tuple(given) if is_list else given)
         return tuple(checked)
 
-    def _converted(self, values: Sequence[Any], rank: int) -> tuple[Any, ...]:
-        converted: list[Any] = []
+    def _converted(self, values: Sequence[object], rank: int) -> tuple[Any, ...]:
+        converted: list[object] = []
         try:
             for convert, value in zip(self._converters, values, strict=True):
                 converted.append(convert(value, rank))
@@ -127,7 +127,7 @@ class OpDef(Primitive, Generic[Result]):
         return dict(zip(self.attribute_names, values, strict=True))
 
     def replay(
-        self, operands: tuple[Any, ...], attrs: tuple[Any, ...], blocks: Sequence[Any]
+        self, operands: Operands, attrs: Attrs, blocks: Sequence[Callable[..., Any]]
     ) -> Sequence[Tensor]:
         """Return the results of an operation of a Program. Its blocks come as Python functions."""
         answer = dispatcher.apply(self, operands, attrs)
@@ -159,7 +159,7 @@ class OpDef(Primitive, Generic[Result]):
         vars(function).update(op=self, __signature__=self.__signature__)
         return function
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)  # for a user's op
 
     def __reduce__(self) -> str:

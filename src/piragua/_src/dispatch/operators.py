@@ -6,7 +6,6 @@ There is no `+=`, so `x += 1` rebinds `x`, as in Paddle.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -51,8 +50,8 @@ def _unary(name: str) -> Callable[[Tensor], Tensor]:
     return operator
 
 
-def _binary(name: str) -> Callable[[Tensor, Any], Tensor]:
-    def operator(self: Tensor, other: Any) -> Tensor:
+def _binary(name: str) -> Callable[[Tensor, object], Tensor]:
+    def operator(self: Tensor, other: object) -> Tensor:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
         try:
@@ -68,8 +67,8 @@ def _binary(name: str) -> Callable[[Tensor, Any], Tensor]:
     return operator if name == "pd_op.pow" else cached_operator(operator)
 
 
-def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:
-    def operator(self: Tensor, other: Any) -> Tensor:
+def _reflected(name: str) -> Callable[[Tensor, object], Tensor]:
+    def operator(self: Tensor, other: object) -> Tensor:
         return OPS[name](other, self) if isinstance(other, _OPERANDS) else NotImplemented
 
     return cached_operator(operator)

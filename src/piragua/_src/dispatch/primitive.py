@@ -174,7 +174,7 @@ class Primitive(Definition):
     # What a call's Metas decide.
 
     def result_metas(
-        self, metas: Sequence[Any], attrs: Sequence[Any]
+        self, metas: Sequence[Any], attrs: Sequence[object]
     ) -> tuple[Sequence[Meta], Packer]:
         """Return the results' Metas, and the function that packs results as the op returns them."""
         try:
@@ -194,6 +194,6 @@ class Primitive(Definition):
             accepted = ", ".join(name for name, d in dtypes.BY_LABEL.items() if d in self.accepts)
             raise DTypeError(f"{operand} is {dtype.label}, but must be one of {accepted}")
 
-    def infer(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Sequence[Meta] | None:
+    def infer(self, operands: Sequence[Any], attrs: Mapping[str, object]) -> Sequence[Meta] | None:
         """Return the Metas of an operation's results."""
         return self.result_metas(operands, [attrs[name] for name in self.attribute_names])[0]

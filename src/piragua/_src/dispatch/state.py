@@ -14,7 +14,7 @@ from piragua._src.dispatch.modes import (
     ProfilingMode,
     TracingMode,
 )
-from piragua._src.dispatch.tensor import Tensor
+from piragua._src.dispatch.tensor import Receiver, Tensor
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 # Called by each thread when it first reads its state.
@@ -44,9 +44,9 @@ class _State(threading.local):
     traces_for_gpu: bool = False  # whether a function that is traced was called on a GPU's tensors
     convert: Conversion | None = None
     # The functions that pack and unpack what the tape saves.
-    saved_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Any]] | None = None
+    saved_hooks: tuple[Callable[[Tensor], object], Callable[[Any], Any]] | None = None
     # During `backward`, the leaves' receivers that have had a gradient.
-    receivers: dict[Any, None] | None = None
+    receivers: dict[Receiver, None] | None = None
 
     def __init__(self) -> None:
         self.reset()
@@ -106,7 +106,7 @@ class using:
 
     __slots__ = ("_before", "_settings")
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: object) -> None:
         self._settings = settings
 
     def __enter__(self) -> None:
@@ -117,7 +117,7 @@ class using:
         _update(self._before)
 
 
-def _update(changes: dict[str, Any]) -> None:
+def _update(changes: dict[str, object]) -> None:
     settings = state.__dict__
     settings.update(changes)
     if "modes" in settings or settings["amp"] or settings["tracer"] or settings["watcher"]:

@@ -53,10 +53,10 @@ def constant(value: Literal) -> Meta:
 
 
 @constant.reference
-def _(value: Any, *, xp: Any) -> Array:
+def _(value: Literal, *, xp: Any) -> Array:
     return xp.array(value.array, order="C")
 
 
 @constant.on_sizes
-def _(value: Any) -> Array:
+def _(value: Literal) -> Array:
     return value.array

@@ -10,13 +10,14 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from piragua._src.core.meta import Meta
 from piragua._src.core.trees import leaves, tree_map
 from piragua._src.dispatch.keepers import Write, enter
 from piragua._src.dispatch.primitive import Attrs, Operands, Packer, Primitive
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import Edge as Edge
 from piragua._src.dispatch.tensor import Node as Node
-from piragua._src.dispatch.tensor import Symbolic, Tensor, serials, wrap
+from piragua._src.dispatch.tensor import Receiver, Symbolic, Tensor, serials, wrap
 from piragua._src.dispatch.views import note_view
 from piragua._src.ir.program import flatten_operands, map_operands
 
@@ -57,9 +58,7 @@ class Leaf(Node):
         super().__init__((), (tensor.meta,))
         self.serial = -self.serial  # before every op, however late it is first used
         self.tensor = weakref.ref(tensor)
-        # If set, `backward` calls its `receive(tensor, grad)` as soon as the gradient is complete,
-        # in place of adding it up, and its `finish()` at the end. Data parallelism sets it.
-        self.receiver: Any = None
+        self.receiver: Receiver | None = None
 
 
 def edge_of(tensor: Tensor) -> Edge | None:
@@ -177,7 +176,11 @@ class OpNode(Node):
     __slots__ = ("__weakref__", "call", "kept")
 
     def __init__(
-        self, call: OpCall, operands: Sequence[Tensor], results: Sequence[Tensor], metas: Any
+        self,
+        call: OpCall,
+        operands: Sequence[Tensor],
+        results: Sequence[Tensor],
+        metas: Sequence[Meta],
     ) -> None:
         edges: list[Edge | None] = []
         self.call, self.edges, self.result_metas, self.hooks = call, edges, metas, None

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
@@ -145,6 +145,16 @@ class Node:
             if result.meta.dtype.kind in "fc":
                 result.stop_gradient = False
                 result._edge = (self, index)
+
+
+class Receiver(Protocol):
+    """Takes a leaf's gradients, in place of their being added up. Data parallelism has these."""
+
+    def receive(self, tensor: Tensor, grad: Tensor, /) -> None:
+        """Take the gradient of a leaf, as soon as it is complete."""
+
+    def finish(self) -> None:
+        """Learn that `backward` has ended."""
 
 
 class Origin(NamedTuple):

@@ -23,7 +23,7 @@ from piragua._src.dispatch.opdef import OPS, opdef_of
 from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Edge, OpCall, OpNode, edge_of
-from piragua._src.dispatch.tensor import Symbolic, Tensor, symbolic
+from piragua._src.dispatch.tensor import Array, Symbolic, Tensor, symbolic
 from piragua._src.ir.program import (
     VARIES,
     Block,
@@ -166,8 +166,8 @@ class Tracer(TracingMode):
     def append(
         self,
         op: Primitive,
-        operands: tuple[Any, ...],
-        attrs: tuple[Any, ...],
+        operands: Operands,
+        attrs: Attrs,
         result_metas: Sequence[Meta],
         blocks: Sequence[Block] = (),
     ) -> list[Tensor]:
@@ -271,7 +271,7 @@ def declare_input(name: str, meta: Meta) -> Tensor:
     return tensor
 
 
-def has_test_form(**settings: Any) -> Callable[[Function], Function]:
+def has_test_form(**settings: object) -> Callable[[Function], Function]:
     """Mark a function that a Program cloned for testing calls with other settings."""
 
     def decorate(function: Any) -> Any:
@@ -315,7 +315,7 @@ def _track_content(operation: Operation) -> None:
     if operands and all(value.content is None for value in operands):
         return
 
-    def as_array(value: Value) -> Any:
+    def as_array(value: Value) -> Array:
         return np.array(value.elements(), object).reshape(value.meta.shape)
 
     metas = [result.meta for result in operation.results]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import inspect
 from collections.abc import Callable
@@ -72,7 +73,8 @@ class AmpRule(NamedTuple):
     names: frozenset[str]
 
 
-class InPlace(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class InPlace:
     """How the in-place form of a function differs from the usual. It decorates that function."""
 
     target: int = 0  # the position of the argument that is written to

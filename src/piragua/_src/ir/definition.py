@@ -23,7 +23,11 @@ class Definition:
         """Its name without the dialect, as messages give it."""
         return self.name.rpartition(".")[2]
 
-    def infer(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Sequence[Meta] | None:
+    def checked_attributes(self, operands: Sequence[Any], attrs: dict[str, Any]) -> dict[str, Any]:
+        """Return attributes that were read from text, as an operation holds them."""
+        return attrs
+
+    def infer(self, operands: Sequence[Any], attrs: Mapping[str, object]) -> Sequence[Meta] | None:
         """Return the Metas of the results, or None if the operands' Metas do not decide them."""
         return None
 

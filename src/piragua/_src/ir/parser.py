@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Layout, Meta
+from piragua._src.ir.definition import Definition
 from piragua._src.ir.program import (
     UNWRITTEN,
     VARIES,
@@ -29,9 +30,12 @@ _TOKEN = re.compile(
 _WORDS = {"true": True, "false": False, "null": None, "-0": -0.0, **dtypes.BY_LABEL}
 _BY_SHORT_NAME = {dtype.short: dtype for dtype in dtypes.ALL}
 _DEEPEST = 100
+Item = TypeVar("Item")
+# An operation's operands, attributes, results' Metas and blocks.
+_Parts: TypeAlias = tuple[tuple[Any, ...], dict[str, Any], Sequence[Meta], list[Block]]
 
 
-def parse_program(text: str, definitions: Mapping[str, Any]) -> Program:
+def parse_program(text: str, definitions: Mapping[str, Definition]) -> Program:
     """Return the verified Program that `text` shows. It has no values for its parameters."""
     program = Program()
     parser = _Parser(text, definitions)
@@ -43,7 +47,7 @@ def parse_program(text: str, definitions: Mapping[str, Any]) -> Program:
 
 
 class _Parser:
-    def __init__(self, text: str, definitions: Mapping[str, Any]) -> None:
+    def __init__(self, text: str, definitions: Mapping[str, Definition]) -> None:
         self.text = text
         self.definitions = definitions
         self.tokens = [("", len(text)), *[(m[0], m.start()) for m in _TOKEN.finditer(text)][::-1]]
@@ -70,7 +74,7 @@ class _Parser:
     def skip(self, token: str) -> bool:
         return self.peek() == token and bool(self.take())
 
-    def items(self, item: Callable[[], Any], closing: str) -> tuple[Any, ...]:
+    def items(self, item: Callable[[], Item], closing: str) -> tuple[Item, ...]:
         """Read comma-separated items and the token that closes them."""
         self.depth += 1
         if self.depth > _DEEPEST:
@@ -121,7 +125,7 @@ class _Parser:
         if flags and all(flags) and not all(x.stop_gradient for x in flatten_operands(operands)):
             op.differentiable = False  # it was made under `no_grad`
 
-    def plain(self, block: Block) -> tuple[Any, ...]:
+    def plain(self, block: Block) -> _Parts:
         operands, attrs = self.items(self.operand, ")"), self.attributes()
         if self.skip(":"):
             self.take("(")
@@ -136,7 +140,7 @@ class _Parser:
             self.skip("else")
         return operands, attrs, metas, blocks
 
-    def loop(self, block: Block) -> tuple[Any, ...]:
+    def loop(self, block: Block) -> _Parts:
         self.take("cond", "=")
         condition = self.operand()
         self.take(",", "inputs", "=")
@@ -170,7 +174,7 @@ class _Parser:
         return Meta(shape, _BY_SHORT_NAME[element], layout)
 
     def attributes(self) -> dict[str, Any]:
-        def entry() -> tuple[str, Any]:
+        def entry() -> tuple[str, object]:
             key = self.take()
             self.take(":")
             return key, self.attribute()
@@ -178,7 +182,7 @@ class _Parser:
         self.take("{")
         return dict(self.items(entry, "}"))
 
-    def attribute(self) -> Any:
+    def attribute(self) -> object:
         if self.peek().startswith("%"):
             return self.operand()
         token = self.take()
@@ -195,11 +199,11 @@ class _Parser:
             self.fail(f"cannot read the attribute value {token[:40]}")
 
 
-def _dense(dtype: str, shape: tuple[int, ...], elements: tuple[Any, ...]) -> Literal:
+def _dense(dtype: str, shape: tuple[int, ...], elements: tuple[complex, ...]) -> Literal:
     return Literal(np.array(elements, dtypes.as_dtype(dtype).numpy).reshape(shape))
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., object]] = {
     **sizes.ARITHMETIC,
     "dim": lambda value, axis: value.meta.shape[axis],
     "item": lambda value, index: value.elements()[index],
@@ -208,7 +212,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _printed(meta: Meta) -> tuple[Any, ...]:
+def _printed(meta: Meta) -> tuple[object, ...]:
     return repr(meta.shape) if meta.layout is Layout.DENSE else None, meta.dtype, meta.layout
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, label_of
 from piragua._src.core.meta import Layout, Meta
-from piragua._src.ir.program import Block, Literal, Operation, Program, Value
+from piragua._src.ir.program import Block, Literal, Operand, Operation, Program, Value
 
 _INDENT = "    "
 
@@ -36,13 +35,13 @@ def print_type(meta: Meta) -> str:
     return f"tensor<{'x'.join([*map(str, meta.shape), meta.dtype.short])}>"
 
 
-def _operand_type(operand: Any) -> str:
+def _operand_type(operand: Operand) -> str:
     if isinstance(operand, tuple):
         return f"vec[{','.join(map(_operand_type, operand))}]"
     return "<<NULL TYPE>>" if operand is None else print_type(operand.meta)
 
 
-def _types(operands: Iterable[Any]) -> str:
+def _types(operands: Iterable[Operand]) -> str:
     return ", ".join(map(_operand_type, operands))
 
 
@@ -83,10 +82,10 @@ class _Printer:
             yield from self.block(block, indent + _INDENT)
         yield f"{indent}}}"
 
-    def operands(self, operands: Iterable[Any]) -> str:
+    def operands(self, operands: Iterable[Operand]) -> str:
         return ", ".join(map(self.operand, operands))
 
-    def operand(self, operand: Any) -> str:
+    def operand(self, operand: Operand) -> str:
         if isinstance(operand, tuple):
             return f"[{self.operands(operand)}]"
         return "<<NULL VALUE>>" if operand is None else self.names.get(operand, "<<UNKNOWN>>")
@@ -97,7 +96,7 @@ class _Printer:
             attrs["stop_gradient"] = tuple(result.stop_gradient for result in op.results)
         return f"{{{','.join(f'{key}:{self.attribute(attrs[key])}' for key in sorted(attrs))}}}"
 
-    def attribute(self, value: Any) -> str:
+    def attribute(self, value: object) -> str:
         match value:
             case tuple() | list():
                 return f"[{','.join(map(self.attribute, value))}]"

@@ -6,8 +6,8 @@ the values of the blocks around it without declaring them.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -79,6 +79,9 @@ class Value:
             user.operands = map_operands(lambda v: other if v is self else v, user.operands)
         other.users |= self.users
         self.symbols, self.users = [], {}
+
+
+Operand: TypeAlias = Value | tuple[Value, ...] | None
 
 
 class Operation:
@@ -240,7 +243,7 @@ class Program:
         return [op for op in self.block.ops if op.definition.name == name]
 
 
-def map_operands(function: Any, operands: Iterable[Any]) -> tuple[Any, ...]:
+def map_operands(function: Callable[[Any], object], operands: Iterable[Any]) -> tuple[Any, ...]:
     """Apply `function` to each operand, or to each item of one that is a tuple. None stays."""
     return tuple(
         [

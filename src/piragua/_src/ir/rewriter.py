@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
+from piragua._src.ir.definition import Definition
 from piragua._src.ir.program import Block, Operation, Program, Value
 from piragua._src.ir.verifier import agree
 
@@ -29,10 +30,10 @@ class Pattern:
     """A function that returns what replaces an operation's results, or None."""
 
     rewrite: Rewrite
-    roots: tuple[Any, ...]  # the ops that it is tried on; none means all
+    roots: tuple[Definition, ...]  # the ops that it is tried on; none means all
 
 
-def pattern(*roots: Any) -> Callable[[Rewrite], Pattern]:
+def pattern(*roots: Definition) -> Callable[[Rewrite], Pattern]:
     """Make a function the pattern for operations of `roots`, or for all if none is given."""
     return lambda rewrite: Pattern(rewrite, roots)
 
@@ -45,7 +46,7 @@ def apply_patterns(
 ) -> None:
     """Rewrite `program` in place until no pattern matches. Earlier patterns go first."""
     ordered = list(patterns)
-    by_root: dict[Any, list[Pattern]] = collections.defaultdict(list)
+    by_root: dict[Definition, list[Pattern]] = collections.defaultdict(list)
 
     def patterns_for(op: Operation) -> list[Pattern]:
         if op.definition not in by_root:
