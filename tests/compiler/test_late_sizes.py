@@ -100,7 +100,16 @@ def logging(x):
     return [*tensor_array_to_tensor(log, -1), *tensor_array_to_tensor(doubles, 1, use_stack=True)]
 
 
-FUNCTIONS = [logging, sliced, counted_twice, branching, growing, trading, nested, filling]
+def padding(x):
+    def step(i, padded):
+        return [i + 1, p.concat([padded, ones])]
+
+    ones = p.ones([p.shape(x)[0], 4])
+    _, padded = while_loop(lambda i, _: i < count_of(x), step, [p.zeros([], "int64"), x])
+    return [padded, p.cumsum(ones, 0)]
+
+
+FUNCTIONS = [logging, sliced, counted_twice, branching, growing, trading, nested, filling, padding]
 
 
 @pytest.fixture

@@ -126,7 +126,8 @@ def place_parts(context: LoweringContext, op: Operation) -> None:
 
     context.places[op.result] = joined
     for start, part in zip(_starts(op), parts, strict=False):
-        context.places.setdefault(part, functools.partial(part_of, start, part))
+        if part.block is op.block:  # a fill from outside may get its memory after this block
+            context.places.setdefault(part, functools.partial(part_of, start, part))
 
 
 def _starts(op: Operation) -> list[sizes.Size]:
