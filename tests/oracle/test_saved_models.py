@@ -76,6 +76,7 @@ def test_paddle_runs_the_entries_of_all_ops(frees_sizes, tmp_path):
             if all(map(is_ordinary, [*inputs, *(y._array for y in results)]))
         ]
         samples += ordinary[1::3] or ordinary
+    # The samples hold float64, on which Paddle's oneDNN predictor fails even for a linear layer.
     assert faults_in_paddle(samples, ["plain"]) == {}
     assert len(samples) > (0 if "ENTRIES" in os.environ else 400)
 
