@@ -318,3 +318,11 @@ def test_a_gradient_that_cannot_be_saved_is_refused_by_name(saved):
 
     with pytest.raises(NotImplementedError, match="cannot save ThroughNumpy"):
         saved(lambda x: ThroughNumpy.apply(x), [2])
+
+
+def test_a_draw_from_computed_probabilities_is_saved(tmp_path):
+    def draw(x):
+        return paddle.bernoulli(x / x)
+
+    paddle.jit.save(draw, tmp_path / "m", [InputSpec([None])])
+    assert paddle.jit.load(tmp_path / "m")(paddle.ones([3])).tolist() == [1, 1, 1]

@@ -459,7 +459,7 @@ def bernoulli(x: Tensor, p: Any = None) -> Tensor:
         x = expand(as_type(p, meta_of(x).dtype), x.meta.shape)
     elif p is not None:
         x = full(meta_of(x).shape, p, x.dtype)
-    return draw_bernoulli(x, random_key())
+    return draw_bernoulli(detach(x), random_key())  # a taped call would be traced as its parts
 
 
 @public
