@@ -24,4 +24,5 @@ def test_paddle_runs_the_loops(tmp_path):
         named = [InputSpec(spec.shape, spec.dtype, f"x{n}") for n, spec in enumerate(specs)]
         paddle.jit.save(paddle.jit.to_static(function), str(tmp_path / name), named)
         samples.append((tmp_path / name, {f"x{n}": x for n, x in enumerate(inputs)}, results))
+    # With oneDNN, the layers give other values; docs/formats.md warns of that.
     assert faults_in_paddle(samples, ["plain"]) == {}
