@@ -30,7 +30,7 @@ NORMS = {
 }
 CASES = [(name, dtype) for name in ANY_DTYPE for dtype in ("bool", "uint8", "float16", "bfloat16")]
 CASES += [(name, dtype) for name in NORMS for dtype in ("float16", "bfloat16")]
-CASES += [("var", "int32"), ("logsumexp", "int32"), ("nanmean", "int32"), ("mean", "int64")]
+CASES += [("var", "int32"), ("logsumexp", "int32"), ("nanmean", "int64"), ("mean", "int64")]
 
 
 @pytest.fixture(autouse=True)

@@ -124,6 +124,8 @@ def _count(test: Callable[[Tensor], Tensor], x: Tensor, axis: Any, keepdim: bool
     def ones(block: Tensor) -> Tensor:
         return as_type(test(block), dtypes.int64)
 
+    if meta_of(x).dtype is dtypes.int64:  # it would not go block by block, but its mask does
+        return reduce_sum.in_dtype(test(x), dtypes.int64, axis, keepdim)
     return reduce_sum.of_terms(ones, x, dtypes.int64, axis, keepdim)
 
 
