@@ -217,6 +217,7 @@ def test_a_late_size_that_broadcasts_runs_in_pieces(slow_paths):
         (lambda x: p.ones([count_of(x) - 5]) + 1, "negative"),
         (lambda x: x[: count_of(x) - 3].max(0), "empty|no elements"),
         (lambda x: p.gather(x[: count_of(x) - 3], p.zeros([1], "int64")), "range"),
+        (lambda x: p.kthvalue(x, count_of(x) - 3)[0], "at least 1"),
     ],
 )
 def test_a_late_size_that_does_not_fit_is_the_usual_error(function, message):

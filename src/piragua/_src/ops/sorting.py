@@ -20,6 +20,7 @@ from piragua._src.dispatch.attributes import as_int, as_size
 from piragua._src.dispatch.fusing import fused
 from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, full, meta_of, reshape, widened_array
+from piragua._src.ops.checks import assuming
 from piragua._src.ops.creation import iota
 from piragua._src.ops.gather import check_indices, gather_slices, summed_at, take_along
 from piragua._src.ops.reduction import as_rows, reduced_extreme, reduced_shape
@@ -146,6 +147,8 @@ def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False) 
     rank = as_size(k)
     if not sizes.may_be_at_most(1, rank):
         raise ValueError(f"kthvalue: k must be at least 1, not {k}")
+    if not sizes.is_non_negative(rank - 1):  # a negative rank would count from the end
+        x = assuming(x, rank - 1, "kthvalue: k must be at least 1")
 
     def choose(rows: Tensor) -> Tensor:
         *outer, length = rows.meta.shape
