@@ -141,3 +141,11 @@ def test_a_long_slowly_rising_logsumexp_keeps_its_digits():
     x = np.linspace(-12, 0, 200_000, dtype="float32")
     expected = np.logaddexp.accumulate(x.astype("float64"))
     np.testing.assert_allclose(p.logcumsumexp(p.to_tensor(x)).numpy(), expected, atol=3e-6)
+
+
+def test_a_reversed_axis_of_unknown_stride_is_scanned_as_it_lies():
+    def kernels(function):
+        return Lowered.of(function, [[-1, -1]], target.host()).kernels
+
+    assert kernels(lambda x: p.cumsum(x[::-1], 1)) == ["scan_rows"]
+    assert kernels(lambda x: p.cumsum(x[::-1], 0)[::-1]) == ["scan_columns"]

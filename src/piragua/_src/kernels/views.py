@@ -26,6 +26,11 @@ def estimate(size: Size) -> int:
     return size if isinstance(size, int) else max(sizes.Evaluator(_typical, _ROUGH)(size), 1)
 
 
+def estimate_stride(stride: Size) -> int:
+    """Do what `estimate` does, for a size that is negative along a reversed axis."""
+    return sizes.Evaluator(_typical, _ROUGH)(stride)
+
+
 def _typical(symbol: sizes.Symbol) -> int:
     is_batch = symbol.is_length and symbol.index == 0 and symbol.origin.meta.rank > 2
     return symbol.typical or (1 if is_batch else _TYPICAL_LENGTH)

@@ -7,7 +7,7 @@ from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cpu import ordering, scans
-from piragua._src.kernels.views import View, estimate
+from piragua._src.kernels.views import View, estimate_stride
 from piragua._src.ops.scans import recurrence, running_logsumexp, running_product, running_sum
 from piragua._src.ops.search import insertion_points, place_of_max, place_of_min, running_place
 from piragua._src.ops.sorting import leading_order, place_of_rank, sorted_order
@@ -57,7 +57,7 @@ def _scan(context: LoweringContext, op: Operation, kind: str) -> View:
     """A scan of a reversed axis, as in a gradient, is written backwards, to be reversed again."""
     operands, axis = list(map(context.view, op.operands)), op.attrs["axis"]
     result, length = _allocate(context, op), op.result.meta.shape[axis]
-    if estimate(operands[-1].strides[axis]) < 0 and op.result not in context.places:
+    if estimate_stride(operands[-1].strides[axis]) < 0 and op.result not in context.places:
         result = result.sliced(axis, length - 1, length, -1)
     scans.scan(context.schedule, kind, operands, axis, result)
     return result

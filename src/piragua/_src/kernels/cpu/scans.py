@@ -22,7 +22,7 @@ from piragua._src.core.dtypes import DType, float32, float64, int32, int64
 from piragua._src.kernels.cpu.ordering import integer_like, require_int32
 from piragua._src.kernels.cpu.units import column_share, indices_of
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import MemRef, View, coalesced, estimate
+from piragua._src.kernels.views import MemRef, View, coalesced, estimate, estimate_stride
 
 _PIECE = 1024  # columns whose states stay in the nearest cache
 _MIN_GATHERED_ROWS = 4
@@ -142,7 +142,7 @@ def scan(schedule: Schedule, kind: str, operands: Sequence[View], axis: int, res
         View(other.base, (*shape, length), (*other.strides, view.strides[axis]))
         for other, view in zip(others, whole, strict=True)
     )
-    across, along = (abs(estimate(stride)) for stride in sources[0].strides[-2:])
+    across, along = (abs(estimate_stride(stride)) for stride in sources[0].strides[-2:])
     cycles = sizes.product(shape) * length * (16 if kind == "logsumexp" else 2)
     # Its exponentials cost more than gathering the lanes from several rows does.
     is_costly = kind == "logsumexp" and estimate(shape[-1]) >= _MIN_GATHERED_ROWS
