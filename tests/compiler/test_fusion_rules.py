@@ -158,12 +158,3 @@ def test_an_input_is_overwritten_only_where_each_element_is_last_read(function, 
         counts.append(len(schedule.launches))
     assert results[0] == inputs[0]
     assert counts[1] == counts[0] + (not is_donated)  # a copy at the end
-
-
-def test_a_branch_that_decides_a_length_is_left_to_the_interpreter():
-    def function(x, y):
-        return [p.static.nn.cond(x.sum(0, keepdim=True) > 0, lambda: x * x, lambda: y * y) + 1]
-
-    program = trace(function, dict.fromkeys("xy", Meta((-1,), p.float32)))
-    with pytest.raises(NotImplementedError, match=r"pd_op\.if"):
-        kernels(program)

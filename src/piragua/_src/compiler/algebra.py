@@ -19,12 +19,13 @@ from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.exponential import exp, log, sqrt
 from piragua._src.ops.linalg.vector_norms import p_norm
-from piragua._src.ops.nn.convolution import CONVOLUTIONS
+from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.reduction import Reduction, reduce_sum
 from piragua._src.ops.slicing import slice_axis
 
 _NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
+_CONVOLUTIONS = (*CONVOLUTIONS.values(), *TRANSPOSES.values())
 _MAX_EXPONENT = 60  # of 2; a sum of powers this far from 1 neither overflows nor loses digits
 
 
@@ -44,6 +45,23 @@ def merge_transposes(op: Operation, build: Builder) -> Value | None:
         return None
     (source,), inner = x.producer.operands, x.producer.attrs["perm"]
     return None if source.meta.lod else build(transpose, source, [inner[axis] for axis in perm])
+
+
+@pattern(transpose)
+def convolve_channels_last(op: Operation, build: Builder) -> Value | None:
+    """Files hold a channels-last convolution between two transposes, which hide it from folding."""
+    (y,), last = op.operands, op.result.meta.rank - 1
+    conv = y.producer
+    if conv is None or conv.definition not in _CONVOLUTIONS or len(y.users) > 1:
+        return None
+    inner = conv.operands[0].producer
+    if conv.attrs["channels_last"] or inner is None or inner.definition is not transpose:
+        return None
+    to_first, to_last = (0, last, *range(1, last)), (0, *range(2, last + 1), 1)
+    if (inner.attrs["perm"], op.attrs["perm"]) != (to_first, to_last):
+        return None
+    attrs = conv.attrs | {"channels_last": True}
+    return build(opdef_of(conv), inner.operands[0], conv.operands[1], *attrs.values())
 
 
 @pattern(softmax_op, log_softmax_op)
@@ -170,6 +188,7 @@ def halve_channels(op: Operation, build: Builder) -> Value | None:
 PATTERNS = [
     drop_copy,
     merge_transposes,
+    convolve_channels_last,
     expand_softmax,
     expand_norm,
     keep_reduced_axes,

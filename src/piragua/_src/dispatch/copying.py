@@ -33,7 +33,7 @@ def copy_into(result: _Array, source: _Array, least: int = MIN_COPIED) -> None:
         whole = source if source.shape == result.shape else np.broadcast_to(source, result.shape)
         if _native()(whole, result):
             return
-    result[...] = source
+    np.copyto(result, source, casting="unsafe")  # this finds a GPU array's own device
 
 
 def _are_plain(result: _Array, source: _Array) -> bool:
