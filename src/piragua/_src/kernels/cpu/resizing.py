@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from piragua._src.codegen import language, scalar
-from piragua._src.codegen.flow import loop, unmasked_vectors, unravel, when
+from piragua._src.codegen.flow import loop, unmasked_vectors, unravel, when, while_
 from piragua._src.codegen.language import Expr, Index, as_expr, clamp, constant, fma, where
-from piragua._src.codegen.memory import Lanes
+from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32, int64
 from piragua._src.core.sizes import ceil_divide
@@ -102,6 +102,20 @@ class _AxisSampler:
         """Generate the taps, and whether each passes a gradient. A copy has just one that does."""
         taps = enumerate(self.taps(axis, index))
         return [(tap, True if number == self.main else ~self.is_copy) for number, tap in taps]
+
+    def readers(self, axis: int, place: Index, count: Index) -> tuple[Expr, Expr]:
+        """Generate the range of the `count` results whose taps lie around an element."""
+        return self._reaching(axis, -1, place, count), self._reaching(axis, 0, place + 1, count)
+
+    def _reaching(self, axis: int, tap: int, place: Index, count: Index) -> Expr:
+        """Generate a binary search for the first result in which a tap has come to `place`."""
+        low, high = Local(0), Local(as_expr(count, int64))
+        with while_(lambda: low.value < high.value):
+            middle = (low.value + high.value) // 2
+            is_before = as_expr(self.taps(axis, middle)[tap].place, int64) < place
+            low.value = where(is_before, middle + 1, low.value)
+            high.value = where(is_before, high.value, middle)
+        return low.value
 
 
 def _channels(images: MemRef) -> Iterator[tuple[Index, Lanes]]:
@@ -211,7 +225,7 @@ def _resize_gradient(
         if axis == len(line):
             yield view, weight
             return
-        for index in loop(0, view.shape[0]):
+        for index in loop(*sampler.readers(axis, line[axis], view.shape[0])):
             is_read, total = constant(False, bool_), constant(0, float32)
             for tap, passes in sampler.spreading(axis, index):
                 hits = (as_expr(tap.place, int64) == line[axis]) & passes
