@@ -15,6 +15,7 @@ from tests.kernels.harness import Lowered, on_reference_kernels
         (F.conv2d_transpose, [32, 128, 98, 1], [128, 1, 3, 128], True),
         (F.conv2d, [1, 64, 80, 80], [1, 64, 3, 3], True),
         (F.conv2d, [1, 64, 80, 80], [64, 64, 3, 3], False),
+        (F.conv2d, [1, 32, 80, 80], [3, 32, 9, 9], False),  # its products would be too many
         (F.conv2d_transpose, [1, 64, 80, 80], [64, 64, 3, 3], False),
     ],
 )

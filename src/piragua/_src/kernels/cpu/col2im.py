@@ -27,6 +27,7 @@ from piragua._src.kernels.windows import KernelWindow, Window, lines
 # Costs, in multiply-adds of one vector.
 _STORE_COST, _TAP_COST, _RESULT_COST = 8, 6, 24
 _MIN_GAIN = 1.5  # the costs are rough, and this method takes more memory
+_MAX_GROWTH = 4  # times the larger of the images and the results; all products are stored at once
 
 
 def pays(target: Target, images: View, weight: View, results: Shape, terms: int) -> bool:
@@ -35,6 +36,9 @@ def pays(target: Target, images: View, weight: View, results: Shape, terms: int)
     taps, lanes = math.prod(kernel), target.lanes(weight.dtype)
     pixels = estimate(sizes.product(images.shape[:-1]))
     result_vectors = estimate(sizes.product(results)) * ceil_divide(outputs, lanes)
+    largest = max(pixels * inputs, estimate(sizes.product(results)) * outputs)
+    if pixels * taps * outputs > _MAX_GROWTH * largest:
+        return False
     matmul = pixels * ceil_divide(taps * outputs, lanes) * (inputs + _STORE_COST)
     added = min(result_vectors * terms, pixels * taps * ceil_divide(outputs, lanes))
     col2im = added * _TAP_COST + result_vectors * _RESULT_COST
