@@ -260,6 +260,11 @@ def spread(cells, boxes, counts, shape, *options):
     return np.reshape([np.vdot(column, cells) for column in columns], shape)
 
 
+def multiclass_nms(bboxes, scores, *options):
+    """The op has no gradient, so its callers detach. On the tape it would be taken apart."""
+    return suppression.multiclass_nms(bboxes.detach(), scores.detach(), *options)
+
+
 def survivors(scores, boxes, lowest, background, tried, most, measure, threshold):
     result = np.full((*scores.shape[:2], most), -1)
     for image, label in np.ndindex(scores.shape[:2]):
@@ -412,7 +417,7 @@ CASES = [
         [Call(normal(2, 14, 3, 3), ANCHORS, [1, 0], 2, 0.3, 4)],
     ),
     OpCase(
-        suppression.multiclass_nms,
+        multiclass_nms,
         nms,
         [
             Call(boxes(2, 12), uniform(2, 3, 12), 0.5, 8, 5, 0.3, True, 1.0, 0),
