@@ -109,7 +109,30 @@ def padding(x):
     return [padded, p.cumsum(ones, 0)]
 
 
-FUNCTIONS = [logging, sliced, counted_twice, branching, growing, trading, nested, filling, padding]
+def growing_in_steps(x):
+    def add(log):
+        return p.concat([log, p.tanh(log[-1:] + log[:1])])
+
+    def step(i, log, halfway):
+        halfway = cond(i % 3 == 0, lambda: add(add(log)), lambda: log)
+        log = cond(i % 2 == 0, lambda: add(halfway), lambda: p.concat([halfway, x[:1]]))
+        _, log = while_loop(lambda j, _: j < i, lambda j, y: [j + 2, add(y)], [i * 0, add(log)])
+        return [i + 1, add(log), halfway]
+
+    return while_loop(lambda i, *_: i < count_of(x), step, [p.zeros([], "int64"), x, x])[1:]
+
+
+def forking(x):
+    def step(i, log, total):
+        longer = p.concat([log, log[-1:] + 1])
+        chosen = cond(i % 2 == 0, lambda: longer, lambda: p.concat([log, x * 2]))
+        return [i + 1, chosen, total + longer[-1] * chosen[-1]]
+
+    return while_loop(lambda i, *_: i < count_of(x), step, [p.zeros([], "int64"), x, x])[1:]
+
+
+FUNCTIONS = [logging, sliced, counted_twice, branching, growing, trading, nested, filling]
+FUNCTIONS += [padding, growing_in_steps, forking]
 
 
 @pytest.fixture
@@ -135,7 +158,9 @@ def test_one_plan_serves_every_count(function, slow_paths):
 
 
 @needs_guard_pages
-@pytest.mark.parametrize("function", [sliced, counted_twice, branching, trading, nested, filling])
+@pytest.mark.parametrize(
+    "function", [sliced, counted_twice, branching, trading, nested, filling, growing_in_steps]
+)
 def test_no_kernel_leaves_its_memory(function):
     lowered = Lowered.of(function, [[-1, 4]], target.host())
     for count in 0, 1, 5:
@@ -163,6 +188,21 @@ def test_a_cache_grows_where_it_lies():
 
     appending = copies(lambda cache, new: p.concat([cache, new], 1))
     assert appending == copies(lambda cache, new: p.concat([new, cache], 1)) - 2
+
+
+def test_a_variable_that_grows_in_branches_and_inner_loops_is_not_copied():
+    def function(x):
+        def add(log):
+            return p.concat([log, x])
+
+        def step(log):
+            log = cond(log.sum() > 3, lambda: add(add(log)), lambda: log)
+            return while_loop(lambda y: y.sum() < 5, lambda y: [add(y)], [add(log)])
+
+        return while_loop(lambda log: log.sum() < 9, step, [x])
+
+    # It is copied in and out, and so are four parts, and two conditions of each loop.
+    assert Lowered.of(function, [[3, 4]], target.host()).kernels.count("elementwise") == 10
 
 
 @pytest.mark.parametrize("operation", [p.reshape, p.expand])

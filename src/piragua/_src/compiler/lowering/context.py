@@ -51,7 +51,7 @@ class LoweringContext:
         self.places: dict[Value, Callable[[Order], View]] = {}  # where a user wants a value put
         self.donors: dict[Value, Value] = {}  # an input whose memory a result may take
         self.overwritable: set[Value] = set()  # those whose memory their only reader may write to
-        # For a concatenation that adds to a loop's variable where it lies, the loop's result.
+        # For each value by which a loop's variable grows where it lies, the loop's result.
         self.extended: dict[Value, Value] = {}
         self.input_symbols: Collection[Symbol] = ()
         self.used_symbols: Collection[Symbol] = ()  # those in the operations' attributes
@@ -65,6 +65,10 @@ class LoweringContext:
             self.write(value, self.views[value])
         view = self.views[value]
         return self.schedule.dense(view) if view.base.storage is FlatIndex.storage else view
+
+    def grown(self, value: Value) -> View:
+        """Return where one of the values in `extended` lies."""
+        return self.views[self.extended[value]].with_shape(value.meta.shape)
 
     def forget_fills(self) -> None:
         """Drop the memory of the fills, after launches that a run may have left out."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from piragua._src.compiler.forms import write_row
 from piragua._src.compiler.fusion.layouts import c_order
-from piragua._src.compiler.lowering import late
+from piragua._src.compiler.lowering import growth, late
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.compiler.lowering.simple import place_parts
@@ -68,15 +68,17 @@ class _Variable(NamedTuple):
 
     value: Value | None  # whose own lengths change with it. A loop's condition has none.
     view: View
+    is_there: bool = False  # whether the block has made it in this very memory
 
 
 def _hand_over(
     context: LoweringContext, values: Sequence[Value], variables: Sequence[_Variable]
 ) -> None:
     """Write values to variables, whose old contents they may be views of."""
-    storages = {variable.view.base.storage for variable in variables}
+    moves = [(x, to) for x, to in zip(values, variables, strict=True) if not to.is_there]
+    storages = {variable.view.base.storage for _, variable in moves}
     sources: dict[Value, View] = {}
-    for value in values:
+    for value, _ in moves:
         if value not in context.fills and value not in sources:
             view = context.view(value)
             sources[value] = context.schedule.dense(view) if view.base.storage in storages else view
@@ -84,7 +86,7 @@ def _hand_over(
         if variable.value is not None:
             late.define_lengths(context, variable.value, value.meta.shape)
     with late.checking(context):
-        for value, variable in zip(values, variables, strict=True):
+        for value, variable in moves:
             if value in context.fills:
                 context.write(value, variable.view)
             else:
@@ -112,29 +114,30 @@ def _memory_for(result: Value) -> View:
     return view
 
 
-def _extended_axis(arg: Value, yielded: Value) -> int | None:
-    """Return the axis along which each iteration only adds to a variable, if there is one."""
-    op, lengths = yielded.producer, arg.own_lengths()
-    if op is None or op.definition is not concat or op.block is not arg.block:
-        return None
-    is_extended = op.operands[0][0] is arg and [x.index for x in lengths] == [op.attrs["axis"]]
-    return lengths[0].index if is_extended else None
+def _allocate_variable(context: LoweringContext, result: Value, arg: Value, last: Value) -> bool:
+    """Give a loop's variable its memory, and tell whether each iteration only adds to it there.
 
-
-def _allocate_variable(context: LoweringContext, result: Value, arg: Value, last: Value) -> None:
-    """Give a loop's variable its memory. One that is extended has that axis outermost."""
-    axis, order = _extended_axis(arg, last), c_order(result)
+    Such a variable has the axis that grows outermost.
+    """
+    if result in context.extended:  # it is a step in the growth of an outer loop's variable
+        context.views[result] = context.grown(result)
+        context.views[arg] = context.views[result].with_shape(arg.meta.shape)
+        return True
     if not result.own_lengths():
         context.views[result] = context.views[arg] = _memory_for(result)
-    else:
-        if axis is not None:
-            order = (axis, *(other for other in order if other != axis))
-            context.extended[last] = result
-        view = context.views[result] = View.new(result.meta.dtype, result.meta.shape, order)
-        view.base.storage.varies = True
-        context.views[arg] = View.new(arg.meta.dtype, arg.meta.shape, order).based_at(view.base)
-    if axis is None:
         context.overwritable.add(arg)
+        return False
+    steps, order = growth.steps_between(arg, last), c_order(result)
+    if steps:
+        axis = arg.own_lengths()[0].index
+        order = (axis, *(other for other in order if other != axis))
+        context.extended |= dict.fromkeys(steps, result)
+    else:
+        context.overwritable.add(arg)
+    view = context.views[result] = View.new(result.meta.dtype, result.meta.shape, order)
+    view.base.storage.varies = True
+    context.views[arg] = View.new(arg.meta.dtype, arg.meta.shape, order).based_at(view.base)
+    return bool(steps)
 
 
 @CPU.rule(while_, when=_has_native_blocks)
@@ -142,32 +145,34 @@ def _while(context: LoweringContext, op: Operation) -> None:
     """The results' lengths are always those in memory. An iteration starts by taking them over."""
     (condition, inputs), (body,) = op.operands, op.blocks
     again, *yielded = body.ops[-1].operands[0]
-    for result, arg, last in zip(op.results, body.args, yielded, strict=True):
+    grows = [
         _allocate_variable(context, result, arg, last)
+        for result, arg, last in zip(op.results, body.args, yielded, strict=True)
+    ]
     flag = _Variable(None, View.new(condition.meta.dtype, ()))
-    variables = [_Variable(result, context.views[result]) for result in op.results]
+    variables = [_Variable(x, context.views[x], x in context.extended) for x in op.results]
     _hand_over(context, [condition, *inputs], [flag, *variables])
     read = {context.views[x].base.storage for x in op.captures() if x not in context.fills}
     with context.schedule.repeating(flag.view, read):
         for arg, result in zip(body.args, op.results, strict=True):
             late.define_lengths(context, arg, result.meta.shape)
         lower_block(context, body)
-        moved = [
-            n
-            for n, (result, arg, last) in enumerate(
-                zip(op.results, body.args, yielded, strict=True)
-            )
-            if context.extended.get(last) is not result
-            and context.views.get(last) != context.views[arg]
+        variables = [
+            variable._replace(is_there=grown or context.views.get(last) == context.views[arg])
+            for variable, grown, arg, last in zip(variables, grows, body.args, yielded, strict=True)
         ]
-        values = [again, *(yielded[n] for n in moved)]
-        _hand_over(context, values, [flag, *(variables[n] for n in moved)])
+        _hand_over(context, [again, *yielded], [flag, *variables])
 
 
 @CPU.rule(if_, when=_has_native_blocks)
 def _if(context: LoweringContext, op: Operation) -> None:
     (condition,) = op.operands
-    variables = [_Variable(result, _memory_for(result)) for result in op.results]
+    variables = [
+        _Variable(result, context.grown(result), is_there=True)
+        if result in context.extended
+        else _Variable(result, _memory_for(result))
+        for result in op.results
+    ]
     with late.checking(context):
         sizes.require_equal(condition.meta.numel, 1)
     for block, _ in zip(op.blocks, context.schedule.branches(context.view(condition)), strict=True):

@@ -109,11 +109,12 @@ def place_parts(context: LoweringContext, op: Operation) -> None:
     (parts,), axis = op.operands, op.attrs["axis"]
     shape, dtype = op.result.meta.shape, op.result.meta.dtype
     whole: list[View] = []
+    if op.result in context.extended and parts[0].producer is not None:
+        return  # only the first step of a growth may set the variable's length before its turn
     if context.schedule.is_late(tuple(x.meta.shape for x in parts)):
         late.check_operands(context, op)
-    if (result := context.extended.get(op.result)) is not None:
-        late.define_lengths(context, result, shape)
-        whole.append(context.views[result].with_shape(shape))
+    if op.result in context.extended:
+        whole.append(_extend(context, op.result))
 
     def joined(order: Order) -> View:
         if not whole:  # the first part to be computed decides the order
@@ -130,6 +131,12 @@ def place_parts(context: LoweringContext, op: Operation) -> None:
             context.places.setdefault(part, functools.partial(part_of, start, part))
 
 
+def _extend(context: LoweringContext, value: Value) -> View:
+    """Make a loop's variable as long as a step of its growth, and return that step's memory."""
+    late.define_lengths(context, context.extended[value], value.meta.shape)
+    return context.grown(value)
+
+
 def _starts(op: Operation) -> list[sizes.Size]:
     lengths = (part.meta.shape[op.attrs["axis"]] for part in op.operands[0])
     return list(itertools.accumulate(lengths, initial=0))
@@ -140,8 +147,12 @@ def _concat(context: LoweringContext, op: Operation) -> View:
     (parts,), axis = op.operands, op.attrs["axis"]
     views = [context.view(part) for part in parts if part not in context.fills]
     order = views[0].order() if views else c_order(op.result)
-    result = context.allocate(op.result, order)
-    for start, part in zip(_starts(op), parts, strict=False):
+    pieces = list(zip(_starts(op), parts, strict=False))
+    if op.result in context.extended:
+        result, pieces = _extend(context, op.result), pieces[1:]
+    else:
+        result = context.allocate(op.result, order)
+    for start, part in pieces:
         target = result.sliced(axis, start, part.meta.shape[axis])
         context.write(part, target.with_shape(part.meta.shape))
     return result
