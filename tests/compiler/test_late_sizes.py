@@ -131,8 +131,23 @@ def forking(x):
     return while_loop(lambda i, *_: i < count_of(x), step, [p.zeros([], "int64"), x, x])[1:]
 
 
+def written(x, i, row):
+    return p.slice_scatter(x, row[None], [0], [i], [i + 1], [1])
+
+
+def filling_in_branches(x):
+    def step(i, a, b, c):
+        row, before = a[0] + b[-1], c[::-1]
+        a, old = cond(i % 2 == 0, lambda: [written(a, i, row), x], lambda: [a, a * 2])
+        b, other = cond(i % 3 == 0, lambda: [written(b, i, row), b], lambda: [b, old])
+        c = cond(i % 2 == 1, lambda: written(c, i, row), lambda: c)
+        return [i + 1, a, b + other, c + before]
+
+    return while_loop(lambda i, *_: i < count_of(x), step, [p.zeros([], "int64"), x, x, x])[1:]
+
+
 FUNCTIONS = [logging, sliced, counted_twice, branching, growing, trading, nested, filling]
-FUNCTIONS += [padding, growing_in_steps, forking]
+FUNCTIONS += [padding, growing_in_steps, forking, filling_in_branches]
 
 
 @pytest.fixture
@@ -203,6 +218,17 @@ def test_a_variable_that_grows_in_branches_and_inner_loops_is_not_copied():
 
     # It is copied in and out, and so are four parts, and two conditions of each loop.
     assert Lowered.of(function, [[3, 4]], target.host()).kernels.count("elementwise") == 10
+
+
+def test_a_variable_that_a_branch_writes_to_is_not_copied():
+    def function(x):
+        def step(y):
+            return [cond(x.sum() > 3, lambda: written(y, 1, x[0]), lambda: y)]
+
+        return while_loop(lambda y: y.sum() < 9, step, [x])
+
+    # It is copied in, and so are the row and two conditions. One more is a comparison.
+    assert Lowered.of(function, [[3, 4]], target.host()).kernels.count("elementwise") == 5
 
 
 @pytest.mark.parametrize("operation", [p.reshape, p.expand])

@@ -10,7 +10,7 @@ from piragua._src.compiler.fusion.groups import KernelTraits
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.core.sizes import Shape, Symbol, symbols_in
-from piragua._src.ir.program import Operation, Value
+from piragua._src.ir.program import Block, Operation, Value, flatten_operands
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import FlatIndex, View
@@ -50,7 +50,8 @@ class LoweringContext:
         self.fills: dict[Value, Fill] = {}  # numbers, which get memory only if a kernel needs it
         self.places: dict[Value, Callable[[Order], View]] = {}  # where a user wants a value put
         self.donors: dict[Value, Value] = {}  # an input whose memory a result may take
-        self.overwritable: set[Value] = set()  # those whose memory their only reader may write to
+        # For a value whose memory may be written to, the block whose only reader of it may do so.
+        self.overwritable: dict[Value, Block | None] = {}
         # For each value by which a loop's variable grows where it lies, the loop's result.
         self.extended: dict[Value, Value] = {}
         self.input_symbols: Collection[Symbol] = ()
@@ -65,6 +66,14 @@ class LoweringContext:
             self.write(value, self.views[value])
         view = self.views[value]
         return self.schedule.dense(view) if view.base.storage is FlatIndex.storage else view
+
+    def may_overwrite(self, value: Value, op: Operation) -> bool:
+        """Tell whether `op` or its blocks may write to a value's memory, as all that reads it."""
+        if op.block is None or self.overwritable.get(value) is not op.block:
+            return False
+        readers = {user for user in value.users if value in flatten_operands(user.operands)}
+        own = {inner for block in op.blocks for inner in block.walk()} or {op}
+        return readers.intersection(op.block.walk()) <= own
 
     def grown(self, value: Value) -> View:
         """Return where one of the values in `extended` lies."""

@@ -119,8 +119,8 @@ def _writable_copy(context: LoweringContext, op: Operation) -> View:
     """Return the first operand in the result's memory. That is its own, if nothing else uses it."""
     x, *others = flatten_operands(op.operands)
     is_fresh = x.producer is not None and x.producer.definition in (fusion, *_SCATTERS)
-    is_private = x.block is op.block and len(x.users) == 1 and x not in others
-    is_spare = is_private and (is_fresh or x in context.overwritable)
+    is_private = x.block is op.block and len(x.users) == 1
+    is_spare = x not in others and ((is_fresh and is_private) or context.may_overwrite(x, op))
     if is_spare and op.result not in context.places and context.view(x).is_dense():
         return context.view(x)
     result = context.allocate(op.result, c_order(op.result))

@@ -71,6 +71,14 @@ class _Variable(NamedTuple):
     is_there: bool = False  # whether the block has made it in this very memory
 
 
+def _variable(
+    context: LoweringContext, result: Value, last: Value, first: Value, grows: bool
+) -> _Variable:
+    """Return where `last` belongs. It is there if it `grows` there, or lies as `first` does."""
+    is_there = grows or context.views.get(last) == context.views[first]
+    return _Variable(result, context.views[result], is_there)
+
+
 def _hand_over(
     context: LoweringContext, values: Sequence[Value], variables: Sequence[_Variable]
 ) -> None:
@@ -125,7 +133,7 @@ def _allocate_variable(context: LoweringContext, result: Value, arg: Value, last
         return True
     if not result.own_lengths():
         context.views[result] = context.views[arg] = _memory_for(result)
-        context.overwritable.add(arg)
+        context.overwritable[arg] = arg.block
         return False
     steps, order = growth.steps_between(arg, last), c_order(result)
     if steps:
@@ -133,7 +141,7 @@ def _allocate_variable(context: LoweringContext, result: Value, arg: Value, last
         order = (axis, *(other for other in order if other != axis))
         context.extended |= dict.fromkeys(steps, result)
     else:
-        context.overwritable.add(arg)
+        context.overwritable[arg] = arg.block
     view = context.views[result] = View.new(result.meta.dtype, result.meta.shape, order)
     view.base.storage.varies = True
     context.views[arg] = View.new(arg.meta.dtype, arg.meta.shape, order).based_at(view.base)
@@ -157,28 +165,41 @@ def _while(context: LoweringContext, op: Operation) -> None:
         for arg, result in zip(body.args, op.results, strict=True):
             late.define_lengths(context, arg, result.meta.shape)
         lower_block(context, body)
-        variables = [
-            variable._replace(is_there=grown or context.views.get(last) == context.views[arg])
-            for variable, grown, arg, last in zip(variables, grows, body.args, yielded, strict=True)
-        ]
+        ends = zip(op.results, yielded, body.args, grows, strict=True)
+        variables = [_variable(context, *each) for each in ends]
         _hand_over(context, [again, *yielded], [flag, *variables])
+
+
+def _allocate_branched(context: LoweringContext, op: Operation, spare: Sequence[Value]) -> None:
+    """Give a branch's results their memory: that of a `spare` value, if a side hands one on."""
+    spare, sides = list(spare), (block.ops[-1].operands[0] for block in op.blocks)
+    for result, *yielded in zip(op.results, *sides, strict=True):
+        kept = next((x for x in yielded if x in spare and x.meta == result.meta), None)
+        if result in context.extended:
+            context.views[result] = context.grown(result)
+        elif kept is None:
+            context.views[result] = _memory_for(result)
+        else:
+            spare.remove(kept)
+            context.views[result], context.overwritable[result] = context.views[kept], op.block
 
 
 @CPU.rule(if_, when=_has_native_blocks)
 def _if(context: LoweringContext, op: Operation) -> None:
     (condition,) = op.operands
-    variables = [
-        _Variable(result, context.grown(result), is_there=True)
-        if result in context.extended
-        else _Variable(result, _memory_for(result))
-        for result in op.results
-    ]
+    spare = [x for x in dict.fromkeys(op.captures()) if context.may_overwrite(x, op)]
+    _allocate_branched(context, op, spare)
     with late.checking(context):
         sizes.require_equal(condition.meta.numel, 1)
     for block, _ in zip(op.blocks, context.schedule.branches(context.view(condition)), strict=True):
+        context.overwritable |= dict.fromkeys(spare, block)
         lower_block(context, block)
-        _hand_over(context, block.ops[-1].operands[0], variables)
-    context.views |= zip(op.results, (variable.view for variable in variables), strict=True)
+        yielded = block.ops[-1].operands[0]
+        variables = [
+            _variable(context, result, last, result, result in context.extended)
+            for result, last in zip(op.results, yielded, strict=True)
+        ]
+        _hand_over(context, yielded, variables)
 
 
 @CPU.rule(write_row)

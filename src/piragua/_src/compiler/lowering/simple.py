@@ -15,7 +15,7 @@ from piragua._src.compiler.lowering.rules import COMMON
 from piragua._src.core import sizes
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import structure
-from piragua._src.ir.program import Operation, Value, flatten_operands
+from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.constants import Constant, MemoryLayout
 from piragua._src.kernels.expression import Fill
 from piragua._src.kernels.views import View
@@ -92,10 +92,9 @@ def _slice(context: LoweringContext, op: Operation) -> View:
 @_moving(slicing.set_slice)
 def _set_slice(context: LoweringContext, op: Operation) -> View:
     x, value = op.operands
-    readers = [user for user in x.users if x in flatten_operands(user.operands)]
-    if x in context.overwritable and readers == [op] and x is not value and x.block is op.block:
+    if x is not value and context.may_overwrite(x, op):
         result = context.view(x)
-        context.overwritable.add(op.result)
+        context.overwritable[op.result] = op.block
     else:
         order = c_order(x) if x in context.fills else context.view(x).order()
         result = context.allocate(op.result, order)
