@@ -149,3 +149,16 @@ def test_a_reversed_axis_of_unknown_stride_is_scanned_as_it_lies():
 
     assert kernels(lambda x: p.cumsum(x[::-1], 1)) == ["scan_rows"]
     assert kernels(lambda x: p.cumsum(x[::-1], 0)[::-1]) == ["scan_columns"]
+
+
+@pytest.mark.parametrize("right", [False, True])
+def test_a_search_in_an_unsorted_row_gives_what_eager_code_gives(right):
+    def places(row, values):
+        return search.insertion_points(row, values, right)
+
+    generator = np.random.default_rng(0)
+    lowered = Lowered.of(places, [[-1], [-1]], target.host())
+    for length in (2, 7, 40):
+        arrays = [generator.standard_normal(n, np.float32) for n in (length, 50)]
+        expected = on_reference_kernels(places, arrays)
+        np.testing.assert_array_equal(lowered.run(arrays, generator), expected)

@@ -38,12 +38,11 @@ def resized(array, shape, generator):
         return array
     if array.size == 0:
         array = np.ones([max(length, 1) for length in array.shape], array.dtype)
-    is_sorted = array.dtype.kind in "fi" and array.shape[-1] > 2 and (np.diff(array) >= 0).all()
     repeats = any(new > old for new, old in zip(shape, array.shape, strict=True))
     array = array[np.ix_(*[np.arange(n) % old for n, old in zip(shape, array.shape, strict=True)])]
     if repeats and array.dtype.name in WIDE:  # equal elements would make ties and singular matrices
         array = array * generator.uniform(0.5, 1, shape)
-    return np.sort(array) if is_sorted else array  # a search in an unsorted one has no one answer
+    return array
 
 
 def at_another_shape(arrays, rng):

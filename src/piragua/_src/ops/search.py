@@ -33,6 +33,8 @@ __all__ = [
     "where",
 ]
 
+_MAX_CHECKED = 1 << 18  # elements; to see that more are sorted takes longer than a search by hand
+
 ORDERED = dtypes.REALS | dtypes.BOOL
 
 
@@ -215,17 +217,21 @@ def insertion_points(sorted_sequence: Meta, values: Meta, right: bool) -> Meta:
 
 @insertion_points.reference
 def _(sorted_sequence: Array, values: Array, right: bool) -> Array:
+    """It probes as the generated kernel does, so the two agree even on a row that is not sorted."""
     rows, values = widened_array(sorted_sequence), widened_array(values)
-    if rows.ndim == 1:
+    size = rows.shape[-1]
+    is_worth_checking = rows.ndim == 1 and size <= max(values.size, _MAX_CHECKED)
+    if is_worth_checking and (rows[:-1] <= rows[1:]).all():
         return np.searchsorted(rows, values, "right" if right else "left")
-    length = rows.shape[-1]
     found = np.zeros_like(values, np.int64)
-    for power in reversed(range(length.bit_length())):  # a binary search in all rows at once
-        further = np.minimum(found + (1 << power), length)
-        met = np.take_along_axis(rows, further - 1, -1)
-        is_nan = values != values  # NaN sorts last
+    is_nan = values != values  # NaN sorts last
+    while size > 0:  # a binary search in all rows at once
+        half = max(size // 2, 1)
+        probes = found + (half - 1)
+        met = rows[probes] if rows.ndim == 1 else np.take_along_axis(rows, probes, -1)
         passed = (met <= values) | is_nan if right else (met < values) | (is_nan & (met == met))
-        found = np.where(passed, further, found)
+        found = np.where(passed, found + half, found)
+        size -= half
     return found
 
 
