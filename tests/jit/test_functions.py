@@ -356,3 +356,18 @@ def test_an_op_of_the_users_is_part_of_the_program():
     static = to_static(lambda x: tripled_for_to_static(x) + 1)
     assert static(paddle.ones([1])).item() == 4
     assert static.get_traced_count() == 1
+
+
+def test_a_write_under_no_grad_keeps_nothing_for_the_gradient():
+    @paddle.jit.to_static(full_graph=True)
+    def function(x):
+        y = x + 0
+        with paddle.no_grad():
+            y.scale_(0.75)
+        return y
+
+    x = paddle.to_tensor([4.0, float("inf")], stop_gradient=False)
+    y = function(x)
+    for _ in range(2):
+        y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([3, float("inf")], [2, 2])

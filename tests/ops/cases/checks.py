@@ -1,5 +1,6 @@
 from piragua._src.ops import checks
 from piragua._src.ops.absence import zeroed_if
+from piragua._src.ops.straight_through import with_value
 from tests.ops.harness import Call, OpCase, Raises, ones, uniform
 
 
@@ -18,6 +19,12 @@ CASES = [
         lambda x: x * (x.sum() <= 0),
         [Call(uniform(3)), Call(-uniform(3))],
         name="zeroed_if",
+    ),
+    OpCase(
+        lambda x: with_value(x, x.detach() + 2),
+        lambda x: x + 2,
+        [Call(uniform(3))],
+        name="with_value",
     ),
     OpCase(doubled_if_positive, lambda x: x * 2, [Call(uniform(3))], name="ensure"),
     OpCase(

@@ -31,8 +31,8 @@ from piragua._src.ops.basic import (
     reshape,
     transpose,
 )
-from piragua._src.ops.comparison import where
 from piragua._src.ops.indexing import with_part
+from piragua._src.ops.straight_through import with_value
 
 _SHARING = "a tensor shares memory with another that is changed in place"
 
@@ -53,8 +53,7 @@ def _keeping_gradient(target: Tensor, value: Tensor) -> Tensor:
     if target.meta != value.meta or target.dtype.kind not in "fc":
         return value
     with using(grad_enabled=True):
-        zeros = target - detach(target)
-        return detach(value) + where(zeros == 0, zeros, 0)  # an infinity gave NaN
+        return with_value(target, detach(value))
 
 
 class ViewTracer(Tracer):
