@@ -72,6 +72,13 @@ def halves(g):
     return dataclasses.replace(make(g), dtype=pick(g, "float16", "bfloat16"))
 
 
-SCENES = [make for make in scenes.SCENES if make is not scenes.resize]
+CPU_ONLY = {  # on a GPU, their ops run on CuPy's kernels
+    scenes.places_of_maxima,
+    scenes.plane_resize_gradients,
+    scenes.resize,
+    scenes.resize_gradients,
+    scenes.volume_resize_gradients,
+}
+SCENES = [make for make in scenes.SCENES if make not in CPU_ONLY]
 SCENES += long_reductions, team_sizes, whole_images, attention, vector_products, lookup_gradients
 SCENES += functions, halves

@@ -10,6 +10,7 @@ import piragua as pg
 from piragua._src.core import gpu, trees
 from piragua._src.dispatch import OPS, Tag, cache
 from piragua._src.dispatch.kernels import Kernel
+from piragua._src.dispatch.state import using
 from piragua._src.static import callbacks  # noqa: F401
 from tests.gpu.conftest import on_stand_in
 from tests.gpu.test_entries import CASES, on_device
@@ -47,7 +48,8 @@ def test_the_list_is_exact(cupy, monkeypatch, request):
     pg.set_device("gpu")
     for _, case in CASES:
         for call in case.samples:
-            call(case.function, [on_device(array, 0) for array in call.arrays])
+            with using(tuned=False):  # a generated kernel would hide the reference one
+                call(case.function, [on_device(array, 0) for array in call.arrays])
     assert sorted(found | CALL_THE_USER) == sorted(HOST_OPS)
 
 
