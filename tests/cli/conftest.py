@@ -39,7 +39,7 @@ class Net(paddle.nn.Layer):
 
     def forward(self, image, shift):
         scores = self.head(self.norm(self.conv(image)).tanh().mean([2, 3])) + shift
-        return scores, scores.astype("float16").argsort()  # a CPU has no code for float16
+        return scores, scores.astype("complex64").astype("int64")  # complex64 is interpreted
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,7 @@ def test_summary(cli, model):
     assert report["parameters"] == {"tensors": 8, "elements": 57, "bytes": 228}
     assert report["flops"] == 2 * (2 * 4 * 6 * 3 * 4 + 2 * 4 * 5)
     assert report["ops"]["conv2d"] == report["ops"]["tanh"] == 1
-    assert report["interpreted"]["argsort"] == 1 and "conv2d" not in report["interpreted"]
+    assert report["interpreted"]["cast"] == 2 and "conv2d" not in report["interpreted"]
     assert cli.json("inspect", model)["flops"] is None
     text = cli("inspect", model)
     assert re.search(r"^input +image +float32 +\[-1, 3, -1, -1\]$", text, re.MULTILINE)
@@ -66,7 +66,7 @@ def test_page_tells_which_ops_are_fused(cli, model, tmp_path):
     view = json.loads(re.search('"application/json">(.*?)</script>', page)[1])["views"]["Compiled"]
     groups = [[view["ops"][n]["name"] for n in kernel["ops"]] for kernel in view["kernels"]]
     assert ["conv2d", "add", "tanh"] in groups and ["matmul", "add", "add"] in groups
-    assert "argsort" in [op["name"] for op in view["ops"] if "native" not in op]
+    assert "cast" in [op["name"] for op in view["ops"] if "native" not in op]
 
 
 @pytest.mark.parametrize("options", [{}, {"protocol": 2}, {"safetensors": True}])

@@ -78,12 +78,12 @@ def test_bench_counts_the_work_of_each_kernel(cli, model, tmp_path):
     assert convolution["ops"] == ["conv2d", "add", "tanh"] and convolution["shape"] == [2, 4, 4, 6]
     assert convolution["flops"] == 2 * 48 * 3 * 4
     assert convolution["bytes"] == 4 * (48 * 3 + 12 + 4 + 48 * 4)
-    assert convolution["share_of_peak"] > 0 and kernels["argsort"]["kernel"] == "reference"
+    assert convolution["share_of_peak"] > 0 and kernels["cast"]["kernel"] == "reference"
     outside = {x["ops"][0]: x["calls"] for x in report["kernels"] if x["kernel"] == "reference"}
     assert outside and {name: x["calls"] for name, x in report["interpreted"].items()} == outside
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     names = [event["args"].get("ops") or [event["name"]] for event in events]
-    assert names.index(convolution["ops"]) < names.index(["argsort"])
+    assert names.index(convolution["ops"]) < names.index(["cast"])
     assert "more" in cli("bench", model, *options, "--top", 1)
     assert "give --shape" in cli.error("bench", model, status=2)
 

@@ -15,7 +15,7 @@ from tests.kernels.harness import assert_same, compiled, on_reference_kernels
 
 def test_other_ops_run_between_as_few_segments_as_can_be():
     def cumsum(x):
-        return p.cumsum(x.astype("float16")).astype("float32")  # a CPU has no code for float16
+        return p.cumsum(x.astype("complex64")).astype("float32")  # there is no code for complex64
 
     def function(x):
         first, second = cumsum(x + 1), cumsum(x * 2)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from piragua._src.codegen.emitter import DTYPES, Emitter
+from piragua._src.codegen.emitter import Emitter
 from piragua._src.codegen.operands import Operand
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType, bool_, float32, float64, int64
@@ -52,8 +52,6 @@ def _lanes(x: Operand) -> list[str]:
 
 class Cuda(Emitter):
     """A file of one kernel."""
-
-    stored = DTYPES | dtypes.LOW_PRECISION
 
     def text(self, name: str, parameters: Sequence[str], threads: int) -> str:
         """Return the file, for blocks of `threads`."""

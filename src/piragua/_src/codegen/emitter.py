@@ -11,7 +11,8 @@ from piragua._src.codegen.target import Target
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
 
-DTYPES = dtypes.BOOL | dtypes.INTEGERS | {dtypes.float32, dtypes.float64}
+DTYPES = dtypes.BOOL | dtypes.INTEGERS | dtypes.NATIVE_FLOATS  # those that code computes with
+STORED = DTYPES | dtypes.LOW_PRECISION  # those that it can load, store and convert
 
 
 class Emitter(abc.ABC):
@@ -19,8 +20,6 @@ class Emitter(abc.ABC):
 
     The language has unified the operands' types. Operations have LLVM's names.
     """
-
-    stored = DTYPES  # the dtypes that it can load, store and convert
 
     def __init__(self, target: Target) -> None:
         self.target = target

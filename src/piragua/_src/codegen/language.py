@@ -17,12 +17,12 @@ from typing import NoReturn, TypeAlias, cast, overload
 import numpy as np
 
 from piragua._src.codegen.emitter import DTYPES as DTYPES
-from piragua._src.codegen.emitter import Emitter
+from piragua._src.codegen.emitter import STORED, Emitter
 from piragua._src.codegen.llvm import LLVM
 from piragua._src.codegen.operands import Opaque, Operand
 from piragua._src.codegen.scalar import Generated
 from piragua._src.core import dtypes
-from piragua._src.core.dtypes import DType, bool_, float32, float64, int32, int64
+from piragua._src.core.dtypes import DType, bool_, float16, float32, float64, int32, int64
 
 Index: TypeAlias = "int | Expr"  # the Expr is a scalar of int64
 Condition: TypeAlias = "bool | Expr"
@@ -138,8 +138,10 @@ class Expr(Operand, Generated):
         source, dtype = self.dtype, dtypes.as_dtype(dtype)
         if dtype is source:
             return self
-        if dtype not in current().stored:
+        if dtype not in STORED:
             raise NotImplementedError(dtype.label)
+        if source is float64 and dtype is float16:
+            return _rounded_to_odd(self).astype(float16)
         if (source in dtypes.LOW_PRECISION or dtype in dtypes.LOW_PRECISION) and float32 not in (
             source,
             dtype,
@@ -176,6 +178,13 @@ class Expr(Operand, Generated):
             return self
         second = constant(0, self.dtype, self.lanes) if other is None else other
         return Expr(current().shuffle(self, second, picks), self.dtype, len(picks))
+
+
+def _rounded_to_odd(x: Expr) -> Expr:
+    """Return a float64 as a float32 that rounds to the same float16. The nearest may be a tie."""
+    nearest = x.astype(float32)
+    towards_zero = nearest.view(int32) - (abs(nearest) > abs(x)).astype(int32)
+    return (towards_zero | (nearest != x).astype(int32)).view(float32)
 
 
 def constant(value: float, dtype: DType, lanes: int = 1) -> Expr:

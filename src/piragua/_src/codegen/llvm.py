@@ -1,4 +1,7 @@
-"""Writes the loop language as LLVM IR. A bfloat16 is its bits, and is only moved and converted."""
+"""Writes the loop language as LLVM IR.
+
+A float16 or a bfloat16 is its bits, and is only moved and converted.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +10,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from piragua._src.codegen.emitter import DTYPES, Emitter
+from piragua._src.codegen.emitter import Emitter
 from piragua._src.codegen.operands import Operand, type_name
 from piragua._src.codegen.target import Target
-from piragua._src.core.dtypes import DType, bfloat16, bool_, float32, int16, int32
+from piragua._src.core.dtypes import (
+    LOW_PRECISION,
+    DType,
+    bfloat16,
+    bool_,
+    float16,
+    float32,
+    int16,
+    int32,
+)
+
+_EXPONENT_GAP = 112 << 23  # between the biases of float32 and float16, in the bits of a float32
 
 
 class LLVM(Emitter):
     """A module of one function."""
-
-    stored = DTYPES | {bfloat16}
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -53,7 +65,7 @@ class LLVM(Emitter):
         return ""
 
     def literal(self, value: float, dtype: DType, lanes: int) -> str:
-        if dtype is bfloat16:
+        if dtype in LOW_PRECISION:
             text = str(np.array(value, dtype.numpy).view(np.int16))
         elif dtype.kind == "f":
             text = "0x" + struct.pack(">d", value).hex().upper()
@@ -91,6 +103,10 @@ class LLVM(Emitter):
             return self._from_bfloat16(x)
         if dtype is bfloat16:
             return self._to_bfloat16(x)
+        if source is float16:
+            return self._from_float16(x)
+        if dtype is float16:
+            return self._to_float16(x)
         widens = source is bool_ or dtype.itemsize > source.itemsize
         is_signed = source.kind == "i"
         if source.kind == "f" and dtype.kind != "f":
@@ -124,6 +140,57 @@ class LLVM(Emitter):
         is_number = Operand(self.compare("eq", x, x), bool_, x.lanes)
         chosen = self.assign(f"select {is_number}, {words} {rounded}, {words} {quiet}")
         return self.assign(f"trunc {words} {chosen} to {type_name(int16, x.lanes)}")
+
+    def _from_float16(self, x: Operand) -> str:
+        lanes, floats = x.lanes, type_name(float32, x.lanes)
+        if self.target.converts_float16:
+            halves = floats.replace("float", "half")
+            viewed = self.assign(f"bitcast {x} to {halves}")
+            return self.assign(f"fpext {halves} {viewed} to {floats}")
+        words = type_name(int32, lanes)
+        bits = self.assign(f"sext {x} to {words}")
+        size = self._on_words("and", bits, 0x7FFF, lanes)
+        shifted = self._on_words("shl", size, 13, lanes)
+        normal = self._on_words("add", shifted, _EXPONENT_GAP, lanes)
+        not_finite = self._on_words("or", shifted, 0x7F800000, lanes)
+        steps = Operand(self.convert(Operand(size, int32, lanes), float32), float32, lanes)
+        small = self.assign(f"fmul {steps}, {self.literal(2.0**-24, float32, lanes)}")
+        subnormal = self.view(Operand(small, float32, lanes), int32)
+        finite = self._if_below(size, 0x400, subnormal, normal, lanes)
+        unsigned = self._if_below(size, 0x7C00, finite, not_finite, lanes)
+        sign = self._on_words("and", bits, -1 << 31, lanes)
+        signed = self.assign(f"or {words} {unsigned}, {sign}")
+        return self.view(Operand(signed, int32, lanes), float32)
+
+    def _to_float16(self, x: Operand) -> str:
+        """Round as `_to_bfloat16` does."""
+        lanes, result = x.lanes, type_name(int16, x.lanes)
+        if self.target.converts_float16:
+            halves = x.type.replace("float", "half")
+            rounded = self.assign(f"fptrunc {x} to {halves}")
+            return self.assign(f"bitcast {halves} {rounded} to {result}")
+        words, bits = type_name(int32, lanes), self.view(x, int32)
+        size = self._on_words("and", bits, 0x7FFFFFFF, lanes)
+        is_odd = self._on_words("and", self._on_words("lshr", size, 13, lanes), 1, lanes)
+        below_half = self._on_words("add", size, 0xFFF - _EXPONENT_GAP, lanes)
+        carried = self.assign(f"add {words} {below_half}, {is_odd}")
+        normal = self._on_words("lshr", carried, 13, lanes)
+        # Beside a half, the last place of a float32 is that of a subnormal float16.
+        magnitude = Operand(self.view(Operand(size, int32, lanes), float32), float32, lanes)
+        aligned = self.assign(f"fadd {magnitude}, {self.literal(0.5, float32, lanes)}")
+        steps = self.view(Operand(aligned, float32, lanes), int32)
+        subnormal = self._on_words("and", steps, 0x7FF, lanes)
+        finite = self._if_below(size, 0x38800000, subnormal, normal, lanes)  # 2⁻¹⁴
+        infinity, nan = (self.literal(code, int32, lanes) for code in (0x7C00, 0x7E00))
+        number = self._if_below(size, 0x47800000, finite, infinity, lanes)  # 2¹⁶
+        unsigned = self._if_below(size, 0x7F800001, number, nan, lanes)
+        sign = self._on_words("and", self._on_words("lshr", bits, 16, lanes), 0x8000, lanes)
+        signed = self.assign(f"or {words} {unsigned}, {sign}")
+        return self.assign(f"trunc {words} {signed} to {result}")
+
+    def _if_below(self, name: str, bound: int, below: str, otherwise: str, lanes: int) -> str:
+        is_below = Operand(self._on_words("icmp slt", name, bound, lanes), bool_, lanes)
+        return self.select(is_below, *(Operand(x, int32, lanes) for x in (below, otherwise)))
 
     def _on_words(self, instruction: str, name: str, number: int, lanes: int) -> str:
         literal = self.literal(number, int32, lanes)

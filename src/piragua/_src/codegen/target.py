@@ -34,6 +34,11 @@ class Target(NamedTuple):
         return self.device is not None
 
     @property
+    def converts_float16(self) -> bool:
+        """Whether it has instructions that convert float16 to float32 and back."""
+        return self.name != "sse2"
+
+    @property
     def cache_budget(self) -> int:
         """How many bytes a kernel may expect to find again in the core's own cache."""
         return min(self.level2_bytes, 1 << 20) // 2

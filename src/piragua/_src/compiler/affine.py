@@ -27,9 +27,6 @@ from piragua._src.ops.arithmetic import add, divide, multiply, neg, subtract
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
 
-_NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
-
-
 _MAX_BIAS = 1 << 14  # adding a larger one rounds digits away, which may be its purpose
 
 
@@ -62,7 +59,7 @@ def _is_of_integers(op: Operation | None) -> bool:
 def _with_constant(op: Operation) -> tuple[Value, Value] | None:
     """Return the other operand and the finite constant, if that one adds nothing to the shape."""
     for x, c in (op.operands, op.operands[::-1])[: 2 if op.definition in (add, multiply) else 1]:
-        fits = x.meta == op.result.meta and x.meta.dtype in _NATIVE_FLOATS and is_constant(c)
+        fits = x.meta == op.result.meta and x.meta.dtype in dtypes.NATIVE_FLOATS and is_constant(c)
         if fits and sum(length != 1 for length in c.meta.shape) <= 1:
             return (x, c) if np.isfinite(tensor_of(c)._array).all() else None
     return None

@@ -24,7 +24,6 @@ from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.reduction import Reduction, reduce_sum
 from piragua._src.ops.slicing import slice_axis
 
-_NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
 _CONVOLUTIONS = (*CONVOLUTIONS.values(), *TRANSPOSES.values())
 _MAX_EXPONENT = 60  # of 2; a sum of powers this far from 1 neither overflows nor loses digits
 
@@ -68,7 +67,7 @@ def convolve_channels_last(op: Operation, build: Builder) -> Value | None:
 def expand_softmax(op: Operation, build: Builder) -> Value | None:
     """As reductions and elementwise ops, it fuses with what is before and after it."""
     (x,), axis = op.operands, op.attrs["axis"]
-    if x.meta.dtype not in _NATIVE_FLOATS or not x.meta.rank:
+    if x.meta.dtype not in dtypes.NATIVE_FLOATS or not x.meta.rank:
         return None
 
     def expanded(x: Tensor) -> Tensor:
@@ -83,7 +82,7 @@ def expand_softmax(op: Operation, build: Builder) -> Value | None:
 def expand_norm(op: Operation, build: Builder) -> Value | None:
     """A norm is two reductions. Where powers would leave the dtype's range, it rescales."""
     (x,), order, axis = op.operands, op.attrs["porder"], op.attrs["axis"]
-    if x.meta.dtype not in _NATIVE_FLOATS or not x.meta.rank:
+    if x.meta.dtype not in dtypes.NATIVE_FLOATS or not x.meta.rank:
         return None
 
     def extreme(x: Tensor) -> Tensor:
@@ -169,7 +168,7 @@ def halve_channels(op: Operation, build: Builder) -> Value | None:
     """A convolution whose window is too long for a kernel is the sum of two."""
     x, weight = op.operands
     shape, dtype = weight.meta[:2]
-    if op.attrs["groups"] != 1 or dtype not in _NATIVE_FLOATS or not sizes.is_known(shape):
+    if op.attrs["groups"] != 1 or dtype not in dtypes.NATIVE_FLOATS or not sizes.is_known(shape):
         return None
     x_axis = x.meta.rank - 1 if op.attrs["channels_last"] else 1
     channels, channel_bytes = shape[1], math.prod(shape[2:]) * dtype.itemsize

@@ -37,7 +37,7 @@ from piragua._src.ops.slicing import strided_slice
 _MAX_GROWTH = 1 << 16  # elements; a larger constant is better made by each run
 _MAX_CHAIN = 8  # operations between a weight in low precision and its use
 _LEAVES = (structure.constant, structure.data, structure.parameter, full, flat_indices)
-_LOW_PRECISION = (dtypes.int8, dtypes.uint8, dtypes.bfloat16)
+_LOW_PRECISION = (dtypes.int8, dtypes.uint8, *dtypes.LOW_PRECISION)
 _PLAIN = (int, float, complex, str, type(None), dtypes.DType)  # whose `repr` tells all of them
 
 
@@ -171,7 +171,7 @@ def _in_range() -> Iterator[None]:
 
 
 def _is_low_precision(value: Value) -> bool:
-    """Tell whether it is a large constant that is held in int8, uint8 or bfloat16."""
+    """Tell whether it is a large constant that is held in 8-bit integers or 16-bit floats."""
     op = value.producer
     if op is None or op.definition is not structure.constant or value.meta.numel < MIN_LARGE:
         return False

@@ -13,8 +13,6 @@ from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ops.basic import transpose
 from piragua._src.ops.nn.normalization import batch_norm_op
 
-_NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
-
 
 def decomposing(*ops: OpDef[Any]) -> Pattern:
     """Return the pattern that takes these ops apart."""
@@ -55,7 +53,7 @@ def decompose(op: Operation, build: Builder) -> Value | Sequence[Value] | None:
 
     A random op's parts round only once.
     """
-    is_native = all(x.meta.dtype in _NATIVE_FLOATS for x in op.results[:1])
+    is_native = all(x.meta.dtype in dtypes.NATIVE_FLOATS for x in op.results[:1])
     definition = opdef_of(op)
     stays_whole = definition.kernels and not is_native and Tag.SEEDED not in definition.tags
     if definition.decompose is None or stays_whole:

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from piragua._src.codegen.cuda import Cuda
-from piragua._src.codegen.llvm import LLVM
+from piragua._src.codegen.emitter import STORED
 from piragua._src.compiler.bound import Bound
 from piragua._src.compiler.lowering import is_quick
 from piragua._src.compiler.settings import SettingsTracer
@@ -65,9 +64,8 @@ def kernel(op: OpDef[Any], workload: Workload) -> GeneratedKernel | None:
     data = [x for x in args if isinstance(x, np.ndarray)]
     fixed += [length for array in data for length in array.shape]
     described = tuple(map(_without_lod, args))
-    stored = LLVM.stored if workload.device is None else Cuda.stored
     with using(amp=None):
-        bound = _bound(jit(function), described, fixed, workload.device, stored, data)
+        bound = _bound(jit(function), described, fixed, workload.device, data)
     if bound is None:
         return None
     if workload.device is not None:
@@ -142,10 +140,9 @@ def _bound(
     args: tuple[Hashable, ...],
     fixed: Collection[sizes.Size],
     device: int | None,
-    stored: Collection[Any] = LLVM.stored,
     data: Sequence[Array] = (),
 ) -> Bound | None:
-    if any(x.lod or x.layout is not Layout.DENSE or x.dtype not in stored for x in _metas(args)):
+    if any(x.lod or x.layout is not Layout.DENSE or x.dtype not in STORED for x in _metas(args)):
         return None
     values: list[float] = []
     general = _with_arguments(_with_unknown_sizes(args, fixed), values)

@@ -16,7 +16,6 @@ from piragua._src.ops.nn.convolution import (
 )
 from piragua._src.ops.reduction import reduce_sum
 
-_NATIVE_FLOATS = (dtypes.float32, dtypes.float64)
 _MIN_DOT_LENGTH = 64
 _MAX_MULTIPLIER = 8
 
@@ -28,7 +27,7 @@ def wastes_lanes(op: Operation) -> bool:
 
 def _is_dot_products(op: Operation) -> bool:
     """Tell whether it is a matmul with one column, and long rows."""
-    if op.definition is not matmul or op.result.meta.dtype not in _NATIVE_FLOATS:
+    if op.definition is not matmul or op.result.meta.dtype not in dtypes.NATIVE_FLOATS:
         return False
     x, y = (operand.meta.shape for operand in op.operands)
     if len(x) < 2:
@@ -66,7 +65,7 @@ def _depth_multiplier(op: Operation) -> int:
     if not isinstance(filters, int) or inputs != 1 or not sizes.is_known([channels]):
         return 1
     multiplier: int = filters // op.attrs["groups"]
-    is_native = op.result.meta.dtype in _NATIVE_FLOATS
+    is_native = op.result.meta.dtype in dtypes.NATIVE_FLOATS
     return multiplier if is_native and multiplier <= _MAX_MULTIPLIER else 1
 
 

@@ -151,7 +151,7 @@ class Constant(Literal):
 
 
 class Widened(Constant):
-    """The float32 values of a weight that is stored in int8, uint8 or bfloat16.
+    """The float32 values of a weight that is stored in 8-bit integers or 16-bit floats.
 
     They are `codes` times `scales`, which broadcast. Only those two are held:
     a matmul or a convolution widens a block at a time as it runs.

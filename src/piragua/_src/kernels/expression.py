@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias
 
 from piragua._src.codegen import flow, generating
-from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.language import Expr, Index, as_expr
 from piragua._src.codegen.llvm import LLVM
 from piragua._src.codegen.memory import SCALAR, Lanes, Pointer, is_exactly
-from piragua._src.codegen.target import TARGETS, cuda
+from piragua._src.codegen.target import TARGETS
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, float16, widened
 from piragua._src.core.sizes import Size
@@ -63,7 +62,7 @@ def _functor(
 ) -> Functor | None:  # `exact` tells 0.0 from -0.0 and 1 from 1.0, which are equal as keys
     traced = Functor(function, attrs, result)
 
-    emitter = Cuda(cuda()) if float16 in (*operands, result) else LLVM(TARGETS["sse2"])
+    emitter = LLVM(TARGETS["sse2"])
     try:
         with generating.writing(emitter):  # on vectors of two lanes, with names that suit both
             value = traced(*(Expr(f"%x{n};%y{n}", d, 2) for n, d in enumerate(operands)))

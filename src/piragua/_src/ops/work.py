@@ -19,15 +19,14 @@ MIN_STREAMED_ON_GPU = 1 << 22  # elements of all tensors
 MIN_REVISITED = 1 << 13  # elements of all tensors
 MIN_INDEXED = 1 << 14  # elements that are looked up, sorted or scanned
 _MAX_SHORT_ROW = 8
-_HOST_FLOATS = dtypes.float32, dtypes.float64, dtypes.bfloat16
 _HOST_INTEGERS = dtypes.int32, dtypes.int64  # on shorter ones, NumPy's vectors hold more lanes
 
 
 def is_on_floats(call: Workload) -> bool:
-    """Tell whether the call is on floats that generated code has, and on a GPU not empty."""
+    """Tell whether the call is on floats, and on a GPU not empty."""
     if call.device is not None:
         return call.result.dtype in dtypes.FLOATS and all(call.counts)
-    return any(meta.dtype in _HOST_FLOATS for meta in call.operands)
+    return any(meta.dtype in dtypes.FLOATS for meta in call.operands)
 
 
 def streams_on_host(call: Workload) -> bool:

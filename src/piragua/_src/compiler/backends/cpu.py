@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from piragua._src.codegen import machine, pool
-from piragua._src.codegen.llvm import LLVM
+from piragua._src.codegen.emitter import STORED
 from piragua._src.codegen.target import Target
 from piragua._src.compiler import lanes, lowering, precision
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.forms import scatter_gathered
 from piragua._src.compiler.widening import widening
-from piragua._src.core.dtypes import bfloat16
+from piragua._src.core.dtypes import LOW_PRECISION, float16
 from piragua._src.dispatch import Tag, Tensor
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
@@ -38,12 +38,13 @@ class CpuBackend(Backend):
         self.precisions = precision.fast_on(target)
 
     def legalizing(self, program: Program) -> list[Pattern]:
-        """Its only sums of bfloat16 are matmuls, if it has the instruction."""
+        """Its only sums in low precision are matmuls of bfloat16, if it has the instruction."""
         ops = list(program.block.walk())
         patterns = list(lanes.PATTERNS) if any(map(lanes.wastes_lanes, ops)) else []
-        if any(x.meta.dtype is bfloat16 for op in ops for x in op.results):
-            matmuls = [] if "bfloat16" in self.precisions else [matmul]
-            patterns.append(widening([bfloat16], Tag.ACCUMULATES | Tag.WINDOWED, *matmuls))
+        if any(x.meta.dtype in LOW_PRECISION for op in ops for x in op.results):
+            patterns.append(widening(LOW_PRECISION, Tag.ACCUMULATES | Tag.WINDOWED))
+            widened = [float16] if "bfloat16" in self.precisions else LOW_PRECISION
+            patterns.append(widening(widened, Tag.NONE, matmul))
         present = {op.definition for op in ops}
         return patterns + [x for x in _PATTERNS if not present.isdisjoint(x.roots)]
 
@@ -75,7 +76,7 @@ def gather_in_scatter(op: Operation, build: Builder) -> Value | None:
 def group_by_sorting(op: Operation, build: Builder) -> Sequence[Value] | None:
     """The equal elements of a vector are neighbours once it is sorted."""
     (x,) = op.operands
-    if x.meta.rank != 1 or x.meta.numel == 0 or x.meta.lod or x.meta.dtype not in LLVM.stored:
+    if x.meta.rank != 1 or x.meta.numel == 0 or x.meta.lod or x.meta.dtype not in STORED:
         return None
     return build(grouped_vector, x, op.attrs["consecutive"])
 
@@ -84,7 +85,7 @@ def group_by_sorting(op: Operation, build: Builder) -> Sequence[Value] | None:
 def search_in_sorted(op: Operation, build: Builder) -> Value | None:
     """Once the listed numbers are sorted, a binary search finds the only one to compare with."""
     x, listed = (operand.meta for operand in op.operands)
-    is_plain = x.dtype is listed.dtype and x.dtype in LLVM.stored and not (x.lod or listed.lod)
+    is_plain = x.dtype is listed.dtype and x.dtype in STORED and not (x.lod or listed.lod)
     if not is_plain or listed.numel == 0 or lowering.CPU.supports(op):
         return None
 

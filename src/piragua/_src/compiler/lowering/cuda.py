@@ -6,7 +6,6 @@ a bias, a residual and a norm are one kernel, and so are attention's scale, mask
 
 from __future__ import annotations
 
-from piragua._src.codegen.cuda import Cuda
 from piragua._src.codegen.target import Target
 from piragua._src.compiler.fusion.groups import KernelTraits
 from piragua._src.compiler.lowering import fused, images, ragged
@@ -14,7 +13,7 @@ from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.images import channels_last, images_of, windows_of
 from piragua._src.compiler.lowering.matmuls import as_matrix, grouped
 from piragua._src.compiler.lowering.rules import COMMON, LoweringRules, tuned_traits
-from piragua._src.core.dtypes import float32, float64
+from piragua._src.core.dtypes import NATIVE_FLOATS
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cuda import products, sampling
 from piragua._src.kernels.cuda import ragged as ragged_kernels
@@ -27,7 +26,7 @@ from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolution_weight_grad
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
 
-GPU = LoweringRules(Cuda.stored, COMMON)
+GPU = LoweringRules(COMMON)
 ragged.declare(GPU, ragged_kernels)
 
 
@@ -102,7 +101,7 @@ def _gather(context: LoweringContext, op: Operation, epilogue: FusedExpression) 
 
 def _adds_slices(op: Operation) -> bool:
     x, indices, _ = op.operands
-    is_float = x.meta.dtype in (float32, float64)
+    is_float = x.meta.dtype in NATIVE_FLOATS
     return is_float and x.meta.rank > 0 and len(indices) == 1 and op.attrs["reduce"] == "add"
 
 

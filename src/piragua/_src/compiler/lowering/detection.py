@@ -5,7 +5,7 @@ from __future__ import annotations
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
-from piragua._src.core.dtypes import float32, float64
+from piragua._src.core.dtypes import NATIVE_FLOATS
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.cpu import blending, regions, sensitive, suppression
 from piragua._src.kernels.views import View
@@ -19,13 +19,12 @@ from piragua._src.ops.detection.regions import (
 from piragua._src.ops.detection.sensitive import cell_sums, spread_cells
 from piragua._src.ops.nn.blending import blended_rows, row_products, spread_rows
 
-_NATIVE_FLOATS = float32, float64
 _CHANNELS_LAST = 0, 2, 3, 1
 
 
 def _has_native_boxes(op: Operation) -> bool:
     boxes = op.operands[1]
-    return boxes is None or boxes.meta.dtype in _NATIVE_FLOATS
+    return boxes is None or boxes.meta.dtype in NATIVE_FLOATS
 
 
 @CPU.rule(greedy.survivors, when=_has_native_boxes)
@@ -49,7 +48,7 @@ def _decays(context: LoweringContext, op: Operation) -> View:
 def _can_pool(op: Operation) -> bool:
     x, boxes, counts = (operand.meta.dtype for operand in op.operands)
     is_bounded = op.attrs.get("sampling_ratio", 0) <= MAX_SAMPLES
-    return x in _NATIVE_FLOATS and boxes in _NATIVE_FLOATS and counts.kind == "i" and is_bounded
+    return x in NATIVE_FLOATS and boxes in NATIVE_FLOATS and counts.kind == "i" and is_bounded
 
 
 def _pooling_operands(context: LoweringContext, op: Operation) -> tuple[View, View, View]:
@@ -89,7 +88,7 @@ def _region_peaks(context: LoweringContext, op: Operation) -> None:
 
 
 def _gives_native_floats(op: Operation) -> bool:
-    return op.result.meta.dtype in _NATIVE_FLOATS
+    return op.result.meta.dtype in NATIVE_FLOATS
 
 
 @CPU.rule(cell_sums, when=_gives_native_floats)

@@ -7,7 +7,7 @@ from piragua._src.compiler.fusion.groups import KernelTraits
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU, tuned_traits
-from piragua._src.core.dtypes import float32, float64
+from piragua._src.core.dtypes import NATIVE_FLOATS, float32
 from piragua._src.core.sizes import Shape, require_equal
 from piragua._src.ir.program import Operation
 from piragua._src.kernels.cpu import backward, peaks, resizing, sampling
@@ -81,9 +81,7 @@ def _channels_innermost(op: Operation) -> Order:
 
 def _has_native_images(op: Operation) -> bool:
     x, starts, ends = op.operands
-    return x.meta.dtype in (float32, float64) and all(
-        v.meta.dtype.kind == "i" for v in starts + ends
-    )
+    return x.meta.dtype in NATIVE_FLOATS and all(v.meta.dtype.kind == "i" for v in starts + ends)
 
 
 @CPU.rule(window_argmax, when=_has_native_images, order=_channels_innermost)

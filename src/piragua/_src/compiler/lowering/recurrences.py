@@ -8,7 +8,7 @@ from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.control.sequences import ragged_gru, ragged_lstm, ragged_viterbi
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import float32, float64
+from piragua._src.core.dtypes import NATIVE_FLOATS
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.cpu import recurrences
 from piragua._src.kernels.cpu.recurrences import Gru, Lstm, RecurrentState, Sequences, Weight
@@ -18,7 +18,7 @@ from piragua._src.ops.nn import sequence_cells as cells
 
 
 def _is_on_floats(op: Operation) -> bool:
-    return op.operands[0].meta.dtype in (float32, float64)
+    return op.operands[0].meta.dtype in NATIVE_FLOATS
 
 
 def _has_known_widths(op: Operation) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Hashable
 
-from piragua._src.codegen.llvm import LLVM
+from piragua._src.codegen.emitter import STORED
 from piragua._src.codegen.target import Target
 from piragua._src.compiler.constants import is_ours
 from piragua._src.compiler.fusion.groups import Describe, KernelTraits, Role
@@ -18,7 +18,6 @@ from piragua._src.compiler.lowering.context import (
     LowerTuned,
     TraitsOf,
 )
-from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout
 from piragua._src.core.sizes import Shape
 from piragua._src.ir.program import VARIES, Operation, Value, flatten_operands
@@ -41,8 +40,7 @@ def tuned_traits(op: Operation, order: Order | None = None) -> KernelTraits:
 class LoweringRules:
     """The rules of one back end, for each op or family of ops. The latest that applies is used."""
 
-    def __init__(self, dtypes: Collection[DType], base: LoweringRules | None = None) -> None:
-        self._dtypes = dtypes  # those that its code can load and store
+    def __init__(self, base: LoweringRules | None = None) -> None:
         self._base = base  # it has the rules of this table too
         self._rules: dict[Hashable, list[LoweringRule]] = {}
 
@@ -170,8 +168,8 @@ class LoweringRules:
     def _is_plain(self, value: Value) -> bool:
         meta = value.meta
         is_ragged = meta.layout is Layout.ARRAY and VARIES in meta.shape
-        return not (is_ragged or meta.lod) and meta.dtype in self._dtypes
+        return not (is_ragged or meta.lod) and meta.dtype in STORED
 
 
-COMMON = LoweringRules(())  # the rules that launch only what every back end has
-CPU = LoweringRules(LLVM.stored, COMMON)
+COMMON = LoweringRules()  # the rules that launch only what every back end has
+CPU = LoweringRules(COMMON)

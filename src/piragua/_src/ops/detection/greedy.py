@@ -14,7 +14,6 @@ from piragua._src.ops.detection import overlaps
 from piragua._src.ops.detection.boxes import check_shape
 
 POLYGON_WIDTHS = (8, 16, 24, 32)
-_NATIVE_FLOATS = dtypes.float32, dtypes.float64
 _LOOP_COST = 64  # the reference kernels take a step of Python for each box
 
 
@@ -25,7 +24,7 @@ def _has_many_boxes(call: Workload) -> bool:
 _MANY_BOXES = Payoff(_has_many_boxes, lambda call: [x.shape[-1] for x in call.operands[1:]])
 
 
-@op(accepts=_NATIVE_FLOATS, tags=Tag.HOST_KERNEL, payoff=_MANY_BOXES)
+@op(accepts=dtypes.NATIVE_FLOATS, tags=Tag.HOST_KERNEL, payoff=_MANY_BOXES)
 def survivors(
     scores: Meta,
     boxes: Meta | None,
