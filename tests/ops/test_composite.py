@@ -112,7 +112,7 @@ def test_a_back_end_may_claim_one(monkeypatch):
 def test_under_auto_cast_it_is_whole_if_it_has_one_precision(white, dtype):
     def attend(x):
         with pg.amp.auto_cast(custom_white_list=white):
-            return [attention_op(x, x, x, None, None, None, 0.0, False)]
+            return [attention_op(x, x, x, None, None, None, 0.0, False, 1)]
 
     operations = program_of(attend, [uniform(*IMAGES).astype("float32")]).block.ops
     (found,) = (op for op in operations if op.definition.label in ("attention", "softmax"))

@@ -1,7 +1,9 @@
 import numpy as np
 from scipy.special import logsumexp
 
+import piragua
 from piragua._src.ops.nn import attention
+from piragua._src.ops.nn.blocked_attention import blocked_attention, blocked_attention_grad
 from tests.ops.harness import Call, OpCase, Raises, normal
 
 
@@ -51,6 +53,33 @@ def sparse(query, key, value, offsets, columns, key_padding_mask=None, attn_mask
     return result
 
 
+def _blocked_operands(query, key, value, sees, bias):
+    operands = query, key, value, piragua.full([], 0.5), sees, bias, None, None
+    return *operands, -np.inf, False, 2
+
+
+def in_blocks(*args):
+    result, peaks, totals = blocked_attention(*_blocked_operands(*args))
+    return result, peaks + totals.log()
+
+
+def by_head(query, key, value, sees, bias):
+    heads = [mixed(x, key[0], value[0], sees, 0.5, bias=bias) for x in query]
+    return tuple(map(np.stack, zip(*heads, strict=True)))
+
+
+def value_gradient(*args):
+    """Of the sum of the mixed values."""
+    results = blocked_attention(*_blocked_operands(*args))
+    seeds = piragua.ones_like(results[0]), piragua.zeros_like(results[2])
+    return blocked_attention_grad(*seeds, *results, *_blocked_operands(*args), False)[2]
+
+
+def summed_weights(query, key, value, sees, bias):
+    weights = by_head(query, key, np.eye(len(sees.T))[None], sees, bias)[0]
+    return np.broadcast_to(weights.sum((0, 1))[:, None], value.shape)
+
+
 def int32(*values):
     return np.array(values, "int32")
 
@@ -59,14 +88,19 @@ GROUPED = normal(2, 2, 4, 2), normal(2, 3, 2, 2), normal(2, 3, 2, 1)
 PACKED = normal(3, 2, 2), normal(5, 2, 2), normal(5, 2, 2), int32(0, 1, 3), int32(0, 2, 5), 2, 3
 PATTERN = int32([[0, 2, 3, 5], [0, 1, 3, 4]]), int32([[0, 2, 1, 0, 1], [1, 0, 1, 1, 2]])
 SPARSE = *(normal(1, 2, 3, 2) for _ in range(3)), *PATTERN
+SEES = np.array([[True, True, False], [False, True, True]])
+BLOCKED = (*(normal(*x).astype("float32") for x in [(2, 2, 4), (1, 3, 4), (1, 3, 2)]), SEES)
+BLOCKED += (normal(3).astype("float32"),)
 
 CASES = [
+    OpCase(in_blocks, by_head, [Call(*BLOCKED)], is_saved=False),
+    OpCase(value_gradient, summed_weights, [Call(*BLOCKED)], is_saved=False),
     OpCase(
         attention.scaled_dot_product_attention,
         dot_product,
         [
             Call(*GROUPED, normal(2, 3), scale=0.5),
-            Call(*GROUPED, np.array([[True, True, False], [False, True, True]]), is_causal=True),
+            Call(*GROUPED, SEES, is_causal=True),
         ],
         errors=[
             Raises(AssertionError, "heads", normal(1, 2, 3, 2), *GROUPED[1:]),

@@ -92,6 +92,22 @@ def _exp(x: Expr) -> Expr:
     return fma(q, half, half) * _power_of_two(n - (n >> 1))
 
 
+def _exp2_rest(r: float) -> float:
+    return math.log(2) * (1 + r * math.log(2) * _exp_rest(r * math.log(2)))
+
+
+def negative_exp(x: Expr) -> Expr:
+    """Return `exp(x)` for float32s up to 0, as softmax's weights need it, in fewer instructions.
+
+    Its error is below 3e-7, and so is relative only to `exp(0)`. Results below 2**-126 may be 0.
+    """
+    x, rounder = language.maximum(x, -88), ROUNDER + 127
+    exponent = fma(x, 1 / math.log(2), rounder)
+    r = fma(x, 1 / math.log(2), rounder - exponent)
+    power = fma(r, _approximate(r, _exp2_rest, -0.5, 0.5, 4), 1)
+    return power * (exponent.view(int32) << 23).view(float32)
+
+
 def _small_expm1(x: Expr) -> Expr:
     n, q = _reduced_exp(x)
     scale = _power_of_two(n)

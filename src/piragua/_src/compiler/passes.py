@@ -8,6 +8,7 @@ from typing import NamedTuple
 from piragua._src.compiler import (
     affine,
     algebra,
+    attention,
     constants,
     counted,
     division,
@@ -31,6 +32,7 @@ from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ir.verifier import verify
+from piragua._src.ops.nn.blocked_attention import blocked_attention
 from piragua._src.ops.nn.linear import linear_op
 from piragua._src.ops.quantized import dequantize_linear, fake_quantize
 from piragua._src.runtime.interpreter import copy_program
@@ -102,6 +104,11 @@ def _use_int8(program: Program, backend: Backend, options: Options) -> None:
     rewrite(program, [precision.scale_once, precision.skip_rounding])
 
 
+def _block_attention(program: Program, backend: Backend, options: Options) -> None:
+    """Attention, whole or spelled out, becomes the op that stores no scores."""
+    attention.block_attention(program)
+
+
 def _decompose(program: Program, backend: Backend, options: Options) -> None:
     """Composite ops that the back end has no rule for are taken apart, so that they fuse."""
     rewrite(program, [normalize_before_transpose, decomposing_unclaimed(backend)])
@@ -166,6 +173,10 @@ def _is_frozen(backend: Backend, options: Options) -> bool:
     return options.freeze_parameters
 
 
+def _has_attention(backend: Backend, options: Options) -> bool:
+    return backend.rules.has_rule_for(blocked_attention)
+
+
 def _allows(name: str) -> Callable[[Backend, Options], bool]:
     return lambda backend, options: name in options.precisions and name in backend.precisions
 
@@ -181,6 +192,7 @@ PASSES = [
     Pass("offsets", _separate_offsets),
     Pass("freeze", _freeze, _is_frozen),
     Pass("int8", _use_int8, _allows("int8")),
+    Pass("attention", _block_attention, _has_attention),
     Pass("decompose", _decompose),
     Pass("fold", _fold),
     Pass("multiply-add", _use_multiply_add, _is_frozen),

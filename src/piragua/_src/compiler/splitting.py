@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.compiler import partitioner
+from piragua._src.compiler.attention import with_blocked_attention
 from piragua._src.compiler.compiled import compile
 from piragua._src.compiler.options import Options
 from piragua._src.control.gradients import BranchNode, LoopNode
@@ -85,6 +86,7 @@ class Split:
     """
 
     def __init__(self, program: Program, needs_grad: Sequence[bool]) -> None:
+        interpreter = Interpreter(with_blocked_attention(program))
         tracer = self._tracer = Tracer()
         self.program = tracer.program  # the forward operations, and then those of each gradient
         block = self.program.block
@@ -95,7 +97,7 @@ class Split:
                 tensor.stop_gradient = not is_needed
             given = (*inputs, *program.parameters.values())
             self._sources = [snapshot(tracer.lift(x)) for x in given]
-            outputs = [snapshot(tracer.lift(x)) for x in Interpreter(program)(*inputs)]
+            outputs = [snapshot(tracer.lift(x)) for x in interpreter(*inputs)]
             self.seeded = [number for number, output in enumerate(outputs) if edge_of(output)]
             self._outputs = [outputs[number] for number in self.seeded]
             self._seeds = [_seed_for(n, output) for n, output in enumerate(self._outputs)]

@@ -49,10 +49,15 @@ def _field(bits: Scalar, lowest: int, count: int) -> Scalar:
     return field
 
 
+def advanced(start: Scalar, count: Scalar) -> Scalar:
+    """Return the start of the stream that is left after `count` positions."""
+    return count * _STEP + start
+
+
 @_of_bits
 def random_bits(position: Scalar, start: Scalar) -> Scalar:
     """Return the 64 bits at a position of the stream that begins at `start`."""
-    bits = position * _STEP + start
+    bits = advanced(start, position)
     for shift, factor in _ROUNDS:
         bits ^= _field(bits, shift, 64 - shift)
         bits *= factor
@@ -106,6 +111,11 @@ def drawn_bits(key: Tensor, shape: Sizes) -> Tensor:
     """Return 64 random bits for each element. Those of different keys are unrelated."""
     seed, offset = (reshape(strided_slice(key, [0], [n], [n + 1], [1]), ()) for n in range(2))
     return random_bits(flat_indices(shape), random_bits(offset, random_bits(1, seed)))
+
+
+def stream_start(seed: Scalar, offset: Scalar) -> Scalar:
+    """Return where the stream of a key begins, in a generator."""
+    return random_bits.functor(offset, random_bits.functor(1, seed))
 
 
 def drawn_bits_array(key: Array, shape: Ints, xp: Any) -> Array:

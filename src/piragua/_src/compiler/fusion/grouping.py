@@ -110,7 +110,7 @@ class Grouping:
             for block in op.blocks:
                 Grouping(block, self._analysis).run()
         if order is not None:
-            for result in op.results:
+            for result in (x for x in op.results if x.meta.rank == len(order)):
                 self._analysis.layouts.assign(result, order)
         else:
             self._analysis.layouts.propagate(op)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from piragua._src.compiler.fusion import fuse
 from piragua._src.compiler.fusion.operation import Order, is_fusible
 from piragua._src.compiler.lowering import (
+    attention,
     detection,
     images,
     indexing,
@@ -34,6 +35,7 @@ from piragua._src.ops.slicing import concat
 
 __all__ = [
     "CPU",
+    "attention",
     "detection",
     "images",
     "indexing",

@@ -128,6 +128,10 @@ class LoweringRules:
         """Tell whether there is a rule for this kind of op."""
         return bool(self._candidates(op))
 
+    def has_rule_for(self, definition: Hashable) -> bool:
+        """Tell whether this very table has a rule for an op."""
+        return definition in self._rules
+
     def supports(self, op: Operation) -> bool:
         """Tell whether generated code can do an operation."""
         return self._supporting(op) is not None

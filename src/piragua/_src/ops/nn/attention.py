@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from piragua._src.core import dtypes, sizes
-from piragua._src.core.dtypes import DType
+from piragua._src.core.dtypes import DType, float32
 from piragua._src.core.errors import SettingError
-from piragua._src.core.meta import Meta, broadcast_shapes
+from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.core.trees import as_list
-from piragua._src.dispatch import Amp, Tensor, public
+from piragua._src.dispatch import Amp, Tensor, devices, public
 from piragua._src.dispatch.fusing import fused
+from piragua._src.dispatch.jit import jit
 from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tracer import has_test_form
-from piragua._src.ops.basic import as_type, expand, full, meta_of, reshape, widened
+from piragua._src.ops.basic import as_type, expand, full, meta_of, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import minimum, where
 from piragua._src.ops.composite import composite
 from piragua._src.ops.gather import gather_at, gather_slices, grid, positions, scatter_at
 from piragua._src.ops.generator import random_key
 from piragua._src.ops.matmul import matmul
+from piragua._src.ops.nn.blocked_attention import (
+    additive,
+    blocked_attention,
+    causal_bias,
+    far_below,
+    fits,
+    repeated_heads,
+    repeated_meta,
+    scores_shape,
+)
 from piragua._src.ops.nn.dropout import checked_probability, dropout_op
 from piragua._src.ops.nn.dropout import dropout as drop
 from piragua._src.ops.nn.softmax import softmax
@@ -38,7 +49,7 @@ __all__ = [
     "sparse_attention",
 ]
 
-_FAR = 1e9  # finite, so that a query that may see nothing gets no NaN
+_MIN_FLOPS = 1 << 16  # for generated code to pay
 
 
 def attend(
@@ -64,10 +75,16 @@ def attention(
     scale: float | None,
     dropout: float,
     is_causal: bool = False,
+    groups: Size = 1,
 ) -> Tensor:
-    """Return the first result of `attend`. With `is_causal`, query `i` sees the keys up to `i`."""
+    """Return the first result of `attend`. With `is_causal`, query `i` sees the keys up to `i`.
+
+    `groups` heads in a row share a key and a value. Of a bool `bias`, false hides a key.
+    """
+    if not isinstance(groups, int):
+        key, value, groups = repeated_heads(key, groups), repeated_heads(value, groups), 1
     seed, dropout = (random_key(), checked_probability(dropout)) if dropout else (None, 0.0)
-    return attention_op(query, key, value, bias, seed, scale, dropout, is_causal)
+    return attention_op(query, key, value, bias, seed, scale, dropout, is_causal, groups)
 
 
 @composite(name="pd_op.attention", accepts=dtypes.FLOATS)
@@ -80,6 +97,7 @@ def attention_op(
     scale: float | None,
     dropout: float,
     is_causal: bool,
+    groups: int,
 ) -> Meta:
     """Return `softmax(scale * query @ key.T + bias) @ value`.
 
@@ -88,17 +106,14 @@ def attention_op(
     """
     if any(x.rank != 4 for x in (query, key, value)):
         raise ValueError("query, key and value must have 4 axes")
-    scores = matmul.meta_rule(query, key, False, True)
-    if bias is not None:
-        if bias.dtype is not query.dtype or bias.rank > 4:
-            raise ValueError(f"bias must be {query.dtype.label}, with at most 4 axes")
-        scores = scores.with_shape(broadcast_shapes(scores.shape, bias.shape))
-    return matmul.meta_rule(scores, value)
+    if bias is not None and (bias.dtype not in (query.dtype, dtypes.bool_) or bias.rank > 4):
+        raise ValueError(f"bias must be {query.dtype.label} or bool, with at most 4 axes")
+    weights = query.with_shape(scores_shape(query, key, groups, bias))
+    return matmul.meta_rule(weights, repeated_meta(value, groups))
 
 
 @attention_op.decomposition
-@fused("seed")
-def _attention(
+def _(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -107,13 +122,75 @@ def _attention(
     scale: float | None,
     dropout: float,
     is_causal: bool,
+    groups: int,
 ) -> Tensor:
+    operands = query, key, value, bias, seed
+    if _pays_in_blocks(operands) and isinstance(scale, float | int | None):
+        scale = _usual_scale(query) if scale is None else float(scale)
+        return swap_axes(_compiled(*operands, scale, dropout, is_causal, groups), 1, 2)
+    return _in_parts(*operands, scale, dropout, is_causal, groups)
+
+
+def _pays_in_blocks(operands: tuple[Any, ...]) -> bool:
+    """Tell whether this is a large eager call on the host, of a form that has a kernel."""
+    if state.tracer is not None or state.amp is not None or devices.involve_gpu(operands):
+        return False
+    query, key, value = (x.meta for x in operands[:3])
+    is_usual = query.rank == key.rank == value.rank == 4 and value.dtype is query.dtype
+    if not is_usual or (operands[3] is not None and operands[3].ndim > 4):
+        return False
+    return 4 * query.numel * key.shape[2] >= _MIN_FLOPS and fits(query, key, value)
+
+
+def in_blocks(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    seed: Tensor | None,
+    scale: float | None,
+    dropout: float,
+    is_causal: bool,
+    groups: int,
+) -> Tensor:
+    """Return what `attention_op` does, by the op that stores no scores."""
+    scale = _usual_scale(query) if scale is None else scale
+    factor = as_type(scale, float32) if isinstance(scale, Tensor) else full((), scale, float32)
+    probability = None if seed is None else full((), dropout, float32)
+    operands = query, key, value, factor, None, bias, seed, probability
+    return blocked_attention(*operands, 0.0, is_causal, groups)[0]
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Any, seed: Tensor | None, *settings: Any
+) -> Tensor:
+    """Positions come before heads in the kernel's result, so callers can join heads in place."""
+    return swap_axes(in_blocks(query, key, value, bias, seed, *settings), 1, 2)
+
+
+_compiled = jit(_attention, fixed=["seed"])
+
+
+@fused("seed")
+def _in_parts(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    seed: Tensor | None,
+    scale: float | None,
+    dropout: float,
+    is_causal: bool,
+    groups: int,
+) -> Tensor:
+    if bias is not None and bias.dtype is dtypes.bool_:
+        bias = additive(bias, query.dtype)
     if is_causal:
-        bias = _causal_bias(query, key) if bias is None else bias + _causal_bias(query, key)
-    weights = _weights(query, key, bias, scale)
+        bias = causal_bias(query, key) if bias is None else bias + causal_bias(query, key)
+    weights = _weights(query, repeated_heads(key, groups), bias, scale)
     if seed is not None:
         weights = dropout_op(weights, seed, dropout, None, True)
-    return matmul(weights, value)
+    return matmul(weights, repeated_heads(value, groups))
 
 
 @attention_op.flops
@@ -127,10 +204,13 @@ def _weights(query: Tensor, key: Tensor, bias: Tensor | None, scale: float | Non
     return softmax(scores if bias is None else scores + bias)
 
 
-def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
+def _usual_scale(query: Tensor) -> Any:
     width: Any = query.meta.shape[-1]
-    width = max(width, 1) if isinstance(width, int) else full((), width, query.dtype)
-    return matmul(query * (width**-0.5 if scale is None else scale), key, False, True)
+    return (max(width, 1) if isinstance(width, int) else full((), width, query.dtype)) ** -0.5
+
+
+def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
+    return matmul(query * (_usual_scale(query) if scale is None else scale), key, False, True)
 
 
 def as_bias(mask: Tensor | None, dtype: DType) -> Any:
@@ -138,32 +218,28 @@ def as_bias(mask: Tensor | None, dtype: DType) -> Any:
     if mask is None:
         return None
     if meta_of(mask, "the mask").dtype.kind != "f":
-        far = 2.0**15 if dtype is dtypes.float16 else _FAR
-        return (as_type(mask, dtype) - 1) * far
+        return (as_type(mask, dtype) - 1) * -far_below(dtype)
     return as_type(mask, dtype)
 
 
-def _heads_first(query: Tensor, key: Tensor, value: Tensor, may_share: bool = True) -> list[Tensor]:
-    """Return [batch, position, head, feature] as `attend` takes it, with as many heads in each."""
+def _grouped_heads(
+    query: Tensor, key: Tensor, value: Tensor, may_share: bool = True
+) -> tuple[Tensor, Tensor, Tensor, Size]:
+    """Return [batch, position, head, feature] as `attention` takes it, and the groups."""
     shapes = [list(meta_of(x, "query, key and value").shape) for x in (query, key, value)]
     if any(len(shape) != 4 for shape in shapes):
         raise ValueError(f"attention needs [batch, position, head, feature], not {shapes}")
     heads, shared, values = counts = [shape[2] for shape in shapes]
-    repeats = heads // shared if may_share and shared != 0 else 1
-    if not (sizes.may_equal(shared, values) and sizes.may_equal(shared * repeats, heads)):
+    groups = heads // shared if may_share and shared != 0 else 1
+    if not (sizes.may_equal(shared, values) and sizes.may_equal(shared * groups, heads)):
         raise SettingError(f"query, key and value cannot have these numbers of heads: {counts}")
-
-    def repeated(x: Tensor) -> Tensor:
-        batch, _, *rest = x.meta.shape
-        copies = expand(unsqueeze(x, 2), (batch, shared, repeats, *rest))
-        return reshape(copies, (batch, heads, *rest))
-
-    query, key, value = (swap_axes(x, 1, 2) for x in (query, key, value))
-    return [query, key, value] if repeats == 1 else [query, repeated(key), repeated(value)]
+    return swap_axes(query, 1, 2), swap_axes(key, 1, 2), swap_axes(value, 1, 2), groups
 
 
-def _causal_bias(query: Tensor, key: Tensor) -> Tensor:
-    return as_bias(positions(key.meta.shape[2]) <= positions(query.meta.shape[2], 1), query.dtype)
+def _heads_first(query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+    """Return [batch, position, head, feature] as `attend` takes it, with as many heads in each."""
+    query, key, value, groups = _grouped_heads(query, key, value)
+    return [query, repeated_heads(key, groups), repeated_heads(value, groups)]
 
 
 @public_with(amp=Amp.LOW, amp_names=["flash_attn"])
@@ -188,12 +264,11 @@ def scaled_dot_product_attention(
         batched = [unsqueeze(x, 0) for x in (query, key, value)]
         options = attn_mask, dropout_p, is_causal, training, backend, scale, enable_gqa
         return squeeze(scaled_dot_product_attention(*batched, *options), 0)
-    query, key, value = _heads_first(query, key, value, enable_gqa)
+    query, key, value, groups = _grouped_heads(query, key, value, enable_gqa)
     bias = attn_mask
-    if bias is not None and meta_of(bias, "attn_mask").dtype is dtypes.bool_:
-        bias = where(bias, full((), 0, query.dtype), -math.inf)
-    bias = None if bias is None else as_type(bias, query.dtype)
-    mixed = attention(query, key, value, bias, scale, dropout_p * training, is_causal)
+    if bias is not None and meta_of(bias, "attn_mask").dtype is not dtypes.bool_:
+        bias = as_type(bias, query.dtype)
+    mixed = attention(query, key, value, bias, scale, dropout_p * training, is_causal, groups)
     return swap_axes(mixed, 1, 2)
 
 
@@ -214,11 +289,12 @@ def flash_attention(
     """Return `scaled_dot_product_attention` and, with `return_softmax`, its weights."""
     if dropout and training and (fixed_seed_offset is not None or rng_name):
         raise NotImplementedError("flash_attention takes no fixed_seed_offset or rng_name")
-    query, key, value = _heads_first(query, key, value)
     if not return_softmax:
-        mixed = attention(query, key, value, None, softmax_scale, dropout * training, causal)
-        return swap_axes(mixed, 1, 2), None
-    bias = _causal_bias(query, key) if causal else None
+        query, key, value, groups = _grouped_heads(query, key, value)
+        options = softmax_scale, dropout * training, causal, groups
+        return swap_axes(attention(query, key, value, None, *options), 1, 2), None
+    query, key, value = _heads_first(query, key, value)
+    bias = causal_bias(query, key) if causal else None
     mixed, weights = attend(query, key, value, bias, softmax_scale, dropout * training)
     return swap_axes(mixed, 1, 2), weights
 

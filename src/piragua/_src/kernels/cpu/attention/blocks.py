@@ -1,0 +1,370 @@
+"""The parts that the forward and the backward kernel share.
+
+Queries are cut into strips as wide as a matmul's tile, and keys into blocks. The scores of a strip
+and a block are held transposed, with a query in each lane. So softmax needs no reduction across
+lanes, and a head of any width wastes none. Several strips meet each block while it is in the cache.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from piragua._src.codegen import language
+from piragua._src.codegen.flow import call_address, loop, vectors, when
+from piragua._src.codegen.language import (
+    Condition,
+    Expr,
+    Index,
+    across,
+    any_lane,
+    as_expr,
+    constant,
+    maximum,
+    minimum,
+    transposed,
+    where,
+)
+from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly
+from piragua._src.codegen.target import Target
+from piragua._src.core.dtypes import bool_, float32, int32
+from piragua._src.core.sizes import Size, ceil_divide
+from piragua._src.kernels.cpu import tiles
+from piragua._src.kernels.cpu.attention.operands import KernelAttention, floats, in_use
+from piragua._src.kernels.cpu.tiles import Tile
+from piragua._src.kernels.schedule import Subroutine, Work
+from piragua._src.kernels.views import MemRef
+from piragua._src.ops.nn.blocked_attention import MAX_WIDTH
+
+KEYS = 64  # in a block; its scores and one operand then stay in the first cache
+SPARE_ROWS = 8  # what a tile may write after the last row
+_NEGLIGIBLE = -110.0  # a score so far below the peak has the weight 0 in float32
+_RECORD_BYTES = 768 << 10  # for all strips that meet a block; enough for one of the widest
+
+Convert = Callable[[Index, Expr, Lanes], Expr]  # of a row's number and one of its vectors
+
+
+def tile_for(target: Target) -> Tile:
+    """Return the tile of all the matmuls."""
+    rows = 4 if target.name == "sse2" else 6  # without FMA, a product needs a register
+    return Tile(rows, target.registers // 8, target.lanes(float32))
+
+
+def strip_count(queries: Size, tile: Tile) -> Size:
+    """Return into how many strips the queries of a head are cut."""
+    return ceil_divide(queries, tile.width)
+
+
+class Strip(NamedTuple):
+    """Some queries. Lanes after the last hold copies of it."""
+
+    top: Index
+    height: Index
+    pitch: Index  # the height in whole vectors, and so the distance between transposed rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Routines:
+    """The code that all kernels of attention share, or in a generator its addresses."""
+
+    product: Subroutine | Expr
+    transposition: Subroutine | Expr
+
+    @classmethod
+    def of(cls, tile: Tile) -> Routines:
+        """Return those for a tile."""
+        return cls(Subroutine(_product, (tile,), 9), Subroutine(_transposition, (tile.lanes,), 4))
+
+
+def _product(tile: Tile, *parameters: Expr) -> None:
+    left, rows, k_size, row_stride, k_stride, right, pitch, result, adds = parameters
+    a = MemRef(Pointer.at(left, float32), (rows, k_size), (row_stride, k_stride))
+    c, whole = Pointer.at(result, float32), rows - rows % tile.rows
+    for count in range(1, tile.vectors + 1):
+        part = tile._replace(vectors=count)
+        b = MemRef(Pointer.at(right, float32), (k_size, part.width), (part.width, 1))
+        with when(pitch == part.width):
+            for top in loop(0, whole, tile.rows):
+                tiles.multiply(a.sliced(0, top, tile.rows), b, c + top * pitch, part, adds != 0)
+            rest = a.sliced(0, whole, rows - whole)
+            tiles.multiply_part(rest, b, c + whole * pitch, part, adds != 0, None)
+
+
+def _transposition(width: int, source: Expr, rows: Expr, columns: Expr, target: Expr) -> None:
+    lanes = Lanes.full(width)
+    for row in loop(0, rows, width):
+        for column in loop(0, columns, width):
+            start = Pointer.at(source, float32) + (row * columns + column)
+            end = Pointer.at(target, float32) + (column * rows + row)
+            square = transposed([(start + n * columns).load(lanes) for n in range(width)])
+            for n, line in enumerate(square):
+                (end + n * rows).store(line, lanes)
+
+
+class Magnitude:
+    """The largest magnitude among some vectors. It is NaN if one of them holds a NaN."""
+
+    def __init__(self, lanes: int) -> None:
+        self._bits = Local(constant(0, int32, lanes))
+
+    def note(self, x: Expr) -> Expr:
+        """Take `x` into account, and return it."""
+        self._bits.value = maximum(self._bits.value, x.view(int32) & 0x7FFFFFFF)
+        return x
+
+    @property
+    def value(self) -> Expr:
+        """What it is so far."""
+        return across(self._bits.value, maximum).view(float32)
+
+
+class BlockWriter:
+    """Generates the moves and the matmuls of blocks in scratch memory, which hold float32."""
+
+    def __init__(self, work: Work, attention: KernelAttention, routines: Routines) -> None:
+        self.work, self.attention, self._routines = work, attention, routines
+        self.tile = tile_for(language.current().target)
+        self.lanes = Lanes.full(self.tile.lanes)
+        self.staging = self.new_block()
+
+    def new_block(self) -> Pointer:
+        """Return room for the scores of a strip and a block of keys."""
+        return self.work.scratch(float32, (KEYS + SPARE_ROWS) * self.tile.width)
+
+    def padded(self, count: Index) -> Index:
+        """Return `count`, rounded up to whole vectors."""
+        return ceil_divide(count, self.tile.lanes) * self.tile.lanes
+
+    def strip(self, number: Index) -> Strip:
+        """Return a strip. They differ by one vector at most, so that none is slow and narrow."""
+        queries, lanes = self.attention.queries, self.tile.lanes
+        count, strips = ceil_divide(queries, lanes), ceil_divide(queries, self.tile.width)
+        top, end = (count * edge // strips * lanes for edge in (number, number + 1))
+        return Strip(top, minimum(end, queries) - top, end - top)
+
+    def offsets(self, strip: Strip) -> Iterator[Index]:
+        """Generate a loop over the vectors of a strip."""
+        return loop(0, strip.pitch, self.tile.lanes)
+
+    def panels(self, width: Index) -> Iterator[tuple[Index, Index]]:
+        """Generate a loop over features, a tile's width at a time. Yield the first and how many."""
+        for first in loop(0, width, self.tile.width):
+            is_even = is_exactly(width % self.tile.width, 0)
+            yield first, self.tile.width if is_even else minimum(width - first, self.tile.width)
+
+    def multiply(
+        self, left: MemRef, right: Pointer, pitch: Index, result: Pointer, adds: Condition
+    ) -> None:
+        """Generate `result = left @ right`, or `+=`. The rows of both are `pitch` long."""
+        assert isinstance(self._routines.product, Expr)
+        operands = left.base.address, *left.shape, *left.strides, right.address
+        call_address(self._routines.product, *operands, pitch, result.address, adds)
+
+    def transpose(self, source: Pointer, rows: Index, columns: Index, target: Pointer) -> None:
+        """Generate the transpose of a dense matrix, whose sides are whole vectors."""
+        assert isinstance(self._routines.transposition, Expr)
+        call_address(self._routines.transposition, source.address, rows, columns, target.address)
+
+    def read(
+        self, source: MemRef, target: Pointer, rows: Index, pitch: Index, convert: Convert
+    ) -> None:
+        """Generate a copy of a matrix, in whole vectors. Its last row fills any further `rows`."""
+        for row in loop(0, rows):
+            number = minimum(row, source.shape[0] - 1)
+            for column, lanes in vectors(source.shape[1], self.tile.lanes):
+                found = convert(number, floats(source, (number, column), lanes), lanes)
+                (target + (row * pitch + column)).store(found, self.lanes)
+
+    def read_transposed(
+        self,
+        source: MemRef,
+        strip: Strip,
+        target: Pointer,
+        convert: Convert,
+        panels: Pointer | None = None,
+    ) -> None:
+        """Generate a strip's rows of `source` as [feature, query], and as `panels` of features."""
+        for first, count in self.panels(source.shape[1]):
+            rows = source.sliced(0, strip.top, strip.height).sliced(1, first, count)
+            panel = self.staging if panels is None else panels + first * strip.pitch
+            self.read(rows, panel, strip.pitch, self.padded(count), convert)
+            self.transpose(panel, strip.pitch, self.padded(count), target + first * strip.pitch)
+
+    def write_transposed(
+        self, source: Pointer, strip: Strip, target: MemRef, factor: Callable[[Index], Expr]
+    ) -> None:
+        """Generate the inverse of `read_transposed`, with a factor for each of the strip's rows."""
+        for first, count in self.panels(target.shape[1]):
+            pitch = self.padded(count)
+            self.transpose(source + first * strip.pitch, pitch, strip.pitch, self.staging)
+            for row in loop(0, strip.height):
+                scale = factor(row)
+                for column, lanes in vectors(count, self.tile.lanes):
+                    found = (self.staging + (row * pitch + column)).load(self.lanes)
+                    place = target.at(strip.top + row, first + column)
+                    place.store(found * scale, lanes, target.strides[1])
+
+    def clear(self, target: Pointer, count: Index, number: float = 0) -> None:
+        """Generate the fill of whole vectors."""
+        for offset in loop(0, count, self.tile.lanes):
+            (target + offset).store(number, self.lanes)
+
+
+class Records:
+    """Scratch memory for each of the strips that meet a block of keys together."""
+
+    def __init__(self, writer: BlockWriter, widths: Sequence[Index], statistics: int) -> None:
+        """A record has a [feature, query] for each of `widths`, and then some rows by query."""
+        rows = [*(writer.padded(width) + SPARE_ROWS for width in widths), *[1] * statistics]
+        self._sizes = [count * writer.tile.width for count in rows]
+        self._memory = writer.work.scratch(float32, _RECORD_BYTES // 4)
+        budget = min(language.current().target.cache_budget * 3 // 2, _RECORD_BYTES)
+        self.capacity = maximum(budget // 4 // sum(self._sizes), 1)
+
+    def fields(self, number: Index) -> list[Pointer]:
+        """Return the parts of a record."""
+        start = self._memory + number * sum(self._sizes)
+        return [start + sum(self._sizes[:n]) for n in range(len(self._sizes))]
+
+
+class KeyBlock:
+    """A block of keys and of their values, copied so that their rows share no set of the cache."""
+
+    def __init__(self, writer: BlockWriter) -> None:
+        self._writer = writer
+        room = KEYS * tiles.padded_row(MAX_WIDTH, float32)
+        self._places = [writer.work.scratch(float32, room) for _ in range(2)]
+
+    def each(self, head: KernelAttention) -> Iterator[None]:
+        """Generate a loop over the blocks of a head, and the copy of each."""
+        for first in loop(0, head.keys, KEYS):
+            self.first = first
+            is_even = is_exactly(head.keys % KEYS, 0)
+            self.count = KEYS if is_even else minimum(head.keys - first, KEYS)
+            magnitude = Magnitude(self._writer.tile.lanes)
+            self.keys = self._copy(head.key, self._places[0], magnitude)
+            self.values = self._copy(head.value, self._places[1], magnitude)
+            self.magnitude = magnitude.value
+            yield
+
+    def _copy(self, source: MemRef, place: Pointer, magnitude: Magnitude) -> MemRef:
+        rows = source.sliced(0, self.first, self.count)
+        pitch = (ceil_divide(rows.shape[1], 16) | 1) * 16
+        self._writer.read(rows, place, self.count, pitch, lambda row, x, lanes: magnitude.note(x))
+        return MemRef(place, rows.shape, (pitch, 1))
+
+
+class _Term:
+    """The part of a mask or a bias that a strip and a block have, as what it would add."""
+
+    def __init__(self, writer: BlockWriter, whole: MemRef) -> None:
+        self._writer = writer
+        self._is_one_row = is_exactly(whole.strides[-2], 0)
+        self._rows, self._columns = writer.new_block(), writer.new_block()
+
+    def read(self, view: MemRef, strip: Strip, block: KeyBlock) -> None:
+        """Generate its copy, and what sums it up."""
+        writer, width = self._writer, self._writer.tile.lanes
+        peak, magnitude = Local(constant(-math.inf, float32, width)), Magnitude(width)
+
+        def noted(row: Index, x: Expr, lanes: Lanes) -> Expr:
+            hidden = in_use(x, lanes, -math.inf)
+            peak.value = where(hidden > peak.value, hidden, peak.value)
+            return magnitude.note(in_use(x, lanes, 0))
+
+        part = view.sliced(0, strip.top, strip.height).sliced(1, block.first, block.count)
+        rows = 1 if self._is_one_row else strip.pitch
+        writer.read(part, self._rows, rows, writer.padded(block.count), noted)
+        largest = magnitude.value
+        self.peak = where(largest == largest, across(peak.value, maximum), math.nan)
+        self.has_effect = largest != 0
+
+    def turn(self, strip: Strip, block: KeyBlock) -> None:
+        """Generate what makes it ready for `apply`."""
+        if not self._is_one_row:
+            columns = self._writer.padded(block.count)
+            self._writer.transpose(self._rows, strip.pitch, columns, self._columns)
+
+    def apply(
+        self, scores: Pointer, strip: Strip, block: KeyBlock, combine: Callable[[Expr, Expr], Expr]
+    ) -> None:
+        """Generate `scores = combine(scores, term)`."""
+        lanes = self._writer.lanes
+        for key in loop(0, block.count):
+            for offset in self._writer.offsets(strip):
+                at = key * strip.pitch + offset
+                term = self._rows[key] if self._is_one_row else (self._columns + at).load(lanes)
+                (scores + at).store(combine((scores + at).load(lanes), term), lanes)
+
+
+class Masks:
+    """Generates what hides keys: a mask, a bias and causality."""
+
+    def __init__(self, writer: BlockWriter) -> None:
+        self._writer, attention = writer, writer.attention
+        self._mask = None if attention.mask is None else _Term(writer, attention.mask)
+        self._bias = None if attention.bias is None else _Term(writer, attention.bias)
+
+    def read(self, head: KernelAttention, strip: Strip, block: KeyBlock) -> None:
+        """Generate the loads for a strip and a block, which the other methods are then about."""
+        self._head, self._strip, self._block = head, strip, block
+        for term, view in (self._mask, head.mask), (self._bias, head.bias):
+            if term is not None and view is not None:
+                term.read(view, strip, block)
+
+    def leave_any(self, reach: Expr, peaks: Pointer) -> Condition:
+        """Tell whether any weight may differ from 0, or any operand may not be finite.
+
+        `reach` times the block's magnitude bounds the scores, so skipping changes no result.
+        """
+        head, strip, block = self._head, self._strip, self._block
+        if self._mask is None and self._bias is None and head.causal_bias is None:
+            return True
+        bound = 2 * reach * block.magnitude
+        if self._mask is not None:
+            bound += maximum(self._mask.peak, head.fill)
+        if self._bias is not None:
+            bound += self._bias.peak
+        if head.causal_bias is not None:
+            bound = where(block.first >= strip.top + strip.height, bound + head.causal_bias, bound)
+        matters = Local(constant(False, bool_))
+        for offset in self._writer.offsets(strip):
+            gap = bound - (peaks + offset).load(self._writer.lanes)
+            matters.value |= any_lane(~(gap < _NEGLIGIBLE))
+        return matters.value
+
+    def apply(self, scores: Pointer) -> None:
+        """Generate their effect on the scores."""
+        head, strip, block = self._head, self._strip, self._block
+        if self._mask is not None:
+            with when(self._mask.has_effect):
+                self._mask.turn(strip, block)
+            self.fill(scores, head.fill)
+        if self._bias is not None:
+            with when(self._bias.has_effect):
+                self._bias.turn(strip, block)
+                self._bias.apply(scores, strip, block, lambda x, term: x + term)
+        if head.causal_bias is not None:
+            with when(block.first + block.count > strip.top + 1):
+                self._hide_later_keys(scores, head.causal_bias)
+
+    def fill(self, scores: Pointer, number: float) -> None:
+        """Generate the store of a number wherever the mask is false, after `apply`."""
+        if self._mask is not None:
+            with when(self._mask.has_effect):
+                place = scores, self._strip, self._block
+                self._mask.apply(*place, lambda x, term: where(term == 0, x, number))
+
+    def _hide_later_keys(self, scores: Pointer, bias: float) -> None:
+        strip, block, lanes = self._strip, self._block, self._writer.lanes
+        for offset in self._writer.offsets(strip):
+            rows = minimum(
+                lanes.numbers() + as_expr(offset, int32), as_expr(strip.height - 1, int32)
+            )
+            for key in loop(0, block.count):
+                place = scores + (key * strip.pitch + offset)
+                row_of_key = language.clamp(block.first + key - strip.top, 0, strip.pitch)
+                found = place.load(lanes)
+                place.store(where(rows < as_expr(row_of_key, int32), found + bias, found), lanes)

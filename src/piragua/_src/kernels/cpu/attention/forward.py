@@ -1,0 +1,156 @@
+"""Attention for many queries. Each keeps its largest score so far, and rescales when that grows."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
+from piragua._src.codegen.functions import negative_exp
+from piragua._src.codegen.language import (
+    Expr,
+    Index,
+    any_lane,
+    as_expr,
+    constant,
+    fma,
+    minimum,
+    where,
+)
+from piragua._src.codegen.memory import Local, Pointer
+from piragua._src.core import sizes
+from piragua._src.core.dtypes import float32
+from piragua._src.core.sizes import Size, ceil_divide
+from piragua._src.kernels.cpu.attention import blocks
+from piragua._src.kernels.cpu.attention.blocks import (
+    BlockWriter,
+    KeyBlock,
+    Magnitude,
+    Masks,
+    Records,
+    Routines,
+    Strip,
+)
+from piragua._src.kernels.cpu.attention.operands import (
+    Attention,
+    Dropout,
+    KernelAttention,
+    KernelResults,
+    Results,
+    cycles_of,
+    larger,
+    number,
+    shift_for,
+)
+from piragua._src.kernels.schedule import Schedule, Work
+from piragua._src.kernels.views import MemRef
+
+_CHAINS = 4  # of maxima side by side, since each must wait for the one before it
+
+
+class _Record(NamedTuple):
+    queries: Pointer  # [feature, query], scaled
+    mixed: Pointer  # [feature, query], not yet divided by the totals
+    peaks: Pointer
+    totals: Pointer
+    reach: Pointer  # one number, for `Masks.leave_any`
+
+
+def attend(schedule: Schedule, attention: Attention, results: Results, is_wanted: Size) -> None:
+    """Compute the results, unless `is_wanted` is 0. Each strip of a head is a unit of work."""
+    tile, heads = blocks.tile_for(schedule.target), sizes.product(attention.heads) * is_wanted
+    units = heads * blocks.strip_count(attention.queries, tile)
+    cycles = cycles_of(attention, heads * (attention.queries + tile.lanes), tile.lanes)
+    schedule.launch(_attention, attention, results, Routines.of(tile), units=units, cycles=cycles)
+
+
+def _attention(
+    work: Work, attention: KernelAttention, results: KernelResults, routines: Routines
+) -> None:
+    writer = _ForwardWriter(work, attention, routines)
+    strips = ceil_divide(attention.queries, writer.tile.width)
+    for head, start, stop in spans(work.start, work.stop, strips):
+        index = unravel(head, attention.heads)
+        for first in loop(start, stop, writer.records.capacity):
+            count = minimum(stop - first, writer.records.capacity)
+            writer.strips(attention.part(index), results.part(index), first, count)
+
+
+class _ForwardWriter(BlockWriter):
+    def __init__(self, work: Work, attention: KernelAttention, routines: Routines) -> None:
+        super().__init__(work, attention, routines)
+        self.records = Records(self, attention.widths, statistics=3)
+        self.block, self.masks, self.dropout = KeyBlock(self), Masks(self), Dropout(attention)
+        self.scores = self.new_block()
+
+    def strips(
+        self, head: KernelAttention, results: KernelResults, first: Index, count: Index
+    ) -> None:
+        """Generate the results of some strips."""
+        for n in loop(0, count):
+            self.begin(head, self.strip(first + n), _Record(*self.records.fields(n)))
+        for _ in self.block.each(head):
+            for n in loop(0, count):
+                self.step(head, self.strip(first + n), _Record(*self.records.fields(n)))
+        for n in loop(0, count):
+            self.finish(results, self.strip(first + n), _Record(*self.records.fields(n)))
+
+    def begin(self, head: KernelAttention, strip: Strip, record: _Record) -> None:
+        scale, magnitude = number(head.scale), Magnitude(self.tile.lanes)
+        self.read_transposed(
+            head.query, strip, record.queries, lambda row, x, lanes: magnitude.note(x * scale)
+        )
+        record.reach.store(magnitude.value * as_expr(head.widths[0], float32))
+        self.clear(record.peaks, strip.pitch, -math.inf)
+        self.clear(record.totals, strip.pitch)
+
+    def step(self, head: KernelAttention, strip: Strip, record: _Record) -> None:
+        """Generate the share of one block. No peak is known at the first, so it always matters."""
+        block = self.block
+        self.masks.read(head, strip, block)
+        with when(self.masks.leave_any(record.reach.load(), record.peaks)):
+            self.multiply(block.keys, record.queries, strip.pitch, self.scores, False)
+            self.masks.apply(self.scores)
+            for offset in self.offsets(strip):
+                self.weigh(head, strip, record, offset)
+            values = block.values.transposed((1, 0))
+            self.multiply(values, self.scores, strip.pitch, record.mixed, block.first > 0)
+
+    def weigh(self, head: KernelAttention, strip: Strip, record: _Record, offset: Index) -> None:
+        """Generate the weights of one vector of queries, in the place of their scores."""
+        block, lanes = self.block, self.lanes
+        scores = MemRef(self.scores + offset, (block.count,), (strip.pitch,))
+        earlier = (record.peaks + offset).load(lanes)
+        peak = self.peak_of(scores, earlier)
+        shift, total = shift_for(peak), Local(constant(0, float32, lanes.width))
+        is_kept = self.dropout.for_queries(head, strip.top + offset, lanes.width)
+        for key in loop(0, block.count):
+            weight = negative_exp(scores.at(key).load(lanes) - shift)
+            total.value += weight
+            scores.at(key).store(where(is_kept(block.first + key), weight, 0), lanes)
+        decay, totals = negative_exp(earlier - shift), record.totals + offset
+        totals.store(fma(totals.load(lanes), decay, total.value), lanes)
+        (record.peaks + offset).store(peak, lanes)
+        with when(any_lane(decay != 1) & (block.first > 0)):
+            for feature in loop(0, head.widths[1]):
+                place = record.mixed + (feature * strip.pitch + offset)
+                place.store(place.load(lanes) * decay, lanes)
+
+    def peak_of(self, scores: MemRef, earlier: Expr) -> Expr:
+        for spare in range(_CHAINS - 1):
+            scores.at(scores.shape[0] + spare).store(-math.inf, self.lanes)
+        peaks = [Local(earlier) for _ in range(_CHAINS)]
+        for key in loop(0, scores.shape[0], _CHAINS):
+            for n, peak in enumerate(peaks):
+                peak.value = larger(peak.value, scores.at(key + n).load(self.lanes))
+        return functools.reduce(larger, (peak.value for peak in peaks))
+
+    def finish(self, results: KernelResults, strip: Strip, record: _Record) -> None:
+        for offset, lanes in vectors(strip.height, self.tile.lanes):
+            totals = (record.totals + offset).load(self.lanes)
+            peaks = (record.peaks + offset).load(self.lanes)
+            results.peaks.at(strip.top + offset).store(peaks, lanes)
+            results.totals.at(strip.top + offset).store(totals, lanes)
+            (record.totals + offset).store(1 / (totals * self.dropout.divisor), self.lanes)
+        self.write_transposed(record.mixed, strip, results.mixed, lambda row: record.totals[row])
