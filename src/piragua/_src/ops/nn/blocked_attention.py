@@ -157,8 +157,9 @@ def _(
 
 
 @blocked_attention.flops
-def _(out: tuple[Meta, ...], query: Meta, key: Meta, value: Meta, *rest: Any) -> Size:
-    return 2 * out[1].numel * key.shape[-2] * (query.shape[-1] + value.shape[-1])
+def _(out: Meta, query: Meta, key: Meta, value: Meta, *rest: Any) -> Size:
+    scores = sizes.product(out.shape[:-1]) * key.shape[-2]
+    return 2 * scores * (query.shape[-1] + value.shape[-1])
 
 
 @blocked_attention.vjp("query", "key", "value", "bias")
