@@ -68,7 +68,7 @@ def test_fused_groups_and_details(opened, model):
     page = opened(model)
     card = page.locator(".fused", has_text="conv2d")
     expect(card.locator(".name")).to_have_text(["conv2d", "add", "tanh"])
-    expect(page.locator(".row.interpreted", has_text="cast")).to_have_count(1)
+    expect(page.locator(".row.interpreted", has_text="cast")).to_have_count(2)
     card.locator(".row").first.click()
     panel = page.locator("#panel")
     for text in ("strides", "?×3×?×? f32", "add, tanh"):
