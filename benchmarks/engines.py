@@ -69,7 +69,10 @@ def _openvino(folder: Path, threads: int, precision: str) -> Run:
         "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" else "f32",
         "PERFORMANCE_HINT": "LATENCY",
     }
-    model = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
+    source = folder / "model.onnx"
+    if not source.exists():  # it reads Paddle's legacy format too
+        source = folder / "model.pdmodel"
+    model = openvino.Core().compile_model(source, "CPU", settings)
     request = model.create_infer_request()
     sources = sorted(model.inputs, key=lambda source: source.node.friendly_name)
 

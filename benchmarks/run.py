@@ -13,6 +13,7 @@ from pathlib import Path
 
 import accuracy
 import decoding
+import exports
 import footprint
 import inference
 import memory
@@ -29,6 +30,7 @@ from table import Table
 
 SUITES = {
     "inference": inference.measure,
+    "exports": exports.measure,
     "accuracy": accuracy.measure,
     "pages": pages.measure,
     "startup": startup.measure,
@@ -59,6 +61,7 @@ def _parse_options() -> argparse.Namespace:
         help=f"{', '.join(SUITES)} (default: all, in every setting)",
     )
     add("--case", action="append", choices=CASES, help="only this case; may be repeated")
+    add("--model", nargs="+", type=Path, default=[], metavar="FOLDER", help="of `exports`")
     add("--engine", action="append", choices=ENGINES, help="only this engine; may be repeated")
     add("--job", action="append", choices=steps.JOBS, help="of `training`; may be repeated")
     add("--call", metavar="REGEX", default="", help="of `ops`: only the calls that match")
