@@ -77,6 +77,7 @@ OTHERS = {
     "densenet": _network("DenseNet-121 (concatenation)", "densenet121"),
     "shufflenet": _network("ShuffleNetV2 (channel shuffles)", "shufflenet_v2_x1_0"),
     "vit": _network("ViT-Small", "vit"),
+    "whisper": _network("Whisper-tiny's encoder", "whisper", (1, 80, 3000)),
     "lstm": _network("Bidirectional LSTM", "lstm", (4, 64, 256)),
 }
 CASES = SUITE | OTHERS

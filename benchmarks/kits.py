@@ -84,13 +84,17 @@ class PaddleKit:
         """Return an LSTM over [batch, step, feature]."""
         return self._seeded(self.nn.LSTM(inputs, width, layers, **self._batch_first))
 
-    def encoder_layer(self, width: int, heads: int, hidden: int) -> Any:
-        """Return a Transformer's encoder layer without dropout, so that losses compare."""
-        layer = self.nn.TransformerEncoderLayer(width, heads, hidden, 0.0, **self._batch_first)
+    def encoder_layer(self, width: int, heads: int, hidden: int, dropout: float) -> Any:
+        """Return a Transformer's encoder layer."""
+        layer = self.nn.TransformerEncoderLayer(width, heads, hidden, dropout, **self._batch_first)
         self._seed_attention(layer.self_attn)
         for part in (layer.self_attn.out_proj, layer.linear1, layer.linear2):
             self._seed_linear(part)
         return layer
+
+    def attention(self, query: Any, key: Any, value: Any, is_causal: bool) -> Any:
+        """Return fused attention over [batch, position, head, feature]."""
+        return self.functional.scaled_dot_product_attention(query, key, value, is_causal=is_causal)
 
     def optimizer(self, network: Any, max_norm: float | None = None) -> Actions:
         """Return AdamW's `step`, and what clears the gradients, each with its defaults.
@@ -166,6 +170,11 @@ class TorchKit(PaddleKit):
 
     def _seed_attention(self, layer: Any) -> None:
         self._set(layer.in_proj_weight, self._weight(*layer.in_proj_weight.shape))
+
+    def attention(self, query: Any, key: Any, value: Any, is_causal: bool) -> Any:
+        """See `PaddleKit`."""
+        heads = (x.transpose(1, 2) for x in (query, key, value))
+        return super().attention(*heads, is_causal).transpose(1, 2)
 
     def optimizer(self, network: Any, max_norm: float | None = None) -> Actions:
         """See `PaddleKit`."""

@@ -43,6 +43,21 @@ class VisionTransformer(nn.Layer):
         return self.head(self.encoder(tokens).mean(1))
 
 
+class WhisperEncoder(nn.Layer):
+    """Whisper-tiny's encoder, from 30 seconds of a mel spectrogram to 1,500 hidden states."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        first, second = nn.Conv1D(80, 384, 3, padding=1), nn.Conv1D(384, 384, 3, 2, padding=1)
+        self.stem = nn.Sequential(first, nn.GELU(), second, nn.GELU())
+        self.places = self.create_parameter([1500, 384])
+        self.encoder, self.norm = _encoder(384, 6, 4, normalize_before=True), nn.LayerNorm(384)
+
+    def forward(self, spectrogram: paddle.Tensor) -> paddle.Tensor:
+        """Return a vector for each two frames."""
+        return self.norm(self.encoder(self.stem(spectrogram).transpose([0, 2, 1]) + self.places))
+
+
 class Tagger(nn.Layer):
     """Two bidirectional LSTM layers under a classifier."""
 
@@ -68,4 +83,10 @@ def dilated_resnet() -> nn.Layer:
     return network
 
 
-NETWORKS = {"bert": Bert, "vit": VisionTransformer, "lstm": Tagger, "dilated": dilated_resnet}
+NETWORKS = {
+    "bert": Bert,
+    "vit": VisionTransformer,
+    "whisper": WhisperEncoder,
+    "lstm": Tagger,
+    "dilated": dilated_resnet,
+}

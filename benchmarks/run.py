@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import accuracy
+import attention
 import decoding
 import exports
 import footprint
@@ -36,6 +37,7 @@ SUITES = {
     "startup": startup.measure,
     "decoding": decoding.measure,
     "training": training.measure,
+    "attention": attention.measure,
     "ops": sweep.measure,
     "training-memory": memory.measure,
     "predictor-memory": weights.measure,
@@ -87,9 +89,9 @@ def _measure(options: argparse.Namespace) -> Iterator[tuple[str, Table]]:
     """Yield the tables, under names such as `pages` and `inference-int8`."""
     asked = [(options.precision or "float32", options.isa or "host")]
     settings = asked if options.suites or options.precision or options.isa else SETTINGS
-    if set(options.suites or SUITES) - {"footprint", "predictor-memory"}:
+    if set(options.suites or SUITES) - {"attention", "footprint", "predictor-memory"}:
         options.peers = options.peers or python_with(PEERS)
-    if {"training", "ops"} & set(options.suites or SUITES):
+    if {"training", "attention", "ops"} & set(options.suites or SUITES):
         options.torch = options.torch or python_with(TORCH)
     for suite in options.suites or SUITES:
         for setting in settings if suite == "inference" else SETTINGS[:1]:

@@ -5,7 +5,7 @@ Each takes a kit and a function that may compile, and returns a job that gives a
 
 import itertools
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from kits import PaddleKit, kit_for
 
 Job = Callable[[], float]
 SMALL_CALLS, TRIPS = 1000, 2000
+HEADS, HEAD_WIDTH = 8, 64
 
 
 def _training(
@@ -90,8 +91,8 @@ def convolutional_net(kit: PaddleKit) -> Any:
     return kit.nn.Sequential(*layers, _head(kit, 256, 10))
 
 
-def _transformer(kit: PaddleKit) -> Any:
-    layers = [kit.encoder_layer(256, 4, 1024) for _ in range(4)]
+def _transformer(kit: PaddleKit, dropout: float = 0.0) -> Any:
+    layers = [kit.encoder_layer(256, 4, 1024, dropout) for _ in range(4)]
     return kit.nn.Sequential(*layers, _head(kit, 256, 10, (1,)))
 
 
@@ -330,8 +331,11 @@ MIXED = {
     f"{name}, `amp` in bfloat16": partial(_in_bfloat16, MODELS[name])
     for name in ("Six convolutions", "Transformer")
 }
+DROPOUT = "Transformer with dropout"
+NOISY = {TEXT, DROPOUT, *MIXED}  # each framework has its own masks and roundings
 JOBS = MODELS | APPLIED | MIXED
 JOBS |= {
+    DROPOUT: partial(_classifying, partial(_transformer, dropout=0.1), (8, 128, 256), 10),
     CHAIN: _chain,
     LOOP: _loop,
     SMALL: partial(_small_ops, False),
@@ -343,3 +347,22 @@ def prepare(name: str, package: str, is_compiled: bool, threads: int) -> Job:
     """Return one of `JOBS` on a framework."""
     kit = kit_for(package, threads)
     return JOBS[name](kit, kit.compiled if is_compiled else lambda function: function)
+
+
+def attention(package: str, is_causal: bool, threads: int) -> Callable[[int], float]:
+    """Return a function that runs attention over so many tokens, with its gradient."""
+    kit = kit_for(package, threads)
+
+    @cache
+    def inputs(tokens: int) -> list[Any]:
+        return [kit.normal(1, tokens, HEADS, HEAD_WIDTH) for _ in range(4)]
+
+    def job(tokens: int) -> float:
+        *operands, grad = inputs(tokens)
+        kit.attention(*map(kit.trainable, operands), is_causal).backward(grad)
+        check = sum(x.grad[0, tokens // 2].abs().sum().item() for x in operands)
+        for x in operands:
+            kit.forget(x)
+        return check
+
+    return job

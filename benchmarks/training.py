@@ -74,8 +74,7 @@ def _run(name: str, options: argparse.Namespace) -> _Figures:
                 reply = worker.run(repeats=CHECKED_STEPS, seconds=math.inf)
                 workers[column], firsts[column] = worker, reply.seconds[0]
                 results[column] = reply.result
-        is_noisy = name in steps.MIXED or name == steps.TEXT  # each framework has its own masks
-        faults |= _disagreements(results, MIXED_TOLERANCE if is_noisy else TOLERANCE)
+        faults |= _disagreements(results, MIXED_TOLERANCE if name in steps.NOISY else TOLERANCE)
         workers = {column: worker for column, worker in workers.items() if column not in faults}
         seconds, later_faults = race(workers, (), _fault_in, options)
         megabytes = {column: workers[column].peak_megabytes() for column in seconds}
