@@ -10,6 +10,7 @@ with _importing():
     from piragua._src.autograd.functional import grad as grad
     from piragua._src.autograd.modes import *
     from piragua._src.compat.modules import serve_private_names as _serve_private_names
+    from piragua._src.core.cores import *
     from piragua._src.core.flags import *
     from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
     from piragua._src.core.places import CPUPlace as CPUPlace

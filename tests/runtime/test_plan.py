@@ -12,8 +12,9 @@ import pytest
 
 import piragua as p
 import piragua.nn.functional as F
-from piragua._src.codegen import pool, target
+from piragua._src.codegen import pool
 from piragua._src.compiler import lowering
+from piragua._src.core import cores
 from piragua._src.runtime import arena, plan, tables
 from tests.kernels.harness import compiled, nothing_compiled
 
@@ -49,13 +50,13 @@ def test_a_new_size_compiles_nothing_and_keeps_no_memory(network):
 
 @pytest.mark.parametrize("threads", [2, 64])
 def test_results_do_not_depend_on_the_threads(network, threads, monkeypatch):
-    monkeypatch.setattr(target, "core_count", lambda: threads)
+    monkeypatch.setattr(cores, "budget", lambda: cores.Budget(threads, threads))
     own = pool.Pool()
     monkeypatch.setattr(pool, "shared", lambda: own)
     x = image(1, 8, 3, 180, 140)
     alone, shared = (compiled(network, x.shape, threads=n)(x)[0].numpy() for n in (1, threads))
     assert alone.tobytes() == shared.tobytes()
-    assert len(own._scratch) == threads  # one for each thread that was started
+    assert len(own._scratch) == threads - 1  # one for each thread that was started
 
 
 def test_threads_run_one_program_at_once(network):

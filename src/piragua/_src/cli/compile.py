@@ -80,7 +80,7 @@ def compile(
             (dump / f"shared_{number:03}.ll").write_text(subroutine.source(machine), "utf-8")
     if not architecture:
         feeding.predictor_for(path, weights, threads, precisions)
-        pool.shared().threads(threads)  # its workers are generated too
+        pool.shared()  # its code is generated too
     elif compiles:
         _compile_for_gpu(list(kernels.values()), architecture)
     report = {

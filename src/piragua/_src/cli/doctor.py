@@ -15,7 +15,7 @@ import click
 
 from piragua._src.cli import cache, output, switch
 from piragua._src.codegen import target
-from piragua._src.core import gpu
+from piragua._src.core import cores, gpu
 from piragua._src.core.release import PADDLE_VERSION
 
 
@@ -37,7 +37,7 @@ def doctor(as_json: bool) -> None:
         "target": host and host.name,
         "targets": list(target.available()),
         "features": list(host.extras) if host else [],
-        "threads": target.core_count(),
+        "threads": cores.get_num_threads(),
         "cache": cache.status(),
         "gpu": _gpu(),
         "mpi": _mpi(),

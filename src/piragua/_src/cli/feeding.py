@@ -31,7 +31,9 @@ MADE_UP = (
 
 files_argument = click.argument("files", nargs=-1, metavar="[INPUT]...")
 threads_option = click.option(
-    "--threads", type=click.IntRange(1), help="The most threads to use.  [default: all cores]"
+    "--threads",
+    type=click.IntRange(1),
+    help="The most threads to use.  [default: all cores]",
 )
 
 

@@ -19,7 +19,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import llvmlite
 
 from piragua._src.codegen import cache, elf
-from piragua._src.codegen.target import Target, core_count, plainest
+from piragua._src.codegen.target import Target, plainest
+from piragua._src.core.cores import get_num_threads
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -77,7 +78,7 @@ class CompileBatch:
         if self._waiting is None:
             self._waiting = key
             _reduce_loop_strength(False)
-        else:
+        elif get_num_threads() > 1:
             self._submit(self._waiting)
             self._submit(key)
         return key
@@ -92,7 +93,7 @@ class CompileBatch:
         if self._threads is None:
             from concurrent.futures import ThreadPoolExecutor
 
-            self._threads = ThreadPoolExecutor(core_count())
+            self._threads = ThreadPoolExecutor(get_num_threads())
             # A job needs the GIL between its calls of LLVM, and by default waits 5 ms each time.
             sys.setswitchinterval(_SWITCH_SECONDS)
         return self._threads

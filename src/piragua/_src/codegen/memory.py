@@ -168,7 +168,7 @@ class Pointer:
         call("llvm.prefetch.p0", "void", self, "i32 0", f"i32 {4 - level}", "i32 1")
 
     def atomic(self, operation: str, value: Index) -> Expr:
-        """Apply "add" or "xchg" in one step that all threads see in order. Return the old value."""
+        """Apply "add", "and", "or" or "xchg" in one step, and return the old value."""
         return Expr(current().atomic(operation, self.name, as_expr(value, self.dtype)), self.dtype)
 
     def acquire(self) -> Expr:

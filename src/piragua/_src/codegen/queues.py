@@ -1,7 +1,22 @@
-"""The memory that the threads of the pool share: where each of its numbers lies."""
+"""The memory that the threads of the pool share: where each of its numbers lies.
 
-# The shared state is rows of int64, two cache lines each: the job, two counters, then the queues.
+It is rows of int64, two cache lines each. Numbers that different threads write have different rows.
+"""
+
 ROW = 16
-KERNEL, ARGUMENTS, UNITS, THREADS, CHUNKS, WAIT, WAKE, YIELD, CORES = range(9)
-UNFINISHED, BUSY, RUNNING, QUEUES = ROW, 2 * ROW, 2 * ROW + 1, 3 * ROW
-LEFT, ASLEEP, LOCK, SCRATCH, NUMBER = range(5)
+
+# The pool: what seldom changes, what the callers change, and then a row for each worker.
+WAIT, WAKE, YIELD, CLOCK, CORES, STARTED, JOBS, JOB_WORDS, JOB_COUNT = range(9)
+RUNNING, TAKEN = ROW, ROW + 1  # the number of plans that are running; a bit for each job in use
+WORKERS = 2 * ROW
+MAX_JOBS = 62
+
+# A worker: the address of the queue that it serves, and what it needs to sleep and to work.
+ASSIGNED, ASLEEP, LOCK, SCRATCH, POOL = range(5)
+
+# A job, which a plan holds while it runs: its present launch, a counter, and then the queues.
+KERNEL, ARGUMENTS, UNITS, THREADS, CHUNKS, BIT = range(6)
+UNFINISHED, QUEUES = ROW, 2 * ROW
+
+# A queue: the chunks that are left, the worker that they are meant for, and its place in the job.
+LEFT, OWNER, NUMBER = range(3)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 import pathlib
 import sys
@@ -11,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from piragua._src.core import ranks
 from piragua._src.core.dtypes import DType
 
 
@@ -138,19 +136,6 @@ def _cache_sizes() -> dict[str, Any]:
         if level == ["2"] and size:
             found["level2_bytes"] = int(size[0].removesuffix("K")) << 10
     return found
-
-
-def core_count() -> int:
-    """Return how many threads can run at once, given the affinity and a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    root = pathlib.Path("/sys/fs/cgroup")
-    quota = _first_words(root / "cpu.max") or [
-        *_first_words(root / "cpu/cpu.cfs_quota_us"),
-        *_first_words(root / "cpu/cpu.cfs_period_us"),
-    ]
-    if len(quota) == 2 and quota[0].isdigit():
-        return min(cores or 1, math.ceil(int(quota[0]) / int(quota[1]) / ranks.local_size()))
-    return cores or 1
 
 
 def _first_words(path: pathlib.Path) -> list[str]:

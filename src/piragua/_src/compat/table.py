@@ -122,6 +122,7 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "base.core": {
         "": "CPUPlace CUDAPinnedPlace CUDAPlace is_compiled_with_cuda is_compiled_with_xpu",
+        "_src.core.cores": "set_num_threads",
         "_src.core.places": "Place",
         "inference": "AnalysisConfig=Config PaddleDType=DataType",
         "_src.inference.first_predictor": "PaddleBuf PaddleTensor create_paddle_predictor",

@@ -9,7 +9,7 @@ from piragua._src.compiler import backends, offsets, passes, segments, sharing
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.options import Options
 from piragua._src.compiler.segments import SegmentBody
-from piragua._src.core import gpu
+from piragua._src.core import cores, gpu
 from piragua._src.core.collector import uncollected
 from piragua._src.core.debugging import UsedUpError, report_fallback
 from piragua._src.dispatch import devices
@@ -36,6 +36,7 @@ def compile(
         UsedUpError: if it fails and `takes_parameters`. A new Program can go to `uncompiled`.
     """
     cache.limit()  # a bad setting is refused now, since later it would pass for a kernel's failure
+    cores.budget()
     options = options if options.checked else options._replace(trusts_lod=False)
     with using(tracer=None, grad_enabled=False, amp=None), devices.using(None):
         for_gpu = None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 class Options(NamedTuple):
     """How `compile` treats a Program."""
 
-    threads: int | None = None  # an upper limit; None means every core
+    threads: int | None = None  # an upper limit; None means the process's number
     freeze_parameters: bool = False  # their present values become the code's constants
     takes_parameters: bool = False  # the Program is used up, so that no weight is held twice
     precisions: tuple[str, ...] = ()  # "bfloat16" and "int8", for products with frozen weights

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from piragua._src.codegen import pool, target
 from piragua._src.core import gpu, groups, ranks
+from piragua._src.core.cores import get_num_threads, recount
 from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
 from piragua._src.core.process_state import side_effect, state_query
@@ -104,8 +104,8 @@ def _settle_on_machine() -> None:
     )
     own = places[world.rank]
     keep_to_share(places[: world.rank].count(own), places.count(own))
-    threads = target.core_count()
-    pool.shared().cores = min(pool.shared().cores, threads)
+    recount()
+    threads = get_num_threads()
     for library in threadpoolctl.ThreadpoolController().lib_controllers:
         library.set_num_threads(min(library.num_threads, threads))
 

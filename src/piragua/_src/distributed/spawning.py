@@ -15,8 +15,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from piragua._src.codegen.target import core_count
 from piragua._src.core import ranks
+from piragua._src.core.cores import core_count
 from piragua._src.core.errors import require, require_count
 from piragua._src.distributed.environment import init_parallel_env
 from piragua._src.distributed.launching import gpu_list, mpiexec, select_gpu

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 from typing import Any, TypeAlias
 
-from piragua._src.core import gpu
+from piragua._src.core import cores, gpu
 from piragua._src.formats.files import Source
 from piragua._src.inference.kinds import PrecisionType
 
@@ -156,12 +156,12 @@ class Config:
         return self._is_optimised
 
     def set_cpu_math_library_num_threads(self, count: int) -> None:
-        """Use at most `count` threads. Without this call, every core is used."""
+        """Use at most `count` threads. The default is `get_num_threads()`."""
         self._threads = max(operator.index(count), 1)
 
     def cpu_math_library_num_threads(self) -> int:
-        """Return the limit on threads, or Paddle's default of 1 if none was set."""
-        return self._threads or 1
+        """Return how many threads a run can use, which the machine may make fewer than were set."""
+        return cores.budget().granted(self._threads)
 
     def enable_use_gpu(
         self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: Any = Float32
@@ -195,7 +195,7 @@ class Config:
             "params_file": self._weights_file,
             "model_from_memory": self.model_from_memory(),
             "ir_optim": self._is_optimised,
-            "cpu_math_thread": self._threads or "all cores",
+            "cpu_math_thread": self.cpu_math_library_num_threads(),
         }
         return "".join(f"{name}: {value}\n" for name, value in settings.items() if value != "")
 

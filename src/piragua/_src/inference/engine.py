@@ -5,7 +5,8 @@ from __future__ import annotations
 import gc
 from collections.abc import Sequence
 
-from piragua._src.codegen import machine, pool, target
+from piragua._src.codegen import machine, target
+from piragua._src.core import cores
 from piragua._src.core.assumptions import Conditions
 from piragua._src.core.collector import uncollected
 from piragua._src.core.debugging import UsedUpError
@@ -117,7 +118,7 @@ class Engine:
     def _keys(self, signature: Signature | None) -> list[str]:
         if not isinstance(self._source, CachedModel) or not entries.is_usable():
             return []
-        threads = self._threads, pool.shared().cores
+        threads = self._threads, cores.budget().granted(self._threads)
         settings = target.host(), threads, self._precisions, signature
         count = 1 if signature is None else _MAX_ENTRIES
         return [self._source.key(*settings, number) for number in range(count)]

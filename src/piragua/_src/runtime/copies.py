@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piragua._src.codegen import pool, target
-from piragua._src.core import sizes
+from piragua._src.codegen import target
+from piragua._src.core import cores, sizes
 from piragua._src.core.dtypes import DType, int16, int32, int64, uint8
 from piragua._src.dispatch import Array, Ints
 from piragua._src.kernels.cpu.schedule import CpuSchedule
@@ -72,6 +72,6 @@ def _plan(form: _Form, machine: target.Target) -> Plan:
 
     shape, *strides = (tuple(read() if n is None else n for n in given) for given in form[1:])
     ends = [View.new(form.dtype, ()) for _ in strides]
-    schedule = CpuSchedule(machine, pool.shared().cores)
+    schedule = CpuSchedule(machine, cores.get_num_threads())
     schedule.copy(*(View(end.base, shape, x) for end, x in zip(ends, strides, strict=True)))
     return make_plan(schedule, [*ends, View.new(int64, (len(symbols),))], [], symbols, [])

@@ -78,7 +78,7 @@ def execute(registers_address: Expr) -> Expr:
     table, arguments = (Pointer.at(registers[name], int64) for name in (TABLE, ARGUMENTS))
     position, left = Local(registers[POSITION]), Local(registers[BUDGET])
     stop, state = registers[STOP], registers[POOL]
-    workers.count_run(state, 1)
+    job = workers.begin_run(state, registers[THREADS])
     with flow.while_(lambda: (position.value < stop) & (left.value >= 0) & (registers[FAULT] == 0)):
         row = table + position.value
         kernel, length = row[0], row[3]
@@ -88,17 +88,17 @@ def execute(registers_address: Expr) -> Expr:
         left.value -= 100
         for is_launch in flow.branches(kernel > 0):
             if is_launch:
-                job = kernel, registers[ARGUMENTS], registers[row[1]], registers[row[2]]
+                launch = kernel, registers[ARGUMENTS], registers[row[1]], registers[row[2]]
                 flow.call_address(
-                    registers[SHARE], state, *job, registers[THREADS], registers[ARENA]
+                    registers[SHARE], state, job, *launch, registers[THREADS], registers[ARENA]
                 )
-                left.value -= job[-1]
+                left.value -= launch[-1]
             else:
                 _control(registers, row, arguments, position)
                 with when(registers[REQUEST] != 0):  # the row is run again once that is met
                     position.value -= 4 + 2 * length
                     left.value = -1
-    workers.count_run(state, -1)
+    workers.end_run(state, job)
     registers[POSITION] = position.value
     return stop - position.value
 

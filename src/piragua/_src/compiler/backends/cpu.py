@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from piragua._src.codegen import machine, pool
+from piragua._src.codegen import machine
 from piragua._src.codegen.emitter import STORED
 from piragua._src.codegen.target import Target
 from piragua._src.compiler import lanes, lowering, precision
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.forms import scatter_gathered
 from piragua._src.compiler.widening import widening
+from piragua._src.core import cores
 from piragua._src.core.dtypes import LOW_PRECISION, float16
 from piragua._src.dispatch import Tag, Tensor
 from piragua._src.ir.program import Operation, Program, Value
@@ -54,9 +55,8 @@ class CpuBackend(Backend):
             launch.start(jobs, self.target)
 
     def new_schedule(self, threads: int | None) -> Schedule:
-        """Return a schedule whose work is cut for `threads`, or for every core."""
-        cores = pool.shared().cores
-        return CpuSchedule(self.target, min(threads or cores, cores))
+        """Return a schedule whose work is cut for `threads`, or for the process's number."""
+        return CpuSchedule(self.target, cores.budget().granted(threads))
 
 
 @pattern(scatter_at, fold_at)
