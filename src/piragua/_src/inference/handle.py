@@ -5,8 +5,10 @@ A model may have hundreds of small inputs, so what is done for each in every run
 
 from __future__ import annotations
 
+import abc
 import operator
 from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -15,57 +17,117 @@ from piragua._src.core.dtypes import as_dtype, bfloat16
 from piragua._src.core.errors import require_type, reworded
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import Array, Tensor, wrap
+from piragua._src.inference.exchange import Exchange, Output
 from piragua._src.inference.kinds import DataType
 from piragua._src.ops.lod import check_lod
 
 _INT64 = np.dtype(np.int64)
 
 
-class Handle:
+class Levels(NamedTuple):
+    """The LoD of an input."""
+
+    offsets: list[Array]  # for each level
+    rows: tuple[int] | None  # how many rows those are known to be good for
+
+
+class Handle(abc.ABC):
     """One input or output of a predictor. It stays valid from run to run."""
 
-    def __init__(self, name: str, declared: Meta) -> None:
-        self._name = name
-        self._array: Array | None = None
-        self._dtype = declared.dtype
-        self._shape: tuple[int, ...] = ()
-        self._offsets: list[Array] = []  # for each level of the LoD
-        self._rows: tuple[int] | None = None  # how many rows those are known to be good for
-        self._is_plain = False  # whether the array is on the host, and in C order
+    def __init__(self, name: str, declared: Meta, exchange: Exchange, number: int) -> None:
+        self._name, self._declared = name, declared.dtype
+        self._exchange, self._number = exchange, number
+
+    @abc.abstractmethod
+    def _held(self) -> Output | None:
+        """Return its data for this thread, if it has any."""
+
+    def _refuse(self, method: str) -> NoReturn:
+        raise ValueError(f"{method} is for inputs, and {self._name!r} is an output")
 
     def reshape(self, shape: Sequence[int]) -> None:
         """Announce the shape of the next array. Copying one sets the shape in any case."""
-        self._shape = tuple(map(operator.index, shape))
+        self._refuse("reshape")
 
     def copy_from_cpu(self, data: Array) -> None:
         """Take a copy of a NumPy array."""
-        if type(data) is np.ndarray and data.dtype is self._dtype.numpy:
-            self._array, self._shape, self._is_plain = data.copy(), data.shape, True
+        self._refuse("copy_from_cpu")
+
+    def share_external_data(self, data: Tensor) -> None:
+        """Use the memory of a Tensor, without copying it."""
+        self._refuse("share_external_data")
+
+    def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
+        """Give the offsets at which sequences start, for each level."""
+        self._refuse("set_lod")
+
+    def copy_to_cpu(self) -> Array:
+        """Return the data as a new NumPy array."""
+        return self._copied(self._held())
+
+    def _copied(self, held: Output | None) -> Array:
+        if held is None:
+            raise RuntimeError(f"{self._name!r} holds no data yet; run the predictor first")
+        array = np.array(gpu.to_host(held.array), order="C")
+        return array.view(np.uint16) if array.dtype == bfloat16.numpy else array
+
+    def lod(self) -> list[list[int]]:
+        """Return the offsets at which sequences start, for each level."""
+        held = self._held()
+        return [level.tolist() for level in held.offsets] if held else []
+
+    def shape(self) -> list[int]:
+        """Return the shape of the data."""
+        held = self._held()
+        return list(held.array.shape) if held and held.is_dense else []
+
+    def type(self) -> DataType:
+        """Return the type of the elements."""
+        held = self._held()
+        dtype = as_dtype(held.array.dtype) if held and held.is_dense else self._declared
+        return DataType[dtype.label.upper()]
+
+
+class InputHandle(Handle):
+    """Its array and its LoD each have a slot in the exchange, since either may be set alone."""
+
+    def __init__(
+        self, name: str, declared: Meta, exchange: Exchange, number: int, lod_slot: int
+    ) -> None:
+        super().__init__(name, declared, exchange, number)
+        self._lod_slot = lod_slot
+        self._announced: tuple[int, ...] | None = None
+
+    def _held(self) -> Output | None:
+        array = self._exchange.fed(self._number)
+        return None if array is None else Output(array, ())
+
+    def reshape(self, shape: Sequence[int]) -> None:
+        """See `Handle`."""
+        self._announced = tuple(map(operator.index, shape))
+
+    def copy_from_cpu(self, data: Array) -> None:
+        """See `Handle`."""
+        if type(data) is np.ndarray and data.dtype is self._declared.numpy:
+            self._exchange.feed(self._number, data.copy())
+            self._announced = None
             return
         require_type(data, (np.ndarray, np.generic), "copy_from_cpu takes a NumPy array")
         self._hold(np.array(data, data.dtype.newbyteorder("="), order="C"))
 
     def share_external_data(self, data: Tensor) -> None:
-        """Use the memory of a Tensor, without copying it."""
+        """See `Handle`."""
         require_type(data, Tensor, "share_external_data takes a Tensor")
         self._hold(data._array)
         if data.meta.lod:
             self.set_lod([level or () for level in data.meta.lod])
 
     def _hold(self, array: Array) -> None:
-        self._dtype, self._shape = as_dtype(array.dtype), array.shape
-        self._array = array.view(self._dtype.numpy)
-        self._is_plain = isinstance(array, np.ndarray) and array.flags.c_contiguous
-
-    def copy_to_cpu(self) -> Array:
-        """Return the data as a new NumPy array."""
-        if self._array is None:
-            raise RuntimeError(f"{self._name!r} holds no data yet; run the predictor first")
-        array = np.array(gpu.to_host(self._array), order="C")
-        return array.view(np.uint16) if self._dtype is bfloat16 else array
+        self._exchange.feed(self._number, array.view(as_dtype(array.dtype).numpy))
+        self._announced = None
 
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
-        """Give the offsets at which sequences start, for each level."""
+        """See `Handle`."""
         offsets, count, is_good = [], None, True
         for given in lod:
             level = [*map(operator.index, given)]
@@ -73,45 +135,49 @@ class Handle:
             is_good = is_good and level[:1] == [0] and count in (None, len(level) - 1)
             is_good = is_good and level == sorted(level)
             count = level[-1] if is_good else None
-        self._offsets, self._rows = offsets, None if count is None else (count,)
+        levels = Levels(offsets, None if count is None else (count,))
+        self._exchange.feed(self._lod_slot, levels if offsets else None)
 
     def lod(self) -> list[list[int]]:
-        """Return the offsets at which sequences start, for each level."""
-        return [level.tolist() for level in self._offsets]
+        """See `Handle`."""
+        levels = self._exchange.fed(self._lod_slot)
+        return [level.tolist() for level in levels.offsets] if levels else []
 
     def shape(self) -> list[int]:
-        """Return the shape of the data."""
-        return list(self._shape)
+        """See `Handle`."""
+        announced = self._announced
+        return super().shape() if announced is None else list(announced)
 
-    def type(self) -> DataType:
-        """Return the type of the elements."""
-        return DataType[self._dtype.label.upper()]
-
-    def _kind(self) -> tuple[object, int, int] | None:
-        """Return the dtype, the rank and the number of levels, if a plan can take the arrays."""
-        array = self._array
-        if array is None or not self._is_plain:
-            return None
-        if self._offsets and array.shape[:1] != self._rows:
-            return None
-        return self._dtype, array.ndim, len(self._offsets)
-
-    def _get(self) -> Tensor:
-        if self._array is None:
+    def _checked(self, array: Array | None, levels: Levels | None) -> Tensor:
+        """Return what was in its slots as a tensor."""
+        if array is None:
             raise ValueError(f"the input {self._name!r} has no data; call copy_from_cpu first")
-        lod = tuple(map(tuple, self.lod()))
-        return wrap(self._array, Meta(self._array.shape, self._dtype, lod=lod))
-
-    def _checked(self) -> Tensor:
-        tensor = self._get()
+        tensor = tensor_of(Output(array, levels.offsets if levels else ()))
         try:
             check_lod(tensor.meta)
         except ValueError as error:
             raise reworded(error, f"input {self._name!r}: ") from None
         return tensor
 
-    def _set(self, tensor: Tensor) -> None:
-        meta, self._array = tensor.meta, tensor._array
-        self._dtype = meta.dtype
-        self._shape = self._array.shape if meta.layout is Layout.DENSE else ()
-        self._offsets = [np.array(level or (), _INT64) for level in meta.lod]
+
+class OutputHandle(Handle):
+    """Each run fills it."""
+
+    def _held(self) -> Output | None:
+        return self._exchange.output(self._number)
+
+    def copy_to_cpu(self) -> Array:
+        """See `Handle`."""
+        return self._copied(self._exchange.fetch(self._number))
+
+
+def tensor_of(held: Output) -> Tensor:
+    """Return a dense array and its offsets as a tensor."""
+    lod = tuple(tuple(level.tolist()) for level in held.offsets)
+    return wrap(held.array, Meta(held.array.shape, as_dtype(held.array.dtype), lod=lod))
+
+
+def output_of(tensor: Tensor) -> Output:
+    """Return a tensor as a handle holds it."""
+    offsets = [np.array(level or (), _INT64) for level in tensor.meta.lod]
+    return Output(tensor._array, offsets, tensor.meta.layout is Layout.DENSE)

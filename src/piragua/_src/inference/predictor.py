@@ -9,12 +9,20 @@ from piragua._src.core import gpu
 from piragua._src.core.errors import DTypeError, require_type
 from piragua._src.core.meta import Meta
 from piragua._src.core.release import PADDLE_VERSION
-from piragua._src.dispatch import Tensor, devices
+from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.dispatch.state import using
 from piragua._src.formats.versions import Versions, widened
 from piragua._src.inference.config import Config
 from piragua._src.inference.engine import Engine, Version
-from piragua._src.inference.handle import Handle
+from piragua._src.inference.exchange import Exchange
+from piragua._src.inference.handle import (
+    Handle,
+    InputHandle,
+    Levels,
+    OutputHandle,
+    output_of,
+    tensor_of,
+)
 from piragua._src.inference.shortcut import Shortcut
 from piragua._src.ops.basic import assign
 from piragua._src.runtime import arena
@@ -28,7 +36,7 @@ def _widened(name: str, declared: Meta, given: Meta) -> Meta:
 
 
 class Predictor:
-    """Runs a model. Use one in each thread; `clone` makes more without copying the weights."""
+    """Runs a model. Threads may share it, and each then gets the answer to its own inputs."""
 
     def __init__(self, config: Config) -> None:
         require_type(config, Config, "a predictor needs a Config")
@@ -37,8 +45,16 @@ class Predictor:
     def _start(self, engine: Engine) -> None:
         self._engine = engine
         self._versions = Versions[Version]()
-        self._inputs = {name: Handle(name, meta) for name, meta in engine.inputs.items()}
-        self._outputs = {name: Handle(name, meta) for name, meta in engine.outputs}
+        count = len(engine.inputs)
+        self._exchange = Exchange(2 * count)  # for the arrays, and then for their LoDs
+        self._inputs = {
+            name: InputHandle(name, meta, self._exchange, number, count + number)
+            for number, (name, meta) in enumerate(engine.inputs.items())
+        }
+        self._outputs = {
+            name: OutputHandle(name, meta, self._exchange, number)
+            for number, (name, meta) in enumerate(engine.outputs)
+        }
         self._shortcut: Shortcut | None = None  # for inputs like those of the latest run
 
     def get_input_names(self) -> list[str]:
@@ -64,18 +80,24 @@ class Predictor:
                 raise ValueError(f"the model takes {len(self._inputs)} inputs, not {len(inputs)}")
             for handle, tensor in zip(self._inputs.values(), inputs, strict=True):
                 handle.share_external_data(tensor)
-        if self._shortcut is None or not self._shortcut.run():
-            outputs = self._run_on_tensors()
+        slots, count = self._exchange.begin_run(), len(self._inputs)
+        arrays, lods = slots[:count], slots[count:]
+        shortcut = self._shortcut
+        held = shortcut.run(arrays, lods) if shortcut else None
+        if held is None:
+            outputs = self._run_on_tensors(arrays, lods)
+            held = [*map(output_of, outputs)]
         elif inputs is not None:
-            outputs = [self._outputs[name]._get() for name, _ in self._engine.outputs]
+            outputs = [*map(tensor_of, held)]
+        self._exchange.end_run(held)
         if inputs is None:
             return None
         with using(tracer=None, grad_enabled=False, amp=None):
             return [devices.fixed(assign(x)) for x in outputs]
 
-    def _run_on_tensors(self) -> list[Tensor]:
-        """Find the version for the inputs, fill the output handles, and return the outputs."""
-        tensors = [handle._checked() for handle in self._inputs.values()]
+    def _run_on_tensors(self, arrays: list[Array], lods: list[Levels | None]) -> list[Tensor]:
+        """Find the version for the inputs, and return its outputs."""
+        tensors = [*map(InputHandle._checked, self._inputs.values(), arrays, lods)]
         declared = self._engine.inputs
         signature = tuple(map(_widened, declared, declared.values(), [x.meta for x in tensors]))
         shapes = {name: x.meta.shape for name, x in zip(declared, tensors, strict=True)}
@@ -87,11 +109,8 @@ class Predictor:
                     outputs = self._engine.run(version, [devices.moved(x, device) for x in tensors])
             else:
                 outputs = self._engine.run(version, tensors)
-        handles = [self._outputs[name] for name, _ in self._engine.outputs]
-        for handle, output in zip(handles, outputs, strict=True):
-            handle._set(output)
         is_as_declared = [x.shape for x in signature] == [x.shape for x in declared.values()]
-        self._shortcut = Shortcut.of(version, list(self._inputs.values()), handles, is_as_declared)
+        self._shortcut = Shortcut.of(version, arrays, lods, is_as_declared)
         return outputs
 
     def _segments(self) -> list[Segment]:

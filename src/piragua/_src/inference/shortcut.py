@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import cast
+
+import numpy as np
 
 from piragua._src.dispatch import Array
 from piragua._src.inference.engine import Version
-from piragua._src.inference.handle import Handle
+from piragua._src.inference.exchange import Output
+from piragua._src.inference.handle import Levels
 from piragua._src.runtime.executable import Executable, Wiring
 from piragua._src.runtime.lod import LodInterface
 from piragua._src.runtime.segment import Variant
 
 _FIRST_PLAN = Variant()
+
+
+def _kinds(arrays: Sequence[Array], lods: Sequence[Levels | None]) -> list[object]:
+    """Return the dtype, rank and levels of each input, or None where a plan cannot take it."""
+    return [
+        (x.dtype, x.ndim, lod and len(lod.offsets))
+        if type(x) is np.ndarray and x.flags.c_contiguous and (not lod or x.shape[:1] == lod.rows)
+        else None
+        for x, lod in zip(arrays, lods, strict=False)
+    ]
 
 
 class Shortcut:
@@ -26,17 +38,14 @@ class Shortcut:
         self,
         wiring: Wiring,
         lod: LodInterface | None,
-        inputs: Sequence[Handle],
-        outputs: Sequence[Handle],
-        keeps_shapes: bool,
+        kinds: list[object],
+        shapes: list[tuple[int, ...]] | None,
     ) -> None:
-        self._wiring, self._inputs, self._outputs = wiring, inputs, outputs
-        self._kinds = [*map(Handle._kind, inputs)]
-        self._shapes = self._present_shapes() if keeps_shapes else None
-        self._with_offsets = list(itertools.compress(inputs, lod.inputs)) if lod else []
+        self._wiring, self._kinds, self._shapes = wiring, kinds, shapes
+        self._has_offsets = lod.inputs if lod else ()
         # The numbers of each output's rows, and of its offsets.
-        offsets = iter(wiring.outputs[len(outputs) :])
-        levels = lod.outputs if lod else [0] * len(outputs)
+        levels = lod.outputs if lod else [0] * len(wiring.outputs)
+        offsets = iter(wiring.outputs[len(levels) :])
         self._sources = [
             (rows, list(itertools.islice(offsets, count)))
             for rows, count in zip(wiring.outputs, levels, strict=False)
@@ -44,40 +53,38 @@ class Shortcut:
 
     @staticmethod
     def of(
-        version: Version, inputs: Sequence[Handle], outputs: Sequence[Handle], is_as_declared: bool
+        version: Version,
+        arrays: Sequence[Array],
+        lods: Sequence[Levels | None],
+        is_as_declared: bool,
     ) -> Shortcut | None:
         """Return the shortcut for the run that has just been made, if that was one host's plan."""
-        run = version.run
+        run, kinds = version.run, _kinds(arrays, lods)
         if not isinstance(run, Executable) or run.wiring is None or run.wiring.parameters:
             return None
-        if run.wiring.segment.device is not None or None in map(Handle._kind, inputs):
+        if run.wiring.segment.device is not None or None in kinds:
             return None
         # Other shapes might be due to another version.
         keeps_shapes = not is_as_declared or bool(version.conditions.results)
-        return Shortcut(run.wiring, run.lod, inputs, outputs, keeps_shapes)
+        shapes = [array.shape for array in arrays] if keeps_shapes else None
+        return Shortcut(run.wiring, run.lod, kinds, shapes)
 
-    def _arrays(self) -> list[Array]:
-        return cast("list[Array]", [handle._array for handle in self._inputs])
-
-    def _present_shapes(self) -> list[tuple[int, ...]]:
-        return [array.shape for array in self._arrays()]
-
-    def run(self) -> bool:
-        """Fill the output handles, or else tell that it cannot."""
+    def run(self, arrays: Sequence[Array], lods: Sequence[Levels | None]) -> list[Output] | None:
+        """Return the outputs, if it can."""
         segment = self._wiring.segment
         plan = segment.plans.get(_FIRST_PLAN)
-        if plan is None or [*map(Handle._kind, self._inputs)] != self._kinds:
-            return False
-        if self._shapes is not None and self._present_shapes() != self._shapes:
-            return False
-        values = self._arrays()
-        for handle in self._with_offsets:
-            values += handle._offsets
+        if plan is None or _kinds(arrays, lods) != self._kinds:
+            return None
+        if self._shapes is not None and [array.shape for array in arrays] != self._shapes:
+            return None
+        values = list(arrays)
+        for lod in itertools.compress(lods, self._has_offsets):
+            values += lod.offsets if lod else ()
         results = plan([*map(values.__getitem__, self._wiring.operands)], segment.threads)
         if results is None:
-            return False
+            return None
         values += results
-        for handle, (rows, levels) in zip(self._outputs, self._sources, strict=True):
-            handle._array, handle._shape = values[rows], values[rows].shape
-            handle._offsets = [*map(values.__getitem__, levels)]
-        return True
+        return [
+            Output(values[rows], [*map(values.__getitem__, levels)])
+            for rows, levels in self._sources
+        ]
