@@ -140,6 +140,7 @@ def test_cache(cli, tmp_path, monkeypatch):
         "models": 0,
         "bytes": 0,
         "model_bytes": 0,
+        "readable": True,
         "problem": None,
     }
     (folder / "a.o").write_bytes(bytes(1500))

@@ -4,7 +4,6 @@ import pytest
 import piragua as p
 import piragua.nn.functional as F
 from piragua._src.codegen import target
-from piragua._src.compiler import precision
 from piragua._src.ops.quantized import (
     dequantize_linear,
     fake_quantize,
@@ -41,7 +40,7 @@ def network(generator, left, right):
 
 
 def check(name, generator, function, reference, channels):
-    if name not in precision.fast_on(target.host()):
+    if name not in target.host().precisions:
         pytest.skip(f"this processor has no dot product of {name}")
     lowered = Lowered.of(function, [[-1, channels, -1, -1]], target.host(), precisions=[name])
     sources = [x.source(target.host()) for x in lowered.schedule.launches if x.name == "gemm"]
@@ -80,4 +79,4 @@ def test_int8_gives_what_the_quantized_model_does(seed):
 
 
 def test_a_processor_without_the_instructions_keeps_float32():
-    assert not precision.fast_on(target.TARGETS["avx2"])
+    assert not target.TARGETS["avx2"].precisions

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,7 +18,8 @@ from numpy.testing import assert_allclose
 import piragua as p
 from piragua import inference
 from piragua._src import compiler
-from piragua._src.codegen import machine
+from piragua._src.cli import cache as command
+from piragua._src.codegen import machine, target
 from piragua._src.compiler import lowering
 from piragua._src.dispatch import OPS, cache
 from piragua._src.formats import loading
@@ -308,3 +310,68 @@ def test_mixed_precision_reaches_neither_a_model_nor_its_entry(
     found += [predict(create(str(tmp_path / "m")), X), layer(p.to_tensor(X)).numpy()]
     for result in found:
         assert_allclose(result, expected(X[: len(result)]), atol=1e-5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_predictors_that_compile_at_once_end_up_mapping_one_file(tmp_path, entries, monkeypatch):
+    layer, x = p.nn.Linear(600, 600), np.ones([1, 600], "float32")
+    p.jit.save(layer, str(tmp_path / "m"), [InputSpec([1, 600])])
+    compile, predictors = compiler.compile, []
+
+    def compile_while_another_finishes(*args):
+        monkeypatch.setattr(compiler, "compile", compile)
+        predictors.append(create(tmp_path / "m"))
+        return compile(*args)
+
+    monkeypatch.setattr(compiler, "compile", compile_while_another_finishes)
+    predictors.append(create(tmp_path / "m"))
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    mappings = [line.split() for line in lines if line.endswith(str(entries()[0]))]
+    spans = [range(*(int(edge, 16) for edge in words[0].split("-"))) for words in mappings]
+    for predictor in predictors:
+        for rows in (x, x.repeat(2, 0)):
+            assert_allclose(predict(predictor, rows), layer(p.to_tensor(rows)), atol=1e-4)
+        places = predictor._engine._store.keys_by_address()
+        address, _ = max(places, key=lambda place: place[1])
+        assert any(address in span for span in spans)
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root can be two users")
+def test_a_cache_that_root_filled_serves_a_user_who_cannot_write_to_it(warm, monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:  # others cannot reach pytest's own
+        os.chmod(folder, 0o755)
+        monkeypatch.setenv("PIRAGUA_CACHE_DIR", f"{folder}/cache")
+        files = dense().save(Path(folder, "model"))
+        predict(create(*files), X)
+        report_cache()  # which imports all that it needs
+        warm()
+        os.seteuid(65534)
+        try:
+            assert_allclose(predict(create(*files), X), dense_result(X), 1e-5)
+            assert report_cache()["Cache read-only"] == "Permission denied"
+        finally:
+            os.seteuid(0)
+        for shelf in ("kernels", "models"):
+            os.chown(f"{folder}/cache/{shelf}", 65534, -1)
+        assert "another user owns" in report_cache()["Cache unused"]
+
+
+def report_cache():
+    return command.facts(command.status())
+
+
+@pytest.mark.parametrize(
+    ("precision", "is_optimised", "cause"),
+    [("bfloat16", True, "no such dot product"), ("int8", False, "not compiled")],
+)
+def test_a_precision_that_cannot_be_had_is_named_at_each_start(
+    precision, is_optimised, cause, tmp_path, linear, monkeypatch
+):
+    plain = target.plainest()._replace(extras=())
+    monkeypatch.setattr(target, "host", lambda: plain)
+    expected, config = linear(0)(X), inference.Config(tmp_path / "m")
+    config.switch_ir_optim(is_optimised)
+    getattr(config, f"enable_mkldnn_{precision}")()
+    for _ in ("cold", "warm"):
+        with pytest.warns(UserWarning, match=f"float32, not {precision}: .*{cause}"):
+            assert_allclose(predict(inference.create_predictor(config), X), expected, atol=1e-5)

@@ -29,7 +29,7 @@ def test_another_address_that_ends_in_the_same_name_is_not_taken_from_the_cache(
 
 @pytest.mark.parametrize(
     ("name", "md5sum", "withheld", "cause"),
-    [("w", "0" * 32, 0, "MD5 sum is"), ("w", None, 9, "9 bytes did not"), ("x", None, 0, "404")],
+    [("w", "0" * 32, 0, "MD5 sum is"), ("w", None, 9, "9 more expected"), ("x", None, 0, "404")],
 )
 def test_a_failed_download_changes_nothing(site, tmp_path, name, md5sum, withheld, cause):
     site.publish("w", b"new")

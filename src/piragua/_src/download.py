@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import http.client
 import os
-import tarfile
+import sys
 import tempfile
 import urllib.parse
-import urllib.request
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
 
-from piragua._src.formats.files import replacing
+from piragua._src.formats.files import move_each, replacing
+
+# Only this module's filter keeps an archive in its folder; Pooch uses none before Python 3.12.
+if sys.version_info >= (3, 11, 4):
+    import tarfile
+else:
+    from backports import tarfile
 
 __all__ = ["get_path_from_url", "get_weights_path_from_url", "is_url"]
 
@@ -39,38 +42,50 @@ def one_for_each_host(trainer_endpoints: Iterable[str]) -> set[str]:
     return set({endpoint.partition(":")[0]: endpoint for endpoint in ordered}.values())
 
 
-def _digest(source: BinaryIO, copy: BinaryIO | None = None) -> str:
+def md5file(fname: str | os.PathLike[str]) -> str:
+    """Return the MD5 sum of a file."""
     digest = hashlib.md5(usedforsecurity=False)
-    while chunk := source.read(_CHUNK):
-        digest.update(chunk)
-        if copy:
-            copy.write(chunk)
+    with open(fname, "rb") as stream:
+        while chunk := stream.read(_CHUNK):
+            digest.update(chunk)
     return digest.hexdigest()
 
 
-def md5file(fname: str | os.PathLike[str]) -> str:
-    """Return the MD5 sum of a file."""
-    with open(fname, "rb") as stream:
-        return _digest(stream)
+class _ProgressBar:
+    """What Pooch tells of a download, shown if there is a terminal. Pooch sets `total`."""
+
+    def __init__(self, label: str) -> None:
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        console = Console(stderr=True)
+        self.display = Progress(console=console, disable=not console.is_terminal)
+        self.total, self._task = 0, self.display.add_task(escape(label), total=None)
+
+    def update(self, count: int) -> None:
+        self.display.update(self._task, advance=count, total=self.total or None)
+
+    def reset(self) -> None:
+        self.display.update(self._task, completed=0)
+
+    def close(self) -> None:
+        self.display.refresh()
 
 
 def _fetch(url: str, path: Path, md5sum: str | None) -> None:
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import wrap_file
+    import pooch
 
-    with urllib.request.urlopen(url, timeout=_PATIENCE) as answer, replacing(path) as (draft,):
-        console = Console(stderr=True)
-        is_quiet = not (answer.length and console.is_terminal)
-        label = escape(path.name)
-        with wrap_file(
-            answer, answer.length or 0, description=label, console=console, disable=is_quiet
-        ) as body:
-            found = _digest(body, draft)
-        if answer.length:
-            raise OSError(f"the last {answer.length} bytes did not come")
-        if md5sum is not None and found != md5sum.lower():
+    def move_if_sound(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
+        if md5sum is not None and (found := md5file(drafts[0])) != md5sum.lower():
             raise OSError(f"its MD5 sum is {found}, not {md5sum}")
+        move_each(drafts, targets)
+
+    bar = _ProgressBar(path.name)
+    as_stored = {"Accept-Encoding": "identity"}
+    download = pooch.HTTPDownloader(bar, _CHUNK, timeout=_PATIENCE, headers=as_stored)
+    with bar.display, replacing(path, move=move_if_sound) as (draft,):
+        download(url, draft, None)
 
 
 def _origin(path: Path) -> Path:
@@ -103,7 +118,7 @@ def fetched(url: str, folder: Path, md5sum: str | None, reuse: bool = True) -> P
     for _ in range(_ATTEMPTS):
         try:
             _fetch(url, path, md5sum)
-        except (OSError, http.client.HTTPException) as error:
+        except OSError as error:  # which those of Requests are too
             cause = str(error)
         else:
             if md5sum is None:

@@ -26,7 +26,7 @@ def cache(clear: bool, as_json: bool) -> None:
 
 
 def status() -> dict[str, Any]:
-    """Return where the cache is, what it holds, and why it is not used, if it is not."""
+    """Return where the cache is, what it holds, and why nothing can be added, if that is so."""
     folder = store.root()
     kernels, models = store.KERNELS.entries(), store.MODELS.entries()
     return {
@@ -35,6 +35,7 @@ def status() -> dict[str, Any]:
         "models": len(models),
         "bytes": sum(entry.st_size for entry in (kernels | models).values()),
         "model_bytes": sum(entry.st_size for entry in models.values()),
+        "readable": store.KERNELS.is_usable() or store.MODELS.is_usable(),
         "problem": store.KERNELS.problem() or store.MODELS.problem(),
     }
 
@@ -47,5 +48,5 @@ def facts(report: dict[str, Any]) -> dict[str, Any]:
         "Cache": report["folder"],
         "Kernels": f"{report['kernels']:,} ({kernel_bytes})",
         "Models": f"{report['models']:,} ({model_bytes})",
-        "Cache unused": report["problem"],
+        "Cache read-only" if report["readable"] else "Cache unused": report["problem"],
     }

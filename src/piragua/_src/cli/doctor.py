@@ -46,11 +46,12 @@ def doctor(as_json: bool) -> None:
     if as_json:
         return output.print_json(report)
     extras = "".join(f", {name}" for name in report["features"])
+    cause = "executable memory is denied" if report["targets"] else "unknown"
     facts = {
         "Versions": ", ".join(f"{name} {number}" for name, number in report["versions"].items()),
         "Environment": report["environment"],
         "System": report["system"],
-        "Processor": f"{host.name}{extras}" if host else "unknown, so nothing is compiled",
+        "Processor": f"{host.name}{extras}" if host else f"{cause}, so nothing is compiled",
         "Threads": report["threads"],
         **cache.facts(report["cache"]),
         "GPU": ", ".join(map(_gpu_in_words, report["gpu"]["devices"])) or report["gpu"]["problem"],

@@ -64,7 +64,7 @@ def host_backend() -> Backend:
     """Return the back end of this machine's processor."""
     backend = backends.for_device(None)
     if backend is None:
-        raise ValueError("no code can be generated for this processor")
+        raise ValueError("generated code cannot run here; `piragua doctor` says why")
     return backend
 
 

@@ -13,6 +13,7 @@ from typing import IO
 _CHECK_BYTES = hashlib.sha256().digest_size
 _MIN_LARGE = 1 << 20  # bytes
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_ROOT = 0  # the user
 _LIMIT_VARIABLE = "PIRAGUA_CACHE_MB"
 
 
@@ -55,22 +56,24 @@ class Shelf:
         path = root()
         return path and path / self._name
 
-    def _private_folder(self) -> pathlib.Path:
-        """Return the folder, unless another user could have put code in it."""
+    def _trusted_folder(self) -> pathlib.Path:
+        """Return the folder, unless another user than root could have put code in it."""
         path = self.folder()
         if path is None:
             raise FileNotFoundError("PIRAGUA_CACHE_DIR names no folder")
         if not path.is_dir():
-            path.mkdir(0o700, parents=True, exist_ok=True)
-        status = path.stat()
-        if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-            raise PermissionError("another user owns the folder, or can write to it")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.mkdir(_shelf_mode(path.parent), exist_ok=True)
+        if hasattr(os, "geteuid"):
+            status = path.stat()
+            if status.st_uid not in (os.geteuid(), _ROOT) or status.st_mode & 0o022:
+                raise PermissionError("another user owns the folder, or can write to it")
         return path
 
     def is_usable(self) -> bool:
         """Tell whether entries may be read from it."""
         try:
-            self._private_folder()
+            os.scandir(self._trusted_folder()).close()
         except OSError:
             return False
         return True
@@ -80,26 +83,31 @@ class Shelf:
         import tempfile
 
         try:
-            tempfile.TemporaryFile(dir=self._private_folder()).close()
+            tempfile.TemporaryFile(dir=self._trusted_folder()).close()
         except OSError as error:
             return error.strerror or str(error)
         return None
 
     def path(self, key: str) -> pathlib.Path:
         """Return the file of an entry. It raises OSError if the folder must not be used."""
-        return self._private_folder() / f"{key}{self._suffix}"
+        return self._trusted_folder() / f"{key}{self._suffix}"
 
     @contextlib.contextmanager
-    def writing(self, key: str, size: int) -> Iterator[IO[bytes]]:
-        """Give a stream for about `size` bytes. Readers see all of it or none."""
+    def writing(self, key: str, size: int, replaces: bool = True) -> Iterator[IO[bytes]]:
+        """Give a stream for about `size` bytes. Readers see all of it or none.
+
+        Unless it `replaces`, an entry that another process has stored meanwhile stays.
+        """
         path = self.path(key)
         self._make_room(path.parent, size)
         # A draft is named as an entry is, so one that a killed process leaves is trimmed too.
         draft = path.with_stem(f"draft-{os.urandom(8).hex()}")
+        mode = path.parent.stat().st_mode & 0o644
         try:
-            with open(draft, "xb", opener=functools.partial(os.open, mode=0o600)) as stream:
+            with open(draft, "xb", opener=functools.partial(os.open, mode=mode)) as stream:
                 yield stream
-            draft.replace(path)
+            if replaces or not _claim(path, draft):
+                draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -151,6 +159,21 @@ class Shelf:
 KERNELS = Shelf("kernels", ".o", 1 / 16)
 MODELS = Shelf("models", ".model", 15 / 16 - 1 / 256)
 INDEX = Shelf("models", ".index", 1 / 256)  # the weights that each program wants
+
+
+def _shelf_mode(parent: pathlib.Path) -> int:
+    """Entries hold weights, and so are private. But root fills a chosen folder for its readers."""
+    is_root = hasattr(os, "geteuid") and os.geteuid() == _ROOT
+    if is_root and "PIRAGUA_CACHE_DIR" in os.environ:
+        return 0o700 | parent.stat().st_mode & 0o055
+    return 0o700
+
+
+def _claim(path: pathlib.Path, draft: pathlib.Path) -> bool:
+    """Give a draft the name `path` unless a file has it. Tell whether one has it now."""
+    with contextlib.suppress(OSError):  # also where the file system has no links
+        os.link(draft, path)
+    return path.exists()
 
 
 def _free_bytes(folder: pathlib.Path) -> int:

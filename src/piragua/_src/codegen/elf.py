@@ -13,6 +13,8 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from piragua._src.codegen import protection
+
 _MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 _HEADER = struct.Struct("<18xH20xQ12xH")  # the machine, and where and how many the sections are
 _SECTION = struct.Struct("<4xIQ8xQQIIQ8x")
@@ -52,9 +54,8 @@ class Library:
         except OSError as error:
             raise MemoryError(f"cannot map generated code: {error.strerror}") from None
         self._memory[:] = image
-        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        span = ctypes.c_void_p(start), ctypes.c_size_t(len(image))
-        if _process().mprotect(*span, mmap.PROT_READ | mmap.PROT_EXEC) != 0:
+        start = protection.make_executable(self._memory)
+        if start is None:
             raise MemoryError("the system does not let generated code run")
         self.addresses = [start + offset for offset in offsets]  # of each object's function
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from piragua._src.codegen import protection
 from piragua._src.core.dtypes import DType
 
 
@@ -41,6 +42,11 @@ class Target(NamedTuple):
         """How many bytes a kernel may expect to find again in the core's own cache."""
         return min(self.level2_bytes, 1 << 20) // 2
 
+    @property
+    def precisions(self) -> frozenset[str]:
+        """Those of "bfloat16" and "int8" that it has dot products for."""
+        return frozenset(_DOT_PRODUCTS[name] for name in self.extras if name in _DOT_PRODUCTS)
+
     def lanes(self, dtype: DType) -> int:
         """Return how many elements a vector holds. Narrow types count as 32 bits."""
         return self.vector_bytes // max(dtype.itemsize, 4)
@@ -55,6 +61,7 @@ TARGETS = {
         Target("neon", "aarch64-unknown-linux-gnu", "generic", 16, 32),
     )
 }
+_DOT_PRODUCTS = {"avx512bf16": "bfloat16", "avx512vnni": "int8"}
 _AVX2 = {"avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 _LINUX_NAMES = {
@@ -79,7 +86,7 @@ def available() -> dict[str, Target]:
     traits = {"triple": triple, "has_fast_division": "sha" in features, **_cache_sizes()}
     found = {name: TARGETS[name]._replace(**traits) for name in names}
     if "avx512" in found:
-        extras = tuple(sorted(features & {"avx512bf16", "avx512vnni"}))
+        extras = tuple(sorted(features & set(_DOT_PRODUCTS)))
         found["avx512"] = found["avx512"]._replace(extras=extras)
     return found
 
@@ -111,11 +118,13 @@ def _as_linux_tells() -> tuple[str, set[str]] | None:
 
 
 def host() -> Target | None:
-    """Return the target that `PIRAGUA_ISA` names, or else the fastest, if there is any."""
+    """Return the target that `PIRAGUA_ISA` names, or else the fastest, if code can run here."""
     wanted = os.environ.get("PIRAGUA_ISA", "").strip().lower()
     if wanted and wanted not in available():
         choices = ", ".join(available())
         raise ValueError(f"PIRAGUA_ISA is {wanted!r}, but this machine runs only: {choices}")
+    if not protection.lets_code_run():
+        return None
     return available()[wanted] if wanted else next(iter(available().values()), None)
 
 

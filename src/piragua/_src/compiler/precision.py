@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from piragua._src.codegen.target import Target
 from piragua._src.compiler import forms
 from piragua._src.compiler.constants import is_constant, tensor_of
 from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Tensor, opdef_of
 from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
-from piragua._src.kernels.cpu import low_precision
 from piragua._src.kernels.views import estimate
 from piragua._src.ops.basic import as_type, reshape
 from piragua._src.ops.comparison import clip
@@ -25,16 +23,7 @@ from piragua._src.ops.quantized import (
     steps_per_unit,
 )
 
-_STORED_AS = {"bfloat16": dtypes.int16, "int8": dtypes.uint8}
 _WINOGRAD_PIXELS = 400  # from here on, Winograd's method in float32 beats the plain sum in bfloat16
-
-
-def fast_on(target: Target) -> frozenset[str]:
-    """Return those of "bfloat16" and "int8" that the target has dot products for."""
-    pairs = _STORED_AS.items()
-    return frozenset(
-        name for name, dtype in pairs if low_precision.FEATURES[dtype] in target.extras
-    )
 
 
 def _axes(op: Operation) -> tuple[int, int] | None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import operator
 import os
+import warnings
 from collections.abc import Collection
 from typing import Any, TypeAlias
 
+from piragua._src.codegen import target
 from piragua._src.core import cores, gpu
 from piragua._src.formats.files import Source
 from piragua._src.inference.kinds import PrecisionType
@@ -71,7 +73,7 @@ def _lowers(precision: str, effect: str) -> Any:
             raise NotImplementedError(f"{precision} cannot be limited to some ops; give no list")
         self._hints[precision] = True
 
-    enable.__doc__ = f"{effect}, if the processor is fast at that."
+    enable.__doc__ = f"{effect}, if the processor can. A predictor warns if not."
     return enable
 
 
@@ -162,6 +164,24 @@ class Config:
     def cpu_math_library_num_threads(self) -> int:
         """Return how many threads a run can use, which the machine may make fewer than were set."""
         return cores.budget().granted(self._threads)
+
+    def _served_precisions(self) -> tuple[str, ...]:
+        """Return the precisions that were asked for and can be had, and warn of the others."""
+        asked = [name for name in ("bfloat16", "int8") if self._hints.get(name)]
+        obstacles = {name: self._obstacle_to(name) for name in asked}
+        for name, obstacle in obstacles.items():
+            if obstacle:
+                warnings.warn(f"the model runs in float32, not {name}: {obstacle}", stacklevel=2)
+        return tuple(name for name in asked if not obstacles[name])
+
+    def _obstacle_to(self, precision: str) -> str | None:
+        if self._device is not None:
+            return "that setting is for CPUs"
+        if not self._is_optimised or (host := target.host()) is None:
+            return "it is not compiled"
+        if precision not in host.precisions:
+            return f"this processor's instructions ({host.name}) have no such dot product"
+        return None
 
     def enable_use_gpu(
         self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: Any = Float32

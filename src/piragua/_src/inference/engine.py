@@ -27,15 +27,18 @@ from piragua._src.runtime.interpreter import Interpreter
 from piragua._src.runtime.segment import Segment
 
 _MAX_ENTRIES = 8  # for one signature, each with other conditions on the shapes
+_MIN_MAPPED_BYTES = 1 << 20  # smaller weights are not worth loading a second time
 
 
 class Version:
     """The model for inputs of one signature. If it has a `key`, the disk cache has it too."""
 
-    def __init__(self, run: Executable | Interpreter, conditions: Conditions) -> None:
+    def __init__(
+        self, run: Executable | Interpreter, conditions: Conditions, key: str | None = None
+    ) -> None:
         self.run, self.conditions = run, conditions
         self.segments: Sequence[Segment] = run.segments if isinstance(run, Executable) else ()
-        self.key: str | None = None
+        self.key = key
         self.stored_plans = self.count_plans()
 
     def count_plans(self) -> int:
@@ -56,8 +59,7 @@ class Engine:
     def __init__(self, config: Config) -> None:
         self.device, self._threads = config._device, config._threads
         self._is_optimised = config.ir_optim()
-        hints = config._hints if self.device is None else {}
-        self._precisions = tuple(name for name in ("bfloat16", "int8") if hints.get(name))
+        self._precisions = config._served_precisions()
         self._lock = new_lock()
         self._store = WeightStore()
         self._has_read_weights = False
@@ -101,19 +103,27 @@ class Engine:
             if shapes is None or entry.conditions.hold(shapes):
                 if signature is None:
                     self.inputs, self.outputs = entry.inputs, entry.outputs
-                version = Version(entry.executable, entry.conditions)
-                version.key = key
-                return version.conditions, version
+                return entry.conditions, Version(entry.executable, entry.conditions, key)
         if signature is not None and not self._has_read_weights:
             self._check_weights()  # before anything of another model's enters the store
         version = self._compiled(signature, shapes)
         is_unchanged, self._has_read_weights = self._check_weights(), True
         if is_unchanged and key is not None and isinstance(version.run, Executable):
             version.key = key
-            self._write(version)
+            self._write(version, replaces=signature is not None)
+            if signature is None and self._store.nbytes >= _MIN_MAPPED_BYTES:
+                version = self._mapped(key) or version
         # The Programs on the way are cycles that hold weights. All of them are still young.
         gc.collect(0)
         return version.conditions, version
+
+    def _mapped(self, key: str) -> Version | None:
+        """Start again from the entry that was just stored, whose pages other processes share."""
+        store = WeightStore()
+        if (entry := entries.read(key, store)) is None:
+            return None
+        self._store, self._has_read_weights = store, False
+        return Version(entry.executable, entry.conditions, key)
 
     def _keys(self, signature: Signature | None) -> list[str]:
         if not isinstance(self._source, CachedModel) or not entries.is_usable():
@@ -172,12 +182,11 @@ class Engine:
         )
         return compile(program, backends.for_device(self.device), options)
 
-    def _write(self, version: Version) -> None:
+    def _write(self, version: Version, replaces: bool = True) -> None:
         assert version.key is not None and isinstance(version.run, Executable)
         with machine.lock:
             version.stored_plans = version.count_plans()
             if entries.is_usable():
                 parts = self.inputs, self.outputs, version.conditions, version.run
-                entries.write(
-                    version.key, CacheEntry(*parts, self._store.filter_bytes), self._store
-                )
+                entry = CacheEntry(*parts, self._store.filter_bytes)
+                entries.write(version.key, entry, self._store, replaces)

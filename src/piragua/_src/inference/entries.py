@@ -106,6 +106,9 @@ def read(key: str, store: WeightStore) -> CacheEntry | None:
             entry = serialiser.load(file, key, store)
     except (OSError, ValueError) as error:
         _log.debug("no entry %s: %s", key, error)
+        if isinstance(error, ValueError):  # it is damaged, and must make way
+            with contextlib.suppress(OSError):
+                cache.MODELS.path(key).unlink()
         return None
     assert isinstance(entry, CacheEntry)
     store.filter_bytes = entry.filter_bytes
@@ -114,10 +117,10 @@ def read(key: str, store: WeightStore) -> CacheEntry | None:
     return entry
 
 
-def write(key: str, entry: CacheEntry, store: WeightStore) -> None:
+def write(key: str, entry: CacheEntry, store: WeightStore, replaces: bool) -> None:
     """Store an entry, if there is room and nothing in it is this process's alone."""
     try:
-        with cache.MODELS.writing(key, store.nbytes) as stream:
+        with cache.MODELS.writing(key, store.nbytes, replaces) as stream:
             serialiser.dump(entry, stream, key, store)
         cache.MODELS.trim(cache.MODELS.max_bytes)  # its size was only an estimate
     except (OSError, *serialiser.UNSERIALISABLE) as error:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from piragua._src.codegen import machine
 from piragua._src.codegen.emitter import STORED
 from piragua._src.codegen.target import Target
-from piragua._src.compiler import lanes, lowering, precision
+from piragua._src.compiler import lanes, lowering
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.forms import scatter_gathered
 from piragua._src.compiler.widening import widening
@@ -36,7 +36,7 @@ class CpuBackend(Backend):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.precisions = precision.fast_on(target)
+        self.precisions = target.precisions
 
     def legalizing(self, program: Program) -> list[Pattern]:
         """Its only sums in low precision are matmuls of bfloat16, if it has the instruction."""
