@@ -10,11 +10,12 @@ import urllib.parse
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from piragua._src.formats.files import move_each, replacing
 
 # Only this module's filter keeps an archive in its folder; Pooch uses none before Python 3.12.
-if sys.version_info >= (3, 11, 4):
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
     import tarfile
 else:
     from backports import tarfile

@@ -173,8 +173,8 @@ def _launch(pool: Pointer, job: Pointer, first: Expr, threads: Expr, scratch: Ex
     """Deal the chunks of the launch that `job` describes, and return when all are done."""
     first_worker, chunks = pool + queues.WORKERS + first * ROW, job[CHUNKS]
     for step in loop(1, threads):
-        number = threads - step  # so that a child has its work before its parent wakes it
-        queue, row = job + QUEUES + number * ROW, first_worker + (number - 1) * ROW
+        last = threads - step  # so that a child has its work before its parent wakes it
+        queue, row = job + QUEUES + last * ROW, first_worker + (last - 1) * ROW
         (queue + OWNER).release(row.address)
         (queue + LEFT).release(chunks)
         with when((row + ASSIGNED).acquire() != queue.address):  # a worker stays, as a rule

@@ -99,7 +99,7 @@ class Exchange:
     def output(self, number: int) -> Output | None:
         """Return an output for this thread to describe, unless nothing has run."""
         results = self._own_results() or self._results
-        return results and results.outputs[number]
+        return results.outputs[number] if results else None
 
     def fetch(self, number: int) -> Output | None:
         """Return an output for this thread to copy, unless nothing has run."""
