@@ -66,7 +66,7 @@ class Case(NamedTuple):
 
 
 def check(case, lowered, arrays, generator):
-    tolerance = 3e-2 if case.dtype == "bfloat16" else 2e-5
+    tolerance = 2e-5 if case.dtype == "float32" else 3e-2
     expected = on_reference_kernels(case, arrays)
     results = lowered.run(arrays, generator)
     is_lost = np.isnan(expected[2])  # the peak and the total of such a row mean nothing
@@ -99,6 +99,7 @@ CASES = QUICK | {
     "bools": Case(bias=(70, 135), bias_dtype="bool", is_known=False),
     "turned": Case(is_turned=True, batch=(2, 1, 2)),
     "bfloat16": Case(dtype="bfloat16", is_causal=True, groups=2),
+    "float16": Case(3, dtype="float16", is_causal=True, is_known=False),
     "all_dropped": Case(dropout=1.0),
     "few_unknown": Case(3, groups=3, is_causal=True, mask=(3, 135), is_known=False),
     "decoding_alone": DECODING._replace(groups=1, widths=(64, 64), mask=(150,)),

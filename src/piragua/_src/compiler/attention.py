@@ -1,4 +1,4 @@
-"""Patterns that make `blocked_attention` of attention: of the op, or of its parts spelled out."""
+"""Patterns that give attention, whole or spelled out, and rotary embeddings their own kernels."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from piragua._src.compiler.constants import is_constant, is_ours, tensor_of
+from piragua._src.compiler.constants import is_ours, number_of
 from piragua._src.compiler.rewriting import rewrite
+from piragua._src.compiler.rotary import Rotation
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32
 from piragua._src.core.meta import Meta
@@ -25,7 +26,6 @@ from piragua._src.ops.basic import (
     cast,
     expand,
     full,
-    number_as,
     reshape,
     transpose,
     widened,
@@ -37,6 +37,7 @@ from piragua._src.ops.nn.blocked_attention import DTYPES, blocked_attention, fit
 from piragua._src.ops.nn.dropout import dropout_op, thinned
 from piragua._src.ops.nn.softmax import softmax_op
 from piragua._src.ops.shapes import swap_axes
+from piragua._src.ops.slicing import concat
 from piragua._src.runtime.interpreter import copy_program
 
 _MAX_STEPS = 12  # between the first matmul and the softmax
@@ -45,7 +46,7 @@ _MAX_STEPS = 12  # between the first matmul and the softmax
 def block_attention(program: Program) -> None:
     """Rewrite `program` in place."""
     if _may_attend(program):
-        rewrite(program, [block_attention_op, recognise_attention])
+        rewrite(program, [block_attention_op, recognise_attention, recognise_rotation])
 
 
 def with_blocked_attention(program: Program) -> Program:
@@ -59,7 +60,7 @@ def with_blocked_attention(program: Program) -> Program:
 
 def _may_attend(program: Program) -> bool:
     return any(
-        op.definition is attention_op or (op.definition is matmul and _Chain.ending_in(op))
+        op.definition is attention_op or _Chain.ending_in(op) or Rotation.ending_in(op)
         for op in program.block.walk()
     )
 
@@ -87,6 +88,13 @@ def recognise_attention(op: Operation, build: Builder) -> Value | None:
     """A matmul, masks, a softmax and a matmul are attention, if nothing else sees the weights."""
     chain = _Chain.ending_in(op)
     return None if chain is None else _built_like(op, build, chain.build)
+
+
+@pattern(concat, reshape)
+def recognise_rotation(op: Operation, build: Builder) -> Value | None:
+    """The halves of pairs that are sliced apart, turned and joined again stay where they are."""
+    rotation = Rotation.ending_in(op)
+    return None if rotation is None else _built_like(op, build, rotation.build)
 
 
 class _Step(NamedTuple):
@@ -119,22 +127,9 @@ class _Step(NamedTuple):
         return self.op.operands[0] if self.op.definition is where else self.other
 
 
-def _number_of(value: Value) -> float | None:
-    """Return the number that all elements of a value are known to be."""
-    op = value.producer
-    if op is not None and op.definition is full and not sizes.symbols_in(op.attrs["value"]):
-        return float(number_as(op.attrs["value"], value.meta.dtype))
-    if is_constant(value) and value.meta.numel == 1:
-        return float(tensor_of(value)._array.item())
-    if op is None or op.definition not in (assign, cast, expand, reshape):
-        return None
-    number = _number_of(op.operands[0])
-    return None if number is None else float(number_as(number, value.meta.dtype))
-
-
 def _plain_factor(value: Value, like: Value) -> float | None:
     """Return the number that a factor of `like` is, if any scale can stand for it."""
-    number = _number_of(value) if value.meta.numel == 1 else None
+    number = number_of(value) if value.meta.numel == 1 else None
     is_plain = number is not None and 2.0**-30 < abs(number) < 2.0**30
     return number if is_plain and value.meta.rank <= like.meta.rank else None
 
@@ -194,7 +189,7 @@ def _is_fill(value: Value, scores: Value, mask: Value) -> bool:
     """It is a number, in a shape that broadcasts nothing."""
     is_one = value.meta.numel == 1 and value.meta.rank <= scores.meta.rank
     has_shape = is_one or value.meta.shape in (scores.meta.shape, mask.meta.shape)
-    return has_shape and _number_of(value) is not None
+    return has_shape and number_of(value) is not None
 
 
 def _steps_to(scores: Value, last: Operation, depth: int = 0) -> list[_Step] | None:
@@ -316,7 +311,7 @@ class _Scores:
 
 
 def _fill_of(step: _Step) -> float:
-    number = _number_of(step.other)
+    number = number_of(step.other)
     assert number is not None
     return number
 
@@ -378,6 +373,8 @@ class _Chain:
     @classmethod
     def ending_in(cls, last: Operation) -> _Chain | None:
         """Return the attention whose second matmul is `last`, if there is one."""
+        if last.definition is not matmul:
+            return None
         weights, value = last.operands
         if last.attrs["transpose_x"] or min(weights.meta.rank, value.meta.rank) < 2:
             return None

@@ -26,7 +26,16 @@ from piragua._src.kernels.constants import (
     without_repeats,
 )
 from piragua._src.ops.arithmetic import divide, multiply
-from piragua._src.ops.basic import cast, full, full_int_array, reshape, transpose
+from piragua._src.ops.basic import (
+    assign,
+    cast,
+    expand,
+    full,
+    full_int_array,
+    number_as,
+    reshape,
+    transpose,
+)
 from piragua._src.ops.counting import flat_indices
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.gather import gather_slices
@@ -59,6 +68,19 @@ def tensor_of(value: Value) -> Tensor:
     return (
         full(*attrs.values()) if value.producer.definition is full else wrap(attrs["value"].array)
     )
+
+
+def number_of(value: Value) -> float | None:
+    """Return the number that all elements of a value are known to be."""
+    op = value.producer
+    if op is not None and op.definition is full and not sizes.symbols_in(op.attrs["value"]):
+        return float(number_as(op.attrs["value"], value.meta.dtype))
+    if is_constant(value) and value.meta.numel == 1:
+        return float(tensor_of(value)._array.item())
+    if op is None or op.definition not in (assign, cast, expand, reshape):
+        return None
+    number = number_of(op.operands[0])
+    return None if number is None else float(number_as(number, value.meta.dtype))
 
 
 def constant_of(value: Value) -> Constant:

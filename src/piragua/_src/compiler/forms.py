@@ -16,9 +16,11 @@ from piragua._src.core.dtypes import float32, int16, uint8
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Array, Axes, Ints, OpDef, Sizes, Tensor, op
 from piragua._src.kernels.cpu.low_precision import CODE_OFFSET
+from piragua._src.ops.basic import reshape
 from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.gather import fold_at, gather_slices, scatter_at
 from piragua._src.ops.reduction import reduced, reduced_shape, reduction
+from piragua._src.ops.slicing import concat, slice_axis
 
 
 @op(name="piragua.squeezed", is_view=True)
@@ -88,6 +90,27 @@ def _(
 
 def _scatter_with(reduce: str) -> OpDef[Tensor]:
     return scatter_at if reduce in ("assign", "add") else fold_at
+
+
+@op(name="piragua.quarter_turn", accepts=dtypes.FLOATS)
+def quarter_turn(x: Meta, is_interleaved: bool) -> Meta:
+    """Return `(-b, a)` for each pair `(a, b)` on the last axis: of neighbours, or of its halves."""
+    sizes.require_equal(x.shape[-1] % 2, 0)
+    return x
+
+
+@quarter_turn.decomposition
+def _(x: Tensor, is_interleaved: bool) -> Tensor:
+    *rows, width = x.meta.shape
+    axis = len(rows) + is_interleaved
+    pairs = reshape(x, (*rows, width // 2, 2) if is_interleaved else (*rows, 2, width // 2))
+    first, second = (slice_axis(pairs, axis, n, n + 1) for n in range(2))
+    return reshape(concat([-second, first], axis), x.meta.shape)
+
+
+@quarter_turn.vjp("x")
+def _(grad: Tensor, is_interleaved: bool) -> Tensor:
+    return -quarter_turn(grad, is_interleaved)
 
 
 @elementwise(name="piragua.multiply_add", accepts=dtypes.FLOATS)

@@ -1,17 +1,20 @@
-"""The CPU's rules for attention and its gradient."""
+"""The CPU's rules for attention, its gradient and rotary embeddings."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from piragua._src.compiler.forms import quarter_turn
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.core import sizes
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.ir.program import Operation, Value
+from piragua._src.kernels.cpu import turning
 from piragua._src.kernels.cpu.attention import backward, decoding, forward
 from piragua._src.kernels.cpu.attention.operands import Attention, Results
+from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.ops.nn.blocked_attention import (
     MAX_WIDTH,
@@ -137,3 +140,9 @@ def _attention_gradient(context: LoweringContext, op: Operation) -> None:
     )
     grads = context.view(key_grad), context.view(value_grad)
     backward.differentiate(context.schedule, attention, by_query, *grads)
+
+
+@CPU.tuned(quarter_turn)
+def _quarter_turn(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    x = context.view(op.operands[0])
+    turning.turn(context.schedule, x, op.attrs["is_interleaved"], epilogue)

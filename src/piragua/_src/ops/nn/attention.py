@@ -16,7 +16,7 @@ from piragua._src.dispatch.jit import jit
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tracer import has_test_form
-from piragua._src.ops.basic import as_type, expand, full, meta_of, widened
+from piragua._src.ops.basic import as_type, assign, expand, full, meta_of, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import minimum, where
 from piragua._src.ops.composite import composite
@@ -165,7 +165,8 @@ def _attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Any, seed: Tensor | None, *settings: Any
 ) -> Tensor:
     """Positions come before heads in the kernel's result, so callers can join heads in place."""
-    return swap_axes(in_blocks(query, key, value, bias, seed, *settings), 1, 2)
+    mixed = in_blocks(query, key, value, bias, seed, *settings)
+    return assign(swap_axes(mixed, 1, 2))  # a call that returns a view takes a slower way
 
 
 _compiled = jit(_attention, fixed=["seed"])

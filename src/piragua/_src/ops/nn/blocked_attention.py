@@ -24,7 +24,7 @@ from piragua._src.ops.nn.softmax import softmax
 from piragua._src.ops.reduction import amax, reduce_sum
 from piragua._src.ops.shapes import unsqueeze
 
-DTYPES = frozenset([float32, dtypes.bfloat16])
+DTYPES = frozenset([float32, *dtypes.LOW_PRECISION])
 MAX_WIDTH = 512  # features of a head; a block of wider ones would not fit in scratch memory
 
 
