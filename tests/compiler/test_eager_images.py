@@ -89,7 +89,8 @@ def test_a_large_group_norm_is_a_layer_norm_of_each_group(groups):
         (lambda x: x[..., :17].transpose([0, 3, 1, 2]), False),
         (lambda x: x[:1, :, :, 1:], False),
         (lambda x: x[:, 1:, :, 1:], True),
-        (lambda x: x[..., ::2], True),
+        (lambda x: x[..., ::2], False),
+        (lambda x: x[..., 1:-1:2], True),
     ],
 )
 def test_a_slice_with_one_gap_is_read_where_it_lies(sliced, is_copied, monkeypatch):

@@ -61,6 +61,29 @@ def row_reductions(g):
     return Scene(function, [["b", 3, columns], [3, columns]], dtype=pick(g, "float32", "float64"))
 
 
+def _of_rows(x, y):
+    """Results along a row and for each row, with a factor for each of both."""
+    spread = (x * y).std(-1, keepdim=True) + x[..., :1]
+    return F.softmax(x * y), x / (spread.abs() + 1), p.logsumexp(x, -1), (x > 1).any(-1)
+
+
+def short_rows(g):
+    columns = pick(g, 2, 7, 16, 49)
+    shapes = [pick(g, ["n", columns], ["b", 19, columns]), [columns]]
+    return Scene(_of_rows, shapes, dtype=pick(g, "float32", "float64"))
+
+
+def long_rows(g):
+    if pick(g, True, False):
+        return Scene(_of_rows, [[pick(g, "b", 1, 7), 33_001], [33_001]])
+
+    def in_subrows(x, y):
+        return (x - (x * y).mean([1, 2], True)).amax([1, 2])
+
+    subrows, columns = pick(g, (700, 50), (7, 5000))
+    return Scene(in_subrows, [["b", subrows, columns], [subrows, 1]])
+
+
 def column_reductions(g):
     columns, axes = pick(g, "m", 7, 64, 200), pick(g, [0], [0, 1], [1], [0, 2])
     shapes = [["b", pick(g, "n", 300), 2, columns]]
@@ -297,6 +320,8 @@ SCENES = [
     transposes,
     elementwise,
     row_reductions,
+    short_rows,
+    long_rows,
     column_reductions,
     linear,
     matmul,

@@ -16,6 +16,7 @@ from piragua._src.dispatch import Tensor, keepers, wrap
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tape import Leaf
+from piragua._src.dispatch.tensor import fresh
 from piragua._src.ops.basic import assign, filled_like, meta_of, widened
 from piragua._src.ops.rows import RowGradient, stored, storing
 
@@ -65,8 +66,7 @@ def backward(
         (node, _), grad = found.popitem()
         if isinstance(node, Leaf) and (leaf := node.tensor()) is not None:
             if is_plain := type(grad) is Tensor:  # a new handle shows whether others hold the old
-                grad, is_strided = wrap(grad._array, grad.meta), grad._is_strided
-                grad._is_strided = is_strided
+                grad = (fresh if type(grad._array) is np.ndarray else wrap)(grad._array, grad.meta)
             accumulate(leaf, grad, is_given=is_plain and buffers.is_private(grad))
     for receiver in () if is_nested else receivers:
         receiver.finish()

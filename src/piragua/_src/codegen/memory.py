@@ -21,6 +21,9 @@ from piragua._src.codegen.language import (
 )
 from piragua._src.codegen.operands import Opaque
 from piragua._src.core.dtypes import DType, bool_, int32, int64, uint8
+from piragua._src.core.sizes import ceil_divide
+
+_MAX_STEP = 4  # up to this, dense loads and shuffles beat a load for each lane
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,6 +115,9 @@ class Pointer:
         """Return the elements that lie `stride` apart. Unused lanes are zero."""
         if is_exactly(stride, -1) and lanes.width > 1 and is_exactly(lanes.count, lanes.width):
             return (self + (1 - lanes.width)).load(lanes).shuffled(range(lanes.width)[::-1])
+        is_whole = is_exactly(lanes.count, lanes.width) and not current().target.is_gpu
+        if is_whole and isinstance(stride, int) and 1 < stride <= min(_MAX_STEP, lanes.width):
+            return self._every(stride, lanes.width)
         if not is_exactly(stride, 1) and lanes.is_known:  # no slower than a gather instruction
             return language.vector(
                 [self[n * stride] for n in range(known(lanes.count))], lanes.width
@@ -129,6 +135,18 @@ class Pointer:
             name, places = self._masked("load", "gather", zero, stride)
             value = Expr(call(name, zero.type, places, lanes.mask(), zero), zero.dtype, zero.lanes)
         return value.astype(self.dtype)
+
+    def _every(self, step: int, width: int) -> Expr:
+        """Pick elements from dense vectors. The last of those ends at the last that is picked."""
+        result = self.load(Lanes.full(width))
+        picks = [n * step if n * step < width else 0 for n in range(width)]
+        for start in range(width, step * width, width):
+            first = min(start, (width - 1) * step + 1 - width)
+            for lane in range(ceil_divide(start, step), ceil_divide(start + width, step)):
+                picks[lane] = width + lane * step - first
+            result = result.shuffled(picks, (self + first).load(Lanes.full(width)))
+            picks = list(range(width))
+        return result
 
     def gather(self, offsets: Expr) -> Expr:
         """Return the element at each int64 offset. All of them must exist."""

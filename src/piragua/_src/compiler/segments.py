@@ -120,13 +120,7 @@ class SegmentBody:
             except (TypeError, IndexError, ArithmeticError) as error:
                 raise ValueError("its ops refuse such inputs") from error
         with sizes.collecting_conditions() as conditions:
-            options = (
-                variant.orders,
-                self.keeps_order,
-                self.donors,
-                variant.takes_empty,
-                variant.gaps,
-            )
+            options = variant, self.keeps_order, self.donors
             inputs, outputs = lowering.lower(program, schedule, self.backend.rules, *options)
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}

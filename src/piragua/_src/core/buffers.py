@@ -89,9 +89,19 @@ def release() -> None:
 
 
 def is_private(holder: Any) -> bool:
-    """Tell whether nothing but `holder` can reach the memory of its `_array`."""
-    return (
-        sys.getrefcount(holder._array) == 2
-        and type(holder._array) is np.ndarray
-        and (holder._array.base is None or isinstance(holder._array.base, _LentMemory))
-    )
+    """Tell whether nothing but `holder` can reach the memory of its `_array`, which fills it."""
+    if sys.getrefcount(holder._array) != 2 or type(holder._array) is not np.ndarray:
+        return False
+    return _owns_memory(holder._array) or _is_only_view(holder._array)
+
+
+def _owns_memory(array: Any) -> bool:
+    return array.base is None or isinstance(array.base, _LentMemory)
+
+
+def _is_only_view(view: Any) -> bool:
+    """Tell whether it is all that is left of an array, reshaped or transposed."""
+    if sys.getrefcount(view.base) != 2 or type(view.base) is not np.ndarray:
+        return False
+    is_whole = view.nbytes == view.base.nbytes and view.flags.writeable
+    return is_whole and _owns_memory(view.base) and all(n > 0 for n in view.strides)

@@ -50,3 +50,9 @@ def copied(array: _Array) -> _Array:
     result = empty(array.shape, array.dtype)
     copy_into(result, array)
     return result
+
+
+def copied_as_it_lies(array: _Array) -> _Array:
+    """Return a copy without gaps, whose axes lie in memory in the same order."""
+    order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
+    return copied(array.transpose(order)).transpose(np.argsort(order))

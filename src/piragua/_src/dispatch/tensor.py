@@ -46,8 +46,9 @@ class Tensor(Members):
     _edge: Edge | None = None  # its place on the tape
     # Counts writes, and lists what must hear of them (see `keepers`). Views share it.
     _version: list[Any] | None = None
-    # Whether its memory has the axes in another order than a user expects, or repeats one element.
+    # Whether its memory has the axes in another order than a user expects, or is `frozen`.
     _is_strided = False
+    _was_frozen = False
     _origin: Origin | None = None  # if it is a view of a tensor that a taped op made
     _views: list[weakref.ref[Tensor]] | None = None  # those whose origin it is
     _name: str | None = None
@@ -184,6 +185,22 @@ def fresh(array: Array, meta: Meta) -> Tensor:
     if not array.flags.c_contiguous:
         tensor._is_strided = True
     return tensor
+
+
+def frozen(array: Array, meta: Meta) -> Tensor:
+    """Return a tensor over memory that nothing writes to, and that others may have too.
+
+    It takes a copy when it is viewed or written to. Until then, the array may repeat elements.
+    """
+    array.flags.writeable = False
+    tensor = wrap(array, meta)
+    tensor._is_strided = tensor._was_frozen = True
+    return tensor
+
+
+def is_frozen(tensor: Tensor) -> bool:
+    """Tell whether a tensor still has the memory that `frozen` gave it."""
+    return tensor._was_frozen and tensor._is_strided and not gpu.is_writeable(tensor._array)
 
 
 def symbolic(value: Value) -> Symbolic:

@@ -26,10 +26,10 @@ from piragua._src.dispatch import (
     structure,
 )
 from piragua._src.dispatch.attributes import as_ints
-from piragua._src.dispatch.copying import MIN_COPIED, copy_into
+from piragua._src.dispatch.copying import MIN_COPIED, copied, copy_into
 from piragua._src.dispatch.primitive import Payoff, Workload
 from piragua._src.dispatch.state import state
-from piragua._src.dispatch.tensor import fresh
+from piragua._src.dispatch.tensor import fresh, frozen
 from piragua._src.ir.program import Literal
 from piragua._src.ops import work
 
@@ -306,6 +306,16 @@ def _(grad: Tensor) -> Tensor:
     return grad
 
 
+def spread(x: Tensor, shape: Shape) -> Tensor:
+    """Return what `expand` does, for a gradient. A large eager one holds each element once."""
+    is_taped = state.grad_enabled and not x.stop_gradient
+    if state.modes or gpu.loaded or is_taped or x.meta.lod:
+        return expand(x, shape)
+    if sizes.product(shape) < max(MIN_COPIED, 2 * x.meta.numel):
+        return expand(x, shape)
+    return frozen(np.broadcast_to(copied(x._array), as_ints(shape)), x.meta.with_shape(shape))
+
+
 def array_total(x: Array, axes: Ints, keepdim: bool, dtype: DType) -> Array:
     """Return the sum of an array of `dtype` over sorted axes, in that precision or a higher one.
 
@@ -357,4 +367,4 @@ def _(x: Array, shape: Ints, *, x_meta: Meta) -> Array:
 
 @sum_to.vjp("x")
 def _(grad: Tensor, x_meta: Meta) -> Tensor:
-    return expand(grad, x_meta.shape)
+    return spread(grad, x_meta.shape)

@@ -27,10 +27,10 @@ from piragua._src.ops.basic import (
     array_total,
     as_type,
     detach,
-    expand,
     inverse_permutation,
     meta_of,
     reshape,
+    spread,
     transpose,
     widened,
 )
@@ -151,7 +151,7 @@ def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
 
 @reduce_sum.vjp("x")
 def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
-    return expand(aligned(grad, x_meta, axis), x_meta.shape)
+    return spread(aligned(grad, x_meta, axis), x_meta.shape)
 
 
 @cached
@@ -187,7 +187,7 @@ def _(x: Array, axis: Axes, keepdim: bool, *, x_meta: Meta) -> Array:
 def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
     count: Any = sizes.product(x_meta.shape[n] for n in axis)
     share = as_type(aligned(grad, x_meta, axis), dtypes.widened(grad.dtype)) / count
-    return expand(share, x_meta.shape)
+    return spread(share, x_meta.shape)
 
 
 @cached

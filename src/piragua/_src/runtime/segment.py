@@ -33,6 +33,7 @@ _MAX_LAYOUTS = 64
 _MAX_LEAD = 8
 # A slice is copied unless it has so many elements, and so many of them between two gaps.
 _MIN_SLICE, _MIN_RUN = 1 << 15, 16
+_MAX_STEP = 4  # between the elements of a slice that is read where it lies
 
 
 class Variant(NamedTuple):
@@ -45,6 +46,13 @@ class Variant(NamedTuple):
     # The input and the axis of each slice that is read where it lies: a gap follows each index of
     # that axis. The plan has one more input for each, whose length is the gap's.
     gaps: tuple[tuple[int, int], ...] = ()
+    repeats: tuple[tuple[int, int], ...] = ()  # the input and the axis of each stride of 0
+    steps: tuple[tuple[int, int], ...] = ()  # each input whose least stride is over 1, and that
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether each input fills its memory, and has each element once."""
+        return not (self.gaps or self.repeats or self.steps)
 
 
 Pieces: TypeAlias = "Callable[..., list[Tensor]]"  # a body's operations, in many segments
@@ -188,7 +196,7 @@ class Segment(Definition):
         """Yield the host's plans that may serve these operands as they lie, the usual one first."""
         arrays = [x._array for x in operands]
         layouts = self._layouts_of(operands, arrays)
-        if layouts is None or layouts.scattered or layouts.gaps:
+        if layouts is None or layouts.scattered or not layouts.variant.is_dense:
             return
         for variant in (layouts.variant, *self._other_variants(layouts.variant, arrays)):
             if isinstance(plan := self._plan(variant), Plan):
@@ -214,7 +222,7 @@ class Segment(Definition):
         if self.is_eager_call and self.device is None:  # a model's plans are too costly to vary
             found = _layouts_in(arrays, keeps_gaps=True)
             has_room = found.variant in self.plans or len(self.plans) < _MAX_PLANS // 2
-            if not found.gaps or (has_room and self._plan(found.variant) is not None):
+            if found.variant.is_dense or (has_room and self._plan(found.variant) is not None):
                 return found
         return _layouts_in(arrays, keeps_gaps=False)
 
@@ -243,33 +251,49 @@ class Segment(Definition):
 
 def _layouts_in(arrays: Sequence[Array], keeps_gaps: bool) -> _Layouts:
     orders: list[tuple[int, ...] | None] = []
-    scattered, gaps = [], {}
+    scattered, gaps, repeats, steps = [], {}, [], []
     for number, array in enumerate(arrays):
         order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
         if array.transpose(order).flags.c_contiguous:
             orders.append(None if array.flags.c_contiguous else order)
-        elif keeps_gaps and (gap := _only_gap(array, order)):
+        elif keeps_gaps and (spacing := _spacing(array, order)):
             orders.append(order)
-            gaps[number, gap[0]] = np.broadcast_to(False, gap[1])
+            gaps |= {(number, axis): np.broadcast_to(False, n) for axis, n in spacing.gaps}
+            repeats += [(number, axis) for axis in spacing.repeats]
+            steps += [(number, spacing.step)] if spacing.step > 1 else []
         else:
             orders.append(None)
             scattered.append(number)
     variant = Variant(tuple(orders) if any(orders) else (), gaps=tuple(gaps))
+    variant = variant._replace(repeats=tuple(repeats), steps=tuple(steps))
     return _Layouts(variant, scattered, list(gaps.values()))
 
 
-def _only_gap(array: Array, order: Sequence[int]) -> tuple[int, int] | None:
-    """Return the axis and the length of the gap, if a large array is dense but for that one."""
-    found, extent = [], array.itemsize
-    for axis in reversed(order):
-        length, stride = array.shape[axis], array.strides[axis]
-        if length > 1 and stride != extent:
-            if stride < extent or stride % array.itemsize or extent < _MIN_RUN * array.itemsize:
+class _Spacing(NamedTuple):
+    """How an array differs from a dense one, in the terms of `Variant`."""
+
+    repeats: list[int]
+    step: int
+    gaps: list[tuple[int, int]]  # the axis and the length
+
+
+def _spacing(array: Array, order: Sequence[int]) -> _Spacing | None:
+    """Return how a large array lies, if it has at most one gap and a plan can read it so."""
+    if array.size < _MIN_SLICE or any(stride % array.itemsize for stride in array.strides):
+        return None
+    strides = {n: array.strides[n] // array.itemsize for n in order if array.shape[n] > 1}
+    repeats = [axis for axis, stride in strides.items() if stride == 0]
+    step = extent = min(filter(None, strides.values()), default=1)
+    if not 1 <= step <= _MAX_STEP:
+        return None
+    gaps = []
+    for axis, stride in reversed(strides.items()):
+        if stride and stride != extent:
+            if stride < extent or extent < _MIN_RUN or step > 1:
                 return None
-            found.append((axis, (stride - extent) // array.itemsize))
-            extent = stride
-        extent *= length
-    return found[0] if len(found) == 1 and array.size >= _MIN_SLICE else None
+            gaps.append((axis, stride - extent))
+        extent = stride * array.shape[axis] or extent
+    return _Spacing(repeats, step, gaps) if len(gaps) <= 1 else None
 
 
 def _is_as_declared(meta: Meta, declared: Meta) -> bool:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence, Set
 
 from piragua._src.compiler.fusion import fuse
-from piragua._src.compiler.fusion.operation import Order, is_fusible
+from piragua._src.compiler.fusion.operation import is_fusible
 from piragua._src.compiler.lowering import (
     attention,
     detection,
@@ -32,6 +32,7 @@ from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
 from piragua._src.ops.basic import full, reshape
 from piragua._src.ops.slicing import concat
+from piragua._src.runtime.segment import Variant
 
 __all__ = [
     "CPU",
@@ -55,32 +56,29 @@ def lower(
     program: Program,
     schedule: Schedule,
     rules: LoweringRules,
-    orders: Sequence[Order | None] = (),
+    variant: Variant = Variant(),  # noqa: B008
     keeps_order: bool = False,
     donors: Mapping[int, int] | None = None,
-    takes_empty: bool = False,
-    gaps: Sequence[tuple[int, int]] = (),
 ) -> tuple[list[View], list[View]]:
     """Fuse a Program of supported operations in place, schedule it, and return its ends.
 
-    The axes of the inputs lie in `orders`. Those of the outputs lie in C order or, with
-    `keeps_order`, as they were computed. An output ends in its input in `donors`. Unless
-    it `takes_empty`, the plan is only for inputs that make none of its tensors empty. `gaps` are
-    those of `segment.Variant`.
+    The inputs lie as `variant` says. The axes of the outputs lie in C order or, with `keeps_order`,
+    as they were computed. An output ends in its input in `donors`. Unless the variant
+    `takes_empty`, the plan is only for inputs that make none of its tensors empty.
     """
     for op in program.block.ops:
         if op.blocks and not rules.supports(op):  # traced anew, it may hold other ops
             raise NotImplementedError(op.definition.name)
     given = list(program.inputs().values())
     symbols = {symbol for value in given for symbol in value.symbols}
-    if takes_empty:
+    if variant.takes_empty:
         schedule.late |= symbols
         # The outputs are made before anything else is checked.
         shapes = (value.meta.shape for _, value in program.outputs())
         for length in known_at_first(itertools.chain.from_iterable(shapes), symbols):
             sizes.may_be_at_most(0, length)
     _require_elements(program, symbols - schedule.late)
-    fuse(program, rules.describing(schedule.target), orders)
+    fuse(program, rules.describing(schedule.target), variant.orders, dict(variant.repeats))
     if checks_compiler():
         try:
             verify(program)
@@ -90,15 +88,25 @@ def lower(
     context = LoweringContext(schedule, rules.find)
     context.input_symbols = symbols
     context.used_symbols = {symbol for op in program.block.walk() for symbol in op.symbols}
-    for value, order in itertools.zip_longest(given, orders):
-        context.views[value] = View.new(value.meta.dtype, value.meta.shape, order)
-    for (number, axis), gap in zip(gaps, given[len(given) - len(gaps) :], strict=True):
-        meta, skipped = given[number].meta, {axis: gap.meta.shape[0]}
-        context.views[given[number]] = View.new(meta.dtype, meta.shape, orders[number], skipped)
+    context.views |= {value: _input(n, given, variant) for n, value in enumerate(given)}
     inputs = list(context.views.values())
     context.donors = {results[n]: given[donor] for n, donor in (donors or {}).items()}
     regions.lower_block(context, program.block)
     return inputs, _outputs(context, results, inputs, keeps_order)
+
+
+def _input(number: int, given: Sequence[Value], variant: Variant) -> View:
+    """Return the memory of one of a Program's inputs."""
+    shape, dtype = given[number].meta[:2]
+    lengths = (gap.meta.shape[0] for gap in given[len(given) - len(variant.gaps) :])
+    gaps = {axis: n for (own, axis), n in zip(variant.gaps, lengths, strict=True) if own == number}
+    repeats = [axis for own, axis in variant.repeats if own == number]
+    held = tuple(1 if axis in repeats else length for axis, length in enumerate(shape))
+    order = variant.orders[number] if number < len(variant.orders) else None
+    view, step = View.new(dtype, held, order, gaps), dict(variant.steps).get(number, 1)
+    view.base.storage.count *= step
+    strides = (0 if axis in repeats else n * step for axis, n in enumerate(view.strides))
+    return View(view.base, shape, tuple(strides))
 
 
 def known_at_first(found: Iterable[sizes.Size], symbols: Set[sizes.Symbol]) -> list[sizes.Size]:

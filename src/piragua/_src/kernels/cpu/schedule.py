@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from piragua._src.kernels.cpu import loops
+from piragua._src.kernels.cpu import column_reductions, loops, row_reductions
 from piragua._src.kernels.schedule import Schedule
 
 
@@ -14,5 +14,5 @@ class CpuSchedule(Schedule):
     copy = loops.copy
     count = loops.count
     require = loops.require
-    reduce_rows = loops.reduce_rows
-    reduce_columns = loops.reduce_columns
+    reduce_rows = row_reductions.reduce_rows
+    reduce_columns = column_reductions.reduce_columns
