@@ -73,6 +73,14 @@ def short_rows(g):
     return Scene(_of_rows, shapes, dtype=pick(g, "float32", "float64"))
 
 
+def short_columns(g):
+    def function(x, y):
+        return [result.moveaxis(-1, 1) for result in _of_rows(x.moveaxis(1, -1), y)]
+
+    channels = pick(g, 2, 3, 21)
+    return Scene(function, [["b", channels, *pick(g, [1031], ["n", 5], [32, 32])], [channels]])
+
+
 def long_rows(g):
     if pick(g, True, False):
         return Scene(_of_rows, [[pick(g, "b", 1, 7), 33_001], [33_001]])
@@ -321,6 +329,7 @@ SCENES = [
     elementwise,
     row_reductions,
     short_rows,
+    short_columns,
     long_rows,
     column_reductions,
     linear,

@@ -26,6 +26,7 @@ class Emitter(abc.ABC):
         self.entry: list[str] = []  # variables, which must come first
         self.lines: list[str] = []
         self.calls_library = False  # for every element, and not only for rare ones
+        self.needs_cpu = False  # whether it has written a function that only a CPU has
         self._numbers = itertools.count()
 
     def fresh(self) -> str:

@@ -12,6 +12,7 @@ from piragua._src.codegen.language import (
     Condition,
     Expr,
     Index,
+    any_lane,
     as_expr,
     assign,
     call,
@@ -21,6 +22,7 @@ from piragua._src.codegen.language import (
     maximum,
     minimum,
     statement,
+    where,
 )
 from piragua._src.codegen.memory import Lanes, Local, is_exactly
 from piragua._src.core.dtypes import bool_, int64
@@ -51,6 +53,14 @@ def branches(condition: Condition) -> Iterator[bool]:
     _branch(True, end, end, otherwise)
     yield False
     current().label(end)
+
+
+def unless(is_rare: Expr, usual: Expr, rare: Callable[[], Expr]) -> Expr:
+    """Return `usual`, or `rare()` in the lanes where `is_rare` holds. Most vectors skip that."""
+    result = Local(usual)
+    with when(any_lane(is_rare) if is_rare.lanes > 1 else is_rare):
+        result.value = where(is_rare, rare(), usual)
+    return result.value
 
 
 @contextlib.contextmanager

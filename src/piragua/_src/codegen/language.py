@@ -396,7 +396,7 @@ def lane_bits(mask: Expr) -> Expr:
 
 def lowest_bit(bits: Expr) -> Expr:
     """Return the number of the lowest bit that is set in an int64, or 64 for none."""
-    return Expr(call("llvm.cttz.i64", "i64", bits, "i1 false"), int64)
+    return Expr(call(f"llvm.cttz.{bits.suffix}", bits.type, bits, "i1 false"), int64, bits.lanes)
 
 
 def bit_length(bits: Expr) -> Expr:

@@ -64,6 +64,7 @@ isnan, isinf, isfinite = _primitive("isnan"), _primitive("isinf"), _primitive("i
 floor, ceil = _primitive("floor"), _primitive("ceil")
 trunc, rint = _primitive("trunc"), _primitive("rint")
 sqrt, power, hypot = _primitive("sqrt"), _primitive("power"), _primitive("hypot")
+gcd, lcm = _primitive("gcd"), _primitive("lcm")
 fmod, nextafter = _primitive("fmod"), _primitive("nextafter")
 exp, expm1 = _primitive("exp"), _primitive("expm1")
 log, log1p = _primitive("log"), _primitive("log1p")

@@ -80,7 +80,7 @@ def expand_softmax(op: Operation, build: Builder) -> Value | None:
 
 @pattern(p_norm)
 def expand_norm(op: Operation, build: Builder) -> Value | None:
-    """A norm is two reductions. Where powers would leave the dtype's range, it rescales."""
+    """A norm is a sum of powers. Where those would leave the dtype's range, it rescales."""
     (x,), order, axis = op.operands, op.attrs["porder"], op.attrs["axis"]
     if x.meta.dtype not in dtypes.NATIVE_FLOATS or not x.meta.rank:
         return None
@@ -96,6 +96,9 @@ def expand_norm(op: Operation, build: Builder) -> Value | None:
             return extreme(x)
         if order in (0, 1):
             return reduce_sum(abs(x) if order else as_type(x != 0, x.dtype), axis, True)
+        if order == 2 and x.dtype is dtypes.float32:  # whose squares a float64 always holds
+            wide = as_type(x, dtypes.float64)
+            return as_type(sqrt(reduce_sum(wide * wide, axis, True)), x.dtype)
         unit = extreme(x)
         is_far = abs(log(unit) * (order / math.log(2))) > _MAX_EXPONENT
         unit = where(is_far & (unit > 0) & (unit < math.inf), unit, 1)

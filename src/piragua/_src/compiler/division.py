@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from piragua._src.codegen import language, scalar
+from piragua._src.codegen.flow import unless
 from piragua._src.codegen.language import Expr
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.compiler.constants import is_constant, tensor_of
@@ -21,14 +22,27 @@ _INTEGERS = {uint8, int8, int16, int32, int64}
 _PARTS: dict[Definition, str] = {floor_divide: "floor", remainder: "rest", trunc_divide: "trunc"}
 
 
+def _narrow_quotient(x: Scalar, y: Scalar) -> Scalar:
+    return (x.astype(np.float64) / y.astype(np.float64)).astype(np.int32)
+
+
+def _wide_quotient(x: Expr, y: Expr) -> Expr:
+    """A CPU divides int64 one lane at a time, but most such numbers fit in an int32."""
+    if language.current().target.is_gpu:
+        return language.signed_quotient(x, y)
+    a, b = x.astype(int32), y.astype(int32)
+    usual = _narrow_quotient(a, b).astype(int64)
+    return unless((a != x) | (b != y), usual, lambda: language.signed_quotient(x, y))
+
+
 def _truncated(x: Scalar, y: Scalar) -> Scalar:
     """Return the quotient towards zero. The processor would trap at 0, and could at -1."""
     is_negation = (y < 0) & (y + 1 == 0)
     y = scalar.where((y == 0) | is_negation, 1, y)
     if x.dtype.itemsize < 8:  # this is exact, and a vector instruction
-        quotient = (x.astype(np.float64) / y.astype(np.float64)).astype(np.int32).astype(x.dtype)
+        quotient = _narrow_quotient(x, y).astype(x.dtype)
     elif isinstance(x, Expr) or isinstance(y, Expr):
-        quotient = language.signed_quotient(x, y)
+        quotient = _wide_quotient(*language.unify(x, y))
     else:
         quotient = (x - np.fmod(x, y)) // y
     return scalar.where(is_negation, -x, quotient)

@@ -31,6 +31,7 @@ class Functor:
         self._digest = ""
         self.cost = 0  # instructions
         self.calls_library = False  # for each lane, which NumPy's vector code beats
+        self.needs_cpu = False
 
     def __call__(self, *operands: Expr) -> Expr:
         """Write it for scalars or for vectors."""
@@ -71,7 +72,7 @@ def _functor(
     text = "\n".join([repr(operands), *emitter.lines, value.name, result.label])
     traced._digest = hashlib.sha256(text.encode()).hexdigest()[:24]
     traced.cost = text.count(" = ")
-    traced.calls_library = emitter.calls_library
+    traced.calls_library, traced.needs_cpu = emitter.calls_library, emitter.needs_cpu
     return traced
 
 

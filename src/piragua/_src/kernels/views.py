@@ -26,6 +26,11 @@ def estimate(size: Size) -> int:
     return size if isinstance(size, int) else max(sizes.Evaluator(_typical, _ROUGH)(size), 1)
 
 
+def has_magnitude(size: Size) -> bool:
+    """Tell whether its `estimate` is more than a guess."""
+    return all(symbol.typical for symbol in sizes.symbols_in(size))
+
+
 def estimate_stride(stride: Size) -> int:
     """Do what `estimate` does, for a size that is negative along a reversed axis."""
     return sizes.Evaluator(_typical, _ROUGH)(stride)

@@ -8,6 +8,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, detach, meta_of
 from piragua._src.ops.comparison import isfinite, isnan
 from piragua._src.ops.elementwise import single_value
@@ -40,9 +41,18 @@ def isclose(
     x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False
 ) -> Tensor:
     """Return where `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
+    return _isclose(x, y, *_tolerances(rtol, atol), bool(equal_nan))
+
+
+def _tolerances(rtol: Any, atol: Any) -> tuple[Any, Any]:
+    return single_value(rtol, "isclose: rtol"), single_value(atol, "isclose: atol")
+
+
+@fused()
+def _isclose(x: Tensor, y: Tensor, rtol: Any, atol: Any, equal_nan: bool) -> Tensor:
     exact = _integer_gap(x, y) if _is_integer(x, "x") and _is_integer(y, "y") else None
     x, y = _measurable(x, "x"), _measurable(y, "y")
-    reach = single_value(atol, "isclose: atol") + single_value(rtol, "isclose: rtol") * abs(y)
+    reach = atol + rtol * abs(y)
     if exact is not None:
         return (exact == 0) | (exact <= reach)
     gap = abs(x - y)
@@ -55,7 +65,12 @@ def allclose(
     x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False
 ) -> Tensor:
     """Tell whether `isclose` holds everywhere."""
-    return all(isclose(x, y, rtol, atol, equal_nan))
+    return _allclose(x, y, *_tolerances(rtol, atol), bool(equal_nan))
+
+
+@fused()
+def _allclose(x: Tensor, y: Tensor, rtol: Any, atol: Any, equal_nan: bool) -> Tensor:
+    return all(_isclose(x, y, rtol, atol, equal_nan))
 
 
 @op()

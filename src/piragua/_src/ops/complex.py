@@ -13,6 +13,7 @@ from piragua._src.core.dtypes import COMPLEX, NUMBERS, bool_, complex_of, float3
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import may_equal
 from piragua._src.dispatch import Array, Tensor, op, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import full, meta_of
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import conj, elementwise, zero_gradient
@@ -46,7 +47,16 @@ def abs(x: Scalar) -> Scalar:
 
 @abs.vjp("x")
 def _(grad: Tensor, x: Tensor) -> Tensor:
-    return grad * sign(x)
+    if x.dtype.kind != "c":
+        return grad * sign(x)
+    return complex(*_turned(grad, real(x), imag(x), abs(x)))
+
+
+@fused()
+def _turned(grad: Tensor, real: Tensor, imag: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the parts of `grad` in the direction of a complex number."""
+    length = where(length == 0, 1, length)
+    return real / length * grad, imag / length * grad
 
 
 @elementwise(accepts=NUMBERS, is_holomorphic=False)

@@ -10,6 +10,8 @@ from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core.dtypes import NUMBERS, REALS, float32, float64
 from piragua._src.dispatch import Amp, Tag, Tensor
+from piragua._src.dispatch.fusing import fused
+from piragua._src.ops import work
 from piragua._src.ops.arithmetic import square
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.comparison import isinf, where
@@ -35,6 +37,11 @@ analytic = elementwise(accepts=NUMBERS, integers_as=float32)
 real_valued = elementwise(accepts=REALS, integers_as=float32)
 
 
+@fused(least=work.MIN_STREAMED)
+def _cube(x: Tensor) -> Tensor:
+    return square(x) * x
+
+
 class _Power(Elementwise):
     """Squares and cubes are most powers, and products are far cheaper than the general case."""
 
@@ -46,7 +53,7 @@ class _Power(Elementwise):
             case (Tensor() as x, int(2 | 3) | float(2 | 3) as y) if not kwargs and (
                 x.dtype in (float32, float64)
             ):
-                return square(x) if y == 2 else square(x) * x
+                return square(x) if y == 2 else _cube(x)
         return super()._call(*args, **kwargs)
 
 

@@ -6,6 +6,7 @@ its root. The last of `axes` is the one of which a real signal's spectrum keeps 
 
 from __future__ import annotations
 
+from piragua._src.codegen.target import core_count
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
@@ -15,6 +16,7 @@ from piragua._src.ops.comparison import where
 from piragua._src.ops.complex import real
 from piragua._src.ops.gather import positions
 from piragua._src.ops.nn.padding import pad_axis
+from piragua._src.ops.work import MIN_STREAMED
 
 _ADJOINT = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
@@ -34,10 +36,16 @@ def _resized(x: Meta, axis: int, length: Size, dtype: dtypes.DType) -> Meta:
     return Meta((*x.shape[:axis], length, *x.shape[axis + 1 :]), dtype)
 
 
+def _counts(half: Tensor, axis: int, length: Size, mirrored: float) -> Tensor:
+    """Return `mirrored` for the terms of half a spectrum that the other half has too, else 1."""
+    term = positions(half.meta.shape[axis], half.ndim - axis - 1)
+    ones = as_type(term >= 0, dtypes.real_of(half.dtype))
+    return where((term == 0) | (2 * term == length), ones, mirrored)
+
+
 def mirrored_twice(half: Tensor, axis: int, length: Size) -> Tensor:
     """Return half a spectrum with those terms doubled that also stand for one in the other half."""
-    term = positions(half.meta.shape[axis], half.ndim - axis - 1)
-    return where((term == 0) | (2 * term == length), half, half * 2)
+    return half * _counts(half, axis, length, 2)
 
 
 def real_part_of_half(
@@ -46,6 +54,11 @@ def real_part_of_half(
     """Return the real part of the transform of a spectrum whose other half is zero."""
     whole = pad_axis(half, axes[-1], 0, length - half.meta.shape[axes[-1]])
     return real(fft_c2c(whole, axes, normalization, forward))
+
+
+def _threads(x: Array) -> int:
+    """Return how many threads share the transforms of `x`. Each is done by just one."""
+    return core_count() if x.size >= MIN_STREAMED else 1
 
 
 def as_spectrum(x: Tensor) -> Tensor:
@@ -64,7 +77,7 @@ def fft_c2c(x: Meta, axes: Ints, normalization: str, forward: bool) -> Meta:
 def _(x: Array, axes: Ints, normalization: str, forward: bool) -> Array:
     from scipy import fft
 
-    return (fft.fftn if forward else fft.ifftn)(x, None, axes, normalization)
+    return (fft.fftn if forward else fft.ifftn)(x, None, axes, normalization, workers=_threads(x))
 
 
 @fft_c2c.vjp("x")
@@ -83,13 +96,14 @@ def fft_r2c(x: Meta, axes: Ints, normalization: str, forward: bool) -> Meta:
 def _(x: Array, axes: Ints, normalization: str, forward: bool) -> Array:
     from scipy import fft
 
-    return (fft.rfftn if forward else fft.ihfftn)(x, None, axes, normalization)
+    return (fft.rfftn if forward else fft.ihfftn)(x, None, axes, normalization, workers=_threads(x))
 
 
 @fft_r2c.vjp("x")
 def _(grad: Tensor, x_meta: Meta, axes: Ints, normalization: str, forward: bool) -> Tensor:
     length = x_meta.shape[axes[-1]]
-    return real_part_of_half(grad, axes, _ADJOINT[normalization], not forward, length)
+    halved = grad * _counts(grad, axes[-1], length, 0.5)
+    return fft_c2r(halved, axes, _ADJOINT[normalization], not forward, length)
 
 
 @op(accepts=dtypes.COMPLEX, tags=Tag.HOST_KERNEL)
@@ -106,7 +120,9 @@ def _(x: Array, axes: Ints, normalization: str, forward: bool, length: int) -> A
     from scipy import fft
 
     lengths = [*(x.shape[axis] for axis in axes[:-1]), length]
-    return (fft.hfftn if forward else fft.irfftn)(x, lengths, axes, normalization)
+    return (fft.hfftn if forward else fft.irfftn)(
+        x, lengths, axes, normalization, workers=_threads(x)
+    )
 
 
 @fft_c2r.vjp("x")

@@ -25,6 +25,8 @@ from piragua._src.ops.statistics import diff
 
 __all__ = ["bincount", "histogram", "histogram_bin_edges", "histogramdd"]
 
+_NO_BIN = 2**63 - 1
+
 
 def _totals(lengths: Sequence[Size], bins: list[Tensor], weights: Tensor | None) -> Tensor:
     """Return the count in each bin as int64, or the sum of its weights as float64."""
@@ -38,6 +40,13 @@ def _totals(lengths: Sequence[Size], bins: list[Tensor], weights: Tensor | None)
     return summed_at(tuple(lengths), bins, weights)
 
 
+@fused()
+def _last_bin(x: Tensor, may_be_empty: bool) -> Tensor:
+    """Return the largest element, or `_NO_BIN` if one is negative, in a single pass."""
+    bins = where(x < 0, _NO_BIN, as_type(x, dtypes.int64))
+    return amax(concat([bins, full((1,), -1, bins.dtype)]) if may_be_empty else bins)
+
+
 @public
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Tensor:
     """Return how often each of 0, 1, ... occurs in the vector `x`, or the sum of its weights."""
@@ -46,10 +55,10 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Te
     if x.ndim != 1 or not sizes.may_be_at_most(0, least):
         found = f"the shape {list(x.meta.shape)} and {least}"
         raise ValueError(f"bincount needs a vector and a minlength of at least 0, not {found}")
-    x = provided(as_type(x, dtypes.int64), x >= 0, "bincount: the values cannot be negative")
     may_be_empty = not sizes.is_non_negative(x.meta.shape[0] - 1)
-    last = as_size(amax(concat([x, full((1,), -1, x.dtype)]) if may_be_empty else x))
-    totals = _totals([sizes.maximum(last + 1, least)], [x], weights)
+    last = _last_bin(x, may_be_empty)
+    last = provided(last, last < _NO_BIN, "bincount: the values cannot be negative")
+    totals = _totals([sizes.maximum(as_size(last) + 1, least)], [x], weights)
     is_single = weights is not None and weights.dtype is dtypes.float32
     return as_type(totals, dtypes.float32) if is_single else totals
 
@@ -76,7 +85,7 @@ def _bin_count(bins: Any) -> Size:
 def _bins(x: Tensor, low: Tensor, high: Tensor, count: Tensor) -> Tensor:
     """Return each element's bin. Those outside the ends get a spare one, after the others."""
     bins = as_type(count, x.dtype)
-    place = as_type(minimum((x - low) * bins / (high - low), bins - 1), dtypes.int64)
+    place = as_type(minimum((x - low) * bins / (high - low), bins - 1), count.dtype)
     return where((x >= low) & (x <= high), place, count)
 
 
@@ -97,7 +106,8 @@ def histogram(
     dtype = dtypes.widened(input.dtype) if meta_of(input).dtype.kind == "f" else dtypes.float64
     x = as_type(detach(input), dtype)
     low, high = (as_type(end, dtype) for end in _span(x, min, max, min == max, 1))
-    place = _bins(x, low, high, full((), count, dtypes.int64))
+    is_narrow = isinstance(count, int) and count < 2**24
+    place = _bins(x, low, high, full((), count, dtypes.int32 if is_narrow else dtypes.int64))
     totals = slice_axis(_totals([count + 1], [place], weight), 0, 0, count)
     if density:
         totals = as_type(totals, dtypes.float64)

@@ -235,7 +235,15 @@ def draw_order(key: Meta, n: Size, dtype: DType) -> Meta:
 
 @draw_order.reference
 def _(key: Array, n: int, dtype: DType) -> Array:
-    return _stream(key).permutation(n)
+    if n < work.MIN_STREAMED:
+        return _stream(key).permutation(n)
+    # A shuffle would wait for memory at each step. So each number gets random high bits instead.
+    numbers, low = _stream(key).bit_generator.random_raw(n), n.bit_length()
+    numbers <<= np.uint64(low)
+    numbers |= np.arange(n, dtype=np.min_scalar_type(n))
+    numbers.sort()
+    numbers &= np.uint64((1 << low) - 1)
+    return numbers.view(np.int64)
 
 
 @op(name="pd_op.poisson", accepts=FLOATS, tags=Tag.HOST_KERNEL | Tag.SEEDED)

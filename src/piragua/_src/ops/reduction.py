@@ -20,13 +20,17 @@ from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Amp, Array, Axes, OpDef, Tag, Tensor, public
 from piragua._src.dispatch.attributes import as_axes
 from piragua._src.dispatch.calls import cached
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.primitive import Payoff, Workload
+from piragua._src.dispatch.state import state
 from piragua._src.ops import work
 from piragua._src.ops.basic import (
     array_total,
     as_type,
     detach,
+    filled_like,
     inverse_permutation,
     meta_of,
     reshape,
@@ -36,12 +40,15 @@ from piragua._src.ops.basic import (
 )
 from piragua._src.ops.blockwise import blockwise, needs_blocks
 from piragua._src.ops.comparison import where
+from piragua._src.ops.complex import sign
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import exp, log
 from piragua._src.ops.scans import inexact_dtype, product_of_others, summand_dtype
 from piragua._src.ops.slicing import concat
 
 __all__ = ["all", "amax", "amin", "any", "logsumexp", "max", "mean", "min", "prod", "sum"]
+
+_MAX_SHORT_ROW = 128
 
 
 class Reduction(OpDef[Tensor]):
@@ -61,7 +68,7 @@ class Reduction(OpDef[Tensor]):
     ) -> None:
         super().__init__(meta_rule, **options)
         self.tags |= Tag.TOTAL | Tag.SIZE_FREE | Tag.ACCUMULATES
-        self.payoff = work.STREAMING
+        self.payoff = Payoff(_pays)
         self.combine, self.start, self.averages = combine, start, averages
 
     def of_terms(
@@ -101,7 +108,30 @@ class Reduction(OpDef[Tensor]):
 
     def in_dtype(self, x: Tensor, dtype: DType, axis: Any, keepdim: bool) -> Tensor:
         """Reduce `x`, converted to `dtype`."""
-        return self.of_terms(lambda block: as_type(block, dtype), x, dtype, axis, keepdim)
+        if meta_of(x).dtype is dtype:
+            return self(x, axis, keepdim)
+        return _in_dtype(self, x, dtype, *self.settings(x, axis, keepdim))
+
+    def settings(self, x: Tensor, axis: Any, keepdim: Any) -> tuple[Axes, bool]:
+        """Return the attributes of a call on `x`, in the form that a fused function can take."""
+        axes, keeps = self._converted((axis, keepdim), meta_of(x).rank)
+        return axes, keeps
+
+
+fused_reduction = fused(least=work.MIN_STREAMED)  # which makes no terms in memory
+
+
+@fused_reduction
+def _in_dtype(op: Reduction, x: Tensor, dtype: DType, axes: Axes, keepdim: bool) -> Tensor:
+    return op.of_terms(lambda block: as_type(block, dtype), x, dtype, axes, keepdim)
+
+
+def _pays(call: Workload) -> bool:
+    """NumPy's vectors hold more lanes of narrow types, but it starts anew at each short row."""
+    x, axes = call.args["x"], call.args["axis"]
+    if call.device is None and x.dtype.kind in "biu" and x.numel >= work.MIN_STREAMED:
+        return work.streams(call) or (len(axes) < x.rank and x.shape[-1] <= _MAX_SHORT_ROW)
+    return work.streams(call)
 
 
 def reduction(**options: Any) -> Callable[[Callable[..., Meta]], Reduction]:
@@ -195,6 +225,13 @@ def _(grad: Tensor, x_meta: Meta, axis: Axes) -> Tensor:
 def mean(x: Tensor, axis: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """Return the mean over `axis`, or over all axes. That of integers is cut to an integer."""
     result = meta_of(x).dtype if dtype is None else dtypes.as_dtype(dtype)
+    if result is x.dtype and result.kind in "fc":
+        return reduce_mean(x, axis, keepdim)
+    return _converted_mean(x, result, *reduce_mean.settings(x, axis, keepdim))
+
+
+@fused_reduction
+def _converted_mean(x: Tensor, result: DType, axis: Axes, keepdim: bool) -> Tensor:
     inexact = result if result.kind in "fc" else dtypes.float64
 
     def converted(block: Tensor) -> Tensor:
@@ -234,7 +271,8 @@ def _(x: Array, axis: Axes, keepdim: bool) -> Array:
 
 @amax.vjp("x")
 @amin.vjp("x")
-def _(grad: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
+@fused_reduction
+def _extreme_grad(grad: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     chosen = x == aligned(out, x.meta, axis)
     return where(chosen, aligned(grad, x.meta, axis) / sum(chosen, axis, grad.dtype, True), 0)
 
@@ -288,8 +326,27 @@ def _(x: Array, axis: Axes, keepdim: bool) -> Array:
     return _reduced_by("prod", x, axis, keepdim)
 
 
+@fused_reduction
+def _product_gradient(grad: Tensor, x: Tensor, axis: Axes) -> Tensor:
+    """Divide each factor out of a product in float64. Those that cannot be are only counted.
+
+    That is far quicker than two scans, but its own gradient is wrong at a factor of 0.
+    """
+    kinds = (x == 0, 0.0), (abs(x) == math.inf, math.inf), (x != x, math.nan)
+    is_plain = (x != 0) & (abs(x) < math.inf)
+    factors = as_type(where(is_plain, x, where(x < 0, -1, filled_like(x, 1))), dtypes.float64)
+    others = reduce_prod(factors, axis, True) / factors
+    for is_such, value in kinds:
+        own = as_type(is_such, dtypes.int32)
+        others = where(reduce_sum(own, axis, True) > own, sign(others) * value, others)
+    return grad * as_type(others, x.dtype)
+
+
 @reduce_prod.vjp("x")
 def _(grad: Tensor, x: Tensor, axis: Axes) -> Tensor:
+    is_final = state.tracer is None and not state.grad_enabled
+    if is_final and dtypes.widened(x.dtype) is dtypes.float32 and x.meta.numel >= work.MIN_STREAMED:
+        return _product_gradient(aligned(grad, x.meta, axis), x, axis)
     order = _moved_last(x.ndim, axis)
     others = reshape(product_of_others(as_rows(x, axis)), [x.meta.shape[n] for n in order])
     derivative = transpose(others, inverse_permutation(order))
@@ -333,19 +390,24 @@ def _(x: Array, axis: Axes, keepdim: bool) -> Array:
 @public
 def all(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Tell whether every element over `axis`, or over all axes, is other than zero."""
-    return reduce_all(as_type(x, dtypes.bool_), axis, keepdim)
+    return reduce_all.in_dtype(x, dtypes.bool_, axis, keepdim)
 
 
 @public
 def any(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Tell whether some element over `axis`, or over all axes, is other than zero."""
-    return reduce_any(as_type(x, dtypes.bool_), axis, keepdim)
+    return reduce_any.in_dtype(x, dtypes.bool_, axis, keepdim)
 
 
 @public
 def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return `log(sum(exp(x)))` over `axis`, without overflow."""
-    dtype, axes = inexact_dtype(x), as_axes(axis, x.ndim)
+    return _logsumexp(x, as_axes(axis, meta_of(x).rank), bool(keepdim))
+
+
+@fused()
+def _logsumexp(x: Tensor, axes: Axes, keepdim: bool) -> Tensor:
+    dtype = inexact_dtype(x)
     if 0 in x.meta.shape:
         return log(reduce_sum.in_dtype(x, dtype, axes, keepdim))
     wide = dtypes.widened(dtype)

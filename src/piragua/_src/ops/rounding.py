@@ -158,13 +158,13 @@ for _steps in (floor, ceil, trunc, round, floor_divide, trunc_divide):
 @elementwise(accepts=INTEGERS)
 def gcd(x: Scalar, y: Scalar) -> Scalar:
     """Return the greatest common divisor of `x` and `y`."""
-    return np.gcd(array_only(x), array_only(y))
+    return scalar.gcd(x, y)
 
 
 @elementwise(accepts=INTEGERS)
 def lcm(x: Scalar, y: Scalar) -> Scalar:
     """Return the least common multiple of `x` and `y`."""
-    return np.lcm(array_only(x), array_only(y))
+    return scalar.lcm(x, y)
 
 
 @elementwise(accepts=REALS, result=always_bool)

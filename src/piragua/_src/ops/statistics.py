@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import normalize_axis
 from piragua._src.dispatch import Axes, Tensor, public
 from piragua._src.dispatch.attributes import as_axes, as_int
@@ -16,7 +17,7 @@ from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import sqrt
 from piragua._src.ops.indexing import as_value
-from piragua._src.ops.reduction import reduce_mean, reduce_sum
+from piragua._src.ops.reduction import fused_reduction, reduce_mean, reduce_sum
 from piragua._src.ops.scans import (
     as_inexact,
     check_has_axes,
@@ -44,10 +45,10 @@ def _variance(
     if unbiased is not None and correction != 1:
         raise ValueError("give either unbiased or correction, not both")
     axes, lost = as_axes(axis, x.ndim), correction if unbiased is None else int(unbiased)
-    is_widened = dtypes.widened(inexact_dtype(x)) is not x.dtype  # that is done block by block
-    return (_mean_square if is_widened else _fused_mean_square)(x, axes, keepdim, lost)
+    return _mean_square(x, axes, keepdim, lost)
 
 
+@fused()
 def _mean_square(x: Tensor, axes: Axes, keepdim: bool, lost: float) -> Tensor:
     """Return the sum of the squared deviations, over the count less `lost`."""
     wide = dtypes.widened(inexact_dtype(x))
@@ -61,9 +62,6 @@ def _mean_square(x: Tensor, axes: Axes, keepdim: bool, lost: float) -> Tensor:
     count = full((), sizes.product(x.meta.shape[n] for n in axes), dtypes.real_of(wide))
     freedom = maximum(count - lost, 0)
     return reduce_sum.of_terms(squares, x, wide, axes, keepdim, mean) / freedom
-
-
-_fused_mean_square = fused()(_mean_square)
 
 
 @public
@@ -101,8 +99,11 @@ def _without_nan(x: Tensor) -> Tensor:
 @public
 def nansum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
     """Return the sum over `axis` of the elements that are not NaN."""
-    result = summand_dtype(x, dtype)
+    return _nansum(x, summand_dtype(x, dtype), *reduce_sum.settings(x, axis, keepdim))
 
+
+@fused_reduction
+def _nansum(x: Tensor, result: DType, axis: Axes, keepdim: bool) -> Tensor:
     def terms(block: Tensor) -> Tensor:
         return as_type(_without_nan(block), result)
 
@@ -112,6 +113,11 @@ def nansum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False
 @public
 def nanmean(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return the mean over `axis` of the elements that are not NaN."""
+    return _nanmean(x, *reduce_sum.settings(x, axis, keepdim))
+
+
+@fused_reduction
+def _nanmean(x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
     dtype = inexact_dtype(x)
     wide = dtypes.widened(dtype)
     count = as_type(_count(lambda block: block == block, x, axis, keepdim), wide)
@@ -132,6 +138,11 @@ def _count(test: Callable[[Tensor], Tensor], x: Tensor, axis: Any, keepdim: bool
 @public
 def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
     """Return how many elements over `axis` are not zero."""
+    return _count_nonzero(x, *reduce_sum.settings(x, axis, keepdim))
+
+
+@fused_reduction
+def _count_nonzero(x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
     return _count(lambda block: as_type(block, dtypes.bool_), x, axis, keepdim)
 
 

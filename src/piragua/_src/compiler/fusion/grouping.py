@@ -17,11 +17,15 @@ from piragua._src.compiler.fusion.operation import FusionKind, Order, fusion
 from piragua._src.compiler.fusion.ordering import in_fusing_order
 from piragua._src.compiler.fusion.outlining import outline, split_off_combination
 from piragua._src.compiler.fusion.rematerialisation import Rematerialiser
+from piragua._src.core import sizes
 from piragua._src.dispatch.tracer import unlink
 from piragua._src.ir.program import Block, Operation, Value
+from piragua._src.kernels.views import estimate, has_magnitude
 
 MAX_MEMBERS = 48  # of a group, which bounds registers and the time to compile
 MAX_SIBLINGS = 64  # the latest open groups that a closing one is offered, so the pass is linear
+_MAX_FEW_TERMS = 32  # each is a stream of memory, and a CPU's prefetcher follows no more
+_MIN_WALKED_COLUMNS = 1024
 
 
 class _OpenGroups:
@@ -158,8 +162,7 @@ class Grouping:
             group.order = self._analysis.order_among(outside, group.shape)
         if member.axes and not group.axes:
             group.order = _order_of(group)
-            innermost = [axis for axis in group.order if group.shape[axis] != 1][-1]
-            group.kind = FusionKind.ROWS if innermost in member.axes else FusionKind.COLUMNS
+            group.kind = _kind_of_reduction(member, group.order)
             group.axes = member.axes
         self._open.add(group, member)
 
@@ -244,6 +247,18 @@ class Grouping:
 
 def _order_of(group: FusionGroup) -> Order:
     return group.order or tuple(range(len(group.shape)))
+
+
+def _kind_of_reduction(member: Member, order: Order) -> FusionKind:
+    """A few terms need no partial results, and what uses their reduction finds them in cache."""
+    last = max(map(order.index, member.axes))
+    columns = sizes.product(member.shape[axis] for axis in order[last + 1 :])
+    if columns == 1:
+        return FusionKind.ROWS
+    terms = member.shape[member.axes[0]]
+    are_few = len(member.axes) == 1 and has_magnitude(terms) and estimate(terms) <= _MAX_FEW_TERMS
+    is_walked = member.traits.walks_down_columns and estimate(columns) >= _MIN_WALKED_COLUMNS
+    return FusionKind.ROWS if are_few and is_walked else FusionKind.COLUMNS
 
 
 def _fit_together(group: FusionGroup, other: FusionGroup) -> bool:

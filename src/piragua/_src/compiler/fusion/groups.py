@@ -31,6 +31,7 @@ class KernelTraits(NamedTuple):
     takes_prologue: bool = False  # whether it can compute its first operand, a block at a time
     can_be_prologue: bool = False  # whether such a kernel can do this one for itself
     reads_low_precision: bool = False  # whether it can decode its first operand
+    walks_down_columns: bool = False  # whether a short column can be reduced as a row is
 
 
 Describe = Callable[[Operation], KernelTraits]

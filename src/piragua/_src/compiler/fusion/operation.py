@@ -23,8 +23,8 @@ class FusionKind(enum.Enum):
 
     LOOP = "loop"  # nothing but elementwise ops
     TUNED = "tuned"  # a tuned kernel; the ops before it are its prologue, the rest its epilogue
-    ROWS = "rows"  # reductions over axes that include the innermost; other ops may use them
-    COLUMNS = "columns"  # reductions that leave it out; only `combine_partials` uses them
+    ROWS = "rows"  # reductions over the innermost axis or a short one; other ops may use them
+    COLUMNS = "columns"  # reductions of other axes; only `combine_partials` uses them
 
 
 class _FusionOp(OpDef[Sequence[Tensor]]):

@@ -34,7 +34,12 @@ def _image_traits(op: Operation, target: Target) -> KernelTraits:
     return tuned_traits(op, channels_last(op))
 
 
-GPU.fusible(Elementwise, when=fused.functor_of, cost=fused.cost_of)
+def _has_functor(op: Operation) -> bool:
+    functor = fused.functor_of(op)
+    return functor is not None and not functor.needs_cpu
+
+
+GPU.fusible(Elementwise, when=_has_functor, cost=fused.cost_of)
 
 
 @GPU.rule(matmul, when=lambda op: op.result.meta.dtype.kind == "f")

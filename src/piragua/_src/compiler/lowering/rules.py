@@ -92,7 +92,7 @@ class LoweringRules:
         """Declare that some ops become parts of fused expressions."""
 
         def traits(op: Operation, target: Target) -> KernelTraits:
-            return KernelTraits(Role.FUSIBLE, cost=cost(op))
+            return KernelTraits(Role.FUSIBLE, cost=cost(op), walks_down_columns=not target.is_gpu)
 
         self._add(ops, LoweringRule(when, traits))
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
 from piragua._src.codegen.language import (
+    Expr,
     constant,
     minimum,
 )
@@ -115,17 +117,11 @@ def _write_row(work: Work, expression: KernelExpression, rows: MemRef, index: Me
 
 def require(schedule: Schedule, condition: View) -> None:
     """Make the run fail unless every element of `condition` holds."""
-    (rows,) = coalesced([condition])
-    units = sizes.product(rows.shape[:-1])
-    schedule.launch(_require, rows, schedule.fault, units=units, cycles=units * rows.shape[-1])
+    _launch_check(schedule, _require, condition)
 
 
 def _require(work: Work, condition: MemRef, fault: MemRef) -> None:
-    for number in loop(work.start, work.stop):
-        row = condition.part(*unravel(number, condition.shape[:-1]))
-        for column in loop(0, row.shape[0]):
-            with when(row.at(column).load() == 0):
-                fault.base.release(1)
+    _check(work, condition, fault, lambda x: x.astype(bool_))
 
 
 def require_finite(schedule: Schedule, view: View) -> None:
@@ -133,19 +129,27 @@ def require_finite(schedule: Schedule, view: View) -> None:
     if view.is_constant():
         view.check_finite()
         return
-    (rows,) = coalesced([view.transposed(view.order())])
-    units = sizes.product(rows.shape[:-1]) * ceil_divide(rows.shape[-1], _PIECE)
-    cycles = sizes.product(rows.shape) // 8
-    schedule.launch(_require_finite, rows, schedule.fault, units=units, cycles=cycles)
+    _launch_check(schedule, _require_finite, view)
 
 
 def _require_finite(work: Work, rows: MemRef, fault: MemRef) -> None:
+    _check(work, rows, fault, lambda x: abs(x) < math.inf)
+
+
+def _launch_check(schedule: Schedule, generator: Callable[..., None], view: View) -> None:
+    (rows,) = coalesced([view.transposed(view.order())])
+    units = sizes.product(rows.shape[:-1]) * ceil_divide(rows.shape[-1], _PIECE)
+    cycles = sizes.product(rows.shape) // 8
+    schedule.launch(generator, rows, schedule.fault, units=units, cycles=cycles)
+
+
+def _check(work: Work, rows: MemRef, fault: MemRef, test: Callable[[Expr], Expr]) -> None:
     columns, stride, width = rows.shape[-1], rows.strides[-1], _width()
-    holds = Local(constant(True, bool_, width))
+    fails = Local(constant(False, bool_, width))
     for number, first, last in spans(work.start, work.stop, ceil_divide(columns, _PIECE)):
         start = rows.at(*unravel(number, rows.shape[:-1]), first * _PIECE)
         count = minimum(last * _PIECE, columns) - first * _PIECE
         for column, lanes in vectors(count, width, columns % width):
-            holds.value &= abs((start + column * stride).load(lanes, stride)) < math.inf
-    with when(language.any_lane(~holds.value)):
+            fails.value |= lanes.mask() & ~test((start + column * stride).load(lanes, stride))
+    with when(language.any_lane(fails.value)):
         fault.base.release(1)

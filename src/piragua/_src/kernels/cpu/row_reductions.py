@@ -30,7 +30,7 @@ from piragua._src.kernels.expression import (
     Store,
 )
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
+from piragua._src.kernels.views import Base, Length, MemRef, View, estimate, has_magnitude
 
 BLOCK = 256  # terms that one lane adds up before it starts anew, which keeps a sum's digits
 CHAINS = 4  # vectors in flight, to hide the latency of their instructions
@@ -78,7 +78,8 @@ def reduce_rows(schedule: Schedule, expression: FusedExpression, first_reduced: 
     elif subrows == 1 and _is_short(length) and estimate(expression.shape[-2]) >= _MIN_SHORT_ROWS:
         *outer, inner, _ = expression.shape
         units = sizes.product(outer) * ceil_divide(inner, width)
-        schedule.launch(_reduce_short_rows, expression, once, units=units, cycles=cycles)
+        generator = _reduce_side_by_side if _lie_side_by_side(expression) else _reduce_short_rows
+        schedule.launch(generator, expression, once, units=units, cycles=cycles)
     else:
         schedule.launch(_reduce_rows, expression, subrows, once, units=rows, cycles=cycles)
 
@@ -88,9 +89,14 @@ def _repeats(view: View, first: int) -> bool:
     return all(length == 1 or stride == 0 for length, stride in axes)
 
 
+def _lie_side_by_side(expression: FusedExpression) -> bool:
+    """Tell whether the neighbours in memory are in the next row, and not in the next column."""
+    strides = [view.strides[-2:] for view in expression.views() if 0 not in view.strides[-2:]]
+    return bool(strides) and all(down == 1 for down, _ in strides)
+
+
 def _is_short(length: Size) -> bool:
-    has_magnitude = all(symbol.typical for symbol in sizes.symbols_in(length))
-    return has_magnitude and estimate(length) <= _MAX_SHORT
+    return has_magnitude(length) and estimate(length) <= _MAX_SHORT
 
 
 # Passes over a row.
@@ -314,9 +320,49 @@ def _reduce_short_rows(work: Work, expression: KernelExpression, once: tuple[int
             known: dict[int, Expr] = {}
             for step in filter(_Pass.roots, _passes(expression, once)):
                 known |= _pass_over_group(step, index, top, lanes, known)
-            ends = _ends(expression, once)
-            roots = [store.node for store in ends.stores]
-            _down(_pruned(ends, roots, known), index, known).store(top, lanes)
+            _ends_of_group(expression, once, index, known).store(top, lanes)
+
+
+def _reduce_side_by_side(work: Work, expression: KernelExpression, once: tuple[int, ...]) -> None:
+    """Walk along as many rows at a time as a vector has lanes, one in each."""
+    *outer, height, length = expression.shape
+    width = _width()
+    for number, first, last in spans(work.start, work.stop, ceil_divide(height, width)):
+        index, count = unravel(number, outer), minimum(last * width, height) - first * width
+        for offset, lanes in vectors(count, width, height % width):
+            top = first * width + offset
+            known: dict[int, Expr] = {}
+            for step in filter(_Pass.roots, _passes(expression, once)):
+                along, given = _prepared(step, index, top, lanes, known)
+                turned = _with_views(along, lambda view: view.moved(-1, -2))
+                totals = {n: Accumulator(x, width) for n, x in step.reductions.items()}
+                for column in loop(0, length):
+                    row = ExpressionRow(turned, [*index, column], given)
+                    value = row.at(top, lanes)
+                    for node, reduction in step.reductions.items():
+                        totals[node].add(value(reduction.operands[0]))
+                    row.store_from(value, top, lanes)
+                known |= {node: total.total.value for node, total in totals.items()}
+            _ends_of_group(expression, once, index, known).store(top, lanes)
+
+
+def _ends_of_group(
+    expression: KernelExpression, once: Collection[int], index: list[Index], known: dict[int, Expr]
+) -> ExpressionRow:
+    ends = _ends(expression, once)
+    return _down(_pruned(ends, [store.node for store in ends.stores], known), index, known)
+
+
+def _prepared(
+    step: _Pass, index: list[Index], top: Index, lanes: Lanes, known: Mapping[int, Expr]
+) -> tuple[KernelExpression, dict[int, Expr]]:
+    """Generate what a pass needs of the `known` reductions, and return the rest of it with that."""
+    derived = _derived_from(known, step.expression)
+    along = _pruned(step.expression, step.roots(), derived)
+    read = {n for node in along.nodes if isinstance(node, Apply) for n in node.operands}
+    given = sorted(derived & {*read, *step.roots()})
+    value = _down(_pruned(step.expression.storing(()), given, known), index, known).at(top, lanes)
+    return along, {number: value(number) for number in given}
 
 
 def _pass_over_group(
@@ -324,14 +370,10 @@ def _pass_over_group(
 ) -> dict[int, Expr]:
     """Generate a pass over some short rows. Its reductions have a lane for each, as `known` has."""
     width, length, whole = lanes.width, step.expression.shape[-1], Lanes.full(lanes.width)
-    derived = _derived_from(known, step.expression)
-    along = _pruned(step.expression, step.roots(), derived)
-    read = {n for node in along.nodes if isinstance(node, Apply) for n in node.operands}
-    given = sorted(derived & {*read, *step.roots()})
-    value = _down(_pruned(step.expression.storing(()), given, known), index, known).at(top, lanes)
-    spilled = {number: on_stack(value(number).dtype, width) for number in given}
+    along, given = _prepared(step, index, top, lanes, known)
+    spilled = {number: on_stack(value.dtype, width) for number, value in given.items()}
     for number, place in spilled.items():
-        place.store(value(number), whole)
+        place.store(given[number], whole)
     parts = {n: on_stack(x.functor.dtype, width * width) for n, x in step.reductions.items()}
     for lane in loop(0, lanes.count):
         own = {number: place[lane] for number, place in spilled.items()}
@@ -377,14 +419,17 @@ def _down(
     expression: KernelExpression, index: list[Index], known: Mapping[int, Expr]
 ) -> ExpressionRow:
     """Generate the way to the first column of a matrix of rows, as to a row."""
-
-    def first_column(view: MemRef) -> MemRef:
-        return View(view.base, view.shape[:-1], view.strides[:-1])
-
-    nodes = [Load(first_column(x.view)) if isinstance(x, Load) else x for x in expression.nodes]
-    stores = [Store(first_column(store.view), store.node) for store in expression.stores]
-    column = KernelExpression(expression.shape[:-1], tuple(nodes), tuple(stores))
+    column = _with_views(expression, lambda x: View(x.base, x.shape[:-1], x.strides[:-1]))
     return ExpressionRow(column, index, known)
+
+
+def _with_views(
+    expression: KernelExpression, change: Callable[[MemRef], MemRef]
+) -> KernelExpression:
+    """Return it with other views. An `ExpressionRow` reads no shape but theirs."""
+    nodes = [Load(change(x.view)) if isinstance(x, Load) else x for x in expression.nodes]
+    stores = [Store(change(store.view), store.node) for store in expression.stores]
+    return KernelExpression((), tuple(nodes), tuple(stores))
 
 
 def _each_across(rows: Sequence[Expr], combine: Callable[[Expr, Expr], Expr]) -> Expr:

@@ -11,6 +11,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Amp, Array, Axes, Tensor, op, public
 from piragua._src.dispatch.attributes import as_axes
+from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, cast, filled_like, meta_of, reshape
@@ -80,7 +81,8 @@ def _norm(x: Array, porder: float, axis: Axes, keepdim: bool) -> Array:
 
 
 @p_norm.vjp("x")
-def _(grad: Tensor, x: Tensor, out: Tensor, porder: float, axis: Axes) -> Tensor:
+@fused(least=work.MIN_STREAMED)
+def _p_norm_grad(grad: Tensor, x: Tensor, out: Tensor, porder: float, axis: Axes) -> Tensor:
     grad, out = aligned(grad, x.meta, axis), aligned(out, x.meta, axis)
     if porder == 0:
         return filled_like(x, 0)
@@ -120,6 +122,11 @@ def vector_norm(
 @public_with(amp=Amp.FLOAT32)
 def dist(x: Tensor, y: Tensor, p: float = 2) -> Tensor:
     """Return the norm of order `p` of all of `x - y`."""
+    return _dist(x, y, p)
+
+
+@fused(least=work.MIN_STREAMED)
+def _dist(x: Tensor, y: Tensor, p: float) -> Tensor:
     return vector_norm(x - y, p)
 
 

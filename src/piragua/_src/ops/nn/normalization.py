@@ -13,7 +13,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_match, normalize_axis
 from piragua._src.dispatch import Amp, Array, Axes, Tag, Tensor, op, public
-from piragua._src.dispatch.attributes import as_int, as_sizes
+from piragua._src.dispatch.attributes import as_axes, as_int, as_number, as_sizes
 from piragua._src.dispatch.fusing import MIN_ELEMENTS, fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
@@ -553,9 +553,14 @@ def normalize(
     x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
     """Return `x` divided by its norm of order `p` along `axis`, or by `epsilon` if that is more."""
-    wide = widened(x)
-    result = as_type(wide / maximum(p_norm(wide, p, axis, True), epsilon), x.dtype)
+    result = _normalize(x, as_number(p), as_axes(axis, meta_of(x).rank), epsilon)
     return result if out is None else overwrite(out, result)
+
+
+@fused()
+def _normalize(x: Tensor, p: float, axes: Axes, epsilon: float) -> Tensor:
+    wide = widened(x)
+    return as_type(wide / maximum(p_norm(wide, p, axes, True), epsilon), x.dtype)
 
 
 def spectral_norm(
