@@ -47,8 +47,10 @@ class Caller:
         forward = partial(eval, code, names)
         if not has_backward:
             return lambda: [forward()]
-        grad = inputs.tensor(_normal(tuple(forward().shape), seed=9))
-        grad = grad.to(forward().dtype)
+        result = forward()
+        if "float" not in str(result.dtype):  # though Paddle passes a gradient through some casts
+            raise TypeError("only floats have a gradient")
+        grad = inputs.tensor(_normal(tuple(result.shape), seed=9)).to(result.dtype)
         differentiate = self._api.autograd.grad if self._is_torch else self._api.grad
         gradients = partial(differentiate, allow_unused=True)
         return lambda: gradients([forward()], inputs.trained, [grad])
