@@ -251,7 +251,8 @@ class Segment(Definition):
 
 def _layouts_in(arrays: Sequence[Array], keeps_gaps: bool) -> _Layouts:
     orders: list[tuple[int, ...] | None] = []
-    scattered, gaps, repeats, steps = [], {}, [], []
+    gaps: dict[tuple[int, int], Array] = {}
+    scattered, repeats, steps = [], [], []
     for number, array in enumerate(arrays):
         order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
         if array.transpose(order).flags.c_contiguous:
