@@ -42,7 +42,7 @@ GAINS = {
     "These five at AVX2": ("inference-avx2", *_MEAN),
     "These five in bfloat16": ("inference-bfloat16", *_MEAN),
     "These five in int8": ("inference-int8", *_MEAN),
-    "GPT-2 decoding": ("decoding", decoding.ROW, decoding.RATIO),
+    "Decoding in float32": ("decoding", "float32", decoding.RATIO),
     "Whole OCR pages, against Paddle": ("pages", pages.TIME, pages.RATIO),
     "Start to first OCR result, against Paddle": ("pages", pages.WARM, pages.RATIO),
     "The same with an empty cache": ("pages", pages.EMPTY, pages.RATIO),

@@ -3,13 +3,9 @@
 import importlib
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from engines import ENGINES
-
-GPT2_CACHES, GPT2_EMPTY_CACHE = 24, (1, 12, 0, 64)
 
 
 def read_pages(package: str, libraries: Path, threads: int) -> Callable[[np.ndarray], list[str]]:
@@ -21,31 +17,6 @@ def read_pages(package: str, libraries: Path, threads: int) -> Callable[[np.ndar
 
     reader = RapidOCR(cpu_math_library_num_threads=threads)
     return lambda page: [text for _, text, _ in reader(page)[0] or []]
-
-
-def decode(engine: str, model: Path, threads: int, *, by_steps: bool) -> Callable:
-    """Return a function that continues a row of GPT-2's tokens to a length."""
-    run = ENGINES[engine].load(model, threads, "float32")
-
-    def search(ids: np.ndarray, length: int) -> list[int]:
-        return run(ids, np.array(length))[0][0].tolist()
-
-    def loop(ids: np.ndarray, length: int) -> list[int]:
-        tokens, caches = ids[0].tolist(), [np.zeros(GPT2_EMPTY_CACHE, np.float32)] * GPT2_CACHES
-        while len(tokens) < length:
-            ids, *caches = run(ids, *caches)
-            tokens.append(ids.item())
-        return tokens
-
-    return loop if by_steps else search
-
-
-def read_memory(size: int, threads: int, *, by_blas: bool) -> Callable[[], object]:
-    """Return a function that reads `size` bytes. Machines differ in which way is the faster."""
-    matrix, pool = np.ones((size // 4096, 1024), np.float32), ThreadPoolExecutor(threads)
-    if by_blas:
-        return lambda: matrix @ matrix[0]
-    return lambda: list(pool.map(np.max, np.array_split(matrix.view(np.int32), threads)))
 
 
 def train(package: str, batch: int, *, static: bool) -> Callable[[], float]:

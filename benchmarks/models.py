@@ -85,19 +85,28 @@ class Quantized:
 
 @dataclass(frozen=True)
 class Decoder:
-    """GPT-2 with its published weights, saved by piragua as the whole "search" or as one "step"."""
+    """One step of the example's language model, saved by piragua."""
 
-    part: str
+    dtype: str
+    weights: str | None  # the integers that its weights are converted to
+    source: str  # a digest of the example
 
     def write(self, folder: Path, shape: Shape, peers: Path) -> None:
         """Put the model's program and weights in `folder`."""
-        call(sys.executable, HERE / "gpt2.py", self.part, folder)
+        export = sys.executable, HERE / "llamas.py", "step", self.dtype
+        if self.weights is None:
+            call(*export, folder)
+            return
+        with tempfile.TemporaryDirectory() as floats:
+            call(*export, floats)
+            paths = Path(floats, "model"), folder / "model"
+            call(sys.executable, "-m", "piragua", "convert", *paths, "--weights", self.weights)
 
 
 Model = Packaged | Exported | Copied | Quantized | Decoder
 
 
-def prepare(name: str, model: Model, shape: Shape, peers: Path) -> Path:
+def prepare(name: str, model: Model, shape: Shape, peers: Path, as_onnx: bool = True) -> Path:
     """Return a folder with the model in Paddle's format and as ONNX, made on first use."""
     folder = CACHE / "models" / name
     stamp, recipe = folder / "recipe.txt", repr([model, shape])
@@ -108,7 +117,7 @@ def prepare(name: str, model: Model, shape: Shape, peers: Path) -> Path:
             stale.unlink()
         model.write(folder, shape, peers)
         try:
-            if not (folder / "model.onnx").exists():
+            if as_onnx and not (folder / "model.onnx").exists():
                 call(peers, HERE / "export.py", "onnx", folder)
         except CommandError as error:  # the tables show which engines cannot do without it
             progress(f"No ONNX form of {name}: {error.reason}")

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -138,3 +138,23 @@ def python_with(peers: list[str]) -> Path:
         call(make_venv(folder), "-m", "pip", "install", *peers)
         (folder / "complete").touch()
     return folder / "bin/python"
+
+
+def libraries(
+    name: str, python: object, pip: object, alone: list[str], with_needs: Sequence[str] = ()
+) -> Path:
+    """Return a folder of packages for `python`, which the Python `pip` installs on first use.
+
+    What those in `alone` depend on is left out.
+    """
+    key = hashlib.sha256(repr([call(python, "-V"), [*alone, *with_needs]]).encode()).hexdigest()[:8]
+    folder = CACHE / f"{name}-{key}"
+    if not (folder / "complete").exists():
+        progress(f"Installing {name} in {folder}")
+        install = pip, "-m", "pip", "--python", python, "install", "--upgrade", "--target", folder
+        if with_needs:
+            call(*install, *with_needs)
+        if alone:
+            call(*install, "--no-deps", "--ignore-requires-python", *alone)
+        (folder / "complete").touch()
+    return folder

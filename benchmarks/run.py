@@ -25,7 +25,7 @@ import sweep
 import training
 import weights
 from cases import CASES
-from engines import ENGINES, PRECISIONS
+from engines import PRECISIONS
 from processes import PEERS, TORCH, CommandError, python_with
 from table import Table
 
@@ -36,6 +36,9 @@ SUITES = {
     "pages": pages.measure,
     "startup": startup.measure,
     "decoding": decoding.measure,
+    "prompt": decoding.measure_prompt,
+    "generate": decoding.measure_generate,
+    "perplexity": decoding.measure_perplexity,
     "training": training.measure,
     "attention": attention.measure,
     "ops": sweep.measure,
@@ -64,7 +67,8 @@ def _parse_options() -> argparse.Namespace:
     )
     add("--case", action="append", choices=CASES, help="only this case; may be repeated")
     add("--model", nargs="+", type=Path, default=[], metavar="FOLDER", help="of `exports`")
-    add("--engine", action="append", choices=ENGINES, help="only this engine; may be repeated")
+    add("--engine", action="append", choices=decoding.TITLES, help="only this one; may be repeated")
+    add("--weights", action="append", choices=decoding.WEIGHTS, help="only these; may be repeated")
     add("--job", action="append", choices=steps.JOBS, help="of `training`; may be repeated")
     add("--call", metavar="REGEX", default="", help="of `ops`: only the calls that match")
     add("--worst", type=_count, default=20, help="of `ops`: rows to list (default: 20)")
@@ -77,6 +81,7 @@ def _parse_options() -> argparse.Namespace:
     add("--tokens", type=_count, default=32, help="tokens to decode (default: 32)")
     add("--peers", type=Path, metavar="PYTHON", help="a Python that already has the peers")
     add("--torch", type=Path, metavar="PYTHON", help="a Python that already has PyTorch")
+    add("--llama", type=Path, metavar="FOLDER", help="one that has the programs of llama.cpp")
     add("--json", type=Path, metavar="FILE", help="also write the tables there, for chart.py")
     options = parser.parse_args()
     for suite in options.suites:
@@ -91,7 +96,9 @@ def _measure(options: argparse.Namespace) -> Iterator[tuple[str, Table]]:
     settings = asked if options.suites or options.precision or options.isa else SETTINGS
     if set(options.suites or SUITES) - {"attention", "footprint", "predictor-memory"}:
         options.peers = options.peers or python_with(PEERS)
-    if {"training", "attention", "ops"} & set(options.suites or SUITES):
+    if {"training", "attention", "ops", "decoding", "prompt", "perplexity"} & set(
+        options.suites or SUITES
+    ):
         options.torch = options.torch or python_with(TORCH)
     for suite in options.suites or SUITES:
         for setting in settings if suite == "inference" else SETTINGS[:1]:

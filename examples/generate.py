@@ -1,99 +1,176 @@
-"""Continue a text with GPT-2. The model, its cache and the search are exported as one loop."""
+"""Stream an answer from SmolLM2-135M-Instruct. One step of the model is exported and compiled."""
 
 import argparse
-import functools
+import json
 import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
-import numpy as np
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import piragua as paddle
-from piragua import nn
+from piragua import inference, nn
+from piragua.nn import functional
 from piragua.static import InputSpec
 
-MODEL = "openai-community/gpt2"
-WIDTH, LAYERS, LONGEST, END = 768, 12, 1024, 50256
-# Parts of our parameters' names, and what the published file has for them.
-PUBLISHED = {
-    "stack.layers": "h",
-    "stack.norm": "ln_f",
-    "norm1": "ln_1",
-    "norm2": "ln_2",
-    "self_attn.out_proj": "attn.c_proj",
-    "linear1": "mlp.c_fc",
-    "linear2": "mlp.c_proj",
-    "words": "wte",
-    "places": "wpe",
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+# Our name for each matrix of a block, and the published ones that lie side by side in it.
+MATRICES = {
+    "qkv": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "out": ["self_attn.o_proj"],
+    "gate_up": ["mlp.gate_proj", "mlp.up_proj"],
+    "down": ["mlp.down_proj"],
 }
 
 
-class GPT2(nn.Layer):
-    """GPT-2, which always takes the likeliest next token."""
+class RMSNorm(nn.Layer):
+    """Divides features by their root mean square, and weights them."""
 
-    def __init__(self):
+    def __init__(self, config):
         super().__init__()
-        self.words, self.places = nn.Embedding(END + 1, WIDTH), nn.Embedding(LONGEST, WIDTH)
-        first = nn.TransformerEncoderLayer(WIDTH, 12, 4 * WIDTH, 0, normalize_before=True)
-        self.stack = nn.TransformerEncoder(first, LAYERS, nn.LayerNorm(WIDTH))
-        for layer in self.stack.layers:
-            layer.activation = functools.partial(nn.functional.gelu, approximate=True)
+        self.weight, self.epsilon = self.create_parameter([config.hidden_size]), config.rms_norm_eps
 
-    def forward(self, ids, length):
-        """Return `ids` [1, count] continued to `length` tokens, or to the end of the text."""
-        caches, seen = self.stack.gen_cache(self.words(ids)), 0
-        while ids.shape[1] < length:
-            # The first trip reads the whole prompt, and each later one only the newest token.
-            places = paddle.arange(ids.shape[1])
-            x = self.words(ids[:, seen:]) + self.places(places[seen:])
-            x, caches = self.stack(x, places <= places[seen:, None], caches)
-            token = paddle.matmul(x[:, -1], self.words.weight, transpose_y=True).argmax(1, True)
-            seen, ids = ids.shape[1], paddle.concat([ids, token], 1)
-            if token == END:
-                break
-        return ids
+    def forward(self, x):
+        """Return `x` normalised along its last axis."""
+        return functional.rms_norm(x, self.weight.shape, self.weight, self.epsilon)
 
 
-def pretrained():
+def rotated(x, cos, sin):
+    """Return `x` with each feature of its first half turned towards its partner in the second."""
+    first, second = x.chunk(2, -1)
+    return paddle.concat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+class Block(nn.Layer):
+    """Attention with grouped queries, and a gated MLP."""
+
+    def __init__(self, config):
+        super().__init__()
+        width, inner = config.hidden_size, config.intermediate_size
+        self.heads = [config.num_attention_heads, *2 * [config.num_key_value_heads]]
+        self.head_width = config.head_width
+        self.input_layernorm, self.post_attention_layernorm = RMSNorm(config), RMSNorm(config)
+        self.qkv = nn.Linear(width, sum(self.heads) * self.head_width, bias_attr=False)
+        self.out = nn.Linear(width, width, bias_attr=False)
+        self.gate_up = nn.Linear(width, 2 * inner, bias_attr=False)
+        self.down = nn.Linear(inner, width, bias_attr=False)
+
+    def forward(self, x, keys, values, turn, mask):
+        """Return the new features, and the keys and values with those of `x` appended."""
+        heads = self.qkv(self.input_layernorm(x)).reshape([0, 0, sum(self.heads), self.head_width])
+        query, key, value = heads.split(self.heads, 2)
+        keys = paddle.concat([keys, rotated(key, *turn)], 1)
+        values = paddle.concat([values, value], 1)
+        mixed = functional.scaled_dot_product_attention(rotated(query, *turn), keys, values, mask)
+        x = x + self.out(mixed.flatten(2))
+        gate, up = self.gate_up(self.post_attention_layernorm(x)).chunk(2, -1)
+        return x + self.down(functional.silu(gate) * up), keys, values
+
+
+class Llama(nn.Layer):
+    """A Llama model whose table of words also gives the scores."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.config = config
+        self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.layers = nn.LayerList(Block(config) for _ in range(config.num_hidden_layers))
+        self.norm = RMSNorm(config)
+
+    def forward(self, ids, cache):
+        """Return the scores of the token after `ids`, and then the cache with `ids` added.
+
+        The cache has each block's keys and values, as [batch, position, head, feature].
+        """
+        x, seen, width = self.embed_tokens(ids), cache[0].shape[1], self.config.head_width
+        places = paddle.arange(seen + ids.shape[1])
+        mask = places <= places[seen:, None]
+        speeds = self.config.rope_theta ** (paddle.arange(0, width, 2, "float32") / -width)
+        angles = places[seen:, None, None].astype("float32") * speeds
+        turn, grown = (angles.cos().astype(x.dtype), angles.sin().astype(x.dtype)), []
+        for layer, keys, values in zip(self.layers, cache[::2], cache[1::2], strict=True):
+            x, keys, values = layer(x, keys, values, turn, mask)
+            grown += [keys, values]
+        scores = paddle.matmul(self.norm(x[:, -1]), self.embed_tokens.weight, transpose_y=True)
+        return [scores.astype("float32"), *grown]
+
+
+def published_config():
+    """Return the model's sizes."""
+    config = SimpleNamespace(**json.loads(Path(hf_hub_download(MODEL, "config.json")).read_text()))
+    config.head_width = config.hidden_size // config.num_attention_heads
+    return config
+
+
+def pretrained(dtype):
     """Return the model with its published weights."""
-    model, weights = GPT2(), load_file(hf_hub_download(MODEL, "model.safetensors"))
-    for name in [name for name in weights if "c_attn" in name]:  # three projections side by side
-        for letter, part in zip("qkv", np.split(weights[name], 3, -1), strict=True):
-            weights[name.replace("attn.c_attn", f"self_attn.{letter}_proj")] = part
+    published = paddle.load(hf_hub_download(MODEL, "model.safetensors"))
+    with paddle.LazyGuard():
+        model = Llama(published_config())
+    model.to(dtype=dtype)
     for name, parameter in model.named_parameters():
-        for ours, theirs in PUBLISHED.items():
-            name = name.replace(ours, theirs)
-        parameter.set_value(weights[name])
+        *block, part, _ = f"model.{name}".split(".")
+        if part in MATRICES:
+            parts = [published[".".join([*block, x, "weight"])] for x in MATRICES[part]]
+            parameter.set_value(paddle.concat(parts).t().astype(dtype))
+        else:
+            parameter.set_value(published[f"model.{name}"].astype(dtype))
+    model.eval()
     return model
 
 
-def export(path):
-    """Save the whole search as `path.json` and `path.pdiparams`."""
-    specs = [InputSpec([1, None], "int64", "ids"), InputSpec([], "int64", "length")]
-    paddle.jit.save(pretrained(), path, specs)
+def empty_cache(config, dtype):
+    """Return the cache of a text that has not begun."""
+    shape = [1, 0, config.num_key_value_heads, config.head_width]
+    return [paddle.zeros(shape, dtype) for _ in range(2 * config.num_hidden_layers)]
 
 
-def continued(exported, prompt, tokens):
-    """Return `prompt` and up to `tokens` more, from a loaded export."""
-    tokenizer = Tokenizer.from_pretrained(MODEL).compile()
-    ids = tokenizer.encode(prompt).ids or [END]
-    if len(ids) + tokens > LONGEST:
-        raise SystemExit(f"GPT-2 takes {LONGEST} tokens in all, not {len(ids) + tokens}")
-    with paddle.no_grad():
-        result = exported(paddle.to_tensor([ids]), paddle.to_tensor(len(ids) + tokens))
-    return tokenizer.decode(result[0].tolist())
+def export(model, path, dtype):
+    """Save one step as `path.json` and `path.pdiparams`."""
+    cache = [
+        InputSpec([1, None, *x.shape[2:]], dtype, f"past{n:02}")
+        for n, x in enumerate(empty_cache(model.config, dtype))
+    ]
+    paddle.jit.save(model, path, [InputSpec([1, None], "int64", "ids"), cache])
+
+
+def continuation(predictor, prompt, cache, temperature=0):
+    """Yield the tokens after `prompt`, without end. At temperature 0, each is the likeliest."""
+    ids = paddle.to_tensor([prompt])
+    while True:
+        scores, *cache = predictor.run([ids, *cache])
+        if temperature:
+            ids = paddle.multinomial(functional.softmax(scores / temperature))
+        else:
+            ids = scores.argmax(1, keepdim=True)
+        yield ids.item()
 
 
 def main():
-    """Export the model, and print what the export makes of the prompt."""
+    """Export the model, and print its answer as it comes."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prompt", nargs="?", default="A compiler is a program that")
-    parser.add_argument("--tokens", type=int, default=20, help="how many to add, at most")
+    parser.add_argument("prompt", nargs="?", default="What does a compiler do?")
+    parser.add_argument("--tokens", type=int, default=100, help="how many to write, at most")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
     options = parser.parse_args()
+    config, tokenizer = published_config(), Tokenizer.from_pretrained(MODEL).compile()
+    prompt = tokenizer.encode(CHAT.format(options.prompt)).ids
     with tempfile.TemporaryDirectory() as folder:
-        export(f"{folder}/gpt2")
-        print(continued(paddle.jit.load(f"{folder}/gpt2"), options.prompt, options.tokens))
+        export(pretrained(options.dtype), f"{folder}/step", options.dtype)
+        files = f"{folder}/step.json", f"{folder}/step.pdiparams"
+        predictor = inference.create_predictor(inference.Config(*files))
+        cache, answer, shown = empty_cache(config, options.dtype), [], 0
+        for token in continuation(predictor, prompt, cache, options.temperature):
+            if token == config.eos_token_id or len(answer) >= options.tokens:
+                break
+            answer.append(token)
+            text = tokenizer.decode(answer).rstrip("\N{REPLACEMENT CHARACTER}")  # half a character
+            print(text[shown:], end="", flush=True)
+            shown = len(text)
+    print()
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-import piragua as paddle
-
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COSINES = [
     [1.0, 0.74129, -0.03434, -0.0619],
@@ -14,14 +12,10 @@ COSINES = [
     [-0.03434, 0.02189, 1.0, 0.33775],
     [-0.0619, -0.0185, 0.33775, 1.0],
 ]
-CONTINUATIONS = {
-    ("A compiler is a program that", 20): (
-        " compiles a program into a binary file. The compiler is a program that compiles a program"
-        " into"
-    ),
-    ("Rain", 6): ", the first of the three",
-    ("Thanks for reading!\n\nThe end.", 30): "\n\nAdvertisements",  # and then the end token
-}
+QUESTION = "What is the capital of France?"
+ANSWER = "The capital of France is Paris. Paris is a city located in the northern part"
+    "The capital of France is Paris. Paris is a city located in the northern part of the country,"
+)
 
 
 def test_similarity(monkeypatch, capsys):
@@ -31,10 +25,7 @@ def test_similarity(monkeypatch, capsys):
     np.testing.assert_allclose(np.array(printed, float), COSINES, atol=1e-4)
 
 
-def test_generation_is_one_exported_loop(tmp_path):
-    example, path = runpy.run_path(str(EXAMPLES / "generate.py")), str(tmp_path / "gpt2")
-    example["export"](path)
-    exported = paddle.jit.load(path)
-    assert str(exported.program()).count("pd_op.while") == 1
-    for (prompt, tokens), rest in CONTINUATIONS.items():
-        assert example["continued"](exported, prompt, tokens) == prompt + rest
+def test_generation(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["generate.py", QUESTION, "--tokens", "16"])
+    runpy.run_path(str(EXAMPLES / "generate.py"), run_name="__main__")
+    assert capsys.readouterr().out == ANSWER + "\n"
