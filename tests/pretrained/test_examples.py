@@ -14,8 +14,6 @@ COSINES = [
 ]
 QUESTION = "What is the capital of France?"
 ANSWER = "The capital of France is Paris. Paris is a city located in the northern part"
-    "The capital of France is Paris. Paris is a city located in the northern part of the country,"
-)
 
 
 def test_similarity(monkeypatch, capsys):
