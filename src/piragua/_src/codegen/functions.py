@@ -105,7 +105,7 @@ def negative_exp(x: Expr) -> Expr:
     x, rounder = language.maximum(x, -88), ROUNDER + 127
     exponent = fma(x, 1 / math.log(2), rounder)
     r = fma(x, 1 / math.log(2), rounder - exponent)
-    power = fma(r, _approximate(r, _exp2_rest, -0.5, 0.5, 4), 1)
+    power = fma(r, approximate(r, _exp2_rest, -0.5, 0.5, 4), 1)
     return power * (exponent.view(int32) << 23).view(float32)
 
 

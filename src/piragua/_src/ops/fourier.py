@@ -6,8 +6,8 @@ its root. The last of `axes` is the one of which a real signal's spectrum keeps 
 
 from __future__ import annotations
 
-from piragua._src.codegen.target import core_count
 from piragua._src.core import dtypes, sizes
+from piragua._src.core.cores import get_num_threads
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Ints, Tag, Tensor, op
@@ -58,7 +58,7 @@ def real_part_of_half(
 
 def _threads(x: Array) -> int:
     """Return how many threads share the transforms of `x`. Each is done by just one."""
-    return core_count() if x.size >= MIN_STREAMED else 1
+    return get_num_threads() if x.size >= MIN_STREAMED else 1
 
 
 def as_spectrum(x: Tensor) -> Tensor:
