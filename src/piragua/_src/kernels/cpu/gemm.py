@@ -142,7 +142,10 @@ def _choose_blocks(
     row_bytes = k_size * problem.dtype.itemsize
     max_rows = _TALL if problem.is_streamed else min(_SHORT, budget // 4 // row_bytes)
     if left.grain:
-        max_rows = min(max_rows, budget // row_bytes)
+        # Each block streams all of the panels. If they are large, that costs more than a full cache.
+        panel_bytes = row_bytes * estimate(problem.epilogue.shape[-1])
+        room = 2 * budget if panel_bytes > 4 * budget else budget
+        max_rows = min(max_rows, room // row_bytes)
     grain = math.lcm(tile.rows, left.grain or 1)
     max_grains = max(max_rows // grain, 2 if grain < _MIN_BLOCK_ROWS else 1)
     count = ceil_divide(ceil_divide(rows, grain), max_grains)

@@ -29,6 +29,8 @@ from piragua._src.kernels.views import MemRef, estimate
 _MIN_ACCUMULATORS = 8  # it takes this many to keep the multipliers busy
 LINE = 64  # bytes in a cache line
 MAX_VECTORS = 5  # in a row of a tile
+# A shared tile adds up its rows' addresses, and those additions take the multipliers' ports.
+_SHARED_UNROLLING = 4
 
 
 class Tile(NamedTuple):
@@ -98,11 +100,13 @@ def multiply(
     adds: Condition = False,
     prefetch: MemRef | None = None,
     is_short: bool = False,
+    unrolled: int = 1,
 ) -> None:
     """Generate `accumulators = a @ b`, or `+=` if `adds` holds. `a` is [rows, *K].
 
     If `a` `is_short` of rows, its last stands in for the rest.
     Each step also has its element of `prefetch` fetched into the cache.
+    The addresses of the rows are computed once for `unrolled` steps.
     """
     lanes, rows = Lanes.full(tile.lanes), range(tile.rows)
     starts = [a.at(minimum(row, a.shape[0] - 1) if is_short else row) for row in rows]
@@ -111,20 +115,30 @@ def multiply(
     totals = {(row, column): Local(zero) for row in rows for column in columns}
     *outer, inner = a.shape[1:]
     inner //= together(a.dtype)
-    for index in nested([(0, length) for length in outer]):
+
+    def steps(index: tuple[Index, ...], k: Index, count: int) -> None:
         first: Index = sum(i * product(a.shape[2 + n :]) for n, i in enumerate(index))
-        for k in range(known(inner)) if outer and known(inner) <= 3 else loop(0, inner):
-            right = {column: (b.at(first + k) + column).load(lanes) for column in columns}
-            offset = sum(map(operator.mul, (*index, k * together(a.dtype)), a.strides[1:]))
-            for row in rows:
-                element = Pointer((starts[row] + offset).name, b.dtype).load()
+        offset = sum(map(operator.mul, (*index, k * together(a.dtype)), a.strides[1:]))
+        lefts, rights = [start + offset for start in starts], b.at(first + k)
+        for step in range(count):
+            right = {n: (rights + step * b.strides[0] + n).load(lanes) for n in columns}
+            for row, left in enumerate(lefts):
+                place = left + step * together(a.dtype) * a.strides[-1]
+                element = Pointer(place.name, b.dtype).load()
                 for column in columns:
                     total = totals[row, column]
                     total.value = low_precision.accumulate(
                         a.dtype, total.value, element, right[column]
                     )
             if prefetch is not None:
-                prefetch.at(k).prefetch(level=2)
+                prefetch.at(k + step).prefetch(level=2)
+
+    for index in nested([(0, length) for length in outer]):
+        whole = inner - inner % unrolled if unrolled > 1 else 0
+        for k in loop(0, whole, unrolled):
+            steps(index, k, unrolled)
+        for k in range(known(inner)) if outer and known(inner) <= 3 else loop(whole, inner):
+            steps(index, k, 1)
     for is_added in branches(adds):
         for (row, column), total in totals.items():
             place = accumulators + (row * tile.width + column)
@@ -166,9 +180,12 @@ def _shared_tile(tile: Tile, dtype: DType, prefetches: bool, *parameters: Expr) 
     b = MemRef(Pointer.at(right, dtype), (k_size, tile.width), (tile.width, 1))
     c = Pointer.at(accumulators, dtype)
     prefetch = MemRef(Pointer.at(fetched, dtype), (k_size,), (fetched_stride,))
+    operands = a, b, c, tile, adds != 0, prefetch if prefetches else None
     for is_whole in branches(height == tile.rows):
-        generate = multiply if is_whole else multiply_part
-        generate(a, b, c, tile, adds != 0, prefetch if prefetches else None)
+        if is_whole:
+            multiply(*operands, unrolled=_SHARED_UNROLLING)
+        else:
+            multiply_part(*operands)
 
 
 def next_panel(b: MemRef, number: Index, count: Index) -> MemRef:

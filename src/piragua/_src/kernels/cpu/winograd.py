@@ -42,7 +42,9 @@ from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
 from piragua._src.kernels.windows import KernelWindow, Window
 
-_CYCLES_A_VECTOR = 8  # to stream a vector of weights from memory
+# To stream a vector of weights from memory, as a core of a server does at 10 GB/s, and to
+# transform, store and fetch one that is not constant.
+_CYCLES_A_VECTOR, _CYCLES_A_NEW_VECTOR = 16, 24
 # Filters at the points take up to four times the room of their taps. A model keeps them only if
 # its 3×3 and 5×5 filters are this small in all, as ResNet-50's are. Otherwise the kernel
 # transforms them.
@@ -50,6 +52,7 @@ _MAX_KEPT_FILTER_BYTES = 48 << 20
 _MAX_BLOCK_BYTES = 3 << 19  # of transformed inputs, so that scratch memory holds the rest too
 # With this many tiles, a run transforms the filters once, into the arena, if they are small enough.
 _MIN_TILES_TO_SHARE, _MAX_ARENA_FILTER_BYTES = 64, 16 << 20
+_MAX_IMBALANCE = 5  # threads that share out the panels may idle for one in so many
 _CYCLES_A_POINT = 2  # to transform a vector of filters in the kernel
 
 
@@ -86,7 +89,7 @@ def choose_form(weight: View, windows: Sequence[Window], results: Shape) -> Form
     def cycles(form: Form) -> float:
         """For one input channel and one vector of outputs."""
         tiles = estimate(sizes.product(transforms.counts(results, windows, form.side)))
-        fetch = _CYCLES_A_VECTOR * (1 if weight.is_constant() else 3)
+        fetch = _CYCLES_A_VECTOR if weight.is_constant() else _CYCLES_A_NEW_VECTOR
         moves = 0 if form == plain else 3 * tiles * (1 / inputs + 1 / outputs)
         if form != plain and _is_transformed_late(weight):
             transform = _CYCLES_A_POINT * max(tiles / 8, 1)  # each block of tiles repeats it
@@ -135,7 +138,9 @@ def convolution(
     max_micro_tiles = max(block_bytes // (tile_bytes * micro.rows), 1)
     micro_tiles = ceil_divide(tiles, micro.rows)
     blocks = ceil_divide(micro_tiles, max_micro_tiles)
-    if not is_streamed or panels % threads:
+    # Threads that share out the tiles each stream all of the filters, so they prefer the panels.
+    has_even_panels = -panels % threads <= panels // _MAX_IMBALANCE
+    if not (is_streamed and has_even_panels):
         has_plenty = indicator(micro_tiles // threads)
         blocks += has_plenty * (-blocks % threads)
     parts = parts_to_even_out(groups * blocks, threads)
