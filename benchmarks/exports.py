@@ -11,12 +11,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from engines import ENGINES
+from engines import ENGINES, paddle_files
 from inference import OVER_FASTEST
 from models import Copied, prepare
 from processes import CommandError, progress
 from race import by_title, load, race
 from table import Table
+
+from piragua import inference
 
 ENGINE_NAMES = ["piragua", "onnxruntime", "openvino"]
 TOLERANCE = 5e-3  # as a share of an output's largest value
@@ -50,7 +52,7 @@ def _time_model(
 ) -> tuple[dict[str, float], dict[str, str]]:
     model = prepare(f"export-{folder.name}", Copied.of(folder), (), options.peers)
     with np.load(folder / "inputs.npz") as inputs:
-        arrays = tuple(inputs[name] for name in sorted(inputs))
+        arrays = tuple(inputs[name] for name in sorted(_input_names(model)))
     with load("paddle", model, options.threads, "float32", options) as judge:
         fault_in = partial(_difference, expected=judge.run(*arrays).result)
     with contextlib.ExitStack() as stack:
@@ -59,6 +61,11 @@ def _time_model(
             for engine in engines
         }
         return race(workers, arrays, fault_in, options)
+
+
+def _input_names(model: Path) -> list[str]:
+    config = inference.Config(*paddle_files(model))
+    return inference.create_predictor(config).get_input_names()
 
 
 def _difference(outputs: list[np.ndarray], expected: list[np.ndarray]) -> str | None:
