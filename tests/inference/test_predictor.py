@@ -1,5 +1,6 @@
 import gc
 import os
+import platform
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -148,3 +149,15 @@ def test_a_static_program_is_saved_for_testing_and_loads_again(tmp_path):
     assert_allclose(
         predict(inference.create_predictor(inference.Config(tmp_path)), X), expected, 1e-5
     )
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 flushes them")
+def test_subnormal_weights_count_as_zero_in_a_predictor_and_nowhere_else(tmp_path):
+    layer = piragua.nn.Conv2D(16, 16, 1, bias_attr=False)
+    layer.weight.set_value(np.full((16, 16, 1, 1), 1e-39, "float32"))
+    x = np.full((1, 16, 64, 64), 1e30, "float32")
+    piragua.jit.save(layer, tmp_path / "m", [static.InputSpec(x.shape, name="x")])
+    config = inference.Config(str(tmp_path / "m.json"), str(tmp_path / "m.pdiparams"))
+    assert not predict(inference.create_predictor(config), x).any()
+    for call in (layer, piragua.jit.to_static(layer.forward)):  # on the same threads
+        assert_allclose(call(piragua.to_tensor(x)).numpy(), 16e-9, rtol=1e-4)

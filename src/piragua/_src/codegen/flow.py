@@ -24,9 +24,11 @@ from piragua._src.codegen.language import (
     statement,
     where,
 )
-from piragua._src.codegen.memory import Lanes, Local, is_exactly
-from piragua._src.core.dtypes import bool_, int64
+from piragua._src.codegen.memory import Lanes, Local, is_exactly, on_stack
+from piragua._src.core.dtypes import bool_, int32, int64
 from piragua._src.core.sizes import ceil_divide
+
+_FLUSH_TO_ZERO, _DENORMALS_ARE_ZERO = 1 << 15, 1 << 6  # bits of x86's MXCSR
 
 
 def _branch(condition: Condition, if_true: str, if_false: str, following: str) -> None:
@@ -176,6 +178,23 @@ def pause() -> None:
         call("llvm.aarch64.hint", "void", "i32 1")
     else:
         call("llvm.x86.sse2.pause", "void")
+
+
+@contextlib.contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    """Have subnormal operands and results count as zero, on x86. The body must not `leave`.
+
+    An Intel processor takes a hundred cycles for each instruction that meets one.
+    """
+    if current().target.name == "neon":
+        yield
+        return
+    before, during = on_stack(int32, 1), on_stack(int32, 1)
+    call("llvm.x86.sse.stmxcsr", "void", before)
+    during.store(before.load() | _FLUSH_TO_ZERO | _DENORMALS_ARE_ZERO)
+    call("llvm.x86.sse.ldmxcsr", "void", during)
+    yield
+    call("llvm.x86.sse.ldmxcsr", "void", before)
 
 
 def checked(operation: str, a: Expr, b: Expr) -> tuple[Expr, Expr]:

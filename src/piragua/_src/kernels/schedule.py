@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from piragua._src.codegen import machine
+from piragua._src.codegen.flow import flushing_subnormals
 from piragua._src.codegen.language import Expr
 from piragua._src.codegen.memory import Pointer
 from piragua._src.codegen.pool import SCRATCH_BYTES
@@ -103,6 +104,7 @@ class Launch(NamedTuple):
     units: Size
     cycles: Size
     ops: tuple[Operation, ...] = ()  # the operations that it does, or helps to do
+    flushes_subnormals: bool = False
 
     @property
     def name(self) -> str:
@@ -112,7 +114,8 @@ class Launch(NamedTuple):
     @property
     def description(self) -> str:
         """What tells its kernel from every other."""
-        return f"{self.generator.__module__}.{self.name}{self.specialisation}"
+        mode = ", flushing subnormals" if self.flushes_subnormals else ""
+        return f"{self.generator.__module__}.{self.name}{self.specialisation}{mode}"
 
     @property
     def subroutines(self) -> list[Subroutine]:
@@ -149,7 +152,8 @@ class Launch(NamedTuple):
                 values.append(Pointer.at(value, argument.dtype))
             else:
                 values.append(value)
-        self.generator(Work(start, stop, scratch), *self.given(values))
+        with flushing_subnormals() if self.flushes_subnormals else contextlib.nullcontext():
+            self.generator(Work(start, stop, scratch), *self.given(values))
 
 
 @dataclasses.dataclass(eq=False)
@@ -199,6 +203,7 @@ class Schedule(abc.ABC):
         self.target, self.threads = target, threads
         self.launches: list[Step] = []
         self.ops: tuple[Operation, ...] = ()  # what the next launches are for
+        self.flushes_subnormals = False  # whether the next launches may take them for zero
         self.unchanging: Collection[Storage] = ()  # what the present loop only reads
         self.on_launch: Callable[[Launch], None] | None = None  # hears of each as it is added
         self.late: set[Symbol] = set()  # the unknowns that nothing is assumed of before a run
@@ -223,7 +228,8 @@ class Schedule(abc.ABC):
             return passed.setdefault(leaf, _Placeholder(len(passed), dtype))
 
         specialisation = _map_leaves(set_aside, args)
-        launch = Launch(generator, specialisation, tuple(passed), units, cycles, self.ops)
+        call = generator, specialisation, tuple(passed)
+        launch = Launch(*call, units, cycles, self.ops, self.flushes_subnormals)
         self.launches.append(launch)
         if self.on_launch is not None:
             self.on_launch(launch)

@@ -25,6 +25,7 @@ from piragua._src.compiler.lowering.rules import COMMON, CPU
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import LOW_PRECISION, DType
 from piragua._src.core.sizes import Shape
+from piragua._src.dispatch import opdef_of
 from piragua._src.ir.program import Operation, Value, flatten_operands
 from piragua._src.kernels import expression as expressions
 from piragua._src.kernels.expression import (
@@ -228,7 +229,19 @@ def _fusion(context: LoweringContext, op: Operation) -> None:
     else:
         found = context.rule_for(main[0])
         assert found is not None and found.lower_tuned is not None
+        context.schedule.flushes_subnormals = _multiplies_by_weights(context, main[0])
         found.lower_tuned(context, main[0], expression)
+        context.schedule.flushes_subnormals = False
+
+
+def _multiplies_by_weights(context: LoweringContext, op: Operation) -> bool:
+    """Tell whether it is a matmul or a convolution with the frozen weights of a model.
+
+    Weight decay leaves the weights of dead channels subnormal. Paddle's predictor flushes them too.
+    """
+    views = (context.views.get(x) for x in op.inputs())
+    stores = (view.constant.store for view in views if view is not None and view.is_constant())
+    return opdef_of(op).count_flops is not None and any(not x.is_private for x in stores)
 
 
 _Finish = Callable[[FusedExpression], None]
