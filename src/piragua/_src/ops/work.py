@@ -48,6 +48,11 @@ def revisits(call: Workload) -> bool:
     return is_on_floats(call) and sum(call.counts) >= MIN_REVISITED
 
 
+def revisits_on_host(call: Workload) -> bool:
+    """Do what `revisits` does, for an op that has generated code only for CPUs."""
+    return call.device is None and revisits(call)
+
+
 def has_work_on_host(call: Workload, count: Size) -> bool:
     """Tell whether `count` elements are enough for a CPU's kernel that takes integers too."""
     return call.device is None and all(call.counts) and count >= MIN_INDEXED

@@ -10,6 +10,7 @@ from piragua._src.compiler.fusion.operation import is_fusible
 from piragua._src.compiler.lowering import (
     attention,
     detection,
+    factoring,
     images,
     indexing,
     matmuls,
@@ -38,6 +39,7 @@ __all__ = [
     "CPU",
     "attention",
     "detection",
+    "factoring",
     "images",
     "indexing",
     "is_fusible",

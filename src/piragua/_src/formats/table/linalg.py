@@ -178,7 +178,7 @@ def _(x: Tensor) -> Any:
     return turn * conj_if_complex((u * unsqueeze(others, -2)) @ vh)
 
 
-@writes(spectra.eigvalsh)
+@writes(spectra.hermitian_values)
 def _(x: Tensor, triangle: str) -> Any:
     return spectra.eigh(x, triangle)[0]
 

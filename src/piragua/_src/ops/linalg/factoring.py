@@ -16,9 +16,13 @@ from piragua._src.ops.creation import iota
 from piragua._src.ops.diagonals import tril, triu
 from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.linalg.matrices import (
+    FACTORING,
     LAPACK,
     adjoint,
     cut,
+    for_each_matrix,
+    has_huge_matrices,
+    has_large_matrices,
     identity_like,
     or_refuse,
     split_matrices,
@@ -28,6 +32,8 @@ from piragua._src.ops.linalg.solving import triangular_solve
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.shapes import matrix_transpose, unsqueeze
 from piragua._src.ops.slicing import concat
+
+_QR_BLOCK = 32  # reflections that are applied as one
 
 
 def _over(y: Tensor, x: Tensor, upper: bool) -> Tensor:
@@ -41,16 +47,24 @@ def _mirrored(x: Tensor) -> Tensor:
     return half + adjoint(half)
 
 
-@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL, payoff=FACTORING)
 def cholesky(x: Meta, upper: bool = False) -> Meta:
     """Return the lower triangle `L` with `L @ L.T == x`, or its transpose. It reads that half."""
     return squares(x)
 
 
 @cholesky.reference
-def _(x: Array, upper: bool) -> Array:
+def _(x: Array, upper: bool, *, out_meta: Meta) -> Array:
     fault = "cholesky: a matrix is not positive definite"
-    lower = or_refuse(np.linalg.cholesky, x.mT if upper else x, fault=fault)
+    if has_huge_matrices(x):
+        from scipy.linalg import cholesky as routine
+
+        def factor(matrix: Array) -> list[Array]:
+            return [or_refuse(routine, matrix, True, False, False, fault=fault)]
+
+        (lower,) = for_each_matrix(factor, [out_meta], x.mT if upper else x)
+    else:
+        lower = or_refuse(np.linalg.cholesky, x.mT if upper else x, fault=fault)
     return lower.mT.copy() if upper else lower
 
 
@@ -84,8 +98,21 @@ def factor_qr(x: Meta, mode: str) -> tuple[Meta, Meta]:
 
 
 @factor_qr.reference
-def _(x: Array, mode: Any) -> tuple[Array, Array]:
-    return np.linalg.qr(x, mode)
+def _(x: Array, mode: Any, *, out_meta: Any) -> tuple[Array, ...]:
+    if not has_large_matrices(x):
+        return np.linalg.qr(x, mode)
+    from scipy.linalg import get_lapack_funcs
+
+    reflect, apply = get_lapack_funcs(("geqrt", "gemqrt"), (x,))
+    rows, inner = out_meta[0].shape[-2:]
+    count = min(x.shape[-2:])
+
+    def factors(matrix: Array) -> tuple[Array, Array]:
+        packed, blocks, _ = reflect(_QR_BLOCK, matrix)
+        identity = np.eye(rows, inner, dtype=x.dtype, order="F")
+        return apply(packed[:, :count], blocks, identity, overwrite_c=1)[0], np.triu(packed[:inner])
+
+    return for_each_matrix(factors, out_meta, x)
 
 
 @factor_qr.vjp("x")

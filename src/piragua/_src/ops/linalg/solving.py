@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from piragua._src.core import sizes
@@ -10,6 +12,8 @@ from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.primitive import Payoff
+from piragua._src.ops import work
 from piragua._src.ops.basic import assign, expand, filled_like, meta_of
 from piragua._src.ops.checks import are_equal
 from piragua._src.ops.complex import imag, real
@@ -18,9 +22,12 @@ from piragua._src.ops.elementwise import conj_if_complex
 from piragua._src.ops.exponential import exp
 from piragua._src.ops.joining import unbind
 from piragua._src.ops.linalg.matrices import (
+    FACTORING,
     LAPACK,
     adjoint,
     cut,
+    for_each_matrix,
+    has_huge_matrices,
     identity_like,
     or_refuse,
     solution,
@@ -31,16 +38,35 @@ from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.shapes import matrix_transpose, squeeze, unsqueeze
 from piragua._src.ops.slicing import concat
 
+# By the bits of a float, the norm up to which 17 terms of the exponential's series are enough.
+_SERIES_LIMITS = {32: 2.0, 64: 0.75}
+_MIN_REACH = 2**-24  # the fourth power of a smaller one may have underflowed
 
-@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL)
+
+@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL, payoff=FACTORING)
 def inverse(x: Meta) -> Meta:
     """Return the inverse of each matrix."""
     return squares(x)
 
 
 @inverse.reference
-def _(x: Array) -> Array:
-    return or_refuse(np.linalg.inv, x, fault="inverse: a matrix is singular")
+def _(x: Array, *, out_meta: Meta) -> Array:
+    identity = np.eye(x.shape[-1], dtype=x.dtype)
+    return _solved(x, identity, out_meta, "inverse: a matrix is singular")
+
+
+def _solved(x: Array, y: Array, out_meta: Meta, fault: str) -> Array:
+    if not has_huge_matrices(x):
+        return or_refuse(np.linalg.solve, x, y, fault=fault)
+    from scipy.linalg import get_lapack_funcs
+
+    def solved(matrix: Array, right_side: Array) -> list[Array]:
+        *_, result, zero_pivot = get_lapack_funcs("gesv", (x,))(matrix, right_side)
+        if zero_pivot:
+            raise ValueError(fault)
+        return [result]
+
+    return for_each_matrix(solved, [out_meta], x, y)[0]
 
 
 @inverse.vjp("x")
@@ -48,15 +74,15 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return -(adjoint(out) @ grad @ adjoint(out))
 
 
-@op(name="pd_op.solve", accepts=LAPACK, tags=Tag.HOST_KERNEL)
+@op(name="pd_op.solve", accepts=LAPACK, tags=Tag.HOST_KERNEL, payoff=FACTORING)
 def solve_columns(x: Meta, y: Meta) -> Meta:
     """Return the matrices `out` for which `x @ out` is `y`."""
     return solution(x, y)
 
 
 @solve_columns.reference
-def _(x: Array, y: Array) -> Array:
-    return or_refuse(np.linalg.solve, x, y, fault="solve: a matrix is singular")
+def _(x: Array, y: Array, *, out_meta: Meta) -> Array:
+    return _solved(x, y, out_meta, "solve: a matrix is singular")
 
 
 @solve_columns.vjp("x", "y")
@@ -91,7 +117,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True) -> Tensor:
     return solve_columns(x, y)
 
 
-@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL, payoff=Payoff(work.revisits_on_host))
 def triangular_solve(
     x: Meta, y: Meta, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Meta:
@@ -103,16 +129,17 @@ def triangular_solve(
 
 
 @triangular_solve.reference
-def _(x: Array, y: Array, upper: bool, transpose: bool, unitriangular: bool) -> Array:
+def _(
+    x: Array, y: Array, upper: bool, transpose: bool, unitriangular: bool, *, out_meta: Meta
+) -> Array:
     from scipy.linalg import get_blas_funcs
 
     routine = get_blas_funcs("trsm", (x,))
-    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-    x, y = (np.broadcast_to(operand, batch + operand.shape[-2:]) for operand in (x, y))
-    result = np.empty(y.shape, y.dtype)
-    for at in np.ndindex(batch) if result.size else ():
-        result[at] = routine(1, x[at], y[at], 0, not upper, transpose, unitriangular)
-    return result
+
+    def solved(a: Array, b: Array) -> list[Array]:
+        return [routine(1, a, b, 0, not upper, transpose, unitriangular)]
+
+    return for_each_matrix(solved, [out_meta], x, y)[0]
 
 
 @triangular_solve.vjp("x", "y")
@@ -125,7 +152,7 @@ def _(
     return triu(whole, int(unitriangular)) if upper else tril(whole, -int(unitriangular)), pulled
 
 
-@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL)
+@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL, payoff=FACTORING)
 def det(x: Meta) -> Meta:
     """Return the determinant of each matrix."""
     return Meta(split_squares(x)[0], x.dtype)
@@ -167,7 +194,7 @@ def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     )
 
 
-@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL, payoff=FACTORING)
 def slogdet(x: Meta) -> Meta:
     """Return the determinants' signs, stacked on the logarithms of their magnitudes."""
     return Meta((2, *split_squares(x)[0]), x.dtype)
@@ -206,9 +233,38 @@ def expm(x: Meta) -> Meta:
 
 @expm.reference
 def _(x: Array) -> Array:
-    import scipy.linalg
+    """Sum 17 terms of Taylor's series for a small multiple of `x`, and square that."""
+    if not x.size:
+        return x.copy()
+    # The norm halves a matrix often enough, and the norms of its powers tell how far to go back.
+    halvings = np.maximum(np.frexp(_norms(x))[1], 0)
+    first = x * _power_of_two(-halvings, x)
+    second = first @ first
+    powers = [first, second, second @ first, second @ second]
+    reach = np.maximum(_norms(powers[2]) ** (1 / 3), _norms(powers[3]) ** (1 / 4))
+    limit = _SERIES_LIMITS[np.finfo(x.dtype).bits]
+    needed = np.maximum(halvings + np.frexp(np.maximum(reach, _MIN_REACH) / limit)[1], 0)
+    for number, power in enumerate(powers, 1):
+        power *= _power_of_two(number * (halvings - needed), x)
+    result = powers[3] / math.factorial(16)
+    for start in (12, 8, 4, 0):
+        result = result if start == 12 else result @ powers[3]
+        for number, power in enumerate(powers[:3], start + 1):
+            result += power * (1 / math.factorial(number))
+        np.einsum("...ii->...i", result)[...] += 1 / math.factorial(start)
+    for turn in range(needed.max()):
+        is_due = turn < needed
+        result = result @ result if is_due.all() else np.where(is_due, result @ result, result)
+    return result
 
-    return scipy.linalg.expm(x) if x.size else x.copy()
+
+def _norms(x: Array) -> Array:
+    """Return each matrix's largest sum of a row's magnitudes, with both axes kept."""
+    return np.einsum("...ij->...i", np.abs(x)).max(-1)[..., None, None]
+
+
+def _power_of_two(exponents: Array, x: Array) -> Array:
+    return np.ldexp(np.ones((), x.real.dtype), exponents)
 
 
 @expm.vjp("x")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.dispatch import Array, Tag, Tensor, devices, op, public
 from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.state import state
 from piragua._src.ops.basic import as_type, detach, full, meta_of
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.complex import abs, real
@@ -21,6 +23,8 @@ from piragua._src.ops.linalg.matrices import (
     LAPACK,
     adjoint,
     cut,
+    for_each_matrix,
+    has_large_matrices,
     identity_like,
     main_diagonal,
     split_matrices,
@@ -65,12 +69,17 @@ def _skew(x: Tensor) -> Tensor:
 @op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
 def eigh(x: Meta, UPLO: str = "L") -> tuple[Meta, Meta]:
     """Return ascending eigenvalues and eigenvectors of Hermitian matrices. It reads one half."""
-    return eigvalsh.meta_rule(x, UPLO), squares(x)
+    return hermitian_values.meta_rule(x, UPLO), squares(x)
 
 
 @eigh.reference
-def _(x: Array, UPLO: Any) -> tuple[Array, Array]:
-    return np.linalg.eigh(_half(x, UPLO), UPLO)
+def _(x: Array, UPLO: Any, *, out_meta: Any) -> tuple[Array, ...]:
+    if not has_large_matrices(x):
+        return np.linalg.eigh(_half(x, UPLO), UPLO)
+    import scipy.linalg
+
+    options = {"lower": UPLO == "L", "driver": "evd", "check_finite": False}
+    return for_each_matrix(lambda a: scipy.linalg.eigh(a, **options), out_meta, _half(x, UPLO))
 
 
 @eigh.vjp("x")
@@ -80,8 +89,8 @@ def _(grad: Results, out: Results) -> Tensor:
     return vectors @ inner @ adjoint(vectors)
 
 
-@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
-def eigvalsh(x: Meta, UPLO: str = "L") -> Meta:
+@op(name="pd_op.eigvalsh", accepts=LAPACK, tags=Tag.HOST_KERNEL)
+def hermitian_values(x: Meta, UPLO: str = "L") -> Meta:
     """Return the eigenvalues that `eigh` does."""
     if UPLO not in ("L", "U"):
         raise ValueError(f"UPLO must be L or U, not {UPLO!r}")
@@ -89,15 +98,31 @@ def eigvalsh(x: Meta, UPLO: str = "L") -> Meta:
     return Meta((*batch, side), dtypes.real_of(x.dtype))
 
 
-@eigvalsh.reference
-def _(x: Array, UPLO: Any) -> Array:
-    return np.linalg.eigvalsh(_half(x, UPLO), UPLO)
+@hermitian_values.reference
+def _(x: Array, UPLO: Any, *, out_meta: Meta) -> Array:
+    if not has_large_matrices(x):
+        return np.linalg.eigvalsh(_half(x, UPLO), UPLO)
+    import scipy.linalg
+
+    def values(a: Array) -> list[Array]:
+        return [scipy.linalg.eigvalsh(a, lower=UPLO == "L", driver="evd", check_finite=False)]
+
+    return for_each_matrix(values, [out_meta], _half(x, UPLO))[0]
 
 
-@eigvalsh.vjp("x")
+@hermitian_values.vjp("x")
 def _(grad: Tensor, x: Tensor, UPLO: str) -> Tensor:
     vectors = eigh(x, UPLO)[1]
     return (vectors * unsqueeze(grad, -2)) @ adjoint(vectors)
+
+
+@public
+def eigvalsh(x: Tensor, UPLO: str = "L") -> Tensor:
+    """Return the eigenvalues that `eigh` does."""
+    meta_of(x)
+    if state.tracer is None and state.grad_enabled and not x.stop_gradient:
+        return eigh(x, UPLO)[0]  # the gradient needs the vectors, and would start again for them
+    return hermitian_values(x, UPLO)
 
 
 @op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
@@ -108,13 +133,10 @@ def eig(x: Meta) -> tuple[Meta, Meta]:
 
 
 @eig.reference
-def _(x: Array, *, out_meta: Any) -> tuple[Array, Array]:
+def _(x: Array, *, out_meta: Any) -> tuple[Array, ...]:
     import scipy.linalg  # NumPy would work in float64, and so pick other signs than Paddle
 
-    values, vectors = (np.empty(meta.shape, meta.dtype.numpy) for meta in out_meta)
-    for at in np.ndindex(x.shape[:-2]) if x.size else ():
-        values[at], vectors[at] = scipy.linalg.eig(_finite(x[at]), check_finite=False)
-    return values, vectors
+    return for_each_matrix(lambda a: scipy.linalg.eig(a, check_finite=False), out_meta, _finite(x))
 
 
 @eig.vjp("x")
@@ -143,8 +165,13 @@ def svd(x: Meta, full_matrices: bool = False) -> tuple[Meta, Meta, Meta]:
 
 
 @svd.reference
-def _(x: Array, full_matrices: bool) -> tuple[Array, Array, Array]:
-    return np.linalg.svd(_finite(x), full_matrices)
+def _(x: Array, full_matrices: bool, *, out_meta: Any) -> tuple[Array, ...]:
+    if not has_large_matrices(x):
+        return np.linalg.svd(_finite(x), full_matrices)
+    import scipy.linalg
+
+    decompose = functools.partial(scipy.linalg.svd, full_matrices=full_matrices, check_finite=False)
+    return for_each_matrix(decompose, out_meta, _finite(x))
 
 
 @svd.vjp("x")
@@ -175,8 +202,12 @@ def svdvals(x: Meta) -> Meta:
 
 
 @svdvals.reference
-def _(x: Array) -> Array:
-    return np.linalg.svdvals(_finite(x))
+def _(x: Array, *, out_meta: Meta) -> Array:
+    if not has_large_matrices(x):
+        return np.linalg.svdvals(_finite(x))
+    import scipy.linalg
+
+    return for_each_matrix(lambda a: [scipy.linalg.svdvals(a)], [out_meta], _finite(x))[0]
 
 
 @svdvals.vjp("x")

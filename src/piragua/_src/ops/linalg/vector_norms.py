@@ -35,6 +35,7 @@ _ROWS_FOR_MATMUL = {
     "use_mm_for_euclid_dist": -1,
     "donot_use_mm_for_euclid_dist": math.inf,
 }
+_MIN_FUSED_POINTS = 1 << 11  # elements of an operand, each of which meets every row of the other
 
 
 @op(accepts=dtypes.FLOATS, payoff=work.STREAMING)
@@ -144,7 +145,17 @@ def cdist(
         raise ValueError(f"cdist: p cannot be negative, but is {p}")
     rows = max(n if isinstance(n, int) else 1 << 31 for n in (left[-2], right[-2]))
     if p != 2 or rows <= _ROWS_FOR_MATMUL[compute_mode] or x.dtype not in dtypes.FLOATS:
-        return vector_norm(unsqueeze(x, -2) - unsqueeze(y, -3), p, -1)
+        return _distances(x, y, p)
+    return _distances_by_matmul(x, y)
+
+
+@fused(least=_MIN_FUSED_POINTS)
+def _distances(x: Tensor, y: Tensor, p: float) -> Tensor:
+    return vector_norm(unsqueeze(x, -2) - unsqueeze(y, -3), p, -1)
+
+
+@fused(least=_MIN_FUSED_POINTS)
+def _distances_by_matmul(x: Tensor, y: Tensor) -> Tensor:
     a, b = cast(x, dtypes.float64), cast(y, dtypes.float64)  # the terms below nearly cancel
     squares = reduce_sum(a * a, -1, True) + unsqueeze(reduce_sum(b * b, -1), -2)
     squares = squares - 2 * matmul(a, b, False, True)

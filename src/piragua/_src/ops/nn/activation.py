@@ -122,15 +122,20 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW") -> Tensor:
     if len(slopes) > 1:
         raise ValueError(f"prelu: weight must have at most one axis, not the shape {list(slopes)}")
     if slopes in ((), (1,)):
-        weight = reshape(weight, ())
+        axis = None
     else:
         if data_format not in ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"):
             raise ValueError(f"prelu: {data_format!r} is not a data_format")
         axis = 1 if data_format[1] == "C" else len(shape) - 1
         if len(shape) < 2 or not may_equal(shape[axis], slopes[0]):
             raise ValueError(f"prelu: {slopes[0]} weights do not fit the channels of {list(shape)}")
-        weight = reshape(weight, slopes + (1,) * (len(shape) - 1 - axis))
-    return where(x > 0, x, x * weight)
+    return _prelu(x, weight, axis)
+
+
+@fused()
+def _prelu(x: Tensor, weight: Tensor, axis: int | None) -> Tensor:
+    shape = () if axis is None else weight.meta.shape + (1,) * (x.ndim - 1 - axis)
+    return where(x > 0, x, x * reshape(weight, shape))
 
 
 @_activation

@@ -11,18 +11,16 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Tensor, op
-from piragua._src.dispatch.primitive import Payoff, Workload
+from piragua._src.dispatch.primitive import Payoff
 from piragua._src.ops import work
 from piragua._src.ops.basic import full, reshape, widened_array
 from piragua._src.ops.gather import grid, scatter_at, take_along
 from piragua._src.ops.nn import spatial, taps
 
 
-def _is_large(call: Workload) -> bool:
-    return call.device is None and work.revisits(call)
-
-
-@op(accepts=dtypes.FLOATS, payoff=Payoff(_is_large, lambda call: call.result.shape[1:2]))
+@op(
+    accepts=dtypes.FLOATS, payoff=Payoff(work.revisits_on_host, lambda call: call.result.shape[1:2])
+)
 def window_argmax(x: Meta, starts: Sequence[Meta], ends: Sequence[Meta]) -> Meta:
     """Return the flat place in its channel of each window's first maximum, or -1 if it is empty.
 

@@ -38,10 +38,6 @@ def _resized(
     return x.with_shape(spatial.join_shape(batch, channels, size, channels_last))
 
 
-def _is_large(call: Workload) -> bool:
-    return call.device is None and call.result.dtype is dtypes.float32 and work.revisits(call)
-
-
 def _with_size_as_data(is_gradient: bool, call: Workload) -> tuple[Any, list[Any]]:
     """The result's size varies too, so generated code reads it at run time.
 
@@ -66,7 +62,7 @@ def _resized_to(x: Tensor, size: Tensor, is_gradient: bool, *options: Any) -> Te
 
 def _payoff(is_gradient: bool) -> Payoff:
     form = functools.partial(_with_size_as_data, is_gradient)
-    return Payoff(_is_large, work.channels_and_weight, form)
+    return Payoff(work.revisits_on_host, work.channels_and_weight, form)
 
 
 @op(accepts=dtypes.REALS, payoff=_payoff(is_gradient=False))
