@@ -8,10 +8,21 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from piragua._src.autograd import absent
+from piragua._src.core import buffers, gpu
 from piragua._src.core.meta import Layout, Meta, may_match
 from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.copying import copied
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import AccumulatingNode, Edge, Leaf, Node, ProgramNode, edge_of
+from piragua._src.dispatch.tape import (
+    AccumulatingNode,
+    Edge,
+    Leaf,
+    Node,
+    OpNode,
+    ProgramNode,
+    edge_of,
+)
+from piragua._src.dispatch.tensor import fresh
 from piragua._src.ops.arrays import accumulated, is_array, zeros_for
 from piragua._src.ops.basic import cast, filled_like, sum_to
 from piragua._src.ops.composite import CompositeNode
@@ -129,10 +140,25 @@ class _BackwardWalk:
         if not self._is_traced:
             if isinstance(node, AccumulatingNode) and not state.grad_enabled:
                 return node.pull_onto(complete, wanted, [*map(self._take, node.edges, wanted)])
+            if type(node) is OpNode and node.call.op.add_gradient:
+                return self._pull_in_place(node, complete[0])
             return node.pull(complete, wanted)
         if isinstance(node, CompositeNode):
             return node.pull_by(gradients, complete[0], wanted)
         return absent.pull(node, grads, complete, wanted)
+
+    def _pull_in_place(self, node: OpNode, grad: Tensor) -> Sequence[Tensor | None]:
+        """Add to the total of the only input where it lies, if nothing else can reach that."""
+        is_plain = type(grad) is Tensor and not (grad.meta.lod or state.grad_enabled or gpu.loaded)
+        total = self._take(node.edges[0], is_plain)
+        if total is None:
+            return node.pull([grad], [True])
+        total = fresh(total._array, total.meta)  # a new handle shows whether others hold the old
+        if not (buffers.is_private(total) and total._array.flags.writeable):
+            total = fresh(copied(total._array), total.meta)
+        assert node.call.op.add_gradient is not None
+        node.call.op.add_gradient(total._array, grad, *node.call.attrs)
+        return [total]
 
     def _take(self, edge: Edge | None, is_wanted: bool) -> Tensor | None:
         """Remove and return what `edge` has had so far, if that is a plain tensor."""

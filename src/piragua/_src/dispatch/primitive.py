@@ -106,6 +106,7 @@ class Primitive(Definition):
         self.is_view = is_view  # whether results may share memory with the first operand
         self.is_interface = is_interface
         self.rules: dict[str, GradientRule] = {}
+        self.add_gradient: Callable[..., None] | None = None
         self.kernels: list[Kernel] = []
         self.decompose: Callable[..., Any] | None = None
         self.size_kernel: Kernel | None = None
@@ -170,6 +171,15 @@ class Primitive(Definition):
             return function
 
         return declare
+
+    def vjp_in_place(self, function: Function) -> Function:
+        """Declare what adds the gradient of the only operand to the total so far, on the host.
+
+        It gets the total's array, the result's gradient and the attributes. It serves an op that
+        reads a small part, whose rule would fill a whole tensor each time.
+        """
+        self.add_gradient = function
+        return function
 
     # What a call's Metas decide.
 

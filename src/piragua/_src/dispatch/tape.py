@@ -18,6 +18,7 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import Edge as Edge
 from piragua._src.dispatch.tensor import Node as Node
 from piragua._src.dispatch.tensor import Receiver, Symbolic, Tensor, serials, wrap
+from piragua._src.dispatch.traits import Tag
 from piragua._src.dispatch.views import note_view
 from piragua._src.ir.program import flatten_operands, map_operands
 
@@ -206,6 +207,11 @@ class OpNode(Node):
             is_shared = view._version is not None and view._version is source._version
             if is_shared and view.meta.dtype is source.meta.dtype:
                 note_view(call.op, call.attrs, source, view)
+
+    @property
+    def takes_none(self) -> bool:  # type: ignore[override]
+        """Whether its rules spare themselves the work for a result without a gradient."""
+        return Tag.SKIPS_UNUSED in self.call.op.tags
 
     def name(self) -> str:
         """Return a name such as `MultiplyGradNode`."""

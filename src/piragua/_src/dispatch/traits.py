@@ -41,6 +41,8 @@ class Tag(enum.Flag):
     WINDOWED = enum.auto()
     # The ops that it is saved as have another gradient, so a file must hold its own.
     OWN_GRADIENT = enum.auto()
+    # In its gradient rules, `grad` has None for a result that is not used, and not zeros.
+    SKIPS_UNUSED = enum.auto()
     # Its decomposition depends on its operands' LoD, which a Program need not declare.
     READS_LOD = enum.auto()
     # Its results are its operands, and a file leaves it out.

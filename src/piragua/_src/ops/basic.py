@@ -246,6 +246,11 @@ def reshape(x: Meta, shape: Sizes) -> Meta:
 @reshape.reference
 @reshape.on_sizes
 def _(x: Array, shape: Ints, *, out_meta: Meta) -> Array:
+    if x.size >= MIN_COPIED and type(x) is np.ndarray:
+        try:
+            return x.reshape(out_meta.shape, copy=False)
+        except ValueError:  # NumPy's own copy takes an element at a time
+            x = copied(x)
     return x.reshape(out_meta.shape)
 
 

@@ -14,9 +14,10 @@ from piragua._src.core.meta import Meta, may_broadcast_to, may_match
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Tag, Tensor, devices, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
-from piragua._src.dispatch.copying import copied
+from piragua._src.dispatch.copying import MIN_COPIED, copied
 from piragua._src.dispatch.fusing import fused_with_sizes
 from piragua._src.dispatch.primitive import Workload
+from piragua._src.dispatch.state import state
 from piragua._src.ops import work
 from piragua._src.ops.basic import assign, background, check_lengths, full, meta_of, reshape
 from piragua._src.ops.comparison import where
@@ -27,7 +28,7 @@ from piragua._src.ops.gather import positions
 from piragua._src.ops.joining import atleast_2d
 from piragua._src.ops.reduction import sum
 from piragua._src.ops.shapes import flatten, moveaxis, tensor_list
-from piragua._src.ops.slicing import concat
+from piragua._src.ops.slicing import concat, set_slice, slice_axis
 
 __all__ = [
     "block_diag",
@@ -187,7 +188,15 @@ def block_diag(inputs: Any) -> Tensor:
 def _triangle(x: Tensor, offset: Any, is_upper: bool) -> Tensor:
     if meta_of(x).rank < 2:
         raise ValueError(f"x must have at least 2 axes to have a triangle, not {x.ndim}")
-    return _masked(x.meta.numel, (as_size(offset),), x, is_upper)
+    edge = as_size(offset)
+    if state.tracer is None and x.meta.numel >= MIN_COPIED and not (gpu.loaded or x.meta.lod):
+        # Of a long matrix, a triangle may leave only a small part that is not all zeros.
+        axis = x.ndim - 1 - is_upper
+        reach = x.meta.shape[-1] - edge if is_upper else x.meta.shape[-2] + edge
+        if 0 < reach < x.meta.shape[axis] // 4:
+            part = _triangle(slice_axis(x, axis, 0, reach), edge, is_upper)
+            return set_slice(background(x.meta.shape, 0, x.dtype), part, [axis], [0], [reach], [1])
+    return _masked(x.meta.numel, (edge,), x, is_upper)
 
 
 @fused_with_sizes

@@ -76,6 +76,18 @@ def _from_axis(axis: int, *indices: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, *indices)
 
 
+def _read_at(x: Array, indices: Sequence[Array], axis: int) -> Array:
+    if type(x) is np.ndarray:  # NumPy checks the indices that it uses, and CuPy none
+        try:
+            part: Array = x[_from_axis(axis, *indices)]
+            if np.size(part):
+                return part
+        except IndexError:
+            pass
+    check_indices(indices, x.shape[axis:])
+    return x[_from_axis(axis, *indices)]
+
+
 def positions(length: Size, trailing_axes: int = 0) -> Tensor:
     """Return 0, 1, ... up to `length`, along an axis that has `trailing_axes` after it."""
     counted = devices.freed(arange(0, length, dtype=dtypes.int64))
@@ -99,9 +111,7 @@ def gather_slices(x: Meta, index: Meta, axis: Axis = 0) -> Meta:
 @gather_slices.reference
 @gather_slices.on_sizes
 def _(x: Array, index: Array, axis: Axis) -> Array:
-    index = index.astype(np.int64, copy=False)
-    check_indices([index], x.shape[axis:])
-    return x[_from_axis(axis, index)]
+    return _read_at(x, [index.astype(np.int64, copy=False)], axis)
 
 
 @gather_slices.vjp("x")
@@ -117,8 +127,7 @@ def gather_at(x: Meta, indices: Sequence[Meta], axis: Axis = 0) -> Meta:
 
 @gather_at.reference
 def _(x: Array, indices: Sequence[Array], axis: Axis) -> Array:
-    check_indices(indices, x.shape[axis:])
-    return x[_from_axis(axis, *indices)]
+    return _read_at(x, indices, axis)
 
 
 @gather_at.vjp("x")

@@ -42,6 +42,7 @@ from piragua._src.ops.slicing import concat, set_slice, strided_slice
 
 _MAX_UNKNOWN_STEP = 1 << 20
 _END = 2**63 - 1
+_INDEX_DTYPES = dtypes.int32, dtypes.int64
 _BASIC = frozenset({int, type(None)})
 
 
@@ -258,6 +259,10 @@ def _is_basic(item: Any) -> bool:
     return item is ... or type(item) in _BASIC
 
 
+def _is_index_tensor(item: Any) -> bool:
+    return type(item) is Tensor and item.meta.dtype in _INDEX_DTYPES and item.meta.shape != ()
+
+
 def _is_plain(*tensors: Tensor) -> bool:
     """Tell whether nothing records what is done to these tensors, so arrays can do it directly."""
     is_taped = state.grad_enabled and not all([x.stop_gradient for x in tensors])
@@ -275,6 +280,8 @@ def getitem(x: Tensor, index: Any) -> Tensor:
             if x._is_free:
                 view._is_free = True
             return view
+    if state.tracer is None and 0 < len(items) <= x.ndim and all(map(_is_index_tensor, items)):
+        return select(x, items)
     part, steps = x, _steps(x.meta.shape, _entries(index, x.ndim))
     for step in steps:
         part = step.read(part)

@@ -13,7 +13,7 @@ from piragua._src.core import sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_axis
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op
+from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op, wrap
 from piragua._src.dispatch.attributes import Steps
 from piragua._src.dispatch.copying import copy_into
 from piragua._src.dispatch.primitive import Workload
@@ -89,6 +89,12 @@ def _(x: Array, *part: Ints) -> Array:
 @strided_slice.vjp("x")
 def _(grad: Tensor, x_meta: Meta, *part: Sizes) -> Tensor:
     return set_slice(background(x_meta.shape, 0, grad.dtype), grad, *part)
+
+
+@strided_slice.vjp_in_place
+def _(total: Array, grad: Tensor, *bounds: Ints) -> None:
+    part = total[_index(total.ndim, *bounds)]
+    copy_into(part, (wrap(part) + grad)._array)
 
 
 def slice_axis(x: Tensor, axis: int, start: Size, end: Size) -> Tensor:

@@ -18,6 +18,7 @@ from piragua._src.runtime.planning import make_plan
 
 _BITS = {dtype.itemsize: dtype for dtype in (uint8, int16, int32, int64)}
 _MAX_KNOWN_LENGTH = 8  # so short a row is worth code of its own
+_MAX_KNOWN_STRIDE = 4  # such elements are moved by shuffles
 _TYPICAL = 256
 
 
@@ -57,7 +58,8 @@ def _bound(itemsize: int, shape: Ints, *strides: Ints) -> tuple[Plan, Array] | N
         return form
 
     lengths = general(result.shape, _MAX_KNOWN_LENGTH)
-    form = _Form(base.dtype, lengths, general(source.strides, 1), general(result.strides, 1))
+    steps = [general(view.strides, _MAX_KNOWN_STRIDE) for view in (source, result)]
+    form = _Form(base.dtype, lengths, *steps)
     return _plan(form, machine), np.array(numbers, np.int64)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from piragua._src.compiler.fusion.layouts import c_order
+from piragua._src.compiler.fusion.operation import Order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.core.dtypes import NATIVE_FLOATS
@@ -112,19 +113,17 @@ def _can_blend(op: Operation) -> bool:
     return isinstance(taps, int) and taps <= blending.MAX_TAPS and _gives_native_floats(op)
 
 
-@CPU.rule(blended_rows, when=_can_blend)
-def _blend(context: LoweringContext, op: Operation) -> View:
-    table, index, weight = map(context.view, op.operands)
-    result = View.new(table.dtype, op.result.meta.shape)
-    blending.blend(context.schedule, table, index, weight, result)
-    return result
+def _blended_order(op: Operation) -> Order:
+    is_planar = op.definition is blended_rows and blending.has_few_channels(op.result.meta.shape)
+    return (0, 2, 1) if is_planar else (0, 1, 2)
 
 
-@CPU.rule(spread_rows, when=_can_blend)
-def _spread_rows(context: LoweringContext, op: Operation) -> View:
-    points, index, weight = map(context.view, op.operands)
-    result = View.new(points.dtype, op.result.meta.shape)
-    blending.spread(context.schedule, points, index, weight, result)
+@CPU.rule(blended_rows, spread_rows, when=_can_blend, order=_blended_order)
+def _blend_or_spread(context: LoweringContext, op: Operation) -> View:
+    rows, index, weight = map(context.view, op.operands)
+    result = View.new(rows.dtype, op.result.meta.shape, _blended_order(op))
+    kernel = blending.blend if op.definition is blended_rows else blending.spread
+    kernel(context.schedule, rows, index, weight, result)
     return result
 
 

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from piragua._src.codegen.target import Target
 from piragua._src.compiler.fusion.groups import KernelTraits
+from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU, tuned_traits
 from piragua._src.core.dtypes import NATIVE_FLOATS, float32
 from piragua._src.core.sizes import Shape, require_equal
 from piragua._src.ir.program import Operation
-from piragua._src.kernels.cpu import backward, peaks, resizing, sampling
+from piragua._src.kernels.cpu import backward, peaks, planes, resizing, resizing_planes, sampling
 from piragua._src.kernels.expression import FusedExpression
-from piragua._src.kernels.views import View
+from piragua._src.kernels.views import View, estimate
 from piragua._src.kernels.windows import Window
 from piragua._src.ops.nn.peaks import window_argmax
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
 from piragua._src.ops.nn.resize import resize, resize_grad
 
 _MAX_PLANES = 4
+_MIN_PLANE_WIDTH = 32  # to transpose narrower planes costs less than the loops over their rows
 
 
 def cpu_traits(op: Operation, order: Order) -> KernelTraits:
@@ -63,15 +65,34 @@ def _pool(context: LoweringContext, op: Operation, epilogue: FusedExpression) ->
     sampling.pool(context.schedule, images_of(context, op), windows, kind, epilogue)
 
 
-@CPU.rule(avg_pool_grad, max_pool_grad, order=channels_last)
+def _has_few_planes(op: Operation) -> bool:
+    """Tell whether images have so few channels that vectors had better lie along their rows."""
+    channels = op.operands[-1].meta.shape[1]
+    return isinstance(channels, int) and channels <= _MAX_PLANES and not op.attrs["channels_last"]
+
+
+def _has_wide_windows(op: Operation) -> bool:
+    order, pooled = channels_last(op), op.operands[-1]
+    shapes = ([value.meta.shape[axis] for axis in order] for value in (op.result, pooled))
+    return planes.has_wide_windows(*map(tuple, shapes), pooling_of(op, False)[0])
+
+
+def _pool_gradient_order(op: Operation) -> Order:
+    is_planar = _has_few_planes(op) and _has_wide_windows(op)
+    return c_order(op.result) if is_planar else channels_last(op)
+
+
+@CPU.rule(avg_pool_grad, max_pool_grad, order=_pool_gradient_order)
 def _pool_gradient(context: LoweringContext, op: Operation) -> View:
     shape, dtype = op.result.meta.shape, op.result.meta.dtype
     is_max = op.definition is max_pool_grad
     images = images_of(context, op) if is_max else None
-    grads = images_of(context, op, -1)
-    result = View.new(dtype, shape, channels_last(op))
-    target = result.transposed(channels_last(op))
-    backward.pool_gradient(context.schedule, images, grads, *pooling_of(op, is_max), target)
+    has_planes = _has_few_planes(op) or (images is not None and images.strides[-2] == 1)
+    is_planar = has_planes and _has_wide_windows(op) and not op.attrs["channels_last"]
+    result = View.new(dtype, shape, None if is_planar else channels_last(op))
+    grads, target = images_of(context, op, -1), result.transposed(channels_last(op))
+    kernel = planes.pool_gradient if is_planar else backward.pool_gradient
+    kernel(context.schedule, images, grads, *pooling_of(op, is_max), target)
     return result
 
 
@@ -108,10 +129,7 @@ def _method_of(op: Operation) -> resizing.Resampling:
 
 
 def _is_planar(op: Operation) -> bool:
-    """Tell whether images have so few channels that vectors had better lie along their rows."""
-    shape = op.result.meta.shape
-    has_few = len(shape) == 4 and isinstance(shape[1], int) and shape[1] <= _MAX_PLANES
-    return has_few and not op.attrs["channels_last"]
+    return op.result.meta.rank == 4 and _has_few_planes(op)
 
 
 def _resized_order(op: Operation) -> Order:
@@ -121,14 +139,19 @@ def _resized_order(op: Operation) -> Order:
 @CPU.tuned(resize, when=_is_float32, traits=lambda op, _: cpu_traits(op, _resized_order(op)))
 def _resize(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     images = context.view(op.operands[0]).transposed(_resized_order(op))
-    kernel = resizing.resize_planes if _is_planar(op) else resizing.resize
+    kernel = resizing_planes.resize if _is_planar(op) else resizing.resize
     kernel(context.schedule, images, _method_of(op), epilogue)
 
 
 @CPU.rule(resize_grad, when=_is_float32, order=_resized_order)
 def _resize_gradient(context: LoweringContext, op: Operation) -> View:
-    result = View.new(float32, op.result.meta.shape, order := _resized_order(op))
-    grads, target = context.view(op.operands[0]).transposed(order), result.transposed(order)
-    kernel = resizing.resize_planes_gradient if _is_planar(op) else resizing.resize_gradient
-    kernel(context.schedule, grads, _method_of(op), target)
+    grads, method = context.view(op.operands[0]), _method_of(op)
+    has_long_rows = grads.strides[-1] == 1 and estimate(grads.shape[-1]) >= _MIN_PLANE_WIDTH
+    if _is_planar(op) or (grads.rank == 4 and has_long_rows and not op.attrs["channels_last"]):
+        result = View.new(float32, op.result.meta.shape)
+        resizing_planes.resize_gradient(context.schedule, grads, method, result)
+        return result
+    result = View.new(float32, op.result.meta.shape, order := channels_last(op))
+    target = result.transposed(order)
+    resizing.resize_gradient(context.schedule, grads.transposed(order), method, target)
     return result

@@ -1,10 +1,10 @@
-"""Kernels for the ops of `ops/nn/blending.py`. Their vectors lie along the channels."""
+"""Kernels for the ops of `ops/nn/blending.py`. Their vectors lie along many channels."""
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, spans, vectors, when
@@ -13,10 +13,12 @@ from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import int64
 from piragua._src.core.sizes import Size, ceil_divide
+from piragua._src.kernels.cpu.units import piece_count, row_pieces
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import MemRef, View
+from piragua._src.kernels.views import MemRef, View, estimate
 
 MAX_TAPS = 16  # the code has a copy of its loop's body for each
+_MAX_GATHERED_CHANNELS = 4
 
 
 def channels_of(view: MemRef) -> Iterator[tuple[Index, Lanes]]:
@@ -47,11 +49,60 @@ def _taps(table: MemRef, index: MemRef, image: Index, point: Index) -> list[tupl
     return found
 
 
+def has_few_channels(shape: sizes.Shape) -> bool:
+    """Tell whether vectors had better lie along the points, and gather each channel."""
+    return estimate(shape[2]) <= _MAX_GATHERED_CHANNELS
+
+
+def _point_vectors(
+    work: Work, table: MemRef, index: MemRef
+) -> Iterator[tuple[Index, Index, Lanes, Callable[[Index], list[tuple[Expr, Expr]]]]]:
+    """Generate a loop over vectors of points. Yield with each what reads its taps in a channel."""
+    width = language.current().target.lanes(table.dtype)
+    for (image,), left, count in row_pieces(work, index.shape[1:]):
+        for offset, lanes in vectors(count, width, index.shape[2] % width):
+            taps = []
+            for tap in range(known(index.shape[0])):
+                rows = index.at(tap, image, left + offset).load(lanes, index.strides[2])
+                is_inside = language.is_position(rows.astype(int64), table.shape[1])
+                taps.append((where(is_inside, rows.astype(int64), 0) * table.strides[1], is_inside))
+            yield image, left + offset, lanes, functools.partial(_gathered, table, image, taps)
+
+
+def _gathered(
+    table: MemRef, image: Index, taps: list[tuple[Expr, Expr]], channel: Index
+) -> list[tuple[Expr, Expr]]:
+    plane = table.at(image, 0, channel)
+    return [(plane.gather(offsets), is_inside) for offsets, is_inside in taps]
+
+
+def _launch_on_points(schedule: Schedule, generator: Callable[..., None], *views: View) -> None:
+    table, index, *_ = views
+    cycles = sizes.product(index.shape) * (1 + table.shape[2])
+    schedule.launch(generator, *views, units=piece_count(index.shape[1:]), cycles=cycles)
+
+
 def blend(schedule: Schedule, table: View, index: View, weight: View, result: View) -> None:
-    """Write what `blended_rows` gives to `result`, whose rows are dense."""
+    """Write what `blended_rows` gives to `result`. Its rows are dense, unless they are short."""
+    if has_few_channels(result.shape):
+        _launch_on_points(schedule, _blend_points, table, index, weight, result)
+        return
     table, units = schedule.with_dense_rows(table), sizes.product(index.shape[1:])
     cycles = _cycles(schedule, table, index)
     schedule.launch(_blend, table, index, weight, result, units=units, cycles=cycles)
+
+
+def _blend_points(work: Work, table: MemRef, index: MemRef, weight: MemRef, result: MemRef) -> None:
+    for image, point, lanes, read in _point_vectors(work, table, index):
+        taps = range(known(index.shape[0]))
+        weights = [weight.at(tap, image, point).load(lanes, weight.strides[2]) for tap in taps]
+        for channel in loop(0, table.shape[2]):
+            terms = (
+                where(is_inside, value * factor, 0)
+                for (value, is_inside), factor in zip(read(channel), weights, strict=True)
+            )
+            total = functools.reduce(operator.add, terms)
+            result.at(image, point, channel).store(total, lanes, result.strides[1])
 
 
 def _blend(work: Work, table: MemRef, index: MemRef, weight: MemRef, result: MemRef) -> None:
@@ -69,9 +120,26 @@ def _blend(work: Work, table: MemRef, index: MemRef, weight: MemRef, result: Mem
 
 def products(schedule: Schedule, table: View, index: View, points: View, result: View) -> None:
     """Write what `row_products` gives."""
+    if has_few_channels(table.shape):
+        _launch_on_points(schedule, _point_products, table, index, points, result)
+        return
     table, points = map(schedule.with_dense_rows, (table, points))
     units, cycles = sizes.product(index.shape[1:]), _cycles(schedule, table, index)
     schedule.launch(_row_products, table, index, points, result, units=units, cycles=cycles)
+
+
+def _point_products(
+    work: Work, table: MemRef, index: MemRef, points: MemRef, result: MemRef
+) -> None:
+    for image, point, lanes, read in _point_vectors(work, table, index):
+        zeros = constant(0, table.dtype, lanes.width)
+        totals = [Local(zeros) for _ in range(known(index.shape[0]))]
+        for channel in loop(0, table.shape[2]):
+            factor = points.at(image, point, channel).load(lanes, points.strides[1])
+            for (value, is_inside), total in zip(read(channel), totals, strict=True):
+                total.value = where(is_inside, fma(value, factor, total.value), 0)
+        for tap, total in enumerate(totals):
+            result.at(tap, image, point).store(total.value, lanes, result.strides[2])
 
 
 def _row_products(work: Work, table: MemRef, index: MemRef, points: MemRef, result: MemRef) -> None:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Generic, TypeAlias
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import loop, vectors, when
-from piragua._src.codegen.language import Expr, Index, as_expr, minimum, where
+from piragua._src.codegen.flow import branches, loop, vectors, when
+from piragua._src.codegen.language import Expr, Index, as_expr, constant, minimum, where
 from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import int64
@@ -106,9 +106,16 @@ class IndexedRow:
                 return first.load().repeated(lanes.width)
             return first.load(lanes, self._stride)
         offsets = as_expr(self.offsets(column, lanes), int64, lanes.width)
-        if lanes.width > 1:
-            offsets += lanes.offsets(self._stride)
-        return first.gather(offsets)
+        if lanes.width == 1:
+            return first.gather(offsets)
+        offsets += lanes.offsets(self._stride)
+        if not is_exactly(lanes.count, lanes.width):
+            return first.gather(offsets)
+        # Windows and borders are mostly runs of neighbours, which one load fetches.
+        found, start = Local(constant(0, first.dtype, lanes.width)), offsets.lane(0)
+        for is_scattered in branches(language.any_lane(offsets != start + lanes.offsets(1))):
+            found.value = first.gather(offsets) if is_scattered else (first + start).load(lanes)
+        return found.value
 
 
 def prefetch(start: Pointer, count: Index) -> None:

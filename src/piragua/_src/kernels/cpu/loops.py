@@ -16,6 +16,7 @@ from piragua._src.codegen.memory import Local, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import bool_, float32, int64
 from piragua._src.core.sizes import ceil_divide
+from piragua._src.kernels.cpu import interleaving
 from piragua._src.kernels.expression import (
     FusedExpression,
     KernelExpression,
@@ -64,7 +65,9 @@ def copy(schedule: Schedule, source: View, target: View) -> None:
     lanes = schedule.target.lanes(source.dtype)
     axis = source.strides.index(1) if 1 in source.strides else -1
     is_turned = source.strides[-1] not in (0, 1) and target.strides[-1] == 1 and axis >= 0
-    if is_turned and min(estimate(source.shape[axis]), estimate(source.shape[-1])) > lanes // 4:
+    if interleaving.is_interleaving(source, target):
+        interleaving.interleave(schedule, source, target)
+    elif is_turned and min(estimate(source.shape[axis]), estimate(source.shape[-1])) > lanes // 4:
         source, target = source.moved(axis, -2), target.moved(axis, -2)
         units = sizes.product(source.shape[:-2]) * ceil_divide(source.shape[-2], lanes)
         cycles = sizes.product(source.shape) // 2

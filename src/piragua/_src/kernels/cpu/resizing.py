@@ -1,11 +1,11 @@
-"""Resizing images of float32, and its gradient. Vectors lie along the last axis."""
+"""Resizing images of float32, and its gradient. Vectors lie along the channels."""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from piragua._src.codegen import language, scalar
 from piragua._src.codegen.flow import loop, unmasked_vectors, unravel, when, while_
@@ -20,7 +20,7 @@ from piragua._src.kernels.views import MemRef, View
 from piragua._src.kernels.windows import lines
 from piragua._src.ops.nn.resize import cubic_pieces
 
-_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
 
 class Resampling(NamedTuple):
@@ -31,30 +31,15 @@ class Resampling(NamedTuple):
     scales: tuple[float, ...] | None
 
 
-class _Whole(NamedTuple):
-    """The images of which a kernel resizes only one axis."""
-
-    lengths: tuple[Any, ...]  # Sizes, and in a generator Indices
-    counts: tuple[Any, ...]
-    axis: int
-
-
 class _Tap(NamedTuple):
     place: Index
     weight: Expr
 
 
-class _AxisSampler:
+class AxisSampler:
     """Generates what each of `counts` results reads on an axis of `lengths`."""
 
-    def __init__(
-        self,
-        method: Resampling,
-        lengths: Sequence[Index],
-        counts: Sequence[Index],
-        whole: _Whole | None,
-    ) -> None:
-        lengths, counts, self._first_axis = whole or (lengths, counts, 0)
+    def __init__(self, method: Resampling, lengths: Sequence[Index], counts: Sequence[Index]):
         self._method, self._lengths = method, lengths
         pairs = list(zip(lengths, counts, strict=True))
         are_equal = (as_expr(length, int64) == count for length, count in pairs)
@@ -76,7 +61,7 @@ class _AxisSampler:
 
     def taps(self, axis: int, index: Index) -> list[_Tap]:
         """Generate the elements around a result, which all lie inside, and their weights."""
-        (mode, alignment, _), axis = self._method, self._first_axis + axis
+        mode, alignment, _ = self._method
         at, last = as_expr(index, float32), self._lengths[axis] - 1
         if alignment == "edges":
             at = self._steps[axis] * (at + 0.5) - 0.5
@@ -125,41 +110,14 @@ def _channels(images: MemRef) -> Iterator[tuple[Index, Lanes]]:
 
 def _cycles(schedule: Schedule, shape: sizes.Shape, method: Resampling) -> sizes.Size:
     count = ceil_divide(shape[-1], schedule.target.lanes(float32))
-    return sizes.product(shape[:-1]) * (8 + count * 2 * _TAPS[method.mode] ** (len(shape) - 2))
+    return sizes.product(shape[:-1]) * (8 + count * 2 * TAPS[method.mode] ** (len(shape) - 2))
 
 
 def resize(schedule: Schedule, images: View, method: Resampling, epilogue: FusedExpression) -> None:
     """Put `images`, resampled, through `epilogue`."""
-    _resize_axes(schedule, images, method, epilogue.shape[:-1], epilogue, None)
-
-
-def resize_planes(
-    schedule: Schedule, images: View, method: Resampling, epilogue: FusedExpression
-) -> None:
-    """Do what `resize` does for [batch, channel, height, width], one axis after the other.
-
-    The axis that a step leaves alone takes the place of the channels.
-    """
-    (*_, height, width), (*_, rows, columns) = images.shape, epilogue.shape
-    count, geometry = sizes.product(images.shape[:2]), ((height, width), (rows, columns))
-    turned = schedule.reshaped(schedule.dense(images.moved(2, 3)), (count, width, height))
-    wide = View.new(float32, (count, columns, height))
-    writing = FusedExpression.writing(wide)
-    _resize_axes(schedule, turned, method, (count, columns), writing, _Whole(*geometry, 1))
-    _resize_axes(schedule, wide.moved(1, 2), method, (count, rows), epilogue, _Whole(*geometry, 0))
-
-
-def _resize_axes(
-    schedule: Schedule,
-    images: View,
-    method: Resampling,
-    results: sizes.Shape,
-    epilogue: FusedExpression,
-    whole: _Whole | None,
-) -> None:
-    rows, shape = epilogue.as_rows(), (*results, epilogue.shape[-1])
-    cycles = rows.cycles(schedule.target.lanes(float32)) + _cycles(schedule, shape, method)
-    args = schedule.with_dense_rows(images), results, rows, method, whole
+    rows, results = epilogue.as_rows(), epilogue.shape[:-1]
+    cycles = rows.cycles(schedule.target.lanes(float32)) + _cycles(schedule, epilogue.shape, method)
+    args = schedule.with_dense_rows(images), results, rows, method
     schedule.launch(_resize, *args, units=sizes.product(results), cycles=cycles)
 
 
@@ -169,9 +127,8 @@ def _resize(
     results: Sequence[Index],
     epilogue: KernelExpression,
     method: Resampling,
-    whole: _Whole | None,
 ) -> None:
-    sampler = _AxisSampler(method, images.shape[1:-1], results[1:], whole)
+    sampler = AxisSampler(method, images.shape[1:-1], results[1:])
 
     def sample(view: MemRef, axes: Sequence[list[_Tap]], channel: Index, lanes: Lanes) -> Expr:
         if not axes:
@@ -190,33 +147,15 @@ def _resize(
                 row.store(channel, lanes, sample(images.part(image), axes, channel, lanes))
 
 
-def resize_planes_gradient(
-    schedule: Schedule, grads: View, method: Resampling, result: View
-) -> None:
-    """Write the gradient of the images whose `resize_planes` has `grads`."""
-    (*_, height, width), (*_, rows, columns) = result.shape, grads.shape
-    count, geometry = sizes.product(result.shape[:2]), ((height, width), (rows, columns))
-    planes = schedule.reshaped(grads, (count, rows, columns))
-    wide = View.new(float32, (count, height, columns))
-    turned = View.new(float32, (count, width, height))
-    resize_gradient(schedule, planes, method, wide, _Whole(*geometry, 0))
-    resize_gradient(schedule, wide.moved(1, 2), method, turned, _Whole(*geometry, 1))
-    schedule.copy(turned.moved(1, 2).split(0, *result.shape[:2]), result)
-
-
-def resize_gradient(
-    schedule: Schedule, grads: View, method: Resampling, result: View, whole: _Whole | None = None
-) -> None:
+def resize_gradient(schedule: Schedule, grads: View, method: Resampling, result: View) -> None:
     """Write the gradient of the images whose `resize` has `grads`. A unit of work is one line."""
-    args = schedule.with_dense_rows(grads), method, result, whole
+    args = schedule.with_dense_rows(grads), method, result
     units, cycles = sizes.product(result.shape[:-2]), _cycles(schedule, grads.shape, method)
     schedule.launch(_resize_gradient, *args, units=units, cycles=cycles)
 
 
-def _resize_gradient(
-    work: Work, grads: MemRef, method: Resampling, result: MemRef, whole: _Whole | None
-) -> None:
-    sampler = _AxisSampler(method, result.shape[1:-1], grads.shape[1:-1], whole)
+def _resize_gradient(work: Work, grads: MemRef, method: Resampling, result: MemRef) -> None:
+    sampler = AxisSampler(method, result.shape[1:-1], grads.shape[1:-1])
 
     def readers(
         view: MemRef, line: Sequence[Index], weight: Expr, axis: int = 0

@@ -18,6 +18,7 @@ from piragua._src.codegen.language import (
 from piragua._src.codegen.memory import Lanes, Local
 from piragua._src.core import sizes
 from piragua._src.core.sizes import ceil_divide
+from piragua._src.kernels.cpu import planes
 from piragua._src.kernels.expression import FusedExpression, KernelExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, View
@@ -54,6 +55,9 @@ def pool(
 
     Without `windows`, each result covers an equal part of the image.
     """
+    if planes.has_wide_windows(images.shape, epilogue.shape, windows) and images.strides[-2] == 1:
+        planes.pool(schedule, images, windows, kind, epilogue)
+        return
     reads = math.prod(window.size for window in windows) if windows else 8
     _launch(schedule, _pool, images, epilogue, 2 * reads, windows, kind)
 

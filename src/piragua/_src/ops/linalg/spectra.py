@@ -12,7 +12,7 @@ from piragua._src.core.meta import Meta, broadcast_shapes
 from piragua._src.dispatch import Array, Tag, Tensor, devices, op, public
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.state import state
-from piragua._src.ops.basic import as_type, detach, full, meta_of
+from piragua._src.ops.basic import as_type, detach, filled_like, full, meta_of
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.complex import abs, real
 from piragua._src.ops.creation import to_tensor
@@ -38,6 +38,7 @@ from piragua._src.ops.reduction import reduce_mean, reduce_sum, sum
 from piragua._src.ops.shapes import unsqueeze
 
 Results = tuple[Tensor, ...]
+Gradients = tuple[Tensor | None, ...]
 
 
 def _finite(x: Array) -> Array:
@@ -62,11 +63,19 @@ def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
     return _quotient(where(identity_like(x) == 0, x, 0), gaps)
 
 
+def _or_zeros(grad: Tensor | None, result: Tensor) -> Tensor:
+    return filled_like(result, 0) if grad is None else grad
+
+
+def _recomposed(left: Tensor, values: Tensor, right: Tensor) -> Tensor:
+    return (left * unsqueeze(values, -2)) @ right
+
+
 def _skew(x: Tensor) -> Tensor:
     return x - adjoint(x)
 
 
-@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL | Tag.SKIPS_UNUSED)
 def eigh(x: Meta, UPLO: str = "L") -> tuple[Meta, Meta]:
     """Return ascending eigenvalues and eigenvectors of Hermitian matrices. It reads one half."""
     return hermitian_values.meta_rule(x, UPLO), squares(x)
@@ -83,9 +92,11 @@ def _(x: Array, UPLO: Any, *, out_meta: Any) -> tuple[Array, ...]:
 
 
 @eigh.vjp("x")
-def _(grad: Results, out: Results) -> Tensor:
-    values, vectors = out
-    inner = _over_gaps(_skew(adjoint(vectors) @ grad[1]) / 2, values) + diag_embed(grad[0])
+def _(grad: Gradients, out: Results) -> Tensor:
+    (values, vectors), of_values = out, _or_zeros(grad[0], out[0])
+    if grad[1] is None:
+        return _recomposed(vectors, of_values, adjoint(vectors))
+    inner = _over_gaps(_skew(adjoint(vectors) @ grad[1]) / 2, values) + diag_embed(of_values)
     return vectors @ inner @ adjoint(vectors)
 
 
@@ -113,7 +124,7 @@ def _(x: Array, UPLO: Any, *, out_meta: Meta) -> Array:
 @hermitian_values.vjp("x")
 def _(grad: Tensor, x: Tensor, UPLO: str) -> Tensor:
     vectors = eigh(x, UPLO)[1]
-    return (vectors * unsqueeze(grad, -2)) @ adjoint(vectors)
+    return _recomposed(vectors, grad, adjoint(vectors))
 
 
 @public
@@ -155,7 +166,7 @@ def eigvals(x: Tensor) -> Tensor:
     return eig(x)[0]
 
 
-@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL)
+@op(accepts=LAPACK, aliases={"A": "x"}, tags=Tag.HOST_KERNEL | Tag.SKIPS_UNUSED)
 def svd(x: Meta, full_matrices: bool = False) -> tuple[Meta, Meta, Meta]:
     """Return `U`, descending singular values `S`, and `VH`, where `x` is `U @ diag(S) @ VH`."""
     batch, rows, columns = split_matrices(x)
@@ -175,15 +186,18 @@ def _(x: Array, full_matrices: bool, *, out_meta: Any) -> tuple[Array, ...]:
 
 
 @svd.vjp("x")
-def _(grad: Results, out: Results) -> Tensor:
-    values = out[1]
+def _(grad: Gradients, out: Results) -> Tensor:
+    values, of_values = out[1], _or_zeros(grad[1], out[1])
     count = values.meta.shape[-1]  # further vectors are not determined by x
-    u, of_u = (cut(triple[0], -1, count)[0] for triple in (out, grad))
-    vh, of_vh = (cut(triple[2], -2, count)[0] for triple in (out, grad))
+    u, vh = cut(out[0], -1, count)[0], cut(out[2], -2, count)[0]
+    if grad[0] is None and grad[2] is None:
+        return _recomposed(u, of_values, vh)
+    of_u = cut(_or_zeros(grad[0], out[0]), -1, count)[0]
+    of_vh = cut(_or_zeros(grad[2], out[2]), -2, count)[0]
     across, down = unsqueeze(values, -2), unsqueeze(values, -1)
     left, right = adjoint(u) @ of_u, of_vh @ adjoint(vh)
     inner = _over_gaps(_skew(left) * across - down * _skew(right), values * values)
-    inner = inner + diag_embed(grad[1])
+    inner = inner + diag_embed(of_values)
     if u.dtype.kind == "c":  # the phase that a pair of vectors shares
         inner = inner + diag_embed(_quotient(main_diagonal(_skew(left)), 2 * values))
     result = u @ inner @ vh
@@ -213,7 +227,7 @@ def _(x: Array, *, out_meta: Meta) -> Array:
 @svdvals.vjp("x")
 def _(grad: Tensor, x: Tensor) -> Tensor:
     u, _, vh = svd(x)
-    return (u * unsqueeze(grad, -2)) @ vh
+    return _recomposed(u, grad, vh)
 
 
 @op(accepts=LAPACK, tags=Tag.HOST_KERNEL | Tag.OWN_GRADIENT)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from piragua._src.core import sizes
+from piragua._src.core import gpu, sizes
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Tensor, devices, public
+from piragua._src.dispatch import Array, Tensor, devices, public, wrap
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.copying import MIN_COPIED
 from piragua._src.dispatch.state import state
-from piragua._src.ops.basic import assign, background, expand, meta_of, reshape
+from piragua._src.ops.basic import assign, background, expand, meta_of
 from piragua._src.ops.creation import full
 from piragua._src.ops.gather import positions, select
 from piragua._src.ops.joining import exact_slice
@@ -79,10 +80,16 @@ def _padded_at_once(
         )
         return set_slice(background(shape, value, x.dtype), x, axes, starts, ends, [1] * len(axes))
     indices = [
-        reshape(pad_axis(positions(length), 0, before, after, mode), (-1, *[1] * (axes[-1] - axis)))
-        for axis, (length, before, after) in zip(axes, widths, strict=True)
+        _sources(*width, mode, axes[-1] - axis) for axis, width in zip(axes, widths, strict=True)
     ]
-    return select(x, indices, axes.start)
+    return select(x, [wrap(index) for index in indices], axes.start)
+
+
+@functools.lru_cache(maxsize=16)
+def _sources(length: Size, before: Size, after: Size, mode: str, trailing_axes: int) -> Array:
+    """Return the position that each element of a padded axis comes from."""
+    padded = pad_axis(positions(length), 0, before, after, mode)
+    return gpu.moved(padded._array, None).reshape(-1, *[1] * trailing_axes)
 
 
 def _padded_axes(rank: int, count: int, data_format: str | None, from_left: bool) -> range:

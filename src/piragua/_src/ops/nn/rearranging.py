@@ -44,9 +44,9 @@ def _images(
 def _shuffled(x: Tensor, parts: Shape, perm: Ints, shape: Shape, channels_last: bool) -> Tensor:
     """Split the axes of images into `parts`, reorder those, and merge them into a new tensor."""
     split = reshape(spatial.to_channels_first(x, channels_last), parts)
-    return assign(
-        spatial.from_channels_first(reshape(transpose(split, perm), shape), channels_last)
-    )
+    if channels_last:
+        return assign(spatial.from_channels_first(reshape(transpose(split, perm), shape), True))
+    return reshape(assign(transpose(split, perm)), shape)  # so that the reshape copies nothing
 
 
 @public

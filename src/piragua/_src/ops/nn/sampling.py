@@ -110,13 +110,18 @@ def sampled(table: Tensor, taps: Sequence[Neighbour]) -> Tensor:
     return blended_rows(table, reshape(index, shape), reshape(weight, shape))
 
 
-def _neighbours(position: Tensor, length: Size, mode: str) -> list[Neighbour]:
+def _neighbours(position: Tensor, length: Size, mode: str, later_axes: int) -> Neighbour:
+    """Return the elements around positions [batch, points], along a new axis before `later_axes`.
+
+    So one expression gives the taps of all corners, and one kernel writes them.
+    """
     if mode == "nearest":
-        cells = [(round(detach(position)), full((), 1, position.dtype))]
+        cell, weight = round(detach(position)), full((), 1, position.dtype)
     else:
         lower = floor(detach(position))
-        cells = [(lower, 1 - (position - lower)), (lower + 1, position - lower)]
-    return [Neighbour.of(cell, weight, (cell >= 0) & (cell < length)) for cell, weight in cells]
+        step = reshape(iota(2, position.dtype), (2, *[1] * (later_axes + 2)))
+        cell, weight = lower + step, where(step == 0, 1 - (position - lower), position - lower)
+    return Neighbour.of(cell, weight, (cell >= 0) & (cell < length))
 
 
 @public
@@ -153,13 +158,16 @@ def _grid_sample(
             f"grid_sample: grid {found}: it needs the same batch and {rank} coordinates"
         )
     points = reshape(as_type(grid, dtype), (batch, sizes.product(counts), rank))
-    axes = [
-        _neighbours(_position(coordinate, length, padding_mode, align_corners), length, mode)
-        for coordinate, length in zip(unbind(points, 2)[::-1], lengths, strict=True)
-    ]
+    axes = []
+    for coordinate, length in zip(unbind(points, 2)[::-1], lengths, strict=True):
+        position = _position(coordinate, length, padding_mode, align_corners)
+        axes.append([_neighbours(position, length, mode, rank - 1 - len(axes))])
+    ((place, weight, is_inside),) = corners(axes, lengths)
+    shape = (1 if mode == "nearest" else 2**rank, *points.meta.shape[:2])
+    taps = (reshape(part, shape) for part in (where(is_inside, place, -1), weight))
     pixels = spatial.from_channels_first(as_type(x, dtype), True)
     table = reshape(pixels, (batch, sizes.product(lengths), channels))
-    result = reshape(sampled(table, corners(axes, lengths)), (batch, *counts, channels))
+    result = reshape(blended_rows(table, *taps), (batch, *counts, channels))
     return as_type(spatial.to_channels_first(result, True), x.dtype)
 
 
