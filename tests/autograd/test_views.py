@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import piragua
+from piragua._src.ops import slicing
 
 X = np.linspace(0.5, 2, 6).reshape(2, 3)
 
@@ -120,3 +121,21 @@ def test_a_row_keeps_its_place_when_another_is_assigned():
     y[1] = row * 3
     assert piragua.grad(y.sum(), row)[0].tolist() == [3, 3, 3]
     assert seen == [[3, 3, 3]]
+
+
+def test_the_gradients_of_slices_add_up_without_touching_a_shared_one():
+    x, y = (piragua.ones([3, 4]).requires_grad_() for _ in range(2))
+    seed, rows = piragua.full([3, 4], 10.0), x.unbind()
+    outputs = [rows[0] * 2, rows[2], x[::-1, 1::2], x + y]
+    of_x, of_y = piragua.grad(outputs, [x, y], [None, None, None, seed])
+    assert of_x.tolist() == [[12, 13, 12, 13], [10, 11, 10, 11], [11, 12, 11, 12]]
+    assert of_y.tolist() == seed.tolist() == [[10] * 4] * 3
+
+
+def test_many_slices_fill_one_gradient(monkeypatch):
+    fills, fill = [], slicing.background
+    monkeypatch.setattr(slicing, "background", lambda *args: fills.append(args) or fill(*args))
+    x = piragua.ones([20, 2]).requires_grad_()
+    sum(number * row.sum() for number, row in enumerate(x.unbind())).backward()
+    assert x.grad[:, 0].tolist() == list(range(20))
+    assert len(fills) == 1

@@ -86,3 +86,22 @@ def test_grad_shares_memory_with_no_seed_and_no_other_gradient():
     for output in (x + y, (x + y) * 2):
         arrays = [each._array for each in (seed, *p.grad(output, [x, y], seed))]
         assert not any(np.shares_memory(arrays[n - 1], arrays[n]) for n in range(3))
+
+
+@pytest.mark.parametrize("offset", [-3, 0, 2])
+def test_the_triangle_of_a_long_matrix(offset):
+    wide = np.random.default_rng(0).normal(size=(2, 5, 14000)).astype("float32")
+    for name, array in (("tril", wide), ("triu", wide.mT.copy())):
+        x = p.to_tensor(array, stop_gradient=False)
+        y, expected = getattr(p, name)(x, offset), getattr(np, name)(array, offset)
+        assert np.array_equal(y.numpy(), expected)
+        assert np.array_equal(p.grad(y, x, x.detach())[0].numpy(), expected)
+
+
+def test_a_large_reshape_copies_only_what_it_cannot_view():
+    array = np.arange(3 << 16, dtype="float32").reshape(3, 256, 256)
+    x = p.to_tensor(array)
+    pixels, rows = x.transpose([1, 2, 0]).reshape([-1]), x[:, :, 1:].reshape([768, 255])
+    x[0, 0, 1] = -1
+    assert np.array_equal(pixels.numpy(), array.transpose(1, 2, 0).ravel())
+    assert rows[0, 0] == -1

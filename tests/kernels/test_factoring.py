@@ -51,7 +51,9 @@ def test_one_plan_serves_every_size(function, isa, request):
         pytest.skip("only with --thorough")
     generator = np.random.default_rng(0)
     dtype = "float64" if function is inverses else "float32"
-    lowered = Lowered.of(function, [[-1, 1, -1, -1], [1, 3, -1, -1]], target.available()[isa], dtype)
+    lowered = Lowered.of(
+        function, [[-1, 1, -1, -1], [1, 3, -1, -1]], target.available()[isa], dtype
+    )
     for side, columns in [(2, 2), (12, 5), (16, 16), (17, 70), (39, 3), (101, 130)]:
         if function in (lu_family, inverses):
             x = needing_pivots(generator, 2, 1, side)

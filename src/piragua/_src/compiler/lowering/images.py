@@ -72,9 +72,9 @@ def _has_few_planes(op: Operation) -> bool:
 
 
 def _has_wide_windows(op: Operation) -> bool:
-    order, pooled = channels_last(op), op.operands[-1]
-    shapes = ([value.meta.shape[axis] for axis in order] for value in (op.result, pooled))
-    return planes.has_wide_windows(*map(tuple, shapes), pooling_of(op, False)[0])
+    order, shapes = channels_last(op), (op.result.meta.shape, op.operands[-1].meta.shape)
+    images, pooled = (tuple(shape[axis] for axis in order) for shape in shapes)
+    return planes.has_wide_windows(images, pooled, pooling_of(op, False)[0])
 
 
 def _pool_gradient_order(op: Operation) -> Order:

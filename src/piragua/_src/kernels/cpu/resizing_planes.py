@@ -130,11 +130,12 @@ def resize_gradient(schedule: Schedule, grads: View, method: Resampling, result:
         _listed_taps(schedule, method, lengths, counts),
         View.new(int64, (lengths[0], 2)),
     )
-    args = method, lengths, counts, readers
-    schedule.launch(_list_readers, *args, units=lengths[0], cycles=400 * lengths[0])
+    schedule.launch(
+        _list_readers, method, lengths, counts, readers, units=lengths[0], cycles=400 * lengths[0]
+    )
     buffers = _row_buffers(schedule, result.shape, counts[1])
     cycles = sizes.product(result.shape) // 4 + TAPS[method.mode] * sizes.product(grads.shape)
-    args = schedule.with_dense_rows(grads), axes, readers, buffers, result  # type: ignore[assignment]
+    args = schedule.with_dense_rows(grads), axes, readers, buffers, result
     schedule.launch(_resize_planes_gradient, *args, units=buffers.shape[0], cycles=cycles)
 
 

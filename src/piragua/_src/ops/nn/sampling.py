@@ -158,7 +158,7 @@ def _grid_sample(
             f"grid_sample: grid {found}: it needs the same batch and {rank} coordinates"
         )
     points = reshape(as_type(grid, dtype), (batch, sizes.product(counts), rank))
-    axes = []
+    axes: list[list[Neighbour]] = []
     for coordinate, length in zip(unbind(points, 2)[::-1], lengths, strict=True):
         position = _position(coordinate, length, padding_mode, align_corners)
         axes.append([_neighbours(position, length, mode, rank - 1 - len(axes))])
