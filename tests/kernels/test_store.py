@@ -12,6 +12,7 @@ import piragua
 from piragua import inference, nn
 from piragua._src.kernels.constants import Constant, Widened
 from piragua._src.kernels.cpu import packing, winograd
+from piragua._src.kernels.cpu.codes import pack_codes
 from piragua._src.kernels.store import WeightStore
 from piragua._src.kernels.views import View
 from piragua.static import InputSpec
@@ -158,7 +159,7 @@ def test_parts_that_overlap_do_not_replace_the_whole():
 def test_a_constant_is_pickled_in_the_form_that_it_is_held_in():
     codes = Constant.of((normal(128, 64) * 20).astype(np.int8))
     weight = Widened(codes, normal(1, 64))
-    packing.pack_codes(View.of_constant(weight), 0, 16)
+    pack_codes(View.of_constant(weight), 0, 16)
     data = pickle.dumps(weight)
     assert len(data) < 1.2 * codes.size
     assert_array_equal(pickle.loads(data).array, weight.array)

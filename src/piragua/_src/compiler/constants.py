@@ -18,11 +18,13 @@ from piragua._src.dispatch.state import using
 from piragua._src.ir.program import Operation, Value, flatten_operands, map_operands
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.kernels.constants import (
+    MIN_GROUP,
     MIN_LARGE,
     Constant,
     StoredWeight,
     Widened,
     derive,
+    per_code,
     without_repeats,
 )
 from piragua._src.ops.arithmetic import divide, multiply
@@ -215,11 +217,26 @@ def _widening_chain(value: Value) -> list[Operation] | None:
             return None
         operands = flatten_operands(op.operands)
         others = [x for x in operands if _is_low_precision(x) or not is_constant(x)]
+        if len(others) == 2 and op.definition is multiply:
+            others = [x for x in others if not _is_narrow_factor(x, op.result)]
         if len(others) != 1 or not is_ours(op):
             return None
         chain.insert(0, op)
         (value,) = others
     return None
+
+
+def _is_narrow_factor(value: Value, product: Value) -> bool:
+    """Tell whether it holds the scales of blocks, which are stored in low precision too."""
+    is_few = sizes.is_known(product.meta.shape) and value.meta.numel != product.meta.numel
+    return is_few and value.meta.dtype is dtypes.float32 and bool(_widening_chain(value))
+
+
+def _factors(value: Value) -> Array | None:
+    if is_constant(value):
+        return tensor_of(value)._array
+    widened = _as_widened(value)
+    return None if widened is None else widened.array
 
 
 def _as_widened(value: Value) -> Widened | None:
@@ -244,21 +261,23 @@ def _after(op: Operation, source: Value, weight: Constant) -> Widened | None:
         (codes,) = _folded(op, [weight.codes])
         if weight.scales is None:
             return Widened(codes)
-        (scales,) = _on_arrays(op)(np.broadcast_to(weight.scales, weight.shape))
+        each = np.broadcast_to(per_code(weight.scales, weight.shape), weight.shape)
+        (scales,) = _on_arrays(op)(each)
         return _with_scales(codes, scales)
     if op.definition not in (multiply, divide) or op.result.meta != source.meta:
         return None
     first, second = op.operands
-    if op.definition is multiply:
-        factors = second if first is source else first
-        return _rescaled(weight, np.multiply, tensor_of(factors)._array)
-    return _rescaled(weight, np.divide, tensor_of(second)._array) if first is source else None
+    factors = _factors(second if first is source else first)
+    if factors is None or (op.definition is divide and first is not source):
+        return None
+    return _rescaled(weight, np.multiply if op.definition is multiply else np.divide, factors)
 
 
 def _rescaled(weight: Widened, operation: np.ufunc, factors: Array) -> Widened | None:
     ones = np.ones((1,) * len(weight.shape), np.float32)
     with _in_range():
-        scales = operation(ones if weight.scales is None else weight.scales, factors)
+        earlier = ones if weight.scales is None else per_code(weight.scales, weight.shape)
+        scales = operation(earlier, factors)
         operation(weight.array, factors)  # only to see that each value stays in range
         return _with_scales(weight.codes, scales)
     return None
@@ -267,7 +286,8 @@ def _rescaled(weight: Widened, operation: np.ufunc, factors: Array) -> Widened |
 def _with_scales(codes: Constant, scales: Array) -> Widened | None:
     scales = without_repeats(scales)
     is_vector = sum(length != 1 for length in scales.shape) <= 1
-    return Widened(codes, scales) if is_vector and np.isfinite(scales).all() else None
+    is_small = is_vector or scales.size * MIN_GROUP <= codes.size
+    return Widened(codes, scales) if is_small and np.isfinite(scales).all() else None
 
 
 def _with_widened_operand(op: Operation, position: int, build: Builder) -> Value | None:

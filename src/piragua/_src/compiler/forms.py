@@ -16,9 +16,10 @@ from piragua._src.core.dtypes import float32, int16, uint8
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Array, Axes, Ints, OpDef, Sizes, Tensor, op
 from piragua._src.kernels.cpu.low_precision import CODE_OFFSET
-from piragua._src.ops.basic import reshape
+from piragua._src.ops.basic import cast, reshape
 from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.gather import fold_at, gather_slices, scatter_at
+from piragua._src.ops.matmul import matmul
 from piragua._src.ops.reduction import reduced, reduced_shape, reduction
 from piragua._src.ops.slicing import concat, slice_axis
 
@@ -117,6 +118,20 @@ def _(grad: Tensor, is_interleaved: bool) -> Tensor:
 def multiply_add(x: Scalar, factor: Scalar, term: Scalar) -> Scalar:
     """Return `x * factor + term`, in one instruction where there is one."""
     return fma(x, factor, term) if isinstance(x, Expr) else x * factor + term
+
+
+@op(name="piragua.mixed_matmul")
+def mixed_matmul(x: Meta, y: Meta, transpose_x: bool, transpose_y: bool) -> Meta:
+    """Do `matmul` of float32 with 16-bit floats, which are widened as they are read."""
+    return matmul.meta_rule(x, y.with_dtype(x.dtype), transpose_x, transpose_y)
+
+
+@mixed_matmul.decomposition
+def _(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+    return matmul(x, cast(y, x.dtype), transpose_x, transpose_y)
+
+
+mixed_matmul.count_flops = matmul.count_flops
 
 
 # The forms in which a matmul can read its left operand; see `kernels.cpu.low_precision`.

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from piragua._src.core.dtypes import DType
+from piragua._src.compiler.constants import is_constant, is_ours
+from piragua._src.compiler.forms import mixed_matmul
+from piragua._src.core.dtypes import LOW_PRECISION, DType, float32
 from piragua._src.dispatch import Tag, Tensor, opdef_of
 from piragua._src.ir.program import Operation, Value, map_operands
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
-from piragua._src.ops.basic import as_type, widened
+from piragua._src.ops.basic import as_type, cast, widened
+from piragua._src.ops.matmul import matmul
 
 
 def widening(low: Collection[DType], tags: Tag, *others: Any) -> Pattern:
@@ -28,3 +31,18 @@ def widening(low: Collection[DType], tags: Tag, *others: Any) -> Pattern:
         return build(in_float32, *op.operands)
 
     return widen
+
+
+@pattern(matmul)
+def widen_in_matmul(op: Operation, build: Builder) -> Value | None:
+    """A matmul reads a right operand of 16 bits as it lies. Folding sees to a constant one."""
+    x, y = op.operands
+    maker = y.producer
+    if maker is None or maker.definition is not cast or y.meta.dtype is not float32:
+        return None
+    (narrow,) = maker.operands
+    if narrow.meta.dtype not in LOW_PRECISION or is_constant(narrow) or not is_ours(maker):
+        return None
+    if x.meta.lod or y.meta.lod:
+        return None
+    return build(mixed_matmul, x, narrow, *op.attrs.values())

@@ -20,6 +20,7 @@ from piragua._src.ir.program import Literal
 from piragua._src.kernels.store import WeightStore
 
 MIN_LARGE = 1 << 12  # elements; a copy of fewer is not worth avoiding
+MIN_GROUP = 8  # codes that share a scale, unless the scales go along a single axis
 
 Unpack: TypeAlias = Callable[[Array, Array], None]  # writes a packed form back to its region
 
@@ -153,8 +154,8 @@ class Constant(Literal):
 class Widened(Constant):
     """The float32 values of a weight that is stored in 8-bit integers or 16-bit floats.
 
-    They are `codes` times `scales`, which broadcast. Only those two are held:
-    a matmul or a convolution widens a block at a time as it runs.
+    They are `codes` times `scales`. Along each axis, the scales are for equal blocks of codes.
+    Only those two are held: a matmul or a convolution widens the codes as it runs.
     """
 
     def __init__(self, codes: Constant, scales: Array | None = None) -> None:
@@ -170,27 +171,47 @@ class Widened(Constant):
         """Keep the codes, which are smaller than any form of the values."""
 
     def scales_of(self, region: StridedRange) -> Array | None:
-        """Return the scales of a region, with the length 1 along the axes where they are equal."""
+        """Return the scales of a region, each for as large a block as can be."""
         if self.scales is None:
             return None
-        spread = np.broadcast_to(self.scales, self.shape)
-        return without_repeats(region.of(self.layout.flattened(spread)))
+        if (axes := self._as_transpose(region)) is not None:
+            return without_repeats(self.scales.transpose(axes))
+        each = np.broadcast_to(per_code(self.scales, self.shape), self.shape)
+        return without_repeats(region.of(self.layout.flattened(each)))
+
+    def _as_transpose(self, region: StridedRange) -> list[int] | None:
+        """Return the order of axes in which a region is all of the weight, if it is."""
+        order = self.layout.order
+        inner = (order[order.index(axis) + 1 :] for axis in range(len(order)))
+        strides = [math.prod(self.shape[axis] for axis in axes) for axes in inner]
+        own = list(zip(self.shape, strides, strict=True))
+        wanted = list(zip(region.shape, region.strides, strict=True))
+        return list(map(own.index, wanted)) if sorted(wanted) == sorted(own) else None
 
 
 def _widened(codes: Constant, scales: Array | None) -> Array:
     values = codes.array.astype(np.float32)
     if scales is not None:
-        values *= scales
+        values *= per_code(scales, values.shape)
     return values
 
 
+def per_code(scales: Array, shape: Sequence[int]) -> Array:
+    """Return the scales of blocks, repeated so that they broadcast to `shape`."""
+    for axis, (count, length) in enumerate(zip(scales.shape, shape, strict=True)):
+        if 1 < count < length:
+            scales = scales.repeat(length // count, axis)
+    return scales
+
+
 def without_repeats(scales: Array) -> Array:
-    """Return the smallest array of as many axes that broadcasts to these float32 values."""
+    """Return the smallest array that `per_code` makes these float32 values of."""
     bits = scales.view(np.int32)  # as floats, 0 and -0 would be equal
     for axis in range(bits.ndim):
-        first = bits[(slice(None),) * axis + (slice(1),)]
-        if (bits == first).all():
-            bits = first
+        lines = np.moveaxis(bits, axis, 0)
+        differs = (lines[1:] != lines[:-1]).any(tuple(range(1, bits.ndim)))
+        block = np.gcd.reduce(np.flatnonzero(differs) + 1, initial=len(lines))
+        bits = np.moveaxis(lines[::block], 0, axis)
     return bits.copy().view(np.float32)
 
 

@@ -177,12 +177,17 @@ class View(Generic[Base, Length]):
         """Whether it is a constant that is held in lower precision."""
         return self.is_constant() and isinstance(self.constant, Widened)
 
-    def codes_and_scales(self: View) -> tuple[View, Array | None]:
-        """Return the two factors of a view that `is_widened`. The scales broadcast."""
+    def codes(self: View) -> View:
+        """Return what is stored of a view that `is_widened`."""
         weight = self.constant
         assert isinstance(weight, Widened)
-        codes = View.of_constant(weight.codes).base + self.base.offset
-        return self.based_at(codes), weight.scales_of(self.region)
+        return self.based_at(View.of_constant(weight.codes).base + self.base.offset)
+
+    def scales(self: View) -> Array | None:
+        """Return the factors of those codes, each for a block of them."""
+        weight = self.constant
+        assert isinstance(weight, Widened)
+        return weight.scales_of(self.region)
 
     def array(self: View) -> Array:
         """Return the elements of a constant."""
@@ -197,8 +202,7 @@ class View(Generic[Base, Length]):
         """Return a copy of a constant in C order, which takes its place."""
         if not self.is_widened:
             return self.derived(_copied, unpack=_copy_back)
-        codes, scales = self.codes_and_scales()
-        return View._in_c_order(Widened(codes.dense_constant().constant, scales))
+        return View._in_c_order(Widened(self.codes().dense_constant().constant, self.scales()))
 
     def derived(
         self: View, function: Callable[..., Array], *args: object, unpack: Unpack | None = None

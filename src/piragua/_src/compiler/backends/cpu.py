@@ -10,7 +10,7 @@ from piragua._src.codegen.target import Target
 from piragua._src.compiler import lanes, lowering
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.forms import scatter_gathered
-from piragua._src.compiler.widening import widening
+from piragua._src.compiler.widening import widen_in_matmul, widening
 from piragua._src.core import cores
 from piragua._src.core.dtypes import LOW_PRECISION, float16
 from piragua._src.dispatch import Tag, Tensor
@@ -45,7 +45,7 @@ class CpuBackend(Backend):
         if any(x.meta.dtype in LOW_PRECISION for op in ops for x in op.results):
             patterns.append(widening(LOW_PRECISION, Tag.ACCUMULATES | Tag.WINDOWED))
             widened = [float16] if "bfloat16" in self.precisions else LOW_PRECISION
-            patterns.append(widening(widened, Tag.NONE, matmul))
+            patterns += widening(widened, Tag.NONE, matmul), widen_in_matmul
         present = {op.definition for op in ops}
         return patterns + [x for x in _PATTERNS if not present.isdisjoint(x.roots)]
 

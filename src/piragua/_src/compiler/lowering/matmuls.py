@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from piragua._src.codegen.target import Target
-from piragua._src.compiler.forms import DECODERS
+from piragua._src.compiler.forms import DECODERS, mixed_matmul
 from piragua._src.compiler.fusion.groups import KernelTraits
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.lowering.context import LoweringContext
@@ -18,7 +18,8 @@ from piragua._src.compiler.lowering.images import (
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.core import sizes
 from piragua._src.ir.program import Operation, Value
-from piragua._src.kernels.cpu import convolution, depthwise, gemm, weights
+from piragua._src.kernels.constants import Widened
+from piragua._src.kernels.cpu import convolution, depthwise, few_rows, gemm, weights
 from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES, ComputedRows, RowSource
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
@@ -47,18 +48,22 @@ def as_matrix(view: View, is_transposed: bool, missing_axis: int) -> View:
     return view.moved(-1, -2) if is_transposed else view
 
 
-@CPU.tuned(matmul, when=lambda op: op.result.meta.dtype.kind == "f", traits=_matmul_traits)
+@CPU.tuned(
+    matmul, mixed_matmul, when=lambda op: op.result.meta.dtype.kind == "f", traits=_matmul_traits
+)
 def _matmul(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     x, y = context.view(_left(op)), context.view(op.operands[1])
-    if x.dtype is not y.dtype:
+    if x.dtype is not op.operands[0].meta.dtype:
         x = context.schedule.with_dense_rows(x)
+    elif x.dtype is not y.dtype and y.is_constant():
+        y = y.based_at(View.of_constant(Widened(y.constant)).base + y.base.offset)
     if y.rank == 1:
         epilogue = epilogue.map(lambda view: view.unsqueezed(-1))
     if x.rank == 1:
         epilogue = epilogue.map(lambda view: view.unsqueezed(-2))
     left = as_matrix(x, op.attrs["transpose_x"], -2)
     right = as_matrix(y, op.attrs["transpose_y"], -1)
-    gemm.matmul(context.schedule, left, right, epilogue)
+    few_rows.matmul(context.schedule, left, right, epilogue)
 
 
 def _has_known_weight(op: Operation) -> bool:

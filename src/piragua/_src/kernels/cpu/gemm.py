@@ -19,7 +19,8 @@ from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32
 from piragua._src.core.sizes import Shape, Size, ceil_divide
 from piragua._src.kernels.cpu import low_precision, packing, tiles
-from piragua._src.kernels.cpu.packing import Packed, PackedCodes, Unpacked
+from piragua._src.kernels.cpu.codes import PackedCodes, pack_codes
+from piragua._src.kernels.cpu.packing import Packed, Unpacked
 from piragua._src.kernels.cpu.sources import KernelRows, Matrices, RowSource
 from piragua._src.kernels.cpu.tiles import Prefetcher, Tile, indicator
 from piragua._src.kernels.expression import FusedExpression
@@ -62,7 +63,8 @@ def gemm(
     """Put the matmul with `right` [*batch, *K, columns] through `epilogue`.
 
     The epilogue's axes are those of the batch, then any that make up the rows, then the columns.
-    If `left` is in low precision, `right` is a constant that is converted to match.
+    If `left` is in low precision, `right` is a constant that is converted to match. Beside
+    float32, a `right` that is no constant may be in 16 bits.
     """
     target = schedule.target
     batch, columns = epilogue.shape[:batch_rank], right.shape[-1]
@@ -70,7 +72,7 @@ def gemm(
     vectors = packing.packed_vectors(right, batch_rank, target.lanes(right.dtype))
     tile = tiles.choose_tile(target, right.dtype, rows, columns, vectors)
     right, offsets, dtype = low_precision.operand_for(left.dtype, right)
-    k_size = sizes.product(right.shape[batch_rank:-1]) // tiles.together(right.dtype)
+    k_size = sizes.product(right.shape[batch_rank:-1]) // tiles.together(left.dtype)
     size = estimate(k_size * columns) * dtype.itemsize
     is_streamed = size > target.cache_budget
     if right.is_constant() or right.base.storage in schedule.unchanging:
@@ -121,7 +123,8 @@ def _right_operand(
 ) -> _Right:
     """Return the panels. With `packs_late`, the kernel packs each as it goes, if it can."""
     rank, is_flat = len(batch), _has_flat_rows(left)
-    codes = packing.pack_codes(right, rank, width) if is_flat and right.is_widened else None
+    stored_width = schedule.target.lanes(float32) if right.rank == 2 else width
+    codes = pack_codes(right, rank, stored_width) if is_flat and right.is_widened else None
     if codes is not None:
         return codes.broadcast_to(batch)
     if left.dtype in low_precision.FEATURES:

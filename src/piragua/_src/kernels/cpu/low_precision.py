@@ -31,7 +31,7 @@ def operand_for(left: DType, right: View) -> tuple[View, View | None, DType]:
         return right, None, float32 if left is int32 else left
     if left is int16:
         return right.derived(_bfloat16_bits), None, float32
-    codes, scales = right.codes_and_scales() if right.is_widened else (right, None)
+    codes, scales = (right.codes(), right.scales()) if right.is_widened else (right, None)
     if codes.dtype is not int8 or scales is not None:
         codes = right.derived(_as_int8)
     return codes, codes.derived(_column_offsets), int32

@@ -5,20 +5,19 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Generic, NamedTuple
+from typing import Generic
 
 import numpy as np
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, spans, unravel, vectors, when
-from piragua._src.codegen.language import Expr, Index, known, minimum
+from piragua._src.codegen.language import Index, known, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.codegen.pool import aligned_bytes
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import float32
-from piragua._src.core.sizes import Shape, ceil_divide
+from piragua._src.core.dtypes import widened
+from piragua._src.core.sizes import ceil_divide
 from piragua._src.dispatch import Array
-from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cpu.tiles import MAX_VECTORS
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import Base, Length, MemRef, View
@@ -46,64 +45,6 @@ class Packed(Generic[Base, Length]):
 
 
 @dataclasses.dataclass(frozen=True)
-class PackedCodes(Generic[Base, Length]):
-    """Panels in low precision, of which each part is widened just before its use."""
-
-    panels: View[Base, Length]
-    scales: (
-        View[Base, Length] | None
-    )  # of the same shape, and repeated along K or along the columns
-
-    def reader(
-        self: PackedCodes[Pointer, Index], work: Work, k_block: int, width: int
-    ) -> PanelReader:
-        """Return the function that gives those parts, in float32."""
-        scratch = work.scratch(float32, k_block * width)
-
-        def read(batch: Index, panel: Index, first: Index, count: Index) -> MemRef:
-            part = MemRef(scratch, (count, width), (width, 1))
-            self.panel(batch, panel).widen(first, part)
-            return part
-
-        return read
-
-    def broadcast_to(self: PackedCodes, batch: Shape) -> PackedCodes:
-        """Return them repeated for each matrix of a batch."""
-        shape = (*batch, *self.panels.shape[-3:])
-        scales = None if self.scales is None else self.scales.broadcast_to(shape)
-        return PackedCodes(self.panels.broadcast_to(shape), scales)
-
-    def panel(self: PackedCodes[Pointer, Index], batch: Index, panel: Index) -> Panel:
-        """Return one of them."""
-        index = *unravel(batch, self.panels.shape[:-3]), panel
-        scales = None if self.scales is None else self.scales.part(*index)
-        return Panel(self.panels.part(*index), scales)
-
-
-class Panel(NamedTuple):
-    """A panel [K, width] in float32 or in lower precision."""
-
-    values: MemRef
-    scales: MemRef | None
-
-    def load(self, k: Index, column: Index) -> Expr:
-        """Generate a vector of it in float32."""
-        whole = Lanes.full(language.current().target.lanes(float32))
-        values = self.values.at(k, column).load(whole).astype(float32)
-        if self.scales is None:
-            return values
-        scale = self.scales.at(k, column)
-        return values * (scale.load(whole) if self.scales.has_dense_rows() else scale.load())
-
-    def widen(self, first: Index, part: MemRef) -> None:
-        """Generate the copy of its rows from `first` on to `part`, in float32."""
-        whole = Lanes.full(language.current().target.lanes(float32))
-        for k in loop(0, part.shape[0]):
-            for column in range(0, known(part.shape[1]), whole.width):
-                part.at(k, column).store(self.load(first + k, column), whole)
-
-
-@dataclasses.dataclass(frozen=True)
 class Unpacked(Generic[Base, Length]):
     """Matrices [*batch, *K, columns], of which each part is packed just before its use."""
 
@@ -112,7 +53,7 @@ class Unpacked(Generic[Base, Length]):
 
     def reader(self: Unpacked[Pointer, Index], work: Work, k_block: int, width: int) -> PanelReader:
         """Return the function that gives those parts."""
-        scratch = work.scratch(self.matrices.dtype, k_block * width)
+        scratch = work.scratch(widened(self.matrices.dtype), k_block * width)
 
         def read(batch: Index, panel: Index, first: Index, count: Index) -> MemRef:
             part = MemRef(scratch, (count, width), (width, 1))
@@ -126,19 +67,19 @@ class Unpacked(Generic[Base, Length]):
 def pack(schedule: Schedule, matrix: View, batch_rank: int, width: int) -> View:
     """Return [*batch, *K, columns] as [*batch, panels, K, width].
 
-    A constant is packed now, and anything else by each run.
+    A constant is packed now. Anything else is packed by each run, which widens 16-bit floats.
     """
     batch, columns = matrix.shape[:batch_rank], matrix.shape[-1]
     k_size = sizes.product(matrix.shape[batch_rank:-1])
     shape = (*batch, ceil_divide(columns, width), k_size, width)
     if not matrix.is_constant():
-        panels = View.new(matrix.dtype, shape)
+        panels = View.new(widened(matrix.dtype), shape)
         units = sizes.product(shape[:-2])
         schedule.launch(_pack, matrix, panels, units=units, cycles=units * k_size * width // 4)
         if matrix.base.storage in schedule.unchanging:
             schedule.hoist()
         return panels
-    return matrix.derived(as_panels, batch_rank, width, unpack=_from_panels)
+    return matrix.derived(as_panels, batch_rank, width, unpack=from_panels)
 
 
 def pack_words(matrix: View, batch_rank: int, width: int) -> View:
@@ -146,32 +87,13 @@ def pack_words(matrix: View, batch_rank: int, width: int) -> View:
     return matrix.derived(_as_words, batch_rank, width, unpack=_from_words)
 
 
-def pack_codes(matrix: View, batch_rank: int, width: int) -> PackedCodes | None:
-    """Return the panels of a matrix that `is_widened`, if its scales go by rows or by columns."""
-    codes, scales = matrix.codes_and_scales()
-    shape = matrix.region.shape
-    batch, k_shape, columns = shape[:batch_rank], shape[batch_rank:-1], shape[-1]
-    if scales is None:
-        packed = None
-    elif all(length == 1 for length in scales.shape[batch_rank:-1]):
-        by_column = np.broadcast_to(scales, (*batch, *[1] * len(k_shape), columns))
-        packed = as_panels(by_column, batch_rank, width)
-    elif scales.shape[-1] == 1:
-        packed = np.broadcast_to(scales, (*batch, *k_shape, 1)).reshape(*batch, 1, -1, 1).copy()
-    else:
-        return None
-    panels = codes.derived(as_panels, batch_rank, width, unpack=_from_panels)
-    if packed is None:
-        return PackedCodes(panels, None)
-    factors = View.of_constant(Constant.of(packed, matrix.constant.store))
-    return PackedCodes(panels, factors.broadcast_to(panels.shape))
-
-
 def packed_vectors(matrix: View, batch_rank: int, lanes: int) -> int | None:
     """Return how many vectors wide the panels of a matrix are, if the model already holds some."""
     if not matrix.is_constant() or math.prod(matrix.region.shape) < _MIN_SHARED:
         return None
-    stored = matrix.codes_and_scales()[0] if matrix.is_widened else matrix
+    if matrix.is_widened and matrix.rank == 2:
+        return None  # `codes.pack` gives it panels that serve every width
+    stored = matrix.codes() if matrix.is_widened else matrix
     counts = range(1, MAX_VECTORS + 1)
     return next((n for n in counts if stored.has_derived(as_panels, batch_rank, n * lanes)), None)
 
@@ -189,7 +111,8 @@ def as_panels(matrix: Array, batch_rank: int, width: int) -> Array:
     return panels
 
 
-def _from_panels(panels: Array, matrix: Array) -> None:
+def from_panels(panels: Array, matrix: Array) -> None:
+    """Undo `as_panels`, into `matrix`."""
     width = panels.shape[-1]
     for panel in range(panels.shape[-3]):
         part = matrix[..., panel * width : (panel + 1) * width]
@@ -208,7 +131,7 @@ def _as_words(matrix: Array, batch_rank: int, width: int) -> Array:
 def _from_words(words: Array, matrix: Array) -> None:
     *outer, _, width = words.shape
     steps = np.ascontiguousarray(words).view(matrix.dtype).reshape(*words.shape, -1)
-    _from_panels(steps.mT.reshape(*outer, -1, width), matrix)
+    from_panels(steps.mT.reshape(*outer, -1, width), matrix)
 
 
 def _pack(work: Work, matrices: MemRef, panels: MemRef) -> None:

@@ -24,7 +24,7 @@ from piragua._src.core.dtypes import bool_, float32
 from piragua._src.core.sizes import Shape, Size, ceil_divide
 from piragua._src.dispatch import Array
 from piragua._src.kernels.cpu import packing, ranges, transforms
-from piragua._src.kernels.cpu.packing import PackedCodes, Panel
+from piragua._src.kernels.cpu.codes import PackedCodes, Panel, pack_codes
 from piragua._src.kernels.cpu.tiles import (
     Prefetcher,
     Tile,
@@ -170,13 +170,13 @@ def _filters(schedule: Schedule, weight: View, form: Form, width: int) -> _Filte
         if not _is_transformed_late(weight):
             at_points = weight.derived(_panels_at_points, form, width)
         zeros = packing.pack(schedule, weight.derived(_zero_counts), 1, width)
-        codes = packing.pack_codes(weight, 1, width) if weight.is_widened else None
-        taps = codes or PackedCodes(packing.pack(schedule, weight, 1, width), None)
+        codes = pack_codes(weight, 1, width) if weight.is_widened else None
+        taps = codes or PackedCodes(packing.pack(schedule, weight, 1, width))
         return _Filters(at_points, taps, zeros)
     count = ceil_divide(outputs, width)
     shapes = ((groups, count, rows * inputs, width) for rows in (form.points, form.area, 1))
     at_points, plain, zeros = (View.new(float32, shape) for shape in shapes)
-    filters = _Filters(at_points, PackedCodes(plain, None), zeros)
+    filters = _Filters(at_points, PackedCodes(plain), zeros)
     units = groups * count * inputs
     schedule.launch(_evaluate, weight, form, filters, units=units, cycles=units * 30 * width)
     return filters
