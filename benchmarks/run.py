@@ -22,6 +22,7 @@ import pages
 import startup
 import steps
 import sweep
+import threads
 import training
 import weights
 from cases import CASES
@@ -44,6 +45,9 @@ SUITES = {
     "ops": sweep.measure,
     "training-memory": memory.measure,
     "predictor-memory": weights.measure,
+    "bound": threads.bound,
+    "speed-up": threads.speed_up,
+    "crowding": threads.crowding,
     "footprint": footprint.measure,
 }
 # The precisions and instruction sets that `inference` takes when everything is run.
@@ -69,7 +73,7 @@ def _parse_options() -> argparse.Namespace:
     add("--model", nargs="+", type=Path, default=[], metavar="FOLDER", help="of `exports`")
     add("--engine", action="append", choices=decoding.TITLES, help="only this one; may be repeated")
     add("--weights", action="append", choices=decoding.WEIGHTS, help="only these; may be repeated")
-    add("--job", action="append", choices=steps.JOBS, help="of `training`; may be repeated")
+    add("--job", action="append", choices=steps.JOBS, help="only this job; may be repeated")
     add("--call", metavar="REGEX", default="", help="of `ops`: only the calls that match")
     add("--worst", type=_count, default=20, help="of `ops`: rows to list (default: 20)")
     add("--precision", choices=PRECISIONS, help="of `inference` (default: float32)")

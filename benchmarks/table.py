@@ -33,5 +33,7 @@ class Table:
 
 
 def figure(value: float) -> str:
-    """Return a number with at least three digits."""
+    """Return a number with at least three digits, unless it is a count."""
+    if isinstance(value, int):
+        return str(value)
     return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")

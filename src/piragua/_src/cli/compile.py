@@ -10,7 +10,7 @@ import click
 
 from piragua._src import formats
 from piragua._src.cli import feeding, models, output
-from piragua._src.codegen import nvrtc, pool, target
+from piragua._src.codegen import nvrtc, target
 from piragua._src.compiler import backends, passes, segments
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.options import Options
@@ -80,7 +80,6 @@ def compile(
             (dump / f"shared_{number:03}.ll").write_text(subroutine.source(machine), "utf-8")
     if not architecture:
         feeding.predictor_for(path, weights, threads, precisions)
-        pool.shared()  # its code is generated too
     elif compiles:
         _compile_for_gpu(list(kernels.values()), architecture)
     report = {

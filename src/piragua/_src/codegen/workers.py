@@ -49,6 +49,14 @@ _CYCLES_A_CHUNK, _MAX_CHUNKS = 40_000, 8
 _FAN_OUT = 8  # each thread wakes so many others, as a wake is a system call
 
 
+def now(pool: Pointer) -> Expr:
+    """Return the time of day in nanoseconds."""
+    time = on_stack(int64, 2)
+    call_address(pool[queues.CLOCK], time.address, _TIME_UTC)
+    nanoseconds = Pointer.at((time + 1).address, int32).load()  # a `long`, of either width
+    return time[0] * 10**9 + nanoseconds.astype(int64)
+
+
 class _Stopwatch:
     """Times a wait. Counting pauses would not do: one takes from 1 to 150 cycles, by processor."""
 
@@ -64,18 +72,12 @@ class _Stopwatch:
         pause()
         self._pauses.value += 1
         with when(self._pauses.value % _PAUSES_A_READING == 0):
-            now = self._now()
+            time = now(self._pool)
             is_first = self._pauses.value == _PAUSES_A_READING
-            self._start.value = where(is_first, now, self._start.value)
-            self.waited.value = abs(now - self._start.value)  # the clock may be set back
+            self._start.value = where(is_first, time, self._start.value)
+            self.waited.value = abs(time - self._start.value)  # the clock may be set back
             with when(self.waited.value > yields_after):
                 call_address(self._pool[queues.YIELD])
-
-    def _now(self) -> Expr:
-        time = on_stack(int64, 2)
-        call_address(self._pool[queues.CLOCK], time.address, _TIME_UTC)
-        nanoseconds = Pointer.at((time + 1).address, int32).load()  # a `long`, of either width
-        return time[0] * 10**9 + nanoseconds.astype(int64)
 
 
 def useful_threads(units: Expr, cycles: Expr) -> Expr:
@@ -83,6 +85,11 @@ def useful_threads(units: Expr, cycles: Expr) -> Expr:
     # With T threads it takes cycles / T + T * _CYCLES_A_QUEUE, which is least at this T.
     balanced = intrinsic("sqrt", maximum(cycles // _CYCLES_A_QUEUE, 0).astype(float64))
     return minimum(minimum(units, cycles // _CYCLES_A_THREAD), balanced.astype(int64))
+
+
+def chunks_a_thread(cycles: Expr, threads: Expr) -> Expr:
+    """Return into how many chunks each thread's share is cut, so that others can take some."""
+    return clamp(cycles // (threads * _CYCLES_A_CHUNK), 1, where(threads > 1, _MAX_CHUNKS, 1))
 
 
 def _take_chunks(job: Pointer, number: Index, scratch: Index) -> None:
@@ -204,7 +211,7 @@ def share(
         first, workers = _own_workers(pool, job, most)
         threads = minimum(minimum(most, workers + 1), useful_threads(units, cycles))
         with when(threads > 1):
-            chunks = clamp(cycles // (threads * _CYCLES_A_CHUNK), 1, _MAX_CHUNKS)
+            chunks = chunks_a_thread(cycles, threads)
             job[KERNEL], job[ARGUMENTS], job[UNITS] = kernel, args, units
             job[CHUNKS], job[UNFINISHED] = chunks, threads * chunks
             (job + THREADS).release(threads)

@@ -64,6 +64,7 @@ class Plan:
         self._in_data = [(x.input, x.position) for x in data.unknowns if not x.is_length]
         self._arena_size, self._has_late_memory = data.arena_size, data.has_late_memory
         self._idle: list[_Registers] = []
+        pool.shared()  # its code too, so that a first run compiles nothing
 
     def __reduce__(self) -> tuple[type[Plan], tuple[PlanData]]:
         return Plan, (self.data,)
