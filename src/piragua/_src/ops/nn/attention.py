@@ -83,8 +83,12 @@ def attention(
     """
     if not isinstance(groups, int):
         key, value, groups = repeated_heads(key, groups), repeated_heads(value, groups), 1
-    seed, dropout = (random_key(), checked_probability(dropout)) if dropout else (None, 0.0)
+    seed, dropout = _drawn(dropout)
     return attention_op(query, key, value, bias, seed, scale, dropout, is_causal, groups)
+
+
+def _drawn(dropout: float) -> tuple[Tensor | None, Any]:
+    return (random_key(), checked_probability(dropout)) if dropout else (None, 0.0)
 
 
 @composite(name="pd_op.attention", accepts=dtypes.FLOATS)
@@ -124,22 +128,34 @@ def _(
     is_causal: bool,
     groups: int,
 ) -> Tensor:
-    operands = query, key, value, bias, seed
-    if _pays_in_blocks(operands) and isinstance(scale, float | int | None):
-        scale = _usual_scale(query) if scale is None else float(scale)
-        return swap_axes(_compiled(*operands, scale, dropout, is_causal, groups), 1, 2)
-    return _in_parts(*operands, scale, dropout, is_causal, groups)
+    options = bias, seed, scale, dropout, is_causal, groups
+    if not _pays_in_blocks(query, key, value, bias, scale, position_axis=2):
+        return _in_parts(query, key, value, *options)
+    by_position = (swap_axes(x, 1, 2) for x in (query, key, value))
+    return swap_axes(_run_in_blocks(*by_position, *options), 1, 2)
 
 
-def _pays_in_blocks(operands: tuple[Any, ...]) -> bool:
+def _pays_in_blocks(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: Any, position_axis: int
+) -> bool:
     """Tell whether this is a large eager call on the host, of a form that has a kernel."""
-    if state.tracer is not None or state.amp is not None or devices.involve_gpu(operands):
+    if state.tracer is not None or state.amp is not None or not state.tuned:
         return False
-    query, key, value = (x.meta for x in operands[:3])
-    is_usual = query.rank == key.rank == value.rank == 4 and value.dtype is query.dtype
-    if not is_usual or (operands[3] is not None and operands[3].ndim > 4):
+    if not query.ndim == key.ndim == value.ndim == 4 or (bias is not None and bias.ndim > 4):
         return False
-    return 4 * query.numel * key.shape[2] >= _MIN_FLOPS and fits(query, key, value)
+    flops = 4 * query.meta.numel * key.meta.shape[position_axis]
+    is_usual = value.dtype is query.dtype and isinstance(scale, float | int | None)
+    if flops < _MIN_FLOPS or not is_usual or not fits(query.meta, key.meta, value.meta):
+        return False
+    return not devices.involve_gpu((query, key, value, bias))
+
+
+def _run_in_blocks(
+    query: Tensor, key: Tensor, value: Tensor, bias: Any, seed: Any, scale: Any, *options: Any
+) -> Tensor:
+    scale = _usual_scale(query) if scale is None else float(scale)
+    mixed: Tensor = _compiled(query, key, value, bias, seed, scale, *options)
+    return mixed
 
 
 def in_blocks(
@@ -164,8 +180,9 @@ def in_blocks(
 def _attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Any, seed: Tensor | None, *settings: Any
 ) -> Tensor:
-    """Positions come before heads in the kernel's result, so callers can join heads in place."""
-    mixed = in_blocks(query, key, value, bias, seed, *settings)
+    """Take and give [batch, position, head, feature], which the result and the gradients lie in."""
+    heads = (swap_axes(x, 1, 2) for x in (query, key, value))
+    mixed = in_blocks(*heads, bias, seed, *settings)
     return assign(swap_axes(mixed, 1, 2))  # a call that returns a view takes a slower way
 
 
@@ -223,10 +240,8 @@ def as_bias(mask: Tensor | None, dtype: DType) -> Any:
     return as_type(mask, dtype)
 
 
-def _grouped_heads(
-    query: Tensor, key: Tensor, value: Tensor, may_share: bool = True
-) -> tuple[Tensor, Tensor, Tensor, Size]:
-    """Return [batch, position, head, feature] as `attention` takes it, and the groups."""
+def _groups(query: Tensor, key: Tensor, value: Tensor, may_share: bool = True) -> Size:
+    """Return how many heads of [batch, position, head, feature] share a key."""
     shapes = [list(meta_of(x, "query, key and value").shape) for x in (query, key, value)]
     if any(len(shape) != 4 for shape in shapes):
         raise ValueError(f"attention needs [batch, position, head, feature], not {shapes}")
@@ -234,13 +249,32 @@ def _grouped_heads(
     groups = heads // shared if may_share and shared != 0 else 1
     if not (sizes.may_equal(shared, values) and sizes.may_equal(shared * groups, heads)):
         raise SettingError(f"query, key and value cannot have these numbers of heads: {counts}")
-    return swap_axes(query, 1, 2), swap_axes(key, 1, 2), swap_axes(value, 1, 2), groups
+    return groups
 
 
 def _heads_first(query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
     """Return [batch, position, head, feature] as `attend` takes it, with as many heads in each."""
-    query, key, value, groups = _grouped_heads(query, key, value)
+    groups = _groups(query, key, value)
+    query, key, value = (swap_axes(x, 1, 2) for x in (query, key, value))
     return [query, repeated_heads(key, groups), repeated_heads(value, groups)]
+
+
+def _by_position(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    scale: float | None,
+    dropout: float,
+    is_causal: bool,
+    groups: Size,
+) -> Tensor:
+    """Return `attention` over [batch, position, head, feature]."""
+    if not attention_op.kernels and _pays_in_blocks(query, key, value, bias, scale, 1):
+        seed, dropout = _drawn(dropout)
+        return _run_in_blocks(query, key, value, bias, seed, scale, dropout, is_causal, groups)
+    query, key, value = (swap_axes(x, 1, 2) for x in (query, key, value))
+    return swap_axes(attention(query, key, value, bias, scale, dropout, is_causal, groups), 1, 2)
 
 
 @public_with(amp=Amp.LOW, amp_names=["flash_attn"])
@@ -265,12 +299,10 @@ def scaled_dot_product_attention(
         batched = [unsqueeze(x, 0) for x in (query, key, value)]
         options = attn_mask, dropout_p, is_causal, training, backend, scale, enable_gqa
         return squeeze(scaled_dot_product_attention(*batched, *options), 0)
-    query, key, value, groups = _grouped_heads(query, key, value, enable_gqa)
-    bias = attn_mask
+    groups, bias = _groups(query, key, value, enable_gqa), attn_mask
     if bias is not None and meta_of(bias, "attn_mask").dtype is not dtypes.bool_:
         bias = as_type(bias, query.dtype)
-    mixed = attention(query, key, value, bias, scale, dropout_p * training, is_causal, groups)
-    return swap_axes(mixed, 1, 2)
+    return _by_position(query, key, value, bias, scale, dropout_p * training, is_causal, groups)
 
 
 @public_with(amp=Amp.LOW, amp_names=["flash_attn"])
@@ -291,9 +323,8 @@ def flash_attention(
     if dropout and training and (fixed_seed_offset is not None or rng_name):
         raise NotImplementedError("flash_attention takes no fixed_seed_offset or rng_name")
     if not return_softmax:
-        query, key, value, groups = _grouped_heads(query, key, value)
-        options = softmax_scale, dropout * training, causal, groups
-        return swap_axes(attention(query, key, value, None, *options), 1, 2), None
+        options = softmax_scale, dropout * training, causal, _groups(query, key, value)
+        return _by_position(query, key, value, None, *options), None
     query, key, value = _heads_first(query, key, value)
     bias = causal_bias(query, key) if causal else None
     mixed, weights = attend(query, key, value, bias, softmax_scale, dropout * training)
