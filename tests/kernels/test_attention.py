@@ -56,6 +56,7 @@ class Case(NamedTuple):
         results = blocked_attention(*args)
         if not self.has_gradient:
             return results
+        totals_grad = totals_grad / results[2]  # as from the log-sum-exp, whatever the peaks are
         has_bias_grad = bool(self.bias) and self.bias_dtype != "bool" and self.dropout > 0
         return *results, *blocked_attention_grad(grad, totals_grad, *results, *args, has_bias_grad)
 
@@ -71,7 +72,7 @@ def check(case, lowered, arrays, generator):
     results = lowered.run(arrays, generator)
     is_lost = np.isnan(expected[2])  # the peak and the total of such a row mean nothing
     for listed in results, expected:
-        listed[1:3] = [np.where(is_lost, 0, x) for x in listed[1:3]]
+        listed[1:3] = [np.where(is_lost, 0, listed[1] + np.log(np.where(is_lost, 1, listed[2])))]
     for found, wanted in zip(results, expected, strict=True):
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
         found, wanted = found.astype(float), wanted.astype(float)

@@ -97,10 +97,10 @@ def _exp2_rest(r: float) -> float:
     return math.log(2) * (1 + r * math.log(2) * _exp_rest(r * math.log(2)))
 
 
-def negative_exp(x: Expr) -> Expr:
-    """Return `exp(x)` for float32s up to 0, as softmax's weights need it, in fewer instructions.
+def softmax_exp(x: Expr) -> Expr:
+    """Return `exp(x)` for float32s up to 80, as softmax's weights need it, in fewer instructions.
 
-    Its error is below 3e-7, and so is relative only to `exp(0)`. Results below 2**-126 may be 0.
+    Its relative error is 3e-7 near 0, and grows to 2e-6. Results below 2**-126 may be 0.
     """
     x, rounder = language.maximum(x, -88), ROUNDER + 127
     exponent = fma(x, 1 / math.log(2), rounder)

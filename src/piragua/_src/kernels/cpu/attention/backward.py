@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
-from piragua._src.codegen.functions import negative_exp
+from piragua._src.codegen.functions import softmax_exp
 from piragua._src.codegen.language import (
     Condition,
     Expr,
@@ -39,6 +39,7 @@ from piragua._src.kernels.cpu.attention.blocks import (
     Records,
     Routines,
     Strip,
+    Upcoming,
 )
 from piragua._src.kernels.cpu.attention.operands import (
     Attention,
@@ -146,12 +147,23 @@ def _attention_gradient(
         for own in sums:
             base = either(part == 0, own.first.base, own.others + (part - 1) * own.size)
             grads.append(own.first.based_at(base).part(*index))
+        writer.block.forget_head()
         begin, end = (groups * strips * edge // parts for edge in (part, part + 1))
         for group, start, stop in spans(begin, end, strips):
             head, rows = attention.part([*index, group]), by_query.part([*index, group])
             for first in loop(start, stop, writer.records.capacity):
                 count = minimum(stop - first, writer.records.capacity)
-                writer.strips(head, rows, grads, first, count, group * strips + first > begin)
+                following = (unit // parts * groups + group) * strips + first + count
+                later = unravel(following // strips, attention.heads)
+                read = by_query.part(later).mixed_grad, by_query.results.mixed.part(*later)
+                span = writer.rows_of(following % strips, count)
+                listed = [x.sliced(0, *span) for x in (attention.query.part(*later), *read)]
+                listed.append(rows.query_grad.sliced(0, *writer.rows_of(first, count)))
+                upcoming, adds = (
+                    Upcoming(attention.part(later), listed),
+                    group * strips + first > begin,
+                )
+                writer.strips(head, rows, grads, first, count, adds, upcoming)
 
 
 class _BackwardWriter(BlockWriter):
@@ -174,11 +186,15 @@ class _BackwardWriter(BlockWriter):
         first: Index,
         count: Index,
         adds: Condition,
+        upcoming: Upcoming,
     ) -> None:
         """Generate the gradient of some strips. Their share goes to `grads`, or `adds` to them."""
         for n in loop(0, count):
             self.begin(head, rows, self.strip(first + n), _Record(*self.records.fields(n)))
-        for _ in self.block.each(head):
+        stop = self.block.needed(head, sum(self.rows_of(first, count)), self.records.reach(count))
+        for _ in self.block.each(head, stop, upcoming):
+            for grad in grads:
+                self.prefetches.add(grad.sliced(0, self.block.first, self.block.count))
             must_write = Local(~as_expr(adds, bool_))
             for n in loop(0, count):
                 strip, record = self.strip(first + n), _Record(*self.records.fields(n))
@@ -253,7 +269,7 @@ class _BackwardWriter(BlockWriter):
             score, grad = (
                 x + (key * strip.pitch + offset) for x in (self.weights, self.score_grads)
             )
-            weight, kept = negative_exp(score.load(lanes) - shift), is_kept(block.first + key)
+            weight, kept = softmax_exp(score.load(lanes) - shift), is_kept(block.first + key)
             score.store(where(kept, weight, 0), lanes)
             grad.store(weight * (where(kept, grad.load(lanes), 0) - mean), lanes)
 

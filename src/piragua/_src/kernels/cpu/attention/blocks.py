@@ -27,12 +27,14 @@ from piragua._src.codegen.language import (
     transposed,
     where,
 )
-from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly
+from piragua._src.codegen.memory import Lanes, Local, Pointer, either, is_exactly
 from piragua._src.codegen.target import Target
-from piragua._src.core.dtypes import bool_, float32, int32
+from piragua._src.core.dtypes import bool_, float32, int32, int64
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.cpu import tiles
+from piragua._src.kernels.cpu.attention import prefetches
 from piragua._src.kernels.cpu.attention.operands import KernelAttention, floats, in_use
+from piragua._src.kernels.cpu.attention.prefetches import Prefetches
 from piragua._src.kernels.cpu.tiles import Tile
 from piragua._src.kernels.schedule import Subroutine, Work
 from piragua._src.kernels.views import MemRef
@@ -75,11 +77,11 @@ class Routines:
     @classmethod
     def of(cls, tile: Tile) -> Routines:
         """Return those for a tile."""
-        return cls(Subroutine(_product, (tile,), 9), Subroutine(_transposition, (tile.lanes,), 4))
+        return cls(Subroutine(_product, (tile,), 10), Subroutine(_transposition, (tile.lanes,), 4))
 
 
 def _product(tile: Tile, *parameters: Expr) -> None:
-    left, rows, k_size, row_stride, k_stride, right, pitch, result, adds = parameters
+    left, rows, k_size, row_stride, k_stride, right, pitch, result, adds, listed = parameters
     a = MemRef(Pointer.at(left, float32), (rows, k_size), (row_stride, k_stride))
     c, whole = Pointer.at(result, float32), rows - rows % tile.rows
     for count in range(1, tile.vectors + 1):
@@ -87,6 +89,7 @@ def _product(tile: Tile, *parameters: Expr) -> None:
         b = MemRef(Pointer.at(right, float32), (k_size, part.width), (part.width, 1))
         with when(pitch == part.width):
             for top in loop(0, whole, tile.rows):
+                Prefetches(Pointer.at(listed, int64)).fetch_some()
                 tiles.multiply(a.sliced(0, top, tile.rows), b, c + top * pitch, part, adds != 0)
             rest = a.sliced(0, whole, rows - whole)
             tiles.multiply_part(rest, b, c + whole * pitch, part, adds != 0, None)
@@ -128,6 +131,7 @@ class BlockWriter:
         self.tile = tile_for(language.current().target)
         self.lanes = Lanes.full(self.tile.lanes)
         self.staging = self.new_block()
+        self.prefetches = Prefetches(work.scratch(int64, prefetches.SIZE))
 
     def new_block(self) -> Pointer:
         """Return room for the scores of a strip and a block of keys."""
@@ -143,6 +147,11 @@ class BlockWriter:
         count, strips = ceil_divide(queries, lanes), ceil_divide(queries, self.tile.width)
         top, end = (count * edge // strips * lanes for edge in (number, number + 1))
         return Strip(top, minimum(end, queries) - top, end - top)
+
+    def rows_of(self, first: Index, count: Index) -> tuple[Index, Index]:
+        """Return the first query of some strips, and how many they have. There may be fewer."""
+        top = self.strip(first).top
+        return top, minimum(self.strip(first + count).top, self.attention.queries) - top
 
     def offsets(self, strip: Strip) -> Iterator[Index]:
         """Generate a loop over the vectors of a strip."""
@@ -160,7 +169,8 @@ class BlockWriter:
         """Generate `result = left @ right`, or `+=`. The rows of both are `pitch` long."""
         assert isinstance(self._routines.product, Expr)
         operands = left.base.address, *left.shape, *left.strides, right.address
-        call_address(self._routines.product, *operands, pitch, result.address, adds)
+        rest = pitch, result.address, adds, self.prefetches.memory.address
+        call_address(self._routines.product, *operands, *rest)
 
     def transpose(self, source: Pointer, rows: Index, columns: Index, target: Pointer) -> None:
         """Generate the transpose of a dense matrix, whose sides are whole vectors."""
@@ -223,10 +233,24 @@ class Records:
         budget = min(language.current().target.cache_budget * 3 // 2, _RECORD_BYTES)
         self.capacity = maximum(budget // 4 // sum(self._sizes), 1)
 
+    def reach(self, count: Index) -> Expr:
+        """Return the largest of the numbers that some records end in."""
+        largest = Magnitude(1)
+        for number in loop(0, count):
+            largest.note(self.fields(number)[-1].load())
+        return largest.value
+
     def fields(self, number: Index) -> list[Pointer]:
         """Return the parts of a record."""
         start = self._memory + number * sum(self._sizes)
         return [start + sum(self._sizes[:n]) for n in range(len(self._sizes))]
+
+
+class Upcoming(NamedTuple):
+    """What is needed after the last block of keys."""
+
+    head: KernelAttention  # whose first block is next
+    by_query: Sequence[MemRef]  # rows that are read or written then
 
 
 class KeyBlock:
@@ -236,18 +260,45 @@ class KeyBlock:
         self._writer = writer
         room = KEYS * tiles.padded_row(MAX_WIDTH, float32)
         self._places = [writer.work.scratch(float32, room) for _ in range(2)]
+        self._of_head = Local(constant(math.nan, float32))  # the magnitude of all, once it is known
 
-    def each(self, head: KernelAttention) -> Iterator[None]:
-        """Generate a loop over the blocks of a head, and the copy of each."""
-        for first in loop(0, head.keys, KEYS):
+    def forget_head(self) -> None:
+        """Generate the start of other keys."""
+        self._of_head.value = math.nan
+
+    def needed(self, head: KernelAttention, end: Index, reach: Expr) -> Index:
+        """Return how many keys can matter to the queries before `end`; see `Masks.leave_any`."""
+        if head.causal_bias is None or head.mask is not None or head.bias is not None:
+            return head.keys
+        is_hidden = 8 * reach * self._of_head.value < -head.causal_bias
+        return where(is_hidden, minimum(end, head.keys), head.keys)
+
+    def each(self, head: KernelAttention, stop: Index, upcoming: Upcoming) -> Iterator[None]:
+        """Generate a loop over the blocks of a head that begin before `stop`, and copy each."""
+        overall = Magnitude(1)
+        for first in loop(0, stop, KEYS):
             self.first = first
             is_even = is_exactly(head.keys % KEYS, 0)
             self.count = KEYS if is_even else minimum(head.keys - first, KEYS)
             magnitude = Magnitude(self._writer.tile.lanes)
             self.keys = self._copy(head.key, self._places[0], magnitude)
             self.values = self._copy(head.value, self._places[1], magnitude)
-            self.magnitude = magnitude.value
+            self.magnitude = overall.note(magnitude.value)
+            self._list_prefetches(head, stop, upcoming)
             yield
+        self._of_head.value = where(stop == head.keys, overall.value, self._of_head.value)
+
+    def _list_prefetches(self, head: KernelAttention, stop: Index, upcoming: Upcoming) -> None:
+        listed, following = self._writer.prefetches, self.first + KEYS
+        listed.clear()
+        for own, later in (head.key, upcoming.head.key), (head.value, upcoming.head.value):
+            base = either(following < stop, own.at(following), later.base)
+            count = minimum(where(following < stop, head.keys - following, head.keys), KEYS)
+            listed.add(own.based_at(base).sliced(0, 0, count))
+        number, blocks = self.first // KEYS, ceil_divide(stop, KEYS)
+        for rows in upcoming.by_query:
+            top, end = (rows.shape[0] * edge // blocks for edge in (number, number + 1))
+            listed.add(rows.sliced(0, top, end - top))
 
     def _copy(self, source: MemRef, place: Pointer, magnitude: Magnitude) -> MemRef:
         rows = source.sliced(0, self.first, self.count)

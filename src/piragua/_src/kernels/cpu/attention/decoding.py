@@ -13,7 +13,7 @@ from typing import Generic
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, unravel, vectors
-from piragua._src.codegen.functions import negative_exp
+from piragua._src.codegen.functions import softmax_exp
 from piragua._src.codegen.language import (
     Expr,
     Index,
@@ -142,7 +142,7 @@ class _BlockWriter:
                 queries = [(place + column).load(self.lanes) for place in self.queries]
                 for n, key in enumerate(numbers):
                     found = in_use(floats(keys, (key, column), lanes), lanes, 0)
-                    values.at(key, column).prefetch(level=1)
+                    values.at(key, column).prefetch(level=2)
                     for total, query in zip(totals[n::step], queries, strict=False):
                         total.value = fma(query, found, total.value)
             sums = _sums([total.value for total in totals])
@@ -181,7 +181,7 @@ class _BlockWriter:
             peaks.value = larger(peaks.value, found)
         peak, (totals,) = across(peaks.value, larger), self.zeros(1)
         for top in loop(0, count, width):
-            weights = negative_exp((scores + top).load(self.lanes) - shift_for(peak))
+            weights = softmax_exp((scores + top).load(self.lanes) - shift_for(peak))
             (scores + top).store(weights, self.lanes)
             totals.value += weights
         row.partials.peaks.base.store(peak)
@@ -207,7 +207,7 @@ class _BlockWriter:
         for key in loop(0, values.shape[0]):
             found = [floats(values, (key, column), lanes) for column, lanes in columns]
             for column, _ in columns[::in_line]:
-                self.next_keys.at(key, column).prefetch(level=1)
+                self.next_keys.at(key, column).prefetch(level=2)
             for own, weights in zip(totals, self.scores, strict=True):
                 weight = weights[key]
                 for total, value in zip(own, found, strict=True):
@@ -239,7 +239,7 @@ def _combine_attention(work: Work, partials: KernelResults, results: KernelResul
         peak = across(peaks.value, larger)
         for block in loop(0, blocks, width):  # each block's factor takes the place of its peak
             lanes = Lanes(width, minimum(blocks - block, width))
-            factors = negative_exp(own.peaks.at(block).load(lanes) - shift_for(peak))
+            factors = softmax_exp(own.peaks.at(block).load(lanes) - shift_for(peak))
             own.peaks.at(block).store(factors, lanes)
             totals.value += in_use(factors * own.totals.at(block).load(lanes), lanes, 0)
         total = across(totals.value, Expr.__add__)

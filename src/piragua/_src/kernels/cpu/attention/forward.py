@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
-from piragua._src.codegen.functions import negative_exp
+from piragua._src.codegen.functions import softmax_exp
 from piragua._src.codegen.language import (
     Expr,
     Index,
@@ -31,6 +31,7 @@ from piragua._src.kernels.cpu.attention.blocks import (
     Records,
     Routines,
     Strip,
+    Upcoming,
 )
 from piragua._src.kernels.cpu.attention.operands import (
     Attention,
@@ -46,6 +47,7 @@ from piragua._src.kernels.cpu.attention.operands import (
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef
 
+_SLACK = 4.0  # by which a score may exceed the peak. Most blocks then need no rescaling.
 _CHAINS = 4  # of maxima side by side, since each must wait for the one before it
 
 
@@ -72,9 +74,16 @@ def _attention(
     strips = ceil_divide(attention.queries, writer.tile.width)
     for head, start, stop in spans(work.start, work.stop, strips):
         index = unravel(head, attention.heads)
+        writer.block.forget_head()
         for first in loop(start, stop, writer.records.capacity):
             count = minimum(stop - first, writer.records.capacity)
-            writer.strips(attention.part(index), results.part(index), first, count)
+            own, following = results.part(index), head * strips + first + count
+            later = attention.part(unravel(following // strips, attention.heads))
+            queries = later.query.sliced(0, *writer.rows_of(following % strips, count))
+            upcoming = Upcoming(
+                later, [own.mixed.sliced(0, *writer.rows_of(first, count)), queries]
+            )
+            writer.strips(attention.part(index), own, first, count, upcoming)
 
 
 class _ForwardWriter(BlockWriter):
@@ -85,12 +94,18 @@ class _ForwardWriter(BlockWriter):
         self.scores = self.new_block()
 
     def strips(
-        self, head: KernelAttention, results: KernelResults, first: Index, count: Index
+        self,
+        head: KernelAttention,
+        results: KernelResults,
+        first: Index,
+        count: Index,
+        upcoming: Upcoming,
     ) -> None:
         """Generate the results of some strips."""
         for n in loop(0, count):
             self.begin(head, self.strip(first + n), _Record(*self.records.fields(n)))
-        for _ in self.block.each(head):
+        stop = self.block.needed(head, sum(self.rows_of(first, count)), self.records.reach(count))
+        for _ in self.block.each(head, stop, upcoming):
             for n in loop(0, count):
                 self.step(head, self.strip(first + n), _Record(*self.records.fields(n)))
         for n in loop(0, count):
@@ -123,13 +138,14 @@ class _ForwardWriter(BlockWriter):
         scores = MemRef(self.scores + offset, (block.count,), (strip.pitch,))
         earlier = (record.peaks + offset).load(lanes)
         peak = self.peak_of(scores, earlier)
+        peak = where(peak > earlier + _SLACK, peak, earlier)
         shift, total = shift_for(peak), Local(constant(0, float32, lanes.width))
         is_kept = self.dropout.for_queries(head, strip.top + offset, lanes.width)
         for key in loop(0, block.count):
-            weight = negative_exp(scores.at(key).load(lanes) - shift)
+            weight = softmax_exp(scores.at(key).load(lanes) - shift)
             total.value += weight
             scores.at(key).store(where(is_kept(block.first + key), weight, 0), lanes)
-        decay, totals = negative_exp(earlier - shift), record.totals + offset
+        decay, totals = softmax_exp(earlier - shift), record.totals + offset
         totals.store(fma(totals.load(lanes), decay, total.value), lanes)
         (record.peaks + offset).store(peak, lanes)
         with when(any_lane(decay != 1) & (block.first > 0)):

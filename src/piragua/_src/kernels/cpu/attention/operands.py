@@ -64,7 +64,7 @@ class Results(Generic[Base, Length]):
     """What the forward pass gives. The axes are those of the query."""
 
     mixed: View[Base, Length]
-    peaks: View[Base, Length]  # each query's largest score
+    peaks: View[Base, Length]  # each query's largest score, or nearly that
     totals: View[Base, Length]  # the sum of `exp(score - peak)`
 
     def part(self, index: Sequence[Length]) -> Results[Base, Length]:
