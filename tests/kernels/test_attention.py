@@ -122,6 +122,20 @@ def test_it_matches_the_decomposition(name, isa, request):
     check(case, lowered, arrays, generator)
 
 
+@pytest.mark.parametrize("number", [1.0, 1e9, np.nan])
+def test_later_keys_are_left_unread_only_if_they_are_moderate(number, request):
+    """Wide heads leave room for few strips, so the blocks are met several times."""
+    if not request.config.getoption("--thorough"):
+        pytest.skip("only with --thorough")
+    case = Case(400, 400, (2, 512), (1,), groups=2, is_causal=True)
+    generator = np.random.default_rng(0)
+    arrays = case.arrays(generator)
+    arrays[1][0, -1] = number * 100
+    lowered = case.lowered(arrays, target.host().name)
+    found, expected = lowered.run(arrays, generator), on_reference_kernels(case, arrays)
+    np.testing.assert_allclose(found[0], expected[0], atol=1e-4)
+
+
 @pytest.mark.parametrize("queries", [140, 2])
 def test_what_is_hidden_still_counts_where_it_would_in_the_decomposition(queries):
     """Blocks are skipped only if that changes nothing."""

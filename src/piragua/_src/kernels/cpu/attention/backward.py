@@ -37,7 +37,6 @@ from piragua._src.kernels.cpu.attention.blocks import (
     Magnitude,
     Masks,
     Records,
-    Routines,
     Strip,
     Upcoming,
 )
@@ -52,6 +51,7 @@ from piragua._src.kernels.cpu.attention.operands import (
     number,
     shift_for,
 )
+from piragua._src.kernels.cpu.attention.routines import Routines
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import Address, Base, Length, MemRef, Storage, View
 from piragua._src.ops.nn.blocked_attention import MAX_WIDTH

@@ -7,7 +7,6 @@ lanes, and a head of any width wastes none. Several strips meet each block while
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -24,7 +23,6 @@ from piragua._src.codegen.language import (
     constant,
     maximum,
     minimum,
-    transposed,
     where,
 )
 from piragua._src.codegen.memory import Lanes, Local, Pointer, either, is_exactly
@@ -35,8 +33,9 @@ from piragua._src.kernels.cpu import tiles
 from piragua._src.kernels.cpu.attention import prefetches
 from piragua._src.kernels.cpu.attention.operands import KernelAttention, floats, in_use
 from piragua._src.kernels.cpu.attention.prefetches import Prefetches
+from piragua._src.kernels.cpu.attention.routines import Routines
 from piragua._src.kernels.cpu.tiles import Tile
-from piragua._src.kernels.schedule import Subroutine, Work
+from piragua._src.kernels.schedule import Work
 from piragua._src.kernels.views import MemRef
 from piragua._src.ops.nn.blocked_attention import MAX_WIDTH
 
@@ -65,45 +64,6 @@ class Strip(NamedTuple):
     top: Index
     height: Index
     pitch: Index  # the height in whole vectors, and so the distance between transposed rows
-
-
-@dataclasses.dataclass(frozen=True)
-class Routines:
-    """The code that all kernels of attention share, or in a generator its addresses."""
-
-    product: Subroutine | Expr
-    transposition: Subroutine | Expr
-
-    @classmethod
-    def of(cls, tile: Tile) -> Routines:
-        """Return those for a tile."""
-        return cls(Subroutine(_product, (tile,), 10), Subroutine(_transposition, (tile.lanes,), 4))
-
-
-def _product(tile: Tile, *parameters: Expr) -> None:
-    left, rows, k_size, row_stride, k_stride, right, pitch, result, adds, listed = parameters
-    a = MemRef(Pointer.at(left, float32), (rows, k_size), (row_stride, k_stride))
-    c, whole = Pointer.at(result, float32), rows - rows % tile.rows
-    for count in range(1, tile.vectors + 1):
-        part = tile._replace(vectors=count)
-        b = MemRef(Pointer.at(right, float32), (k_size, part.width), (part.width, 1))
-        with when(pitch == part.width):
-            for top in loop(0, whole, tile.rows):
-                Prefetches(Pointer.at(listed, int64)).fetch_some()
-                tiles.multiply(a.sliced(0, top, tile.rows), b, c + top * pitch, part, adds != 0)
-            rest = a.sliced(0, whole, rows - whole)
-            tiles.multiply_part(rest, b, c + whole * pitch, part, adds != 0, None)
-
-
-def _transposition(width: int, source: Expr, rows: Expr, columns: Expr, target: Expr) -> None:
-    lanes = Lanes.full(width)
-    for row in loop(0, rows, width):
-        for column in loop(0, columns, width):
-            start = Pointer.at(source, float32) + (row * columns + column)
-            end = Pointer.at(target, float32) + (column * rows + row)
-            square = transposed([(start + n * columns).load(lanes) for n in range(width)])
-            for n, line in enumerate(square):
-                (end + n * rows).store(line, lanes)
 
 
 class Magnitude:
@@ -296,8 +256,11 @@ class KeyBlock:
             count = minimum(where(following < stop, head.keys - following, head.keys), KEYS)
             listed.add(own.based_at(base).sliced(0, 0, count))
         number, blocks = self.first // KEYS, ceil_divide(stop, KEYS)
+        if head.causal_bias is not None:  # the last blocks have few matmuls
+            blocks = ceil_divide(blocks, 2)
         for rows in upcoming.by_query:
-            top, end = (rows.shape[0] * edge // blocks for edge in (number, number + 1))
+            edges = (minimum(edge, blocks) for edge in (number, number + 1))
+            top, end = (rows.shape[0] * edge // blocks for edge in edges)
             listed.add(rows.sliced(0, top, end - top))
 
     def _copy(self, source: MemRef, place: Pointer, magnitude: Magnitude) -> MemRef:

@@ -29,7 +29,6 @@ from piragua._src.kernels.cpu.attention.blocks import (
     Magnitude,
     Masks,
     Records,
-    Routines,
     Strip,
     Upcoming,
 )
@@ -44,6 +43,7 @@ from piragua._src.kernels.cpu.attention.operands import (
     number,
     shift_for,
 )
+from piragua._src.kernels.cpu.attention.routines import Routines
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef
 

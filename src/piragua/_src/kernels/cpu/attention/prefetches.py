@@ -1,12 +1,15 @@
-"""A list of memory that attention will need next. The matmuls fetch a little of it for each tile.
+"""A list of memory that attention will need next. The matmuls fetch it bit by bit as they go.
 
 A head's rows are short and far apart, so the processor does not foresee them.
 """
 
 from __future__ import annotations
 
-from piragua._src.codegen.flow import loop
-from piragua._src.codegen.language import Index, minimum
+import contextlib
+from collections.abc import Callable, Iterator
+
+from piragua._src.codegen.flow import loop, when
+from piragua._src.codegen.language import minimum
 from piragua._src.codegen.memory import Local, Pointer
 from piragua._src.core.dtypes import int64, uint8
 from piragua._src.core.sizes import ceil_divide
@@ -14,7 +17,6 @@ from piragua._src.kernels.cpu.tiles import LINE
 from piragua._src.kernels.views import MemRef
 
 _PIECE = 2 * LINE  # bytes that one address in the list stands for
-_PIECES_A_TILE = 10
 _CAPACITY = 4096
 _NEXT, _END, _FIRST = range(3)  # in the list's memory: two indices, and then the addresses
 SIZE = _FIRST + _CAPACITY  # int64s
@@ -43,10 +45,17 @@ class Prefetches:
                 end.value += 1
         self.memory[_END] = end.value
 
-    def fetch_some(self) -> None:
-        """Generate the fetch of one tile's share."""
-        first: Index = self.memory[_NEXT]
-        self.memory[_NEXT] = last = minimum(first + _PIECES_A_TILE, self.memory[_END])
-        for entry in loop(first, last):
-            for offset in range(0, _PIECE, LINE):
-                (Pointer.at(self.memory[entry], uint8) + offset).prefetch(level=2)
+    @contextlib.contextmanager
+    def fetching(self) -> Iterator[Callable[[], None]]:
+        """Give what generates the fetch of the next entry, if there is one."""
+        entry, end = Local(self.memory[_NEXT]), self.memory[_END]
+
+        def fetch() -> None:
+            with when(entry.value < end):
+                start = Pointer.at(self.memory[entry.value], uint8)
+                for offset in range(0, _PIECE, LINE):
+                    (start + offset).prefetch(level=2)
+                entry.value += 1
+
+        yield fetch
+        self.memory[_NEXT] = entry.value
