@@ -29,6 +29,7 @@ CALLS = {
     "allclose": lambda x: p.allclose(x, x + 1e-3, atol=2e-3) ^ p.allclose(x, x + 1e-3),
     "normalize": lambda x: F.normalize(x * 1e30, 2.0, 0),
     "spectrum": lambda x: p.fft.rfft2(x[:, 1:]).abs(),
+    "matrix_vector": lambda x: x[:, :16] @ x[0, :16],
     "bincount": lambda x: p.bincount((x.flatten().abs() * 9).astype("int32")),
 }
 
@@ -95,7 +96,11 @@ def test_gradients_that_start_in_one_memory_are_written_apart(function):
 
 
 def test_a_long_permutation_has_each_number_once_and_no_order():
-    order = p.randperm(count := 1 << 17).numpy()
+    p.seed(0)
+    order = p.randperm(count := 1 << 16).numpy()
+    p.seed(0)
+    with using(tuned=False):
+        assert np.array_equal(p.randperm(count).numpy(), order)
     assert np.array_equal(np.sort(order), np.arange(count))
     assert abs(np.corrcoef(order, np.arange(count))[0, 1]) < 0.02
     assert abs((np.diff(order) > 0).mean() - 0.5) < 0.01

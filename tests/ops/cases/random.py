@@ -62,6 +62,11 @@ CASES = [
     case(counting.unit_float64, fraction, Call(BITS)),
     case(counting.normal_float32, normal_float32, Call(BITS)),
     case(counting.normal_float64, normal, Call(BITS)),
+    case(
+        counting.shuffled_positions,
+        lambda picks: np.array([1, 4, 0, 2, 3]),
+        Call(np.array([0, -5, 1, 1, 1])),
+    ),
     case(counting.integer_below, below, Call(BITS, np.array(2**31 - 1))),
     OpCase(
         thinned,

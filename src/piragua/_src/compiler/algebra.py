@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from piragua._src.compiler.constants import (
@@ -14,7 +15,17 @@ from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES
 from piragua._src.ops.arithmetic import add
-from piragua._src.ops.basic import as_type, assign, cast, detach, expand, reshape, sum_to, transpose
+from piragua._src.ops.basic import (
+    as_type,
+    assign,
+    cast,
+    detach,
+    expand,
+    full,
+    reshape,
+    sum_to,
+    transpose,
+)
 from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.exponential import exp, log, sqrt
@@ -22,7 +33,7 @@ from piragua._src.ops.linalg.vector_norms import p_norm
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.reduction import Reduction, reduce_sum
-from piragua._src.ops.slicing import slice_axis
+from piragua._src.ops.slicing import OPEN, concat, resolve_slice, set_slice, slice_axis
 
 _CONVOLUTIONS = (*CONVOLUTIONS.values(), *TRANSPOSES.values())
 _MAX_EXPONENT = 60  # of 2; a sum of powers this far from 1 neither overflows nor loses digits
@@ -166,6 +177,45 @@ def drop_expand(op: Operation, build: Builder) -> Value | None:
     return None
 
 
+@pattern(add)
+def join_padded_parts(op: Operation, build: Builder) -> Value | None:
+    """The gradients of a tensor's parts, each among zeros, add up to their concatenation."""
+    if [user.definition for user in op.result.users] == [add]:
+        return None  # the last sum of a chain looks at all of it
+    terms, parts = list(op.operands), {}
+    while terms:
+        maker = (term := terms.pop()).producer
+        if maker is None or len(term.users) > 1 or term.meta != op.result.meta:
+            return None
+        if maker.definition is add:
+            terms += maker.operands
+        elif (start := _start_among_zeros(maker)) and start not in parts:
+            parts[start] = maker
+        else:
+            return None
+    (axis, _), ordered = next(iter(parts)), []
+    edges: list[sizes.Size] = [0]
+    while part := parts.pop((axis, edges[-1]), None):
+        ordered.append(part.operands[1])
+        edges += part.attrs["ends"]
+    cuts = itertools.pairwise(edges[:-1])
+    are_in_order = len(ordered) == 2 or all(sizes.is_non_negative(b - a) for a, b in cuts)
+    is_whole = resolve_slice(op.result.meta.shape[axis], edges[-1], OPEN, 1)[1] == 0
+    return build(concat, ordered, axis) if are_in_order and is_whole and not parts else None
+
+
+def _start_among_zeros(op: Operation) -> tuple[int, sizes.Size] | None:
+    """Return the axis and the start, if it writes a value to a range of one axis of zeros."""
+    if op.definition is not set_slice or op.attrs["strides"] != (1,):
+        return None
+    (zeros, value), ((axis,), (start,), (end,), _) = op.operands, op.attrs.values()
+    maker, shape = zeros.producer, list(op.result.meta.shape)
+    if maker is None or maker.definition is not full or maker.attrs["value"] != 0:
+        return None
+    shape[axis] = resolve_slice(shape[axis], start, end, 1)[1]
+    return (axis % len(shape), start) if value.meta.shape == tuple(shape) else None
+
+
 @pattern(*CONVOLUTIONS.values())
 def halve_channels(op: Operation, build: Builder) -> Value | None:
     """A convolution whose window is too long for a kernel is the sum of two."""
@@ -197,5 +247,6 @@ PATTERNS = [
     keep_summed_axes,
     delay_squeeze,
     drop_expand,
+    join_padded_parts,
     halve_channels,
 ]

@@ -17,7 +17,7 @@ import numpy as np
 
 from piragua._src.codegen.emitter import STORED
 from piragua._src.compiler.bound import Bound
-from piragua._src.compiler.lowering import is_quick
+from piragua._src.compiler.lowering import calls_library
 from piragua._src.compiler.settings import SettingsTracer
 from piragua._src.compiler.traces import JitProgram
 from piragua._src.core import gpu, settings, sizes
@@ -70,7 +70,7 @@ def kernel(op: OpDef[Any], workload: Workload) -> GeneratedKernel | None:
         return None
     if workload.device is not None:
         return bound.gpu_kernel
-    if isinstance(op, Elementwise) and not any(map(is_quick, bound.trace.program.block.ops)):
+    if isinstance(op, Elementwise) and any(map(calls_library, bound.trace.program.block.ops)):
         return None  # NumPy calls the C library just as fast
     return bound.kernel if bound.trace.executable.segments else None
 

@@ -16,7 +16,7 @@ from piragua._src.ops.nn.convolution import (
 )
 from piragua._src.ops.reduction import reduce_sum
 
-_MIN_DOT_LENGTH = 64
+_MIN_DOT_LENGTH = 8
 _MAX_MULTIPLIER = 8
 
 
@@ -26,7 +26,7 @@ def wastes_lanes(op: Operation) -> bool:
 
 
 def _is_dot_products(op: Operation) -> bool:
-    """Tell whether it is a matmul with one column, and long rows."""
+    """Tell whether it is a matmul with one column, and rows of more than a few elements."""
     if op.definition is not matmul or op.result.meta.dtype not in dtypes.NATIVE_FLOATS:
         return False
     x, y = (operand.meta.shape for operand in op.operands)

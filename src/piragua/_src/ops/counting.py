@@ -16,7 +16,7 @@ from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
 from piragua._src.core.dtypes import DType, float32, float64, int64
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Array, Ints, Sizes, Tensor, op
+from piragua._src.dispatch import Array, Ints, Sizes, Tag, Tensor, op
 from piragua._src.ops.basic import check_lengths, reshape
 from piragua._src.ops.elementwise import elementwise
 from piragua._src.ops.slicing import strided_slice
@@ -105,6 +105,26 @@ def normal_float64(bits: Scalar) -> Scalar:
 
 UNIT: dict[DType, Any] = {float32: unit_float32, float64: unit_float64}
 NORMAL: dict[DType, Any] = {float32: normal_float32, float64: normal_float64}
+
+
+@op(accepts={int64}, tags=Tag.HOST_KERNEL)
+def shuffled_positions(picks: Meta) -> Meta:
+    """Return the order that results if each position in turn swaps with its pick.
+
+    A pick is brought between 0 and its own position. Uniform picks give a uniform order.
+    """
+    if picks.rank != 1:
+        raise ValueError(f"picks must be a vector, not of the shape {list(picks.shape)}")
+    return picks
+
+
+@shuffled_positions.reference
+def shuffled_positions_array(picks: Array) -> Array:
+    """Do what `shuffled_positions` does, in a reference kernel."""
+    order = list(range(len(picks)))
+    for number, pick in enumerate(picks.clip(0, np.arange(len(picks))).tolist()):
+        order[number], order[pick] = order[pick], number
+    return np.array(order, np.int64)
 
 
 def drawn_bits(key: Tensor, shape: Sizes) -> Tensor:

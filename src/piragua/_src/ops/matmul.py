@@ -113,6 +113,7 @@ def _(grad: Tensor, x: Tensor, y_meta: Meta, transpose_x: bool, transpose_y: boo
     elif x.ndim > 2 and y_meta.rank <= 2 and not transpose_x:  # every batch is just more rows
         rows = sizes.product(x.meta.shape[:-1])
         x, grad = (reshape(t, (rows, t.meta.shape[-1])) for t in (x, grad))
-    if transpose_y or y_meta.rank == 1:
+    if transpose_y and y_meta.rank > 1:
         return matmul(grad, x, True, transpose_x)
-    return matmul(x, grad, not transpose_x, False)
+    result = matmul(x, grad, not transpose_x, False)
+    return result if y_meta.rank > 1 else reshape(result, result.meta.shape[:-1])

@@ -46,8 +46,11 @@ from piragua._src.ops.counting import (
     UNIT,
     drawn_bits,
     drawn_bits_array,
+    flat_indices,
     integer_below,
     random_bits,
+    shuffled_positions,
+    shuffled_positions_array,
     unit_float64,
 )
 from piragua._src.ops.creation import dtype_or, factory, to_tensor
@@ -227,7 +230,30 @@ def _(key: Array, shape: Ints, dtype: DType, low: int, high: int, *, xp: Any) ->
     return (bits + low).reshape(shape)
 
 
-@op(name="pd_op.randperm", tags=Tag.HOST_KERNEL | Tag.SEEDED)
+def _is_long_order(n: int) -> bool:
+    """Tell whether generated code draws it. NumPy's shuffle waits for memory at each step."""
+    return work.MIN_STREAMED <= n <= _MAX_NARROW
+
+
+def _order(key: Tensor, shape: Tensor, dtype: DType) -> Tensor:
+    lengths = as_sizes(shape)
+    picks = integer_below(drawn_bits(key, lengths), flat_indices(lengths) + 1)
+    return as_type(shuffled_positions(picks), dtype)
+
+
+def _with_length_as_data(call: Workload) -> tuple[Callable[..., Tensor], Sequence[Any]]:
+    key, n, dtype = call.args.values()
+    return _order, (key, np.array([n], np.int64), dtype)
+
+
+_ORDER_PAYOFF = Payoff(
+    pays=lambda call: call.device is None and _is_long_order(call.args["n"]),
+    fixed=lambda call: KEY.shape,
+    form=_with_length_as_data,
+)
+
+
+@op(name="pd_op.randperm", tags=Tag.HOST_KERNEL | Tag.SEEDED, payoff=_ORDER_PAYOFF)
 def draw_order(key: Meta, n: Size, dtype: DType) -> Meta:
     """Return the integers below `n` in a random order."""
     return _drawn(key, (n,), dtype, dtypes.REALS)
@@ -235,15 +261,10 @@ def draw_order(key: Meta, n: Size, dtype: DType) -> Meta:
 
 @draw_order.reference
 def _(key: Array, n: int, dtype: DType) -> Array:
-    if n < work.MIN_STREAMED:
+    if not _is_long_order(n):
         return _stream(key).permutation(n)
-    # A shuffle would wait for memory at each step. So each number gets random high bits instead.
-    numbers, low = _stream(key).bit_generator.random_raw(n), n.bit_length()
-    numbers <<= np.uint64(low)
-    numbers |= np.arange(n, dtype=np.min_scalar_type(n))
-    numbers.sort()
-    numbers &= np.uint64((1 << low) - 1)
-    return numbers.view(np.int64)
+    bits = drawn_bits_array(key, (n,), np)
+    return shuffled_positions_array(integer_below.functor(bits, np.arange(1, n + 1)))
 
 
 @op(name="pd_op.poisson", accepts=FLOATS, tags=Tag.HOST_KERNEL | Tag.SEEDED)

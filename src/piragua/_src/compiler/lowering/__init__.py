@@ -21,7 +21,7 @@ from piragua._src.compiler.lowering import (
     simple,
 )
 from piragua._src.compiler.lowering.context import LoweringContext
-from piragua._src.compiler.lowering.fused import is_quick
+from piragua._src.compiler.lowering.fused import calls_library, is_quick
 from piragua._src.compiler.lowering.rules import CPU, LoweringRules
 from piragua._src.control.regions import while_
 from piragua._src.core import sizes
@@ -38,6 +38,7 @@ from piragua._src.runtime.segment import Variant
 __all__ = [
     "CPU",
     "attention",
+    "calls_library",
     "detection",
     "factoring",
     "images",

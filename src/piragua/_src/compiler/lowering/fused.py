@@ -73,6 +73,12 @@ def is_quick(op: Operation) -> bool:
     return functor is not None and not functor.calls_library
 
 
+def calls_library(op: Operation) -> bool:
+    """Tell whether an operation is elementwise, and a CPU calls the C library for each element."""
+    functor = functor_of(op) if is_elementwise(op) else None
+    return functor is not None and functor.calls_library
+
+
 def _keeps_rank(op: Operation) -> bool:
     return bool(op.result.meta.rank == op.operands[0].meta.rank)
 

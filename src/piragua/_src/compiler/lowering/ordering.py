@@ -6,8 +6,9 @@ from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.ir.program import Operation
-from piragua._src.kernels.cpu import ordering, scans
+from piragua._src.kernels.cpu import ordering, scans, shuffling
 from piragua._src.kernels.views import View, estimate_stride
+from piragua._src.ops.counting import shuffled_positions
 from piragua._src.ops.scans import recurrence, running_logsumexp, running_product, running_sum
 from piragua._src.ops.search import insertion_points, place_of_max, place_of_min, running_place
 from piragua._src.ops.sorting import leading_order, place_of_rank, sorted_order
@@ -34,6 +35,13 @@ def _select(context: LoweringContext, op: Operation) -> View:
     (x, ranks), result = map(context.view, op.operands), _allocate(context, op)
     rows = context.schedule.with_dense_rows(x).broadcast_to((*result.shape[:-1], x.shape[-1]))
     ordering.select(context.schedule, rows, ranks.broadcast_to(result.shape), result)
+    return result
+
+
+@CPU.rule(shuffled_positions)
+def _shuffle(context: LoweringContext, op: Operation) -> View:
+    picks, result = context.view(op.operands[0]), _allocate(context, op)
+    shuffling.shuffle(context.schedule, picks, result)
     return result
 
 

@@ -80,10 +80,10 @@ def _(grad: tuple[Tensor, Tensor], x: Tensor, out: tuple[Tensor, Tensor], axes: 
 
 
 def _standardized(x: Tensor, first_axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
-    """Return `x` with mean 0 and variance 1 from `first_axis` on, and what it was divided by."""
+    """Return `x` with mean 0 and variance 1 from `first_axis` on, and what scaled it."""
     _, centred, variance = _centred(widened(x), tuple(range(first_axis, x.ndim)))
-    deviation = sqrt(variance + epsilon)
-    return centred / deviation, deviation
+    factor = 1 / sqrt(variance + epsilon)  # each pass over a row would divide again
+    return centred * factor, factor
 
 
 @op(
@@ -143,12 +143,12 @@ def _summed_over_rows(x: Tensor, begin_norm_axis: int) -> Tensor:
 def _(
     grad: Tensor, x: Tensor, scale: Tensor | None, epsilon: float, begin_norm_axis: int
 ) -> Tensor:
-    unit, deviation = _standardized(x, begin_norm_axis, epsilon)
+    unit, factor = _standardized(x, begin_norm_axis, epsilon)
     axes, grad = tuple(range(begin_norm_axis, x.ndim)), widened(grad)
     if scale is not None:
         grad = grad * reshape(scale, x.meta.shape[begin_norm_axis:])
     explained = reduce_mean(grad, axes, True) + unit * reduce_mean(grad * unit, axes, True)
-    return (grad - explained) / deviation
+    return (grad - explained) * factor
 
 
 @layer_norm_op.vjp("scale")
