@@ -17,9 +17,12 @@ from tests.kernels.scenes import Scene, with_gradients
         ([2, 70, 5], [70], (True, False)),
         ([5, 70], [3, 70, 1], (False, False)),
         ([2, 70, 5], [2, 1, 70], (True, True)),
+        ([40, 9], [9], (False, False)),
+        ([2, 5, 1], [1, 7], (False, False)),
+        ([1, 5], [3, 7, 1], (True, True)),
     ],
 )
-def test_a_matmul_with_one_column_is_a_reduction(left, right, flips):
+def test_a_matmul_with_one_column_or_one_term_needs_no_tiles(left, right, flips):
     def product(x, y):
         return p.matmul(x, y, *flips)
 

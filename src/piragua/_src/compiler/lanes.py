@@ -22,7 +22,7 @@ _MAX_MULTIPLIER = 8
 
 def wastes_lanes(op: Operation) -> bool:
     """Tell whether one of `PATTERNS` applies."""
-    return _is_dot_products(op) or _depth_multiplier(op) > 1
+    return _is_dot_products(op) or _is_outer_product(op) or _depth_multiplier(op) > 1
 
 
 def _is_dot_products(op: Operation) -> bool:
@@ -50,6 +50,31 @@ def reduce_dot_products(op: Operation, build: Builder) -> Value | None:
         return reshape(reduce_sum(x * vector, axis, True), op.result.meta.shape)
 
     return build(dot_products, *op.operands)
+
+
+def _is_outer_product(op: Operation) -> bool:
+    """Tell whether it is a matmul of matrices in which each sum has one term."""
+    if op.definition is not matmul or op.result.meta.dtype not in dtypes.NATIVE_FLOATS:
+        return False
+    x, y = (operand.meta.shape for operand in op.operands)
+    if min(len(x), len(y)) < 2:
+        return False
+    lengths = x[-2 if op.attrs["transpose_x"] else -1], y[-1 if op.attrs["transpose_y"] else -2]
+    return lengths == (1, 1)
+
+
+@pattern(matmul)
+def multiply_outer_products(op: Operation, build: Builder) -> Value | None:
+    """A column times a row only streams its result, which a loop does best."""
+    if not _is_outer_product(op):
+        return None
+
+    def product(x: Tensor, y: Tensor) -> Tensor:
+        rows, columns = op.result.meta.shape[-2:]
+        column = reshape(x, (*x.meta.shape[:-2], rows, 1))
+        return column * reshape(y, (*y.meta.shape[:-2], 1, columns))
+
+    return build(product, *op.operands)
 
 
 _DEPTHWISE = convolution2d, convolution2d_transpose, convolution_weight_grad
@@ -96,4 +121,4 @@ def give_each_filter_a_channel(op: Operation, build: Builder) -> Value | None:
     return build(depthwise, *op.operands)
 
 
-PATTERNS = [reduce_dot_products, give_each_filter_a_channel]
+PATTERNS = [reduce_dot_products, multiply_outer_products, give_each_filter_a_channel]

@@ -42,8 +42,13 @@ class Jit(NamedTuple):
         """Return what the function does. Errors in the arguments come from the function itself."""
         if state.tracer is not None or not state.tuned:
             return self.function(*args)
-        tensors = [x for x in args if isinstance(x, Tensor)]
-        described = tuple([x.meta if isinstance(x, Tensor) else x for x in args])
+        tensors, parts = [], []
+        for x in args:
+            if isinstance(x, Tensor):
+                tensors.append(x)
+                x = x.meta
+            parts.append(x)
+        described = tuple(parts)
         placement = _placement(tensors) if gpu.loaded else None
         key = self, described, placement, state.amp
         try:

@@ -37,6 +37,7 @@ CHAINS = 4  # vectors in flight, to hide the latency of their instructions
 _PART = 4096  # elements of a long row that give one partial result
 _MIN_LONG = 8 * _PART
 _MAX_SHORT = 128
+_MAX_GATHERED = 4  # columns that fill so little of a vector that it is better filled lane by lane
 _MIN_SHORT_ROWS = 8
 _ROWS_A_THREAD = 3  # with fewer, whole rows are shared out too unevenly
 
@@ -78,7 +79,8 @@ def reduce_rows(schedule: Schedule, expression: FusedExpression, first_reduced: 
     elif subrows == 1 and _is_short(length) and estimate(expression.shape[-2]) >= _MIN_SHORT_ROWS:
         *outer, inner, _ = expression.shape
         units = sizes.product(outer) * ceil_divide(inner, width)
-        generator = _reduce_side_by_side if _lie_side_by_side(expression) else _reduce_short_rows
+        is_turned = estimate(length) <= _MAX_GATHERED or _lie_side_by_side(expression)
+        generator = _reduce_side_by_side if is_turned else _reduce_short_rows
         schedule.launch(generator, expression, once, units=units, cycles=cycles)
     else:
         schedule.launch(_reduce_rows, expression, subrows, once, units=rows, cycles=cycles)
