@@ -314,3 +314,22 @@ def test_a_size_that_no_memory_can_hold_is_an_error():
     for count in 1, 6:
         with pytest.raises((MemoryError, ValueError)):
             program(wrap(rows(count)))
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad"),
+    [
+        (lambda x, n: p.split(x, [n[0], n[1]], 1)[1], [1, -1], [[-2, 6], [5, -1], [-1, -1]]),
+        (lambda x, n: p.narrow(x, 1, n[0], n[1]), [-3, 2], [[0, -1], [5, 0], [-6, 0]]),
+        (lambda x, n: p.nn.functional.pad(x[0], n), [-1, 2], [[-5, 0]]),
+        (lambda x, n: p.nn.functional.one_hot(x[0].astype("int64"), n[0]), [4, 0], [[0, 0]]),
+    ],
+)
+def test_impossible_sizes_in_a_tensor_are_refused(function, good, bad):
+    x, static = p.arange(12.0).reshape([3, 4]), p.jit.to_static(function, full_graph=True)
+    assert static(x, p.to_tensor(good)).tolist() == function(x, p.to_tensor(good)).tolist()
+    for sizes in bad:
+        with pytest.raises((ValueError, IndexError)) as eager:
+            function(x, p.to_tensor(sizes))
+        with pytest.raises(eager.type):
+            static(x, p.to_tensor(sizes))

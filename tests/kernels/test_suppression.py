@@ -5,10 +5,12 @@ import pytest
 
 import piragua as paddle
 from piragua._src.codegen import target
+from piragua._src.dispatch import wrap
 from piragua._src.dispatch.state import using
 from piragua._src.formats.table import proposals
 from piragua._src.ops.detection.greedy import decays, survivors
 from piragua._src.ops.detection.suppression import decayed_detections, multiclass_nms
+from piragua.vision.ops import matrix_nms
 from tests.kernels.harness import (
     Lowered,
     as_list,
@@ -138,3 +140,17 @@ def test_one_executable_serves_many_detections_and_none(function):
         results = executable(*inputs)
         assert [x.meta for x in results] == [x.meta for x in expected]
         assert_same([x.numpy() for x in results], [x.numpy() for x in expected], 1e-6)
+
+
+@pytest.mark.parametrize("use_gaussian", [False, True])
+def test_a_large_eager_matrix_nms_matches_the_reference(use_gaussian):
+    generator = np.random.default_rng(0)
+    corners = generator.random((2, 200, 2, 2), "float32").cumsum(2).reshape(2, 200, 4)
+    arrays = [corners, generator.random((2, 3, 200), "float32")]
+    for floor in (0.1, 2.0):  # the second finds nothing
+
+        def function(boxes, scores, floor=floor):
+            return matrix_nms(boxes, scores, floor, 0.05, -1, 20, use_gaussian, return_index=True)
+
+        results = [x.numpy() for x in function(*map(wrap, arrays))]
+        assert_same(results, on_reference_kernels(function, arrays))

@@ -34,4 +34,11 @@ CASES = [
         [Raises(ValueError, "must be long", ones(1))],
         name="assuming",
     ),
+    OpCase(
+        lambda x: checks.requiring(x, x.meta.shape[0] - 2, "x must be long") * 2,
+        lambda x: x * 2,
+        [Call(uniform(3))],
+        [Raises(ValueError, "must be long", ones(1))],
+        name="requiring",
+    ),
 ]

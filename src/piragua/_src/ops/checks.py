@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from piragua._src.core import assumptions, dtypes, sizes
 from piragua._src.core.errors import DTypeError, RangeError
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Dim, Size
-from piragua._src.dispatch import Array, Effect, Tensor, op
+from piragua._src.dispatch import Array, Effect, Tag, Tensor, op
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tracer import current_tracer
 
@@ -52,14 +54,38 @@ def assuming(x: Meta, slack: Size, message: str) -> Meta:
     return x
 
 
+@op(is_view=True, tags=Tag.UNSAVED)
+def requiring(x: Meta, slack: Size, message: str) -> Meta:
+    """Do what `assuming` does, where eager code would raise too. No other Program would serve."""
+    return assuming.meta_rule(x, slack, message)
+
+
 @assuming.reference
+@requiring.reference
 def _(x: Array, slack: int, message: str) -> Array:
     return x
 
 
 @assuming.vjp("x")
+@requiring.vjp("x")
 def _(grad: Tensor) -> Tensor:
     return grad
+
+
+def checked_when_run(x: Tensor, slacks: Iterable[Size], message: str) -> Tensor:
+    """Return `x` with a check of each size that a tensor's data may make negative.
+
+    `may_be_at_most` alone leaves those to the ops that follow, and a slice takes any bounds.
+    """
+    for slack in slacks:
+        if is_from_data(slack) and not sizes.is_non_negative(slack):
+            x = requiring(x, slack, message)
+    return x
+
+
+def is_from_data(size: Size) -> bool:
+    """Tell whether a size depends on an element of a tensor."""
+    return isinstance(size, Dim) and not all(x.is_length for x in sizes.symbols_in(size))
 
 
 def are_equal(x: Tensor, a: Size, b: Size, likely: bool, user: str) -> tuple[Tensor, bool]:

@@ -14,6 +14,7 @@ from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.attributes import as_int, as_size, as_sizes
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import assign, from_data, meta_of, reshape
+from piragua._src.ops.checks import checked_when_run, is_from_data
 from piragua._src.ops.shapes import axis_of, tensor_list, unsqueeze, with_length
 from piragua._src.ops.slicing import concat, slice_axis
 
@@ -151,11 +152,17 @@ def split(x: Tensor, num_or_sections: Any, axis: Any = 0) -> list[Tensor]:
         sections = list(as_sizes(num_or_sections))
         if sections.count(-1) == 1:
             sections[sections.index(-1)] = length - sum(sections) - 1
+        elif any(map(is_from_data, sections)):  # a tensor may hold the -1
+            x = checked_when_run(x, [n + 1 for n in sections], "split: a section is below -1")
+            rest = length - sum(sections)
+            sections = [n + sizes.above_zero(-n) * rest if is_from_data(n) else n for n in sections]
     edges = list(itertools.accumulate(sections, initial=0))
     if not (
         all(sizes.may_be_at_most(0, n) for n in sections) and sizes.may_equal(edges[-1], length)
     ):
         raise ValueError(f"split: the sections {sections} do not make up a length of {length}")
+    slacks = *sections, length - edges[-1], edges[-1] - length
+    x = checked_when_run(x, slacks, "split: the sections do not make up the length of the axis")
     if edges[-1] != length:  # not known to be equal, so this checks it when the Program runs
         x = reshape(x, with_length(x, axis, edges[-1]))
     return [

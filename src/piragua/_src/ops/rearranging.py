@@ -11,6 +11,7 @@ from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Axis, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_axes, as_int, as_ints, as_size, as_sizes
 from piragua._src.ops.basic import as_type, assign, meta_of, reshape
+from piragua._src.ops.checks import checked_when_run
 from piragua._src.ops.joining import exact_slice
 from piragua._src.ops.shapes import axis_of, flatten, transpose, unsqueeze, with_length
 from piragua._src.ops.slicing import OPEN, concat, from_front, set_slice, slice_axis, strided_slice
@@ -36,8 +37,10 @@ def slice(input: Tensor, axes: Any, starts: Any, ends: Any) -> Tensor:
 
 def _inside(x: Tensor, axis: int, start: sizes.Size, length: sizes.Size) -> Tensor:
     whole = x.meta.shape[axis]
-    if not all(sizes.may_be_at_most(0, n) for n in (start, length, whole - start - length)):
+    slacks = start, length, whole - start - length
+    if not all(sizes.may_be_at_most(0, slack) for slack in slacks):
         raise ValueError(f"{length} elements from index {start} do not fit in a length of {whole}")
+    x = checked_when_run(x, slacks, "the part that is asked for does not fit in its axis")
     return exact_slice(x, axis, start, length)
 
 

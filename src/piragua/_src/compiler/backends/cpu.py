@@ -13,17 +13,14 @@ from piragua._src.compiler.forms import scatter_gathered
 from piragua._src.compiler.widening import widen_in_matmul, widening
 from piragua._src.core import cores
 from piragua._src.core.dtypes import LOW_PRECISION, float16
-from piragua._src.dispatch import Tag, Tensor
+from piragua._src.dispatch import Tag
 from piragua._src.ir.program import Operation, Program, Value
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.kernels.cpu.schedule import CpuSchedule
 from piragua._src.kernels.schedule import Launch, Schedule
-from piragua._src.ops.basic import full, reshape
 from piragua._src.ops.gather import fold_at, gather_slices, scatter_at
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.search import insertion_points, is_among
-from piragua._src.ops.slicing import concat
-from piragua._src.ops.sorting import equal_slices, grouped_vector, sort
+from piragua._src.ops.sorting import equal_slices, grouped_vector
 from piragua._src.runtime.planning import make_plan
 
 
@@ -81,21 +78,4 @@ def group_by_sorting(op: Operation, build: Builder) -> Sequence[Value] | None:
     return build(grouped_vector, x, op.attrs["consecutive"])
 
 
-@pattern(is_among)
-def search_in_sorted(op: Operation, build: Builder) -> Value | None:
-    """Once the listed numbers are sorted, a binary search finds the only one to compare with."""
-    x, listed = (operand.meta for operand in op.operands)
-    is_plain = x.dtype is listed.dtype and x.dtype in STORED and not (x.lod or listed.lod)
-    if not is_plain or listed.numel == 0 or lowering.CPU.supports(op):
-        return None
-
-    def searched(x: Tensor, listed: Tensor) -> Tensor:
-        ordered = sort(reshape(listed, (count := listed.meta.numel,)))
-        places = insertion_points(ordered, x, False)
-        padded = concat([ordered, full((1,), 0, x.dtype)])  # for what is above all of them
-        return (gather_slices(padded, places) == x) & (places < count)
-
-    return build(searched, *op.operands)
-
-
-_PATTERNS = gather_in_scatter, group_by_sorting, search_in_sorted
+_PATTERNS = gather_in_scatter, group_by_sorting

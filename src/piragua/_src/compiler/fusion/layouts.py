@@ -14,10 +14,10 @@ from piragua._src.compiler.fusion.operation import Order, fusion
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
-from piragua._src.ops.checks import assuming, provided
+from piragua._src.ops.checks import assuming, provided, requiring
 from piragua._src.ops.counting import flat_indices
 
-_RESHAPES = basic.reshape, regrouped, squeezed, assuming
+_RESHAPES = basic.reshape, regrouped, squeezed, assuming, requiring
 _LIKE_FIRST_OPERAND = slicing.strided_slice, provided, write_row
 
 

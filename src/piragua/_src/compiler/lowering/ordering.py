@@ -6,11 +6,17 @@ from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.ir.program import Operation
-from piragua._src.kernels.cpu import ordering, scans, shuffling
+from piragua._src.kernels.cpu import membership, ordering, scans, shuffling
 from piragua._src.kernels.views import View, estimate_stride
 from piragua._src.ops.counting import shuffled_positions
 from piragua._src.ops.scans import recurrence, running_logsumexp, running_product, running_sum
-from piragua._src.ops.search import insertion_points, place_of_max, place_of_min, running_place
+from piragua._src.ops.search import (
+    insertion_points,
+    is_among,
+    place_of_max,
+    place_of_min,
+    running_place,
+)
 from piragua._src.ops.sorting import leading_order, place_of_rank, sorted_order
 
 
@@ -49,6 +55,14 @@ def _shuffle(context: LoweringContext, op: Operation) -> View:
 def _search(context: LoweringContext, op: Operation) -> View:
     (sequence, values), result = map(context.view, op.operands), _allocate(context, op)
     ordering.search(context.schedule, sequence, values, op.attrs["right"], result)
+    return result
+
+
+@CPU.rule(is_among, when=lambda op: op.operands[0].meta.dtype is op.operands[1].meta.dtype)
+def _is_among(context: LoweringContext, op: Operation) -> View:
+    (x, listed), result = map(context.view, op.operands), _allocate(context, op)
+    vector = context.schedule.reshaped(listed, (op.operands[1].meta.numel,))
+    membership.is_among(context.schedule, x, vector, result)
     return result
 
 

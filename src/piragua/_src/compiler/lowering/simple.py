@@ -20,7 +20,7 @@ from piragua._src.kernels.constants import Constant, MemoryLayout
 from piragua._src.kernels.expression import Fill
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic, slicing
-from piragua._src.ops.checks import assuming, provided
+from piragua._src.ops.checks import assuming, provided, requiring
 from piragua._src.ops.counting import flat_indices
 from piragua._src.ops.creation import iota
 
@@ -58,7 +58,7 @@ def _flat_indices(context: LoweringContext, op: Operation) -> View:
 
 
 @_moving(basic.reshape, lengths=placeholders.reshaped)
-@_moving(regrouped, squeezed, assuming)
+@_moving(regrouped, squeezed, assuming, requiring)
 def _reshape(context: LoweringContext, op: Operation) -> View:
     return context.schedule.reshaped(context.view(op.operands[0]), op.result.meta.shape)
 

@@ -48,7 +48,7 @@ def require_int32(length: sizes.Size) -> None:
         raise NotImplementedError("an axis is too long")
 
 
-def _keys(x: Expr, descending: bool) -> Expr:
+def sort_keys(x: Expr, descending: bool = False) -> Expr:
     """Return integers that rise in the wanted order. NaN is above all else, and -0.0 is 0.0."""
     kind = integer_like(x.dtype)
     if x.dtype.kind == "f":
@@ -109,10 +109,10 @@ def _take_in(
     width = language.current().target.lanes(last.dtype)
     for is_whole in branches(column + width <= length):
         lanes = Lanes(width, width if is_whole else length - column)
-        beats = _keys((row + column).load(lanes), descending) < last
+        beats = sort_keys((row + column).load(lanes), descending) < last
         for lane in true_lanes(beats if is_whole else beats & lanes.mask()):
             end = pairs.start + 2 * pairs.count.value
-            end[0], end[1] = _keys(row[column + lane], descending), column + lane
+            end[0], end[1] = sort_keys(row[column + lane], descending), column + lane
             pairs.count.value += 1
 
 
@@ -142,7 +142,7 @@ class _Pairs:
         interleaved = [lane + half for lane in range(width) for half in (0, width)]
         for column, lanes in vectors(count, width):
             places = lanes.numbers().astype(self._kind) + as_expr(column, self._kind)
-            both = _keys((row + column).load(lanes), descending).shuffled(interleaved, places)
+            both = sort_keys((row + column).load(lanes), descending).shuffled(interleaved, places)
             (self.start + 2 * column).store(both, Lanes.full(2 * width))
         self.count.value = count
 

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from piragua._src.core import dtypes, sizes
+from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
-from piragua._src.core.sizes import Size
+from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.fusing import fused
+from piragua._src.dispatch.state import state
 from piragua._src.ops import comparison
 from piragua._src.ops.arithmetic import divide, multiply
-from piragua._src.ops.basic import as_type, expand, from_data, full, meta_of, reshape
+from piragua._src.ops.basic import as_type, assign, expand, from_data, full, meta_of, reshape
 from piragua._src.ops.checks import provided
 from piragua._src.ops.exponential import exp, log
 from piragua._src.ops.gather import positions
@@ -101,15 +103,35 @@ def prior_box(
         check_shape(what, meta_of(given, what), (None,) * 4)
     if np.size(steps) != 2 or np.size(variance) != 4:
         raise ValueError("prior_box: steps must have 2 entries, and variance 4")
-    (height, width), dtype = input.meta.shape[2:], input.dtype
-    whole = pair(image.meta.shape[3], image.meta.shape[2], dtype)
+    sides = _prior_sides(min_sizes, max_sizes, aspect_ratios, flip, min_max_aspect_ratios_order)
+    geometry = input.meta.shape[2:], image.meta.shape[2:], tuple(sides), input.dtype
+    options = tuple(np.ravel(steps).tolist()), offset, bool(clip)
+    if state.modes or gpu.loaded or not isinstance(offset, (int, float)):
+        boxes = _priors(*geometry, *options)
+    else:
+        boxes = assign(_remembered_priors(*geometry, *options))
+    return boxes, expand(from_data(variance, input.dtype), boxes.meta.shape)
+
+
+def _priors(
+    grid: Shape,
+    image: Shape,
+    sides: Sequence[tuple[float, float]],
+    dtype: DType,
+    steps: Sequence[float],
+    offset: float,
+    clip: bool,
+) -> Tensor:
+    (height, width), whole = grid, pair(image[1], image[0], dtype)
     step = from_data(steps, dtype) if all(steps) else whole / pair(width, height, dtype)
     centre = unsqueeze((cells(height, width, dtype) + offset) * step, 2)
-    sides = _prior_sides(min_sizes, max_sizes, aspect_ratios, flip, min_max_aspect_ratios_order)
     half = from_data(np.reshape(sides, (-1, 2)) / 2, dtype)
     boxes = concat([(centre - half) / whole, (centre + half) / whole], 3)
-    variances = expand(from_data(variance, dtype), boxes.meta.shape)
-    return comparison.clip(boxes, 0, 1) if clip else boxes, variances
+    return comparison.clip(boxes, 0, 1) if clip else boxes
+
+
+# They depend on no data, and a detector asks for the same few in each step.
+_remembered_priors = functools.lru_cache(maxsize=16)(_priors)
 
 
 @public

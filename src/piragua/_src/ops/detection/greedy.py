@@ -15,6 +15,7 @@ from piragua._src.ops.detection.boxes import check_shape
 
 POLYGON_WIDTHS = (8, 16, 24, 32)
 _LOOP_COST = 64  # the reference kernels take a step of Python for each box
+_RANKS_AT_ONCE = 128
 
 
 def _has_many_boxes(call: Workload) -> bool:
@@ -117,12 +118,14 @@ def _(order: Array, boxes: Array, measure: str, sigma: float | None) -> Array:
         row = order[image, label]
         ranked = boxes[image, row[np.logical_and.accumulate((row >= 0) & (row < boxes.shape[1]))]]
         worst = np.zeros(len(ranked), boxes.dtype)
-        for rank, box in enumerate(ranked):
-            overlap, hidden = overlaps.MEASURES[measure](box, ranked[:rank]), worst[:rank]
+        for first in range(0, len(ranked), _RANKS_AT_ONCE):
+            ranks = np.arange(first, end := min(first + _RANKS_AT_ONCE, len(ranked)))
+            overlap = overlaps.MEASURES[measure](ranked[ranks, None], ranked[:end])
+            overlap[ranks[:, None] <= np.arange(end)] = np.nan  # only better boxes count
+            worst[ranks], hidden = np.fmax.reduce(overlap, 1, initial=0), worst[:end]
             if sigma is None:
                 factors = (1 - overlap) / (1 - hidden)
             else:
                 factors = np.exp((hidden**2 - overlap**2) * sigma)
-            result[image, label, rank] = np.fmin.reduce(factors, initial=1)
-            worst[rank] = np.fmax.reduce(overlap, initial=0)
+            result[image, label, ranks] = np.fmin.reduce(factors, 1, initial=1)
     return result

@@ -23,7 +23,7 @@ def of_detections(box: Array, others: Array, margin: int) -> Array:
         sides = corners[..., 2:] - corners[..., :2]
         return np.where((sides < 0).any(-1), 0, (sides + margin).prod(-1))
 
-    are_apart = ((others[:, :2] > box[2:]) | (others[:, 2:] < box[:2])).any(-1)
+    are_apart = ((others[:, :2] > box[..., 2:]) | (others[:, 2:] < box[..., :2])).any(-1)
     common = (_common_sides(box, others) + margin).prod(-1)
     return np.where(are_apart, 0, common / (area(box) + area(others) - common))
 
@@ -36,7 +36,7 @@ def of_plain_boxes(box: Array, others: Array) -> Array:
 
 
 def _common_sides(box: Array, others: Array) -> Array:
-    return np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
+    return np.minimum(box[..., 2:], others[:, 2:]) - np.maximum(box[..., :2], others[:, :2])
 
 
 def of_polygons(polygon: Array, others: Array) -> Array:

@@ -14,7 +14,7 @@ from piragua._src.ops.basic import as_type, detach, full, meta_of, reshape, tran
 from piragua._src.ops.comparison import maximum, minimum, where
 from piragua._src.ops.detection.boxes import check_shape, halves, image_of_each
 from piragua._src.ops.detection.greedy import survivors
-from piragua._src.ops.detection.suppression import widened
+from piragua._src.ops.detection.suppression import MIN_FUSED_NUMBERS, widened
 from piragua._src.ops.exponential import exp, log2, sqrt
 from piragua._src.ops.gather import gather_slices, positions, take_along
 from piragua._src.ops.joining import unbind
@@ -164,7 +164,7 @@ def distribute_fpn_proposals(
     return levels, restore, None if rois_num is None else unbind(counts, 0)
 
 
-@fused(least=1 << 9)  # it is some forty ops
+@fused(least=MIN_FUSED_NUMBERS)
 def _by_level(
     boxes: Tensor,
     boxes_num: Tensor | None,

@@ -9,6 +9,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Tensor, op, public
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, detach, expand, full, meta_of, reshape
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.detection.boxes import check_shape
@@ -21,6 +22,8 @@ from piragua._src.ops.slicing import concat, slice_axis
 from piragua._src.ops.sorting import argsort, leading_order, sort, sorted_order
 
 __all__ = ["matrix_nms", "nms"]
+
+MIN_FUSED_NUMBERS = 1 << 7  # of the boxes or scores, for a function that is dozens of ops
 
 
 def _detections(bboxes: Meta, scores: Meta, width: int = 4) -> tuple[Meta, Meta, Meta]:
@@ -187,7 +190,8 @@ def decayed_detections(
 
 
 @decayed_detections.decomposition
-def _(
+@fused(least=MIN_FUSED_NUMBERS)
+def _decayed_detections(
     bboxes: Tensor,
     scores: Tensor,
     score_threshold: float,

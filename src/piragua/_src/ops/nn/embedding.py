@@ -91,6 +91,8 @@ def indicator_rows(x: Meta, num_classes: Size) -> Meta:
     """Return a float32 row for each label, with 1 at the label and 0 elsewhere."""
     if not sizes.may_be_at_most(0, num_classes):
         raise ValueError(f"num_classes cannot be {num_classes}")
+    if not sizes.may_be_at_most(sizes.minimum(x.numel, 1), num_classes):
+        raise RangeError("every label is out of range for 0 classes")
     return x.with_shape((*x.shape, num_classes)).with_dtype(dtypes.float32)
 
 

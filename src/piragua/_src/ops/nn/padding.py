@@ -12,6 +12,7 @@ from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.copying import MIN_COPIED
 from piragua._src.dispatch.state import state
 from piragua._src.ops.basic import assign, background, expand, meta_of
+from piragua._src.ops.checks import checked_when_run
 from piragua._src.ops.creation import full
 from piragua._src.ops.gather import positions, select
 from piragua._src.ops.joining import exact_slice
@@ -48,6 +49,7 @@ def pad_axis(
     length = x.meta.shape[axis]
     if not sizes.may_be_at_most(0, length + before + after):
         raise ValueError(f"pad: cannot pad a length of {length} by {before} and {after}")
+    x = checked_when_run(x, [length + before + after], "pad: cannot crop more than there is")
     left, right = sizes.maximum(before, 0), sizes.maximum(after, 0)
     parts = [x]
     if left != 0:
