@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from piragua._src.codegen import cache
-from piragua._src.compiler import backends, offsets, passes, segments, sharing
+from piragua._src.compiler import appends, backends, offsets, passes, segments, sharing
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.options import Options
 from piragua._src.compiler.segments import SegmentBody
@@ -56,8 +56,10 @@ def compile(
             if options.takes_parameters:
                 raise UsedUpError from error
             return uncompiled(given)
-        for segment in bodies:
+        for segment, body in bodies.items():
             segment.is_eager_call = options.is_eager_call
+            if options.appends and segment.device is None:
+                appends.append_in_place(program, segment, body)
         sharing.copy_borrowed(program, owned)
         executable = Executable(program, options.checked, for_gpu, interface)
         if not options.checked:

@@ -21,5 +21,7 @@ class Options(NamedTuple):
     trusts_lod: bool = True
     # If unchecked, pairs of an output and an input that it may overwrite. No index may be bad.
     donors: tuple[tuple[int, int], ...] = ()
+    # Whether an output that only adds to an input may share its memory; see `core/appending.py`.
+    appends: bool = False
     # It serves an eager call, so what its plans refuse must go to reference kernels.
     is_eager_call: bool = False

@@ -98,7 +98,7 @@ class Runner:
 
     def _inference(self) -> Executable:
         if self._executable is None:
-            options = Options(owned=self._count, checked=False)
+            options = Options(owned=self._count, checked=False, appends=True)
             self._executable = compile(self.core, options=options)
         return self._executable
 

@@ -57,8 +57,9 @@ class SegmentBody:
         self.inputs = [x for x in read if not is_constant(x)]
         self.outputs = [x for op in ops for x in op.results if not inside.issuperset(x.users)]
         self.backend, self.threads = backend, threads
-        self.keeps_order = False  # these two are `lowering.lower`'s
+        self.keeps_order = False  # these three are `lowering.lower`'s
         self.donors: dict[int, int] = {}
+        self.appended: list[int] = []
         self.block = Block()
         constants = [_copied(x.producer, self.block) for x in read if x.producer and is_constant(x)]
         end = Operation(structure.yield_, [tuple(self.outputs)], {}, self.block)
@@ -120,7 +121,7 @@ class SegmentBody:
             except (TypeError, IndexError, ArithmeticError) as error:
                 raise ValueError("its ops refuse such inputs") from error
         with sizes.collecting_conditions() as conditions:
-            options = variant, self.keeps_order, self.donors
+            options = variant, self.keeps_order, self.donors, self.appended
             inputs, outputs = lowering.lower(program, schedule, self.backend.rules, *options)
         values = program.inputs().values()
         symbols = {symbol: n for n, value in enumerate(values) for symbol in value.symbols}

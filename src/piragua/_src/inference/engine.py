@@ -178,6 +178,7 @@ class Engine:
             threads=self._threads,
             freeze_parameters=True,
             takes_parameters=True,
+            appends=True,
             precisions=self._precisions,
         )
         return compile(program, backends.for_device(self.device), options)

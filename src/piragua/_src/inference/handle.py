@@ -12,11 +12,12 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from piragua._src.core import gpu
+from piragua._src.core import appending, gpu
 from piragua._src.core.dtypes import as_dtype, bfloat16
 from piragua._src.core.errors import require_type, reworded
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.dispatch import Array, Tensor, wrap
+from piragua._src.dispatch.tensor import is_frozen
 from piragua._src.inference.exchange import Exchange, Output
 from piragua._src.inference.kinds import DataType
 from piragua._src.ops.lod import check_lod
@@ -118,7 +119,16 @@ class InputHandle(Handle):
     def share_external_data(self, data: Tensor) -> None:
         """See `Handle`."""
         require_type(data, Tensor, "share_external_data takes a Tensor")
-        self._hold(data._array)
+        if is_frozen(data):
+            data._contiguous()  # or a later write would move it to other memory
+        self._share(data)
+
+    def _share(self, data: Tensor) -> None:
+        if appending.is_appended(data._array):  # a view of it could not be appended to
+            self._exchange.feed(self._number, data._array)
+            self._announced = None
+        else:
+            self._hold(data._array)
         if data.meta.lod:
             self.set_lod([level or () for level in data.meta.lod])
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from piragua._src.core import gpu
+from piragua._src.core import appending, gpu
 from piragua._src.core.errors import DTypeError, require_type
 from piragua._src.core.meta import Meta
 from piragua._src.core.release import PADDLE_VERSION
 from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.dispatch.state import using
+from piragua._src.dispatch.tensor import frozen
 from piragua._src.formats.versions import Versions, widened
 from piragua._src.inference.config import Config
 from piragua._src.inference.engine import Engine, Version
@@ -33,6 +34,13 @@ def _widened(name: str, declared: Meta, given: Meta) -> Meta:
     if given.dtype is not declared.dtype and {given.dtype.kind, declared.dtype.kind} != {"i"}:
         raise DTypeError(f"input {name!r} must be {declared.dtype.label}, not {given.dtype.label}")
     return widened(declared, given)
+
+
+def _for_caller(output: Tensor) -> Tensor:
+    """Return a tensor whose writes do not show in the output's handle."""
+    if appending.is_appended(output._array):
+        return frozen(output._array, output.meta)
+    return devices.fixed(assign(output))
 
 
 class Predictor:
@@ -79,7 +87,8 @@ class Predictor:
             if len(inputs) != len(self._inputs):
                 raise ValueError(f"the model takes {len(self._inputs)} inputs, not {len(inputs)}")
             for handle, tensor in zip(self._inputs.values(), inputs, strict=True):
-                handle.share_external_data(tensor)
+                require_type(tensor, Tensor, "run takes a list of Tensors")
+                handle._share(tensor)
         slots, count = self._exchange.begin_run(), len(self._inputs)
         arrays, lods = slots[:count], slots[count:]
         shortcut = self._shortcut
@@ -93,7 +102,7 @@ class Predictor:
         if inputs is None:
             return None
         with using(tracer=None, grad_enabled=False, amp=None):
-            return [devices.fixed(assign(x)) for x in outputs]
+            return [*map(_for_caller, outputs)]
 
     def _run_on_tensors(self, arrays: list[Array], lods: list[Levels | None]) -> list[Tensor]:
         """Find the version for the inputs, and return its outputs."""

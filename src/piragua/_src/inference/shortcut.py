@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -18,14 +18,22 @@ from piragua._src.runtime.segment import Variant
 _FIRST_PLAN = Variant()
 
 
-def _kinds(arrays: Sequence[Array], lods: Sequence[Levels | None]) -> list[object]:
+def _kinds(
+    arrays: Sequence[Array], lods: Sequence[Levels | None], unread: Collection[int]
+) -> list[object]:
     """Return the dtype, rank and levels of each input, or None where a plan cannot take it."""
     return [
         (x.dtype, x.ndim, lod and len(lod.offsets))
-        if type(x) is np.ndarray and x.flags.c_contiguous and (not lod or x.shape[:1] == lod.rows)
+        if type(x) is np.ndarray
+        and (x.flags.c_contiguous or number in unread)
+        and (not lod or x.shape[:1] == lod.rows)
         else None
-        for x, lod in zip(arrays, lods, strict=False)
+        for number, (x, lod) in enumerate(zip(arrays, lods, strict=False))
     ]
+
+
+def _unread(wiring: Wiring) -> set[int]:
+    return {wiring.operands[number] for number in wiring.segment.unread}
 
 
 class Shortcut:
@@ -42,6 +50,7 @@ class Shortcut:
         shapes: list[tuple[int, ...]] | None,
     ) -> None:
         self._wiring, self._kinds, self._shapes = wiring, kinds, shapes
+        self._unread = _unread(wiring)
         self._has_offsets = lod.inputs if lod else ()
         # The numbers of each output's rows, and of its offsets.
         levels = lod.outputs if lod else [0] * len(wiring.outputs)
@@ -59,9 +68,10 @@ class Shortcut:
         is_as_declared: bool,
     ) -> Shortcut | None:
         """Return the shortcut for the run that has just been made, if that was one host's plan."""
-        run, kinds = version.run, _kinds(arrays, lods)
+        run = version.run
         if not isinstance(run, Executable) or run.wiring is None or run.wiring.parameters:
             return None
+        kinds = _kinds(arrays, lods, _unread(run.wiring))
         if run.wiring.segment.device is not None or None in kinds:
             return None
         # Other shapes might be due to another version.
@@ -73,7 +83,7 @@ class Shortcut:
         """Return the outputs, if it can."""
         segment = self._wiring.segment
         plan = segment.plans.get(_FIRST_PLAN)
-        if plan is None or _kinds(arrays, lods) != self._kinds:
+        if plan is None or _kinds(arrays, lods, self._unread) != self._kinds:
             return None
         if self._shapes is not None and [array.shape for array in arrays] != self._shapes:
             return None

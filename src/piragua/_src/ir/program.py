@@ -70,6 +70,10 @@ class Value:
         lengths = (symbol for symbol in self.symbols if symbol.is_length)
         return [x for x in lengths if self.meta.shape[x.index] == sizes.of_symbol(x)]
 
+    def readers(self) -> list[Operation]:
+        """Return the users that have it as an operand, and do not only need its sizes."""
+        return [user for user in self.users if self in flatten_operands(user.operands)]
+
     def replace_with(self, other: Value) -> None:
         """Make every user of this value use `other` instead."""
         for symbol in self.symbols:

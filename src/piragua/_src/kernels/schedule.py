@@ -207,6 +207,7 @@ class Schedule(abc.ABC):
         self.unchanging: Collection[Storage] = ()  # what the present loop only reads
         self.on_launch: Callable[[Launch], None] | None = None  # hears of each as it is added
         self.late: set[Symbol] = set()  # the unknowns that nothing is assumed of before a run
+        self.starts: dict[Storage, Storage] = {}  # the input that a run begins an output with
         self._loop: Jump | None = None
         # A kernel that meets a bad index skips it and sets this. The interpreter then says why.
         self.fault = View.new(int64, ())

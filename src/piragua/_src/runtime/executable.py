@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from piragua._src.core import gpu
+from piragua._src.core import appending, gpu
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Array, Tensor, devices, structure, wrap
 from piragua._src.dispatch.state import using
@@ -158,6 +158,6 @@ class _HeldVersion(list[object]):
 
 def _is_held(tensor: Tensor) -> bool:
     """Tell whether a result may be the Program's own memory, which a caller must not get."""
-    return tensor.meta.layout is Layout.DENSE and (
-        type(tensor._version) is _HeldVersion or not gpu.is_writeable(tensor._array)
-    )
+    if tensor.meta.layout is not Layout.DENSE or appending.is_appended(tensor._array):
+        return False
+    return type(tensor._version) is _HeldVersion or not gpu.is_writeable(tensor._array)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from piragua._src.codegen import machine, pool
-from piragua._src.core import buffers
+from piragua._src.core import appending, buffers
 from piragua._src.dispatch import Array
 from piragua._src.runtime import arena, tables
 from piragua._src.runtime.tables import Output, PlanData
@@ -63,6 +63,7 @@ class Plan:
             self._initial[register] = array.ctypes.data
         self._in_data = [(x.input, x.position) for x in data.unknowns if not x.is_length]
         self._arena_size, self._has_late_memory = data.arena_size, data.has_late_memory
+        self._starts = [x.start if isinstance(x, Output) else None for x in data.outputs]
         self._idle: list[_Registers] = []
         pool.shared()  # its code too, so that a first run compiles nothing
 
@@ -155,9 +156,12 @@ class Plan:
     ) -> list[Array] | None:
         values, shared, arrays = registers.values, pool.shared(), [*inputs]
         outputs: list[Any] = []
-        for form in registers.outputs:
+        for form, start in zip(registers.outputs, self._starts, strict=True):
             if isinstance(form, tuple):
-                outputs.append(buffers.empty(*form))
+                if start is None:
+                    outputs.append(buffers.empty(*form))
+                else:
+                    outputs.append(appending.appended(inputs[start], *form))
                 arrays.append(outputs[-1])
             else:
                 outputs.append(None if form is None else inputs[form])

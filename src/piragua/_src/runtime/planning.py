@@ -48,7 +48,10 @@ def make_plan(
     results = [given.get(view.base.storage, _output(view, table)) for view in outputs]
     for number, (view, result) in enumerate(zip(outputs, results, strict=True)):
         if view in late and isinstance(result, Output):
+            assert view.base.storage not in schedule.starts
             results[number] = memory.add_late_output(view.base.storage, number, result)
+        elif view.base.storage in schedule.starts and isinstance(result, Output):
+            results[number] = result._replace(start=given[schedule.starts[view.base.storage]])
     arena_size = memory.lay_out(steps)
     launches = LaunchTable(table, memory.parts, memory.reservations)
     starts = launches.write(steps, [view.base.storage for view in late])

@@ -10,7 +10,7 @@ else the usual error.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.dispatch.copying import copied
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tensor import fresh
+from piragua._src.dispatch.tensor import fresh, frozen
 from piragua._src.ir.definition import Definition
 from piragua._src.ops.basic import assign
 from piragua._src.runtime.plan import Plan
@@ -108,6 +108,8 @@ class Segment(Definition):
         self.device, self.threads = device, threads
         self.is_eager_call = False  # then its ops would come back to the plan that refused them
         self.may_split = True
+        self.appended: Sequence[int] = ()  # the outputs that its plans make by `core/appending.py`
+        self.unread: Collection[int] = ()  # the inputs that only begin those, and so may lie anyhow
         self._pieces: Pieces | None = None
         self._lead = _MAX_LEAD  # by how many runs its own plans have served more than the pieces
         self.plans: dict[Variant, Runnable | None] = {}
@@ -145,9 +147,11 @@ class Segment(Definition):
             return self._run_pieces(operands)
         if self._lead < _MAX_LEAD:
             self._lead += 1
-        return [
-            fresh(x, Meta(x.shape, dtype)) for x, dtype in zip(results, self.dtypes, strict=True)
-        ]
+        pairs = zip(results, self.dtypes, strict=True)
+        tensors = [fresh(x, Meta(x.shape, dtype)) for x, dtype in pairs]
+        for number in self.appended:
+            tensors[number] = frozen(results[number], tensors[number].meta)
+        return tensors
 
     def _run_another(
         self, refusing: Runnable | None, variant: Variant, arrays: Sequence[Array]
@@ -224,7 +228,7 @@ class Segment(Definition):
             has_room = found.variant in self.plans or len(self.plans) < _MAX_PLANS // 2
             if found.variant.is_dense or (has_room and self._plan(found.variant) is not None):
                 return found
-        return _layouts_in(arrays, keeps_gaps=False)
+        return _layouts_in(arrays, keeps_gaps=False, unread=self.unread)
 
     def _other_variants(self, variant: Variant, arrays: Sequence[Array]) -> Iterator[Variant]:
         ones = tuple(
@@ -249,14 +253,19 @@ class Segment(Definition):
         return variant not in self.plans and len(self.plans) < _MAX_PLANS
 
 
-def _layouts_in(arrays: Sequence[Array], keeps_gaps: bool) -> _Layouts:
+def _layouts_in(
+    arrays: Sequence[Array], keeps_gaps: bool, unread: Collection[int] = ()
+) -> _Layouts:
     orders: list[tuple[int, ...] | None] = []
     gaps: dict[tuple[int, int], Array] = {}
     scattered, repeats, steps = [], [], []
     for number, array in enumerate(arrays):
+        if array.flags.c_contiguous or number in unread:
+            orders.append(None)
+            continue
         order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
         if array.transpose(order).flags.c_contiguous:
-            orders.append(None if array.flags.c_contiguous else order)
+            orders.append(order)
         elif keeps_gaps and (spacing := _spacing(array, order)):
             orders.append(order)
             gaps |= {(number, axis): np.broadcast_to(False, n) for axis, n in spacing.gaps}

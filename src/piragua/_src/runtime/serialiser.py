@@ -155,7 +155,8 @@ class _Pickler(pickle.Pickler):
             case Segment():
                 body = _Call(_stored_body, self._writer.pickled(value.body.restored()))
                 args = body, value.inputs, value.dtypes, value.device, value.threads
-                return Segment, args, {"plans": dict(value.plans)}
+                state = {"appended": value.appended, "unread": value.unread}
+                return Segment, args, state | {"plans": dict(value.plans)}
             case Executable():
                 if value.program.parameters:
                     raise pickle.PicklingError("its runs write to its parameters")

@@ -50,6 +50,7 @@ class Output(NamedTuple):
     strides: list[int]
     size: int
     place: int = 0  # if its size is late: the register of its address. Its capacity follows.
+    start: int | None = None  # the input that it must begin with, before a run writes the rest
 
 
 class PlanData(NamedTuple):

@@ -62,11 +62,13 @@ def lower(
     variant: Variant = Variant(),  # noqa: B008
     keeps_order: bool = False,
     donors: Mapping[int, int] | None = None,
+    appended: Sequence[int] = (),
 ) -> tuple[list[View], list[View]]:
     """Fuse a Program of supported operations in place, schedule it, and return its ends.
 
     The inputs lie as `variant` says. The axes of the outputs lie in C order or, with `keeps_order`,
-    as they were computed. An output ends in its input in `donors`. Unless the variant
+    as they were computed. An output ends in its input in `donors`. Each of the `appended` outputs
+    is a concatenation to an input, of which only the rest is written. Unless the variant
     `takes_empty`, the plan is only for inputs that make none of its tensors empty.
     """
     for op in program.block.ops:
@@ -94,6 +96,7 @@ def lower(
     context.views |= {value: _input(n, given, variant) for n, value in enumerate(given)}
     inputs = list(context.views.values())
     context.donors = {results[n]: given[donor] for n, donor in (donors or {}).items()}
+    context.appended = {results[number] for number in appended}
     regions.lower_block(context, program.block)
     return inputs, _outputs(context, results, inputs, keeps_order)
 
@@ -124,10 +127,13 @@ def _outputs(
     context: LoweringContext, results: Sequence[Value], inputs: Sequence[View], keeps_order: bool
 ) -> list[View]:
     """Return each result as all of a storage of its own. One that is not is copied."""
-    taken = {view.base.storage for view in inputs}
+    taken = {view.base.storage for view in inputs} | context.schedule.starts.keys()
     outputs = []
     for value in results:
         view = context.view(value)
+        if value in context.appended:
+            outputs.append(view)
+            continue
         storage = view.base.storage
         is_all = view.base.offset == 0 and storage.count == value.meta.numel
         order = view.order() if keeps_order and is_all else None
@@ -171,5 +177,5 @@ def _may_be_empty(value: Value) -> bool:
     is_input = maker is not None and maker.definition is structure.data
     return is_input and all(
         op.definition is concat or (op.definition is reshape and _may_be_empty(op.result))
-        for op in value.users
+        for op in value.readers()
     )

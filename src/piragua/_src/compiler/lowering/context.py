@@ -10,7 +10,7 @@ from piragua._src.compiler.fusion.groups import KernelTraits
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.core.sizes import Shape, Symbol, symbols_in
-from piragua._src.ir.program import Block, Operation, Value, flatten_operands
+from piragua._src.ir.program import Block, Operation, Value
 from piragua._src.kernels.expression import Fill, FusedExpression
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import FlatIndex, View
@@ -54,6 +54,7 @@ class LoweringContext:
         self.overwritable: dict[Value, Block | None] = {}
         # For each value by which a loop's variable grows where it lies, the loop's result.
         self.extended: dict[Value, Value] = {}
+        self.appended: Collection[Value] = ()  # concatenations whose first part a run puts there
         self.input_symbols: Collection[Symbol] = ()
         self.used_symbols: Collection[Symbol] = ()  # those in the operations' attributes
         # For a reduction of columns, what launches its second kernel with an epilogue.
@@ -71,9 +72,8 @@ class LoweringContext:
         """Tell whether `op` or its blocks may write to a value's memory, as all that reads it."""
         if op.block is None or self.overwritable.get(value) is not op.block:
             return False
-        readers = {user for user in value.users if value in flatten_operands(user.operands)}
         own = {inner for block in op.blocks for inner in block.walk()} or {op}
-        return readers.intersection(op.block.walk()) <= own
+        return set(value.readers()).intersection(op.block.walk()) <= own
 
     def grown(self, value: Value) -> View:
         """Return where one of the values in `extended` lies."""

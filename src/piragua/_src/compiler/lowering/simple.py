@@ -114,6 +114,8 @@ def place_parts(context: LoweringContext, op: Operation) -> None:
         late.check_operands(context, op)
     if op.result in context.extended:
         whole.append(_extend(context, op.result))
+    elif op.result in context.appended:
+        whole.append(View.new(dtype, shape, (axis, *(n for n in range(len(shape)) if n != axis))))
 
     def joined(order: Order) -> View:
         if not whole:  # the first part to be computed decides the order
@@ -151,6 +153,9 @@ def _concat(context: LoweringContext, op: Operation) -> View:
         result, pieces = _extend(context, op.result), pieces[1:]
     else:
         result = context.allocate(op.result, order)
+    if op.result in context.appended:
+        context.schedule.starts[result.base.storage] = context.view(parts[0]).base.storage
+        pieces = pieces[1:]
     for start, part in pieces:
         target = result.sliced(axis, start, part.meta.shape[axis])
         context.write(part, target.with_shape(part.meta.shape))
