@@ -46,9 +46,11 @@ def interleaved(x):
 
 def folded(q, k, v, m):
     """Heads are in the batch but for the mask."""
-    found = p.bmm(q.flatten(0, 1), k.flatten(0, 1).mT)
-    found = found.reshape([*q.shape[:3], k.shape[2]]) + m
-    return p.bmm(F.softmax(found.flatten(0, 1)), v.flatten(0, 1))
+    batch, heads, queries, _ = q.meta.shape
+    q, k, v = (x.reshape([batch * heads, *x.meta.shape[2:]]) for x in (q, k, v))
+    found = p.bmm(q, k.mT)
+    masked = found.reshape([batch, heads, queries, k.meta.shape[1]]) + m
+    return p.bmm(F.softmax(masked.reshape(found.meta.shape)), v)
 
 
 def windows(q, k, v, m):
@@ -98,6 +100,9 @@ RECOGNISED = {
     "expanded": lambda q, k, v, m: attend(q, expanded(k), expanded(v)),
     "interleaved": lambda q, k, v, m: attend(q, interleaved(k), interleaved(v)),
     "whole_copies": lambda q, k, v, m: attend(q, *(x[:, :2].tile([1, 2, 1, 1]) for x in (k, v))),
+    "flashmask": lambda q, k, v, m: F.flashmask_attention(
+        *(x.transpose([0, 2, 1, 3]) for x in (q, k, v)), window_size=1, dropout=0.2
+    ),
     "folded": folded,
     "windows": windows,
     "bfloat16": in_bfloat16,
@@ -111,6 +116,9 @@ LEFT_ALONE = {
     "negated": lambda q, k, v, m: F.softmax(p.where(m > 0, scores(q, k), m)) @ v,
     "scaled_fill": lambda q, k, v, m: F.softmax(p.where(m > 0, scores(q, k), -2.0) * 0.5) @ v,
     "dropped_rows": lambda q, k, v, m: F.dropout(F.softmax(scores(q, k)), 0.4, axis=[0, 1, 2]) @ v,
+    "mixed_rows": lambda q, k, v, m: (
+        F.softmax(scores(q, k).reshape([2, 4, 7, 5])).reshape([2, 4, 5, 7]) @ v
+    ),
     "no_gradient": without_gradient_of_scores,
 }
 
@@ -141,7 +149,7 @@ def test_spellings(name, is_known):
         return [(RECOGNISED | LEFT_ALONE)[name](*tensors)]
 
     shapes = SHAPES
-    if not is_known and name not in ("einsum", "folded", "windows"):
+    if not is_known and name not in ("einsum", "windows"):
         shapes = (-1, 4, -1, 8), (-1, 4, -1, 8), (-1, 4, -1, 6), (-1, 1, -1, -1)
     metas = {str(n): Meta(shape, p.float32) for n, shape in enumerate(shapes)}
     program = with_blocked_attention(trace(function, metas))
@@ -160,10 +168,18 @@ def grouped_attention(q, k, v, m):
 LARGE = (2, 40, 4, 8), (2, 50, 2, 8), (2, 50, 2, 6), (2, 1, 1, 50)
 
 
-def test_a_large_eager_call_gives_what_the_parts_do():
+def in_a_window(q, k, v, m):
+    """The first keys are too few for some queries to see any."""
+    options = {"causal": True, "window_size": 5, "dropout": 0.2, "return_softmax_lse": True}
+    mixed, normalisers = F.flashmask_attention(q, k[:, :30], v[:, :30], **options)
+    return [mixed[..., 0].transpose([0, 2, 1]) + normalisers.clip(-9)]
+
+
+@pytest.mark.parametrize("function", [grouped_attention, in_a_window])
+def test_a_large_eager_call_gives_what_the_parts_do(function):
     with using(tuned=False):
-        expected = results(grouped_attention, operands(LARGE))
-    assert_alike(results(grouped_attention, operands(LARGE)), expected)
+        expected = results(function, operands(LARGE))
+    assert_alike(results(function, operands(LARGE)), expected)
 
 
 def test_second_gradients_go_through_the_decomposition():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -40,6 +41,7 @@ from piragua._src.ops.shapes import swap_axes
 from piragua._src.ops.slicing import concat
 from piragua._src.runtime.interpreter import copy_program
 
+_MOVES = assign, cast, reshape
 _MAX_STEPS = 12  # between the first matmul and the softmax
 
 
@@ -149,14 +151,6 @@ def _private_maker(value: Value, last: Operation) -> Operation | None:
     return _maker(value, last) if is_private else None
 
 
-def _keeps_matrices(op: Operation) -> bool:
-    """Tell whether an operation only copies, converts or rearranges the batch."""
-    if op.definition is reshape:
-        before, after = op.operands[0].meta.shape, op.result.meta.shape
-        return len(after) >= 2 and before[-2:] == after[-2:]
-    return op.definition in (assign, cast)
-
-
 def _dropout_of(op: Operation) -> tuple[Value | None, float, float] | None:
     """Return the seed, the probability and a further factor, if `op` drops single elements."""
     if op.definition not in (dropout_op, thinned) or len(op.operands) != 2:
@@ -173,7 +167,7 @@ def _dropout_of(op: Operation) -> tuple[Value | None, float, float] | None:
 
 def _places_of_scores(op: Operation) -> Sequence[int]:
     """Return which operands of `op` could be scores, if it is a step that the kernel can do."""
-    if _keeps_matrices(op) or op.definition is subtract:
+    if op.definition in (*_MOVES, subtract):
         return [0]
     if op.definition is add:
         return [0, 1]
@@ -333,19 +327,27 @@ def _is_one_mask(steps: Sequence[_Step]) -> bool:
     return len(fills) == 1 and not (is_scaled or is_rounded or is_shifted)
 
 
-def _frame_of(steps: Sequence[_Step]) -> Shape | None:
+def _frame_of(steps: Sequence[_Step], later: Sequence[Shape], last: Operation) -> Shape | None:
     """Return the shape of the scores in which all masks broadcast as they did, if there is one.
 
-    Scripts fold heads into the batch and unfold them for a mask. Each side is then reshaped.
+    Scripts fold heads into the batch and unfold them for a mask. `later` are the shapes that the
+    weights get. If all hold just the scores' matrices, no mask can have added any.
     """
-    masking = [step for step in steps[1:] if step.is_masking]
-    frame = (masking[-1] if masking else steps[0]).op.result.meta.shape
-    for step in masking:
-        shape = step.broadcast_operand.meta.shape
-        first = next((n for n, length in enumerate(shape) if length != 1), len(shape))
-        count = len(shape) - first
-        fits_frame = len(shape) <= len(frame) and step.source.meta.shape[-count:] == frame[-count:]
-        if step.source.meta.shape != step.op.result.meta.shape or (count and not fits_frame):
+    frame = shape = product = steps[0].op.result.meta.shape
+    shapes, masks = list(later), []
+    for step in steps:
+        if step.op.definition is reshape:
+            shapes.append(shape := step.op.result.meta.shape)
+        elif step.is_masking:
+            frame = shape
+            masks.append((step.broadcast_operand.meta.shape, shape))
+    shapes.append((*last.result.meta.shape[:-2], *product[-2:]))
+    count = sizes.product(product)
+    if any(x[-2:] != product[-2:] or sizes.product(x) != count for x in shapes):
+        return None
+    for mask, own in masks:
+        axes = len(list(itertools.dropwhile(lambda length: length == 1, mask)))
+        if len(mask) > min(len(own), len(frame)) or own[::-1][:axes] != frame[::-1][:axes]:
             return None
     return frame
 
@@ -378,15 +380,16 @@ class _Chain:
         weights, value = last.operands
         if last.attrs["transpose_x"] or min(weights.meta.rank, value.meta.rank) < 2:
             return None
-        seed, dropout, factor, is_reshaped = None, 0.0, 1.0, False
+        seed, dropout, factor, shapes = None, 0.0, 1.0, []
         while (op := _private_maker(weights, last)) and op.definition is not softmax_op:
             if found := _dropout_of(op):
                 if found[0] is not None and seed is not None:
                     return None
                 seed, dropout, factor = seed or found[0], dropout or found[1], factor * found[2]
-            elif not _keeps_matrices(op):
+            elif op.definition not in _MOVES:
                 return None
-            is_reshaped |= op.definition is reshape
+            if op.definition is reshape:
+                shapes.append(weights.meta.shape)
             weights = op.operands[0]
         if op is None or op.attrs["axis"] != weights.meta.rank - 1:
             return None
@@ -394,10 +397,9 @@ class _Chain:
         if steps is None or not _is_one_mask(steps):
             return None
         chain = cls(steps, last, seed, dropout, factor, None)
-        if is_reshaped or any(step.op.definition is reshape for step in steps):
-            chain.frame = _frame_of(steps)
-            is_broadcast = last.operands[0].meta.shape[:-2] != last.result.meta.shape[:-2]
-            if chain.frame is None or is_broadcast:
+        if shapes or any(step.op.definition is reshape for step in steps):
+            chain.frame = _frame_of(steps, shapes, last)
+            if chain.frame is None:
                 return None
         return chain if fits(*chain.metas()) else None
 

@@ -16,10 +16,11 @@ from piragua._src.dispatch.jit import jit
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tracer import has_test_form
-from piragua._src.ops.basic import as_type, assign, expand, full, meta_of, widened
+from piragua._src.ops.basic import as_type, assign, detach, expand, full, meta_of, widened
 from piragua._src.ops.checks import within
 from piragua._src.ops.comparison import minimum, where
 from piragua._src.ops.composite import composite
+from piragua._src.ops.exponential import log
 from piragua._src.ops.gather import gather_at, gather_slices, grid, positions, scatter_at
 from piragua._src.ops.generator import random_key
 from piragua._src.ops.matmul import matmul
@@ -36,7 +37,7 @@ from piragua._src.ops.nn.blocked_attention import (
 from piragua._src.ops.nn.dropout import checked_probability, dropout_op
 from piragua._src.ops.nn.dropout import dropout as drop
 from piragua._src.ops.nn.softmax import softmax
-from piragua._src.ops.reduction import logsumexp
+from piragua._src.ops.reduction import logsumexp, reduce_any
 from piragua._src.ops.search import searchsorted
 from piragua._src.ops.shapes import squeeze, swap_axes, unsqueeze
 from piragua._src.ops.slicing import slice_axis
@@ -331,15 +332,65 @@ def flash_attention(
     return swap_axes(mixed, 1, 2), weights
 
 
+def _among_seen(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    sees: Tensor,
+    scale: float | None,
+    dropout: float = 0.0,
+    softcap: float = 0.0,
+    with_normalisers: bool = True,
+) -> tuple[Tensor, Any]:
+    """Return attention over [batch, position, head, feature], and the scores' log-sum-exp.
+
+    `sees` is [..., query, key]. A query that sees nothing gives zeros.
+    """
+    groups = _groups(query, key, value)
+    if not softcap and _pays_in_blocks(query, key, value, sees, scale, 1):
+        seed, dropout = _drawn(dropout)
+        scale = _usual_scale(query) if scale is None else float(scale)
+        return _compiled_among_seen(query, key, value, sees, seed, scale, dropout, groups)
+    query, key, value = _heads_first(query, key, value)
+    scores = _scores(query, key, scale)
+    scores = (tanh(scores / softcap) * softcap if softcap else scores) + as_bias(sees, query.dtype)
+    mixed = matmul(drop(softmax(scores), dropout), value)
+    return _zeroed(mixed, sees), logsumexp(widened(scores), -1) if with_normalisers else None
+
+
+def _zeroed(mixed: Tensor, sees: Tensor) -> Tensor:
+    return swap_axes(where(reduce_any(sees, -1, True), mixed, 0), 1, 2)
+
+
+def _masked_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    sees: Tensor,
+    seed: Tensor | None,
+    scale: float,
+    dropout: float,
+    groups: int,
+) -> tuple[Tensor, Tensor]:
+    heads = (swap_axes(x, 1, 2) for x in (query, key, value))
+    probability = None if seed is None else full((), dropout, float32)
+    options = full((), scale, float32), sees, None, seed, probability, far_below(query.dtype)
+    mixed, peaks, totals = blocked_attention(*heads, *options, False, groups)
+    return assign(_zeroed(mixed, sees)), detach(peaks) + log(totals)
+
+
+_compiled_among_seen = jit(_masked_attention, fixed=["seed"])
+
+
 def _hidden_rows(limits: Tensor, query: Tensor, causal: bool) -> Tensor:
     """Return which queries each key is hidden from, given the limits of its runs of rows."""
-    shape, heads = list(meta_of(limits, "startend_row_indices").shape), query.meta.shape[1]
+    shape, heads = list(meta_of(limits, "startend_row_indices").shape), query.meta.shape[2]
     counts = (1, 2) if causal else (2, 4)
     if len(shape) != 4 or shape[3] not in counts:
         raise ValueError(f"startend_row_indices needs 4 axes, the last in {counts}, not {shape}")
     if shape[1] != 1:
         limits = gather_slices(limits, positions(heads) // (heads // shape[1]), 1)
-    limits, row = as_type(swap_axes(limits, 2, 3), dtypes.int64), positions(query.meta.shape[2], 1)
+    limits, row = as_type(swap_axes(limits, 2, 3), dtypes.int64), positions(query.meta.shape[1], 1)
     is_past = [row >= slice_axis(limits, 2, n, n + 1) for n in range(int(shape[3]))]
     if causal:
         return is_past[0] & ~is_past[1] if shape[3] == 2 else is_past[0]
@@ -370,14 +421,14 @@ def flashmask_attention(
 
     `startend_row_indices` is [batch, head, key, n]. With `causal` it holds where a run starts, and
     maybe ends. Otherwise it holds where the last run starts and the first ends, or both ends of
-    each. `window_size` limits the keys before and after. All scores are computed.
+    each. `window_size` limits the keys before and after.
     """
     if return_seed_offset or rng_name or fixed_seed_offset is not None or block_mask is not None:
         raise NotImplementedError("flashmask_attention takes no seed, rng_name or block_mask")
     if window_size is not None and startend_row_indices is not None:
         raise ValueError("flashmask_attention takes window_size or startend_row_indices, not both")
-    query, key, value = _heads_first(query, key, value)
-    rows, columns = query.meta.shape[2], key.meta.shape[2]
+    _groups(query, key, value)
+    rows, columns = query.meta.shape[1], key.meta.shape[1]
     ahead = positions(columns) - positions(rows, 1) - (columns - rows)
     sees = ahead <= (0 if causal else columns)
     if window_size is not None:
@@ -385,10 +436,9 @@ def flashmask_attention(
         sees = sees & (ahead >= -reach[0]) & (ahead <= reach[-1])
     if startend_row_indices is not None:
         sees = sees & ~_hidden_rows(startend_row_indices, query, causal)
-    scores = _scores(query, key, softmax_scale) + as_bias(sees, query.dtype)
-    weights = drop(where(sees, softmax(scores), 0), dropout * training)
-    mixed = swap_axes(matmul(weights, value), 1, 2)
-    return [mixed, logsumexp(widened(scores), -1)] if return_softmax_lse else mixed
+    options = softmax_scale, dropout * training, 0.0, return_softmax_lse
+    mixed, normalisers = _among_seen(query, key, value, sees, *options)
+    return [mixed, normalisers] if return_softmax_lse else mixed
 
 
 def _padded(x: Tensor, edges: Tensor, longest: Any, used: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -435,20 +485,17 @@ def flash_attention_v3_varlen(
     queries, rows = _padded(query, cu_seqlens_q, max_seqlen_q, seqused_q)
     keys, columns = _padded(key, cu_seqlens_k, max_seqlen_k, seqused_k)
     values, _ = _padded(value, cu_seqlens_k, max_seqlen_k, seqused_k)
-    queries, keys, values = _heads_first(queries, keys, values)
     row, column = positions(max_seqlen_q, 1), positions(max_seqlen_k)
     ahead, sees = column - (row + columns - rows), (row < rows) & (column < columns)
     before, after = window_size[0], 0 if causal else window_size[1]
     sees = sees if before < 0 else sees & (ahead >= -before)
     sees = sees if after < 0 else sees & (ahead <= after)
-    scores = _scores(queries, keys, softmax_scale)
-    scores = (tanh(scores / softcap) * softcap if softcap else scores) + as_bias(sees, query.dtype)
-    mixed = matmul(where(sees, softmax(scores), 0), values)
+    mixed, normalisers = _among_seen(queries, keys, values, sees, softmax_scale, 0.0, softcap)
     edges, tokens = as_type(cu_seqlens_q, dtypes.int64), positions(query.meta.shape[0])
     sequence = searchsorted(edges, tokens, right=True) - 1
     places = [sequence, tokens - gather_slices(edges, sequence)]
-    normalisers = gather_at(swap_axes(logsumexp(scores, -1), 1, 2), places)
-    return gather_at(swap_axes(mixed, 1, 2), places), swap_axes(normalisers, 0, 1)
+    normalisers = gather_at(swap_axes(as_type(normalisers, query.dtype), 1, 2), places)
+    return gather_at(mixed, places), swap_axes(normalisers, 0, 1)
 
 
 @public
