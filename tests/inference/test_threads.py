@@ -77,3 +77,17 @@ def test_many_requests_at_once(model):
 def test_an_output_cannot_be_fed(model):
     with pytest.raises(ValueError, match="copy_from_cpu is for inputs"):
         model.get_output_handle(model.get_output_names()[0]).copy_from_cpu(np.ones(1))
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_large_arrays_are_copied_whole_and_stay_the_callers(model, step):
+    predictor, x = model.clone(), np.arange(300_001, dtype="float32")[::step]
+    predictor.get_input_handle("x").copy_from_cpu(x)
+    predictor.get_input_handle("y").copy_from_cpu(np.ones(1, "float32"))
+    expected, x[:] = x + 1, 0
+    predictor.run()
+    output = predictor.get_output_handle(predictor.get_output_names()[0])
+    first = output.copy_to_cpu()
+    output.copy_to_cpu()[:] = 0
+    predictor.run()
+    assert np.array_equal(first, expected) and np.array_equal(output.copy_to_cpu(), expected)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from piragua._src.codegen import machine, target
 from piragua._src.core import cores
@@ -12,7 +14,7 @@ from piragua._src.core.collector import uncollected
 from piragua._src.core.debugging import UsedUpError
 from piragua._src.core.locks import new_lock
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Tensor, devices
+from piragua._src.dispatch import Array, Tensor, devices
 from piragua._src.dispatch.state import using
 from piragua._src.formats.loading import load_model
 from piragua._src.formats.model import Model
@@ -25,6 +27,7 @@ from piragua._src.kernels.store import WeightStore
 from piragua._src.runtime.executable import Executable
 from piragua._src.runtime.interpreter import Interpreter
 from piragua._src.runtime.segment import Segment
+from piragua._src.runtime.transfers import Copier
 
 _MAX_ENTRIES = 8  # for one signature, each with other conditions on the shapes
 _MIN_MAPPED_BYTES = 1 << 20  # smaller weights are not worth loading a second time
@@ -63,8 +66,11 @@ class Engine:
         self._lock = new_lock()
         self._store = WeightStore()
         self._has_read_weights = False
-        is_cached = self._is_optimised and self.device is None and target.host() is not None
-        is_cached = is_cached and entries.is_usable()
+        is_native = self._is_optimised and self.device is None and target.host() is not None
+        self.copy: Callable[[Array], Array] = (
+            Copier(self._threads) if is_native else np.ndarray.copy
+        )
+        is_cached = is_native and entries.is_usable()
         self._source = (CachedModel if is_cached else load_model)(*config._sources())
         self._versions = Versions[Version]()
         with using(tracer=None), devices.using(None):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from piragua._src.dispatch import Array
@@ -59,7 +59,8 @@ class _Own(threading.local):
 class Exchange:
     """Has a slot for each thing that can be fed, and the outputs of runs."""
 
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, copy: Callable[[Array], Array]) -> None:
+        self.copy = copy  # for what handles take in and give out
         self._own = _Own(slots)
         self._feeds = [_NOTHING] * slots  # the latest, of any thread
         self._results: _Results | None = None  # likewise

@@ -21,6 +21,7 @@ from piragua._src.dispatch.tensor import is_frozen
 from piragua._src.inference.exchange import Exchange, Output
 from piragua._src.inference.kinds import DataType
 from piragua._src.ops.lod import check_lod
+from piragua._src.runtime.transfers import MIN_SHARED_BYTES
 
 _INT64 = np.dtype(np.int64)
 
@@ -69,7 +70,7 @@ class Handle(abc.ABC):
     def _copied(self, held: Output | None) -> Array:
         if held is None:
             raise RuntimeError(f"{self._name!r} holds no data yet; run the predictor first")
-        array = np.array(gpu.to_host(held.array), order="C")
+        array = self._exchange.copy(np.asarray(gpu.to_host(held.array)))
         return array.view(np.uint16) if array.dtype == bfloat16.numpy else array
 
     def lod(self) -> list[list[int]]:
@@ -110,7 +111,8 @@ class InputHandle(Handle):
     def copy_from_cpu(self, data: Array) -> None:
         """See `Handle`."""
         if type(data) is np.ndarray and data.dtype is self._declared.numpy:
-            self._exchange.feed(self._number, data.copy())
+            array = data.copy() if data.nbytes < MIN_SHARED_BYTES else self._exchange.copy(data)
+            self._exchange.feed(self._number, array)
             self._announced = None
             return
         require_type(data, (np.ndarray, np.generic), "copy_from_cpu takes a NumPy array")

@@ -54,7 +54,7 @@ class Predictor:
         self._engine = engine
         self._versions = Versions[Version]()
         count = len(engine.inputs)
-        self._exchange = Exchange(2 * count)  # for the arrays, and then for their LoDs
+        self._exchange = Exchange(2 * count, engine.copy)  # for the arrays, and then for their LoDs
         self._inputs = {
             name: InputHandle(name, meta, self._exchange, number, count + number)
             for number, (name, meta) in enumerate(engine.inputs.items())

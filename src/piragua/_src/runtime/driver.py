@@ -9,7 +9,7 @@ from collections.abc import Callable
 from piragua._src.codegen import flow, workers
 from piragua._src.codegen.flow import leave, loop, when
 from piragua._src.codegen.language import Expr, maximum, minimum, where
-from piragua._src.codegen.memory import Local, Pointer
+from piragua._src.codegen.memory import Local, Pointer, on_stack
 from piragua._src.core.dtypes import bool_, int32, int64
 from piragua._src.runtime.tables import (
     ARENA,
@@ -36,6 +36,7 @@ from piragua._src.runtime.tables import (
 
 # Where CPython keeps a tuple's items, and NumPy an array's data. Asking Python takes a microsecond.
 _ITEMS, _DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
+_PAGE = 4096
 _MAX_BYTES = 1 << 60  # more than any machine can give, and little enough not to overflow
 
 
@@ -184,3 +185,29 @@ def execute_steps(
         with when((left > 0) | (registers[FAULT] != 0)):
             leave(0)
     return 1
+
+
+def copy_pages(arguments_address: Expr, start: Expr, stop: Expr, scratch: Expr) -> None:
+    """Generate the kernel of `copy_bytes`."""
+    memmove, result, source, size = (Pointer.at(arguments_address, int64)[n] for n in range(4))
+    first, end = start * _PAGE, minimum(stop * _PAGE, size)
+    flow.call_address(memmove, result + first, source + first, end - first)
+
+
+def copy_bytes(
+    state: Expr,
+    share: Expr,
+    kernel: Expr,
+    threads: Expr,
+    memmove: Expr,
+    result: Expr,
+    source: Expr,
+    size: Expr,
+) -> None:
+    """Generate a run whose one launch is `copy_pages`; see `transfers`."""
+    arguments, job = on_stack(int64, 4), workers.begin_run(state, threads)
+    for number, value in enumerate((memmove, result, source, size)):
+        arguments[number] = value
+    pages, cycles = (size + _PAGE - 1) // _PAGE, size // 8
+    flow.call_address(share, state, job, kernel, arguments.address, pages, cycles, threads, 0)
+    workers.end_run(state, job)
