@@ -1,15 +1,20 @@
+import contextlib
+import re
+
+import ml_dtypes
 import numpy as np
 import pytest
 
 import piragua as p
 import piragua.nn.functional as F
-from piragua._src.codegen import target
+from piragua._src.codegen import machine, target
 from piragua._src.ops.quantized import (
     dequantize_linear,
     fake_quantize,
     largest_size,
     quantize_linear,
 )
+from tests.kernels import emulation
 from tests.kernels.harness import Lowered, assert_same, needs_guard_pages, on_reference_kernels
 from tests.kernels.scenes import pick, weights
 
@@ -39,20 +44,47 @@ def network(generator, left, right):
     return function, inputs
 
 
-def check(name, generator, function, reference, channels):
-    if name not in target.host().precisions:
-        pytest.skip(f"this processor has no dot product of {name}")
-    lowered = Lowered.of(function, [[-1, channels, -1, -1]], target.host(), precisions=[name])
-    sources = [x.source(target.host()) for x in lowered.schedule.launches if x.name == "gemm"]
-    assert len(sources) == 3 and all("llvm.x86.avx512" in source for source in sources)
-    for _ in range(3):
-        shape = generator.integers(1, 3), channels, *generator.integers(3, 20, 2)
-        arrays = [generator.integers(-24, 25, shape).astype("float32") / 8]  # exact in bfloat16
-        assert_same(lowered.run(arrays, generator), on_reference_kernels(reference, arrays))
+# A target with one kind of dot product, and its mnemonic. The ARM ones run in an emulator.
+INT8 = {
+    "avx512 avx512vnni": "vpdpbusd.*zmm",
+    "avx2 avxvnni": r"\{vex\}\s+vpdpbusd.*ymm",
+    "neon dotprod": r"\bsdot",
+    "neon dotprod i8mm": "usdot",
+}
+BFLOAT16 = {"avx512 avx512bf16": "vdpbf16ps", "neon bf16": "bfdot"}
+
+
+@pytest.fixture
+def check(request, tmp_path):
+    def run(processor, precisions, generator, function, reference, channels):
+        isa, *extras = processor.split()
+        here = target.available().get(isa)
+        is_native = here is not None and set(extras) <= set(here.extras)
+        is_thorough = request.config.getoption("thorough")
+        if not (is_native or (isa == "neon" and is_thorough and emulation.is_installed())):
+            pytest.skip(f"this processor is no {processor}")
+        chosen = (here or target.TARGETS[isa])._replace(extras=tuple(extras))
+        lowered = Lowered.of(function, [[-1, channels, -1, -1]], chosen, precisions=precisions)
+        products = [x for x in lowered.schedule.launches if x.name == "gemm"]
+        assert len(products) == 3 and all(re.search("dot|dpb", x.source(chosen)) for x in products)
+        if is_thorough:
+            text = machine.assembly(products[0].source(chosen), chosen)
+            assert re.search((INT8 | BFLOAT16)[processor], text)
+        # Neoverse N1 has DotProd, and neither I8MM nor BF16.
+        cpu = "neoverse-n1" if extras == ["dotprod"] else "max"
+        emulator = emulation.emulated(lowered.schedule, tmp_path, cpu)
+        with contextlib.nullcontext() if is_native else emulator as host:
+            for _ in range(3):
+                shape = generator.integers(1, 3), channels, *generator.integers(3, 20, 2)
+                x = generator.integers(-24, 25, shape).astype("float32") / 8  # exact in bfloat16
+                assert_same(lowered.run([x], generator, host), on_reference_kernels(reference, [x]))
+
+    return run
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_bfloat16_rounds_only_the_operands(seed):
+@pytest.mark.parametrize("processor", BFLOAT16)
+def test_bfloat16_rounds_only_the_operands(processor, seed, check):
     def rounded(w, axis):
         return lambda: w.astype("bfloat16").astype("float32")
 
@@ -60,11 +92,12 @@ def test_bfloat16_rounds_only_the_operands(seed):
         np.random.default_rng(seed), lambda x: x, lambda w, axis: lambda: w
     )
     reference, _ = network(np.random.default_rng(seed), lambda x: x, rounded)
-    check("bfloat16", np.random.default_rng(seed), function, reference, channels)
+    check(processor, ["bfloat16"], np.random.default_rng(seed), function, reference, channels)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_int8_gives_what_the_quantized_model_does(seed):
+@pytest.mark.parametrize("processor", INT8)
+def test_int8_gives_what_the_quantized_model_does(processor, seed, check):
     def left(x):
         return fake_quantize(x, p.full([1], 2.4), -1, 127, 0)
 
@@ -75,8 +108,26 @@ def test_int8_gives_what_the_quantized_model_does(seed):
 
     generator = np.random.default_rng(seed)
     function, channels = network(generator, left, right)
-    check("int8", generator, function, function, channels)
+    check(processor, ["int8"], generator, function, function, channels)
 
 
 def test_a_processor_without_the_instructions_keeps_float32():
     assert not target.TARGETS["avx2"].precisions
+
+
+@pytest.mark.skipif("not config.getoption('thorough')", reason="runs with --thorough")
+@pytest.mark.skipif(not emulation.is_installed(), reason="needs an emulator of ARM")
+def test_bfloat16_tensors_are_multiplied_by_arms_dot_product(tmp_path):
+    generator, chosen = np.random.default_rng(0), target.TARGETS["neon"]._replace(extras=("bf16",))
+    weight = weights(generator, 301, 70).astype("bfloat16")
+
+    def function(x):
+        return [y.astype("float32") for y in (x @ weight, x @ x.T)]
+
+    lowered = Lowered.of(function, [[-1, 301]], chosen, "bfloat16")
+    assert any("bfdot" in x.source(chosen) for x in emulation.launches_of(lowered.schedule))
+    with emulation.emulated(lowered.schedule, tmp_path, "max") as host:
+        for rows in (1, 3, 29):
+            x = generator.normal(size=(rows, 301)).astype(ml_dtypes.bfloat16)
+            expected = on_reference_kernels(function, [x])
+            assert_same(lowered.run([x], generator, host), expected, 2**-7)

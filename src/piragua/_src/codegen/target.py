@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import pathlib
@@ -45,7 +46,7 @@ class Target(NamedTuple):
     @property
     def precisions(self) -> frozenset[str]:
         """Those of "bfloat16" and "int8" that it has dot products for."""
-        return frozenset(_DOT_PRODUCTS[name] for name in self.extras if name in _DOT_PRODUCTS)
+        return frozenset(_DOT_PRODUCTS[self.name][extra] for extra in self.extras)
 
     def lanes(self, dtype: DType) -> int:
         """Return how many elements a vector holds. Narrow types count as 32 bits."""
@@ -61,7 +62,14 @@ TARGETS = {
         Target("neon", "aarch64-unknown-linux-gnu", "generic", 16, 32),
     )
 }
-_DOT_PRODUCTS = {"avx512bf16": "bfloat16", "avx512vnni": "int8"}
+# For each target, LLVM's names of its optional dot products, and what they multiply.
+_DOT_PRODUCTS = {
+    "avx512": {"avx512bf16": "bfloat16", "avx512vnni": "int8"},
+    "avx2": {"avxvnni": "int8"},
+    "neon": {"bf16": "bfloat16", "dotprod": "int8", "i8mm": "int8"},
+}
+# Where Linux tells of those on ARM: the key of `getauxval`, and the bit.
+_ARM_CAPABILITIES = {"dotprod": (16, 20), "i8mm": (26, 13), "bf16": (26, 14)}
 _AVX2 = {"avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 _LINUX_NAMES = {
@@ -69,6 +77,7 @@ _LINUX_NAMES = {
     "bmi1": "bmi",
     "avx512_bf16": "avx512bf16",
     "avx512_vnni": "avx512vnni",
+    "avx_vnni": "avxvnni",
     "sha_ni": "sha",
 }
 
@@ -84,11 +93,8 @@ def available() -> dict[str, Target]:
         names = ["neon"] if triple.startswith(("aarch64", "arm64")) else []
     # Ice Lake brought both the SHA instructions and the fast divider. Every Zen has both too.
     traits = {"triple": triple, "has_fast_division": "sha" in features, **_cache_sizes()}
-    found = {name: TARGETS[name]._replace(**traits) for name in names}
-    if "avx512" in found:
-        extras = tuple(sorted(features & set(_DOT_PRODUCTS)))
-        found["avx512"] = found["avx512"]._replace(extras=extras)
-    return found
+    extras = {name: sorted(features.intersection(_DOT_PRODUCTS.get(name, ()))) for name in names}
+    return {name: TARGETS[name]._replace(extras=tuple(extras[name]), **traits) for name in names}
 
 
 def _as_llvm_tells() -> tuple[str, set[str]]:
@@ -96,8 +102,15 @@ def _as_llvm_tells() -> tuple[str, set[str]]:
     from llvmlite import binding
 
     triple = binding.get_process_triple()
+    if triple.startswith("aarch64") and sys.platform == "linux":
+        return triple, _arm_features()
     features = binding.get_host_cpu_features() if triple.startswith("x86_64") else {}
     return triple, {name for name, is_present in features.items() if is_present}
+
+
+def _arm_features() -> set[str]:
+    read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return {name for name, (key, bit) in _ARM_CAPABILITIES.items() if read(key) >> bit & 1}
 
 
 def _as_linux_tells() -> tuple[str, set[str]] | None:

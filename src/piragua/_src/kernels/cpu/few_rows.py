@@ -22,7 +22,7 @@ from piragua._src.codegen.flow import loop, vectors, when
 from piragua._src.codegen.language import Expr, Index, across, constant, fma, known, minimum
 from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly, on_stack
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import DType, bfloat16, float32, int16, widened
+from piragua._src.core.dtypes import DType, bfloat16, float32, widened
 from piragua._src.core.sizes import Dim, Size, ceil_divide
 from piragua._src.kernels.constants import MIN_GROUP
 from piragua._src.kernels.cpu import gemm, low_precision, packing, tiles
@@ -136,7 +136,7 @@ def _packed(schedule: Schedule, x: View, matrix: View, rows: Rows) -> tuple[View
     """Return the operands as `gemm` has them, so that both share one packed form."""
     target = schedule.target
     if x.dtype is bfloat16:
-        assert low_precision.FEATURES[int16] in target.extras
+        assert "bfloat16" in target.precisions
         x = low_precision.paired(schedule, x)
         matrix = low_precision.paired(schedule, matrix.moved(0, 1)).moved(1, 0)
     held = packing.packed_vectors(matrix, 0, target.lanes(matrix.dtype))

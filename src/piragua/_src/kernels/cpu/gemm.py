@@ -16,7 +16,7 @@ from piragua._src.codegen.flow import branches, loop, spans, when
 from piragua._src.codegen.language import Condition, Expr, Index, minimum
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import DType, bfloat16, float32, int16, int32
+from piragua._src.core.dtypes import DType, bfloat16, float32, int32
 from piragua._src.core.sizes import Shape, Size, ceil_divide
 from piragua._src.kernels.cpu import low_precision, packing, tiles
 from piragua._src.kernels.cpu.codes import PackedCodes, pack_codes
@@ -71,7 +71,7 @@ def gemm(
     rows, batches = sizes.product(epilogue.shape[batch_rank:-1]), sizes.product(batch)
     vectors = packing.packed_vectors(right, batch_rank, target.lanes(right.dtype))
     tile = tiles.choose_tile(target, right.dtype, rows, columns, vectors)
-    right, offsets, dtype = low_precision.operand_for(left.dtype, right)
+    right, offsets, dtype = low_precision.operand_for(target, left.dtype, right)
     k_size = sizes.product(right.shape[batch_rank:-1]) // tiles.together(left.dtype)
     size = estimate(k_size * columns) * dtype.itemsize
     is_streamed = size > target.cache_budget
@@ -101,7 +101,7 @@ def _shared_tile(left: RowSource, problem: _Problem) -> Subroutine | None:
     is_dense = not isinstance(left, Matrices) or is_exactly(left.view.strides[-1], 1)
     if not (is_dense and _has_flat_rows(left) and isinstance(problem.right, Packed)):
         return None
-    if left.dtype is not problem.dtype or left.dtype in low_precision.FEATURES:
+    if left.dtype is not problem.dtype or left.dtype in low_precision.CODED:
         return None
     if is_exactly(problem.rows % problem.tile.rows, 0) and not _shares_whole_tiles(problem):
         return None
@@ -127,7 +127,7 @@ def _right_operand(
     codes = pack_codes(right, rank, stored_width) if is_flat and right.is_widened else None
     if codes is not None:
         return codes.broadcast_to(batch)
-    if left.dtype in low_precision.FEATURES:
+    if left.dtype in low_precision.CODED:
         panels = packing.pack_words(right, rank, width)
     elif packs_late and is_flat and not left.grain:
         return Unpacked(right.broadcast_to((*batch, *right.shape[rank:])), rank)
@@ -287,7 +287,7 @@ def matmul(schedule: Schedule, left: View, right: View, epilogue: FusedExpressio
     """Put `left @ right` through `epilogue`. Axes before the last two broadcast."""
     batch = epilogue.shape[:-2]
     if left.dtype is bfloat16:
-        if low_precision.FEATURES[int16] not in schedule.target.extras:
+        if "bfloat16" not in schedule.target.precisions:
             raise NotImplementedError("a matmul of bfloat16s")
         sizes.require_equal(left.shape[-1], right.shape[-2])
         left = low_precision.paired(schedule, left)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from piragua._src.codegen.language import Expr, call, fma
+from piragua._src.codegen.language import Expr, call, current, fma
+from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import DType, bfloat16, float32, int8, int16, int32, uint8
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.dispatch import Array
@@ -16,8 +17,26 @@ from piragua._src.kernels.expression import Apply, Fill, FusedExpression, Load, 
 from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import Address, View
 
-FEATURES = {int16: "avx512bf16", uint8: "avx512vnni"}
-CODE_OFFSET = 128  # the instruction wants one operand without a sign
+CODED = int16, uint8  # the left operands whose right one is a constant that is converted to match
+CODE_OFFSET = 128  # most of the instructions want one operand without a sign
+_SIGN_BITS = 0x80808080 - (1 << 32)  # of a word's four bytes
+
+# By the processor's feature, the better first: the intrinsic, and the type of its operands.
+_INT8_DOTS = {
+    "avx512vnni": ("x86.avx512.vpdpbusd.512", "64 x i8"),
+    "avxvnni": ("x86.avx512.vpdpbusd.256", "32 x i8"),
+    "i8mm": ("aarch64.neon.usdot.v4i32.v16i8", "16 x i8"),
+    "dotprod": ("aarch64.neon.sdot.v4i32.v16i8", "16 x i8"),
+}
+_BFLOAT16_DOTS = {
+    "avx512bf16": ("x86.avx512bf16.dpbf16ps.512", "32 x bfloat"),
+    "bf16": ("aarch64.neon.bfdot.v4f32.v8bf16", "8 x bfloat"),
+}
+
+
+def _has_only_signed_dot(target: Target) -> bool:
+    """Then `accumulate` takes the offset out of each code, by turning its top bit over."""
+    return "dotprod" in target.extras and "i8mm" not in target.extras
 
 
 def zero_of(dtype: DType) -> int:
@@ -25,16 +44,17 @@ def zero_of(dtype: DType) -> int:
     return CODE_OFFSET if dtype is uint8 else 0
 
 
-def operand_for(left: DType, right: View) -> tuple[View, View | None, DType]:
+def operand_for(target: Target, left: DType, right: View) -> tuple[View, View | None, DType]:
     """Return the right operand for the instruction, and the accumulators' start and dtype."""
-    if left not in FEATURES:
+    if left not in CODED:
         return right, None, float32 if left is int32 else left
     if left is int16:
         return right.derived(_bfloat16_bits), None, float32
     codes, scales = (right.codes(), right.scales()) if right.is_widened else (right, None)
     if codes.dtype is not int8 or scales is not None:
         codes = right.derived(_as_int8)
-    return codes, codes.derived(_column_offsets), int32
+    offset = 0 if _has_only_signed_dot(target) else CODE_OFFSET
+    return codes, codes.derived(_column_offsets, offset), int32
 
 
 def _bfloat16_bits(values: Array) -> Array:
@@ -45,9 +65,9 @@ def _as_int8(values: Array) -> Array:
     return values.astype(np.int8)
 
 
-def _column_offsets(values: Array) -> Array:
-    """Return what takes `CODE_OFFSET` out of the accumulators again."""
-    return -CODE_OFFSET * values.sum(tuple(range(values.ndim - 1)), np.int32)
+def _column_offsets(values: Array, offset: int) -> Array:
+    """Return what takes the left operand's offset out of the accumulators again."""
+    return -offset * values.sum(tuple(range(values.ndim - 1)), np.int32)
 
 
 def _as_pairs(values: Array) -> Array:
@@ -63,11 +83,13 @@ def accumulate(left: DType, total: Expr, a: Expr, b: Expr) -> Expr:
     """Return `total + a * b`. In low precision, `a` and `b` are words of several steps."""
     if left.kind == "f":
         return fma(a, b, total)
-    name, element = (
-        ("avx512.vpdpbusd", "64 x i8") if left is uint8 else ("avx512bf16.dpbf16ps", "32 x bfloat")
-    )
-    words = (x.reinterpreted(f"<{element}>") for x in (a.repeated(b.lanes), b))
-    return Expr(call(f"llvm.x86.{name}.512", total.type, total, *words), total.dtype, total.lanes)
+    target, dots = current().target, _INT8_DOTS if left is uint8 else _BFLOAT16_DOTS
+    name, element = next(dot for feature, dot in dots.items() if feature in target.extras)
+    a = a.repeated(b.lanes)
+    if left is uint8 and _has_only_signed_dot(target):
+        a ^= _SIGN_BITS
+    words = (x.reinterpreted(f"<{element}>") for x in (a, b))
+    return Expr(call(f"llvm.{name}", total.type, total, *words), total.dtype, total.lanes)
 
 
 def paired(schedule: Schedule, view: View) -> View:
