@@ -68,3 +68,22 @@ def test_threads_add_to_one_gradient(is_compiled):
     finally:
         sys.setswitchinterval(interval)
     assert weight.grad.unique().tolist() == [300]
+
+
+@pytest.mark.parametrize("has_view", [False, True])
+def test_large_parts_of_a_split_share_no_write_with_their_source(has_view):
+    leaf = paddle.ones([512, 512]).requires_grad_()
+    x = leaf * 2
+    rows = x[:2] if has_view else None
+    left, right = paddle.chunk(x, 2, 1)
+    assert np.shares_memory(left._array, x._array) != has_view
+    loss = (left * left).sum() + right.sum()
+    with paddle.no_grad():
+        x[0] = 5
+        left[1].add_(1)
+        right.scale_(4)
+    assert [x[:2, 0].tolist(), x[:2, -1].tolist()] == [[5, 2], [5, 2]]
+    assert [left[:2, 0].tolist(), right[:2, 0].tolist()] == [[2, 3], [8, 8]]
+    assert rows is None or rows[0, 0] == 5
+    loss.backward()
+    assert leaf.grad[:2, ::511].tolist() == [[8, 2], [8, 2]]

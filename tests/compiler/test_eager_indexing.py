@@ -105,3 +105,11 @@ def test_a_large_reshape_copies_only_what_it_cannot_view():
     x[0, 0, 1] = -1
     assert np.array_equal(pixels.numpy(), array.transpose(1, 2, 0).ravel())
     assert rows[0, 0] == -1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool", "bfloat16"])
+def test_narrow_parts_are_joined_in_one_pass(dtype):
+    x = p.randint(0, 2, [3, 1501, 40]).astype(dtype)
+    for parts in ([x, x[..., 3:6], x[..., :0], x.flip([0])[:, ::-1, 5:]], [x, x[..., ::2]]):
+        expected = np.concatenate([part.numpy() for part in parts], 2)
+        assert np.array_equal(p.concat(parts, 2).numpy(), expected)

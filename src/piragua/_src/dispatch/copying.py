@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,12 +14,13 @@ from piragua._src.core import buffers, gpu
 
 _Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 MIN_COPIED = 1 << 17  # elements; NumPy is done with fewer before other threads have joined in
+_MIN_JOINED, _MAX_JOINED = 4, 1024  # elements in the rows of a part, on average
 
 
 @functools.cache
-def _native() -> Callable[[_Array, _Array], bool]:
+def _native() -> Any:
     """It lies above this package, and a script with only small tensors never loads it."""
-    return importlib.import_module("piragua._src.runtime.copies").copy
+    return importlib.import_module("piragua._src.runtime.copies")
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> _Array:
@@ -29,11 +30,35 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> _Array:
 
 def copy_into(result: _Array, source: _Array, least: int = MIN_COPIED) -> None:
     """Do `result[...] = source`, natively if that writes at least `least` elements."""
-    if result.size >= least and _are_plain(result, source):
-        whole = source if source.shape == result.shape else np.broadcast_to(source, result.shape)
-        if _native()(whole, result):
-            return
-    np.copyto(result, source, casting="unsafe")  # this finds a GPU array's own device
+    is_native = result.size >= least and _are_plain(result, source)
+    if not (is_native and _native().copy(repeated(source, result.shape), result)):
+        np.copyto(result, source, casting="unsafe")  # this finds a GPU array's own device
+
+
+def repeated(array: _Array, shape: tuple[int, ...]) -> _Array:
+    """Return a host array broadcast to `shape`, only to be read. It is quick for one element."""
+    if array.shape == shape:
+        return array
+    if array.ndim or array.dtype.hasobject:
+        return np.broadcast_to(array, shape)
+    view: _Array = np.ndarray(
+        shape, array.dtype, array.reshape(1).view(np.uint8), 0, [0] * len(shape)
+    )
+    view.flags.writeable = False
+    return view
+
+
+def join_rows(result: _Array, parts: Sequence[_Array], axis: int) -> bool:
+    """Concatenate in one pass if `result` is in C order and the parts have short, dense rows."""
+    rows = math.prod(result.shape[:axis])
+    width = result.size // rows // len(parts)
+    if not (result.flags.c_contiguous and _MIN_JOINED <= width <= _MAX_JOINED):
+        return False
+    try:
+        tables = [part.reshape((rows, part.size // rows), copy=False) for part in parts]
+    except ValueError:
+        return False
+    return _native().join(tables, result.reshape(rows, -1))
 
 
 def _are_plain(result: _Array, source: _Array) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
-from piragua._src.core import gpu
+from piragua._src.core import buffers, gpu
 from piragua._src.core.dtypes import DType, as_dtype
 from piragua._src.core.errors import UnknownValueError
 from piragua._src.core.meta import Layout, Meta
@@ -196,6 +196,14 @@ def frozen(array: Array, meta: Meta) -> Tensor:
     tensor = wrap(array, meta)
     tensor._is_strided = tensor._was_frozen = True
     return tensor
+
+
+def freeze(tensor: Tensor) -> bool:
+    """Make a tensor `frozen` if nothing else can reach its memory. Tell whether it is so now."""
+    if not is_frozen(tensor) and buffers.is_private(tensor):
+        tensor._is_strided = tensor._was_frozen = True
+        tensor._array.flags.writeable = False
+    return is_frozen(tensor)
 
 
 def is_frozen(tensor: Tensor) -> bool:

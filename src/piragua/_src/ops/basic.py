@@ -26,7 +26,7 @@ from piragua._src.dispatch import (
     structure,
 )
 from piragua._src.dispatch.attributes import as_ints
-from piragua._src.dispatch.copying import MIN_COPIED, copied, copy_into
+from piragua._src.dispatch.copying import MIN_COPIED, copied, copy_into, repeated
 from piragua._src.dispatch.primitive import Payoff, Workload
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import fresh, frozen
@@ -114,7 +114,7 @@ def background(shape: Shape, value: Number, dtype: DType) -> Tensor:
     """Return what `full` does, for an op that copies it. A large eager one takes no memory."""
     if state.tracer or gpu.loaded or sizes.product(shape) < MIN_COPIED:
         return full(shape, value, dtype)
-    return fresh(np.broadcast_to(full((), value, dtype)._array, as_ints(shape)), Meta(shape, dtype))
+    return fresh(repeated(full((), value, dtype)._array, as_ints(shape)), Meta(shape, dtype))
 
 
 def filled_like(x: Tensor, value: Number) -> Tensor:
@@ -303,7 +303,9 @@ def expand(x: Meta, shape: Sizes) -> Meta:
 @expand.reference
 @expand.on_sizes
 def _(x: Array, shape: Ints, *, out_meta: Meta) -> Array:
-    return np.broadcast_to(x, out_meta.shape).copy()  # type: ignore[arg-type]
+    result = np.empty_like(x, order="C", shape=out_meta.shape)  # type: ignore[call-overload]
+    result[...] = x
+    return result
 
 
 @expand.vjp("x")

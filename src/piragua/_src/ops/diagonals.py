@@ -191,19 +191,26 @@ def _triangle(x: Tensor, offset: Any, is_upper: bool) -> Tensor:
     edge = as_size(offset)
     if state.tracer is None and x.meta.numel >= MIN_COPIED and not (gpu.loaded or x.meta.lod):
         # Of a long matrix, a triangle may leave only a small part that is not all zeros.
-        axis = x.ndim - 1 - is_upper
         reach = x.meta.shape[-1] - edge if is_upper else x.meta.shape[-2] + edge
-        if 0 < reach < x.meta.shape[axis] // 4:
-            part = _triangle(slice_axis(x, axis, 0, reach), edge, is_upper)
-            return set_slice(background(x.meta.shape, 0, x.dtype), part, [axis], [0], [reach], [1])
+        if 0 < reach < x.meta.shape[-1 - is_upper] // 4:
+            return _masked_start(x.meta.numel, (edge, reach), x, is_upper)
     return _masked(x.meta.numel, (edge,), x, is_upper)
 
 
-@fused_with_sizes
-def _masked(offset: tuple[Size], x: Tensor, is_upper: bool) -> Tensor:
+def _zeroed_outside(offset: tuple[Size], x: Tensor, is_upper: bool) -> Tensor:
     rows, columns = x.meta.shape[-2:]
     column, edge = iota(columns), reshape(iota(rows), (rows, 1)) + offset[0]
     return where(column >= edge if is_upper else column <= edge, x, False)
+
+
+_masked = fused_with_sizes(_zeroed_outside)
+
+
+@fused_with_sizes
+def _masked_start(bounds: tuple[Size, Size], x: Tensor, is_upper: bool) -> Tensor:
+    (offset, reach), axis = bounds, x.ndim - 1 - is_upper
+    part = _zeroed_outside((offset,), slice_axis(x, axis, 0, reach), is_upper)
+    return set_slice(full(x.meta.shape, 0, x.dtype), part, [axis], [0], [reach], [1])
 
 
 @public

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from piragua._src.core import sizes
+from piragua._src.core import gpu, sizes
 from piragua._src.core.errors import reworded
 from piragua._src.core.meta import may_match, normalize_axis
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch import Tensor, public, wrap
 from piragua._src.dispatch.attributes import as_int, as_size, as_sizes
+from piragua._src.dispatch.copying import MIN_COPIED
 from piragua._src.dispatch.keywords import public_with
+from piragua._src.dispatch.state import state
+from piragua._src.dispatch.tape import edge_of
+from piragua._src.dispatch.tensor import freeze, frozen
 from piragua._src.ops.basic import assign, from_data, meta_of, reshape
 from piragua._src.ops.checks import checked_when_run, is_from_data
 from piragua._src.ops.shapes import axis_of, tensor_list, unsqueeze, with_length
@@ -165,10 +169,24 @@ def split(x: Tensor, num_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     x = checked_when_run(x, slacks, "split: the sections do not make up the length of the axis")
     if edges[-1] != length:  # not known to be equal, so this checks it when the Program runs
         x = reshape(x, with_length(x, axis, edges[-1]))
-    return [
-        assign(exact_slice(x, axis, start, count))
-        for start, count in zip(edges, sections, strict=False)
-    ]
+    spans = list(zip(edges, sections, strict=False))
+    return _copies(x, lambda whole: [exact_slice(whole, axis, *span) for span in spans])
+
+
+def _copies(x: Tensor, views_of: Callable[[Tensor], list[Tensor]]) -> list[Tensor]:
+    """Return copies of some views of `x`. Large ones wait for a view or a write."""
+    is_plain = type(x) is Tensor and not (x.persistable or x.meta.lod or state.tracer or gpu.loaded)
+    if not (is_plain and x.meta.numel >= MIN_COPIED and freeze(x)):
+        return [assign(view) for view in views_of(x)]
+    views = views_of(_in_place_of(x, wrap(x._array, x.meta)))  # a handle that a view does not copy
+    return [_in_place_of(view, frozen(view._array, view.meta)) for view in views]
+
+
+def _in_place_of(x: Tensor, handle: Tensor) -> Tensor:
+    """Return `handle`, at the place that `x` has on the tape."""
+    if not x.stop_gradient:
+        handle.stop_gradient, handle._edge = False, edge_of(x)
+    return handle
 
 
 def exact_slice(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
@@ -191,10 +209,10 @@ def tensor_split(x: Tensor, num_or_indices: Any, axis: Any = 0) -> list[Tensor]:
     axis = axis_of(x, axis)
     length = x.meta.shape[axis]
     if not _is_count(num_or_indices):
-        return list(map(assign, _parts(x, axis, (0, *as_sizes(num_or_indices), length))))
+        return _copies(x, lambda whole: _parts(whole, axis, (0, *as_sizes(num_or_indices), length)))
     count = _part_count(num_or_indices)
     edges = (n * (length // count) + sizes.minimum(n, length % count) for n in range(count + 1))
-    return list(map(assign, _parts(x, axis, edges)))
+    return _copies(x, lambda whole: _parts(whole, axis, edges))
 
 
 @public
@@ -238,4 +256,4 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
         if not sizes.may_equal(x.meta.shape[axis], as_size(num)):
             raise ValueError(f"unstack: num is {num}, but the axis has length {x.meta.shape[axis]}")
         x = reshape(x, with_length(x, axis, as_size(num)))
-    return [assign(part) for part in unbind(x, axis)]
+    return _copies(x, lambda whole: unbind(whole, axis))

@@ -15,7 +15,7 @@ from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op, wrap
 from piragua._src.dispatch.attributes import Steps
-from piragua._src.dispatch.copying import copy_into
+from piragua._src.dispatch.copying import copy_into, join_rows
 from piragua._src.dispatch.primitive import Workload
 from piragua._src.ops import work
 from piragua._src.ops.basic import background, full, reshape
@@ -154,6 +154,9 @@ def _joined(call: Workload, *parts: Array) -> Array:
     result = work.new_result(call)
     if is_turned:
         result = result.reshape([result.shape[n] for n in order]).transpose(np.argsort(order))
+    axes = order if is_turned else range(result.ndim)
+    if join_rows(result.transpose(axes), [x.transpose(axes) for x in parts], axes.index(axis)):
+        return result
     if result.size < _MIN_PART * len(parts):
         return np.concatenate(parts, axis, result)
     edges = itertools.accumulate((part.shape[axis] for part in parts), initial=0)

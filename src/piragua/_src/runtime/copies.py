@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from piragua._src.codegen import target
 from piragua._src.core import cores, sizes
 from piragua._src.core.dtypes import DType, int16, int32, int64, uint8
 from piragua._src.dispatch import Array, Ints
+from piragua._src.kernels.cpu import interleaving
 from piragua._src.kernels.cpu.schedule import CpuSchedule
 from piragua._src.kernels.views import Address, Storage, View, coalesced
 from piragua._src.runtime.plan import Plan
@@ -39,6 +41,33 @@ def copy(source: Array, result: Array) -> bool:
     plan, numbers = found
     first = (0,) * result.ndim + (...,)  # a plan needs only the address
     return plan([source[first], result[first], numbers], None) is not None
+
+
+def join(parts: Sequence[Array], result: Array) -> bool:
+    """Put matrices of one dtype side by side in a dense one. Tell whether a plan could."""
+    machine, size = target.host(), result.itemsize
+    if machine is None or size not in _BITS or result.dtype.hasobject:
+        return False
+    if not all(x.flags.aligned and (x.strides[1] == size or x.shape[1] < 2) for x in parts):
+        return False
+    table = np.array([(x.ctypes.data, x.strides[0], x.shape[1]) for x in parts], np.int64)
+    return _joining_plan(_BITS[size], machine)([table, result], None) is not None
+
+
+@functools.cache
+def _joining_plan(dtype: DType, machine: target.Target) -> Plan:
+    symbols: dict[sizes.Symbol, int] = {}
+
+    def length(number: int, axis: int) -> sizes.Size:
+        symbol = sizes.Symbol(is_length=True, typical=_TYPICAL)
+        symbol.index, symbols[symbol] = axis, number
+        return sizes.of_symbol(symbol)
+
+    table = View.new(int64, (length(0, 0), 3))
+    result = View.new(dtype, (length(1, 0), length(1, 1)))
+    schedule = CpuSchedule(machine, cores.get_num_threads())
+    interleaving.join_rows(schedule, table, result)
+    return make_plan(schedule, [table, result], [], symbols, [])
 
 
 @functools.lru_cache(maxsize=1024)

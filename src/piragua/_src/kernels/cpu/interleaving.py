@@ -1,17 +1,18 @@
-"""The copy that weaves a few long rows into one, as when planes become pixels."""
+"""Copies that weave several sources into each row: planes into pixels, or narrow matrices."""
 
 from __future__ import annotations
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import vectors
-from piragua._src.codegen.language import clamp, known
-from piragua._src.codegen.memory import Lanes
+from piragua._src.codegen.flow import loop, vectors
+from piragua._src.codegen.language import clamp, known, minimum
+from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core import sizes
 from piragua._src.kernels.cpu.units import piece_count, row_pieces
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, View
 
 MAX_ROWS = 4
+_ROWS_TOGETHER = 16  # of each part in turn, so that each is read in runs
 
 
 def is_interleaving(source: View, target: View) -> bool:
@@ -39,3 +40,23 @@ def _interleave(work: Work, source: MemRef, target: MemRef) -> None:
                 used = clamp(lanes.count * count - first, 0, width)
                 place = target.at(*index, left + column) + first
                 place.store(low.shuffled(picks, high), Lanes(width, used))
+
+
+def join_rows(schedule: Schedule, parts: View, result: View) -> None:
+    """Put matrices side by side. Each has a row in `parts`: address, bytes between rows, width."""
+    rows, columns = result.shape
+    cycles = rows * (columns // 4 + 4 * parts.shape[0])
+    schedule.launch(_join_rows, parts, result, units=rows, cycles=cycles)
+
+
+def _join_rows(work: Work, parts: MemRef, result: MemRef) -> None:
+    width = language.current().target.lanes(result.dtype)
+    for top in loop(work.start, work.stop, _ROWS_TOGETHER):
+        left = Local(0)
+        for number in loop(0, parts.shape[0]):
+            address, step, count = (parts.at(number, entry).load() for entry in range(3))
+            for row in loop(top, minimum(top + _ROWS_TOGETHER, work.stop)):
+                source = Pointer.at(address + row * step, result.dtype)
+                for column, lanes in vectors(count, width):
+                    result.at(row, left.value + column).store((source + column).load(lanes), lanes)
+            left.value += count
