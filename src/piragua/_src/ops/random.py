@@ -37,9 +37,10 @@ from piragua._src.ops.basic import (
     full,
     meta_of,
     reshape,
+    widened,
 )
 from piragua._src.ops.checks import provided
-from piragua._src.ops.comparison import where
+from piragua._src.ops.comparison import clip, where
 from piragua._src.ops.complex import as_complex
 from piragua._src.ops.counting import (
     NORMAL,
@@ -54,10 +55,14 @@ from piragua._src.ops.counting import (
     unit_float64,
 )
 from piragua._src.ops.creation import dtype_or, factory, to_tensor
-from piragua._src.ops.exponential import exp
+from piragua._src.ops.exponential import exp, log, log1p
 from piragua._src.ops.generator import KEY, Generator, random_key
 from piragua._src.ops.quantile_derivatives import gamma_derivative
+from piragua._src.ops.reduction import amax
+from piragua._src.ops.scans import running_sum
+from piragua._src.ops.search import searchsorted, taken_at
 from piragua._src.ops.shapes import spread_sizes
+from piragua._src.ops.sorting import leading_order
 
 __all__ = [
     "bernoulli",
@@ -79,7 +84,6 @@ __all__ = [
 ]
 
 
-_FEW_SAMPLES = 4
 SEEDED_STREAMING = Payoff(work.streams, lambda call: KEY.shape)
 
 
@@ -317,7 +321,13 @@ def _(count: Array, prob: Array, key: Array) -> Array:
     return _stream(key).binomial(count.astype(np.int64), prob.astype(float))
 
 
-@op(name="pd_op.multinomial", accepts=FLOATS, tags=Tag.SEEDED)
+_NO_WEIGHT = "multinomial: a weight is negative, infinite or NaN"
+_TOO_FEW = "multinomial: a row has fewer positive weights than it needs for num_samples"
+_UNIT_RANGE = 2.0**-54, 1 - 2.0**-24  # in which a waiting time is finite and not 0, in float32 too
+_CATEGORIES = Payoff(work.revisits, lambda call: KEY.shape, varying=["num_samples"])
+
+
+@op(name="pd_op.multinomial", accepts=FLOATS, tags=Tag.SEEDED, payoff=_CATEGORIES)
 def draw_categories(x: Meta, key: Meta, num_samples: Size, replacement: bool) -> Meta:
     """Return indices into the last axis of `x`, drawn in proportion to its weights."""
     if x.rank not in (1, 2):
@@ -327,29 +337,15 @@ def draw_categories(x: Meta, key: Meta, num_samples: Size, replacement: bool) ->
     return _drawn(key, (*x.shape[:-1], num_samples), int64)
 
 
-def _one_by_one(weights: Array, units: Array, replacement: bool) -> Array:
-    """Return a category for each of `units`. Each takes a pass, where all would take a sort."""
-    drawn: list[Array] = []
-    for unit in units:
-        if drawn and not replacement:
-            weights = np.where(np.arange(weights.shape[-1], like=unit) == drawn[-1], 0, weights)
-        totals = (weights / weights.max(-1, keepdims=True)).cumsum(-1)
-        drawn.append((totals <= unit * totals[..., -1:]).sum(-1, keepdims=True))
-    return np.concatenate(drawn, -1)
-
-
 @draw_categories.reference
 def _(x: Array, key: Array, num_samples: int, replacement: bool, *, xp: Any) -> Array:
     weights, needed = x.astype(float), 1 if replacement else num_samples
     if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError("multinomial: a weight is negative, infinite or NaN")
+        raise RangeError(_NO_WEIGHT)
     if ((weights > 0).sum(-1) < needed).any():
-        raise ValueError(f"multinomial: each row needs at least {needed} positive weights")
-    if num_samples <= _FEW_SAMPLES and x.size:
-        return _one_by_one(weights, _units(key, (num_samples, *x.shape[:-1], 1), xp), replacement)
+        raise RangeError(f"multinomial: each row needs at least {needed} positive weights")
     if not replacement:  # an exponential race: the first to finish are a draw without replacement
-        times = np.log(-np.log1p(-_units(key, x.shape, xp))) - np.log(weights)
-        times = np.where(weights > 0, times, np.inf)
+        times = np.log(-np.log1p(-_units(key, x.shape, xp).clip(*_UNIT_RANGE))) - np.log(weights)
         return times.argsort(-1)[..., :num_samples].copy()
     rows = np.atleast_2d(weights)
     totals = (rows / rows.max(-1, keepdims=True) if rows.size else rows).cumsum(-1)
@@ -358,6 +354,23 @@ def _(x: Array, key: Array, num_samples: int, replacement: bool, *, xp: Any) -> 
     row = xp.arange(len(rows))[:, None]
     found = np.searchsorted((row + 1j * totals).ravel(), row + 1j * points, "right")
     return (found - row * x.shape[-1]).reshape(*x.shape[:-1], num_samples)
+
+
+@draw_categories.decomposition
+def _(x: Tensor, key: Tensor, num_samples: Size, replacement: bool) -> Tensor:
+    weights, last = widened(detach(x)), x.ndim - 1
+    weights = provided(weights, (weights >= 0) & (weights < math.inf), _NO_WEIGHT)
+    if replacement:
+        largest = amax(weights, (last,), True)
+        largest = provided(largest, largest > 0, _TOO_FEW)
+        totals = running_sum(as_type(weights, float64) / as_type(largest, float64), last)
+        bits = devices.beside(x, drawn_bits, key, (*x.meta.shape[:-1], num_samples))
+        points = unit_float64(bits) * amax(totals, (last,), True)
+        return searchsorted(totals, points, right=True)
+    units = as_type(unit_float64(devices.beside(x, drawn_bits, key, x.meta.shape)), weights.dtype)
+    times = log(-log1p(-clip(units, *_UNIT_RANGE))) - log(weights)
+    first = leading_order(times, num_samples, last, False)
+    return provided(first, taken_at(weights, first, last) > 0, _TOO_FEW)
 
 
 _NO_PROBABILITY = "bernoulli: a probability is not between 0 and 1"

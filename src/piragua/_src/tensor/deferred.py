@@ -1,4 +1,4 @@
-"""Members of `Tensor` whose modules load on first use: those for sparse tensors and signals."""
+"""Members of `Tensor` whose modules load on first use: for sparse tensors, signals and sampling."""
 
 from __future__ import annotations
 
@@ -26,6 +26,12 @@ class _Deferred(Tensor):
         from piragua._src.signal import istft
 
         return istft(self, *args, **kwargs)
+
+    def top_p_sampling(self, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+        """Return `tensor.top_p_sampling` of these probabilities."""
+        from piragua._src.ops.sampling import top_p_sampling
+
+        return top_p_sampling(self, *args, **kwargs)
 
     def to_sparse_coo(self, sparse_dim: int | None = None) -> Tensor:
         """Return the tensor in COO form, sparse along its first `sparse_dim` axes."""
