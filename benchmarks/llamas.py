@@ -139,8 +139,9 @@ def paddlenlp(package: str, libraries: Path, published: Path, dtype: str) -> Con
 
     def run(prompt: list[int], count: int) -> list[int]:
         options = {"decode_strategy": "greedy_search", "use_cache": True, "eos_token_id": -1}
-        ids, _ = model.generate(paddle.to_tensor([prompt]), max_new_tokens=count, **options)
-        return ids[0].tolist()
+        ids = paddle.to_tensor([prompt])
+        options["attention_mask"] = paddle.ones_like(ids)
+        return model.generate(ids, max_new_tokens=count, **options)[0][0].tolist()
 
     return run
 

@@ -106,6 +106,7 @@ else:
         get_autocast_gpu_dtype="amp",
         is_autocast_enabled="amp",
         load="_src.static.checkpoints",
+        MmapStorage="_src.formats.storage",
         save="_src.static.checkpoints",
         summary="_src.hapi.counting",
     )

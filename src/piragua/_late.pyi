@@ -5,6 +5,7 @@ from typing import Any
 
 from piragua._src.dispatch import Tensor
 from piragua._src.distributed.data_parallel import DataParallel
+from piragua._src.formats.storage import MmapStorage
 from piragua._src.hapi.model import Model
 import piragua.amp as amp
 import piragua.audio as audio
@@ -143,6 +144,7 @@ unsqueeze_: Callable[..., Tensor]
 where_: Callable[..., Tensor]
 __all__ = [
     "DataParallel",
+    "MmapStorage",
     "Model",
     "abs_",
     "acos_",

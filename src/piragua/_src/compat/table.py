@@ -30,6 +30,7 @@ MODULES: dict[str, dict[str, str]] = {
     _under("tensor", "attribute creation einsum linalg logic manipulation math ops"): {"": "*"},
     _under("tensor", "random search stat"): {"": "*"},
     "tensor.linalg": {"linalg": "*"},
+    "tensor tensor.search": {"_src.ops.sampling": "top_p_sampling"},
     "tensor.einsum": {"": "__wrapped__=einsum"},
     "tensor tensor.array": {
         "_src.control": "array_length array_read array_write create_array tensor_array_to_tensor"
@@ -124,6 +125,7 @@ MODULES: dict[str, dict[str, str]] = {
         "": "CPUPlace CUDAPinnedPlace CUDAPlace is_compiled_with_cuda is_compiled_with_xpu",
         "_src.core.cores": "set_num_threads",
         "_src.core.places": "Place",
+        "_src.formats.storage": "MmapStorage frombuffer",
         "inference": "AnalysisConfig=Config PaddleDType=DataType",
         "_src.inference.first_predictor": "PaddleBuf PaddleTensor create_paddle_predictor",
         _FRAMEWORK: """DataType VarDesc default_cpu_generator size_of_dtype

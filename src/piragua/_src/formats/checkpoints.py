@@ -18,6 +18,7 @@ import numpy as np
 
 from piragua._src.core import dtypes, gpu
 from piragua._src.dispatch import Array, Tensor, devices, wrap
+from piragua._src.formats import mapping
 from piragua._src.formats.pickles import DTYPE_NOTE, MAX_DEPTH, as_shape, read_pickle
 from piragua._src.formats.records import RecordReader
 from piragua._src.ops.generator import GeneratorState
@@ -34,6 +35,7 @@ _SAFETENSORS_DTYPES = {dtype.short.upper(): dtype for dtype in dtypes.REALS} | {
     "F8_E4M3": dtypes.float8_e4m3fn,
     "F8_E5M2": dtypes.float8_e5m2,
 }
+_SAFETENSORS_READ = _SAFETENSORS_DTYPES | {"U16": dtypes.bfloat16}  # as Paddle's arrays hold it
 
 
 def stored_array(tensor: Tensor) -> Array:
@@ -241,21 +243,25 @@ def read_checkpoint(
 
 def _read_safetensors(stream: BinaryIO) -> dict[str, Tensor]:
     # The library reads only named files without a second copy, and lacks some dtypes for NumPy.
-    reader, tensors, position = RecordReader(stream), {}, 0
+    reader, places, position = RecordReader(stream), {}, 0
     text = reader.array((reader.number("<u8", 2**32),), np.dtype("u1")).tobytes()
     try:
         header = json.loads(text)
         header.pop("__metadata__", None)
         for key, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
-            shape, dtype = tuple(entry["shape"]), _SAFETENSORS_DTYPES[entry["dtype"]]
+            shape, dtype = tuple(entry["shape"]), _SAFETENSORS_READ[entry["dtype"]]
             is_shape = len(shape) <= 32 and all(type(n) is int and n >= 0 for n in shape)
             end = position + math.prod(shape) * dtype.itemsize if is_shape else None
             if end is None or entry["data_offsets"] != [position, end]:
                 raise ValueError(f"it is damaged: {key!r:.80} does not fit its offsets")
-            tensors[key], position = wrap(reader.array(shape, dtype.numpy)), end
+            places[key], position = (shape, dtype.numpy, position, end), end
     except (AttributeError, LookupError, TypeError, RecursionError) as error:
         raise ValueError(f"its header is damaged or unsupported at {error!s:.80}") from None
-    return tensors
+    data = mapping.rest_of(stream, position)
+    return {
+        key: wrap(mapping.typed(data[start:end], dtype).reshape(shape))
+        for key, (shape, dtype, start, end) in places.items()
+    }
 
 
 def write_safetensors(stream: BinaryIO, state: Mapping[str, Tensor]) -> None:
