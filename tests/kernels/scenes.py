@@ -113,6 +113,12 @@ def matmul(g):
     return Scene(lambda x, y: p.matmul(x, y, *flips) * 2, shapes, 1, 80, dtype)
 
 
+def long_matmul(g):
+    rows, columns, length = pick(g, 1, 5, 33), pick(g, 3, 16), pick(g, 8192, 9001)
+    shapes = [[length, rows], [length, columns]]
+    return Scene(lambda x, y: p.matmul(x, y, transpose_x=True) * 2 + y[0], shapes)
+
+
 def _convolution(g, operation, groups, inputs, outputs, size, stride, dilation=1):
     layout, paddings = pick(g, "NCHW", "NHWC"), g.integers(0, 3, 4).tolist()
     ends = (outputs * groups, inputs) if operation is F.conv2d else (inputs * groups, outputs)
@@ -330,6 +336,7 @@ SCENES = [
     row_reductions,
     short_rows,
     short_columns,
+    long_matmul,
     long_rows,
     column_reductions,
     linear,

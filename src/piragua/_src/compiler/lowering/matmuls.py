@@ -19,7 +19,7 @@ from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.core import sizes
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.constants import Widened
-from piragua._src.kernels.cpu import convolution, depthwise, few_rows, gemm, weights
+from piragua._src.kernels.cpu import convolution, depthwise, few_rows, gemm, long_sums, weights
 from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES, ComputedRows, RowSource
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
@@ -63,7 +63,8 @@ def _matmul(context: LoweringContext, op: Operation, epilogue: FusedExpression) 
         epilogue = epilogue.map(lambda view: view.unsqueezed(-2))
     left = as_matrix(x, op.attrs["transpose_x"], -2)
     right = as_matrix(y, op.attrs["transpose_y"], -1)
-    few_rows.matmul(context.schedule, left, right, epilogue)
+    kernel = long_sums if long_sums.suits(left, right) else few_rows
+    kernel.matmul(context.schedule, left, right, epilogue)
 
 
 def _has_known_weight(op: Operation) -> bool:

@@ -35,6 +35,7 @@ from piragua._src.kernels.views import MemRef, View, estimate
 STREAMS = 8
 AHEAD = 512  # bytes that each stream prefetches
 MIN_ELEMENTS = 1 << 16  # a smaller matrix may well be in the cache
+_MIN_K = 128  # with fewer terms, storing and adding the partial sums takes most of the time
 MAX_ROWS = 8
 MAX_DECODED_ROWS = 4  # where each row decodes the matrix for itself
 _STRIP = 2048  # columns whose accumulators stay in the cache
@@ -117,7 +118,7 @@ def _is_large(matrix: View) -> bool:
     """A matrix of unknown size is, unless an eager call says so, taken to be an activation."""
     is_foreseen = all(symbol.typical for symbol in sizes.symbols_in(matrix.shape))
     k_size, columns = map(estimate, matrix.shape)
-    return is_foreseen and min(k_size, columns) >= 16 and k_size * columns >= MIN_ELEMENTS
+    return is_foreseen and k_size >= _MIN_K and columns >= 16 and k_size * columns >= MIN_ELEMENTS
 
 
 def _zero(lanes: int) -> Expr:
