@@ -30,6 +30,7 @@ CALLS = {
     "normalize": lambda x: F.normalize(x * 1e30, 2.0, 0),
     "spectrum": lambda x: p.fft.rfft2(x[:, 1:]).abs(),
     "matrix_vector": lambda x: x[:, :16] @ x[0, :16],
+    "turned_slice": lambda x: x.T[:16] @ x,
     "bincount": lambda x: p.bincount((x.flatten().abs() * 9).astype("int32")),
 }
 

@@ -20,7 +20,7 @@ from piragua._src.core import gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, devices
-from piragua._src.dispatch.copying import copied
+from piragua._src.dispatch.copying import copied, copied_as_it_lies
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import fresh, frozen
 from piragua._src.ir.definition import Definition
@@ -87,7 +87,7 @@ class _Layouts(NamedTuple):
     """How the operands of a call lie in memory."""
 
     variant: Variant
-    scattered: list[int]  # those that must be copied
+    scattered: dict[int, Callable[[Array], Array]]  # those that must be copied, and how
     gaps: list[Array]  # the further inputs, for `variant.gaps`
 
 
@@ -134,8 +134,8 @@ class Segment(Definition):
         layouts = self._layouts.get(key) or self._inspect(key, operands, arrays)
         if layouts is None:
             return None
-        for number in layouts.scattered:
-            arrays[number] = copied(arrays[number])
+        for number, copy in layouts.scattered.items():
+            arrays[number] = copy(arrays[number])
         arrays += layouts.gaps
         if self._lead <= 0:  # a run that stops halfway is wasted
             return self._run_pieces(operands)
@@ -191,9 +191,9 @@ class Segment(Definition):
             call = call or self._bound(self._plan(other), arrays)
         if call is None or not (layouts.scattered or gaps):
             return call
-        scattered = set(layouts.scattered)
+        copies = layouts.scattered
         return lambda *xs: call(
-            *[copied(x) if n in scattered else x for n, x in enumerate(xs)], *gaps
+            *[copies[n](x) if n in copies else x for n, x in enumerate(xs)], *gaps
         )
 
     def plans_for(self, operands: Sequence[Tensor]) -> Iterator[Plan]:
@@ -226,7 +226,8 @@ class Segment(Definition):
         if self.is_eager_call and self.device is None:  # a model's plans are too costly to vary
             found = _layouts_in(arrays, keeps_gaps=True)
             has_room = found.variant in self.plans or len(self.plans) < _MAX_PLANS // 2
-            if found.variant.is_dense or (has_room and self._plan(found.variant) is not None):
+            is_plain = found.variant.is_dense and not found.scattered
+            if is_plain or (has_room and self._plan(found.variant) is not None):
                 return found
         return _layouts_in(arrays, keeps_gaps=False, unread=self.unread)
 
@@ -258,7 +259,8 @@ def _layouts_in(
 ) -> _Layouts:
     orders: list[tuple[int, ...] | None] = []
     gaps: dict[tuple[int, int], Array] = {}
-    scattered, repeats, steps = [], [], []
+    scattered: dict[int, Callable[[Array], Array]] = {}
+    repeats, steps = [], []
     for number, array in enumerate(arrays):
         if array.flags.c_contiguous or number in unread:
             orders.append(None)
@@ -271,9 +273,10 @@ def _layouts_in(
             gaps |= {(number, axis): np.broadcast_to(False, n) for axis, n in spacing.gaps}
             repeats += [(number, axis) for axis in spacing.repeats]
             steps += [(number, spacing.step)] if spacing.step > 1 else []
-        else:
-            orders.append(None)
-            scattered.append(number)
+        else:  # a copy that transposes would take several times as long
+            keeps_order = keeps_gaps and min(array.strides) > 0 and list(order) != sorted(order)
+            orders.append(order if keeps_order else None)
+            scattered[number] = copied_as_it_lies if keeps_order else copied
     variant = Variant(tuple(orders) if any(orders) else (), gaps=tuple(gaps))
     variant = variant._replace(repeats=tuple(repeats), steps=tuple(steps))
     return _Layouts(variant, scattered, list(gaps.values()))
