@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import weakref
 from typing import Any
@@ -86,6 +87,12 @@ def release() -> None:
     """Give the blocks that are not in use back to the system."""
     _stock.trim(0)
     _stock.peak = _stock.lent
+
+
+def trim_heap() -> None:
+    """Have glibc give back the freed memory that lies between blocks in use, which it keeps."""
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        library.malloc_trim(ctypes.c_size_t(0))
 
 
 def is_private(holder: Any) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from piragua._src.codegen import machine, target
-from piragua._src.core import cores
+from piragua._src.core import buffers, cores
 from piragua._src.core.assumptions import Conditions
 from piragua._src.core.collector import uncollected
 from piragua._src.core.debugging import UsedUpError
@@ -114,13 +114,16 @@ class Engine:
             self._check_weights()  # before anything of another model's enters the store
         version = self._compiled(signature, shapes)
         is_unchanged, self._has_read_weights = self._check_weights(), True
+        is_large = self._store.nbytes >= _MIN_MAPPED_BYTES
         if is_unchanged and key is not None and isinstance(version.run, Executable):
             version.key = key
             self._write(version, replaces=signature is not None)
-            if signature is None and self._store.nbytes >= _MIN_MAPPED_BYTES:
+            if signature is None and is_large:
                 version = self._mapped(key) or version
         # The Programs on the way are cycles that hold weights. All of them are still young.
         gc.collect(0)
+        if is_large:
+            buffers.trim_heap()
         return version.conditions, version
 
     def _mapped(self, key: str) -> Version | None:
