@@ -52,7 +52,7 @@ _NOTHING: _Feed = 0, _Feeder(), None
 
 class _Own(threading.local):
     def __init__(self, slots: int) -> None:
-        self.feeder, self.feeds = _Feeder(), [_NOTHING] * slots
+        self.inputs = _Feeder(), [_NOTHING] * slots  # one attribute, as each is slow to read
         self.results: _Results | None = None
 
 
@@ -67,15 +67,16 @@ class Exchange:
 
     def feed(self, slot: int, value: object) -> None:
         """Put a value in a slot."""
-        own = self._own
-        own.feeds[slot] = self._feeds[slot] = _now(), own.feeder, value
+        feeder, feeds = self._own.inputs
+        feeds[slot] = self._feeds[slot] = _now(), feeder, value
 
     def fed(self, slot: int) -> Any:
         """Return what a run in this thread would find in a slot, or None."""
         return self._chosen_feed(slot)[2]
 
     def _chosen_feed(self, slot: int) -> _Feed:
-        feeder, mine, latest = self._own.feeder, self._own.feeds[slot], self._feeds[slot]
+        feeder, feeds = self._own.inputs
+        mine, latest = feeds[slot], self._feeds[slot]
         if mine[1] is not feeder:
             return latest
         is_unused = mine[0] > max(feeder.ran_at, feeder.passed_on)
@@ -84,14 +85,14 @@ class Exchange:
 
     def begin_run(self) -> list[Any]:
         """Return the value of each slot for a run in this thread."""
-        own, now = self._own, _now()
-        if own.feeds != self._feeds:
-            own.feeds = [*map(self._chosen_feed, range(len(self._feeds)))]
-            for fed_at, feeder, _ in own.feeds:
-                if feeder is not own.feeder and fed_at > max(feeder.ran_at, feeder.passed_on):
+        (runner, feeds), now = self._own.inputs, _now()
+        if feeds != self._feeds:
+            feeds[:] = map(self._chosen_feed, range(len(feeds)))
+            for fed_at, feeder, _ in feeds:
+                if feeder is not runner and fed_at > max(feeder.ran_at, feeder.passed_on):
                     feeder.passed_on = fed_at
-        own.feeder.ran_at = now
-        return [feed[2] for feed in own.feeds]
+        runner.ran_at = now
+        return [value for _, _, value in feeds]
 
     def end_run(self, outputs: Sequence[Output]) -> None:
         """Keep the outputs of a run in this thread."""
@@ -115,6 +116,5 @@ class Exchange:
 
     def _own_results(self) -> _Results | None:
         """A thread that has since had another run its inputs is waiting for those results."""
-        own = self._own
-        results = own.results
-        return results if results and results.made_at > own.feeder.passed_on else None
+        (feeder, _), results = self._own.inputs, self._own.results
+        return results if results and results.made_at > feeder.passed_on else None

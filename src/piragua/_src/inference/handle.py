@@ -97,7 +97,7 @@ class InputHandle(Handle):
         self, name: str, declared: Meta, exchange: Exchange, number: int, lod_slot: int
     ) -> None:
         super().__init__(name, declared, exchange, number)
-        self._lod_slot = lod_slot
+        self._lod_slot, self._usual_dtype = lod_slot, declared.dtype.numpy
         self._announced: tuple[int, ...] | None = None
 
     def _held(self) -> Output | None:
@@ -110,7 +110,7 @@ class InputHandle(Handle):
 
     def copy_from_cpu(self, data: Array) -> None:
         """See `Handle`."""
-        if type(data) is np.ndarray and data.dtype is self._declared.numpy:
+        if type(data) is np.ndarray and data.dtype is self._usual_dtype:
             array = data.copy() if data.nbytes < MIN_SHARED_BYTES else self._exchange.copy(data)
             self._exchange.feed(self._number, array)
             self._announced = None
