@@ -145,7 +145,7 @@ def _choose_blocks(
     row_bytes = k_size * problem.dtype.itemsize
     max_rows = _TALL if problem.is_streamed else min(_SHORT, budget // 4 // row_bytes)
     if left.grain:
-        # Each block streams all of the panels. If they are large, that costs more than a full cache.
+        # Each block streams all of the panels, which for large ones costs more than a full cache.
         panel_bytes = row_bytes * estimate(problem.epilogue.shape[-1])
         room = 2 * budget if panel_bytes > 4 * budget else budget
         max_rows = min(max_rows, room // row_bytes)
