@@ -10,6 +10,7 @@ from piragua._src.codegen.target import Target
 from piragua._src.compiler import lanes, lowering
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.forms import scatter_gathered
+from piragua._src.compiler.pools import reducing_whole_images
 from piragua._src.compiler.widening import widen_in_matmul, widening
 from piragua._src.core import cores
 from piragua._src.core.dtypes import LOW_PRECISION, float16
@@ -22,6 +23,8 @@ from piragua._src.ops.gather import fold_at, gather_slices, scatter_at
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.sorting import equal_slices, grouped_vector
 from piragua._src.runtime.planning import make_plan
+
+_MIN_REDUCED_PIXELS = 128  # a pool of fewer is over before a reduction's two launches would be
 
 
 class CpuBackend(Backend):
@@ -78,4 +81,4 @@ def group_by_sorting(op: Operation, build: Builder) -> Sequence[Value] | None:
     return build(grouped_vector, x, op.attrs["consecutive"])
 
 
-_PATTERNS = gather_in_scatter, group_by_sorting
+_PATTERNS = gather_in_scatter, group_by_sorting, reducing_whole_images(_MIN_REDUCED_PIXELS)

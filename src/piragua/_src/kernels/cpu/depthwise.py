@@ -80,6 +80,11 @@ class Depthwise(Generic[Base, Length]):
         last = self.epilogue.nodes[-1]
         return last.functor.dtype if isinstance(last, Apply) else self.images.dtype
 
+    @property
+    def cycles(self) -> int:
+        """See `RowSource`."""
+        return known(self.filters.shape[1]) + 2 * len(self.epilogue.nodes)
+
     def launch(self: Depthwise, schedule: Schedule) -> None:
         """Make the epilogue's stores."""
         steps = sizes.product((*self.results, *self.filters.shape[:2]))

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Generic, TypeAlias
+from collections.abc import Iterator
+from typing import Generic, NamedTuple, TypeAlias
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, spans, when
@@ -20,6 +21,7 @@ from piragua._src.core.dtypes import DType, bfloat16, float32, int32
 from piragua._src.core.sizes import Shape, Size, ceil_divide
 from piragua._src.kernels.cpu import low_precision, packing, tiles
 from piragua._src.kernels.cpu.codes import PackedCodes, pack_codes
+from piragua._src.kernels.cpu.grids import Grid
 from piragua._src.kernels.cpu.packing import Packed, Unpacked
 from piragua._src.kernels.cpu.sources import KernelRows, Matrices, RowSource
 from piragua._src.kernels.cpu.tiles import Prefetcher, Tile, indicator
@@ -29,6 +31,7 @@ from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
 
 _TALL, _SHORT = 264, 96  # rows in a block, where the panels do not stay in the cache, and do
 _MIN_BLOCK_ROWS = 12
+_MIN_GRAINS_A_THREAD = 4  # with fewer, even shares count for more than the source's own grain
 _MIN_SHARED_STEPS = 64  # of the inner loop; then a call takes under 4% of a whole tile's time
 _MAX_SHARED_ROWS = 8  # of a tile; with a stride that is not known, each row needs a register
 _MAX_PACKED_BYTES = 256 << 20  # packing more at once would double a large part of a model
@@ -51,10 +54,22 @@ class _Problem(Generic[Base, Length]):
 
 @dataclasses.dataclass(frozen=True)
 class _RowBlocks(Generic[Length]):
+    """Rows that are in memory. Any thread can read them, so a unit of work is a few tiles."""
+
     in_batch: Length
-    grain: int  # they start at multiples of this many rows
     max_rows: int
     parts: Length  # units of work in each
+    units: Length
+
+
+class _Share(NamedTuple):
+    """A range of the `parts` into which the tiles of a block are cut, panel by panel."""
+
+    batch: Index
+    top: Index
+    count: Index
+    range: tuple[Index, Index]
+    parts: Index
 
 
 def gemm(
@@ -91,9 +106,8 @@ def gemm(
     # Fetching a vector of the panels takes as long as using it for several rows.
     cycles = batches * (rows + 8) * ceil_divide(columns, tile.lanes) * k_size // 2
     cycles += epilogue.cycles(tile.lanes)
-    units = batches * blocks.in_batch * blocks.parts
     shared = _shared_tile(left, problem)
-    schedule.launch(_gemm, left, problem, blocks, shared, units=units, cycles=cycles)
+    schedule.launch(_gemm, left, problem, blocks, shared, units=blocks.units, cycles=cycles)
 
 
 def _shared_tile(left: RowSource, problem: _Problem) -> Subroutine | None:
@@ -138,41 +152,43 @@ def _right_operand(
 
 def _choose_blocks(
     schedule: Schedule, left: RowSource, problem: _Problem, batches: Size
-) -> _RowBlocks:
+) -> _RowBlocks | Grid:
     tile, rows, threads = problem.tile, problem.rows, schedule.threads
     budget = schedule.target.cache_budget
     k_size = max(estimate(problem.k_size), 1)  # a difference may come to 0
     row_bytes = k_size * problem.dtype.itemsize
     max_rows = _TALL if problem.is_streamed else min(_SHORT, budget // 4 // row_bytes)
+    columns = problem.epilogue.shape[-1]
+    panels = ceil_divide(columns, tile.width)
     if left.grain:
         # Each block streams all of the panels, which for large ones costs more than a full cache.
-        panel_bytes = row_bytes * estimate(problem.epilogue.shape[-1])
-        room = 2 * budget if panel_bytes > 4 * budget else budget
-        max_rows = min(max_rows, room // row_bytes)
-    grain = math.lcm(tile.rows, left.grain or 1)
-    max_grains = max(max_rows // grain, 2 if grain < _MIN_BLOCK_ROWS else 1)
-    count = ceil_divide(ceil_divide(rows, grain), max_grains)
-    panels = ceil_divide(problem.epilogue.shape[-1], tile.width)
-    if left.grain and problem.is_streamed and estimate(panels) >= 2 * threads:
-        parts = tiles.parts_to_even_out(batches * count, threads)  # each reads some of the panels
-    elif left.grain:  # threads that share a block would each compute it
-        has_plenty = indicator(rows // (max(24, grain) * threads))
-        count += has_plenty * (-count % threads)
-        parts = ceil_divide(threads, batches * count)
-    elif not isinstance(problem.right, Packed):  # and those that share a panel would each pack it
+        room = 2 * budget if row_bytes * estimate(columns) > 4 * budget else budget
+        grain = math.lcm(tile.rows, left.grain)
+        if estimate(batches * rows) < _MIN_GRAINS_A_THREAD * grain * threads:
+            grain = tile.rows
+        max_rows = _whole_grains(min(max_rows, room // row_bytes), grain)
+        grid = Grid(batches, rows, panels, grain, max_rows, left.cycles, tile.width)
+        return grid.for_threads(threads)
+    max_rows = _whole_grains(max_rows, tile.rows)
+    count = ceil_divide(rows, max_rows)
+    if isinstance(problem.right, Packed):
+        parts = panels * (max_rows // tile.rows)
+    else:  # threads that share a panel would each pack it
         has_plenty = indicator(batches * count * panels // (4 * threads))
         threads_a_panel = threads - has_plenty * (threads - 1)
         parts = panels * threads_a_panel
-    else:
-        parts = panels * max_grains
-    return _RowBlocks(count, grain, max_grains * grain, parts)
+    return _RowBlocks(count, max_rows, parts, batches * count * parts)
+
+
+def _whole_grains(rows: int, grain: int) -> int:
+    return grain * max(rows // grain, 2 if grain < _MIN_BLOCK_ROWS else 1)
 
 
 def _gemm(
     work: Work,
     left: KernelRows,
     problem: _Problem[Pointer, Index],
-    blocks: _RowBlocks[Index],
+    blocks: _RowBlocks[Index] | Grid[Index],
     shared_tile: Expr | None,
 ) -> None:
     _GemmWriter(work, left, problem, blocks, shared_tile).generate()
@@ -184,7 +200,7 @@ class _GemmWriter:
         work: Work,
         left: KernelRows,
         problem: _Problem[Pointer, Index],
-        blocks: _RowBlocks[Index],
+        blocks: _RowBlocks[Index] | Grid[Index],
         shared_tile: Expr | None,
     ) -> None:
         self.shared_tile = shared_tile
@@ -195,21 +211,31 @@ class _GemmWriter:
         self.accumulators = work.scratch(problem.dtype, (blocks.max_rows + tile.rows) * tile.width)
 
     def generate(self) -> None:
-        rows, height = self.problem.rows, self.tile.rows
-        blocks, grain, parts = self.blocks.in_batch, self.blocks.grain, self.blocks.parts
+        height = self.tile.rows
         panels = ceil_divide(self.problem.epilogue.shape[-1], self.tile.width)
-        for number, *part_range in spans(self.work.start, self.work.stop, parts):
+        for batch, top, count, share, parts in self.shares(panels):
+            left = self.read_left(batch, top, count)
+            in_panel = ceil_divide(count, height)  # tiles
+            prefetcher = self.next_block(batch, top + count, count, in_panel * panels)
+            first, last = (in_panel * panels * part // parts for part in share)
+            for panel, start, stop in spans(first, last, in_panel):
+                span = start * height, minimum(stop * height, count)
+                self.panel(left, span, batch, top, panel, prefetcher)
+
+    def shares(self, panels: Index) -> Iterator[_Share]:
+        """Generate a loop over the blocks of rows that this call has a share in."""
+        if isinstance(self.blocks, Grid):
+            yield from (_Share(*block, panels) for block in self.blocks.blocks(self.work))
+            return
+        rows, height = self.problem.rows, self.tile.rows
+        in_batch = ceil_divide(rows, height)  # tiles
+        blocks, parts = self.blocks.in_batch, self.blocks.parts
+        for number, first, last in spans(self.work.start, self.work.stop, parts):
             batch, block = number // blocks, number % blocks
-            top, end = (ceil_divide(rows, grain) * n // blocks * grain for n in (block, block + 1))
+            top, end = (in_batch * n // blocks * height for n in (block, block + 1))
             count = minimum(end, rows) - top
             with when(count > 0):
-                left = self.read_left(batch, top, count)
-                in_panel = ceil_divide(count, height)  # tiles
-                prefetcher = self.next_block(batch, top + count, count, in_panel * panels)
-                first, last = (in_panel * panels * part // parts for part in part_range)
-                for panel, start, stop in spans(first, last, in_panel):
-                    span = start * height, minimum(stop * height, count)
-                    self.panel(left, span, batch, top, panel, prefetcher)
+                yield _Share(batch, top, count, (first, last), parts)
 
     def next_block(self, batch: Index, top: Index, count: Index, steps: Index) -> Prefetcher:
         """Return the prefetch of the memory that the block from `top` on will read or write."""

@@ -21,7 +21,7 @@ from piragua._src.core.sizes import ceil_divide
 from piragua._src.kernels.cpu import planes
 from piragua._src.kernels.expression import FusedExpression, KernelExpression
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import MemRef, View
+from piragua._src.kernels.views import MemRef, View, estimate
 from piragua._src.kernels.windows import KernelWindow, Window, covered, lines
 
 
@@ -58,7 +58,8 @@ def pool(
     if planes.has_wide_windows(images.shape, epilogue.shape, windows) and images.strides[-2] == 1:
         planes.pool(schedule, images, windows, kind, epilogue)
         return
-    reads = math.prod(window.size for window in windows) if windows else 8
+    pixels, results = (sizes.product(x.shape[1:-1]) for x in (images, epilogue))
+    reads = sizes.product(x.size for x in windows) if windows else pixels // estimate(results) + 1
     _launch(schedule, _pool, images, epilogue, 2 * reads, windows, kind)
 
 

@@ -23,6 +23,7 @@ from piragua._src.kernels.windows import Window, lines, prefetch_address
 
 RowReader = Callable[[Index, Index, Index], MemRef]
 MAX_WINDOW_BYTES = 1 << 16  # bytes; scratch memory must hold two dozen
+_CYCLES_A_COPY = 10  # of a vector, from the cache of another core or to a full one
 
 
 class RowSource(Protocol):
@@ -35,6 +36,10 @@ class RowSource(Protocol):
     @property
     def grain(self) -> int:
         """How many rows it likes to compute together, or 0 if they are in memory already."""
+
+    @property
+    def cycles(self) -> int:
+        """What it takes to compute a vector of a row."""
 
 
 class KernelRows(RowSource, Protocol):
@@ -60,6 +65,7 @@ class Matrices(Generic[Base, Length]):
     view: View[Base, Length]
     batch_rank: int
     grain: int = 0
+    cycles: int = 0
 
     @property
     def dtype(self) -> DType:
@@ -90,6 +96,7 @@ class ComputedRows(Generic[Base, Length]):
     expression: FusedExpression[Base, Length]
     dtype: DType
     grain: int = 1
+    cycles: int = _CYCLES_A_COPY
 
     def reader(self: ComputedRows[Pointer, Index], work: Work, max_rows: int) -> RowReader:
         """See `KernelRows`."""
@@ -120,6 +127,7 @@ class Im2col(Generic[Base, Length]):
     windows: tuple[Window[Length], ...]
     results: tuple[Length, ...]  # (batch, *spatial)
     grain: int = 1
+    cycles: int = _CYCLES_A_COPY
 
     @property
     def dtype(self) -> DType:

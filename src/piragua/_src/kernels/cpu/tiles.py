@@ -76,12 +76,6 @@ def indicator(size: Size) -> Size:
     return sizes.minimum(size, 1)
 
 
-def parts_to_even_out(blocks: Size, threads: int) -> Size:
-    """Return into how many parts to cut each block, so that all threads get as much work."""
-    is_uneven = indicator(blocks % threads)
-    return 1 + is_uneven * (threads - 1)
-
-
 def together(dtype: DType) -> int:
     """Return how many elements of a row one step of the inner loop takes."""
     return max(4 // dtype.itemsize, 1)
@@ -150,11 +144,27 @@ def multiply_part(
     a: MemRef, b: MemRef, c: Pointer, tile: Tile, adds: Condition, prefetch: MemRef | None
 ) -> None:
     """Generate what `multiply` does, for an `a` with fewer rows than the tile."""
-    height = a.shape[0]
-    short = tile._replace(rows=min(ceil_divide(_MIN_ACCUMULATORS, tile.vectors), tile.rows))
+    height, short = a.shape[0], _shortened(tile)
     for top in loop(0, height, short.rows):
         rest = a.sliced(0, top, height - top)
         multiply(rest, b, c + top * tile.width, short, adds, prefetch, is_short=True)
+
+
+def multiply_rows(
+    a: MemRef, b: MemRef, c: Pointer, tile: Tile, height: Index, prefetch: MemRef
+) -> None:
+    """Generate at least the first `height` rows of a whole tile, whose other rows exist too."""
+    step = _shortened(tile).rows
+    most = (tile.rows - 1) // step * step  # that shorter tiles do with less work
+    for is_part in branches(most > 0 and height <= most):
+        if is_part:
+            multiply_part(a.sliced(0, 0, height), b, c, tile, False, prefetch)
+        else:
+            multiply(a, b, c, tile, prefetch=prefetch)
+
+
+def _shortened(tile: Tile) -> Tile:
+    return tile._replace(rows=min(ceil_divide(_MIN_ACCUMULATORS, tile.vectors), tile.rows))
 
 
 def shared(tile: Tile, dtype: DType, prefetches: bool) -> Subroutine:

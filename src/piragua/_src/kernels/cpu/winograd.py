@@ -16,7 +16,7 @@ import numpy as np
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, nested, spans, unravel, vectors, when
-from piragua._src.codegen.language import Expr, Index, known, minimum, product
+from piragua._src.codegen.language import Expr, Index, known, minimum
 from piragua._src.codegen.memory import Lanes, Pointer
 from piragua._src.codegen.target import Target
 from piragua._src.core import sizes
@@ -25,16 +25,16 @@ from piragua._src.core.sizes import Shape, Size, ceil_divide
 from piragua._src.dispatch import Array
 from piragua._src.kernels.cpu import packing, ranges, transforms
 from piragua._src.kernels.cpu.codes import PackedCodes, Panel, pack_codes
+from piragua._src.kernels.cpu.grids import Grid
 from piragua._src.kernels.cpu.tiles import (
     Prefetcher,
     Tile,
     choose_tile,
-    indicator,
     multiply,
+    multiply_rows,
     next_panel,
     padded_row,
     panel_vectors,
-    parts_to_even_out,
 )
 from piragua._src.kernels.cpu.transforms import Form
 from piragua._src.kernels.expression import FusedExpression, KernelExpression
@@ -52,7 +52,7 @@ _MAX_KEPT_FILTER_BYTES = 48 << 20
 _MAX_BLOCK_BYTES = 3 << 19  # of transformed inputs, so that scratch memory holds the rest too
 # With this many tiles, a run transforms the filters once, into the arena, if they are small enough.
 _MIN_TILES_TO_SHARE, _MAX_ARENA_FILTER_BYTES = 64, 16 << 20
-_MAX_IMBALANCE = 5  # threads that share out the panels may idle for one in so many
+_CYCLES_AN_INPUT = 8  # to transform a vector of inputs, for each point
 _CYCLES_A_POINT = 2  # to transform a vector of filters in the kernel
 
 
@@ -61,9 +61,7 @@ class _Tiling(Generic[Length]):
     form: Form
     counts: tuple[Length, ...]  # (batch, down, across)
     results: tuple[Length, ...]  # (height, width)
-    blocks: Length
-    max_tiles: int  # tiles in a block
-    parts: Length  # units of work in a block
+    grid: Grid[Length]  # whose rows are tiles
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,20 +133,12 @@ def convolution(
     panels = ceil_divide(outputs, micro.width)
     is_streamed = point_bytes > target.cache_budget or filters.at_points is None
     block_bytes = 2 * target.cache_budget if is_streamed else target.cache_budget // 2
-    max_micro_tiles = max(block_bytes // (tile_bytes * micro.rows), 1)
-    micro_tiles = ceil_divide(tiles, micro.rows)
-    blocks = ceil_divide(micro_tiles, max_micro_tiles)
-    # Threads that share out the tiles each stream all of the filters, so they prefer the panels.
-    has_even_panels = -panels % threads <= panels // _MAX_IMBALANCE
-    if not (is_streamed and has_even_panels):
-        has_plenty = indicator(micro_tiles // threads)
-        blocks += has_plenty * (-blocks % threads)
-    parts = parts_to_even_out(groups * blocks, threads)
-    max_tiles = max_micro_tiles * micro.rows
-    tiling = _Tiling(form, counts, epilogue.shape[2:4], blocks, max_tiles, parts)
+    max_tiles = max(block_bytes // (tile_bytes * micro.rows), 1) * micro.rows
+    grid = Grid(groups, tiles, panels, micro.rows, max_tiles, _CYCLES_AN_INPUT, micro.width)
+    tiling = _Tiling(form, counts, epilogue.shape[2:4], grid.for_threads(threads))
     cycles = groups * tiles * points * inputs * panels * micro.vectors // 2
     args = images, filters, tuple(windows), tiling, micro, epilogue.as_rows()
-    schedule.launch(_winograd, *args, units=groups * blocks * parts, cycles=cycles)
+    schedule.launch(_winograd, *args, units=tiling.grid.units, cycles=cycles)
 
 
 def _micro_tile(target: Target, weight: View, tiles: Size) -> Tile:
@@ -257,19 +247,13 @@ def _winograd(
 ) -> None:
     copies_filters = filters.at_points is None or filters.taps.panels.dtype is not float32
     writer = _WinogradWriter(work, images, windows, tiling, micro, copies_filters)
-    form, total, panels = tiling.form, product(tiling.counts), filters.zeros.shape[1]
-    for number, first_part, last_part in spans(work.start, work.stop, tiling.parts):
-        group, block = number // tiling.blocks, number % tiling.blocks
-        top, bottom = (
-            ceil_divide(total, micro.rows) * n // tiling.blocks * micro.rows
-            for n in (block, block + 1)
-        )
-        count = minimum(bottom, total) - top
+    form, panels = tiling.form, filters.zeros.shape[1]
+    for group, top, count, own_panels in tiling.grid.blocks(work):
         writer.read(group, top, count)
         edges = (_prefetch_address(images.part(group), top + n * count, tiling) for n in (0, 1))
         steps, budget = writer.size**2 * panels, language.current().target.cache_budget
         prefetcher = Prefetcher([(next(edges), next(edges))], steps, budget)
-        for panel in loop(*(panels * n // tiling.parts for n in (first_part, last_part))):
+        for panel in loop(*own_panels):
             taps, zeros = filters.taps.panel(group, panel), filters.zeros.part(group, panel)
             is_dense = ~ranges.has_sparse_filter(zeros, form.area * known(images.shape[-1]))
             with when(is_dense):
@@ -308,13 +292,14 @@ class _WinogradWriter:
     ) -> None:
         self.images, self.windows, self.tiling, self.micro = images, windows, tiling, micro
         self.size = size = tiling.form.size
+        max_tiles = tiling.grid.max_rows
         self.whole = Lanes.full(micro.lanes)
         inputs, side = known(images.shape[-1]), tiling.form.side
 
         def buffer(count: int, stride: int) -> MemRef:
-            step = padded_row(tiling.max_tiles * stride, float32)
+            step = padded_row(max_tiles * stride, float32)
             memory = work.scratch(float32, size * size * step)
-            return MemRef(memory, (size * size, tiling.max_tiles, count), (step, stride, 1))
+            return MemRef(memory, (size * size, max_tiles, count), (step, stride, 1))
 
         def pixels(side: int, count: int) -> MemRef:
             memory = work.scratch(float32, side * side * count + micro.lanes)
@@ -324,7 +309,7 @@ class _WinogradWriter:
         self.data = buffer(inputs, padded_inputs)
         self.accumulators = buffer(micro.width, micro.width)
         self.inputs, self.results = pixels(size, inputs), pixels(side, micro.width)
-        self.is_even = work.scratch(bool_, tiling.max_tiles)
+        self.is_even = work.scratch(bool_, max_tiles)
         self.spare = work.scratch(float32, transforms.SPARE * micro.lanes)
         self.zeros = work.scratch(float32, padded_inputs)
         for offset, lanes in vectors(padded_inputs, micro.lanes):
@@ -355,7 +340,7 @@ class _WinogradWriter:
             for row in loop(0, count, micro.rows):
                 a, b = self.data.part(point).sliced(0, row, micro.rows), weights.part(point)
                 share = next_panel(b, row // micro.rows, ceil_divide(count, micro.rows))
-                multiply(a, b, self.accumulators.at(point, row), micro, prefetch=share)
+                multiply_rows(a, b, self.accumulators.at(point, row), micro, count - row, share)
 
     def transform_and_multiply(self, taps: Panel, count: Index) -> None:
         """Generate the same from a panel of taps, which is transformed a K block at a time."""
