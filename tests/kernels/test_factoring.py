@@ -7,7 +7,7 @@ import scipy.linalg
 import piragua as p
 from piragua import linalg
 from piragua._src.codegen import target
-from piragua._src.ops.linalg import matrices
+from piragua._src.ops.linalg import matrices, solving
 from tests.kernels.harness import (
     Lowered,
     assert_same,
@@ -31,7 +31,7 @@ def lu_family(x, y):
 
 
 def inverses(x, y):
-    return [linalg.inv(x), linalg.det(x)]
+    return [linalg.inv(x), linalg.det(x), solving.cofactors(x)]
 
 
 def lower_family(x, y):

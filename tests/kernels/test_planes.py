@@ -55,7 +55,8 @@ def blended_points(x):
 
 
 def pixels(x):
-    return [x.transpose([0, 2, 3, 1]), (x[:, :2] > 0).transpose([0, 2, 3, 1])]
+    turned = p.rot90(x, 1, [2, 3])
+    return [x.transpose([0, 2, 3, 1]), (x[:, :2] > 0).transpose([0, 2, 3, 1]), turned]
 
 
 KERNELS = {
@@ -63,7 +64,7 @@ KERNELS = {
     wide_maxima: {"pool_planes", "pool_planes_gradient"},
     resize_gradients: {"resize_planes_gradient"},
     blended_points: {"blend_points", "point_products"},
-    pixels: {"interleave"},
+    pixels: {"interleave", "transpose"},
 }
 
 

@@ -21,6 +21,7 @@ from piragua._src.core.sizes import Dim, Size
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Amp, Array, Symbolic, Tensor, devices, op, public, wrap
 from piragua._src.dispatch.attributes import as_number, as_size
+from piragua._src.dispatch.fusing import fused_with_sizes
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state
@@ -386,10 +387,14 @@ def linspace(start: Any, stop: Any, num: Any, dtype: Any = None) -> Tensor:
     """Return `num` evenly spaced values from `start` to `stop`, both included."""
     count = as_size(int(num) if isinstance(num, float) else num)
     first, last = (reshape(to_tensor(bound, float64), ()) for bound in (start, stop))
-    gaps: Any = sizes.maximum(count - 1, 1)
-    index = iota(count, float64)
-    values = where(index == gaps, last, first + index * ((last - first) / gaps))
-    return as_type(values, dtype_or(dtype))
+    return _spaced(count, (count,), first, last, dtype_or(dtype))
+
+
+@fused_with_sizes
+def _spaced(shape: tuple[Size], first: Tensor, last: Tensor, dtype: DType) -> Tensor:
+    gaps: Any = sizes.maximum(shape[0] - 1, 1)
+    index = iota(shape[0], float64)
+    return as_type(where(index == gaps, last, first + index * ((last - first) / gaps)), dtype)
 
 
 @public

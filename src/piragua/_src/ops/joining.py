@@ -58,6 +58,9 @@ def stack(x: Any, axis: int = 0) -> Tensor:
                 f"stack: shapes {list(first.shape)} and {list(part.meta.shape)} differ"
             )
     axis = normalize_axis(as_int(axis), first.rank + 1)
+    if state.tracer is None and axis < first.rank and not any(part.meta.lod for part in parts):
+        shape = (*first.shape[:axis], len(parts), *first.shape[axis:])
+        return reshape(concat(parts, axis), shape)  # which spares each part an op
     return concat([unsqueeze(part, axis) for part in parts], axis)
 
 

@@ -15,7 +15,8 @@ from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op, wrap
 from piragua._src.dispatch.attributes import Steps
-from piragua._src.dispatch.copying import copy_into, join_rows
+from piragua._src.dispatch.copying import MIN_COPIED, copy_into, join_rows
+from piragua._src.dispatch.dispatcher import QUIET
 from piragua._src.dispatch.primitive import Workload
 from piragua._src.ops import work
 from piragua._src.ops.basic import background, full, reshape
@@ -94,7 +95,10 @@ def _(grad: Tensor, x_meta: Meta, *part: Sizes) -> Tensor:
 @strided_slice.vjp_in_place
 def _(total: Array, grad: Tensor, *bounds: Ints) -> None:
     part = total[_index(total.ndim, *bounds)]
-    copy_into(part, (wrap(part) + grad)._array)
+    if part.size < MIN_COPIED:
+        QUIET.copy().run(np.add, part, grad._array, part)
+    else:
+        copy_into(part, (wrap(part) + grad)._array)
 
 
 def slice_axis(x: Tensor, axis: int, start: Size, end: Size) -> Tensor:

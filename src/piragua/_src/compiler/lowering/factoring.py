@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.rules import CPU
@@ -13,7 +15,14 @@ from piragua._src.kernels.cpu.factoring import Systems, Triangle
 from piragua._src.kernels.views import View
 from piragua._src.ops.linalg.factoring import cholesky
 from piragua._src.ops.linalg.matrices import MAX_NATIVE_SIDE
-from piragua._src.ops.linalg.solving import det, inverse, slogdet, solve_columns, triangular_solve
+from piragua._src.ops.linalg.solving import (
+    cofactors,
+    det,
+    inverse,
+    slogdet,
+    solve_columns,
+    triangular_solve,
+)
 
 
 def _is_real(op: Operation) -> bool:
@@ -64,6 +73,18 @@ def _solve(context: LoweringContext, op: Operation) -> View:
     result = _allocate(context, op)
     systems = factoring.factored_systems(factored, given, result.shape[:-2])
     factoring.solve(context.schedule, systems, result)
+    return result
+
+
+@CPU.rule(cofactors, when=_can_factor)
+def _cofactors(context: LoweringContext, op: Operation) -> View:
+    """They are the inverse of the transpose, times the determinant."""
+    schedule, result = context.schedule, _allocate(context, op)
+    factored = factoring.lu(schedule, _to_factor(context, op).moved(-1, -2), needs_regular=True)
+    scales = View.new(result.dtype, result.shape[:-2])
+    factoring.determinants(schedule, factored, scales, as_logarithm=False)
+    systems = factoring.factored_systems(factored, None, scales.shape)
+    factoring.solve(schedule, dataclasses.replace(systems, scales=scales), result)
     return result
 
 

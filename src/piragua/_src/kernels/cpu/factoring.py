@@ -295,6 +295,7 @@ class Systems(Generic[Base, Length]):
     triangles: tuple[Triangle[Base, Length], ...]
     right_sides: View[Base, Length] | None  # None stands for the identity
     order: View[Base, Length] | None = None
+    scales: View[Base, Length] | None = None  # a factor for each solution
 
 
 def factored_systems(factored: Factored, right_sides: View | None, batch: sizes.Shape) -> Systems:
@@ -340,8 +341,10 @@ def _solve(work: Work, systems: Systems[Pointer, Index], strips: MemRef, result:
             _substitute(matrix, rows, triangle.has_unit_diagonal)
         for row in loop(0, side):
             for offset, used in pieces:
-                place = result.at(*index, row, left + offset)
-                place.store(strip.at(row, offset).load(lanes), used, result.strides[-1])
+                values = strip.at(row, offset).load(lanes)
+                if systems.scales is not None:
+                    values *= systems.scales.at(*index).load()
+                result.at(*index, row, left + offset).store(values, used, result.strides[-1])
 
 
 def _right_side(

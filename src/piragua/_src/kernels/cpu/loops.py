@@ -62,6 +62,10 @@ def copy(schedule: Schedule, source: View, target: View) -> None:
     expression = FusedExpression.writing(target, Load(source.broadcast_to(target.shape)))
     expression = expression.map(lambda view: view.transposed(target.order())).as_rows(0)
     source, target = expression.views()
+    if -1 in source.strides[:-1]:  # both are walked backwards, so that a transpose can load vectors
+        axis = source.strides.index(-1)
+        length = source.shape[axis]
+        source, target = (view.sliced(axis, length - 1, length, -1) for view in (source, target))
     lanes = schedule.target.lanes(source.dtype)
     axis = source.strides.index(1) if 1 in source.strides else -1
     is_turned = source.strides[-1] not in (0, 1) and target.strides[-1] == 1 and axis >= 0

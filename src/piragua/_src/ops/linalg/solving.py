@@ -168,7 +168,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return unsqueeze(grad, (-1, -1)) * conj_if_complex(cofactors(x))
 
 
-@op(accepts=LAPACK, tags=Tag.HOST_KERNEL)
+@op(accepts=LAPACK, tags=Tag.HOST_KERNEL, payoff=FACTORING)
 def cofactors(x: Meta) -> Meta:
     """Return the derivatives of the determinant, which singular matrices have too."""
     return squares(x)

@@ -146,21 +146,45 @@ def cdist(
     rows = max(n if isinstance(n, int) else 1 << 31 for n in (left[-2], right[-2]))
     if p != 2 or rows <= _ROWS_FOR_MATMUL[compute_mode] or x.dtype not in dtypes.FLOATS:
         return _distances(x, y, p)
-    return _distances_by_matmul(x, y)
+    return distances_by_matmul(x, y)
 
 
 @fused(least=_MIN_FUSED_POINTS)
 def _distances(x: Tensor, y: Tensor, p: float) -> Tensor:
-    return vector_norm(unsqueeze(x, -2) - unsqueeze(y, -3), p, -1)
+    gaps = unsqueeze(x, -2) - unsqueeze(y, -3)
+    if p != 2 or gaps.dtype not in dtypes.NATIVE_FLOATS:
+        return vector_norm(gaps, p, -1)
+    return _root(reduce_sum(gaps * gaps, -1))  # a norm would first look for a scale, in each pair
 
 
+def _root(squares: Tensor) -> Tensor:
+    """Return the distances. Points that touch get no gradient."""
+    touch = squares <= 0
+    return where(touch, 0, sqrt(where(touch, 1, squares)))
+
+
+@op(accepts=dtypes.FLOATS)
+def distances_by_matmul(x: Meta, y: Meta) -> Meta:
+    """Do `cdist` of order 2 by a matmul in float64. Its gradient cancels less, and needs none."""
+    return matmul.meta_rule(x, y.with_dtype(x.dtype), False, True)
+
+
+@distances_by_matmul.vjp("x", "y")
+@fused(least=_MIN_FUSED_POINTS)
+def _gradients(grad: Tensor, x: Tensor, y: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+    wide = dtypes.widened(dtypes.join(x.dtype, y.dtype))
+    grad, x, y, out = (as_type(each, wide) for each in (grad, x, y, out))
+    pulls = where(out == 0, 0, grad / where(out == 0, 1, out))
+    of_x = x * reduce_sum(pulls, -1, True) - matmul(pulls, y)
+    return of_x, y * unsqueeze(reduce_sum(pulls, -2), -1) - matmul(pulls, x, True)
+
+
+@distances_by_matmul.decomposition
 @fused(least=_MIN_FUSED_POINTS)
 def _distances_by_matmul(x: Tensor, y: Tensor) -> Tensor:
     a, b = cast(x, dtypes.float64), cast(y, dtypes.float64)  # the terms below nearly cancel
     squares = reduce_sum(a * a, -1, True) + unsqueeze(reduce_sum(b * b, -1), -2)
-    squares = squares - 2 * matmul(a, b, False, True)
-    touch = squares <= 0
-    return as_type(where(touch, 0, sqrt(where(touch, 1, squares))), x.dtype)
+    return as_type(_root(squares - 2 * matmul(a, b, False, True)), x.dtype)
 
 
 @public

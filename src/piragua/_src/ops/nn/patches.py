@@ -51,7 +51,8 @@ def _windows(
 
 def _padded(x: Tensor, paddings: Sizes, sign: int) -> Tensor:
     for n in range(2):
-        x = pad_axis(x, 2 + n, sign * paddings[n], sign * paddings[n + 2])
+        if (paddings[n], paddings[n + 2]) != (0, 0):
+            x = pad_axis(x, 2 + n, sign * paddings[n], sign * paddings[n + 2])
     return x
 
 
@@ -88,4 +89,5 @@ def fold(
     outer = (batch, rows // taps)
     windows = reshape(x, (*outer, taps, count))
     sums = summed_at((*outer, sizes.product(padded)), [places], windows, 2)
-    return assign(_padded(reshape(sums, outer + padded), paddings, -1))
+    images = reshape(sums, outer + padded)
+    return images if padded == lengths else assign(_padded(images, paddings, -1))
