@@ -107,7 +107,9 @@ class _Finder(NamedTuple):
         if op.definition is multiply and number_of(op.operands[1]) != -1:
             return None
         source = self.source_of(second, op.operands[0])
-        return source and Rotation(self.last, source, second, self.is_interleaved, None)
+        if source is None:
+            return None
+        return Rotation(self.last, source, second, self.is_interleaved, None)
 
     def by_angles(self, first: Value, second: Value) -> Rotation | None:
         """Match `a * cos - b * sin` and `b * cos + a * sin`, with any order of factors."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from piragua._src.codegen.target import Target
 from piragua._src.compiler.forms import quarter_turn
 from piragua._src.compiler.fusion.operation import Order
 from piragua._src.compiler.lowering.context import LoweringContext
@@ -72,18 +73,18 @@ def _operands(heads: _Heads, op: Operation, operands: Sequence[Value], queries: 
         raise NotImplementedError("a head is too wide")
     positions = None
     if seed is not None:
-        masks = (x and x.meta for x in (mask, bias))
+        masks = (x.meta for x in (mask, bias) if x is not None)
         weights = View.of_flat_indices(scores_shape(query.meta, key.meta, heads.groups, *masks))
         positions = heads.grouped(weights, queries, keys)
     return Attention(
         heads.of(query, queries, width),
         heads.repeated(key, keys, width),
         heads.repeated(value, keys, value_width),
-        mask=mask and heads.of(mask, queries, keys),
-        bias=bias and heads.of(bias, queries, keys),
+        mask=None if mask is None else heads.of(mask, queries, keys),
+        bias=None if bias is None else heads.of(bias, queries, keys),
         positions=positions,
         scale=_setting(context, scale),
-        seed=seed and context.view(seed),
+        seed=None if seed is None else context.view(seed),
         dropout=_setting(context, dropout),
         fill=op.attrs["fill"],
         causal_bias=far_below(query.meta.dtype) if op.attrs["is_causal"] else None,
@@ -98,12 +99,12 @@ def _results(heads: _Heads, values: Sequence[Value]) -> Results:
     )
 
 
-def _has_few_queries(attention: Attention) -> Size:
+def _has_few_queries(attention: Attention, target: Target) -> Size:
     """Return 1 if it is for the kernel that decodes, and else 0."""
     is_long = not isinstance(attention.queries, int) and attention.queries == attention.keys
     if attention.seed is not None or is_long:
         return 0
-    return sizes.minimum(sizes.maximum(decoding.MAX_QUERIES + 1 - attention.queries, 0), 1)
+    return sizes.minimum(sizes.maximum(decoding.max_queries(target) + 1 - attention.queries, 0), 1)
 
 
 @CPU.rule(blocked_attention, order=_heads_last)
@@ -114,7 +115,10 @@ def _attention(context: LoweringContext, op: Operation) -> None:
         context.views[result] = View.new(result.meta.dtype, result.meta.shape)
     heads = _Heads(context, mixed.meta.shape[:-2], op.attrs["groups"])
     attention = _operands(heads, op, op.operands, mixed.meta.shape[-2])
-    results, is_few = _results(heads, op.results), _has_few_queries(attention)
+    results, is_few = (
+        _results(heads, op.results),
+        _has_few_queries(attention, context.schedule.target),
+    )
     if is_few != 0:
         decoding.attend(context.schedule, attention, results, is_few)
     if is_few != 1:

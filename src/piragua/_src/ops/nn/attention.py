@@ -132,8 +132,8 @@ def _(
     options = bias, seed, scale, dropout, is_causal, groups
     if not _pays_in_blocks(query, key, value, bias, scale, position_axis=2):
         return _in_parts(query, key, value, *options)
-    by_position = (swap_axes(x, 1, 2) for x in (query, key, value))
-    return swap_axes(_run_in_blocks(*by_position, *options), 1, 2)
+    query, key, value = (swap_axes(x, 1, 2) for x in (query, key, value))
+    return swap_axes(_run_in_blocks(query, key, value, *options), 1, 2)
 
 
 def _pays_in_blocks(
@@ -182,8 +182,8 @@ def _attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Any, seed: Tensor | None, *settings: Any
 ) -> Tensor:
     """Take and give [batch, position, head, feature], which the result and the gradients lie in."""
-    heads = (swap_axes(x, 1, 2) for x in (query, key, value))
-    mixed = in_blocks(*heads, bias, seed, *settings)
+    query, key, value = (swap_axes(x, 1, 2) for x in (query, key, value))
+    mixed = in_blocks(query, key, value, bias, seed, *settings)
     return assign(swap_axes(mixed, 1, 2))  # a call that returns a view takes a slower way
 
 

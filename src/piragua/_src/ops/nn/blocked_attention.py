@@ -204,7 +204,7 @@ def blocked_attention_grad(
 ) -> list[Meta]:
     """Return the gradients of the query, the key, the value and maybe the bias, as broadcast."""
     *batch, heads, queries, _ = mixed.shape
-    keys, width = sizes.broadcast(key.shape[-2], value.shape[-2]), query.shape[-1]
+    keys, width = value.shape[-2], query.shape[-1]
     shapes = [
         (*batch, heads, queries, width),
         (*batch, heads // groups, keys, width),

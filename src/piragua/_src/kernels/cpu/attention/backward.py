@@ -71,9 +71,13 @@ class ByQuery(Generic[Base, Length]):
 
     def part(self, index: list[Length]) -> ByQuery[Base, Length]:
         """Return what lies at an index on the leading axes."""
-        grads = (x.part(*index) for x in (self.mixed_grad, self.totals_grad, self.query_grad))
-        bias_grad = None if self.bias_grad is None else self.bias_grad.part(*index)
-        return ByQuery(self.results.part(index), *grads, bias_grad)
+        return ByQuery(
+            self.results.part(index),
+            self.mixed_grad.part(*index),
+            self.totals_grad.part(*index),
+            self.query_grad.part(*index),
+            None if self.bias_grad is None else self.bias_grad.part(*index),
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,8 +119,8 @@ def differentiate(
     schedule.launch(_attention_gradient, *args, units=shared * parts, cycles=cycles)
     for own in sums if parts != 1 else ():
         units = ceil_divide(own.size, tile.lanes) * sizes.minimum(parts - 1, 1)
-        args = own.first.base, own.others, own.size, parts - 1
-        schedule.launch(_add_parts, *args, units=units, cycles=units * parts * 2)
+        terms = own.first.base, own.others, own.size, parts - 1
+        schedule.launch(_add_parts, *terms, units=units, cycles=units * parts * 2)
 
 
 def _add_parts(work: Work, total: Pointer, parts: Pointer, size: Index, count: Index) -> None:

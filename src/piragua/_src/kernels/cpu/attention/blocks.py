@@ -33,14 +33,14 @@ from piragua._src.kernels.cpu import tiles
 from piragua._src.kernels.cpu.attention import prefetches
 from piragua._src.kernels.cpu.attention.operands import KernelAttention, floats, in_use
 from piragua._src.kernels.cpu.attention.prefetches import Prefetches
-from piragua._src.kernels.cpu.attention.routines import Routines
+from piragua._src.kernels.cpu.attention.routines import MAX_ROWS, Routines
 from piragua._src.kernels.cpu.tiles import Tile
 from piragua._src.kernels.schedule import Work
 from piragua._src.kernels.views import MemRef
 from piragua._src.ops.nn.blocked_attention import MAX_WIDTH
 
 KEYS = 64  # in a block; its scores and one operand then stay in the first cache
-SPARE_ROWS = 8  # what a tile may write after the last row
+SPARE_ROWS = MAX_ROWS  # what a tile may write after the last row
 _NEGLIGIBLE = -110.0  # a score so far below the peak has the weight 0 in float32
 _RECORD_BYTES = 768 << 10  # for all strips that meet a block; enough for one of the widest
 

@@ -26,6 +26,7 @@ from piragua._src.codegen.language import (
     where,
 )
 from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly
+from piragua._src.codegen.target import Target
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, int32
 from piragua._src.core.sizes import Size, ceil_divide
@@ -46,7 +47,6 @@ from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
 from piragua._src.ops.nn.blocked_attention import MAX_WIDTH
 
-MAX_QUERIES = 4  # of a head; with more, a query in each lane is as fast
 _KEYS = 64  # in a block
 _MAX_ROWS = 4  # queries that meet a key while it is in a register
 
@@ -58,6 +58,11 @@ class _Row(Generic[Base, Length]):
     head: Attention[Base, Length]
     position: Length
     partials: Results[Base, Length]
+
+
+def max_queries(target: Target) -> int:
+    """Return up to how many queries of a head this is faster than a query in each lane."""
+    return target.lanes(float32) // 2
 
 
 def attend(schedule: Schedule, attention: Attention, results: Results, is_wanted: Size) -> None:

@@ -15,6 +15,7 @@ from piragua._src.kernels.cpu.tiles import Tile
 from piragua._src.kernels.schedule import Subroutine
 from piragua._src.kernels.views import MemRef
 
+MAX_ROWS = 8  # of a tile, since each needs a register for its address
 _STEPS = 4  # between two prefetches. Closer ones would hold up the loads of the operands.
 
 
@@ -34,14 +35,15 @@ class Routines:
 def _product(tile: Tile, *parameters: Expr) -> None:
     left, rows, k_size, row_stride, k_stride, right, pitch, result, adds, listed = parameters
     a = MemRef(Pointer.at(left, float32), (rows, k_size), (row_stride, k_stride))
-    c, whole = Pointer.at(result, float32), rows - rows % tile.rows
+    c = Pointer.at(result, float32)
     with Prefetches(Pointer.at(listed, int64)).fetching() as fetch:
         for count in range(1, tile.vectors + 1):
-            part = tile._replace(vectors=count)
+            part = Tile(min(tile.rows * tile.vectors // count, MAX_ROWS), count, tile.lanes)
             b = MemRef(Pointer.at(right, float32), (k_size, part.width), (part.width, 1))
             with when(pitch == part.width):
-                for top in loop(0, whole, tile.rows):
-                    _tile(a.sliced(0, top, tile.rows), b, c + top * pitch, part, adds != 0, fetch)
+                whole = rows - rows % part.rows
+                for top in loop(0, whole, part.rows):
+                    _tile(a.sliced(0, top, part.rows), b, c + top * pitch, part, adds != 0, fetch)
                 rest = a.sliced(0, whole, rows - whole)
                 tiles.multiply_part(rest, b, c + whole * pitch, part, adds != 0, None)
 
