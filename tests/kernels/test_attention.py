@@ -122,6 +122,14 @@ def test_it_matches_the_decomposition(name, isa, request):
     check(case, lowered, arrays, generator)
 
 
+def test_blocks_that_a_mask_shows_or_hides_whole():
+    case = Case(140, 200, (4, 4), (1,), mask=(140, 200), bias=(200,), bias_dtype="bool")
+    generator = np.random.default_rng(0)
+    arrays = case.arrays(generator)
+    arrays[4], arrays[5] = np.tri(140, 200, -3, dtype=bool), np.arange(200) < 190
+    check(case, case.lowered(arrays, target.host().name), arrays, generator)
+
+
 @pytest.mark.parametrize("number", [1.0, 1e9, np.nan])
 def test_later_keys_are_left_unread_only_if_they_are_moderate(number, request):
     """Wide heads leave room for few strips, so the blocks are met several times."""

@@ -35,11 +35,11 @@ from piragua._src.kernels.cpu.attention.blocks import (
     BlockWriter,
     KeyBlock,
     Magnitude,
-    Masks,
     Records,
     Strip,
     Upcoming,
 )
+from piragua._src.kernels.cpu.attention.masks import Masks
 from piragua._src.kernels.cpu.attention.operands import (
     Attention,
     Dropout,
@@ -202,7 +202,7 @@ class _BackwardWriter(BlockWriter):
             must_write = Local(~as_expr(adds, bool_))
             for n in loop(0, count):
                 strip, record = self.strip(first + n), _Record(*self.records.fields(n))
-                self.masks.read(head, strip, self.block)
+                self.masks.survey(head, strip, self.block)
                 matters = self.masks.leave_any(record.reach.load(), record.shifts)
                 with when(matters if rows.bias_grad is None else True):
                     self.step(head, rows, strip, record)
@@ -227,10 +227,10 @@ class _BackwardWriter(BlockWriter):
             record.shifts[row] = shift_for(rows.results.peaks.at(query).load())
             record.factors[row] = inverse / self.dropout.divisor
 
-        def scaled(row: Index, x: Expr, lanes: Lanes) -> Expr:
+        def scaled(row: Index, x: Expr) -> Expr:
             return magnitude.note(x * scale)
 
-        def normalised(row: Index, x: Expr, lanes: Lanes) -> Expr:
+        def normalised(row: Index, x: Expr) -> Expr:
             return magnitude.note(x * record.factors[row])
 
         self.read_transposed(head.query, strip, record.queries, scaled, record.query_panels)

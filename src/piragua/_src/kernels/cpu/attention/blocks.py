@@ -12,14 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import call_address, loop, vectors, when
+from piragua._src.codegen.flow import call_address, loop, vectors
 from piragua._src.codegen.language import (
     Condition,
     Expr,
     Index,
     across,
-    any_lane,
-    as_expr,
     constant,
     maximum,
     minimum,
@@ -27,11 +25,11 @@ from piragua._src.codegen.language import (
 )
 from piragua._src.codegen.memory import Lanes, Local, Pointer, either, is_exactly
 from piragua._src.codegen.target import Target
-from piragua._src.core.dtypes import bool_, float32, int32, int64
+from piragua._src.core.dtypes import float32, int32, int64
 from piragua._src.core.sizes import Size, ceil_divide
 from piragua._src.kernels.cpu import tiles
 from piragua._src.kernels.cpu.attention import prefetches
-from piragua._src.kernels.cpu.attention.operands import KernelAttention, floats, in_use
+from piragua._src.kernels.cpu.attention.operands import KernelAttention, floats
 from piragua._src.kernels.cpu.attention.prefetches import Prefetches
 from piragua._src.kernels.cpu.attention.routines import MAX_ROWS, Routines
 from piragua._src.kernels.cpu.tiles import Tile
@@ -41,10 +39,9 @@ from piragua._src.ops.nn.blocked_attention import MAX_WIDTH
 
 KEYS = 64  # in a block; its scores and one operand then stay in the first cache
 SPARE_ROWS = MAX_ROWS  # what a tile may write after the last row
-_NEGLIGIBLE = -110.0  # a score so far below the peak has the weight 0 in float32
 _RECORD_BYTES = 768 << 10  # for all strips that meet a block; enough for one of the widest
 
-Convert = Callable[[Index, Expr, Lanes], Expr]  # of a row's number and one of its vectors
+Convert = Callable[[Index, Expr], Expr]  # of a row's number and one of its vectors
 
 
 def tile_for(target: Target) -> Tile:
@@ -144,7 +141,7 @@ class BlockWriter:
         for row in loop(0, rows):
             number = minimum(row, source.shape[0] - 1)
             for column, lanes in vectors(source.shape[1], self.tile.lanes):
-                found = convert(number, floats(source, (number, column), lanes), lanes)
+                found = convert(number, floats(source, (number, column), lanes))
                 (target + (row * pitch + column)).store(found, self.lanes)
 
     def read_transposed(
@@ -266,119 +263,5 @@ class KeyBlock:
     def _copy(self, source: MemRef, place: Pointer, magnitude: Magnitude) -> MemRef:
         rows = source.sliced(0, self.first, self.count)
         pitch = (ceil_divide(rows.shape[1], 16) | 1) * 16
-        self._writer.read(rows, place, self.count, pitch, lambda row, x, lanes: magnitude.note(x))
+        self._writer.read(rows, place, self.count, pitch, lambda row, x: magnitude.note(x))
         return MemRef(place, rows.shape, (pitch, 1))
-
-
-class _Term:
-    """The part of a mask or a bias that a strip and a block have, as what it would add."""
-
-    def __init__(self, writer: BlockWriter, whole: MemRef) -> None:
-        self._writer = writer
-        self._is_one_row = is_exactly(whole.strides[-2], 0)
-        self._rows, self._columns = writer.new_block(), writer.new_block()
-
-    def read(self, view: MemRef, strip: Strip, block: KeyBlock) -> None:
-        """Generate its copy, and what sums it up."""
-        writer, width = self._writer, self._writer.tile.lanes
-        peak, magnitude = Local(constant(-math.inf, float32, width)), Magnitude(width)
-
-        def noted(row: Index, x: Expr, lanes: Lanes) -> Expr:
-            hidden = in_use(x, lanes, -math.inf)
-            peak.value = where(hidden > peak.value, hidden, peak.value)
-            return magnitude.note(in_use(x, lanes, 0))
-
-        part = view.sliced(0, strip.top, strip.height).sliced(1, block.first, block.count)
-        rows = 1 if self._is_one_row else strip.pitch
-        writer.read(part, self._rows, rows, writer.padded(block.count), noted)
-        largest = magnitude.value
-        self.peak = where(largest == largest, across(peak.value, maximum), math.nan)
-        self.has_effect = largest != 0
-
-    def turn(self, strip: Strip, block: KeyBlock) -> None:
-        """Generate what makes it ready for `apply`."""
-        if not self._is_one_row:
-            columns = self._writer.padded(block.count)
-            self._writer.transpose(self._rows, strip.pitch, columns, self._columns)
-
-    def apply(
-        self, scores: Pointer, strip: Strip, block: KeyBlock, combine: Callable[[Expr, Expr], Expr]
-    ) -> None:
-        """Generate `scores = combine(scores, term)`."""
-        lanes = self._writer.lanes
-        for key in loop(0, block.count):
-            for offset in self._writer.offsets(strip):
-                at = key * strip.pitch + offset
-                term = self._rows[key] if self._is_one_row else (self._columns + at).load(lanes)
-                (scores + at).store(combine((scores + at).load(lanes), term), lanes)
-
-
-class Masks:
-    """Generates what hides keys: a mask, a bias and causality."""
-
-    def __init__(self, writer: BlockWriter) -> None:
-        self._writer, attention = writer, writer.attention
-        self._mask = None if attention.mask is None else _Term(writer, attention.mask)
-        self._bias = None if attention.bias is None else _Term(writer, attention.bias)
-
-    def read(self, head: KernelAttention, strip: Strip, block: KeyBlock) -> None:
-        """Generate the loads for a strip and a block, which the other methods are then about."""
-        self._head, self._strip, self._block = head, strip, block
-        for term, view in (self._mask, head.mask), (self._bias, head.bias):
-            if term is not None and view is not None:
-                term.read(view, strip, block)
-
-    def leave_any(self, reach: Expr, peaks: Pointer) -> Condition:
-        """Tell whether any weight may differ from 0, or any operand may not be finite.
-
-        `reach` times the block's magnitude bounds the scores, so skipping changes no result.
-        """
-        head, strip, block = self._head, self._strip, self._block
-        if self._mask is None and self._bias is None and head.causal_bias is None:
-            return True
-        bound = 2 * reach * block.magnitude
-        if self._mask is not None:
-            bound += maximum(self._mask.peak, head.fill)
-        if self._bias is not None:
-            bound += self._bias.peak
-        if head.causal_bias is not None:
-            bound = where(block.first >= strip.top + strip.height, bound + head.causal_bias, bound)
-        matters = Local(constant(False, bool_))
-        for offset in self._writer.offsets(strip):
-            gap = bound - (peaks + offset).load(self._writer.lanes)
-            matters.value |= any_lane(~(gap < _NEGLIGIBLE))
-        return matters.value
-
-    def apply(self, scores: Pointer) -> None:
-        """Generate their effect on the scores."""
-        head, strip, block = self._head, self._strip, self._block
-        if self._mask is not None:
-            with when(self._mask.has_effect):
-                self._mask.turn(strip, block)
-            self.fill(scores, head.fill)
-        if self._bias is not None:
-            with when(self._bias.has_effect):
-                self._bias.turn(strip, block)
-                self._bias.apply(scores, strip, block, lambda x, term: x + term)
-        if head.causal_bias is not None:
-            with when(block.first + block.count > strip.top + 1):
-                self._hide_later_keys(scores, head.causal_bias)
-
-    def fill(self, scores: Pointer, number: float) -> None:
-        """Generate the store of a number wherever the mask is false, after `apply`."""
-        if self._mask is not None:
-            with when(self._mask.has_effect):
-                place = scores, self._strip, self._block
-                self._mask.apply(*place, lambda x, term: where(term == 0, x, number))
-
-    def _hide_later_keys(self, scores: Pointer, bias: float) -> None:
-        strip, block, lanes = self._strip, self._block, self._writer.lanes
-        for offset in self._writer.offsets(strip):
-            rows = minimum(
-                lanes.numbers() + as_expr(offset, int32), as_expr(strip.height - 1, int32)
-            )
-            for key in loop(0, block.count):
-                place = scores + (key * strip.pitch + offset)
-                row_of_key = language.clamp(block.first + key - strip.top, 0, strip.pitch)
-                found = place.load(lanes)
-                place.store(where(rows < as_expr(row_of_key, int32), found + bias, found), lanes)

@@ -27,11 +27,11 @@ from piragua._src.kernels.cpu.attention.blocks import (
     BlockWriter,
     KeyBlock,
     Magnitude,
-    Masks,
     Records,
     Strip,
     Upcoming,
 )
+from piragua._src.kernels.cpu.attention.masks import Masks
 from piragua._src.kernels.cpu.attention.operands import (
     Attention,
     Dropout,
@@ -114,7 +114,7 @@ class _ForwardWriter(BlockWriter):
     def begin(self, head: KernelAttention, strip: Strip, record: _Record) -> None:
         scale, magnitude = number(head.scale), Magnitude(self.tile.lanes)
         self.read_transposed(
-            head.query, strip, record.queries, lambda row, x, lanes: magnitude.note(x * scale)
+            head.query, strip, record.queries, lambda row, x: magnitude.note(x * scale)
         )
         record.reach.store(magnitude.value * as_expr(head.widths[0], float32))
         self.clear(record.peaks, strip.pitch, -math.inf)
@@ -123,7 +123,7 @@ class _ForwardWriter(BlockWriter):
     def step(self, head: KernelAttention, strip: Strip, record: _Record) -> None:
         """Generate the share of one block. No peak is known at the first, so it always matters."""
         block = self.block
-        self.masks.read(head, strip, block)
+        self.masks.survey(head, strip, block)
         with when(self.masks.leave_any(record.reach.load(), record.peaks)):
             self.multiply(block.keys, record.queries, strip.pitch, self.scores, False)
             self.masks.apply(self.scores)
