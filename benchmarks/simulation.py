@@ -14,6 +14,7 @@ from piragua._src.codegen.memory import Pointer
 from piragua._src.core import cores
 from piragua._src.core.dtypes import int64
 from piragua._src.runtime.plan import Plan
+from piragua._src.runtime.transfers import Copier
 
 _LOG, _LOG_END = queues.ROW - 2, queues.ROW - 1  # words that the real pool does not use
 _COLUMNS, _MAX_SHARES = 5, 1 << 20
@@ -92,7 +93,8 @@ class _SimulatedPool(pool.Pool):
 def simulated(make: Callable[[], Callable[..., Any]], threads: int) -> Callable[..., Run]:
     """Return a function that runs the job of `make` with its work cut for `threads`."""
     cores.budget = lambda: cores.Budget(threads, threads)
-    simulated_pool, names, load = _SimulatedPool(), {}, Plan.__init__
+    simulated_pool, load = _SimulatedPool(), Plan.__init__
+    names = {Copier(None)._kernel: "a handle's copy"}  # of the kernels, by address
     pool.shared = lambda: simulated_pool
 
     def load_and_note_names(plan: Plan, data: Any) -> None:
