@@ -50,7 +50,8 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "nn.decode": {"_src.nn.decoding": "* Decoder"},
     "nn.functional.flash_attention": {"_src.ops.nn.attention": "* flash_attention"},
-    "nn.quant": {"_src.quantization.layers": "Stub"},
+    "nn.quant": {"_src.quantization.layers": "Stub", "_src.ops.weight_only": "*"},
+    "nn.quant.quantized_linear": {"_src.ops.weight_only": "* _get_arch_info=default_arch"},
     "nn.quant.qat": {"_src.quantization.layers": "QuantedConv2D QuantedLinear"},
     "nn.quant.format": {
         "_src.quantization.converted": """ConvertibleQuantedLayer LinearDequanter LinearQuanter

@@ -7,12 +7,14 @@ from typing import Any
 
 from piragua._src.compiler.constants import is_constant, is_ours
 from piragua._src.compiler.forms import mixed_matmul
+from piragua._src.compiler.lowering.matmuls import reads_tiles
 from piragua._src.core.dtypes import LOW_PRECISION, DType, float32
 from piragua._src.dispatch import Tag, Tensor, opdef_of
 from piragua._src.ir.program import Operation, Value, map_operands
 from piragua._src.ir.rewriter import Builder, Pattern, pattern
 from piragua._src.ops.basic import as_type, cast, widened
 from piragua._src.ops.matmul import matmul
+from piragua._src.ops.weight_only import weight_only_matmul
 
 
 def widening(low: Collection[DType], tags: Tag, *others: Any) -> Pattern:
@@ -31,6 +33,18 @@ def widening(low: Collection[DType], tags: Tag, *others: Any) -> Pattern:
         return build(in_float32, *op.operands)
 
     return widen
+
+
+@pattern(weight_only_matmul)
+def prepare_weight_only(op: Operation, build: Builder) -> Value | None:
+    """Its kernel takes float32 rows. A constant weight is better packed as any other codes are."""
+    x, weight, scale = op.operands
+    if not reads_tiles(op) or (is_constant(weight) and is_constant(scale)):
+        return build(weight_only_matmul.decompose, *op.operands, *op.attrs.values())
+    if x.meta.dtype is float32:
+        return None
+    product = build(weight_only_matmul, build(widened, x), weight, scale, *op.attrs.values())
+    return build(cast, product, x.meta.dtype)
 
 
 @pattern(matmul)

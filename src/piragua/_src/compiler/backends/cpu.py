@@ -11,7 +11,7 @@ from piragua._src.compiler import lanes, lowering
 from piragua._src.compiler.backend import Backend
 from piragua._src.compiler.forms import scatter_gathered
 from piragua._src.compiler.pools import reducing_whole_images
-from piragua._src.compiler.widening import widen_in_matmul, widening
+from piragua._src.compiler.widening import prepare_weight_only, widen_in_matmul, widening
 from piragua._src.core import cores
 from piragua._src.core.dtypes import LOW_PRECISION, float16
 from piragua._src.dispatch import Tag
@@ -81,4 +81,9 @@ def group_by_sorting(op: Operation, build: Builder) -> Sequence[Value] | None:
     return build(grouped_vector, x, op.attrs["consecutive"])
 
 
-_PATTERNS = gather_in_scatter, group_by_sorting, reducing_whole_images(_MIN_REDUCED_PIXELS)
+_PATTERNS = (
+    gather_in_scatter,
+    group_by_sorting,
+    prepare_weight_only,
+    reducing_whole_images(_MIN_REDUCED_PIXELS),
+)

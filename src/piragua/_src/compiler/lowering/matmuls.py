@@ -19,13 +19,22 @@ from piragua._src.compiler.lowering.rules import CPU
 from piragua._src.core import sizes
 from piragua._src.ir.program import Operation, Value
 from piragua._src.kernels.constants import Widened
-from piragua._src.kernels.cpu import convolution, depthwise, few_rows, gemm, long_sums, weights
+from piragua._src.kernels.cpu import (
+    convolution,
+    depthwise,
+    few_rows,
+    gemm,
+    long_sums,
+    tiled_codes,
+    weights,
+)
 from piragua._src.kernels.cpu.sources import MAX_WINDOW_BYTES, ComputedRows, RowSource
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.views import View
 from piragua._src.kernels.windows import is_pointwise
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolution_weight_grad
+from piragua._src.ops.weight_only import ROW_MAJOR, weight_only_matmul
 
 
 def _left(op: Operation) -> Value:
@@ -65,6 +74,20 @@ def _matmul(context: LoweringContext, op: Operation, epilogue: FusedExpression) 
     right = as_matrix(y, op.attrs["transpose_y"], -1)
     kernel = long_sums if long_sums.suits(left, right) else few_rows
     kernel.matmul(context.schedule, left, right, epilogue)
+
+
+def reads_tiles(op: Operation) -> bool:
+    """Tell whether the kernel of a `weight_only_matmul` takes its weight."""
+    shapes = (x.meta.shape for x in op.operands[1:])
+    return op.attrs["arch"] != ROW_MAJOR and all(map(sizes.is_known, shapes))
+
+
+@CPU.tuned(
+    weight_only_matmul, when=reads_tiles, traits=lambda op, _: cpu_traits(op, c_order(op.result))
+)
+def _weight_only(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+    x, stored, scales = map(context.view, op.operands)
+    tiled_codes.matmul(context.schedule, x, stored, scales, op.attrs["group_size"], epilogue)
 
 
 def _has_known_weight(op: Operation) -> bool:

@@ -9,9 +9,10 @@ from typing import Any
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor, structure
 from piragua._src.formats.forms import reads, writes, written
-from piragua._src.formats.kinds import F32, I32, Bool, Hint, I32s
+from piragua._src.formats.kinds import F32, I32, Bool, Hint, I32s, Text
 from piragua._src.formats.rows import legacy, slots
 from piragua._src.ir.program import Value
+from piragua._src.ops import weight_only
 from piragua._src.ops.basic import as_type, full, reshape
 from piragua._src.ops.comparison import where
 from piragua._src.ops.gather import gather_slices
@@ -200,6 +201,48 @@ def _observe(
     return x
 
 
+@reads("weight_quantize", results=2)
+def _quantize_weight(
+    x: Tensor, *, algo: Text = "weight_only_int8", arch: I32 = 80, group_size: I32 = -1
+) -> Any:
+    return weight_only.weight_quantize(x, algo, arch, group_size)
+
+
+@reads("weight_dequantize")
+def _dequantize_weight(
+    x: Tensor,
+    scale: Tensor,
+    *,
+    algo: Text = "weight_only_int8",
+    group_size: I32 = -1,
+) -> Tensor:
+    return weight_only.weight_dequantize(x, scale, algo, group_size=group_size)
+
+
+@reads("weight_only_linear")
+def _weight_only_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Any,
+    weight_scale: Tensor,
+    *,
+    weight_dtype: Text,
+    arch: I32 = 80,
+    group_size: I32 = -1,
+) -> Tensor:
+    settings = weight_dtype, arch, group_size
+    return weight_only.weight_only_linear(x, weight, bias, weight_scale, *settings)
+
+
+@writes(weight_only.weight_only_matmul)
+def _(x: Tensor, weight: Tensor, scale: Tensor, bits: int, arch: int, group_size: int) -> Any:
+    settings = {"weight_dtype": f"int{bits}", "arch": arch, "group_size": group_size}
+    return written("weight_only_linear", x, weight, None, scale, **settings)
+
+
+legacy("weight_quantize", outputs=["out", "scale"])
+legacy("weight_dequantize", outputs=["out"], ignore=["out_dtype"])
+legacy("weight_only_linear", outputs=["out"])
 reads("quantize_linear", results=4)(_linear(False))
 reads("dequantize_linear", results=4)(_linear(True))
 legacy("quantize_linear", outputs=["Y"], ignore=["moving_rate"])

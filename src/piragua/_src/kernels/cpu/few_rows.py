@@ -16,6 +16,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
+from collections.abc import Iterator
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import loop, vectors, when
@@ -66,6 +67,14 @@ class Rows:
         """Return the units of a launch that only runs if they are few."""
         return count * (1 - self.are_many)
 
+    def if_many(self, schedule: Schedule) -> Iterator[None]:
+        """Yield for the launches that serve all other rows, unless there can be none."""
+        if not self.may_be_few:
+            yield
+        elif isinstance(self.are_many, Dim):
+            with schedule.unless_zero(self.are_many):
+                yield
+
     @property
     def held(self) -> Size:
         """For how many the kernel needs memory."""
@@ -75,11 +84,8 @@ class Rows:
 def matmul(schedule: Schedule, left: View, right: View, epilogue: FusedExpression) -> None:
     """Do what `gemm.matmul` does. If only a run tells how many rows there are, it chooses."""
     rows = _launch_for_few(schedule, left, right, epilogue)
-    if rows is None:
+    for _ in [None] if rows is None else rows.if_many(schedule):
         gemm.matmul(schedule, left, right, epilogue)
-    elif isinstance(rows.are_many, Dim):
-        with schedule.unless_zero(rows.are_many):
-            gemm.matmul(schedule, left, right, epilogue)
 
 
 def _launch_for_few(
