@@ -126,6 +126,6 @@ def test_answers_stay_equal_and_memory_flat(service, pytestconfig):
     print("MB after each turn:", [size >> 20 for size in memory])
     assert service.workers() == workers
     assert set.intersection(*map(mapped_models, workers))
-    third = len(memory) // 3  # in the first, each thread meets its largest page
+    third = len(memory) // 3  # before the last, each thread has met its largest page
     growth = statistics.median(memory[-third:]) - max(memory[:-third])
     assert growth < MAX_GROWTH
