@@ -13,6 +13,7 @@ from piragua._src.core.meta import Meta
 from piragua._src.dispatch.state import using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.verifier import verify
+from piragua._src.ops.nn import attention
 from piragua._src.runtime.interpreter import Interpreter
 
 SHAPES = (2, 4, 5, 8), (2, 4, 7, 8), (2, 4, 7, 6), (2, 1, 5, 7)
@@ -180,6 +181,19 @@ def test_a_large_eager_call_gives_what_the_parts_do(function):
     with using(tuned=False):
         expected = results(function, operands(LARGE))
     assert_alike(results(function, operands(LARGE)), expected)
+
+
+def test_mixed_precision_runs_in_blocks_too(amp_on_cpu, monkeypatch):
+    layer, (x,) = p.nn.MultiHeadAttention(16, 2, dropout=0.2), operands([(2, 40, 16)])
+    with p.amp.auto_cast(dtype="bfloat16"), p.no_grad():
+        p.seed(1)
+        with using(tuned=False):
+            expected = layer(x)
+        p.seed(1)
+        monkeypatch.setattr(attention, "_in_parts", None)
+        found = layer(x)
+    assert found.dtype is expected.dtype
+    assert_alike([found.astype("float32").numpy()], [expected.astype("float32").numpy()], 0.03)
 
 
 def test_second_gradients_go_through_the_decomposition():

@@ -71,6 +71,9 @@ def _operands(heads: _Heads, op: Operation, operands: Sequence[Value], queries: 
     keys, (width, value_width) = value.meta.shape[-2], (x.meta.shape[-1] for x in (query, value))
     if not all(sizes.may_be_at_most(n, MAX_WIDTH) for n in (width, value_width)):
         raise NotImplementedError("a head is too wide")
+    if op.attrs["is_causal"]:  # a position that a mask repeats would stay the first
+        sizes.require_equal(query.meta.shape[-2], queries)
+        sizes.require_equal(key.meta.shape[-2], keys)
     positions = None
     if seed is not None:
         masks = (x.meta for x in (mask, bias) if x is not None)

@@ -14,7 +14,7 @@ from piragua._src.dispatch import Amp, Tensor, devices, public
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.jit import jit
 from piragua._src.dispatch.keywords import public_with
-from piragua._src.dispatch.state import state
+from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import has_test_form
 from piragua._src.ops.basic import as_type, assign, detach, expand, full, meta_of, widened
 from piragua._src.ops.checks import within
@@ -140,7 +140,9 @@ def _pays_in_blocks(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: Any, position_axis: int
 ) -> bool:
     """Tell whether this is a large eager call on the host, of a form that has a kernel."""
-    if state.tracer is not None or state.amp is not None or not state.tuned:
+    if state.tracer is not None or not state.tuned:
+        return False
+    if state.amp is not None and query.dtype is not state.amp.dtype:  # the parts would convert it
         return False
     if not query.ndim == key.ndim == value.ndim == 4 or (bias is not None and bias.ndim > 4):
         return False
@@ -155,8 +157,11 @@ def _run_in_blocks(
     query: Tensor, key: Tensor, value: Tensor, bias: Any, seed: Any, scale: Any, *options: Any
 ) -> Tensor:
     scale = _usual_scale(query) if scale is None else float(scale)
-    mixed: Tensor = _compiled(query, key, value, bias, seed, scale, *options)
-    return mixed
+    args = query, key, value, bias, seed, scale, *options
+    if state.amp is None:
+        return _compiled(*args)
+    with using(amp=None):
+        return _compiled(*args)
 
 
 def in_blocks(
@@ -347,7 +352,7 @@ def _among_seen(
     `sees` is [..., query, key]. A query that sees nothing gives zeros.
     """
     groups = _groups(query, key, value)
-    if not softcap and _pays_in_blocks(query, key, value, sees, scale, 1):
+    if not softcap and state.amp is None and _pays_in_blocks(query, key, value, sees, scale, 1):
         seed, dropout = _drawn(dropout)
         scale = _usual_scale(query) if scale is None else float(scale)
         return _compiled_among_seen(query, key, value, sees, seed, scale, dropout, groups)
