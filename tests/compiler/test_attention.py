@@ -95,6 +95,7 @@ RECOGNISED = {
     "einsum": lambda q, k, v, m: p.einsum(
         "bhqk,bhkd->bqhd", F.softmax(p.einsum("bhqd,bhkd->bhqk", q, k)), v
     ),
+    "one_query": lambda q, k, v, m: F.softmax(scores(q[:, :, :1], k) + m) @ v,
     "matrices": lambda q, k, v, m: attend(q[0, 0], k[0, 0], v[0, 0]),
     "one_key_head": lambda q, k, v, m: attend(q, k[:1, :1], v[:, :1]),
     "tiled": lambda q, k, v, m: attend(q, tiled(k), tiled(v)),

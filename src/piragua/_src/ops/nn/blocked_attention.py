@@ -237,6 +237,9 @@ def _(
     def product(x: Tensor, y: Tensor, *transposes: bool) -> Tensor:
         return widened(matmul(as_type(x, y.dtype), y, *transposes))
 
+    def with_rows(x: Tensor, count: Size) -> Tensor:  # a mask may have repeated a single one
+        return expand(x, (*x.meta.shape[:-2], count, x.meta.shape[-1]))
+
     def over_groups(grad: Tensor) -> Tensor:
         *batch, heads, length, width = grad.meta.shape
         grouped = reshape(grad, (*batch, heads // groups, groups, length, width))
@@ -249,7 +252,8 @@ def _(
     mean = reduce_sum(weights * weights_grad, -1) - totals * totals_grad
     bias_grad = weights * (weights_grad - unsqueeze(mean, -1))
     scores_grad = bias_grad if mask is None else where(mask, bias_grad, 0)
-    query_grad = product(scores_grad, key) * scale
-    key_grad = product(scores_grad, query, True, False) * scale
+    *_, queries, keys = weights.meta.shape
+    query_grad = product(scores_grad, with_rows(key, keys)) * scale
+    key_grad = product(scores_grad, with_rows(query, queries), True, False) * scale
     grads = [query_grad, over_groups(key_grad), over_groups(value_grad), bias_grad]
     return grads[: 3 + has_bias_grad]
