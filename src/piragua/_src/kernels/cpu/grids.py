@@ -19,7 +19,7 @@ from piragua._src.kernels.schedule import Work
 from piragua._src.kernels.views import Length
 
 _MAX_UNITS_A_THREAD = 8  # several, so that a thread that is held up can be helped
-_CYCLES_A_FETCH = 12  # to get a vector of a panel from beyond the core's own cache
+_CYCLES_A_FETCH = 8  # to get a vector of a panel from beyond the core's own cache
 
 
 class Block(NamedTuple):
