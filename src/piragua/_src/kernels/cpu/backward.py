@@ -15,6 +15,7 @@ from piragua._src.codegen.language import (
     known,
     maximum,
     minimum,
+    product,
     where,
 )
 from piragua._src.codegen.memory import Lanes, Local
@@ -41,10 +42,8 @@ def pool_gradient(
     """Write the gradient of what `sampling.pool` does. Only "max" needs the `images`."""
     images = None if images is None else schedule.with_dense_rows(images)
     strips = ceil_divide(result.shape[-1], _STRIP * schedule.target.lanes(result.dtype))
-    # Windows that do not overlap on the first axis can be shared out along it.
-    is_banded = windows is not None and known(windows[0].size) <= windows[0].stride
-    bands = grads.shape[1] if is_banded else 1
-    args = images, schedule.with_dense_rows(grads), windows, kind, result, is_banded
+    bands = grads.shape[1] if windows else 1  # adaptive windows may overlap without limit
+    args = images, schedule.with_dense_rows(grads), windows, kind, result
     cycles = sizes.product(result.shape) // 2
     schedule.launch(_pool_gradient, *args, units=result.shape[0] * bands * strips, cycles=cycles)
 
@@ -56,8 +55,8 @@ def _pool_gradient(
     windows: tuple[KernelWindow, ...] | None,
     kind: str,
     result: MemRef,
-    is_banded: bool,
 ) -> None:
+    """A unit of work writes the rows that a line of windows is the first to reach."""
     width, (_, *lengths, channels) = language.current().target.lanes(result.dtype), result.shape
     strip, counts = _STRIP * width, grads.shape[1:-1]
 
@@ -66,25 +65,31 @@ def _pool_gradient(
         ((_, reach),), _ = covered(windows, kind, lengths[:1], counts[:1], [maximum(line - 1, 0)])
         return where(line == 0, 0, where(line == counts[0], lengths[0], maximum(reach, 0)))
 
-    for number, first, last in spans(work.start, work.stop, ceil_divide(channels, strip)):
-        image, band = unravel(number, (result.shape[0], counts[0] if is_banded else 1))
-        left, count = first * strip, minimum(last * strip, channels) - first * strip
-        for line in [band] if is_banded else loop(0, counts[0]):
-            new_rows = rows_before(line), rows_before(line + 1)
+    def band(image: Index, left: Index, first: Index, last: Index) -> None:
+        count, end = minimum(strip, channels - left), rows_before(last)
+        overlap = (known(windows[0].size) - 1) // windows[0].stride if windows else 0  # in lines
+        for line in loop(first, minimum(last + overlap, counts[0])):
+            new_rows = rows_before(line), minimum(rows_before(line + 1), end)
             for index in nested([new_rows, *((0, length) for length in lengths[1:])]):
                 for offset, lanes in unmasked_vectors(count, width, channels % width):
                     (result.at(image, *index) + left + offset).store(0, lanes)
             for rest in nested([(0, length) for length in counts[1:]]):
                 ranges, share = covered(windows, kind, lengths, counts, (line, *rest))
+                rows = maximum(ranges[0][0], rows_before(first)), minimum(ranges[0][1], end)
                 for offset, lanes in unmasked_vectors(count, width, channels % width):
                     channel = left + offset
                     grad = (grads.at(image, line, *rest) + channel).load(lanes)
                     target = _from_channel(result.part(image), channel)
                     if images is None:
-                        _spread(grad / as_expr(share, result.dtype), target, ranges, lanes)
+                        part = grad / as_expr(share, result.dtype)
+                        _spread(part, target, [rows, *ranges[1:]], lanes)
                     else:
                         source = _from_channel(images.part(image), channel)
-                        _send_to_peak(grad, source, target, ranges, lanes)
+                        _send_to_peak(grad, source, target, ranges, rows, lanes)
+
+    for number, first, last in spans(work.start, work.stop, counts[0] if windows else 1):
+        image, place = unravel(number, (result.shape[0], ceil_divide(channels, strip)))
+        band(image, place * strip, *((first, last) if windows else (0, counts[0])))
 
 
 def _from_channel(image: MemRef, channel: Index) -> MemRef:
@@ -98,9 +103,17 @@ def _spread(part: Expr, target: MemRef, ranges: _Ranges, lanes: Lanes) -> None:
 
 
 def _send_to_peak(
-    grad: Expr, source: MemRef, target: MemRef, ranges: _Ranges, lanes: Lanes
+    grad: Expr,
+    source: MemRef,
+    target: MemRef,
+    ranges: _Ranges,
+    rows: tuple[Index, Index],
+    lanes: Lanes,
 ) -> None:
-    """Generate the addition of `grad` at a window's first largest element, or its first NaN."""
+    """Generate the addition of `grad` at a window's first largest element, or its first NaN.
+
+    Only the `rows` of the window are written.
+    """
     best, number = Local(constant(-math.inf, grad.dtype, lanes.width)), Local(0)
     chosen = Local(constant(0, int32, lanes.width))
     for index in nested(ranges):
@@ -109,8 +122,9 @@ def _send_to_peak(
         best.value = where(wins, value, best.value)
         chosen.value = where(wins, number.value.astype(int32), chosen.value)
         number.value += 1
-    turn = Local(0)
-    for index in nested(ranges):
+    a_row = product(maximum(stop - start, 0) for start, stop in ranges[1:])
+    turn = Local((rows[0] - ranges[0][0]) * a_row)
+    for index in nested([rows, *ranges[1:]]):
         part, place = where(chosen.value == turn.value.astype(int32), grad, 0), target.at(*index)
         place.store(place.load(lanes) + part, lanes)
         turn.value += 1

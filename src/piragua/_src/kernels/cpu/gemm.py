@@ -31,9 +31,10 @@ from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
 
 _TALL, _SHORT = 264, 96  # rows in a block, where the panels do not stay in the cache, and do
 _MIN_BLOCK_ROWS = 12
-_MIN_GRAINS_A_THREAD = 4  # with fewer, even shares count for more than the source's own grain
+_MIN_STEPS_A_THREAD = 4  # with fewer, even shares count for more than the source's own grain
 _MIN_SHARED_STEPS = 64  # of the inner loop; then a call takes under 4% of a whole tile's time
 _MAX_SHARED_ROWS = 8  # of a tile; with a stride that is not known, each row needs a register
+_MAX_PACKERS = 2  # threads that may each pack the same panel
 _MAX_PACKED_BYTES = 256 << 20  # packing more at once would double a large part of a model
 
 _Right: TypeAlias = Packed[Base, Length] | PackedCodes[Base, Length] | Unpacked[Base, Length]
@@ -100,6 +101,8 @@ def gemm(
         k_block = estimate(k_size)
     elif not isinstance(operand, Packed):
         k_block //= 4
+    if isinstance(operand, Unpacked) and _would_pack_often(schedule, operand, rows, tile):
+        operand = _right_operand(schedule, left, right, batch, tile.width, packs_late=False)
     epilogue = epilogue.as_rows()
     problem = _Problem(operand, offsets, epilogue, dtype, tile, rows, k_size, k_block, is_streamed)
     blocks = _choose_blocks(schedule, left, problem, batches)
@@ -130,6 +133,15 @@ def _shares_whole_tiles(problem: _Problem[Base, Length]) -> bool:
 def _has_flat_rows(left: RowSource) -> bool:
     """Tell whether K is one axis of the left operand, which can then be cut into blocks."""
     return not isinstance(left, Matrices) or left.view.rank == left.batch_rank + 2
+
+
+def _would_pack_often(schedule: Schedule, right: Unpacked, rows: Size, tile: Tile) -> bool:
+    """Tell whether so many threads share each panel that they had better pack it beforehand."""
+    batch, columns = right.matrices.shape[: right.batch_rank], right.matrices.shape[-1]
+    panels = estimate(sizes.product(batch) * ceil_divide(columns, tile.width))
+    sharers = min(schedule.threads // panels, estimate(rows) // tile.rows)
+    size = estimate(sizes.product(right.matrices.shape)) * right.matrices.dtype.itemsize
+    return sharers > _MAX_PACKERS and size <= _MAX_PACKED_BYTES
 
 
 def _right_operand(
@@ -163,19 +175,23 @@ def _choose_blocks(
     if left.grain:
         # Each block streams all of the panels, which for large ones costs more than a full cache.
         room = 2 * budget if row_bytes * estimate(columns) > 4 * budget else budget
-        grain = math.lcm(tile.rows, left.grain)
-        if estimate(batches * rows) < _MIN_GRAINS_A_THREAD * grain * threads:
-            grain = tile.rows
-        max_rows = _whole_grains(min(max_rows, room // row_bytes), grain)
-        grid = Grid(batches, rows, panels, grain, max_rows, left.cycles, tile.width)
+        step = math.lcm(tile.rows, left.grain)
+        max_rows = _whole_grains(min(max_rows, room // row_bytes), step)
+        has_plenty = estimate(batches * rows) >= _MIN_STEPS_A_THREAD * step * threads
+        grain = step if has_plenty else tile.rows
+        grid = Grid(batches, rows, panels, grain, step, max_rows, left.cycles, tile.width)
         return grid.for_threads(threads)
     max_rows = _whole_grains(max_rows, tile.rows)
     count = ceil_divide(rows, max_rows)
     if isinstance(problem.right, Packed):
         parts = panels * (max_rows // tile.rows)
     else:  # threads that share a panel would each pack it
-        has_plenty = indicator(batches * count * panels // (4 * threads))
-        threads_a_panel = threads - has_plenty * (threads - 1)
+        cells = sizes.maximum(batches * count * panels, 1)
+        has_some, has_plenty = indicator(cells // threads), indicator(cells // (4 * threads))
+        # With a few for each thread, those at the ends of its range are cut to even the shares.
+        threads_a_panel = sizes.maximum(threads // cells, 1) + (has_some - has_plenty) * (
+            threads - 1
+        )
         parts = panels * threads_a_panel
     return _RowBlocks(count, max_rows, parts, batches * count * parts)
 

@@ -38,8 +38,9 @@ class Grid(Generic[Length]):
     batches: Length
     rows: Length  # in each batch
     panels: Length
-    grain: int  # blocks start at multiples of this many rows
-    max_rows: int  # in a block, and a multiple of `grain`
+    grain: int  # a thread's band of rows starts at a multiple of this
+    step: int  # and the blocks in it at a multiple of this from there, which `grain` divides
+    max_rows: int  # in a block, and a multiple of `step`
     row_cycles: int  # to compute a vector of a row
     panel_width: int  # in elements
     threads: int = 1
@@ -60,11 +61,12 @@ class Grid(Generic[Length]):
             panels = self.panels * first_part // parts, self.panels * last_part // parts
             edges = total * band // bands, total * (band + 1) // bands
             for batch, first, last in spans(*edges, maximum(grains, 1)):
-                count = ceil_divide(last - first, self.max_rows // self.grain)
+                start, stop = first * self.grain, minimum(last * self.grain, self.rows)
+                steps = ceil_divide(maximum(stop - start, 0), self.step)
+                count = ceil_divide(steps, self.max_rows // self.step)
                 for block in loop(0, where(panels[0] < panels[1], count, 0)):
-                    top, end = (first + (last - first) * n // count for n in (block, block + 1))
-                    height = minimum(end * self.grain, self.rows) - top * self.grain
-                    yield Block(batch, top * self.grain, height, panels)
+                    top, end = (start + steps * n // count * self.step for n in (block, block + 1))
+                    yield Block(batch, top, minimum(end, stop) - top, panels)
 
     def _cheapest_parts(self: Grid[Index], units: Index) -> Index:
         """Return among how many units each band of rows should share out the panels."""

@@ -22,6 +22,7 @@ from piragua._src.kernels.cpu.tiles import MAX_VECTORS
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import Base, Length, MemRef, View
 
+_PACKED_STEPS = 64  # of a panel, in a unit of work
 _MIN_SHARED = 1 << 15  # elements; a smaller weight is packed to suit each of its uses
 
 # From (batch, panel, first K, how many) to that part of the panel.
@@ -74,8 +75,9 @@ def pack(schedule: Schedule, matrix: View, batch_rank: int, width: int) -> View:
     shape = (*batch, ceil_divide(columns, width), k_size, width)
     if not matrix.is_constant():
         panels = View.new(widened(matrix.dtype), shape)
-        units = sizes.product(shape[:-2])
-        schedule.launch(_pack, matrix, panels, units=units, cycles=units * k_size * width // 4)
+        count = sizes.product(shape[:-2])
+        units = count * ceil_divide(k_size, _PACKED_STEPS)
+        schedule.launch(_pack, matrix, panels, units=units, cycles=count * k_size * width // 4)
         if matrix.base.storage in schedule.unchanging:
             schedule.hoist()
         return panels
@@ -135,9 +137,12 @@ def _from_words(words: Array, matrix: Array) -> None:
 
 
 def _pack(work: Work, matrices: MemRef, panels: MemRef) -> None:
-    for unit in loop(work.start, work.stop):
-        *batch, panel = unravel(unit, panels.shape[:-2])
-        _pack_part(matrices.part(*batch), panel, 0, panels.part(*batch, panel))
+    k_size = panels.shape[-2]
+    for number, first, last in spans(work.start, work.stop, ceil_divide(k_size, _PACKED_STEPS)):
+        *batch, panel = unravel(number, panels.shape[:-2])
+        start, stop = first * _PACKED_STEPS, minimum(last * _PACKED_STEPS, k_size)
+        part = panels.part(*batch, panel).sliced(0, start, stop - start)
+        _pack_part(matrices.part(*batch), panel, start, part)
 
 
 def _pack_part(matrix: MemRef, panel: Index, first: Index, part: MemRef) -> None:

@@ -134,7 +134,9 @@ def convolution(
     is_streamed = point_bytes > target.cache_budget or filters.at_points is None
     block_bytes = 2 * target.cache_budget if is_streamed else target.cache_budget // 2
     max_tiles = max(block_bytes // (tile_bytes * micro.rows), 1) * micro.rows
-    grid = Grid(groups, tiles, panels, micro.rows, max_tiles, _CYCLES_AN_INPUT, micro.width)
+    is_fine = filters.at_points is not None and estimate(groups * tiles) < 4 * micro.rows * threads
+    steps = (1 if is_fine else micro.rows), micro.rows
+    grid = Grid(groups, tiles, panels, *steps, max_tiles, _CYCLES_AN_INPUT, micro.width)
     tiling = _Tiling(form, counts, epilogue.shape[2:4], grid.for_threads(threads))
     cycles = groups * tiles * points * inputs * panels * micro.vectors // 2
     args = images, filters, tuple(windows), tiling, micro, epilogue.as_rows()

@@ -28,17 +28,21 @@ from piragua._src.codegen.language import (
     where,
 )
 from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly
+from piragua._src.codegen.target import Target
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, float64
-from piragua._src.core.sizes import ceil_divide
+from piragua._src.core.sizes import Shape, Size, ceil_divide
 from piragua._src.kernels.cpu import transforms
 from piragua._src.kernels.cpu.tiles import Tile, choose_tile, multiply, padded_row
 from piragua._src.kernels.schedule import Schedule, Work
-from piragua._src.kernels.views import Length, MemRef, View
+from piragua._src.kernels.views import Length, MemRef, View, estimate
 from piragua._src.kernels.windows import KernelWindow, Window
 
 _UNITS = 16  # of work, where the pixels are enough
 _CHANNELS, _TILES = 64, 32  # that are taken at a time, so that the accumulators stay cached
+# Results are checked in squares of this many channels. Many threads take just such squares, which
+# repeats more transforms, but changes no result.
+_CHECKED = 32
 _SIDE = 4
 _POINTS = (_SIDE + 2) ** 2
 # Two more planes follow the points': the peaks' products, and the largest of those so far.
@@ -59,17 +63,27 @@ class _Blocking(Generic[Length]):
     outputs: int
     micro: Tile
 
+    @staticmethod
+    def of(target: Target, counts: Shape, inputs: int, outputs: int, most: int) -> _Blocking[Size]:
+        inputs, outputs = min(inputs, most), min(outputs, most)
+        micro = choose_tile(target, float32, outputs, inputs)
+        return _Blocking(counts, ceil_divide(inputs, micro.width) * micro.width, outputs, micro)
+
+    def pairs(self, inputs: int, outputs: int) -> int:
+        return ceil_divide(inputs, self.inputs) * ceil_divide(outputs, self.outputs)
+
 
 def gradient(schedule: Schedule, images: View, grads: View, windows: tuple[Window, ...]) -> View:
     """Return the sums [parts, 3, 3, out, in] over parts of the pixels."""
     inputs, outputs = known(images.shape[-1]), known(grads.shape[-1])
     counts = transforms.counts(grads.shape[:-1], windows, _SIDE)
-    micro = choose_tile(schedule.target, float32, min(outputs, _CHANNELS), min(inputs, _CHANNELS))
-    width = ceil_divide(min(inputs, _CHANNELS), micro.width) * micro.width
-    blocks = _Blocking(counts, width, min(outputs, _CHANNELS), micro)
-    tiles = sizes.product(counts)
-    pairs = ceil_divide(inputs, blocks.inputs) * ceil_divide(outputs, blocks.outputs)
+    blocks = _Blocking.of(schedule.target, counts, inputs, outputs, _CHANNELS)
+    tiles, pairs = sizes.product(counts), blocks.pairs(inputs, outputs)
     count = sizes.minimum(ceil_divide(tiles, 4 * _TILES), ceil_divide(_UNITS, pairs))
+    if 2 * estimate(count) * pairs <= schedule.threads and blocks.inputs == _CHANNELS:
+        smaller = _Blocking.of(schedule.target, counts, inputs, outputs, _CHECKED)
+        if smaller.inputs == _CHECKED:
+            blocks, pairs = smaller, smaller.pairs(inputs, outputs)
     parts = View.new(float32, (count, 3, 3, outputs, inputs))
     args, cycles = (images, grads, windows, blocks, parts), tiles * inputs * outputs
     schedule.launch(_winograd_weights, *args, units=count * pairs, cycles=cycles)
@@ -103,8 +117,9 @@ def _winograd_weights(
             parts.part(part).sliced(2, top, rows).sliced(3, left, columns),
         )
         block.by_points()
-        with when(block.correct()):
-            block.by_taps()
+        for square in block.squares():
+            with when(square.correct()):
+                square.by_taps()
 
 
 def _block_length(channels: Index, first: Index, block: int) -> Index:
@@ -152,6 +167,21 @@ class _ChannelBlock(NamedTuple):
     start: Index
     stop: Index
     results: MemRef  # [3, 3, out, in]
+    corner: tuple[Index, Index] = 0, 0  # where its scales start among the accumulators
+
+    def squares(self) -> Iterator[_ChannelBlock]:
+        """Generate a loop over the parts of it that are checked together."""
+        rows, columns = self.results.shape[2:]
+        for top in loop(0, rows, _CHECKED):
+            for left in loop(0, columns, _CHECKED):
+                height = _block_length(rows, top, _CHECKED)
+                width = _block_length(columns, left, _CHECKED)
+                yield self._replace(
+                    images=self.images.sliced(3, left, width),
+                    grads=self.grads.sliced(3, top, height),
+                    results=self.results.sliced(2, top, height).sliced(3, left, width),
+                    corner=(top, left),
+                )
 
     def by_points(self) -> None:
         """Generate the results by Winograd's method, and their scales."""
@@ -180,7 +210,7 @@ class _ChannelBlock(NamedTuple):
         budget = Local((self.stop - self.start) * rows * columns // _MAX_REDONE + 1)
         for tap in nested([(0, 3)] * 2):
             floor = self._largest_sound_scale(tap) / _SCALE_RANGE
-            for row, column, accumulators, lanes in self._vectors():
+            for row, column, accumulators, lanes in self._vectors(*self.corner):
                 results, scales = self._taps(row, column).at(*tap), accumulators.at(_SCALES)
                 with when(any_lane(_is_doubtful(results.load(lanes), scales.load(lanes), floor))):
                     for n in loop(0, lanes.count):
@@ -209,7 +239,7 @@ class _ChannelBlock(NamedTuple):
 
     def _largest_sound_scale(self, tap: Sequence[Index]) -> Expr:
         largest = Local(constant(0, float32, self.blocks.micro.lanes))
-        for row, column, accumulators, lanes in self._vectors():
+        for row, column, accumulators, lanes in self._vectors(*self.corner):
             result = self._taps(row, column).at(*tap).load(lanes)
             scale = accumulators.at(_SCALES).load(lanes)
             sound = where(_is_doubtful(result, scale, 0), 0, scale)
@@ -246,13 +276,16 @@ class _ChannelBlock(NamedTuple):
                 a = by_output.sliced(0, row, micro.rows)
                 multiply(a, b, accumulators.at(plane, panel, row), micro, adds)
 
-    def _vectors(self) -> Iterator[tuple[Index, Index, MemRef, Lanes]]:
+    def _vectors(
+        self, top: Index = 0, left: Index = 0
+    ) -> Iterator[tuple[Index, Index, MemRef, Lanes]]:
         """Generate a loop over the vectors of pairs of channels. Yield each one's planes too."""
         (rows, columns), micro = self.results.shape[2:], self.blocks.micro
         planes = self.buffers.accumulators.moved(0, -1)
         for row in loop(0, rows):
             for column, lanes in vectors(columns, micro.lanes):
-                accumulators = planes.part(column // micro.width, row, column % micro.width)
+                panel, offset = (left + column) // micro.width, (left + column) % micro.width
+                accumulators = planes.part(panel, top + row, offset)
                 yield row, column, accumulators, lanes
 
     def _taps(self, row: Index, column: Index) -> MemRef:
