@@ -11,8 +11,9 @@ from piragua._src import formats
 from piragua._src.cli.convert import convert
 from piragua._src.compiler import Options, backends, compile, passes
 from piragua._src.dispatch import structure
+from piragua._src.dispatch.tracer import trace
 from piragua._src.kernels.constants import Widened
-from piragua._src.quantization.weights import quantized
+from piragua._src.quantization.weights import WeightQuantizer, quantized
 from piragua.static import InputSpec
 
 
@@ -80,6 +81,17 @@ def test_searched_scales_beat_those_of_the_largest_weight(shape, group, axis):
     plain_error = np.linalg.norm(np.rint(groups / steps) * steps - groups)
     assert np.linalg.norm(restored - matrix) < 0.9 * plain_error
     assert not restored[matrix == 0].any()
+
+
+@pytest.mark.parametrize("transpose_x", [False, True])
+def test_inputs_with_large_weights_do_not_drown_the_others(transpose_x):
+    p.seed(0)
+    sizes = p.where(p.arange(96) % 32 == 0, 30.0, 1.0).astype("float32").reshape([96, 1])
+    weight, x = p.randn([96, 64]) * sizes, p.randn([96, 5]) / sizes
+    x = x if transpose_x else x.T
+    program = trace(lambda x: [p.matmul(x, weight, transpose_x)], {"x": x.meta})
+    (result,), exact = compile(WeightQuantizer(4)(program))(x), p.matmul(x, weight, transpose_x)
+    assert 0 < (result - exact).norm() < 0.12 * exact.norm()
 
 
 def test_refusals(tmp_path):
