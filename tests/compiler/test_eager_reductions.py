@@ -105,3 +105,17 @@ def test_a_long_permutation_has_each_number_once_and_no_order():
     assert np.array_equal(np.sort(order), np.arange(count))
     assert abs(np.corrcoef(order, np.arange(count))[0, 1]) < 0.02
     assert abs((np.diff(order) > 0).mean() - 0.5) < 0.01
+
+
+@pytest.mark.parametrize("is_viewed", [False, True])
+def test_gradients_that_are_parts_of_a_seed_keep_their_values(is_viewed):
+    x, y = (p.to_tensor(normal(), stop_gradient=False) for _ in range(2))
+    seed, expected = p.to_tensor(normal((*SHAPE, 2))), normal((*SHAPE, 2))
+    view = np.from_dlpack(seed) if is_viewed else None
+    found = [p.grad(p.stack([x, y], 2), [x, y], seed) for _ in range(2)]
+    assert np.may_share_memory(found[-1][0]._array, seed._array) != is_viewed
+    (view if is_viewed else np.from_dlpack(seed))[:] = 0
+    found[0][0].scale_(2)
+    assert not seed.any()
+    for gradients, factor in zip(found, (2, 1), strict=True):
+        np.testing.assert_array_equal(p.stack(gradients, 2).numpy(), expected * [factor, 1])

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 
 from piragua._src.autograd.engine import gradients
 from piragua._src.autograd.leaves import as_seeds, as_tensors
 from piragua._src.core import buffers, gpu
-from piragua._src.dispatch import Tensor
+from piragua._src.core.meta import Meta
+from piragua._src.dispatch import Tensor, wrap
+from piragua._src.dispatch.attributes import as_ints
 from piragua._src.dispatch.copying import MIN_COPIED, copied_as_it_lies
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tensor import fresh, frozen, is_frozen
+from piragua._src.dispatch.tensor import freeze, fresh, frozen, is_frozen
 from piragua._src.ops.basic import assign
 
 
@@ -53,7 +53,8 @@ def grad(
             reason = "stops gradients" if sources[position].stop_gradient else "is not used"
             raise ValueError(f"grad: input {position} {reason}; pass allow_unused=True for None")
     with using(grad_enabled=create_graph):
-        _freeze_repeats(found)
+        for seed in (seed for seed in seeds if seed is not None):
+            _share_with_seed(seed, found)
         return [_taken(found) for _ in sources]
 
 
@@ -63,17 +64,30 @@ def _is_plain(gradient: Tensor) -> bool:
     return is_eager and gradient.stop_gradient and type(gradient._array) is np.ndarray
 
 
-def _freeze_repeats(found: list[Tensor | None]) -> None:
-    """Give the large gradients that are one array, as those of a sum's terms are, one copy."""
-    places = collections.defaultdict(list)
-    for number, x in enumerate(found):
-        if x is not None and _is_plain(x) and x._array.size >= MIN_COPIED and not is_frozen(x):
-            places[x._array.ctypes.data, x._array.strides, x.meta].append(number)
-    for (*_, meta), numbers in places.items():
-        if len(numbers) > 1:
-            copy = copied_as_it_lies(cast(Tensor, found[numbers[0]])._array)
-            for number in numbers:
-                found[number] = frozen(copy, meta)
+def _share_with_seed(seed: Tensor, found: list[Tensor | None]) -> None:
+    """Put off copying the gradients that are views of a large seed, as those of a sum's terms are.
+
+    If nothing else can reach that memory, they and the seed are all frozen in it.
+    """
+    if not (_is_plain(seed) and seed._array.size >= MIN_COPIED and seed._array.flags.c_contiguous):
+        return
+    places = {n: place for n, x in enumerate(found) if (place := _place_in(seed, x))}
+    for number in places:
+        found[number] = None  # so that their views are no longer counted
+    make = frozen if places and freeze(seed) else wrap
+    for number, (meta, offset, strides) in places.items():
+        view = np.ndarray(as_ints(meta.shape), meta.dtype.numpy, seed._array, offset, strides)
+        found[number] = make(view, meta)
+
+
+def _place_in(seed: Tensor, x: Tensor | None) -> tuple[Meta, int, tuple[int, ...]] | None:
+    """Return the Meta, the offset and the strides of a tensor that is a view of `seed`."""
+    if x is None or not _is_plain(x):
+        return None
+    if x._array is not seed._array and x._array.base is not seed._array:
+        return None
+    offset = x._array.ctypes.data - seed._array.ctypes.data
+    return (x.meta, offset, x._array.strides) if x._array.size else None
 
 
 def _taken(found: list[Tensor | None]) -> Tensor | None:

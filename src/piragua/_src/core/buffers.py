@@ -102,6 +102,14 @@ def is_private(holder: Any) -> bool:
     return _owns_memory(holder._array) or _is_only_view(holder._array)
 
 
+def thaw(holder: Any) -> bool:
+    """Make an `_array` in C order writeable again if only `holder` has it, and tell whether so."""
+    is_alone = is_private(holder) and holder._array.flags.c_contiguous
+    if is_alone:
+        holder._array.flags.writeable = True
+    return bool(is_alone)
+
+
 def _owns_memory(array: Any) -> bool:
     return array.base is None or isinstance(array.base, _LentMemory)
 

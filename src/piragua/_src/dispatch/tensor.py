@@ -88,6 +88,8 @@ class Tensor(Members):
 
     def _contiguous(self) -> Array:
         """Return the array as a user may see it. Until then, ops keep the order that suits them."""
+        if self._was_frozen and is_frozen(self) and buffers.thaw(self):
+            self._is_strided = False
         if self._is_strided:
             copy = copying.copied(self._array)
             if self._is_strided:  # another thread may have been quicker, and have a view by now

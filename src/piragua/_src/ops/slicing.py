@@ -196,7 +196,7 @@ def _(x: Sequence[Array], axis: Axis) -> Array:
 @concat.vjp("x")
 def _(grad: Tensor, x_meta: Sequence[Meta], axis: Axis) -> list[Tensor]:
     edges = itertools.accumulate((part.shape[axis] for part in x_meta), initial=0)
-    keeps_order = grad._is_strided and grad.stop_gradient
+    keeps_order = grad._is_strided and grad.stop_gradient and not grad._array.flags.c_contiguous
     if keeps_order:  # a view would first bring all of it into C order, which only a user needs
         grad = grad._alias()
         grad._is_strided = False
