@@ -14,6 +14,7 @@ from piragua._src.core import buffers, gpu
 
 _Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 MIN_COPIED = 1 << 17  # elements; NumPy is done with fewer before other threads have joined in
+_MIN_TURNED = 1 << 15  # if the last axis is not dense, NumPy takes an element at a time
 _MIN_JOINED, _MAX_JOINED = 4, 1024  # elements in the rows of a part, on average
 
 
@@ -70,10 +71,10 @@ def _are_plain(result: _Array, source: _Array) -> bool:
 
 def copied(array: _Array) -> _Array:
     """Return a copy in C order, on the array's own device."""
-    if type(array) is not np.ndarray or array.size < MIN_COPIED or array.dtype.hasobject:
+    if type(array) is not np.ndarray or array.size < _MIN_TURNED or array.dtype.hasobject:
         return gpu.copied(array)
     result = empty(array.shape, array.dtype)
-    copy_into(result, array)
+    copy_into(result, array, MIN_COPIED if array.strides[-1] == array.itemsize else _MIN_TURNED)
     return result
 
 

@@ -147,7 +147,7 @@ def assign(x: Meta) -> Meta:
 @assign.reference
 @assign.on_sizes
 def _(x: Array) -> Array:
-    return x.copy()
+    return x.copy() if x.flags.c_contiguous else copied(x)
 
 
 @assign.vjp("x")

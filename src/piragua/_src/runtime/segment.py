@@ -32,7 +32,7 @@ _MAX_PLANS = 16
 _MAX_LAYOUTS = 64
 _MAX_LEAD = 8
 # A slice is copied unless it has so many elements, and so many of them between two gaps.
-_MIN_SLICE, _MIN_RUN = 1 << 15, 16
+_MIN_SLICE, _MIN_RUN = 1 << 15, 8
 _MAX_STEP = 4  # between the elements of a slice that is read where it lies
 
 

@@ -210,7 +210,7 @@ def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     of_sign, weight = unbind(grad)
     if x.dtype.kind == "c":
         weight = real(weight) + 1j * imag(of_sign * conj_if_complex(unbind(out)[0]))
-    return unsqueeze(weight, (-1, -1)) * adjoint(inverse(x))
+    return unsqueeze(weight, (-1, -1)) * inverse(adjoint(x))
 
 
 @public
