@@ -68,7 +68,7 @@ class _Share(NamedTuple):
 
     batch: Index
     top: Index
-    count: Index
+    height: Index
     range: tuple[Index, Index]
     parts: Index
 
@@ -177,8 +177,8 @@ def _choose_blocks(
         room = 2 * budget if row_bytes * estimate(columns) > 4 * budget else budget
         step = math.lcm(tile.rows, left.grain)
         max_rows = _whole_grains(min(max_rows, room // row_bytes), step)
-        has_plenty = estimate(batches * rows) >= _MIN_STEPS_A_THREAD * step * threads
-        grain = step if has_plenty else tile.rows
+        is_tall = estimate(batches * rows) >= _MIN_STEPS_A_THREAD * step * threads
+        grain = step if is_tall else tile.rows
         grid = Grid(batches, rows, panels, grain, step, max_rows, left.cycles, tile.width)
         return grid.for_threads(threads)
     max_rows = _whole_grains(max_rows, tile.rows)

@@ -27,7 +27,7 @@ class Block(NamedTuple):
 
     batch: Index
     top: Index
-    count: Index
+    height: Index
     panels: tuple[Index, Index]  # the first, and the one after the last
 
 
