@@ -146,7 +146,10 @@ def assert_alike(found, expected, tolerance=1e-4):
 
 @pytest.mark.parametrize("is_known", [True, False])
 @pytest.mark.parametrize("name", RECOGNISED | LEFT_ALONE)
-def test_spellings(name, is_known):
+def test_spellings(name, is_known, request):
+    if is_known and not request.config.getoption("--thorough"):
+        pytest.skip("needs --thorough")
+
     def function(*tensors):
         return [(RECOGNISED | LEFT_ALONE)[name](*tensors)]
 
@@ -178,7 +181,9 @@ def in_a_window(q, k, v, m):
 
 
 @pytest.mark.parametrize("function", [grouped_attention, in_a_window])
-def test_a_large_eager_call_gives_what_the_parts_do(function):
+def test_a_large_eager_call_gives_what_the_parts_do(function, request):
+    if function is in_a_window and not request.config.getoption("--thorough"):
+        pytest.skip("needs --thorough")
     with using(tuned=False):
         expected = results(function, operands(LARGE))
     assert_alike(results(function, operands(LARGE)), expected)

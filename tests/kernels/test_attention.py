@@ -8,8 +8,9 @@ import pytest
 import piragua as p
 from piragua._src.codegen import target
 from piragua._src.core.dtypes import as_dtype
+from piragua._src.ops.nn.attention import attention
 from piragua._src.ops.nn.blocked_attention import blocked_attention, blocked_attention_grad
-from tests.kernels.harness import Lowered, needs_guard_pages, on_reference_kernels
+from tests.kernels.harness import Lowered, assert_same, needs_guard_pages, on_reference_kernels
 
 pytestmark = needs_guard_pages
 
@@ -82,6 +83,11 @@ def check(case, lowered, arrays, generator):
         np.testing.assert_allclose(found[is_finite], wanted[is_finite], 1e-3, tolerance * scale)
 
 
+def unless_thorough(request, is_skipped=True):
+    if is_skipped and not request.config.getoption("--thorough"):
+        pytest.skip("needs --thorough")
+
+
 DECODING = Case(1, 150, batch=(2, 2), groups=3, has_gradient=False)
 QUICK = {
     "everything": Case(
@@ -112,9 +118,7 @@ CASES = QUICK | {
 @pytest.mark.parametrize("isa", target.available())
 @pytest.mark.parametrize("name", CASES)
 def test_it_matches_the_decomposition(name, isa, request):
-    is_thorough = request.config.getoption("--thorough")
-    if not is_thorough and (name not in QUICK or isa not in list(target.available())[:2]):
-        pytest.skip("only with --thorough")
+    unless_thorough(request, name not in QUICK or isa != target.host().name)
     case, generator = CASES[name], np.random.default_rng([*name.encode()])
     arrays = case.arrays(generator)
     lowered = case.lowered(arrays, isa)
@@ -122,7 +126,25 @@ def test_it_matches_the_decomposition(name, isa, request):
     check(case, lowered, arrays, generator)
 
 
-def test_blocks_that_a_mask_shows_or_hides_whole():
+@pytest.mark.parametrize("order", [(2, 0, 1, 3), (0, 2, 1, 3)])
+def test_a_cache_is_read_where_it_lies(order, request):
+    unless_thorough(request, order[0] == 0)
+
+    def decode(query, cache):
+        keys = cache.transpose(np.argsort(order).tolist())
+        return attention(query, keys, keys, None, None, 0.0, False, 2)
+
+    generator = np.random.default_rng(0)
+    cache = generator.standard_normal((2, 3, 200, 32), np.float32).transpose(order).copy()
+    arrays = generator.standard_normal((2, 6, 1, 32), np.float32), cache
+    shapes = arrays[0].shape, [-1 if length == 200 else length for length in cache.shape]
+    lowered = Lowered.of(decode, shapes, target.host())
+    assert lowered.kernels == ["attention_by_keys", "combine_attention"]
+    assert_same(lowered.run(arrays, generator), on_reference_kernels(decode, arrays))
+
+
+def test_blocks_that_a_mask_shows_or_hides_whole(request):
+    unless_thorough(request)
     case = Case(140, 200, (4, 4), (1,), mask=(140, 200), bias=(200,), bias_dtype="bool")
     generator = np.random.default_rng(0)
     arrays = case.arrays(generator)
@@ -133,8 +155,7 @@ def test_blocks_that_a_mask_shows_or_hides_whole():
 @pytest.mark.parametrize("number", [1.0, 1e9, np.nan])
 def test_later_keys_are_left_unread_only_if_they_are_moderate(number, request):
     """Wide heads leave room for few strips, so the blocks are met several times."""
-    if not request.config.getoption("--thorough"):
-        pytest.skip("only with --thorough")
+    unless_thorough(request)
     case = Case(400, 400, (2, 512), (1,), groups=2, is_causal=True)
     generator = np.random.default_rng(0)
     arrays = case.arrays(generator)
@@ -145,8 +166,9 @@ def test_later_keys_are_left_unread_only_if_they_are_moderate(number, request):
 
 
 @pytest.mark.parametrize("queries", [140, 2])
-def test_what_is_hidden_still_counts_where_it_would_in_the_decomposition(queries):
+def test_what_is_hidden_still_counts_where_it_would_in_the_decomposition(queries, request):
     """Blocks are skipped only if that changes nothing."""
+    unless_thorough(request, queries == 2)
     case = Case(queries, 140, (4, 4), (1,), is_causal=True, bias=(queries, 140))
     generator = np.random.default_rng(0)
     lowered = case.lowered(case.arrays(generator), target.host().name)

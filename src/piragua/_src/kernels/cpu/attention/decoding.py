@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Generic
 
 from piragua._src.codegen import language
@@ -23,9 +23,10 @@ from piragua._src.codegen.language import (
     constant,
     fma,
     minimum,
+    product,
     where,
 )
-from piragua._src.codegen.memory import Lanes, Local, Pointer, is_exactly
+from piragua._src.codegen.memory import Lanes, Local, Pointer, either, is_exactly
 from piragua._src.codegen.target import Target
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32, int32
@@ -48,6 +49,8 @@ from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
 from piragua._src.ops.nn.blocked_attention import MAX_WIDTH
 
 _KEYS = 64  # in a block
+_STREAMS = 4  # a core reads memory half as fast again from several places at once
+_MAX_UNROLLED = 8
 _MAX_ROWS = 4  # queries that meet a key while it is in a register
 
 
@@ -76,28 +79,58 @@ def attend(schedule: Schedule, attention: Attention, results: Results, is_wanted
     together = ceil_divide(in_group, ceil_divide(in_group, _MAX_ROWS))
     # Fetching a key takes as long as using it for a dozen queries.
     cycles = cycles_of(attention, rows + 12 * shared, lanes)
-    args = attention, partials, together
+    args = attention, partials, together, _axes_inside_keys(attention)
     schedule.launch(_attention_by_keys, *args, units=shared * blocks, cycles=cycles)
     cycles = sizes.product(mixed.shape) // lanes * 2
     schedule.launch(_combine_attention, partials, results, units=rows, cycles=cycles)
 
 
+def _axes_inside_keys(attention: Attention) -> int:
+    """Return how many of the last axes of heads lie densely within each position, as in a cache."""
+    count, views = 0, (attention.key.moved(-3, 0).part(0), attention.value.moved(-3, 0).part(0))
+    for inner in range(1, len(attention.heads)):
+        parts = (view.part(*[0] * (view.rank - 2 - inner)) for view in views)
+        if all(part.moved(-2, 0).is_dense() for part in parts):
+            count = inner
+    return count
+
+
 def _attention_by_keys(
-    work: Work, attention: KernelAttention, partials: KernelResults, together: int
+    work: Work, attention: KernelAttention, partials: KernelResults, together: int, inside: int
 ) -> None:
+    """The units follow the order of memory: `inside` axes of heads come after that of blocks."""
     writer = _BlockWriter(work, together)
-    *batch, shared, groups = attention.heads
-    grid = (*batch, partials.peaks.shape[-1], shared)  # a cache has a position's heads together
-    count = groups * attention.queries
+    *shared, groups = attention.heads
+    outer, inner = shared[: len(shared) - inside], shared[len(shared) - inside :]
+    grid, count = (*outer, partials.peaks.shape[-1], *inner), groups * attention.queries
 
-    def keys_of(unit: Index) -> tuple[list[Index], Index]:
-        *outer, block, head = unravel(unit, grid)
-        return [*outer, head], block
+    in_block = product(inner)  # units
 
+    def shares(unit: Index) -> list[MemRef]:
+        """Return a dense run of rows. Those of a block's units make up that block."""
+        *index, block, number = unravel(unit, (*grid[: len(outer) + 1], in_block))
+        rows = (attention.keys - block * _KEYS) * in_block - number * _KEYS
+        rows = where(unit - number < work.stop, clamp(rows, 0, _KEYS), 0)
+        found = []
+        for view in attention.key, attention.value:
+            pitch = view.shape[-1] if inside else view.strides[-2]
+            start = view.at(*index, *[0] * (inside + 1), block * _KEYS) + number * _KEYS * pitch
+            start = either(
+                rows > 0, start, view.base
+            )  # a page that is not mapped is slow to ask for
+            found.append(MemRef(start, (rows, view.shape[-1]), (pitch, 1)))
+        return found
+
+    for unit in loop(work.start - work.start % in_block, work.start + in_block):
+        keys, values = shares(unit)  # no earlier unit has fetched these
+        for row in loop(0, keys.shape[0]):
+            for view in keys, values:
+                for column in loop(0, view.shape[1], LINE // view.dtype.itemsize):
+                    view.at(row, column).prefetch(level=1)
     for unit in loop(work.start, work.stop):
-        index, block = keys_of(unit)
-        following, next_block = keys_of(unit + 1)
-        writer.next_keys = attention.key.part(*following, 0).sliced(0, next_block * _KEYS, _KEYS)
+        index = unravel(unit, grid)
+        block = index.pop(len(outer))
+        writer.next_keys, writer.next_values = shares(unit + in_block)
         for top in loop(0, count, together):
             rows = []
             for n in range(together):  # the last stands in for any that are missing
@@ -107,8 +140,14 @@ def _attention_by_keys(
             writer.block(rows, block * _KEYS)
 
 
+def _prefetch(rows: MemRef, turn: Index, column: Index) -> None:
+    row = turn % _STREAMS * (_KEYS // _STREAMS) + turn // _STREAMS
+    rows.at(where(row < rows.shape[0], row, 0), column).prefetch(level=1)
+
+
 class _BlockWriter:
-    next_keys: MemRef  # they are fetched while the values are used, and the values with the keys
+    next_keys: MemRef  # this unit's share of the next block, which it fetches meanwhile
+    next_values: MemRef
 
     def __init__(self, work: Work, together: int) -> None:
         self.target = language.current().target
@@ -126,7 +165,7 @@ class _BlockWriter:
                 scaled = floats(row.head.query, (row.position, column), lanes) * number(head.scale)
                 (place + column).store(in_use(scaled, lanes, 0), self.lanes)
         if keys.has_dense_rows() or not is_exactly(keys.strides[0], 1):
-            self.score_along_features(keys, values)
+            self.score_along_features(keys)
         else:
             self.score_along_keys(keys)
         for row, scores in zip(rows, self.scores, strict=True):
@@ -136,18 +175,18 @@ class _BlockWriter:
     def zeros(self, count: int) -> list[Local]:
         return [Local(constant(0, float32, self.lanes.width)) for _ in range(count)]
 
-    def score_along_features(self, keys: MemRef, values: MemRef) -> None:
+    def score_along_features(self, keys: MemRef) -> None:
         """Generate as many dot products at a time as there are lanes, to reduce them together."""
         count, width = keys.shape[0], self.lanes.width
         step = width >> (len(self.queries) - 1).bit_length()
         for top in loop(0, count, step):
             totals = self.zeros(width)
             numbers = [minimum(top + n, count - 1) for n in range(step)]
-            for column, lanes in vectors(keys.shape[1], width):
+            for column, lanes in _features(keys.shape[1], width):
                 queries = [(place + column).load(self.lanes) for place in self.queries]
                 for n, key in enumerate(numbers):
                     found = in_use(floats(keys, (key, column), lanes), lanes, 0)
-                    values.at(key, column).prefetch(level=2)
+                    _prefetch(self.next_keys, top + n, column)
                     for total, query in zip(totals[n::step], queries, strict=False):
                         total.value = fma(query, found, total.value)
             sums = _sums([total.value for total in totals])
@@ -208,11 +247,11 @@ class _BlockWriter:
         self, values: MemRef, targets: Sequence[Pointer], columns: Sequence[tuple[Index, Lanes]]
     ) -> None:
         totals = [self.zeros(len(columns)) for _ in targets]
-        in_line = max(LINE // (self.lanes.width * self.next_keys.dtype.itemsize), 1)
+        in_line = max(LINE // (self.lanes.width * values.dtype.itemsize), 1)
         for key in loop(0, values.shape[0]):
             found = [floats(values, (key, column), lanes) for column, lanes in columns]
             for column, _ in columns[::in_line]:
-                self.next_keys.at(key, column).prefetch(level=2)
+                _prefetch(self.next_values, key, column)
             for own, weights in zip(totals, self.scores, strict=True):
                 weight = weights[key]
                 for total, value in zip(own, found, strict=True):
@@ -220,6 +259,13 @@ class _BlockWriter:
         for own, target in zip(totals, targets, strict=True):
             for total, (column, _) in zip(own, columns, strict=True):
                 (target + column).store(total.value, self.lanes)
+
+
+def _features(count: Index, width: int) -> Iterable[tuple[Index, Lanes]]:
+    """Do as `vectors` does, but without a loop for a few whole vectors."""
+    if isinstance(count, int) and count % width == 0 and count <= _MAX_UNROLLED * width:
+        return [(column, Lanes.full(width)) for column in range(0, count, width)]
+    return vectors(count, width)
 
 
 def _sums(parts: Sequence[Expr]) -> Expr:
