@@ -56,7 +56,7 @@ def test_a_matrix_is_read_as_it_lies(is_transposed, dtype, isa, request):
 
     lowered = Lowered.of(function, [(-1, k_size), shape], target.available()[isa], dtype, 64)
     assert ("dot_products" if is_transposed else "weighted_rows") in lowered.kernels
-    for rows in (1, 8, 9):
+    for rows in (1, 16, 17):
         arrays = [normal(generator, each, dtype) for each in ((rows, k_size), shape)]
         check(lowered, function, arrays, generator, dtype)
 
@@ -74,7 +74,7 @@ def test_few_and_many_rows_share_one_packed_weight(dtype, isa, request):
     lowered = Lowered.of(function, [(1, -1, 525)], target.available()[isa], dtype)
     assert {"weighted_rows", "coded_panels"} & set(lowered.kernels)
     assert held_bytes(lowered) < 1.2 * weight._array.nbytes
-    for rows in (1, 4, 5, 9):
+    for rows in (1, 4, 8, 9):
         check(lowered, function, [normal(generator, (1, rows, 525), dtype)], generator, dtype)
 
 
@@ -114,8 +114,8 @@ def test_known_rows_get_only_their_own_kernel():
     def kernels(rows):
         return Lowered.of(p.matmul, [(rows, 256), (256, 256)], target.host()).kernels
 
-    assert kernels(8) == ["weighted_rows", "sum_of_parts"]
-    assert kernels(9) == ["gemm"]
+    assert kernels(16) == ["weighted_rows", "sum_of_parts"]
+    assert kernels(17) == ["gemm"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -64,7 +64,12 @@ TARGETS = {
 }
 # For each target, LLVM's names of its optional dot products, and what they multiply.
 _DOT_PRODUCTS = {
-    "avx512": {"avx512bf16": "bfloat16", "avx512vnni": "int8"},
+    "avx512": {
+        "avx512bf16": "bfloat16",
+        "avx512vnni": "int8",
+        "amx-bf16": "bfloat16",
+        "amx-int8": "int8",
+    },
     "avx2": {"avxvnni": "int8"},
     "neon": {"bf16": "bfloat16", "dotprod": "int8", "i8mm": "int8"},
 }
@@ -75,6 +80,8 @@ _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 _LINUX_NAMES = {
     "abm": "lzcnt",
     "bmi1": "bmi",
+    "amx_bf16": "amx-bf16",
+    "amx_int8": "amx-int8",
     "avx512_bf16": "avx512bf16",
     "avx512_vnni": "avx512vnni",
     "avx_vnni": "avxvnni",
@@ -91,10 +98,20 @@ def available() -> dict[str, Target]:
         names = [name for name, needed in needs.items() if needed <= features]
     else:
         names = ["neon"] if triple.startswith(("aarch64", "arm64")) else []
+    if not (features >= _DOT_PRODUCTS["avx512"].keys() and _is_granted_amx()):
+        features = features - {"amx-bf16", "amx-int8"}
     # Ice Lake brought both the SHA instructions and the fast divider. Every Zen has both too.
     traits = {"triple": triple, "has_fast_division": "sha" in features, **_cache_sizes()}
     extras = {name: sorted(features.intersection(_DOT_PRODUCTS.get(name, ()))) for name in names}
     return {name: TARGETS[name]._replace(extras=tuple(extras[name]), **traits) for name in names}
+
+
+def _is_granted_amx() -> bool:
+    """Ask Linux to let this process, and its forks, use the matrix registers."""
+    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
+    if sys.platform != "linux":
+        return False
+    return bool(ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0)
 
 
 def _as_llvm_tells() -> tuple[str, set[str]]:

@@ -26,7 +26,7 @@ from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, bfloat16, float32, widened
 from piragua._src.core.sizes import Dim, Size, ceil_divide
 from piragua._src.kernels.constants import MIN_GROUP
-from piragua._src.kernels.cpu import gemm, low_precision, packing, tiles
+from piragua._src.kernels.cpu import amx, gemm, low_precision, packing, tiles
 from piragua._src.kernels.cpu.codes import PackedCodes, Panel, pack_codes
 from piragua._src.kernels.cpu.tiles import indicator
 from piragua._src.kernels.expression import FusedExpression, KernelExpression
@@ -37,8 +37,8 @@ STREAMS = 8
 AHEAD = 512  # bytes that each stream prefetches
 MIN_ELEMENTS = 1 << 16  # a smaller matrix may well be in the cache
 _MIN_K = 128  # with fewer terms, storing and adding the partial sums takes most of the time
-MAX_ROWS = 8
-MAX_DECODED_ROWS = 4  # where each row decodes the matrix for itself
+# From more rows on, tiles are quicker. They pay latest where each run would pack the matrix.
+MAX_ROWS, _MAX_ROWS_IF_PACKED, _MAX_ROWS_IF_NARROW = 16, 8, 4
 _STRIP = 2048  # columns whose accumulators stay in the cache
 _BLOCK_BYTES, _MAX_K_BLOCKS = 1 << 16, 8
 _BYTES_A_CYCLE = 4
@@ -97,8 +97,7 @@ def _launch_for_few(
         return None
     matrix = right.part(*[0] * (right.rank - 2))
     k_size, columns = matrix.shape
-    most = MAX_DECODED_ROWS if matrix.is_widened else MAX_ROWS
-    rows = Rows(sizes.product(left.shape[:-1]), most)
+    rows = Rows(sizes.product(left.shape[:-1]), _max_rows(matrix))
     x = left.reshaped((rows.count, left.shape[-1]))
     if x is None or not rows.may_be_few or not _is_large(matrix):
         return None
@@ -118,6 +117,13 @@ def _launch_for_few(
         return None
     launch_sum(schedule, parts, rows, left.dtype, epilogue)
     return rows
+
+
+def _max_rows(matrix: View) -> int:
+    if not matrix.is_constant():
+        return MAX_ROWS
+    is_narrow = matrix.is_widened or matrix.dtype is not float32
+    return _MAX_ROWS_IF_NARROW if is_narrow else _MAX_ROWS_IF_PACKED
 
 
 def _is_large(matrix: View) -> bool:
@@ -147,7 +153,8 @@ def _packed(schedule: Schedule, x: View, matrix: View, rows: Rows) -> tuple[View
         x = low_precision.paired(schedule, x)
         matrix = low_precision.paired(schedule, matrix.moved(0, 1)).moved(1, 0)
     held = packing.packed_vectors(matrix, 0, target.lanes(matrix.dtype))
-    tile = tiles.choose_tile(target, matrix.dtype, _MANY_ROWS, matrix.shape[1], held)
+    tile = amx.choose_tile(target, x.dtype, (_MANY_ROWS, *matrix.shape), held)
+    tile = tile or tiles.choose_tile(target, matrix.dtype, _MANY_ROWS, matrix.shape[1], held)
     return x, packing.pack(schedule, matrix, 0, tile.width)
 
 

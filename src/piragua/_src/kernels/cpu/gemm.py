@@ -19,7 +19,7 @@ from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, bfloat16, float32, int32
 from piragua._src.core.sizes import Shape, Size, ceil_divide
-from piragua._src.kernels.cpu import low_precision, packing, tiles
+from piragua._src.kernels.cpu import amx, low_precision, packing, tiles
 from piragua._src.kernels.cpu.codes import PackedCodes, pack_codes
 from piragua._src.kernels.cpu.grids import Grid
 from piragua._src.kernels.cpu.packing import Packed, Unpacked
@@ -86,7 +86,9 @@ def gemm(
     batch, columns = epilogue.shape[:batch_rank], right.shape[-1]
     rows, batches = sizes.product(epilogue.shape[batch_rank:-1]), sizes.product(batch)
     vectors = packing.packed_vectors(right, batch_rank, target.lanes(right.dtype))
-    tile = tiles.choose_tile(target, right.dtype, rows, columns, vectors)
+    shape = rows, sizes.product(right.shape[batch_rank:-1]), columns
+    on_amx = amx.choose_tile(target, left.dtype, shape, vectors) if _is_dense(left) else None
+    tile = on_amx or tiles.choose_tile(target, right.dtype, rows, columns, vectors)
     right, offsets, dtype = low_precision.operand_for(target, left.dtype, right)
     k_size = sizes.product(right.shape[batch_rank:-1]) // tiles.together(left.dtype)
     size = estimate(k_size * columns) * dtype.itemsize
@@ -109,14 +111,16 @@ def gemm(
     # Fetching a vector of the panels takes as long as using it for several rows.
     cycles = batches * (rows + 8) * ceil_divide(columns, tile.lanes) * k_size // 2
     cycles += epilogue.cycles(tile.lanes)
-    shared = _shared_tile(left, problem)
+    if on_amx:
+        shared = amx.shared(tile, left.dtype, is_streamed and isinstance(operand, Packed))
+    else:
+        shared = _shared_tile(left, problem)
     schedule.launch(_gemm, left, problem, blocks, shared, units=blocks.units, cycles=cycles)
 
 
 def _shared_tile(left: RowSource, problem: _Problem) -> Subroutine | None:
     """Return the code of a tile that all matmuls like this one share, if it has a use for that."""
-    is_dense = not isinstance(left, Matrices) or is_exactly(left.view.strides[-1], 1)
-    if not (is_dense and _has_flat_rows(left) and isinstance(problem.right, Packed)):
+    if not (_is_dense(left) and isinstance(problem.right, Packed)):
         return None
     if left.dtype is not problem.dtype or left.dtype in low_precision.CODED:
         return None
@@ -126,8 +130,16 @@ def _shared_tile(left: RowSource, problem: _Problem) -> Subroutine | None:
 
 
 def _shares_whole_tiles(problem: _Problem[Base, Length]) -> bool:
+    if problem.tile.rows == amx.ROWS:
+        return True
     is_long = isinstance(problem.k_size, int) and problem.k_size >= _MIN_SHARED_STEPS
     return is_long and problem.tile.rows <= _MAX_SHARED_ROWS
+
+
+def _is_dense(left: RowSource) -> bool:
+    """Tell whether each row lies in one piece."""
+    has_no_gaps = not isinstance(left, Matrices) or is_exactly(left.view.strides[-1], 1)
+    return has_no_gaps and _has_flat_rows(left)
 
 
 def _has_flat_rows(left: RowSource) -> bool:

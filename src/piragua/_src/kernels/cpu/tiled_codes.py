@@ -19,15 +19,13 @@ from piragua._src.core.dtypes import float32, int32
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.kernels.cpu import few_rows, gemm
 from piragua._src.kernels.cpu.encodings import nibble
-from piragua._src.kernels.cpu.few_rows import STREAMS, Rows
+from piragua._src.kernels.cpu.few_rows import MAX_ROWS, STREAMS, Rows
 from piragua._src.kernels.cpu.sources import Matrices
 from piragua._src.kernels.cpu.tiles import LINE
 from piragua._src.kernels.expression import FusedExpression
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import Base, Length, MemRef, View
 from piragua._src.ops.weight_only import TILE, tile_axes
-
-_MAX_ROWS = 16  # beyond these, widening the whole weight first is quicker
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +73,7 @@ def matmul(
     codes = schedule.reshaped(stored, (bundles, tiles, 16 // bits, 8 * bits))
     weight = _Weight(codes, scales.with_rank(2), group_size // TILE if group_size > 0 else tiles)
     sizes.require_equal(x.shape[-1], k_size)
-    rows = Rows(sizes.product(x.shape[:-1]), _MAX_ROWS)
+    rows = Rows(sizes.product(x.shape[:-1]), MAX_ROWS)
     x = _in_stored_order(schedule, schedule.reshaped(x, (rows.count, k_size)), bits)
     if rows.may_be_few:
         sums, units = View.new(float32, (rows.held, columns)), ceil_divide(bundles, STREAMS)
