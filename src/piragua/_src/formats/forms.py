@@ -1,4 +1,4 @@
-"""The op table's vocabulary for PIR. `table/__init__.py` says how to add an op with it."""
+"""The vocabulary of the op tables. `table/__init__.py` says how to add an op with it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclasses.dataclass(eq=False)
 class Form:
-    """One of Paddle's ops as files state it, and the function that gives it meaning."""
+    """An op as files state it, and the function that gives it meaning."""
 
     name: str
     function: Callable[..., Any]
@@ -80,35 +80,6 @@ def report_unread(
     unsupported.options.update(f"{op}.{name}" for name in unread)
 
 
-# Reading PIR.
-
-FORMS: dict[str, Form] = {}
-ONEDNN_PREFIX = "onednn_op."  # such an op is its namesake, unless it is declared with this prefix
-
-
-def _declare(form: Form) -> None:
-    if FORMS.setdefault(form.name, form) is not form:
-        raise TypeError(f"the op {form.name} is declared twice")
-
-
-def reads(
-    *names: str, results: int = 1, operands: Sequence[str] = (), **kinds: Any
-) -> Callable[[Function], Function]:
-    """Declare the meaning of PIR ops: operands come first, and attributes are keyword-only.
-
-    `kinds` makes attributes of the function's last operands, where one op differs so from another.
-    `operands` names those that the op has, in its order, where the function has more or another.
-    """
-
-    def declare(function: Function) -> Function:
-        for name in names:
-            taking = _taking(function, operands) if operands else function
-            _declare(Form.of(taking, name, results, **kinds))
-        return function
-
-    return declare
-
-
 def _parameters(function: Callable[..., Any]) -> tuple[list[Parameter], list[Parameter]]:
     """Return the operands and the attributes of a meaning."""
     every = inspect.signature(function, eval_str=True).parameters.values()
@@ -152,33 +123,6 @@ def chained(first: Callable[..., Any], *stages: Callable[..., Any]) -> Callable[
     return apply
 
 
-def same(name: str, function: Callable[..., Any], /, *operands: str, **attributes: Any) -> None:
-    """Declare a PIR op that is `function`, given the operands and then the attributes in order.
-
-    If the function is a primitive with just those parameters, this also writes it.
-    """
-    kinds = {attribute: kind_of(annotation) for attribute, annotation in attributes.items()}
-    _declare(Form(name, function, operands, kinds, by_position=True))
-    if isinstance(function, OpDef):
-        count = len(operands)
-        if len(function.operand_names + function.attribute_names) == count + len(kinds):
-            WRITERS[function] = lambda *args: written(
-                name, *args[:count], **dict(zip(kinds, args[count:], strict=True))
-            )
-
-
-OWN_PREFIX = "piragua."
-
-
-def own(op: OpDef[Any]) -> Callable[..., Any]:
-    """Declare a primitive that is saved under its own name, and return the rule for that.
-
-    Its attributes must be integers, sizes or None, which are saved as operands.
-    """
-    same(OWN_PREFIX + op.label, op, *op.operand_names, *op.attribute_names)
-    return WRITERS[op]
-
-
 def _known_elements(operand: Any) -> list[Any] | None:
     if not isinstance(operand, Symbolic):
         return np.ravel(
@@ -214,11 +158,6 @@ def numbers_in(operand: Any) -> list[Any]:
     return known
 
 
-# Writing PIR.
-
-WRITERS: dict[OpDef[Any], Callable[..., Any]] = {}
-
-
 class Written(NamedTuple):
     """An op for the file. Its leading results are the primitive's, unless `then` is used."""
 
@@ -233,32 +172,97 @@ class Written(NamedTuple):
         return self._replace(metas=metas, finish=finish)
 
 
-def written(name: str, /, *operands: Any, **attrs: Any) -> Written:
-    """Return the PIR op `name`. An operand may be a tensor, a list, sizes, a number or None."""
-    form = FORMS.get(name) or dataclasses.replace(FORMS[name.removesuffix("_")], name=name)
-    operands += (None,) * (len(form.operands) - len(operands))
-    return Written(form, operands, {key: (form.defaults | attrs)[key] for key in form.attributes})
+class Table:
+    """The ops of one file format: what each means, and how each of our primitives is written."""
+
+    def __init__(self) -> None:
+        self.forms: dict[str, Form] = {}
+        self.writers: dict[OpDef[Any], Callable[..., Any]] = {}
+
+    def _declare(self, form: Form) -> None:
+        if self.forms.setdefault(form.name, form) is not form:
+            raise TypeError(f"the op {form.name} is declared twice")
+
+    def reads(
+        self, *names: str, results: int = 1, operands: Sequence[str] = (), **kinds: Any
+    ) -> Callable[[Function], Function]:
+        """Declare the meaning of ops: operands come first, and attributes are keyword-only.
+
+        `kinds` makes attributes of the function's last operands, where one op differs so from
+        another. `operands` names those that the op has, in its order, where the function has more
+        or another.
+        """
+
+        def declare(function: Function) -> Function:
+            for name in names:
+                taking = _taking(function, operands) if operands else function
+                self._declare(Form.of(taking, name, results, **kinds))
+            return function
+
+        return declare
+
+    def same(
+        self, name: str, function: Callable[..., Any], /, *operands: str, **attributes: Any
+    ) -> None:
+        """Declare an op that is `function`, given the operands and then the attributes in order.
+
+        If the function is a primitive with just those parameters, this also writes it.
+        """
+        kinds = {attribute: kind_of(annotation) for attribute, annotation in attributes.items()}
+        self._declare(Form(name, function, operands, kinds, by_position=True))
+        if isinstance(function, OpDef):
+            count = len(operands)
+            if len(function.operand_names + function.attribute_names) == count + len(kinds):
+                self.writers[function] = lambda *args: self.written(
+                    name, *args[:count], **dict(zip(kinds, args[count:], strict=True))
+                )
+
+    def written(self, name: str, /, *operands: Any, **attrs: Any) -> Written:
+        """Return the op `name`. An operand may be a tensor, a list, sizes, a number or None."""
+        forms = self.forms
+        form = forms.get(name) or dataclasses.replace(forms[name.removesuffix("_")], name=name)
+        operands += (None,) * (len(form.operands) - len(operands))
+        attrs = form.defaults | attrs
+        return Written(form, operands, {key: attrs[key] for key in form.attributes})
+
+    def writes(self, *ops: OpDef[Any]) -> Callable[[Function], Function]:
+        """Declare how primitives are saved.
+
+        The rule takes the primitive's parameters. It returns `written(...)`, or else the result of
+        other ops, which are saved in their turn.
+        """
+
+        def declare(rule: Function) -> Function:
+            self.writers.update(dict.fromkeys(ops, rule))
+            return rule
+
+        return declare
+
+    def writes_as(self, op: OpDef[Any], name: str, /, **fixed: Any) -> None:
+        """Save a primitive as the op `name`. What that op has no attribute for is an operand."""
+
+        @self.writes(op)
+        def _(*args: Any) -> Written:
+            given = dict(zip(op.operand_names + op.attribute_names, args, strict=True))
+            operands = [x for key, x in given.items() if key not in self.forms[name].attributes]
+            return self.written(name, *operands, **given, **fixed)
 
 
-def writes(*ops: OpDef[Any]) -> Callable[[Function], Function]:
-    """Declare how primitives are saved.
+# Paddle's table. Its ops are PIR's, and `rows` maps those of a ProgramDesc onto them.
 
-    The rule takes the primitive's parameters. It returns `written(...)`, or else the result of
-    other ops, which are saved in their turn.
+PADDLE = Table()
+FORMS, WRITERS = PADDLE.forms, PADDLE.writers
+reads, same = PADDLE.reads, PADDLE.same
+writes, writes_as, written = PADDLE.writes, PADDLE.writes_as, PADDLE.written
+
+ONEDNN_PREFIX = "onednn_op."  # such an op is its namesake, unless it is declared with this prefix
+OWN_PREFIX = "piragua."
+
+
+def own(op: OpDef[Any]) -> Callable[..., Any]:
+    """Declare a primitive that is saved under its own name, and return the rule for that.
+
+    Its attributes must be integers, sizes or None, which are saved as operands.
     """
-
-    def declare(rule: Function) -> Function:
-        WRITERS.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return declare
-
-
-def writes_as(op: OpDef[Any], name: str, /, **fixed: Any) -> None:
-    """Save a primitive as the PIR op `name`. What that op has no attribute for is an operand."""
-
-    @writes(op)
-    def _(*args: Any) -> Written:
-        given = dict(zip(op.operand_names + op.attribute_names, args, strict=True))
-        operands = [x for key, x in given.items() if key not in FORMS[name].attributes]
-        return written(name, *operands, **given, **fixed)
+    same(OWN_PREFIX + op.label, op, *op.operand_names, *op.attribute_names)
+    return WRITERS[op]
