@@ -51,6 +51,7 @@ class _Problem(Generic[Base, Length]):
     k_size: Length  # steps of the inner loop
     k_block: int  # the most that are done at a time
     is_streamed: bool  # whether the panels are too large to stay in the cache
+    is_wide: bool  # whether they are that, although K is short
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +107,8 @@ def gemm(
     if isinstance(operand, Unpacked) and _would_pack_often(schedule, operand, rows, tile):
         operand = _right_operand(schedule, left, right, batch, tile.width, packs_late=False)
     epilogue = epilogue.as_rows()
-    problem = _Problem(operand, offsets, epilogue, dtype, tile, rows, k_size, k_block, is_streamed)
+    traits = is_streamed, is_streamed and estimate(k_size) <= packing.SHORT_K
+    problem = _Problem(operand, offsets, epilogue, dtype, tile, rows, k_size, k_block, *traits)
     blocks = _choose_blocks(schedule, left, problem, batches)
     # Fetching a vector of the panels takes as long as using it for several rows.
     cycles = batches * (rows + 8) * ceil_divide(columns, tile.lanes) * k_size // 2
@@ -326,6 +328,10 @@ class _GemmWriter:
         """Generate the epilogue for some rows of accumulators."""
         epilogue, offsets, tile = self.problem.epilogue, self.problem.offsets, self.tile
         for number, row in epilogue.rows(first_row, first_row + height):
+            for start in epilogue.prefetch_addresses(number) if self.problem.is_wide else ():
+                ahead = start + (panel + packing.PANELS_AHEAD) * tile.width
+                for offset in range(0, tile.width, tiles.LINE // start.dtype.itemsize):
+                    (ahead + offset).prefetch(level=2)
             for offset, lanes in tiles.panel_vectors(epilogue.shape[-1], panel, tile):
                 column = panel * tile.width + offset
                 place = accumulators + ((number - first_row) * tile.width + offset)

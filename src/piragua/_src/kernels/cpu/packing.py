@@ -11,7 +11,7 @@ import numpy as np
 
 from piragua._src.codegen import language
 from piragua._src.codegen.flow import branches, loop, spans, unravel, vectors, when
-from piragua._src.codegen.language import Index, known, minimum
+from piragua._src.codegen.language import Index, known, minimum, product, where
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
 from piragua._src.codegen.pool import aligned_bytes
 from piragua._src.core import sizes
@@ -22,6 +22,9 @@ from piragua._src.kernels.cpu.tiles import MAX_VECTORS
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import Base, Length, MemRef, View
 
+# With a K this short, the work moves across many rows at once, which no prefetcher follows.
+SHORT_K, PANELS_AHEAD = 64, 2
+_STEPS_AHEAD = 16
 _PACKED_STEPS = 64  # of a panel, in a unit of work
 _MIN_SHARED = 1 << 15  # elements; a smaller weight is packed to suit each of its uses
 
@@ -161,6 +164,8 @@ def _pack_part(matrix: MemRef, panel: Index, first: Index, part: MemRef) -> None
                     with when(number < used.count):
                         part.at(step + number, offset).store(row, whole)
         return
+    is_short = product(matrix.shape[:-1]) <= SHORT_K
+    ahead = where(is_short, PANELS_AHEAD * width * stride, _STEPS_AHEAD * matrix.strides[-2])
     for is_whole in branches(is_exactly(columns % width, 0) or left + width <= columns):
         for outer, start, stop in spans(first, first + count, matrix.shape[-2]):
             line = matrix.part(*unravel(outer, matrix.shape[:-2]))
@@ -170,5 +175,5 @@ def _pack_part(matrix: MemRef, panel: Index, first: Index, part: MemRef) -> None
                     if not is_whole:
                         used = Lanes(lanes, language.clamp(columns - left - offset, 0, lanes))
                     value = line.at(step, left + offset).load(used, stride)
-                    line.at(step + 16, left + offset).prefetch(level=2)
+                    (line.at(step, left + offset) + ahead).prefetch(level=2)
                     part.at(outer * matrix.shape[-2] + step - first, offset).store(value, whole)
