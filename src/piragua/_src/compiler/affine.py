@@ -25,7 +25,7 @@ from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.ops.arithmetic import add, divide, multiply, neg, subtract
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
+from piragua._src.ops.nn.convolution import ALL_CONVOLUTIONS, CONVOLUTIONS
 
 _MAX_BIAS = 1 << 14  # adding a larger one rounds digits away, which may be its purpose
 
@@ -38,7 +38,7 @@ def _sole_producer(value: Value) -> Operation | None:
 def _is_linear(value: Value) -> bool:
     """Tell whether it is made with a constant second operand that can take more factors."""
     op = _sole_producer(value)
-    linear_ops = (multiply, matmul, *CONVOLUTIONS.values(), *TRANSPOSES.values())
+    linear_ops = (multiply, matmul, *ALL_CONVOLUTIONS)
     if op is None or op.definition not in linear_ops or not is_constant(op.operands[1]):
         return False
     if op.definition is multiply:  # quantized weights cannot, but their scale can

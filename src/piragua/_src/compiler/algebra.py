@@ -30,12 +30,11 @@ from piragua._src.ops.comparison import where
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.exponential import exp, log, sqrt
 from piragua._src.ops.linalg.vector_norms import p_norm
-from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
+from piragua._src.ops.nn.convolution import ALL_CONVOLUTIONS, CONVOLUTIONS
 from piragua._src.ops.nn.softmax import log_softmax_op, softmax_op
 from piragua._src.ops.reduction import Reduction, reduce_sum
 from piragua._src.ops.slicing import OPEN, concat, resolve_slice, set_slice, slice_axis
 
-_CONVOLUTIONS = (*CONVOLUTIONS.values(), *TRANSPOSES.values())
 _MAX_EXPONENT = 60  # of 2; a sum of powers this far from 1 neither overflows nor loses digits
 
 
@@ -62,7 +61,7 @@ def convolve_channels_last(op: Operation, build: Builder) -> Value | None:
     """Files hold a channels-last convolution between two transposes, which hide it from folding."""
     (y,), last = op.operands, op.result.meta.rank - 1
     conv = y.producer
-    if conv is None or conv.definition not in _CONVOLUTIONS or len(y.users) > 1:
+    if conv is None or conv.definition not in ALL_CONVOLUTIONS or len(y.users) > 1:
         return None
     inner = conv.operands[0].producer
     if conv.attrs["channels_last"] or inner is None or inner.definition is not transpose:

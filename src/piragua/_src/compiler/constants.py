@@ -42,7 +42,7 @@ from piragua._src.ops.counting import flat_indices
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES
+from piragua._src.ops.nn.convolution import ALL_CONVOLUTIONS
 from piragua._src.ops.slicing import strided_slice
 
 _MAX_GROWTH = 1 << 16  # elements; a larger constant is better made by each run
@@ -299,7 +299,7 @@ def _with_widened_operand(op: Operation, position: int, build: Builder) -> Value
     return build(opdef_of(op), *operands, *op.attrs.values())
 
 
-@pattern(matmul, *CONVOLUTIONS.values(), *TRANSPOSES.values())
+@pattern(matmul, *ALL_CONVOLUTIONS)
 def widen_in_kernel(op: Operation, build: Builder) -> Value | None:
     """A weight that is only converted and scaled is a constant, which is held as it is stored."""
     return _with_widened_operand(op, 1, build)

@@ -23,7 +23,11 @@ from piragua._src.ops import basic
 from piragua._src.ops.elementwise import Elementwise
 from piragua._src.ops.gather import gather_slices, scatter_at
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.nn.convolution import CONVOLUTIONS, TRANSPOSES, convolution_weight_grad
+from piragua._src.ops.nn.convolution import (
+    ALL_CONVOLUTIONS,
+    TRANSPOSES,
+    convolution_weight_grad,
+)
 from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, max_pool_grad
 
 GPU = LoweringRules(COMMON)
@@ -57,7 +61,7 @@ def _taps_of(op: Operation) -> products.WindowReads:
     return products.WindowReads(windows, op.definition in TRANSPOSES.values())
 
 
-@GPU.rule(*CONVOLUTIONS.values(), *TRANSPOSES.values(), order=channels_last)
+@GPU.rule(*ALL_CONVOLUTIONS, order=channels_last)
 def _convolution(context: LoweringContext, op: Operation) -> View:
     weight, order = grouped(context.view(op.operands[1]), op), channels_last(op)
     shape = tuple(op.result.meta.shape[axis] for axis in order)
@@ -70,7 +74,7 @@ def _is_depthwise(op: Operation) -> bool:
     return bool(op.operands[1].meta.shape[:2] == (op.attrs["groups"], 1))
 
 
-@GPU.tuned(*CONVOLUTIONS.values(), *TRANSPOSES.values(), when=_is_depthwise, traits=_image_traits)
+@GPU.tuned(*ALL_CONVOLUTIONS, when=_is_depthwise, traits=_image_traits)
 def _depthwise(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
     weight = grouped(context.view(op.operands[1]), op)
     products.depthwise(context.schedule, images_of(context, op), weight, _taps_of(op), epilogue)

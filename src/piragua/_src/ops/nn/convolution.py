@@ -200,6 +200,7 @@ def convolution_weight_grad(
 
 CONVOLUTIONS = {2: convolution2d, 3: convolution3d}
 TRANSPOSES = {2: convolution2d_transpose, 3: convolution3d_transpose}
+ALL_CONVOLUTIONS = (*CONVOLUTIONS.values(), *TRANSPOSES.values())
 
 
 @convolution2d.flops
