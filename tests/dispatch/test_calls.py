@@ -23,6 +23,11 @@ CALLS = [
     lambda x, y: x.sum(),
     lambda x, y: x.sum(axis=[1]),
     lambda x, y: x.reshape([9]),
+    lambda x, y: p.concat([x, y], axis=1),
+    lambda x, y: x.split([1, 2], 1)[1],
+    lambda x, y: x.scale(2.5, 1),
+    lambda x, y: x.tile([2, 1, 2]),
+    lambda x, y: p.nn.functional.linear(x, y),
 ]
 
 

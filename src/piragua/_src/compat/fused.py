@@ -6,6 +6,7 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.dispatch import Tensor, public
+from piragua._src.dispatch.fusing import fused
 from piragua._src.nn.layer import Layer
 from piragua._src.ops.basic import as_type, reshape
 from piragua._src.ops.creation import arange
@@ -50,6 +51,11 @@ class FusedLinear(Layer):
 @public
 def fused_rms_norm_ext(x: Tensor, scale: Tensor, epsilon: float = 1e-5) -> tuple[Tensor, Tensor]:
     """Return `x` over its root mean square on the last axis times `scale`, and 1 / that root."""
+    return _normed(x, scale, epsilon)
+
+
+@fused("scale")
+def _normed(x: Tensor, scale: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     wide = as_type(x, dtypes.widened(x.dtype))
     inverse = ((wide * wide).mean(-1, True) + epsilon).rsqrt()
     return as_type(wide * inverse * scale, scale.dtype), inverse.squeeze(-1)

@@ -8,7 +8,8 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import importlib
+import importlib.util
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -60,8 +61,16 @@ def _counted(module: Any, allocate: Any, size: int) -> Any:
     return memory
 
 
+@functools.lru_cache(maxsize=1)
+def _is_installed(*search_path: str) -> bool:
+    """Models ask for a GPU in each layer, and an import that fails searches every folder anew."""
+    return importlib.util.find_spec("cupy") is not None
+
+
 def count() -> int:
     """Return the number of GPUs that can be used."""
+    if not (loaded or "cupy" in sys.modules or _is_installed(*sys.path)):
+        return 0
     try:
         return (loaded or usable()).cuda.runtime.getDeviceCount()
     except NoDeviceError:

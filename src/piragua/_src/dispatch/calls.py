@@ -1,7 +1,8 @@
 """Cached eager calls, which skip conversion, promotion and the dispatcher.
 
 A function's second call with some Metas and settings is watched. If it comes to one op on the very
-tensors that it was given, later calls go straight to that op's kernel.
+tensors that it was given, later calls go straight to that op's kernel. If it comes to several, they
+are replayed.
 """
 
 from __future__ import annotations
@@ -13,13 +14,15 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from piragua._src.core.dtypes import DType
+from piragua._src.core.meta import Layout
 from piragua._src.core.trees import leaves
-from piragua._src.dispatch import cache, devices, dispatcher, thunks
-from piragua._src.dispatch.modes import DispatchMode, Proceed
+from piragua._src.dispatch import cache, devices, dispatcher, replays, thunks
+from piragua._src.dispatch.modes import Proceed, WatchingMode
 from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
 from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tensor import Tensor, wrap
 from piragua._src.dispatch.thunks import Source, Thunk
+from piragua._src.ir.program import flatten_operands, map_operands
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN = (int, bool, str, type(None), DType)
@@ -84,6 +87,8 @@ def _key(
     for x in args:
         if isinstance(x, Tensor):
             key.append(x.meta)
+        elif x is None or type(x) is DType:  # which equal nothing else in a key
+            key.append(x)
         elif type(x) is float and are_operands:
             key.append(float)
         else:
@@ -108,7 +113,7 @@ def _seen_once(*args: object) -> None:
 
 
 def _no_thunk(*args: object) -> None:
-    """The entry of a call that is more than one kernel."""
+    """The entry of a call that only its function can repeat."""
 
 
 def _uncached(
@@ -137,46 +142,85 @@ def _uncached(
     watcher = _Watcher()
     with using(watcher=watcher):
         result = function(*args, **kwargs)
-    cache.store(key, watcher.thunk(args, len(args) == operands and not kwargs, result) or _no_thunk)
+    thunk = watcher.thunk(args, len(args) == operands and not kwargs, result)
+    cache.store(key, thunk or watcher.replay(args, result) or _no_thunk)
     return result
 
 
-class _Watcher(DispatchMode):
+class _Watcher(WatchingMode):
     """Lists the ops that a function calls, but not those that they call in turn."""
 
     def __init__(self) -> None:
-        self._calls: list[tuple[Primitive, Operands, Attrs, object]] = []
+        self._ops: list[tuple[Primitive, Operands, Attrs, object]] = []
+        self._calls: list[replays.Call] = []
+        self._is_repeatable = True  # whether those are all, and none has an effect
 
     def apply(self, op: Primitive, operands: Operands, attrs: Attrs, proceed: Proceed) -> Any:
         """Run the op, and note it."""
         with using(watcher=None):
             results = proceed(op, operands, attrs)
-        self._calls.append((op, operands, attrs, results))
+        self._ops.append((op, operands, attrs, results))
+        self._is_repeatable &= not op.effects
+        tensors = flatten_operands(operands)
+        sources = [Source("tensor", n) for n in range(len(tensors))]
+        make = functools.partial(_thunk, op, operands, attrs, results, tensors, sources)
+        self._note(tensors, results, make)
         return results
+
+    def call(self, compiled: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+        """Run it, and note it."""
+        with using(watcher=None):
+            results = compiled(*tensors)
+        self._note(tensors, results, lambda: compiled)
+        return results
+
+    def _note(
+        self, tensors: Sequence[Tensor], result: object, make: Callable[[], Thunk | None]
+    ) -> None:
+        if isinstance(result, Tensor) and result.meta.layout is Layout.DENSE:
+            array = None if result._is_strided else result._array
+            self._calls.append(replays.Call(tensors, result, array, result._edge, make))
+        else:
+            self._is_repeatable = False
 
     def thunk(self, args: tuple[object, ...], are_operands: bool, result: object) -> Thunk | None:
         """Return what repeats the call that gave `result`, if that came to one kernel."""
-        if not self._calls:
+        if not (self._ops and self._is_repeatable and len(self._ops) == len(self._calls)):
             return None
-        *earlier, (op, operands, attrs, last) = self._calls
-        if last is not result or not op.is_plain or not isinstance(result, Tensor):
-            return None
-        if op.effects or (op.decompose and not op.rules):
-            return None
-        if any(kernel.is_from_user for kernel in op.kernels):
-            return None
-        if any(their_operands or other.effects for other, their_operands, *_ in earlier):
+        *earlier, (op, operands, attrs, last) = self._ops
+        if last is not result or any(their_operands for _, their_operands, *_ in earlier):
             return None  # more was done than to make constants
-        prepared = dispatcher.prepare(op, tuple(x.meta for x in operands), attrs, None)
-        if not (prepared.kernel and prepared.is_exact and result.meta == prepared.metas[0]):
-            return None
-        sources = _sources(args, are_operands, operands)
-        if sources is None:
-            return None
-        return thunks.make(op, prepared, attrs, len(args), sources, operands, args)
+        sources = _sources(args, are_operands, flatten_operands(operands))
+        return None if sources is None else _thunk(op, operands, attrs, result, args, sources)
+
+    def replay(self, args: tuple[object, ...], result: object) -> Thunk | None:
+        """Return what repeats the call off the tape, kernel by kernel."""
+        return replays.make(self._calls, args, result) if self._is_repeatable else None
 
 
-def _sources(args: Sequence[object], are_operands: bool, operands: Operands) -> list[Source] | None:
+def _thunk(
+    op: Primitive,
+    operands: Operands,
+    attrs: Attrs,
+    result: Any,
+    args: Sequence[object],
+    sources: Sequence[Source],
+) -> Thunk | None:
+    """Return what repeats a call of an op, whose tensors come from `args`."""
+    is_one_list = len(operands) == 1 and type(operands[0]) is tuple
+    if not (op.is_plain or is_one_list) or (op.decompose and not op.rules):
+        return None
+    if any(kernel.is_from_user for kernel in op.kernels):
+        return None
+    prepared = dispatcher.prepare(op, map_operands(lambda x: x.meta, operands), attrs, None)
+    if not (prepared.kernel and prepared.is_exact and result.meta == prepared.metas[0]):
+        return None
+    return thunks.make(op, prepared, attrs, len(args), sources, flatten_operands(operands), args)
+
+
+def _sources(
+    args: Sequence[object], are_operands: bool, operands: Sequence[Tensor]
+) -> list[Source] | None:
     """Return where each operand comes from, unless one is neither an argument nor a number."""
     positions = {id(x): n for n, x in enumerate(args) if isinstance(x, Tensor)}
     numbers = [x for x in operands if id(x) not in positions]

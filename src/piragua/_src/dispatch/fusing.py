@@ -12,6 +12,7 @@ import numpy as np
 from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import devices
 from piragua._src.dispatch.attributes import as_sizes
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.jit import jit
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Tensor, wrap
@@ -29,13 +30,15 @@ def fused(*fixed: str, least: int = MIN_ELEMENTS) -> Callable[[Function], Functi
     def decorate(function: Function) -> Function:
         compiled = jit(function, fixed=fixed)
 
+        small = cached(function)
+
         @functools.wraps(function)
         def call(*args: Any) -> Any:
             if state.tracer is None:
                 for x in args:
                     if isinstance(x, Tensor) and math.prod(x.meta.shape) >= least:
                         return compiled(*args)
-            return function(*args)
+            return small(*args)
 
         return cast(Function, call)
 

@@ -59,7 +59,8 @@ class Jit(NamedTuple):
             if bound is _UNBOUND:
                 bound = cache.store(key, compiler().bind(self, described, placement))
             if bound is not None:
-                return bound(*tensors)
+                watcher = state.watcher
+                return bound(*tensors) if watcher is None else watcher.call(bound, tensors)
         except CALL_ERRORS as error:
             if self.donate and bound is not _UNBOUND:
                 raise  # some arguments may have been written over

@@ -52,6 +52,14 @@ class AmpMode(DispatchMode, abc.ABC):
         """Call an op or a public function on converted operands."""
 
 
+class WatchingMode(DispatchMode, abc.ABC):
+    """Lists what a call comes to, so that the cache of eager calls can repeat it."""
+
+    @abc.abstractmethod
+    def call(self, compiled: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+        """Run a pure function that has been compiled for these tensors' Metas."""
+
+
 class ProfilingMode(DispatchMode, abc.ABC):
     """Times ops, and the steps that stand for many ops."""
 

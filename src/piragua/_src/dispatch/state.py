@@ -13,6 +13,7 @@ from piragua._src.dispatch.modes import (
     DispatchMode,
     ProfilingMode,
     TracingMode,
+    WatchingMode,
 )
 from piragua._src.dispatch.tensor import Receiver, Tensor
 
@@ -36,7 +37,7 @@ class _State(threading.local):
     modes: tuple[DispatchMode, ...] = ()  # those of the next four that are set
     amp: AmpMode | None
     tracer: TracingMode | None  # None runs calls at once
-    watcher: DispatchMode | None  # lists the ops of a call that is being cached
+    watcher: WatchingMode | None  # lists the ops of a call that is being cached
     profiler: ProfilingMode | None = None  # all threads share it
 
     grad_enabled: bool = True

@@ -16,7 +16,7 @@ import numpy as np
 
 from piragua._src.dispatch import keepers, tape
 from piragua._src.dispatch.dispatcher import QUIET, Prepared
-from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
+from piragua._src.dispatch.primitive import Attrs, Primitive
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Tensor, serials, wrap
 
@@ -68,6 +68,7 @@ class _Spec(NamedTuple):
     rank: int  # of the result, up to 2
     is_view: bool
     is_generated: bool
+    takes_list: bool  # whether all the operands are one list
     edges: tuple[_TapedOperand, ...]
 
 
@@ -77,7 +78,7 @@ def make(
     attrs: Attrs,
     arity: int,
     sources: Sequence[Source],
-    operands: Operands,
+    operands: Sequence[Tensor],
     args: Sequence[Any],
 ) -> Thunk:
     """Return the thunk for calls like one of `op` on `operands`, which came from `args`."""
@@ -106,7 +107,7 @@ def make(
         if source.kind == "float":
             values[f"number{n}"] = args[source.position] or math.nan  # 0.0 equals -0.0
     edges = _edges(prepared.call, sources) if meta.dtype.kind in "fc" else ()
-    traits = min(meta.rank, 2), op.is_view, prepared.generated is not None
+    traits = min(meta.rank, 2), op.is_view, prepared.generated is not None, not op.is_plain
     form = _Spec(arity, tuple(sources), len(attrs), tuple(keywords), *traits, edges)
     return _factory(form, tuple(values))(**values)
 
@@ -169,6 +170,8 @@ def _operands(form: _Spec) -> Iterator[str]:
 
 def _result(form: _Spec) -> Iterator[str]:
     arguments = [f"array{n}" for n in range(len(form.sources))]
+    if form.takes_list and not form.is_generated:
+        arguments = [f"({', '.join(arguments)},)"]
     arguments += [f"attr{n}" for n in range(form.attribute_count)]
     arguments += [f"{name}={name}" for name in form.keywords]
     if form.is_generated:

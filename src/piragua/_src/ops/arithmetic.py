@@ -14,6 +14,7 @@ from piragua._src.core.errors import ArgumentError, DTypeError
 from piragua._src.core.meta import may_match
 from piragua._src.core.sizes import may_equal
 from piragua._src.dispatch import OPS, Amp, Tensor, public
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.mutation import overwrite
@@ -212,6 +213,7 @@ def positive(x: Tensor) -> Tensor:
     return x
 
 
+@cached
 @public
 def scale(
     x: Tensor,

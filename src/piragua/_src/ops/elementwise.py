@@ -154,12 +154,16 @@ class Elementwise(OpDef[Tensor]):
         """Apply the functor to arrays. This is the reference kernel."""
         narrow = args[self._promoted[0]].dtype
         if narrow.kind == "V" or (narrow.kind == "f" and narrow.itemsize < 4):
-            args = tuple(
-                arg.astype(np.float32) if position in self._promoted else arg
-                for position, arg in enumerate(args)
-            )
-        result = self._function(*args)
-        return result.copy() if any(result is arg for arg in args) else result
+            wide = list(args)
+            for position in self._promoted:
+                wide[position] = wide[position].astype(np.float32)
+            result = self._function(*wide)
+        else:
+            result = self._function(*args)
+        for arg in args:
+            if result is arg:
+                return result.copy()
+        return result
 
     def vjp(self, *operands: str) -> Callable[[Function], Function]:
         """Declare a gradient rule, as `OpDef.vjp` does. On large tensors it is one kernel."""

@@ -7,7 +7,6 @@ play no part in where the axes of index tensors go.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import operator
@@ -18,7 +17,7 @@ import numpy as np
 
 from piragua._src.core import assumptions, dtypes, gpu, sizes, trees
 from piragua._src.core.errors import ArgumentError, RangeError
-from piragua._src.core.meta import may_broadcast_to, may_match
+from piragua._src.core.meta import Meta, may_broadcast_to, may_match
 from piragua._src.core.readings import Reading
 from piragua._src.core.sizes import Dim, Shape, Size
 from piragua._src.dispatch import Symbolic, Tensor, devices, wrap
@@ -258,7 +257,7 @@ def _selection(indices: dict[int, Tensor], rank: int) -> list[_IndexStep]:
 
 def _is_basic(item: Any) -> bool:
     if type(item) is slice:
-        return _BASIC.issuperset(map(type, (item.start, item.stop, item.step)))
+        return {type(item.start), type(item.stop), type(item.step)} <= _BASIC
     return item is ... or type(item) in _BASIC
 
 
@@ -277,8 +276,12 @@ def getitem(x: Tensor, index: Any) -> Tensor:
     items = index if type(index) is tuple else (index,)
     if _is_plain(x) and not x.meta.lod and all(map(_is_basic, items)):
         # Loops over rows and elements are common, and this is ten times as fast as the steps.
-        with contextlib.suppress(IndexError, ValueError):  # the steps word the error
-            view = wrap(x._contiguous()[items if ... in items else (*items, ...)])
+        try:
+            array = x._contiguous()[items if ... in items else (*items, ...)]
+        except (IndexError, ValueError):  # the steps word the error
+            pass
+        else:
+            view = wrap(array, Meta(array.shape, x.meta.dtype))
             view._version = x._counter()
             if x._is_free:
                 view._is_free = True

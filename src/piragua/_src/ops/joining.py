@@ -12,6 +12,7 @@ from piragua._src.core.meta import may_match, normalize_axis
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor, public, wrap
 from piragua._src.dispatch.attributes import as_int, as_size, as_sizes
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.copying import MIN_COPIED
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.dispatch.state import state
@@ -145,6 +146,7 @@ def _part_count(value: Any) -> int:
     return count
 
 
+@cached
 @public_with(split_sizes="num_or_sections")
 def split(x: Tensor, num_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     """Return copies of parts of `x`: so many equal ones, or of given lengths. One may be -1."""
@@ -198,6 +200,7 @@ def exact_slice(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
     return part if part.meta.shape[axis] == length else reshape(part, with_length(x, axis, length))
 
 
+@cached
 @public
 def chunk(x: Tensor, chunks: int, axis: Any = 0) -> list[Tensor]:
     """Return copies of `chunks` equal parts of `x`."""

@@ -13,6 +13,7 @@ from piragua._src.core.meta import Meta, may_broadcast_to
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Tag, Tensor, op, public
 from piragua._src.dispatch.attributes import as_int, as_size
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import expand, full, meta_of, reshape
 from piragua._src.ops.comparison import where
@@ -52,6 +53,7 @@ def _repeated(x: Tensor, repeats: Tensor, axis: int) -> Tensor:
     return gather_slices(x, repeated_indices(repeats, x.meta.shape[axis]), axis)
 
 
+@cached
 @public
 def repeat_interleave(
     x: Tensor, repeats: Any, axis: Any = None, *, output_size: Any = None

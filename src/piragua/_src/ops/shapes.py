@@ -201,7 +201,7 @@ def swap_axes(x: Tensor, dim0: Any, dim1: Any) -> Tensor:
 
 def _or_two_axes(function: Function) -> Function:
     """Let `function` also be called as PyTorch's is, with two axes in the place of `perm`."""
-    swap = public_with(axis0="dim0", axis1="dim1")(swap_axes)
+    swap = cached(public_with(axis0="dim0", axis1="dim1")(swap_axes))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Tensor:
@@ -261,6 +261,7 @@ def moveaxis(x: Tensor, source: Any, destination: Any) -> Tensor:
 
 
 @spread_sizes(1)
+@cached
 @public
 def expand(x: Tensor, shape: Any) -> Tensor:
     """Return a copy of `x` broadcast to `shape`, in which -1 keeps a size."""
@@ -314,6 +315,7 @@ def reduce_as(x: Tensor, target: Tensor) -> Tensor:
 
 
 @spread_sizes(1)
+@cached
 @public_with(repeats="repeat_times")
 def tile(x: Tensor, repeat_times: Any) -> Tensor:
     """Return `x` repeated along each axis. Missing leading axes or counts are taken to be 1."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op, wrap
 from piragua._src.dispatch.attributes import Steps
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.copying import MIN_COPIED, copy_into, join_rows
 from piragua._src.dispatch.dispatcher import QUIET
 from piragua._src.dispatch.primitive import Workload
@@ -25,6 +26,7 @@ __all__ = ["concat", "strided_slice"]
 
 # Paddle writes an open bound as a 32-bit or 64-bit limit.
 OPEN = 2**31 - 1
+_MAX_CACHED_PARTS = 8
 _MIN_PART = 1 << 13  # elements of a part of a large result that are worth a native copy
 
 
@@ -144,6 +146,21 @@ def _(grad: Tensor, *part: Sizes) -> Tensor:
 
 
 class _Joining(OpDef[Tensor]):
+    @functools.cached_property
+    def _entry(self) -> Callable[..., Tensor]:
+        """The cache of eager calls knows only tensors that are arguments themselves."""
+        spread = cached(lambda *args: self._call(args[:-1], args[-1]))
+
+        def entry(*args: Any, **kwargs: Any) -> Tensor:
+            if len(args) == 1 and len(kwargs) == 1 and "axis" in kwargs:
+                args = args[0], kwargs.pop("axis")
+            is_usual = len(args) == 2 and not kwargs and type(args[0]) in (list, tuple)
+            if is_usual and len(args[0]) <= _MAX_CACHED_PARTS:
+                return spread(*args[0], args[1])
+            return self._call(*args, **kwargs)
+
+        return entry
+
     def checked_operands(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         """Take a 0-d tensor as one of length 1, which is what reductions gave before Paddle 2.5."""
         (parts,) = super().checked_operands(operands)

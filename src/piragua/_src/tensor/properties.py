@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from piragua._src.core import assumptions, dtypes, sizes
+from piragua._src.core.meta import Layout
 from piragua._src.core.names import unique_name
 from piragua._src.core.places import CUDAPinnedPlace, Place, place_of
 from piragua._src.core.readings import Reading
-from piragua._src.dispatch import Tensor, devices
+from piragua._src.dispatch import Symbolic, Tensor, devices
 from piragua._src.dispatch.attributes import as_ints, as_sizes
 from piragua._src.dispatch.state import state
 from piragua._src.ops.basic import full, transpose
@@ -78,7 +79,9 @@ class _Properties(Tensor):
     @property
     def shape(self) -> Size:
         """The length of each axis."""
-        return _size_of(map(shown_size, self.meta.shape))
+        shape = self.meta.shape
+        is_known = self.meta.layout is Layout.DENSE and not isinstance(self, Symbolic)
+        return _size_of(shape if is_known else map(shown_size, shape))
 
     @property
     def size(self) -> Any:

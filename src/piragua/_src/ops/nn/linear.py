@@ -6,6 +6,7 @@ from piragua._src.core import dtypes
 from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Amp, Tag, Tensor, public
+from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.keywords import public_with
 from piragua._src.ops.basic import meta_of, reshape
@@ -37,6 +38,7 @@ def _(out: Meta, x: Meta, weight: Meta, bias: Meta | None) -> Size:
     return 2 * out.numel * weight.shape[0]
 
 
+@cached
 @public_with(amp=Amp.LOW, amp_names=["linear_v2", "matmul", "matmul_v2", "mul"])
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight + bias`, with `weight` [in, out]."""
