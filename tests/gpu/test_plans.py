@@ -201,3 +201,17 @@ def test_compiling_ahead_makes_the_sources_that_a_predictor_asks_for(thorough, c
         p.inference.create_predictor(config).run([normal(2, 3, 5, 6)])
     asked = {call.args for call in cubin.call_args_list}
     assert asked == {(file.read_text(), "sm_80") for file in tmp_path.glob("*.cu")} != set()
+
+
+def test_attention_trains_as_it_does_on_the_host(launched, thorough):
+    def attend(x):
+        x = x + p.concat([-x[..., 4:], x[..., :4]], -1)
+        return F.scaled_dot_product_attention(x, x[:, :, :2], x[:, :, 2:], None, 0.3, True)
+
+    x, grads = normal(2, 9, 4, 8), []
+    for function, source in (p.jit.to_static(attend, full_graph=True), x.cuda()), (attend, x):
+        p.seed(0)
+        source.stop_gradient = False
+        grads += p.grad(function(source).square().sum(), source)
+    assert_close(*grads)
+    assert "cublas" in launched

@@ -90,9 +90,10 @@ class Runner:
         """Compile what a call with these inputs runs. Return its Split, if it has a gradient."""
         if self._views is None:
             return None
-        needs_grad = _needs_grad([*inputs, *self.core.parameters.values()])
+        sources = [*inputs, *self.core.parameters.values()]
+        needs_grad = _needs_grad(sources)
         if any(needs_grad):
-            return self._split(needs_grad)
+            return self._split(needs_grad, sources)
         self._inference()
         return None
 
@@ -102,12 +103,14 @@ class Runner:
             self._executable = compile(self.core, options=options)
         return self._executable
 
-    def _split(self, needs_grad: tuple[bool, ...]) -> Split | None:
-        split = self._splits.get(needs_grad)
-        if split is None and needs_grad not in self._splits:
+    def _split(self, needs_grad: tuple[bool, ...], sources: Sequence[Tensor]) -> Split | None:
+        is_on_host = not (gpu.loaded and devices.involve_gpu(sources))
+        key = (*needs_grad, is_on_host)
+        split = self._splits.get(key)
+        if split is None and key not in self._splits:
             with contextlib.suppress(UnsplittableError):
-                split = Split(self.core, needs_grad)
-            self._splits[needs_grad] = split
+                split = Split(self.core, needs_grad, is_on_host)
+            self._splits[key] = split
         return split
 
     def _compiled(self, inputs: Sequence[Tensor]) -> list[Tensor] | None:
@@ -119,7 +122,7 @@ class Runner:
         needs_grad = _needs_grad(sources)
         if not any(needs_grad):
             return self._inference()(*inputs)
-        split = self._split(needs_grad)
+        split = self._split(needs_grad, sources)
         if split is None:
             return None
         node = _CallNode(self, split, sources)  # first, since the run may write to a parameter
@@ -173,6 +176,9 @@ class _CallNode(ProgramNode):
         if backward is None or (self.spent and not all(self.kept[n] for n in backward.read)):
             return self._pull_on_tape(grads)
         saved = [self.kept[number].read(self.runner.label) for number in backward.read]
+        for number, x in zip(backward.read, saved, strict=True) if gpu.loaded else ():
+            if number >= len(self.edges) and devices.device_of(x) is None:
+                devices.freed(x)  # a random key stays on the host, whatever the call's device
         found = backward(*[grads[number] for number in used], *saved)
         return [*map(found.get, range(len(wanted)))]
 

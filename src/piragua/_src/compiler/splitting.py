@@ -85,8 +85,8 @@ class Split:
     results of `forward`. Making one raises `UnsplittableError` if only eager ops will do.
     """
 
-    def __init__(self, program: Program, needs_grad: Sequence[bool]) -> None:
-        interpreter = Interpreter(with_blocked_attention(program))
+    def __init__(self, program: Program, needs_grad: Sequence[bool], is_on_host: bool) -> None:
+        interpreter = Interpreter(with_blocked_attention(program) if is_on_host else program)
         tracer = self._tracer = Tracer()
         self.program = tracer.program  # the forward operations, and then those of each gradient
         block = self.program.block

@@ -1,7 +1,8 @@
 """Attention as a back end computes it, a block of scores at a time, and its gradient.
 
 Only the compiler and large eager calls make these ops, so no file holds them. Their
-decompositions, which store every score, serve gradients of higher orders and GPUs.
+decompositions, which store every score, serve gradients of higher orders and calls that a plan
+refuses.
 """
 
 from __future__ import annotations
