@@ -135,6 +135,8 @@ def test_losses(loss):
         lambda x: functional.max_pool2d(x, 3, 2, 1, return_mask=True)[1] * x.mean(),
         lambda x: functional.fractional_max_pool2d(x, [7, 9], random_u=0.3),
         lambda x: functional.interpolate(x.reshape([8, 3, 27, 33]), [50, 20], mode="bilinear"),
+        lambda x: functional.grid_sample(x[:, :3], x[:, 3:5].transpose([0, 2, 3, 1])),
+        lambda x: functional.adaptive_avg_pool2d(x[:, :3] * 2, [2, 3]),
         lambda x: functional.nll_loss(x, (x[:, 0] > 0).astype("int64"), x[0, :, 0, 0].detach()),
     ],
 )

@@ -10,6 +10,7 @@ from piragua._src.codegen import target
 from piragua._src.ops.nn import pooling
 from piragua._src.ops.nn.blending import blended_rows, row_products
 from piragua._src.ops.nn.resize import resize_grad
+from piragua._src.ops.nn.sampling import sampled_planes, spread_planes
 from piragua.nn import functional as F
 from tests.kernels.harness import (
     Lowered,
@@ -54,6 +55,12 @@ def blended_points(x):
     return [points, row_products(table, index, points)]
 
 
+def sampled_points(x):
+    rows, columns = x[:, 0, 0] * 9, p.where(x[:, 1, 0] > 1.5, math.nan, x[:, 1, 0] * 20)
+    found = [sampled_planes(x, rows, columns, slopes) for slopes in [(), (0, 1)]]
+    return [*found, spread_planes(found[0], rows, columns, x.meta.shape[2:], (1,))]
+
+
 def pixels(x):
     turned = p.rot90(x, 1, [2, 3])
     return [x.transpose([0, 2, 3, 1]), (x[:, :2] > 0).transpose([0, 2, 3, 1]), turned]
@@ -64,6 +71,7 @@ KERNELS = {
     wide_maxima: {"pool_planes", "pool_planes_gradient"},
     resize_gradients: {"resize_planes_gradient"},
     blended_points: {"blend_points", "point_products"},
+    sampled_points: {"sample_planes", "spread_planes"},
     pixels: {"interleave", "transpose"},
 }
 

@@ -2,11 +2,19 @@ import numpy as np
 import scipy.ndimage
 from PIL import Image
 
-from piragua._src.ops.nn import blending
+from piragua._src.ops.nn import blending, sampling
 from piragua.nn import functional
 from tests.ops.cases.convolution import in_any_format
 from tests.ops.cases.pooling import adaptive_avg_pool
 from tests.ops.harness import Call, OpCase, Raises, normal, ones
+
+
+def spread_planes(points, rows, columns, size, slopes):
+    down, across = (
+        np.maximum(1 - abs(at[..., None] - np.arange(length)), 0)
+        for at, length in zip((rows, columns), size, strict=True)
+    )
+    return np.einsum("bcp,bph,bpw->bchw", points, down, across)
 
 
 def keys(distance):
@@ -146,6 +154,12 @@ CASES = [
         dtypes=["float32"],
     ),
     OpCase(
+        sampling.spread_planes,
+        spread_planes,
+        [Call(normal(2, 3, 4), normal(2, 4) + 1, normal(2, 4) + 1, (2, 3), ())],
+        dtypes=["float32"],
+    ),
+    OpCase(
         blending.row_products,
         lambda table, index, points: ((index[..., None] == np.arange(4)) * (points @ table.mT)).sum(
             -1
@@ -194,6 +208,7 @@ CASES = [
             Call(normal(2, 2, 3, 4), normal(2, 2, 3, 2)),
             Call(normal(1, 2, 3, 4), normal(1, 3, 3, 2) * 2, "bilinear", "reflection", False),
             Call(normal(1, 1, 3, 4), normal(1, 3, 3, 2) * 2, "nearest", "reflection"),
+            Call(normal(1, 5, 2, 3), normal(1, 2, 2, 2)),
             Call(normal(1, 1, 2, 3, 2), normal(1, 2, 1, 2, 3), "bilinear", "border", False),
         ],
         errors=[

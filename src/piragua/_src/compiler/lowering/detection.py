@@ -19,6 +19,7 @@ from piragua._src.ops.detection.regions import (
 )
 from piragua._src.ops.detection.sensitive import cell_sums, spread_cells
 from piragua._src.ops.nn.blending import blended_rows, row_products, spread_rows
+from piragua._src.ops.nn.sampling import sampled_planes, spread_planes
 
 _CHANNELS_LAST = 0, 2, 3, 1
 
@@ -124,6 +125,15 @@ def _blend_or_spread(context: LoweringContext, op: Operation) -> View:
     result = View.new(rows.dtype, op.result.meta.shape, _blended_order(op))
     kernel = blending.blend if op.definition is blended_rows else blending.spread
     kernel(context.schedule, rows, index, weight, result)
+    return result
+
+
+@CPU.rule(sampled_planes, spread_planes)
+def _sample_or_spread(context: LoweringContext, op: Operation) -> View:
+    x, *positions = map(context.view, op.operands)
+    result = View.new(x.dtype, op.result.meta.shape)
+    kernel = blending.sample_planes if op.definition is sampled_planes else blending.spread_planes
+    kernel(context.schedule, x, tuple(positions), op.attrs["slopes"], result)
     return result
 
 

@@ -1,19 +1,21 @@
-"""Kernels for the ops of `ops/nn/blending.py`. Their vectors lie along many channels."""
+"""Kernels that read images between their pixels. Vectors lie along many channels, or the points."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from piragua._src.codegen import language
+from piragua._src.codegen import language, scalar
 from piragua._src.codegen.flow import loop, spans, vectors, when
-from piragua._src.codegen.language import Expr, Index, across, constant, fma, known, where
+from piragua._src.codegen.language import Expr, Index, across, as_expr, constant, fma, known, where
 from piragua._src.codegen.memory import Lanes, Local, Pointer
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import int64
+from piragua._src.core.dtypes import int32, int64
 from piragua._src.core.sizes import Size, ceil_divide
-from piragua._src.kernels.cpu.units import piece_count, row_pieces
+from piragua._src.kernels.cpu.ordering import require_int32
+from piragua._src.kernels.cpu.units import indices_of, piece_count, row_pieces
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, View, estimate
 
@@ -162,14 +164,15 @@ def spread(schedule: Schedule, points: View, index: View, weight: View, result: 
     A unit owns some rows of an image, and goes through all of its taps. So each row gets its terms
     in one order, however the work is cut.
     """
-    arguments = schedule.with_dense_rows(points), index, weight, result, schedule.threads
-    units = result.shape[0] * schedule.threads
+    parts = ceil_divide(schedule.threads, result.shape[0])
+    arguments = schedule.with_dense_rows(points), index, weight, result, parts
+    units = result.shape[0] * parts
     cycles = _cycles(schedule, result, index) + sizes.product(result.shape) // 8
     schedule.launch(_spread_rows, *arguments, units=units, cycles=cycles)
 
 
 def _spread_rows(
-    work: Work, points: MemRef, index: MemRef, weight: MemRef, result: MemRef, parts: int
+    work: Work, points: MemRef, index: MemRef, weight: MemRef, result: MemRef, parts: Index
 ) -> None:
     for image, *owned in spans(work.start, work.stop, parts):
         first, last = (result.shape[1] * part // parts for part in owned)
@@ -185,3 +188,94 @@ def _spread_rows(
                         target = result.at(image, row, channel)
                         value = points.at(image, point, channel).load(lanes)
                         target.store(fma(value, factor, target.load(lanes)), lanes)
+
+
+def sample_planes(
+    schedule: Schedule, x: View, positions: tuple[View, ...], slopes: tuple[int, ...], result: View
+) -> None:
+    """Write what `sampled_planes` gives."""
+    for length in x.shape[2:]:
+        require_int32(length)
+    units, cycles = piece_count(positions[0].shape), 6 * sizes.product(result.shape)
+    schedule.launch(_sample_planes, x, positions, slopes, result, units=units, cycles=cycles)
+
+
+def _around(
+    position: Expr, length: Index, stride: Index, is_slope: bool
+) -> Iterator[tuple[Expr, Expr, Expr]]:
+    """Generate the offset, the weight and the presence of the two neighbours along an axis."""
+    lower = scalar.floor(position)
+    far, one = position - lower, constant(1, position.dtype)
+    weights = (-one, one) if is_slope else (1 - far, far)
+    for cell, weight in zip((lower, lower + 1), weights, strict=True):
+        is_inside = (cell >= 0) & (cell < as_expr(length, position.dtype))
+        place = where(is_inside, cell, 0).astype(int32).astype(int64)
+        yield language.minimum(place, length - 1) * stride, weight, is_inside  # a long one rounds
+
+
+def _corners(
+    x: MemRef,
+    positions: Sequence[MemRef],
+    slopes: Sequence[int],
+    image: Index,
+    point: Index,
+    lanes: Lanes,
+) -> list[tuple[Expr, Expr, Expr]]:
+    """Generate what `_around` does, for the four pixels around some points."""
+    axes = []
+    for axis, given in enumerate(positions):
+        position = given.at(image, point).load(lanes, given.strides[1])
+        axes.append(list(_around(position, x.shape[2 + axis], x.strides[2 + axis], axis in slopes)))
+    return [(a[0] + b[0], a[1] * b[1], a[2] & b[2]) for a, b in itertools.product(*axes)]
+
+
+def _sample_planes(
+    work: Work, x: MemRef, positions: Sequence[MemRef], slopes: Sequence[int], result: MemRef
+) -> None:
+    width, shape = language.current().target.lanes(x.dtype), positions[0].shape
+    for (image,), left, count in row_pieces(work, shape):
+        for offset, lanes in vectors(count, width, shape[1] % width):
+            taps = _corners(x, positions, slopes, image, left + offset, lanes)
+            for channel in loop(0, x.shape[1]):
+                terms = (
+                    where(is_inside, x.at(image, channel).gather(offsets) * weight, 0)
+                    for offsets, weight, is_inside in taps
+                )
+                total = functools.reduce(operator.add, terms)
+                result.at(image, channel, left + offset).store(total, lanes, result.strides[2])
+
+
+def spread_planes(
+    schedule: Schedule,
+    points: View,
+    positions: tuple[View, ...],
+    slopes: tuple[int, ...],
+    result: View,
+) -> None:
+    """Write what the op of this name gives, to a result in C order. A unit of work is a plane."""
+    for length in result.shape[2:]:
+        require_int32(length)
+    args = points, positions, slopes, result
+    cycles = 16 * sizes.product(points.shape) + sizes.product(result.shape) // 8
+    schedule.launch(_spread_planes, *args, units=sizes.product(result.shape[:2]), cycles=cycles)
+
+
+def _spread_planes(
+    work: Work, points: MemRef, positions: Sequence[MemRef], slopes: Sequence[int], result: MemRef
+) -> None:
+    whole = Lanes.full(language.current().target.lanes(result.dtype))
+    queues = [[work.scratch(kind, whole.width) for kind in (int64, result.dtype)] for _ in range(4)]
+    for image, channel in indices_of(work.start, work.stop, result.shape[:2]):
+        plane = result.at(image, channel)
+        for offset, lanes in vectors(language.product(result.shape[2:]), whole.width):
+            (plane + offset).store(0, lanes)
+        for point, lanes in vectors(points.shape[2], whole.width):
+            values = points.at(image, channel, point).load(lanes, points.strides[2])
+            taps = _corners(result, positions, slopes, image, point, lanes)
+            for (offsets, weight, is_inside), (places, terms) in zip(taps, queues, strict=True):
+                places.store(offsets, whole)
+                terms.store(where(is_inside, values * weight, 0), whole)
+            for lane in loop(0, lanes.count):
+                for places, terms in queues:
+                    target = plane + places[lane]
+                    target[0] += terms[lane]

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import DTypeError
-from piragua._src.core.meta import may_match
+from piragua._src.core.meta import Meta, may_match
 from piragua._src.core.sizes import Size
-from piragua._src.dispatch import Sizes, Tensor, public
+from piragua._src.dispatch import Ints, Sizes, Tensor, op, public
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.fusing import fused
-from piragua._src.ops.basic import as_type, cast, detach, expand, full, meta_of, reshape
+from piragua._src.ops.basic import as_type, cast, detach, expand, full, meta_of, reshape, transpose
 from piragua._src.ops.comparison import maximum, where
 from piragua._src.ops.creation import iota
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.joining import stack, unbind
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import spatial
-from piragua._src.ops.nn.blending import blended_rows
+from piragua._src.ops.nn.blending import blended_rows, spread_rows
 from piragua._src.ops.nn.resize import cubic_pieces
 from piragua._src.ops.reduction import reduce_sum
 from piragua._src.ops.rounding import floor, round
@@ -29,6 +29,7 @@ from piragua._src.ops.rounding import floor, round
 __all__ = ["affine_grid", "grid_sample"]
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+_MAX_PLANES = 4  # with more channels, vectors along them are quicker than gathers
 
 
 def _computed_in(x: Tensor, what: str) -> DType:
@@ -110,18 +111,98 @@ def sampled(table: Tensor, taps: Sequence[Neighbour]) -> Tensor:
     return blended_rows(table, reshape(index, shape), reshape(weight, shape))
 
 
-def _neighbours(position: Tensor, length: Size, mode: str, later_axes: int) -> Neighbour:
+def _neighbours(position: Tensor, length: Size, kind: str, later_axes: int) -> Neighbour:
     """Return the elements around positions [batch, points], along a new axis before `later_axes`.
 
-    So one expression gives the taps of all corners, and one kernel writes them.
+    Their weights give the "nearest", the "bilinear" blend, or the "slope" of that.
     """
-    if mode == "nearest":
+    if kind == "nearest":
         cell, weight = round(detach(position)), full((), 1, position.dtype)
     else:
         lower = floor(detach(position))
         step = reshape(iota(2, position.dtype), (2, *[1] * (later_axes + 2)))
-        cell, weight = lower + step, where(step == 0, 1 - (position - lower), position - lower)
+        cell, far = lower + step, position - lower
+        weight = 2 * step - 1 if kind == "slope" else where(step == 0, 1 - far, far)
     return Neighbour.of(cell, weight, (cell >= 0) & (cell < length))
+
+
+def _taps(positions: Sequence[Tensor], lengths: Sizes, kinds: Sequence[str]) -> list[Tensor]:
+    """Return the index and the weight for `blended_rows`. One expression gives all corners."""
+    later_axes = reversed(range(len(kinds)))
+    axes = [
+        [_neighbours(*axis)] for axis in zip(positions, lengths, kinds, later_axes, strict=True)
+    ]
+    ((place, weight, is_inside),) = corners(axes, lengths)
+    shape = (1 if "nearest" in kinds else 2 ** len(kinds), *positions[0].meta.shape)
+    return [reshape(part, shape) for part in (where(is_inside, place, -1), weight)]
+
+
+def _read_at(x: Tensor, positions: Sequence[Tensor], kinds: Sequence[str]) -> Tensor:
+    """Return [batch, points, channels], of `x` with its channels first."""
+    batch, channels, *lengths = x.meta.shape
+    table = reshape(spatial.from_channels_first(x, True), (batch, sizes.product(lengths), channels))
+    return blended_rows(table, *_taps(positions, tuple(lengths), kinds))
+
+
+@op(accepts=dtypes.NATIVE_FLOATS)
+def sampled_planes(x: Meta, rows: Meta, columns: Meta, slopes: Ints) -> Meta:
+    """Return [batch, channels, points] of images, blended at positions [batch, points].
+
+    Along the `slopes`, of which 0 is down and 1 across, it gives the blend's derivative.
+    """
+    batch, channels, _ = spatial.split_shape(x, 2, False)
+    if rows.dtype is not x.dtype or columns.dtype is not x.dtype:
+        raise DTypeError(f"the positions must be {x.dtype.label}, as x is")
+    if rows.rank != 2 or not may_match(columns.shape, (batch, rows.shape[1])):
+        raise ValueError("rows and columns must be matrices with a row for each image")
+    sizes.require_equal(rows.shape[0], batch)
+    return Meta((batch, channels, rows.shape[1]), x.dtype)
+
+
+def _kinds(slopes: Ints) -> list[str]:
+    return ["slope" if axis in slopes else "bilinear" for axis in range(2)]
+
+
+@sampled_planes.decomposition
+def _(x: Tensor, rows: Tensor, columns: Tensor, slopes: Ints) -> Tensor:
+    return transpose(_read_at(x, (rows, columns), _kinds(slopes)), (0, 2, 1))
+
+
+@op(accepts=dtypes.NATIVE_FLOATS)
+def spread_planes(points: Meta, rows: Meta, columns: Meta, size: Sizes, slopes: Ints) -> Meta:
+    """The transpose of `sampled_planes`: add the weighted points into images of `size`."""
+    images = Meta((*points.shape[:2], *size), points.dtype)
+    if not may_match(sampled_planes.meta_rule(images, rows, columns, slopes).shape, points.shape):
+        raise ValueError(f"the points {list(points.shape)} need one position each")
+    return images
+
+
+@spread_planes.decomposition
+def _(points: Tensor, rows: Tensor, columns: Tensor, size: Sizes, slopes: Ints) -> Tensor:
+    (batch, channels, _), taps = points.meta.shape, _taps((rows, columns), size, _kinds(slopes))
+    pixels = spread_rows(transpose(points, (0, 2, 1)), *taps, sizes.product(size))
+    return spatial.to_channels_first(reshape(pixels, (batch, *size, channels)), True)
+
+
+@sampled_planes.vjp("x")
+def _(grad: Tensor, x_meta: Meta, rows: Tensor, columns: Tensor, slopes: Ints) -> Tensor:
+    return spread_planes(grad, rows, columns, x_meta.shape[2:], slopes)
+
+
+def _along(axis: int, grad: Tensor, slopes: Ints, *operands: Tensor) -> Tensor | None:
+    if axis in slopes:
+        return None  # the blend is linear along each axis
+    return reduce_sum(grad * sampled_planes(*operands, (*slopes, axis)), 1)
+
+
+@sampled_planes.vjp("rows")
+def _(grad: Tensor, x: Tensor, rows: Tensor, columns: Tensor, slopes: Ints) -> Tensor | None:
+    return _along(0, grad, slopes, x, rows, columns)
+
+
+@sampled_planes.vjp("columns")
+def _(grad: Tensor, x: Tensor, rows: Tensor, columns: Tensor, slopes: Ints) -> Tensor | None:
+    return _along(1, grad, slopes, x, rows, columns)
 
 
 @public
@@ -140,12 +221,14 @@ def grid_sample(
         raise ValueError(f'grid_sample: mode must be "bilinear" or "nearest", not {mode!r:.40}')
     if padding_mode not in (modes := ("zeros", "border", "reflection")):
         raise ValueError(f"grid_sample: padding_mode must be in {modes}, not {padding_mode!r:.40}")
-    return _grid_sample(x, grid, mode, padding_mode, bool(align_corners))
+    channels = x.meta.shape[1] if meta_of(x, "grid_sample: x").rank == 4 else None
+    is_planar = mode == "bilinear" and isinstance(channels, int) and channels <= _MAX_PLANES
+    return _grid_sample(x, grid, mode, padding_mode, bool(align_corners), is_planar)
 
 
 @fused(least=1 << 11)  # it is some sixty ops
 def _grid_sample(
-    x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool
+    x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool, is_planar: bool
 ) -> Tensor:
     dtype, rank = _computed_in(x, "grid_sample: x"), 3 if x.ndim > 4 else 2
     batch, channels, lengths = spatial.split_shape(x.meta, rank, False)
@@ -158,17 +241,16 @@ def _grid_sample(
             f"grid_sample: grid {found}: it needs the same batch and {rank} coordinates"
         )
     points = reshape(as_type(grid, dtype), (batch, sizes.product(counts), rank))
-    axes: list[list[Neighbour]] = []
-    for coordinate, length in zip(unbind(points, 2)[::-1], lengths, strict=True):
-        position = _position(coordinate, length, padding_mode, align_corners)
-        axes.append([_neighbours(position, length, mode, rank - 1 - len(axes))])
-    ((place, weight, is_inside),) = corners(axes, lengths)
-    shape = (1 if mode == "nearest" else 2**rank, *points.meta.shape[:2])
-    taps = (reshape(part, shape) for part in (where(is_inside, place, -1), weight))
-    pixels = spatial.from_channels_first(as_type(x, dtype), True)
-    table = reshape(pixels, (batch, sizes.product(lengths), channels))
-    result = reshape(blended_rows(table, *taps), (batch, *counts, channels))
-    return as_type(spatial.to_channels_first(result, True), x.dtype)
+    positions = [
+        _position(coordinate, length, padding_mode, align_corners)
+        for coordinate, length in zip(unbind(points, 2)[::-1], lengths, strict=True)
+    ]
+    if is_planar:
+        planes = sampled_planes(as_type(x, dtype), *positions, ())
+        return as_type(reshape(planes, (batch, channels, *counts)), x.dtype)
+    pixels = _read_at(as_type(x, dtype), positions, [mode] * rank)
+    result = spatial.to_channels_first(reshape(pixels, (batch, *counts, channels)), True)
+    return as_type(result, x.dtype)
 
 
 def _kernel_weights(distance: Tensor, mode: str, slope: float) -> Tensor:
