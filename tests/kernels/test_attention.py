@@ -102,6 +102,7 @@ CASES = QUICK | {
     "wide": Case(130, 65, (512, 500), (9,)),
     "long": Case(1100, 70, (40, 80), (1,), groups=2, is_causal=True),
     "bias": Case(bias=(2, 1, 70, 135), dropout=0.1),
+    "bias_of_one_query": Case(1, bias=(1, 135), dropout=0.1, groups=2, batch=(9,)),
     "bias_by_query": Case(bias=(70, 1), mask=(135,)),
     "bools": Case(bias=(70, 135), bias_dtype="bool", is_known=False),
     "turned": Case(is_turned=True, batch=(2, 1, 2)),

@@ -138,6 +138,9 @@ def _attention_gradient(context: LoweringContext, op: Operation) -> None:
     shape = results[0].meta.shape
     heads = _Heads(context, shape[:-2], op.attrs["groups"])
     attention = _operands(heads, op, op.operands[5:], shape[-2])
+    by_key = [context.view(key_grad), context.view(value_grad)]
+    if bias_grad and bias_grad[0].meta.shape[-2] == 1:
+        by_key.append(heads.of(bias_grad.pop(), 1, attention.keys))
     by_query = backward.ByQuery(
         _results(heads, results),
         heads.of(mixed_grad, *shape[-2:]),
@@ -145,8 +148,7 @@ def _attention_gradient(context: LoweringContext, op: Operation) -> None:
         heads.of(query_grad, *query_grad.meta.shape[-2:]),
         heads.of(bias_grad[0], shape[-2], attention.keys) if bias_grad else None,
     )
-    grads = context.view(key_grad), context.view(value_grad)
-    backward.differentiate(context.schedule, attention, by_query, *grads)
+    backward.differentiate(context.schedule, attention, by_query, by_key)
 
 
 @CPU.tuned(quarter_turn)

@@ -183,6 +183,10 @@ def _(
     return [*grads] if has_bias_grad else [*grads, None]
 
 
+def _is_by_key(bias: Meta | None) -> bool:
+    return bias is not None and bias.shape[-2:-1] in ((), (1,))
+
+
 @op(name="piragua.blocked_attention_grad", accepts=DTYPES)
 def blocked_attention_grad(
     mixed_grad: Meta,
@@ -203,14 +207,17 @@ def blocked_attention_grad(
     groups: int,
     has_bias_grad: bool,
 ) -> list[Meta]:
-    """Return the gradients of the query, the key, the value and maybe the bias, as broadcast."""
+    """Return the gradients of the query, the key, the value and maybe the bias, as broadcast.
+
+    Only a bias that is the same for all queries gets the sum over them.
+    """
     *batch, heads, queries, _ = mixed.shape
     keys, width = value.shape[-2], query.shape[-1]
     shapes = [
         (*batch, heads, queries, width),
         (*batch, heads // groups, keys, width),
         (*batch, heads // groups, keys, value.shape[-1]),
-        (*batch, heads, queries, keys),
+        (*batch, heads, 1 if _is_by_key(bias) else queries, keys),
     ]
     return [Meta(shape, float32) for shape in shapes[: 3 + has_bias_grad]]
 
@@ -256,5 +263,7 @@ def _(
     *_, queries, keys = weights.meta.shape
     query_grad = product(scores_grad, with_rows(key, keys)) * scale
     key_grad = product(scores_grad, with_rows(query, queries), True, False) * scale
+    if bias is not None and _is_by_key(bias.meta):
+        bias_grad = reduce_sum(bias_grad, -2, True)
     grads = [query_grad, over_groups(key_grad), over_groups(value_grad), bias_grad]
     return grads[: 3 + has_bias_grad]

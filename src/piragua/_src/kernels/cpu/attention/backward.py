@@ -7,11 +7,11 @@ are few heads, their queries are cut into parts, and the parts' gradients are ad
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Generic, NamedTuple
 
 from piragua._src.codegen import language
-from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
+from piragua._src.codegen.flow import loop, nested, spans, unravel, vectors, when
 from piragua._src.codegen.functions import softmax_exp
 from piragua._src.codegen.language import (
     Condition,
@@ -82,7 +82,7 @@ class ByQuery(Generic[Base, Length]):
 
 @dataclasses.dataclass(frozen=True)
 class _Parts(Generic[Base, Length]):
-    """The gradient of the keys or of the values, and what the parts after the first add to it."""
+    """A gradient that is a sum over the queries, and what the parts after the first add to it."""
 
     first: View[Base, Length]
     others: Base  # they follow each other, and each lies as the first does
@@ -102,15 +102,18 @@ class _Record(NamedTuple):
 
 
 def differentiate(
-    schedule: Schedule, attention: Attention, by_query: ByQuery, key_grad: View, value_grad: View
+    schedule: Schedule, attention: Attention, by_query: ByQuery, by_key: Sequence[View]
 ) -> None:
-    """Compute the gradients. Those of the keys and the values are dense, and have no groups."""
+    """Compute the gradients. `by_key` are sums over the queries, each all of its memory.
+
+    They are for the keys and the values, which have no groups, and maybe for a bias of one row.
+    """
     tile = blocks.tile_for(schedule.target)
     shared, groups = sizes.product(attention.heads[:-1]), attention.heads[-1]
     strips = groups * blocks.strip_count(attention.queries, tile)
     parts = sizes.minimum(ceil_divide(_MIN_UNITS, sizes.maximum(shared, 1)), strips)
     sums = []
-    for grad in key_grad, value_grad:
+    for grad in by_key:
         size = sizes.product(grad.shape)
         others = grad.base if parts == 1 else Address(Storage(float32, (parts - 1) * size))
         sums.append(_Parts(grad, others, size))
@@ -151,6 +154,9 @@ def _attention_gradient(
         for own in sums:
             base = either(part == 0, own.first.base, own.others + (part - 1) * own.size)
             grads.append(own.first.based_at(base).part(*index))
+        for of_bias in grads[2:]:
+            for group, key in nested([(0, groups), (0, attention.keys)]):
+                of_bias.at(group, 0, key).store(0)
         writer.block.forget_head()
         begin, end = (groups * strips * edge // parts for edge in (part, part + 1))
         for group, start, stop in spans(begin, end, strips):
@@ -167,7 +173,8 @@ def _attention_gradient(
                     Upcoming(attention.part(later), listed),
                     group * strips + first > begin,
                 )
-                writer.strips(head, rows, grads, first, count, adds, upcoming)
+                totals = [*grads[:2], *(of_bias.part(group, 0) for of_bias in grads[2:])]
+                writer.strips(head, rows, totals, first, count, adds, upcoming)
 
 
 class _BackwardWriter(BlockWriter):
@@ -197,7 +204,7 @@ class _BackwardWriter(BlockWriter):
             self.begin(head, rows, self.strip(first + n), _Record(*self.records.fields(n)))
         stop = self.block.needed(head, sum(self.rows_of(first, count)), self.records.reach(count))
         for _ in self.block.each(head, stop, upcoming):
-            for grad in grads:
+            for grad in grads[:2]:
                 self.prefetches.add(grad.sliced(0, self.block.first, self.block.count))
             must_write = Local(~as_expr(adds, bool_))
             for n in loop(0, count):
@@ -205,10 +212,10 @@ class _BackwardWriter(BlockWriter):
                 self.masks.survey(head, strip, self.block)
                 matters = self.masks.leave_any(record.reach.load(), record.shifts)
                 with when(matters if rows.bias_grad is None else True):
-                    self.step(head, rows, strip, record)
+                    self.step(head, rows, strip, record, *grads[2:])
                     must_write.value = True
             with when(must_write.value):
-                for sums, grad in zip(self.sums, grads, strict=True):
+                for sums, grad in zip(self.sums, grads[:2], strict=True):
                     self.write_sums(sums, grad, adds)
         scale = number(head.scale)
         for n in loop(0, count):
@@ -246,7 +253,12 @@ class _BackwardWriter(BlockWriter):
         return across(total.value, Expr.__add__)
 
     def step(
-        self, head: KernelAttention, rows: ByQuery[Pointer, Index], strip: Strip, record: _Record
+        self,
+        head: KernelAttention,
+        rows: ByQuery[Pointer, Index],
+        strip: Strip,
+        record: _Record,
+        summed_bias_grad: MemRef | None = None,
     ) -> None:
         """Generate the five matmuls of a strip and a block."""
         block, pitch = self.block, strip.pitch
@@ -258,6 +270,8 @@ class _BackwardWriter(BlockWriter):
         if rows.bias_grad is not None:
             target = rows.bias_grad.sliced(1, block.first, block.count)
             self.write_transposed(self.score_grads, strip, target, lambda row: constant(1, float32))
+        if summed_bias_grad is not None:
+            self.add_over_queries(strip, summed_bias_grad)
         self.masks.fill(self.score_grads, 0)
         self.add_product(self.weights, strip, record.grad_panels, self.sums[1], head.widths[1])
         keys = block.keys.transposed((1, 0))
@@ -276,6 +290,14 @@ class _BackwardWriter(BlockWriter):
             weight, kept = softmax_exp(score.load(lanes) - shift), is_kept(block.first + key)
             score.store(where(kept, weight, 0), lanes)
             grad.store(weight * (where(kept, grad.load(lanes), 0) - mean), lanes)
+
+    def add_over_queries(self, strip: Strip, target: MemRef) -> None:
+        for key in loop(0, self.block.count):
+            total = Local(constant(0, float32, self.tile.lanes))
+            for offset, lanes in vectors(strip.height, self.tile.lanes):
+                total.value += (self.score_grads + (key * strip.pitch + offset)).load(lanes)
+            place = target.at(self.block.first + key)
+            place.store(place.load() + across(total.value, Expr.__add__))
 
     def add_product(
         self, by_key: Pointer, strip: Strip, panels: Pointer, sums: Pointer, width: Index
