@@ -7,6 +7,7 @@ import pytest
 
 import piragua as p
 from piragua import inference
+from piragua._src.inference.exchange import Exchange
 from piragua.static import InputSpec
 
 
@@ -49,6 +50,8 @@ STORIES = {
     "the fetcher warms up": "a x=1 y=10 run out=11; b x=2 run; a out=12 length=2",
     "each input from a thread": "a x=1 y=10 run; b y=20; a x=2 run out=22",
     "roles that rotate": "a x=1 y=10; b run; c out=11 x=2; a run; b out=12 x=3; c run; a out=13",
+    "two threads fetch": "a x=1 y=10 run out=11; b x=2 run; c out=12; a out=12",
+    "a runner fetches later": "a x=1 y=10 run; b out=11 x=2 run; a length=2 out=12",
 }
 
 
@@ -59,6 +62,38 @@ def test_each_thread_meets_the_data_that_is_meant_for_it(model, story):
         name, *words = turn.split()
         for word in words:
             threads[name].submit(step, predictor, word).result()
+    for thread in threads.values():
+        thread.shutdown()
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        "a x=1 begin end out=1; b x=2 begin end; a out=1; c x=3 begin end; b out=2",
+        "a x=1; b begin end; c x=3; a begin end out=1",
+        "a x=1; b begin end; a out=1",
+    ],
+    ids=["copies repeated", "another forgets to feed", "a pipeline"],
+)
+def test_threads_do_not_disturb_each_other_once_runs_have_overlapped(story):
+    exchange, threads = Exchange(1, np.copy), {name: ThreadPoolExecutor(1) for name in "abc"}
+    running = {}
+
+    def step(thread, word):
+        name, _, number = word.partition("=")
+        if name == "x":
+            exchange.feed(0, number)
+        elif name == "begin":
+            running[thread] = exchange.begin_run()
+        elif name == "end":
+            exchange.end_run(running.pop(thread))
+        else:
+            assert exchange.fetch(0) == number
+
+    for turn in f"a x=8 begin; b x=9 begin end; a end; {story}".split(";"):
+        name, *words = turn.split()
+        for word in words:
+            threads[name].submit(step, name, word).result()
     for thread in threads.values():
         thread.shutdown()
 

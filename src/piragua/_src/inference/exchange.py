@@ -2,7 +2,9 @@
 
 Threads that share a predictor each feed, run and fetch, and must meet only their own data. Other
 programs pass one request from thread to thread, and must meet the latest data. A thread therefore
-keeps to its own until it has used that, and another thread has since left something unused.
+keeps to its own until that has been used, and another thread has since left something newer.
+Runs that overlap prove that the program is of the first kind. From then on, what one thread uses
+of another's does not count as used, and a thread may copy its outputs any number of times.
 """
 
 from __future__ import annotations
@@ -28,11 +30,12 @@ class Output(NamedTuple):
 class _Results:
     """The outputs of one run."""
 
-    __slots__ = ("copied_at", "made_at", "outputs")
+    __slots__ = ("copied_at", "is_passed_on", "made_at", "outputs")
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         self.outputs, self.made_at = outputs, _now()
         self.copied_at: dict[int, int] = {}  # by the output's number
+        self.is_passed_on = False  # whether a thread that did not make them has copied one
 
 
 class _Feeder:
@@ -64,6 +67,7 @@ class Exchange:
         self._own = _Own(slots)
         self._feeds = [_NOTHING] * slots  # the latest, of any thread
         self._results: _Results | None = None  # likewise
+        self._has_overlapped = False
 
     def feed(self, slot: int, value: object) -> None:
         """Put a value in a slot."""
@@ -79,7 +83,7 @@ class Exchange:
         mine, latest = feeds[slot], self._feeds[slot]
         if mine[1] is not feeder:
             return latest
-        is_unused = mine[0] > max(feeder.ran_at, feeder.passed_on)
+        is_unused = mine[0] > max(feeder.ran_at, 0 if self._has_overlapped else feeder.passed_on)
         is_offered = latest[0] > max(feeder.ran_at, latest[1].ran_at)
         return latest if is_offered and not is_unused else mine
 
@@ -96,7 +100,11 @@ class Exchange:
 
     def end_run(self, outputs: Sequence[Output]) -> None:
         """Keep the outputs of a run in this thread."""
-        self._own.results = self._results = _Results(outputs)
+        own, results = self._own, _Results(outputs)
+        latest, self._results = self._results, results
+        if latest is not None and latest.made_at > own.inputs[0].ran_at:
+            self._has_overlapped = True
+        own.results = results
 
     def output(self, number: int) -> Output | None:
         """Return an output for this thread to describe, unless nothing has run."""
@@ -108,13 +116,16 @@ class Exchange:
         results, latest = self._own_results(), self._results
         if latest is None:
             return None
-        copied_at = results.copied_at.get(number, latest.made_at) if results else 0
-        if results is None or (copied_at < latest.made_at and not latest.copied_at):
-            results, self._own.results = latest, None
+        if results is not None and self._has_overlapped:
+            return results.outputs[number]
+        if results is None or results.copied_at.get(number, latest.made_at) < latest.made_at:
+            results, self._own.results, latest.is_passed_on = latest, None, True
         results.copied_at[number] = _now()
         return results.outputs[number]
 
     def _own_results(self) -> _Results | None:
-        """A thread that has since had another run its inputs is waiting for those results."""
+        """Return the results of this thread's run, unless it has passed on a request since."""
         (feeder, _), results = self._own.inputs, self._own.results
-        return results if results and results.made_at > feeder.passed_on else None
+        if results is None or results.made_at < feeder.passed_on:
+            return None
+        return None if results.is_passed_on and not self._has_overlapped else results
