@@ -7,6 +7,7 @@ play no part in where the axes of index tensors go.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
