@@ -15,11 +15,12 @@ from tests.kernels.harness import (
     each_target,
     needs_guard_pages,
     on_reference_kernels,
+    thorough,
 )
 
 pytestmark = needs_guard_pages
 ONE_STEP = {"bfloat16": 2**-7, "float16": 2**-10}
-each_dtype = pytest.mark.parametrize("dtype", ONE_STEP)
+each_dtype = pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=thorough)])
 
 
 def check(function, declared, shapes, isa, dtype, generator):

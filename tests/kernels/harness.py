@@ -21,6 +21,7 @@ from piragua._src.kernels.schedule import Check, Define, Jump, Launch, Schedule,
 from piragua._src.kernels.views import Address
 
 each_target = pytest.mark.parametrize("isa", target.available())
+thorough = pytest.mark.skipif("not config.getoption('thorough')", reason="runs with --thorough")
 needs_guard_pages = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
 
 

@@ -8,7 +8,13 @@ import piragua.nn.functional as F
 from piragua._src.codegen import machine, target
 from piragua._src.core.dtypes import bfloat16
 from piragua._src.ops.quantized import dequantize_linear, quantize_linear
-from tests.kernels.harness import Lowered, assert_same, needs_guard_pages, on_reference_kernels
+from tests.kernels.harness import (
+    Lowered,
+    assert_same,
+    needs_guard_pages,
+    on_reference_kernels,
+    thorough,
+)
 
 AMX = target.TARGETS["avx512"]._replace(extras=("amx-bf16", "amx-int8", "avx512bf16", "avx512vnni"))
 needs_amx = pytest.mark.skipif("amx-bf16" not in target.host().extras, reason="needs AMX")
@@ -63,6 +69,7 @@ def test_a_product_of_integers():
     assert_same(lowered.run([x], generator), on_reference_kernels(function, [x]), 1e-5)
 
 
+@thorough
 @needs_amx
 def test_a_convolution_in_bfloat16():
     generator = np.random.default_rng(1)

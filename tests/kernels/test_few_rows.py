@@ -13,6 +13,7 @@ from tests.kernels.harness import (
     each_target,
     needs_guard_pages,
     on_reference_kernels,
+    thorough,
 )
 
 pytestmark = needs_guard_pages
@@ -43,10 +44,19 @@ def skip_most(request, isa, number):
 
 
 @each_target
-@pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("is_transposed", "dtype"),
+    [
+        (False, "float32"),
+        (True, "float16"),
+        pytest.param(True, "float32", marks=thorough),
+        pytest.param(False, "float16", marks=thorough),
+        pytest.param(False, "bfloat16", marks=thorough),
+        pytest.param(True, "bfloat16", marks=thorough),
+    ],
+)
 def test_a_matrix_is_read_as_it_lies(is_transposed, dtype, isa, request):
-    skip_most(request, isa, list(TOLERANCES).index(dtype) + is_transposed)
+    skip_most(request, isa, int(is_transposed))
     generator = np.random.default_rng(0)
     k_size, columns = (261, 2051) if dtype == "float32" else (525, 141)
     shape = (columns, k_size) if is_transposed else (k_size, columns)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from piragua._src.codegen import machine, target
+from tests.kernels.emulation import launches_of
 from tests.kernels.harness import (
     Lowered,
     assert_same,
@@ -36,6 +37,6 @@ def test_matches_the_reference(make, isa, request):
 @pytest.mark.parametrize("make", SCENES[::3])
 def test_neon_comes_from_the_same_generators(make):
     scene, neon = make(np.random.default_rng(0)), target.TARGETS["neon"]
-    launches = Lowered.of(scene.function, scene.declared, neon, scene.dtype).schedule.launches
+    launches = launches_of(Lowered.of(scene.function, scene.declared, neon, scene.dtype).schedule)
     text = "".join(machine.assembly(launch.source(neon), neon) for launch in launches)
     assert ".4s" in text or ".2d" in text

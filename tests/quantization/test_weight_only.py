@@ -9,7 +9,7 @@ import piragua as p
 from piragua._src.codegen import target
 from piragua._src.ops.weight_only import weight_dequantize, weight_only_linear, weight_quantize
 from piragua.static import InputSpec
-from tests.kernels.harness import Lowered, assert_same, each_target, needs_guard_pages
+from tests.kernels.harness import Lowered, assert_same, each_target, needs_guard_pages, thorough
 
 WEIGHT = (np.arange(192 * 64) * 7919 % 1009 / 500 - 1).reshape(192, 64).astype("float32")
 # The CRC-32 of the codes and then the scales that Paddle 3.3.1 makes of it, in float16.
@@ -49,7 +49,7 @@ def quantized(bits, group_size, shape, dtype="float32"):
 
 @needs_guard_pages
 @each_target
-@pytest.mark.parametrize(("bits", "group_size"), [(8, -1), (4, 128)])
+@pytest.mark.parametrize(("bits", "group_size"), [pytest.param(8, -1, marks=thorough), (4, 128)])
 def test_codes_are_read_where_they_lie(bits, group_size, isa):
     generator = np.random.default_rng(1)
     codes, scale, matrix = quantized(bits, group_size, (192, 48), "float16")
@@ -66,7 +66,7 @@ def test_codes_are_read_where_they_lie(bits, group_size, isa):
         assert_same(results, [x @ matrix.numpy() * 2], 1e-5)
 
 
-@pytest.mark.parametrize("arch", [70, 80])
+@pytest.mark.parametrize("arch", [pytest.param(70, marks=thorough), 80])
 def test_a_constant_weight_is_packed_as_other_codes_are(arch):
     weight = p.randn([576, 1024], "float16")
     codes, scale = weight_quantize(weight, "weight_only_int4", arch, 128)
@@ -78,6 +78,7 @@ def test_a_constant_weight_is_packed_as_other_codes_are(arch):
     assert kernels == ["elementwise", "coded_panels"]
 
 
+@thorough
 def test_a_layer_trains_its_input_and_is_saved_with_paddles_op(tmp_path):
     codes, scale, matrix = quantized(4, 64, (256, 128), "bfloat16")
     bias = p.ones([128], "bfloat16")

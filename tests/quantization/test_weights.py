@@ -15,6 +15,7 @@ from piragua._src.dispatch.tracer import trace
 from piragua._src.kernels.constants import Widened
 from piragua._src.quantization.weights import WeightQuantizer, quantized
 from piragua.static import InputSpec
+from tests.kernels.harness import thorough
 
 
 class Decoder(p.nn.Layer):
@@ -46,7 +47,11 @@ def saved(folder, dtype="float32"):
 
 @pytest.mark.parametrize(
     ("dtype", "grid", "error", "bits"),
-    [("float32", "int8", 0.02, 8), ("float32", "int4", 0.2, 4), ("bfloat16", "int4", 0.2, 4)],
+    [
+        pytest.param("float32", "int8", 0.02, 8, marks=thorough),
+        pytest.param("float32", "int4", 0.2, 4, marks=thorough),
+        ("bfloat16", "int4", 0.2, 4),
+    ],
 )
 def test_a_converted_model_is_small_and_close_and_stays_narrow(dtype, grid, error, bits, tmp_path):
     model = saved(tmp_path, dtype)

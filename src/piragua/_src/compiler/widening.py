@@ -1,4 +1,7 @@
-"""Has sums of float16 or bfloat16 made in float32. The casts fuse with their neighbours."""
+"""Has sums of float16 or bfloat16 made in float32.
+
+The casts fuse with their neighbours, and a matmul widens a narrow weight as it reads it.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from piragua._src.compiler.constants import is_constant, is_ours
+from piragua._src.compiler.decomposing import decompose
 from piragua._src.compiler.forms import mixed_matmul
 from piragua._src.compiler.lowering.matmuls import reads_tiles
 from piragua._src.core.dtypes import LOW_PRECISION, DType, float32
@@ -36,11 +40,11 @@ def widening(low: Collection[DType], tags: Tag, *others: Any) -> Pattern:
 
 
 @pattern(weight_only_matmul)
-def prepare_weight_only(op: Operation, build: Builder) -> Value | None:
+def prepare_weight_only(op: Operation, build: Builder) -> Value | Sequence[Value] | None:
     """Its kernel takes float32 rows. A constant weight is better packed as any other codes are."""
     x, weight, scale = op.operands
     if not reads_tiles(op) or (is_constant(weight) and is_constant(scale)):
-        return build(weight_only_matmul.decompose, *op.operands, *op.attrs.values())
+        return decompose(op, build)
     if x.meta.dtype is float32:
         return None
     product = build(weight_only_matmul, build(widened, x), weight, scale, *op.attrs.values())

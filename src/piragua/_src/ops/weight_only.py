@@ -230,6 +230,8 @@ def weight_only_linear(
     """Return `x @ w + bias`, where `weight_quantize` made `weight` and `weight_scale` of `w`."""
     require(weight_dtype in ("int8", "int4"), "weight_dtype", weight_dtype, '"int8" or "int4"')
     bits, arch = int(weight_dtype[3:]), _checked_arch(arch)
+    if weight_scale is None:
+        raise ValueError("weight_scale is needed, although Paddle's signature has a default for it")
     columns = meta_of(weight_scale, "weight_scale").shape[-1:]
     if bias is not None and not may_match(meta_of(bias, "bias").shape, columns):
         raise ValueError(f"bias must have the shape {list(columns)}, not {list(bias.meta.shape)}")

@@ -73,8 +73,9 @@ class WeightQuantizer:
 
         def behind_cast(value: Value) -> Value | None:
             maker = value.producer
-            is_cast = maker is not None and maker.definition is cast
-            return maker.operands[0] if is_cast and maker.operands[0] in restored else None
+            if maker is None or maker.definition is not cast:
+                return None
+            return maker.operands[0] if maker.operands[0] in restored else None
 
         @pattern(structure.parameter)
         def quantize_weight(op: Operation, build: Builder) -> Value | None:
@@ -196,8 +197,8 @@ def _input_factors(matrix: Array, axis: int) -> Array:
 def quantized(matrix: Array, axis: int, bits: int, group: int) -> Quantized:
     """Return a matrix with one scale for each `group` of neighbours along `axis`."""
     groups = np.moveaxis(matrix, axis, 0).reshape(-1, group, matrix.shape[1 - axis])
-    codes = np.empty(groups.shape, np.int8)
-    scales = np.empty((len(groups), 1, groups.shape[-1]), bfloat16.numpy)
+    codes: Array = np.empty(groups.shape, np.int8)
+    scales: Array = np.empty((len(groups), 1, groups.shape[-1]), bfloat16.numpy)
     step = max(_SEARCH_ELEMENTS // group, 1)
     for number, block in enumerate(groups):
         for first in range(0, block.shape[1], step):
@@ -210,8 +211,8 @@ def quantized(matrix: Array, axis: int, bits: int, group: int) -> Quantized:
     if is_paired:
         low, high = np.split(codes, 2)
         codes = low & 15 | high << 4
-    tensors = (wrap(np.ascontiguousarray(x)) for x in (codes, scales))
-    return Quantized(*tensors, matrix.shape, axis, is_paired)
+    codes, scales = np.ascontiguousarray(codes), np.ascontiguousarray(scales)
+    return Quantized(wrap(codes), wrap(scales), matrix.shape, axis, is_paired)
 
 
 def _nearest(groups: Array, bits: int) -> tuple[Array, Array]:

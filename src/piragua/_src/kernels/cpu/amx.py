@@ -13,7 +13,7 @@ from piragua._src.codegen.language import Expr, Index, as_expr, call, maximum, m
 from piragua._src.codegen.memory import Lanes, Pointer, on_stack
 from piragua._src.codegen.target import Target
 from piragua._src.core.dtypes import DType, int16, int32, int64, uint8
-from piragua._src.core.sizes import Size, ceil_divide
+from piragua._src.core.sizes import Shape, ceil_divide
 from piragua._src.kernels.cpu.tiles import LINE, Tile, together
 from piragua._src.kernels.schedule import Subroutine
 from piragua._src.kernels.views import estimate
@@ -35,9 +35,7 @@ _OF_BFLOAT16 = _Product("amx-bf16", "tdpbf16ps", 16)
 _PRODUCTS = {int16: _OF_BFLOAT16, int32: _OF_BFLOAT16, uint8: _Product("amx-int8", "tdpbusd", 64)}
 
 
-def choose_tile(
-    target: Target, left: DType, shape: tuple[Size, Size, Size], vectors: int | None
-) -> Tile | None:
+def choose_tile(target: Target, left: DType, shape: Shape, vectors: int | None) -> Tile | None:
     """Return the tile for (rows, K, columns), if these registers pay. `vectors` fixes its width."""
     if left not in _PRODUCTS or _PRODUCTS[left].feature not in target.extras:
         return None

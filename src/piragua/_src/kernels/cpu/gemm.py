@@ -113,16 +113,16 @@ def gemm(
     # Fetching a vector of the panels takes as long as using it for several rows.
     cycles = batches * (rows + 8) * ceil_divide(columns, tile.lanes) * k_size // 2
     cycles += epilogue.cycles(tile.lanes)
-    if on_amx:
-        shared = amx.shared(tile, left.dtype, is_streamed and isinstance(operand, Packed))
-    else:
-        shared = _shared_tile(left, problem)
+    shared = _shared_tile(left, problem)
     schedule.launch(_gemm, left, problem, blocks, shared, units=blocks.units, cycles=cycles)
 
 
 def _shared_tile(left: RowSource, problem: _Problem) -> Subroutine | None:
     """Return the code of a tile that all matmuls like this one share, if it has a use for that."""
-    if not (_is_dense(left) and isinstance(problem.right, Packed)):
+    is_packed = isinstance(problem.right, Packed)
+    if problem.tile.rows == amx.ROWS:
+        return amx.shared(problem.tile, left.dtype, problem.is_streamed and is_packed)
+    if not (_is_dense(left) and is_packed):
         return None
     if left.dtype is not problem.dtype or left.dtype in low_precision.CODED:
         return None
