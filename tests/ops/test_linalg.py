@@ -160,3 +160,11 @@ def test_only_a_matrix_that_turns_out_tall_has_residuals(rows):
     x = np.random.default_rng(0).normal(size=(rows, 3))
     found = with_unknown_first_size(lambda x: linalg.lstsq(x, x * x, driver="gelsd")[1], x)
     np.testing.assert_allclose(found, np.linalg.lstsq(x, x * x)[1])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("float32", 1e25), ("float32", 1e-25), ("float64", 1e200)]
+)
+def test_distances_whose_squares_do_not_fit(dtype, scale):
+    points = pg.to_tensor(np.array([[0, 0], [3, 4]], dtype) * scale)
+    np.testing.assert_allclose(pg.cdist(points, points).numpy() / scale, [[0, 5], [5, 0]], 1e-6)

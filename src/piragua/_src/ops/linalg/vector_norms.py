@@ -152,9 +152,10 @@ def cdist(
 @fused(least=_MIN_FUSED_POINTS)
 def _distances(x: Tensor, y: Tensor, p: float) -> Tensor:
     gaps = unsqueeze(x, -2) - unsqueeze(y, -3)
-    if p != 2 or gaps.dtype not in dtypes.NATIVE_FLOATS:
+    if p != 2 or gaps.dtype is not dtypes.float32:
         return vector_norm(gaps, p, -1)
-    return _root(reduce_sum(gaps * gaps, -1))  # a norm would first look for a scale, in each pair
+    wide = cast(gaps, dtypes.float64)  # whose squares cannot overflow, so no pair needs a scale
+    return cast(_root(reduce_sum(wide * wide, -1)), dtypes.float32)
 
 
 def _root(squares: Tensor) -> Tensor:
