@@ -37,9 +37,9 @@ _TRANSFORMERS = ["transformers==5.27.1", "gguf==0.19.0"]
 # PaddleNLP asks for an old NumPy, and for much that `generate` never imports.
 _PADDLENLP = ["paddlenlp==3.0.0b4"]
 _PADDLENLP_NEEDS = [
-    *("aistudio-sdk==0.2.6", "colorama", "colorlog", "datasets", "fastapi", "huggingface-hub<1"),
-    *("jieba", "jinja2", "ml-dtypes", "omegaconf", "regex", "rich", "sentencepiece", "seqeval"),
-    *("setuptools", "tokenizers<0.22"),
+    *("aistudio-sdk==0.2.6", "datasets==5.0.1", "huggingface-hub==0.36.2", "tokenizers==0.21.4"),
+    *("colorama", "colorlog", "fastapi", "jieba", "jinja2", "ml-dtypes", "omegaconf==2.4.0"),
+    *("regex", "rich", "sentencepiece", "seqeval", "setuptools"),
 ]
 
 

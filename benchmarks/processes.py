@@ -151,7 +151,8 @@ def libraries(
     folder = CACHE / f"{name}-{key}"
     if not (folder / "complete").exists():
         progress(f"Installing {name} in {folder}")
-        install = pip, "-m", "pip", "--python", python, "install", "--upgrade", "--target", folder
+        install = pip, "-m", "pip", "--python", python, "install", "--target", folder
+        install += "--upgrade", "--no-compile"
         if with_needs:
             call(*install, *with_needs)
         if alone:

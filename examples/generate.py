@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -154,14 +156,21 @@ def main():
     parser.add_argument("prompt", nargs="?", default="What does a compiler do?")
     parser.add_argument("--tokens", type=int, default=100, help="how many to write, at most")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--weights", choices=["int8", "int4"], help="quantize them to this")
     parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
     options = parser.parse_args()
     config, tokenizer = published_config(), Tokenizer.from_pretrained(MODEL).compile()
     prompt = tokenizer.encode(CHAT.format(options.prompt)).ids
     with tempfile.TemporaryDirectory() as folder:
-        export(pretrained(options.dtype), f"{folder}/step", options.dtype)
-        files = f"{folder}/step.json", f"{folder}/step.pdiparams"
-        predictor = inference.create_predictor(inference.Config(*files))
+        path = f"{folder}/step"
+        export(pretrained(options.dtype), path, options.dtype)
+        if options.weights:
+            floats, path = path, f"{folder}/quantized"
+            command = ["piragua", "convert", floats, path, "--weights", options.weights]
+            subprocess.run([sys.executable, "-m", *command], check=True)
+        predictor = inference.create_predictor(
+            inference.Config(f"{path}.json", f"{path}.pdiparams")
+        )
         cache, answer, shown = empty_cache(config, options.dtype), [], 0
         for token in continuation(predictor, prompt, cache, options.temperature):
             if token == config.eos_token_id or len(answer) >= options.tokens:

@@ -199,7 +199,8 @@ def test_a_cache_grows_where_it_lies():
             step = lambda cache: [join(cache, p.tanh(x))]  # noqa: E731
             return while_loop(lambda cache: cache.sum() < 9, step, [x])
 
-        return Lowered.of(function, [[3, 4]], target.host()).kernels.count("elementwise")
+        kernels = Lowered.of(function, [[3, 4]], target.host()).kernels
+        return kernels.count("elementwise") + kernels.count("interleave")
 
     appending = copies(lambda cache, new: p.concat([cache, new], 1))
     assert appending == copies(lambda cache, new: p.concat([new, cache], 1)) - 2
