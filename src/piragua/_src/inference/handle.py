@@ -185,7 +185,7 @@ class OutputHandle(Handle):
 
 def tensor_of(held: Output) -> Tensor:
     """Return a dense array and its offsets as a tensor."""
-    lod = tuple(tuple(level.tolist()) for level in held.offsets)
+    lod = tuple([tuple(level.tolist()) for level in held.offsets]) if held.offsets else ()
     return wrap(held.array, Meta(held.array.shape, as_dtype(held.array.dtype), lod=lod))
 
 

@@ -34,9 +34,9 @@ class _Registers:
         self.outputs: list[_Form | int | None] = []
 
     def form_of(self, output: Output) -> _Form:
-        shape = tuple([self.values[register] for register in output.shape])
-        strides = tuple([self.values[register] for register in output.strides])
-        return shape, output.dtype.numpy, strides, self.values[output.size]
+        read = self.values.__getitem__
+        shape, strides = tuple(map(read, output.shape)), tuple(map(read, output.strides))
+        return shape, output.dtype.numpy, strides, read(output.size)
 
 
 class Plan:
@@ -132,13 +132,13 @@ class Plan:
     def _measure(
         self, registers: _Registers, inputs: Sequence[Array], sizes: Sequence[object]
     ) -> bool:
-        data, values, registers.sizes = self.data, registers.array, None
+        data, values, registers.sizes = self.data, registers.values, None
         for register, number, position, is_length in data.unknowns:
             array = inputs[number]
-            values[register] = array.shape[position] if is_length else array.item(position)
+            values[register] = array.shape[position] if is_length else int(array.item(position))
         if not tables.measure(data.sizes.ctypes.data, len(data.sizes), registers.address):
             return False
-        if [tuple(values[shape].tolist()) for shape in data.input_shapes] != sizes[: len(inputs)]:
+        if [tuple(map(values.__getitem__, x)) for x in data.input_shapes] != sizes[: len(inputs)]:
             return False
         registers.outputs = [
             x if isinstance(x, int) else None if x.place else registers.form_of(x)
