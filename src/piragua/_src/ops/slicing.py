@@ -149,7 +149,10 @@ class _Joining(OpDef[Tensor]):
     @functools.cached_property
     def _entry(self) -> Callable[..., Tensor]:
         """The cache of eager calls knows only tensors that are arguments themselves."""
-        spread = cached(lambda *args: self._call(args[:-1], args[-1]))
+
+        @cached
+        def spread(*args: Any) -> Tensor:
+            return self._call(args[:-1], args[-1])
 
         def entry(*args: Any, **kwargs: Any) -> Tensor:
             if len(args) == 1 and len(kwargs) == 1 and "axis" in kwargs:
