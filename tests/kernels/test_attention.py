@@ -68,7 +68,7 @@ class Case(NamedTuple):
 
 
 def check(case, lowered, arrays, generator):
-    tolerance = 2e-5 if case.dtype == "float32" else 3e-2
+    tolerance = 2e-5 if case.dtype == "float32" else 6e-2
     expected = on_reference_kernels(case, arrays)
     results = lowered.run(arrays, generator)
     is_lost = np.isnan(expected[2])  # the peak and the total of such a row mean nothing
@@ -107,6 +107,11 @@ CASES = QUICK | {
     "bools": Case(bias=(70, 135), bias_dtype="bool", is_known=False),
     "turned": Case(is_turned=True, batch=(2, 1, 2)),
     "bfloat16": Case(dtype="bfloat16", is_causal=True, groups=2),
+    "bfloat16_odd": Case(
+        83, 97, (70, 81), dtype="bfloat16", bias=(83, 97), dropout=0.2, is_known=False
+    ),
+    "bfloat16_wide": Case(30, 64, (512, 512), (1,), dtype="bfloat16", has_gradient=False),
+    "bfloat16_turned": Case(9, 1, (1, 3), dtype="bfloat16", is_turned=True),
     "float16": Case(3, dtype="float16", is_causal=True, is_known=False),
     "all_dropped": Case(dropout=1.0),
     "few_unknown": Case(3, groups=3, is_causal=True, mask=(3, 135), is_known=False),

@@ -61,7 +61,7 @@ def _multiply(width: int, dtype: DType, prefetches: bool, *parameters: Expr) -> 
     for is_rest in loop(0, 2):
         start, stop = where(is_rest == 0, 0, whole), where(is_rest == 0, whole, words)
         with when(start < stop):
-            _configure(heights, minimum(stop - start, _SIDE))
+            configure(heights, minimum(stop - start, _SIDE))
             for column in loop(0, width, 2 * _SIDE):
                 sums = {
                     register: accumulators + 4 * (i * _SIDE * width + column + j * _SIDE)
@@ -71,7 +71,7 @@ def _multiply(width: int, dtype: DType, prefetches: bool, *parameters: Expr) -> 
                 for is_added in branches((adds != 0) | (start > 0)):
                     for register, address in sums.items():
                         if is_added:
-                            _move("tileloadd64", register, address, 4 * width)
+                            move("tileloadd64", register, address, 4 * width)
                         else:
                             call("llvm.x86.tilezero", "void", f"i8 {register}")
                 for k in loop(start, stop, _SIDE):
@@ -84,7 +84,7 @@ def _multiply(width: int, dtype: DType, prefetches: bool, *parameters: Expr) -> 
                         for offset in loop(number * LINE, size, passes * LINE):
                             Pointer.at(first + offset, uint8).prefetch(level=2)
                 for register, address in sums.items():
-                    _move("tilestored64", register, address, 4 * width)
+                    move("tilestored64", register, address, 4 * width)
     call("llvm.x86.tilerelease", "void")
 
 
@@ -93,20 +93,21 @@ def _step(
 ) -> None:
     """Generate the products of two halves of the rows with two vectors of a panel."""
     for i, address in enumerate(halves):
-        _move("tileloaddt164", _LEFT[i], address, row_bytes)  # which leaves the panel in the cache
+        move("tileloaddt164", _LEFT[i], address, row_bytes)  # which leaves the panel in the cache
         for j, register in enumerate(_RIGHT):
             if i == 0:
-                _move("tileloadd64", register, panel + 4 * j * _SIDE, panel_bytes)
+                move("tileloadd64", register, panel + 4 * j * _SIDE, panel_bytes)
             operands = (f"i8 {number}" for number in (_SUMS[i][j], _LEFT[i], register))
             call(f"llvm.x86.{_PRODUCTS[dtype].instruction}", "void", *operands)
 
 
-def _move(instruction: str, register: int, address: Index, stride: Index) -> None:
+def move(instruction: str, register: int, address: Index, stride: Index) -> None:
+    """Generate the load or the store of a register, whose rows lie `stride` bytes apart."""
     place = Pointer.at(address, uint8)
     call(f"llvm.x86.{instruction}", "void", f"i8 {register}", place, as_expr(stride, int64))
 
 
-def _configure(heights: tuple[Index, Index], words: Index) -> None:
+def configure(heights: tuple[Index, Index], words: Index) -> None:
     """Generate the shapes of the registers, for steps of so many words."""
     shapes: dict[int, tuple[Index, Index]] = dict.fromkeys(_RIGHT, (words, _SIDE))
     for height, left, sums in zip(heights, _LEFT, _SUMS, strict=True):

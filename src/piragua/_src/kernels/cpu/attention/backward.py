@@ -49,6 +49,7 @@ from piragua._src.kernels.cpu.attention.operands import (
     floats,
     in_use,
     number,
+    scaled,
     shift_for,
 )
 from piragua._src.kernels.cpu.attention.routines import Routines
@@ -225,7 +226,7 @@ class _BackwardWriter(BlockWriter):
     def begin(
         self, head: KernelAttention, rows: ByQuery[Pointer, Index], strip: Strip, record: _Record
     ) -> None:
-        scale, magnitude = number(head.scale), Magnitude(self.tile.lanes)
+        magnitude = Magnitude(self.tile.lanes)
         for row in loop(0, strip.pitch):
             query = strip.top + minimum(row, strip.height - 1)
             inverse = 1 / rows.results.totals.at(query).load()
@@ -234,13 +235,13 @@ class _BackwardWriter(BlockWriter):
             record.shifts[row] = shift_for(rows.results.peaks.at(query).load())
             record.factors[row] = inverse / self.dropout.divisor
 
-        def scaled(row: Index, x: Expr) -> Expr:
-            return magnitude.note(x * scale)
+        def prepared(row: Index, x: Expr) -> Expr:
+            return magnitude.note(scaled(head, x))
 
         def normalised(row: Index, x: Expr) -> Expr:
             return magnitude.note(x * record.factors[row])
 
-        self.read_transposed(head.query, strip, record.queries, scaled, record.query_panels)
+        self.read_transposed(head.query, strip, record.queries, prepared, record.query_panels)
         self.read_transposed(rows.mixed_grad, strip, record.grads, normalised, record.grad_panels)
         record.reach.store(magnitude.value * as_expr(sum(head.widths), float32))
         self.clear(record.query_grads, (head.widths[0] + SPARE_ROWS) * strip.pitch)

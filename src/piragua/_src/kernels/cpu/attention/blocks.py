@@ -238,8 +238,8 @@ class KeyBlock:
             is_even = is_exactly(head.keys % KEYS, 0)
             self.count = KEYS if is_even else minimum(head.keys - first, KEYS)
             magnitude = Magnitude(self._writer.tile.lanes)
-            self.keys = self._copy(head.key, self._places[0], magnitude)
-            self.values = self._copy(head.value, self._places[1], magnitude)
+            keys, values = (x.sliced(0, first, self.count) for x in (head.key, head.value))
+            self.read(keys, values, magnitude)
             self.magnitude = overall.note(magnitude.value)
             self._list_prefetches(head, stop, upcoming)
             yield
@@ -260,8 +260,12 @@ class KeyBlock:
             top, end = (rows.shape[0] * edge // blocks for edge in edges)
             listed.add(rows.sliced(0, top, end - top))
 
-    def _copy(self, source: MemRef, place: Pointer, magnitude: Magnitude) -> MemRef:
-        rows = source.sliced(0, self.first, self.count)
+    def read(self, keys: MemRef, values: MemRef, magnitude: Magnitude) -> None:
+        """Generate the copies, and note their magnitude."""
+        self.keys = self._copy(keys, self._places[0], magnitude)
+        self.values = self._copy(values, self._places[1], magnitude)
+
+    def _copy(self, rows: MemRef, place: Pointer, magnitude: Magnitude) -> MemRef:
         pitch = (ceil_divide(rows.shape[1], 16) | 1) * 16
         self._writer.read(rows, place, self.count, pitch, lambda row, x: magnitude.note(x))
         return MemRef(place, rows.shape, (pitch, 1))

@@ -40,7 +40,7 @@ from piragua._src.kernels.cpu.attention.operands import (
     floats,
     in_use,
     larger,
-    number,
+    scaled,
     shift_for,
 )
 from piragua._src.kernels.cpu.tiles import LINE
@@ -162,8 +162,8 @@ class _BlockWriter:
         keys, values = head.key.sliced(0, first, count), head.value.sliced(0, first, count)
         for column, lanes in vectors(head.widths[0], self.lanes.width):
             for row, place in zip(rows, self.queries, strict=True):
-                scaled = floats(row.head.query, (row.position, column), lanes) * number(head.scale)
-                (place + column).store(in_use(scaled, lanes, 0), self.lanes)
+                query = scaled(head, floats(row.head.query, (row.position, column), lanes))
+                (place + column).store(in_use(query, lanes, 0), self.lanes)
         if keys.has_dense_rows() or not is_exactly(keys.strides[0], 1):
             self.score_along_features(keys)
         else:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from piragua._src.codegen.flow import loop, spans, unravel, vectors, when
 from piragua._src.codegen.functions import softmax_exp
 from piragua._src.codegen.language import (
+    Condition,
     Expr,
     Index,
     any_lane,
@@ -22,9 +25,10 @@ from piragua._src.codegen.memory import Local, Pointer
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import float32
 from piragua._src.core.sizes import Size, ceil_divide
-from piragua._src.kernels.cpu.attention import blocks
+from piragua._src.kernels.cpu.attention import blocks, matrices
 from piragua._src.kernels.cpu.attention.blocks import (
     BlockWriter,
+    Convert,
     KeyBlock,
     Magnitude,
     Records,
@@ -40,7 +44,7 @@ from piragua._src.kernels.cpu.attention.operands import (
     Results,
     cycles_of,
     larger,
-    number,
+    scaled,
     shift_for,
 )
 from piragua._src.kernels.cpu.attention.routines import Routines
@@ -64,7 +68,10 @@ def attend(schedule: Schedule, attention: Attention, results: Results, is_wanted
     tile, heads = blocks.tile_for(schedule.target), sizes.product(attention.heads) * is_wanted
     units = heads * blocks.strip_count(attention.queries, tile)
     cycles = cycles_of(attention, heads * (attention.queries + tile.lanes), tile.lanes)
-    schedule.launch(_attention, attention, results, Routines.of(tile), units=units, cycles=cycles)
+    routines = Routines.of(tile)
+    if matrices.serve(schedule.target, attention):
+        routines, cycles = dataclasses.replace(routines, product=None), cycles // 3
+    schedule.launch(_attention, attention, results, routines, units=units, cycles=cycles)
 
 
 def _attention(
@@ -84,13 +91,42 @@ def _attention(
                 later, [own.mixed.sliced(0, *writer.rows_of(first, count)), queries]
             )
             writer.strips(attention.part(index), own, first, count, upcoming)
+    writer.products.close()
+
+
+class _Products:
+    """Generates the two matmuls in float32. `matrices.Products` has the same methods."""
+
+    def __init__(self, writer: BlockWriter) -> None:
+        self._writer, self.block = writer, KeyBlock(writer)
+
+    def read_queries(
+        self, queries: MemRef, strip: Strip, target: Pointer, convert: Convert
+    ) -> None:
+        self._writer.read_transposed(queries, strip, target, convert)
+
+    def score(self, queries: Pointer, strip: Strip, scores: Pointer) -> None:
+        self._writer.multiply(self.block.keys, queries, strip.pitch, scores, False)
+
+    def weigh(self, scores: MemRef, offset: Index, weight_of: Callable[[Index], Expr]) -> None:
+        for key in loop(0, self.block.count):
+            scores.at(key).store(weight_of(key), self._writer.lanes)
+
+    def mix(self, scores: Pointer, strip: Strip, mixed: Pointer, adds: Condition) -> None:
+        self._writer.multiply(
+            self.block.values.transposed((1, 0)), scores, strip.pitch, mixed, adds
+        )
+
+    def close(self) -> None:
+        pass
 
 
 class _ForwardWriter(BlockWriter):
     def __init__(self, work: Work, attention: KernelAttention, routines: Routines) -> None:
         super().__init__(work, attention, routines)
         self.records = Records(self, attention.widths, statistics=3)
-        self.block, self.masks, self.dropout = KeyBlock(self), Masks(self), Dropout(attention)
+        self.products = matrices.Products(self) if routines.product is None else _Products(self)
+        self.block, self.masks, self.dropout = self.products.block, Masks(self), Dropout(attention)
         self.scores = self.new_block()
 
     def strips(
@@ -112,9 +148,9 @@ class _ForwardWriter(BlockWriter):
             self.finish(results, self.strip(first + n), _Record(*self.records.fields(n)))
 
     def begin(self, head: KernelAttention, strip: Strip, record: _Record) -> None:
-        scale, magnitude = number(head.scale), Magnitude(self.tile.lanes)
-        self.read_transposed(
-            head.query, strip, record.queries, lambda row, x: magnitude.note(x * scale)
+        magnitude = Magnitude(self.tile.lanes)
+        self.products.read_queries(
+            head.query, strip, record.queries, lambda row, x: magnitude.note(scaled(head, x))
         )
         record.reach.store(magnitude.value * as_expr(head.widths[0], float32))
         self.clear(record.peaks, strip.pitch, -math.inf)
@@ -125,15 +161,14 @@ class _ForwardWriter(BlockWriter):
         block = self.block
         self.masks.survey(head, strip, block)
         with when(self.masks.leave_any(record.reach.load(), record.peaks)):
-            self.multiply(block.keys, record.queries, strip.pitch, self.scores, False)
+            self.products.score(record.queries, strip, self.scores)
             self.masks.apply(self.scores)
             for offset in self.offsets(strip):
                 self.weigh(head, strip, record, offset)
-            values = block.values.transposed((1, 0))
-            self.multiply(values, self.scores, strip.pitch, record.mixed, block.first > 0)
+            self.products.mix(self.scores, strip, record.mixed, block.first > 0)
 
     def weigh(self, head: KernelAttention, strip: Strip, record: _Record, offset: Index) -> None:
-        """Generate the weights of one vector of queries, in the place of their scores."""
+        """Generate the weights of one vector of queries."""
         block, lanes = self.block, self.lanes
         scores = MemRef(self.scores + offset, (block.count,), (strip.pitch,))
         earlier = (record.peaks + offset).load(lanes)
@@ -141,10 +176,13 @@ class _ForwardWriter(BlockWriter):
         peak = where(peak > earlier + _SLACK, peak, earlier)
         shift, total = shift_for(peak), Local(constant(0, float32, lanes.width))
         is_kept = self.dropout.for_queries(head, strip.top + offset, lanes.width)
-        for key in loop(0, block.count):
+
+        def weight_of(key: Index) -> Expr:
             weight = softmax_exp(scores.at(key).load(lanes) - shift)
             total.value += weight
-            scores.at(key).store(where(is_kept(block.first + key), weight, 0), lanes)
+            return where(is_kept(block.first + key), weight, constant(0, float32))
+
+        self.products.weigh(scores, offset, weight_of)
         decay, totals = softmax_exp(earlier - shift), record.totals + offset
         totals.store(fma(totals.load(lanes), decay, total.value), lanes)
         (record.peaks + offset).store(peak, lanes)
@@ -154,6 +192,7 @@ class _ForwardWriter(BlockWriter):
                 place.store(place.load(lanes) * decay, lanes)
 
     def peak_of(self, scores: MemRef, earlier: Expr) -> Expr:
+        """Generate the largest scores. The rows after the last are left at minus infinity."""
         for spare in range(_CHAINS - 1):
             scores.at(scores.shape[0] + spare).store(-math.inf, self.lanes)
         peaks = [Local(earlier) for _ in range(_CHAINS)]

@@ -9,7 +9,7 @@ from typing import Generic, cast
 
 from piragua._src.codegen.language import Expr, Index, constant, where
 from piragua._src.codegen.memory import Lanes, Pointer, is_exactly
-from piragua._src.core.dtypes import bool_, float32
+from piragua._src.core.dtypes import bfloat16, bool_, float32
 from piragua._src.core.sizes import Size
 from piragua._src.kernels.views import Base, FlatIndex, Length, MemRef, View
 from piragua._src.ops import counting
@@ -84,6 +84,14 @@ def cycles_of(attention: Attention, rows: Size, lanes: int) -> Size:
 def number(setting: MemRef | float) -> Expr:
     """Generate a setting that may be known only at run time."""
     return setting.base.load() if isinstance(setting, View) else constant(setting, float32)
+
+
+def scaled(attention: KernelAttention, query: Expr) -> Expr:
+    """Generate the scaling of some features. In bfloat16 it rounds, as AMX needs it to."""
+    product = query * number(attention.scale)
+    return (
+        product.astype(bfloat16).astype(float32) if attention.query.dtype is bfloat16 else product
+    )
 
 
 def floats(view: MemRef, index: Sequence[Index], lanes: Lanes) -> Expr:

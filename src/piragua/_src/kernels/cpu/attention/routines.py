@@ -23,7 +23,7 @@ _STEPS = 4  # between two prefetches. Closer ones would hold up the loads of the
 class Routines:
     """The code that all kernels of attention share, or in a generator its addresses."""
 
-    product: Subroutine | Expr
+    product: Subroutine | Expr | None  # None for a kernel that multiplies on AMX
     transposition: Subroutine | Expr
 
     @classmethod
