@@ -39,7 +39,7 @@ _PADDLENLP = ["paddlenlp==3.0.0b4"]
 _PADDLENLP_NEEDS = [
     *("aistudio-sdk==0.2.6", "datasets==5.0.1", "huggingface-hub==0.36.2", "tokenizers==0.21.4"),
     *("colorama", "colorlog", "fastapi", "jieba", "jinja2", "ml-dtypes", "omegaconf==2.4.0"),
-    *("regex", "rich", "sentencepiece", "seqeval", "setuptools"),
+    *("pip", "regex", "rich", "sentencepiece", "seqeval", "setuptools"),
 ]
 
 
