@@ -11,6 +11,8 @@ from pathlib import Path
 from piragua._src.core.meta import Meta
 from piragua._src.formats.files import Source, current_program, folder_locked, label_of, reading
 from piragua._src.formats.model import Model, UnsupportedOps
+from piragua._src.formats.onnx import is_onnx, require_onnx
+from piragua._src.formats.onnx.initializers import Initializers
 from piragua._src.formats.weights import Weights
 from piragua._src.ir.program import Program
 
@@ -35,13 +37,14 @@ def load_model(
     """Return the Model of what `load_program` takes. `read` may stand in for `read_program`."""
     read = read or read_program
     if isinstance(program, bytes):
-        return _with_weights(read(program, label_of(program)), weights)
+        model = read(program, label_of(program))
+        return _with_own(model, program, weights) or _with_weights(model, weights)
     path = find_program(Path(program))
     with folder_locked(path, exclusive=False):
         file = current_program(path)
         before = file.stat()
         model = read(file, path.name)
-        if model.wanted:
+        if model.wanted and not _with_own(model, file, weights):
             _with_weights(model, _with_suffix(weights) or _find_weights(path, min(model.wanted)))
         if not os.path.samestat(before, current_program(path).stat()):  # Paddle takes no lock
             raise ValueError(f"cannot load {path}: it was replaced while it was being read")
@@ -56,9 +59,12 @@ def read_program(source: Source, name: str, noted: UnsupportedOps | None = None)
     unsupported = noted or UnsupportedOps()
     with reading(source) as stream:
         head = stream.read(4096)
-        if not (_is_json(head) or head.startswith(b"\x0a")):
+        if not (_is_json(head) or head.startswith(b"\x0a") or is_onnx(head)):
             found = "weights" if head.startswith((bytes(4), b"\x80")) else "something else"
-            raise ValueError(f"it holds {found}, not a program (.json, .pdmodel or __model__)")
+            kinds = ".json, .pdmodel, __model__ or .onnx"
+            raise ValueError(f"it holds {found}, not a program ({kinds})")
+        if is_onnx(head):
+            require_onnx(f"{label_of(source)} is an ONNX model, and reading it")
         stream.seek(0)
         model = _reader(head)(stream.read(), name, unsupported)
     if noted is None:
@@ -72,9 +78,24 @@ def _reader(head: bytes) -> Callable[[bytes, str, UnsupportedOps], Model]:
         from piragua._src.formats.pir_reader import read_pir
 
         return read_pir
+    if is_onnx(head):
+        from piragua._src.formats.onnx.reader import read_onnx
+
+        return read_onnx
     from piragua._src.formats.legacy_reader import read_program_desc
 
     return read_program_desc
+
+
+def _with_own(model: Model, program: Source, weights: Source | None) -> Model | None:
+    """Return the Model with its weights, if its program says where they are."""
+    if not any(wanted.extent for wanted in model.wanted.values()):
+        return None
+    if weights:
+        own = "an ONNX model has its own weights"
+        raise ValueError(f"cannot load {label_of(program)} with {label_of(weights)}: {own}")
+    model.weights = Initializers(program, model.wanted)
+    return model
 
 
 def _with_weights(model: Model, weights: Source | None) -> Model:
@@ -109,6 +130,8 @@ def find_program(path: Path) -> Path:
     if named := _beside(path.parent, f"{prefix}.json", f"{prefix}.pdmodel"):
         return named
     if not path.is_dir():
+        if named := _beside(path.parent, f"{path.name}.onnx"):
+            return named
         raise FileNotFoundError(f"there is no model at {path}")
     if named := _beside(path, "__model__"):
         return named
@@ -116,8 +139,9 @@ def find_program(path: Path) -> Path:
     stems = {file.stem for file in files if file.suffix.lower() in (".pdmodel", ".pdiparams")}
     found = [file for file in files if file.suffix.lower() in (".json", ".pdmodel", "")]
     found = [x for x in found if x.stem in (stems or ("model", "inference")) and x.is_file()]
+    found = found or [file for file in files if file.suffix.lower() == ".onnx" and file.is_file()]
     if not found:
-        raise FileNotFoundError(f"there is no __model__, .pdmodel or .json program in {path}")
+        raise FileNotFoundError(f"there is no __model__, .pdmodel, .json or .onnx model in {path}")
     if len({file.stem for file in found}) > 1:
         raise ValueError(f"{path} holds several models; name one of {[f.name for f in found]}")
     return max(found, key=lambda file: file.suffix.lower() == ".json")

@@ -28,8 +28,18 @@ from piragua._src.kernels.store import WeightStore
 
 CHECKSUM_KEY = "weights_crc32"
 _CHUNK_BYTES = 1 << 18
-_CAN_STAY_OPEN = hasattr(os, "preadv")
-_CHANGED = "it has changed since the model was loaded"
+CAN_STAY_OPEN = hasattr(os, "preadv")
+CHANGED = "it has changed since the model was loaded"
+
+
+class Extent(NamedTuple):
+    """Where the bytes of a weight are, in a format whose program says so."""
+
+    file: str | None  # as the program names it, or None for the program's own
+    start: int
+    length: int
+    checksum: int | None = None
+    content: bytes | None = None  # if no file has the bytes as they are
 
 
 class Wanted(NamedTuple):
@@ -37,9 +47,10 @@ class Wanted(NamedTuple):
 
     meta: Meta
     is_trainable: bool
+    extent: Extent | None = None
 
 
-class _Record(NamedTuple):
+class Record(NamedTuple):
     """What the first reading found of a weight."""
 
     start: int  # in its file
@@ -60,10 +71,10 @@ class Weights:
         self, source: Source, wanted: Mapping[str, Wanted], checksum: int | None = None
     ) -> None:
         self._source, self._wanted, self._checksum = source, wanted, checksum
-        self._records: dict[str, _Record] = {}
+        self._records: dict[str, Record] = {}
         self._stream = None
         self._is_folder = not isinstance(source, bytes) and Path(source).is_dir()
-        if isinstance(source, bytes) or (_CAN_STAY_OPEN and not self._is_folder):
+        if isinstance(source, bytes) or (CAN_STAY_OPEN and not self._is_folder):
             self._stream = opened(source)
             weakref.finalize(self, self._stream.close)
         else:
@@ -102,11 +113,8 @@ class Weights:
         """Return a digest of the content, which is not parsed for that."""
         whole = hashlib.sha256()
         for name in sorted(self._wanted) if self._is_folder else [""]:
-            part = hashlib.sha256()
             with self._opened(name) as stream:
-                while chunk := stream.read(_CHUNK_BYTES):
-                    part.update(chunk)
-            whole.update(part.digest())
+                whole.update(digest_of(stream))
         return whole.digest()
 
     def _labelled(self, name: str, tensor: Tensor) -> Tensor:
@@ -125,9 +133,9 @@ class Weights:
                         more = "more" if name is None else "fewer"
                         raise ValueError(f"it holds {more} tensors than the program's {len(group)}")
                     _check_fits(name, tensor.meta, self._wanted[name].meta)
-                    record = _Record(start, tensor.meta, checksum, _continued(checksum, tensor))
+                    record = Record(start, tensor.meta, checksum, _continued(checksum, tensor))
                     if self._records.get(name, record) != record:
-                        raise ValueError(_CHANGED)
+                        raise ValueError(CHANGED)
                     records[name], start, checksum = record, stream.tell(), record.checksum
                     yield name, tensor
         if self._checksum not in (None, checksum):
@@ -146,7 +154,7 @@ class Weights:
                 checksum = _continued(record.checksum_before, tensor)
                 if tensor.meta == record.meta and checksum == record.checksum:
                     return tensor._array
-            raise ValueError(_CHANGED)
+            raise ValueError(CHANGED)
 
     @contextlib.contextmanager
     def _opened(self, name: str) -> Iterator[BinaryIO]:
@@ -156,12 +164,20 @@ class Weights:
             if Path(name).anchor or ".." in Path(name).parts:
                 raise ValueError(f"the weight {name!r} names a file outside the model's folder")
             source = Path(label_of(source), name)
-        stream = opened(source) if self._stream is None else _reader_of(self._stream)
+        stream = opened(source) if self._stream is None else reader_of(self._stream)
         with stream, blamed_on(source, stream):
             before = _stamp(stream)
             yield stream
             if _stamp(stream) != before:
                 raise ValueError("it has changed while it was being read")
+
+
+def digest_of(stream: BinaryIO) -> bytes:
+    """Return the SHA-256 of the rest of a stream."""
+    digest = hashlib.sha256()
+    while chunk := stream.read(_CHUNK_BYTES):
+        digest.update(chunk)
+    return digest.digest()
 
 
 def _stamp(stream: BinaryIO) -> tuple[int, int] | None:
@@ -177,7 +193,7 @@ def _key(name: str) -> str:
     return f"weight {name}"
 
 
-def _reader_of(shared: BinaryIO) -> BinaryIO:
+def reader_of(shared: BinaryIO) -> BinaryIO:
     """Return a stream over the same data, whose position no other reader moves."""
     if isinstance(shared, io.BytesIO):
         return io.BytesIO(shared.getvalue())  # which copies nothing
@@ -199,7 +215,7 @@ def _continued(checksum: int, weight: Tensor) -> int:
 def stand_ins(wanted: Mapping[str, Wanted]) -> dict[str, Tensor]:
     """Return read-only zeros in place of weights that will be given later."""
     weights = {}
-    for name, (meta, is_trainable) in wanted.items():
+    for name, (meta, is_trainable, _) in wanted.items():
         tensor = weights[name] = wrap(
             np.broadcast_to(np.zeros((), meta.dtype.numpy), as_ints(meta.shape))
         )

@@ -268,6 +268,7 @@ def transpose(x: Meta, perm: Ints) -> Meta:
 
 
 @transpose.reference
+@transpose.on_sizes
 def _(x: Array, perm: Ints) -> Array:
     return x.transpose(perm)
 
