@@ -22,7 +22,8 @@ def paddle_files(folder: Path) -> tuple[str, str]:
 
 def _paddle(package: str, folder: Path, threads: int, precision: str, *, onednn: bool) -> Run:
     inference = importlib.import_module(f"{package}.inference")
-    config = inference.Config(*paddle_files(folder))
+    files = paddle_files(folder)
+    config = inference.Config(*files if Path(files[0]).exists() else [str(folder / "model.onnx")])
     config.disable_gpu()
     config.disable_glog_info()
     config.set_cpu_math_library_num_threads(threads)

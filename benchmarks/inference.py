@@ -78,19 +78,22 @@ def _time_case(
 
 
 def difference(
-    outputs: list[np.ndarray], expected: list[np.ndarray], rough: float | None
+    outputs: list[np.ndarray],
+    expected: list[np.ndarray],
+    rough: float | None,
+    judge: str = "Paddle",
 ) -> str | None:
-    """Say how the outputs differ from Paddle's, if they do."""
+    """Say how the outputs differ from the judge's, if they do."""
     shapes, expected_shapes = ([array.shape for array in side] for side in (outputs, expected))
     if shapes != expected_shapes:
-        return f"the outputs have shapes {shapes}, and Paddle's have {expected_shapes}"
+        return f"the outputs have shapes {shapes}, and {judge}'s have {expected_shapes}"
     for output, right in zip(outputs, expected, strict=True):
         if rough is None:
             error, allowed = np.abs(output - right).max(), TOLERANCE * np.abs(right).max()
         else:
             error, allowed = relative_error(output, right), rough
         if not error <= allowed:  # which a NaN fails too
-            return f"an output is {error:.2g} away from Paddle's, where {allowed:.2g} is allowed"
+            return f"an output is {error:.2g} away from {judge}'s, where {allowed:.2g} is allowed"
     return None
 
 

@@ -16,6 +16,7 @@ import attention
 import decoding
 import exports
 import footprint
+import imported
 import inference
 import memory
 import pages
@@ -42,6 +43,7 @@ SUITES = {
     "perplexity": decoding.measure_perplexity,
     "training": training.measure,
     "attention": attention.measure,
+    "onnx": imported.measure,
     "ops": sweep.measure,
     "training-memory": memory.measure,
     "predictor-memory": weights.measure,

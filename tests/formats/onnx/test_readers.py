@@ -48,7 +48,8 @@ def test_softmax_before_opset_13_takes_all_later_axes():
 
 
 SHAPE_ARITHMETIC = """
-g (float[N,L] x) => (float[?,?,?] y) <int64[1] one = {1}, int64[1] minus = {-1}, int64[1] two = {2}> {
+g (float[N,L] x) => (float[?,?,?] y)
+    <int64[1] one = {1}, int64[1] minus = {-1}, int64[1] two = {2}> {
     shape = Shape (x)
     length = Gather (shape, one)
     half = Div (length, two)

@@ -274,9 +274,10 @@ def _padded(x: Tensor, axis: int, before: Size, after: Size, mode: str, fill: An
             return pad_axis(x, axis, before, after, mode, fill)
         is_inside = pad_axis(full(x.meta.shape, True, dtypes.bool_), axis, before, after)
         return where(is_inside, pad_axis(x, axis, before, after), fill)
-    if all(isinstance(width, int) and width >= 0 for width in (before, after)):
-        if mode == "edge" or sizes.is_non_negative(length - 1 - sizes.maximum(before, after)):
-            return pad_axis(x, axis, before, after, _PAD_MODES[mode])
+    is_plain = all(isinstance(width, int) and width >= 0 for width in (before, after))
+    fits = mode == "edge" or sizes.is_non_negative(length - 1 - sizes.maximum(before, after))
+    if is_plain and fits:
+        return pad_axis(x, axis, before, after, _PAD_MODES[mode])
     # What is cropped is gone first. The rest repeats as often as the padding needs.
     first = sizes.maximum(-before, 0)
     kept = length - first - sizes.maximum(-after, 0)
