@@ -193,14 +193,24 @@ def _weighted_rows(work: Work, x: MemRef, strips: MemRef, columns: Index, parts:
         start, stop = (k_size // STREAMS * edge // blocks for edge in (block, block + 1))
         first, length = start * STREAMS, stop - start
         for k in loop(first, first + length):
-            _add_rows(x, matrix, [k + stream * length for stream in range(STREAMS)], sums)
+            steps = [k + stream * length for stream in range(STREAMS)]
+            _add_rows(x, matrix, steps, sums, _leap(matrix, first + length - k, length))
         if not is_exactly(k_size % STREAMS, 0):
             with when(block == blocks - 1):
                 for k in loop(stop * STREAMS, k_size):
-                    _add_rows(x, matrix, [k], sums)
+                    _add_rows(x, matrix, [k], sums, 0)
 
 
-def _add_rows(x: MemRef, matrix: MemRef, steps: list[Index], sums: MemRef) -> None:
+def _leap(matrix: MemRef, left: Index, length: Index) -> Index:
+    """Return how much further to prefetch, so that a stream's last rows fetch its next block's."""
+    stride = matrix.strides[0]
+    if not isinstance(stride, int) or stride * matrix.dtype.itemsize > AHEAD:
+        return 0
+    is_ending = left * stride * matrix.dtype.itemsize <= AHEAD
+    return language.where(is_ending, (STREAMS - 1) * length * stride, 0)
+
+
+def _add_rows(x: MemRef, matrix: MemRef, steps: list[Index], sums: MemRef, leap: Index) -> None:
     """Generate `sums += x[:, steps] @ matrix[steps]`. Rows of `sums` hold whole vectors."""
     whole = Lanes.full(language.current().target.lanes(float32))
     dtype = widened(x.dtype)  # or int32, which holds two bfloat16s
@@ -212,7 +222,7 @@ def _add_rows(x: MemRef, matrix: MemRef, steps: list[Index], sums: MemRef) -> No
     for column, lanes in vectors(matrix.shape[1], whole.width):
         loaded = [(start + column).load(lanes).astype(dtype) for start in starts]
         for start in starts:
-            prefetch_ahead(start + column)
+            prefetch_ahead(start + (column + leap))
         for row in loop(0, x.shape[0]):
             total = sums.at(row, column).load(whole)
             for number, weights in enumerate(loaded):
