@@ -11,7 +11,6 @@ from processes import CACHE, HERE, CommandError, Reply, call, progress
 
 BUILD = "llama.cpp=9222=cpu*"
 TYPES = {"float32": "F32", "bfloat16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
-_REPEATS = 2
 
 
 def program(name: str, options: argparse.Namespace) -> Path:
@@ -47,13 +46,14 @@ class Bench(contextlib.AbstractContextManager):
 
     def __init__(self, file: Path, options: argparse.Namespace) -> None:
         self._command = program("llama-bench", options), "-m", file, "-t", options.threads
+        self._flash = "0,1"  # the first turn tries both kinds of attention
 
     def run(self, prompt: list[int], count: int, *, repeats: int, seconds: float) -> Reply:
         """Time a prompt as long as this one if one token follows, and else that many tokens."""
         lengths = ("-p", len(prompt), "-n", 0) if count == 1 else ("-p", 0, "-n", count)
-        flash = "-fa", "0,1"
-        found = json.loads(call(*self._command, *lengths, *flash, "-r", _REPEATS, "-o", "json"))
-        best = min(found, key=lambda test: test["avg_ns"])
+        report = call(*self._command, *lengths, "-fa", self._flash, "-r", 1, "-o", "json")
+        best = min(json.loads(report), key=lambda test: test["avg_ns"])
+        self._flash = str(int(best["flash_attn"]))
         return Reply(None, [nanoseconds / 1e9 for nanoseconds in best["samples_ns"]])
 
     def __exit__(self, *exception: object) -> None:
