@@ -81,6 +81,7 @@ def test_a_bad_number_is_refused(bad, monkeypatch):
         ("0::/../b", "/", {"v2": 4, "v2/b": 1}, 4),
         ("4:cpuset:/b\n3:cpu,cpuacct:/a/b", "/", {"v1/a": 5, "v1/a/b": None, "sets/a": 1}, 5),
         ("3:cpu,cpuacct:/docker/c/d", "/docker/c", {"v1": 6, "v1/d": 4}, 4),
+        (r"3:cpu,cpuacct:/a\x2db/c", r"/a\134x2db", {"v1": 6, "v1/c": 4}, 4),
     ],
 )
 def test_the_tightest_quota_above_the_process_counts(
@@ -95,6 +96,13 @@ def test_the_tightest_quota_above_the_process_counts(
             machine({f"{folder}/cpu.cfs_quota_us": int(cpus * 1000) if cpus else -1})
             machine({f"{folder}/cpu.cfs_period_us": 1000})
     assert p.get_num_threads() == expected
+
+
+def test_a_mount_of_another_cgroup_sets_no_limit(machine, tmp_path):
+    own, other = V2.format(root="/", top=tmp_path), V2.format(root="/b", top=tmp_path / "b")
+    machine({"cgroup": "0::/a", "mountinfo": f"{own}\n{other}"})
+    machine({"v2/a/cpu.max": "6000 1000", "b/v2/cpu.max": "1000 1000"})
+    assert p.get_num_threads() == 6
 
 
 def test_ranks_share_a_quota(machine, tmp_path, monkeypatch):

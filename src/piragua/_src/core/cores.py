@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -108,16 +109,28 @@ def _cgroups() -> Iterator[str]:
             paths["cgroup2"] = path
         elif "cpu" in controllers.split(","):
             paths["cgroup"] = path
+    for kind, path in paths.items():
+        mounts = [(place, os.path.relpath(path, root).split("/")) for root, place in _mounts(kind)]
+        above = [mount for mount in mounts if ".." not in (*mount[1], *path.split("/"))]
+        if not above:  # a namespace hides the way there, and only a mount's top can be seen
+            yield from (place for place, _ in mounts)
+        for place, levels in above:
+            yield from (os.path.join(place, *levels[:depth]) for depth in range(len(levels) + 1))
+
+
+def _mounts(kind: str) -> Iterator[tuple[str, str]]:
+    """Yield the cgroup at which each mount of a hierarchy starts, and the folder where it lies."""
     for line in _text(_PROCESS, "mountinfo").splitlines():
         mount, _, system = line.partition(" - ")
-        kind, options = system.partition(" ")[0], system.rpartition(" ")[2].split(",")
-        if kind not in paths or (kind == "cgroup" and "cpu" not in options):
-            continue
-        root, place = mount.split()[3:5]  # a container's mount may start below the true root
-        levels = os.path.relpath(paths[kind], root).split("/")
-        if ".." in levels or ".." in paths[kind].split("/"):  # only the mount's top can be seen
-            levels = []
-        yield from (os.path.join(place, *levels[:depth]) for depth in range(len(levels) + 1))
+        options = system.rpartition(" ")[2].split(",")
+        if system.partition(" ")[0] == kind and (kind == "cgroup2" or "cpu" in options):
+            root, place = map(_unescaped, mount.split()[3:5])
+            yield root, place
+
+
+def _unescaped(path: str) -> str:
+    """Linux writes spaces and backslashes in octal, and systemd's names have the latter."""
+    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), path)
 
 
 def _text(folder: str, name: str) -> str:
