@@ -57,6 +57,12 @@ def test_archives_are_unpacked_without_their_links(site, tmp_path):
     assert (tmp_path / "b/y/z").read_text() == "2"
 
 
+def test_a_file_that_starts_with_zeros_is_no_archive(site, tmp_path):
+    site.publish("w.bin", content := bytes(2000) + b"weights")
+    path = download.get_path_from_url(f"{site.url}/w.bin", tmp_path / "to")
+    assert Path(path).read_bytes() == content
+
+
 def test_an_archive_cannot_write_outside(tmp_path):
     archive = saved(tmp_path / "in/a.tgz", tar_of({"x": b"1", "../../y": b"2"}))
     with pytest.raises(ValueError, match="outside"):

@@ -128,6 +128,14 @@ def fetched(url: str, folder: Path, md5sum: str | None, reuse: bool = True) -> P
     raise RuntimeError(f"cannot download {url} to {path}: {cause}")
 
 
+def _is_tar(path: Path) -> bool:
+    """Any file that starts with 512 zeros passes for an archive, but has no members."""
+    if not tarfile.is_tarfile(path):
+        return False
+    with tarfile.open(path) as tar:
+        return any(True for _ in tar)
+
+
 def unpack(archive: str | os.PathLike[str]) -> str:
     """Extract a tar or zip file beside itself. Return its one top entry, or else a new folder.
 
@@ -167,7 +175,7 @@ def get_path_from_url(
     if method != "get":
         raise AssertionError(f'method must be "get", not {method!r}')
     path = fetched(url, Path(root_dir), md5sum, check_exist)
-    is_packed = decompress and (tarfile.is_tarfile(path) or zipfile.is_zipfile(path))
+    is_packed = decompress and (_is_tar(path) or zipfile.is_zipfile(path))
     return unpack(path) if is_packed else str(path)
 
 
