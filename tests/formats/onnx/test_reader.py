@@ -149,12 +149,12 @@ def test_functions_cannot_expand_without_bound(monkeypatch):
 
 
 @pytest.mark.parametrize("text", [LOOP, SHAPE_ARITHMETIC, NETWORK], ids=["loop", "sizes", "layers"])
-def test_a_damaged_file_loads_or_gets_a_clear_error(text):
+def test_a_damaged_file_loads_or_gets_a_clear_error(text, request):
     ones = np.ones(16, np.float32)
     weights = dict.fromkeys(["b", "scale", "mean", "variance"], ones) if text is NETWORK else {}
     data = model_of(text.replace("20", "1"), w=noise(1, 16)[:, : 16 if weights else 1], **weights)
     data, chance, refused = data.SerializeToString(), random.Random(0), 0
-    for _ in range(150):
+    for _ in range(150 if request.config.getoption("thorough") else 40):
         damaged = bytearray(data)
         damaged[chance.randrange(len(data))] = chance.choice([0, 1, 2, 7, 127, 255])
         try:

@@ -42,6 +42,24 @@ def test_an_op_serves_images_of_any_size(nodes):
     assert_agrees(model, [noise(1, 4, 7, 9)], [noise(2, 4, 10, 6)])
 
 
+@pytest.mark.parametrize("attributes", _RESIZES[-4:])
+def test_an_image_is_resized_to_the_size_of_another(attributes):
+    text = f"""g (float[1,2,H,W] x, float[1,2,R,C] like) => (float[1,2,R,C] y) {{
+        size = Shape (like)
+        y = Resize {attributes} (x, , , size)
+    }}"""
+    x = noise(1, 2, 5, 6)
+    assert_agrees(model_of(text), [x, noise(1, 2, 8, 4)], [x, noise(1, 2, 1, 9)])
+
+
+def test_an_unknown_length_may_be_zero():
+    text = """g (float[N] x) => (bool[1] y) <int64[1] zero = {0}> {
+        length = Shape (x)
+        y = Equal (length, zero)
+    }"""
+    assert_agrees(model_of(text), [noise(0)], [noise(2)])
+
+
 def test_softmax_before_opset_13_takes_all_later_axes():
     model = model_of("g (float[2,3,4] x) => (float[2,3,4] y) { y = Softmax (x) }", 11)
     assert_agrees(model, [noise(2, 3, 4)])

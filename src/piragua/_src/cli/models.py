@@ -94,7 +94,7 @@ def locate(name: str) -> Path:
         path = glob.escape(str(inner))
         weights = glob.escape(str(inner.with_suffix(".pdiparams")))
         wanted, unwanted = (
-            [path, f"{path}/*", weights, *(path + x[1:] for x in _MODEL_FILES[:3])],
+            [path, f"{path}/*", weights, f"{path}?data", *(path + x[1:] for x in _MODEL_FILES[:3])],
             [],
         )
     else:

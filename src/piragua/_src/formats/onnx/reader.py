@@ -35,6 +35,7 @@ NEWEST_OPSET = 29  # an op that changes after it may mean something else
 _OLDEST_OPSET = 7  # before it, broadcasting followed other rules
 _MAX_EXPANDED = 1 << 18  # nodes that the calls of a file's functions come to
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+_REQUIRED = defs.OpSchema.FormalParameterOption.Single
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 
 
@@ -251,6 +252,9 @@ class _OnnxReader:
         op, is_known = schema.name, True
         if not schema.min_input <= len(call.inputs) <= schema.max_input:
             raise ValueError(f"it is damaged: {op} has {len(call.inputs)} inputs")
+        for parameter, given in zip(schema.inputs, call.inputs, strict=False):
+            if parameter.option == _REQUIRED and not given:
+                raise ValueError(f"it is damaged: {op} lacks the input {parameter.name}")
         for name, declared in schema.attributes.items():
             if declared.required and name not in call.attributes:
                 raise ValueError(f"it is damaged: {op} lacks the attribute {name}")
@@ -258,7 +262,7 @@ class _OnnxReader:
             if name not in schema.attributes:
                 self.unsupported.options.add(f"{op}.{name}")
                 is_known = False
-            elif attribute.type != int(schema.attributes[name].type):
+            elif attribute.type != schema.attributes[name].type.value:
                 raise ValueError(f"it is damaged: {op}.{name} is of the wrong kind")
             elif name in _TYPE_ATTRIBUTES and attribute.i:
                 is_known &= self.check_type(attribute.i)
@@ -351,7 +355,7 @@ class _SchemaBody:
         return body
 
     def _function(self, args: Sequence[Any]) -> FunctionProto:
-        schema = self.schema
+        schema: Any = self.schema  # its stub lacks the functions
         versions = (
             schema.context_dependent_function_opset_versions or schema.function_opset_versions
         )
@@ -388,7 +392,7 @@ def _schema(op: str, opset: int) -> defs.OpSchema | None:
         return None
 
 
-def _has_body(schema: defs.OpSchema) -> bool:
+def _has_body(schema: Any) -> bool:
     return schema.has_function or schema.has_context_dependent_function
 
 

@@ -66,7 +66,8 @@ class NodeStep(NamedTuple):
         values = call(args) if graphs else _folded(call, args)
         if any(self.step.results[len(values) :]):
             raise NotImplementedError(f"no support for more than {len(values)} outputs")
-        scope.update((x, value) for x, value in zip(self.step.results, values, strict=False) if x)
+        pairs = zip(self.step.results, values, strict=False)
+        scope.update((x, value) for x, value in pairs if isinstance(x, FileVariable))
 
     def _call(self, keywords: dict[str, Any], args: list[Any]) -> tuple[Any, ...]:
         if (rule := _ON_SIZES.get(self.step.function)) and (decided := rule(*args)) is not None:

@@ -8,6 +8,7 @@ from piragua._src.control import branch, loop
 from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
+from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.formats.onnx.operands import Graph, axis_in, constant_in
 from piragua._src.formats.onnx.readers.sequences import as_carried, logged
 from piragua._src.formats.onnx.table import ONNX
@@ -32,7 +33,7 @@ def _(condition: Tensor, *, then_branch: Graph, else_branch: Graph) -> Any:
         return tuple(branch(condition, *sides))
     except ValueError:
         # The ranks may differ, as when an axis is squeezed if it is 1. Each gets its own Program.
-        if (compared := _compared_sizes(condition)) is None:
+        if current_tracer().scope or (compared := _compared_sizes(condition)) is None:
             raise
     checked, holds = are_equal(condition, *compared, True, "the rank of the results of If")
     results = then_branch() if holds else else_branch()

@@ -87,7 +87,7 @@ def _lstm_step(cell: _Cell, given: Tensor, states: list[Tensor]) -> list[Tensor]
 
 
 def _functions(names: list[str], alphas: list[float], betas: list[float]) -> list[Activation]:
-    supplies, found = (iter(alphas), iter(betas)), []
+    supplies, found = (iter(alphas), iter(betas)), list[Activation]()
     for name in map(str.lower, names):
         choice("activations", name, list(_ACTIVATIONS))
         function, defaults = _ACTIVATIONS[name]

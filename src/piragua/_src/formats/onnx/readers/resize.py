@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from piragua._src.control import branch
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor
@@ -46,7 +47,7 @@ _TRANSFORMS = [
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 ]
-_NEAREST = {
+_NEAREST: dict[str, Callable[[Tensor], Tensor]] = {
     "floor": floor,
     "ceil": ceil,
     "round_prefer_floor": lambda x: ceil(x - 0.5),
@@ -58,8 +59,9 @@ class _Target(NamedTuple):
     """What one axis is resized to."""
 
     axis: int
-    count: Size
+    length: Size
     scale: float | Tensor
+    is_ratio: bool = False  # whether the scale is just that of the new length to the old
     region: tuple[Any, Any] = (0.0, 1.0)
 
 
@@ -95,8 +97,8 @@ def _scaled(length: Size, scale: float | Tensor) -> Size:
 
 def _numbers(x: Any) -> list[Any]:
     """Return the elements of a vector of floats: numbers, or tensors if they are computed."""
-    if x is None or (found := known(x)) is not None:
-        return [] if x is None else found
+    if (found := [] if x is None else known(x)) is not None:
+        return found
     return [as_type(detach(x), dtypes.float32)[n] for n in range(x.meta.numel)]
 
 
@@ -116,7 +118,7 @@ def _targets(x: Tensor, axes: list[int], scales: Any, counts: Any, policy: str) 
         return list(map(_Target, axes, map(_scaled, lengths, factors), factors))
     factors = list(map(_ratio, counts, lengths))
     if policy == "stretch":
-        return list(map(_Target, axes, counts, factors))
+        return list(map(_Target, axes, counts, factors, itertools.repeat(True)))
     scale = functools.reduce(minimum if policy == "not_larger" else maximum, map(_real, factors))
     counts = [_whole(_real(length) * scale + 0.5) for length in lengths]
     return [_Target(axis, count, scale) for axis, count in zip(axes, counts, strict=True)]
@@ -173,14 +175,19 @@ def _is_unchanged(target: _Target) -> bool:
 def _resized(x: Tensor, targets: list[_Target], method: _Method) -> Tensor:
     changed = {target.axis: target for target in targets if not _is_unchanged(target)}
     if x.ndim == 4 and changed and changed.keys() <= {2, 3} and x.dtype in dtypes.FLOATS:
-        plane = [changed.get(n) or _Target(n, x.meta.shape[n], 1.0) for n in (2, 3)]
+        plane = [changed.get(n) or _Target(n, x.meta.shape[n], 1.0, True) for n in (2, 3)]
         if (result := _by_kernel(x, plane, method)) is not None:
             return result
+    return _by_taps(x, list(changed.values()), method)
+
+
+def _by_taps(x: Tensor, targets: Sequence[_Target], method: _Method) -> Tensor:
+    """Return `x` resampled along one axis after the other."""
     result = x
     if method.mode != "nearest":
         result = widened(x) if x.dtype.kind == "f" else as_type(x, dtypes.float32)
     outside = []
-    for target in changed.values():
+    for target in targets:
         length = x.meta.shape[target.axis]
         positions = _positions(length, target, method.transform)
         result = _resampled(result, target, positions, method)
@@ -197,7 +204,7 @@ def _resized(x: Tensor, targets: list[_Target], method: _Method) -> Tensor:
 
 def _by_kernel(x: Tensor, plane: Sequence[_Target], method: _Method) -> Tensor | None:
     """Return the result of our own `resize`, where that reads the same positions."""
-    counts, scales = [t.count for t in plane], [t.scale for t in plane]
+    counts, scales = [t.length for t in plane], [t.scale for t in plane]
     numbers = tuple(scale for scale in scales if isinstance(scale, float))
     fixed = numbers if len(numbers) == 2 else None
     transform = method.transform
@@ -208,22 +215,27 @@ def _by_kernel(x: Tensor, plane: Sequence[_Target], method: _Method) -> Tensor |
     elif method.mode == "linear" and not method.antialias:
         if transform == "align_corners":
             return resize(x, counts, "linear", True, 0, None, False)
-        # Ours copies an image that keeps its size, and reads a lone output from the corner.
-        has_two = all(sizes.is_non_negative(t.count - 2) for t in plane)
-        is_whole = fixed and all(scale.is_integer() for scale in fixed)
-        is_centred = transform == "half_pixel" and (has_two or is_whole)
-        if (is_whole or has_two) and fixed and transform == "asymmetric":
-            return resize(x, counts, "linear", False, 1, fixed, False)
-        if fixed and (is_centred or transform == "pytorch_half_pixel"):
-            return resize(x, counts, "linear", False, 0, fixed, False)
+        if not (fixed or all(target.is_ratio for target in plane)):
+            return None
+        if transform not in ("asymmetric", "half_pixel", "pytorch_half_pixel"):
+            return None
+        mode = int(transform == "asymmetric")
+        by_kernel = functools.partial(resize, x, counts, "linear", False, mode, fixed, False)
+        is_enlarged = fixed and all(scale.is_integer() for scale in fixed)
+        if transform != "half_pixel" or is_enlarged:
+            return by_kernel()
+        # Ours takes a lone row or column from the edge, and not from the middle.
+        least = sizes.minimum(*counts)
+        has_two = least > 1 if isinstance(least, int) else full((), least, dtypes.int64) > 1
+        return branch(has_two, lambda: [by_kernel()], lambda: [_by_taps(x, plane, method)])[0]
     return None
 
 
 def _positions(length: Size, target: _Target, transform: str) -> Tensor:
     """Return where in the input each output lies."""
-    index, scale = iota(target.count, dtypes.float32), _real(target.scale)
-    last, steps = _real(length - 1), _real(sizes.maximum(target.count - 1, 1))
-    has_several = _real(target.count) > 1
+    index, scale = iota(target.length, dtypes.float32), _real(target.scale)
+    last, steps = _real(length - 1), _real(sizes.maximum(target.length - 1, 1))
+    has_several = _real(target.length) > 1
     match transform:
         case "asymmetric":
             return index / scale
@@ -237,7 +249,7 @@ def _positions(length: Size, target: _Target, transform: str) -> Tensor:
             return where(has_several, spread, (start + end) * last / 2)
     centred = (index + 0.5) / scale - 0.5
     if transform == "half_pixel_symmetric":
-        return centred + _real(length) / 2 * (1 - _real(target.count) / (scale * _real(length)))
+        return centred + _real(length) / 2 * (1 - _real(target.length) / (scale * _real(length)))
     return where(has_several, centred, 0) if transform == "pytorch_half_pixel" else centred
 
 
@@ -263,7 +275,7 @@ def _resampled(x: Tensor, target: _Target, positions: Tensor, method: _Method) -
     stretch = minimum(_real(target.scale), 1.0) if method.antialias else _real(1.0)
     if method.antialias:
         reach = _whole(ceil(_real(reach) / stretch))
-    positions = reshape(positions, (target.count, 1))
+    positions = reshape(positions, (target.length, 1))
     places = floor(positions) + (iota(2 * reach, dtypes.float32) + _real(1 - reach))
     weights = _weight((places - positions) * stretch, method.mode, method.slope)
     if method.exclude_outside:

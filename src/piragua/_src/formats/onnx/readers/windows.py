@@ -56,7 +56,7 @@ class Axis(NamedTuple):
         """The length from a window's first tap to its last."""
         return (self.kernel - 1) * self.dilation + 1
 
-    def count(self, length: Size) -> Size:
+    def windows(self, length: Size) -> Size:
         """Return how many windows fit."""
         return (length + self.before + self.after - self.span) // self.stride + 1
 
@@ -190,7 +190,7 @@ def _taps(x: Tensor, place: int, axis: Axis, fill: Any) -> Iterator[Tensor]:
     """Yield for each tap on one axis what it reads in all windows."""
     if axis.kernel > _MAX_TAPS:
         raise NotImplementedError(f"no support for such a kernel_shape above {_MAX_TAPS}")
-    count = axis.count(x.meta.shape[place])
+    count = axis.windows(x.meta.shape[place])
     padded = pad_axis(x, place, axis.before, axis.after, "constant", fill)
     for start in range(0, axis.span, axis.dilation):
         end = start + (count - 1) * axis.stride + 1
@@ -325,13 +325,14 @@ def _(
 def _(
     x: Tensor, image: Tensor, block: Tensor, *, dilations: Ints, pads: Ints, strides: Ints
 ) -> Tensor:
-    lengths, kernel = sizes_in(image), sizes_in(block)
+    lengths = sizes_in(image)
+    kernel: Sequence[Any] = sizes_in(block)  # only here may a run decide it
     axes = axes_of([1] * len(kernel), strides, dilations, pads)
     axes = [axis._replace(kernel=size) for axis, size in zip(axes, kernel, strict=True)]
     rank, places, padded = len(axes), full((), 0, dtypes.int64), []
     for place, (axis, length) in enumerate(zip(axes, lengths, strict=True)):
         taps = spread_along(iota(axis.kernel) * axis.dilation, place, 2 * rank)
-        starts = spread_along(iota(axis.count(length)) * axis.stride, rank + place, 2 * rank)
+        starts = spread_along(iota(axis.windows(length)) * axis.stride, rank + place, 2 * rank)
         padded.append(length + axis.before + axis.after)
         places = places * padded[-1] + taps + starts
     outer = x.meta.shape[0], x.meta.shape[1] // sizes.maximum(sizes.product(kernel), 1)
