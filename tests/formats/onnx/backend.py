@@ -1,4 +1,4 @@
-"""Runs ONNX's own node tests: `python -m tests.formats.onnx.backend [--compiled] [PATTERN]`.
+"""Runs ONNX's own node tests: `python -m tests.formats.onnx.backend [OPTIONS] [PATTERN]`.
 
 The share that pass is taken of those that ONNX Runtime passes, less strings, training and the `ml`
 domain. No test at all may give a wrong result. One is only imprecise if it misses a tolerance that
@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import argparse
 import collections
+import copy
+import dataclasses
 import re
 import sys
 import warnings
@@ -81,6 +83,21 @@ def _predictor(model: bytes, is_compiled: bool) -> Run:
     return run
 
 
+def as_exported(case: Any) -> Any:
+    """Return a test as exporters write models: with one input, of unknown sizes, and weights."""
+    model, (inputs, outputs) = copy.deepcopy(case.model), case.data_sets[0]
+    arrays, declared = [_plain(x) for x in inputs], model.graph.input
+    if not all(isinstance(x, np.ndarray) for x in arrays) or len(arrays) != len(declared):
+        return case
+    for value, array in zip(declared[1:], arrays[1:], strict=True):
+        model.graph.initializer.append(numpy_helper.from_array(array, value.name))
+    del declared[1:]
+    if arrays and arrays[0].dtype.kind == "f":  # integers may be a shape, which decides a rank
+        for dim in declared[0].type.tensor_type.shape.dim:
+            dim.Clear()
+    return dataclasses.replace(case, model=model, data_sets=[(inputs[:1], outputs)])
+
+
 def is_counted(case: Any) -> bool:
     """Tell whether ONNX Runtime passes a test."""
     try:
@@ -117,6 +134,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="")
     parser.add_argument("--compiled", action="store_true", help="and not op by op")
+    parser.add_argument("--exported", action="store_true", help=as_exported.__doc__)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     counted, others = collections.Counter(), collections.Counter()
@@ -126,7 +144,7 @@ def main() -> int:
         if not re.search(args.pattern, case.name):
             continue
         counts = counted if is_counted(case) else others
-        outcome, message = outcome_of(case, args.compiled)
+        outcome, message = outcome_of(as_exported(case) if args.exported else case, args.compiled)
         counts[outcome] += 1
         if outcome != "passed" and (counts is counted or outcome != "refused"):
             print(

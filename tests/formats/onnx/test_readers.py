@@ -60,6 +60,12 @@ def test_an_unknown_length_may_be_zero():
     assert_agrees(model_of(text), [noise(0)], [noise(2)])
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_the_maximum_of_nothing_is_minus_infinity(is_compiled):
+    text = "g (float[2,N] x) => (float[2,1] y) { y = ReduceMax <axes=[1]> (x) }"
+    assert_agrees(model_of(text, 13), [noise(2, 3)], [noise(2, 0)], is_compiled=is_compiled)
+
+
 def test_softmax_before_opset_13_takes_all_later_axes():
     model = model_of("g (float[2,3,4] x) => (float[2,3,4] y) { y = Softmax (x) }", 11)
     assert_agrees(model, [noise(2, 3, 4)])

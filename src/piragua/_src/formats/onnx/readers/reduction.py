@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from piragua._src.control import branch
-from piragua._src.core import dtypes
+from piragua._src.core import dtypes, sizes
 from piragua._src.dispatch import Tensor
 from piragua._src.formats.onnx.operands import Setting, along, axis_in, known
 from piragua._src.formats.onnx.readers.shapes import named_axes, without_axes
@@ -62,19 +62,26 @@ def _over_computed_axes(reduce: Reduce, x: Tensor, axes: Tensor) -> Tensor:
 def _extreme(x: Tensor, axes: Sequence[int], keepdim: bool, is_max: bool) -> Tensor:
     if x.dtype is dtypes.bool_:
         return (reduction.reduce_any if is_max else reduction.reduce_all)(x, axes, keepdim)
-    if any(x.meta.shape[axis] == 0 for axis in axes):
-        is_float = x.dtype.kind == "f"
-        limits: Any = None if is_float else np.iinfo(x.dtype.numpy)
-        low, high = (-math.inf, math.inf) if is_float else (limits.min, limits.max)
-        shape = reduction.reduced_shape(x.meta.shape, tuple(axes), keepdim)
-        return full(shape, low if is_max else high, x.dtype)
-    return (reduction.amax if is_max else reduction.amin)(x, axes, keepdim)
+    is_float = x.dtype.kind == "f"
+    limits: Any = None if is_float else np.iinfo(x.dtype.numpy)
+    low, high = (-math.inf, math.inf) if is_float else (limits.min, limits.max)
+    reduce = reduction.amax if is_max else reduction.amin
+    return _unless_empty(reduce, x, axes, keepdim, low if is_max else high)
+
+
+def _unless_empty(
+    reduce: Reduce, x: Tensor, axes: Sequence[int], keepdim: bool, neutral: float
+) -> Tensor:
+    """Return a reduction that ours refuses for no elements, where ONNX's gives `neutral`."""
+    count = sizes.product(x.meta.shape[axis] for axis in axes)
+    shape = reduction.reduced_shape(x.meta.shape, tuple(axes), keepdim)
+    has_any = count > 0 if isinstance(count, int) else full((), count, dtypes.int64) > 0
+    sides = lambda: [reduce(x, axes, keepdim)], lambda: [full(shape, neutral, x.dtype)]
+    return branch(has_any, *sides)[0]
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int], keepdim: bool) -> Tensor:
-    if any(x.meta.shape[axis] == 0 for axis in axes):
-        return _extreme(x, axes, keepdim, True)
-    return reduction.logsumexp(x, axes, keepdim)
+    return _unless_empty(reduction.logsumexp, x, axes, keepdim, -math.inf)
 
 
 def _squares(x: Tensor) -> Tensor:
