@@ -7,8 +7,9 @@ from typing import Any
 
 from piragua._src.control.recurrence import recurrence
 from piragua._src.control.scan import checked_lengths, checked_steps, scan, where_rows
-from piragua._src.core.meta import may_match
-from piragua._src.dispatch import Tensor
+from piragua._src.core import dtypes
+from piragua._src.core.meta import Meta, may_match
+from piragua._src.dispatch import Tensor, op
 from piragua._src.dispatch.fusing import fused
 from piragua._src.dispatch.state import state
 from piragua._src.ops.basic import full, meta_of, reshape
@@ -42,6 +43,9 @@ def run_cells(
             cell, start = cells[place], [first[place] for first in firsts]
             if is_training and state.grad_enabled and cell.weight_ho is None:
                 output, *last = _rnn(x, lengths, place > bottom, *cell[:-1], *start)
+            elif cell.weight_ho is None and state.amp is None:  # else each part has its precision
+                operands = x, cell[1:3], cell.bias_ih, cell.bias_hh, start, lengths
+                output, *last = recurrent_layer(*operands, cell.mode, place > bottom)
             else:
                 # With a projection Paddle leaves the padding's outputs in; models were trained so.
                 options = lengths, place > bottom, cell.weight_ho is None
@@ -50,6 +54,42 @@ def run_cells(
             finals.append([reshape(a, b.meta.shape) for a, b in zip(last, start, strict=True)])
         x = concat(outputs, -1) if directions > 1 else outputs[0]
     return x, [stack(list(kind)) for kind in zip(*finals, strict=True)]
+
+
+@op(name="piragua.recurrent_layer", accepts=dtypes.FLOATS)
+def recurrent_layer(
+    x: Meta,
+    weights: Sequence[Meta],
+    bias_ih: Meta | None,
+    bias_hh: Meta | None,
+    states: Sequence[Meta],
+    lengths: Meta | None,
+    mode: str,
+    is_reverse: bool,
+) -> list[Meta]:
+    """Return the outputs of one cell over all steps, and then its last states.
+
+    `weights` are those of the input and of the state. It is one op so that an exporter sees it.
+    """
+    if x.shape[0] == 0:
+        raise ValueError(f"a recurrence needs at least one step of a batch, not {list(x.shape)}")
+    return [Meta((*x.shape[:2], weights[1].shape[1]), x.dtype), *states]
+
+
+@recurrent_layer.decomposition
+def _(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    bias_ih: Tensor | None,
+    bias_hh: Tensor | None,
+    states: Sequence[Tensor],
+    lengths: Tensor | None,
+    mode: str,
+    is_reverse: bool,
+) -> list[Tensor]:
+    cell = Cell(mode, weights[0], weights[1], bias_ih, bias_hh)
+    output, last = scan(cell.advance, cell.project(x), list(states), lengths, is_reverse)
+    return [output, *(reshape(a, b.meta.shape) for a, b in zip(last, states, strict=True))]
 
 
 @fused("weight_ih", "weight_hh")

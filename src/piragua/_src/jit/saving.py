@@ -129,6 +129,25 @@ def _are_tensors(items: Sequence[Any]) -> bool:
     return all(isinstance(item, Tensor) for item in items)
 
 
+def forward_build(
+    layer: Any, input_spec: Any, output_spec: Any, input_names: Sequence[str] | None
+) -> Build:
+    """Return what traces a function, or the `forward` of a Layer, as it is to be saved."""
+    if not (isinstance(layer, (Layer, StaticFunction)) or inspect.isroutine(layer)):
+        raise ArgumentError(f"jit.save: expected a Layer or a function, not {type(layer).__name__}")
+    owner = layer if isinstance(layer, Layer) else None
+    whole: Build
+    if isinstance(layer, TranslatedLayer) and input_spec is None and "forward" in layer._methods:
+        whole = layer._methods["forward"].traced
+    else:
+        main = layer if owner is None else owner.forward
+        main = main if isinstance(main, StaticFunction) else StaticFunction(main)
+        whole = functools.partial(_exported, main, input_spec, owner)
+    if output_spec is None and input_names is None:
+        return whole
+    return lambda: _pruned(whole(), output_spec, input_names)
+
+
 def save(
     layer: Any,
     path: str | os.PathLike[str],
@@ -150,26 +169,17 @@ def save(
     if combine_params or separate_parameters:
         option = "combine_params" if combine_params else "separate_parameters"
         raise NotImplementedError(f"jit.save: {option} is not supported")
-    if not (isinstance(layer, (Layer, StaticFunction)) or inspect.isroutine(layer)):
-        raise ArgumentError(f"jit.save: expected a Layer or a function, not {type(layer).__name__}")
+    main = forward_build(layer, input_spec, output_spec, input_names_after_prune)
     prefix = os.fspath(path)
     if not os.path.basename(prefix):
         raise ValueError(f"jit.save: the path must end in a name for the files, not {prefix!r}")
-    builds: dict[str, Build] = {}
-    if isinstance(layer, TranslatedLayer) and input_spec is None:
-        builds = {name: method.traced for name, method in layer._methods.items()}
-    else:
-        owner = layer if isinstance(layer, Layer) else None
-        main = layer if owner is None else owner.forward
-        main = main if isinstance(main, StaticFunction) else StaticFunction(main)
-        if not skip_forward:
-            builds["forward"] = functools.partial(_exported, main, input_spec, owner)
-        for name, method in static_methods(owner).items() if owner is not None else ():
+    is_as_loaded = isinstance(layer, TranslatedLayer) and input_spec is None
+    has_forward = "forward" in layer._methods if is_as_loaded else not skip_forward
+    builds: dict[str, Build] = {"forward": main} if has_forward else {}
+    if isinstance(layer, Layer) and not is_as_loaded:
+        for name, method in static_methods(layer).items():
             if name != "forward":
                 builds[name] = functools.partial(_exported, method, None, None)
-        if isinstance(layer, TranslatedLayer):
-            builds |= {name: x.traced for name, x in layer._methods.items() if name != "forward"}
-    if "forward" in builds and not (output_spec is None and input_names_after_prune is None):
-        whole = builds["forward"]
-        builds["forward"] = lambda: _pruned(whole(), output_spec, input_names_after_prune)
+    if isinstance(layer, TranslatedLayer):
+        builds |= {name: x.traced for name, x in layer._methods.items() if name != "forward"}
     save_methods(builds, prefix)

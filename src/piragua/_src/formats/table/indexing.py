@@ -95,12 +95,13 @@ def _(x: Tensor, index: Tensor, axis: int) -> Any:
 def _(x: Tensor, index: Tensor, axis: int) -> Any:
     if x.dtype.kind == "b":  # Paddle's op takes no bools
         return as_type(gather.take_along(as_type(x, dtypes.int32), index, axis), x.dtype)
-    shape = broadcast_shapes(_with(x.meta.shape, axis, 1), index.meta.shape)
-    whole = _expanded(x, _with(shape, axis, x.meta.shape[axis]))
+    shape = broadcast_shapes(shape_with(x.meta.shape, axis, 1), index.meta.shape)
+    whole = _expanded(x, shape_with(shape, axis, x.meta.shape[axis]))
     return written("take_along_axis", whole, _expanded(index, shape), axis=axis)
 
 
-def _with(shape: Shape, axis: int, length: Size) -> Shape:
+def shape_with(shape: Shape, axis: int, length: Size) -> Shape:
+    """Return `shape` with another length on one axis."""
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
@@ -108,7 +109,7 @@ def _expanded(x: Tensor, shape: Shape) -> Tensor:
     return x if x.meta.shape == shape else expand(x, shape)
 
 
-def _on_one_axis(x: Tensor, indices: Sequence[Tensor], axis: int) -> tuple[Tensor, Tensor]:
+def on_one_axis(x: Tensor, indices: Sequence[Tensor], axis: int) -> tuple[Tensor, Tensor]:
     """Return `x` with the indexed axes merged, and the index into that axis."""
     shape, flat = x.meta.shape, full((), 0, dtypes.int64)
     lengths = shape[axis : axis + len(indices)]
@@ -120,15 +121,15 @@ def _on_one_axis(x: Tensor, indices: Sequence[Tensor], axis: int) -> tuple[Tenso
 
 @writes(gather.gather_at)
 def _(x: Tensor, indices: Sequence[Tensor], axis: int) -> Any:
-    return gather.gather_slices(*_on_one_axis(x, indices, axis), axis)
+    return gather.gather_slices(*on_one_axis(x, indices, axis), axis)
 
 
 @writes(gather.scatter_at, gather.fold_at)
 def _(x: Tensor, indices: Sequence[Tensor], value: Tensor, axis: int, reduce: str) -> Any:
-    merged, index = _on_one_axis(x, indices, axis)
+    merged, index = on_one_axis(x, indices, axis)
     value = _expanded(value, gather.selected_shape(merged.meta.shape, [index.meta.shape], axis))
-    shape = _with(merged.meta.shape, axis, index.meta.numel)
-    index = _expanded(reshape(index, _with((1,) * merged.ndim, axis, shape[axis])), shape)
+    shape = shape_with(merged.meta.shape, axis, index.meta.numel)
+    index = _expanded(reshape(index, shape_with((1,) * merged.ndim, axis, shape[axis])), shape)
     dtype = dtypes.uint8 if x.dtype.kind == "b" else x.dtype  # Paddle's op takes no bools
     operands = as_type(merged, dtype), index, as_type(reshape(value, shape), dtype)
     put = written("put_along_axis", *operands, axis=axis, reduce=reduce)

@@ -16,6 +16,7 @@ from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, cast, detach, expand, full, meta_of, reshape, transpose
 from piragua._src.ops.comparison import maximum, where
+from piragua._src.ops.composite import composite
 from piragua._src.ops.creation import iota
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.joining import stack, unbind
@@ -221,9 +222,26 @@ def grid_sample(
         raise ValueError(f'grid_sample: mode must be "bilinear" or "nearest", not {mode!r:.40}')
     if padding_mode not in (modes := ("zeros", "border", "reflection")):
         raise ValueError(f"grid_sample: padding_mode must be in {modes}, not {padding_mode!r:.40}")
+    return grid_sample_op(x, grid, mode, padding_mode, bool(align_corners))
+
+
+@composite(name="pd_op.grid_sample", accepts=dtypes.FLOATS)
+def grid_sample_op(x: Meta, grid: Meta, mode: str, padding_mode: str, align_corners: bool) -> Meta:
+    """Do `grid_sample`."""
+    rank, counts = 3 if x.rank > 4 else 2, grid.shape[1:-1]
+    batch, channels, lengths = spatial.split_shape(x, rank, False)
+    spatial.check_option("the size of x", lengths, rank)
+    fits = grid.rank == x.rank and may_match(grid.shape, (batch, *counts, rank))
+    if not fits or grid.dtype not in dtypes.FLOATS:
+        raise ValueError(f"grid {list(grid.shape)} does not suit x {list(x.shape)}")
+    return Meta((batch, channels, *counts), x.dtype)
+
+
+@grid_sample_op.decomposition
+def _(x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
     channels = x.meta.shape[1] if meta_of(x, "grid_sample: x").rank == 4 else None
     is_planar = mode == "bilinear" and isinstance(channels, int) and channels <= _MAX_PLANES
-    return _grid_sample(x, grid, mode, padding_mode, bool(align_corners), is_planar)
+    return _grid_sample(x, grid, mode, padding_mode, align_corners, is_planar)
 
 
 @fused(least=1 << 11)  # it is some sixty ops
