@@ -52,9 +52,9 @@ def _time_model(
 ) -> tuple[dict[str, float], dict[str, str]]:
     model = prepare(f"export-{folder.name}", Copied.of(folder), (), options.peers)
     with np.load(folder / "inputs.npz") as inputs:
-        arrays = tuple(inputs[name] for name in sorted(_input_names(model)))
+        arrays = tuple(inputs[name] for name in sorted(input_names(model)))
     with load("paddle", model, options.threads, "float32", options) as judge:
-        fault_in = partial(_difference, expected=judge.run(*arrays).result)
+        fault_in = partial(difference, expected=judge.run(*arrays).result)
     with contextlib.ExitStack() as stack:
         workers = {
             engine: stack.enter_context(load(engine, model, options.threads, "float32", options))
@@ -63,12 +63,13 @@ def _time_model(
         return race(workers, arrays, fault_in, options)
 
 
-def _input_names(model: Path) -> list[str]:
+def input_names(model: Path) -> list[str]:
+    """Return the names of the inputs of the model in a folder."""
     config = inference.Config(*paddle_files(model))
     return inference.create_predictor(config).get_input_names()
 
 
-def _difference(outputs: list[np.ndarray], expected: list[np.ndarray]) -> str | None:
+def difference(outputs: list[np.ndarray], expected: list[np.ndarray]) -> str | None:
     """Say how the outputs differ from Paddle's, if they do.
 
     A model that ranks near-equal scores may give them in any order, so the sorted values count.

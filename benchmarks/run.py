@@ -13,6 +13,7 @@ from pathlib import Path
 
 import accuracy
 import attention
+import converted
 import decoding
 import exports
 import footprint
@@ -34,6 +35,7 @@ from table import Table
 SUITES = {
     "inference": inference.measure,
     "exports": exports.measure,
+    "converted": converted.measure,
     "accuracy": accuracy.measure,
     "pages": pages.measure,
     "startup": startup.measure,
@@ -72,7 +74,14 @@ def _parse_options() -> argparse.Namespace:
         help=f"{', '.join(SUITES)} (default: all, in every setting)",
     )
     add("--case", action="append", choices=CASES, help="only this case; may be repeated")
-    add("--model", nargs="+", type=Path, default=[], metavar="FOLDER", help="of `exports`")
+    add(
+        "--model",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="FOLDER",
+        help="of `exports` and `converted`",
+    )
     add("--engine", action="append", choices=decoding.TITLES, help="only this one; may be repeated")
     add("--weights", action="append", choices=decoding.WEIGHTS, help="only these; may be repeated")
     add("--job", action="append", choices=steps.JOBS, help="only this job; may be repeated")

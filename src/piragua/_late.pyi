@@ -30,6 +30,7 @@ import piragua.jit as jit
 from piragua._src.static.checkpoints import load
 import piragua.metric as metric
 import piragua.nn as nn
+import piragua.onnx as onnx
 import piragua.optimizer as optimizer
 import piragua.pir as pir
 import piragua.profiler as profiler
@@ -242,6 +243,7 @@ __all__ = [
     "neg_",
     "nn",
     "not_equal_",
+    "onnx",
     "optimizer",
     "pir",
     "polygamma_",

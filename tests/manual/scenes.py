@@ -45,6 +45,10 @@ def data():
     return {"images": np.zeros((70, 8), "float32"), "labels": np.arange(70)}
 
 
+def onnx():
+    return {"net": _net()} | _names_in("formats.onnx.writers.elementwise")
+
+
 def formats():
     names = _names_in("formats.rows", "formats.table.elementwise", "formats.table.reduction")
     del names["FORMS"]["elu"], names["FORMS"]["mean"]  # the page declares them

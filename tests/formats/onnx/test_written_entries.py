@@ -1,7 +1,9 @@
 """Every op's test entry, written as ONNX, gives eager's results in ONNX Runtime."""
 
+import fnmatch
+import itertools
+
 import numpy as np
-import pytest
 
 from piragua._src.formats.onnx.checking import Session, check_structure
 from piragua._src.formats.onnx.saving import save_onnx
@@ -9,7 +11,16 @@ from tests.formats.entries import is_random
 from tests.ops.harness import all_cases, assert_close, program_of, tensors_of
 
 CASES = dict(all_cases())
-REFUSED = set()
+# docs/onnx.md lists these too.
+REFUSED = """
+    collectives.* sequences.* window_gradients.* quantile_derivatives.* beams.beam_paths
+    detection.spread_regions losses.ctc_loss losses.rnnt_loss losses.path_shares linalg.cofactors
+    linalg.slogdet linalg.matrix_exp linalg.cholesky linalg.*qr linalg.lu_factors linalg.eig*
+    linalg.svd* linalg.pinv linalg.matrix_rank linalg.*lstsq linalg.norm linalg.cond rounding.gcd
+    rounding.lcm rounding.nextafter transcendental.erfinv transcendental.*gamma*
+    transcendental.i[01]* views.view views.combinations rounding.frexp
+"""
+SAMPLE_STEP = 16  # without --thorough, one entry in so many is tried, on its first sample
 
 
 def is_plain(arrays):
@@ -30,16 +41,27 @@ def samples_of(case):
             yield function, arrays, expected
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_entries(name, tmp_path, monkeypatch):
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize(
+        "name", list(CASES)[:: 1 if metafunc.config.option.thorough else SAMPLE_STEP]
+    )
+
+
+def test_entries_match_eager(name, tmp_path, monkeypatch, request):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)  # for speed
     case, path = CASES[name], tmp_path / "model.onnx"
-    for function, arrays, expected in samples_of(case):
+    most = None if request.config.option.thorough else 1
+    for function, arrays, expected in itertools.islice(samples_of(case), most):
         for unknown_sizes in sorted({False, not case.fixed_sizes}):
             program = program_of(function, arrays, unknown_sizes)
             if not program.outputs() or any(map(is_random, program.block.walk())):
                 continue
-            save_onnx(program, path)
+            try:
+                save_onnx(program, path)
+            except NotImplementedError:
+                if any(fnmatch.fnmatch(name, pattern) for pattern in REFUSED.split()):
+                    continue
+                raise
             check_structure(path)
             results = Session(path, 1)(dict(zip(program.inputs(), arrays, strict=True)))
             for result, wanted in zip(results, expected, strict=True):

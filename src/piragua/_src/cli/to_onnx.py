@@ -9,7 +9,7 @@ import click
 
 from piragua._src.cli import feeding, models
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Tensor
+from piragua._src.dispatch import Effect, Tensor
 from piragua._src.dispatch.state import using
 from piragua._src.formats import Model
 from piragua._src.formats.onnx import checking
@@ -41,14 +41,13 @@ def convert_to_onnx(
         return version, "not run, since onnxruntime is not installed"
     session = checking.Session(path)
     inputs = dict(zip(model.inputs, feeding.all_inputs(model, files, options), strict=True))
-    verdict = _compared(program, session, inputs, is_made_up=not (files or shapes))
-    return version, verdict
+    return version, _compared(program, session, inputs, is_made_up=not (files or shapes))
 
 
 def _example_shapes(
     model: Model, files: Sequence[str], shapes: Sequence[str]
 ) -> tuple[dict[str, Shape], list[str]]:
-    """Return shapes of the inputs, where -1 is a batch of no given size, and the same as options."""
+    """Return the shapes of the inputs, with -1 for a batch that is not given, and as options."""
     examples = {name: meta.shape for name, meta in models.input_metas(model, shapes).items()}
     examples |= {name: x.meta.shape for name, x in feeding.read_inputs(model, files).items()}
     for name, shape in examples.items():
@@ -69,7 +68,7 @@ def _compared(
             raise
         return f"loaded by ONNX Runtime but not run, since the model refuses {on}; {_ADVICE}"
     found = session({name: x._array for name, x in inputs.items()})
-    if checking.draws_numbers(program):
+    if any(Effect.RANDOM in op.definition.effects for op in program.block.walk()):
         return f"run by ONNX Runtime on {on}, but not compared, since it draws random numbers"
     if lines := checking.differences([name for name, _ in program.outputs()], found, right):
         raise click.ClickException(

@@ -39,7 +39,12 @@ def export(
     from piragua._src.formats.onnx.checking import check_structure
     from piragua._src.formats.onnx.saving import save_onnx
 
-    program = forward_build(layer, input_spec, output_spec, input_names_after_prune)()
+    given = layer, input_spec, output_spec, input_names_after_prune
+    try:  # the tape would take a recurrent layer apart
+        program = forward_build(*given, is_taped=False)()
+    except Exception:  # the model may compute a gradient; any other error comes again
+        program = None
+    program = program or forward_build(*given)()
     opset = None if opset_version == _PADDLES_DEFAULT else opset_version
     version = save_onnx(program, f"{prefix}.onnx", opset, auto_upgrade_opset)
     if enable_onnx_checker:

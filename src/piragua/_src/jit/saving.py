@@ -58,12 +58,14 @@ def _evaluating(layer: Any) -> Iterator[None]:
             sublayer.training = mode
 
 
-def _exported(function: StaticFunction, input_spec: Any, layer: Layer | None) -> Program:
+def _exported(
+    function: StaticFunction, input_spec: Any, layer: Layer | None, is_taped: bool = True
+) -> Program:
     """Return the Program of a function or, with the hooks around it, of a layer's `forward`."""
     call = function.call_for(input_spec)
     target = function.dygraph_function if layer is None else layer
     try:
-        with using(grad_enabled=True), _evaluating(getattr(target, "__self__", target)):
+        with using(grad_enabled=is_taped), _evaluating(getattr(target, "__self__", target)):
             program = exported(target, call).ir
     except Exception as error:
         raise explained(error, function._name) from None
@@ -130,7 +132,11 @@ def _are_tensors(items: Sequence[Any]) -> bool:
 
 
 def forward_build(
-    layer: Any, input_spec: Any, output_spec: Any, input_names: Sequence[str] | None
+    layer: Any,
+    input_spec: Any,
+    output_spec: Any,
+    input_names: Sequence[str] | None,
+    is_taped: bool = True,
 ) -> Build:
     """Return what traces a function, or the `forward` of a Layer, as it is to be saved."""
     if not (isinstance(layer, (Layer, StaticFunction)) or inspect.isroutine(layer)):
@@ -142,7 +148,7 @@ def forward_build(
     else:
         main = layer if owner is None else owner.forward
         main = main if isinstance(main, StaticFunction) else StaticFunction(main)
-        whole = functools.partial(_exported, main, input_spec, owner)
+        whole = functools.partial(_exported, main, input_spec, owner, is_taped)
     if output_spec is None and input_names is None:
         return whole
     return lambda: _pruned(whole(), output_spec, input_names)

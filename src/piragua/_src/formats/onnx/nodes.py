@@ -146,7 +146,7 @@ def _as_input(given: Any) -> Any:
 
 def constant(data: Any, dtype: DType | None = None) -> Tensor:
     """Return data as a tensor that the file will store."""
-    array = np.asarray(data, dtype and dtype.numpy)
+    array = np.asarray(data, dtype.numpy if dtype else None)
     meta = Meta(array.shape, dtypes.as_dtype(array.dtype))
     block = _tracer().program.block
     return symbolic(block.append(structure.constant, (), {"value": Literal(array)}, [meta]).result)

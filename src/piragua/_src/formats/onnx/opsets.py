@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from onnx import defs
 
@@ -65,7 +66,7 @@ def main_places(schema: defs.OpSchema, inputs: int, outputs: int) -> tuple[list[
         return [], []
     main = schema.inputs[schema.name == "Where"].type_str
 
-    def places(formals: list[defs.OpSchema.FormalParameter], count: int) -> list[int]:
+    def places(formals: Sequence[defs.OpSchema.FormalParameter], count: int) -> list[int]:
         last = len(formals) - 1  # it may be variadic
         return [n for n in range(count) if formals[min(n, last)].type_str == main]
 

@@ -15,32 +15,30 @@ from onnx import helper
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.sizes import Shape
-from piragua._src.dispatch.tracer import trace
-from piragua._src.formats.model import Model
-from piragua._src.ops.checks import assuming
-from piragua._src.runtime.interpreter import Interpreter
 from piragua._src.dispatch import Array, Tensor
+from piragua._src.dispatch.tracer import trace
 from piragua._src.formats.files import replacing
+from piragua._src.formats.model import Model
 from piragua._src.formats.onnx import opsets
 from piragua._src.formats.onnx.element_types import ELEMENT_TYPES
 from piragua._src.formats.onnx.graphs import GraphBuilder
 from piragua._src.formats.onnx.lowering import lowered, needed_opset
 from piragua._src.ir.program import Program
+from piragua._src.ops.checks import assuming
+from piragua._src.runtime.interpreter import Interpreter
 
 MAX_MESSAGE = (1 << 31) - (1 << 20)  # bytes: protobuf's limit, less room for the weights' headers
 _MIN_EXTERNAL = 1 << 10  # bytes; shape inference must be able to read the small constants
 _ALIGNMENT = 1 << 12  # so that a runtime can map the external data
 
 
-def program_for(
-    model: Model, shapes: Mapping[str, Shape], weights: Mapping[str, Tensor] | None = None
-) -> Program:
+def program_for(model: Model, shapes: Mapping[str, Shape]) -> Program:
     """Return the Program of a model, with all its unknown sizes, for inputs like `shapes`.
 
     They matter where a size decides the rank of a result. The Program then refuses unlike inputs.
     """
     metas = model.input_metas()
-    conditions, program = model.version(list(metas.values()), shapes, weights)
+    conditions, program = model.version(list(metas.values()), shapes)
     if not conditions.results:
         return program
 

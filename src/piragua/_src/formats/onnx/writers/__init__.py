@@ -22,6 +22,7 @@ from piragua._src.formats.onnx.writers import (  # noqa: F401
     functors,
     indexing,
     layers,
+    linalg,
     quantized,
     random,
     reduction,

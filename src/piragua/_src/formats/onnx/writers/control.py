@@ -17,9 +17,11 @@ from piragua._src.formats.onnx.nodes import node, plain, vector, wanted
 from piragua._src.formats.onnx.table import ONNX
 from piragua._src.ir.program import UNWRITTEN
 from piragua._src.ops import arrays, checks
-from piragua._src.ops.basic import as_type, full, reshape
+from piragua._src.ops.basic import as_type, expand, full, reshape
 from piragua._src.ops.comparison import where
+from piragua._src.ops.gather import gather_slices, positions, take_along
 from piragua._src.ops.linalg import covariance
+from piragua._src.ops.nn import alignment
 from piragua._src.ops.slicing import concat
 
 writes = ONNX.writes
@@ -85,6 +87,20 @@ def _(array: Tensor, axis: int, use_stack: bool) -> tuple[Tensor, Tensor]:
 
     lengths = loop(start < count, [start, vector([])], measure)[1]
     return joined, as_type(lengths, dtypes.int32)
+
+
+@writes(alignment.gather_tree)
+def _(ids: Tensor, parents: Tensor) -> Tensor:
+    """Follow each beam back from the last step."""
+    steps, batch, width = shape = ids.meta.shape
+
+    def step(time: Tensor, beams: Tensor, paths: Tensor) -> list[Tensor]:
+        own, parent = (take_along(gather_slices(x, time), beams, 1) for x in (ids, parents))
+        paths = reshape(where(positions(steps, 2) == time, own, paths), shape)
+        return [time > 0, time - 1, reshape(as_type(parent, dtypes.int64), (batch, width)), paths]
+
+    last = full((), steps - 1, dtypes.int64)
+    return loop(last >= 0, [last, expand(positions(width), (batch, width)), ids], step)[2]
 
 
 @writes(structure.set_parameter)

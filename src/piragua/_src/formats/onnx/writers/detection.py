@@ -216,7 +216,9 @@ def _polygon_measure(ranked: Tensor) -> Measure:
 
     def overlaps_with(best: Tensor, is_near: Tensor) -> Tensor:
         for low, high in bounds:
-            is_near = is_near & (low < take_along(high, best, 2)) & (high > take_along(low, best, 2))
+            is_near = (
+                is_near & (low < take_along(high, best, 2)) & (high > take_along(low, best, 2))
+            )
         places = reshape(nonzero_rows(reshape(is_near, (count,))), (-1,))
         row = trunc_divide(places, rows[2])
         own = row * rows[2] + gather_slices(reshape(best, (rows[0] * rows[1],)), row)

@@ -130,9 +130,9 @@ def _(x: Tensor, k: Size, axis: int, descending: bool) -> Tensor:
 def _(x: Tensor, axis: int, consecutive: bool) -> Any:
     length = x.meta.shape[axis]
     if not consecutive:
-        first, groups, counts = (wanted(n) for n in range(3))
-        values = x.meta.with_shape(shape_with(x.meta.shape, axis, first.shape[0]))
-        return nodes("Unique", x, out=[values, first, groups, counts], axis=axis)[1:]
+        metas = [wanted(n) for n in range(3)]
+        values = x.meta.with_shape(shape_with(x.meta.shape, axis, metas[0].shape[0]))
+        return nodes("Unique", x, out=[values, *metas], axis=axis)[1:]
     differs = x != gather.gather_slices(x, positions(length) - 1, axis)
     others = [each for each in range(x.ndim) if each != axis]
     is_first = (reduce_any(differs, others) if others else differs) | (positions(length) == 0)

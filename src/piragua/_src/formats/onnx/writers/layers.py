@@ -10,11 +10,10 @@ from piragua._src.control.recurrent import recurrent_layer
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor
-from piragua._src.formats.onnx.nodes import node, nodes, opset, plain, wanted
+from piragua._src.formats.onnx.nodes import node, nodes, opset, wanted
 from piragua._src.formats.onnx.table import ONNX
 from piragua._src.ops.basic import as_type, filled_like, full, reshape, transpose, widened
 from piragua._src.ops.comparison import clip, where
-from piragua._src.ops.linalg import solving
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn import linear, normalization, softmax, spatial
 from piragua._src.ops.nn.cells import GATE_COUNTS
@@ -22,8 +21,6 @@ from piragua._src.ops.shapes import unsqueeze
 from piragua._src.ops.slicing import concat, slice_axis
 
 writes = ONNX.writes
-
-writes(solving.det)(plain("Det"))
 
 
 def _flipped(x: Tensor, is_wanted: bool) -> Tensor:
@@ -34,7 +31,10 @@ def _flipped(x: Tensor, is_wanted: bool) -> Tensor:
 
 @writes(matmul)
 def _(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
-    return node("MatMul", _flipped(x, transpose_x), _flipped(y, transpose_y))
+    x, y = _flipped(x, transpose_x), _flipped(y, transpose_y)
+    if y.ndim == 1 and x.ndim > 1:  # ONNX Runtime goes wrong if it fuses a transpose into that
+        return reshape(matmul(x, unsqueeze(y, 1)), wanted().shape)
+    return node("MatMul", x, y)
 
 
 @writes(linear.linear_op)

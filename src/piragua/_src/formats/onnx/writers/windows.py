@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -98,7 +99,7 @@ def _(counts: Shape, x: Tensor, weight: Tensor, *options: Any) -> Tensor:
     channels, kernel = weight.meta.shape[1] * groups, weight.meta.shape[2:]
     attrs: dict[str, Any] = {"strides": strides, "dilations": dilations, "group": groups}
     attrs |= {"kernel_shape": kernel} if sizes.is_known(kernel) else {}
-    if _are_attributes((*paddings, *extras)) and all(map(int.__lt__, extras, strides)):
+    if _are_attributes((*paddings, *extras)) and all(map(operator.lt, extras, strides)):
         attrs |= {"pads": _pads(paddings), "output_padding": extras}
         return node("ConvTranspose", x, weight, out=_images(x, counts, channels), **attrs)
     widths: list[Size] = []
@@ -134,7 +135,7 @@ def _(counts: Shape, x: Tensor, kernel: Ints, strides: Ints, paddings: Sizes, *o
         attrs = {"strides": strides, "pads": _pads(widths)}
         if not counts_padding:
             return _pooled(x, counts, kind, kernel, **attrs)
-        if all(map(int.__le__, widths[1::2], widths[::2])):
+        if all(map(operator.le, widths[1::2], widths[::2])):
             return _pooled(x, counts, kind, kernel, count_include_pad=1, **attrs)
     widths[1::2] = [sizes.maximum(reach, 0) for reach in reaches]
     whole = _padded(x, widths, -math.inf if kind == "max" else 0)
