@@ -9,12 +9,19 @@ from tests.ops.cases.pooling import adaptive_avg_pool
 from tests.ops.harness import Call, OpCase, Raises, normal, ones
 
 
-def spread_planes(points, rows, columns, size, slopes):
-    down, across = (
+def shares(rows, columns, size):
+    return (
         np.maximum(1 - abs(at[..., None] - np.arange(length)), 0)
         for at, length in zip((rows, columns), size, strict=True)
     )
-    return np.einsum("bcp,bph,bpw->bchw", points, down, across)
+
+
+def sampled_planes(x, rows, columns, slopes):
+    return np.einsum("bchw,bph,bpw->bcp", x, *shares(rows, columns, x.shape[2:]))
+
+
+def spread_planes(points, rows, columns, size, slopes):
+    return np.einsum("bcp,bph,bpw->bchw", points, *shares(rows, columns, size))
 
 
 def keys(distance):
@@ -157,6 +164,12 @@ CASES = [
         sampling.spread_planes,
         spread_planes,
         [Call(normal(2, 3, 4), normal(2, 4) + 1, normal(2, 4) + 1, (2, 3), ())],
+        dtypes=["float32"],
+    ),
+    OpCase(
+        sampling.sampled_planes,
+        sampled_planes,
+        [Call(normal(2, 3, 2, 3), normal(2, 4) + 1, normal(2, 4) + 1, ())],
         dtypes=["float32"],
     ),
     OpCase(

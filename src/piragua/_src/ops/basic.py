@@ -147,7 +147,8 @@ def assign(x: Meta) -> Meta:
 @assign.reference
 @assign.on_sizes
 def _(x: Array) -> Array:
-    return x.copy() if x.flags.c_contiguous else copied(x)
+    is_strided = hasattr(x, "flags") and not x.flags.c_contiguous  # a tensor array has no flags
+    return copied(x) if is_strided else x.copy()
 
 
 @assign.vjp("x")
