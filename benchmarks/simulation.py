@@ -110,7 +110,7 @@ def simulated(make: Callable[[], Callable[..., Any]], threads: int) -> Callable[
         job(*arguments)
         seconds, log = time.perf_counter() - start, simulated_pool.take_log()
         launches = [
-            Launch(names[rows[0, 2]], *rows[0, 3:].tolist(), rows[:, 1] / 1e9)
+            Launch(names.get(rows[0, 2], "an eager call"), *rows[0, 3:].tolist(), rows[:, 1] / 1e9)
             for rows in np.split(log, np.flatnonzero(log[:, 0] == 0)[1:])
         ]
         return Run(launches, seconds - log[:, 1].sum() / 1e9)

@@ -305,7 +305,7 @@ def expand(x: Meta, shape: Sizes) -> Meta:
 @expand.reference
 @expand.on_sizes
 def _(x: Array, shape: Ints, *, out_meta: Meta) -> Array:
-    result = np.empty_like(x, order="C", shape=out_meta.shape)  # type: ignore[call-overload]
+    result = np.empty_like(x, order="C", shape=out_meta.shape)
     result[...] = x
     return result
 

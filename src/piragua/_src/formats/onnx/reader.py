@@ -262,7 +262,7 @@ class _OnnxReader:
             if name not in schema.attributes:
                 self.unsupported.options.add(f"{op}.{name}")
                 is_known = False
-            elif attribute.type != schema.attributes[name].type.value:
+            elif attribute.type != schema.attributes[name].type.value:  # type: ignore[attr-defined]
                 raise ValueError(f"it is damaged: {op}.{name} is of the wrong kind")
             elif name in _TYPE_ATTRIBUTES and attribute.i:
                 is_known &= self.check_type(attribute.i)

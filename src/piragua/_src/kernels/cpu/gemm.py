@@ -330,8 +330,8 @@ class _GemmWriter:
         for number, row in epilogue.rows(first_row, first_row + height):
             for start in epilogue.prefetch_addresses(number) if self.problem.is_wide else ():
                 ahead = start + (panel + packing.PANELS_AHEAD) * tile.width
-                for offset in range(0, tile.width, tiles.LINE // start.dtype.itemsize):
-                    (ahead + offset).prefetch(level=2)
+                for line in range(0, tile.width, tiles.LINE // start.dtype.itemsize):
+                    (ahead + line).prefetch(level=2)
             for offset, lanes in tiles.panel_vectors(epilogue.shape[-1], panel, tile):
                 column = panel * tile.width + offset
                 place = accumulators + ((number - first_row) * tile.width + offset)
