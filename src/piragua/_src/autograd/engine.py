@@ -37,6 +37,8 @@ def gradients(
     blocked: Sequence[Tensor] = (),
 ) -> list[Tensor | None]:
     """Return the gradient of the seeded outputs for each input, or None where none arrives."""
+    if state.tracer is not None:
+        state.tracer.update_tape()
     targets = [_edge(tensor) for tensor in inputs]
     stops = set(filter(None, map(_edge, blocked)))
     found = propagate(outputs, seeds, set(filter(None, targets)), create_graph, retain_graph, stops)

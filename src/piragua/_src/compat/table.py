@@ -8,6 +8,7 @@ function. A module may be in several rows.
 _FRAMEWORK = "_src.compat.framework"
 _DISTRIBUTED = "_src.distributed"
 _FLEET = "_src.compat.fleet"
+_PIR = "_src.compat.pir"
 _FUSED = "_src.compat.fused"
 
 
@@ -126,6 +127,7 @@ MODULES: dict[str, dict[str, str]] = {
         "": "CPUPlace CUDAPinnedPlace CUDAPlace is_compiled_with_cuda is_compiled_with_xpu",
         "_src.core.cores": "set_num_threads",
         "_src.core.places": "Place",
+        _PIR: "call_vjp has_vjp",
         "_src.formats.storage": "MmapStorage frombuffer",
         "inference": "AnalysisConfig=Config PaddleDType=DataType",
         "_src.inference.first_predictor": "PaddleBuf PaddleTensor create_paddle_predictor",
@@ -133,6 +135,35 @@ MODULES: dict[str, dict[str, str]] = {
             _set_prim_all_enabled=set_decomposition set_prim_eager_enabled=set_decomposition""",
     },
     "base.core.eager": {"": "Tensor"},
+    # PIR, as Paddle's own tests and passes use it.
+    "base.core.pir": {
+        "pir": "*",
+        "_src.static.insertion": "InsertionPoint",
+        "_src.static.inspection": "IfOp WhileOp",
+        _PIR: "build_pipe_for_block clone_program get_used_external_value",
+    },
+    "pir.core": {
+        "static": "default_main_program default_startup_program program_guard",
+        "_src.core.dtypes": "convert_np_dtype_to_dtype_=as_dtype",
+        _PIR: "create_parameter",
+    },
+    "pir_utils": {
+        _PIR: """DygraphOldIrGuard=DygraphPirGuard DygraphPirGuard IrGuard OldIrGuard=IrGuard
+            test_with_pir_api=in_static_mode"""
+    },
+    "autograd.ir_backward": {_PIR: "calc_gradient calc_gradient_helper grad"},
+    "autograd.backward_utils": {_PIR: "ValueDict ValueSet"},
+    "autograd.ir_backward base.backward": {"static": "append_backward"},
+    "base.backward": {"static": "calc_gradient=gradients gradients"},
+    "base.compiler": {"static": "BuildStrategy CompiledProgram"},
+    "tensor tensor.creation": {_PIR: "fill_constant"},
+    "incubate.layers incubate.layers.nn": {_PIR: "shuffle_batch"},
+    "static.nn.control_flow": {
+        "static": "Print",
+        "static.nn": "case cond switch_case while_loop",
+        "_src.static.blocks": "Assert Switch While",
+    },
+    "static.nn.common static.nn.sequence_lod": {"static.nn": "*"},
     "base.dygraph base.dygraph.base": {
         "": "grad no_grad to_variable=to_tensor",
         _FRAMEWORK: "guard in_declarative_mode in_to_static_mode",

@@ -220,6 +220,10 @@ class _Loop:
             initial[index], finals[index], metas[index] = first, scope.written[target], first.meta
         with tracer.inside(scope):
             structure.yield_([again, *finals.values()])
+        if tracer.is_static_mode:  # its users look at the operation, and expect Paddle's results
+            for index in self.unchanged(iteration, initial):
+                self.capture(scope, [*metas].index(index), initial.pop(index))
+                del finals[index], metas[index]
         inputs = tuple(initial.values())
         result_metas = [values.declared(meta) for meta in metas.values()]
         results = tracer.append(while_, (condition, inputs), (), result_metas, [scope.block])
@@ -237,6 +241,29 @@ class _Loop:
                     tracer.overwrite(source, outputs[index])
                 outputs[index] = source  # as in Python, it is the same tensor throughout
         return [outputs[index] for index in range(self.count)]
+
+    def unchanged(self, iteration: sharing.Iteration, initial: Mapping[int, Tensor]) -> list[int]:
+        """Return the variables that each iteration hands back as it got them, unless all are."""
+        found = [
+            index
+            for index, variable in enumerate(iteration.variables)
+            if isinstance(self.sources[index], Tensor)
+            and iteration.given[index] is variable
+            and variable not in iteration.written
+            and variable.meta == initial[index].meta
+        ]
+        return found if len(found) < len(initial) else []
+
+    def capture(self, scope: BlockScope, place: int, first: Any) -> None:
+        """Have the finished body read the first value of a variable, and no longer carry it."""
+        arg, end = scope.block.args.pop(place), scope.block.ops[-1]
+        yielded = end.operands[0]
+        end.operands = ((*yielded[: place + 1], *yielded[place + 2 :]),)
+        if arg not in end.inputs():
+            del arg.users[end]
+        self.tracer.substitute(arg, first._value)
+        if not first.stop_gradient:
+            scope.captured.setdefault(first._value, first)
 
     def iteration(
         self, scope: BlockScope, variables: list[Any], flags: Sequence[Tensor]
@@ -350,6 +377,8 @@ def _tape(
         for index, (result, options) in enumerate(zip(results, sources, strict=True)):
             if result.dtype.kind in "fc" and not all(x.stop_gradient for x in options):
                 result.stop_gradient, result._edge = False, (node, index)
+            elif result.dtype.kind == "i" and not all(x.stop_gradient for x in options):
+                result.stop_gradient = False  # as Paddle shows it, though it has no gradient
 
 
 @functools.partial(Region, run=loop)

@@ -115,6 +115,9 @@ class TracingMode(DispatchMode, abc.ABC):
         """Return `tensor` as it was before the first write. Only static mode remembers that."""
         return None
 
+    def update_tape(self) -> None:
+        """Make the tape agree with the Program. Only that of static mode can be edited."""
+
     def note_part(self, part: Tensor, whole: Tensor, steps: Sequence[object]) -> None:
         """Learn that eager code would get `part` as a view, by these steps of an index."""
 

@@ -73,7 +73,7 @@ class Tracer(TracingMode):
                 if before._value.block is not scope.block:
                     handle = self._lifted.get(target, target)
                     scope.written[target] = snapshot(handle)
-                    _rebind(handle, before._value, before._edge)
+                    rebind(handle, before._value, before._edge)
             scope.before.clear()
 
     def nested(self, arg_metas: Iterable[Meta] = ()) -> contextlib.AbstractContextManager[Block]:
@@ -137,11 +137,15 @@ class Tracer(TracingMode):
         if stays_trainable:  # as an eager leaf does when it is written to under `no_grad`
             value = OPS["pd_op.assign"](value)
             value.stop_gradient = False
-        _rebind(handle, value._value, handle._edge if stays_trainable else edge_of(value))
+        rebind(handle, value._value, handle._edge if stays_trainable else edge_of(value))
 
     def write(self, target: Tensor, value: Tensor) -> None:
         """Record an in-place write, which a subclass may pass on to tensors that share memory."""
         self.overwrite(target, value)
+
+    def substitute(self, old: Value, new: Value) -> None:
+        """Make all that has been recorded with `old` use `new`."""
+        old.replace_with(new)
 
     def write_to_partners(self, target: Tensor) -> None:
         """Repeat a write to `target` on each tensor that may be the same one."""
@@ -210,7 +214,8 @@ def snapshot(tensor: Any) -> Symbolic:
     return handle
 
 
-def _rebind(handle: Any, value: Value, edge: Edge | None) -> None:
+def rebind(handle: Any, value: Value, edge: Edge | None) -> None:
+    """Make a handle stand for another value, at another place on the tape."""
     handle._value, handle.meta, handle._edge = value, value.meta, edge
 
 

@@ -139,7 +139,9 @@ def _entry(item: Any) -> Any:
     tensor = _stacked(item)
     if tensor.dtype is dtypes.bool_:
         return tensor
-    if tensor.dtype.kind != "i":
+    is_static = state.tracer is not None and state.tracer.is_static_mode
+    is_counter = is_static and tensor.ndim == 0 and tensor.dtype.kind == "f"  # Paddle takes these
+    if tensor.dtype.kind != "i" and not is_counter:
         raise ArgumentError(
             f"an index must hold signed integers or bools, not {tensor.dtype.label}"
         )

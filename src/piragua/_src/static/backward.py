@@ -10,7 +10,7 @@ from piragua._src.autograd.leaves import as_seeds, as_tensors
 from piragua._src.core.errors import require_type
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.state import state, using
-from piragua._src.static.inspection import owner_of
+from piragua._src.static.builder import owner_of
 from piragua._src.static.program import Program
 
 

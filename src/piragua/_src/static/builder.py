@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from piragua._src.autograd.py_layer import pylayer
-from piragua._src.core.meta import Meta
+from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Effect, Symbolic, Tensor, structure
 from piragua._src.dispatch.modes import BlockScope
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
-from piragua._src.dispatch.tape import edge_of
+from piragua._src.dispatch.tape import Edge, edge_of
 from piragua._src.dispatch.tensor import symbolic
-from piragua._src.dispatch.tracer import Tracer, snapshot
+from piragua._src.dispatch.tracer import Tracer, rebind, snapshot
 from piragua._src.ir import program as ir
 from piragua._src.ir.program import Operation, Value, map_operands
 from piragua._src.runtime.interpreter import Run
+from piragua._src.static.retaping import retape
 
 TestForms: TypeAlias = "Mapping[Value, functools.partial[Tensor]]"
 
@@ -28,6 +30,21 @@ class RootBlock(ir.Block):
     """The outermost block of a `static.Program`. Through it a value finds its Program."""
 
     owner: Any
+
+
+def owner_of(block: ir.Block) -> Any:
+    """Return the `static.Program` that a block is part of, or None."""
+    while block.outer is not None:
+        block = block.outer
+    return block.owner if isinstance(block, RootBlock) else None
+
+
+def builder_of(block: ir.Block) -> StaticTracer:
+    """Return the tracer of the `static.Program` that a block is part of."""
+    owner = owner_of(block)
+    if owner is None:
+        raise ValueError("only a static Program can be edited, not the trace of a function")
+    return owner.builder
 
 
 class StaticTracer(Tracer):
@@ -45,11 +62,134 @@ class StaticTracer(Tracer):
         self._originals: dict[Tensor, Symbolic] = {}  # of tensors that have been written to
         self._differentiable = weakref.WeakSet[BlockScope]()  # those made while gradients were on
         self._on_parameter = on_parameter
+        self.edits = 0  # how often it has changed, other than by growing at its end
+        self.expected: dict[tuple[Operation, int], Meta] = {}  # by operands that were replaced
+        self.compiled_by: str | None = None  # a pass that has kept its values, but not gradients
+        # New operations belong before this one. They wait at the end of their block, where the
+        # code that adds them looks for them, until `settle` moves those past `_settled`.
+        self._anchor: Operation | None = None
+        self._settled: dict[ir.Block, int] = {}
+        self._checked_at = self._taped_at = 0  # as counts of edits
+        self._edges: dict[Value, Edge] = {}  # places on a tape that is newer than the handles
 
     def handle(self, value: Value) -> Symbolic:
         """Return a tensor for `value`: the user's own, unless that has been written to since."""
         known = self._handles.get(value)
-        return known if known is not None and known._value is value else symbolic(value)
+        if known is not None and known._value is value:
+            return known
+        known = symbolic(value)
+        self._handles.setdefault(value, known)
+        for other in (*self._lifted.values(), *self._originals.values()):
+            if other._value is value:
+                known._edge = edge_of(other)
+        return known
+
+    def holder(self, value: Value) -> Tensor:
+        """Return the parameter that stands for `value` now, or else its handle."""
+        parameters = (tensor for tensor, handle in self._lifted.items() if handle._value is value)
+        return next(parameters, self.handle(value))
+
+    def _known(self) -> list[Symbolic]:
+        return [*self._handles.values(), *self._lifted.values(), *self._originals.values()]
+
+    def as_arguments(self, widen: Callable[[Meta], Meta] | None) -> dict[Value, Tensor]:
+        """Make each tensor around the new block stand for an argument of it, until it ends."""
+        assert self.scope is not None
+        tensors: dict[Tensor, Symbolic] = {x: x for x in self._handles.values()} | self._lifted
+        found = {}
+        for tensor, handle in tensors.items():
+            if self.block.sees(handle._value):
+                arg = Value(widen(handle.meta) if widen else handle.meta, self.block)
+                arg.stop_gradient = handle.stop_gradient
+                arg.content = None if widen else handle._value.content
+                self.block.args.append(arg)
+                self.scope.before[tensor], found[arg] = snapshot(handle), tensor
+                rebind(handle, arg, None)
+        return found
+
+    def insertion_point(self) -> Operation | None:
+        """Return the operation that new ones go before, or None for the Program's end."""
+        return self._anchor
+
+    def insert_before(self, anchor: Operation | None) -> None:
+        """Have new operations go before `anchor`, or for None at the Program's end."""
+        self._refuse_unfinished()
+        self.settle()
+        self._set_anchor(anchor)
+
+    def _set_anchor(self, anchor: Operation | None) -> None:
+        self._anchor = anchor if anchor and anchor.block else None
+        self.block = (anchor and anchor.block) or self.program.block
+        blocks = (self.block, self.program.block) if self._anchor else ()
+        self._settled = {block: len(block.ops) for block in blocks}
+
+    def settle(self) -> None:
+        """Move the new operations to the insertion point."""
+        for block, count in self._settled.items() if self.scope is None else ():
+            if added := block.ops[count:]:
+                del block.ops[count:]
+                place = block.ops.index(self._anchor) if self._anchor in block.ops else 0
+                block.ops[place:place] = added
+                self._settled[block] = len(block.ops)
+                self.edits += 1
+
+    def _refuse_unfinished(self) -> None:
+        if self.scope is not None:
+            raise ValueError("a Program cannot be edited while a loop or a branch is being built")
+
+    @contextlib.contextmanager
+    def editing(self, leaving: Operation | None = None) -> Iterator[None]:
+        """Let a block change the operations, of which one may be `leaving` its place."""
+        self._refuse_unfinished()
+        self.settle()
+        anchor = self._anchor
+        if anchor is not None and anchor is leaving:
+            later = self.block.ops[self.block.ops.index(anchor) + 1 :]
+            anchor = later[0] if later else None
+        try:
+            yield
+        finally:
+            self.edits += 1
+            self._set_anchor(anchor)
+
+    def substitute(self, old: Value, new: Value) -> None:
+        """Make all that has been recorded with `old` use `new`."""
+        super().substitute(old, new)
+        for call in self.test_forms.values():
+            for tensor in _tensors_in(call).values():
+                if tensor._value is old:
+                    rebind(tensor, new, None)
+
+    def follow(self, replaced: Mapping[Value, Value]) -> None:
+        """Make the handles of values stand for those that have replaced them."""
+        for handle in self._known():
+            if (new := replaced.get(handle._value, handle._value)) is not handle._value:
+                rebind(handle, new, None)
+                self._handles.setdefault(new, handle)
+
+    def checked_block(self) -> ir.Block:
+        """Return the outermost block, once it is known to define each value before its uses."""
+        self.settle()
+        block = self.program.block
+        if self._checked_at != self.edits:
+            _check_order(block, set())
+            _check_shapes(self.expected)
+            self.expected.clear()
+            self._checked_at = self.edits
+        return block
+
+    def update_tape(self) -> None:
+        """Tape the Program anew, if it has been edited since that was last done."""
+        if self.compiled_by is not None:
+            raise ValueError(f"gradients must be added before the pass {self.compiled_by}")
+        self._retape()
+
+    def _retape(self) -> None:
+        if self._taped_at != self.edits and self.scope is None:
+            old = {x._value: x._edge for x in self._known() if x._edge} | self._edges
+            with self.active():
+                self._edges = retape(self.checked_block(), old)
+            self._taped_at = self.edits
 
     def handles(self) -> list[Symbolic]:
         """Return the tensors that were handed out for the results of the outermost block."""
@@ -68,7 +208,12 @@ class StaticTracer(Tracer):
 
     def lift(self, tensor: Tensor) -> Symbolic:
         """Return `tensor` as a tensor of the Program."""
-        return super().lift(self._namesake(tensor))
+        tensor = self._namesake(tensor)
+        if self.edits and isinstance(tensor, Symbolic):
+            tensor._edge = self._edges.get(tensor._value, tensor._edge)
+        elif self.edits and tensor in self._lifted and is_removed(self._lifted[tensor]._value):
+            del self._lifted[tensor]  # it gets a new operation
+        return super().lift(tensor)
 
     def parameter_name(self, tensor: Tensor) -> str:
         """Return the name of an eager tensor in `Program.parameters`, entering it if need be."""
@@ -79,6 +224,8 @@ class StaticTracer(Tracer):
     def overwrite(self, target: Tensor, value: Tensor) -> None:
         """Make later uses of `target` mean `value`."""
         target = self._namesake(target)
+        if self.scope is None and self.lift(target)._value.block is not self.block:
+            raise ValueError("an op that is inserted into a block cannot write to an outer tensor")
         if not isinstance(target, Symbolic):
             self._on_parameter(self.parameter_name(target), target, True)
         if target not in self._originals:
@@ -111,6 +258,8 @@ class StaticTracer(Tracer):
 
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that undoes all that is recorded from now on, except writes."""
+        if self.compiled_by is None:
+            self._retape()  # a loop or a branch is about to be taped
         undo, count = super().checkpoint(), len(self._originals)
 
         def roll_back() -> None:
@@ -131,6 +280,41 @@ class StaticTracer(Tracer):
         given = [x._value for x in _tensors_in(call).values()]
         if isinstance(result, Symbolic) and result._value not in given:
             self.test_forms[result._value] = call
+
+
+def is_removed(value: Value) -> bool:
+    """Tell whether an edit or a pass has removed the operation that gave `value`."""
+    return value.producer is not None and value.producer.block is None
+
+
+def _check_order(block: ir.Block, defined: set[Value]) -> None:
+    """Refuse a use that comes before its definition. A parameter is moved to the start."""
+    defined.update(block.args)
+    for op in list(block.ops):
+        for value in (x for x in op.inputs() if x not in defined or not block.sees(x)):
+            maker = value.producer
+            if maker is None or maker.definition is not structure.parameter or not maker.block:
+                raise ValueError(
+                    f"after an edit, {op.definition.name} from {op.location} uses a value that is "
+                    "not defined before it"
+                )
+            maker.block.ops.remove(maker)
+            maker.block.ops.insert(0, maker)
+            defined.add(value)
+        for inner in op.blocks:
+            _check_order(inner, defined)
+        defined.update(op.results)
+
+
+def _check_shapes(expected: Mapping[tuple[Operation, int], Meta]) -> None:
+    """Refuse an operand of a new shape, since later operations may hold the old one as numbers."""
+    for (op, index), meta in expected.items():
+        shape = ir.flatten_operands(op.operands)[index].meta.shape
+        if op.block is not None and not may_match(meta.shape, shape):
+            raise ValueError(
+                f"an edit gave {op.definition.name} from {op.location} the shape {list(shape)} "
+                f"in place of {list(meta.shape)}; add a new operation for a new shape"
+            )
 
 
 def _tensors_in(call: functools.partial[Tensor]) -> dict[str, Symbolic]:

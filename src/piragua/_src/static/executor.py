@@ -59,7 +59,7 @@ def extract(
     Its inputs are `feeds`, which may be any tensors of the Program, and then the other inputs that
     it needs. With `effects` it also updates parameters and prints, as the whole Program does.
     """
-    block, tracer = program.ir.block, Tracer()
+    block, tracer = program.builder.checked_block(), Tracer()
     outputs = [*map(program.value_of, fetches)]
     # An input that has been written to is still fed as the Program's input.
     declared, fed = program.ir.inputs(), {x if isinstance(x, str) else x.name: x for x in feeds}
@@ -172,7 +172,7 @@ def _compiled(
     values = (*map(program.value_of, fetches),)
     parameters, ops = program.bound(scope), program.ir.block.ops
     key = (
-        (len(ops), *ops[-1:], effects),  # a Program only ever grows
+        (len(ops), *ops[-1:], program.builder.edits, effects),
         values,
         frozenset(levels.items()),
         (*map(id, parameters.values()),),

@@ -13,14 +13,22 @@ from piragua._src.core.errors import require_type
 from piragua._src.core.lru import LruCache
 from piragua._src.core.meta import Meta
 from piragua._src.core.process_state import side_effect
+from piragua._src.core.trees import as_list
 from piragua._src.dispatch import OPS, Array, Symbolic, Tensor, structure, wrap
 from piragua._src.dispatch.state import ON_NEW_THREAD, state, using
 from piragua._src.ir import parser
 from piragua._src.ir import program as ir
 from piragua._src.ir.printer import print_program
 from piragua._src.ops.generator import Generator
-from piragua._src.static.builder import ProgramCopy, StaticTracer, without_training
-from piragua._src.static.inspection import Block, owner_of
+from piragua._src.static.builder import (
+    ProgramCopy,
+    StaticTracer,
+    is_removed,
+    needed_for,
+    owner_of,
+    without_training,
+)
+from piragua._src.static.inspection import Block, IrMapping, inserting_before
 from piragua._src.static.modes import Defaults, Modes
 from piragua._src.static.scopes import DenseTensor, Scope, global_scope
 from piragua._src.static.spec import declared_shape
@@ -41,7 +49,6 @@ class Program:
 
     def __init__(self) -> None:
         self.builder = StaticTracer(self, self._declare)
-        self.ir = self.builder.program
         self.named: dict[str, Symbolic] = {}
         self.scoped: set[str] = set()  # the parameters whose values a scope holds
         self.initial: dict[str, tuple[Tensor, Array]] = {}  # what it sets, as a startup program
@@ -51,6 +58,11 @@ class Program:
         self._copies: dict[ir.Value, Symbolic] = {}  # by the values that it was cloned from
         self._unset: set[str] = set()  # the parameters for which it has no value of its own
         self._is_copying = False
+
+    @property
+    def desc(self) -> Program:
+        """The Program itself. Paddle's older IR kept its description apart."""
+        return self
 
     @property
     def random_seed(self) -> int:
@@ -63,6 +75,12 @@ class Program:
             raise ValueError(f"random_seed must be an integer, not {type(seed).__name__}")
         self._random_seed = int(seed)
         self.generator = Generator().manual_seed(seed) if seed else None
+
+    _seed = random_seed
+
+    def global_seed(self, seed: int = 0) -> None:
+        """Set `random_seed`."""
+        self.random_seed = seed
 
     def _declare(self, name: str, tensor: Tensor, is_written: bool) -> None:
         is_state = is_written or not tensor.stop_gradient or getattr(tensor, "persistable", False)
@@ -93,17 +111,35 @@ class Program:
             self.builder.parameter_name(tensor)
         self._is_copying = False
 
-    def clone(self, for_test: bool = False) -> Program:
+    def clone(self, for_test: bool | IrMapping = False) -> Program:
         """Return a copy that shares the parameters. Tensors of this one can be fetched from it.
 
         With `for_test` it updates no parameter, drops nothing out, and uses running statistics.
+        An `IrMapping` in its place is given the copy of each value.
         """
-        clone, block = Program(), self.ir.block
-        copy = ProgramCopy(self.ir.parameters, self.builder.test_forms, for_test)
-        kept = without_training(block, copy.test_forms) if for_test else set(block.ops)
-        clone._fill(copy, block, kept)
-        if not for_test:  # those that no operation uses can still be fetched and saved
-            clone._enter(self.ir.parameters.values())
+        block, last_pass = self.builder.checked_block(), self.builder.compiled_by
+        if isinstance(for_test, IrMapping):
+            clone = self.clone()
+            for value, copied in clone._copies.items():
+                for_test.add(owner_of(value.block).builder.handle(value), copied)
+            return clone
+        if for_test and last_pass:
+            raise ValueError(f"a Program cannot be cloned for testing after the pass {last_pass}")
+        if for_test:
+            return self._part(without_training(block, self.builder.test_forms), for_test=True)
+        clone = self._part(set(block.ops))
+        clone._enter(self.ir.parameters.values())  # unused ones can still be fetched and saved
+        return clone
+
+    def _prune(self, targets: Any) -> Program:
+        """Return a copy with only the operations that some tensors need."""
+        makers = [self.value_of(target).producer for target in as_list(targets)]
+        return self._part(needed_for(self.builder.checked_block(), makers))
+
+    def _part(self, kept: set[ir.Operation], for_test: bool = False) -> Program:
+        clone, copy = Program(), ProgramCopy(self.ir.parameters, self.builder.test_forms, for_test)
+        clone._fill(copy, self.ir.block, kept)
+        clone.builder.compiled_by = self.builder.compiled_by
         made: dict[ir.Value, Any] = copy.tensors
         earlier = {old: made[x._value] for old, x in self._copies.items() if x._value in made}
         clone._copies = earlier | made
@@ -137,6 +173,8 @@ class Program:
             value = self.builder.latest(tensor)
         if value is None or value.block is not self.ir.block:
             raise ValueError("the tensor is not in this Program, or is inside a loop or a branch")
+        if is_removed(value):
+            raise ValueError("an edit or a pass has removed the tensor from this Program")
         return value
 
     def bound(self, scope: Scope | None = None) -> dict[str, Tensor]:
@@ -218,11 +256,30 @@ class Program:
         """Return the parameter called `name`."""
         return self.find(name)
 
+    def get_all_parameter_values(self) -> dict[str, Tensor]:
+        """Return `all_parameters` by name."""
+        return {name: x for name, x in self.ir.parameters.items() if _is_parameter(x)}
+
+    def parameters_num(self) -> int:
+        """Return the number of its parameters."""
+        return len(self.all_parameters())
+
+    def get_value_by_op_id(self, ids: int | Sequence[int]) -> list[Symbolic]:
+        """Return the results of the operations whose `id()` is given."""
+        ops = (op for block in self.blocks for op in block.ops if op.id() in as_list(ids))
+        return [result for op in ops for result in op.results()]
+
     def list_vars(self) -> list[Tensor]:
         """Return the result of every operation in the outermost block."""
         ops = (op for op in self.ir.block.ops if op.definition is not structure.parameter)
         results = (self.builder.handle(value) for op in ops for value in op.results)
         return [*self.ir.parameters.values(), *results]
+
+    @property  # it comes last, since annotations above mean the module of this name
+    def ir(self) -> ir.Program:
+        """Its operations and parameters, as the compiler sees them."""
+        self.builder.settle()
+        return self.builder.program
 
     def __str__(self) -> str:
         return print_program(self.ir)
@@ -235,6 +292,12 @@ class Program:
 
 def _is_parameter(tensor: Tensor) -> bool:
     return hasattr(tensor, "trainable") or not tensor.stop_gradient
+
+
+def translate_to_pir(program: Program) -> Program:
+    """Return a copy of a Program, or of its `desc`. Every Program is PIR's already."""
+    require_type(program, Program, "translate_to_pir: expected a Program")
+    return program.clone()
 
 
 def parse_program(text: str) -> Program:
@@ -273,8 +336,13 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     programs = main_program, startup_program or default_startup_program()
     for program in programs:
         require_type(program, Program, "program_guard: expected a Program")
+    builder = main_program.builder
     with modes.guard(Defaults(*programs)):
-        yield
+        if builder.scope is not None:  # a loop or a branch is being built, and goes on
+            yield
+        else:
+            with inserting_before(builder, None):
+                yield
 
 
 def data(name: str, shape: Sequence[Any], dtype: Any = None, lod_level: int = 0) -> Tensor:

@@ -15,8 +15,8 @@ from piragua._src.formats.files import replacing
 from piragua._src.formats.loading import read_program
 from piragua._src.formats.weights import Wanted, Weights, write_weights
 from piragua._src.ir import program as ir
+from piragua._src.static.builder import owner_of
 from piragua._src.static.executor import extract
-from piragua._src.static.inspection import owner_of
 from piragua._src.static.program import Program, default_main_program
 from piragua._src.static.scopes import global_scope
 

@@ -4,6 +4,7 @@ from piragua._src.control import case as case
 from piragua._src.control import cond as cond
 from piragua._src.control import switch_case as switch_case
 from piragua._src.control import while_loop as while_loop
+from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 from piragua._src.dispatch.opdef import publish as _publish
 from piragua._src.nn.parameter import create_parameter as create_parameter
 from piragua._src.ops.sequences import lod_append as lod_append
@@ -46,3 +47,4 @@ from piragua._src.vision.layers import static_deform_conv2d as _deform_conv2d
 deform_conv2d = _deform_conv2d
 
 _publish(globals())
+__getattr__, __dir__ = _lazy_submodules(__name__)
