@@ -55,7 +55,7 @@ def test_run_takes_and_gives_tensors(predictor_of):
 def test_sizes_may_differ_from_the_declared_even_once_the_files_are_gone(
     predictor_of, tmp_path, monkeypatch, stays_open
 ):
-    monkeypatch.setattr("piragua._src.formats.weights._CAN_STAY_OPEN", stays_open)
+    monkeypatch.setattr("piragua._src.formats.weights.CAN_STAY_OPEN", stays_open)
     predictor = predictor_of(dense(shape=(1, 3)))
     shutil.rmtree(tmp_path / "model")
     for x in (X[:1], X, X.reshape(2, 2, 3)):

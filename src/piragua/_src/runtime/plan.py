@@ -34,9 +34,11 @@ class _Registers:
         self.outputs: list[_Form | int | None] = []
 
     def form_of(self, output: Output) -> _Form:
-        read = self.values.__getitem__
-        shape, strides = tuple(map(read, output.shape)), tuple(map(read, output.strides))
-        return shape, output.dtype.numpy, strides, read(output.size)
+        shape, strides = self.read(output.shape), self.read(output.strides)
+        return shape, output.dtype.numpy, strides, self.values[output.size]
+
+    def read(self, registers: Sequence[int]) -> tuple[int, ...]:
+        return tuple([self.values[register] for register in registers])
 
 
 class Plan:
@@ -138,7 +140,7 @@ class Plan:
             values[register] = array.shape[position] if is_length else int(array.item(position))
         if not tables.measure(data.sizes.ctypes.data, len(data.sizes), registers.address):
             return False
-        if [tuple(map(values.__getitem__, x)) for x in data.input_shapes] != sizes[: len(inputs)]:
+        if [registers.read(shape) for shape in data.input_shapes] != sizes[: len(inputs)]:
             return False
         registers.outputs = [
             x if isinstance(x, int) else None if x.place else registers.form_of(x)
