@@ -1,6 +1,7 @@
 """Plans in a server: new sizes, bad inputs, threads, forks and idle time."""
 
 import concurrent.futures
+import gc
 import multiprocessing
 import os
 import threading
@@ -42,6 +43,7 @@ def test_a_new_size_compiles_nothing_and_keeps_no_memory(network):
         tracemalloc.start()
         for x in inputs:
             program(x)
+        gc.collect()  # which empties Python's lists of free tuples
         grown = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
     assert grown < 50_000
