@@ -1,11 +1,14 @@
 """Options and isolation for all tests."""
 
+import gc
 import multiprocessing
 import os
+import zlib
 
 import pytest
 
 import piragua
+from piragua._src.codegen import target
 
 os.environ["PIRAGUA_CHECK_COMPILER"] = "1"
 
@@ -14,9 +17,37 @@ def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="try many samples, not a few")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "each_target: a case gets one `isa`, or all if thorough")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("each_target"):
+        metafunc.parametrize("isa", target.available())
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        items[:] = [x for x in items if not x.get_closest_marker("each_target") or has_turn(x)]
+
+
+def has_turn(item):
+    """Whether this is the one target that its case gets. The cases spread over all targets."""
+    isa, names = item.callspec.params["isa"], list(target.available())
+    case = item.name.replace(isa, "", 1)
+    return isa == names[zlib.crc32(case.encode()) % len(names)]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection of garbage walks all the tests
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):
-    os.environ.setdefault("PIRAGUA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent  # which the workers share
+    os.environ.setdefault("PIRAGUA_CACHE_DIR", str(folder / "kernel-cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.fuzz import subjects
 
-THOROUGH = 5  # how many times as many seeds `--thorough` tries
+THOROUGH = 10  # how many times as many seeds `--thorough` tries
 
 
 def pytest_generate_tests(metafunc):

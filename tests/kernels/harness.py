@@ -9,7 +9,7 @@ import os
 import numpy as np
 import pytest
 
-from piragua._src.codegen import pool, target
+from piragua._src.codegen import pool
 from piragua._src.compiler import Options, backends, compile, lowering, passes
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Meta
@@ -20,7 +20,7 @@ from piragua._src.kernels.cpu.schedule import CpuSchedule
 from piragua._src.kernels.schedule import Check, Define, Jump, Launch, Schedule, Subroutine
 from piragua._src.kernels.views import Address
 
-each_target = pytest.mark.parametrize("isa", target.available())
+each_target = pytest.mark.each_target
 thorough = pytest.mark.skipif("not config.getoption('thorough')", reason="runs with --thorough")
 needs_guard_pages = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
 

@@ -45,10 +45,7 @@ def upper_family(x, y):
 @needs_guard_pages
 @each_target
 @pytest.mark.parametrize("function", [lu_family, inverses, lower_family, upper_family])
-def test_one_plan_serves_every_size(function, isa, request):
-    is_first = isa == next(iter(target.available()))
-    if not (is_first or request.config.getoption("thorough")):
-        pytest.skip("only with --thorough")
+def test_one_plan_serves_every_size(function, isa):
     generator = np.random.default_rng(0)
     dtype = "float64" if function is inverses else "float32"
     lowered = Lowered.of(

@@ -36,13 +36,6 @@ def held_bytes(lowered):
     return sum({x.key: x.size * x.dtype.itemsize for x in constants}.values())
 
 
-def skip_most(request, isa, number):
-    """Each case gets one of the targets, unless the run is thorough."""
-    names = list(target.available())
-    if not request.config.getoption("thorough") and number % len(names) != names.index(isa):
-        pytest.skip("runs with --thorough")
-
-
 @each_target
 @pytest.mark.parametrize(
     ("is_transposed", "dtype"),
@@ -55,8 +48,7 @@ def skip_most(request, isa, number):
         pytest.param(True, "bfloat16", marks=thorough),
     ],
 )
-def test_a_matrix_is_read_as_it_lies(is_transposed, dtype, isa, request):
-    skip_most(request, isa, int(is_transposed))
+def test_a_matrix_is_read_as_it_lies(is_transposed, dtype, isa):
     generator = np.random.default_rng(0)
     k_size, columns = (261, 2051) if dtype == "float32" else (525, 141)
     shape = (columns, k_size) if is_transposed else (k_size, columns)
@@ -73,8 +65,7 @@ def test_a_matrix_is_read_as_it_lies(is_transposed, dtype, isa, request):
 
 @each_target
 @pytest.mark.parametrize("dtype", TOLERANCES)
-def test_few_and_many_rows_share_one_packed_weight(dtype, isa, request):
-    skip_most(request, isa, list(TOLERANCES).index(dtype))
+def test_few_and_many_rows_share_one_packed_weight(dtype, isa):
     generator = np.random.default_rng(1)
     weight = p.to_tensor(normal(generator, (251, 525), dtype))
 
@@ -101,8 +92,7 @@ CODES = {
 
 @each_target
 @pytest.mark.parametrize("form", CODES)
-def test_codes_are_decoded_in_the_kernel(form, isa, request):
-    skip_most(request, isa, list(CODES).index(form) + 2)
+def test_codes_are_decoded_in_the_kernel(form, isa):
     generator = np.random.default_rng(2)
     lowest, shape, scales_shape, bits = CODES[form]
     codes = p.to_tensor(generator.integers(lowest, -lowest, shape, np.int8))

@@ -79,9 +79,7 @@ KERNELS = {
 @needs_guard_pages
 @each_target
 @pytest.mark.parametrize("function", KERNELS)
-def test_matches_the_reference(function, isa, request):
-    if isa != next(iter(target.available())) and not request.config.getoption("thorough"):
-        pytest.skip("only with --thorough")
+def test_matches_the_reference(function, isa):
     generator = np.random.default_rng(0)
     lowered = Lowered.of(function, [[-1, 3, -1, -1]], target.available()[isa], threads=3)
     assert KERNELS[function] <= set(lowered.kernels)

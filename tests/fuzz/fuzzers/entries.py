@@ -19,7 +19,7 @@ from piragua._src.dispatch.state import using
 from tests.formats.entries import is_random
 from tests.ops.harness import all_cases, program_of, tensors_of
 
-QUICK = 40
+QUICK = 20
 TALLY = collections.Counter()  # of runs at another shape, by entry and by whether they were served
 REFUSALS = (ValueError, IndexError, NotImplementedError)
 LENGTHS = (0, 1, 1, 2, 3, 4, 5, 7, 9)

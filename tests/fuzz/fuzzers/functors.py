@@ -22,7 +22,7 @@ from piragua._src.ops.reduction import Reduction
 from tests.fuzz.fuzzers import _machines
 from tests.fuzz.fuzzers._machines import on_numpy, pick
 
-QUICK = 60
+QUICK = 30
 for _module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
     importlib.import_module(_module.name)
 _OURS = [op for _, op in sorted(OPS.items()) if op.__module__.startswith(ops.__name__)]

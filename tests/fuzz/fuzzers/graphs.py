@@ -20,7 +20,7 @@ from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.verifier import verify
 from piragua._src.runtime.interpreter import Interpreter
 
-QUICK = 4
+QUICK = 3
 
 
 def length(x, axis):

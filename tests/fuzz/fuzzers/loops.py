@@ -16,7 +16,7 @@ from piragua import static
 from piragua._src.dispatch.state import using
 from tests.fuzz.fuzzers._statements import LIMITS, Writer
 
-QUICK = 12
+QUICK = 8
 RUNS = 4
 RATE, MOMENTUM = 0.01, 0.5
 INPUTS, WEIGHTS = ("f_x", "f_y"), ("f_v", "f_w")

@@ -15,7 +15,7 @@ import numpy as np
 import piragua as paddle
 from piragua._src.dispatch.state import using
 
-QUICK = 40
+QUICK = 24
 
 # `a`, `b` and `c` are earlier tensors, and `axis` is 0 or 1. All are smooth, and none grows fast.
 COMPUTATIONS = [

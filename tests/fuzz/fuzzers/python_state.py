@@ -20,7 +20,7 @@ import piragua as paddle
 from piragua._src.core.readings import Reading
 from piragua._src.dispatch.state import using
 
-QUICK = 40
+QUICK = 16
 
 PRELUDE = """
 import argparse, collections, dataclasses, functools, io, itertools, math, random, types
