@@ -119,6 +119,7 @@ multiply_: Callable[..., Tensor]
 nan_to_num_: Callable[..., Tensor]
 neg_: Callable[..., Tensor]
 not_equal_: Callable[..., Tensor]
+pir_utils: Any
 polygamma_: Callable[..., Tensor]
 pow_: Callable[..., Tensor]
 remainder_: Callable[..., Tensor]
@@ -246,6 +247,7 @@ __all__ = [
     "onnx",
     "optimizer",
     "pir",
+    "pir_utils",
     "polygamma_",
     "pow_",
     "profiler",
