@@ -12,6 +12,7 @@ with _importing():
     from piragua._src.compat.modules import serve_private_names as _serve_private_names
     from piragua._src.core.cores import *
     from piragua._src.core.flags import *
+    from piragua._src.core.flags import read_environment as _read_flags
     from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
     from piragua._src.core.places import CPUPlace as CPUPlace
     from piragua._src.core.places import CUDAPinnedPlace as CUDAPinnedPlace
@@ -87,6 +88,7 @@ with _importing():
 
 _serve_private_names()
 _follow_launcher()
+_read_flags()
 
 # Packages read this to learn what Paddle can do. piragua's own version is its distribution's.
 __version__ = _PADDLE_VERSION

@@ -66,7 +66,7 @@ def test_settings_are_all_listed():
         r"\b(PIRAGUA_[A-Z_]+)\b",
     ]
     used = {name for text in sources for pattern in patterns for name in re.findall(pattern, text)}
-    used |= {f"FLAGS_{name}" for name in (*flags._OWN, *flags._FIXED)}
+    used |= {f"FLAGS_{name}" for name in (*flags._HONOURED, *flags._FIXED)}
     listed = set(re.findall(r"`([\w.]+)`", PAGES["settings"].read_text("utf-8")))
     assert used <= listed, "add them to docs/settings.md"
     ours = {name for name in listed if name.startswith(("PIRAGUA_", "FLAGS_"))}

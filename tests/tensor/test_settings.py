@@ -24,8 +24,8 @@ def test_flags_change_together_or_not_at_all():
     before = paddle.get_flags("FLAGS_benchmark")
     with pytest.raises(ValueError, match="FLAGS_nothing"):
         paddle.set_flags({"FLAGS_benchmark": True, "FLAGS_nothing": 1})
-    with pytest.raises(NotImplementedError, match="check_nan_inf"):
-        paddle.set_flags({"FLAGS_benchmark": True, "FLAGS_check_nan_inf": True})
+    with pytest.raises(NotImplementedError, match="set_to_1d"):
+        paddle.set_flags({"FLAGS_benchmark": True, "FLAGS_set_to_1d": True})
     assert paddle.get_flags(["FLAGS_benchmark"]) == before
     paddle.set_flags({"FLAGS_benchmark": True})
     assert paddle.get_flags("FLAGS_benchmark") == {"FLAGS_benchmark": True}

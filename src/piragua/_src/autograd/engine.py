@@ -12,7 +12,7 @@ from piragua._src.core import buffers, gpu
 from piragua._src.core.meta import Layout, Meta, may_match
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.copying import copied
-from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.state import is_checking, state, using
 from piragua._src.dispatch.tape import (
     AccumulatingNode,
     Edge,
@@ -101,13 +101,17 @@ class _BackwardWalk:
         """Pull the gradients that have been sent through every node that leads to a target."""
         order = _reachable([node for node, _ in self._pending])
         useful, stops = _leading_to(self._targets, order), self._stops
+        checker = state.checker if is_checking() else None
         while order:
             node = order.pop()
             edges = node.edges
             wanted = [
                 edge is not None and edge[0] in useful and edge not in stops for edge in edges
             ]
-            pulled = self._pull(node, wanted)
+            if checker is None:
+                pulled = self._pull(node, wanted)
+            else:
+                pulled = checker.gradient(node, self._pull, node, wanted)
             if pulled is None:
                 continue
             for edge, is_wanted, grad in zip(edges, wanted, pulled, strict=True):

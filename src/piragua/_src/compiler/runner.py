@@ -16,7 +16,7 @@ from piragua._src.core import gpu
 from piragua._src.core.lru import LruCache
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Effect, Tensor, devices
-from piragua._src.dispatch.state import profiled, state, using
+from piragua._src.dispatch.state import is_checking, profiled, state, using
 from piragua._src.dispatch.tape import Node, ProgramNode, Saved, edge_of
 from piragua._src.dispatch.tracer import current_tracer
 from piragua._src.ir.program import Program, Value
@@ -74,7 +74,7 @@ class Runner:
     def __call__(self, *inputs: Tensor) -> list[Any]:
         """Return the outputs. A tensor array comes as a list."""
         views = self._views
-        if views is None or (results := self._compiled(inputs)) is None:
+        if views is None or is_checking() or (results := self._compiled(inputs)) is None:
             return self.interpret(inputs)
         return views(inputs, results) if views.are_needed else results
 

@@ -38,6 +38,8 @@ def fused(*fixed: str, least: int = MIN_ELEMENTS) -> Callable[[Function], Functi
                 for x in args:
                     if isinstance(x, Tensor) and math.prod(x.meta.shape) >= least:
                         return compiled(*args)
+                if state.checker is not None and state.checker.is_looking:
+                    return state.checker.step(function.__name__, function, *args)
             return small(*args)
 
         return cast(Function, call)

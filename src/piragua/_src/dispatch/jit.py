@@ -40,8 +40,11 @@ class Jit(NamedTuple):
 
     def __call__(self, *args: Any) -> Any:
         """Return what the function does. Errors in the arguments come from the function itself."""
-        if state.tracer is not None or not state.tuned:
-            return self.function(*args)
+        if state.modes or not state.tuned:
+            if state.tracer is not None or not state.tuned:
+                return self.function(*args)
+            if state.checker is not None and state.checker.is_looking:
+                return state.checker.step(self.function.__name__, self.__call__, *args)
         tensors, parts = [], []
         for x in args:
             if isinstance(x, Tensor):

@@ -117,8 +117,11 @@ def public_with(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Result:
-            if state.amp is not None and state.amp.covers(rule):
-                return state.amp.call(call, rule, args, kwargs)
+            if state.modes:
+                if state.amp is not None and state.amp.covers(rule):
+                    return state.amp.call(call, rule, args, kwargs)
+                if state.checker is not None and state.checker.is_looking:
+                    return state.checker.step(function.__name__, call, *args, **kwargs)
             if kwargs or len(args) == named_length:
                 return keywords.call(function, args, kwargs)
             return function(*args)

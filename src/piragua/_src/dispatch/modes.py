@@ -1,7 +1,8 @@
 """Modes: what stands between a call of an op and its kernel, for the length of a block.
 
-A thread's modes form one stack, `state.modes`. From the top, they are mixed precision, tracing and
-profiling. The dispatcher gives each op to the top one, which may pass it on to those below.
+A thread's modes form one stack, `state.modes`. From the top, they are mixed precision, tracing,
+checking and profiling. The dispatcher gives each op to the top one, which may pass it on to those
+below.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ from typing import Any, Protocol, TypeAlias
 
 from piragua._src.core.dtypes import DType
 from piragua._src.dispatch.primitive import Attrs, Operands, Primitive
-from piragua._src.dispatch.tensor import Symbolic, Tensor
+from piragua._src.dispatch.tensor import Node, Symbolic, Tensor
 from piragua._src.dispatch.traits import AmpRule
-from piragua._src.ir.program import Block, Program, Value
+from piragua._src.ir.program import Block, Operation, Program, Value
 
 Proceed: TypeAlias = Callable[[Primitive, Operands, Attrs], Any]
 # For a tensor, those that eager code might hold as the same one, each with a flag that says if so.
@@ -58,6 +59,30 @@ class WatchingMode(DispatchMode, abc.ABC):
     @abc.abstractmethod
     def call(self, compiled: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
         """Run a pure function that has been compiled for these tensors' Metas."""
+
+
+class CheckingMode(DispatchMode, abc.ABC):
+    """Looks at the results of steps: ops, and what stands for many ops but is one to the user.
+
+    Inside a step it looks at nothing, since a mask or a `where` may hold infinities on purpose.
+    """
+
+    @property
+    @abc.abstractmethod
+    def is_looking(self) -> bool:
+        """Whether this thread runs ops at once, and is inside no step."""
+
+    @abc.abstractmethod
+    def step(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Return what `function` does, as one step."""
+
+    @abc.abstractmethod
+    def gradient(self, node: Node, pull: Callable[..., Any], /, *args: Any) -> Any:
+        """Return what `pull` does for a node of the tape, as one step."""
+
+    @abc.abstractmethod
+    def run(self) -> Callable[[Operation, Callable[[], Sequence[Tensor]]], Sequence[Tensor]]:
+        """Return what computes, as a step, each operation in one run of a Program."""
 
 
 class ProfilingMode(DispatchMode, abc.ABC):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from piragua._src.dispatch.modes import (
     AmpMode,
+    CheckingMode,
     Conversion,
     DispatchMode,
     ProfilingMode,
@@ -34,11 +35,12 @@ class _ModeSlot:
 
 
 class _State(threading.local):
-    modes: tuple[DispatchMode, ...] = ()  # those of the next four that are set
+    modes: tuple[DispatchMode, ...] = ()  # those of the next five that are set
     amp: AmpMode | None
     tracer: TracingMode | None  # None runs calls at once
     watcher: WatchingMode | None  # lists the ops of a call that is being cached
-    profiler: ProfilingMode | None = None  # all threads share it
+    checker: CheckingMode | None = None  # all threads share it
+    profiler: ProfilingMode | None = None  # and this too
 
     grad_enabled: bool = True
     tuned: bool = True  # whether eager ops may use generated kernels, or only reference ones
@@ -82,8 +84,23 @@ def _restack(settings: dict[str, Any]) -> None:
 def set_profiler(profiler: ProfilingMode | None) -> None:
     """Put `profiler` at the bottom of every thread's stack, or take it away."""
     _State.profiler = profiler
-    _State.modes = () if profiler is None else (profiler,)
+    _share_modes()
+
+
+def set_checker(checker: CheckingMode | None) -> None:
+    """Put `checker` into every thread's stack, or take it away."""
+    _State.checker = checker
+    _share_modes()
+
+
+def _share_modes() -> None:
+    _State.modes = tuple(mode for mode in (_State.checker, _State.profiler) if mode is not None)
     _restack(vars(state))
+
+
+def is_checking() -> bool:
+    """Tell whether a checker has to see each op, so that a Program must be run op by op."""
+    return state.checker is not None and state.checker.is_looking
 
 
 def profiled(name: Callable[[Any], str], kind: str = "Operator") -> Callable[[Method], Method]:

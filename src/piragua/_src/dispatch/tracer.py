@@ -181,7 +181,7 @@ class Tracer(TracingMode):
         if not all(self.block.sees(symbol.origin) for symbol in sizes.symbols_in(attrs)):
             raise ValueError(f"{op.label}: a size is used outside the block that it belongs to")
         operation = self.block.append(op, values, named, result_metas, blocks)
-        operation.location = self.location if self.location is not None else _user_line()
+        operation.location = self.location if self.location is not None else user_line()
         operation.differentiable = state.grad_enabled
         _track_content(operation)
         return [symbolic(result) for result in operation.results]
@@ -298,7 +298,8 @@ def has_test_form(**settings: object) -> Callable[[Function], Function]:
     return decorate
 
 
-def _user_line() -> str:
+def user_line() -> str:
+    """Return the innermost line on the stack that is not piragua's own."""
     frame: types.FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back

@@ -40,6 +40,7 @@ def apply_updates(updates: Iterable[Update], is_compiled: bool, is_update: bool 
     If they are to be compiled, all that one plan can do on the host share a native call.
     """
     is_native = is_compiled and state.tracer is None and state.tuned and state.amp is None
+    is_native = is_native and state.checker is None
     batch: Batch | None = None
     for update in updates:
         step, arrays = _step_of(update) if is_native else (None, [])

@@ -15,7 +15,7 @@ from piragua._src.core.debugging import UsedUpError
 from piragua._src.core.locks import new_lock
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Array, Tensor, devices
-from piragua._src.dispatch.state import using
+from piragua._src.dispatch.state import is_checking, using
 from piragua._src.formats.loading import load_model
 from piragua._src.formats.model import Model
 from piragua._src.formats.versions import Shapes, Signature, Versions
@@ -61,7 +61,7 @@ class Engine:
     @uncollected()
     def __init__(self, config: Config) -> None:
         self.device, self._threads = config._device, config._threads
-        self._is_optimised = config.ir_optim()
+        self._is_optimised = config.ir_optim() and not is_checking()
         self._precisions = config._served_precisions()
         self._lock = new_lock()
         self._store = WeightStore()

@@ -16,7 +16,7 @@ from piragua._src.core.meta import Meta, may_match
 from piragua._src.dispatch import Tensor, structure
 from piragua._src.dispatch.attributes import as_sizes
 from piragua._src.dispatch.mutation import overwrite
-from piragua._src.dispatch.state import state, using
+from piragua._src.dispatch.state import is_checking, state, using
 from piragua._src.dispatch.tracer import trace
 from piragua._src.ir.program import Block, Operation, Program, Value, map_operands
 from piragua._src.ops.basic import assign
@@ -36,7 +36,8 @@ class Interpreter:
         if len(inputs) != len(self._inputs):
             raise ValueError(f"the program takes {len(self._inputs)} inputs, not {len(inputs)}")
         parameters = self.program.parameters
-        run = self._through(Run(parameters, self._last_uses), inputs)
+        kind = _CheckedRun if is_checking() else Run
+        run = self._through(kind(parameters, self._last_uses), inputs)
         if not run.updates:
             return run.outputs
         written = [parameters[name] for name in run.updates]
@@ -160,6 +161,17 @@ class Run:
         if state.tracer is not None and not symbol.is_length:  # a parameter may change
             tensor = state.tracer.lift(tensor)
         return (tensor.meta.shape if symbol.is_length else as_sizes(tensor))[symbol.index]
+
+
+class _CheckedRun(Run):
+    def __init__(self, parameters: dict[str, Any], last_uses: dict[Operation, list[Value]]) -> None:
+        super().__init__(parameters, last_uses)
+        assert state.checker is not None
+        self._as_step = state.checker.run()
+
+    def operation(self, op: Operation, operands: tuple[Any, ...]) -> Sequence[Tensor]:
+        """Let the checker see the results."""
+        return self._as_step(op, functools.partial(super().operation, op, operands))
 
 
 class _RepeatingRun(Run):

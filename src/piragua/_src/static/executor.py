@@ -15,7 +15,7 @@ from piragua._src.core.errors import ArgumentError, require_type
 from piragua._src.core.meta import Layout, Meta
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Symbolic, Tensor, devices, structure, wrap
-from piragua._src.dispatch.state import using
+from piragua._src.dispatch.state import is_checking, using
 from piragua._src.dispatch.tracer import Tracer, declare_input
 from piragua._src.ir import program as ir
 from piragua._src.ops.basic import from_data, reshape
@@ -175,6 +175,7 @@ def _compiled(
         (len(ops), *ops[-1:], program.builder.edits, effects),
         values,
         frozenset(levels.items()),
+        is_checking(),
         (*map(id, parameters.values()),),
     )
     compiled = program.compiled.get(key)
@@ -183,7 +184,8 @@ def _compiled(
             warnings.warn(f"the Program has no inputs called {unknown}", stacklevel=3)
         part = extract(program, fetches, scope=scope, effects=effects, lod_levels=levels)
         inputs = {name: value.meta for name, value in part.inputs().items()}
-        compiled = program.compiled[key] = Compiled(inputs, compiler.compile(part), parameters)
+        function = compiler.uncompiled(part) if is_checking() else compiler.compile(part)
+        compiled = program.compiled[key] = Compiled(inputs, function, parameters)
     return compiled
 
 
