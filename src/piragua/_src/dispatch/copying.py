@@ -52,8 +52,8 @@ def repeated(array: _Array, shape: tuple[int, ...]) -> _Array:
 def join_rows(result: _Array, parts: Sequence[_Array], axis: int) -> bool:
     """Concatenate in one pass if `result` is in C order and the parts have short, dense rows."""
     rows = math.prod(result.shape[:axis])
-    width = result.size // rows // len(parts)
-    if not (result.flags.c_contiguous and _MIN_JOINED <= width <= _MAX_JOINED):
+    width = math.prod(result.shape[axis:]) // len(parts)
+    if not (rows and result.flags.c_contiguous and _MIN_JOINED <= width <= _MAX_JOINED):
         return False
     try:
         tables = [part.reshape((rows, part.size // rows), copy=False) for part in parts]
