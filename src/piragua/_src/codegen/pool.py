@@ -49,12 +49,15 @@ def _system_functions() -> dict[int, Any]:
         )
     else:
         give_way, clock = ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).timespec_get
-    return {
+    functions = {
         queues.WAIT: ctypes.pythonapi["PyThread_acquire_lock"],
         queues.WAKE: ctypes.pythonapi["PyThread_release_lock"],
         queues.YIELD: give_way,
         queues.CLOCK: clock,
     }
+    if sys.platform == "linux":
+        functions[queues.GET_CPU] = ctypes.CDLL(None).sched_getcpu
+    return functions
 
 
 class Pool:

@@ -19,10 +19,12 @@ from piragua._src.codegen.queues import (
     ASLEEP,
     ASSIGNED,
     BIT,
+    CALLER_CPU,
     CHUNKS,
     KERNEL,
     LEFT,
     LOCK,
+    MADE_WAY,
     NUMBER,
     OWNER,
     QUEUES,
@@ -39,7 +41,7 @@ from piragua._src.core.dtypes import float64, int32, int64
 # sleeps. Half a millisecond bridges the Python between two calls.
 _WORKER_YIELDS_AFTER, _WORKER_SLEEPS_AFTER = 10_000, 500_000
 # A caller that yields may lose a whole time slice, so it first gives the last chunks time to end.
-_CALLER_YIELDS_AFTER = 100_000
+_CALLER_YIELDS_AFTER, _MAKES_WAY_EVERY = 100_000, 10_000_000
 _PAUSES_A_READING = 32  # of the clock
 _TIME_UTC = 1  # the one base that every `timespec_get` knows
 
@@ -55,6 +57,14 @@ def now(pool: Pointer) -> Expr:
     call_address(pool[queues.CLOCK], time.address, _TIME_UTC)
     nanoseconds = Pointer.at((time + 1).address, int32).load()  # a `long`, of either width
     return time[0] * 10**9 + nanoseconds.astype(int64)
+
+
+def _own_cpu(pool: Pointer) -> Expr:
+    """Return the number of the CPU that runs this thread, or -1 where the system does not tell."""
+    cpu = Local(-1)
+    with when(pool[queues.GET_CPU] != 0):
+        cpu.value = call_address(pool[queues.GET_CPU]).astype(int32).astype(int64)
+    return cpu.value
 
 
 class _Stopwatch:
@@ -108,6 +118,14 @@ def _take_chunks(job: Pointer, number: Index, scratch: Index) -> None:
         (job + UNFINISHED).atomic("add", -done.value)
 
 
+def _make_way(pool: Pointer) -> None:
+    """Let a worker that woke on this CPU find that out. Seldom, as it may cost a time slice."""
+    time = now(pool)
+    with when(abs(time - (pool + MADE_WAY).acquire()) > _MAKES_WAY_EVERY):
+        (pool + MADE_WAY).release(time)
+        call_address(pool[queues.YIELD])
+
+
 def _wake_children(pool: Pointer, first_worker: Pointer, number: Index, threads: Expr) -> None:
     """Wake those below queue `number` in a tree. `first_worker` serves queue 1."""
     first = number * _FAN_OUT + 1
@@ -115,6 +133,7 @@ def _wake_children(pool: Pointer, first_worker: Pointer, number: Index, threads:
         row = first_worker + (child - 1) * ROW
         with when((row + ASLEEP).acquire() == 1), when((row + ASLEEP).atomic("xchg", 0) == 1):
             call_address(pool[queues.WAKE], row[LOCK])
+            _make_way(pool)
 
 
 def _assigned_queue(row: Pointer) -> Pointer:
@@ -126,10 +145,22 @@ def _has_work(row: Pointer, queue: Pointer) -> Expr:
     return ((queue + LEFT).acquire() > 0) & ((queue + OWNER).acquire() == row.address)
 
 
+def _job_of(queue: Pointer) -> Pointer:
+    return queue + (-QUEUES - queue[NUMBER] * ROW)
+
+
+def _is_on_callers_cpu(pool: Pointer, queue: Pointer) -> Expr:
+    """Linux wakes a thread beside its waker if the other cores are busy just then.
+
+    A worker that spun there would stay for milliseconds. One that sleeps is placed anew.
+    """
+    cpu = _own_cpu(pool)
+    return (cpu >= 0) & (cpu == (_job_of(queue) + CALLER_CPU).acquire())
+
+
 def _serve(pool: Pointer, row: Pointer, queue: Pointer) -> None:
     """Generate a worker's part in a launch: its own queue, and those 1, 2, 4, ... further on."""
-    number = queue[NUMBER]
-    job = queue + (-QUEUES - number * ROW)
+    number, job = queue[NUMBER], _job_of(queue)
     threads = (job + THREADS).acquire()
     _wake_children(pool, row + (1 - number) * ROW, number, threads)
     distance = Local(0)
@@ -161,7 +192,8 @@ def worker(address: Expr) -> None:
                 stopwatch.reset()
             else:
                 stopwatch.idle(_WORKER_YIELDS_AFTER)
-        with when(stopwatch.waited.value > _WORKER_SLEEPS_AFTER):
+        has_waited = stopwatch.waited.value > _WORKER_SLEEPS_AFTER
+        with when(has_waited | _is_on_callers_cpu(pool, queue)):
             _sleep(pool, row)
             stopwatch.reset()
 
@@ -230,6 +262,8 @@ def begin_run(pool_address: Expr, most: Expr) -> Expr:
         was_taken = ((pool + TAKEN).atomic("or", job[BIT]) & job[BIT]) != 0
         found.value = where(was_taken, 0, job.address)
         number.value += 1
+    with when(found.value != 0):
+        (Pointer.at(found.value, int64) + CALLER_CPU).release(_own_cpu(pool))
     return found.value
 
 
