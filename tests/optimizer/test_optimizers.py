@@ -134,15 +134,6 @@ def test_a_deep_copy_has_its_own_rate():
     assert len(set(train(paddle, fresh, twin, [0, 0]))) == 1
 
 
-def test_a_subclass_is_never_silently_ignored():
-    class Mine(paddle.optimizer.SGD):
-        def _append_optimize_op(self, block, param_and_grad): ...
-
-    parameters = make_parameters(paddle)
-    with pytest.raises(NotImplementedError, match="_append_optimize_op"):
-        train(paddle, parameters, Mine(parameters=parameters), [0])
-
-
 def test_memory_is_flat_over_many_steps():
     parameters, optimizer = build(CASES["AdamW"])
 

@@ -8,9 +8,10 @@ from typing import Any
 from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor
 from piragua._src.optimizer import rules
-from piragua._src.optimizer.base import Accumulator, Clip, Decay, Group, Optimizer, Parameters, Rate
+from piragua._src.optimizer.base import Clip, Decay, Optimizer, Parameters
 from piragua._src.optimizer.regularizer import WeightDecayRegularizer
 from piragua._src.optimizer.rules import Setting
+from piragua._src.optimizer.state import Accumulator, Group, Rate
 
 __all__ = ["Adam", "AdamW", "Adamax", "Lamb", "NAdam", "RAdam"]
 
@@ -29,6 +30,10 @@ class Adam(Optimizer):
     """
 
     _rule = staticmethod(rules.adam)
+    # Subclasses ask for the accumulators by these names.
+    _moment1_acc_str, _moment2_acc_str = "moment1", "moment2"
+    _beta1_pow_acc_str, _beta2_pow_acc_str = "beta1_pow_acc", "beta2_pow_acc"
+    _moment2_acc_max_str = "moment2_max"
 
     def __init__(
         self,
@@ -53,7 +58,7 @@ class Adam(Optimizer):
 
     def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         peak = [Accumulator("moment2_max")] if self._amsgrad else []
-        return [*_MOMENTS, *_powers({**self._default_dict, **group}), *peak]
+        return [*_MOMENTS, *_powers(Optimizer._settings(self, param, group)), *peak]
 
     def _settings(self, param: Tensor, group: Group) -> dict[str, Any]:
         settings = super()._settings(param, group)
@@ -106,6 +111,8 @@ class AdamW(Adam):
         )
         self._weight_decay, self._apply_decay_param_fun = float(weight_decay), apply_decay_param_fun
         self._lr_ratio, self._use_lowprecision_moment = lr_ratio, use_lowprecision_moment
+        self._default_dict["weight_decay"] = self._weight_decay
+        self._params_name: set[str] = set()  # a subclass notes here what it has decayed
 
     def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         is_low = self._use_lowprecision_moment and not self._has_master(param)
@@ -117,8 +124,12 @@ class AdamW(Adam):
         decay = float(group.get("weight_decay", self._weight_decay)) if decays else 0.0
         return super()._settings(param, group) | {"decay": decay}
 
-    def _rate_factor(self, param: Tensor) -> Any:
-        return super()._rate_factor(param) * (self._lr_ratio(param) if self._lr_ratio else 1)
+    def _rate_ratio(self, param: Tensor) -> Any:
+        return self._lr_ratio(param) if self._lr_ratio else 1
+
+    def _update_param_group(self, parameters: Group) -> Any:
+        self._weight_decay = parameters.get("weight_decay", self._default_dict["weight_decay"])
+        return super()._update_param_group(parameters)
 
     def _regularizer(self, param: Tensor, group: Group) -> WeightDecayRegularizer | None:
         return getattr(param, "regularizer", None)
@@ -155,6 +166,8 @@ class Lamb(Optimizer):
     """
 
     _rule = staticmethod(rules.lamb)
+    _moment1_acc_str, _moment2_acc_str = "moment1", "moment2"
+    _beta1_pow_acc_str, _beta2_pow_acc_str = "beta1_pow_acc", "beta2_pow_acc"
 
     def __init__(
         self,
@@ -182,7 +195,7 @@ class Lamb(Optimizer):
         )
 
     def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
-        return [*_MOMENTS, *_powers({**self._default_dict, **group})]
+        return [*_MOMENTS, *_powers(Optimizer._settings(self, param, group))]
 
     def _settings(self, param: Tensor, group: Group) -> dict[str, Any]:
         settings = super()._settings(param, group)

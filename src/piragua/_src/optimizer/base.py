@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import collections
+import importlib
 import math
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
 from piragua._src.autograd.leaves import as_tensors, clear_grad
 from piragua._src.autograd.versions import gradients
-from piragua._src.core import dtypes, gpu
-from piragua._src.core.errors import SettingError, require
+from piragua._src.core import dtypes
+from piragua._src.core.errors import require
 from piragua._src.core.meta import Meta
 from piragua._src.core.names import unique_name
-from piragua._src.core.sizes import Shape
-from piragua._src.dispatch import Array, Symbolic, Tensor, devices, wrap
-from piragua._src.dispatch.mutation import overwrite, update_rows
+from piragua._src.dispatch import Array, Symbolic, Tensor, wrap
+from piragua._src.dispatch.mutation import update_rows
 from piragua._src.dispatch.state import profiled, state, using
 from piragua._src.dispatch.updates import Update, apply_updates
 from piragua._src.ops import work
-from piragua._src.ops.basic import as_type, cast, from_data, full, meta_of, widened
+from piragua._src.ops.basic import as_type, meta_of, widened
 from piragua._src.ops.gather import gather_slices
 from piragua._src.ops.rows import RowGradient, is_compact
 from piragua._src.optimizer.clip import ClipGradBase, Limit, as_limit, needs_clip
@@ -33,24 +31,14 @@ from piragua._src.optimizer.regularizer import (
     as_regularizer,
 )
 from piragua._src.optimizer.scheduler import LRScheduler, require_rate
+from piragua._src.optimizer.state import Group, OptimizerState, Rate
 from piragua._src.optimizer.stepping import update_by
 
-Rate: TypeAlias = "float | LRScheduler"
 Parameters: TypeAlias = "Iterable[Any] | None"  # tensors, or groups of them as dicts
 Decay: TypeAlias = "float | WeightDecayRegularizer | None"
 Clip: TypeAlias = "ClipGradBase | None"
 Pairs: TypeAlias = "list[tuple[Tensor, Tensor]]"  # parameters with their gradients
-Group: TypeAlias = "Mapping[str, Any]"
 _PLAIN_PENALTIES = {type(None), L1Decay, L2Decay}
-
-
-class Accumulator(NamedTuple):
-    """An accumulator that each parameter has. None means the shape or dtype of the update."""
-
-    name: str
-    start: Any = 0.0
-    shape: Shape | None = None
-    dtype: dtypes.DType | None = None
 
 
 class _LiveRate(Tensor):
@@ -66,16 +54,16 @@ class _LiveRate(Tensor):
         return self._cell
 
 
-class Optimizer:
+class Optimizer(OptimizerState):
     """Updates parameters from their gradients.
 
     `parameters` holds tensors, or dicts with `params` and settings of their own. A group's
     `learning_rate` multiplies the optimizer's. Without `parameters`, `minimize` trains every
-    parameter of the Program. A subclass gives its `_rule` and the `_slots` that it takes.
+    parameter of the Program. A subclass gives its `_rule` and the `_slots` that it takes or, as in
+    Paddle, `_create_accumulators` and `_append_optimize_op`.
     """
 
     _rule: Callable[..., tuple[Tensor, ...]]
-    _multi_precision = False
 
     def __init__(
         self,
@@ -87,22 +75,21 @@ class Optimizer:
     ) -> None:
         if not isinstance(learning_rate, LRScheduler):
             learning_rate = require_rate("learning_rate", learning_rate)
-        if hasattr(self, "_append_optimize_op") or not hasattr(self, "_rule"):
-            self._rule = _unsupported_rule  # such a subclass works only if it has its own `step`
         if parameters is None and state.tracer is None:
             raise AttributeError("an optimizer needs parameters, except in static mode")
         require(not isinstance(parameters, (Tensor, dict)), "parameters", parameters, "a list")
         is_clip = grad_clip is None or isinstance(grad_clip, ClipGradBase)
         require(is_clip, "grad_clip", grad_clip, "such as nn.ClipGradByGlobalNorm")
         # Packages read these attributes under Paddle's names.
-        self._learning_rate, self._grad_clip, self._name = learning_rate, grad_clip, name
+        super().__init__(name)
+        self._learning_rate, self._grad_clip = learning_rate, grad_clip
         self.regularization = as_regularizer(weight_decay)
         self._parameter_list: Any = None if parameters is None else list(parameters)
         self._param_groups: list[Any] = []
-        self._accumulators: dict[str, dict[str, Tensor]] = collections.defaultdict(dict)
-        self._master_weights: dict[str, Tensor] = {}
-        self._default_dict: dict[str, Any] = {}  # the settings of the rule
-        self._unclaimed: list[str] = []  # keys of a loaded state that fit no parameter
+        self._default_dict: dict[str, Any] = {"weight_decay": weight_decay, "grad_clip": grad_clip}
+        self._setting_names: Sequence[str] = ()  # of the rule. Each is an attribute, after a `_`
+        self._auxiliary_vars: dict[str, Any] = {}
+        self._group: Group = {}  # the one that `_apply_optimize` is working on
         self._live_rate: Tensor | None = None
         if any(isinstance(item, dict) for item in self._parameter_list or ()):
             for group in self._parameter_list or ():
@@ -112,7 +99,9 @@ class Optimizer:
 
     def _configure(self, multi_precision: bool = False, **settings: Any) -> None:
         """Check and keep the settings of the rule. A group may have its own for each."""
-        self._multi_precision, self._default_dict = multi_precision, settings
+        self._multi_precision, self._setting_names = multi_precision, list(settings)
+        self._default_dict |= settings
+        vars(self).update({f"_{name}": value for name, value in settings.items()})
         for group in self._groups():
             for name in settings:
                 _check_setting(name, group.get(name, settings[name]))
@@ -135,10 +124,6 @@ class Optimizer:
 
     def _groups(self) -> Sequence[Group]:
         return self._param_groups if self._has_groups() else [{"params": self._param_groups}]
-
-    def _parameters(self) -> list[Tensor]:
-        """Return each parameter once, even if layers share it."""
-        return list(dict.fromkeys(param for group in self._groups() for param in group["params"]))
 
     # The learning rate.
 
@@ -165,14 +150,18 @@ class Optimizer:
 
     # What a subclass may decide for each parameter.
 
-    def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
-        return ()
-
     def _settings(self, param: Tensor, group: Group) -> dict[str, Any]:
-        return {name: group.get(name, default) for name, default in self._default_dict.items()}
+        return {name: group.get(name, getattr(self, f"_{name}")) for name in self._setting_names}
 
     def _rate_factor(self, param: Tensor) -> Any:
         return (getattr(param, "optimize_attr", None) or {}).get("learning_rate", 1.0)
+
+    def _rate_ratio(self, param: Tensor) -> Any:
+        return 1
+
+    def _decays_in_rule(self, penalty: object) -> TypeGuard[L2Decay]:
+        """Tell whether `_append_optimize_op` gets a gradient without this penalty, and adds it."""
+        return False
 
     def _regularizer(self, param: Tensor, group: Group) -> WeightDecayRegularizer | None:
         if self._has_groups():  # as in Paddle, a group's choice replaces the parameter's own
@@ -232,6 +221,18 @@ class Optimizer:
         start = len(ops)
         grads = {p: grad for p, grad in params_grads if grad is not None and not p.stop_gradient}
         groups = self._groups() if self._has_groups() else [{"params": list(grads)}]
+        if not hasattr(self, "_rule") or self._replaces(*_HOOKS):
+            for index, group in enumerate(groups):
+                pairs = [(param, grads[param]) for param in group["params"] if param in grads]
+                whole = {**self._default_dict, "grad_clip": self._grad_clip, **group}
+                given = whole | {"params": pairs} if self._has_groups() else pairs
+                self._apply_optimize(None, None, given, index)
+        elif not self._is_skipped():
+            self._apply_fused(grads, groups)
+        return list(ops)[start:]
+
+    def _apply_fused(self, grads: Mapping[Tensor, Tensor], groups: Sequence[Group]) -> None:
+        """Clip, decay and update in one pass over each parameter."""
         is_large = sum([math.prod(param.meta.shape) for param in grads]) >= work.MIN_REVISITED
         with using(grad_enabled=False, amp=None):
             rate = self._global_learning_rate()
@@ -241,7 +242,6 @@ class Optimizer:
                 pairs = [(param, grads[param]) for param in group["params"] if param in grads]
                 updates += self._updates(pairs, group, rate, is_large)
             apply_updates(updates, is_large)
-        return list(ops)[start:]
 
     def minimize(
         self,
@@ -268,15 +268,17 @@ class Optimizer:
             else:
                 pairs = clip(pairs)
         for param, grad in pairs:
-            targets = self._state_of(param, group)
-            if targets[0] is not param:
-                targets.append(param)
+            targets = self._targets(param, group)
             if is_compact(grad) and self._changes_only_rows(param, group):
                 self._update_rows(param, grad, targets, group, rate, is_large)
             else:
                 own_limit = limit if limit and needs_clip(param) else None
                 updates.append(self._update(param, grad, targets, group, rate, own_limit))
         return updates
+
+    def _targets(self, param: Tensor, group: Group) -> list[Tensor]:
+        targets = self._state_of(param, group)
+        return targets if targets[0] is param else [*targets, param]
 
     def _are_plain(self, pairs: Pairs, group: Group) -> bool:
         """Tell whether nothing but the updates needs the clipped gradients."""
@@ -327,7 +329,7 @@ class Optimizer:
             limit=limit,
             grad_factor=grad_factor,
             decay=penalty and (penalty.derivative, penalty._coeff),
-            rate_factor=self._rate_factor(param),
+            rate_factor=self._rate_factor(param) * self._rate_ratio(param),
         )
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
@@ -342,126 +344,130 @@ class Optimizer:
         """Drop the gradients or, without `set_to_none`, set them to zero."""
         self.clear_grad(not set_to_none)
 
-    # State. Its keys are those of Paddle's files.
+    # Paddle's steps of an update. A subclass that replaces one has all of them called.
 
-    def _has_master(self, param: Tensor) -> bool:
-        return self._multi_precision and param.dtype in dtypes.LOW_PRECISION
+    def _replaces(self, *names: str) -> bool:
+        own = (getattr(getattr(self, name, None), "__func__", None) for name in names)
+        return any([method is not _HOOKS[name] for name, method in zip(names, own, strict=True)])
 
-    def _key(self, param: Tensor, slot: Accumulator) -> str:
-        owner = f"{param.name}_fp32_master_0" if self._has_master(param) else param.name
-        return "_".join(filter(None, (owner, self._name, slot.name, "0")))
+    def _makes_own_accumulators(self) -> bool:
+        return self._replaces("_create_accumulators", "_add_moments_pows")
 
-    def _state_of(self, param: Tensor, group: Group) -> list[Tensor]:
-        """Return the parameter or its float32 master, then its accumulators, made on first use."""
-        found = [self._master_weights.get(param.name) if self._has_master(param) else param]
-        found += [self._accumulators[x.name].get(param.name) for x in self._slots(param, group)]
-        if not (gpu.loaded or any([x is None for x in found])):
-            return found  # type: ignore[return-value]
-        return self._new_state(param, group)
+    def _set_auxiliary_var(self, key: str, val: Any) -> None:
+        self._auxiliary_vars[key] = val
 
-    def _new_state(self, param: Tensor, group: Group) -> list[Tensor]:
-        found = [param]
-        with using(tracer=None, grad_enabled=False):
-            if self._has_master(param):
-                if param.name not in self._master_weights:
-                    master = self._master_weights[param.name] = cast(param, dtypes.float32)
-                    master.name, master.persistable = f"{param.name}_fp32_master_0", True
-                found = [self._master_weights[param.name]]
-            for slot in self._slots(param, group):
-                owners = self._accumulators[slot.name]
-                if param.name not in owners:
-                    owners[param.name] = self._new_accumulator(param, slot)
-                found.append(owners[param.name])
-        for kept in found if gpu.loaded else ():  # the state follows its parameter
-            devices.move(devices.fixed(kept), devices.device_of(param))
-        return found
+    def _get_auxiliary_var(self, key: str) -> Any:
+        return self._auxiliary_vars.get(key)
 
-    def _new_accumulator(self, param: Tensor, slot: Accumulator) -> Tensor:
-        key = self._key(param, slot)
-        if self._unclaimed:
-            raise SettingError(
-                f"the loaded state lacks {key}, and has {self._unclaimed[0]}, which fits no "
-                "parameter: build the same optimizer and layers, in the order they had when saved"
-            )
-        shape = param.meta.shape if slot.shape is None else slot.shape
-        accumulator = full(shape, slot.start, slot.dtype or dtypes.widened(param.dtype))
-        accumulator.name, accumulator.persistable = key, True
-        return accumulator
+    def _is_skipped(self) -> bool:
+        """Tell whether a package's own loss scaler has found an infinity."""
+        return state.tracer is None and bool(self._auxiliary_vars.get("found_inf"))
 
-    def get_opti_var_name_list(self) -> list[str]:
-        """Return the names of the accumulators."""
-        return [x.name for owners in self._accumulators.values() for x in owners.values()]
+    def _apply_optimize(
+        self, loss: Any, startup_program: Any, params_grads: Any, param_group_idx: int = 0
+    ) -> None:
+        """Clip, add weight decay and update. `params_grads` is pairs, or a group that has them."""
+        is_group = isinstance(params_grads, dict)
+        self._group = params_grads if is_group else {}
+        pairs = list(params_grads["params"] if is_group else params_grads)
+        with using(grad_enabled=False, amp=None):
+            if clip := self._group.get("grad_clip", self._grad_clip):
+                pairs = clip(pairs)
+            pairs = self.append_regularization_ops(pairs, self.regularization)
+            place = {"param_group_idx": param_group_idx} if param_group_idx else {}
+            given = {**params_grads, "params": pairs} if is_group else pairs
+            self._create_optimization_pass(given, **place)
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return what is needed to resume: accumulators, master weights and the schedule."""
-        held: dict[str, Any] = {
-            x.name: x for owners in self._accumulators.values() for x in owners.values()
-        }
-        if self._master_weights:
-            held["master_weights"] = dict(self._master_weights)
-        if isinstance(self._learning_rate, LRScheduler):
-            held["LR_Scheduler"] = self._learning_rate.state_dict()
-        return held
+    def append_regularization_ops(
+        self, parameters_and_grads: Pairs, regularization: Decay = None
+    ) -> Pairs:
+        """Return the pairs with weight decay added: a parameter's own, or else the one given."""
+        decayed = []
+        for param, grad in parameters_and_grads:
+            penalty = self._regularizer(param, self._group)
+            if penalty is self.regularization and getattr(param, "regularizer", None) is None:
+                penalty = as_regularizer(regularization)
+            if not (penalty is None or grad is None or self._decays_in_rule(penalty)):
+                grad = grad + as_type(penalty(self._updated(param), grad, None), grad.dtype)
+            decayed.append((param, grad))
+        return decayed
 
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Resume from what `state_dict` returned. If that does not fit, nothing changes."""
-        # Paddle numbers the accumulators of a second optimizer over the same parameters from 1.
-        saved = {
-            re.sub(r"(?:(?<=_master_)\d+|(?<=_)\d+$)", "0", k): v for k, v in state_dict.items()
-        }
-        schedule, masters = saved.pop("LR_Scheduler", None), saved.pop("master_weights", {})
-        loaded: list[tuple[Tensor, Group, list[Tensor | None]]] = []
-        for group in self._groups():
-            for param in dict.fromkeys(group["params"]):
-                master = masters.get(param.name) if self._has_master(param) else None
-                values = [_fitted(master, param.meta.shape, f"the master of {param.name}")]
-                for slot in self._slots(param, group):
-                    key = self._key(param, slot)
-                    shape = param.meta.shape if slot.shape is None else slot.shape
-                    values.append(_fitted(saved.pop(key, None), shape, key))
-                if any(value is not None for value in values):
-                    loaded.append((param, group, values))
-                is_partial = len({value is None for value in values[1:]}) > 1
-                if is_partial:
-                    raise SettingError(f"the state lacks some accumulators of {param.name}")
-        if isinstance(self._learning_rate, LRScheduler):
-            if schedule is None:
-                raise SettingError("the state lacks LR_Scheduler, but the optimizer has a schedule")
-            self._learning_rate.set_state_dict(schedule)
-        # A parameter that is not in the state had no gradient yet, so it starts afresh.
-        self._unclaimed = []
-        old = {x.name: x for owners in self._accumulators.values() for x in owners.values()}
-        with using(tracer=None, grad_enabled=False):
-            for param, group, values in loaded:
-                for target, value in zip(self._state_of(param, group), values, strict=True):
-                    if value is not None:
-                        overwrite(target, cast(value, target.dtype))
-                        old.pop(target.name, None)
-        for owners in self._accumulators.values():
-            for owner in [owner for owner, x in owners.items() if x.name in old]:
-                del owners[owner]
-        self._unclaimed = [key for key, x in saved.items() if isinstance(x, (Tensor, np.ndarray))]
+    def _create_optimization_pass(
+        self, parameters_and_grads: Any, param_group_idx: int = 0
+    ) -> None:
+        # Programs lie above this layer, and only such subclasses need one in eager code.
+        programs = importlib.import_module("piragua._src.static.program")
+        block = programs.default_main_program().global_block()
+        group = parameters_and_grads if isinstance(parameters_and_grads, dict) else None
+        given = group["params"] if group else parameters_and_grads
+        pairs = [(p, grad) for p, grad in given if grad is not None and not p.stop_gradient]
+        params = [param for param, _ in pairs]
+        self._create_accumulators(block, group | {"params": params} if group else params)
+        for pair in () if self._is_skipped() else pairs:
+            self._append_optimize_op(block, group | {"params": pair} if group else pair)
+        self._finish_update(block, parameters_and_grads)
 
-    load_state_dict = set_state_dict
+    def _update_param_group(self, parameters: Group) -> Any:
+        """Make the settings of a group this optimizer's own, and return its `params`."""
+        for name in self._setting_names:
+            setattr(self, f"_{name}", parameters.get(name, self._default_dict[name]))
+        return parameters["params"]
+
+    def _ungrouped(self, given: Any) -> Any:
+        return self._update_param_group(given) if isinstance(given, dict) else given
+
+    def _create_accumulators(self, block: object, parameters: Any) -> None:
+        for param in self._ungrouped(parameters):
+            self._add_moments_pows(self._updated(param))
+
+    def _add_moments_pows(self, p: Tensor) -> None:
+        self._add_slots(p, self._slots(p, self._group))
+
+    def _create_param_lr(self, param_and_grad: Sequence[Tensor]) -> Tensor:
+        param, rate = param_and_grad[0], self._global_learning_rate()
+        rate = rate if state.tracer else wrap(rate._array.copy())
+        return as_type(rate * self._rate_factor(param), dtypes.widened(param.dtype))
+
+    def _append_optimize_op(self, block: object, param_and_grad: Any) -> None:
+        param, grad = pair = self._ungrouped(param_and_grad)
+        if not hasattr(self, "_rule"):
+            raise NotImplementedError("a subclass of Optimizer needs _append_optimize_op or step")
+        targets, penalty = self._targets(param, self._group), self._regularizer(param, self._group)
+        update = update_by(
+            self._rule,
+            targets,
+            self._has_master(param),
+            grad,
+            self._create_param_lr(pair),
+            self._settings(param, self._group),
+            limit=None,
+            grad_factor=self._grad_factor(self._group),
+            decay=(penalty.derivative, penalty._coeff) if self._decays_in_rule(penalty) else None,
+            rate_factor=self._rate_ratio(param),
+        )
+        apply_updates([update], math.prod(param.meta.shape) >= work.MIN_REVISITED)
+
+    def _finish_update(self, block: object, parameters_and_grads: Any) -> None:
+        """Do nothing. It is called once the parameters of a group have been updated."""
 
 
-def _unsupported_rule(*_: Any, **__: Any) -> NoReturn:
-    raise NotImplementedError(
-        "a subclass of Optimizer must define step; _append_optimize_op is not supported"
+_HOOKS = {
+    name: vars(Optimizer)[name]
+    for name in (
+        "_add_moments_pows",
+        "_append_optimize_op",
+        "_apply_optimize",
+        "_create_accumulators",
+        "_create_optimization_pass",
+        "_create_param_lr",
+        "_finish_update",
+        "append_regularization_ops",
     )
+}
 
 
 def _with_grads(params: Iterable[Tensor]) -> Pairs:
     return [(param, param._grad) for param in params if param._grad is not None]
-
-
-def _fitted(value: Any, shape: Shape, what: str) -> Tensor | None:
-    if value is None:
-        return None
-    tensor = value if isinstance(value, Tensor) else from_data(value)
-    if tensor.meta.shape != shape:
-        raise SettingError(f"{what} has the shape {list(tensor.meta.shape)}, not {list(shape)}")
-    return tensor
 
 
 def _check_setting(name: str, value: Any) -> None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from piragua._src.core import dtypes
 from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor
 from piragua._src.optimizer import rules
-from piragua._src.optimizer.base import Accumulator, Clip, Decay, Group, Optimizer, Parameters, Rate
+from piragua._src.optimizer.base import Clip, Decay, Optimizer, Parameters
+from piragua._src.optimizer.regularizer import L2Decay
+from piragua._src.optimizer.state import Accumulator, Group, Rate
 
 __all__ = ["ASGD", "SGD", "Adadelta", "Adagrad", "Momentum", "RMSProp", "Rprop"]
 
@@ -38,6 +41,7 @@ class Momentum(Optimizer):
     """Descent along a decaying sum of gradients, each multiplied by `rescale_grad` first."""
 
     _rule = staticmethod(rules.momentum)
+    _velocity_acc_str = "velocity"
 
     def __init__(
         self,
@@ -55,6 +59,12 @@ class Momentum(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(multi_precision, momentum=momentum, use_nesterov=use_nesterov)
         self._rescale_grad = rescale_grad
+        penalty = self.regularization if self._decays_in_rule(self.regularization) else None
+        self._regularization_method = "l2_decay" if penalty else ""  # for subclasses
+        self._regularization_coeff = penalty._coeff if penalty else 0.0
+
+    def _decays_in_rule(self, penalty: object) -> TypeGuard[L2Decay]:
+        return type(penalty) is L2Decay
 
     def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         return [Accumulator("velocity")]
@@ -67,6 +77,7 @@ class Adagrad(Optimizer):
     """Descent that slows each element by the norm of all its gradients so far."""
 
     _rule = staticmethod(rules.adagrad)
+    _moment_acc_str = "moment"
 
     def __init__(
         self,

@@ -221,6 +221,10 @@ class Program:
         for _, tensor, array in pairs:
             DenseTensor(tensor).set(array)
 
+    def _optimized_guard(self, param_and_grads: object) -> contextlib.AbstractContextManager[None]:
+        """Mark an optimizer's ops, which a Program here tells by their `no_grad`."""
+        return contextlib.nullcontext()
+
     def global_block(self) -> Block:
         """Return the outermost block."""
         return Block(self.ir.block)
