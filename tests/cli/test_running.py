@@ -88,6 +88,13 @@ def test_bench_counts_the_work_of_each_kernel(cli, model, tmp_path):
     assert "give --shape" in cli.error("bench", model, status=2)
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+def test_bench_counts_a_product_once_whichever_kernel_serves_its_rows(cli, tmp_path, rows):
+    paddle.jit.save(paddle.nn.Linear(512, 512), str(tmp_path / "model"), [InputSpec([None, 512])])
+    report = cli.json("bench", tmp_path, "--shape", f"{rows},512", "--runs", 1)
+    assert [kernel["flops"] for kernel in report["kernels"]] == [2 * rows * 512 * 512]
+
+
 def test_bench_counts_the_trips_of_a_loop(cli, looping, tmp_path):
     np.save(tmp_path / "x", np.array([0, 1, 1, 2], "float32"))
     kernels = cli.json("bench", looping, tmp_path / "x.npy", "--runs", 1)["kernels"]

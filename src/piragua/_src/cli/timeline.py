@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -99,16 +100,17 @@ def _spans(lowered: Lowered, plan: Plan, arrays: Sequence[Array], steps: _Steps)
         }
 
     # The launches for the same ops share their costs, so all but the last of a row claim none.
-    spans = []
-    for step, start, length in steps.notes:
-        ops, following = (_ops_at(launches, n) for n in (step, step + 1))
-        first = next((n for n in range(step, 0, -1) if _ops_at(launches, n - 1) != ops), 0)
-        more = {"kernel": f"{id(plan):x}.{first if ops else step}"}
-        more |= {"flops": 0, "bytes": 0} if ops == following else {}  # type: ignore[dict-item]
+    spans, firsts = [], dict[tuple[Operation, ...], int]()
+    for (step, start, length), (following, *_) in itertools.pairwise([*steps.notes, (0, 0, 0)]):
+        ops = _ops_at(launches, step)
+        first = firsts.setdefault(ops, step) if ops else step
+        more: dict[str, object] = {"kernel": f"{id(plan):x}.{first}"}
+        if following > step and ops == _ops_at(launches, following):
+            more |= {"flops": 0, "bytes": 0}
         name, kind = launches[step].name, TracerEventType.Operator
         spans.append(Span(name, kind, start, length, 0, details(ops) | more))
     return spans
 
 
 def _ops_at(launches: list[Any], step: int) -> tuple[Operation, ...]:
-    return getattr(launches[step], "ops", ()) if step < len(launches) else ()
+    return getattr(launches[step], "ops", ())
