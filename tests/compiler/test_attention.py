@@ -66,6 +66,16 @@ def in_bfloat16(q, k, v, m):
     return (weights.astype("bfloat16") @ v).astype("float32")
 
 
+def brought_into_range(q, k, v, m):
+    found = scores(((q * 1e5).abs() / 1e5).astype("float16"), k.astype("float16"))
+    return F.softmax(found.astype("float32")) @ v
+
+
+def scaled_out_of_range(q, k, v, m):
+    found = scores(q.astype("float16"), k.astype("float16")).astype("float32")
+    return F.softmax(found * (m.mean(-1, True) * 1e6) / 1e6) @ v
+
+
 def with_weights(q, k, v, m):
     weights = F.softmax(scores(q, k))
     return weights @ v + weights.sum()
@@ -108,6 +118,8 @@ RECOGNISED = {
     "folded": folded,
     "windows": windows,
     "bfloat16": in_bfloat16,
+    "into_float16": brought_into_range,
+    "out_of_float16": scaled_out_of_range,
 }
 GROUPS = {"one_key_head": 4, "tiled": 2, "expanded": 2, "interleaved": 2}
 LEFT_ALONE = {
@@ -163,7 +175,7 @@ def test_spellings(name, is_known, request):
     assert [op.attrs["groups"] for op in blocked] == [GROUPS.get(name, 1)] * (name in RECOGNISED)
     with using(tuned=False):
         found, expected = (results(x, operands()) for x in (Interpreter(program), function))
-    assert_alike(found, expected, 0.1 if name == "bfloat16" else 1e-4)
+    assert_alike(found, expected, 0.1 if name.endswith("float16") else 1e-4)
 
 
 def grouped_attention(q, k, v, m):

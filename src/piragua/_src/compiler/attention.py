@@ -12,7 +12,7 @@ from piragua._src.compiler.constants import is_ours, number_of
 from piragua._src.compiler.rewriting import rewrite
 from piragua._src.compiler.rotary import Rotation
 from piragua._src.core import sizes
-from piragua._src.core.dtypes import float32
+from piragua._src.core.dtypes import float16, float32
 from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Tensor
@@ -216,6 +216,8 @@ class _Operand(NamedTuple):
         while (op := _maker(value, last)) is not None:
             if op.definition in (transpose, cast, assign):
                 views.insert(0, op)
+                if op.definition is cast and value.meta.dtype is float16:
+                    takes_factor = False  # it may be what brings the values into that range
             elif takes_factor and op.definition in (multiply, divide):
                 number = _plain_factor(op.operands[1], op.operands[0])
                 if number is None:
@@ -297,8 +299,9 @@ class _Scores:
             return operation(widened(x), widened(symbolic(step.other)))
 
         number = _plain_factor(step.other, step.source)
-        if number is None:
-            self.query = as_type(scaled(self.query), self.query.dtype)
+        if number is None:  # the product may be beyond the range of float16
+            dtype = float32 if self.query.dtype is float16 else self.query.dtype
+            self.query = as_type(scaled(self.query), dtype)
         else:
             self.scale *= number if step.op.definition is multiply else 1 / number
         self.bias = None if self.bias is None else scaled(self.bias)
@@ -445,6 +448,7 @@ class _Chain:
         return keys.build(), values.build(), 1
 
     def _attend(self, scores: _Scores, key: Tensor, value: Tensor, groups: int) -> Tensor:
+        key = as_type(key, scores.query.dtype)
         query, key, value = (
             x if x.ndim > 2 else reshape(x, (1, *x.meta.shape)) for x in (scores.query, key, value)
         )
