@@ -2,12 +2,15 @@
 
 import os
 import signal
+import sys
 import threading
+import time
 
 import pytest
 
 import piragua as paddle
 from piragua import inference
+from piragua._src.codegen import machine
 from piragua._src.core import locks
 from piragua._src.inference.engine import Engine
 from piragua._src.jit.cache import TraceCache
@@ -64,6 +67,18 @@ def test_a_child_compiles_what_another_thread_had_begun(make, owner, method, tmp
     finally:
         may_go_on.set()
         thread.join()
+
+
+def test_a_fork_waits_for_a_thread_that_imports_the_compiler(tmp_path, monkeypatch):
+    (tmp_path / "slow_module.py").write_text("import time; time.sleep(0.1); is_whole = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    thread = threading.Thread(target=machine.imported, args=["slow_module"])
+    thread.start()
+    while thread.is_alive() and "slow_module" not in sys.modules:
+        time.sleep(0.001)
+    assert succeeds_in_a_child(lambda: sys.modules["slow_module"].is_whole)
+    thread.join()
+    del sys.modules["slow_module"]
 
 
 def test_the_thread_that_forks_keeps_its_locks():

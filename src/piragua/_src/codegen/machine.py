@@ -39,6 +39,12 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit that work half d
     )
 
 
+def imported(module: str) -> Any:
+    """Import a part of the compiler. A child that was forked meanwhile could never finish that."""
+    with lock:
+        return importlib.import_module(module)
+
+
 class ObjectCode(NamedTuple):
     """One compiled function. It holds no address of this process."""
 

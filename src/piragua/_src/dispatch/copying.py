@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -21,7 +20,9 @@ _MIN_JOINED, _MAX_JOINED = 4, 1024  # elements in the rows of a part, on average
 @functools.cache
 def _native() -> Any:
     """It lies above this package, and a script with only small tensors never loads it."""
-    return importlib.import_module("piragua._src.runtime.copies")
+    from piragua._src.codegen import machine
+
+    return machine.imported("piragua._src.runtime.copies")
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> _Array:

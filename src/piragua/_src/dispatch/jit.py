@@ -8,7 +8,6 @@ small tensors never pays for that.
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
@@ -114,7 +113,9 @@ class Compiler(Protocol):
 @functools.cache
 def compiler() -> Compiler:
     """Return the compiler, which is loaded now if it has not been."""
-    return cast(Compiler, importlib.import_module("piragua._src.compiler.eager"))
+    from piragua._src.codegen import machine
+
+    return cast(Compiler, machine.imported("piragua._src.compiler.eager"))
 
 
 def _placement(tensors: Sequence[Tensor]) -> Placement:
