@@ -45,17 +45,20 @@ def copy(source: Array, result: Array) -> bool:
 
 def join(parts: Sequence[Array], result: Array) -> bool:
     """Put matrices of one dtype side by side in a dense one. Tell whether a plan could."""
-    machine, size = target.host(), result.itemsize
-    if machine is None or size not in _BITS or result.dtype.hasobject:
+    size = result.itemsize
+    if result.dtype.hasobject or (plan := _joining_plan(size)) is None:
         return False
     if not all(x.flags.aligned and (x.strides[1] == size or x.shape[1] < 2) for x in parts):
         return False
     table = np.array([(x.ctypes.data, x.strides[0], x.shape[1]) for x in parts], np.int64)
-    return _joining_plan(_BITS[size], machine)([table, result], None) is not None
+    return plan([table, result], None) is not None
 
 
 @functools.cache
-def _joining_plan(dtype: DType, machine: target.Target) -> Plan:
+def _joining_plan(itemsize: int) -> Plan | None:
+    machine = target.host()
+    if machine is None or itemsize not in _BITS:
+        return None
     symbols: dict[sizes.Symbol, int] = {}
 
     def length(number: int, axis: int) -> sizes.Size:
@@ -64,7 +67,7 @@ def _joining_plan(dtype: DType, machine: target.Target) -> Plan:
         return sizes.of_symbol(symbol)
 
     table = View.new(int64, (length(0, 0), 3))
-    result = View.new(dtype, (length(1, 0), length(1, 1)))
+    result = View.new(_BITS[itemsize], (length(1, 0), length(1, 1)))
     schedule = CpuSchedule(machine, cores.get_num_threads())
     interleaving.join_rows(schedule, table, result)
     return make_plan(schedule, [table, result], [], symbols, [])
