@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from exports import difference, input_names
+from exports import difference
 from models import Copied, prepare
 from processes import progress
 from race import load, race
@@ -42,14 +42,15 @@ def _time_files(
     folder: Path, options: argparse.Namespace
 ) -> tuple[dict[str, float], dict[str, str]]:
     model = prepare(f"export-{folder.name}", Copied.of(folder), (), options.peers)
+    loaded = load_model(folder)
     with np.load(folder / "inputs.npz") as stored:
-        inputs = {name: stored[name] for name in sorted(input_names(model))}
+        inputs = {name: stored[name] for name in sorted(loaded.inputs)}
     arrays, shapes = tuple(inputs.values()), {name: x.shape for name, x in inputs.items()}
     with load("paddle", model, options.threads, "float32", options) as judge:
         fault_in = partial(difference, expected=judge.run(*arrays).result)
     with contextlib.ExitStack() as stack:
         ours = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        save_onnx(program_for(load_model(folder), shapes), ours / "model.onnx")
+        save_onnx(program_for(loaded, shapes), ours / "model.onnx")
         workers = {
             file: stack.enter_context(
                 load("onnxruntime", where, options.threads, "float32", options)

@@ -1,5 +1,8 @@
-"""`piragua convert MODEL NEW.onnx`."""
+"""`piragua convert MODEL NEW.onnx`, and the other commands on such a file."""
 
+import shutil
+
+import huggingface_hub
 import onnx
 import pytest
 
@@ -38,3 +41,29 @@ def test_other_outputs_are_an_error(cli, saved, tmp_path, monkeypatch):
 
 def test_its_options_are_refused_for_another_format(cli, saved, tmp_path):
     assert "NEW.onnx" in cli.error("convert", saved, tmp_path / "new", "--opset", 17, status=2)
+
+
+@pytest.fixture
+def exported(tmp_path):
+    paddle.onnx.export(paddle.nn.Linear(4, 3), tmp_path / "net", [InputSpec([None, 4], name="x")])
+    return tmp_path / "net.onnx"
+
+
+def test_commands_take_it_under_any_name(cli, exported, tmp_path):
+    renamed = exported.rename(tmp_path / "net.bin")
+    assert "ONNX, opset 20" in cli("inspect", renamed)
+    cli("check", renamed)
+    cli("convert", renamed, tmp_path / "new")
+    assert paddle.jit.load(tmp_path / "new")(paddle.ones([2, 4])).shape == [2, 3]
+
+
+@pytest.mark.parametrize("inner", ["", "/net", "/net.onnx"])
+def test_a_repository_may_hold_only_onnx(cli, exported, tmp_path, monkeypatch, inner):
+    def download(name, revision, **patterns):
+        (folder := tmp_path / "snapshot").mkdir(exist_ok=True)
+        if any(huggingface_hub.utils.filter_repo_objects([exported.name], **patterns)):
+            shutil.copy(exported, folder)
+        return folder
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert "ONNX, opset 20" in cli("inspect", f"hf://owner/net{inner}")

@@ -46,6 +46,7 @@ def data():
 
 
 def onnx():
+    paddle.onnx.export(_net(), "encoder", [InputSpec([None, 4])])
     return {"net": _net()} | _names_in("formats.onnx.writers.elementwise")
 
 

@@ -20,6 +20,7 @@ from piragua._src.formats.onnx.checking import Session, check_structure, differe
 from piragua._src.formats.onnx.saving import program_for, save_onnx
 
 MAX_MISPLACED = 0.01  # of the elements: where scores nearly tie, another box or label may win
+MAX_ROWS = 1000  # that are looked for, each among all the others
 
 
 def converted(model, inputs, path):
@@ -53,10 +54,11 @@ def reshaped(model, inputs):
 def misplaced(found, right):
     """Return the share that differs of the elements or, if less, of the rows in any order."""
     margin = 5e-3 * np.abs(right).max(initial=0)
-    share = np.mean(~np.isclose(found, right, 0, margin))
-    if share > MAX_MISPLACED and right.ndim == 2:
-        lacks = [not np.isclose(found, row, 0, margin).all(1).any() for row in right]
-        return min(share, np.mean(lacks))
+    share = np.mean(~np.isclose(found, right, 0, margin)) if found.shape == right.shape else 1
+    if share > MAX_MISPLACED and right.ndim == 2 and found.shape[1:] == right.shape[1:]:
+        sample = right[:: 1 + len(right) // MAX_ROWS]
+        lacks = [not np.isclose(found, row, 0, margin).all(1).any() for row in sample]
+        return min(share, np.mean(lacks) + abs(len(found) - len(right)) / len(right))
     return share
 
 
@@ -69,10 +71,7 @@ def check_against_predictor(model, folder, path):
         expected = [x.numpy() for x in predictor.run([*map(wrap, feed.values())])]
         for (name, _), found, right in zip(model.outputs, session(feed), expected, strict=True):
             lines = differences([name], [found], [right])
-            is_tie = (
-                lines and found.shape == right.shape and misplaced(found, right) <= MAX_MISPLACED
-            )
-            assert is_tie or not lines, lines
+            assert not lines or misplaced(found, right) <= MAX_MISPLACED, lines
 
 
 def main(folders):

@@ -7,9 +7,11 @@ import random
 import numpy as np
 import onnx
 import pytest
+from onnx.numpy_helper import from_array
 
 import piragua
 from piragua._src.formats import load_model, load_program
+from piragua._src.inference.entries import CachedModel
 from tests.formats.onnx.reading import model_of, noise, predicted, predictor_of
 from tests.formats.onnx.test_readers import LOOP, SHAPE_ARITHMETIC
 
@@ -127,6 +129,75 @@ def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ModuleNotFoundError, match=r"is an ONNX model.*piragua\[onnx\]"):
         load_program(data)
+
+
+def test_nodes_may_come_in_any_order_but_not_in_a_cycle():
+    text = """g (bool c, float[2] x) => (float[2] z) {
+        z = If (c) <
+            then_branch = a () => (float[2] r) { r = Neg (y) y = Abs (x) },
+            else_branch = b () => (float[2] r) { r = Neg (late) }
+        >
+        late = Relu (x)
+        y = Exp (z)
+    }"""
+    for condition, wanted in ((True, [-1, -2]), (False, [0, -2])):
+        (found,) = predicted(predictor_of(model_of(text)), condition, np.float32([-1, 2]))
+        assert found.tolist() == wanted
+    with pytest.raises(ValueError, match="form a cycle"):
+        predictor_of(model_of(text.replace("Relu (x)", "Relu (y)")))
+
+
+def test_sparse_tensors_share_one_limit(monkeypatch):
+    model = model_of("g (float[4] x) => (float[4] y) { y = Sum (x, a, b) }")
+    for name, place in (("a", 1), ("b", 3)):
+        values, places = from_array(np.float32([5]), name), from_array(np.array([place]))
+        model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [4]))
+    assert predicted(predictor_of(model), np.ones(4, np.float32))[0].tolist() == [1, 6, 1, 6]
+    monkeypatch.setattr("piragua._src.formats.onnx.reader._MAX_DENSE_BYTES", 31)
+    with pytest.raises(ValueError, match="sparse tensors come to more than"):
+        predictor_of(model)
+
+
+@pytest.mark.parametrize(
+    ("setting", "node", "cause"),
+    [
+        ("float[100000000]", "Resize (x, , s)", "more than 65536 entries"),
+        ("int64[K]", "Reshape (x, s)", "length is not fixed"),
+        ("int64[K]", "Unsqueeze (x, s)", "length is not fixed"),
+    ],
+)
+def test_a_setting_needs_a_fixed_and_modest_length(setting, node, cause):
+    model = model_of(f"g (float[2] x, {setting} s) => (float[?] y) {{ y = {node} }}")
+    with pytest.raises((ValueError, NotImplementedError), match=cause):
+        predictor_of(model)
+
+
+def test_nested_maps_are_not_unrolled():
+    text = """g (float[20] x) => (float[?] y) {
+        parts = SplitToSequence (x)
+        rows = SequenceMap (parts) <body = outer (float[1] a) => (float[?] row) {
+            cells = SequenceMap (parts) <body = inner (float[1] b) => (float[1] c) {c = Mul (a, b)}>
+            row = ConcatFromSequence <axis=0> (cells)
+        }>
+        y = ConcatFromSequence <axis=0> (rows)
+    }"""
+    x, model = noise(20), model_of(text)
+    np.testing.assert_allclose(predicted(predictor_of(model), x)[0], np.outer(x, x).ravel())
+    assert len(list(load_program(model.SerializeToString()).block.walk())) < 20 * 20
+
+
+def test_a_warm_predictor_holds_no_copy_of_the_file_and_outlives_it(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(network(), path)
+    CachedModel(path, None)
+    first, second = CachedModel(path, None), CachedModel(path, None)
+    assert not first._text and not first._is_parsed
+    with path.open("r+b") as stream:
+        path.unlink()
+        assert list(first.parsed().inputs) == ["x"]
+        stream.write(network(-W).SerializeToString())
+    with pytest.raises(ValueError, match="has changed"):
+        second.parsed()
 
 
 def test_a_function_cannot_call_itself_for_ever():

@@ -224,3 +224,43 @@ def test_suppression_with_constant_thresholds():
     assert_agrees(
         model_of(text), [noise(2, 30, 4), noise(2, 3, 30)], [noise(2, 2, 4), noise(2, 3, 2)]
     )
+
+
+@pytest.mark.parametrize("most", ["n", '""'])
+def test_the_body_ends_a_loop_that_has_no_condition_of_its_own(most):
+    text = f"""g (int64 n, float x) => (float y) <float top = {{9}}> {{
+        y = Loop ({most}, , x) <body = each (int64 i, bool c, float a) => (bool d, float b) {{
+            b = Add (a, a)
+            d = Less (b, top)
+        }}>
+    }}"""
+    assert_agrees(model_of(text), [20, np.float32(1)], [2, np.float32(1)])
+
+
+def test_a_loop_that_cannot_end_is_refused():
+    text = """g (float x) => (float y) {
+        y = Loop ("", , x) <body = each (int64 i, bool c, float a) => (bool c, float a) {}>
+    }"""
+    with pytest.raises(ValueError, match="cannot end"):
+        predictor_of(model_of(text))
+
+
+@pytest.mark.parametrize(
+    ("element", "low", "high"),
+    [(TensorProto.UINT16, 0, 65535), (TensorProto.INT4, -8, 7), (TensorProto.UINT4, 0, 15)],
+)
+def test_activations_are_quantized_to_a_type_that_we_lack(element, low, high):
+    def model(output):
+        text = f"""g (float[N] x) => (float[N] {output}) <float step = {{0.5}}> {{
+            codes = QuantizeLinear (x, step, zero)
+            y = DequantizeLinear (codes, step, zero)
+        }}"""
+        made = model_of(text, 21)
+        made.graph.initializer.append(helper.make_tensor("zero", element, [], [3]))
+        return made
+
+    x = np.float32([-1e6, -1.2, 0.25, 0.75, 2e4, 1e6])
+    wanted = (np.clip(np.rint(x * 2) + 3, low, high) - 3) / 2
+    np.testing.assert_array_equal(predicted(predictor_of(model("y")), x)[0], wanted)
+    with pytest.raises(NotImplementedError, match=r"tensors of u?int"):
+        predictor_of(model("codes"))

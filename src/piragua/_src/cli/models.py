@@ -25,6 +25,7 @@ NAMING = (
 )
 _REPOSITORY = re.compile(r"hf://(?P<name>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<path>.*))?")
 _MODEL_FILES = ["*.json", "*.pdmodel", "*.pdiparams", "__model__", "__params__"]
+_ONNX_FILES = ["*.onnx", "*.onnx?data"]
 
 
 def model_argument(command: Command) -> Command:
@@ -86,19 +87,23 @@ def locate(name: str) -> Path:
     inner = PurePosixPath((parts and parts["path"]) or "")
     if parts is None or inner.is_absolute() or ".." in inner.parts:
         raise ValueError(f"{name} is not of the form hf://OWNER/NAME[@REVISION][/PATH]")
-    try:
-        import huggingface_hub
-    except ImportError:
-        raise ValueError(f"{name} needs huggingface_hub: pip install 'piragua[hub]'") from None
     if inner.name:  # a file, a prefix or a folder
         path = glob.escape(str(inner))
         weights = glob.escape(str(inner.with_suffix(".pdiparams")))
-        wanted, unwanted = (
-            [path, f"{path}/*", weights, f"{path}?data", *(path + x[1:] for x in _MODEL_FILES[:3])],
-            [],
-        )
-    else:
-        wanted, unwanted = _MODEL_FILES, ["*/*"]
+        suffixed = (path + pattern[1:] for pattern in (*_MODEL_FILES[:3], *_ONNX_FILES))
+        wanted = [path, f"{path}/*", weights, f"{path}?data", *suffixed]
+        return _downloaded(parts, wanted, []) / inner
+    folder = _downloaded(parts, _MODEL_FILES, ["*/*"])
+    if any(next(folder.glob(pattern), None) for pattern in _MODEL_FILES[1:]):  # not just settings
+        return folder
+    return _downloaded(parts, _ONNX_FILES, ["*/*"])
+
+
+def _downloaded(parts: re.Match[str], wanted: list[str], unwanted: list[str]) -> Path:
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise ValueError(f"{parts[0]} needs huggingface_hub: pip install 'piragua[hub]'") from None
     try:
         folder = huggingface_hub.snapshot_download(
             parts["name"],
@@ -107,8 +112,8 @@ def locate(name: str) -> Path:
             ignore_patterns=unwanted,
         )
     except Exception as error:  # its HTTP client's errors differ from one release to the next
-        raise OSError(f"cannot download {name}: {error!s:.300}") from None
-    return Path(folder, inner)
+        raise OSError(f"cannot download {parts[0]}: {error!s:.300}") from None
+    return Path(folder)
 
 
 def by_input(model: formats.Model, given: Sequence[tuple[str | None, Any]]) -> dict[str, Any]:

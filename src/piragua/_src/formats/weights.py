@@ -41,6 +41,11 @@ class Extent(NamedTuple):
     checksum: int | None = None
     content: bytes | None = None  # if no file has the bytes as they are
 
+    @property
+    def is_in_program(self) -> bool:
+        """Whether the bytes are read from the program's own file."""
+        return self.file is None and self.content is None
+
 
 class Wanted(NamedTuple):
     """What a program says about one of its weights."""

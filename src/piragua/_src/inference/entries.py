@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
+import io
 import logging
 import os
 import pickle
 import sys
-from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -19,8 +18,10 @@ from piragua._src.core.assumptions import Conditions
 from piragua._src.core.meta import Meta
 from piragua._src.dispatch import OPS
 from piragua._src.formats import loading
-from piragua._src.formats.files import Source
+from piragua._src.formats.files import Source, opened
 from piragua._src.formats.model import Model
+from piragua._src.formats.onnx.initializers import Initializers
+from piragua._src.formats.weights import digest_of
 from piragua._src.kernels.store import WeightStore
 from piragua._src.runtime import serialiser
 from piragua._src.runtime.executable import Executable
@@ -53,7 +54,8 @@ def _version() -> str:
 class CachedModel:
     """A model that is known by its content, and is only parsed if it has to be compiled.
 
-    It holds the program's text and keeps the weights open, so the files may go in the meantime.
+    It keeps the weights open and, until it is parsed, holds the program's text, so the files may go
+    in the meantime. A text that has the weights in it is read again from their open file.
     """
 
     def __init__(self, program: Source, weights: Source | None) -> None:
@@ -62,25 +64,40 @@ class CachedModel:
         self._model = loading.load_model(program, weights, self._read_or_recall)
         self._weights_digest = self._model.weights and self._model.weights.digest()
 
+    def _key_of(self, stream: BinaryIO) -> str:
+        return cache.key_of(_version(), self._name, digest_of(stream))
+
     def _read_or_recall(self, source: Source, name: str) -> Model:
         """Return the Model or, if the cache knows which weights it wants, one with only those."""
-        self._text, self._name = _content(source), name
-        self._program_key = cache.key_of(_version(), name, hashlib.sha256(self._text).digest())
-        if (stored := cache.INDEX.read(self._program_key)) is not None:
-            wanted, checksum = pickle.loads(stored)
-            return Model(wanted=wanted, checksum=checksum)
+        self._name = name
+        with opened(source) as stream:
+            self._program_key = self._key_of(stream)
+            if (stored := cache.INDEX.read(self._program_key)) is not None:
+                wanted, checksum = pickle.loads(stored)
+                if not any(x.extent and x.extent.is_in_program for x in wanted.values()):
+                    stream.seek(0)
+                    self._text = stream.read()
+                return Model(wanted=wanted, checksum=checksum)
         model, self._is_parsed = loading.read_program(source, name), True
-        if _content(source) != self._text:
-            raise ValueError(f"cannot load {name}: it was changed while it was being read")
+        with opened(source) as stream:
+            self._check_unchanged(stream)
         cache.INDEX.write(self._program_key, pickle.dumps((model.wanted, model.checksum)))
         return model
+
+    def _check_unchanged(self, stream: BinaryIO) -> None:
+        if self._key_of(stream) != self._program_key:
+            raise ValueError(f"cannot load {self._name}: it has changed since it was first read")
 
     def parsed(self) -> Model:
         """Return the whole Model."""
         if not self._is_parsed:
-            model = loading.read_program(self._text, self._name)
-            model.weights = self._model.weights
-            self._model, self._is_parsed = model, True
+            weights, text = self._model.weights, self._text
+            if not text and isinstance(weights, Initializers):
+                text = weights.program_text()
+            self._check_unchanged(io.BytesIO(text))
+            model = loading.read_program(text, self._name)
+            model.weights = weights
+            self._model, self._text, self._is_parsed = model, b"", True
         return self._model
 
     def is_unchanged(self) -> bool:
@@ -93,10 +110,6 @@ class CachedModel:
     def key(self, *settings: object) -> str:
         """Return the key of an entry, given all else that the entry depends on."""
         return cache.key_of(self._program_key, self._weights_digest, settings)
-
-
-def _content(source: Source) -> bytes:
-    return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
 def read(key: str, store: WeightStore) -> CacheEntry | None:

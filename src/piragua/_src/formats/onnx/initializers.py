@@ -57,6 +57,11 @@ class Initializers(Weights):
                 whole.update(digest_of(stream))
         return whole.digest()
 
+    def program_text(self) -> bytes:
+        """Return the content of the model's own file, which must hold some of the weights."""
+        with self._file(None) as stream:
+            return stream.read()
+
     def _each(self) -> Iterator[tuple[str, Tensor]]:
         for name in self._wanted:
             yield name, wrap(self._read_one(name))

@@ -14,7 +14,7 @@ from piragua._src.control import branch
 from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.errors import RangeError
 from piragua._src.dispatch import Array, Symbolic, Tensor, structure
-from piragua._src.dispatch.attributes import as_ints, as_size, as_sizes
+from piragua._src.dispatch.attributes import MAX_SIZES, as_ints, as_size, as_sizes
 from piragua._src.formats.forms import Form
 from piragua._src.ir.program import Operation
 from piragua._src.ops import basic
@@ -151,9 +151,21 @@ def size_in(x: Any) -> sizes.Size:
     )
 
 
+def count_of(x: Tensor) -> int:
+    """Return how many numbers a setting holds. That decides a rank, or a number of parts."""
+    count = x.meta.numel
+    if isinstance(count, sizes.Dim):
+        raise NotImplementedError("no support for a shape or a list whose length is not fixed")
+    if count > MAX_SIZES:
+        raise ValueError(f"a shape or a list has more than {MAX_SIZES} entries")
+    return count
+
+
 def sizes_in(x: Any) -> tuple[sizes.Size, ...]:
     """Return a setting as sizes. None has none."""
-    return () if x is None else as_sizes(x)
+    if x is None or (isinstance(x, Tensor) and count_of(x) == 0):
+        return ()
+    return as_sizes(x)
 
 
 def spread_along(values: Tensor, axis: int, rank: int) -> Tensor:

@@ -26,6 +26,7 @@ from piragua._src.formats.model import MAX_NESTING, FileVariable, Model, Step, U
 from piragua._src.formats.onnx import tensors
 from piragua._src.formats.onnx.element_types import DTYPES, ELEMENT_TYPES
 from piragua._src.formats.onnx.operands import MAX_SMALL, Role, roles_of
+from piragua._src.formats.onnx.ordering import in_order
 from piragua._src.formats.onnx.readers import ONNX
 from piragua._src.formats.onnx.steps import CallStep, NodeStep, Subgraph
 from piragua._src.formats.weights import Wanted
@@ -34,6 +35,7 @@ from piragua._src.ops.basic import from_array
 NEWEST_OPSET = 29  # an op that changes after it may mean something else
 _OLDEST_OPSET = 7  # before it, broadcasting followed other rules
 _MAX_EXPANDED = 1 << 18  # nodes that the calls of a file's functions come to
+_MAX_DENSE_BYTES = 1 << 28  # of all its sparse tensors, whose size the file's does not bound
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _REQUIRED = defs.OpSchema.FormalParameterOption.Single
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
@@ -69,8 +71,8 @@ class _Stored:
 
     name: str
     tensor: TensorProto
-    is_initializer: bool
-    steps: list[Any]  # which give the name its value
+    is_initializer: bool = False
+    steps: list[Any] = dataclasses.field(default_factory=list)  # which give the name its value
     roles: set[Role | None] = dataclasses.field(default_factory=set)
 
 
@@ -109,8 +111,10 @@ class _OnnxReader:
         self.functions = {(_domain(x.domain), x.name, x.overload): x for x in functions}
         self.result = Model()
         self.stored: list[_Stored] = []
+        self.codes: list[_Stored] = []  # computed ones, of a type that only dequantizing may read
         self.names: collections.Counter[str] = collections.Counter()  # how often each is defined
         self.expanded = 0
+        self.dense_bytes = 0
 
     def model(self, proto: onnx.ModelProto) -> Model:
         graph, opsets, model = proto.graph, _opsets(proto.opset_import), self.result
@@ -125,6 +129,8 @@ class _OnnxReader:
             self.check_is_tensor(value, "output")
             model.outputs.append((str(value.name), FileVariable(value.name)))
         self.place_stored()
+        for codes in self.codes:
+            self.is_readable(codes)
         return model
 
     def check_is_tensor(self, value: onnx.ValueInfoProto, side: str) -> bool:
@@ -154,10 +160,16 @@ class _OnnxReader:
         inputs = [value.name for value in _true_inputs(graph)]
         self.names.update(inputs)
         context = self.inside(outer, outer.stored.new_child(dict.fromkeys(inputs)))
-        initializers = [*graph.initializer, *map(tensors.densified, graph.sparse_initializer)]
+        initializers = [*graph.initializer, *map(self.densified, graph.sparse_initializer)]
         steps = [self.store(x.name, x, True, context) for x in initializers]
         outputs = [value.name for value in graph.output]
         return self.body(inputs, steps + self.nodes(graph.node, context), outputs, context)
+
+    def densified(self, sparse: onnx.SparseTensorProto) -> TensorProto:
+        self.dense_bytes += tensors.dense_bytes(sparse)
+        if self.dense_bytes > _MAX_DENSE_BYTES:
+            raise ValueError(f"its sparse tensors come to more than {_MAX_DENSE_BYTES} bytes")
+        return tensors.densified(sparse)
 
     def inside(self, outer: _Context, stored: Any) -> _Context:
         if outer.depth > MAX_NESTING:
@@ -171,7 +183,7 @@ class _OnnxReader:
         return Subgraph(_variables(inputs), steps, _variables(outputs))
 
     def store(self, name: str, tensor: TensorProto, is_initializer: bool, context: _Context) -> Any:
-        context.stored[name] = stored = _Stored(name, tensor, is_initializer, [])
+        context.stored[name] = stored = _Stored(name, tensor, is_initializer)
         self.stored.append(stored)
         self.names[name] += 1
         return _Together(stored.steps, f"{self.file_name}, {name}")
@@ -209,10 +221,12 @@ class _OnnxReader:
 
     def is_readable(self, stored: _Stored) -> bool:
         number = stored.tensor.data_type
-        return (number in tensors.WIDER and stored.roles == {Role.CODES}) or self.check_type(number)
+        return (number in tensors.NARROW and stored.roles <= {Role.CODES}) or self.check_type(
+            number
+        )
 
-    def nodes(self, nodes: Iterable[NodeProto], context: _Context) -> list[Any]:
-        steps = (self.node(node, context) for node in nodes)
+    def nodes(self, nodes: Sequence[NodeProto], context: _Context) -> list[Any]:
+        steps = (self.node(node, context) for node in in_order(nodes))
         return [step for step in steps if step is not None]
 
     def node(self, node: NodeProto, context: _Context) -> Any:
@@ -224,9 +238,10 @@ class _OnnxReader:
         location = f"{self.file_name}, {node.name or next(iter(node.output), 'a node')} ({name})"
         if name == "Constant":
             (attribute,) = attributes.values()
-            return self.store(node.output[0], _constant_tensor(attribute), False, context)
+            return self.store(node.output[0], self.constant(attribute), False, context)
         schema = None if domain else _schema(op, context.opsets.get("", 0))
         call = _Call(inputs, list(node.output), attributes, location)
+        code_type = _settle_code_type(call, schema, context)
         step: Any = None
         if function := self.functions.get((domain, op, node.overload)):
             self.note_roles(inputs, (), context)
@@ -245,7 +260,18 @@ class _OnnxReader:
                 step = call.step(_SchemaBody(schema, call, context))
         self.names.update(node.output)
         context.stored.update(dict.fromkeys(node.output))
+        if code_type in tensors.NARROW:
+            context.stored[node.output[0]] = codes = _Stored("", TensorProto(data_type=code_type))
+            self.codes.append(codes)
         return step
+
+    def constant(self, attribute: AttributeProto) -> TensorProto:
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return attribute.t
+            case AttributeProto.SPARSE_TENSOR:
+                return self.densified(attribute.sparse_tensor)
+        return tensors.tensor_of_numbers(attribute)
 
     def check_call(self, schema: defs.OpSchema, call: _Call) -> bool:
         """Tell whether the schema knows all of a node's attributes, and we know their types."""
@@ -265,7 +291,8 @@ class _OnnxReader:
             elif attribute.type != schema.attributes[name].type.value:  # type: ignore[attr-defined]
                 raise ValueError(f"it is damaged: {op}.{name} is of the wrong kind")
             elif name in _TYPE_ATTRIBUTES and attribute.i:
-                is_known &= self.check_type(attribute.i)
+                are_codes = op == "QuantizeLinear" and attribute.i in tensors.NARROW
+                is_known &= are_codes or self.check_type(attribute.i)
         return is_known
 
     def table_step(self, form: Form, schema: defs.OpSchema, call: _Call, context: _Context) -> Any:
@@ -422,21 +449,18 @@ def _resolved(
     return found
 
 
-def _constant_tensor(attribute: AttributeProto) -> TensorProto:
-    match attribute.type:
-        case AttributeProto.TENSOR:
-            return attribute.t
-        case AttributeProto.SPARSE_TENSOR:
-            return tensors.densified(attribute.sparse_tensor)
-        case AttributeProto.FLOAT | AttributeProto.FLOATS:
-            number = TensorProto.FLOAT
-        case AttributeProto.INT | AttributeProto.INTS:
-            number = TensorProto.INT64
-        case _:
-            return TensorProto(data_type=TensorProto.STRING)
-    value = helper.get_attribute_value(attribute)
-    shape, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
-    return helper.make_tensor("", number, shape, values)
+def _settle_code_type(call: _Call, schema: defs.OpSchema | None, context: _Context) -> int:
+    """Return the element type that a node quantizes to, or 0, and have the node state it.
+
+    The tensor of a zero point cannot tell it, if it is held in a wider dtype.
+    """
+    if schema is None or schema.name != "QuantizeLinear" or "output_dtype" not in schema.attributes:
+        return 0
+    if zero := context.stored.get(call.inputs[-1]) if len(call.inputs) == 3 else None:
+        call.attributes["output_dtype"] = helper.make_attribute(
+            "output_dtype", zero.tensor.data_type
+        )
+    return call.attributes.get("output_dtype", AttributeProto()).i
 
 
 def _may_be_trained(stored: _Stored) -> bool:

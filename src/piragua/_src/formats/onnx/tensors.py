@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, numpy_helper
+from onnx import AttributeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
@@ -17,20 +18,29 @@ from piragua._src.formats.onnx.element_types import DTYPES
 from piragua._src.formats.weights import Extent
 
 MAX_RANK = 32
-_MAX_DENSE = 1 << 26  # elements of a sparse tensor, whose size the file's does not bound
 _MIN_IN_PLACE = 1 << 10  # bytes; fewer are kept in the Model
 _MAX_SEARCHES = 64  # through the whole file
-# The integers that we lack, by name, and a dtype that holds them. They serve as quantized weights.
-WIDER = {
-    TensorProto.DataType.Value(name): dtype
-    for name, dtype in {
-        "INT2": dtypes.int8,
-        "UINT2": dtypes.int8,
-        "INT4": dtypes.int8,
-        "UINT4": dtypes.int8,
-        "UINT16": dtypes.int32,
-    }.items()
-    if name in TensorProto.DataType.keys()  # noqa: SIM118
+
+
+class Narrow(NamedTuple):
+    """An integer type that we lack. It serves for quantized values, which `dtype` holds."""
+
+    dtype: DType
+    lowest: int
+    highest: int
+
+
+_NARROW_BY_NAME = {
+    "INT2": Narrow(dtypes.int8, -2, 1),
+    "UINT2": Narrow(dtypes.int8, 0, 3),
+    "INT4": Narrow(dtypes.int8, -8, 7),
+    "UINT4": Narrow(dtypes.int8, 0, 15),
+    "UINT16": Narrow(dtypes.int32, 0, 65535),
+}
+NARROW = {  # an older `onnx` lacks some
+    number: _NARROW_BY_NAME[name]
+    for name, number in TensorProto.DataType.items()
+    if name in _NARROW_BY_NAME
 }
 
 
@@ -49,7 +59,8 @@ def dtype_of(number: int) -> DType:
 
 def meta_of(tensor: TensorProto) -> Meta:
     """Return what a tensor declares."""
-    dtype = WIDER.get(tensor.data_type) or dtype_of(tensor.data_type)
+    number = tensor.data_type
+    dtype = NARROW[number].dtype if number in NARROW else dtype_of(number)
     return Meta(_checked(tensor.dims, tensor.name), dtype)
 
 
@@ -69,7 +80,7 @@ def array_of(tensor: TensorProto) -> Array:
     meta = meta_of(tensor)
     if is_external(tensor):  # `onnx` would look for it in the working directory
         raise NotImplementedError(f"no support for external data in {tensor.name!r:.120}")
-    if tensor.data_type in WIDER and meta.numel > 4 * tensor.ByteSize():
+    if tensor.data_type in NARROW and meta.numel > 4 * tensor.ByteSize():
         raise ValueError(f"it is damaged: {tensor.name!r:.120} lacks elements")
     try:
         array = numpy_helper.to_array(tensor)
@@ -80,16 +91,34 @@ def array_of(tensor: TensorProto) -> Array:
     return array.astype(meta.dtype.numpy)
 
 
+def tensor_of_numbers(attribute: AttributeProto) -> TensorProto:
+    """Return the numbers of a `Constant` as a tensor. Strings keep only their type."""
+    match attribute.type:
+        case AttributeProto.FLOAT | AttributeProto.FLOATS:
+            number = TensorProto.FLOAT
+        case AttributeProto.INT | AttributeProto.INTS:
+            number = TensorProto.INT64
+        case _:
+            return TensorProto(data_type=TensorProto.STRING)
+    value = helper.get_attribute_value(attribute)
+    shape, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
+    return helper.make_tensor("", number, shape, values)
+
+
+def dense_bytes(sparse: SparseTensorProto) -> int:
+    """Return the size of what `densified` would make."""
+    count = math.prod(_checked(sparse.dims, sparse.values.name))
+    return count * meta_of(sparse.values).dtype.itemsize
+
+
 def densified(sparse: SparseTensorProto) -> TensorProto:
     """Return a sparse tensor as a plain one."""
     values, places = array_of(sparse.values), array_of(sparse.indices)
     shape = _checked(sparse.dims, sparse.values.name)
-    if math.prod(shape) > _MAX_DENSE:
-        raise ValueError(f"a sparse tensor has more than {_MAX_DENSE} elements")
+    if places.ndim > 1:
+        places = np.ravel_multi_index(places.T, shape)
     dense = np.zeros(shape, values.dtype)
-    dense.reshape(-1)[places if places.ndim == 1 else np.ravel_multi_index(places.T, shape)] = (
-        values
-    )
+    dense.reshape(-1)[places] = values
     return numpy_helper.from_array(dense, sparse.values.name)
 
 
@@ -103,10 +132,10 @@ class Locator:
         """Return where a tensor's elements are. It is quickest for tensors in the file's order."""
         meta = meta_of(tensor)
         length = math.prod(tensor.dims) * meta.dtype.itemsize
-        if is_external(tensor) and tensor.data_type not in WIDER:
+        if is_external(tensor) and tensor.data_type not in NARROW:
             return _external_extent(tensor, length)
         content = tensor.raw_data
-        if len(content) != length or tensor.data_type in WIDER or is_external(tensor):
+        if len(content) != length or tensor.data_type in NARROW or is_external(tensor):
             content = array_of(tensor).tobytes()
         start = self._find(content)
         if start < 0:

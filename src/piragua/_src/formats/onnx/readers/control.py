@@ -69,21 +69,20 @@ def _stacked(log: Tensor, count: sizes.Size) -> Tensor:
 
 @reads("Loop")
 def _(most: Any, condition: Any, firsts: list[Any], *, body: Graph, outputs: int) -> Any:
+    """The body's condition counts even if the node has none: exporters write `break` that way."""
     count, start = len(firsts), full((), 0, dtypes.int64)
-    if most is None and condition is None:
-        raise ValueError("the loop has neither a count nor a condition, and would never end")
     limit = None if most is None else reshape(most, ())
     true = full((), True, dtypes.bool_)
+    condition = true if condition is None else condition
 
     def goes_on(index: Tensor, flag: Tensor) -> Tensor:
         is_within = true if limit is None else index < limit
-        if condition is None or constant_in(flag) == 1:
-            return is_within
-        return is_within & reshape(flag, ())
+        return is_within if constant_in(flag) == 1 else is_within & reshape(flag, ())
 
     def iteration(index: Tensor, *values: Any) -> list[Any]:
-        flag = true if condition is None else full(condition.meta.shape, True, dtypes.bool_)
-        flag, *given = body(index, flag, *values[:count])
+        flag, *given = body(index, full(condition.meta.shape, True, dtypes.bool_), *values[:count])
+        if limit is None and constant_in(flag) == 1:
+            raise ValueError("the loop has no count and its condition stays true, so it cannot end")
         if len(given) != outputs:
             raise ValueError(f"the body gives {len(given)} values for {outputs} outputs")
         logs = [logged(*pair, index) for pair in zip(values[count:], given[count:], strict=True)]

@@ -13,7 +13,7 @@ from piragua._src.formats.onnx.operands import Codes, Fixed, Setting, axis_in, k
 from piragua._src.formats.onnx.readers.elementwise import saturated
 from piragua._src.formats.onnx.readers.windows import Ints, conv
 from piragua._src.formats.onnx.table import ONNX
-from piragua._src.formats.onnx.tensors import dtype_of
+from piragua._src.formats.onnx.tensors import NARROW, dtype_of
 from piragua._src.ops import rounding
 from piragua._src.ops.basic import as_type, expand, reshape
 from piragua._src.ops.comparison import clip, maximum, minimum, where
@@ -44,22 +44,26 @@ def _fitted(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
 
 def _codes(exact: Tensor, zero: Tensor | None, dtype: DType, saturate: int = 1) -> Tensor:
     """Return the nearest value of `dtype` to each number, moved by `zero`."""
-    exact = as_type(exact, dtypes.float32 if dtype.itemsize < 4 else dtypes.float64)
-    if dtype.kind != "f":
-        exact = rounding.round(exact)
-    if zero is not None:
-        exact = exact + as_type(zero, exact.dtype)
     if dtype.kind == "f":
-        return saturated(exact, dtype, saturate)
+        return saturated(_moved(as_type(exact, dtypes.float32), zero), dtype, saturate)
     limits = np.iinfo(dtype.numpy)
-    return as_type(clip(exact, float(limits.min), float(limits.max)), dtype)
+    return _integers(exact, zero, dtype, limits.min, limits.max)
+
+
+def _integers(exact: Tensor, zero: Tensor | None, dtype: DType, low: int, high: int) -> Tensor:
+    whole = rounding.round(as_type(exact, dtypes.float32 if high < 1 << 24 else dtypes.float64))
+    return as_type(clip(_moved(whole, zero), float(low), float(high)), dtype)
+
+
+def _moved(x: Tensor, zero: Tensor | None) -> Tensor:
+    return x if zero is None else x + as_type(zero, x.dtype)
 
 
 @reads("QuantizeLinear")
 def _(
     x: Tensor,
     scale: Fixed,
-    zero: Setting,
+    zero: Codes,
     *,
     axis: int = 1,
     block_size: int = 0,
@@ -69,11 +73,13 @@ def _(
 ) -> Tensor:
     exact = dtype_of(precision) if precision else scale.dtype
     exact = exact if exact.kind == "f" else dtypes.float64
-    dtype = dtype_of(output_dtype) if output_dtype else dtypes.uint8
-    if zero is not None:
-        dtype, zero = zero.dtype, _fitted(zero, x, axis, block_size)
     steps = as_type(x, exact) / as_type(_fitted(scale, x, axis, block_size), exact)
-    return _codes(steps, zero, dtype, saturate)
+    if zero is not None:
+        zero = _fitted(zero, x, axis, block_size)
+    if narrow := NARROW.get(output_dtype):
+        return _integers(steps, zero, *narrow)
+    dtype = dtype_of(output_dtype) if output_dtype else dtypes.uint8
+    return _codes(steps, zero, dtype if zero is None else zero.dtype, saturate)
 
 
 @reads("DequantizeLinear")

@@ -19,11 +19,13 @@ from piragua._src.formats.onnx.operands import (
     Setting,
     axes_in,
     choice,
+    count_of,
     known,
     sizes_in,
     spread_along,
 )
 from piragua._src.formats.onnx.table import ONNX
+from piragua._src.formats.onnx.tensors import MAX_RANK
 from piragua._src.ops import gather, rounding
 from piragua._src.ops.arithmetic import add, multiply
 from piragua._src.ops.basic import as_type, detach, full, reshape, widened
@@ -99,7 +101,9 @@ def _numbers(x: Any) -> list[Any]:
     """Return the elements of a vector of floats: numbers, or tensors if they are computed."""
     if (found := [] if x is None else known(x)) is not None:
         return found
-    return [as_type(detach(x), dtypes.float32)[n] for n in range(x.meta.numel)]
+    if count_of(x) > 2 * MAX_RANK:
+        raise ValueError(f"{count_of(x)} scales or bounds are too many for any tensor")
+    return [as_type(detach(x), dtypes.float32)[n] for n in range(count_of(x))]
 
 
 def _ratio(count: Size, length: Size) -> float | Tensor:

@@ -5,15 +5,16 @@ A sequence is a Python list while its length is known, and else a tensor array.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from piragua._src.control import loop
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Tensor
-from piragua._src.dispatch.attributes import as_size, as_sizes
+from piragua._src.dispatch.attributes import as_size
 from piragua._src.formats.kinds import Hint
-from piragua._src.formats.onnx.operands import Graph, Setting, axis_in, scalar, size_in
+from piragua._src.formats.onnx.operands import Graph, Setting, axis_in, scalar, size_in, sizes_in
 from piragua._src.formats.onnx.readers.shapes import parts_of
 from piragua._src.formats.onnx.table import ONNX
 from piragua._src.formats.onnx.tensors import dtype_of
@@ -111,11 +112,8 @@ def _(sequence: Any, *, axis: int, new_axis: int) -> Tensor:
     return arrays.array_to_tensor(sequence, axis, bool(new_axis))[0]
 
 
-def _made(count: sizes.Size, make: Any, kinds: int = 1) -> list[Any]:
-    """Return sequences of `count` tensors. `make` gives one for each, for a position."""
-    if isinstance(count, int) and 0 < count <= _MAX_LISTED:
-        rows = [make(full((), place, dtypes.int64)) for place in range(count)]
-        return [list(column) for column in zip(*rows, strict=True)]
+def _made(count: sizes.Size, make: Callable[[Tensor], list[Tensor]], kinds: int) -> list[Any]:
+    """Return tensor arrays of `count` tensors. `make` gives one for each, for a position."""
 
     def iteration(index: Tensor, *logs: Any) -> list[Any]:
         return [index + 1 < count, index + 1, *map(logged, logs, make(index), [index] * kinds)]
@@ -133,28 +131,30 @@ def logged(log: Tensor | None, x: Tensor, index: Tensor) -> Tensor:
 def _(x: Tensor, split: Setting, *, axis: int, keepdims: int) -> Any:
     axis = axis_in(axis, x.ndim)
     if split is not None and split.ndim:
-        return parts_of(x, axis, as_sizes(split))
+        return parts_of(x, axis, sizes_in(split))
     width = 1 if split is None else size_in(split)
 
-    def part(index: Tensor) -> list[Tensor]:
+    def part(index: Tensor) -> Tensor:
         if split is None and not keepdims:
-            return [gather_slices(x, index, axis)]
+            return gather_slices(x, index, axis)
         start = as_size(index) * width
-        return [slice_axis(x, axis, start, start + width)]
+        return slice_axis(x, axis, start, start + width)
 
-    return _made(sizes.ceil_divide(x.meta.shape[axis], width), part)[0]
+    count = sizes.ceil_divide(x.meta.shape[axis], width)
+    if isinstance(count, int) and 0 < count <= _MAX_LISTED:
+        return [part(full((), place, dtypes.int64)) for place in range(count)]
+    return _made(count, lambda index: [part(index)], 1)[0]
 
 
 @reads("SequenceMap")
 def _(sequence: Any, others: list[Any], *, body: Graph, outputs: int) -> Any:
-    def item(value: Any, index: Tensor) -> Tensor:
-        if isinstance(value, list) and isinstance(place := as_size(index), int):
-            return value[place]
-        is_sequence = isinstance(value, list) or value.meta.layout is Layout.ARRAY
-        return arrays.array_read(as_carried(value), index) if is_sequence else value
+    inputs = [*map(as_carried, (sequence, *others))]
+
+    def item(value: Tensor, index: Tensor) -> Tensor:
+        return arrays.array_read(value, index) if value.meta.layout is Layout.ARRAY else value
 
     def mapped(index: Tensor) -> list[Tensor]:
-        return body(*[item(value, index) for value in (sequence, *others)])
+        return body(*[item(value, index) for value in inputs])
 
     return tuple(_made(_length(sequence), mapped, outputs))
 

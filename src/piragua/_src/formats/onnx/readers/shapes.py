@@ -10,7 +10,7 @@ from piragua._src.core import dtypes, sizes
 from piragua._src.core.meta import broadcast_shapes
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Tensor
-from piragua._src.dispatch.attributes import as_int, as_size, as_sizes
+from piragua._src.dispatch.attributes import as_size, as_sizes
 from piragua._src.formats.kinds import Hint
 from piragua._src.formats.onnx.operands import (
     Setting,
@@ -18,6 +18,7 @@ from piragua._src.formats.onnx.operands import (
     axis_in,
     choice,
     computed_axes,
+    count_of,
     known,
     of_sizes,
     scalar,
@@ -129,7 +130,7 @@ def named_axes(axes: Tensor, rank: int) -> Tensor:
 def without_axes(x: Tensor, axes: Tensor) -> Tensor:
     """Return `x` without some axes of length 1, which only a run can tell."""
     order = sorted_order(as_type(named_axes(axes, x.ndim), dtypes.int64), 0)
-    kept = exact_slice(order, 0, 0, x.ndim - as_int(axes.meta.numel))
+    kept = exact_slice(order, 0, 0, x.ndim - count_of(axes))
     return reshape(x, as_sizes(gather_slices(of_sizes(x.meta.shape), kept)))
 
 
@@ -148,7 +149,7 @@ def _(x: Tensor, axes: Setting) -> Tensor:
 @reads("Unsqueeze")
 def _(x: Tensor, axes: Setting) -> Tensor:
     listed = known(axes)
-    rank = x.ndim + (as_int(axes.meta.numel) if listed is None else len(listed))
+    rank = x.ndim + (count_of(axes) if listed is None else len(listed))
     if rank > MAX_RANK:
         raise ValueError(f"a shape has more than {MAX_RANK} axes")
     if listed is None:
