@@ -1,5 +1,6 @@
 """PaddlePaddle's programming model on a compiler written in Python."""
 
+import sys as _sys
 import typing as _typing
 
 from piragua._src.core.collector import importing as _importing
@@ -14,9 +15,7 @@ with _importing():
     from piragua._src.core.flags import *
     from piragua._src.core.flags import read_environment as _read_flags
     from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
-    from piragua._src.core.places import CPUPlace as CPUPlace
-    from piragua._src.core.places import CUDAPinnedPlace as CUDAPinnedPlace
-    from piragua._src.core.places import CUDAPlace as CUDAPlace
+    from piragua._src.core.places import *
     from piragua._src.core.ranks import follow_launcher as _follow_launcher
     from piragua._src.core.readers import batch as batch
     from piragua._src.core.release import PADDLE_VERSION as _PADDLE_VERSION
@@ -94,6 +93,8 @@ _read_flags()
 __version__ = _PADDLE_VERSION
 __git_commit__ = "unknown"
 
+paddle = _sys.modules[__name__]  # Paddle imports itself, and packages write `paddle.paddle`
+
 if _typing.TYPE_CHECKING:  # to which `__getattr__` would mean that any name exists
     from piragua._late import *
 else:
@@ -102,13 +103,22 @@ else:
         Model="_src.hapi.model",
         autocast="amp",
         DataParallel="_src.distributed.data_parallel",
+        device_guard="device",
+        Event="device",
         flops="_src.hapi.counting",
         get_autocast_cpu_dtype="amp",
         get_autocast_dtype="amp",
         get_autocast_gpu_dtype="amp",
+        get_device_module="device",
         is_autocast_enabled="amp",
         load="_src.static.checkpoints",
         MmapStorage="_src.formats.storage",
         save="_src.static.checkpoints",
+        Stream="device",
         summary="_src.hapi.counting",
+        bartlett_window="_src.audio.windows",
+        blackman_window="_src.audio.windows",
+        hamming_window="_src.audio.windows",
+        hann_window="_src.audio.windows",
+        kaiser_window="_src.audio.windows",
     )

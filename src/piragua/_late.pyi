@@ -5,14 +5,20 @@ from typing import Any
 
 from piragua._src.dispatch import Tensor
 from piragua._src.distributed.data_parallel import DataParallel
+from piragua.device import Event
 from piragua._src.formats.storage import MmapStorage
 from piragua._src.hapi.model import Model
+from piragua.device import Stream
 import piragua.amp as amp
 import piragua.audio as audio
 from piragua.amp import autocast
 import piragua.autograd as autograd
+from piragua._src.audio.windows import bartlett_window
+from piragua._src.audio.windows import blackman_window
 import piragua.callbacks as callbacks
+import piragua.compat as compat
 import piragua.device as device
+from piragua.device import device_guard
 import piragua.distributed as distributed
 import piragua.distribution as distribution
 import piragua.extend as extend
@@ -22,11 +28,15 @@ import piragua.geometric as geometric
 from piragua.amp import get_autocast_cpu_dtype
 from piragua.amp import get_autocast_dtype
 from piragua.amp import get_autocast_gpu_dtype
+from piragua.device import get_device_module
+from piragua._src.audio.windows import hamming_window
+from piragua._src.audio.windows import hann_window
 import piragua.hub as hub
 import piragua.inference as inference
 import piragua.io as io
 from piragua.amp import is_autocast_enabled
 import piragua.jit as jit
+from piragua._src.audio.windows import kaiser_window
 from piragua._src.static.checkpoints import load
 import piragua.metric as metric
 import piragua.nn as nn
@@ -84,12 +94,14 @@ floor_mod_: Callable[..., Tensor]
 fluid: Any
 frac_: Callable[..., Tensor]
 framework: Any
+functional: Any
 gammainc_: Callable[..., Tensor]
 gammaincc_: Callable[..., Tensor]
 gammaln_: Callable[..., Tensor]
 gcd_: Callable[..., Tensor]
 greater_equal_: Callable[..., Tensor]
 greater_than_: Callable[..., Tensor]
+hapi: Any
 hypot_: Callable[..., Tensor]
 i0_: Callable[..., Tensor]
 incubate: Any
@@ -122,6 +134,7 @@ not_equal_: Callable[..., Tensor]
 pir_utils: Any
 polygamma_: Callable[..., Tensor]
 pow_: Callable[..., Tensor]
+random: Any
 remainder_: Callable[..., Tensor]
 renorm_: Callable[..., Tensor]
 reshape_: Callable[..., Tensor]
@@ -130,6 +143,7 @@ scatter_add_: Callable[..., Tensor]
 sin_: Callable[..., Tensor]
 sinc_: Callable[..., Tensor]
 sinh_: Callable[..., Tensor]
+special: Any
 square_: Callable[..., Tensor]
 squeeze_: Callable[..., Tensor]
 sub_: Callable[..., Tensor]
@@ -146,8 +160,10 @@ unsqueeze_: Callable[..., Tensor]
 where_: Callable[..., Tensor]
 __all__ = [
     "DataParallel",
+    "Event",
     "MmapStorage",
     "Model",
+    "Stream",
     "abs_",
     "acos_",
     "acosh_",
@@ -161,6 +177,7 @@ __all__ = [
     "autocast",
     "autograd",
     "baddbmm_",
+    "bartlett_window",
     "base",
     "bitwise_and_",
     "bitwise_invert_",
@@ -169,9 +186,11 @@ __all__ = [
     "bitwise_or_",
     "bitwise_right_shift_",
     "bitwise_xor_",
+    "blackman_window",
     "callbacks",
     "cast_",
     "common_ops_import",
+    "compat",
     "copysign_",
     "cos_",
     "cosh_",
@@ -180,6 +199,7 @@ __all__ = [
     "cumsum_",
     "dataset",
     "device",
+    "device_guard",
     "digamma_",
     "distributed",
     "distribution",
@@ -197,6 +217,7 @@ __all__ = [
     "fluid",
     "frac_",
     "framework",
+    "functional",
     "gammainc_",
     "gammaincc_",
     "gammaln_",
@@ -205,8 +226,12 @@ __all__ = [
     "get_autocast_cpu_dtype",
     "get_autocast_dtype",
     "get_autocast_gpu_dtype",
+    "get_device_module",
     "greater_equal_",
     "greater_than_",
+    "hamming_window",
+    "hann_window",
+    "hapi",
     "hub",
     "hypot_",
     "i0_",
@@ -218,6 +243,7 @@ __all__ = [
     "io",
     "is_autocast_enabled",
     "jit",
+    "kaiser_window",
     "lcm_",
     "ldexp_",
     "less_",
@@ -252,6 +278,7 @@ __all__ = [
     "pow_",
     "profiler",
     "quantization",
+    "random",
     "regularizer",
     "remainder_",
     "renorm_",
@@ -264,6 +291,7 @@ __all__ = [
     "sinc_",
     "sinh_",
     "sparse",
+    "special",
     "square_",
     "squeeze_",
     "static",

@@ -1,3 +1,6 @@
 """Short-time Fourier transforms."""
 
+from piragua._src.core.lazy import list_names as _list_names
 from piragua._src.signal import *
+
+_list_names(globals())

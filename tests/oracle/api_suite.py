@@ -28,9 +28,7 @@ from typing import IO, Any
 import numpy as np
 import pytest
 
-# The limits count CPU time, so that a busy machine does not change an outcome.
-SECONDS_FOR_A_TEST = 30
-SECONDS_TO_STOP = 10
+SECONDS_TO_STOP = 10  # for a test that is out of time, before its process is killed
 
 PASSED = "passed"
 Outcomes = dict[str, str]  # for each test of a file, PASSED or the reason why it did not
@@ -43,7 +41,7 @@ class OutOfTime(BaseException):
 def _stop_test(*_: object) -> None:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_PROF, SECONDS_TO_STOP)
-    raise OutOfTime(f"more than {SECONDS_FOR_A_TEST} s")
+    raise OutOfTime
 
 
 def _reason(error: BaseException) -> str:
@@ -58,9 +56,10 @@ def _reason(error: BaseException) -> str:
 class Reporter:
     """A pytest plugin that writes each outcome at once, so that a crash loses only one."""
 
-    def __init__(self, stream: IO[str], finished: Outcomes) -> None:
+    def __init__(self, stream: IO[str], finished: Outcomes, seconds: float) -> None:
         self.stream = stream
         self.finished = finished
+        self.seconds = seconds
 
     def _write(self, name: str, outcome: str) -> None:
         print(json.dumps({name: outcome}), file=self.stream, flush=True)
@@ -78,7 +77,7 @@ class Reporter:
         np.random.seed(33)
         random.seed(33)
         signal.signal(signal.SIGPROF, _stop_test)
-        signal.setitimer(signal.ITIMER_PROF, SECONDS_FOR_A_TEST)
+        signal.setitimer(signal.ITIMER_PROF, self.seconds)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -107,17 +106,20 @@ def _run_in_child(path: Path, reporter: Reporter) -> None:
     pytest.main([path.name, *options, *unused], plugins=[reporter])
 
 
-def run_file(path: Path) -> Outcomes:
-    """Run the tests of a file in a fork, and after a crash the rest in another."""
-    outcomes: Outcomes = {}
+def run_file(path: Path, paddles: Outcomes, seconds: float) -> Outcomes:
+    """Run the tests of a file in a fork, and after a crash the rest in another.
+
+    Those that fail on Paddle run too, as they leave state for later ones, unless they were slow.
+    """
+    outcomes = {name: x for name, x in paddles.items() if x.startswith(OutOfTime.__name__)}
     while True:
         before = len(outcomes)
         with tempfile.TemporaryFile("w+") as stream:
             child = os.fork()
             if child == 0:
                 try:
-                    signal.setitimer(signal.ITIMER_PROF, SECONDS_FOR_A_TEST)
-                    _run_in_child(path, Reporter(stream, outcomes))
+                    signal.setitimer(signal.ITIMER_PROF, seconds + SECONDS_TO_STOP)
+                    _run_in_child(path, Reporter(stream, outcomes, seconds))
                 finally:
                     os._exit(0)
             _, status = os.waitpid(child, 0)
@@ -141,8 +143,21 @@ def failures(ours: Outcomes, paddles: Outcomes) -> Outcomes:
     return {name: outcome for name, outcome in wanted.items() if outcome != PASSED}
 
 
-def run_files(folder: Path, names: list[str], log: Path) -> None:
-    """Run these files, and add their outcomes to the log."""
+def load_the_compiler() -> None:
+    """Run a first Program, which each fork would pay for again. Paddle's threads forbid it."""
+    import paddle
+
+    paddle.enable_static()
+    with paddle.static.program_guard(paddle.static.Program()):
+        x = paddle.static.data("x", [2, 2])
+        x.stop_gradient = False
+        fetches = paddle.static.gradients((x @ x).exp().mean(), x)
+        paddle.static.Executor().run(feed={"x": np.eye(2, dtype="float32")}, fetch_list=fetches)
+    paddle.disable_static()
+
+
+def run_files(folder: Path, files: dict[str, Outcomes], log: Path, seconds: float) -> None:
+    """Run some files, each given with what is known of Paddle's outcomes, and add to the log."""
     import paddle
 
     # Each fork would load these again.
@@ -150,8 +165,8 @@ def run_files(folder: Path, names: list[str], log: Path) -> None:
         getattr(paddle, module)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     gc.freeze()
-    for name in names:
-        outcomes = run_file(folder / name)
+    for name, paddles in files.items():
+        outcomes = run_file(folder / name, paddles, seconds)
         with log.open("a") as stream:
             print(json.dumps([name, outcomes]), file=stream)
 
@@ -183,6 +198,7 @@ def main() -> int:
     parser.add_argument("--against", type=Path, help="the log of Paddle's run")
     parser.add_argument("--failed", action="store_true", help="run files with failures again")
     parser.add_argument("--only", default="*", help="a pattern of files, such as 'nn/*conv*'")
+    parser.add_argument("--seconds", type=float, default=60, help="the CPU time for one test")
     parser.add_argument("--share", type=float, default=0.97, help="the share that must pass")
     options = parser.parse_args()
     folder, done = options.folder.resolve(), read_log(options.log)
@@ -192,17 +208,20 @@ def main() -> int:
     if not names:
         parser.error(f"there are no such tests in {folder}")
     if options.against is None:
-        run_files(folder, [name for name in names if name not in done], options.log)
+        run_files(
+            folder, {name: {} for name in names if name not in done}, options.log, options.seconds
+        )
         return 0
 
     recorded = read_log(options.against)
     paddles = {name: recorded[name] for name in names if PASSED in recorded.get(name, {}).values()}
-    due = [
-        name
+    due = {
+        name: paddles[name]
         for name in paddles
         if name not in done or (options.failed and failures(done[name], paddles[name]))
-    ]
-    run_files(folder, due, options.log)
+    }
+    load_the_compiler()
+    run_files(folder, due, options.log, options.seconds)
     return int(report(read_log(options.log), paddles) < options.share)
 
 

@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+import piragua
 from piragua import hub, utils
 from piragua._src.utils.hub import HOSTS
 
@@ -81,3 +82,14 @@ def test_a_repository_is_downloaded_once(tmp_path, monkeypatch):
         assert [hub.load("me/shapes:v1", "square", side=side) for side in (2, 3)] == [4, 9]
         with pytest.raises(ValueError, match="owner/name"):
             hub.list("../shapes")
+
+
+def test_a_checkpoint_is_downloaded_once(tmp_path):
+    piragua.save({"w": piragua.ones([2])}, tmp_path / "site/w.pdparams")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/w.pdparams"
+        assert hub.load_state_dict_from_url(url, tmp_path, file_name="mine")["w"].tolist() == [1, 1]
+    again = hub.load_state_dict_from_url(url, tmp_path, file_name="mine", map_location="numpy")
+    assert again["w"].dtype == "float32"

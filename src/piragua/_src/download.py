@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import gzip
 import hashlib
 import os
 import sys
 import tempfile
 import urllib.parse
 import zipfile
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from piragua._src.formats.files import move_each, replacing
 
@@ -25,6 +28,10 @@ __all__ = ["get_path_from_url", "get_weights_path_from_url", "is_url"]
 _ATTEMPTS = 3
 _PATIENCE = 60  # seconds without a byte
 _CHUNK = 1 << 20
+LARGEST_MEMBER = 1 << 30  # bytes; the largest published one has 148 MiB
+_DAMAGE = (ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error)
+
+File: TypeAlias = "str | os.PathLike[str] | None"
 
 
 def cache_folder(*parts: str) -> Path:
@@ -106,9 +113,11 @@ def _may_be_from(path: Path, url: str) -> bool:
     return noted == wanted or noted.partition(" ")[0] != wanted.partition(" ")[0]
 
 
-def fetched(url: str, folder: Path, md5sum: str | None, reuse: bool = True) -> Path:
+def fetched(
+    url: str, folder: Path, md5sum: str | None, reuse: bool = True, name: str | None = None
+) -> Path:
     """Return the file of `url` in `folder`. Download it unless a sound copy is there."""
-    name = PurePosixPath(urllib.parse.urlsplit(url).path).name
+    name = name or PurePosixPath(urllib.parse.urlsplit(url).path).name
     if not is_url(url) or name in ("", ".."):
         raise AssertionError(f"{url!r} is not the HTTP or HTTPS address of a file")
     path = folder / name
@@ -126,6 +135,39 @@ def fetched(url: str, folder: Path, md5sum: str | None, reuse: bool = True) -> P
                 _origin(path).write_text(_tag(url, path))
             return path
     raise RuntimeError(f"cannot download {url} to {path}: {cause}")
+
+
+def dataset_file(
+    option: str, given: File, download: bool, url: str, md5sum: str, folder: str
+) -> Path:
+    """Return the file that was given as `option`, or else the published one, from the cache."""
+    if given:
+        return Path(given).expanduser()
+    if not download:
+        raise AssertionError(f"{option} must be given, since download is False")
+    return fetched(url, cache_folder("dataset", folder), md5sum)
+
+
+@contextlib.contextmanager
+def loading(path: Path) -> Iterator[None]:
+    """Tell whatever a damaged file causes in the block as a fault of that file."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(f"cannot load {path}: {str(error).splitlines()[0]}") from None
+
+
+def members_of(
+    path: Path, is_wanted: Callable[[PurePosixPath], bool]
+) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """Yield the names and contents of some plain files of a tar archive, in one pass."""
+    with tarfile.open(path) as archive:
+        for member in archive:
+            name = PurePosixPath(member.name)
+            if member.isfile() and is_wanted(name) and (stream := archive.extractfile(member)):
+                if member.size > LARGEST_MEMBER or member.issparse():
+                    raise ValueError(f"{name} is sparse, or has more than {LARGEST_MEMBER} bytes")
+                yield name, stream.read()
 
 
 def _is_tar(path: Path) -> bool:

@@ -12,6 +12,7 @@ from piragua._src.core.lazy import lazy_submodules as _lazy_submodules
 # Importing the submodule now keeps a later import of it from replacing the function.
 from piragua.amp.auto_cast import auto_cast as auto_cast
 
+amp_guard = auto_cast
 get_autocast_cpu_dtype = get_autocast_gpu_dtype = get_autocast_dtype
 
 __getattr__, __dir__ = _lazy_submodules(__name__)

@@ -1,5 +1,6 @@
 """The collectives, with the parameter `use_calc_stream`."""
 
+from piragua._src.core.lazy import list_names as _list_names
 from piragua._src.distributed import communication as _plain
 
 all_gather = _plain.on_stream(_plain.all_gather)
@@ -13,3 +14,5 @@ reduce = _plain.on_stream(_plain.reduce)
 reduce_scatter = _plain.on_stream(_plain.reduce_scatter)
 scatter = _plain.on_stream(_plain.scatter)
 send = _plain.on_stream(_plain.send)
+
+_list_names(globals())

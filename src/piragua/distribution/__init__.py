@@ -7,5 +7,6 @@ from piragua._src.distribution.continuous import *
 from piragua._src.distribution.discrete import *
 from piragua._src.distribution.multivariate import *
 from piragua._src.distribution.transforms import *
+from piragua.distribution import constraint as constraint
 
 __getattr__, __dir__ = _lazy_submodules(__name__)

@@ -24,6 +24,7 @@ from piragua._src.optimizer.clip import *
 Module, ModuleDict, ModuleList = Layer, LayerDict, LayerList  # noqa: F405
 
 if _typing.TYPE_CHECKING:
+    from piragua.nn import attention as attention
     from piragua.nn import functional as functional
     from piragua.nn import init as init
     from piragua.nn import initializer as initializer

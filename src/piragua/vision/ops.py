@@ -1,5 +1,6 @@
 """The ops of object detectors."""
 
+from piragua._src.core.lazy import list_names as _list_names
 from piragua._src.dispatch.opdef import publish as _publish
 from piragua._src.ops.detection.boxes import *
 from piragua._src.ops.detection.deformable import *
@@ -14,3 +15,5 @@ from piragua._src.vision.layers import *
 from piragua._src.vision.models.blocks import ConvNormActivation as ConvNormActivation
 
 _publish(globals())
+
+_list_names(globals())

@@ -13,6 +13,7 @@ from piragua._src.core.places import Place, place_of
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tracer import current_tracer
+from piragua._src.formats.records import DTYPE_CODES
 from piragua._src.jit.libraries import not_to_static
 from piragua._src.ops import generator
 from piragua._src.optimizer.clip import norm_of
@@ -36,6 +37,8 @@ class VarDesc:
 
 
 DataType.register(dtypes.DType)
+# Code that hands a dtype to an op as an attribute wants its number in the older enumeration.
+dtypes.DType.__int__ = lambda dtype: DTYPE_CODES[dtype]  # type: ignore[attr-defined]
 for _dtype in dtypes.ALL:
     setattr(DataType, _dtype.name, _dtype)
     setattr(DataType, _dtype.name.replace("BFLOAT", "BF").replace("FLOAT", "FP"), _dtype)

@@ -39,6 +39,13 @@ BY_REASON: dict[str, dict[str, str]] = {
         f"{_PARALLEL}.zero_bubble_utils": "WeightGradStore",
         f"{_PARALLEL}.sharding.group_sharded_optimizer_stage2": "GroupShardedOptimizerStage2",
     },
+    "quantization of static Programs": {
+        "static.quantization": """AddQuantDequantForInferencePass AddQuantDequantPass
+            AddQuantDequantPassV2 ConvertToInt8Pass OutScaleForInferencePass OutScaleForTrainingPass
+            PostTrainingQuantization PostTrainingQuantizationProgram QuantWeightPass
+            QuantizationFreezePass QuantizationTransformPass QuantizationTransformPassV2
+            WeightQuantization""",
+    },
     "such GPU kernel": {
         f"{_FLEET}.utils.timer_helper": "_GPUEventTimer",
         "incubate.nn.functional": """build_src_rank_and_local_expert_id cal_aux_loss

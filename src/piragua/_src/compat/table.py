@@ -10,6 +10,7 @@ _DISTRIBUTED = "_src.distributed"
 _FLEET = "_src.compat.fleet"
 _PIR = "_src.compat.pir"
 _FUSED = "_src.compat.fused"
+_INTERNALS = "_src.compat.internals"
 
 
 def _under(package: str, names: str) -> str:
@@ -32,6 +33,7 @@ MODULES: dict[str, dict[str, str]] = {
     _under("tensor", "random search stat"): {"": "*"},
     "tensor.linalg": {"linalg": "*"},
     "tensor tensor.search": {"_src.ops.sampling": "top_p_sampling"},
+    "tensor.search": {_INTERNALS: "_restrict_nonzero"},
     "tensor.einsum": {"": "__wrapped__=einsum"},
     "tensor tensor.array": {
         "_src.control": "array_length array_read array_write create_array tensor_array_to_tensor"
@@ -49,8 +51,16 @@ MODULES: dict[str, dict[str, str]] = {
         "_src.nn.layers.transformer": "_convert_param_attr_to_list=attr_for_each",
         "_src.ops.nn.attention": "_convert_attention_mask=as_bias",
     },
+    "nn.parameter": {"nn": "Parameter"},
+    "nn.modules nn.modules.container nn.modules.module": {"nn": "*"},
+    "nn.functional.conv": {_INTERNALS: "_conv_nd"},
+    "nn.initializer.lazy_init": {"": "LazyGuard", _INTERNALS: "lazy_init_helper"},
     "nn.decode": {"_src.nn.decoding": "* Decoder"},
-    "nn.functional.flash_attention": {"_src.ops.nn.attention": "* flash_attention"},
+    "nn.functional.flash_attention": {
+        "_src.ops.nn.attention": "* flash_attention",
+        "_src.ops.nn.packed_attention": "* flash_attn_unpadded",
+        "nn.functional": "sdp_kernel",
+    },
     "nn.quant": {"_src.quantization.layers": "Stub", "_src.ops.weight_only": "*"},
     "nn.quant.quantized_linear": {"_src.ops.weight_only": "* _get_arch_info=default_arch"},
     "nn.quant.qat": {"_src.quantization.layers": "QuantedConv2D QuantedLinear"},
@@ -62,10 +72,38 @@ MODULES: dict[str, dict[str, str]] = {
     _under("nn.functional", "activation common conv extension input loss norm pooling vision"): {
         "nn.functional": "*"
     },
-    _under("nn.initializer", "assign constant initializer kaiming normal uniform xavier"): {
-        "nn.initializer": "*"
-    },
+    _under(
+        "nn.initializer",
+        "assign bilinear constant dirac initializer kaiming normal orthogonal uniform xavier",
+    ): {"nn.initializer": "*"},
     _under("optimizer", "adam adamw momentum optimizer sgd"): {"optimizer": "*"},
+    _under("optimizer", "adadelta adagrad adamax asgd lamb lbfgs nadam radam rmsprop rprop"): {
+        "optimizer": "*"
+    },
+    "hapi hapi.model": {"": "Model"},
+    "hapi.model": {_INTERNALS: "_all_gather"},
+    "hapi hapi.model_summary": {"": "summary"},
+    "hapi hapi.dynamic_flops": {"": "flops"},
+    "hapi.callbacks": {"callbacks": "*"},
+    "hapi.hub": {"hub": "*"},
+    "metric.metrics": {"metric": "*"},
+    "amp.grad_scaler": {"amp": "GradScaler"},
+    _under("quantization", "base_observer base_quanter config ptq qat"): {"quantization": "*"},
+    "vision.image": {"_src.vision.images": "*"},
+    _under("vision.models", "densenet inceptionv3 lenet shufflenetv2 squeezenet"): {
+        "vision.models": "*"
+    },
+    _under("vision.models", "mobilenetv1 mobilenetv2 mobilenetv3"): {"vision.models": "*"},
+    "jit.translated_layer": {"jit": "TranslatedLayer"},
+    "static.input": {"static": "InputSpec data"},
+    # PyTorch's modules.
+    "functional": {
+        "": """atleast_1d atleast_2d atleast_3d broadcast_shapes einsum meshgrid norm
+            unique_consecutive""",
+        "compat": "split",
+    },
+    "special": {"": "expm1 logsumexp", "compat.nn.functional": "softmax"},
+    "random": {_INTERNALS: "initial_seed"},
     _under(
         "distribution",
         """bernoulli beta binomial categorical cauchy chi2 continuous_bernoulli dirichlet
@@ -75,6 +113,7 @@ MODULES: dict[str, dict[str, str]] = {
     ): {"distribution": "*"},
     "io.reader io.dataloader": {"io": "*"},
     _under("io.dataloader", "batch_sampler dataset sampler worker"): {"io": "*"},
+    "io.reader": {_INTERNALS: "use_pinned_memory"},
     "io.dataloader.collate": {"_src.data.batches": "default_collate_fn default_convert_fn"},
     "io.dataloader.dataloader_iter": {"_src.data.loader": "_DataLoaderIterBase=Epoch"},
     "cuda": {
@@ -87,7 +126,7 @@ MODULES: dict[str, dict[str, str]] = {
         "_src.tensor.devices": "current_device",
         "_src.tensor.memory": "mem_get_info",
     },
-    "jit.api": {"jit": "*"},
+    "jit.api": {"jit": "*", _INTERNALS: "set_dynamic_shape"},
     "jit.marker": {"jit": "not_to_static", _FRAMEWORK: "unified"},
     "jit.dy2static.program_translator": {"_src.jit.function": "StaticFunction"},
     "profiler.profiler profiler.utils": {"profiler": "*"},
@@ -126,6 +165,7 @@ MODULES: dict[str, dict[str, str]] = {
     "base.core": {
         "": "CPUPlace CUDAPinnedPlace CUDAPlace is_compiled_with_cuda is_compiled_with_xpu",
         "_src.core.cores": "set_num_threads",
+        _INTERNALS: "_has_grad _set_has_grad default_cuda_generator",
         "_src.core.places": "Place",
         _PIR: "call_vjp has_vjp",
         "_src.formats.storage": "MmapStorage frombuffer",
@@ -164,6 +204,8 @@ MODULES: dict[str, dict[str, str]] = {
         "_src.static.blocks": "Assert Switch While",
     },
     "static.nn.common static.nn.sequence_lod": {"static.nn": "*"},
+    "base base.core framework": {"_src.core.places": "*"},
+    "framework base.framework": {_INTERNALS: "_dygraph_tracer"},
     "base.dygraph base.dygraph.base": {
         "": "grad no_grad to_variable=to_tensor",
         _FRAMEWORK: "guard in_declarative_mode in_to_static_mode",

@@ -41,6 +41,11 @@ def claim_parameter_name(name: str) -> None:
     _parameter_names.add(name)
 
 
+def release_parameter_names() -> None:
+    """Let every name be claimed again."""
+    _parameter_names.clear()
+
+
 @side_effect
 def switch(
     new_generator: NameGenerator | None = None, new_para_name_checker: set[str] | None = None

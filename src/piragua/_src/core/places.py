@@ -8,6 +8,16 @@ from typing import Any
 
 from piragua._src.core import gpu
 
+__all__ = [
+    "CPUPlace",
+    "CUDAPinnedPlace",
+    "CUDAPlace",
+    "CustomPlace",
+    "IPUPlace",
+    "XPUPinnedPlace",
+    "XPUPlace",
+]
+
 
 class Place:
     """A device. Two places are equal if they name the same one."""
@@ -76,6 +86,29 @@ class CUDAPinnedPlace(Place):
     def __init__(self) -> None:
         gpu.cupy()
         super().__init__("gpu_pinned")
+
+
+class _AbsentPlace(Place):
+    """A kind of device that there is no back end for. Packages test for it with `isinstance`."""
+
+    def __init__(self, *description: str | int) -> None:
+        raise ValueError(f"there is no {type(self).__name__}: use CPUPlace or CUDAPlace")
+
+
+class CustomPlace(_AbsentPlace):
+    """A device that a plug-in serves."""
+
+
+class IPUPlace(_AbsentPlace):
+    """A Graphcore IPU."""
+
+
+class XPUPlace(_AbsentPlace):
+    """A Kunlun XPU."""
+
+
+class XPUPinnedPlace(_AbsentPlace):
+    """Host memory that is locked for copies to an XPU."""
 
 
 def place_of(device: int | None) -> Place:

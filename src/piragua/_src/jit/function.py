@@ -273,12 +273,16 @@ def to_static(
     backend: str | None = "CINN",
     *,
     full_graph: bool | None = None,
+    property: bool = False,
 ) -> Any:
     """Make a function, or a Layer's `forward`, run as a compiled Program.
 
     What cannot be part of a Program runs eagerly with a warning or, with `full_graph`, is an error.
     `build_strategy` and `backend` choose among Paddle's compilers, and change nothing here.
+    A `property` gives a constant and has no Program, so it stays as it is and is not saved.
     """
+    if property:
+        return (lambda function: function) if function is None else function
     if function is None:
         return functools.partial(to_static, input_spec=input_spec, full_graph=full_graph)
     if isinstance(function, Layer):

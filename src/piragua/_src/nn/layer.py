@@ -434,8 +434,10 @@ class Layer:
         options = include_sublayers, structured_name_prefix, use_hook, keep_vars
         return self._state_entries(destination, *options, every=True)
 
-    def full(self, aoa_config: Any = None) -> Iterator[tuple[str, Tensor]]:
-        """Yield each entry of `state_dict` whole. In one process none is split."""
+    def full(
+        self, aoa_config: Any = None, *, memory_growth_threshold: int | None = None
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Yield each entry of `state_dict` whole. None is split, so this takes no memory."""
         if aoa_config is not None:
             raise NotImplementedError("full: aoa_config is not supported")
         return iter(self.state_dict().items())

@@ -217,8 +217,14 @@ def _or_two_axes(function: Function) -> Function:
 @public
 @InPlace(reshapes=True)
 def transpose(x: Tensor, perm: Any) -> Tensor:
-    """Return `x` with its axes in the order `perm`. `transpose(x, dim0, dim1)` swaps two."""
-    return basic.transpose(x, perm)
+    """Return `x` with its axes in the order `perm`. `transpose(x, dim0, dim1)` swaps two.
+
+    A `perm` that orders only the first axes leaves the others where they are.
+    """
+    order = as_ints(perm)
+    if order and sorted(order) == list(range(len(order))):
+        order = (*order, *range(len(order), meta_of(x).rank))
+    return basic.transpose(x, order)
 
 
 swapaxes = swapdims = transpose

@@ -149,9 +149,14 @@ def _merged(x: Tensor, y: Tensor, function: Callable[[Tensor, Tensor], Tensor]) 
 
 @public
 def add(x: Tensor, y: Tensor) -> Tensor:
-    """Return the sum of two sparse tensors of one shape. With a dense `y` it is dense."""
+    """Return the sum of two sparse tensors of one shape. With a dense `y` it is dense.
+
+    A dense vector is a bias, which is added to the values along their last axis.
+    """
     if isinstance(y, SparseTensor):
         return _merged(x, y, arithmetic.add)
+    if meta_of(y, "y").rank == sparse_of(x).dense_dim() == 1:
+        return sparse_of(x).mapped(lambda values: values + y)
     check_same_shape(x, y)
     return sparse_of(x).to_dense() + y
 

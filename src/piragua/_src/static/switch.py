@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from piragua._src.core.names import release_parameter_names
 from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch import devices
 from piragua._src.dispatch.state import state
@@ -22,6 +23,8 @@ def disable_static(place: object = None) -> None:
     """From now on, run ops at once, and make tensors in `place` if that is given."""
     if place is not None:
         devices.set_current(devices.chosen(place))
+    if state.tracer is not None and state.tracer.is_static_mode:
+        release_parameter_names()  # as in Paddle, each spell of eager mode has names of its own
     _choose(is_static=False)
 
 

@@ -16,8 +16,11 @@ from piragua._src.tensor.attach import extends_tensor
 _BITS = {dtypes.bfloat16: np.uint16, dtypes.float8_e4m3fn: np.int8, dtypes.float8_e5m2: np.int8}
 
 
-def to_numpy(x: Tensor) -> Array:
-    """Return a copy of the data. bfloat16 comes as its bits, in uint16."""
+def to_numpy(x: Tensor, set_to_1d: bool = False) -> Array:
+    """Return a copy of the data. bfloat16 comes as its bits, in uint16.
+
+    `set_to_1d` is from Paddle 2.5. As in Paddle 3, a 0-d tensor gives a 0-d array whatever it is.
+    """
     array = gpu.to_host(x._array) if gpu.is_on_gpu(x._array) else x._array.copy()
     return array.view(_BITS[x.dtype]) if x.dtype in _BITS else array
 

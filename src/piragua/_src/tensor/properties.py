@@ -63,6 +63,19 @@ def _size_of(lengths: Iterable[Any]) -> Size:
     return size
 
 
+class ElementCount(int):
+    """What `Tensor.size` is. Calling it gives the shape, or one length, as in PyTorch."""
+
+    _shape: Size
+
+    def __call__(self, dim: int | None = None) -> Any:
+        """Return the shape, or the length of the axis `dim`."""
+        return self._shape if dim is None else self._shape[dim]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
 def shown_size(size: sizes.Size) -> Any:
     """Return a size as users get it: an unknown one is -1, or a 0-d tensor under `to_static`."""
     if not isinstance(size, sizes.Dim):
@@ -85,8 +98,12 @@ class _Properties(Tensor):
 
     @property
     def size(self) -> Any:
-        """The number of elements."""
-        return shown_size(self.meta.numel)
+        """The number of elements. `size()` and `size(dim)` give the shape and one length."""
+        count = shown_size(self.meta.numel)
+        if type(count) is int:
+            count = ElementCount(count)
+            count._shape = self.shape
+        return count
 
     @property
     def itemsize(self) -> int:

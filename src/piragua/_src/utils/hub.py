@@ -6,11 +6,15 @@ import importlib.util
 import os
 import re
 import sys
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from piragua._src.core.errors import require
+from piragua._src.dispatch import devices
 from piragua._src.download import cache_folder, fetched, unpack
+from piragua._src.static import checkpoints
 
 # The address of an archive, and the default branch.
 HOSTS = {
@@ -77,3 +81,28 @@ def load(
 ) -> Any:
     """Return a model, made with `kwargs`."""
     return _entry(repo_dir, model, source, force_reload)(**kwargs)
+
+
+def load_state_dict_from_url(
+    url: str,
+    model_dir: str | os.PathLike[str] | None = None,
+    check_hash: str | bool = False,
+    file_name: str | None = None,
+    map_location: str | None = None,
+) -> Any:
+    """Download a checkpoint, or a zip file of one, into `model_dir` once, and load it.
+
+    `check_hash` is its MD5 sum. `map_location` is a device, or "numpy" for arrays.
+    """
+    require(check_hash is not True, "check_hash", check_hash, "an MD5 sum or False")
+    home = Path(os.environ.get("PADDLE_HOME") or cache_folder()).expanduser()
+    folder = home / "hub" / "checkpoints" if model_dir is None else Path(model_dir)
+    path = str(fetched(url, folder, str(check_hash) if check_hash else None, name=file_name))
+    with open(path, "rb") as stream:
+        is_zipped = stream.read(2) == b"PK" and zipfile.is_zipfile(stream)
+    if is_zipped:
+        path = unpack(path)
+    if map_location in ("numpy", "np"):
+        return checkpoints.load(path, return_numpy=True)
+    with devices.using(devices.chosen(map_location)):
+        return checkpoints.load(path)

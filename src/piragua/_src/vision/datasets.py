@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import gzip
 import io
 import math
-import os
-import tarfile
-import zlib
-from collections.abc import Callable, Collection, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,37 +15,15 @@ from PIL import Image
 from piragua._src.core import dtypes
 from piragua._src.data.datasets import Dataset
 from piragua._src.dispatch import Array
-from piragua._src.download import cache_folder, fetched
+from piragua._src.download import LARGEST_MEMBER, File, dataset_file, loading, members_of
 from piragua._src.formats.pickles import read_pickle
 from piragua._src.vision.images import chosen_backend
 
 __all__ = ["MNIST", "VOC2012", "Cifar10", "Cifar100", "FashionMNIST", "Flowers"]
 
-File: TypeAlias = "str | os.PathLike[str] | None"
 Transform: TypeAlias = "Callable[[Any], Any] | None"
 
 _SITE = "https://dataset.bj.bcebos.com"
-_LARGEST_MEMBER = 1 << 30  # bytes; the largest published one has 148 MiB
-
-
-@contextlib.contextmanager
-def _loading(path: Path) -> Iterator[None]:
-    """Tell whatever a damaged file causes in the block as a fault of that file."""
-    try:
-        yield
-    except (ValueError, EOFError, tarfile.TarError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"cannot load {path}: {str(error).splitlines()[0]}") from None
-
-
-def _members(path: Path, is_wanted: Callable[[PurePosixPath], bool]) -> Iterator[tuple[str, bytes]]:
-    """Yield the names and contents of some plain files of a tar archive, in one pass."""
-    with tarfile.open(path) as archive:
-        for member in archive:
-            name = PurePosixPath(member.name)
-            if member.isfile() and is_wanted(name) and (stream := archive.extractfile(member)):
-                if member.size > _LARGEST_MEMBER or member.issparse():
-                    raise ValueError(f"{name} is sparse, or has more than {_LARGEST_MEMBER} bytes")
-                yield name.name, stream.read()
 
 
 class _Published(Dataset[Any]):
@@ -65,11 +39,7 @@ class _Published(Dataset[Any]):
         self.dtype = dtypes.default_float().label
 
     def _file(self, option: str, given: File, url: str, md5sum: str) -> Path:
-        if given:
-            return Path(given).expanduser()
-        if not self._may_download:
-            raise AssertionError(f"{option} must be given, since download is False")
-        return fetched(url, cache_folder("dataset", self.NAME), md5sum)
+        return dataset_file(option, given, self._may_download, url, md5sum, self.NAME)
 
     def _finished(self, image: Any) -> Any:
         """Return a PIL image or an array in the form of the backend, transformed."""
@@ -83,15 +53,15 @@ class _Published(Dataset[Any]):
 
 def _read_idx(path: Path, rank: int) -> Array:
     """Return the bytes in an IDX file, which may be gzipped."""
-    with _loading(path), path.open("rb") as file:
+    with loading(path), path.open("rb") as file:
         stream: Any = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
         header = stream.read(4 + 4 * rank)
         if len(header) < 4 + 4 * rank or header[:4] != bytes([0, 0, 8, rank]):
             raise ValueError(f"it is not an IDX file of {'labels' if rank == 1 else 'images'}")
         shape = np.frombuffer(header[4:], ">u4").tolist()
         count = math.prod(shape)
-        if count > _LARGEST_MEMBER:
-            raise ValueError(f"it claims more than {_LARGEST_MEMBER} bytes")
+        if count > LARGEST_MEMBER:
+            raise ValueError(f"it claims more than {LARGEST_MEMBER} bytes")
         if len(data := stream.read(count + 1)) != count:
             raise ValueError(f"its length does not fit its shape, {shape}")
         return np.frombuffer(bytearray(data), np.uint8).reshape(shape)
@@ -180,9 +150,9 @@ class Cifar10(_Published):
         super().__init__(mode, ("train", "test"), transform, download, backend)
         path = self._file("data_file", data_file, self.data_url, self.data_md5)
         self.data_file, start = str(path), self._batches[self.mode == "test"]
-        with _loading(path):
-            members = _members(path, lambda member: member.name.startswith(start))
-            batches = {name: _cifar_batch(name, content) for name, content in members}
+        with loading(path):
+            members = members_of(path, lambda member: member.name.startswith(start))
+            batches = {at.name: _cifar_batch(at.name, content) for at, content in members}
             if not batches:
                 raise ValueError(f"it has no file named {start}")
         self.data = [sample for name in sorted(batches) for sample in batches[name]]
@@ -206,8 +176,9 @@ class Cifar100(Cifar10):
 
 def _files_in(path: Path, names: Collection[str], folder: str) -> dict[str, bytes]:
     """Return the bytes of files in one folder of an archive. Workers need no open handle then."""
-    with _loading(path):
-        found = dict(_members(path, lambda at: at.name in names and at.parent.name == folder))
+    with loading(path):
+        members = members_of(path, lambda at: at.name in names and at.parent.name == folder)
+        found = {at.name: content for at, content in members}
         if missing := sorted(set(names) - set(found)):
             raise ValueError(f"it has no file {folder}/{missing[0]}")
     return found
@@ -216,7 +187,7 @@ def _files_in(path: Path, names: Collection[str], folder: str) -> dict[str, byte
 def _matlab_row(path: Path, name: str) -> Array:
     from scipy.io import loadmat
 
-    with _loading(path), path.open("rb") as stream:
+    with loading(path), path.open("rb") as stream:
         try:
             return np.ravel(loadmat(stream)[name]).astype(np.int64)
         except Exception:  # SciPy fails on a damaged file in many ways

@@ -1,5 +1,6 @@
 """Transforms as functions."""
 
+from piragua._src.core.lazy import list_names as _list_names
 from piragua._src.vision.transforms import functional as _functional
 from piragua._src.vision.transforms.functional import *
 
@@ -7,3 +8,5 @@ from piragua._src.vision.transforms.functional import *
 _is_pil_image = _functional.is_picture
 _is_numpy_image = _functional.is_array
 _is_tensor_image = _functional.is_tensor
+
+_list_names(globals())

@@ -44,6 +44,7 @@ from piragua._src.jit.watching.objects import (
 )
 from piragua._src.jit.watching.slots import MISSING, AllItems, Entry, ListItem, Slot
 from piragua._src.nn.layer import Layer
+from piragua._src.tensor.properties import ElementCount
 
 # What an array and a tensor agree on. These work on the result of `x.numpy()`.
 _LIKE_AN_ARRAY = {"all", "any", "argmax", "argmin", "astype", "flatten", "item", "max", "mean"}
@@ -51,6 +52,7 @@ _LIKE_AN_ARRAY |= {"min", "ndim", "reshape", "shape", "size", "squeeze", "sum"}
 # What the caller's own tensor may answer otherwise than the handle that stands for it.
 _OF_THE_HANDLE = {"grad_fn", "inplace_version", "is_contiguous", "is_distributed", "is_leaf"}
 _OF_THE_HANDLE |= {"name", "persistable", "strides"}
+_SIZE = vars(Tensor)["size"]  # packages put their own in its place
 _OF_ANY_ARRAY = {"dtype", "ndim", "shape", "size"}
 _TRANSIENT = "_non_persistable_buffer_names_set"
 _DICT_LOOKUPS = (dict.__getitem__, dict.get)
@@ -220,7 +222,17 @@ def _tensor_attribute(tracing: Tracing, tensor: Symbolic, name: str) -> Any:
     value = getattr(numbers.plain(tensor) if role is numbers.StandsFor.NUMBER else tensor, name)
     if name == "shape":
         value[:] = map(numbers.number, value)
-    return numbers.number(value) if name == "size" else value
+    if name == "size":
+        return int(value) if type(value) is ElementCount else numbers.number(value)
+    return value
+
+
+def size_method(owner: Any) -> Any:
+    """`owner.size`, where it is called. A length that may change cannot be called itself."""
+    if type(owner) is not Symbolic or attribute(Tensor, "size") is not _SIZE:
+        return callee(attribute(owner, "size"))
+    shape = attribute(owner, "shape")
+    return lambda dim=None: shape if dim is None else shape[dim]
 
 
 def class_of(value: Any) -> type:

@@ -333,7 +333,7 @@ def _item(tensor: Tensor, *position: int) -> Any:
     return numbers.item(tensor)
 
 
-def _array(tensor: Tensor) -> Any:
+def _array(tensor: Tensor, set_to_1d: bool = False) -> Any:
     return numbers.in_role(tensor.detach(), numbers.StandsFor.ARRAY)
 
 

@@ -232,8 +232,12 @@ class Instrumenter(BlockTransformer):
                 return node
             case ast.Call(ast.Name("sum"), [ast.GeneratorExp(item, clauses), *rest]):
                 node.args = [ast.copy_location(ast.ListComp(item, clauses), node), *rest]
+        calls_size = isinstance(node.func, ast.Attribute) and node.func.attr == "size"
         self.generic_visit(node)
-        node.func = _access("callee", node.func, node.func)
+        if calls_size and isinstance(node.func, ast.Call):
+            node.func = _access("size_method", node.func, node.func.args[0])
+        else:
+            node.func = _access("callee", node.func, node.func)
         for keyword in node.keywords:
             keyword.value = keyword.value if keyword.arg else _reported("iterated", keyword.value)
         return node

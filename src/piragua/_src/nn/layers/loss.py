@@ -24,6 +24,7 @@ __all__ = [
     "GaussianNLLLoss",
     "HSigmoidLoss",
     "HingeEmbeddingLoss",
+    "HuberLoss",
     "KLDivLoss",
     "L1Loss",
     "MSELoss",
@@ -347,3 +348,6 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
     def predict(self, input: Tensor) -> Tensor:
         """Return the most probable class of each sample."""
         return argmax(self.log_prob(input), -1)
+
+
+HuberLoss = SmoothL1Loss

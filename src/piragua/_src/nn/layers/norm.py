@@ -288,13 +288,17 @@ class SyncBatchNorm(_BatchNormBase):
         return sync_batch_norm(*tensors, self._momentum, self._epsilon, self._data_format)
 
     @classmethod
+    def _replacement(cls, layer: Layer) -> type[SyncBatchNorm]:
+        return SyncBatchNorm
+
+    @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
         """Return `layer` with each batch norm in it replaced by one of these, with its state."""
         result = layer
         if isinstance(layer, _BatchNormBase):
             attrs = [False if tensor is None else None for tensor in (layer.weight, layer.bias)]
             options = (layer._num_features, layer._momentum, layer._epsilon)
-            result = SyncBatchNorm(*options, attrs[0], attrs[1], layer._data_format)
+            result = cls._replacement(layer)(*options, attrs[0], attrs[1], layer._data_format)
             result.training, result._use_global_stats = layer.training, layer._use_global_stats
             for key, parameter in layer.named_parameters(include_sublayers=False):
                 setattr(result, key, parameter)

@@ -37,8 +37,11 @@ __all__ = [
     "ReplicationPad3D",
     "ReplicationPad3d",
     "ZeroPad1D",
+    "ZeroPad1d",
     "ZeroPad2D",
+    "ZeroPad2d",
     "ZeroPad3D",
+    "ZeroPad3d",
 ]
 
 
@@ -199,3 +202,6 @@ ReplicationPad3d = ReplicationPad3D
 CircularPad1d = CircularPad1D
 CircularPad2d = CircularPad2D
 CircularPad3d = CircularPad3D
+ZeroPad1d = ZeroPad1D
+ZeroPad2d = ZeroPad2D
+ZeroPad3d = ZeroPad3D

@@ -22,7 +22,9 @@ __all__ = [
     "Unfold",
     "Upsample",
     "UpsamplingBilinear2D",
+    "UpsamplingBilinear2d",
     "UpsamplingNearest2D",
+    "UpsamplingNearest2d",
 ]
 
 _SHOWN = "kernel_size dilation padding stride name"
@@ -121,3 +123,7 @@ class Fold(
     paddings: Any = 0
     strides: Any = 1
     name: str | None = None
+
+
+UpsamplingBilinear2d = UpsamplingBilinear2D
+UpsamplingNearest2d = UpsamplingNearest2D

@@ -1,0 +1,118 @@
+"""Private functions of Paddle that packages call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from piragua._src.autograd.modes import set_grad_enabled
+from piragua._src.core import gpu
+from piragua._src.core.process_state import side_effect
+from piragua._src.dispatch import Tensor
+from piragua._src.dispatch.state import state
+from piragua._src.nn.initializers import LazyGuard
+from piragua._src.ops import generator
+from piragua._src.ops.basic import meta_of, reshape
+from piragua._src.ops.nn import conv
+from piragua._src.ops.search import nonzero
+from piragua._src.ops.slicing import concat
+
+
+def _conv_nd(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    padding_algorithm: str | None = None,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NCHW",
+    channel_dim: int = 1,
+    op_type: str = "conv2d",
+    use_cudnn: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Return a convolution. `channel_dim` and `op_type` only repeat what the others say."""
+    convolve = conv.conv3d if meta_of(x).rank == 5 else conv.conv2d
+    if padding_algorithm not in (None, "EXPLICIT"):
+        padding = padding_algorithm
+    return convolve(x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+def _all_gather(x: Tensor) -> Tensor:
+    """Return the rows of `x` in all processes."""
+    from piragua._src.distributed.communication import all_gather  # it is slow to import
+
+    parts: list[Tensor] = []
+    all_gather(parts, x)
+    return concat(parts)
+
+
+def _restrict_nonzero(condition: Tensor, total_true_num: int) -> Tensor:
+    """Return `nonzero(condition)`, which is known to have `total_true_num` rows."""
+    return reshape(nonzero(condition), (total_true_num, condition.ndim))
+
+
+def set_dynamic_shape(variable: Tensor, shape_list: Sequence[int]) -> None:
+    """Take the hint that a loop changes the shape of `variable`. Tracing finds that by itself."""
+
+
+_uses_pinned_memory = True
+
+
+def use_pinned_memory(*wish: bool) -> bool | None:
+    """Note, or with no argument return, the hint that loaders should lock their memory."""
+    global _uses_pinned_memory
+    if not wish:
+        return _uses_pinned_memory
+    (_uses_pinned_memory,) = wish
+    return None
+
+
+def initial_seed() -> int:
+    """Return the seed that the global generator was last given."""
+    return generator._default.initial_seed()
+
+
+def default_cuda_generator(index: int) -> generator.Generator:
+    """Return the generator of a GPU. All devices share one."""
+    gpu.checked(index)
+    return generator._default
+
+
+def _has_grad() -> bool:
+    return state.grad_enabled
+
+
+@side_effect
+def _set_has_grad(enabled: bool) -> None:
+    set_grad_enabled(enabled)
+
+
+class _Tracer:
+    """Paddle's eager tracer, as far as it switches gradients on and off."""
+
+    @property
+    def _has_grad(self) -> bool:
+        return _has_grad()
+
+    @_has_grad.setter
+    def _has_grad(self, enabled: bool) -> None:
+        _set_has_grad(enabled)
+
+
+def _dygraph_tracer() -> _Tracer | None:
+    """Return the eager tracer. There is none in static mode."""
+    return None if state.tracer is not None and state.tracer.is_static_mode else _Tracer()
+
+
+class lazy_init_helper:
+    """Tells whether this thread is inside a `LazyGuard`."""
+
+    @property
+    def state(self) -> bool:
+        """Whether new parameters are left without a value."""
+        return LazyGuard.nesting.depth > 0
+
+    _state = state

@@ -1,0 +1,1 @@
+"""What `paddle.compat` holds: functions and layers with PyTorch's conventions."""

@@ -1,0 +1,1 @@
+"""Published data sets for the classic tasks. Their archives are read where they lie."""

@@ -1,3 +1,0 @@
-"""Decoding of tag sequences."""
-
-from piragua._src.nn.viterbi import *
