@@ -205,7 +205,7 @@ class SparseTensor(Tensor):
     def clone(self) -> SparseTensor:  # type: ignore[override]
         return self.with_values(assign(self._values))
 
-    def numpy(self) -> Array:
+    def numpy(self, set_to_1d: bool = False) -> Array:
         return self.to_dense().numpy()
 
     def __reduce__(self) -> tuple[Any, ...]:

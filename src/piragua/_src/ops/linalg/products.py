@@ -81,6 +81,8 @@ def _added(user: str, input: Tensor, product: Tensor, beta: float, alpha: float)
     result = product if alpha == 1 else product * alpha
     if beta != 0:
         result = result + (input if beta == 1 else input * beta)
+    elif not input.stop_gradient:  # its gradient is 0, and not absent
+        result = result + where(False, input, 0)
     return as_type(result, product.dtype)
 
 
