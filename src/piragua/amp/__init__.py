@@ -1,5 +1,7 @@
 """Mixed precision."""
 
+import typing as _typing
+
 from piragua._src.amp.casting import autocast as autocast
 from piragua._src.amp.casting import get_autocast_dtype as get_autocast_dtype
 from piragua._src.amp.casting import is_autocast_enabled as is_autocast_enabled
@@ -14,5 +16,8 @@ from piragua.amp.auto_cast import auto_cast as auto_cast
 
 amp_guard = auto_cast
 get_autocast_cpu_dtype = get_autocast_gpu_dtype = get_autocast_dtype
+
+if _typing.TYPE_CHECKING:
+    from piragua.amp import debugging as debugging
 
 __getattr__, __dir__ = _lazy_submodules(__name__)
