@@ -11,6 +11,7 @@ from piragua._src.dispatch import Tensor
 from piragua._src.jit import logs
 from piragua._src.jit.modes import Mode, Unproven, users_line
 from piragua._src.jit.preamble import NUMBER_TYPES, Source, ValueNeeded
+from piragua._src.jit.records import Closing, RecordClasses
 from piragua._src.jit.semantics.effects import is_deliberate
 from piragua._src.jit.signatures import Arguments, Description
 from piragua._src.jit.tracing import Trace, explained, settings
@@ -102,7 +103,8 @@ class _History:
 
     def __init__(self, request: _Request) -> None:
         self.first = request.keys
-        self.description = request.arguments.description()
+        arguments = request.arguments
+        self.description = None if arguments.records else arguments.description()
         self.changed: set[int] = set()
         self.masks: list[_Mask] = []  # of its traces, those that leave the least unknown first
         self.failures = collections.Counter[Source]()
@@ -156,6 +158,7 @@ class TraceCache:
         self._number_slots = LruCache[Slot, None](_MAX_CHANGING_SLOTS)
         self._generation = 0  # counts the times that one of `_tensor_slots` was forgotten
         self._calls = 0
+        self.classes = RecordClasses()
         # The arguments of the latest call that was traced, or would have been if all were known.
         self.latest: Description | None = None
 
@@ -166,7 +169,7 @@ class TraceCache:
     def find(self, arguments: Arguments, is_exact: bool = False) -> Match | Declined:
         """Return the trace that serves a call, or else make one.
 
-        With `is_exact`, it leaves nothing unknown.
+        With `is_exact`, it leaves nothing unknown. It raises `Closing` if records are in the way.
         """
         self._calls += 1
         request = _Request(arguments, self._tensor_slots, self._generation)
@@ -182,6 +185,8 @@ class TraceCache:
         if self._learn_of_state(misses):
             return self.find(arguments, is_exact)
         history.note(request.keys)
+        if not self.classes.admits(arguments.records, arguments.key):
+            raise Closing(arguments.records)
         are_layers = all(isinstance(x, Layer) for x in arguments.constants)
         if misses.of_guards or not are_layers:
             if not self._for_state.spend(self._calls):
@@ -280,6 +285,7 @@ class TraceCache:
         self._traces[signature] = [*variants, trace][-MAX_VARIANTS:]
         if isinstance(trace, Declined):
             return trace
+        self.classes.note_made(trace.new_objects())
         return Match(trace, request.tensors, preamble.examples if preamble else ())
 
     def _general_trace(self, request: _Request, free: frozenset[Source]) -> Trace | None:
@@ -291,6 +297,8 @@ class TraceCache:
             try:
                 trace = Trace(self._function, request.arguments, self._mode, request.slots, free)
                 trace.prepare(request.tensors)
+            except Closing:
+                raise
             except ValueNeeded as needed:
                 pending.append(free - needed.sources if free & needed.sources else frozenset())
             except (Exception, Unproven):  # if the function is at fault, the exact trace will tell
@@ -305,9 +313,15 @@ class TraceCache:
         journal, arguments = Journal(), request.arguments
         try:
             return Trace(self._function, arguments, self._mode, request.slots, journal=journal)
+        except Closing:
+            raise
         except Unproven as error:
+            if arguments.records:
+                raise Closing(arguments.records) from None
             reason = str(error)
         except Exception as error:
+            if arguments.records and not is_deliberate(error):
+                raise Closing(arguments.records) from None
             if self._mode is Mode.FULL_GRAPH and not is_deliberate(error):
                 raise explained(error, self._name) from None
             reason = f"{error}{users_line(error)}"

@@ -23,6 +23,7 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.jit.cache import MAX_SIGNATURES, Budget, Declined, Match, TraceCache
 from piragua._src.jit.callees import Callees
 from piragua._src.jit.modes import Mode, current
+from piragua._src.jit.records import Closing
 from piragua._src.jit.semantics.calls import Converter
 from piragua._src.jit.semantics.effects import is_deliberate
 from piragua._src.jit.signatures import Arguments, checked_spec
@@ -113,11 +114,17 @@ class StaticFunction(Machinery):
         if gpu.loaded and devices.involve_gpu(leaves((args, kwargs))) != state.traces_for_gpu:
             with using(traces_for_gpu=not state.traces_for_gpu):
                 return self(*args, **kwargs)
-        arguments = Arguments(self._signature, args, kwargs, self.input_spec, self._is_decorated)
-        is_exact = False
+        arguments, is_exact = self._arguments(args, kwargs), False
         while True:
-            with self._lock:
-                found = self._find(arguments, is_exact)
+            try:
+                with self._lock:
+                    found = self._find(arguments, is_exact)
+                if arguments.records and isinstance(found, Match):
+                    found.trace.check_records(arguments)
+            except Closing as closing:
+                self._traces.classes.close(closing.records)
+                arguments = self._arguments(args, kwargs)
+                continue
             if isinstance(found, Declined):
                 return self._run_eagerly(args, kwargs, found.reason)
             trace, tensors, values = found
@@ -138,6 +145,10 @@ class StaticFunction(Machinery):
             if not is_exact:  # else the Program may have failed only for its unknowns
                 # Eager code gets past what only a Program must refuse, or raises with its effects.
                 return self._run_eagerly(args, kwargs, reason)
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        spec, classes = self.input_spec, self._traces.classes
+        return Arguments(self._signature, args, kwargs, spec, self._is_decorated, classes)
 
     def _find(self, arguments: Arguments, is_exact: bool) -> Match | Declined:
         return self._traces.find(arguments, is_exact)

@@ -60,6 +60,7 @@ class Tracing:
         self.of_two_types: set[object] = set()  # Values that may be numbers or arrays instead
         self.merged: list[tuple[object, dict[Any, Any]]] = []  # see `regions.note_merged`
         self.free_items: dict[Slot, Reading] = {}  # what stands for numbers in lists that change
+        self.records: set[int] = set()  # the ids of the copies that stand for the caller's objects
         self.compares_tensors = False  # by identity
         self.formats: list[str] = []  # where tensors were made into text
 
@@ -92,6 +93,11 @@ class Tracing:
         if self.mode.may_run_eagerly:
             self.doubts.append(reason + running_line())
             raise Unproven(self.doubts[-1])
+
+    def note_identities(self, values: Iterable[object]) -> None:
+        """Report that it matters which objects these are, and not just what they hold."""
+        if not self.records.isdisjoint(map(id, values)):
+            self.decline("it depends on the identity of an argument")
 
     def doubt(self, reason: str) -> None:
         """Report an effect, or a source of values, that no guard covers."""

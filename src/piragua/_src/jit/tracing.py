@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,11 @@ from piragua._src.ir import program as ir
 from piragua._src.jit import generality
 from piragua._src.jit.modes import Mode, Unproven, users_line
 from piragua._src.jit.preamble import Preamble, Source, ValueNeeded
+from piragua._src.jit.records import Closing
 from piragua._src.jit.semantics import effects, numbers
 from piragua._src.jit.semantics.calls import Converter
 from piragua._src.jit.semantics.regions import has_changed_merged
-from piragua._src.jit.semantics.templates import HOLE, Undecided, found_in, structure_of
+from piragua._src.jit.semantics.templates import HOLE, ObjectMap, Undecided, found_in, structure_of
 from piragua._src.jit.semantics.views import ViewTracer
 from piragua._src.jit.signatures import Arguments
 from piragua._src.jit.watching import fed as states
@@ -98,7 +99,11 @@ class Trace:
                 for x, y in zip(handles, given, strict=True)
             }
             result, changes = self._call(call, handles, arguments, number_slots)
+            copied = set(map(id, self._copies))
+            of_copies = [slot for slot in changes if id(slot.holder) in copied and call.records]
+            to_records = {slot: changes.pop(slot)[1] for slot in of_copies}
             assigned, guarded = outcomes.effects_and_guards(journal, changes)
+            assigned |= to_records
             if mode is Mode.PROGRAM:  # asking for a Program counts as one call
                 for slot, value in assigned.items():
                     if not found_in(value, (Symbolic, Undecided), journal):
@@ -153,8 +158,10 @@ class Trace:
         """Run the function on the handles, undo what it changed, and return both."""
         converter, journal = self._converter, self._known
         count = len(call.tensors)
-        args, kwargs, copies = call.with_inputs(handles[:count], arguments)
-        for value in (self.function, *call.constants, *copies):
+        copy = call.with_inputs(handles[:count], arguments)
+        copies = copy.containers
+        converter.records = set(map(id, copy.records))
+        for value in (self.function, *call.constants, *_mutable(copies)):
             journal.know(value)
         fed = with_leaves([slot.get() for slot in self.fed], handles[count:])
         stand_ins = dict(zip(self.fed, fed, strict=True))
@@ -170,7 +177,7 @@ class Trace:
             slot.set(stand_in)
         try:
             with _settings_kept(converter), Observer(converter).active():
-                result = converter(self.function)(*args, **kwargs)
+                result = converter(self.function)(*copy.args, **copy.kwargs)
             if has_changed_merged(converter):
                 converter.decline("it changes an object that a tensor has chosen")
         finally:
@@ -199,7 +206,11 @@ class Trace:
             raise Unproven(f"it makes text of a tensor{converter.formats[0]}")
         if not is_all:
             converter.decline("it changes an array, or the order of a dict")
-        passed = set(map(id, (*copies, *call.containers)))
+        if call.records and list(map(type, copies)) != list(map(type, call.containers)):
+            converter.decline("it changes the class of an argument")
+        self.check_records(call)
+        repeated = {id(copies[place]) for place in call.in_records}
+        passed = set(map(id, (*copies, *call.containers))) - repeated
         if any(id(slot.holder) in passed for slot in changes):
             converter.decline("it changes a list or a dict that it is given")
 
@@ -241,6 +252,8 @@ class Trace:
         keeps_layers = mode.is_strict and self.preamble is None  # one may hold a Reading
         if kind := outcomes.unrepeatable(outcome, known, keeps_layers):
             converter.decline(f"it keeps a {kind.__name__} that it has made")
+        if converter.records and outcomes.mentions(outcome, self._slots, converter.records, known):
+            converter.decline("it depends on the identity of an argument")
         kind = Tensor if mode is Mode.EXPORT else Symbolic
         self._template = structure_of(outcome, kind, known)
         self.outputs = found_in(outcome, kind, known)
@@ -339,6 +352,18 @@ class Trace:
             return True
         return all(counters.count(id(x._counter())) == 1 for x in self._written_parameters)
 
+    def check_records(self, call: Arguments) -> None:
+        """Raise if the function also gets at a record in some other way than as an argument."""
+        parts = (call.containers[place] for place in call.in_records)
+        if any(id(part) in self._known for part in _mutable(parts)):
+            raise Closing([x for x in call.records if id(x) in self._known] or call.records)
+
+    def new_objects(self) -> list[object]:
+        """Return examples of the containers and other objects that each call makes and returns."""
+        copier = ObjectMap(lambda leaf: leaf, lambda item: id(item) in self._known)
+        copier(self._template[0])
+        return copier.made
+
     def rewinding(self) -> Callable[[], None] | None:
         """Return what takes back the effects of the next run, if that can be done."""
         if not self._can_be_redone:
@@ -394,7 +419,8 @@ class Trace:
             given[identity] = values[step]
         result, assigned, written = outcomes.instance_of(self._template, leaves, self._known, given)
         for slot, value in zip(self._slots, assigned, strict=True):
-            slot.set(value)
+            holder = given.get(id(slot.holder), slot.holder)
+            (slot if holder is slot.holder else slot.in_another(holder)).set(value)
         for number, value in zip(self._written, written, strict=True):
             with using(grad_enabled=state.grad_enabled and number in self._taped):
                 write(tensors[number], value)
@@ -471,6 +497,10 @@ def _settings_kept(converter: Converter) -> Iterator[None]:
             devices.set_current(before[3])
     if is_changed:
         converter.decline("it changes a setting for the code that runs after it")
+
+
+def _mutable(containers: Iterable[object]) -> list[object]:
+    return [container for container in containers if not isinstance(container, tuple)]
 
 
 def _distinct_names(specs: Sequence[InputSpec]) -> list[str]:

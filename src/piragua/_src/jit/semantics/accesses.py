@@ -109,11 +109,19 @@ def hashed(value: Any) -> Any:
     """Report that `value` becomes a key or a member of a set, and return it."""
     if tracing := current():
         expose(tracing, value)
+        identified(value)
         tensors = found_in(value, Symbolic)
         if any(map(numbers.role_of, tensors)):
             raise UnknownValueError("a dict's key or a set's member needs the value of a tensor")
         if tensors:
             tracing.decline("it uses a tensor as a key of a dict or a member of a set")
+    return value
+
+
+def identified(value: Any) -> Any:
+    """Report that the identity of `value`, or of any part of it, may matter, and return it."""
+    if (tracing := current()) and tracing.records:
+        tracing.note_identities(found_in(value, object, tracing.records))
     return value
 
 
@@ -447,6 +455,7 @@ def contains(container: Any, item: Any) -> None:
     elif _is_plain_dict(container, "__contains__"):
         read_key(tracing, container, item)
     elif type(container) is set and tracing.journal.is_untouched(container):
+        identified(item)
         tracing.journal.probe(lambda: item in container, item in container)
     else:
         expose(tracing, container)

@@ -217,7 +217,7 @@ class Converter(Tracing):
 
     def _cached(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function that has a cache, which must not get the tensors of a Program."""
-        arguments = leaves((args, kwargs))
+        arguments = leaves(accesses.identified((args, kwargs)))
         is_fixed = all(is_immutable(x) or id(x) in self.journal for x in arguments)
         if not is_fixed or self.is_in_region or not _is_pure_or_users(function.__wrapped__):
             return self._uncached(function.__wrapped__, args, kwargs)

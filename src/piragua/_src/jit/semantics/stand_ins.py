@@ -179,7 +179,11 @@ def _type(*args: Any, **options: Any) -> Any:
 def _id(value: Any, /) -> int:
     if type(value) is Symbolic and (tracing := current()):
         tracing.decline("it takes the id of a tensor")
-    return id(fixed(value))
+    return id(fixed(accesses.identified(value)))
+
+
+def _print(*values: Any, **options: Any) -> None:
+    effects.print_(*used(accesses.identified(values)), **options)  # the text may have an address
 
 
 def _vars(*owner: Any) -> Any:
@@ -198,7 +202,7 @@ _STAND_INS: dict[Callable[..., Any], Callable[..., Any]] = {
     zip: _over_items(sequences.zip_),
     list: _over_items(sequences.list_),
     tuple: _over_items(tuple, is_loop=False),
-    print: lambda *values, **options: effects.print_(*used(values), **options),
+    print: _print,
     set: _of_members(set),
     frozenset: _of_members(frozenset),
     hash: lambda value, /: hash(accesses.hashed(value)),

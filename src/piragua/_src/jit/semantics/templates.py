@@ -71,6 +71,9 @@ class Field(NamedTuple):
 
     name: str
 
+    def __str__(self) -> str:
+        return self.name
+
 
 def parts_of(value: Any) -> dict[Any, Any] | None:
     """Return the items and the attributes of a container or of a record, and None for a leaf."""

@@ -143,6 +143,8 @@ class _Walk:
             self.seen[id(value)] = value
             if value is type or value is sum:  # they would see that a Reading is no plain number
                 preamble.require_known()
+            if self.tracing.records and (value is id or value is hash):
+                self.tracing.decline("it may depend on the identity of an argument")
             kind = type(value)
             if kind in _PLAIN_CONTAINERS:  # they have no attributes
                 pending += _pending(self.items(value), is_attribute)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import types
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,18 @@ def with_arrays(value: Any, known: Container[int]) -> Any:
         return is_grown(item) or id(item) in known
 
     return ObjectMap(lambda leaf: leaf[0].array if is_grown(leaf) else leaf, is_leaf)(value)
+
+
+def mentions(outcome: Any, slots: Iterable[Slot], records: Set[int], known: Container[int]) -> bool:
+    """Tell whether a key or a text has the identity of a record, which a run cannot replace."""
+    keys = [slot.key for slot in slots]
+    copier = ObjectMap(lambda leaf: leaf, lambda item: id(item) in known)
+    copier(outcome)
+    keys += [list(made) for made in copier.made if isinstance(made, dict)]
+    in_keys = found_in(keys, object, records)
+    texts = [x.lower() for x in (*in_keys, *found_in(outcome, str, known)) if isinstance(x, str)]
+    has_address = any(f"{record:x}" in text for record in records for text in texts)
+    return has_address or not records.isdisjoint(map(id, in_keys))
 
 
 def unrepeatable(outcome: Any, known: Container[int], keeps_layers: bool) -> type | None:

@@ -28,6 +28,12 @@ class Slot:
     def __hash__(self) -> int:
         return self._hash
 
+    def in_another(self, holder: Any) -> Slot:
+        """Return the same place in another holder."""
+        slot = object.__new__(type(self))
+        Slot.__init__(slot, holder, self.key)
+        return slot
+
     def get(self) -> Any:
         """Return the value, or `MISSING`."""
         raise NotImplementedError
