@@ -64,3 +64,18 @@ def test_generated_multinomial_draws_what_numpy_does(replacement):
         weights[7] = bad
         with pytest.raises(ValueError, match=message):
             pg.multinomial(pg.to_tensor(weights), 3, replacement)
+
+
+@pytest.mark.parametrize("seed", [-1, 5])
+def test_a_saved_model_draws_with_paddles_op(seed, tmp_path):
+    def draw(x, ps):
+        return top_p_sampling(x, ps, seed=seed, k=2, mode="non-truncated", return_top=True)
+
+    specs = [pg.static.InputSpec([None, 5]), pg.static.InputSpec([None])]
+    pg.jit.save(pg.jit.to_static(draw), str(tmp_path / "m"), specs)
+    assert "top_p_sampling" in (tmp_path / "m.json").read_text()
+    results = []
+    for function in (draw, pg.jit.load(str(tmp_path / "m"))):
+        pg.seed(1)
+        results.append([x.tolist() for x in function(rows_of(SHARES)[:50], rows_of(0.8)[:50])])
+    assert results[0] == results[1]

@@ -7,7 +7,12 @@ import pytest
 
 import piragua as p
 from piragua._src.codegen import target
-from piragua._src.ops.weight_only import weight_dequantize, weight_only_linear, weight_quantize
+from piragua._src.ops.weight_only import (
+    llm_int8_linear,
+    weight_dequantize,
+    weight_only_linear,
+    weight_quantize,
+)
 from piragua.static import InputSpec
 from tests.kernels.harness import Lowered, assert_same, each_target, needs_guard_pages, thorough
 
@@ -94,3 +99,14 @@ def test_a_layer_trains_its_input_and_is_saved_with_paddles_op(tmp_path):
     results = layer(x), p.jit.load(str(tmp_path / "m"))(x), x.grad[0, 0]
     expected = *[x.astype("float32") @ matrix + 1] * 2, matrix.sum(1)
     assert_same([x.astype("float32").numpy() for x in results], [x.numpy() for x in expected], 0.01)
+
+
+def test_llm_int8_rounds_all_but_the_columns_with_outliers():
+    x = np.zeros((2, 64), "float32")
+    x[:, :4] = [[100.3, 1.27, 0.014, -0.016], [0.123, 2.54, 0.025, 0]]
+    rounded = [[100.3, 1.27, 0.01, -0.02], [0.123, 2.54, 0.02, 0]]
+    codes, scale = weight_quantize(p.eye(64) * 2, "llm.int8")
+    found = llm_int8_linear(p.to_tensor(x[None]), codes, p.ones([64]), scale)
+    np.testing.assert_allclose(found[0, :, :4], np.multiply(rounded, 2) + 1, rtol=1e-5)
+    with pytest.raises(ValueError, match="scales must have the shape"):
+        llm_int8_linear(p.to_tensor(x), codes, None, scale[:3])

@@ -3,7 +3,7 @@
 import numpy as np
 
 import piragua as pg
-from piragua._src.ops import counting, random
+from piragua._src.ops import counting, random, sampling
 from piragua._src.ops.nn.dropout import thinned
 from tests.ops.harness import Call, OpCase, Raises, ones, uniform
 
@@ -111,6 +111,11 @@ CASES = [
         Call(np.array([[0, 3.0, 0], [1e-300, 0, 0]]), 4, True),
         Call(np.array([[0, 0, 2.0]]), 1),
         errors=[Raises(ValueError, "1 or 2 axes", ones((1, 1, 1)))],
+    ),
+    case(
+        lambda x, ps: sampling.top_p_sampling(x, ps)[1],
+        lambda x, ps: x.argmax(-1)[:, None],
+        Call(np.array([[0.1, 0.7, 0.2], [0.6, 0, 0.4]]), np.array([0.5, 0.1])),
     ),
     OpCase(
         pg.nn.functional.dropout,

@@ -52,6 +52,5 @@ BY_REASON: dict[str, dict[str, str]] = {
             expand_modality_expert_id int_bincount moe_combine moe_gate_dispatch
             moe_gate_dispatch_partial_nosoftmaxtopk""",
         "incubate.tensor.manipulation": "async_offload async_offload_with_offset create_async_load",
-        "nn.quant": "llm_int8_linear",
     },
 }

@@ -6,10 +6,12 @@ from typing import Literal
 
 from piragua._src.core import dtypes, sizes
 from piragua._src.core.errors import DTypeError
+from piragua._src.core.meta import Meta
 from piragua._src.dispatch import Tensor, devices, public
 from piragua._src.dispatch.fusing import fused
 from piragua._src.ops.basic import as_type, detach, from_array, meta_of, reshape
 from piragua._src.ops.comparison import minimum, where
+from piragua._src.ops.composite import composite
 from piragua._src.ops.counting import drawn_bits, random_bits, unit_float64
 from piragua._src.ops.generator import Generator, random_key
 from piragua._src.ops.reduction import amax, reduce_sum
@@ -46,18 +48,48 @@ def top_p_sampling(
     if mode not in _MODES:
         raise ValueError(f"top_p_sampling: mode must be one of {_MODES}, not {mode!r}")
     x, rows = detach(x), meta.shape[0]
-    if topp_seed is None:
-        bits = devices.beside(x, drawn_bits, _key(seed), (rows, 1))
-    else:
-        bits = random_bits(1, as_type(_column(topp_seed, rows, "topp_seed"), dtypes.int64))
     floor = None if threshold is None else _column(threshold, rows, "threshold")
-    ids = _drawn(x, _column(ps, rows, "ps"), floor, unit_float64(bits), mode == "truncated")
+    seeds = None
+    if topp_seed is not None:
+        seeds = as_type(_column(topp_seed, rows, "topp_seed"), dtypes.int64)
+    key = random_key() if seeds is None and seed == -1 else None
+    ids = draw_top_p(x, _column(ps, rows, "ps"), floor, seeds, key, seed, mode)
     return taken_at(x, ids, 1), ids, *(topk(x, k) if return_top else ())
 
 
+@composite(name="pd_op.top_p_sampling", constant_operands=("x", "ps", "floor"))
+def draw_top_p(
+    x: Meta,
+    ps: Meta,
+    floor: Meta | None,
+    seeds: Meta | None,
+    key: Meta | None,
+    seed: int,
+    mode: str,
+) -> Meta:
+    """Return a column of tokens, drawn by `seeds`, or else by `key`, or else by `seed`."""
+    return Meta((x.shape[0], 1), dtypes.int64)
+
+
+@draw_top_p.decomposition
+def _(
+    x: Tensor,
+    ps: Tensor,
+    floor: Tensor | None,
+    seeds: Tensor | None,
+    key: Tensor | None,
+    seed: int,
+    mode: str,
+) -> Tensor:
+    if seeds is not None:
+        bits = random_bits(1, seeds)
+    else:
+        key = _key(seed) if key is None else key
+        bits = devices.beside(x, drawn_bits, key, (x.meta.shape[0], 1))
+    return _drawn(x, ps, floor, unit_float64(bits), mode == "truncated")
+
+
 def _key(seed: int) -> Tensor:
-    if seed == -1:
-        return random_key()
     with devices.using(None):
         return from_array(Generator().manual_seed(seed).get_state().key())
 

@@ -22,11 +22,11 @@ from piragua._src.ops.comparison import clip, where
 from piragua._src.ops.joining import stack
 from piragua._src.ops.logic import bitwise_left_shift, bitwise_right_shift
 from piragua._src.ops.matmul import matmul
-from piragua._src.ops.reduction import amax
+from piragua._src.ops.reduction import amax, reduce_sum
 from piragua._src.ops.rounding import round
 from piragua._src.ops.slicing import concat, slice_axis
 
-__all__ = ["weight_dequantize", "weight_only_linear", "weight_quantize"]
+__all__ = ["llm_int8_linear", "weight_dequantize", "weight_only_linear", "weight_quantize"]
 
 TILE = 64
 ROW_MAJOR, TILED = 70, 80  # values of `arch`
@@ -155,6 +155,13 @@ def _bits_of(algo: str) -> int:
     return _ALGORITHMS[algo]
 
 
+def _in_steps(x: Tensor, steps: Tensor) -> Tensor:
+    """Return the nearest whole numbers of steps. As in Paddle, a half goes away from zero."""
+    exact = x / where(steps == 0, 1, steps)
+    nearest = round(exact)
+    return where(complex.abs(exact - nearest) == 0.5, exact + complex.sign(exact) / 2, nearest)
+
+
 def default_arch() -> int:
     """Return the `arch` whose layout serves where none is named."""
     return TILED
@@ -184,10 +191,7 @@ def weight_quantize(
         magnitudes = reshape(magnitudes, (-1, group_size, columns))
     scale = as_type(amax(magnitudes, -2) / top, float32 if algo == "llm.int8" else meta.dtype)
     groups, steps = _grouped(x, scale, group_size)
-    exact = groups / where(steps == 0, 1, steps)
-    nearest = round(exact)
-    nearest = where(complex.abs(exact - nearest) == 0.5, exact + complex.sign(exact) / 2, nearest)
-    codes = reshape(cast(clip(nearest, -top, top), int8), meta.shape)
+    codes = reshape(cast(clip(_in_steps(groups, steps), -top, top), int8), meta.shape)
     return transpose(codes, (1, 0)) if algo == "llm.int8" else _stored(codes, bits, arch), scale
 
 
@@ -230,9 +234,38 @@ def weight_only_linear(
     """Return `x @ w + bias`, where `weight_quantize` made `weight` and `weight_scale` of `w`."""
     require(weight_dtype in ("int8", "int4"), "weight_dtype", weight_dtype, '"int8" or "int4"')
     bits, arch = int(weight_dtype[3:]), _checked_arch(arch)
-    if weight_scale is None:
+    return _linear(x, weight, _checked_scale(weight_scale, bias), bias, bits, arch, group_size)
+
+
+def _checked_scale(scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    if scale is None:
         raise ValueError("weight_scale is needed, although Paddle's signature has a default for it")
-    columns = meta_of(weight_scale, "weight_scale").shape[-1:]
+    columns = meta_of(scale, "weight_scale").shape[-1:]
     if bias is not None and not may_match(meta_of(bias, "bias").shape, columns):
         raise ValueError(f"bias must have the shape {list(columns)}, not {list(bias.meta.shape)}")
-    return _linear(x, weight, weight_scale, bias, bits, arch, group_size)
+    return scale
+
+
+@public
+def llm_int8_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    weight_scale: Tensor | None = None,
+    threshold: float = 6.0,
+) -> Tensor:
+    """Return `x @ w + bias` as LLM.int8 does, for what `weight_quantize(w, "llm.int8")` gave.
+
+    Each row of `x` is rounded to 8 bits, but for the columns that have a magnitude over
+    `threshold` in any row. As in Paddle, `x` and the weight get no gradient.
+    """
+    scale, meta = _checked_scale(weight_scale, bias), meta_of(x)
+    weight_only_matmul.meta_rule(meta, meta_of(weight, "weight"), scale.meta, 8, TILED, -1)
+    rows = reshape(widened(detach(x)), (sizes.product(meta.shape[:-1]), meta.shape[-1]))
+    is_large = complex.abs(rows) > threshold
+    steps = amax(where(is_large, 0.0, complex.abs(rows)), 1, True) / 127
+    is_outlier = reduce_sum(cast(is_large, float32), (0,), True) > 0
+    rows = where(is_outlier, rows, _in_steps(rows, steps) * steps)
+    product = matmul(rows, cast(weight, float32), False, True) * widened(detach(scale))
+    product = as_type(reshape(product, (*meta.shape[:-1], weight.meta.shape[0])), meta.dtype)
+    return product if bias is None else product + bias

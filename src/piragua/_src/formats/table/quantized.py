@@ -234,6 +234,13 @@ def _weight_only_linear(
     return weight_only.weight_only_linear(x, weight, bias, weight_scale, *settings)
 
 
+@reads("llm_int8_linear")
+def _llm_int8_linear(
+    x: Tensor, weight: Tensor, bias: Any, weight_scale: Tensor, *, threshold: F32 = 6.0
+) -> Tensor:
+    return weight_only.llm_int8_linear(x, weight, bias, weight_scale, threshold)
+
+
 @writes(weight_only.weight_only_matmul)
 def _(x: Tensor, weight: Tensor, scale: Tensor, bits: int, arch: int, group_size: int) -> Any:
     settings = {"weight_dtype": f"int{bits}", "arch": arch, "group_size": group_size}
@@ -243,6 +250,7 @@ def _(x: Tensor, weight: Tensor, scale: Tensor, bits: int, arch: int, group_size
 legacy("weight_quantize", outputs=["out", "scale"])
 legacy("weight_dequantize", outputs=["out"], ignore=["out_dtype"])
 legacy("weight_only_linear", outputs=["out"])
+legacy("llm_int8_linear", outputs=["out"])
 reads("quantize_linear", results=4)(_linear(False))
 reads("dequantize_linear", results=4)(_linear(True))
 legacy("quantize_linear", outputs=["Y"], ignore=["moving_rate"])

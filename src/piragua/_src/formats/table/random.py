@@ -6,13 +6,14 @@ from typing import Any
 
 from piragua._src.core import dtypes
 from piragua._src.core.dtypes import DType
+from piragua._src.core.meta import Meta
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Sizes, Tensor
 from piragua._src.formats.forms import number_in, reads, same, writes, written
-from piragua._src.formats.kinds import F32, I32, Bool, I32s, Place, Type
+from piragua._src.formats.kinds import F32, I32, Bool, I32s, Place, Text, Type
 from piragua._src.formats.rows import attr, legacy
 from piragua._src.formats.table.creation import SHAPE, with_batch_of
-from piragua._src.ops import generator, random
+from piragua._src.ops import generator, random, sampling
 from piragua._src.ops.basic import as_type, filled_like, full, reshape
 from piragua._src.ops.exponential import log1p
 from piragua._src.ops.gather import positions
@@ -24,6 +25,21 @@ same("poisson", random.poisson, "x")
 same("standard_gamma", random.standard_gamma, "x")
 same("binomial", random.binomial, "count", "prob")
 same("multinomial", random.multinomial, "x", "num_samples", replacement=Bool)
+
+
+@reads("top_p_sampling", results=4)
+def _top_p_sampling(
+    x: Tensor,
+    ps: Tensor,
+    threshold: Any = None,
+    topp_seed: Any = None,
+    *,
+    seed: I32 = -1,
+    k: I32 = 0,
+    mode: Text = "truncated",
+) -> Any:
+    kind: Any = "truncated" if mode == "truncate" else mode  # the op's default is spelled so
+    return sampling.top_p_sampling(x, ps, threshold, topp_seed, seed, k, kind, return_top=True)
 
 
 @reads("uniform")
@@ -167,6 +183,17 @@ def _(x: Tensor, key: Tensor, num_samples: Size, replacement: bool) -> Any:
     return written("multinomial", x, num_samples, replacement=replacement)
 
 
+@writes(sampling.draw_top_p)
+def _(x: Tensor, ps: Tensor, floor: Any, seeds: Any, key: Any, seed: int, mode: str) -> Any:
+    if abs(seed) >= 2**31:
+        raise NotImplementedError("with a seed beyond 32 bits")
+    floor = None if floor is None else as_type(floor, x.dtype)
+    operands = x, as_type(ps, x.dtype), floor, seeds
+    scores, ids = (Meta(ps.meta.shape, dtype) for dtype in (x.dtype, dtypes.int64))
+    drawn = written("top_p_sampling", *operands, seed=seed, k=1, mode=mode)
+    return drawn.then(lambda scores, ids, *top: ids, scores, ids, scores, ids)
+
+
 def _legacy_uniform(
     shape: Any,
     min: Any = -1,
@@ -203,6 +230,7 @@ for _name in ("gaussian_inplace", "binomial", "standard_gamma"):
     legacy(_name, outputs=["out"])
 legacy("bernoulli")
 legacy("multinomial")
+legacy("top_p_sampling", outputs=["out", "ids", "topk_scores", "topk_ids"])
 legacy("poisson")
 legacy("gaussian_random_batch_size_like", _normal_like_batch)
 legacy("uniform_random_batch_size_like")
