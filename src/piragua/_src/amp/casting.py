@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from piragua._src.core import dtypes, gpu
@@ -137,7 +137,27 @@ def low_precision_dtype(dtype: Any) -> DType:
     return found
 
 
-@contextlib.contextmanager
+class _Casting(contextlib.ContextDecorator):
+    """A block under `policy`. Models enter one to turn precisions off in each of their norms."""
+
+    def __init__(self, policy: Policy | None) -> None:
+        self._policy = policy
+
+    def _recreate_cm(self) -> _Casting:  # for each call of a function that it decorates
+        return _Casting(self._policy)
+
+    def __enter__(self) -> None:
+        policy, self._before = self._policy, state.amp
+        if policy is not None and not _takes_effect_on_host():
+            policy = dataclasses.replace(policy, is_for_gpus=True) if takes_effect() else None
+        if policy is not self._before:
+            state.amp = policy
+
+    def __exit__(self, *exception: object) -> None:
+        if state.amp is not self._before:
+            state.amp = self._before
+
+
 def auto_cast(
     enable: bool = True,
     custom_white_list: Collection[str] | None = None,
@@ -145,7 +165,7 @@ def auto_cast(
     level: str = "O1",
     dtype: Any = "float16",
     use_promote: bool = True,
-) -> Iterator[None]:
+) -> _Casting:
     """In this block, run matmuls and convolutions in `dtype`.
 
     At level O1, ops that need range run in float32. O2 keeps almost all in `dtype`, and OD only
@@ -160,10 +180,7 @@ def auto_cast(
         require(not white & black, "the names in both custom lists", set(white & black), "none")
         promotes = use_promote or level != "O2"
         policy = Policy(level, low_precision_dtype(dtype), white, black, promotes)
-        if not _takes_effect_on_host():
-            policy = dataclasses.replace(policy, is_for_gpus=True)
-    with using(amp=policy if policy and takes_effect() else None):
-        yield
+    return _Casting(policy)
 
 
 def autocast(

@@ -27,6 +27,8 @@ from piragua._src.ir.program import flatten_operands, map_operands
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN = (int, bool, str, type(None), DType)
 _UNFIT = object()  # in a key, stands for a setting that may change, such as an array
+_OWN_KEYS = frozenset({int, DType})
+_are_ints = frozenset({int}).issuperset
 _lookup = cache.entries.get
 
 
@@ -39,15 +41,19 @@ def cached(function: Function, operands: int = 0) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if state.modes or not args:
             return function(*args, **kwargs)
-        x = args[0]
-        if len(args) == 1 and not kwargs and isinstance(x, Tensor):
-            key: Hashable = function, x.meta
-            thunk = _lookup(key)
-            result = thunk and thunk(x)
+        x, y, count = args[0], args[-1], len(args)
+        if kwargs or count > 2 or not isinstance(x, Tensor):
+            key = _key(function, operands, args, kwargs)
+        elif count == 1:  # the commonest forms get the same keys in less time
+            key = function, x.meta
+        elif type(y) is list and _are_ints(map(type, y)):
+            key = function, x.meta, (list, *y)
+        elif type(y) in _OWN_KEYS:
+            key = function, x.meta, y
         else:
             key = _key(function, operands, args, kwargs)
-            thunk = _lookup(key)
-            result = thunk and thunk(*args)
+        thunk = _lookup(key)
+        result = thunk and thunk(*args)
         if result is None:
             return _uncached(function, operands, args, kwargs, key, thunk)
         return result
@@ -87,7 +93,7 @@ def _key(
     for x in args:
         if isinstance(x, Tensor):
             key.append(x.meta)
-        elif x is None or type(x) is DType:  # which equal nothing else in a key
+        elif x is None or type(x) in _OWN_KEYS:  # which equal nothing else in a key
             key.append(x)
         elif type(x) is float and are_operands:
             key.append(float)
@@ -102,7 +108,7 @@ def _setting_key(x: Any) -> object:
     """Equal keys must mean equal calls, but 1 equals 1.0 and True, and 0.0 equals -0.0."""
     kind = type(x)
     if kind is list or kind is tuple:
-        return kind, *[item if type(item) is int else _setting_key(item) for item in x]
+        return (kind, *x) if _are_ints(map(type, x)) else (kind, *map(_setting_key, x))
     if kind is float:
         return kind, x or repr(x)
     return (kind, x) if kind in _PLAIN else _UNFIT

@@ -158,8 +158,9 @@ def _operands(form: _Spec) -> Iterator[str]:
         yield "if not state.tuned: return None"
     for n, (kind, position) in enumerate(form.sources):
         if kind == "tensor":
-            read = "_contiguous()" if form.is_view and n == 0 else "_array"
-            yield f"array{n} = arg{position}.{read}"
+            if form.is_view and n == 0:
+                yield f"if arg{position}._is_strided: arg{position}._contiguous()"
+            yield f"array{n} = arg{position}._array"
             yield f"if type(array{n}) is not ndarray: return None"
         elif kind == "constant":
             yield f"array{n} = constant{n}"
@@ -188,7 +189,8 @@ def _result(form: _Spec) -> Iterator[str]:
     yield "result.meta = meta"
     if form.is_view:
         base = f"arg{form.sources[0].position}"
-        yield f"if may_share_memory(array, array0): result._version = {base}._counter()"
+        yield "if array.base is array0 and array.size or may_share_memory(array, array0):"
+        yield f"    result._version = {base}._version or {base}._counter()"
     elif form.rank > 1:
         yield "if not array.flags.c_contiguous: result._is_strided = True"
 

@@ -53,7 +53,7 @@ class RecordClasses:
 
     def opens(self, value: object, is_in_record: bool) -> bool:
         """Tell whether an argument, or a part of one, is to be known by its contents."""
-        kind = type(value)
+        kind: type = type(value)
         if kind in self._closed or is_immutable(value) or not is_record_class(kind):
             return False
         if is_in_record or kind in self._opened:

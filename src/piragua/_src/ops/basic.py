@@ -26,7 +26,7 @@ from piragua._src.dispatch import (
     structure,
 )
 from piragua._src.dispatch.attributes import as_ints
-from piragua._src.dispatch.copying import MIN_COPIED, copied, copy_into, repeated
+from piragua._src.dispatch.copying import MIN_COPIED, copied, copied_as_it_lies, copy_into, repeated
 from piragua._src.dispatch.primitive import Payoff, Workload
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import fresh, frozen
@@ -176,6 +176,8 @@ def cast(x: Meta, dtype: DType) -> Meta:
 
 @cast.reference
 def _(x: Array, dtype: DType) -> Array:
+    if x.size >= MIN_COPIED and x.dtype is dtype.numpy and type(x) is np.ndarray:
+        return copied_as_it_lies(x)
     return (x.real if dtype.kind not in "cb" else x).astype(dtype.numpy)
 
 

@@ -33,6 +33,8 @@ from piragua._src.dispatch.state import state
 from piragua._src.ops import work
 from piragua._src.ops.basic import as_type, filled_like, from_array, full, reshape
 
+# ml_dtypes computes these in float32 and rounds once, as `on_arrays` does in more calls.
+_EXACT_IN_BFLOAT16 = ("add", "subtract", "multiply")
 _REAL_NUMBERS = (int, float)
 MIN_FUSED_GRADIENT = 1 << 15  # elements; a rule is only a few ops
 
@@ -75,6 +77,8 @@ class Elementwise(OpDef[Tensor]):
             self.kernels.append(
                 Kernel(getattr(np, ufunc), dtypes=dtypes.NUMBERS - dtypes.LOW_PRECISION)
             )
+        if ufunc in _EXACT_IN_BFLOAT16:
+            self.kernels.append(Kernel(getattr(np, ufunc), "cpu", dtypes={dtypes.bfloat16}))
         if on_sizes:
             self.on_sizes(functor)
         self._integers_as, self._result, self._is_holomorphic = integers_as, result, is_holomorphic

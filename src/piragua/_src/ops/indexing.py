@@ -7,7 +7,6 @@ play no part in where the axes of index tensors go.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import operator
@@ -258,10 +257,17 @@ def _selection(indices: dict[int, Tensor], rank: int) -> list[_IndexStep]:
     return [_Permutation(perm), _Selection(list(indices.values()), 0)]
 
 
-def _is_basic(item: Any) -> bool:
-    if type(item) is slice:
-        return {type(item.start), type(item.stop), type(item.step)} <= _BASIC
-    return item is ... or type(item) in _BASIC
+def _are_basic(items: Sequence[Any]) -> bool:
+    for item in items:
+        if type(item) is slice:
+            if not (type(item.start) in _BASIC and type(item.stop) in _BASIC):
+                return False
+            item = item.step
+        elif item is ...:
+            continue
+        if type(item) not in _BASIC:
+            return False
+    return True
 
 
 def _is_index_tensor(item: Any) -> bool:
@@ -277,7 +283,8 @@ def _is_plain(*tensors: Tensor) -> bool:
 def getitem(x: Tensor, index: Any) -> Tensor:
     """Return `x[index]`. It is a view of `x` unless the index holds tensors, lists or bools."""
     items = index if type(index) is tuple else (index,)
-    if _is_plain(x) and not x.meta.lod and all(map(_is_basic, items)):
+    is_plain = state.tracer is None and (x.stop_gradient or not state.grad_enabled)
+    if is_plain and not x.meta.lod and _are_basic(items):
         # Loops over rows and elements are common, and this is ten times as fast as the steps.
         try:
             array = x._contiguous()[items if ... in items else (*items, ...)]
@@ -301,11 +308,18 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 
 def _selected_by(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     """Do `select`. A few elements off the tape are read at once, in a third of the time."""
-    shape, has_lod = x.meta.shape, any([each.meta.lod for each in (x, *indices)])
-    most = math.prod([index._array.size for index in indices]) * math.prod(shape[len(indices) :])
+    most, has_lod, arrays = math.prod(x.meta.shape[len(indices) :]), x.meta.lod, []
+    for index in indices:
+        arrays.append(index._array)
+        most *= index._array.size
+        has_lod = has_lod or index.meta.lod
     if 0 < most < MIN_INDEXED and _is_plain(x) and not (has_lod or state.modes or gpu.loaded):
-        with contextlib.suppress(IndexError):  # the op words the error
-            return wrap(np.ascontiguousarray(x._array[tuple([index._array for index in indices])]))
+        try:
+            array = np.ascontiguousarray(x._array[tuple(arrays)])
+        except IndexError:  # the op words the error
+            pass
+        else:
+            return wrap(array, Meta(array.shape, x.meta.dtype))
     return select(x, indices)
 
 
@@ -383,7 +397,7 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
 def _enclosing(index: Any) -> tuple[Any, ...]:
     """Return a NumPy index of a view that holds all that `index` selects."""
     items = index if type(index) is tuple else (index,)
-    if not all(map(_is_basic, items)):
+    if not _are_basic(items):
         return (...,)
     return items if ... in items else (*items, ...)
 

@@ -17,6 +17,8 @@ from piragua._src.dispatch.state import state
 from piragua._src.ops.basic import full, transpose
 from piragua._src.tensor.attach import extends_tensor
 
+_DENSE = Layout.DENSE  # an enum is slow to look up
+
 
 class Size(list[Any]):
     """The shape of a tensor: a list, which also equals the tuple of the same lengths."""
@@ -33,8 +35,8 @@ class Size(list[Any]):
         return math.prod(self)
 
     def __getitem__(self, index: Any) -> Any:
-        found = super().__getitem__(index)
-        return _size_of(found) if isinstance(index, slice) else found
+        found = list.__getitem__(self, index)
+        return _size_of(found) if type(index) is slice else found
 
     def __add__(self, other: Any) -> Any:
         return _size_of([*self, *other]) if isinstance(other, (list, tuple)) else NotImplemented
@@ -92,9 +94,10 @@ class _Properties(Tensor):
     @property
     def shape(self) -> Size:
         """The length of each axis."""
-        shape = self.meta.shape
-        is_known = self.meta.layout is Layout.DENSE and not isinstance(self, Symbolic)
-        return _size_of(shape if is_known else map(shown_size, shape))
+        meta, size = self.meta, list.__new__(Size)
+        is_known = meta.layout is _DENSE and not isinstance(self, Symbolic)
+        size.extend(meta.shape if is_known else map(shown_size, meta.shape))
+        return size
 
     @property
     def size(self) -> Any:

@@ -93,7 +93,7 @@ def with_arrays(value: Any, known: Container[int]) -> Any:
 
 def mentions(outcome: Any, slots: Iterable[Slot], records: Set[int], known: Container[int]) -> bool:
     """Tell whether a key or a text has the identity of a record, which a run cannot replace."""
-    keys = [slot.key for slot in slots]
+    keys: list[object] = [slot.key for slot in slots]
     copier = ObjectMap(lambda leaf: leaf, lambda item: id(item) in known)
     copier(outcome)
     keys += [list(made) for made in copier.made if isinstance(made, dict)]
