@@ -47,6 +47,10 @@ def below(bits, count):
     return (bits.astype(np.uint64).astype(object) * int(count) >> 64).astype(np.int64)
 
 
+def top_p_tokens(x, ps):
+    return sampling.top_p_sampling(x, ps)[1]
+
+
 def case(function, reference, *samples, errors=()):
     return OpCase(function, reference, samples, errors, dtypes=(), gradients=0, fixed_sizes=True)
 
@@ -113,7 +117,7 @@ CASES = [
         errors=[Raises(ValueError, "1 or 2 axes", ones((1, 1, 1)))],
     ),
     case(
-        lambda x, ps: sampling.top_p_sampling(x, ps)[1],
+        top_p_tokens,
         lambda x, ps: x.argmax(-1)[:, None],
         Call(np.array([[0.1, 0.7, 0.2], [0.6, 0, 0.4]]), np.array([0.5, 0.1])),
     ),
