@@ -23,6 +23,16 @@ step() {
     printf '\n== %s (at %d s)\n' "$*" "$SECONDS"
 }
 
+# side_by_side FIRST SECOND: runs two functions at once, and prints the second's output at its end.
+side_by_side() {
+    "$2" >"$scratch/second.log" 2>&1 &
+    local second=$! status=0
+    "$1"
+    wait "$second" || status=$?
+    cat "$scratch/second.log"
+    return "$status"
+}
+
 # make_venv FOLDER REQUIREMENT...
 make_venv() {
     local folder=$1

@@ -81,7 +81,8 @@ def _simulate(
     with contextlib.ExitStack() as stack:
         jobs = [partial(simulation.simulated, partial(make, n), n) for n in (1, threads)]
         workers = [stack.enter_context(Worker(sys.executable, job, 1)) for job in jobs]
-        turns = [[x.run(*arguments).result for x in workers] for _ in range(1 + rounds)]
+        twice = {"repeats": 2, "seconds": math.inf}  # the first run of a turn finds cold caches
+        turns = [[x.run(*arguments, **twice).result for x in workers] for _ in range(1 + rounds)]
     return [_least(runs) for runs in zip(*turns[1:], strict=True)]
 
 

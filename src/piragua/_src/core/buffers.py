@@ -11,6 +11,7 @@ import numpy as np
 
 MIN_BYTES = 1 << 16  # the C library keeps smaller blocks by itself
 MAX_IDLE_BYTES = 1 << 30
+_SPARE_BYTES = 1 << 25
 _ALIGNMENT = 64
 
 
@@ -45,7 +46,9 @@ class _Stock:
     def new_block(self, size: int) -> _LentMemory:
         self.peak = max(self.peak, self.lent + size)
         # Sizes come and go, so a little more than the peak in use keeps a training step supplied.
-        self.trim(min(self.peak * 9 // 8, self.lent + size + MAX_IDLE_BYTES) - size)
+        # A request has few blocks, and so needs a larger share.
+        spare = max(self.peak // 8, min(self.peak // 2, _SPARE_BYTES))
+        self.trim(min(self.peak + spare, self.lent + size + MAX_IDLE_BYTES) - size)
         try:
             block = _LentMemory(size + _ALIGNMENT, np.uint8)
         except MemoryError:
