@@ -116,7 +116,8 @@ class InputHandle(Handle):
             self._announced = None
             return
         require_type(data, (np.ndarray, np.generic), "copy_from_cpu takes a NumPy array")
-        self._hold(np.array(data, data.dtype.newbyteorder("="), order="C"))
+        native = np.asarray(data, data.dtype.newbyteorder("="))
+        self._hold(self._exchange.copy(native))  # an unpickled array comes this way too
 
     def share_external_data(self, data: Tensor) -> None:
         """See `Handle`."""
