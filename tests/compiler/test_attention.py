@@ -1,5 +1,6 @@
 """Attention is computed in blocks however it is spelled, and only where that gives the same."""
 
+import itertools
 import math
 
 import numpy as np
@@ -199,6 +200,17 @@ def test_a_large_eager_call_gives_what_the_parts_do(function, request):
     with using(tuned=False):
         expected = results(function, operands(LARGE))
     assert_alike(results(function, operands(LARGE)), expected)
+
+
+def test_short_packed_sequences_are_not_padded_to_a_long_one(monkeypatch):
+    edges = np.cumsum([0, 20, 1, 2, 1, 3], dtype="int32")
+    packed, limits = operands([(27, 2, 4)] * 3), p.to_tensor(edges)
+    monkeypatch.setattr(attention, "_padded", None)
+    with using(tuned=False):
+        found, _ = attention.flash_attention_v3_varlen(*packed, limits, limits, 20, 20, causal=True)
+        for start, end in itertools.pairwise(edges.tolist()):
+            alone = F.scaled_dot_product_attention(*(x[start:end] for x in packed), is_causal=True)
+            assert_alike([found[start:end].numpy()], [alone.numpy()])
 
 
 def test_mixed_precision_runs_in_blocks_too(amp_on_cpu, monkeypatch):

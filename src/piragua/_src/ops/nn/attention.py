@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from piragua._src.core import dtypes, sizes
@@ -18,7 +19,7 @@ from piragua._src.dispatch.state import state, using
 from piragua._src.dispatch.tracer import has_test_form
 from piragua._src.ops.basic import as_type, assign, detach, expand, full, meta_of, widened
 from piragua._src.ops.checks import within
-from piragua._src.ops.comparison import minimum, where
+from piragua._src.ops.comparison import clip, minimum, where
 from piragua._src.ops.composite import composite
 from piragua._src.ops.exponential import log
 from piragua._src.ops.gather import gather_at, gather_slices, grid, positions, scatter_at
@@ -434,11 +435,11 @@ def flashmask_attention(
         raise ValueError("flashmask_attention takes window_size or startend_row_indices, not both")
     _groups(query, key, value)
     rows, columns = query.meta.shape[1], key.meta.shape[1]
-    ahead = positions(columns) - positions(rows, 1) - (columns - rows)
-    sees = ahead <= (0 if causal else columns)
+    column, own = positions(columns), positions(rows, 1) + (columns - rows)
+    sees = column <= (own if causal else own + columns)
     if window_size is not None:
         reach = as_list(window_size)
-        sees = sees & (ahead >= -reach[0]) & (ahead <= reach[-1])
+        sees = sees & (column >= own - reach[0]) & (column <= own + reach[-1])
     if startend_row_indices is not None:
         sees = sees & ~_hidden_rows(startend_row_indices, query, causal)
     options = softmax_scale, dropout * training, 0.0, return_softmax_lse
@@ -446,15 +447,36 @@ def flashmask_attention(
     return [mixed, normalisers] if return_softmax_lse else mixed
 
 
-def _padded(x: Tensor, edges: Tensor, longest: Any, used: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Return packed sequences as a batch, and their lengths as [batch, 1, 1, 1]."""
+def _spans(edges: Tensor, longest: Any, used: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return the starts and the lengths of packed sequences, as [batch, 1]."""
     edges = unsqueeze(as_type(edges, dtypes.int64), 1)
     starts = slice_axis(edges, 0, 0, -1)
     lengths = slice_axis(edges, 0, 1, edges.meta.shape[0]) - starts
     lengths = within(lengths, 0, longest, "the length of a sequence")
-    lengths = lengths if used is None else unsqueeze(as_type(used, dtypes.int64), 1)
+    return starts, lengths if used is None else unsqueeze(as_type(used, dtypes.int64), 1)
+
+
+def _padded(x: Tensor, starts: Tensor, longest: Any) -> Tensor:
+    """Return packed sequences as a batch."""
     last = full((), x.meta.shape[0] - 1, dtypes.int64)
-    return gather_slices(x, minimum(starts + positions(longest), last)), unsqueeze(lengths, [2, 3])
+    return gather_slices(x, minimum(starts + positions(longest), last))
+
+
+def _seen_keys(
+    row: Tensor, rows: Tensor, columns: Tensor, before: int, after: int
+) -> tuple[Tensor, Tensor]:
+    """Return the first and the end of the keys that a query sees, counted within its sequence."""
+    own = row + columns - rows
+    first = own * 0 if before < 0 else clip(own - before, 0)
+    end = columns if after < 0 else minimum(columns, own + after + 1)
+    return first, where(row < rows, end, 0)
+
+
+def _is_smaller_packed(query: Tensor, key: Tensor, count: Size, *longest: Any) -> bool:
+    """Tell whether all tokens make fewer pairs than `count` padded sequences do."""
+    lengths = query.meta.shape[0], key.meta.shape[0], count, *longest
+    known = [length for length in lengths if isinstance(length, int)]
+    return len(known) == len(lengths) and 0 < math.prod(known[:2]) < math.prod(known[2:])
 
 
 @public
@@ -487,18 +509,26 @@ def flash_attention_v3_varlen(
     """
     if any(option is not None for option in (qv, q_descale, k_descale, v_descale)):
         raise NotImplementedError("flash_attention_v3_varlen: qv and *_descale are not supported")
-    queries, rows = _padded(query, cu_seqlens_q, max_seqlen_q, seqused_q)
-    keys, columns = _padded(key, cu_seqlens_k, max_seqlen_k, seqused_k)
-    values, _ = _padded(value, cu_seqlens_k, max_seqlen_k, seqused_k)
-    row, column = positions(max_seqlen_q, 1), positions(max_seqlen_k)
-    ahead, sees = column - (row + columns - rows), (row < rows) & (column < columns)
-    before, after = window_size[0], 0 if causal else window_size[1]
-    sees = sees if before < 0 else sees & (ahead >= -before)
-    sees = sees if after < 0 else sees & (ahead <= after)
-    mixed, normalisers = _among_seen(queries, keys, values, sees, softmax_scale, 0.0, softcap)
+    row_starts, rows = _spans(cu_seqlens_q, max_seqlen_q, seqused_q)
+    column_starts, columns = _spans(cu_seqlens_k, max_seqlen_k, seqused_k)
+    window = window_size[0], 0 if causal else window_size[1]
     edges, tokens = as_type(cu_seqlens_q, dtypes.int64), positions(query.meta.shape[0])
     sequence = searchsorted(edges, tokens, right=True) - 1
-    places = [sequence, tokens - gather_slices(edges, sequence)]
+    row = tokens - gather_slices(edges, sequence)
+    if _is_smaller_packed(query, key, rows.meta.shape[0], max_seqlen_q, max_seqlen_k):
+        rows, columns, start = (gather_slices(x, sequence) for x in (rows, columns, column_starts))
+        first, end = (start + x for x in _seen_keys(unsqueeze(row, 1), rows, columns, *window))
+        queries, keys, values = (unsqueeze(x, 0) for x in (query, key, value))
+        places = [sequence * 0, tokens]
+    else:
+        rows, columns = (unsqueeze(x, [2, 3]) for x in (rows, columns))
+        first, end = _seen_keys(positions(max_seqlen_q, 1), rows, columns, *window)
+        queries = _padded(query, row_starts, max_seqlen_q)
+        keys, values = (_padded(x, column_starts, max_seqlen_k) for x in (key, value))
+        places = [sequence, row]
+    column = positions(keys.meta.shape[1])
+    sees = (column >= first) & (column < end)
+    mixed, normalisers = _among_seen(queries, keys, values, sees, softmax_scale, 0.0, softcap)
     normalisers = gather_at(swap_axes(as_type(normalisers, query.dtype), 1, 2), places)
     return gather_at(mixed, places), swap_axes(normalisers, 0, 1)
 
