@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from piragua._src.runtime.tables import Output, PlanData
 
 _CYCLES_BETWEEN_SIGNALS = 200_000_000  # then Python gets a turn, so that Ctrl-C works
 
+_Item = TypeVar("_Item")
+_Value = TypeVar("_Value")
 Times: TypeAlias = "Counter[tuple[object, int]]"  # seconds, by plan and step
 _Form: TypeAlias = "tuple[tuple[int, ...], np.dtype[np.generic], tuple[int, ...], int]"
 
@@ -39,6 +41,26 @@ class _Registers:
 
     def read(self, registers: Sequence[int]) -> tuple[int, ...]:
         return tuple([self.values[register] for register in registers])
+
+
+class _Repeating(Generic[_Item]):
+    """A list in which many items are alike, as the shapes of a decoder's caches are."""
+
+    def __init__(self, items: Sequence[_Item], key: Callable[[_Item], Hashable]) -> None:
+        examples = {key(item): item for item in items}
+        places = {each: place for place, each in enumerate(examples)}
+        self.distinct = list(examples.values())
+        self._places = [places[key(item)] for item in items]
+
+    def spread(self, values: Sequence[_Value]) -> list[_Value]:
+        """Return a value for each item, given one for each of `distinct`."""
+        return [values[place] for place in self._places]
+
+
+def _form_key(output: Output | int) -> Hashable:
+    if isinstance(output, int):
+        return output
+    return tuple(output.shape), tuple(output.strides), output.dtype, output.size, output.place
 
 
 class Plan:
@@ -66,6 +88,8 @@ class Plan:
         self._in_data = [(x.input, x.position) for x in data.unknowns if not x.is_length]
         self._arena_size, self._has_late_memory = data.arena_size, data.has_late_memory
         self._starts = [x.start if isinstance(x, Output) else None for x in data.outputs]
+        self._shapes = _Repeating(data.input_shapes, tuple)
+        self._outputs = _Repeating(data.outputs, _form_key)
         self._idle: list[_Registers] = []
         pool.shared()  # its code too, so that a first run compiles nothing
 
@@ -140,12 +164,14 @@ class Plan:
             values[register] = array.shape[position] if is_length else int(array.item(position))
         if not tables.measure(data.sizes.ctypes.data, len(data.sizes), registers.address):
             return False
-        if [registers.read(shape) for shape in data.input_shapes] != sizes[: len(inputs)]:
+        shapes = [registers.read(shape) for shape in self._shapes.distinct]
+        if self._shapes.spread(shapes) != sizes[: len(inputs)]:
             return False
-        registers.outputs = [
+        forms = [
             x if isinstance(x, int) else None if x.place else registers.form_of(x)
-            for x in data.outputs
+            for x in self._outputs.distinct
         ]
+        registers.outputs = self._outputs.spread(forms)
         registers.sizes = list(sizes)
         return True
 
