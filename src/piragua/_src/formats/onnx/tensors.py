@@ -115,10 +115,9 @@ def densified(sparse: SparseTensorProto) -> TensorProto:
     """Return a sparse tensor as a plain one."""
     values, places = array_of(sparse.values), array_of(sparse.indices)
     shape = _checked(sparse.dims, sparse.values.name)
-    if places.ndim > 1:
-        places = np.ravel_multi_index(places.T, shape)
+    flat = places if places.ndim == 1 else np.ravel_multi_index(places.T, shape)
     dense = np.zeros(shape, values.dtype)
-    dense.reshape(-1)[places] = values
+    dense.reshape(-1)[flat] = values
     return numpy_helper.from_array(dense, sparse.values.name)
 
 

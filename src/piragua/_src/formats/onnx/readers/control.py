@@ -104,10 +104,7 @@ def _(
     scan_output_axes: list[int] | None,
     scan_output_directions: list[int] | None,
     outputs: int,
-    version: int,
 ) -> Any:
-    if version < 9:
-        raise NotImplementedError("no support for Scan of opset 8")
     count = len(inputs) - num_scan_inputs
     if not 0 <= count < len(inputs):
         raise ValueError(f"num_scan_inputs is {num_scan_inputs}, of {len(inputs)} inputs")
