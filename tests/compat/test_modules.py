@@ -42,7 +42,7 @@ def test_other_names_are_absent():
     assert not hasattr(piragua, "absent.deeper")
     assert importlib.util.find_spec("piragua.base.absent") is None
     with pytest.raises(ImportError):
-        from piragua.incubate.nn import FusedTransformerEncoderLayer  # noqa: F401
+        from piragua.incubate.nn import FusedMultiTransformer  # noqa: F401
 
 
 def test_a_module_with_the_name_of_a_function_can_be_called():

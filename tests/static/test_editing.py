@@ -145,7 +145,7 @@ def run_passes(program, *wanted):
 def test_dead_code_goes_but_for_what_has_a_name(main, run):
     x, weight = fed(), piragua.create_parameter([2], "float32", is_bias=True)
     piragua.sin(x * weight)
-    piragua.cos(x).name = "kept"
+    piragua.base.libpaddle.pir.append_shadow_output(main, piragua.cos(x), "kept", 0)
     run_passes(main, "dead_code_elimination_pass")
     assert names(main.global_block()) == ["data", "cos"]
     np.testing.assert_allclose(run("kept", weight + 1, x=X), [np.cos(X), [1, 1]], rtol=1e-6)

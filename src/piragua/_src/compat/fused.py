@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from piragua._src.core import dtypes
+from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor, public
 from piragua._src.dispatch.fusing import fused
 from piragua._src.nn.layer import Layer
@@ -114,3 +115,12 @@ def fused_rotary_position_embedding(
         return as_type(x * cosines + _quarter_turn(x, use_neox_rotary_style) * sines, x.dtype)
 
     return tuple(None if x is None else rotated(x) for x in (q, k, v))
+
+
+def identity_loss(x: Tensor, reduction: str | int = "none") -> Tensor:
+    """Return the sum of `x`, its mean or `x` itself. These are also numbered 0, 1 and 2."""
+    choices: dict[str | int, Any] = {"sum": x.sum, "mean": x.mean, "none": x.clone}
+    choices |= {0: x.sum, 1: x.mean, 2: x.clone}
+    key = reduction.lower() if isinstance(reduction, str) else reduction
+    require(key in choices, "reduction", reduction, "sum, mean or none")
+    return choices[key]()

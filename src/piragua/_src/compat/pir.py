@@ -94,6 +94,12 @@ def clone_program(program: Program) -> tuple[Program, tuple[list[Symbolic], list
     return clone, (values, [*map(mapping.look_up, values)])
 
 
+def append_shadow_output(program: Program, value: Symbolic, name: str, offset: int = 0) -> None:
+    """Mark a value as an output, which passes keep and a run can fetch by `name`."""
+    program.value_of(value)  # which refuses that of another Program
+    program.named[name] = value
+
+
 def _external(op: ir.Operation) -> list[ir.Value]:
     return list(dict.fromkeys([*op.inputs(), *op.captures()]))
 

@@ -1,14 +1,18 @@
-"""The products with a function's Jacobian, of `paddle.incubate.autograd`."""
+"""A function's Jacobian and Hessian, and products with them, of `paddle.incubate.autograd`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from piragua._src.autograd import jacobian
 from piragua._src.autograd.functional import grad
 from piragua._src.autograd.leaves import as_tensors
+from piragua._src.core import sizes
 from piragua._src.dispatch import Tensor
+from piragua._src.ops.basic import reshape
 from piragua._src.ops.creation import clone, ones_like, zeros_like
+from piragua._src.ops.slicing import concat
 
 
 def _apart(x: Tensor) -> Tensor:
@@ -43,3 +47,44 @@ def jvp(func: Callable[..., Any], xs: Any, v: Any = None) -> tuple[Any, Any]:
     # The backward pass is linear in its seeds, so its own gradient is the forward product.
     seeds = [_apart(zeros_like(y)) for y in outputs]
     return ys, _shaped_like(_pulled(_pulled(outputs, inputs, seeds), seeds, v), ys)
+
+
+def _flat(tensors: Any, is_batched: bool) -> Tensor:
+    parts = as_tensors(tensors, "the inputs and the result")
+    return concat([reshape(x, (*x.meta.shape[:is_batched], -1)) for x in parts], -1)
+
+
+def _on_one_vector(func: Callable[..., Any], xs: Any, is_batched: bool) -> tuple[Tensor, Tensor]:
+    """Return all results as one vector for each sample, and all inputs, which they come from."""
+    inputs = as_tensors(xs, "xs")
+    flat = _apart(_flat(inputs, is_batched))
+    parts = flat.split([sizes.product(x.meta.shape[is_batched:]) for x in inputs], -1)
+    given = [reshape(part, x.meta.shape) for part, x in zip(parts, inputs, strict=True)]
+    return _flat(func(*given), is_batched), flat
+
+
+class Jacobian(jacobian.Jacobian):
+    """The derivatives of all results of `func` by all of `xs`. A row is computed when indexed."""
+
+    def __init__(self, func: Callable[..., Any], xs: Any, is_batched: bool = False) -> None:
+        super().__init__(*self._vectors(func, xs, is_batched), is_batched)
+
+    _vectors = staticmethod(_on_one_vector)
+
+    @property
+    def shape(self) -> Any:
+        """The batch if there is one, the number of results and that of inputs."""
+        return tuple(super().shape)
+
+
+def _slopes(func: Callable[..., Any], xs: Any, is_batched: bool) -> tuple[Tensor, Tensor]:
+    value, flat = _on_one_vector(func, xs, is_batched)
+    if value.meta.shape[-1] != 1:
+        raise RuntimeError("Hessian: func must give one number, or one for each sample")
+    return _pulled([value], [flat], None)[0], flat
+
+
+class Hessian(Jacobian):
+    """The second derivatives by all of `xs` of the one number that `func` gives."""
+
+    _vectors = staticmethod(_slopes)

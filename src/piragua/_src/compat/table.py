@@ -63,6 +63,7 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "nn.quant": {"_src.quantization.layers": "Stub", "_src.ops.weight_only": "*"},
     "nn.quant.quantized_linear": {"_src.ops.weight_only": "* _get_arch_info=default_arch"},
+    "nn.quant.quant_layers": {"_src.quantization.fake_layers": "*"},
     "nn.quant.qat": {"_src.quantization.layers": "QuantedConv2D QuantedLinear"},
     "nn.quant.format": {
         "_src.quantization.converted": """ConvertibleQuantedLayer LinearDequanter LinearQuanter
@@ -180,7 +181,7 @@ MODULES: dict[str, dict[str, str]] = {
         "pir": "*",
         "_src.static.insertion": "InsertionPoint",
         "_src.static.inspection": "IfOp WhileOp",
-        _PIR: "build_pipe_for_block clone_program get_used_external_value",
+        _PIR: "append_shadow_output build_pipe_for_block clone_program get_used_external_value",
     },
     "pir.core": {
         "static": "default_main_program default_startup_program program_guard",
@@ -235,12 +236,35 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "common_ops_import": {"static": "Variable"},
     "incubate.optimizer": {"optimizer": "LBFGS"},
-    "incubate.autograd": {"_src.compat.products": "jvp vjp"},
+    "incubate incubate.optimizer": {"_src.compat.averaging": "LookAhead ModelAverage"},
+    "incubate.optimizer.functional": {"_src.compat.minimizers": "minimize_bfgs minimize_lbfgs"},
+    "incubate.optimizer.functional.bfgs": {"_src.compat.minimizers": "minimize_bfgs"},
+    "incubate.optimizer.functional.lbfgs": {"_src.compat.minimizers": "minimize_lbfgs"},
+    "incubate.autograd incubate.autograd.functional": {
+        "_src.compat.products": "Hessian Jacobian jvp vjp"
+    },
+    "incubate incubate.operators": {
+        "_src.compat.graphs": """graph_khop_sampler graph_reindex graph_sample_neighbors
+            graph_send_recv"""
+    },
+    "incubate incubate.tensor incubate.tensor.math": {
+        "geometric": "segment_max segment_mean segment_min segment_sum"
+    },
     # Fused ops, as the ops that they stand for.
-    "incubate": {_FUSED: "softmax_mask_fuse softmax_mask_fuse_upper_triangle"},
+    "incubate": {_FUSED: "identity_loss softmax_mask_fuse softmax_mask_fuse_upper_triangle"},
     "incubate.jit": {_FRAMEWORK: "is_inference_mode"},
     "incubate.nn incubate.nn.layer.fused_linear": {_FUSED: "FusedLinear"},
+    "incubate.nn incubate.nn.layer.fused_transformer": {
+        "_src.compat.fused_layers": """FusedBiasDropoutResidualLayerNorm FusedFeedForward
+            FusedMultiHeadAttention FusedTransformerEncoderLayer"""
+    },
+    "incubate.nn incubate.nn.layer.fused_dropout_add": {
+        "_src.compat.fused_layers": "FusedDropoutAdd"
+    },
     "incubate.nn.functional": {
+        "_src.compat.fused_blocks": """fused_bias_act fused_bias_dropout_residual_layer_norm
+            fused_dropout_add fused_feedforward fused_layer_norm fused_linear_activation
+            fused_matmul_bias fused_multi_head_attention fused_rms_norm""",
         "nn.functional": "swiglu",
         _FUSED: "fused_linear fused_rms_norm_ext fused_rotary_position_embedding",
     },

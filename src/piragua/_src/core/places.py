@@ -41,6 +41,10 @@ class Place:
         """The number of the GPU, or None for the host's memory."""
         return self._index if self.is_gpu_place() else None
 
+    def set_place(self, place: Place) -> None:
+        """Make it name the device that another place does."""
+        self._kind, self._index = place._kind, place._index
+
     def gpu_device_id(self) -> int:
         """Return the number of the GPU."""
         if not self.is_gpu_place():

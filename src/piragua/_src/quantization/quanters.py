@@ -93,6 +93,18 @@ def statistic(layer: Layer, stem: str, shape: Any, value: float, dtype: Any = "f
     return layer.create_parameter(shape, attr, dtype)
 
 
+def follow_largest_size(layer: Layer, x: Tensor) -> Tensor:
+    """Return the `_scale` of a layer. In training that is first moved towards the size of `x`."""
+    scale = layer._scale
+    if layer.training:
+        accum = layer._moving_rate * layer._accum + as_type(largest_size(x), scale.dtype)
+        state = layer._moving_rate * layer._state + 1
+        scale = accum / state
+        for held, new in ((layer._accum, accum), (layer._state, state), (layer._scale, scale)):
+            overwrite(held, new)
+    return scale
+
+
 class FakeQuanterWithAbsMaxObserverLayer(BaseQuanter):
     """Rounds to a grid whose scale follows, in training, a moving mean of the largest size."""
 
@@ -113,14 +125,7 @@ class FakeQuanterWithAbsMaxObserverLayer(BaseQuanter):
 
     def forward(self, input: Tensor) -> Tensor:
         """Return `input` rounded to the grid. The gradient passes straight through."""
-        scale = self._scale
-        if self.training:
-            accum = self._moving_rate * self._accum + as_type(largest_size(input), scale.dtype)
-            state = self._moving_rate * self._state + 1
-            scale = accum / state
-            for held, new in ((self._accum, accum), (self._state, state), (self._scale, scale)):
-                overwrite(held, new)
-        return fake_quantize(input, scale, -1, self._top, TIES_AWAY)
+        return fake_quantize(input, follow_largest_size(self, input), -1, self._top, TIES_AWAY)
 
     def scales(self) -> Tensor:
         """Return the one scale."""
