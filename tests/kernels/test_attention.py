@@ -41,7 +41,7 @@ class Case(NamedTuple):
             (*heads, self.queries, self.widths[1]),
         ]
         found = [generator.standard_normal(x).astype(as_dtype(self.dtype).numpy) for x in shapes]
-        found = [x.mT.copy() if self.is_turned else x for x in found]
+        found = [x.swapaxes(-1, -2).copy() if self.is_turned else x for x in found]
         mask, bias = generator.random(self.mask or 1) < 0.8, generator.normal(size=self.bias or 1)
         bias = bias > -1 if self.bias_dtype == "bool" else bias.astype(self.bias_dtype)
         totals_grad = generator.normal(0, 0.1, shapes[0][:-1]).astype("float32")
@@ -49,7 +49,7 @@ class Case(NamedTuple):
 
     def __call__(self, query, key, value, grad, mask, bias, seed, totals_grad):
         if self.is_turned:
-            query, key, value, grad = (x.mT for x in (query, key, value, grad))
+            query, key, value, grad = (x.swapaxes(-1, -2) for x in (query, key, value, grad))
         dropout = (seed, p.full([], self.dropout)) if self.dropout else (None, None)
         masks = mask if self.mask else None, bias if self.bias else None
         args = query, key, value, p.full([], 0.25), *masks, *dropout

@@ -19,7 +19,7 @@ from tests.kernels.harness import (
 
 def definite(generator, *shape):
     x = generator.normal(size=(*shape, shape[-1]))
-    return x @ x.mT / shape[-1] + np.eye(shape[-1])
+    return x @ x.swapaxes(-1, -2) / shape[-1] + np.eye(shape[-1])
 
 
 def needing_pivots(generator, *shape):
@@ -56,7 +56,7 @@ def test_one_plan_serves_every_size(function, isa):
             x = needing_pivots(generator, 2, 1, side)
         else:  # the half that is not to be read holds NaN
             x = np.where(np.tri(side), definite(generator, 2, 1, side), np.nan)
-            x = x if function is lower_family else x.mT.copy()
+            x = x if function is lower_family else x.swapaxes(-1, -2).copy()
         arrays = [x.astype(dtype), generator.normal(size=(1, 3, side, columns)).astype(dtype)]
         assert_same(lowered.run(arrays, generator), on_reference_kernels(function, arrays))
 
@@ -82,7 +82,8 @@ def test_matrices_too_large_for_one_thread_go_to_lapack(monkeypatch):
     x = definite(np.random.default_rng(0), 2, 9)
     assert_same([linalg.inv(p.to_tensor(x)).numpy()], [np.linalg.inv(x)])
     assert_same(
-        [linalg.cholesky(p.to_tensor(np.triu(x)), True).numpy()], [np.linalg.cholesky(x).mT]
+        [linalg.cholesky(p.to_tensor(np.triu(x)), True).numpy()],
+        [np.linalg.cholesky(x).swapaxes(-1, -2)],
     )
     with pytest.raises(ValueError, match="singular"):
         linalg.solve(p.zeros([9, 9]), p.ones([9]))
@@ -101,9 +102,9 @@ def test_large_decompositions_match_numpy(shape, dtype):
     assert_same(
         [u * values[..., None, :] @ vh, linalg.svdvals(p.to_tensor(x)).numpy()], [x, values]
     )
-    square = x @ x.conj().mT
+    square = x @ x.conj().swapaxes(-1, -2)
     values, vectors = (y.numpy() for y in linalg.eigh(p.to_tensor(np.triu(square)), "U"))
-    assert_same([vectors * values[..., None, :] @ vectors.conj().mT], [square])
+    assert_same([vectors * values[..., None, :] @ vectors.conj().swapaxes(-1, -2)], [square])
     assert_same([linalg.eigvalsh(p.to_tensor(np.tril(square))).numpy()], [values])
 
 

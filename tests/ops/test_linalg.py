@@ -119,7 +119,7 @@ def test_low_rank_factors_rebuild_a_matrix_of_that_rank(shape):
     x = pg.randn([*shape[:-1], 2], "float64") @ pg.randn([2, shape[-1]], "float64")
     for factor, expected in ((linalg.svd_lowrank, x), (linalg.pca_lowrank, x - x.mean(-2, True))):
         u, values, v = factor(x, 3)
-        assert_close((u * values.unsqueeze(-2)) @ v.mT, expected)
+        assert_close((u * values.unsqueeze(-2)) @ v.swapaxes(-1, -2), expected)
 
 
 def test_an_array_can_be_either_factor():

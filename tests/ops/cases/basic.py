@@ -17,7 +17,9 @@ def with_slice(x, value, *where):
 
 
 def product(x, y, transpose_x=False, transpose_y=False):
-    return (x.mT if transpose_x and x.ndim > 1 else x) @ (y.mT if transpose_y and y.ndim > 1 else y)
+    return (x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x) @ (
+        y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y
+    )
 
 
 SLICES = [

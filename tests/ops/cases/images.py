@@ -156,7 +156,9 @@ CASES = [
     ),
     OpCase(
         blending.spread_rows,
-        lambda points, index, weight, length: tap_matrices(index, weight, length).mT @ points,
+        lambda points, index, weight, length: (
+            tap_matrices(index, weight, length).swapaxes(-1, -2) @ points
+        ),
         [Call(normal(2, 3, 5), TAPS, normal(2, 2, 3), 4)],
         dtypes=["float32"],
     ),
@@ -174,9 +176,9 @@ CASES = [
     ),
     OpCase(
         blending.row_products,
-        lambda table, index, points: ((index[..., None] == np.arange(4)) * (points @ table.mT)).sum(
-            -1
-        ),
+        lambda table, index, points: (
+            (index[..., None] == np.arange(4)) * (points @ table.swapaxes(-1, -2))
+        ).sum(-1),
         [Call(normal(2, 4, 5), TAPS, normal(2, 3, 5))],
         dtypes=["float32"],
     ),

@@ -16,7 +16,7 @@ def each(function, signature):
 
 
 def adjoint(x):
-    return x.conj().mT
+    return x.conj().swapaxes(-1, -2)
 
 
 def regular(*batch, draw=normal):
@@ -56,15 +56,27 @@ def svd_product(x):
     return u @ vh
 
 
+def solved(x, y):
+    return np.linalg.solve(x, y[None] if 1 < y.ndim < x.ndim else y)
+
+
+def lower_or_upper(x, upper=False):
+    return adjoint(np.linalg.cholesky(x)) if upper else np.linalg.cholesky(x)
+
+
+def matrix_rank(x, tol=None, hermitian=False, rtol=None):
+    return np.linalg.matrix_rank(x, rtol * np.linalg.norm(x, 2) if rtol else tol, hermitian)
+
+
 def triangular_solve(x, y, upper=True, transpose=False, unitriangular=False):
     x = np.where(np.eye(3) * unitriangular, 1, np.triu(x) if upper else np.tril(x))
-    return np.linalg.solve(x.mT if transpose else x, y)
+    return solved(x.swapaxes(-1, -2) if transpose else x, y)
 
 
 def solve(x, y, left=True):
     if y.shape == x.shape[:-1]:
         return np.linalg.solve(x, y[..., None])[..., 0]
-    return np.linalg.solve(x, y) if left else y @ np.linalg.inv(x)
+    return solved(x, y) if left else y @ np.linalg.inv(x)
 
 
 def reflections(x, tau):
@@ -84,7 +96,7 @@ def lu_solve(b, x, trans):
 
 
 def lstsq(x, y, driver):
-    return np.linalg.lstsq(x, y)
+    return np.linalg.lstsq(x, y, rcond=None)
 
 
 def cov(x, rowvar=True, ddof=True, **weights):
@@ -93,7 +105,8 @@ def cov(x, rowvar=True, ddof=True, **weights):
 
 def norm(x, p=None, axis=None, keepdim=False):
     if axis is None and p != "nuc":
-        return np.linalg.vector_norm(x, ord=2 if p in (None, "fro") else p, keepdims=keepdim)
+        whole = np.linalg.norm(x.ravel(), 2 if p in (None, "fro") else p)
+        return whole.reshape((1,) * x.ndim * keepdim)
     return np.linalg.norm(x, 2 if p is None else p, axis, keepdim)
 
 
@@ -144,12 +157,12 @@ CASES = [
     ),
     case(
         of_hermitian(linalg.cholesky),
-        of_hermitian(lambda x, upper=False: np.linalg.cholesky(x, upper=upper)),
+        of_hermitian(lower_or_upper),
         [*SQUARES, Call(regular(draw=complexes), True)],
     ),
     case(
         linalg.cholesky_solve,
-        lambda x, y: np.linalg.solve(np.tril(y) @ adjoint(np.tril(y)), x),
+        lambda x, y: solved(np.tril(y) @ adjoint(np.tril(y)), x),
         [Call(normal(3, 2), regular(2)), Call(complexes(3, 1), regular(draw=complexes))],
     ),
     case(
@@ -186,7 +199,9 @@ CASES = [
     ),
     case(
         lu_solve,
-        lambda b, x, trans: np.linalg.solve({"N": x, "T": x.mT, "C": adjoint(x)}[trans], b),
+        lambda b, x, trans: np.linalg.solve(
+            {"N": x, "T": x.swapaxes(-1, -2), "C": adjoint(x)}[trans], b
+        ),
         [Call(complexes(3, 2), regular(draw=complexes)[[1, 2, 0]], trans) for trans in "NTC"],
         gradients=1,
     ),
@@ -205,11 +220,11 @@ CASES = [
         [*OBLONGS, *EMPTY, Call(regular(), True)],
     ),
     case(svd_product, lambda x: scipy.linalg.polar(x)[0], OBLONGS[2:]),
-    case(linalg.svdvals, np.linalg.svdvals, [*OBLONGS, *EMPTY]),
+    case(linalg.svdvals, lambda x: np.linalg.svd(x, compute_uv=False), [*OBLONGS, *EMPTY]),
     case(linalg.pinv, np.linalg.pinv, [*OBLONGS, *EMPTY, Call(np.eye(3))]),
     case(
         linalg.matrix_rank,
-        np.linalg.matrix_rank,
+        matrix_rank,
         [
             Call(RANK_TWO),
             Call(normal(2, 4, 3), np.array([0.01, 9])),

@@ -11,7 +11,12 @@ def einsum(equation, *shapes, draw=normal):
 
 
 def vector_norm(x, p=2, axis=None, keepdim=False):
-    return np.linalg.vector_norm(x, ord=p, axis=axis, keepdims=keepdim)
+    axes = tuple(range(x.ndim)) if axis is None else tuple(np.atleast_1d(axis) % x.ndim)
+    last = np.moveaxis(x, axes, range(-len(axes), 0))
+    kept = last.shape[: x.ndim - len(axes)]
+    vectors = last.reshape(*kept, int(np.prod(last.shape[len(kept) :])))
+    norms = np.linalg.norm(vectors, p, -1)
+    return np.expand_dims(norms, axes) if keepdim else norms
 
 
 def renorm(x, p, axis, max_norm):
@@ -68,7 +73,7 @@ CASES = [
         ],
         errors=[Raises(ValueError, "of one shape", ones(2), ones(1))],
     ),
-    OpCase(pg.vecdot, np.vecdot, [Call(complexes(2, 3), complexes(3))]),
+    OpCase(pg.vecdot, lambda x, y: (x.conj() * y).sum(-1), [Call(complexes(2, 3), complexes(3))]),
     OpCase(pg.inner, np.inner, [Call(normal(2, 3), normal(4, 1, 3)), Call(normal(), normal(2))]),
     OpCase(pg.outer, np.outer, [Call(normal(2, 2), normal(3)), Call(normal(0), normal(2))]),
     OpCase(pg.kron, np.kron, [Call(normal(2, 3), normal(3, 2)), Call(normal(2), normal(2, 1, 3))]),

@@ -144,7 +144,7 @@ CASES = [
     *(
         OpCase(
             f,
-            lambda x, axis: np.unstack(x, axis=axis),
+            lambda x, axis: tuple(np.moveaxis(x, axis, 0)),
             [Call(normal(2, 3), 1), Call(normal(0, 2), -1)],
         )
         for f in (pg.unbind, pg.unstack)

@@ -71,9 +71,10 @@ log, log1p = _primitive("log"), _primitive("log1p")
 log2, log10 = _primitive("log2"), _primitive("log10")
 sin, cos, tan = _primitive("sin"), _primitive("cos"), _primitive("tan")
 acute_sin = _primitive("acute_sin", np.sin)  # of at most a right angle, which is far quicker
-asin, acos, atan = _primitive("asin"), _primitive("acos"), _primitive("atan")
+asin, acos = _primitive("asin", np.arcsin), _primitive("acos", np.arccos)
+atan, atanh = _primitive("atan", np.arctan), _primitive("atanh", np.arctanh)
 sinh, cosh, tanh = _primitive("sinh"), _primitive("cosh"), _primitive("tanh")
-asinh, acosh, atanh = _primitive("asinh"), _primitive("acosh"), _primitive("atanh")
+asinh, acosh = _primitive("asinh", np.arcsinh), _primitive("acosh", np.arccosh)
 conj, erf = _primitive("conj"), special("erf")
 
 

@@ -9,10 +9,9 @@ import pathlib
 import sys
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from piragua._src.codegen import protection
 from piragua._src.core.dtypes import DType
+from piragua._src.core.numpy_versions import extension_module
 
 
 class Target(NamedTuple):
@@ -137,7 +136,7 @@ def _as_linux_tells() -> tuple[str, set[str]] | None:
     try:
         with open("/proc/cpuinfo") as file:
             line = next(line for line in file if line.startswith("flags"))
-        seen = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+        seen = extension_module().__cpu_features__
     except (AttributeError, OSError, StopIteration):
         return None
     features = {_LINUX_NAMES.get(name, name) for name in line.split()[2:]}

@@ -23,10 +23,10 @@ from piragua._src.compiler.traces import JitProgram
 from piragua._src.core import gpu, settings, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.meta import Layout, Meta
+from piragua._src.core.numpy_versions import QUIET
 from piragua._src.core.settings import Argument, Setting
 from piragua._src.core.trees import as_list, tree_map
 from piragua._src.dispatch import Array, OpDef, Tensor, cache, wrap
-from piragua._src.dispatch.dispatcher import QUIET
 from piragua._src.dispatch.jit import GeneratedKernel, Jit, Placement, jit
 from piragua._src.dispatch.primitive import Workload
 from piragua._src.dispatch.state import state, using

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from piragua._src.core import buffers, gpu
+from piragua._src.core.numpy_versions import reshaped_view
 
 _Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 MIN_COPIED = 1 << 17  # elements; NumPy is done with fewer before other threads have joined in
@@ -57,7 +58,7 @@ def join_rows(result: _Array, parts: Sequence[_Array], axis: int) -> bool:
     if not (rows and result.flags.c_contiguous and _MIN_JOINED <= width <= _MAX_JOINED):
         return False
     try:
-        tables = [part.reshape((rows, part.size // rows), copy=False) for part in parts]
+        tables = [reshaped_view(part, (rows, part.size // rows)) for part in parts]
     except ValueError:
         return False
     return _native().join(tables, result.reshape(rows, -1))

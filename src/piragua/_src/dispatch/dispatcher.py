@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from piragua._src.core import gpu, sizes
 from piragua._src.core.meta import Layout, Meta
+from piragua._src.core.numpy_versions import QUIET
 from piragua._src.dispatch import cache, devices, kernels
 from piragua._src.dispatch.jit import GeneratedKernel, generated_kernel
 from piragua._src.dispatch.modes import DispatchMode
@@ -23,11 +23,6 @@ from piragua._src.ir.program import Literal, flatten_operands, map_operands
 
 _meta_of = operator.attrgetter("meta")
 _array_of = operator.attrgetter("_array")
-
-# Paddle overflows and divides by zero in silence. NumPy keeps its error state in a context
-# variable, and entering a copy of this context costs a tenth of what `np.errstate` does.
-QUIET = contextvars.Context()
-QUIET.run(np.seterr, all="ignore")
 
 
 class ArrayWithLod(np.ndarray[Any, Any]):

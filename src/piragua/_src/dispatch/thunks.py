@@ -14,8 +14,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from piragua._src.core.numpy_versions import QUIET
 from piragua._src.dispatch import keepers, tape
-from piragua._src.dispatch.dispatcher import QUIET, Prepared
+from piragua._src.dispatch.dispatcher import Prepared
 from piragua._src.dispatch.primitive import Attrs, Primitive
 from piragua._src.dispatch.state import state
 from piragua._src.dispatch.tensor import Tensor, serials, wrap

@@ -12,6 +12,7 @@ from piragua._src.core import dtypes, gpu, sizes
 from piragua._src.core.dtypes import DType
 from piragua._src.core.errors import ArgumentError
 from piragua._src.core.meta import Meta, may_broadcast_to, normalize_axis
+from piragua._src.core.numpy_versions import reshaped_view
 from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import (
     Amp,
@@ -251,7 +252,7 @@ def reshape(x: Meta, shape: Sizes) -> Meta:
 def _(x: Array, shape: Ints, *, out_meta: Meta) -> Array:
     if x.size >= MIN_COPIED and type(x) is np.ndarray:
         try:
-            return x.reshape(out_meta.shape, copy=False)
+            return reshaped_view(x, out_meta.shape)
         except ValueError:  # NumPy's own copy takes an element at a time
             x = copied(x)
     return x.reshape(out_meta.shape)

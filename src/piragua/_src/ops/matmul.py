@@ -79,8 +79,8 @@ def _(x: Array, y: Array, transpose_x: bool, transpose_y: bool, *, out_meta: Met
     if out_meta.dtype is dtypes.float32 and x.ndim == 2 == y.ndim:
         return (x.T if transpose_x else x) @ (y.T if transpose_y else y)
     wide = dtypes.widened(out_meta.dtype).numpy
-    left = (x.mT if transpose_x and x.ndim > 1 else x).astype(wide, copy=False)
-    right = (y.mT if transpose_y and y.ndim > 1 else y).astype(wide, copy=False)
+    left = (x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x).astype(wide, copy=False)
+    right = (y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y).astype(wide, copy=False)
     if left.ndim > 2 and right.ndim == 2 and left.size:  # one large matmul beats many small ones
         return np.reshape(
             left.reshape(-1, left.shape[-1]) @ right, (*left.shape[:-1], right.shape[1])

@@ -12,12 +12,12 @@ import numpy as np
 from piragua._src.core import sizes
 from piragua._src.core.errors import DTypeError
 from piragua._src.core.meta import Meta, may_broadcast_to, may_match, normalize_axis
+from piragua._src.core.numpy_versions import QUIET
 from piragua._src.core.sizes import Size
 from piragua._src.dispatch import Array, Axis, Ints, OpDef, Sizes, Tag, Tensor, op, wrap
 from piragua._src.dispatch.attributes import Steps
 from piragua._src.dispatch.calls import cached
 from piragua._src.dispatch.copying import MIN_COPIED, copy_into, join_rows
-from piragua._src.dispatch.dispatcher import QUIET
 from piragua._src.dispatch.primitive import Workload
 from piragua._src.ops import work
 from piragua._src.ops.basic import background, full, reshape

@@ -64,7 +64,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return grad * (1 + out * out)
 
 
-@analytic(amp=Amp.FLOAT32, ufunc="asin")
+@analytic(amp=Amp.FLOAT32, ufunc="arcsin")
 def asin(x: Scalar) -> Scalar:
     """Return the angle whose sine is `x`."""
     return scalar.asin(x)
@@ -75,7 +75,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / sqrt((1 - x) * (1 + x))
 
 
-@analytic(amp=Amp.FLOAT32, ufunc="acos")
+@analytic(amp=Amp.FLOAT32, ufunc="arccos")
 def acos(x: Scalar) -> Scalar:
     """Return the angle whose cosine is `x`."""
     return scalar.acos(x)
@@ -86,7 +86,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return -grad / sqrt((1 - x) * (1 + x))
 
 
-@analytic(ufunc="atan")
+@analytic(ufunc="arctan")
 def atan(x: Scalar) -> Scalar:
     """Return the angle whose tangent is `x`."""
     return scalar.atan(x)
@@ -149,7 +149,7 @@ def _(grad: Tensor, out: Tensor) -> Tensor:
     return grad * (1 - out * out)
 
 
-@analytic(ufunc="asinh")
+@analytic(ufunc="arcsinh")
 def asinh(x: Scalar) -> Scalar:
     """Return the inverse hyperbolic sine of `x`."""
     return scalar.asinh(x)
@@ -160,7 +160,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (sqrt(1 + x * x) if x.dtype.kind == "c" else hypot(x, 1))
 
 
-@analytic(ufunc="acosh")
+@analytic(ufunc="arccosh")
 def acosh(x: Scalar) -> Scalar:
     """Return the inverse hyperbolic cosine of `x`."""
     return scalar.acosh(x)
@@ -171,7 +171,7 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad / (sqrt(x - 1) * sqrt(x + 1))
 
 
-@analytic(amp=Amp.FLOAT32, ufunc="atanh")
+@analytic(amp=Amp.FLOAT32, ufunc="arctanh")
 def atanh(x: Scalar) -> Scalar:
     """Return the inverse hyperbolic tangent of `x`."""
     return scalar.atanh(x)

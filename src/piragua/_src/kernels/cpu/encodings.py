@@ -90,12 +90,12 @@ def _as_nibbles(codes: Array, batch_rank: int, width: int) -> Array:
     pairs = panels[..., 0::2, :] & 15 | panels[..., 1::2, :] << 4
     shape = (*pairs.shape[:-2], pairs.shape[-2] // 4, width, 4)
     words = aligned_bytes(math.prod(shape)).view(np.int8).reshape(shape)
-    words[...] = pairs.reshape(words.mT.shape).mT
+    words[...] = pairs.reshape(words.swapaxes(-1, -2).shape).swapaxes(-1, -2)
     return words.view("<i4")[..., 0]
 
 
 def _from_nibbles(words: Array, codes: Array) -> None:
     *outer, _, width = words.shape
-    pairs = np.ascontiguousarray(words).view(np.int8).reshape(*words.shape, 4).mT
+    pairs = np.ascontiguousarray(words).view(np.int8).reshape(*words.shape, 4).swapaxes(-1, -2)
     steps = np.stack([pairs << 4 >> 4, pairs >> 4], -2)
     from_panels(steps.reshape(*outer, -1, width), codes)

@@ -129,14 +129,14 @@ def _as_words(matrix: Array, batch_rank: int, width: int) -> Array:
     *outer, k_size, _ = panels.shape
     together = 4 // matrix.itemsize
     words = panels.reshape(*outer, k_size // together, together, width)
-    panels.reshape(words.mT.shape)[...] = words.mT.copy()
+    panels.reshape(words.swapaxes(-1, -2).shape)[...] = words.swapaxes(-1, -2).copy()
     return panels.reshape(*outer, k_size // together, -1).view(np.int32)
 
 
 def _from_words(words: Array, matrix: Array) -> None:
     *outer, _, width = words.shape
     steps = np.ascontiguousarray(words).view(matrix.dtype).reshape(*words.shape, -1)
-    from_panels(steps.mT.reshape(*outer, -1, width), matrix)
+    from_panels(steps.swapaxes(-1, -2).reshape(*outer, -1, width), matrix)
 
 
 def _pack(work: Work, matrices: MemRef, panels: MemRef) -> None:

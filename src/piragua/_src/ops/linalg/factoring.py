@@ -62,10 +62,10 @@ def _(x: Array, upper: bool, *, out_meta: Meta) -> Array:
         def factor(matrix: Array) -> list[Array]:
             return [or_refuse(routine, matrix, True, False, False, fault=fault)]
 
-        (lower,) = for_each_matrix(factor, [out_meta], x.mT if upper else x)
+        (lower,) = for_each_matrix(factor, [out_meta], x.swapaxes(-1, -2) if upper else x)
     else:
-        lower = or_refuse(np.linalg.cholesky, x.mT if upper else x, fault=fault)
-    return lower.mT.copy() if upper else lower
+        lower = or_refuse(np.linalg.cholesky, x.swapaxes(-1, -2) if upper else x, fault=fault)
+    return lower.swapaxes(-1, -2).copy() if upper else lower
 
 
 @cholesky.vjp("x")

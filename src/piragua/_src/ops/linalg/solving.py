@@ -57,6 +57,7 @@ def _(x: Array, *, out_meta: Meta) -> Array:
 
 def _solved(x: Array, y: Array, out_meta: Meta, fault: str) -> Array:
     if not has_huge_matrices(x):
+        y = y[None] if y.ndim == x.ndim - 1 else y  # NumPy 1 would take it for a stack of vectors
         return or_refuse(np.linalg.solve, x, y, fault=fault)
     from scipy.linalg import get_lapack_funcs
 
@@ -178,7 +179,7 @@ def cofactors(x: Meta) -> Meta:
 def _(x: Array) -> Array:
     determinants = np.linalg.det(x)[..., None, None]
     if (determinants != 0).all():
-        return determinants * np.linalg.inv(x).mT
+        return determinants * np.linalg.inv(x).swapaxes(-1, -2)
     u, values, vh = np.linalg.svd(np.nan_to_num(x))
     others = np.where(np.eye(x.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
     turn = np.where(np.isfinite(determinants), np.linalg.det(u @ vh)[..., None, None], np.nan)

@@ -218,7 +218,7 @@ def svdvals(x: Meta) -> Meta:
 @svdvals.reference
 def _(x: Array, *, out_meta: Meta) -> Array:
     if not has_large_matrices(x):
-        return np.linalg.svdvals(_finite(x))
+        return np.linalg.svd(_finite(x), compute_uv=False)
     import scipy.linalg
 
     return for_each_matrix(lambda a: [scipy.linalg.svdvals(a)], [out_meta], _finite(x))[0]
@@ -241,7 +241,7 @@ def pseudo_inverse(x: Meta, rcond: Meta) -> Meta:
 def _(x: Array, rcond: Array) -> Array:
     u, values, vh = np.linalg.svd(_finite(x), full_matrices=False)
     reciprocals = np.where(values > rcond[..., None] * values[..., :1], 1 / values, 0)
-    return ((u * reciprocals[..., None, :]) @ vh).conj().mT
+    return ((u * reciprocals[..., None, :]) @ vh).conj().swapaxes(-1, -2)
 
 
 @pseudo_inverse.vjp("x")

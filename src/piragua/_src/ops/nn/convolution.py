@@ -267,7 +267,7 @@ def _(x: Array, weight: Array, *options: Any, out_meta: Any) -> Array:
 @convolution3d_transpose.reference
 def _(x: Array, weight: Array, *options: Any, out_meta: Any) -> Array:
     geometry = _Geometry(*options[:-1])
-    filters = _matrices(weight, geometry.groups, len(weight)).mT
+    filters = _matrices(weight, geometry.groups, len(weight)).swapaxes(-1, -2)
     result = np.zeros(out_meta.shape, filters.dtype, like=x)
     source, target = geometry.outermost(x), geometry.outermost(result)
     whole = _padded(target, geometry.paddings)
@@ -290,7 +290,7 @@ def _(x: Array, y: Array, *options: Any, out_meta: Any) -> Array:
     result = np.zeros(shape, dtypes.widened(out_meta.dtype).numpy, like=x)
     for part in _parts(patches):
         columns = _matrices(patches[part], groups, groups * math.prod(shape[1:]))
-        result += (_matrices(y[part], groups, len(y)) @ columns.mT).reshape(shape)
+        result += (_matrices(y[part], groups, len(y)) @ columns.swapaxes(-1, -2)).reshape(shape)
     return result
 
 

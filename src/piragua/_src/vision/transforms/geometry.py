@@ -52,7 +52,7 @@ def homography(sources: Any, targets: Any) -> Array:
     rows = []
     for (x, y), (u, v) in zip(sources, targets, strict=True):
         rows += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
-    return np.append(np.linalg.lstsq(np.array(rows), targets.ravel())[0], 1).reshape(3, 3)
+    return np.append(np.linalg.lstsq(np.array(rows), targets.ravel(), None)[0], 1).reshape(3, 3)
 
 
 def extent(matrix: Array, width: int, height: int) -> tuple[int, int]:
