@@ -32,6 +32,7 @@ def _lines():
         (key, " ".join(row.values())) for key, row in MODULES.items()
     ):
         public = "the public names, under Paddle's module paths" if "*" in names else ""
+        public = "every op that a file can hold" if package.endswith("_C_ops") else public
         yield f"| `{package}` | {'; '.join(filter(None, [public, _listed(names)]))} |"
     yield from ("", "### Placeholders", "", "| piragua has no | Under | Names |", "|---|---|---|")
     for reason, rows in BY_REASON.items():

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import piragua
+from piragua._src.compat.fluid.names import MODULES as PADDLE_1
 from piragua._src.compat.modules import listed_modules
 from piragua._src.compat.placeholders import BY_REASON
 from piragua._src.compat.table import MODULES, RENAMED
@@ -18,7 +19,7 @@ from tests.compat import manual
 def test_every_row_gives_its_names():
     for name in sorted({*listed_modules(), *RENAMED}):
         importlib.import_module(f"piragua.{name}")
-    for modules, row in MODULES.items():
+    for modules, row in (MODULES | PADDLE_1).items():
         names = {entry.partition("=")[0] for entry in " ".join(row.values()).split()} - {"*"}
         for module in modules.split():  # a file of the same name would hide the row
             assert names <= vars(importlib.import_module(f"piragua.{module}")).keys(), module
@@ -37,7 +38,7 @@ def test_private_names_are_the_public_objects():
 
 
 def test_other_names_are_absent():
-    assert not hasattr(piragua._C_ops, "flash_attn")
+    assert not hasattr(piragua._C_ops, "absent")
     assert not hasattr(piragua.incubate, "a.b")
     assert not hasattr(piragua, "absent.deeper")
     assert importlib.util.find_spec("piragua.base.absent") is None

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from piragua._src.core.trees import as_list
@@ -17,13 +16,15 @@ from piragua._src.ops.basic import detach
 from piragua._src.ops.creation import zeros
 
 
-def _run(kind: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the op's results by the names of their slots."""
+def run_op(
+    kind: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any], version: int = 2_006_002
+) -> dict[str, Any]:
+    """Return the op's results by the names of their slots, as that version of Paddle gives them."""
     if kind not in ROWS:
         raise NotImplementedError(f"piragua has no op named {kind!r}")
     unsupported = UnsupportedOps()
     slots = {name: as_list(given) for name, given in inputs.items() if given is not None}
-    step = step_of(kind, LegacyOp(slots, {}, dict(attrs), version=2_006_002), kind, unsupported)
+    step = step_of(kind, LegacyOp(slots, {}, dict(attrs), version), kind, unsupported)
     unsupported.report(kind)
     results = step.function(*step.args, **step.keywords)
     names = (name.removesuffix("[]") for name in ROWS[kind].outputs)
@@ -58,39 +59,9 @@ class LayerHelper:
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
         """Give the tensors in `outputs` the results of the op `type`."""
-        results = _run(type, inputs or {}, attrs or {})
+        results = run_op(type, inputs or {}, attrs or {})
         for name, targets in (outputs or {}).items():
             if name in results:  # other slots hold what Paddle's gradient kernels need
                 for target, value in zip(as_list(targets), as_list(results[name]), strict=True):
                     is_cut = target in self._without_gradient
                     overwrite(target, detach(value) if is_cut else value, rebind=True)
-
-
-def _function(kind: str, inputs: str, outputs: str) -> Callable[..., Any]:
-    def call(*args: Any) -> Any:
-        """Take the inputs in order, and then the name and the value of each attribute."""
-        pairs = list(itertools.dropwhile(lambda arg: not isinstance(arg, str), args))
-        attrs = dict(zip(pairs[::2], pairs[1::2], strict=True))
-        # Between the two come the lengths of the outputs that are lists, which the op knows.
-        leading = args[: len(args) - len(pairs)]
-        results = _run(kind, dict(zip(inputs.split(), leading, strict=False)), attrs)
-        found = tuple(results[name] for name in outputs.split())
-        return found if len(found) > 1 else found[0]
-
-    return call
-
-
-anchor_generator = _function("anchor_generator", "Input", "Anchors Variances")
-argsort = _function("argsort", "X", "Out Indices")
-box_coder = _function("box_coder", "PriorBox PriorBoxVar TargetBox", "OutputBox")
-distribute_fpn_proposals = _function(
-    "distribute_fpn_proposals", "FpnRois RoisNum", "MultiFpnRois RestoreIndex MultiLevelRoIsNum"
-)
-generate_proposals_v2 = _function(
-    "generate_proposals_v2",
-    "Scores BboxDeltas ImShape Anchors Variances",
-    "RpnRois RpnRoiProbs RpnRoisNum",
-)
-matrix_nms = _function("matrix_nms", "BBoxes Scores", "Out Index RoisNum")
-multiclass_nms3 = _function("multiclass_nms3", "BBoxes Scores RoisNum", "Out Index NmsRoisNum")
-prior_box = _function("prior_box", "Input Image", "Boxes Variances")

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from piragua._src.compat import placeholders, table
+from piragua._src.compat.fluid.names import MODULES as PADDLE_1
 from piragua._src.compat.members import attach_private_members
 
 
@@ -18,7 +19,11 @@ def _rows(module: str, rows: dict[str, Any]) -> list[Any]:
 
 def listed_modules() -> set[str]:
     """Return the name of every module of the tables, and of the packages that they are in."""
-    keys = [*table.MODULES, *(key for rows in placeholders.BY_REASON.values() for key in rows)]
+    keys = [
+        *table.MODULES,
+        *PADDLE_1,
+        *(key for rows in placeholders.BY_REASON.values() for key in rows),
+    ]
     paths = [name.split(".") for key in keys for name in key.split()]
     return {".".join(path[: end + 1]) for path in paths for end in range(len(path))}
 
@@ -26,15 +31,16 @@ def listed_modules() -> set[str]:
 _LISTED = listed_modules()
 
 
-def _row_name(name: str) -> str | None:
-    """Return the name that the tables have for the module `name`, if they have it."""
-    package, _, path = name.partition(".")
+def _row_names(name: str) -> list[str]:
+    """Return the names that the tables have for the module `name`. Its own comes last."""
+    package, _, own = name.partition(".")
     if package != "piragua":
-        return None
+        return []
+    path = own
     for old, new in table.RENAMED.items():
         if f"{path}.".startswith(f"{old}."):
             path = new + path.removeprefix(old)
-    return path if path in _LISTED else None
+    return [each for each in dict.fromkeys([path, own]) if each in _LISTED]
 
 
 def _taken(source: str, names: str) -> dict[str, Any]:
@@ -71,7 +77,7 @@ def _placeholder(module: str, name: str, reason: str) -> type:
 
 class _Package(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        if _row_name(f"{self.__name__}.{name}") is None:
+        if not _row_names(f"{self.__name__}.{name}"):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         return importlib.import_module(f"{self.__name__}.{name}")
 
@@ -88,7 +94,7 @@ class _Importer:
 
     @classmethod
     def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if _row_name(name) is None:
+        if not _row_names(name):
             return None
         return ModuleSpec(name, cls, origin=table.__file__, is_package=True)  # type: ignore[arg-type]
 
@@ -98,13 +104,14 @@ class _Importer:
 
     @staticmethod
     def exec_module(module: ModuleType) -> None:
-        row_name, members = str(_row_name(module.__name__)), vars(module)
-        for reason, rows in placeholders.BY_REASON.items():
-            for name in " ".join(_rows(row_name, rows)).split():
-                members[name] = _placeholder(row_name, name, reason)
-        for row in _rows(row_name, table.MODULES):
-            for source, names in row.items():
-                members |= _taken(source, names)
+        members = vars(module)
+        for row_name in _row_names(module.__name__):
+            for reason, rows in placeholders.BY_REASON.items():
+                for name in " ".join(_rows(row_name, rows)).split():
+                    members[name] = _placeholder(row_name, name, reason)
+            for row in _rows(row_name, table.MODULES | PADDLE_1):
+                for source, names in row.items():
+                    members |= _taken(source, names)
         if "__wrapped__" in members:
             module.__class__ = _CallablePackage
 

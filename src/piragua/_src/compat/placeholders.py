@@ -10,6 +10,7 @@ _PARALLEL = f"{_FLEET}.meta_parallel"
 
 BY_REASON: dict[str, dict[str, str]] = {
     "such part of distributed training": {
+        "base": "DistributeTranspiler DistributeTranspilerConfig",
         "distributed.communication.reduce": "_get_reduce_op",
         "distributed.communication.batch_isend_irecv": "_coalescing_manager",
         "distributed.auto_parallel._utils": "_patch_grads_for_step",

@@ -219,17 +219,9 @@ MODULES: dict[str, dict[str, str]] = {
     "framework.recall_error": {_FRAMEWORK: "LOSS_INF_ERROR LOSS_NAN_ERROR"},
     "static.amp": {_FRAMEWORK: "fp16_guard"},
     "dataset.common": {"_src.download": "md5file"},
-    # The ops whose arguments are those of the public function, in the same order.
-    "_C_ops": {
-        "": """abs add cast concat cos divide exp log matmul maximum minimum multiply reshape rsqrt
-            sigmoid sin sqrt square stack subtract tanh transpose where""",
-        "nn.functional": "relu silu swiglu",
-    },
-    # Ops under the names and attributes that they have in a `.pdmodel`.
-    "_legacy_C_ops": {
-        "_src.compat.legacy_ops": """anchor_generator argsort box_coder distribute_fpn_proposals
-            generate_proposals_v2 matrix_nms multiclass_nms3 prior_box"""
-    },
+    # Every op that a file can hold.
+    "_C_ops": {"_src.compat.c_ops": "*"},
+    "_legacy_C_ops base.core.ops": {"_src.compat.legacy_c_ops": "*"},
     "base.layer_helper common_ops_import framework": {"_src.compat.legacy_ops": "LayerHelper"},
     "base.data_feeder common_ops_import": {
         "_src.compat.checks": "check_dtype check_type check_variable_and_dtype"

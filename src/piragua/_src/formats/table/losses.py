@@ -34,7 +34,9 @@ def _surprise(logs: Tensor, label: Tensor, soft_label: bool, ignore_index: int, 
 def _cross_entropy(
     x: Tensor, label: Tensor, *, soft_label: Bool = False, ignore_index: I32 = -100
 ) -> Tensor:
-    label = label if label.ndim == x.ndim else reshape(label, (*label.meta.shape, 1))
+    if label.ndim < x.ndim:  # the result has the shape of the labels
+        column = reshape(label, (*label.meta.shape, 1))
+        return reshape(_cross_entropy(x, column, ignore_index=ignore_index), label.meta.shape)
     return _surprise(maximum(log(x), -1e20), label, soft_label, ignore_index, -1)
 
 

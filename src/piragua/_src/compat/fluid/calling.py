@@ -1,0 +1,90 @@
+"""What every layer of Paddle 1 does around its ops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from piragua._src.compat.fluid.modes import guess_mode
+from piragua._src.compat.fluid.recording import deferred, tensors_in, with_tensors
+from piragua._src.compat.legacy_ops import run_op
+from piragua._src.core.dtypes import as_dtype
+from piragua._src.core.meta import Layout
+from piragua._src.core.trees import tree_map
+from piragua._src.dispatch import Symbolic, Tensor
+from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import state
+from piragua._src.formats.table import ROWS
+from piragua._src.ops.basic import assign, reshape
+
+_VERSION = 1_008_005
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _finished(x: Any, operands: Sequence[Tensor]) -> Any:
+    """Give a result an axis, as each has in Paddle 1, and make it a variable of its own."""
+    if not isinstance(x, Tensor) or x.meta.layout is not Layout.DENSE:
+        return x
+    if not x.ndim:
+        return reshape(x, (1,))
+    if isinstance(x, Symbolic):
+        is_old = any(x._value is getattr(y, "_value", None) for y in operands)
+    else:
+        is_old = any(x is y for y in operands)
+    return assign(x) if is_old else x
+
+
+def layer(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a layer of a function that neither makes a parameter nor writes to a tensor."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = tensors_in([args, kwargs])
+        guess_mode(bool(given))
+        if state.tracer is None:
+            return tree_map(lambda x: _finished(x, given), function(*args, **kwargs))
+        shapes = with_tensors([args, kwargs], given)  # a copy, as the script may change its lists
+
+        def on(tensors: Sequence[Tensor]) -> Any:
+            positional, keywords = with_tensors(shapes, tensors)
+            return tree_map(lambda x: _finished(x, tensors), function(*positional, **keywords))
+
+        return deferred(on, given)
+
+    return call
+
+
+@layer
+def outputs(kind: str, /, **given: Any) -> dict[str, Any]:
+    """Return a legacy op's results by slot, for slots and attributes. None leaves one out."""
+    known = ROWS[kind].attrs
+    given = {key: x for key, x in given.items() if x is not None}
+    attrs = {key: x for key, x in given.items() if key in known or key not in ROWS[kind].slots}
+    attrs |= {key: as_dtype(attrs[key]) for key in ("dtype", "out_dtype") if key in attrs}
+    return run_op(kind, {key: x for key, x in given.items() if key not in attrs}, attrs, _VERSION)
+
+
+def op(kind: str, /, **given: Any) -> Any:
+    """Return the first result of a legacy op."""
+    return outputs(kind, **given)[ROWS[kind].outputs[0].removesuffix("[]")]
+
+
+def activated(x: Tensor, act: str | None) -> Tensor:
+    """Return `x` after the op that `act` names, if it names one."""
+    if act is None:
+        return x
+    if act not in ROWS:
+        raise ValueError(f"there is no activation called {act!r}")
+    return op(act, X=x)
+
+
+def written(value: Tensor, target: Tensor | None) -> Tensor:
+    """Return `value`, or `target` with that value if there is a target."""
+    return value if target is None else overwrite(target, value)
+
+
+def per_axis(value: Any, count: int) -> Any:
+    """Return a setting for each of `count` axes, given that or one for all."""
+    return value if value is None or isinstance(value, (list, tuple, Tensor)) else [value] * count
