@@ -276,7 +276,7 @@ MODULES: dict[str, dict[str, str]] = {
         f"{_DISTRIBUTED}.checkpoints": "clear_async_save_task_queue save_state_dict"
     },
     "distributed.flex_checkpoint.dcp.metadata": {
-        f"{_DISTRIBUTED}.checkpoints": "LocalTensorIndex LocalTensorMetadata Metadata"
+        "_src.formats.shard_metadata": "LocalTensorIndex LocalTensorMetadata Metadata"
     },
     "distributed.fleet.fleet": {"distributed.fleet": "*"},
     "distributed.fleet.base.role_maker": {"distributed.fleet": "PaddleCloudRoleMaker"},

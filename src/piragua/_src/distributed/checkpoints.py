@@ -14,7 +14,6 @@ import functools
 import math
 import operator
 import os
-import pickle
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,6 +24,7 @@ import numpy as np
 from piragua._src.core import dtypes, gpu, ranks, transport
 from piragua._src.core.errors import require
 from piragua._src.core.groups import Group
+from piragua._src.core.sizes import Shape
 from piragua._src.core.trees import leaves
 from piragua._src.dispatch import Array, Tensor, wrap
 from piragua._src.distributed import background
@@ -33,8 +33,17 @@ from piragua._src.distributed.blocks import block_of, split_of
 from piragua._src.distributed.environment import as_group
 from piragua._src.distributed.optimizer import parameter_for, parameters_of
 from piragua._src.distributed.sharding import is_held
+from piragua._src.formats.checkpoints import read_safetensors
 from piragua._src.formats.files import move_each, reading, replacing
 from piragua._src.formats.pickles import read_pickle
+from piragua._src.formats.rearranging import Rearrangement
+from piragua._src.formats.shard_metadata import (
+    METADATA_CLASSES,
+    LocalTensorIndex,
+    LocalTensorMetadata,
+    Metadata,
+    MetadataPickler,
+)
 from piragua._src.nn.shards import ShardedWeight
 from piragua._src.ops.basic import as_type
 from piragua._src.static.checkpoints import load, save
@@ -50,56 +59,7 @@ __all__ = [
 Folder = str | os.PathLike[str]
 Keys = tuple[str, ...]
 _PLAIN = (str, int, float, type(None), np.generic)
-_PADDLES = "paddle.distributed.flex_checkpoint.dcp.metadata"
-
-
-@dataclasses.dataclass(frozen=True)
-class LocalTensorMetadata:
-    """Where a block lies in its tensor."""
-
-    global_offset: tuple[int, ...]
-    local_shape: tuple[int, ...]
-    dtype: str
-    global_shape: tuple[int, ...] | None = None
-    is_flattened: bool = False
-    flattened_range: tuple[int, int] | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class LocalTensorIndex:
-    """Names a block."""
-
-    tensor_key: str
-    global_offset: tuple[int, ...]
-    is_flattened: bool = False
-    flattened_range: tuple[int, int] | None = None
-    replica_id: int | None = None
-    local_shape: tuple[int, ...] | None = None
-
-
-@dataclasses.dataclass
-class Metadata:
-    """The blocks of each tensor, the file of each block, and each key's path in nested dicts."""
-
-    state_dict_metadata: Any = None
-    storage_metadata: Any = None
-    flat_mapping: Any = None
-    values: Any = None  # the entries that are not tensors, which Paddle refuses to save
-
-
-_CLASSES = (LocalTensorMetadata, LocalTensorIndex, Metadata)
-for _class in _CLASSES:
-    _class.__module__ = _PADDLES
-
-
-class _PaddlePickler(pickle._Pickler):
-    """Names our classes as Paddle does, without importing `paddle` to check that."""
-
-    def save_global(self, obj: Any, name: str | None = None) -> None:
-        if obj in _CLASSES:
-            self.write(pickle.GLOBAL + f"{_PADDLES}\n{obj.__name__}\n".encode())  # type: ignore[attr-defined]
-        else:
-            super().save_global(obj, name)  # type: ignore[misc]
+_OPTIMIZER_ENDINGS = (".moment1_0", ".moment2_0", ".w_0")
 
 
 def _is_optimizer(x: Any) -> bool:
@@ -229,7 +189,7 @@ class _Save:
             with replacing(*paths, move=move) as (blocks, *others):
                 save(self.tensors, blocks, safetensors=self.safetensors)
                 for stream in others:
-                    _PaddlePickler(stream, 4).dump(self.metadata)
+                    MetadataPickler(stream, 4).dump(self.metadata)
             if self.is_coordinator and self.replaced is not None:
                 (self.folder / f"{self.replaced}.metadata").unlink()
                 for file in self.folder.glob(f"*_{self.replaced}.distcp"):
@@ -283,7 +243,7 @@ class Checkpoint:
         if (number := _latest(self.folder) if unique_id is None else unique_id) is None:
             raise FileNotFoundError(f"{path} holds no complete checkpoint: it has no .metadata")
         with reading(self.folder / f"{number}.metadata") as stream:
-            found = read_pickle(stream, _CLASSES)
+            found = read_pickle(stream, METADATA_CLASSES)
             try:
                 self.values = dict(found.values or {})
                 self.paths = {key: tuple(x) for key, x in (found.flat_mapping or {}).items()}
@@ -329,9 +289,7 @@ class Checkpoint:
         """Return the offset and the shape of a block, if it is one of the saved tensor."""
         if key not in self.forms:
             raise ValueError(f"the checkpoint in {self.folder} lacks {key}")
-        if (saved := self.forms[key][0]) != tuple(block.global_shape):
-            wanted = list(block.global_shape)
-            raise ValueError(f"{key} was saved with the shape {list(saved)}, not {wanted}")
+        _require_shape(key, self.forms[key][0], block)
         return tuple(block.global_offset), tuple(block.local_shape)
 
     def whole(self, key: str) -> tuple[Any, Any]:
@@ -379,7 +337,7 @@ def load_state_dict(
     unique_id: int | None = None,
     offload: bool = False,
     mw_name_compatibility: bool = True,
-    aoa_config: None = None,
+    aoa_config: Mapping[str, Any] | None = None,
     safetensors: bool = False,
     worker_groups: Any = None,
     comm_method: str = "broadcast",
@@ -387,8 +345,12 @@ def load_state_dict(
     """Fill what `save_state_dict` takes, however many ranks wrote it. Each reads its own blocks.
 
     Give an optimizer itself: until it has stepped, its `state_dict()` has nothing to fill.
+    With `safetensors`, the folder may instead hold a model's `.safetensors` files. `aoa_config`
+    says how the saved weights become those of `state_dict`.
     """
-    require(not aoa_config, "aoa_config", aoa_config, "None")
+    if aoa_config or (safetensors and _is_published(path)):
+        _load_rearranged(state_dict, path, unique_id, aoa_config or {}, safetensors)
+        return
     saved = Checkpoint(path, unique_id)
     wanted: dict[str, Any] = {}
     targets, optimizers, plain = {}, {}, []
@@ -412,6 +374,68 @@ def load_state_dict(
         target.set_value(as_type(found[key], target.dtype))
     for holder, name, value in plain:
         holder[name] = value
+
+
+def _is_published(path: Folder) -> bool:
+    """Tell whether a folder holds whole weights in safetensors files, as a model hub has them."""
+    clear_async_save_task_queue()
+    return _latest(Path(path)) is None and any(Path(path).glob("*.safetensors"))
+
+
+def _rearranged(
+    path: Folder,
+    unique_id: int | None,
+    config: Mapping[str, Any],
+    safetensors: bool,
+    is_divided: bool = False,
+) -> Rearrangement:
+    weights: dict[str, Tensor] = {}
+    if safetensors and _is_published(path):
+        for file in sorted(Path(path).glob("*.safetensors")):
+            with reading(file) as stream:
+                found = read_safetensors(stream)
+            if repeated := found.keys() & weights.keys():
+                raise ValueError(f"two files in {path} hold {min(repeated)}")
+            weights |= found
+    else:
+        saved = Checkpoint(path, unique_id)
+        weights = saved.read({key: saved.whole(key) for key in saved.forms})
+        is_divided |= sum(map(len, saved.files.values())) > len(weights)
+    if config and (states := [key for key in weights if key.endswith(_OPTIMIZER_ENDINGS)]):
+        raise NotImplementedError(f"aoa_config cannot rearrange an optimizer's {states[0]}")
+    return Rearrangement(weights, config, is_divided)
+
+
+def _load_rearranged(
+    state: Mapping[str, Any],
+    path: Folder,
+    unique_id: int | None,
+    config: Mapping[str, Any],
+    safetensors: bool,
+) -> None:
+    blocks = {}
+    for keys, value, _ in _entries(state):
+        key = ".".join(keys)
+        require(isinstance(value, (Tensor, ShardedWeight)), key, value, "a tensor")
+        blocks[key] = _as_block(key, value)
+    is_divided = any(tuple(x.local_shape) != tuple(x.global_shape) for x in blocks.values())
+    saved = _rearranged(path, unique_id, config, safetensors, is_divided)
+    wanted = [k for k, x in blocks.items() if k not in saved.untouched and is_held(x.local_tensor)]
+    for key in wanted:
+        if key not in saved:
+            raise ValueError(f"the checkpoint in {path} lacks {key}")
+    for key, whole in saved.take(wanted):
+        block = blocks[key]
+        _require_shape(key, whole.meta.shape, block)
+        ends = map(operator.add, block.global_offset, block.local_shape)
+        part = wrap(whole._array[(*map(slice, block.global_offset, ends), ...)])
+        block.local_tensor.set_value(as_type(part, block.local_tensor.dtype))
+
+
+def _require_shape(key: str, saved: Shape, block: ShardedWeight) -> None:
+    if saved != tuple(block.global_shape):
+        wanted = list(block.global_shape)
+        raise ValueError(f"{key} was saved with the shape {list(saved)}, not {wanted}")
 
 
 def _refuse_empty(state: Mapping[str, Any], path: Keys, saved: Checkpoint) -> None:
@@ -456,10 +480,12 @@ def load_merged_state_dict(
     prefix: str | None = None,
     unique_id: int | None = None,
     offload: bool = False,
-    aoa_config: None = None,
+    aoa_config: Mapping[str, Any] | None = None,
     safetensors: bool = False,
 ) -> dict[str, Any]:
     """Return the tensors of a checkpoint whole, by dotted key: all, or those with `prefix`."""
-    require(not aoa_config, "aoa_config", aoa_config, "None")
+    if aoa_config or (safetensors and _is_published(path)):
+        weights = _rearranged(path, unique_id, aoa_config or {}, safetensors).take()
+        return {key: x for key, x in weights if key.startswith(prefix or "")}
     saved = Checkpoint(path, unique_id)
     return saved.read({k: saved.whole(k) for k in saved.forms if k.startswith(prefix or "")})

@@ -21,6 +21,7 @@ from piragua._src.dispatch import Array, Tensor, devices, wrap
 from piragua._src.formats import mapping
 from piragua._src.formats.pickles import DTYPE_NOTE, MAX_DEPTH, as_shape, read_pickle
 from piragua._src.formats.records import RecordReader
+from piragua._src.formats.shard_metadata import METADATA_CLASSES
 from piragua._src.ops.generator import GeneratorState
 
 NAME_TABLE = "StructuredToParameterName@@"
@@ -228,20 +229,21 @@ def read_checkpoint(
     stream.seek(start)
     give = stored_array if as_arrays else on_current_device
     if head[4:9] == bytes(4) + b"{" and any(head[:4]):
-        tensors = _read_safetensors(stream)
+        tensors = read_safetensors(stream)
         return {key: give(tensor) for key, tensor in tensors.items()}
     if head.startswith(bytes(4)):
         return give(RecordReader(stream).record())
     if not head.startswith((pickle.PROTO, b"(d", b"}q", b"ccollect")):
         raise ValueError("it is not a checkpoint: neither a pickle, a tensor nor safetensors")
-    obj = read_pickle(stream, allow)
+    obj = read_pickle(stream, [*allow, *METADATA_CLASSES])
     try:
         return _with_tensors(obj, as_arrays, keep_name_table)
     except (AttributeError, LookupError, TypeError, OverflowError):
         raise ValueError("it is damaged: its tables do not fit its arrays") from None
 
 
-def _read_safetensors(stream: BinaryIO) -> dict[str, Tensor]:
+def read_safetensors(stream: BinaryIO) -> dict[str, Tensor]:
+    """Return the tensors of a safetensors file, on the host."""
     # The library reads only named files without a second copy, and lacks some dtypes for NumPy.
     reader, places, position = RecordReader(stream), {}, 0
     text = reader.array((reader.number("<u8", 2**32),), np.dtype("u1")).tobytes()

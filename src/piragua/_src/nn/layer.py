@@ -19,6 +19,7 @@ from piragua._src.dispatch import Tensor, devices, wrap
 from piragua._src.dispatch.keywords import public_method, public_with
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state, using
+from piragua._src.formats.rearranging import Rearrangement
 from piragua._src.nn.hooks import HookRemoveHelper, Hooks, call_with_hooks
 from piragua._src.nn.parameter import Parameter, make_parameter
 from piragua._src.nn.shards import ShardedWeight
@@ -437,10 +438,14 @@ class Layer:
     def full(
         self, aoa_config: Any = None, *, memory_growth_threshold: int | None = None
     ) -> Iterator[tuple[str, Tensor]]:
-        """Yield each entry of `state_dict` whole. None is split, so this takes no memory."""
-        if aoa_config is not None:
-            raise NotImplementedError("full: aoa_config is not supported")
-        return iter(self.state_dict().items())
+        """Yield the weights one at a time, as the statements of `aoa_config` rearrange them."""
+
+        shards = self.sharded_state_dict()
+        for key, shard in shards.items():
+            if tuple(shard.local_shape) != tuple(shard.global_shape):
+                raise NotImplementedError(f"full: {key} is divided among ranks")
+        weights = {key: shard.local_tensor for key, shard in shards.items()}
+        return Rearrangement(weights, aoa_config).take() if aoa_config else iter(weights.items())
 
     def get_extra_state(self) -> Any:
         """Return state that is not a tensor. Only subclasses that define this have any."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +16,7 @@ from piragua._src.core.sizes import Shape
 from piragua._src.dispatch import Tensor, devices
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import using
+from piragua._src.nn.shards import ShardedWeight
 from piragua._src.ops.basic import assign, cast, from_data, full
 from piragua._src.optimizer.scheduler import LRScheduler
 
@@ -162,6 +164,36 @@ class OptimizerState:
         if isinstance(self._learning_rate, LRScheduler):
             held["LR_Scheduler"] = self._learning_rate.state_dict()
         return held
+
+    def sharded_state_dict(
+        self, model_sharded_state_dict: Mapping[str, ShardedWeight]
+    ) -> dict[str, ShardedWeight]:
+        """Return the accumulators and masters as shards, named after the model's keys.
+
+        A weight `w` has `w.moment1_0` and so on, and its master is `w.w_0`. They are not copies.
+        """
+        in_order = sorted(model_sharded_state_dict.items(), reverse=True)
+        keys = {shard.local_tensor.name: key for key, shard in in_order}  # a shared one's first
+        shards = {}
+        for param in self._parameters():
+            owner = self._master_weights.get(param.name, param)
+            kept = {
+                f"{name}_0": owners[owner.name]
+                for name, owners in self._accumulators.items()
+                if owner.name in owners
+            }
+            if owner is not param:
+                kept["w_0"] = owner
+            if kept and param.name not in keys:
+                raise SettingError(f"the model's state lacks the parameter {param.name}")
+            for ending, x in kept.items():
+                key, shape = f"{keys[param.name]}.{ending}", x.meta.shape
+                if shape == param.meta.shape and not ending.endswith("_pow_acc_0"):
+                    like = model_sharded_state_dict[keys[param.name]]
+                    shards[key] = dataclasses.replace(like, key=key, local_tensor=x)
+                else:
+                    shards[key] = ShardedWeight(key, x, shape, shape, (0,) * x.ndim)
+        return shards
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resume from what `state_dict` returned. If that does not fit, nothing changes."""
