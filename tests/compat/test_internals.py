@@ -114,6 +114,29 @@ def test_other_devices_are_classes_without_instances():
     assert piragua.get_device_module("cuda:0") is piragua.cuda
 
 
+def test_methods_take_paddles_keywords_and_private_names():
+    x = piragua.Tensor.fill_(x=piragua.ones([1]), value=3)
+    assert (x.item(), piragua.Tensor.zero_(x=x).item()) == (3, 0)
+    assert x.place._equals(piragua.CPUPlace())
+
+
+def test_a_factor_of_zero_gives_a_gradient_of_zero():
+    start, x = (to_tensor([[value]], stop_gradient=False) for value in (np.nan, 2.0))
+    result = piragua.addmm(start, x, x, beta=0)
+    result.backward()
+    assert (result.item(), start.grad.item()) == (4, 0)
+
+
+def test_older_quantizers_can_be_imported_and_refuse_to_run():
+    from piragua.quantization import SUPPORT_ACT_QUANTIZERS, ImperativePTQ
+
+    assert not SUPPORT_ACT_QUANTIZERS
+    with pytest.raises(NotImplementedError, match="use QAT or PTQ"):
+        ImperativePTQ()
+    made = piragua.base.framework._create_tensor(name="out", shape=[2], dtype="int32")
+    assert (made.name, made.tolist()) == ("out", [0, 0])
+
+
 def test_constraints_judge_each_value():
     constraint, x = piragua.distribution.constraint, to_tensor([[0.5, 0.5], [-1.0, 2.0]])
     assert constraint.simplex.check(x).tolist() == [True, False]

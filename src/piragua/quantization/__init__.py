@@ -15,4 +15,8 @@ if _typing.TYPE_CHECKING:
     from piragua.quantization import observers as observers
     from piragua.quantization import quanters as quanters
 
-__getattr__, __dir__ = _lazy_submodules(__name__)
+# Paddle 2's quantizers are placeholders.
+_OLDER = """AbsmaxQuantizer HistQuantizer ImperativePTQ ImperativeQuantAware KLQuantizer PTQConfig
+    PerChannelAbsmaxQuantizer SUPPORT_ACT_QUANTIZERS SUPPORT_WT_QUANTIZERS"""
+
+__getattr__, __dir__ = _lazy_submodules(__name__, **dict.fromkeys(_OLDER.split(), "imperative"))

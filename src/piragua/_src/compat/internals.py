@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import types
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from piragua._src.autograd.modes import set_grad_enabled
-from piragua._src.core import gpu
+from piragua._src.core import dtypes, gpu
 from piragua._src.core.process_state import side_effect
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.state import state
 from piragua._src.nn.initializers import LazyGuard
 from piragua._src.ops import generator
-from piragua._src.ops.basic import meta_of, reshape
+from piragua._src.ops.basic import full, meta_of, reshape
 from piragua._src.ops.nn import conv
 from piragua._src.ops.search import nonzero
 from piragua._src.ops.slicing import concat
+
+# What the quantizers that piragua lacks can work on. PaddleSlim reads these as it is imported.
+NONE_SUPPORTED: Mapping[str, object] = types.MappingProxyType({})
+
+
+def _create_tensor(
+    type: object = None,
+    name: str | None = None,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    persistable: bool | None = None,
+) -> Tensor:
+    """Return a tensor of zeros, for an op to write its result to."""
+    tensor: Any = full(shape or (), 0, dtypes.as_dtype(dtype or "float32"))
+    tensor.name, tensor.persistable = name or tensor.name, bool(persistable)
+    return tensor
 
 
 def _conv_nd(

@@ -46,6 +46,12 @@ BY_REASON: dict[str, dict[str, str]] = {
             PostTrainingQuantization PostTrainingQuantizationProgram QuantWeightPass
             QuantizationFreezePass QuantizationTransformPass QuantizationTransformPassV2
             WeightQuantization""",
+        "static.quantization.utils": "load_variable_data",
+        "base.framework framework": "IrGraph",
+    },
+    "quantization of Paddle 2's kind; use QAT or PTQ": {
+        "quantization.imperative": """AbsmaxQuantizer HistQuantizer ImperativePTQ
+            ImperativeQuantAware KLQuantizer PTQConfig PerChannelAbsmaxQuantizer""",
     },
     "such GPU kernel": {
         f"{_FLEET}.utils.timer_helper": "_GPUEventTimer",

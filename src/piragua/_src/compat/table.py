@@ -31,7 +31,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tensor": {"": "* __wrapped__=as_tensor"},
     _under("tensor", "attribute creation einsum linalg logic manipulation math ops"): {"": "*"},
     _under("tensor", "random search stat"): {"": "*"},
-    "tensor.linalg": {"linalg": "*"},
+    "tensor tensor.linalg": {"linalg": "*"},
     "tensor tensor.search": {"_src.ops.sampling": "top_p_sampling"},
     "tensor.search": {_INTERNALS: "_restrict_nonzero"},
     "tensor.einsum": {"": "__wrapped__=einsum"},
@@ -90,6 +90,13 @@ MODULES: dict[str, dict[str, str]] = {
     "metric.metrics": {"metric": "*"},
     "amp.grad_scaler": {"amp": "GradScaler"},
     _under("quantization", "base_observer base_quanter config ptq qat"): {"quantization": "*"},
+    "quantization.imperative": {
+        _INTERNALS: "SUPPORT_ACT_QUANTIZERS=NONE_SUPPORTED SUPPORT_WT_QUANTIZERS=NONE_SUPPORTED"
+    },
+    "static.quantization.quant_config": {
+        _INTERNALS: """SUPPORT_ACT_QUANTIZATION_OP_DICT=NONE_SUPPORTED
+            SUPPORT_WEIGHT_QUANTIZATION_OP_DICT=NONE_SUPPORTED"""
+    },
     "vision.image": {"_src.vision.images": "*"},
     _under("vision.models", "densenet inceptionv3 lenet shufflenetv2 squeezenet"): {
         "vision.models": "*"
@@ -206,7 +213,7 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "static.nn.common static.nn.sequence_lod": {"static.nn": "*"},
     "base base.core framework": {"_src.core.places": "*"},
-    "framework base.framework": {_INTERNALS: "_dygraph_tracer"},
+    "framework base.framework": {_INTERNALS: "_create_tensor _dygraph_tracer"},
     "base.dygraph base.dygraph.base": {
         "": "grad no_grad to_variable=to_tensor",
         _FRAMEWORK: "guard in_declarative_mode in_to_static_mode",

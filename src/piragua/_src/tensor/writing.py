@@ -51,15 +51,15 @@ class _Writing(Tensor):
         with using(grad_enabled=False):
             overwrite(self, detach(value), is_update=True)
 
-    def fill_(self, value: Any) -> Tensor:
+    def fill_(x: Tensor, value: Any) -> Tensor:  # Paddle's can be called with `x=`
         """Set every element to `value`, and return the tensor."""
-        check_writable(self, "fill_")
-        return write(self, filled_like(self, as_number(value)))
+        check_writable(x, "fill_")
+        return write(x, filled_like(x, as_number(value)))
 
-    def zero_(self) -> Tensor:
+    def zero_(x: Tensor) -> Tensor:
         """Set every element to zero, and return the tensor."""
-        check_writable(self, "zero_")
-        return write(self, filled_like(self, 0))
+        check_writable(x, "zero_")
+        return write(x, filled_like(x, 0))
 
     def copy_(self, src: Tensor, blocking: bool = True, *, non_blocking: bool = False) -> Tensor:
         """Take the shape and elements of `src`, and return the tensor. No gradient is recorded."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from piragua._src.compat.pytorch import functional
@@ -38,18 +39,17 @@ class Linear(Layer):
     ) -> None:
         super().__init__(dtype=dtype or dtypes.default_float().label)
         self.in_features, self.out_features = in_features, out_features
-        options = {"dtype": self._dtype, "default_initializer": self._start(), "device": device}
-        self.weight = self.create_parameter([out_features, in_features], **options)
-        self.bias = self.create_parameter([out_features], is_bias=True, **options) if bias else None
-
-    def _start(self) -> Uniform:
-        bound = self.in_features**-0.5 if self.in_features else 0.0
-        return Uniform(-bound, bound)
+        create = functools.partial(self.create_parameter, dtype=self._dtype, device=device)
+        self.weight = create([out_features, in_features])
+        self.bias = create([out_features], is_bias=True) if bias else None
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the weight and the bias again."""
-        for parameter in self.parameters(include_sublayers=False):
-            self._start()(parameter)
+        """Draw the weight and the bias, within one over the root of `in_features`."""
+        bound = self.in_features**-0.5 if self.in_features else 0.0
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                Uniform(-bound, bound)(parameter)
 
     def forward(self, input: Tensor) -> Tensor:
         """Return `input @ weight.T + bias`."""
