@@ -127,6 +127,11 @@ def test_a_factor_of_zero_gives_a_gradient_of_zero():
     assert (result.item(), start.grad.item()) == (4, 0)
 
 
+def test_one_count_stands_for_all_categories():
+    fair = piragua.distribution.Multinomial(2, to_tensor([0.5, 0.5]))
+    assert fair.prob(to_tensor([1.0])).item() == pytest.approx(0.5)
+
+
 def test_older_quantizers_can_be_imported_and_refuse_to_run():
     from piragua.quantization import SUPPORT_ACT_QUANTIZERS, ImperativePTQ
 

@@ -256,4 +256,5 @@ class Multinomial(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         counts, probs = (converted(x, dtypes.float64) for x in (value, self.probs))
         each = xlogy(counts, probs) - (counts + 1).lgamma()
-        return self._value((counts.sum(-1) + 1).lgamma() + each.sum(-1))
+        total = counts.expand_as(each).sum(-1)  # one count may stand for all categories
+        return self._value((total + 1).lgamma() + each.sum(-1))
