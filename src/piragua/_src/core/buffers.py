@@ -31,7 +31,7 @@ class _LentMemory(np.ndarray[Any, Any]):
     def give_back(self, loan: object, /) -> None:
         stock, size = self.stock, self.capacity  # at exit, the module's names may be gone
         stock.lent -= size
-        if stock.held - stock.lent > MAX_IDLE_BYTES:
+        if stock.held - stock.lent > stock.max_idle:
             stock.held -= size
         else:
             stock.idle.setdefault(size, []).append(self)
@@ -42,13 +42,14 @@ class _Stock:
         # By size. The size that was used last comes last.
         self.idle: dict[int, list[_LentMemory]] = {}
         self.held = self.lent = self.peak = 0  # bytes
+        self.max_idle = MAX_IDLE_BYTES
 
     def new_block(self, size: int) -> _LentMemory:
         self.peak = max(self.peak, self.lent + size)
         # Sizes come and go, so a little more than the peak in use keeps a training step supplied.
         # A request has few blocks, and so needs a larger share.
         spare = max(self.peak // 8, min(self.peak // 2, _SPARE_BYTES))
-        self.trim(min(self.peak + spare, self.lent + size + MAX_IDLE_BYTES) - size)
+        self.trim(min(self.peak + spare, self.lent + size + self.max_idle) - size)
         try:
             block = _LentMemory(size + _ALIGNMENT, np.uint8)
         except MemoryError:
