@@ -126,3 +126,17 @@ def test_an_infinite_weight_reaches_only_its_own_column(is_transposed, dtype):
     x = p.ones([301], dtype)
     result = p.matmul(x, p.to_tensor(weight, dtype), transpose_y=is_transposed)
     assert result.isfinite().tolist() == [True] * 300 + [False]
+
+
+@each_target
+def test_the_steps_of_a_sequence_become_the_rows_of_one_matmul(isa):
+    generator = np.random.default_rng(3)
+
+    def function(x, weight):
+        return p.matmul(x.transpose([1, 0, 2]), weight) * 2
+
+    lowered = Lowered.of(function, [(-1, -1, 19), (19, 70)], target.available()[isa])
+    assert lowered.kernels == ["elementwise", "pack", "gemm"]  # the first is a copy
+    for batch, steps in (1, 7), (3, 20), (14, 1):
+        arrays = [normal(generator, (batch, steps, 19)), normal(generator, (19, 70))]
+        check(lowered, function, arrays, generator)

@@ -288,6 +288,11 @@ class Schedule(abc.ABC):
             keys = [isinstance(x, Launch) and x.start(jobs, self.target) for x in self.launches]
             return [jobs.result(key) if key else None for key in keys]
 
+    @property
+    def is_in_loop(self) -> bool:
+        """Whether the launches that are added now are repeated."""
+        return self._loop is not None
+
     @contextlib.contextmanager
     def repeating(self, condition: View, unchanging: Collection[Storage]) -> Iterator[None]:
         """Repeat the launches that are added meanwhile, as long as `condition` holds."""

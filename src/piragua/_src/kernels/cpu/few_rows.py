@@ -39,6 +39,8 @@ MIN_ELEMENTS = 1 << 16  # a smaller matrix may well be in the cache
 _MIN_K = 128  # with fewer terms, storing and adding the partial sums takes most of the time
 # From more rows on, tiles are quicker. They pay latest where each run would pack the matrix.
 MAX_ROWS, _MAX_ROWS_IF_PACKED, _MAX_ROWS_IF_NARROW = 16, 8, 4
+# A recurrent layer's weight stays in the cache, from which tiles are twice as quick at four rows.
+_MAX_RECURRENT_BYTES, _MAX_ROWS_IF_RECURRENT = 1 << 22, 2
 _STRIP = 2048  # columns whose accumulators stay in the cache
 _BLOCK_BYTES, _MAX_K_BLOCKS = 1 << 16, 8
 _BYTES_A_CYCLE = 4
@@ -97,7 +99,7 @@ def _launch_for_few(
         return None
     matrix = right.part(*[0] * (right.rank - 2))
     k_size, columns = matrix.shape
-    rows = Rows(sizes.product(left.shape[:-1]), _max_rows(matrix))
+    rows = Rows(sizes.product(left.shape[:-1]), _max_rows(schedule, matrix))
     x = left.reshaped((rows.count, left.shape[-1]))
     if x is None or not rows.may_be_few or not _is_large(matrix):
         return None
@@ -119,10 +121,14 @@ def _launch_for_few(
     return rows
 
 
-def _max_rows(matrix: View) -> int:
+def _max_rows(schedule: Schedule, matrix: View) -> int:
+    size = estimate(sizes.product(matrix.shape)) * matrix.dtype.itemsize
+    is_narrow = matrix.is_widened or matrix.dtype is not float32
+    is_packed_once = matrix.is_constant() or matrix.base.storage in schedule.unchanging
+    if schedule.is_in_loop and is_packed_once and not is_narrow and size <= _MAX_RECURRENT_BYTES:
+        return _MAX_ROWS_IF_RECURRENT
     if not matrix.is_constant():
         return MAX_ROWS
-    is_narrow = matrix.is_widened or matrix.dtype is not float32
     return _MAX_ROWS_IF_NARROW if is_narrow else _MAX_ROWS_IF_PACKED
 
 

@@ -31,6 +31,7 @@ from piragua._src.kernels.views import Base, Length, MemRef, View, estimate
 
 _TALL, _SHORT = 264, 96  # rows in a block, where the panels do not stay in the cache, and do
 _MIN_BLOCK_ROWS = 12
+_MIN_COLUMNS_TO_COPY = 64  # with so many, a copy of the left rows costs little beside the matmul
 _MIN_STEPS_A_THREAD = 4  # with fewer, even shares count for more than the source's own grain
 _MIN_SHARED_STEPS = 64  # of the inner loop; then a call takes under 4% of a whole tile's time
 _MAX_SHARED_ROWS = 8  # of a tile; with a stride that is not known, each row needs a register
@@ -353,7 +354,10 @@ def matmul(schedule: Schedule, left: View, right: View, epilogue: FusedExpressio
         left = low_precision.paired(schedule, left)
         right = low_precision.paired(schedule, right.moved(-2, -1)).moved(-1, -2)
     if all(length == 1 for length in right.shape[:-2]):
-        flat = left.reshaped((sizes.product(left.shape[:-1]), left.shape[-1]))
+        shape = sizes.product(left.shape[:-1]), left.shape[-1]
+        is_short = estimate(left.shape[-2]) < _MIN_BLOCK_ROWS  # as in a sequence, time first
+        pays_to_copy = is_short and estimate(right.shape[-1]) >= _MIN_COLUMNS_TO_COPY
+        flat = schedule.reshaped(left, shape) if pays_to_copy else left.reshaped(shape)
         if flat is not None:  # every batch is just more rows
             matrix = right.part(*[0] * (right.rank - 2))
             gemm(schedule, Matrices(flat, 0), matrix, 0, epilogue)
