@@ -285,7 +285,9 @@ def test_a_dropped_predictor_frees_its_weights_and_code_at_once(starts, tmp_path
 def test_a_warm_process_imports_no_compiler_and_no_reader(tmp_path):
     script = (
         "import sys, numpy, piragua; from piragua.inference import *\n"
-        "create_predictor(Config(*sys.argv[1:])).run([piragua.ones([4, 3])])\n"
+        "predictor = create_predictor(Config(*sys.argv[1:]))\n"
+        "predictor.run([piragua.ones([4, 3]) + piragua.finfo('float32').eps])\n"
+        "predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()\n"
         "print(*sys.modules)"
     )
     command = [sys.executable, "-c", script, *dense().save(tmp_path / "model")]
@@ -296,6 +298,7 @@ def test_a_warm_process_imports_no_compiler_and_no_reader(tmp_path):
     )
     unneeded = {"google.protobuf", *llvm, *(f"piragua._src.{name}" for name in unneeded)}
     assert unneeded <= cold and unneeded.isdisjoint(warm)
+    assert "ml_dtypes" not in cold | warm  # whose import can take half a second
 
 
 @pytest.mark.parametrize("is_optimised", [True, False])

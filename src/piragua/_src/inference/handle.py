@@ -71,7 +71,7 @@ class Handle(abc.ABC):
         if held is None:
             raise RuntimeError(f"{self._name!r} holds no data yet; run the predictor first")
         array = self._exchange.copy(np.asarray(gpu.to_host(held.array)))
-        return array.view(np.uint16) if array.dtype == bfloat16.numpy else array
+        return array.view(np.uint16) if as_dtype(array.dtype) is bfloat16 else array
 
     def lod(self) -> list[list[int]]:
         """Return the offsets at which sequences start, for each level."""

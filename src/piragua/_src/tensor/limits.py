@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -20,16 +21,19 @@ class _Limits:
         return f"paddle.{type(self).__name__}({', '.join(shown)})"
 
 
+def _float_limits(dtype: dtypes.DType) -> np.finfo[np.floating[Any]]:
+    library = importlib.import_module("ml_dtypes") if dtype in dtypes.FOREIGN else np
+    return library.finfo(dtype.numpy)
+
+
 class finfo(_Limits):
     """The limits of a float dtype, or of each part of a complex one."""
 
     def __init__(self, dtype: Any = None, *, type: Any = None) -> None:
-        import ml_dtypes
-
         real = dtypes.real_of(dtypes.as_dtype(dtype or type))
         if real.kind != "f":
             raise DTypeError(f"finfo: needs a float or complex dtype, not {real.label}")
-        limits = ml_dtypes.finfo(real.numpy)  # type: ignore[no-untyped-call]
+        limits = _float_limits(real)
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.resolution = 10.0 ** -int(limits.precision)
         self.smallest_normal = self.tiny = float(limits.tiny)
