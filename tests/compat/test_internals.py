@@ -152,7 +152,7 @@ def test_packed_attention_is_attention_within_each_sequence():
     functional = nn.functional
     qkv = to_tensor(np.random.default_rng(0).normal(size=(2, 3, 4, 2, 4)), "float32")
     whole, _ = functional.flash_attn_qkvpacked(qkv, causal=True)
-    one_head = (qkv[:, :, part, 1:] for part in (0, -2, -1))
+    one_head = qkv[:, :, 1, :1], qkv[:, :, -2, 1:], qkv[:, :, -1, 1:]  # the third query of four
     expected = functional.scaled_dot_product_attention(*one_head, is_causal=True)
     np.testing.assert_allclose(whole[:, :, 2:3], expected, atol=1e-5)
     edges, tokens = to_tensor([0, 2, 5], "int32"), qkv.flatten(0, 1)

@@ -8,19 +8,18 @@ from piragua._src.ops.basic import as_type, full, meta_of, reshape
 from piragua._src.ops.gather import scatter_at
 from piragua._src.ops.nn.attention import flash_attention, flash_attention_v3_varlen
 from piragua._src.ops.repeating import runs
-from piragua._src.ops.shapes import swap_axes
 from piragua._src.ops.statistics import diff
 
 __all__ = ["flash_attn_qkvpacked", "flash_attn_varlen_qkvpacked"]
 
 
 def _unpacked(qkv: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the parts of [..., groups + 2, key heads, feature], with a key's queries in a row."""
+    """Return the parts of [..., groups + 2, key heads, feature], with the queries as they lie."""
     shape = meta_of(qkv, "qkv").shape
     if len(shape) != rank or (isinstance(shape[-3], int) and shape[-3] < 3):
         raise ValueError(f"qkv needs {rank} axes, the third last at least 3, not {list(shape)}")
     *leading, parts, heads, width = shape
-    query = reshape(swap_axes(qkv[..., :-2, :, :], -3, -2), (*leading, heads * (parts - 2), width))
+    query = reshape(qkv[..., :-2, :, :], (*leading, heads * (parts - 2), width))
     return query, qkv[..., -2, :, :], qkv[..., -1, :, :]
 
 
