@@ -5,10 +5,12 @@ import multiprocessing
 import os
 import zlib
 
+import numpy as np
 import pytest
 
 import piragua
 from piragua._src.codegen import target
+from piragua._src.core.numpy_versions import IS_NUMPY_1
 
 os.environ["PIRAGUA_CHECK_COMPILER"] = "1"
 
@@ -75,3 +77,14 @@ def amp_on_cpu():
     piragua.set_flags({"FLAGS_amp_on_cpu": True})
     yield
     piragua.set_flags({"FLAGS_amp_on_cpu": False})
+
+
+def _assert_allclose(actual, desired, *args, strict=False, **kwargs):
+    """NumPy 2's function, for the run on NumPy 1.26."""
+    forms = [(np.shape(x), np.asarray(x).dtype) for x in (actual, desired)] if strict else []
+    assert forms[:1] == forms[1:]
+    _LENIENT_ALLCLOSE(actual, desired, *args, **kwargs)
+
+
+if IS_NUMPY_1:
+    _LENIENT_ALLCLOSE, np.testing.assert_allclose = np.testing.assert_allclose, _assert_allclose

@@ -23,6 +23,7 @@ from numpy.testing import assert_array_equal
 
 import piragua as paddle
 from piragua._src.core import dtypes
+from piragua._src.core.numpy_versions import IS_NUMPY_1
 from piragua._src.formats import checkpoints
 from tests.formats.test_checkpoints import Calls, loaded, saved
 
@@ -88,7 +89,8 @@ def test_arrays_of_dates_and_records(protocol):
 @pytest.mark.parametrize("kind", ["MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"])
 def test_random_generators_go_on(kind):
     def draws(streams):
-        return [x.random() for x in streams] + [streams[0].spawn(1)[0].random()]
+        children = [] if IS_NUMPY_1 else streams[0].spawn(1)  # its pickles forget their seeds
+        return [x.random() for x in (*streams, *children)]
 
     bits = getattr(np.random, kind)
     streams = [np.random.Generator(bits(1)), np.random.RandomState(bits(2)), random.Random(3)]

@@ -13,6 +13,7 @@ import pytest
 
 import piragua as paddle
 from piragua._src.core.meta import Meta
+from piragua._src.core.numpy_versions import IS_NUMPY_1
 from piragua._src.dispatch.tracer import Tracer, declare_input
 from piragua._src.tensor import names
 from tests.tensor import stub
@@ -102,6 +103,7 @@ def test_dlpack_shares_memory(export, dtype):
     assert shared.dtype is x.dtype and shared.shape == [3, 2] and x.tolist() == [[1] * 3] * 2
 
 
+@pytest.mark.skipif(IS_NUMPY_1, reason="it exports no read-only array")
 def test_dlpack_leaves_read_only_memory_alone():
     array = np.zeros(2, "float32")
     array.flags.writeable = False
