@@ -152,7 +152,7 @@ def test_solve_takes_a_matrix_for_a_batch_of_unknown_size():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(4, 3, 3)), rng.normal(size=(3, 3))
     found = with_unknown_first_size(lambda x, y: linalg.solve(x, y), x, y)
-    np.testing.assert_allclose(found, np.linalg.solve(x, y))
+    np.testing.assert_allclose(found, np.linalg.inv(x) @ y)
 
 
 @pytest.mark.parametrize("rows", [2, 3, 5])

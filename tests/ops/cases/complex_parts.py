@@ -1,5 +1,6 @@
 import numpy as np
 
+from piragua._src.core.numpy_versions import sign_of
 from piragua._src.ops import complex as parts
 from tests.ops.harness import (
     Call,
@@ -24,7 +25,7 @@ def pair(function, reference):
 
 CASES = [
     part(parts.abs, np.abs),
-    part(parts.sign, np.sign),
+    part(parts.sign, sign_of),
     part(parts.real, np.real),
     part(parts.imag, np.imag),
     part(parts.angle, lambda x: np.angle(x + 0)),

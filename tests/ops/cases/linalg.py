@@ -74,7 +74,8 @@ def triangular_solve(x, y, upper=True, transpose=False, unitriangular=False):
 
 
 def solve(x, y, left=True):
-    if y.shape == x.shape[:-1]:
+    if y.shape == x.shape[:-1] or y.ndim == 1:
+        y = np.broadcast_to(y, x.shape[:-1])
         return np.linalg.solve(x, y[..., None])[..., 0]
     return solved(x, y) if left else y @ np.linalg.inv(x)
 

@@ -13,6 +13,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from piragua._src.core.numpy_versions import sign_of
+
 Scalar: TypeAlias = Any
 Mask: TypeAlias = Any  # a bool operand, which takes no part in type promotion
 
@@ -59,7 +61,8 @@ def special(name: str) -> Callable[..., Scalar]:
 
 where, full_like = _primitive("where"), _primitive("full_like")
 maximum, minimum = _primitive("maximum"), _primitive("minimum")  # NaN wins
-sign, signbit, copysign = _primitive("sign"), _primitive("signbit"), _primitive("copysign")
+sign = _primitive("sign", sign_of)
+signbit, copysign = _primitive("signbit"), _primitive("copysign")
 isnan, isinf, isfinite = _primitive("isnan"), _primitive("isinf"), _primitive("isfinite")
 floor, ceil = _primitive("floor"), _primitive("ceil")
 trunc, rint = _primitive("trunc"), _primitive("rint")

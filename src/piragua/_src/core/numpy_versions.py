@@ -50,3 +50,10 @@ def reshaped_view(array: np.ndarray[Any, Any], shape: Sequence[Any]) -> np.ndarr
 def extension_module() -> ModuleType:
     """Return the module that holds NumPy's compiled code."""
     return importlib.import_module(f"numpy.{'core' if IS_NUMPY_1 else '_core'}._multiarray_umath")
+
+
+def sign_of(x: Any) -> Any:
+    """Return `x / abs(x)`, or 0. For a complex number, NumPy 1 gives the sign of its real part."""
+    if IS_NUMPY_1 and np.iscomplexobj(x):
+        return np.where(x == 0, x, x / abs(x))
+    return np.sign(x)
