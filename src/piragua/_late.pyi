@@ -135,6 +135,7 @@ pir_utils: Any
 polygamma_: Callable[..., Tensor]
 pow_: Callable[..., Tensor]
 random: Any
+reader: Any
 remainder_: Callable[..., Tensor]
 renorm_: Callable[..., Tensor]
 reshape_: Callable[..., Tensor]
@@ -279,6 +280,7 @@ __all__ = [
     "profiler",
     "quantization",
     "random",
+    "reader",
     "regularizer",
     "remainder_",
     "renorm_",

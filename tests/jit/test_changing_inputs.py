@@ -14,6 +14,7 @@ import pytest
 import piragua as paddle
 import piragua.nn.functional as F
 from piragua._src.jit import cache
+from piragua._src.tensor.properties import ElementCount
 from piragua.jit import to_static
 
 pytestmark = pytest.mark.filterwarnings("error:to_static")
@@ -33,7 +34,7 @@ def described(value, is_expected=False):
         return type(value), [described(item, is_expected) for item in value]
     if dataclasses.is_dataclass(value):
         return described(list(vars(value).values()), is_expected)
-    return type(value), repr(value)
+    return int if isinstance(value, ElementCount) else type(value), repr(value)
 
 
 def rows(count, dtype="float32"):

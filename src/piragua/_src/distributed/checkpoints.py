@@ -428,7 +428,8 @@ def _load_rearranged(
         block = blocks[key]
         _require_shape(key, whole.meta.shape, block)
         ends = map(operator.add, block.global_offset, block.local_shape)
-        part = wrap(whole._array[(*map(slice, block.global_offset, ends), ...)])
+        index: tuple[Any, ...] = (*map(slice, block.global_offset, ends), ...)
+        part = wrap(whole._array[index])
         block.local_tensor.set_value(as_type(part, block.local_tensor.dtype))
 
 

@@ -310,13 +310,19 @@ def multi_box_head(
     levels = []
     for index, x in enumerate(inputs):
         step = [each[index] if each else 0.0 for each in (steps or step_w, steps or step_h)]
-        shapes: tuple[Any, Any, Any] = (
+        priors = prior_box(
+            x,
+            image,
             min_sizes[index],
             max_sizes and max_sizes[index],
             aspect_ratios[index],
+            variance,
+            flip,
+            clip,
+            step,
+            offset,
+            min_max_aspect_ratios_order=min_max_aspect_ratios_order,
         )
-        options = variance, flip, clip, step, offset, None, min_max_aspect_ratios_order
-        priors = prior_box(x, image, *shapes, *options)
         level = []
         for width in (4, num_classes):
             maps = conv2d(x, priors[0].shape[2] * width, kernel_size, stride, pad)
