@@ -1,16 +1,19 @@
 """Times a GPU beside PyTorch: memory bandwidth, a fused chain with its gradients, and two models.
 
-    python benchmarks/gpu.py [bandwidth] [chain] [models] [--small]
+    python benchmarks/gpu.py [bandwidth] [chain] [models] [scaling] [--small]
 
-It needs `piragua[cuda]`, and PyTorch for CUDA in the same environment. Every result is compared
-with PyTorch's before it is timed. Both keep float32 products in full precision.
+It needs `piragua[cuda]` or `piragua[cuda13]`, and PyTorch for CUDA in the same environment. Every
+result is compared with PyTorch's before it is timed. Both keep float32 products in full precision.
+`scaling` times the two models on more and more of the CPU's cores instead.
 """
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,7 +24,7 @@ import piragua.nn.functional as F
 from piragua.static import InputSpec
 
 Run = Callable[[], list]
-TORCH_DEVICE = "cuda"
+TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # which only `--small` accepts
 
 
 def wait() -> None:
@@ -171,50 +174,88 @@ def resnet_in_torch(w: dict, images: torch.Tensor) -> torch.Tensor:
     return G.linear(x.mean((2, 3)), w["fc.weight"].T, w["fc.bias"])
 
 
-def predictor_of(layer: p.nn.Layer, example: np.ndarray) -> p.inference.Predictor:
-    """Return a layer saved and loaded on the GPU, for any batch."""
+def predictor_of(layer: p.nn.Layer, example: np.ndarray, threads: int = 0) -> p.inference.Predictor:
+    """Return a layer saved and loaded for any batch, on `threads` of the CPU or else the GPU."""
     with tempfile.TemporaryDirectory() as folder:
         p.jit.save(layer, f"{folder}/model", [InputSpec([None, *example.shape[1:]], example.dtype)])
         config = p.inference.Config(f"{folder}/model.json", f"{folder}/model.pdiparams")
-        config.enable_use_gpu(100, 0)
+        if threads:
+            config.set_cpu_math_library_num_threads(threads)
+        else:
+            config.enable_use_gpu(100, 0)
         return p.inference.create_predictor(config)
 
 
-def models(is_small: bool) -> None:
-    """Print the speed of inference, on random weights, with inputs that are on the GPU."""
+def networks(is_small: bool) -> list[tuple[str, p.nn.Layer, Callable, np.ndarray]]:
+    """Return each model's name, its layer with random weights, PyTorch's form, and a batch."""
     generator, side = np.random.default_rng(0), 32 if is_small else 224
     images = generator.standard_normal((32, 3, side, side), np.float32)
     tokens = generator.integers(30522, size=(32, 8 if is_small else 128))
-    print("Inference against eager PyTorch. Floor 0.8×, target 1.5×.")
-    for name, layer, in_torch, data in [
-        ("ResNet-50", p.vision.models.resnet50(), resnet_in_torch, images),
-        ("BERT-base", Bert(1 if is_small else 12), bert_in_torch, tokens),
-    ]:
-        layer.eval()
-        predictor, state = predictor_of(layer, data), layer.state_dict().items()
-        weights = {key: torch.from_numpy(x.numpy()).to(TORCH_DEVICE) for key, x in state}
+    return [
+        ("ResNet-50", p.vision.models.resnet50().eval(), resnet_in_torch, images),
+        ("BERT-base", Bert(1 if is_small else 12).eval(), bert_in_torch, tokens),
+    ]
+
+
+def race(
+    predictor: p.inference.Predictor, in_torch: Callable, data: np.ndarray, device: str
+) -> tuple[float, float]:
+    """Return the seconds that a predictor and PyTorch take on a batch that is on their device."""
+    x, other = p.to_tensor(data), torch.from_numpy(data).to(device)
+    runs = (lambda: predictor.run([x])), (lambda: [in_torch(other)])
+    with torch.inference_mode():
+        check(*runs)
+        return seconds(runs[0]), seconds(runs[1])
+
+
+def with_weights(in_torch: Callable, layer: p.nn.Layer, device: str) -> Callable:
+    """Return PyTorch's form of a model, with the weights of `layer`."""
+    state = layer.state_dict().items()
+    return partial(in_torch, {key: torch.from_numpy(x.numpy()).to(device) for key, x in state})
+
+
+def models(is_small: bool) -> None:
+    """Print the speed of inference on the GPU."""
+    print("Inference against eager PyTorch. Floor 1×, target 1.5×.")
+    for name, layer, in_torch, data in networks(is_small):
+        predictor, peer = predictor_of(layer, data), with_weights(in_torch, layer, TORCH_DEVICE)
         for batch in (1, 2 if is_small else 32):
-            x, other = p.to_tensor(data[:batch]), torch.from_numpy(data[:batch]).to(TORCH_DEVICE)
-            runs = (lambda: predictor.run([x])), (lambda: [in_torch(weights, other)])  # noqa: B023
-            with torch.inference_mode():
-                check(*runs)
-                mine, theirs = map(seconds, runs)
+            mine, theirs = race(predictor, peer, data[:batch], TORCH_DEVICE)
             print(f"  {name}, batch {batch:2}: {1e3 * mine:7.2f} ms, {theirs / mine:.2f}×")
+
+
+def scaling(is_small: bool) -> None:
+    """Print what each doubling of the CPU's threads gains in inference."""
+    cores = len(os.sched_getaffinity(0))
+    print(f"Inference on a CPU with {cores} cores: the time, and the speed-up over one thread.")
+    p.set_device("cpu")
+    for name, layer, in_torch, data in networks(is_small):
+        peer, alone = with_weights(in_torch, layer, "cpu"), {}
+        for threads in (1 << n for n in range(cores.bit_length())):
+            torch.set_num_threads(threads)
+            predictor = predictor_of(layer, data, threads)
+            for batch in (1, 2 if is_small else 8):
+                times = race(predictor, peer, data[:batch], "cpu")
+                pairs = zip(times, alone.setdefault(batch, times), strict=True)
+                mine, theirs = (f"{1e3 * now:8.2f} ms, {one / now:5.2f}×" for now, one in pairs)
+                print(f"  {name}, batch {batch}, threads {threads:2}: {mine}; PyTorch {theirs}")
 
 
 def main() -> None:
     """Run the parts that the command line names, or all."""
-    parts = {part.__name__: part for part in (bandwidth, chain, models)}
+    parts = {part.__name__: part for part in (bandwidth, chain, models, scaling)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     parser.add_argument("--small", action="store_true", help="tiny sizes, to see that it runs")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {min(unknown)!r}")
-    p.set_device("gpu")
+    if TORCH_DEVICE != "cuda" and not options.small:
+        parser.error("PyTorch finds no GPU")
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     print(p.device.cuda.get_device_name(), "with PyTorch", torch.__version__)
     for name in options.parts or parts:
+        p.set_device("gpu")
         parts[name](options.small)
 
 

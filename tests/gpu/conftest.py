@@ -16,5 +16,19 @@ on_stand_in = pytest.mark.skipif(IS_REAL, reason="it needs two GPUs, or the stan
 @pytest.fixture
 def cupy():
     with contextlib.nullcontext() if IS_REAL else standin.installed():
-        yield gpu.cupy()
+        module = gpu.cupy()
+        if IS_REAL and os.environ.get("PIRAGUA_GPU_POOL") == "0":
+            module.cuda.set_allocator(None)
+        yield module
         piragua.set_device("cpu")
+        _check_context(module)
+
+
+def _check_context(cupy):
+    """After a fault in a kernel all of CUDA fails in this process, so xdist must start another."""
+    try:
+        cupy.cuda.Device().synchronize()
+    except RuntimeError:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        raise

@@ -1,6 +1,7 @@
 """Writes what real CuPy offers to `cupy.txt`: `python -m tests.gpu.record`.
 
-CuPy imports without a driver. A line has a name, and then its parameters or a ufunc's loops.
+CuPy imports without a driver. The first line has its version, which must be the earliest that the
+extras allow. Any other has a name, and then its parameters or a ufunc's loops.
 """
 
 import importlib
@@ -56,5 +57,15 @@ def lines():
             yield " ".join([f"cupy.ndarray.{name}", "method", *parameters(found)])
 
 
+def version():
+    return PATH.read_text().partition("\n")[0]
+
+
+def recorded():
+    """Return what `lines` gave."""
+    return PATH.read_text().splitlines()[1:]
+
+
 if __name__ == "__main__":
-    PATH.write_text("\n".join(lines()) + "\n")
+    heading = importlib.import_module("cupy").__version__
+    PATH.write_text("\n".join([heading, *lines()]) + "\n")

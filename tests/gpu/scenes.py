@@ -54,6 +54,16 @@ def lookup_gradients(g):
     return with_gradients(Scene(function, [["n", pick(g, 2, 8, 50)]], 7))
 
 
+def single_elements(g):
+    def function(x):
+        ids = (x.detach().abs() * 2).clip(0, 3).astype("int64")
+        rows, columns = ids[:, 0, 0] - 2, ids[:, 1, 1]
+        picked = p.take_along_axis(x, ids[:, :, :2] - 1, 2), x[rows, columns], x[:, rows, columns]
+        return *picked, x[rows[0], columns[0], rows[1]], F.one_hot(columns, 5) * x[:, 0, :1]
+
+    return with_gradients(Scene(function, [["n", 5, pick(g, 4, 7, 8)]], 4))
+
+
 def functions(g):
     def function(x, y):
         chain = p.stanh(p.fmax(p.atan2(x, y), y)) + F.gelu(x) * p.log1p(y.abs()) - p.sin(x).floor()
@@ -81,4 +91,4 @@ CPU_ONLY = {  # on a GPU, their ops run on CuPy's kernels
 }
 SCENES = [make for make in scenes.SCENES if make not in CPU_ONLY]
 SCENES += long_reductions, team_sizes, whole_images, attention, vector_products, lookup_gradients
-SCENES += functions, halves
+SCENES += single_elements, functions, halves

@@ -10,39 +10,48 @@ import sys
 
 import pytest
 
-from tests.gpu.standin import kernels
+from piragua._src.codegen import nvrtc
+from tests.gpu.test_generators import needs_nvrtc
 
 SCRIPT = """
-import json, cupy, nvmath
-from nvmath.bindings import cublas
+import json, cupy
+from unittest import mock
+from piragua._src.core import gpu
 from tests.gpu.record import parameters
 
 cuda = cupy.cuda
 methods = [cuda.Module.load, cuda.Module.get_function, cuda.Graph.launch]
 methods += [cuda.Stream.begin_capture, cuda.Stream.end_capture]
-functions = [cublas.create, cublas.set_stream, cublas.set_workspace, cublas.gemm_strided_batched_ex]
-found = {x.__name__: parameters(x) for x in methods + functions}
-enums = cublas.ComputeType, cublas.GemmAlgo, nvmath.CudaDataType
-print(json.dumps(found | {k: int(x) for enum in enums for k, x in enum.__members__.items()}))
-"""
-GEMM = """
-    handle transa transb m n k alpha a atype lda stride_a b btype ldb stride_b beta
-    c ctype ldc stride_c batch_count compute_type algo
+found = {x.__name__: parameters(x) for x in methods}
+found |= {name: value for name, value in vars(cuda.runtime).items() if name.startswith("CUDA_R")}
+
+def flushes():
+    with mock.patch.object(cuda.compiler, "_preprocess", side_effect=LookupError) as first_step:
+        with mock.patch.object(cuda.compiler, "_get_arch_for_options_for_nvrtc", lambda x: ()):
+            try:
+                cuda.compiler._compile_module_with_cache("", ("--std=c++17",), arch="90")
+            except LookupError:
+                return "-ftz=true" in first_step.call_args.args[1]
+
+found["flushes"] = [flushes(), gpu.keep_subnormals(cuda.compiler), flushes()][::2]
+print(json.dumps(found))
 """
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("nvmath"), reason="needs CuPy's wheel")
+@needs_nvrtc
+@pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy's wheel")
 def test_names_parameters_and_constants():
     done = subprocess.run([sys.executable, "-c", SCRIPT], stdout=subprocess.PIPE, check=True)
     expected = {
         **{"load": ["cubin"], "get_function": ["name"], "launch": ["stream"]},
-        **{"begin_capture": ["mode"], "end_capture": [], "create": []},
-        "set_stream": ["handle", "stream_id"],
-        "set_workspace": ["handle", "workspace", "workspace_size_in_bytes"],
-        "gemm_strided_batched_ex": GEMM.split(),
+        **{"begin_capture": ["mode"], "end_capture": [], "flushes": [True, False]},
         **{"CUDA_R_32F": 0, "CUDA_R_64F": 1, "CUDA_R_16F": 2, "CUDA_R_16BF": 14},
-        **vars(kernels.cublas.ComputeType),
-        **vars(kernels.cublas.GemmAlgo),
     }
     found = json.loads(done.stdout)
-    assert {name: found[name] for name in expected} == expected
+    assert {name: found.get(name) for name in expected} == expected
+
+
+@needs_nvrtc
+def test_nvrtc_makes_ptx_for_a_gpu_that_it_does_not_know():
+    code = nvrtc.compiled('extern "C" __global__ void empty() {}', nvrtc.architecture_for(990))
+    assert b".entry empty" in code and code.endswith(b"\0")

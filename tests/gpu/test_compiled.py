@@ -26,6 +26,7 @@ from tests.kernels.harness import compiled
 from tests.ops.harness import TOLERANCES, assert_close, program_of, tensors_of
 
 ONE_IN = int(os.environ.get("PIRAGUA_GPU_SAMPLE", 1 if IS_REAL else 25))
+SEEDS = int(os.environ.get("PIRAGUA_GPU_SEEDS", 12))
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +56,7 @@ def test_entry(case, cupy):
 
 @pytest.mark.parametrize("make", scenes.SCENES[::ONE_IN])
 def test_scene(make, cupy):
-    for seed in range(12 if IS_REAL else 1):
+    for seed in range(SEEDS if IS_REAL else 1):
         scene = make(generator := np.random.default_rng(seed))
         program = compiled(
             scene.function, *scene.declared, dtype=scene.dtype, freeze_parameters=True

@@ -24,7 +24,7 @@ def table(lines):
 
 def test_the_recording_holds():
     real = table(record.lines())
-    for name, details in table(record.PATH.read_text().splitlines()).items():
+    for name, details in table(record.recorded()).items():
         assert [word for word in real.get(name, ()) if word in details] == details, name
 
 
@@ -43,7 +43,7 @@ def offered(path, ours, theirs):
 
 
 def test_the_written_parts_have_cupys_names_and_parameters():
-    recorded = table(record.PATH.read_text().splitlines())
+    recorded = table(record.recorded())
     wrong = []
     for path in ("cupy", "cupy.cuda", "cupyx"):
         for name, ours, theirs in offered(

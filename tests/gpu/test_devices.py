@@ -54,7 +54,7 @@ def test_asking_for_a_gpu_says_what_is_missing(ask, missing, monkeypatch):
 def test_choosing_a_device(cupy):
     assert pg.is_compiled_with_cuda()
     assert pg.device.get_available_device()[0] == "gpu:0"
-    assert pg.version.cuda().startswith("12.")
+    assert pg.version.cuda().startswith(f"{cupy.cuda.runtime.runtimeGetVersion() // 1000}.")
     assert pg.get_device() == "cpu"
     assert pg.set_device("GPU") == pg.CUDAPlace(0)
     assert (pg.get_device(), pg.get_default_device()) == ("gpu:0", "cuda:0")

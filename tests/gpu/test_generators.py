@@ -111,7 +111,7 @@ def test_matches_the_reference(make, request):
 
 def assert_compiles(launch):
     for architecture in ("sm_80", "sm_90") if launch.generator is not products.cublas else ():
-        code = nvrtc.cubin(grid.source(launch), architecture)
+        code = nvrtc.compiled(grid.source(launch), architecture)
         assert code.startswith(b"\x7fELF") and grid.symbol(launch).encode() in code
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import piragua as pg
+from piragua._src.compiler.lowering import CPU
+from piragua._src.compiler.lowering.cuda import GPU
 from piragua._src.core import gpu, trees
 from piragua._src.dispatch import OPS, Tag, cache
 from piragua._src.dispatch.kernels import Kernel
@@ -53,11 +55,21 @@ def test_the_list_is_exact(cupy, monkeypatch, request):
     assert sorted(found | CALL_THE_USER) == sorted(HOST_OPS)
 
 
-def test_the_docs_have_the_list():
+def listed_under(heading):
     page = (pathlib.Path(__file__).parents[2] / "docs" / "gpu.md").read_text()
-    section = page.partition("## Ops that visit the host")[2].partition("\n## ")[0]
+    section = page.partition(f"## {heading}")[2].partition("\n## ")[0]
     rows = [line.split("|")[2] for line in section.splitlines() if line.startswith("|")]
-    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted(HOST_OPS)
+    return sorted(re.findall(r"`(\w+)`", "".join(rows)))
+
+
+def test_the_docs_have_the_list():
+    assert listed_under("Ops that visit the host") == sorted(HOST_OPS)
+
+
+def test_the_docs_list_every_other_op_that_only_the_cpu_has_a_rule_for():
+    ops = [op for op in OPS.values() if CPU.has_rule_for(op) and not GPU.has_rule_for(op)]
+    labels = {op.label for op in ops}.difference(HOST_OPS)
+    assert listed_under("Ops that only the CPU has a generated kernel for") == sorted(labels)
 
 
 def test_the_profiler_shows_a_visit(cupy):

@@ -84,10 +84,10 @@ def test_addresses_that_come_again_replay_a_graph(cupy, monkeypatch):
         inputs[0][:] = normal(5, 8).cuda()
         x, w, b = (x.cpu() for x in inputs)
         assert_close(program(*inputs)[0], block(block(x, w, b), w, b))
-    assert kernels.Graph.launches == before + 3
+    assert kernels.Graph.launches == before + 2
     other = normal(5, 8)
     assert_close(program(other.cuda(), *inputs[1:])[0], block(block(other, w, b), w, b))
-    assert kernels.Graph.launches == before + 3
+    assert kernels.Graph.launches == before + 2
 
 
 def test_bad_input_gets_the_usual_errors(cupy):
@@ -186,7 +186,7 @@ def test_a_traced_training_step(thorough, launched):
             yield float(loss)
 
     np.testing.assert_allclose(list(losses("gpu")), list(losses("cpu")), 1e-3)
-    assert {"gather", "scatter_add", "pool_gradient", "reduce_columns", "cublas"} <= set(launched)
+    assert {"gather", "scatter", "pool_gradient", "reduce_columns", "cublas"} <= set(launched)
 
 
 @on_stand_in
@@ -197,7 +197,7 @@ def test_compiling_ahead_makes_the_sources_that_a_predictor_asks_for(thorough, c
     config = p.inference.Config(path)
     config.enable_use_gpu(0)
     runtime._functions.clear()
-    with mock.patch.object(nvrtc, "cubin", wraps=nvrtc.cubin) as cubin:
+    with mock.patch.object(nvrtc, "compiled", wraps=nvrtc.compiled) as cubin:
         p.inference.create_predictor(config).run([normal(2, 3, 5, 6)])
     asked = {call.args for call in cubin.call_args_list}
     assert asked == {(file.read_text(), "sm_80") for file in tmp_path.glob("*.cu")} != set()

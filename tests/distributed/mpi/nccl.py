@@ -4,6 +4,7 @@ The stand-in's memory is the host's, so MPI can do NCCL's work on the addresses.
 """
 
 import ctypes
+import itertools
 import sys
 import types
 from pathlib import Path
@@ -19,7 +20,8 @@ DTYPES = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "flo
 OPS = ("SUM", "PROD", "MAX", "MIN")
 CHOSEN = """reductions moves gradients data_parallel sync_batch_norm sharding tensor_parallel
     an_overflow_on_one_rank_skips_the_step_on_all"""
-seen, sending, receiving = set(), [], []
+seen, sending, receiving, grouping = set(), [], [], []
+tags = itertools.count(100)
 
 
 def at(address, count, datatype):
@@ -30,8 +32,17 @@ def at(address, count, datatype):
 
 class NcclCommunicator:
     def __init__(self, ndev, commId, rank):
-        assert (ndev, commId, rank) == (checks.SIZE, b"0", checks.RANK)
-        self.mpi = MPI.COMM_WORLD.Dup()
+        """Wait for all `ndev` ranks, as NCCL does. They meet at the one that made the key."""
+        world, (maker, tag) = MPI.COMM_WORLD, map(int, commId.split())
+        if maker == checks.RANK:
+            places = dict([(rank, maker), *(world.recv(tag=tag) for _ in range(ndev - 1))])
+            members = [places[place] for place in range(ndev)]
+            for member in set(members) - {maker}:
+                world.send(members, member, tag)
+        else:
+            world.send((rank, checks.RANK), maker, tag)
+            members = world.recv(source=maker, tag=tag)
+        self.mpi = world.Create_group(world.group.Incl(members))
 
     def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
         x, out = at(sendbuf, count, datatype), at(recvbuf, count, datatype)
@@ -59,21 +70,46 @@ class NcclCommunicator:
 
     def recv(self, recvbuf, count, datatype, peer, stream):
         receiving.append(self.mpi.Irecv(at(recvbuf, count, datatype), peer))
+        if not grouping:
+            receiving.pop().Wait()
+
+
+def end_group():
+    grouping.pop()
+    MPI.Request.Waitall(receiving)
+    receiving.clear()
+
+
+def messages_between_two():
+    """The first transfer of a group, in which the other ranks take no part. Then a ring."""
+    dist, x = piragua.distributed, piragua.full([2, 3], checks.RANK)
+    if checks.RANK == checks.LAST:
+        dist.send(x, 0)
+    elif checks.RANK == 0:
+        dist.recv(found := piragua.empty_like(x), checks.LAST)
+        checks.close(found, checks.LAST)
+    found = piragua.empty_like(x)
+    calls = dist.P2POp(dist.isend, x, checks.NEXT), dist.P2POp(dist.irecv, found, checks.PREVIOUS)
+    for task in dist.batch_isend_irecv(calls):
+        task.wait()
+    checks.close(found, checks.PREVIOUS)
 
 
 nccl = types.SimpleNamespace(
     NcclCommunicator=NcclCommunicator,
-    get_unique_id=lambda: str(checks.RANK).encode(),
-    groupStart=receiving.clear,
-    groupEnd=lambda: MPI.Request.Waitall(receiving),
+    available=True,
+    get_unique_id=lambda: f"{checks.RANK} {next(tags)}".encode(),
+    groupStart=lambda: grouping.append(True),
+    groupEnd=end_group,
     **{f"NCCL_{name.upper()}": code for names in (DTYPES, OPS) for code, name in enumerate(names)},
 )
 
 if __name__ == "__main__":
     with standin.installed():
         sys.modules["cupy.cuda.nccl"] = nccl
-        assert piragua.set_device("gpu").gpu_device_id() == checks.RANK
-        for name in CHOSEN.split():
+        assert piragua.set_device("gpu").gpu_device_id() == checks.RANK % 2
+        messages_between_two()
+        for name in CHOSEN.split() if checks.SIZE == 2 else ("reductions", "moves", "gradients"):
             checks.CHECKS[name](Path(sys.argv[1]))
     MPI.Request.Waitall(sending)
     assert seen == {name for name in vars(NcclCommunicator) if not name.startswith("_")}

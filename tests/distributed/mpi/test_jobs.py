@@ -39,9 +39,10 @@ def test_two_and_four_ranks_pass_every_check(tmp_path):
     CHECKS["checkpoints_of_any_number_of_ranks_resume"](tmp_path / "1")
 
 
-def test_tensors_on_a_stand_in_gpu_go_through_nccl(tmp_path):
-    checks = [sys.executable, "-m", "tests.distributed.mpi.nccl", tmp_path / "2"]
-    output, status = run(MPIEXEC, "-n", "2", *checks, timeout=300)
+@pytest.mark.parametrize("count", ["2", "3"])
+def test_tensors_on_a_stand_in_gpu_go_through_nccl(tmp_path, count):
+    checks = [sys.executable, "-m", "tests.distributed.mpi.nccl", tmp_path / count]
+    output, status = run(MPIEXEC, "-n", count, *checks, timeout=300)
     assert status == 0 and "NCCL saw every kind of call" in output, output
 
 

@@ -12,8 +12,9 @@ from unittest import mock
 
 from piragua._src.codegen import nvrtc
 from piragua._src.core import gpu
+from piragua._src.runtime import cublas
 from tests.gpu import record
-from tests.gpu.standin import arrays, cuda, kernels
+from tests.gpu.standin import arrays, blas, cuda, kernels
 
 
 def _modules():
@@ -23,7 +24,7 @@ def _modules():
         parent, _, last = name.rpartition(".")
         if parent:
             setattr(made[parent], last, module)
-    for line in record.PATH.read_text().splitlines():
+    for line in record.recorded():
         path, kind, *details = line.split()
         home, _, name = path.rpartition(".")
         if kind == "method":
@@ -36,8 +37,9 @@ def _modules():
             setattr(made[home], name, make(name, model, details) if make else model)
     vars(made["cupy"]).update(arrays.OWN, get_default_memory_pool=cuda.get_default_memory_pool)
     made["cupy"].copyto = arrays.on_device_of_first(made["cupy"].copyto)
+    made["cupy"].__version__ = record.version()
     made["cupyx"].empty_pinned = cuda.empty_pinned
-    return made | {"nvmath.bindings.cublas": kernels.cublas}
+    return made
 
 
 MODULES = arrays.MODULES = _modules()
@@ -52,7 +54,14 @@ def installed():
     loaded, gpu.loaded = gpu.loaded, None
     allocator = cuda.get_allocator()
     try:
-        with mock.patch.object(nvrtc, "cubin", kernels.cubin):
+        with (
+            mock.patch.multiple(
+                nvrtc, compiled=kernels.compiled, capabilities=kernels.capabilities
+            ),
+            mock.patch.object(cublas, "library", lambda: blas.LIBRARY),
+            mock.patch.object(cublas, "_handles", blas.product_handles),
+            mock.patch.dict(vars(cuda.compiler)),
+        ):
             yield cupy
     finally:
         gpu.loaded = loaded

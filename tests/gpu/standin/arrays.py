@@ -6,6 +6,7 @@ import operator
 import types
 
 import numpy as np
+import scipy.special
 
 from tests.gpu.standin import cuda
 
@@ -37,6 +38,7 @@ def wrapped(value, device=None, is_new=True):
     if array.dtype.char not in _DTYPES:
         raise ValueError(f"Unsupported dtype {array.dtype}")
     array.device = device or cuda.Device()
+    array._stream = cuda.get_current_stream().ptr  # whose later work may reuse its memory
     if array._host.flags.owndata and is_new:
         cuda.get_default_memory_pool()._track(array._host)
     return array
@@ -93,6 +95,8 @@ def function(name, model, parameters):
             raise TypeError(f"cupy's {name} needs a cupy.ndarray, not {type(args[0])}")
         if name in ("sort", "argsort") and kwargs.get("kind") not in (None, "stable"):
             raise ValueError("kind can only be None or 'stable'")
+        if name.endswith("_like") and not kwargs.get("shape"):
+            kwargs.pop("shape", None)  # CuPy takes () and 0 for no shape given
         if name == "argsort":
             kwargs["kind"] = "stable"
         if name == "searchsorted" and not isinstance(args[1], ndarray):
@@ -141,6 +145,28 @@ def _writeable(view):
     return np.asarray(types.SimpleNamespace(__array_interface__=face, base=view)).view(view.dtype)
 
 
+def _fmod(x, y, **options):
+    """CuPy takes integers through float64."""
+    answer = np.fmod(x, y, **options)
+    if answer.dtype.kind not in "iu":
+        return answer
+    return np.fmod(x, y, dtype=np.float64).astype(answer.dtype)
+
+
+def _scaled(unscaled):
+    """CuPy scales a Bessel function after it has overflowed."""
+    return lambda x, **options: np.exp(-abs(x)) * getattr(scipy.special, unscaled)(x, **options)
+
+
+def _flushed(x):
+    if getattr(x, "dtype", None) != np.float32:
+        return x
+    return np.where(abs(x) < np.finfo(np.float32).tiny, x * 0, x)
+
+
+_UNLIKE_NUMPY = {"fmod": _fmod, "i0e": _scaled("i0"), "i1e": _scaled("i1")}
+
+
 class ufunc:
     def __init__(self, name, model, loops):
         self.__name__, self._model = name, model
@@ -157,7 +183,10 @@ class ufunc:
             return wrapped(self._model(*args))
         options = {"casting": casting, "dtype": dtype, "order": "C"}
         with np.errstate(all="ignore"):
-            answer = self._model(*args, **options, **({} if out is None else {"out": out}))
+            if "-ftz=true" in cuda.compiler._compile_module_with_cache("", ()):
+                args = list(map(_flushed, args))
+            compute = _UNLIKE_NUMPY.get(self.__name__, self._model)
+            answer = compute(*args, **options, **({} if out is None else {"out": out}))
         return wrapped(answer, is_new=out is None)
 
     def _only_for(self, names, method):

@@ -46,8 +46,18 @@ runtime = types.SimpleNamespace(
     setDevice=_set_device,
     getDeviceProperties=_properties,
     runtimeGetVersion=lambda: 12090,
+    driverGetVersion=lambda: 12090,
     memGetInfo=lambda: (_MEMORY - _pool.total_bytes(), _MEMORY),
 )
+
+
+def _compile_module(source, options=(), **others):
+    """Return the options that CuPy would compile a kernel with."""
+    options += ("-ftz=true",)
+    return options
+
+
+compiler = types.SimpleNamespace(_compile_module_with_cache=_compile_module)
 
 
 class Device:
@@ -102,6 +112,7 @@ class Stream(Capturing):
 
     def __init__(self, null=False, non_blocking=False, ptds=False, priority=None):
         self.ptr, self.device_id = (0, -1) if null else (next(self._addresses), _thread.device)
+        self.is_non_blocking = non_blocking
 
     def _stack(self):
         if self.device_id not in (-1, _thread.device):

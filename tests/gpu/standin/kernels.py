@@ -1,4 +1,4 @@
-"""Modules, graphs and cuBLAS for the stand-in. A kernel's own source runs, compiled by g++."""
+"""Modules and graphs for the stand-in. A kernel's own source runs, compiled by g++."""
 
 import ctypes
 import functools
@@ -9,10 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-import types
 
-import ml_dtypes
-import numpy as np
 import pytest
 
 _HERE = pathlib.Path(__file__).parent
@@ -48,21 +45,31 @@ def _threads():
     return launch
 
 
-def _queue(stream, work):
+def queue(stream, work):
     """Do `work` now, unless the stream with this address is capturing."""
     assert stream in captures or not captures, "work went past the capturing stream"
     captures[stream].append(work) if stream in captures else work()
 
 
-def cubin(source, architecture):
-    """Stands in for NVRTC."""
-    return source.encode()
+def capabilities():
+    """Stands in for NVRTC, as `compiled` does."""
+    return [75, 80, 86, 89, 90]
+
+
+def compiled(source, architecture):
+    if int(architecture.partition("_")[2]) not in capabilities():
+        raise RuntimeError("NVRTC failed: invalid value for --gpu-architecture")
+    return f"{architecture} {source}".encode()
 
 
 class Module:
     def load(self, cubin):
         assert type(cubin) is bytes
-        self._source = cubin.decode()
+        kind, number, self._source = re.split("[_ ]", cubin.decode(), maxsplit=2)
+        made_for, own = int(number), int(sys.modules["cupy"].cuda.Device().compute_capability)
+        # Machine code runs within its generation, and PTX on any later GPU too.
+        if made_for > own or (kind == "sm" and made_for // 10 != own // 10):
+            raise RuntimeError("CUDA_ERROR_NO_BINARY_FOR_GPU")
 
     def get_function(self, name):
         return Function(self._source, name)
@@ -103,13 +110,14 @@ class Function:
                 ended = self._launch(self._entry, values, max(grid[0], 1), block[0], self._waits)
             assert ended, "a thread waits for one that never comes"
 
-        _queue(stream.ptr, work)
+        queue(stream.ptr, work)
 
 
 class Graph:
-    launches = 0  # of all graphs
+    made = launches = 0  # of all graphs
 
     def __init__(self, works):
+        Graph.made += 1
         self._works = works
 
     def launch(self, stream=None):
@@ -128,61 +136,3 @@ class Capturing:
 
     def end_capture(self):
         return Graph(captures.pop(self.ptr))
-
-
-# `nvmath.bindings.cublas`, with the checks that cuBLAS's manual lists.
-
-_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
-_handles = []
-
-
-def _matrices(address, kind, rows, columns, pitch, step, count):
-    """Return a stack of column-major matrices."""
-    assert max(1, rows) <= pitch < 2**31 and step >= 0
-    dtype = np.dtype(_TYPES[kind])
-    length = (count - 1) * step + (columns - 1) * pitch + rows
-    memory = (ctypes.c_char * (length * dtype.itemsize)).from_address(address)
-    strides = [n * dtype.itemsize for n in (step, 1, pitch)]
-    return np.ndarray((count, rows, columns), dtype, memory, strides=strides)
-
-
-def _create():
-    _handles.append(types.SimpleNamespace(stream=0, workspace=None))
-    return len(_handles)
-
-
-def _set_stream(handle, stream_id):
-    vars(_handles[handle - 1]).update(stream=stream_id, workspace=None)
-
-
-def _set_workspace(handle, workspace, workspace_size_in_bytes):
-    _handles[handle - 1].workspace = workspace
-
-
-def _gemm(handle, transa, transb, m, n, k, alpha, *rest):
-    a, atype, lda, stride_a, b, btype, ldb, stride_b, beta, *rest = rest
-    c, ctype, ldc, stride_c, batch_count, compute_type, algo = rest
-    assert atype == btype == ctype and compute_type == (70 if ctype == 1 else 68) and algo == -1
-    assert _handles[handle - 1].workspace or not captures
-    number = ctypes.c_double if ctype == 1 else ctypes.c_float
-    assert (number.from_address(alpha).value, number.from_address(beta).value) == (1, 0)
-
-    def work():
-        left = _matrices(a, atype, *((k, m) if transa else (m, k)), lda, stride_a, batch_count)
-        right = _matrices(b, btype, *((n, k) if transb else (k, n)), ldb, stride_b, batch_count)
-        left, right = (left.mT if transa else left), (right.mT if transb else right)
-        with np.errstate(all="ignore"):
-            product = left.astype(number) @ right.astype(number)
-            _matrices(c, ctype, m, n, ldc, stride_c, batch_count)[...] = product
-
-    _queue(_handles[handle - 1].stream, work)
-
-
-cublas = types.SimpleNamespace(
-    create=_create,
-    set_stream=_set_stream,
-    set_workspace=_set_workspace,
-    gemm_strided_batched_ex=_gemm,
-    ComputeType=types.SimpleNamespace(COMPUTE_32F=68, COMPUTE_64F=70),
-    GemmAlgo=types.SimpleNamespace(DEFAULT=-1),
-)

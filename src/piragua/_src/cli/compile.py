@@ -109,6 +109,6 @@ def _schedules(program: Program, backend: Backend, options: Options) -> list[Sch
 def _compile_for_gpu(kernels: list[Launch], architecture: str) -> None:
     try:
         for launch in kernels:
-            nvrtc.cubin(grid.source(launch), architecture)
+            nvrtc.compiled(grid.source(launch), architecture)
     except RuntimeError as error:  # such as an architecture that it does not know
         raise ValueError(f"{architecture}: {error}") from None

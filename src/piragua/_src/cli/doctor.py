@@ -20,11 +20,15 @@ from piragua._src.core.release import PADDLE_VERSION
 
 
 @click.command()
+@click.option(
+    "--gpu", "tries_gpu", is_flag=True, help="Also compare a GPU's results with the CPU's."
+)
 @output.json_option
-def doctor(as_json: bool) -> None:
+def doctor(tries_gpu: bool, as_json: bool) -> None:
     """Show what piragua finds on this machine.
 
     That is the processor, threads, the cache, GPUs, MPI, and who serves `import paddle`.
+    With --gpu it takes about half a minute, and fails if a result differs.
     """
     host = target.host()
     found = (importlib.metadata.distributions(name=x) for x in ("piragua", "numpy", "llvmlite"))
@@ -43,8 +47,18 @@ def doctor(as_json: bool) -> None:
         "mpi": _mpi(),
         "paddle": _paddle(),
     }
+    if not as_json:
+        _print_report(report)
+    if tries_gpu:
+        report["gpu"] |= _tried_gpu(prints=not as_json)
     if as_json:
-        return output.print_json(report)
+        output.print_json(report)
+    if failed := [x["name"] for x in report["gpu"].get("checks", ()) if x["problem"]]:
+        raise click.ClickException(f"the GPU failed these checks: {', '.join(failed)}")
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    host = target.host()
     extras = "".join(f", {name}" for name in report["features"])
     cause = "executable memory is denied" if report["targets"] else "unknown"
     facts = {
@@ -92,6 +106,29 @@ def _gpu() -> dict[str, Any]:
         for found in map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
     ]
     return {"devices": devices, "problem": None}
+
+
+def _tried_gpu(prints: bool) -> dict[str, Any]:
+    """Compare the current GPU with the CPU. Each line is printed at once, as the next may hang."""
+    cupy = gpu.cupy()
+    from piragua._src.cli import gpu_checks  # it loads most of piragua
+
+    runtime = cupy.cuda.runtime
+    numbers = {"CUDA": runtime.runtimeGetVersion(), "driver for CUDA": runtime.driverGetVersion()}
+    versions = {"CuPy": cupy.__version__}
+    versions |= {
+        name: f"{number // 1000}.{number % 1000 // 10}" for name, number in numbers.items()
+    }
+    if prints:
+        listed = ", ".join(f"{name} {number}" for name, number in versions.items())
+        click.echo(f"\n{gpu.label(runtime.getDevice())} beside the CPU, with {listed}:")
+    checks = []
+    for outcome in gpu_checks.run(runtime.getDevice()):
+        checks.append(outcome._asdict())
+        if prints:
+            verdict = output.printable(outcome.problem or "same")
+            click.echo(f"  {outcome.name:36} {outcome.seconds:5.1f} s  {verdict}")
+    return {"versions": versions, "checks": checks}
 
 
 def _gpu_in_words(device: dict[str, Any]) -> str:

@@ -16,7 +16,13 @@ from piragua._src.ir.program import Operation, Value
 from piragua._src.ir.rewriter import Builder, pattern
 from piragua._src.ops.checks import provided
 from piragua._src.ops.elementwise import elementwise
-from piragua._src.ops.rounding import DIVIDED_BY_ZERO, floor_divide, remainder, trunc_divide
+from piragua._src.ops.rounding import (
+    DIVIDED_BY_ZERO,
+    floor_divide,
+    remainder,
+    trunc_divide,
+    truncated_quotient,
+)
 
 _INTEGERS = {uint8, int8, int16, int32, int64}
 _PARTS: dict[Definition, str] = {floor_divide: "floor", remainder: "rest", trunc_divide: "trunc"}
@@ -44,7 +50,7 @@ def _truncated(x: Scalar, y: Scalar) -> Scalar:
     elif isinstance(x, Expr) or isinstance(y, Expr):
         quotient = _wide_quotient(*language.unify(x, y))
     else:
-        quotient = (x - np.fmod(x, y)) // y
+        quotient = truncated_quotient(x, y)
     return scalar.where(is_negation, -x, quotient)
 
 

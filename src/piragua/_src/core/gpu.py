@@ -32,8 +32,8 @@ def usable() -> Any:
     try:
         module = importlib.import_module("cupy")
     except ImportError as error:
-        message = "a GPU is not available without CuPy: pip install 'piragua[cuda]'"
-        raise NoDeviceError(message) from error
+        cure = "pip install 'piragua[cuda]' for CUDA 12, or 'piragua[cuda13]'"
+        raise NoDeviceError(f"a GPU is not available without CuPy: {cure}") from error
     try:
         module.cuda.runtime.getDeviceCount()  # with no GPU it raises, and never gives 0
     except RuntimeError as error:
@@ -47,10 +47,32 @@ def cupy() -> Any:
     if loaded is None:
         module = usable()
         module.cuda.set_allocator(functools.partial(_counted, module, module.cuda.get_allocator()))
+        keep_subnormals(module.cuda.compiler)
         if own := ranks.own_gpu(module.cuda.runtime.getDeviceCount()):
             module.cuda.Device(own).use()  # what "gpu" without a number then means
         loaded = module
     return loaded
+
+
+class _OptionsThatNeverFlush(tuple[str, ...]):
+    def __add__(self, more: Any) -> Any:
+        return _OptionsThatNeverFlush([*self, *(x for x in more if x != "-ftz=true")])
+
+
+def keep_subnormals(compiler: Any) -> None:
+    """Stop CuPy's compiler from flushing float32 subnormals to zero, as nothing else here does.
+
+    CuPy has no setting for it, and adds the option to all others. Leaving it out at that point
+    also gives such kernels entries of their own in CuPy's cache.
+    """
+    usual = getattr(compiler, "_compile_module_with_cache", None)
+
+    def compile_module(source: str, options: Sequence[str] = (), **others: Any) -> Any:
+        assert usual is not None
+        return usual(source, _OptionsThatNeverFlush(options), **others)
+
+    if usual is not None:
+        compiler._compile_module_with_cache = compile_module
 
 
 def _counted(module: Any, allocate: Any, size: int) -> Any:
@@ -118,6 +140,11 @@ def as_strided(array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
 def selected(device: int | None) -> contextlib.AbstractContextManager[Any]:
     """Return a context in which CuPy allocates and launches on `device`."""
     return contextlib.nullcontext() if device is None else cupy().cuda.Device(device)
+
+
+def stream_address(device: int) -> int:
+    """Return what tells this thread's current stream on `device` from the others."""
+    return loaded.cuda.get_current_stream(device).ptr
 
 
 def copied(array: Any) -> Any:

@@ -114,13 +114,13 @@ class Group:
 
     def reduction(self, kind: str, x: Any, shape: Sequence[int], op: int, *root: int) -> Any:
         """Return what a combining `collective` gives, or zeros where it gives nothing."""
-        new = np.zeros_like if root else np.empty_like
-        out = total = new(x, shape=shape, order="C")
+        new = np.zeros if root else np.empty
+        out = total = new(shape, x.dtype, like=x)
         if x.dtype.kind == "c":
             x, total = x.ravel().view(x.real.dtype), out.ravel().view(x.real.dtype)
         elif is_narrow := x.itemsize < 4:  # the libraries lack some, and low precision loses digits
             x = x.astype(np.int32 if x.dtype.kind in "biu" else np.float32)
-            total = new(x, shape=shape, order="C")
+            total = new(shape, x.dtype, like=x)
 
         def finish() -> None:
             if op == ReduceOp.AVG and root in ((), (self.rank,)):
@@ -145,7 +145,11 @@ class Group:
             if self.timeout < math.inf and not isinstance(arrays[0], np.ndarray):
                 raise NotImplementedError("a group with a timeout cannot send between GPUs")
             payload["exchange"] += sum(x.nbytes for x in sent.values())
-            requests = self._link(arrays[0]).exchange(sent, received, int(series is None))
+            link = self._link(arrays[0])
+            if series and link is not self._mpi:
+                requests = link.exchange_in_pair(sent, received)
+            else:
+                requests = link.exchange(sent, received, int(series is None))
             peers = [self.ranks[n] for n in {*sent, *received}]
             transfer = Transfer(requests, (self.id, series) if series else self.id, peers)
             transfer.lengths = [x.nbytes for x in received.values()]

@@ -18,6 +18,7 @@ from piragua._src.core import gpu, ranks
 
 _REDUCTIONS = ("SUM", "MAX", "MIN", "PROD")  # in the order of Paddle's codes
 _FAREWELL = 2  # a tag; 0 is that of `send`, and 1 that of collectives made of messages
+_PAIRING = 3  # the tag of the key that two members start NCCL with
 _EAGER_SECONDS = 2e-3  # how long a wait polls before it starts to sleep
 
 Parts = Mapping[int, Any]  # an array for each of some members
@@ -235,13 +236,35 @@ class Nccl:
 
     def __init__(self, communicator: Any) -> None:
         self._cuda, self._nccl = gpu.cupy().cuda, importlib.import_module("cupy.cuda.nccl")
-        key = communicator.bcast(None if communicator.rank else self._nccl.get_unique_id())
-        self._link = self._nccl.NcclCommunicator(communicator.size, key, communicator.rank)
+        if not self._nccl.available:
+            cure = "on Linux it comes with 'piragua[cuda]' and 'piragua[cuda13]'"
+            raise RuntimeError(f"tensors on a GPU need NCCL to go between processes: {cure}")
+        self._communicator = communicator
+        self._pairs: dict[int, Any] = {}  # by the other member
 
-    def _call(self, name: str, arrays: Sequence[Any], counted: Any, *options: int) -> list[Any]:
+    @functools.cached_property
+    def _all(self) -> Any:
+        """NCCL's communicator of all members. Making it waits for each of them."""
+        members = self._communicator
+        key = members.bcast(None if members.rank else self._nccl.get_unique_id())
+        return self._nccl.NcclCommunicator(members.size, key, members.rank)
+
+    def _pair(self, peer: int) -> Any:
+        if peer not in self._pairs:
+            members = self._communicator
+            if members.rank < peer:
+                members.send(key := self._nccl.get_unique_id(), peer, _PAIRING)
+            else:
+                key = members.recv(source=peer, tag=_PAIRING)
+            self._pairs[peer] = self._nccl.NcclCommunicator(2, key, int(members.rank > peer))
+        return self._pairs[peer]
+
+    def _queue(
+        self, method: Callable[..., None], arrays: Sequence[Any], counted: Any, *options: int
+    ) -> list[Any]:
         dtype = getattr(self._nccl, f"NCCL_{counted.dtype.name.upper()}")
         addresses, stream = [x.data.ptr for x in arrays], self._cuda.get_current_stream().ptr
-        getattr(self._link, name)(*addresses, counted.size, dtype, *options, stream)
+        method(*addresses, counted.size, dtype, *options, stream)
         return []
 
     def _op(self, op: int) -> int:
@@ -249,29 +272,36 @@ class Nccl:
 
     def all_reduce(self, x: Any, out: Any, op: int) -> list[Any]:
         """Give every member the combination of each `x`."""
-        return self._call("allReduce", (x, out), x, self._op(op))
+        return self._queue(self._all.allReduce, (x, out), x, self._op(op))
 
     def reduce(self, x: Any, out: Any, op: int, root: int) -> list[Any]:
         """Give the combination to `root` alone."""
-        return self._call("reduce", (x, out), x, self._op(op), root)
+        return self._queue(self._all.reduce, (x, out), x, self._op(op), root)
 
     def reduce_scatter(self, x: Any, out: Any, op: int) -> list[Any]:
         """Give each member its part of the combination."""
-        return self._call("reduceScatter", (x, out), out, self._op(op))
+        return self._queue(self._all.reduceScatter, (x, out), out, self._op(op))
 
     def all_gather(self, x: Any, out: Any) -> list[Any]:
         """Give every member each `x`."""
-        return self._call("allGather", (x, out), _bytes(x))
+        return self._queue(self._all.allGather, (x, out), _bytes(x))
 
     def broadcast(self, x: Any, out: Any, root: int) -> list[Any]:
         """Give every member the `x` of `root`."""
-        return self._call("broadcast", (x, out), _bytes(x), root)
+        return self._queue(self._all.broadcast, (x, out), _bytes(x), root)
 
     def exchange(self, sent: Parts, received: Parts, tag: int) -> list[Any]:
         """Receive from some members, and send to some."""
+        link = self._all  # within a group of calls, it would not be ready until the end
         self._nccl.groupStart()
-        for name, parts in (("recv", received), ("send", sent)):
+        for method, parts in ((link.recv, received), (link.send, sent)):
             for peer, x in parts.items():
-                self._call(name, (x,), _bytes(x), peer)
+                self._queue(method, (x,), _bytes(x), peer)
         self._nccl.groupEnd()
         return []
+
+    def exchange_in_pair(self, sent: Parts, received: Parts) -> list[Any]:
+        """Send to a member or receive from one, while the others take no part."""
+        ((peer, x),) = [*sent.items(), *received.items()]
+        link, place = self._pair(peer), int(peer > self._communicator.rank)
+        return self._queue(link.send if sent else link.recv, (x,), _bytes(x), place)

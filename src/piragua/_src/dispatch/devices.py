@@ -145,15 +145,17 @@ def common(label: str, tensors: Sequence[Tensor]) -> int | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _number_on(cupy: object, device: int, dtype: np.dtype[Any], data: bytes) -> Any:
+def _number_on(cupy: object, device: int, stream: int, dtype: np.dtype[Any], data: bytes) -> Any:
+    """Each stream has its own, since the one that made it may reuse its memory once it is freed."""
     return gpu.moved(np.frombuffer(data, dtype).reshape(()), device)
 
 
 def _brought(device: int | None, may_share: bool, x: Tensor) -> Tensor:
     if x.meta.layout is not Layout.DENSE or (source := gpu.device_of(x._array)) == device:
         return x
-    if may_share and source is None and not x.meta.shape:  # `x * 0.5` copies only the first time
-        return wrap(_number_on(gpu.loaded, device, x._array.dtype, x._array.tobytes()), x.meta)
+    if may_share and device is not None and source is None and not x.meta.shape:
+        number = x._array.dtype, x._array.tobytes()  # `x * 0.5` copies only the first time
+        return wrap(_number_on(gpu.loaded, device, gpu.stream_address(device), *number), x.meta)
     return wrap(gpu.moved(x._array, device), x.meta)
 
 

@@ -70,7 +70,7 @@ class OwnedParameter(Parameter):
 
     def blank(self) -> Array:
         """Return memory that could hold it."""
-        return np.empty_like(self._like, self.dtype.numpy, "C", shape=self.meta.shape)
+        return np.empty(self.meta.shape, self.dtype.numpy, like=self._like)
 
     def fetched(self) -> Array:
         """Return the owner's data. Every member must ask."""

@@ -233,7 +233,7 @@ def send(x: Meta, ring_id: int = 0, peer: int = 0) -> Meta:
 def _(x: Array, ring_id: int, peer: int) -> Array:
     group = _group(ring_id, peer)
     group.exchange({peer: x}, {}, (group.rank, peer))
-    return np.zeros_like(x, shape=())
+    return np.zeros((), x.dtype, like=x)
 
 
 @send.vjp("x")

@@ -117,7 +117,13 @@ def trunc_divide(x: Scalar, y: Scalar) -> Scalar:
     if x.dtype.kind == "f":
         return scalar.trunc(x / y)
     x, y = array_only(x), _divisor(y)
-    return (x - np.fmod(x, y)) // y
+    return truncated_quotient(x, y)
+
+
+def truncated_quotient(x: Array, y: Array) -> Array:
+    """Divide integers towards zero. CuPy's `fmod` would round them to float64."""
+    floor = x // y
+    return floor + ((floor < 0) & (floor * y != x))
 
 
 @elementwise(accepts=NUMBERS)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from piragua._src.codegen import scalar
 from piragua._src.codegen.scalar import Scalar
+from piragua._src.core import gpu
 from piragua._src.dispatch import Amp, Tag, Tensor, public
 from piragua._src.dispatch.attributes import as_int
 from piragua._src.ops import work
@@ -29,6 +32,8 @@ __all__ = [
     "multigammaln",
     "polygamma",
 ]
+
+_FAR_BESSEL = 600.0  # from here six terms of the series are exact; float64 overflows at 713
 
 
 @real_valued(payoff=work.MANY_PASSES)
@@ -151,10 +156,24 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
     return grad * i1(x)
 
 
+def _scaled_bessel(order: int, x: Scalar) -> Scalar:
+    """CuPy scales the function after it overflows. So far from 0, sum the asymptotic series."""
+    function = scalar.special(f"i{order}e")
+    if not gpu.is_on_gpu(x):
+        return function(x)
+    size = abs(x).astype(np.float64)
+    far, series = np.maximum(size, _FAR_BESSEL), 1.0
+    for n in range(6, 0, -1):
+        series = 1 + series * (((2 * n - 1) ** 2 - 4 * order**2) / (8 * n)) / far
+    series = series / math.sqrt(2 * math.pi) / np.sqrt(far)
+    value = np.where(size < _FAR_BESSEL, function(size), series)
+    return (np.copysign(value, x) if order else value).astype(x.dtype)
+
+
 @real_valued
 def i0e(x: Scalar) -> Scalar:
     """Return `exp(-abs(x)) * i0(x)`, without overflow."""
-    return scalar.special("i0e")(x)
+    return _scaled_bessel(0, x)
 
 
 @i0e.vjp("x")
@@ -176,7 +195,7 @@ def _(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
 @real_valued
 def i1e(x: Scalar) -> Scalar:
     """Return `exp(-abs(x)) * i1(x)`, without overflow."""
-    return scalar.special("i1e")(x)
+    return _scaled_bessel(1, x)
 
 
 @i1e.vjp("x")

@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import logging
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from piragua._src.codegen import nvrtc
-from piragua._src.core import dtypes, gpu, sizes
+from piragua._src.core import gpu, sizes
 from piragua._src.core.sizes import Size, Symbol
 from piragua._src.kernels.constants import Constant
 from piragua._src.kernels.cuda import grid, products
 from piragua._src.kernels.schedule import Launch, Passed, Schedule
 from piragua._src.kernels.views import Address, Storage, View
-from piragua._src.runtime import planning
+from piragua._src.runtime import cublas, planning
+from piragua._src.runtime.graphs import Graphs
 
 _log = logging.getLogger("piragua.compile")
 _ALIGNMENT = 256
-_WORKSPACE = 32 << 20  # bytes at the start of the arena; what cuBLAS asks for on an H100
 _MAX_BLOCKS = 2**31 - 1
 _MIN_IN_GRAPH = 3  # launches
-_MAX_SIZES, _MAX_GRAPHS = 64, 16  # that a plan remembers, and that it has for each
+_MAX_SIZES = 64  # that a plan remembers
 _functions: dict[tuple[str, int], Any] = {}
 
 
@@ -38,7 +34,7 @@ class _Sized(NamedTuple):
     arena_bytes: int
     blocks: list[int]
     arguments: list[list[tuple[int, int]]]
-    graphs: dict[tuple[int, ...], Any]  # by addresses; None if those have come only once
+    graphs: Graphs[Any]
 
 
 class GpuPlan:
@@ -84,7 +80,7 @@ class GpuPlan:
             return None
         # The addresses of a run are 0, the arena's, and then those of what is outside it.
         places: dict[Storage, tuple[int, int]] = {x: (n, 0) for n, x in enumerate(self._outside, 2)}
-        end = _WORKSPACE if products.cublas.__name__ in self.launches else 0
+        end = cublas.WORKSPACE if products.cublas.__name__ in self.launches else 0
         for group in self._places:
             places |= dict.fromkeys(group, (1, end))
             largest = max(size(x.count) * x.dtype.itemsize for x in group)
@@ -99,7 +95,7 @@ class GpuPlan:
         blocks = [min(size(step.units), _MAX_BLOCKS) for step in self._steps]
         arguments = [list(map(parts, step.arguments)) for step in self._steps]
         shapes = [size(view.shape) for view in (*self._inputs, *self._outputs)]
-        return _Sized(shapes, end, blocks, arguments, {})
+        return _Sized(shapes, end, blocks, arguments, Graphs())
 
     def __call__(
         self, inputs: Sequence[Any], threads: int | None = None, times: Counter[Any] | None = None
@@ -126,23 +122,22 @@ class GpuPlan:
 
     def _run(self, sized: _Sized, addresses: tuple[int, ...], stream: Any, times: Any) -> None:
         """A graph holds addresses, which the pool soon repeats. So it needs no memory or copies."""
-        graphs = sized.graphs
-        if addresses not in graphs or times is not None or len(self._steps) < _MIN_IN_GRAPH:
-            if len(graphs) >= _MAX_GRAPHS:
-                graphs.clear()
-            graphs[addresses] = None
-            self._launch(sized, addresses, stream, times)
-            return
-        graph = graphs.get(addresses)
+        graph = None
+        if times is None and len(self._steps) >= _MIN_IN_GRAPH:
+            graph = sized.graphs.for_run(addresses, lambda: self._captured(sized, addresses))
         if graph is None:
-            recorder = gpu.cupy().cuda.Stream(non_blocking=True)  # the default one cannot capture
-            recorder.begin_capture()
-            try:
-                self._launch(sized, addresses, recorder, None)
-            finally:
-                graph = recorder.end_capture()
-            graphs[addresses] = graph
-        graph.launch(stream)
+            self._launch(sized, addresses, stream, times)
+        else:
+            graph.launch(stream)
+
+    def _captured(self, sized: _Sized, addresses: tuple[int, ...]) -> Any:
+        recorder = gpu.cupy().cuda.Stream(non_blocking=True)  # the default one cannot capture
+        recorder.begin_capture()
+        try:
+            self._launch(sized, addresses, recorder, None)
+        finally:
+            graph = recorder.end_capture()
+        return graph
 
     def _launch(self, sized: _Sized, addresses: tuple[int, ...], stream: Any, times: Any) -> None:
         for number, function in enumerate(self._functions):
@@ -181,14 +176,15 @@ def _dense(array: Any, order: tuple[int, ...] | None) -> Any:
 
 def loaded(launch: Launch) -> Callable[[int, tuple[int, ...], int, Any], None]:
     """Return what queues a launch on this GPU, given blocks, arguments, workspace and stream."""
-    if launch.generator is products.cublas:
-        return functools.partial(_multiply, launch)
     cuda = gpu.cupy().cuda
     device = cuda.Device()
+    if launch.generator is products.cublas:
+        return functools.partial(_multiply, cublas.handle(device.id), launch)
     if (launch.description, device.id) not in _functions:
         _log.debug("loading %s", launch.description)
+        architecture = nvrtc.architecture_for(int(device.compute_capability))
         module = cuda.Module()
-        module.load(nvrtc.cubin(grid.source(launch), f"sm_{device.compute_capability}"))
+        module.load(nvrtc.compiled(grid.source(launch), architecture))
         _functions[launch.description, device.id] = module.get_function(grid.symbol(launch))
     function = _functions[launch.description, device.id]
     return lambda blocks, values, _, stream: function((blocks,), (grid.THREADS,), values, 0, stream)
@@ -201,37 +197,20 @@ def _uploaded(constant: Constant) -> Any:
     return constant.on_gpus[device]
 
 
-# CuPy's own wrappers of cuBLAS refuse to be captured, so these are the bindings that it depends on.
-_DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
-_FACTORS = [np.array([1, 0], name) for name in ("float32", "float64")]
-_handles = threading.local()  # by GPU
-
-
-def _multiply(launch: Launch, blocks: int, values: Any, scratch: int, stream: Any) -> None:
+def _multiply(
+    handle: cublas.Handle, launch: Launch, blocks: int, values: Any, scratch: int, stream: Any
+) -> None:
     """Queue a product. cuBLAS sees each matrix transposed, so it gets them in the other order."""
-    cublas, device = importlib.import_module("nvmath.bindings.cublas"), gpu.cupy().cuda.Device().id
-    if device not in vars(_handles):
-        vars(_handles)[device] = cublas.create()
-    handle = vars(_handles)[device]
     given: tuple[Any, ...] = launch.given(values)  # Views whose addresses and sizes are ints
     left, right, result = given
     dtype = next(x.dtype for x in launch.arguments if isinstance(x, Address))
+    count, rows, columns = result.shape
+    operands = _matrices(right), _matrices(left), _matrices(result)
+    handle.multiply(operands, (columns, rows, left.shape[-1]), count, dtype, scratch, stream.ptr)
 
-    def described(view: Any) -> tuple[int, ...]:
-        """Return whether it is transposed, its address, type, pitch, and step between matrices."""
-        turned = not products.is_row_major(view)
-        stored = view.moved(1, 2) if turned else view
-        (_, rows, columns), (step, pitch, _) = stored.shape, stored.strides
-        return int(turned), view.base, _DATA_TYPES[dtype], pitch if rows > 1 else columns, step
 
-    (turn_a, *a), (turn_b, *b), (_, *c) = map(described, (right, left, result))
-    (count, rows, columns), is_double = result.shape, dtype is dtypes.float64
-    one, zero = (_FACTORS[is_double][n:].ctypes.data for n in range(2))
-    # Halves go through the tensor cores, and are summed in float32.
-    precision = cublas.ComputeType.COMPUTE_64F if is_double else cublas.ComputeType.COMPUTE_32F
-    cublas.set_stream(handle, stream.ptr)
-    cublas.set_workspace(handle, scratch, _WORKSPACE)  # or a graph would have to allocate one
-    cublas.gemm_strided_batched_ex(
-        *(handle, turn_a, turn_b, columns, rows, left.shape[-1], one, *a, *b, zero, *c, count),
-        *(precision, cublas.GemmAlgo.DEFAULT),
-    )
+def _matrices(view: Any) -> cublas.Matrices:
+    is_turned = not products.is_row_major(view)
+    stored = view.moved(1, 2) if is_turned else view
+    (_, rows, columns), (step, pitch, _) = stored.shape, stored.strides
+    return cublas.Matrices(is_turned, view.base, pitch if rows > 1 else columns, step)

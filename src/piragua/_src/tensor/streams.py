@@ -77,7 +77,9 @@ class Stream:
         self.device, self._stream = place_of(devices.chosen(device)), stream_base
         if self.device.is_gpu_place() and stream_base is None:
             with gpu.selected(self.device.device):
-                self._stream = gpu.cupy().cuda.Stream(priority=_PRIORITIES[priority])
+                # A blocking stream would take turns with the default one.
+                make = gpu.cupy().cuda.Stream
+                self._stream = make(non_blocking=True, priority=_PRIORITIES[priority])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Stream) or self._stream is None:

@@ -8,20 +8,21 @@ from __future__ import annotations
 
 from piragua._src.codegen.target import Target
 from piragua._src.compiler.fusion.groups import KernelTraits
-from piragua._src.compiler.lowering import fused, images, ragged
+from piragua._src.compiler.lowering import fused, images, indexing, ragged
 from piragua._src.compiler.lowering.context import LoweringContext
 from piragua._src.compiler.lowering.images import channels_last, images_of, windows_of
 from piragua._src.compiler.lowering.matmuls import as_matrix, grouped
 from piragua._src.compiler.lowering.rules import COMMON, LoweringRules, tuned_traits
 from piragua._src.core.dtypes import NATIVE_FLOATS
 from piragua._src.ir.program import Operation
-from piragua._src.kernels.cuda import products, sampling
+from piragua._src.kernels.cuda import indexed, products, sampling
 from piragua._src.kernels.cuda import ragged as ragged_kernels
 from piragua._src.kernels.expression import FusedExpression
+from piragua._src.kernels.indexed import Indexed
 from piragua._src.kernels.views import View
 from piragua._src.ops import basic
 from piragua._src.ops.elementwise import Elementwise
-from piragua._src.ops.gather import gather_slices, scatter_at
+from piragua._src.ops.gather import scatter_at
 from piragua._src.ops.matmul import matmul
 from piragua._src.ops.nn.convolution import (
     ALL_CONVOLUTIONS,
@@ -32,6 +33,7 @@ from piragua._src.ops.nn.pooling import ADAPTIVE_POOLS, POOLS, avg_pool_grad, ma
 
 GPU = LoweringRules(COMMON)
 ragged.declare(GPU, ragged_kernels)
+indexing.declare(GPU, indexed.gather, indexed.scatter)
 
 
 def _image_traits(op: Operation, target: Target) -> KernelTraits:
@@ -102,22 +104,17 @@ def _pool_gradient(context: LoweringContext, op: Operation, epilogue: FusedExpre
     sampling.pool_gradient(context.schedule, operands, windows, kind, epilogue)
 
 
-@GPU.tuned(gather_slices, when=lambda op: op.operands[0].meta.rank)
-def _gather(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
-    table, index = map(context.view, op.operands)
-    sampling.gather(context.schedule, table, op.attrs["axis"], index, epilogue)
+def _adds_floats(op: Operation) -> bool:
+    """Of two assignments to one element the last must stay, and a GPU's threads have no order."""
+    x = op.operands[0]
+    return x.meta.dtype in NATIVE_FLOATS and x.meta.rank > 0 and op.attrs["reduce"] == "add"
 
 
-def _adds_slices(op: Operation) -> bool:
-    x, indices, _ = op.operands
-    is_float = x.meta.dtype in NATIVE_FLOATS
-    return is_float and x.meta.rank > 0 and len(indices) == 1 and op.attrs["reduce"] == "add"
-
-
-@GPU.rule(scatter_at, when=_adds_slices)
+@GPU.rule(scatter_at, when=_adds_floats)
 def _scatter(context: LoweringContext, op: Operation) -> View:
-    x, (index,), values = op.operands
+    x, indices, value = op.operands
     context.write(x, result := View.new(x.meta.dtype, x.meta.shape))
-    args = op.attrs["axis"], context.view(index), context.view(values)
-    sampling.scatter_add(context.schedule, result, *args)
+    target = indexing.selection(context, result, indices, op.attrs["axis"])
+    values = indexing.source_of(context, value).broadcast_to(target.view.shape)
+    indexed.scatter(context.schedule, target, Indexed(values), "add")
     return result

@@ -1,8 +1,8 @@
-"""Rules for the ops that read or write at indices, on a CPU."""
+"""Rules for the ops that read or write at indices. A GPU shares those of `declare`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from piragua._src.compiler.fusion.layouts import c_order
 from piragua._src.compiler.fusion.operation import fusion
 from piragua._src.compiler.lowering import late
 from piragua._src.compiler.lowering.context import LoweringContext
-from piragua._src.compiler.lowering.rules import CPU
+from piragua._src.compiler.lowering.rules import CPU, LoweringRules
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import LOW_PRECISION, float32
 from piragua._src.core.meta import broadcast_shapes
@@ -20,8 +20,9 @@ from piragua._src.core.sizes import Shape, Size
 from piragua._src.dispatch import structure
 from piragua._src.ir.program import Operation, Value, flatten_operands
 from piragua._src.kernels.cpu import indexed, listing, scatter
-from piragua._src.kernels.cpu.indexed import Indexed, Lookup
 from piragua._src.kernels.expression import Fill, FusedExpression
+from piragua._src.kernels.indexed import Indexed, Lookup
+from piragua._src.kernels.schedule import Schedule
 from piragua._src.kernels.views import View
 from piragua._src.ops.basic import reshape
 from piragua._src.ops.creation import iota
@@ -46,7 +47,7 @@ def _single(context: LoweringContext, fill: Fill) -> View:
     return view
 
 
-def _source(context: LoweringContext, value: Value) -> View:
+def source_of(context: LoweringContext, value: Value) -> View:
     """Return a value in memory. A fill, as the gradient of an unused result is, is one element."""
     if value in context.fills:
         return _single(context, context.fills[value]).broadcast_to(value.meta.shape)
@@ -68,7 +69,7 @@ def _counted_axis(index: Value) -> int | None:
     return long_axes[0] if is_counted else None
 
 
-def _selection(
+def selection(
     context: LoweringContext, whole: View, indices: Sequence[Value], axis: int
 ) -> Indexed:
     """Return what `gather_at` selects. An index that counts becomes a stride."""
@@ -80,7 +81,7 @@ def _selection(
     axes = zip(indices, whole.shape[axis:], whole.strides[axis:], strict=False)
     for index, length, stride in axes:
         counted = _counted_axis(index)
-        view = _source(context, index).broadcast_to(shape[axis:end])
+        view = source_of(context, index).broadcast_to(shape[axis:end])
         if counted is not None and sizes.may_be_at_most(index.meta.shape[counted], length):
             strides[end - index.meta.rank + counted] += stride
         else:
@@ -93,26 +94,45 @@ def _has_axes(op: Operation) -> bool:
     return bool(op.operands[0].meta.rank)
 
 
-@CPU.tuned(gather_slices, gather_at, when=_has_axes)
-def _gather(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
-    x, *indices = flatten_operands(op.operands)
-    table, axis = _source(context, x), op.attrs["axis"]
-    if table.is_constant() and axis + len(indices) < table.rank:
-        table = context.schedule.with_dense_rows(table)
-    indexed.gather(context.schedule, _selection(context, table, indices, axis), epilogue)
-
-
 def _along(whole: View, index: View, axis: int, shape: Shape, wraps: bool = True) -> Indexed:
     """Return what `take_along` selects, which has `shape`."""
     lookup = Lookup(index.broadcast_to(shape), whole.shape[axis], whole.strides[axis], wraps)
     return Indexed(whole.sliced(axis, 0, 1).broadcast_to(shape), (lookup,))
 
 
-@CPU.tuned(take_along)
-def _take_along(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
-    table, index = (_source(context, x) for x in op.operands)
-    elements = _along(table, index, op.attrs["axis"], op.result.meta.shape)
-    indexed.gather(context.schedule, elements, epilogue)
+def declare(
+    rules: LoweringRules,
+    gather: Callable[[Schedule, Indexed, FusedExpression], None],
+    write: Callable[[Schedule, Indexed, Indexed, str], None],
+) -> None:
+    """Add the rules that differ between back ends only in their kernels."""
+
+    @rules.tuned(gather_slices, gather_at, when=_has_axes)
+    def _gather(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+        x, *indices = flatten_operands(op.operands)
+        table, axis = source_of(context, x), op.attrs["axis"]
+        if table.is_constant() and axis + len(indices) < table.rank:
+            table = context.schedule.with_dense_rows(table)
+        gather(context.schedule, selection(context, table, indices, axis), epilogue)
+
+    @rules.tuned(take_along)
+    def _take_along(context: LoweringContext, op: Operation, epilogue: FusedExpression) -> None:
+        table, index = (source_of(context, x) for x in op.operands)
+        elements = _along(table, index, op.attrs["axis"], op.result.meta.shape)
+        gather(context.schedule, elements, epilogue)
+
+    @rules.rule(indicator_rows)
+    def _one_hot(context: LoweringContext, op: Operation) -> View:
+        labels = source_of(context, op.operands[0]).unsqueezed(-1)
+        result = context.allocate(op.result, c_order(op.result))
+        context.schedule.elementwise(FusedExpression.writing(result, Fill(0, float32)))
+        target = _along(result, labels, result.rank - 1, labels.shape, wraps=False)
+        ones = Indexed(_single(context, Fill(1, float32)).broadcast_to(labels.shape))
+        write(context.schedule, target, ones, "assign")
+        return result
+
+
+declare(CPU, indexed.gather, scatter.scatter)
 
 
 def _writable_copy(context: LoweringContext, op: Operation) -> View:
@@ -136,9 +156,9 @@ def _can_scatter(op: Operation) -> bool:
 @CPU.rule(*_SCATTERS, when=_can_scatter, takes_empty=True)
 def _scatter(context: LoweringContext, op: Operation) -> View:
     (_, indices, value, *sources), axis = op.operands, op.attrs["axis"]
-    result, given = _writable_copy(context, op), _source(context, value)
-    target = _selection(context, result, indices, axis)
-    values = _selection(context, given, sources, axis) if sources else Indexed(given)
+    result, given = _writable_copy(context, op), source_of(context, value)
+    target = selection(context, result, indices, axis)
+    values = selection(context, given, sources, axis) if sources else Indexed(given)
     values = values.with_views([view.broadcast_to(target.view.shape) for view in values.views()])
     listed = sizes.product(broadcast_shapes(*(index.meta.shape for index in indices)))
     # A bad index is taken for 0, and only the kernel finds it. So it must run, and on elements.
@@ -146,17 +166,6 @@ def _scatter(context: LoweringContext, op: Operation) -> View:
         sizes.may_be_at_most(1, length)
     with late.skipping_empty(context, listed if context.schedule.is_late(listed) else 1):
         scatter.scatter(context.schedule, target, values, op.attrs["reduce"])
-    return result
-
-
-@CPU.rule(indicator_rows)
-def _one_hot(context: LoweringContext, op: Operation) -> View:
-    labels = _source(context, op.operands[0]).unsqueezed(-1)
-    result = context.allocate(op.result, c_order(op.result))
-    context.schedule.elementwise(FusedExpression.writing(result, Fill(0, float32)))
-    target = _along(result, labels, result.rank - 1, labels.shape, wraps=False)
-    ones = Indexed(_single(context, Fill(1, float32)).broadcast_to(labels.shape))
-    scatter.scatter(context.schedule, target, ones, "assign")
     return result
 
 
@@ -178,7 +187,7 @@ def _nonzero(context: LoweringContext, op: Operation) -> View:
 
 @CPU.rule(repeated_indices, takes_empty=True, counts=True)
 def _repeated_indices(context: LoweringContext, op: Operation) -> View:
-    counts = _source(context, op.operands[0]).broadcast_to((op.attrs["length"],))
+    counts = source_of(context, op.operands[0]).broadcast_to((op.attrs["length"],))
     starts = listing.run_starts(context.schedule, counts)
     listing.list_runs(context.schedule, starts, result := _counted(context, op, starts))
     return result

@@ -16,8 +16,9 @@ from piragua._src.codegen.language import Expr, Index, as_expr, maximum, minimum
 from piragua._src.codegen.memory import SCALAR, Lanes, Local, Pointer, either, is_exactly
 from piragua._src.core import sizes
 from piragua._src.core.dtypes import DType, int64
-from piragua._src.kernels.cpu.indexed import AHEAD, Indexed, IndexedRow, KernelIndexed, prefetch
+from piragua._src.kernels.cpu.indexed import AHEAD, IndexedRow, prefetch
 from piragua._src.kernels.cpu.units import column_share, indices_of
+from piragua._src.kernels.indexed import Indexed, KernelIndexed
 from piragua._src.kernels.schedule import Schedule, Work
 from piragua._src.kernels.views import MemRef, coalesced, estimate
 

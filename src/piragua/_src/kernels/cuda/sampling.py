@@ -1,4 +1,4 @@
-"""Kernels that choose what they read: pooling, gathering and their gradients."""
+"""Kernels that choose what they read: pooling, and its gradient."""
 
 from __future__ import annotations
 
@@ -6,21 +6,19 @@ import math
 import operator
 from collections.abc import Sequence
 
-from piragua._src.codegen.flow import nested, unravel, when
+from piragua._src.codegen.flow import nested
 from piragua._src.codegen.language import (
     Expr,
     Index,
     as_expr,
-    clamp,
     constant,
     maximum,
     minimum,
-    product,
     where,
 )
 from piragua._src.codegen.memory import Lanes, Local, Pointer
-from piragua._src.core import dtypes, sizes
-from piragua._src.core.dtypes import int32, int64
+from piragua._src.core import dtypes
+from piragua._src.core.dtypes import int32
 from piragua._src.core.sizes import ceil_divide
 from piragua._src.kernels.cuda import grid
 from piragua._src.kernels.cuda.grid import Results, read
@@ -119,46 +117,3 @@ def _is_first_largest(
         best.value = where(wins, value, best.value)
         found.value = where(wins, is_pixel(index), found.value)
     return found.value != 0
-
-
-def _chosen(
-    table: MemRef, axis: int, index: MemRef, position: list[Index], fault: MemRef
-) -> list[Index]:
-    """Generate the index in `table` of an element of its parts. A bad one fails the run."""
-    length, end = table.shape[axis], axis + index.rank
-    chosen = index.at(*position[axis:end]).load().astype(int64)
-    chosen = where(chosen < 0, chosen + length, chosen)
-    with when((chosen < 0) | (chosen >= length)):
-        fault.base.store(1)
-    return [*position[:axis], clamp(chosen, 0, length - 1), *position[end:]]
-
-
-def gather(
-    schedule: Schedule, table: View, axis: int, index: View, epilogue: FusedExpression
-) -> None:
-    """Put the parts of `table` at `index` on `axis` through an epilogue."""
-    if axis == table.rank - 1:  # each element is a row of one
-        table, epilogue = table.unsqueezed(-1), epilogue.map(lambda view: view.unsqueezed(-1))
-    grid.run_for_each(schedule, _gather, epilogue, [table], axis, index, schedule.fault)
-
-
-def _gather(
-    results: Results[Pointer, Index], table: MemRef, axis: int, index: MemRef, fault: MemRef
-) -> None:
-    for position, column, lanes, row in results.each():
-        source = table.at(*_chosen(table, axis, index, position, fault), column)
-        row.store(column, lanes, source.load(lanes, table.strides[-1]))
-
-
-def scatter_add(schedule: Schedule, table: View, axis: int, index: View, values: View) -> None:
-    """Add `values` to what `gather` would read. Those that meet are added in any order."""
-    values = values.broadcast_to((*table.shape[:axis], *index.shape, *table.shape[axis + 1 :]))
-    args = table, axis, index, values, schedule.fault
-    grid.run(schedule, _scatter_add, *args, threads=sizes.product(values.shape))
-
-
-def _scatter_add(table: MemRef, axis: int, index: MemRef, values: MemRef, fault: MemRef) -> None:
-    for number in grid.spread(product(values.shape)):
-        position = unravel(number, values.shape)
-        target = table.at(*_chosen(table, axis, index, position, fault))
-        target.atomic("add", values.at(*position).load())

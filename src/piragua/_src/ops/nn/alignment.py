@@ -63,7 +63,7 @@ def _reached(scores: Array, steps: Array, ends: Array) -> tuple[Array, Array]:
             arrivals = reached[step, :, : states - jump] + scores[jump, step, :, jump:]
             np.logaddexp(entered, arrivals, out=entered)
     last = reached[steps, np.arange(samples, like=steps)]
-    nothing = np.full_like(last, -np.inf, shape=samples)
+    nothing = np.full_like(last, -np.inf, shape=(samples,))
     return reached, functools.reduce(np.logaddexp, np.where(ends, last, -np.inf).T, nothing)
 
 

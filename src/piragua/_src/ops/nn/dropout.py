@@ -72,6 +72,8 @@ def _kept(x: Tensor, key: Tensor, p: Any, axis: Any) -> Tensor:
 
 
 def _has_many_draws(call: Workload) -> bool:
+    if call.device is not None:  # the reference kernel would make 19 launches
+        return work.is_on_floats(call)
     return work.revisits(call) and call.counts[0] >= MIN_ELEMENTS
 
 
