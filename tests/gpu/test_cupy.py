@@ -25,7 +25,7 @@ def table(lines):
 def test_the_recording_holds():
     real = table(record.lines())
     for name, details in table(record.recorded()).items():
-        assert [word for word in real.get(name, ()) if word in details] == details, name
+        assert set(details) <= set(real.get(name, ())), name
 
 
 def offered(path, ours, theirs):

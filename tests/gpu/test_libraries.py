@@ -103,4 +103,4 @@ def test_streams_overlap_the_default_one_and_share_no_numbers(cupy, monkeypatch)
 def test_the_stand_in_is_of_the_earliest_cupy_that_the_extras_allow():
     project = (pathlib.Path(__file__).parents[2] / "pyproject.toml").read_text()
     version = record.version().removesuffix(".0")
-    assert re.findall(r'"cupy-cuda\d+x\[ctk]>=(.*)"', project) == [version] * 2
+    assert re.findall(r'"cupy-cuda\d+x\S*>=(.*)"', project) == [version] * 2
