@@ -26,12 +26,12 @@ found = {x.__name__: parameters(x) for x in methods}
 found |= {name: value for name, value in vars(cuda.runtime).items() if name.startswith("CUDA_R")}
 
 def flushes():
-    with mock.patch.object(cuda.compiler, "_preprocess", side_effect=LookupError) as first_step:
-        with mock.patch.object(cuda.compiler, "_get_arch_for_options_for_nvrtc", lambda x: ()):
-            try:
-                cuda.compiler._compile_module_with_cache("", ("--std=c++17",), arch="90")
-            except LookupError:
-                return "-ftz=true" in first_step.call_args.args[1]
+    source = 'extern "C" __global__ void square(float *x) { *x *= *x; }'
+    as_ptx = lambda arch: ("-arch=compute_90", "ptx")
+    with mock.patch.object(cuda.compiler, "_get_arch_for_options_for_nvrtc", as_ptx):
+        with mock.patch.object(cuda.compiler.function, "Module"):
+            module = cuda.compiler._compile_module_with_cache(source, (), arch="90")
+    return b"mul.ftz" in module.load.call_args.args[0]
 
 found["flushes"] = [flushes(), gpu.keep_subnormals(cuda.compiler), flushes()][::2]
 print(json.dumps(found))
@@ -40,7 +40,8 @@ print(json.dumps(found))
 
 @needs_nvrtc
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy's wheel")
-def test_names_parameters_and_constants():
+def test_names_parameters_and_constants(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
     done = subprocess.run([sys.executable, "-c", SCRIPT], stdout=subprocess.PIPE, check=True)
     expected = {
         **{"load": ["cubin"], "get_function": ["name"], "launch": ["stream"]},

@@ -87,12 +87,12 @@ def messages_between_two():
         dist.send(x, 0)
     elif checks.RANK == 0:
         dist.recv(found := piragua.empty_like(x), checks.LAST)
-        checks.close(found, checks.LAST)
+        checks.close(found, np.full((2, 3), checks.LAST))
     found = piragua.empty_like(x)
     calls = dist.P2POp(dist.isend, x, checks.NEXT), dist.P2POp(dist.irecv, found, checks.PREVIOUS)
     for task in dist.batch_isend_irecv(calls):
         task.wait()
-    checks.close(found, checks.PREVIOUS)
+    checks.close(found, np.full((2, 3), checks.PREVIOUS))
 
 
 nccl = types.SimpleNamespace(

@@ -61,6 +61,7 @@ def installed():
             mock.patch.object(cublas, "library", lambda: blas.LIBRARY),
             mock.patch.object(cublas, "_handles", blas.product_handles),
             mock.patch.dict(vars(cuda.compiler)),
+            mock.patch.object(cuda._Program, "compile", cuda._Program.compile),
         ):
             yield cupy
     finally:

@@ -51,13 +51,17 @@ runtime = types.SimpleNamespace(
 )
 
 
+class _Program:
+    def compile(self, options=(), log_stream=None):
+        """Return the options that NVRTC gets."""
+        return options
+
+
 def _compile_module(source, options=(), **others):
-    """Return the options that CuPy would compile a kernel with."""
-    options += ("-ftz=true",)
-    return options
+    return _Program().compile((*options, "-ftz=true"))
 
 
-compiler = types.SimpleNamespace(_compile_module_with_cache=_compile_module)
+compiler = types.SimpleNamespace(_compile_module_with_cache=_compile_module, _NVRTCProgram=_Program)
 
 
 class Device:

@@ -21,6 +21,7 @@ from piragua._src.core import ranks
 loaded: Any = None
 # The most bytes, by GPU, that CuPy's pool has lent and held. It keeps no such figures itself.
 most_used, most_reserved = collections.Counter[int](), collections.Counter[int]()
+_KEEPS_SUBNORMALS = "-DPIRAGUA_KEEPS_SUBNORMALS"
 
 
 class NoDeviceError(ValueError, RuntimeError):
@@ -54,25 +55,27 @@ def cupy() -> Any:
     return loaded
 
 
-class _OptionsThatNeverFlush(tuple[str, ...]):
-    def __add__(self, more: Any) -> Any:
-        return _OptionsThatNeverFlush([*self, *(x for x in more if x != "-ftz=true")])
-
-
 def keep_subnormals(compiler: Any) -> None:
     """Stop CuPy's compiler from flushing float32 subnormals to zero, as nothing else here does.
 
-    CuPy has no setting for it, and adds the option to all others. Leaving it out at that point
-    also gives such kernels entries of their own in CuPy's cache.
+    CuPy has no setting for it, so the option is taken out on its way to NVRTC. A mark among the
+    options gives such kernels entries of their own in CuPy's cache.
     """
-    usual = getattr(compiler, "_compile_module_with_cache", None)
+    try:
+        compile_module = compiler._compile_module_with_cache
+        compile_program = compiler._NVRTCProgram.compile
+    except AttributeError:  # a later CuPy; `piragua doctor --gpu` tells whether it flushes
+        return
 
-    def compile_module(source: str, options: Sequence[str] = (), **others: Any) -> Any:
-        assert usual is not None
-        return usual(source, _OptionsThatNeverFlush(options), **others)
+    def marking(source: str, options: Sequence[str] = (), **others: Any) -> Any:
+        return compile_module(source, (*options, _KEEPS_SUBNORMALS), **others)
 
-    if usual is not None:
-        compiler._compile_module_with_cache = compile_module
+    def unflushed(program: Any, options: Sequence[str] = (), *args: Any, **others: Any) -> Any:
+        if _KEEPS_SUBNORMALS in options:
+            options = tuple(x for x in options if x != "-ftz=true")
+        return compile_program(program, options, *args, **others)
+
+    compiler._compile_module_with_cache, compiler._NVRTCProgram.compile = marking, unflushed
 
 
 def _counted(module: Any, allocate: Any, size: int) -> Any:
