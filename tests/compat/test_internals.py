@@ -132,6 +132,17 @@ def test_one_count_stands_for_all_categories():
     assert fair.prob(to_tensor([1.0])).item() == pytest.approx(0.5)
 
 
+def test_static_has_the_savers_of_paddle_1():
+    assert piragua.static.load_vars is piragua.fluid.io.load_vars
+
+
+def test_the_default_programs_can_be_seeded():
+    main, startup = piragua.static.Program(), piragua.static.Program()
+    with piragua.static.program_guard(main, startup):
+        piragua.framework.random._manual_program_seed(7)
+    assert main.random_seed == startup.random_seed == 7
+
+
 def test_older_quantizers_can_be_imported_and_refuse_to_run():
     from piragua.quantization import SUPPORT_ACT_QUANTIZERS, ImperativePTQ
 

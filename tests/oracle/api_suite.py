@@ -83,10 +83,10 @@ class Reporter:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Iterator[Any]:
+        report = yield  # only this gives the errors of a `unittest.TestCase` to `call`
         if call.excinfo is not None:
             self._write(_name(item), _reason(call.excinfo.value))
-        report = yield
-        if call.when == "call" and report.passed:
+        elif call.when == "call" and report.passed:
             self._write(_name(item), PASSED)
         return report
 

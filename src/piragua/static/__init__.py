@@ -49,4 +49,4 @@ save, load = _states.save_program_state, _states.load_into_program
 if _typing.TYPE_CHECKING:
     from piragua.static import nn as nn
 
-__getattr__, __dir__ = _lazy_submodules(__name__)
+__getattr__, __dir__ = _lazy_submodules(__name__, load_vars="io", save_vars="io")

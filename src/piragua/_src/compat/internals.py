@@ -92,6 +92,14 @@ def initial_seed() -> int:
     return generator._default.initial_seed()
 
 
+def _manual_program_seed(seed: int) -> None:
+    """Give the default Programs a `random_seed`."""
+    from piragua._src.static import program  # most eager scripts need none
+
+    program.default_main_program().random_seed = seed
+    program.default_startup_program().random_seed = seed
+
+
 def default_cuda_generator(index: int) -> generator.Generator:
     """Return the generator of a GPU. All devices share one."""
     gpu.checked(index)

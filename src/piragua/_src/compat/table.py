@@ -103,6 +103,7 @@ MODULES: dict[str, dict[str, str]] = {
     },
     _under("vision.models", "mobilenetv1 mobilenetv2 mobilenetv3"): {"vision.models": "*"},
     "jit.translated_layer": {"jit": "TranslatedLayer"},
+    "static.io": {"static": "*", "_src.compat.fluid.saving": "load_vars save_vars"},
     "static.input": {"static": "InputSpec data"},
     # PyTorch's modules.
     "functional": {
@@ -222,7 +223,10 @@ MODULES: dict[str, dict[str, str]] = {
     "base.unique_name": {"utils.unique_name": "*"},
     "framework": {"": "get_default_dtype no_grad seed set_default_dtype"},
     "framework framework.io": {"": "load save"},
-    "framework.random": {"": "get_cuda_rng_state get_rng_state seed set_rng_state"},
+    "framework.random": {
+        "": "get_cuda_rng_state get_rng_state seed set_rng_state",
+        _INTERNALS: "_manual_program_seed",
+    },
     "framework.recall_error": {_FRAMEWORK: "LOSS_INF_ERROR LOSS_NAN_ERROR"},
     "static.amp": {_FRAMEWORK: "fp16_guard"},
     "dataset.common": {"_src.download": "md5file"},
