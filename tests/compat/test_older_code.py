@@ -81,3 +81,28 @@ def test_functions_marked_as_dynamic_refuse_programs():
     assert strict(x).item() == piragua.jit.to_static(lambda x: lenient(x))(x).item() == 2
     with pytest.raises(AssertionError, match="abs works only in dynamic mode"):
         piragua.jit.to_static(lambda x: strict(x), full_graph=True)(x)
+
+
+def test_layers_take_their_attributes_by_position():
+    conv = piragua.nn.Conv2D(2, 3, 1, 1, 0, 1, 1, "zeros", None, False, "NHWC")
+    assert (conv.bias, conv(piragua.ones([1, 4, 4, 2])).shape) == (None, [1, 4, 4, 3])
+    for norm in (
+        piragua.nn.LayerNorm(2, 0.1, None, False),
+        piragua.nn.GroupNorm(1, 2, 0.1, None, False),
+    ):
+        assert (norm.weight.tolist(), norm.bias) == ([1, 1], None)
+    with pytest.raises(TypeError, match="LayerNorm takes 5 arguments, not 6"):
+        piragua.nn.LayerNorm(2, 0.1, None, None, "norm", 0)
+
+
+def test_add_n_takes_losses_with_and_without_an_axis():
+    losses = [piragua.full(shape, 2.0, requires_grad=True) for shape in ([], [1])]
+    (total := piragua.add_n(losses)).backward()
+    assert (total.tolist(), [x.grad.tolist() for x in losses]) == ([4], [1, [1]])
+
+
+def test_the_program_of_a_function_is_pruned_to_its_outputs():
+    specs = [{name: piragua.static.InputSpec([None, 2], name=name) for name in ("a", "unused")}]
+    function = piragua.jit.to_static(lambda x: {"y": x["a"] * 2}, specs, full_graph=True)
+    ops = function.main_program.clone()._prune(function.outputs).global_block().ops
+    assert [op.attrs()["name"] for op in ops if op.name() == "pd_op.data"] == ["a"]

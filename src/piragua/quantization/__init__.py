@@ -15,7 +15,7 @@ if _typing.TYPE_CHECKING:
     from piragua.quantization import observers as observers
     from piragua.quantization import quanters as quanters
 
-# Paddle 2's quantizers are placeholders.
+# Paddle 2's interface. Its calibration is made of placeholders.
 _OLDER = """AbsmaxQuantizer HistQuantizer ImperativePTQ ImperativeQuantAware KLQuantizer PTQConfig
     PerChannelAbsmaxQuantizer SUPPORT_ACT_QUANTIZERS SUPPORT_WT_QUANTIZERS"""
 

@@ -49,9 +49,9 @@ BY_REASON: dict[str, dict[str, str]] = {
         "static.quantization.utils": "load_variable_data",
         "base.framework framework": "IrGraph",
     },
-    "quantization of Paddle 2's kind; use QAT or PTQ": {
+    "calibration of Paddle 2's kind; use PTQ": {
         "quantization.imperative": """AbsmaxQuantizer HistQuantizer ImperativePTQ
-            ImperativeQuantAware KLQuantizer PTQConfig PerChannelAbsmaxQuantizer""",
+            KLQuantizer PTQConfig PerChannelAbsmaxQuantizer""",
     },
     "such GPU kernel": {
         f"{_FLEET}.utils.timer_helper": "_GPUEventTimer",

@@ -91,7 +91,8 @@ MODULES: dict[str, dict[str, str]] = {
     "amp.grad_scaler": {"amp": "GradScaler"},
     _under("quantization", "base_observer base_quanter config ptq qat"): {"quantization": "*"},
     "quantization.imperative": {
-        _INTERNALS: "SUPPORT_ACT_QUANTIZERS=NONE_SUPPORTED SUPPORT_WT_QUANTIZERS=NONE_SUPPORTED"
+        "_src.quantization.imperative": "ImperativeQuantAware",
+        _INTERNALS: "SUPPORT_ACT_QUANTIZERS=NONE_SUPPORTED SUPPORT_WT_QUANTIZERS=NONE_SUPPORTED",
     },
     "static.quantization.quant_config": {
         _INTERNALS: """SUPPORT_ACT_QUANTIZATION_OP_DICT=NONE_SUPPORTED

@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Collection
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 from piragua._src.core import signatures
 from piragua._src.dispatch.mutation import overwrite
@@ -151,3 +151,25 @@ def is_made_of_ops(function: object) -> bool:
 def public_method(**aliases: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Return `public_with(**aliases)`, typed so that a subclass may have other parameters."""
     return public_with(Amp.DEFAULT, (), **aliases)
+
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def also_by_position(*names: str) -> Callable[[_Method], _Method]:
+    """Let keyword-only parameters follow the others in this order, as they did until Paddle 3.2."""
+
+    def decorate(method: _Method) -> _Method:
+        parameters = inspect.signature(method).parameters.values()
+        count = sum(parameter.kind is _Parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+
+        @functools.wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if len(args) > count + len(names):
+                most, given = count + len(names) - 1, len(args) - 1
+                raise TypeError(f"{type(args[0]).__name__} takes {most} arguments, not {given}")
+            return method(*args[:count], **dict(zip(names, args[count:], strict=False)), **kwargs)
+
+        return cast(_Method, call)
+
+    return decorate

@@ -207,8 +207,8 @@ class StaticFunction(Machinery):
 
     @property
     def outputs(self) -> list[Any]:
-        """The results of `concrete_program`."""
-        return self.concrete_program.outputs
+        """The results of `main_program`."""
+        return self.concrete_program.main_outputs
 
     @property
     def class_instance(self) -> Any:

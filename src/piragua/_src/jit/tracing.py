@@ -436,9 +436,18 @@ class Trace:
         return self.finish(tensors, self.run(tensors, values), values)
 
     @functools.cached_property
+    def _static_form(self) -> tuple[Program, list[Tensor]]:
+        return Program.from_ir(self.ir)
+
+    @property
     def main_program(self) -> Program:
         """The Program, in the form that static mode has."""
-        return Program.from_ir(self.ir)[0]
+        return self._static_form[0]
+
+    @property
+    def main_outputs(self) -> list[Tensor]:
+        """The tensors of `main_program` that are its results."""
+        return self._static_form[1]
 
     @property
     def parameters(self) -> list[Tensor]:

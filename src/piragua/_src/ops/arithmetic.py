@@ -262,11 +262,12 @@ def increment(x: Tensor, value: float = 1.0) -> Tensor:
 
 @public
 def add_n(inputs: Tensor | Sequence[Tensor]) -> Tensor:
-    """Return the sum of tensors of one shape."""
+    """Return the sum of tensors of one shape. A 0-d one among them is added to each element."""
     terms: list[Any] = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
     if not terms:
         raise ArgumentError("add_n: inputs is empty")
     shapes = [meta_of(term, "add_n: each input").shape for term in terms]
+    shapes = [shape for shape in shapes if shape]
     for shape in shapes:
         if not may_match(shape, shapes[0]):
             raise ValueError(f"add_n: the shapes {list(shapes[0])} and {list(shape)} differ")

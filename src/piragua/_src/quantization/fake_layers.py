@@ -8,6 +8,7 @@ from typing import Any
 from piragua._src.core.errors import require
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.mutation import overwrite
+from piragua._src.dispatch.state import state
 from piragua._src.nn.layer import Layer
 from piragua._src.ops.basic import as_type
 from piragua._src.ops.matmul import matmul
@@ -44,7 +45,8 @@ class _Scaled(Layer):
     def _rounded(self, x: Tensor, axis: int) -> Tensor:
         """Return `x` on a grid that just covers it, whose scale is kept if there is room for it."""
         scale = largest_size(x, axis)
-        if self._scale is not None:
+        is_inference = state.tracer is not None and not self.training  # which must write nothing
+        if self._scale is not None and not is_inference:
             overwrite(self._scale, as_type(scale, self._scale.dtype))
         return fake_quantize(x, scale, axis, top_of_grid(self._quant_bits), TIES_AWAY)
 

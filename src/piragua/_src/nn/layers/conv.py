@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from piragua._src.dispatch import Tensor
-from piragua._src.dispatch.keywords import public_method
+from piragua._src.dispatch.keywords import also_by_position, public_method
 from piragua._src.nn.initializers import Normal
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.stateless import settings
@@ -105,6 +105,7 @@ class _ConvNd(Layer):
 
 
 class _Conv(_ConvNd):
+    @also_by_position("padding_mode", "weight_attr", "bias_attr", "data_format")
     def __init__(
         self,
         in_channels: int,

@@ -10,7 +10,7 @@ from typing import Any
 from piragua._src.core import dtypes, ranks
 from piragua._src.dispatch import Tensor
 from piragua._src.dispatch.attributes import as_ints
-from piragua._src.dispatch.keywords import public_method
+from piragua._src.dispatch.keywords import also_by_position, public_method
 from piragua._src.nn.initializers import Constant, Normal
 from piragua._src.nn.layer import Layer
 from piragua._src.nn.layers.stateless import Stateless, settings
@@ -70,6 +70,7 @@ class _Affine(Layer):
 class LayerNorm(_Affine):
     """Standardises over the last axes, which have `normalized_shape`."""
 
+    @also_by_position("weight_attr", "bias_attr", "name")
     @public_method(eps="epsilon")
     def __init__(
         self,
@@ -103,6 +104,7 @@ class LayerNorm(_Affine):
 class GroupNorm(_Affine):
     """Standardises each group of channels in each sample."""
 
+    @also_by_position("weight_attr", "bias_attr", "data_format", "name")
     @public_method(eps="epsilon")
     def __init__(
         self,
