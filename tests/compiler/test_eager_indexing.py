@@ -91,7 +91,7 @@ def test_grad_shares_memory_with_no_seed_and_no_other_gradient():
 @pytest.mark.parametrize("offset", [-3, 0, 2])
 def test_the_triangle_of_a_long_matrix(offset):
     wide = np.random.default_rng(0).normal(size=(2, 5, 14000)).astype("float32")
-    for name, array in (("tril", wide), ("triu", wide.mT.copy())):
+    for name, array in (("tril", wide), ("triu", wide.swapaxes(-1, -2).copy())):
         x = p.to_tensor(array, stop_gradient=False)
         y, expected = getattr(p, name)(x, offset), getattr(np, name)(array, offset)
         assert np.array_equal(y.numpy(), expected)
