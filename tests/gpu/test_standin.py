@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
+import scipy.special
 
 from tests.gpu.standin import cupy
 from tests.gpu.standin.arrays import Divergence
@@ -44,3 +45,10 @@ def test_numpy_calls_stay_on_the_device_and_addresses_are_real():
     x = np.where(np.arange(4, like=cupy.ones(1)) > 1, 2.0, 0.5)[1:]
     assert isinstance(np.sum(x), cupy.ndarray)
     assert list((ctypes.c_double * 3).from_address(x.data.ptr)) == [0.5, 2.0, 2.0]
+
+
+def test_it_gives_cupys_answer_where_that_is_not_numpys():
+    assert np.zeros_like(cupy.ones(3), shape=()).shape == (3,)
+    assert np.fmod(cupy.array([2**62 + 1]), 2).tolist() == [0]
+    assert not np.isfinite(scipy.special.i0e(cupy.array([720.0]))).any()
+    assert (cupy.array(np.float32([1e-40])) * 2).tolist() == [0]

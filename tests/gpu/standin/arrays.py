@@ -38,7 +38,6 @@ def wrapped(value, device=None, is_new=True):
     if array.dtype.char not in _DTYPES:
         raise ValueError(f"Unsupported dtype {array.dtype}")
     array.device = device or cuda.Device()
-    array._stream = cuda.get_current_stream().ptr  # whose later work may reuse its memory
     if array._host.flags.owndata and is_new:
         cuda.get_default_memory_pool()._track(array._host)
     return array
