@@ -80,7 +80,9 @@ def valley(x):
 
 
 @pytest.mark.parametrize("minimize", [minimize_bfgs, minimize_lbfgs])
-def test_rosenbrocks_valley_is_followed(minimize):
+def test_rosenbrocks_valley_is_followed(minimize, request):
+    if minimize is minimize_lbfgs and not request.config.getoption("thorough"):
+        pytest.skip("its inner loops take many ops")
     start = paddle.to_tensor([-1.2, 1.0], "float64")
     converged, calls, x, value, *_ = minimize(valley, start, dtype="float64")
     assert converged.tolist() == [True] and calls < 100 and value < 1e-12
