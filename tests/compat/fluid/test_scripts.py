@@ -199,3 +199,40 @@ def test_the_profiler_times_a_block(capsys):
     with fluid.dygraph.guard(), fluid.profiler.profiler("CPU"):
         layers.tanh(layers.ones([2], "float32"))
     assert "tanh" in capsys.readouterr().out
+
+
+@pytest.mark.thorough
+def test_a_network_that_is_built_twice_is_fetched_by_the_first_ones_names():
+    def built(program, is_training):
+        with fluid.program_guard(program), fluid.unique_name.guard():
+            guess = layers.dropout(line(), 0.5) if is_training else line()
+            return layers.mean(guess) * 2
+
+    loss, _ = built(fluid.Program(), True), built(test := fluid.Program(), False)
+    assert [x[0] for x in started().run(test, {"x": ROWS}, [loss, loss.name])] == [10, 10]
+
+
+def test_a_helper_makes_parameters_and_runs_ops_of_training():
+    with fluid.dygraph.guard():
+        x, helper = (
+            fluid.dygraph.to_variable(ROWS - 2),
+            fluid.layer_helper.LayerHelper("own", act="relu"),
+        )
+        assert helper.append_activation(helper.append_bias_op(x))[:, 1].tolist() == [0, 1, 3]
+        helper = fluid.dygraph.Layer()._helper
+        cost = helper.create_variable_for_type_inference("float32")
+        inputs = {"Emission": x[None] * 0, "Transition": layers.zeros([4, 2], "float32")}
+        inputs |= {
+            "Label": layers.zeros([1, 3], "int64"),
+            "Length": [layers.ones([1], "int64") * 3],
+        }
+        helper.append_op("linear_chain_crf", inputs, {"LogLikelihood": cost})
+        assert cost.item() == pytest.approx(np.log(8))
+
+
+@pytest.mark.thorough
+def test_tokens_may_be_fewer_than_declared():
+    vectors = layers.embedding(layers.data("ids", [8, 1], dtype="int64"), [5, 2])
+    assert (vectors.shape, layers.fc(vectors, 3).shape) == ([-1, 8, 2], [-1, 3])
+    feed, rows = {"ids": np.ones((2, 4, 1), "int64")}, layers.reshape(vectors, [0, 0, 1, 2])
+    assert started().run(feed=feed, fetch_list=[rows])[0].shape == (2, 4, 1, 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +37,7 @@ class LayerHelper:
 
     def __init__(self, layer_type: str, /, **arguments: Any) -> None:
         self.layer_type, self.kwargs = layer_type, arguments
-        self._without_gradient: set[Tensor] = set()
+        self._without_gradient = weakref.WeakValueDictionary[int, Tensor]()
 
     def input_dtype(self, input_param_name: str = "input") -> Any:
         """Return the dtype of one of the arguments."""
@@ -48,8 +49,13 @@ class LayerHelper:
         """Return a tensor for `append_op` to fill. The op decides its shape."""
         tensor = zeros([0], dtype)
         if stop_gradient:
-            self._without_gradient.add(tensor)
+            self._without_gradient[id(tensor)] = tensor
         return tensor
+
+    def _results(
+        self, kind: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        return run_op(kind, inputs, attrs)
 
     def append_op(
         self,
@@ -59,9 +65,9 @@ class LayerHelper:
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
         """Give the tensors in `outputs` the results of the op `type`."""
-        results = run_op(type, inputs or {}, attrs or {})
+        results = self._results(type, inputs or {}, attrs or {})
         for name, targets in (outputs or {}).items():
             if name in results:  # other slots hold what Paddle's gradient kernels need
                 for target, value in zip(as_list(targets), as_list(results[name]), strict=True):
-                    is_cut = target in self._without_gradient
+                    is_cut = id(target) in self._without_gradient
                     overwrite(target, detach(value) if is_cut else value, rebind=True)

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from piragua._src.compat.fluid.modes import guess_mode
 from piragua._src.compat.fluid.recording import deferred, tensors_in, with_tensors
 from piragua._src.compat.legacy_ops import run_op
+from piragua._src.core import sizes
 from piragua._src.core.dtypes import as_dtype
 from piragua._src.core.meta import Layout
+from piragua._src.core.names import unique_name
 from piragua._src.core.trees import tree_map
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state
 from piragua._src.formats.table import ROWS
 from piragua._src.ops.basic import assign, reshape
+from piragua._src.static.builder import owner_of
+from piragua._src.static.program import Program
 
 _VERSION = 1_008_005
 Arguments = ParamSpec("Arguments")
@@ -36,8 +41,17 @@ def _finished(x: Any, operands: Sequence[Tensor]) -> Any:
     return assign(x) if is_old else x
 
 
+def named(results: Result, kind: str) -> Result:
+    """Give results names by their order. Scripts build twice, and fetch by the same names."""
+    if state.tracer is not None and state.tracer.is_static_mode and state.tracer.scope is None:
+        for tensor in tensors_in(results):
+            tensor.name = unique_name(f"{kind}.tmp")
+    return results
+
+
 def layer(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make a layer of a function that neither makes a parameter nor writes to a tensor."""
+    is_op = function.__name__ == "outputs"
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -51,7 +65,7 @@ def layer(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
             positional, keywords = with_tensors(shapes, tensors)
             return tree_map(lambda x: _finished(x, tensors), function(*positional, **keywords))
 
-        return deferred(on, given)
+        return named(deferred(on, given), args[0] if is_op else function.__name__)
 
     return call
 
@@ -83,6 +97,24 @@ def activated(x: Tensor, act: str | None) -> Tensor:
 def written(value: Tensor, target: Tensor | None) -> Tensor:
     """Return `value`, or `target` with that value if there is a target."""
     return value if target is None else overwrite(target, value)
+
+
+_declared = weakref.WeakKeyDictionary[Program, dict[sizes.Symbol, int]]()
+
+
+def declare_length(x: Symbolic, axis: int, length: int) -> None:
+    """Note the length that a script declared for an axis of an input, which may have any."""
+    symbol = sizes.as_symbol(x.meta.shape[axis])
+    assert symbol is not None
+    _declared.setdefault(owner_of(x._value.block), {})[symbol] = length
+
+
+def declared_shape(x: Tensor) -> list[int]:
+    """Return the shape that `x` has if the inputs are as declared. What stays unknown is -1."""
+    program = owner_of(x._value.block) if isinstance(x, Symbolic) else None
+    known = _declared.get(program, {}) if program else {}
+    value_of = sizes.Evaluator(known.__getitem__)
+    return [value_of(n) if known.keys() >= set(sizes.symbols_in(n)) else -1 for n in x.meta.shape]
 
 
 def per_axis(value: Any, count: int) -> Any:

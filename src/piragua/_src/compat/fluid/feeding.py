@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.compat.fluid.calling import declare_length, declared_shape
 from piragua._src.compat.fluid.members import follow_paddle_1
 from piragua._src.compat.fluid.modes import need_program
 from piragua._src.core.names import unique_name
@@ -40,6 +41,15 @@ def data(name: str, shape: Sequence[Any], dtype: Any = "float32", lod_level: int
     return programs.data(name, shape, dtype, lod_level)
 
 
+def _unchecked(name: str, shape: Sequence[Any], dtype: Any, lod_level: int) -> Tensor:
+    """Return an input. Scripts declare tokens as [-1, most, 1], and feed as many as a batch has."""
+    if len(shape) != 3 or (shape[0], shape[2]) != (-1, 1) or (shape[1] or 0) <= 1:
+        return data(name, shape, dtype, lod_level)
+    tensor: Any = data(name, [-1, -1, 1], dtype, lod_level)
+    declare_length(tensor, 1, shape[1])
+    return tensor
+
+
 def batched_data(
     name: str,
     shape: Sequence[Any],
@@ -51,7 +61,7 @@ def batched_data(
 ) -> Tensor:
     """Return an input with an axis for the batch in front, unless a length is open already."""
     is_open = any(length is None or length < 0 for length in shape)
-    tensor = data(
+    tensor = _unchecked(
         name, [-1, *shape] if append_batch_size and not is_open else shape, dtype, lod_level
     )
     tensor.stop_gradient = stop_gradient
@@ -63,7 +73,7 @@ def _stacked(samples: Sequence[Any], variable: Tensor) -> DenseTensor:
     for _ in variable.meta.lod:
         lengths.append([len(sample) for sample in samples])
         samples = [item for sample in samples for item in sample]
-    array, shape = np.array(samples, variable.dtype.numpy), list(variable.shape)
+    array, shape = np.array(samples, variable.dtype.numpy), declared_shape(variable)
     if array.ndim != len(shape) and shape.count(-1) <= 1:
         try:
             array = array.reshape(shape)
@@ -249,7 +259,7 @@ def py_reader(
     """Return a reader that feeds new inputs in each run. `read_file` gives them."""
     stem, levels = name or unique_name("py_reader"), lod_levels or [0] * len(shapes)
     forms = zip(shapes, dtypes, levels, strict=True)
-    inputs = [data(f"{stem}_{index}", *form) for index, form in enumerate(forms)]
+    inputs = [_unchecked(f"{stem}_{index}", *form) for index, form in enumerate(forms)]
     return create_py_reader_by_data(capacity, inputs)
 
 

@@ -1,6 +1,6 @@
-"""What Paddle 1's variables, blocks and Programs do besides ours. Importing attaches it.
+"""What Paddle 1's variables, blocks, Programs and Layers do besides ours. Importing attaches it.
 
-Operators and truth change only in a Program that has an input from `fluid`, and only for the
+Operators, shapes and truth change only in a Program with an input from `fluid`, and only for the
 script's own code.
 """
 
@@ -13,17 +13,20 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from piragua._src.compat.fluid.calling import layer, op, written
+from piragua._src.compat.fluid.calling import declared_shape, layer, named, op, written
+from piragua._src.compat.fluid.helpers import LayerHelper, LayerObjectHelper
 from piragua._src.compat.fluid.tensors import create_global_var, create_tensor
-from piragua._src.compat.legacy_ops import LayerHelper
+from piragua._src.core.meta import Layout
 from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.attributes import as_size
 from piragua._src.dispatch.state import state, using
+from piragua._src.nn.layer import Layer
 from piragua._src.ops.basic import full
 from piragua._src.static.builder import owner_of
 from piragua._src.static.inspection import Block
 from piragua._src.static.program import Program, program_guard
 from piragua._src.static.scopes import DenseTensor
+from piragua._src.tensor.properties import Size
 
 _programs = weakref.WeakSet[Program]()
 _OPERATORS = {
@@ -40,7 +43,8 @@ def follow_paddle_1(program: Program) -> None:
 
 
 def _for_scripts(name: str, older: Callable[..., Any]) -> None:
-    usual = getattr(Tensor, name)
+    member = getattr(Tensor, name)
+    usual = getattr(member, "fget", member)
 
     @functools.wraps(usual)
     def method(self: Symbolic, *args: Any) -> Any:
@@ -49,7 +53,7 @@ def _for_scripts(name: str, older: Callable[..., Any]) -> None:
             return usual(self, *args)
         return older(self, *args)
 
-    setattr(Symbolic, name, method)
+    setattr(Symbolic, name, method if usual is member else property(method))
 
 
 def _binary(name: str, x: Tensor, y: Any) -> Any:
@@ -57,10 +61,16 @@ def _binary(name: str, x: Tensor, y: Any) -> Any:
     kind = _OPERATORS[name]
     if not isinstance(y, Tensor):
         if name != "truediv" or x.dtype.kind != "i" or not isinstance(y, (int, float)):
-            return getattr(Tensor, f"__{name}__")(x, y)
+            return named(getattr(Tensor, f"__{name}__")(x, y), name)
         y = op("fill_constant", shape=[1], dtype=x.dtype, value=y)
     y = y if y.dtype is x.dtype else op("cast", X=y, out_dtype=x.dtype)
     return op(kind, X=x, Y=y, axis=0 if y.ndim < x.ndim and y.shape[:1] == [-1] else -1)
+
+
+def _shape(x: Tensor) -> Size:
+    shape = x.shape
+    shape[:] = declared_shape(x) if x.meta.layout is Layout.DENSE else shape
+    return shape
 
 
 @functools.cache
@@ -68,6 +78,7 @@ def _attach_operators() -> None:
     for name in _OPERATORS:
         _for_scripts(f"__{name}__", functools.partial(_binary, name))
     _for_scripts("__bool__", lambda self: True)  # scripts write `if mask:` for `is not None`
+    _for_scripts("shape", _shape)
     _for_scripts("__getitem__", layer(Tensor.__getitem__))
 
 
@@ -139,6 +150,7 @@ def _open(shape: Any, dtype: Any) -> Tensor:
     return full([unknown if n is None or n < 0 else n for n in shape], 0, dtype)
 
 
+Layer._helper = LayerObjectHelper("layer")  # type: ignore[assignment]
 for _extension in (_DenseTensor, _Program, _Block):
     for _name, _member in vars(_extension).items():
         if not _name.startswith("__"):

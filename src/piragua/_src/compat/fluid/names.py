@@ -117,6 +117,8 @@ MODULES: dict[str, dict[str, str]] = {
     "fluid.profiler": {f"{_F}.tools": "profiler reset_profiler start_profiler stop_profiler"},
     "fluid.wrapped_decorator": {f"{_F}.tools": "wrap_decorator"},
     "fluid.dygraph fluid.dygraph.parallel": {f"{_F}.tools": "prepare_context"},
+    "fluid.layer_helper": {f"{_F}.helpers": "LayerHelper"},
+    "fluid.dygraph.layer_object_helper": {f"{_F}.helpers": "LayerObjectHelper"},
     "fluid.metrics": {f"{_F}.metrics": "*"},
     "fluid.average": {f"{_F}.metrics": "WeightedAverage=Accuracy"},
     "fluid.evaluator": {f"{_F}.measures": "ChunkEvaluator EditDistance=EditDistanceEvaluator"},

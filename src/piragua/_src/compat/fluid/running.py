@@ -11,7 +11,8 @@ from piragua._src.compat.fluid.feeding import readers_of
 from piragua._src.compat.fluid.modes import as_fetched
 from piragua._src.compat.fluid.slots import QueueDataset
 from piragua._src.core.meta import Meta
-from piragua._src.dispatch import Tensor
+from piragua._src.core.trees import as_list, leaves
+from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.static import executor
 from piragua._src.static.program import Program, default_main_program
 from piragua._src.static.scopes import DenseTensor, Scope
@@ -61,6 +62,13 @@ def _fitted(given: Any, declared: Meta) -> Any:
     return tensor
 
 
+def _in(program: Program, wanted: Any) -> Any:
+    """Return what to fetch. A variable of another Program stands for its namesake in this one."""
+    if isinstance(wanted, Symbolic) and wanted._value.block is not program.ir.block:
+        return wanted if wanted._value in program._copies else wanted.name
+    return wanted
+
+
 class Executor(executor.Executor):
     """Runs Programs, and feeds them from their readers. Every result has at least one axis."""
 
@@ -85,6 +93,7 @@ class Executor(executor.Executor):
                 feed[0] if len(feed) == 1 else {k: _joined([x[k] for x in feed]) for k in feed[0]}
             )
         if isinstance(program, Program) and isinstance(feed, Mapping | None):
+            fetch_list = [_in(program, x) for x in leaves(as_list(fetch_list))]
             feed, inputs = dict(feed or {}), program.ir.inputs()
             for reader in readers_of(program):
                 if reader._running is not None and reader.feed_list[0].name not in feed:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from piragua._src.compat.fluid.calling import declared_shape
 from piragua._src.core.readers import grouped
 from piragua._src.dispatch import Array, Tensor
 from piragua._src.static.scopes import DenseTensor
@@ -85,7 +86,7 @@ def _batch(variable: Tensor, column: Sequence[Array]) -> DenseTensor:
         tensor.set(values.reshape(-1, 1))
         tensor.set_recursive_sequence_lengths([[len(each) for each in column]])
     else:
-        tensor.set(values.reshape(variable.shape))
+        tensor.set(values.reshape(declared_shape(variable)))
     return tensor
 
 

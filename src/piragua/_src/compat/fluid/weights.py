@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from piragua._src.compat.fluid.calling import activated, op, outputs, per_axis
-from piragua._src.core import sizes
+from piragua._src.compat.fluid.calling import activated, declared_shape, op, outputs, per_axis
 from piragua._src.core.trees import as_list
 from piragua._src.dispatch import Tensor
 from piragua._src.nn.initializers import Normal
@@ -27,6 +27,13 @@ def with_bias(x: Tensor, bias: Tensor | None, axis: int = -1) -> Tensor:
     return x if bias is None else op("elementwise_add", X=x, Y=bias, axis=axis)
 
 
+def _width(x: Tensor, edge: int) -> int:
+    lengths = declared_shape(x)[edge:]
+    if -1 in lengths:
+        raise ValueError(f"fc: the lengths of the axes that it maps must be known, not {lengths}")
+    return math.prod(lengths)
+
+
 def fc(
     input: Tensor | Sequence[Tensor],
     size: int,
@@ -44,7 +51,7 @@ def fc(
     maker, products = _Maker("fc", name, meta_of(inputs[0], "fc: input").dtype), []
     for x, attr in zip(inputs, attrs, strict=True):
         edge = x.ndim - 1 if num_flatten_dims == -1 else num_flatten_dims
-        weight = maker.weight([sizes.product(x.meta.shape[edge:]), size], attr)
+        weight = maker.weight([_width(x, edge), size], attr)
         products.append(op("mul", X=x, Y=weight, x_num_col_dims=edge))
     total = products[0] if len(products) == 1 else op("sum", X=products)
     return activated(with_bias(total, maker.bias([size], bias_attr)), act)
