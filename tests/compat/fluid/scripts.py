@@ -248,6 +248,19 @@ def dynamic_rnn(seq, other, x, y):
     return rnn()
 
 
+def attention(seq, other, x):
+    rnn = L.DynamicRNN()
+    with rnn.block():
+        word, context = rnn.step_input(seq), rnn.static_input(other)
+        before = rnn.memory(x, need_reorder=True)
+        weights = L.sequence_softmax(L.fc(L.tanh(context + L.sequence_expand(before, context)), 1))
+        scaled = L.elementwise_mul(context, L.reshape(weights, [-1]), axis=0)
+        state = L.sequence_pool(scaled, "sum") + word
+        rnn.update_memory(before, state)
+        rnn.output(state)
+    return rnn()
+
+
 def decoders(x, order, cube, lengths):
     def embed(ids):
         return fluid.embedding(ids, [6, 6], param_attr="words")
@@ -282,7 +295,7 @@ def beam_loop():
 
 FUNCTIONS = [
     *(counting_loop, growing_cache, nested_blocks, if_else, static_rnn, dynamic_rnn, decoders),
-    beam_loop,
+    *(attention, beam_loop),
 ]
 OPTIMIZERS = """
 O.SGD(0.1, regularization=fluid.regularizer.L2Decay(0.1))

@@ -47,7 +47,9 @@ def test_eval_turns_off_dropout_only_inside_the_guard():
     with fluid.dygraph.guard():
         x = fluid.dygraph.to_variable(np.ones(50, "float32"))
         assert layers.dropout(x, 0.5).min() == 0
-        fluid.dygraph.Layer().eval()
+        outer = fluid.dygraph.Sequential(fluid.dygraph.Sequential(fluid.dygraph.Layer()))
+        assert (len(outer.sublayers(False)), len(outer.sublayers())) == (1, 2)
+        outer.eval()
         assert float(layers.reduce_min(layers.dropout(x, 0.5)).numpy()) == 0.5
         assert type(pickle.loads(pickle.dumps(x[:1].numpy()))) is np.ndarray
     assert type(x[:1].numpy()) is np.ndarray
@@ -236,3 +238,23 @@ def test_tokens_may_be_fewer_than_declared():
     assert (vectors.shape, layers.fc(vectors, 3).shape) == ([-1, 8, 2], [-1, 3])
     feed, rows = {"ids": np.ones((2, 4, 1), "int64")}, layers.reshape(vectors, [0, 0, 1, 2])
     assert started().run(feed=feed, fetch_list=[rows])[0].shape == (2, 4, 1, 2)
+
+
+@pytest.mark.thorough
+def test_a_clone_goes_on_from_the_variables_of_its_source():
+    x = layers.data("x", [2])
+    with fluid.program_guard(clone := fluid.default_main_program().clone()):
+        total = layers.reduce_sum(layers.reshape(x, [0, 1, 2])) + x * 2 + layers.layer_norm(x)
+    np.testing.assert_allclose(started().run(clone, {"x": ROWS}, [total])[0][0], [14, 18], 1e-4)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("width", "columns"), [(128, 1), (1, 128)])
+def test_a_product_keeps_its_sequences_beside_an_array_of_mixed_ones(width, columns):
+    x, start = layers.data("x", [width], lod_level=1), layers.zeros([1], "int64")
+    mixed = layers.array_write(
+        x, start + 1, layers.array_write(layers.ones([1, width], "float32"), start)
+    )
+    sums = layers.sequence_pool(layers.mul(x, layers.ones([width, columns], "float32")), "sum")
+    feed = {"x": fluid.create_lod_tensor(np.ones((3, width), "float32"), [[1, 2]], None)}
+    assert started().run(None, feed, [sums, mixed])[0][:, 0].tolist() == [width, 2 * width]

@@ -40,7 +40,7 @@ def _is_dot_products(op: Operation) -> bool:
 @pattern(matmul)
 def reduce_dot_products(op: Operation, build: Builder) -> Value | None:
     """A matmul's vectors lie along its columns. With one column, a reduction fills them better."""
-    if not _is_dot_products(op):
+    if op.result.meta.lod or not _is_dot_products(op):  # a reduction would drop the LoD
         return None
 
     def dot_products(x: Tensor, y: Tensor) -> Tensor:

@@ -49,12 +49,32 @@ def named(results: Result, kind: str) -> Result:
     return results
 
 
+def adopted(tree: Any) -> Any:
+    """Return `tree` with the copies of its variables, if a clone is being built."""
+    program = owner_of(state.tracer.block) if state.tracer else None
+    if program is None or not program._copies:
+        return tree
+    copies = program._copies
+    return tree_map(lambda x: copies.get(x._value, x) if isinstance(x, Symbolic) else x, tree)
+
+
+def adopting(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Let a function that makes parameters take the variables that a clone was made from."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Result:
+        return named(function(*adopted(args), **adopted(kwargs)), function.__name__)
+
+    return call
+
+
 def layer(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make a layer of a function that neither makes a parameter nor writes to a tensor."""
     is_op = function.__name__ == "outputs"
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = adopted((args, kwargs))
         given = tensors_in([args, kwargs])
         guess_mode(bool(given))
         if state.tracer is None:
@@ -107,6 +127,11 @@ def declare_length(x: Symbolic, axis: int, length: int) -> None:
     symbol = sizes.as_symbol(x.meta.shape[axis])
     assert symbol is not None
     _declared.setdefault(owner_of(x._value.block), {})[symbol] = length
+
+
+def declared_lengths(program: Program) -> set[int]:
+    """Return the lengths that have been noted for a Program."""
+    return set(_declared.get(program, {}).values())
 
 
 def declared_shape(x: Tensor) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from piragua._src.compat.fluid.calling import declare_length, declared_shape
+from piragua._src.compat.fluid.calling import declare_length, declared_lengths, declared_shape
 from piragua._src.compat.fluid.members import follow_paddle_1
 from piragua._src.compat.fluid.modes import need_program
 from piragua._src.core.names import unique_name
@@ -42,11 +42,20 @@ def data(name: str, shape: Sequence[Any], dtype: Any = "float32", lod_level: int
 
 
 def _unchecked(name: str, shape: Sequence[Any], dtype: Any, lod_level: int) -> Tensor:
-    """Return an input. Scripts declare tokens as [-1, most, 1], and feed as many as a batch has."""
-    if len(shape) != 3 or (shape[0], shape[2]) != (-1, 1) or (shape[1] or 0) <= 1:
-        return data(name, shape, dtype, lod_level)
-    tensor: Any = data(name, [-1, -1, 1], dtype, lod_level)
-    declare_length(tensor, 1, shape[1])
+    """Return an input. Scripts declare tokens as [-1, most, 1], and feed as many as a batch has.
+
+    The same holds for the vectors and the attention masks that they declare with that length.
+    """
+    shape = [-1 if length is None else max(length, -1) for length in shape]
+    tokens = declared_lengths(default_main_program())
+    if len(shape) == 3 and shape[1] > 1 and shape[2] == 1:
+        tokens.add(shape[1])
+    axes = {3: [1], 4: [2, 3]}.get(len(shape), []) if shape[:1] == [-1] else []
+    axes = [axis for axis in axes if shape[axis] in tokens]
+    opened = [-1 if axis in axes else length for axis, length in enumerate(shape)]
+    tensor: Any = data(name, opened, dtype, lod_level)
+    for axis in axes:
+        declare_length(tensor, axis, shape[axis])
     return tensor
 
 

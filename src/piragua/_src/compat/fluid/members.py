@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from piragua._src.compat.fluid.calling import declared_shape, layer, named, op, written
+from piragua._src.compat.fluid.calling import adopted, declared_shape, layer, named, op, written
 from piragua._src.compat.fluid.helpers import LayerHelper, LayerObjectHelper
 from piragua._src.compat.fluid.tensors import create_global_var, create_tensor
 from piragua._src.core.meta import Layout
@@ -51,7 +51,7 @@ def _for_scripts(name: str, older: Callable[..., Any]) -> None:
         is_ours = str(sys._getframe(1).f_globals.get("__name__")).startswith("piragua.")
         if is_ours or state.tracer is None or owner_of(self._value.block) not in _programs:
             return usual(self, *args)
-        return older(self, *args)
+        return older(self, *args) if name == "shape" else older(*adopted((self, *args)))
 
     setattr(Symbolic, name, method if usual is member else property(method))
 

@@ -27,7 +27,7 @@ class _Script:
 
 
 script = _Script()
-_usual_numpy, _usual_train = Tensor.numpy, Layer.train
+_usual_numpy, _usual_train, _usual_sublayers = Tensor.numpy, Layer.train, Layer.sublayers
 
 
 def need_program() -> None:
@@ -79,10 +79,17 @@ def _train(self: Layer, mode: bool = True) -> Layer:
     return _usual_train(self, mode)
 
 
+def _sublayers(
+    self: Layer, include_sublayers: bool = True, include_self: bool = False
+) -> list[Layer]:
+    return _usual_sublayers(self, include_self) if include_sublayers else [*self.children()]
+
+
 def _set_dygraph(is_on: bool) -> None:
-    """Two methods differ for as long as Paddle 1's eager mode is on."""
+    """Three methods differ for as long as Paddle 1's eager mode is on."""
     script.in_dygraph, script.is_training = is_on, True
     Tensor.numpy = _numpy if is_on else _usual_numpy  # type: ignore[method-assign,assignment]
+    Layer.sublayers = _sublayers if is_on else _usual_sublayers  # type: ignore[method-assign,assignment]
     Layer.train = _train if is_on else _usual_train  # type: ignore[method-assign,assignment]
 
 

@@ -68,9 +68,7 @@ MODULES: dict[str, dict[str, str]] = {
             read_file""",
         f"{_F}.members": "",
         "static": "Print",
-        "static.nn": """batch_norm bilinear_tensor_product case cond conv2d_transpose conv3d
-            conv3d_transpose instance_norm layer_norm nce py_func row_conv sequence_conv
-            spectral_norm switch_case while_loop""",
+        "static.nn": "case cond py_func switch_case while_loop",
         "_src.nn.decoding": "BeamSearchDecoder Decoder",
     },
     "fluid.layers.rnn": {f"{_F}.cells": "__wrapped__=rnn"},
@@ -115,7 +113,7 @@ MODULES: dict[str, dict[str, str]] = {
         f"{_F}.slots": "MultiSlotDataGenerator MultiSlotStringDataGenerator=MultiSlotDataGenerator"
     },
     "fluid.profiler": {f"{_F}.tools": "profiler reset_profiler start_profiler stop_profiler"},
-    "fluid.wrapped_decorator": {f"{_F}.tools": "wrap_decorator"},
+    "fluid.wrapped_decorator": {f"{_F}.tools": "signature_safe_contextmanager wrap_decorator"},
     "fluid.dygraph fluid.dygraph.parallel": {f"{_F}.tools": "prepare_context"},
     "fluid.layer_helper": {f"{_F}.helpers": "LayerHelper"},
     "fluid.dygraph.layer_object_helper": {f"{_F}.helpers": "LayerObjectHelper"},
@@ -126,6 +124,7 @@ MODULES: dict[str, dict[str, str]] = {
         "": "DataParallel grad no_grad enabled=in_dynamic_mode",
         "nn": """BCELoss BatchNorm L1Loss Layer LayerList MSELoss NLLLoss ParameterList Sequential
             SpectralNorm""",
+        "jit": "declarative=to_static",
         "distributed": "Env=ParallelEnv ParallelEnv",
         f"{_F}.dygraph": "*",
         f"{_F}.members": "",

@@ -8,9 +8,8 @@ from typing import Any
 from piragua._src.compat.fluid.calling import op, per_axis
 from piragua._src.compat.fluid.images import dropout, pool2d
 from piragua._src.compat.fluid.tensors import reshape, sequence_pool, split
-from piragua._src.compat.fluid.weights import conv2d, fc
+from piragua._src.compat.fluid.weights import batch_norm, conv2d, fc, sequence_conv
 from piragua._src.dispatch import Tensor
-from piragua._src.static.layers import batch_norm, sequence_conv
 
 __all__ = [
     *("glu", "img_conv_group", "scaled_dot_product_attention", "sequence_conv_pool"),

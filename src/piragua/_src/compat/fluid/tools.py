@@ -13,6 +13,7 @@ from piragua._src.distributed.environment import ParallelEnv, init_parallel_env
 from piragua._src.profiler.profiler import Profiler
 from piragua._src.static.program import Program, default_main_program
 
+signature_safe_contextmanager = contextlib.contextmanager
 _profilers: list[Profiler] = []
 
 

@@ -6,7 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from piragua._src.compat.fluid.calling import activated, declared_shape, op, outputs, per_axis
+from piragua._src.compat.fluid.calling import (
+    activated,
+    adopting,
+    declared_shape,
+    op,
+    outputs,
+    per_axis,
+)
 from piragua._src.core.trees import as_list
 from piragua._src.dispatch import Tensor
 from piragua._src.nn.initializers import Normal
@@ -15,9 +22,24 @@ from piragua._src.static import layers as static
 from piragua._src.static.layers import _Maker
 
 __all__ = [
+    *("batch_norm", "bilinear_tensor_product", "conv2d_transpose", "conv3d"),
+    *("conv3d_transpose", "instance_norm", "layer_norm", "nce"),
+    *("row_conv", "sequence_conv", "spectral_norm"),
     *("conv2d", "deformable_conv", "dynamic_gru", "dynamic_lstm", "dynamic_lstmp", "embedding"),
     *("fc", "group_norm", "gru_unit", "hsigmoid", "lstm", "lstm_unit", "prelu"),
 ]
+
+batch_norm = adopting(static.batch_norm)
+bilinear_tensor_product = adopting(static.bilinear_tensor_product)
+conv2d_transpose = adopting(static.conv2d_transpose)
+conv3d = adopting(static.conv3d)
+conv3d_transpose = adopting(static.conv3d_transpose)
+instance_norm = adopting(static.instance_norm)
+layer_norm = adopting(static.layer_norm)
+nce = adopting(static.nce)
+row_conv = adopting(static.row_conv)
+sequence_conv = adopting(static.sequence_conv)
+spectral_norm = adopting(static.spectral_norm)
 
 GRU_ACTIVATIONS = {"identity": 0, "sigmoid": 1, "tanh": 2, "relu": 3}
 
@@ -82,6 +104,7 @@ embedding = _embedding("lookup_table", "Return rows of a new table, in place of 
 embedding_v2 = _embedding("lookup_table_v2", "Return rows of a new table, along one more axis.")
 
 
+@adopting
 def conv2d(
     input: Tensor,
     num_filters: int,
@@ -144,6 +167,7 @@ def deformable_conv(
     return with_bias(result, maker.bias([num_filters], bias_attr), 1)
 
 
+@adopting
 def group_norm(
     input: Tensor,
     groups: int,
@@ -159,6 +183,7 @@ def group_norm(
     return static.group_norm(input, groups, epsilon, *attrs, act, data_layout, name)
 
 
+@adopting
 def prelu(x: Tensor, mode: str, param_attr: Any = None, name: str | None = None) -> Tensor:
     """Return `x` with negatives scaled by one slope for "all", or one a "channel" or "element"."""
     return static.prelu(x, mode, param_attr, name=name)

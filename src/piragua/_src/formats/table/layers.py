@@ -44,6 +44,8 @@ def _scaled_matmul(
 
 @reads("matmul_with_flatten")
 def _mul(x: Tensor, y: Tensor, *, x_num_col_dims: I32 = 1, y_num_col_dims: I32 = 1) -> Tensor:
+    if (x.ndim - x_num_col_dims, y.ndim, y_num_col_dims) == (1, 2, 1):
+        return matmul(x, y)  # a reshape keeps the LoD only if it can tell that the rows stay
     product = matmul(as_matrix(x, axis=x_num_col_dims), as_matrix(y, axis=y_num_col_dims))
     return reshape(product, x.meta.shape[:x_num_col_dims] + y.meta.shape[y_num_col_dims:])
 
