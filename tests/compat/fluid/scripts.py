@@ -146,6 +146,7 @@ L.warpctc(seq, short), L.ctc_greedy_decoder(seq, 0)
 L.sequence_conv(seq, 3, act="tanh"), L.row_conv(seq, 2), L.sequence_reverse(seq)
 L.sequence_pool(seq, "max"), L.sequence_last_step(seq), L.sequence_expand(x, seq)
 L.sequence_pad(seq, L.zeros([1], "float32")), L.sequence_unpad(cube, lengths)
+L.elementwise_add(L.ones([7, 4], "float32"), seq), seq * seq
 L.sequence_softmax(L.fc(seq, 1)), L.sequence_concat([seq, other]), L.sequence_reshape(seq, 2)
 L.lod_reset(seq, target_lod=[0, 3, 7]), L.concat([seq, seq], 1)
 L.dynamic_lstm(wide, 12)[0], still(L.dynamic_lstm(wide, 12, use_peepholes=False, is_reverse=True))

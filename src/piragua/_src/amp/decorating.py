@@ -25,7 +25,9 @@ _RANGE_NORMS = norm.LayerNorm, norm.InstanceNorm1D, norm.InstanceNorm2D, norm.In
 def _lower(layers: list[Layer], dtype: DType, excluded: list[Any]) -> None:
     kinds = [*_BATCH_NORMS, norm.SyncBatchNorm, *(x for x in excluded if isinstance(x, type))]
     kinds += _RANGE_NORMS if dtype is dtypes.float16 else ()
-    spared = {x for root in excluded if isinstance(root, Layer) for x in root.sublayers(include_self=True)}
+    spared = {
+        x for root in excluded if isinstance(root, Layer) for x in root.sublayers(include_self=True)
+    }
     for layer in layers:
         if layer._cast_to_low_precision and not (layer in spared or isinstance(layer, (*kinds,))):
             layer._dtype = dtype
@@ -72,7 +74,9 @@ def decorate(
             require(isinstance(item, kinds), what, item, f"of the class {kinds[0].__name__}")
     parameters = [x for model in as_list(models) for x in model.parameters()]
     if level == "O2" and takes_effect(parameters):
-        layers = [layer for model in as_list(models) for layer in model.sublayers(include_self=True)]
+        layers = [
+            layer for model in as_list(models) for layer in model.sublayers(include_self=True)
+        ]
         _lower(layers, low, excluded)
         for optimizer in inner:
             optimizer._multi_precision = master_weight is not False

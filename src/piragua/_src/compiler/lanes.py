@@ -30,7 +30,7 @@ def _is_dot_products(op: Operation) -> bool:
     if op.definition is not matmul or op.result.meta.dtype not in dtypes.NATIVE_FLOATS:
         return False
     x, y = (operand.meta.shape for operand in op.operands)
-    if len(x) < 2:
+    if len(x) < 2 or op.result.meta.lod:  # a reduction would drop the LoD
         return False
     length = x[-2 if op.attrs["transpose_x"] else -1]
     column = (1, length) if op.attrs["transpose_y"] else (length, 1)
@@ -40,7 +40,7 @@ def _is_dot_products(op: Operation) -> bool:
 @pattern(matmul)
 def reduce_dot_products(op: Operation, build: Builder) -> Value | None:
     """A matmul's vectors lie along its columns. With one column, a reduction fills them better."""
-    if op.result.meta.lod or not _is_dot_products(op):  # a reduction would drop the LoD
+    if not _is_dot_products(op):
         return None
 
     def dot_products(x: Tensor, y: Tensor) -> Tensor:

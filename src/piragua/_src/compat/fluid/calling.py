@@ -19,7 +19,8 @@ from piragua._src.dispatch import Symbolic, Tensor
 from piragua._src.dispatch.mutation import overwrite
 from piragua._src.dispatch.state import state
 from piragua._src.formats.table import ROWS
-from piragua._src.ops.basic import assign, reshape
+from piragua._src.ops.basic import assign, meta_of, reshape
+from piragua._src.ops.lod import without_lod
 from piragua._src.static.builder import owner_of
 from piragua._src.static.program import Program
 
@@ -95,6 +96,9 @@ def outputs(kind: str, /, **given: Any) -> dict[str, Any]:
     """Return a legacy op's results by slot, for slots and attributes. None leaves one out."""
     known = ROWS[kind].attrs
     given = {key: x for key, x in given.items() if x is not None}
+    for key in given.keys() & {"Y", "y"} if kind.startswith("elementwise_") else ():
+        if meta_of(given[key], f"{kind}: y").lod:  # only the left operand passes its sequences on
+            given[key] = without_lod(given[key])
     attrs = {key: x for key, x in given.items() if key in known or key not in ROWS[kind].slots}
     attrs |= {key: as_dtype(attrs[key]) for key in ("dtype", "out_dtype") if key in attrs}
     return run_op(kind, {key: x for key, x in given.items() if key not in attrs}, attrs, _VERSION)
