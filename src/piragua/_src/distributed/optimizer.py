@@ -168,7 +168,7 @@ class DistributedOptimizer:
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resume from a state, of which the part for other owners' parameters is left out."""
-        by_name = {param.name: param for param in self._owners}
+        by_name = {self._inner_opt._name_of(param): param for param in self._owners}
 
         def own(entries: Mapping[str, Any]) -> dict[str, Any]:
             return {k: x for k, x in entries.items() if self.owns(parameter_for(k, by_name))}

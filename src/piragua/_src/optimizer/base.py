@@ -96,6 +96,7 @@ class Optimizer(OptimizerState):
                 self._add_param_group(group)
         else:
             self._param_groups = as_tensors(self._parameter_list or [], "parameters")
+            self._tell_namesakes_apart()
 
     def _configure(self, multi_precision: bool = False, **settings: Any) -> None:
         """Check and keep the settings of the rule. A group may have its own for each."""
@@ -118,6 +119,7 @@ class Optimizer(OptimizerState):
             factor = {"learning_rate": param_group.get("learning_rate", 1.0)}
             param.optimize_attr = {**(getattr(param, "optimize_attr", None) or {}), **factor}
         self._param_groups.append({**param_group, "params": params})
+        self._tell_namesakes_apart()
 
     def _has_groups(self) -> bool:
         return bool(self._param_groups) and isinstance(self._param_groups[0], dict)

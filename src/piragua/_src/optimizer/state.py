@@ -38,6 +38,7 @@ class OptimizerState:
 
     _learning_rate: Rate
     _multi_precision = False
+    _namesakes: Mapping[Tensor, str] = {}  # what the state calls those whose own name is taken
 
     def __init__(self, name: str | None) -> None:
         self._name = name
@@ -54,6 +55,23 @@ class OptimizerState:
         """Return each parameter once, even if layers share it."""
         return list(dict.fromkeys(param for group in self._groups() for param in group["params"]))
 
+    def _tell_namesakes_apart(self) -> None:
+        """Number the parameters that repeat a name, as a loaded model's and a new layer's may."""
+        counts, namesakes = collections.Counter[str](), {}
+        for param in self._parameters():
+            if name := param._name:  # one that is still to be generated will be unique
+                counts[name] += 1
+                if counts[name] > 1:
+                    namesakes[param] = f"{name}@{counts[name]}"
+        self._namesakes = namesakes
+
+    def _name_of(self, param: Tensor) -> str:
+        """Return the name under which the state of a parameter or a master is kept."""
+        return self._namesakes.get(param) or param.name
+
+    def _master_name(self, param: Tensor) -> str:
+        return f"{self._name_of(param)}_fp32_master_0"
+
     def _slots(self, param: Tensor, group: Group) -> Sequence[Accumulator]:
         return ()
 
@@ -68,11 +86,12 @@ class OptimizerState:
         return self._multi_precision and param.dtype in dtypes.LOW_PRECISION
 
     def _create_master_weight(self, param: Tensor) -> Tensor:
-        if param.name not in self._master_weights:
+        name = self._name_of(param)
+        if name not in self._master_weights:
             with using(tracer=None, grad_enabled=False):
-                master = self._master_weights[param.name] = cast(param, dtypes.float32)
-            master.name, master.persistable = _master_name(param), True
-        return self._master_weights[param.name]
+                master = self._master_weights[name] = cast(param, dtypes.float32)
+            master.name, master.persistable = self._master_name(param), True
+        return self._master_weights[name]
 
     def _updated(self, param: Tensor) -> Tensor:
         """Return what the rule works on: the parameter, or its float32 master."""
@@ -95,9 +114,9 @@ class OptimizerState:
         device: object = None,
     ) -> Tensor:
         """Return an accumulator, which is made or loaded on first use, on the device of `param`."""
-        owners = self._accumulators[self._full_name(name)]
-        if param.name not in owners:
-            key, lengths = self._key(param.name, name), param.meta.shape if shape is None else shape
+        owners, owner = self._accumulators[self._full_name(name)], self._name_of(param)
+        if owner not in owners:
+            key, lengths = self._key(owner, name), param.meta.shape if shape is None else shape
             loaded, kind = self._claim(key, param, tuple(lengths)), dtype or param.dtype
             with using(tracer=None, grad_enabled=False):
                 made = full(lengths, fill_value, kind)
@@ -106,16 +125,17 @@ class OptimizerState:
             made.name, made.persistable = key, True
             if gpu.loaded:
                 devices.move(devices.fixed(made), devices.device_of(param))
-            owners[param.name] = made
-        return owners[param.name]
+            owners[owner] = made
+        return owners[owner]
 
     def _claim(self, key: str, owner: Tensor, shape: Shape) -> Tensor | None:
         """Take a loaded value. There may be none only if the owner had no gradient yet."""
         held = self._accumulators_holder
         if key in held:
             return _fitted(held.pop(key), shape, key)
-        prefixes = [f"{param.name}_" for param in (self._parameters() if held else ())]
-        others = tuple(prefix for prefix in prefixes if not f"{owner.name}_".startswith(prefix))
+        prefixes = [f"{self._name_of(param)}_" for param in (self._parameters() if held else ())]
+        own = f"{self._name_of(owner)}_"
+        others = tuple(prefix for prefix in prefixes if not own.startswith(prefix))
         for stray in (name for name in held if not name.startswith(others)):
             raise SettingError(
                 f"the loaded state lacks {key}, and has {stray}, which fits no "
@@ -124,7 +144,7 @@ class OptimizerState:
         return None
 
     def _get_accumulator(self, name: str, param: Tensor) -> Tensor:
-        found = self._accumulators.get(self._full_name(name), {}).get(param.name)
+        found = self._accumulators.get(self._full_name(name), {}).get(self._name_of(param))
         if found is None:
             raise ValueError(f"{param.name} has no accumulator {name}: call _add_accumulator first")
         return found
@@ -141,7 +161,7 @@ class OptimizerState:
     def _state_of(self, param: Tensor, group: Group) -> list[Tensor]:
         """Return the parameter or its float32 master, then its accumulators, made on first use."""
         owner, slots = self._updated(param), self._slots(param, group)
-        name, held = owner.name, self._accumulators
+        name, held = self._name_of(owner), self._accumulators
         found: list[Any] = [held[self._full_name(slot.name)].get(name) for slot in slots]
         if any([x is None for x in found]):
             found = self._add_slots(owner, slots)
@@ -174,22 +194,24 @@ class OptimizerState:
         """
         in_order = sorted(model_sharded_state_dict.items(), reverse=True)
         keys = {shard.local_tensor.name: key for key, shard in in_order}  # a shared one's first
+        own_keys = {shard.local_tensor: key for key, shard in in_order}
         shards = {}
         for param in self._parameters():
-            owner = self._master_weights.get(param.name, param)
+            owner = self._master_weights.get(self._name_of(param), param)
             kept = {
-                f"{name}_0": owners[owner.name]
+                f"{name}_0": owners[self._name_of(owner)]
                 for name, owners in self._accumulators.items()
-                if owner.name in owners
+                if self._name_of(owner) in owners
             }
             if owner is not param:
                 kept["w_0"] = owner
             if kept and param.name not in keys:
                 raise SettingError(f"the model's state lacks the parameter {param.name}")
             for ending, x in kept.items():
-                key, shape = f"{keys[param.name]}.{ending}", x.meta.shape
+                weight = own_keys.get(param, keys[param.name])
+                key, shape = f"{weight}.{ending}", x.meta.shape
                 if shape == param.meta.shape and not ending.endswith("_pow_acc_0"):
-                    like = model_sharded_state_dict[keys[param.name]]
+                    like = model_sharded_state_dict[weight]
                     shards[key] = dataclasses.replace(like, key=key, local_tensor=x)
                 else:
                     shards[key] = ShardedWeight(key, x, shape, shape, (0,) * x.ndim)
@@ -205,10 +227,10 @@ class OptimizerState:
         held = {key: x for key, x in saved.items() if isinstance(x, (Tensor, np.ndarray))}
         masters = {
             param: _fitted(
-                given_masters[param.name], param.meta.shape, f"the master of {param.name}"
+                given_masters[self._name_of(param)], param.meta.shape, f"the master of {param.name}"
             )
             for param in self._parameters()
-            if self._has_master(param) and param.name in given_masters
+            if self._has_master(param) and self._name_of(param) in given_masters
         }
         old = self._by_key()
         values = {
@@ -242,7 +264,9 @@ class OptimizerState:
         found = []
         for group in () if self._makes_own_accumulators() else self._groups():
             for param in group["params"]:
-                owner = _master_name(param) if self._has_master(param) else param.name
+                owner = (
+                    self._master_name(param) if self._has_master(param) else self._name_of(param)
+                )
                 slots = {self._key(owner, slot.name): slot for slot in self._slots(param, group)}
                 present = [key for key in slots if saved.get(key) is not None]
                 for key in present:
@@ -253,10 +277,6 @@ class OptimizerState:
                 if present:
                     found.append((param, group))
         return found
-
-
-def _master_name(param: Tensor) -> str:
-    return f"{param.name}_fp32_master_0"
 
 
 def _as_tensor(value: Any) -> Tensor:
