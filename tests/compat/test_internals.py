@@ -143,6 +143,17 @@ def test_the_default_programs_can_be_seeded():
     assert main.random_seed == startup.random_seed == 7
 
 
+def test_hooks_for_saved_tensors_hold_until_they_are_reset():
+    eager, x = piragua.base.core.eager, to_tensor(3.0, stop_gradient=False)
+    eager.register_saved_tensors_hooks(float, lambda kept: to_tensor(kept + 1))
+    try:
+        with piragua.framework._no_check_dy2st_diff():
+            hooked = x * x
+    finally:
+        eager.reset_saved_tensors_hooks()
+    assert [piragua.grad(y, x)[0].item() for y in (hooked, x * x)] == [8, 6]
+
+
 def test_older_quantizers_can_be_imported_and_refuse_to_run():
     from piragua.quantization import SUPPORT_ACT_QUANTIZERS, ImperativePTQ
 

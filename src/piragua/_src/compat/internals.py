@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from piragua._src.autograd.modes import set_grad_enabled
@@ -113,6 +114,25 @@ def _has_grad() -> bool:
 @side_effect
 def _set_has_grad(enabled: bool) -> None:
     set_grad_enabled(enabled)
+
+
+@side_effect
+def register_saved_tensors_hooks(
+    pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
+) -> None:
+    """Do what `autograd.saved_tensors_hooks` does, until `reset_saved_tensors_hooks`."""
+    state.saved_hooks = pack_hook, unpack_hook
+
+
+@side_effect
+def reset_saved_tensors_hooks() -> None:
+    """Keep the tensors that gradients need as they are."""
+    state.saved_hooks = None
+
+
+def _no_check_dy2st_diff() -> contextlib.AbstractContextManager[None]:
+    """Switch off Paddle's warnings that eager code and Programs differ. There are none here."""
+    return contextlib.nullcontext()
 
 
 class _Tracer:

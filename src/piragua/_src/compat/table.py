@@ -184,7 +184,10 @@ MODULES: dict[str, dict[str, str]] = {
         _FRAMEWORK: """DataType VarDesc default_cpu_generator size_of_dtype
             _set_prim_all_enabled=set_decomposition set_prim_eager_enabled=set_decomposition""",
     },
-    "base.core.eager": {"": "Tensor"},
+    "base.core.eager": {
+        "": "Tensor",
+        _INTERNALS: "register_saved_tensors_hooks reset_saved_tensors_hooks",
+    },
     # PIR, as Paddle's own tests and passes use it.
     "base.core.pir": {
         "pir": "*",
@@ -215,7 +218,10 @@ MODULES: dict[str, dict[str, str]] = {
     },
     "static.nn.common static.nn.sequence_lod": {"static.nn": "*"},
     "base base.core framework": {"_src.core.places": "*"},
-    "framework base.framework": {_INTERNALS: "_create_tensor _dygraph_tracer"},
+    "framework base.framework": {
+        _INTERNALS: """_create_tensor _dygraph_tracer _no_check_dy2st_diff
+            _stride_in_no_check_dy2st_diff=_no_check_dy2st_diff"""
+    },
     "base.dygraph base.dygraph.base": {
         "": "grad no_grad to_variable=to_tensor",
         _FRAMEWORK: "guard in_declarative_mode in_to_static_mode",
