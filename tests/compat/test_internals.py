@@ -127,6 +127,16 @@ def test_a_factor_of_zero_gives_a_gradient_of_zero():
     assert (result.item(), start.grad.item()) == (4, 0)
 
 
+def test_the_power_zero_has_a_gradient_of_zero():
+    x = to_tensor([[np.nan]], stop_gradient=False)
+    power = piragua.linalg.matrix_power(x, 0)
+    assert (power.item(), piragua.grad(power, x)[0].item()) == (1, 0)
+
+
+def test_a_hermitian_pinv_reads_the_real_part_of_the_diagonal():
+    assert piragua.linalg.pinv(to_tensor([[2 - 1j]]), hermitian=True).item() == 0.5
+
+
 def test_one_count_stands_for_all_categories():
     fair = piragua.distribution.Multinomial(2, to_tensor([0.5, 0.5]))
     assert fair.prob(to_tensor([1.0])).item() == pytest.approx(0.5)

@@ -16,6 +16,7 @@ from piragua._src.dispatch.primitive import Payoff
 from piragua._src.ops import work
 from piragua._src.ops.basic import assign, expand, filled_like, meta_of
 from piragua._src.ops.checks import are_equal
+from piragua._src.ops.comparison import where
 from piragua._src.ops.complex import imag, real
 from piragua._src.ops.diagonals import tril, triu
 from piragua._src.ops.elementwise import conj_if_complex
@@ -219,7 +220,8 @@ def matrix_power(x: Tensor, n: int) -> Tensor:
     """Return each matrix to the power of an integer, which may be negative."""
     shape, n = squares(meta_of(x)).shape, as_int(n)
     if n == 0:
-        return expand(identity_like(x), shape)
+        identity = expand(identity_like(x), shape)
+        return identity if x.stop_gradient else where(False, x, identity)  # the gradient is 0
     result = base = assign(x) if n > 0 else inverse(x)
     for digit in f"{abs(n):b}"[1:]:
         result = result @ result if digit == "0" else result @ result @ base

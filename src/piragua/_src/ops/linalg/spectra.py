@@ -262,6 +262,8 @@ def pinv(x: Tensor, rcond: Any = 1e-15, hermitian: bool = False) -> Tensor:
     if hermitian:
         split_squares(meta_of(x))
         x = tril(x) + adjoint(tril(x, -1))
+        if x.dtype.kind == "c":  # only the real part of the diagonal counts
+            x = (x + adjoint(x)) / 2
     return pseudo_inverse(x, _tolerance(rcond, x))
 
 
