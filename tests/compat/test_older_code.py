@@ -106,3 +106,9 @@ def test_the_program_of_a_function_is_pruned_to_its_outputs():
     function = piragua.jit.to_static(lambda x: {"y": x["a"] * 2}, specs, full_graph=True)
     ops = function.main_program.clone()._prune(function.outputs).global_block().ops
     assert [op.attrs()["name"] for op in ops if op.name() == "pd_op.data"] == ["a"]
+
+
+def test_a_module_of_both_tables_has_the_names_of_both():
+    from piragua.dataset import common
+
+    assert {"DATA_HOME", "md5file"} <= vars(common).keys()

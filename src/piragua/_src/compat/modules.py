@@ -109,7 +109,7 @@ class _Importer:
             for reason, rows in placeholders.BY_REASON.items():
                 for name in " ".join(_rows(row_name, rows)).split():
                     members[name] = _placeholder(row_name, name, reason)
-            for row in _rows(row_name, table.MODULES | PADDLE_1):
+            for row in _rows(row_name, table.MODULES) + _rows(row_name, PADDLE_1):
                 for source, names in row.items():
                     members |= _taken(source, names)
         if "__wrapped__" in members:
