@@ -112,3 +112,12 @@ def test_a_module_of_both_tables_has_the_names_of_both():
     from piragua.dataset import common
 
     assert {"DATA_HOME", "md5file"} <= vars(common).keys()
+
+
+def test_a_slice_of_unknown_length_is_one_size_of_a_shape(tmp_path):
+    def repeated(counts):
+        return piragua.expand(piragua.ones([1, 2]), [counts[:1], 2])
+
+    specs = [piragua.static.InputSpec([None], "int64")]
+    piragua.jit.save(piragua.jit.to_static(repeated, specs, full_graph=True), str(tmp_path / "m"))
+    assert piragua.jit.load(str(tmp_path / "m"))(piragua.to_tensor([3, 5])).shape == [3, 2]

@@ -31,12 +31,19 @@ MAX_SIZES = 1 << 16
 _FLOATS = float, Setting
 
 
+def _as_entry(item: Any) -> Any:
+    """In a list, a tensor of unknown length is one size. The reshape checks that when it runs."""
+    is_open = isinstance(item, Symbolic) and isinstance(item.meta.numel, Dim)
+    entry: Any = item
+    return entry.reshape([1]) if is_open else entry
+
+
 def as_sizes(value: Any) -> Sizes:
     """Return an integer, an integer tensor, or a sequence of them as a flat tuple of sizes."""
     if isinstance(value, (list, tuple)):
         if all(type(item) is int for item in value):
             return tuple(value)
-        return tuple(size for item in value for size in as_sizes(item))
+        return tuple(size for item in value for size in as_sizes(_as_entry(item)))
     if isinstance(value, Tensor):
         if value.dtype.kind not in "iu":
             raise ArgumentError(f"must hold integers, not {value.dtype.label}")
