@@ -320,9 +320,14 @@ def test_a_gradient_that_cannot_be_saved_is_refused_by_name(saved):
         saved(lambda x: ThroughNumpy.apply(x), [2])
 
 
-def test_a_draw_from_computed_probabilities_is_saved(tmp_path):
-    def draw(x):
-        return paddle.bernoulli(x / x)
-
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: paddle.bernoulli(x / x),
+        lambda x: paddle.multinomial(x * paddle.to_tensor([0.0, 1, 0]), 3, replacement=True),
+        lambda x: (paddle.poisson(x * 100) > 0).astype("int64"),
+    ],
+)
+def test_a_draw_from_computed_probabilities_is_saved(draw, tmp_path):
     paddle.jit.save(draw, tmp_path / "m", [InputSpec([None])])
     assert paddle.jit.load(tmp_path / "m")(paddle.ones([3])).tolist() == [1, 1, 1]

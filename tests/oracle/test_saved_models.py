@@ -26,6 +26,7 @@ PADDLES_OWN = {
     "quantized.dequantize_linear": "it quantizes",
     "search.topk": "equal elements come in any order",
     "views.view": "its predictor has no kernel for view_dtype",
+    "weight_only.product": "it has weight_only_linear only on a GPU",
 }
 # Paddle 3 has no op that reads or sets a LoD, and its arrays cannot have gaps.
 BEYOND_PADDLE = ("sequences.", "beams.")

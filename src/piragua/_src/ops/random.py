@@ -525,4 +525,5 @@ def standard_gamma(x: Tensor) -> Tensor:
 @public
 def multinomial(x: Tensor, num_samples: Any = 1, replacement: bool = False) -> Tensor:
     """Return `num_samples` indices for each row of weights, drawn in proportion to them."""
-    return draw_categories(x, random_key(), num_samples, replacement)
+    weights = detach(x) if isinstance(x, Tensor) else x  # or it would be traced as its parts
+    return draw_categories(weights, random_key(), num_samples, replacement)

@@ -36,7 +36,7 @@ def _top_p_sampling(
     *,
     seed: I32 = -1,
     k: I32 = 0,
-    mode: Text = "truncated",
+    mode: Text = "truncate",
 ) -> Any:
     kind: Any = "truncated" if mode == "truncate" else mode  # the op's default is spelled so
     return sampling.top_p_sampling(x, ps, threshold, topp_seed, seed, k, kind, return_top=True)
