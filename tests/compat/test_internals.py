@@ -168,7 +168,7 @@ def test_older_quantizers_can_be_imported_and_refuse_to_run():
     from piragua.quantization import SUPPORT_ACT_QUANTIZERS, ImperativePTQ
 
     assert not SUPPORT_ACT_QUANTIZERS
-    with pytest.raises(NotImplementedError, match="use QAT or PTQ"):
+    with pytest.raises(NotImplementedError, match="use PTQ"):
         ImperativePTQ()
     made = piragua.base.framework._create_tensor(name="out", shape=[2], dtype="int32")
     assert (made.name, made.tolist()) == ("out", [0, 0])

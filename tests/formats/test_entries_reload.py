@@ -1,4 +1,7 @@
-"""Every op's test entry gives the same results after it is saved and loaded."""
+"""Every op's test entry gives the same results after it is saved and loaded.
+
+Only a thorough run, such as `.ci/run` makes of this file, takes all entries.
+"""
 
 import pytest
 
@@ -8,8 +11,12 @@ from tests.formats.entries import saved_samples
 from tests.ops.harness import all_cases, assert_close, tensors_of
 
 
+def pytest_generate_tests(metafunc):
+    cases = all_cases()[:: 1 if metafunc.config.getoption("thorough") else 4]
+    metafunc.parametrize("case", [pytest.param(case, id=name) for name, case in cases])
+
+
 @pytest.mark.filterwarnings("ignore:only piragua can load")
-@pytest.mark.parametrize("case", [pytest.param(case, id=name) for name, case in all_cases()])
 def test_reloaded_programs_match_eager(case, tmp_path, monkeypatch, request):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)  # for speed
     most = 3 if request.config.getoption("thorough") else 1

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import piragua as pg
+from piragua._src.amp import debugging  # noqa: F401
 from piragua._src.compiler.lowering import CPU
 from piragua._src.compiler.lowering.cuda import GPU
 from piragua._src.core import gpu, trees
@@ -18,7 +19,7 @@ from tests.gpu.conftest import on_stand_in
 from tests.gpu.test_entries import CASES, on_device
 
 HOST_OPS = [op.label for op in OPS.values() if Tag.HOST_KERNEL in op.tags]
-CALL_THE_USER = {"print", "py_func"}  # they have no entries
+WITHOUT_ENTRIES = {"check_numerics", "print", "py_func"}
 
 
 @on_stand_in
@@ -52,7 +53,7 @@ def test_the_list_is_exact(cupy, monkeypatch, request):
         for call in case.samples:
             with using(tuned=False):  # a generated kernel would hide the reference one
                 call(case.function, [on_device(array, 0) for array in call.arrays])
-    assert sorted(found | CALL_THE_USER) == sorted(HOST_OPS)
+    assert sorted(found | WITHOUT_ENTRIES) == sorted(HOST_OPS)
 
 
 def listed_under(heading):
