@@ -140,3 +140,18 @@ def test_the_steps_of_a_sequence_become_the_rows_of_one_matmul(isa):
     for batch, steps in (1, 7), (3, 20), (14, 1):
         arrays = [normal(generator, (batch, steps, 19)), normal(generator, (19, 70))]
         check(lowered, function, arrays, generator)
+
+
+@each_target
+def test_a_weight_that_is_too_large_to_pack_is_read_as_it_lies(isa, monkeypatch):
+    monkeypatch.setattr("piragua._src.kernels.cpu.gemm.MAX_PACKED_BYTES", 1 << 16)
+    generator = np.random.default_rng(4)
+    weight = p.to_tensor(normal(generator, (261, 301)))
+
+    def function(x):
+        return p.matmul(x, weight) * 2
+
+    lowered = Lowered.of(function, [(-1, 261)], target.available()[isa])
+    assert held_bytes(lowered) == 261 * 301 * 4  # a packed one would be padded
+    for rows in (1, 3, 30):
+        check(lowered, function, [normal(generator, (rows, 261))], generator)

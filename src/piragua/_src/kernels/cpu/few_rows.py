@@ -107,7 +107,8 @@ def _launch_for_few(
     epilogue = epilogue.as_rows()
     if matrix.is_widened:
         return rows if _launch_coded(schedule, x, matrix, rows, epilogue) else None
-    if matrix.is_constant():
+    size = estimate(k_size * columns) * matrix.dtype.itemsize
+    if matrix.is_constant() and size <= gemm.MAX_PACKED_BYTES:
         x, strips = _packed(schedule, x, matrix, rows)
         parts = _launch_weighted(schedule, x, strips, columns, rows)
     elif is_exactly(matrix.strides[1], 1):

@@ -36,7 +36,7 @@ _MIN_STEPS_A_THREAD = 4  # with fewer, even shares count for more than the sourc
 _MIN_SHARED_STEPS = 64  # of the inner loop; then a call takes under 4% of a whole tile's time
 _MAX_SHARED_ROWS = 8  # of a tile; with a stride that is not known, each row needs a register
 _MAX_PACKERS = 2  # threads that may each pack the same panel
-_MAX_PACKED_BYTES = 256 << 20  # packing more at once would double a large part of a model
+MAX_PACKED_BYTES = 256 << 20  # packing more at once would double a large part of a model
 
 _Right: TypeAlias = Packed[Base, Length] | PackedCodes[Base, Length] | Unpacked[Base, Length]
 
@@ -96,7 +96,7 @@ def gemm(
     size = estimate(k_size * columns) * dtype.itemsize
     is_streamed = size > target.cache_budget
     if right.is_constant() or right.base.storage in schedule.unchanging:
-        packs_late = size > _MAX_PACKED_BYTES
+        packs_late = size > MAX_PACKED_BYTES
     else:
         packs_late = is_streamed or estimate(rows) <= _SHORT  # a panel would be used only once
     operand = _right_operand(schedule, left, right, batch, tile.width, packs_late)
@@ -156,7 +156,7 @@ def _would_pack_often(schedule: Schedule, right: Unpacked, rows: Size, tile: Til
     panels = estimate(sizes.product(batch) * ceil_divide(columns, tile.width))
     sharers = min(schedule.threads // panels, estimate(rows) // tile.rows)
     size = estimate(sizes.product(right.matrices.shape)) * right.matrices.dtype.itemsize
-    return sharers > _MAX_PACKERS and size <= _MAX_PACKED_BYTES
+    return sharers > _MAX_PACKERS and size <= MAX_PACKED_BYTES
 
 
 def _right_operand(
